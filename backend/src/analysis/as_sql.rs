@@ -1,0 +1,171 @@
+//! For each view, a query over the public tables that returns the view's own numbers.
+
+use fathom_schemas::filter::{FunctionName, Shape};
+use fathom_schemas::sql::global_id;
+use fathom_schemas::text::sql_string;
+use fathom_schemas::view::{Grouping, Page, Query, ViewState};
+
+use crate::Result;
+use crate::profile::Profile;
+
+/// The condition on `samples` for the filter's event, range and threads.
+fn condition(profile: &Profile, view: &ViewState) -> Result<String> {
+    let chosen = &view.filter.samples;
+    let event = &profile.manifest().sampling.events[profile.event(chosen.event.as_deref())?];
+    let mut parts = vec![format!("event = {}", sql_string(&event.name))];
+    parts.extend(chosen.range.map(|range| format!("time_ns >= {} and time_ns < {}", range.start_ns, range.end_ns)));
+    let listed = |column: &str, ids: &[u32]| {
+        let ids: Vec<_> = ids.iter().map(|&id| global_id(profile.snapshot.run.number(), id).to_string()).collect();
+        (!ids.is_empty()).then(|| format!("{column} in ({})", ids.join(", ")))
+    };
+    let tasks: Vec<_> =
+        listed("process_id", &chosen.processes).into_iter().chain(listed("thread_id", &chosen.threads)).collect();
+    parts.extend((!tasks.is_empty()).then(|| format!("({})", tasks.join(" or "))));
+    Ok(parts.join("\n    and "))
+}
+
+fn is_function(alias: &str, function: &FunctionName) -> String {
+    let module = if function.module.is_empty() {
+        String::new()
+    } else {
+        format!(" and {alias}.module = {}", sql_string(&function.module))
+    };
+    format!("{alias}.function = {}{module}", sql_string(&function.name))
+}
+
+pub fn as_sql(profile: &Profile, view: &ViewState) -> Result<String> {
+    let (condition, shape) = (condition(profile, view)?, &view.filter.shape);
+    let is_plain = *shape == Shape::default();
+    let frames = if is_plain {
+        "stack_frames".to_owned()
+    } else {
+        format!("shaped_frames({})", sql_string(&Query::default().with_shape(shape).to_string()))
+    };
+    let kept = if is_plain {
+        condition.clone()
+    } else {
+        format!("{condition}\n    and stack_id in (select stack_id from {frames})")
+    };
+    let weights = format!(
+        "with weights as (\n  select stack_id, sum(weight) as weight from samples\n  where {condition}\n  group by stack_id\n)"
+    );
+    let by_samples = |columns: &str| {
+        format!(
+            "select {columns}, sum(weight) as self_weight\nfrom samples\nwhere {kept}\ngroup by {columns}\norder by self_weight desc"
+        )
+    };
+    let by_leaf = |column: &str| {
+        format!(
+            "{weights}\nselect {column}, sum(weight) as self_weight\nfrom weights join {frames} using (stack_id)\nwhere depth = 0\ngroup by {column}\norder by self_weight desc"
+        )
+    };
+    let by_function = format!(
+        "{weights}, calls as (\n  select stack_id, function, module, min(depth) as depth from {frames}\n  group by stack_id, function, module\n)\n\
+         select function, module,\n  sum(case when depth = 0 then weight else 0 end) as self_weight,\n  sum(weight) as total_weight\n\
+         from weights join calls using (stack_id)\ngroup by function, module\norder by self_weight desc, total_weight desc"
+    );
+    Ok(match (view.page, view.grouping, &view.function) {
+        (Page::BottomUp, Grouping::Module, _) => by_leaf("module"),
+        (Page::BottomUp, Grouping::File, _) => by_leaf("function_file"),
+        (Page::BottomUp, Grouping::Thread, _) => by_samples("thread_id, thread, tid"),
+        (Page::BottomUp, Grouping::Process, _) => by_samples("process_id, process, pid"),
+        (Page::BottomUp, Grouping::Cpu, _) => by_samples("cpu"),
+        (Page::FlameGraph, ..) => format!(
+            "select stack_id, sum(weight) as weight\nfrom samples\nwhere {kept}\ngroup by stack_id\norder by weight desc"
+        ),
+        (Page::FlameChart, ..) => format!(
+            "select time_ns, thread, tid, function, stack_id, weight\nfrom samples\nwhere {kept}\norder by time_ns"
+        ),
+        (Page::TopDown, ..) => format!(
+            "{weights}, paths as (\n  select stack_id, depth,\n    string_agg(function, ';') over (partition by stack_id order by depth desc) as path\n  from {frames}\n)\n\
+             select path,\n  sum(case when depth = 0 then weight else 0 end) as self_weight,\n  sum(weight) as total_weight\n\
+             from weights join paths using (stack_id)\ngroup by path\norder by total_weight desc, path"
+        ),
+        (Page::CallerCallee, _, Some(function)) => format!(
+            "{weights}, calls as (\n  select distinct stack_id, other.function, other.module,\n    case when other.depth > it.depth then 'caller' else 'callee' end as side\n  \
+             from {frames} it join {frames} other using (stack_id)\n  where {} and abs(other.depth - it.depth) = 1\n)\n\
+             select side, function, module, sum(weight) as total_weight\nfrom weights join calls using (stack_id)\ngroup by side, function, module\norder by side desc, total_weight desc",
+            is_function("it", function)
+        ),
+        (Page::Source, _, Some(function)) => format!(
+            "with weights as (\n  select stack_id, sum(weight) as weight from samples\n  where {kept}\n  group by stack_id\n), lines as (\n  \
+             select stack_id, file, line, min(depth) as depth from stack_frames it\n  where {}\n  group by stack_id, file, line\n)\n\
+             select file, line,\n  sum(case when depth = 0 then weight else 0 end) as self_weight,\n  sum(weight) as total_weight\n\
+             from weights join lines using (stack_id)\ngroup by file, line\norder by file, line",
+            is_function("it", function)
+        ),
+        _ => by_function,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use fathom_schemas::api::{Bulk, Node};
+    use fathom_store::Results;
+
+    use super::*;
+    use crate::analysis::{self, Side, TreeRequest, Unfolding};
+    use crate::profile::Selection;
+    use crate::profile::testing::{add_run, block_on};
+    use crate::{Library, sql};
+
+    const STACKS: &str =
+        "main;it's;it's;+add 1\nmain;it's;libc:memcpy 2\nmain;setup;it's 4\nmain;setup;libc:qsort;it's 8\nlibc:exit 16";
+
+    #[test]
+    fn every_views_query_returns_its_numbers() {
+        let folder = tempfile::tempdir().unwrap();
+        let results = Results::new(folder.path());
+        add_run(&results, "other 1");
+        let (run, library) = (add_run(&results, STACKS), Arc::new(Library::new(results)));
+        block_on(async {
+            let profile = library.open(&run).await.unwrap();
+            for filter in
+                ["", "thread=1&range=0-4000000", "stacks=user-only&transform=collapse-recursion:/it's&search=MAIN"]
+            {
+                let groupings = Grouping::ALL.iter().map(|grouping| format!("bottom-up&group={}", grouping.name()));
+                for page in groupings
+                    .chain(["top-down", "caller-callee", "source", "flame-graph", "flame-chart"].map(String::from))
+                {
+                    let view = Query::parse(&format!("view={page}&function=app/it's&{filter}")).view().unwrap();
+                    let (selection, function) =
+                        (Selection::new(&profile, &view.filter).await.unwrap(), view.function.as_ref().unwrap());
+                    let totals = |bulk: Bulk<Node>| bulk.rows.iter().map(|row| row.total).collect::<Vec<_>>();
+                    let mut shown = match (view.page, view.grouping) {
+                        (Page::BottomUp, Grouping::Function) => totals(analysis::functions(&selection)),
+                        (Page::BottomUp, grouping) => totals(analysis::groups(&selection, grouping)),
+                        (Page::TopDown, _) => totals(analysis::tree(
+                            &selection,
+                            TreeRequest { is_inverted: false, path: None, unfolding: Unfolding::Wide(0.0) },
+                        )),
+                        (Page::CallerCallee, _) => [Side::Callers, Side::Callees]
+                            .into_iter()
+                            .flat_map(|side| totals(analysis::neighbours(&selection, function, side)))
+                            .collect(),
+                        (Page::Source, _) => analysis::source(&selection, Some(function))
+                            .unwrap()
+                            .lines
+                            .iter()
+                            .map(|line| line.total)
+                            .collect(),
+                        _ => selection.by_stack().iter().map(|(_, weight)| *weight).collect(),
+                    };
+                    let query = as_sql(&profile, &view).unwrap();
+                    let answer = sql::run(&library, Some(&run), &query, sql::Limits::default())
+                        .await
+                        .unwrap_or_else(|error| panic!("{error}\n{query}"));
+                    let mut returned: Vec<i64> =
+                        answer.table.rows.iter().map(|row| row.last().unwrap().number().unwrap() as i64).collect();
+                    shown.sort_unstable();
+                    returned.sort_unstable();
+                    assert!(
+                        !shown.is_empty() && shown == returned,
+                        "{page} {filter}: {shown:?} against {returned:?}\n{query}"
+                    );
+                }
+            }
+        });
+    }
+}

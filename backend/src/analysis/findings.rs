@@ -1,0 +1,138 @@
+//! What stands out in a profile, in plain words, each with a link to its evidence.
+
+use fathom_schemas::api::{CodeKind, Finding, Label};
+use fathom_schemas::text::shorten;
+use fathom_schemas::units::{percent, share};
+use fathom_schemas::view::{Grouping, Page, ViewState};
+
+use super::FunctionWeights;
+use crate::profile::Selection;
+
+const DOMINANT_SHARE: f64 = 0.2;
+const KERNEL_SHARE: f64 = 0.2;
+const FAMILY_SHARE: f64 = 0.1;
+const NAME_CHARS: usize = 80;
+
+/// Functions whose time has one usual cure: what they do, the cure, and how their names begin.
+const FAMILIES: [(&str, &str, &[&str]); 3] = [
+    (
+        "allocating and freeing memory",
+        "Reuse buffers, or reserve room ahead.",
+        &[
+            "malloc",
+            "free",
+            "cfree",
+            "calloc",
+            "realloc",
+            "libc_malloc",
+            "libc_free",
+            "GI___libc_malloc",
+            "GI___libc_free",
+            "int_malloc",
+            "int_free",
+            "int_realloc",
+            "runtime.mallocgc",
+        ],
+    ),
+    (
+        "copying and filling memory",
+        "Look for copies that could be borrows or moves.",
+        &["memcpy", "memmove", "memset", "runtime.memmove", "runtime.memclr"],
+    ),
+    (
+        "taking and releasing locks",
+        "Threads may be contending.",
+        &["pthread_mutex_", "pthread_spin_", "pthread_rwlock_", "lll_lock", "GI___lll_lock"],
+    ),
+];
+
+/// `weights` are the selection's functions, heaviest first, and `by_thread` its weight in each thread.
+pub fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &[i64]) -> Vec<Finding> {
+    let (profile, total) = (&selection.profile, selection.total());
+    let label = |weights: &FunctionWeights| &profile.functions.get(weights.function).label;
+    let link = |text: String, link_text: &str, page, change: &dyn Fn(&mut ViewState)| {
+        let mut view =
+            ViewState { filter: selection.filter.clone(), ..ViewState::of_run(&profile.manifest().uuid, page) };
+        change(&mut view);
+        Finding { text, link_text: link_text.to_owned(), link: view.query().to_string() }
+    };
+    // The share of the functions that pass, and the heaviest of them.
+    let group = |is_member: &dyn Fn(&Label) -> bool| {
+        let members: Vec<_> = weights.iter().filter(|found| is_member(label(found))).collect();
+        Some((share(members.iter().map(|found| found.own).sum(), total), label(members.first()?)))
+    };
+    let what =
+        if selection.event().is_time() { "CPU time".to_owned() } else { selection.event().name.replace('_', " ") };
+    let mut findings = Vec::new();
+
+    match weights.first().map(|top| (label(top), share(top.own, total))) {
+        Some((top, part)) if part >= DOMINANT_SHARE => {
+            let text = format!(
+                "{} takes {} of the {what} by itself. Start there.",
+                shorten(&top.name, NAME_CHARS),
+                percent(part)
+            );
+            let (link_text, page) = if top.kind == Some(CodeKind::User) {
+                ("See its lines", Page::Source)
+            } else {
+                ("See its callers", Page::BottomUp)
+            };
+            findings.push(link(text, link_text, page, &|view| view.function = top.function()));
+        }
+        Some((_, part)) => {
+            let text = format!(
+                "No function takes more than {} of the {what} by itself. Look for a heavy branch, not a hot loop.",
+                percent(part)
+            );
+            findings.push(link(text, "See the flame graph", Page::FlameGraph, &|_| {}));
+        }
+        None => {}
+    }
+    for (activity, cure, prefixes) in FAMILIES {
+        let is_member = |label: &Label| {
+            label.kind == Some(CodeKind::System)
+                && prefixes.iter().any(|prefix| label.name.trim_start_matches('_').starts_with(prefix))
+        };
+        if let Some((part, top)) = group(&is_member).filter(|(part, _)| *part >= FAMILY_SHARE) {
+            let text = format!("{} of the {what} goes into {activity}. {cure}", percent(part));
+            findings.push(link(text, "See who calls it", Page::BottomUp, &|view| view.function = top.function()));
+        }
+    }
+    if let Some((part, top)) =
+        group(&|label| label.kind == Some(CodeKind::Kernel)).filter(|(part, _)| *part >= KERNEL_SHARE)
+    {
+        let text = format!("{} of the {what} is in the kernel, in system calls or page faults.", percent(part));
+        findings.push(link(text, "See what enters it", Page::FlameGraph, &|view| {
+            view.filter.shape.modules = vec![top.module.clone()]
+        }));
+    }
+    let (busy, busiest) =
+        (by_thread.iter().filter(|&&weight| weight > 0).count(), by_thread.iter().copied().max().unwrap_or(0));
+    if busy >= 3 && share(busiest, total) >= 0.8 {
+        let text = format!(
+            "One of {busy} threads has {} of the {what}, so more cores would help little.",
+            percent(share(busiest, total))
+        );
+        findings.push(link(text, "See the threads", Page::BottomUp, &|view| view.grouping = Grouping::Thread));
+    }
+    findings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::function_weights;
+    use crate::profile::testing::select;
+
+    #[test]
+    fn only_what_stands_out_is_reported() {
+        let selection = select("main;solve 70\nmain;libc:_int_malloc 25\nmain;libc:memcpy 4\nmain;kernel:read 1", "");
+        let found = findings(&selection, &function_weights(&selection), &[100]);
+        assert_eq!(found.len(), 2, "{found:?}");
+        assert!(
+            found[0].text.starts_with("solve takes 70.0%")
+                && found[0].link.contains("view=source&function=app%2Fsolve")
+        );
+        assert!(found[1].text.starts_with("25.0% of the CPU time goes into allocating"));
+    }
+}

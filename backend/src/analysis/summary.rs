@@ -1,0 +1,129 @@
+//! A run at a glance.
+
+use fathom_schemas::api::{Hotspot, MarkSpan, Overview, ProcessTrack, Summary, ThreadTrack};
+use fathom_schemas::filter::TimeRange;
+use fathom_schemas::units::{bytes, duration};
+use rustc_hash::FxHashMap;
+
+use super::findings::findings;
+use super::{Trust, function_weights};
+use crate::profile::{Profile, Selection};
+
+const HOTSPOTS: usize = 10;
+const MAX_MARKS: usize = 5000;
+
+/// `whole` is the run's CPU time with no filter.
+pub fn summary(selection: &Selection, whole: &Selection) -> Summary {
+    let (profile, weights, trust) = (&selection.profile, function_weights(selection), Trust::of(whole));
+    let by_thread = selection.sums_by(profile.tasks.threads.len(), |point| point.thread as usize);
+    let hotspots = weights.iter().take(HOTSPOTS).filter(|found| found.own > 0);
+    let (span, range) = (profile.span(), selection.range().unwrap_or(profile.span()));
+    Summary {
+        event: selection.event().name.clone(),
+        is_time: selection.event().is_time(),
+        elapsed_ns: (range.end_ns.min(span.end_ns - 1) - range.start_ns.max(span.start_ns)).max(0),
+        total: selection.total(),
+        threads: by_thread.iter().filter(|&&weight| weight > 0).count() as u32,
+        samples: selection.samples.count,
+        hotspots: hotspots
+            .map(|found| Hotspot {
+                label: profile.functions.get(found.function).label.clone(),
+                own: found.own,
+                total: found.total,
+            })
+            .collect(),
+        findings: findings(selection, &weights, &by_thread),
+        trust: trust.items,
+        diagnostics: trust.diagnostics,
+        facts: facts(profile),
+    }
+}
+
+fn facts(profile: &Profile) -> Vec<(String, String)> {
+    let manifest = profile.manifest();
+    let (machine, tally) = (&manifest.machine, &manifest.tally);
+    let started = chrono::DateTime::from_timestamp_nanos(manifest.started_unix_ns).with_timezone(&chrono::Local);
+    let facts = [
+        ("Command Line", Some(manifest.command.clone())),
+        ("Note", Some(manifest.note.clone()).filter(|note| !note.is_empty())),
+        ("Exit Status", tally.exit_code.map(|code| code.to_string())),
+        ("Start Time", Some(started.format("%Y-%m-%d %H:%M:%S %:z").to_string())),
+        (
+            "Kept",
+            (tally.kept_from_ns > 0).then(|| {
+                format!(
+                    "the last {} of {}",
+                    duration(tally.elapsed_ns - tally.kept_from_ns),
+                    duration(tally.elapsed_ns)
+                )
+            }),
+        ),
+        ("Sampling Interval", Some(duration(manifest.sampling.interval_ns))),
+        ("Computer Name", Some(machine.host.clone())),
+        ("Operating System", Some(format!("{}, Linux {}", machine.os, machine.kernel))),
+        ("CPU", Some(format!("{}, {} logical CPUs", machine.cpu, machine.logical_cpus))),
+        ("Memory", Some(bytes(machine.memory_bytes))),
+        (
+            "Result",
+            Some(format!(
+                "{}, {}, {}",
+                profile.snapshot.run.id(),
+                manifest.status.name(),
+                bytes(profile.snapshot.run.size_bytes())
+            )),
+        ),
+    ];
+    facts.into_iter().filter_map(|(label, value)| Some((label.to_owned(), value?))).collect()
+}
+
+/// `whole` is the run's CPU time with no filter.
+pub fn overview(whole: &Selection) -> Overview {
+    let (profile, span) = (&whole.profile, whole.profile.span());
+    let life = |start_ns: i64, end_ns: Option<i64>| TimeRange::between(start_ns, end_ns.unwrap_or(span.end_ns));
+    let mut processes: Vec<_> = (profile.tasks.processes.iter().cloned())
+        .map(|row| ProcessTrack {
+            id: row.id,
+            pid: row.pid,
+            parent: row.parent,
+            life: life(row.start_ns, row.end_ns),
+            name: row.name,
+            command: row.command,
+            threads: Vec::new(),
+        })
+        .collect();
+    for (row, cpu_ns) in
+        profile.tasks.threads.iter().zip(whole.sums_by(profile.tasks.threads.len(), |point| point.thread as usize))
+    {
+        let track = ThreadTrack {
+            id: row.id,
+            tid: row.tid,
+            name: row.name.clone(),
+            life: life(row.start_ns, row.end_ns),
+            cpu_ns,
+        };
+        processes[row.process as usize].threads.push(track);
+    }
+
+    let mut by_module: FxHashMap<&str, i64> = FxHashMap::default();
+    for &(stack, weight) in whole.by_stack() {
+        let location = &profile.code.locations[profile.code.stacks[stack as usize].location as usize];
+        *by_module.entry(&profile.code.modules[location.module as usize].name).or_default() += weight;
+    }
+    let mut modules: Vec<_> = by_module.into_iter().collect();
+    modules.sort_by_key(|&(name, weight)| (-weight, name));
+    let marks = profile.tasks.marks.iter().take(MAX_MARKS).cloned();
+    Overview {
+        id: profile.snapshot.run.id().to_owned(),
+        manifest: profile.manifest().clone(),
+        span,
+        modules: modules.into_iter().map(|(name, _)| name.to_owned()).collect(),
+        processes,
+        marks: marks
+            .map(|mark| MarkSpan {
+                range: TimeRange::between(mark.start_ns, mark.start_ns + mark.duration_ns),
+                kind: mark.kind,
+                name: mark.name,
+            })
+            .collect(),
+    }
+}

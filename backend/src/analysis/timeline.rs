@@ -1,0 +1,92 @@
+//! Activity over time, at about one value a pixel, for only the lanes that are on screen.
+
+use fathom_schemas::api::{Bulk, Lane, Level};
+use fathom_schemas::filter::TimeRange;
+
+use super::Labels;
+use crate::profile::Selection;
+use crate::{Error, Result};
+
+const MAX_VALUES: usize = 1 << 20;
+
+/// `buckets` values for each lane over `span`. The filter's own range and threads are not applied: the timeline
+/// is where they are chosen.
+pub fn levels(selection: &Selection, lanes: &[Lane], span: TimeRange, buckets: usize) -> Result<Bulk<Level>> {
+    if buckets == 0 || buckets.saturating_mul(lanes.len() + 1) > MAX_VALUES {
+        return Err(Error::Request(format!("a timeline has 1 to {MAX_VALUES} values. Ask for fewer lanes or buckets")));
+    }
+    let threads = &selection.profile.tasks.threads;
+    // Each sample is added once, to its narrowest lane. The wider ones are summed from those afterwards.
+    let slot_of = |lane: Lane| lanes.iter().position(|found| *found == lane);
+    let rest = lanes.len();
+    let slots: Vec<usize> = threads
+        .iter()
+        .map(|thread| {
+            buckets * slot_of(Lane::Thread(thread.id)).or(slot_of(Lane::Process(thread.process))).unwrap_or(rest)
+        })
+        .collect();
+
+    let bucket_ns = span.length_ns() as f64 / buckets as f64;
+    let (has_stack, is_time, per_ns) = (selection.stack_test(), selection.event().is_time(), 1.0 / bucket_ns);
+    let bucket_at = |time_ns: i64| (((time_ns - span.start_ns) as f64 * per_ns) as usize).min(buckets - 1);
+    // Zoomed in, a sample is as wide as the CPU time before it that it stands for, and one just outside reaches in.
+    let interval_ns = selection.profile.manifest().sampling.interval_ns;
+    let spreads = is_time && bucket_ns < 8.0 * interval_ns as f64;
+    let scanned = TimeRange { end_ns: span.end_ns.saturating_add(if spreads { interval_ns } else { 0 }), ..span };
+    let mut sums = if spreads {
+        selection.samples.sums(Some(scanned), buckets * (rest + 1), |sums, point| {
+            let (from_ns, to_ns) = ((point.time_ns - point.weight).max(span.start_ns), point.time_ns.min(span.end_ns));
+            for bucket in (bucket_at(from_ns)..=bucket_at(to_ns)).filter(|_| has_stack(point.stack)) {
+                let edge = |bucket: usize| span.start_ns + (bucket as f64 * bucket_ns) as i64;
+                sums[slots[point.thread as usize] + bucket] +=
+                    (to_ns.min(edge(bucket + 1)) - from_ns.max(edge(bucket))).max(0);
+            }
+        })
+    } else {
+        selection.samples.sums(Some(scanned), buckets * (rest + 1), |sums, point| {
+            sums[slots[point.thread as usize] + bucket_at(point.time_ns)] +=
+                point.weight * i64::from(has_stack(point.stack));
+        })
+    };
+
+    let all: Vec<i64> = (0..buckets).map(|bucket| sums.iter().skip(bucket).step_by(buckets).sum()).collect();
+    for (slot, lane) in lanes.iter().enumerate() {
+        let process = if let Lane::Thread(id) = *lane {
+            threads.get(id as usize).and_then(|thread| slot_of(Lane::Process(thread.process)))
+        } else {
+            None
+        };
+        if let Some(process) = process {
+            (0..buckets).for_each(|bucket| sums[process * buckets + bucket] += sums[slot * buckets + bucket]);
+        }
+    }
+    let values =
+        lanes.iter().zip(sums.chunks(buckets)).flat_map(|(lane, own)| if *lane == Lane::All { &all[..] } else { own });
+    let mut bulk = Labels::new(selection)
+        .bulk(all.iter().sum(), values.map(|&sum| Level { value: (sum as f64 * per_ns) as f32 }).collect());
+    bulk.header.span = span;
+    Ok(bulk)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::testing::select;
+
+    #[test]
+    fn wider_lanes_hold_the_narrower_and_a_search_thins_all() {
+        let values = |filter| {
+            let selection = select("x 1000000\ny 500000\nx 2000000\nx 1000000", filter);
+            let bulk = levels(
+                &selection,
+                &[Lane::All, Lane::Process(0), Lane::Thread(1)],
+                TimeRange::between(0, 4_000_000),
+                2,
+            )
+            .unwrap();
+            bulk.rows.iter().map(|level| level.value).collect::<Vec<_>>()
+        };
+        assert_eq!(values(""), [0.75, 1.5, 0.75, 1.5, 0.25, 0.5]);
+        assert_eq!(values("search=y"), [0.25, 0.0, 0.25, 0.0, 0.25, 0.0]);
+    }
+}

@@ -1,0 +1,91 @@
+//! The runs of a results folder, with the last few that were opened kept in memory.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use fathom_schemas::api::RunEntry;
+use fathom_schemas::manifest::Status;
+use fathom_store::{Results, Run, Snapshot};
+use tokio::sync::Mutex;
+
+use crate::Result;
+use crate::profile::Profile;
+
+const MAX_OPEN_RUNS: usize = 8;
+/// Older runs are closed once those open hold this many samples and stacks, about 1 GB.
+const MAX_OPEN_ROWS: u64 = 60_000_000;
+/// A live run is read again after this long, or after a few times what reading it took.
+const LIVE_REFRESH: Duration = Duration::from_millis(500);
+
+/// Every run, oldest first. One that cannot be read has its problem in place of its manifest.
+pub fn list(results: &Results) -> Result<Vec<RunEntry>> {
+    let entry = |run: Run| {
+        let manifest = Snapshot::glance(&run);
+        let problem = manifest.as_ref().err().map(ToString::to_string);
+        RunEntry { id: run.id().to_owned(), size_bytes: run.size_bytes(), manifest: manifest.ok(), problem }
+    };
+    Ok(results.runs()?.into_iter().map(entry).collect())
+}
+
+struct Open {
+    profile: Arc<Profile>,
+    /// Every change to a finished run ends with a new manifest.
+    manifest_time: Option<SystemTime>,
+    stale_at: Option<Instant>,
+}
+
+pub struct Library {
+    results: Results,
+    /// The most recently used last.
+    open: Mutex<Vec<Open>>,
+}
+
+impl Library {
+    pub fn new(results: Results) -> Library {
+        Library { results, open: Mutex::default() }
+    }
+
+    pub fn results(&self) -> &Results {
+        &self.results
+    }
+
+    /// Finds a run by id, UUID or name. An open one is found without reading every manifest.
+    pub async fn find(&self, name: &str) -> Result<Run> {
+        let open = self.open.lock().await;
+        let known = open
+            .iter()
+            .map(|open| &open.profile.snapshot)
+            .find(|open| open.manifest.uuid == name && open.run.path().exists());
+        Ok(known.map_or_else(|| self.results.find(name), |snapshot| Ok(snapshot.run.clone()))?)
+    }
+
+    pub async fn open(&self, run: &Run) -> Result<Arc<Profile>> {
+        let manifest_time = run.manifest_time();
+        let mut open = self.open.lock().await;
+        let known =
+            open.iter().position(|open| open.profile.snapshot.run.path() == run.path()).map(|index| open.remove(index));
+        let is_current =
+            |known: &Open| known.manifest_time == manifest_time && known.stale_at.is_none_or(|at| Instant::now() < at);
+        let entry = match known.filter(is_current) {
+            Some(known) => known,
+            None => {
+                let (run, started) = (run.clone(), Instant::now());
+                let profile = Arc::new(tokio::task::spawn_blocking(move || Profile::open(&run)).await??);
+                let is_live = profile.snapshot.manifest.status == Status::Recording;
+                Open {
+                    profile,
+                    manifest_time,
+                    stale_at: is_live.then(|| Instant::now() + LIVE_REFRESH.max(started.elapsed() * 4)),
+                }
+            }
+        };
+        let profile = entry.profile.clone();
+        while !open.is_empty()
+            && (open.len() >= MAX_OPEN_RUNS || open.iter().map(|open| open.profile.rows()).sum::<u64>() > MAX_OPEN_ROWS)
+        {
+            open.remove(0);
+        }
+        open.push(entry);
+        Ok(profile)
+    }
+}

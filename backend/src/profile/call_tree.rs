@@ -1,0 +1,144 @@
+//! Call paths as a tree of functions. It depends on the run's stacks and a `Shape`, not on which samples are chosen.
+
+use std::sync::{Arc, OnceLock};
+
+use fathom_schemas::view::PathKey;
+use rustc_hash::FxHashMap;
+
+use super::Functions;
+
+/// The node above every outermost frame.
+pub const ROOT: u32 = 0;
+/// In place of a node, for a stack that the shape leaves out.
+pub const DROPPED: u32 = u32::MAX;
+
+/// A parent always comes before its children, so a pass in either direction replaces recursion.
+#[derive(Debug, Default)]
+pub struct Nodes {
+    pub parents: Vec<u32>,
+    pub functions: Vec<u32>,
+    children: OnceLock<Children>,
+    outermost: OnceLock<Vec<bool>>,
+}
+
+#[derive(Debug)]
+struct Children {
+    first: Vec<u32>,
+    next: Vec<u32>,
+}
+
+#[derive(Debug)]
+pub struct CallTree {
+    pub nodes: Arc<Nodes>,
+    /// The node of each stored stack, or `DROPPED`.
+    pub of_stack: Vec<u32>,
+    /// False if no stack is dropped, which saves looking each sample's up.
+    pub drops_some: bool,
+}
+
+/// Extends the hash of a path by one function. Links hold the result, so this must never change.
+pub fn extend(path: u64, function: u64) -> u64 {
+    (path.rotate_left(23) ^ function).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+impl Nodes {
+    pub fn count(&self) -> usize {
+        self.parents.len()
+    }
+
+    /// The node and its callers, innermost first, without the root.
+    pub fn path(&self, node: u32) -> impl Iterator<Item = u32> {
+        std::iter::successors(Some(node), |&node| Some(self.parents[node as usize])).take_while(|&node| node != ROOT)
+    }
+
+    pub fn children(&self, node: u32) -> impl Iterator<Item = u32> {
+        let Children { first, next } = self.children.get_or_init(|| {
+            let (mut first, mut next) = (vec![ROOT; self.count()], vec![ROOT; self.count()]);
+            for node in (1..self.count()).rev() {
+                next[node] = std::mem::replace(&mut first[self.parents[node] as usize], node as u32);
+            }
+            Children { first, next }
+        });
+        std::iter::successors(Some(first[node as usize]), |&child| Some(next[child as usize]))
+            .take_while(|&child| child != ROOT)
+    }
+
+    /// For each node, whether none of its callers is the same function. Function ids are below `function_count`.
+    pub fn outermost(&self, function_count: usize) -> &[bool] {
+        self.outermost.get_or_init(|| {
+            let (mut is_outermost, mut is_on_path) = (vec![false; self.count()], vec![false; function_count]);
+            let mut path = vec![(ROOT as usize, self.children(ROOT))];
+            while let Some((node, children)) = path.last_mut() {
+                if let Some(child) = children.next() {
+                    is_outermost[child as usize] =
+                        !std::mem::replace(&mut is_on_path[self.functions[child as usize] as usize], true);
+                    path.push((child as usize, self.children(child)));
+                } else {
+                    if is_outermost[*node] {
+                        is_on_path[self.functions[*node] as usize] = false;
+                    }
+                    path.pop();
+                }
+            }
+            is_outermost
+        })
+    }
+
+    pub fn find(&self, key: PathKey, functions: &Functions) -> Option<u32> {
+        let mut hashes = vec![0; self.count()];
+        (1..self.count())
+            .find(|&node| {
+                hashes[node] = extend(hashes[self.parents[node] as usize], functions.get(self.functions[node]).hash);
+                hashes[node] == key.hash
+            })
+            .map(|node| node as u32)
+    }
+}
+
+pub struct Builder {
+    nodes: Nodes,
+    /// Most nodes have one child, which is found without hashing.
+    first_child: Vec<u32>,
+    other_children: FxHashMap<(u32, u32), u32>,
+}
+
+impl Builder {
+    pub fn with_capacity(capacity: usize) -> Builder {
+        let column = || {
+            let mut column = Vec::with_capacity(capacity + 1);
+            column.push(ROOT);
+            column
+        };
+        Builder {
+            nodes: Nodes { parents: column(), functions: column(), ..Nodes::default() },
+            first_child: column(),
+            other_children: FxHashMap::default(),
+        }
+    }
+
+    pub fn nodes(&self) -> &Nodes {
+        &self.nodes
+    }
+
+    pub fn child(&mut self, parent: u32, function: u32) -> u32 {
+        let new = self.nodes.count() as u32;
+        let node = match self.first_child[parent as usize] {
+            ROOT => {
+                self.first_child[parent as usize] = new;
+                new
+            }
+            first if self.nodes.functions[first as usize] == function => first,
+            _ => *self.other_children.entry((parent, function)).or_insert(new),
+        };
+        if node == new {
+            self.nodes.parents.push(parent);
+            self.nodes.functions.push(function);
+            self.first_child.push(ROOT);
+        }
+        node
+    }
+
+    pub fn finish(self, of_stack: Vec<u32>) -> CallTree {
+        CallTree { nodes: Arc::new(self.nodes), drops_some: of_stack.contains(&DROPPED), of_stack }
+    }
+}

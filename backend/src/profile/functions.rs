@@ -1,0 +1,105 @@
+//! The distinct functions of a run. A function is a name within a module's name.
+
+use std::ops::Range;
+
+use fathom_schemas::api::{CodeKind, Label};
+use fathom_schemas::filter::FunctionName;
+use fathom_schemas::stored::{Frame, Module, module_kind};
+use fathom_store::CodeTables;
+use rustc_hash::FxHashMap;
+
+const SYSTEM_FOLDERS: [&str; 4] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"];
+/// Standard libraries that are compiled into the program itself.
+const SYSTEM_SOURCES: [&str; 3] = ["/rustc/", "/usr/include/", "/usr/lib/"];
+
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub label: Label,
+    pub is_named: bool,
+    /// Of its name and module. Links hold these, so the way it is worked out must never change.
+    pub hash: u64,
+    /// The function that stands for its whole module once that is collapsed.
+    pub library: u32,
+}
+
+#[derive(Debug, Default)]
+pub struct Functions {
+    pub all: Vec<Function>,
+    /// The function of each row of the frames table.
+    of_frame: Vec<u32>,
+    /// Where each location's rows begin in the frames table, and one more for the end.
+    first_frame: Vec<u32>,
+}
+
+fn kind_of(module: &Module, frame: &Frame) -> CodeKind {
+    let is_system_library =
+        module.name.contains(".so") && SYSTEM_FOLDERS.iter().any(|folder| module.path.starts_with(folder));
+    let is_system_source =
+        frame.file.as_ref().is_some_and(|file| SYSTEM_SOURCES.iter().any(|folder| file.starts_with(folder)))
+            || (frame.language.as_deref() == Some("go") && frame.function.starts_with("runtime."));
+    match module.kind.as_str() {
+        module_kind::KERNEL => CodeKind::Kernel,
+        module_kind::ANONYMOUS | module_kind::MARKER => CodeKind::Unknown,
+        module_kind::VDSO => CodeKind::System,
+        _ if is_system_library || is_system_source || frame.function == "_start" => CodeKind::System,
+        _ => CodeKind::User,
+    }
+}
+
+/// FNV-1a.
+fn hash_of(label: &Label) -> u64 {
+    let bytes = label.module.bytes().chain([b'/']).chain(label.name.bytes());
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
+impl Functions {
+    pub fn of(code: &CodeTables) -> Functions {
+        let mut functions = Functions::default();
+        let mut ids: FxHashMap<(&str, Option<&str>), u32> = FxHashMap::default();
+        for (row, frame) in (0..).zip(&code.frames) {
+            functions.first_frame.resize(frame.location as usize + 1, row);
+            let module = &code.modules[code.locations[frame.location as usize].module as usize];
+            let mut add = |name: Option<&str>, library: Option<u32>| {
+                let (id, kind) = (functions.all.len() as u32, Some(kind_of(module, frame)));
+                let file = frame.file.clone().filter(|_| name.is_some());
+                let label =
+                    Label { name: name.unwrap_or(&module.name).to_owned(), module: module.name.clone(), file, kind };
+                functions.all.push(Function {
+                    hash: hash_of(&label),
+                    label,
+                    is_named: frame.named,
+                    library: library.unwrap_or(id),
+                });
+                id
+            };
+            let library = *ids.entry((&module.name, None)).or_insert_with(|| add(None, None));
+            let name = Some(frame.function.as_str()).filter(|name| *name != module.name);
+            functions.of_frame.push(*ids.entry((&module.name, name)).or_insert_with(|| add(name, Some(library))));
+        }
+        functions.first_frame.resize(code.locations.len() + 1, code.frames.len() as u32);
+        functions
+    }
+
+    /// The rows of the frames table at a location.
+    pub fn frame_rows(&self, location: u32) -> Range<usize> {
+        self.first_frame[location as usize] as usize..self.first_frame[location as usize + 1] as usize
+    }
+
+    /// The functions at a location, innermost first. There is at least one.
+    pub fn at(&self, location: u32) -> &[u32] {
+        &self.of_frame[self.frame_rows(location)]
+    }
+
+    pub fn get(&self, id: u32) -> &Function {
+        &self.all[id as usize]
+    }
+
+    /// For each function, whether `is_wanted` holds.
+    pub fn mask(&self, is_wanted: impl Fn(&Label) -> bool) -> Vec<bool> {
+        self.all.iter().map(|function| is_wanted(&function.label)).collect()
+    }
+
+    pub fn named(&self, wanted: &FunctionName) -> Vec<bool> {
+        self.mask(|label| label.name == wanted.name && (wanted.module.is_empty() || label.module == wanted.module))
+    }
+}

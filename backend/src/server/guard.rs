@@ -1,0 +1,127 @@
+//! Who may talk to the server: the holder of its token, from its own pages, under a name that is really its own.
+
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, Method, StatusCode, header, uri::Authority};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use fathom_schemas::view::Query;
+use subtle::ConstantTimeEq;
+
+use super::{App, reply};
+
+pub struct Guard {
+    token: String,
+    /// For the browser that is opened for the user: its command line, which others can read, holds the link.
+    single_use_token: Mutex<Option<String>>,
+    /// Browsers share cookies between ports, so each server has its own.
+    cookie_name: String,
+    host_names: Vec<String>,
+}
+
+fn random_token() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
+fn is_same(given: &str, token: &str) -> bool {
+    given.as_bytes().ct_eq(token.as_bytes()).into()
+}
+
+fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+impl Guard {
+    /// Besides `host_names`, the server answers to `localhost` and to any address, which no outside site can rebind.
+    pub fn new(port: u16, host_names: Vec<String>) -> Guard {
+        Guard {
+            token: random_token(),
+            single_use_token: Mutex::default(),
+            cookie_name: format!("fathom_{port}"),
+            host_names,
+        }
+    }
+
+    pub fn token(&self) -> &str {
+        &self.token
+    }
+
+    pub fn single_use_token(&self) -> String {
+        self.single_use_token.lock().unwrap_or_else(PoisonError::into_inner).insert(random_token()).clone()
+    }
+
+    /// The port is not checked, so that a forwarded one works.
+    fn check_origin(&self, headers: &HeaderMap, is_page: bool) -> Result<(), &'static str> {
+        let host = text(headers, header::HOST).unwrap_or_default();
+        let name = host
+            .parse::<Authority>()
+            .map(|authority| authority.host().trim_matches(['[', ']']).to_ascii_lowercase())
+            .unwrap_or_default();
+        if name != "localhost"
+            && name.parse::<IpAddr>().is_err()
+            && !self.host_names.iter().any(|known| known.eq_ignore_ascii_case(&name))
+        {
+            return Err(
+                "This server does not answer to that host name. Use its address, or start it with --allow-host NAME.",
+            );
+        }
+        let is_own_origin = text(headers, header::ORIGIN)
+            .is_none_or(|origin| origin.split_once("://").is_some_and(|(_, from)| from == host));
+        // A page on another port of this host is sent our cookie, and its plain requests have no Origin.
+        let is_own_page =
+            is_page || text(headers, "sec-fetch-site").is_none_or(|site| matches!(site, "same-origin" | "none"));
+        if is_own_origin && is_own_page {
+            Ok(())
+        } else {
+            Err("Requests from other sites are refused. Open the link that `fathom serve` printed.")
+        }
+    }
+
+    fn has_credential(&self, headers: &HeaderMap) -> bool {
+        let cookies = headers
+            .get_all(header::COOKIE)
+            .iter()
+            .filter_map(|value| value.to_str().ok())
+            .flat_map(|value| value.split(';'));
+        let own = cookies.filter_map(|cookie| cookie.trim().strip_prefix(&self.cookie_name)?.strip_prefix('='));
+        own.chain(text(headers, header::AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer ")))
+            .any(|given| is_same(given, &self.token))
+    }
+
+    fn accepts_from_link(&self, given: &str) -> bool {
+        is_same(given, &self.token)
+            || self
+                .single_use_token
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .take_if(|token| is_same(given, token))
+                .is_some()
+    }
+}
+
+pub async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    let (guard, is_page) = (&app.guard, request.uri().path() == "/" && request.method() == Method::GET);
+    let refuse = |status, why: &str| {
+        if is_page { (status, why.to_owned()).into_response() } else { reply::failure(status, why.to_owned(), None) }
+    };
+    if let Err(why) = guard.check_origin(request.headers(), is_page) {
+        return refuse(StatusCode::FORBIDDEN, why);
+    }
+    let query = Query::parse(request.uri().query().unwrap_or_default());
+    if is_page && query.get::<String>("token").ok().flatten().is_some_and(|given| guard.accepts_from_link(&given)) {
+        // The token leaves the address bar, so that a copied link does not give the server away.
+        let cookie = format!("{}={}; HttpOnly; SameSite=Lax; Path=/", guard.cookie_name, guard.token);
+        let rest = query.without("token").to_string();
+        let location = if rest.is_empty() { "./".to_owned() } else { format!("./?{rest}") };
+        return (StatusCode::SEE_OTHER, [(header::SET_COOKIE, cookie), (header::LOCATION, location)]).into_response();
+    }
+    if !guard.has_credential(request.headers()) {
+        return refuse(
+            StatusCode::UNAUTHORIZED,
+            "This server needs its token. Open the link that `fathom serve` printed; it changes at each start.",
+        );
+    }
+    next.run(request).await
+}

@@ -1,0 +1,118 @@
+//! The web server: the viewer's files and its API, behind the guards of a program that can start others.
+
+mod actions;
+mod guard;
+mod reply;
+mod views;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::header::{self, HeaderName, HeaderValue};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use fathom_schemas::api::{CollectForm, DoctorRow, RunningProcess};
+use fathom_schemas::daemon::Control;
+use fathom_store::Run;
+use tower_http::catch_panic::CatchPanicLayer;
+use tower_http::set_header::SetResponseHeaderLayer;
+
+pub use guard::Guard;
+
+use crate::{Error, Library};
+
+/// Nothing but the app's own files may run or be fetched. Leptos sets inline styles, and wasm must be compiled.
+const CONTENT_POLICY: &str = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; style-src 'self' 'unsafe-inline'; \
+                              img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'; form-action 'none'";
+
+/// A file of the viewer.
+#[derive(Clone, Copy, Debug)]
+pub struct Asset {
+    pub path: &'static str,
+    pub content_type: &'static str,
+    pub gzipped: &'static [u8],
+}
+
+/// What the server needs of the collector, which it does not link. Every call may block.
+pub trait Host: Send + Sync {
+    /// Finalizes the runs whose recorder has died.
+    fn recover(&self);
+    fn doctor(&self) -> Result<Vec<DoctorRow>, String>;
+    fn processes(&self) -> Vec<RunningProcess>;
+    /// Returns the new run's UUID once it is recording.
+    fn collect(&self, form: &CollectForm) -> Result<String, String>;
+    fn control(&self, run: &Run, control: &Control) -> Result<(), String>;
+}
+
+pub struct App {
+    pub library: Arc<Library>,
+    pub host: Arc<dyn Host>,
+    pub guard: Guard,
+    pub assets: &'static [Asset],
+}
+
+fn asset(asset: Asset, headers: &HeaderMap) -> Response {
+    let content_type = (header::CONTENT_TYPE, asset.content_type);
+    if headers
+        .get(header::ACCEPT_ENCODING)
+        .and_then(|value| value.to_str().ok())
+        .is_some_and(|accepted| accepted.contains("gzip"))
+    {
+        return ([content_type, (header::CONTENT_ENCODING, "gzip")], asset.gzipped).into_response();
+    }
+    let mut plain = Vec::new();
+    match std::io::Read::read_to_end(&mut flate2::read::GzDecoder::new(asset.gzipped), &mut plain) {
+        Ok(_) => ([content_type], plain).into_response(),
+        Err(cause) => Error::Fault(cause.to_string()).into_response(),
+    }
+}
+
+fn router(app: App) -> Router {
+    let app = Arc::new(app);
+    let mut router = Router::new()
+        .route("/api/runs", get(actions::runs))
+        .route("/api/run", post(actions::relabel).delete(actions::remove))
+        .route("/api/log", get(actions::log))
+        .route("/api/control", post(actions::control))
+        .route("/api/collect", post(actions::collect))
+        .route("/api/processes", get(actions::processes))
+        .route("/api/doctor", post(actions::doctor))
+        .route("/api/overview", get(views::overview))
+        .route("/api/summary", get(views::summary))
+        .route("/api/flame", get(views::flame))
+        .route("/api/tree", get(views::tree))
+        .route("/api/groups", get(views::groups))
+        .route("/api/functions", get(views::functions))
+        .route("/api/callers", get(views::callers))
+        .route("/api/callees", get(views::callees))
+        .route("/api/stacks", get(views::stacks))
+        .route("/api/stack-at", get(views::stack_at))
+        .route("/api/timeline", get(views::timeline))
+        .route("/api/chart", get(views::chart))
+        .route("/api/source", get(views::source))
+        .route("/api/as-sql", get(views::as_sql))
+        .route("/api/sql", get(views::sql))
+        .route("/api/sql.csv", get(views::sql_csv));
+    for &file in app.assets {
+        router = router.route(file.path, get(move |headers: HeaderMap| async move { asset(file, &headers) }));
+    }
+    let always = |name: HeaderName, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
+    router
+        .fallback(|| async {
+            reply::failure(StatusCode::NOT_FOUND, "There is nothing at this path. The app is at /".to_owned(), None)
+        })
+        .layer(axum::middleware::from_fn_with_state(app.clone(), guard::admit))
+        .layer(CatchPanicLayer::custom(|_| Error::Fault("a request failed".to_owned()).into_response()))
+        .layer(always(header::CONTENT_SECURITY_POLICY, CONTENT_POLICY))
+        .layer(always(header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
+        .layer(always(header::REFERRER_POLICY, "same-origin"))
+        .layer(always(header::CACHE_CONTROL, "no-store"))
+        .with_state(app)
+}
+
+/// Serves until the future is dropped.
+pub async fn serve(listener: tokio::net::TcpListener, app: App) -> std::io::Result<()> {
+    use axum::serve::ListenerExt;
+    axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), router(app)).await
+}

@@ -1,0 +1,38 @@
+//! Answers and errors as HTTP responses.
+
+use axum::Json;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use fathom_schemas::api::{Bulk, Failure};
+use fathom_schemas::rows::{Row, to_ipc};
+
+use crate::{Error, Result};
+
+pub fn failure(status: StatusCode, message: String, place: Option<(u32, u32)>) -> Response {
+    (status, Json(Failure { message, place })).into_response()
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        use fathom_store::Error as Store;
+        let (status, place) = match &self {
+            Error::Sql { place, .. } => (StatusCode::BAD_REQUEST, *place),
+            Error::Request(_) | Error::Store(Store::BadName { .. }) => (StatusCode::BAD_REQUEST, None),
+            Error::Store(Store::UnknownRun { .. } | Store::NoRuns(_)) => (StatusCode::NOT_FOUND, None),
+            Error::Store(Store::Live(_)) => (StatusCode::CONFLICT, None),
+            Error::Store(_) | Error::Fault(_) => (StatusCode::INTERNAL_SERVER_ERROR, None),
+        };
+        failure(status, self.to_string(), place)
+    }
+}
+
+pub fn json(value: impl serde::Serialize) -> Result<Response> {
+    Ok(Json(value).into_response())
+}
+
+pub fn bulk<R: Row>(bulk: Bulk<R>) -> Result<Response> {
+    let header = serde_json::to_vec(&bulk.header).map_err(|cause| Error::Fault(cause.to_string()))?;
+    let rows = to_ipc(&bulk.rows).map_err(|cause| Error::Fault(cause.to_string()))?;
+    let body = [&(header.len() as u32).to_le_bytes()[..], &header, &rows].concat();
+    Ok(([(header::CONTENT_TYPE, "application/octet-stream")], body).into_response())
+}

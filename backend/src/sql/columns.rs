@@ -1,0 +1,90 @@
+//! Builds the columns that a query asks for, and no others.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, StringViewArray, new_null_array,
+};
+use datafusion::arrow::datatypes::SchemaRef;
+use fathom_schemas::sql::global_id;
+use fathom_schemas::stored::Thread;
+
+use crate::profile::Profile;
+use crate::{Error, Result};
+
+pub fn ints<T: Into<Option<i64>>>(values: impl IntoIterator<Item = T>) -> ArrayRef {
+    Arc::new(values.into_iter().map(Into::into).collect::<Int64Array>())
+}
+
+pub fn texts<'a>(values: impl IntoIterator<Item = impl Into<Option<&'a str>>>) -> ArrayRef {
+    Arc::new(values.into_iter().map(Into::into).collect::<StringViewArray>())
+}
+
+/// A batch of `rows` rows. `run` and `iteration` are filled in here; a column that `column` does not know is null.
+pub fn batch(
+    schema: &SchemaRef,
+    run: &str,
+    rows: usize,
+    mut column: impl FnMut(&str) -> Option<ArrayRef>,
+) -> Result<RecordBatch> {
+    let arrays = schema.fields().iter().map(|field| match field.name().as_str() {
+        "run" => texts(std::iter::repeat_n(run, rows)),
+        "iteration" => ints(std::iter::repeat_n(0, rows)),
+        name => column(name).unwrap_or_else(|| new_null_array(field.data_type(), rows)),
+    });
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    RecordBatch::try_new_with_options(schema.clone(), arrays.collect(), &options)
+        .map_err(|cause| Error::Fault(cause.to_string()))
+}
+
+/// A column that describes threads, with a value for each of the run's.
+pub fn of_threads(profile: &Profile, number: u32, name: &str) -> Option<ArrayRef> {
+    let threads = profile.tasks.threads.iter();
+    let process = |thread: &Thread| &profile.tasks.processes[thread.process as usize];
+    Some(match name {
+        "thread_id" => ints(threads.map(|thread| global_id(number, thread.id))),
+        "process_id" => ints(threads.map(|thread| global_id(number, thread.process))),
+        "pid" => ints(threads.map(|thread| i64::from(process(thread).pid))),
+        "tid" => ints(threads.map(|thread| i64::from(thread.tid))),
+        "thread" | "name" => texts(threads.map(|thread| thread.name.as_str())),
+        "process" => texts(threads.map(|thread| process(thread).name.as_str())),
+        "start_ns" => ints(threads.map(|thread| thread.start_ns)),
+        "end_ns" => ints(threads.map(|thread| thread.end_ns)),
+        _ => return None,
+    })
+}
+
+/// A column that describes frames, with a value for each row of the run's frames table.
+pub fn of_frames(profile: &Profile, name: &str) -> Option<ArrayRef> {
+    use datafusion::arrow::array::{BooleanArray, UInt64Array};
+    let code = &profile.code;
+    let frames = code.frames.iter();
+    let locations = frames.clone().map(|frame| &code.locations[frame.location as usize]);
+    let modules = locations.clone().map(|location| &code.modules[location.module as usize]);
+    Some(match name {
+        "function" => texts(frames.map(|frame| frame.function.as_str())),
+        "file" => texts(frames.map(|frame| frame.file.as_deref())),
+        "line" => ints(frames.map(|frame| frame.line.map(i64::from))),
+        "language" => texts(frames.map(|frame| frame.language.as_deref())),
+        "inlined" => Arc::new(frames.map(|frame| Some(frame.inlined)).collect::<BooleanArray>()),
+        "address" => Arc::new(locations.map(|location| location.address).collect::<UInt64Array>()),
+        "module" => texts(modules.map(|module| module.name.as_str())),
+        "build_id" => texts(modules.map(|module| module.build_id.as_deref())),
+        "function_file" => {
+            let functions = code.locations.iter().flat_map(|location| profile.functions.at(location.id));
+            texts(functions.map(|&function| profile.functions.get(function).label.file.as_deref()))
+        }
+        _ => return None,
+    })
+}
+
+/// A column that describes functions, with a value for each of the run's.
+pub fn of_functions(profile: &Profile, name: &str) -> Option<ArrayRef> {
+    let labels = profile.functions.all.iter().map(|function| &function.label);
+    Some(match name {
+        "function" => texts(labels.map(|label| label.name.as_str())),
+        "module" => texts(labels.map(|label| label.module.as_str())),
+        "function_file" => texts(labels.map(|label| label.file.as_deref())),
+        _ => return None,
+    })
+}

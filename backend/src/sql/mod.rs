@@ -1,0 +1,179 @@
+//! Read-only SQL over one run or all, within limits on time, memory and rows.
+
+mod answer;
+mod columns;
+mod errors;
+mod provider;
+mod tables;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::execution::context::SQLOptions;
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::{SessionConfig, SessionContext};
+pub use fathom_schemas::api::Answer;
+use fathom_schemas::units::duration;
+use fathom_store::Run;
+
+pub(crate) use errors::explain;
+pub(crate) use provider::stored_samples;
+
+use crate::{Error, Library, Result};
+use provider::{Catalog, PublicTable, ShapedFrames};
+
+const MAX_QUERY_BYTES: usize = 30_000;
+/// Each builds a value of any size in one call, out of sight of the limit on memory.
+const UNBOUNDED_FUNCTIONS: [&str; 7] =
+    ["repeat", "lpad", "rpad", "range", "generate_series", "array_repeat", "array_resize"];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub time: Duration,
+    pub memory_bytes: usize,
+    pub rows: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Limits {
+        Limits { time: Duration::from_secs(60), memory_bytes: 1 << 30, rows: 1_000_000 }
+    }
+}
+
+/// Ends a task when whoever waits for it gives up.
+struct AbortOnDrop(tokio::task::AbortHandle);
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// Runs `query` over `run`, or over every run. Dropping the future cancels it.
+pub async fn run(library: &Arc<Library>, run: Option<&Run>, query: &str, limits: Limits) -> Result<Answer> {
+    if query.len() > MAX_QUERY_BYTES {
+        return Err(Error::Request(format!(
+            "the query is longer than the limit of {MAX_QUERY_BYTES} bytes. Shorten it"
+        )));
+    }
+    let catalog = Arc::new(Catalog::new(library.clone(), run)?);
+    let (context, query) = (context(&catalog, limits)?, query.to_owned());
+    let task = tokio::spawn(async move {
+        let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+        answer::collect(context.sql_with_options(&query, read_only).await?.execute_stream().await?, limits).await
+    });
+    let _abort = AbortOnDrop(task.abort_handle());
+    let too_slow = |_| {
+        let limit = duration(limits.time.as_nanos() as i64);
+        Error::Request(format!(
+            "the query was stopped at the limit of {limit}. Narrow it, or use `fathom sql --timeout`"
+        ))
+    };
+    let table = tokio::time::timeout(limits.time, task).await.map_err(too_slow)???;
+    Ok(Answer { table, skipped: catalog.skipped() })
+}
+
+fn context(catalog: &Arc<Catalog>, limits: Limits) -> Result<SessionContext> {
+    let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
+    let runtime = RuntimeEnvBuilder::new()
+        .with_memory_limit(limits.memory_bytes, 1.0)
+        .with_disk_manager_builder(no_disk)
+        .build_arc()?;
+    let mut config = SessionConfig::new().with_information_schema(true);
+    config.options_mut().sql_parser.collect_spans = true;
+    let context = SessionContext::new_with_config_rt(config, runtime);
+    for name in UNBOUNDED_FUNCTIONS {
+        context.deregister_udf(name);
+    }
+    for table in fathom_schemas::sql::tables() {
+        if table.name == "stack_frames" {
+            context.register_udtf("shaped_frames", Arc::new(ShapedFrames(PublicTable::new(catalog, &table))));
+        }
+        context.register_table(table.name, Arc::new(PublicTable::new(catalog, &table)))?;
+    }
+    Ok(context)
+}
+
+#[cfg(test)]
+mod tests {
+    use fathom_schemas::table::Table;
+    use fathom_store::Results;
+
+    use super::*;
+    use crate::profile::testing::{add_run, block_on};
+
+    fn ask(query: &str, limits: Limits) -> Result<Table> {
+        let folder = tempfile::tempdir().unwrap();
+        let results = Results::new(folder.path());
+        add_run(&results, "main;a 1\nmain;b;+c 2");
+        add_run(&results, "main;d 4");
+        block_on(run(&Arc::new(Library::new(results)), None, query, limits)).map(|answer| answer.table)
+    }
+
+    fn csv(query: &str) -> String {
+        ask(query, Limits::default()).unwrap().csv()
+    }
+
+    #[test]
+    fn every_table_answers_with_its_declared_columns() {
+        for table in fathom_schemas::sql::tables() {
+            let answer = ask(&format!("select * from {}", table.name), Limits::default()).unwrap();
+            assert_eq!(answer.columns, table.columns.iter().map(|column| column.name).collect::<Vec<_>>());
+            assert_eq!(csv(&format!("select count(*) n from {}", table.name)), format!("n\n{}\n", answer.rows.len()));
+        }
+    }
+
+    #[test]
+    fn ids_join_rightly_across_runs() {
+        let query = "select s.run, f.function, f.depth, f.inlined, t.name, weight from samples s join stack_frames f using (stack_id)
+                     join threads t using (thread_id) where weight > 1 order by 1, 3";
+        let rows = "r000hs,c,0,true,worker1,2\nr000hs,b,1,false,worker1,2\nr000hs,main,2,false,worker1,2\nr001hs,d,0,false,worker0,4\nr001hs,main,1,false,worker0,4\n";
+        assert_eq!(csv(query).split_once('\n').unwrap().1, rows);
+    }
+
+    #[test]
+    fn nothing_is_written_and_no_file_is_read() {
+        for query in [
+            "copy samples to 'out.csv'",
+            "explain analyze copy samples to 'out.csv'",
+            "create external table t stored as csv location 'Cargo.toml'",
+            "select * from 'Cargo.toml'",
+            "select * into t from runs",
+            "drop table samples",
+            "set datafusion.execution.batch_size = 1",
+            "select repeat('x', 2000000000)",
+        ] {
+            assert!(matches!(ask(query, Limits::default()), Err(Error::Sql { .. })), "{query}");
+        }
+    }
+
+    #[test]
+    fn each_limit_stops_a_query_and_says_so() {
+        let failure = |query, limits| ask(query, limits).unwrap_err().to_string();
+        let quick = Limits { time: Duration::from_millis(200), ..Limits::default() };
+        assert!(
+            failure("select sum(value % 7) from generate_series(1, 1000000000000)", quick).contains("limit of 200 ms")
+        );
+        let small = Limits { memory_bytes: 1 << 20, ..Limits::default() };
+        assert!(failure("select count(distinct value) from generate_series(1, 100000000)", small).contains("memory"));
+        let few =
+            ask("select * from generate_series(1, 1000000000000)", Limits { rows: 3, ..Limits::default() }).unwrap();
+        assert!(few.rows.len() == 3 && few.is_cut);
+    }
+
+    #[test]
+    fn a_mistake_is_placed_and_a_way_out_is_named() {
+        for (query, line, column, advice) in [
+            ("select 1\nfrom samples where (", 2, 0, "syntax"),
+            ("select\n  wieght from samples", 2, 3, "weight"),
+            ("select 1 from sample", 1, 15, "stack_frames"),
+        ] {
+            let Err(Error::Sql { message, place }) = ask(query, Limits::default()) else { panic!("{query}") };
+            assert!(
+                message.contains(advice) && (column == 0 || place == Some((line, column))),
+                "{message} at {place:?}"
+            );
+        }
+    }
+}

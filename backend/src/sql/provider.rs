@@ -1,0 +1,204 @@
+//! Presents runs to DataFusion. A run is opened only when a query reaches it, and rows are made as they are read.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::common::plan_err;
+use datafusion::error::{DataFusionError, Result as PlanResult};
+use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder, TaskContext};
+use datafusion::logical_expr::TableType;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::prelude::{Expr, SessionConfig, SessionContext, col, lit};
+use fathom_schemas::filter::Shape;
+use fathom_schemas::rows::Row;
+use fathom_schemas::stored::Sample;
+use fathom_schemas::view::Query;
+use fathom_store::Run;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+
+use super::tables::{self, Scan};
+use crate::profile::Profile;
+use crate::{Error, Library, Result};
+
+/// The runs that one query sees.
+pub struct Catalog {
+    library: Arc<Library>,
+    /// Each with the number that makes its ids unique.
+    runs: Vec<(Run, u32)>,
+    /// In a query over all runs, why some could not be opened. None where one run was named, whose damage is an error.
+    skipped: Option<Mutex<BTreeSet<String>>>,
+}
+
+impl Catalog {
+    pub fn new(library: Arc<Library>, only: Option<&Run>) -> Result<Catalog> {
+        let runs = only.map_or_else(|| library.results().runs(), |run| Ok(vec![run.clone()]))?;
+        // Runs copied in from elsewhere may share a number. They come in order, so the later gets a spare one.
+        let (mut last, mut spare) = (None, runs.last().map_or(0, Run::number));
+        let number = |run: Run| {
+            let is_taken = last.replace(run.number()) == Some(run.number());
+            spare += u32::from(is_taken);
+            let number = if is_taken { spare } else { run.number() };
+            (run, number)
+        };
+        Ok(Catalog {
+            library,
+            runs: runs.into_iter().map(number).collect(),
+            skipped: only.is_none().then(Mutex::default),
+        })
+    }
+
+    pub fn skipped(&self) -> Vec<String> {
+        self.skipped.iter().flat_map(|skipped| skipped.lock().unwrap_or_else(PoisonError::into_inner).clone()).collect()
+    }
+}
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+struct Partition {
+    schema: SchemaRef,
+    open: Box<dyn Fn() -> Batches + Send + Sync>,
+}
+
+impl std::fmt::Debug for Partition {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("Partition")
+    }
+}
+
+impl PartitionStream for Partition {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), (self.open)().map_err(DataFusionError::from)))
+    }
+}
+
+/// `parts` partitions, each of which `open` fills given its number.
+fn partitions(
+    schema: &SchemaRef,
+    parts: usize,
+    open: impl Fn(usize) -> Batches + Clone + Send + Sync + 'static,
+) -> Vec<Arc<dyn PartitionStream>> {
+    let partition = |part| {
+        let open = open.clone();
+        Arc::new(Partition { schema: schema.clone(), open: Box::new(move || open(part)) }) as _
+    };
+    (0..parts).map(partition).collect()
+}
+
+#[derive(Clone)]
+pub struct PublicTable {
+    catalog: Arc<Catalog>,
+    name: &'static str,
+    schema: SchemaRef,
+    shape: Option<Shape>,
+}
+
+impl std::fmt::Debug for PublicTable {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+impl PublicTable {
+    pub fn new(catalog: &Arc<Catalog>, table: &fathom_schemas::sql::Table) -> PublicTable {
+        PublicTable { catalog: catalog.clone(), name: table.name, schema: table.schema(), shape: None }
+    }
+
+    async fn rows_of(self, index: usize, schema: SchemaRef, share: (usize, usize)) -> Result<Batches> {
+        let (run, number) = self.catalog.runs[index].clone();
+        let scan = Scan { run, number, schema, share, shape: self.shape };
+        match (tables::rows(&self.catalog.library, self.name, scan).await, &self.catalog.skipped) {
+            (Err(Error::Store(problem)), Some(skipped)) => {
+                skipped.lock().unwrap_or_else(PoisonError::into_inner).insert(problem.to_string());
+                Ok(stream::empty().boxed())
+            }
+            (rows, _) => Ok(stream::iter(rows?).boxed()),
+        }
+    }
+}
+
+#[async_trait]
+impl TableProvider for PublicTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&[usize]>,
+        _filters: &[Expr],
+        limit: Option<usize>,
+    ) -> PlanResult<Arc<dyn ExecutionPlan>> {
+        let schema =
+            projection.map_or(Ok(self.schema.clone()), |columns| self.schema.project(columns).map(Arc::new))?;
+        // The samples of a single run are shared out by row group. Otherwise one partition keeps the rows in order.
+        let is_shared = self.name == "samples" && self.catalog.runs.len() == 1;
+        let parts = if is_shared { state.config().target_partitions() } else { 1 };
+        let (table, projected) = (self.clone(), schema.clone());
+        let open = move |part| {
+            let (table, schema) = (table.clone(), projected.clone());
+            stream::iter(0..table.catalog.runs.len())
+                .then(move |index| table.clone().rows_of(index, schema.clone(), (part, parts)))
+                .try_flatten()
+                .boxed()
+        };
+        Ok(Arc::new(StreamingTableExec::try_new(
+            schema.clone(),
+            partitions(&schema, parts, open),
+            None,
+            [],
+            false,
+            limit,
+        )?))
+    }
+}
+
+/// `shaped_frames('search=parse&stacks=user-only')`: `stack_frames` as a view's filter shapes them.
+#[derive(Debug)]
+pub struct ShapedFrames(pub PublicTable);
+
+impl TableFunctionImpl for ShapedFrames {
+    fn call_with_args(&self, arguments: TableFunctionArgs) -> PlanResult<Arc<dyn TableProvider>> {
+        let text = match arguments.exprs() {
+            [Expr::Literal(value, _)] => value.try_as_str().flatten(),
+            _ => None,
+        };
+        let Some(text) = text else {
+            return plan_err!("shaped_frames takes one text, such as 'search=parse&stacks=user-only'");
+        };
+        Ok(Arc::new(PublicTable { shape: Some(Query::parse(text).shape().map_err(Error::Request)?), ..self.0.clone() }))
+    }
+}
+
+/// One event's samples as they are stored, in a stream for each core.
+pub async fn stored_samples(profile: &Arc<Profile>, event: usize) -> Result<Vec<SendableRecordBatchStream>> {
+    let config = SessionConfig::new().with_round_robin_repartition(false).with_batch_size(1 << 15);
+    let (schema, parts, snapshot) = (Sample::schema(), config.target_partitions(), profile.snapshot.clone());
+    let open = move |part| match snapshot.samples(&Vec::from_iter(0..Sample::columns().len()), part, parts) {
+        Ok(batches) => stream::iter(batches).map_err(Error::from).boxed(),
+        Err(error) => stream::iter([Err(error.into())]).boxed(),
+    };
+    let table = StreamingTable::try_new(schema.clone(), partitions(&schema, parts, open))?;
+    // No functions are registered: that alone would take longer than a small run's whole scan.
+    let mut frame = SessionContext::new_with_state(SessionStateBuilder::new().with_config(config).build())
+        .read_table(Arc::new(table))?;
+    if profile.manifest().sampling.events.len() > 1 {
+        frame = frame.filter(col("event").eq(lit(event as u8)))?;
+    }
+    Ok(frame.execute_stream_partitioned().await?)
+}

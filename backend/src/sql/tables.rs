@@ -1,0 +1,238 @@
+//! The rows of each public table, made from one run's stored tables.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, TimestampNanosecondArray, UInt32Array};
+use datafusion::arrow::compute::{cast, take};
+use datafusion::arrow::datatypes::{DataType, SchemaRef, UInt32Type};
+use fathom_schemas::filter::{Filter, SampleFilter, Shape};
+use fathom_schemas::manifest::Manifest;
+use fathom_schemas::rows::Row;
+use fathom_schemas::sql::global_id;
+use fathom_schemas::stored::{Sample, StackState};
+use fathom_store::{Run, Snapshot};
+
+use super::columns::{batch, ints, of_frames, of_functions, of_threads, texts};
+use crate::analysis::{Trust, function_weights};
+use crate::profile::{DROPPED, Profile, Selection};
+use crate::{Library, Result};
+
+const BATCH_ROWS: usize = 8192;
+
+type Rows = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// What a query wants of one run.
+pub struct Scan {
+    pub run: Run,
+    pub number: u32,
+    /// Only the columns that it uses.
+    pub schema: SchemaRef,
+    /// This part of so many.
+    pub share: (usize, usize),
+    pub shape: Option<Shape>,
+}
+
+impl Scan {
+    fn one(&self, rows: usize, column: impl FnMut(&str) -> Option<ArrayRef>) -> Rows {
+        Box::new(std::iter::once(batch(&self.schema, self.run.id(), rows, column)))
+    }
+
+    /// The wanted columns that `column` has, by name.
+    fn lookups(&self, column: impl Fn(&str) -> Option<ArrayRef>) -> HashMap<String, ArrayRef> {
+        self.schema.fields().iter().filter_map(|field| Some((field.name().clone(), column(field.name())?))).collect()
+    }
+}
+
+pub async fn rows(library: &Library, table: &str, scan: Scan) -> Result<Rows> {
+    let open = || library.open(&scan.run);
+    Ok(match table {
+        "runs" => run(&scan, &Snapshot::glance(&scan.run)?),
+        "events" => events(&scan, &scan.run.manifest()?),
+        "samples" => samples(open().await?, scan)?,
+        "stack_frames" => stack_frames(open().await?, scan).await?,
+        "functions" => functions(&open().await?, &scan).await?,
+        "processes" => processes(&*open().await?, &scan),
+        "threads" => {
+            let profile = open().await?;
+            scan.one(profile.tasks.threads.len(), |name| of_threads(&profile, scan.number, name))
+        }
+        "marks" => marks(&*open().await?, &scan),
+        "diagnostics" => diagnostics(&Selection::new(&open().await?, &Filter::default()).await?, &scan),
+        // No analysis records the other tables yet; the manifest says which it did.
+        _ => Box::new(std::iter::empty()),
+    })
+}
+
+fn run(scan: &Scan, manifest: &Manifest) -> Rows {
+    scan.one(1, |name| {
+        Some(match name {
+            "uuid" => texts([manifest.uuid.as_str()]),
+            "name" => texts([manifest.name.as_deref()]),
+            "analysis" => texts([manifest.analysis.name()]),
+            "engine" => texts([manifest.sampling.engine.name()]),
+            "command" => texts([manifest.command.as_str()]),
+            "started_at" => {
+                Arc::new(TimestampNanosecondArray::from(vec![manifest.started_unix_ns]).with_timezone_utc())
+            }
+            "elapsed_ns" => ints([manifest.tally.elapsed_ns]),
+            "paused_ns" => ints([manifest.tally.paused_ns]),
+            "exit_code" => ints([manifest.tally.exit_code.map(i64::from)]),
+            "status" => texts([manifest.status.name()]),
+            "interval_ns" => ints([manifest.sampling.interval_ns]),
+            "host" => texts([manifest.machine.host.as_str()]),
+            _ => return None,
+        })
+    })
+}
+
+fn events(scan: &Scan, manifest: &Manifest) -> Rows {
+    let events = &manifest.sampling.events;
+    scan.one(events.len(), |name| match name {
+        "event" => Some(texts(events.iter().map(|event| event.name.as_str()))),
+        "unit" => Some(texts(events.iter().map(|event| event.unit.as_str()))),
+        _ => Some(Arc::new((0..events.len()).map(|index| Some(index == 0)).collect::<BooleanArray>())),
+    })
+}
+
+fn samples(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
+    let by_thread = scan.lookups(|name| of_threads(&profile, scan.number, name));
+    let by_frame = scan.lookups(|name| of_frames(&profile, name));
+    let (event_names, state_names) =
+        (texts(profile.manifest().sampling.events.iter().map(|event| event.name.as_str())), texts(StackState::NAMES));
+    let source_of = |name: &'_ str| match name {
+        "stack_state" => "state".to_owned(),
+        _ if by_thread.contains_key(name) => "thread".to_owned(),
+        _ if by_frame.contains_key(name) || name == "stack_id" => "stack".to_owned(),
+        _ => name.to_owned(),
+    };
+    let needed: BTreeSet<_> = scan.schema.fields().iter().map(|field| source_of(field.name())).collect();
+    let columns: Vec<usize> = (0..)
+        .zip(Sample::columns())
+        .filter(|(_, column)| needed.contains(column.name))
+        .map(|(index, _)| index)
+        .collect();
+    let stored = profile.snapshot.samples(&columns, scan.share.0, scan.share.1)?;
+    Ok(Box::new(stored.map(move |stored| {
+        let stored = stored?;
+        let stacks = stored.column_by_name("stack").map(|stacks| stacks.as_primitive::<UInt32Type>().values().iter());
+        let innermost =
+            |&stack: &u32| profile.functions.frame_rows(profile.code.stacks[stack as usize].location).start as u32;
+        let frames = stacks
+            .clone()
+            .filter(|_| !by_frame.is_empty())
+            .map(|stacks| UInt32Array::from_iter_values(stacks.map(innermost)));
+        batch(&scan.schema, scan.run.id(), stored.num_rows(), |name| {
+            match (name, by_thread.get(name), by_frame.get(name)) {
+                (_, Some(values), _) => take(values, stored.column_by_name("thread")?, None).ok(),
+                (_, _, Some(values)) => take(values, frames.as_ref()?, None).ok(),
+                ("stack_id", ..) => Some(ints(stacks.clone()?.map(|&stack| global_id(scan.number, stack)))),
+                ("stack_state", ..) => take(&state_names, stored.column_by_name("state")?, None).ok(),
+                ("event", ..) => take(&event_names, stored.column_by_name("event")?, None).ok(),
+                _ => cast(stored.column_by_name(name)?, &DataType::Int64).ok(),
+            }
+        })
+    })))
+}
+
+async fn each_event(profile: &Arc<Profile>) -> Result<Vec<Selection>> {
+    let mut selections = Vec::new();
+    for event in &profile.manifest().sampling.events {
+        let samples = SampleFilter { event: Some(event.name.clone()), ..SampleFilter::default() };
+        selections.push(Selection::new(profile, &Filter { samples, ..Filter::default() }).await?);
+    }
+    Ok(selections)
+}
+
+/// Shaped frames are functions, not places, so they have no address, file or line.
+async fn stack_frames(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
+    let sampled: BTreeSet<u32> =
+        each_event(&profile).await?.iter().flat_map(Selection::by_stack).map(|(stack, _)| *stack).collect();
+    let tree = scan.shape.as_ref().map(|shape| profile.tree(shape));
+    let lookups =
+        scan.lookups(|name| if tree.is_some() { of_functions(&profile, name) } else { of_frames(&profile, name) });
+    let mut sampled = sampled.into_iter().peekable();
+    Ok(Box::new(std::iter::from_fn(move || {
+        sampled.peek()?;
+        let (mut stack_ids, mut depths, mut rows) = (Vec::new(), Vec::new(), Vec::<u32>::new());
+        while let Some(stack) = sampled.next_if(|_| rows.len() < BATCH_ROWS) {
+            let (before, stacks) = (rows.len(), &profile.code.stacks);
+            match tree.as_ref().map(|tree| (&tree.nodes, tree.of_stack[stack as usize])) {
+                Some((_, DROPPED)) => {}
+                Some((nodes, leaf)) => rows.extend(nodes.path(leaf).map(|node| nodes.functions[node as usize])),
+                None => {
+                    let path = std::iter::successors(Some(stack), |&stack| stacks[stack as usize].parent);
+                    rows.extend(
+                        path.flat_map(|stack| profile.functions.frame_rows(stacks[stack as usize].location))
+                            .map(|row| row as u32),
+                    );
+                }
+            }
+            stack_ids.resize(rows.len(), global_id(scan.number, stack));
+            depths.extend(0..(rows.len() - before) as i64);
+        }
+        let rows = UInt32Array::from(rows);
+        Some(batch(&scan.schema, scan.run.id(), rows.len(), |name| match name {
+            "stack_id" => Some(ints(stack_ids.iter().copied())),
+            "depth" => Some(ints(depths.iter().copied())),
+            _ => take(lookups.get(name)?, &rows, None).ok(),
+        }))
+    })))
+}
+
+async fn functions(profile: &Arc<Profile>, scan: &Scan) -> Result<Rows> {
+    let of_event = |selection: &Selection| {
+        let weights = function_weights(selection);
+        let rows = UInt32Array::from_iter_values(weights.iter().map(|weights| weights.function));
+        scan.one(weights.len(), |name| match name {
+            "event" => Some(texts(std::iter::repeat_n(selection.event().name.as_str(), weights.len()))),
+            "self_weight" => Some(ints(weights.iter().map(|weights| weights.own))),
+            "total_weight" => Some(ints(weights.iter().map(|weights| weights.total))),
+            _ => take(&of_functions(profile, name)?, &rows, None).ok(),
+        })
+    };
+    Ok(Box::new(each_event(profile).await?.iter().flat_map(of_event).collect::<Vec<_>>().into_iter()))
+}
+
+fn processes(profile: &Profile, scan: &Scan) -> Rows {
+    let rows = &profile.tasks.processes;
+    scan.one(rows.len(), |name| {
+        Some(match name {
+            "process_id" => ints(rows.iter().map(|row| global_id(scan.number, row.id))),
+            "parent_id" => ints(rows.iter().map(|row| row.parent.map(|parent| global_id(scan.number, parent)))),
+            "pid" => ints(rows.iter().map(|row| i64::from(row.pid))),
+            "process" | "name" => texts(rows.iter().map(|row| row.name.as_str())),
+            "command" => texts(rows.iter().map(|row| row.command.as_str())),
+            "start_ns" => ints(rows.iter().map(|row| row.start_ns)),
+            "end_ns" => ints(rows.iter().map(|row| row.end_ns)),
+            _ => return None,
+        })
+    })
+}
+
+fn marks(profile: &Profile, scan: &Scan) -> Rows {
+    let rows = &profile.tasks.marks;
+    scan.one(rows.len(), |name| {
+        Some(match name {
+            "kind" => texts(rows.iter().map(|row| row.kind.as_str())),
+            "name" => texts(rows.iter().map(|row| row.name.as_str())),
+            "start_ns" => ints(rows.iter().map(|row| row.start_ns)),
+            "duration_ns" => ints(rows.iter().map(|row| row.duration_ns)),
+            _ => return None,
+        })
+    })
+}
+
+fn diagnostics(whole: &Selection, scan: &Scan) -> Rows {
+    let rows = Trust::of(whole).diagnostics;
+    scan.one(rows.len(), |name| {
+        Some(match name {
+            "code" => texts(rows.iter().map(|row| row.code.as_str())),
+            "severity" => texts(rows.iter().map(|row| row.severity.name())),
+            "count" => ints(rows.iter().map(|row| row.count as i64)),
+            "message" => texts(rows.iter().map(|row| row.message.as_str())),
+            "fix" => texts(rows.iter().map(|row| row.fix.as_str())),
+            _ => return None,
+        })
+    })
+}

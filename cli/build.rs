@@ -1,0 +1,87 @@
+//! Builds the viewer to wasm with a nested Cargo, and leaves its files gzipped in `OUT_DIR` for the binary to embed.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use flate2::{Compression, write::GzEncoder};
+
+const WASM_TARGET: &str = "wasm32-unknown-unknown";
+/// What the nested Cargo keeps of this one's settings: where its files are, and how to reach the network.
+const KEPT_SETTINGS: [&str; 6] =
+    ["CARGO_HOME", "CARGO_NET_", "CARGO_HTTP_", "CARGO_REGISTR", "CARGO_SOURCE_", "CARGO_MAKEFLAGS"];
+
+fn main() -> Result<()> {
+    let root = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("..");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    for input in ["frontend", "wasm-viewer", "schemas", "Cargo.toml", "Cargo.lock"] {
+        println!("cargo::rerun-if-changed={}", root.join(input).display());
+    }
+    println!("cargo::rerun-if-env-changed=FATHOM_WEB_BUNDLE");
+
+    let bundle = match env::var_os("FATHOM_WEB_BUNDLE") {
+        Some(prebuilt) => root.join(prebuilt),
+        None => build_bundle(&root, &out)?,
+    };
+    let assets = root.join("frontend/assets");
+    let mut sheets: Vec<_> =
+        fs::read_dir(assets.join("styles"))?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+    sheets.sort();
+    pack(&sheets, &out.join("style.css.gz"))?;
+    for (folder, name) in [
+        (&bundle, "fathom.js"),
+        (&bundle, "fathom_bg.wasm"),
+        (&assets, "index.html"),
+        (&assets, "start.js"),
+        (&assets, "icon.svg"),
+    ] {
+        pack(&[folder.join(name)], &out.join(format!("{name}.gz")))?;
+    }
+    Ok(())
+}
+
+fn build_bundle(root: &Path, out: &Path) -> Result<PathBuf> {
+    let found = Command::new("sh").arg(root.join("scripts/wasm-rustc")).stderr(Stdio::inherit()).output()?;
+    ensure!(
+        found.status.success(),
+        "there is no Rust compiler for {WASM_TARGET}; the message above says how to get one"
+    );
+
+    // `OUT_DIR` is TARGET/PROFILE/build/PACKAGE/out. One folder beside the profiles serves them all, and clippy.
+    let target_folder = out.ancestors().nth(4).context("OUT_DIR is not inside a target folder")?.join("web");
+    let mut cargo = Command::new(env::var("CARGO")?);
+    for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+        let is_this_builds = ["CARGO_", "RUSTC", "RUSTFLAGS", "CLIPPY_"].iter().any(|prefix| name.starts_with(prefix));
+        if is_this_builds && !KEPT_SETTINGS.iter().any(|prefix| name.starts_with(prefix)) {
+            cargo.env_remove(name);
+        }
+    }
+    // Erased components keep Leptos's view types, and so its compile times, small.
+    cargo
+        .env("RUSTC", String::from_utf8(found.stdout)?.trim())
+        .env("RUSTFLAGS", "--cfg erase_components")
+        .env_remove("LD_LIBRARY_PATH");
+    cargo.args(["build", "--locked", "--package", "fathom-frontend", "--profile", "wasm", "--target", WASM_TARGET]);
+    let status = cargo.arg("--target-dir").arg(&target_folder).current_dir(root).stdout(Stdio::null()).status()?;
+    ensure!(status.success(), "the viewer did not build; its errors are above");
+
+    let bundle = out.join("bundle");
+    wasm_bindgen_cli_support::Bindgen::new()
+        .input_path(target_folder.join(WASM_TARGET).join("wasm/fathom_frontend.wasm"))
+        .out_name("fathom")
+        .web(true)?
+        .remove_name_section(true)
+        .generate(&bundle)?;
+    Ok(bundle)
+}
+
+/// Writes the files, one after another, as one gzip stream.
+fn pack(files: &[PathBuf], to: &Path) -> Result<()> {
+    let mut packed = GzEncoder::new(Vec::new(), Compression::default());
+    for file in files {
+        packed.write_all(&fs::read(file).with_context(|| format!("cannot read {}", file.display()))?)?;
+    }
+    Ok(fs::write(to, packed.finish()?)?)
+}

@@ -1,0 +1,125 @@
+//! `fathom serve`.
+
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use fathom_backend::Library;
+use fathom_backend::server::{self, App, Asset, Guard};
+use fathom_schemas::view::{Query, ViewState};
+use fathom_store::Results;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::host::ThisMachine;
+use crate::output::{complain, print, tell};
+use crate::selection::block_on;
+
+const DEFAULT_PORT: u16 = 7411;
+const PORTS_TRIED: u16 = 100;
+
+macro_rules! asset {
+    ($path:literal, $file:literal, $content_type:literal) => {
+        Asset {
+            path: $path,
+            content_type: $content_type,
+            gzipped: include_bytes!(concat!(env!("OUT_DIR"), "/", $file, ".gz")),
+        }
+    };
+}
+
+static ASSETS: [Asset; 6] = [
+    asset!("/", "index.html", "text/html; charset=utf-8"),
+    asset!("/start.js", "start.js", "text/javascript"),
+    asset!("/fathom.js", "fathom.js", "text/javascript"),
+    asset!("/fathom_bg.wasm", "fathom_bg.wasm", "application/wasm"),
+    asset!("/style.css", "style.css", "text/css"),
+    asset!("/icon.svg", "icon.svg", "image/svg+xml"),
+];
+
+#[derive(Debug, Args)]
+pub struct Serve {
+    /// The address to listen on. Whoever has the link can run programs as you, so prefer an SSH tunnel to another one
+    #[arg(long, value_name = "ADDR", default_value_t = Ipv4Addr::LOCALHOST.into())]
+    bind: IpAddr,
+    /// The port; 0 takes any free one [default: 7411, or the next free one]
+    #[arg(long)]
+    port: Option<u16>,
+    /// Also answer to this host name, as behind a proxy. Repeatable
+    #[arg(long, value_name = "NAME")]
+    allow_host: Vec<String>,
+    /// Do not open a browser
+    #[arg(long)]
+    no_open: bool,
+}
+
+impl Serve {
+    fn listen(&self) -> Result<TcpListener> {
+        let mut ports = self.port.map_or(DEFAULT_PORT..=DEFAULT_PORT + PORTS_TRIED, |port| port..=port).peekable();
+        loop {
+            let address = SocketAddr::new(self.bind, ports.next().unwrap_or(0));
+            match TcpListener::bind(address) {
+                Err(cause) if cause.kind() == ErrorKind::AddrInUse && ports.peek().is_some() => {}
+                outcome => {
+                    return outcome.map_err(|cause| {
+                        anyhow!("cannot listen on {address}: {cause}. Choose another --port or --bind")
+                    });
+                }
+            }
+        }
+    }
+
+    /// Serves until a signal ends it. The link opens `view`, or else the list of runs.
+    pub fn run(mut self, results: &Results, view: Option<ViewState>) -> Result<()> {
+        let listener = self.listen()?;
+        let mut address = listener.local_addr()?;
+        if !self.bind.is_loopback() {
+            self.allow_host.push(fathom_collector::machine::describe().host);
+            complain(
+                "warning",
+                "other machines can reach this server, and its link travels unencrypted. An SSH tunnel is safer",
+            );
+        }
+        if self.bind.is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        let guard = Guard::new(address.port(), self.allow_host);
+        let link = |token: &str| {
+            format!(
+                "http://{address}/?{}",
+                view.as_ref().map_or_else(Query::default, ViewState::query).with("token", [token])
+            )
+        };
+        let (own_link, browser_link) = (link(guard.token()), (!self.no_open).then(|| link(&guard.single_use_token())));
+        let app = App {
+            library: Arc::new(Library::new(results.clone())),
+            host: Arc::new(ThisMachine(results.clone())),
+            guard,
+            assets: &ASSETS,
+        };
+        listener.set_nonblocking(true)?;
+        block_on(async {
+            let (mut interrupted, mut terminated) =
+                (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+            print(&format!("{own_link}\n"))?;
+            tell(&format!("Serving the runs in {}. Ctrl-C ends it.\n", results.path().display()));
+            browser_link.iter().for_each(|link| open_browser(link));
+            tokio::select! {
+                outcome = server::serve(tokio::net::TcpListener::from_std(listener)?, app) => Ok(outcome?),
+                _ = interrupted.recv() => Ok(()),
+                _ = terminated.recv() => Ok(()),
+            }
+        })
+    }
+}
+
+/// Without a display there is no browser to open, and the printed link serves.
+fn open_browser(link: &str) {
+    if ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty())) {
+        let mut opener = Command::new("xdg-open");
+        fathom_collector::detach(opener.arg(link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()));
+        let _ = opener.spawn().map(|mut child| std::thread::spawn(move || child.wait()));
+    }
+}

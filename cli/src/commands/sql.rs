@@ -1,0 +1,81 @@
+//! `fathom sql`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use fathom_backend::sql::{self, Limits};
+use fathom_backend::{Error, Library};
+use fathom_store::Results;
+
+use super::{find_run, recover_all};
+use crate::args::length_of_time;
+use crate::output::{Printing, complain, plain};
+use crate::progress::Progress;
+use crate::selection::block_on;
+
+const EXAMPLES: &str = "\
+Examples:
+  fathom sql --run last 'select function, self_weight from functions order by 2 desc limit 10'
+  fathom sql 'select run, command, elapsed_ns from runs'
+  fathom sql 'describe samples'";
+
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Sql {
+    /// One SELECT, or `-` to read it from standard input
+    query: String,
+    /// Query only this run [default: all]
+    #[arg(long)]
+    run: Option<String>,
+    /// Stop the query after this long
+    #[arg(long, default_value = "60s", value_name = "TIME", value_parser = length_of_time)]
+    timeout: i64,
+    /// The most memory for joins, groups and sorts, in megabytes
+    #[arg(long, default_value_t = 1024, value_name = "MB")]
+    memory: usize,
+    /// The most rows to print
+    #[arg(long, default_value_t = Limits::default().rows, value_name = "ROWS")]
+    max_rows: usize,
+    #[command(flatten)]
+    printing: Printing,
+}
+
+impl Sql {
+    pub fn run(self, results: &Results) -> Result<()> {
+        let query = if self.query == "-" { std::io::read_to_string(std::io::stdin())? } else { self.query };
+        let run = self.run.map(|name| find_run(results, &name)).transpose()?;
+        if run.is_none() {
+            recover_all(results);
+        }
+        let limits = Limits {
+            time: Duration::from_nanos(self.timeout as u64),
+            memory_bytes: self.memory.saturating_mul(1 << 20),
+            rows: self.max_rows,
+        };
+        let answer = block_on(async {
+            let _progress = Progress::start("Running the query");
+            sql::run(&Arc::new(Library::new(results.clone())), run.as_ref(), &query, limits).await.map_err(|error| {
+                match error {
+                    Error::Sql { message, place: Some((line, column)) } => {
+                        anyhow!("at line {line}, column {column}: {message}")
+                    }
+                    error => error.into(),
+                }
+            })
+        })?;
+        answer.skipped.iter().for_each(|problem| complain("warning", &format!("a run was left out: {problem}")));
+        self.printing.print(&answer.table, || plain(&answer.table))?;
+        if answer.table.is_cut {
+            complain(
+                "warning",
+                &format!(
+                    "only the first {} rows were printed. Raise --max-rows or --memory for more",
+                    answer.table.rows.len()
+                ),
+            );
+        }
+        Ok(())
+    }
+}

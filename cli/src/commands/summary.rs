@@ -1,0 +1,81 @@
+//! The summary as text, in the layout of VTune's, and as a table.
+
+use fathom_schemas::api::Summary;
+use fathom_schemas::events::title;
+use fathom_schemas::manifest::Manifest;
+use fathom_schemas::row;
+use fathom_schemas::table::Table;
+use fathom_schemas::text::{printable, shorten};
+use fathom_schemas::units::{count, percent, seconds, share, weight};
+
+use crate::output::columns;
+
+const TOP_ROWS: usize = 5;
+const NAME_CHARS: usize = 70;
+
+pub fn text(summary: &Summary, manifest: &Manifest) -> String {
+    let (event, amount) = (title(&summary.event), |value| weight(value, summary.is_time));
+    let mut lines = vec![
+        format!("Elapsed Time: {}", seconds(summary.elapsed_ns)),
+        format!("    {event}: {}", amount(summary.total)),
+    ];
+    lines.extend(summary.is_time.then(|| {
+        format!(
+            "    Average Busy CPUs: {:.2} out of {}",
+            share(summary.total, summary.elapsed_ns),
+            manifest.machine.logical_cpus
+        )
+    }));
+    lines.push(format!("    Sampled Threads: {}", count(summary.threads.into())));
+    lines.extend(
+        (manifest.tally.paused_ns > 0).then(|| format!("    Paused Time: {}", seconds(manifest.tally.paused_ns))),
+    );
+    lines.extend(summary.findings.iter().map(|finding| format!("     | {}", finding.text)));
+
+    if !summary.hotspots.is_empty() {
+        let row = |name: String, module: &str, own| {
+            vec![name, module.to_owned(), amount(own), percent(share(own, summary.total))]
+        };
+        let top = &summary.hotspots[..summary.hotspots.len().min(TOP_ROWS)];
+        let others = summary.total - top.iter().map(|hotspot| hotspot.own).sum::<i64>();
+        let rows =
+            top.iter().map(|hotspot| row(shorten(&hotspot.label.name, NAME_CHARS), &hotspot.label.module, hotspot.own));
+        let table = columns(
+            &["Function", "Module", &format!(">{event}"), ">Share"],
+            rows.chain((others > 0).then(|| row("[Others]".to_owned(), "", others))),
+        );
+        lines.extend(["", "Top Hotspots"].into_iter().chain(table.lines()).map(str::to_owned));
+    }
+    lines.extend([String::new(), "Trust".to_owned(), format!("    Samples: {}", count(summary.samples as i64))]);
+    lines.extend(summary.trust.iter().map(|item| format!("    {}: {}", item.label, item.value)));
+    for diagnostic in &summary.diagnostics {
+        lines.extend([
+            format!("     | {}: {}", diagnostic.severity.name(), diagnostic.message),
+            format!("     |   Fix: {}", diagnostic.fix),
+        ]);
+    }
+    lines.extend([String::new(), "Collection and Platform Info".to_owned()]);
+    lines.extend(summary.facts.iter().map(|(label, value)| format!("    {label}: {value}")));
+    lines.iter().map(|line| format!("{}\n", printable(line))).collect()
+}
+
+pub fn table(summary: &Summary, manifest: &Manifest) -> Table {
+    let none = None::<String>;
+    let metrics = [
+        ("elapsed_ns", summary.elapsed_ns),
+        ("paused_ns", manifest.tally.paused_ns),
+        (&summary.event, summary.total),
+        ("threads", summary.threads.into()),
+        ("samples", summary.samples as i64),
+        ("lost_samples", manifest.tally.lost_samples as i64),
+    ];
+    let mut rows: Vec<_> = metrics.into_iter().map(|(name, value)| row!["metric", name, value, none.clone()]).collect();
+    rows.extend(
+        summary.hotspots.iter().map(|hotspot| row!["hotspot", &hotspot.label.name, hotspot.own, &hotspot.label.module]),
+    );
+    rows.extend(summary.findings.iter().map(|finding| row!["finding", "finding", &finding.text, none.clone()]));
+    rows.extend(summary.trust.iter().map(|item| row!["trust", &item.label, &item.value, item.fix.clone()]));
+    rows.extend(summary.diagnostics.iter().map(|found| row!["diagnostic", &found.code, &found.message, &found.fix]));
+    rows.extend(summary.facts.iter().map(|(label, value)| row!["info", label, value, none.clone()]));
+    Table::new(&["section", "name", "value", "detail"], rows)
+}

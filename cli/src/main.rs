@@ -1,0 +1,32 @@
+//! The `fathom` command. It parses, calls the collector or the backend, and prints; it holds no analysis.
+
+mod args;
+mod commands;
+mod host;
+mod output;
+mod progress;
+#[cfg(test)]
+mod reference;
+mod selection;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use args::Cli;
+
+fn main() -> ExitCode {
+    match commands::run(Cli::parse()) {
+        Ok(code) => code,
+        // The reader, such as `head`, has all that it wants.
+        Err(error)
+            if error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            output::complain("error", &format!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}

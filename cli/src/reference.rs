@@ -1,0 +1,73 @@
+//! Makes the reference pages under docs/ from the code, and fails when they are out of date.
+//! `UPDATE_DOCS=1 cargo test` rewrites them.
+
+use std::fs;
+use std::path::Path;
+
+use clap::CommandFactory;
+use fathom_schemas::rows::Column;
+use fathom_schemas::sql::type_name;
+
+use crate::args::Cli;
+
+/// A page is written by hand up to this line.
+const MARKER: &str = "<!-- The rest is generated: `UPDATE_DOCS=1 cargo test` rewrites it. -->\n";
+
+fn check(page: &str, generated: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(page);
+    let found = fs::read_to_string(&path).unwrap();
+    let wanted = format!("{}{MARKER}{generated}", found.split_once(MARKER).unwrap().0);
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        fs::write(path, wanted).unwrap();
+    } else {
+        assert!(found == wanted, "docs/{page} is out of date: run `UPDATE_DOCS=1 cargo test`");
+    }
+}
+
+fn table(name: &str, description: &str, columns: &[Column]) -> String {
+    let row = |column: &Column| {
+        format!("| `{}` | {} | {} |\n", column.name, type_name(&column.data_type), column.description)
+    };
+    format!(
+        "\n### `{name}`\n\n{description}\n\n| Column | Type | Meaning |\n|---|---|---|\n{}",
+        columns.iter().map(row).collect::<String>()
+    )
+}
+
+fn help(command: &mut clap::Command) -> String {
+    if command.has_subcommands() {
+        return command
+            .get_subcommands_mut()
+            .filter(|found| !found.is_hide_set() && found.get_name() != "help")
+            .map(help)
+            .collect();
+    }
+    let text = command.clone().term_width(110).render_help().to_string();
+    format!("\n### {}\n\n```text\n{text}```\n", command.get_bin_name().unwrap())
+}
+
+#[test]
+fn the_command_reference_is_current() {
+    let mut command = Cli::command();
+    command.build();
+    check("cli.md", &help(&mut command));
+}
+
+#[test]
+fn the_sql_reference_is_current() {
+    check(
+        "sql.md",
+        &fathom_schemas::sql::tables()
+            .iter()
+            .map(|found| table(found.name, found.description, &found.columns))
+            .collect::<String>(),
+    );
+}
+
+#[test]
+fn the_storage_reference_is_current() {
+    let tables = fathom_schemas::stored::all()
+        .into_iter()
+        .map(|(name, description, columns)| table(&format!("{name}.parquet"), description, &columns));
+    check("storage.md", &tables.collect::<String>());
+}

@@ -1,0 +1,160 @@
+//! The browser's filter as flags, and the opening of a run under it.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use fathom_backend::profile::{Profile, Selection};
+use fathom_schemas::filter::{
+    Filter, FunctionName, MAX_TRANSFORMS, SampleFilter, Shape, StackMode, TimeRange, Transform, TransformKind,
+};
+use fathom_schemas::units::{SECOND_NS, parse_duration};
+use fathom_store::Run;
+
+use crate::args::one_of;
+use crate::progress::Progress;
+
+#[derive(Clone, Debug, Default, Args)]
+#[command(next_help_heading = "Filter")]
+pub struct FilterFlags {
+    /// The event to show [default: the run's default event]
+    #[arg(long)]
+    event: Option<String>,
+    /// Keep the samples between two times since the run began, such as 1.5s:2s. Either may be left out
+    #[arg(long, value_name = "FROM:TO", value_parser = range)]
+    range: Option<TimeRange>,
+    /// Keep a process, by name or pid. Repeatable
+    #[arg(long, value_name = "PROCESS")]
+    process: Vec<String>,
+    /// Keep a thread, by name or tid. Repeatable
+    #[arg(long, value_name = "THREAD")]
+    thread: Vec<String>,
+    /// Keep the samples whose innermost frame is in this module. Repeatable
+    #[arg(long, value_name = "MODULE")]
+    module: Vec<String>,
+    /// Keep the samples with this text in a function or module on their stack, in any case
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// Which frames of system libraries and the kernel to show. A hidden frame's time goes to its caller
+    #[arg(long, default_value = "all", value_parser = one_of(StackMode::ALL, StackMode::name))]
+    stack_mode: StackMode,
+    /// Count inlined functions as part of the function that they are in
+    #[arg(long)]
+    no_inlined: bool,
+    /// Reshape stacks, in the order given: focus:FUNCTION, merge:FUNCTION, drop:FUNCTION,
+    /// collapse-recursion:FUNCTION or collapse-library:MODULE. Repeatable
+    #[arg(long, value_name = "KIND:NAME", value_parser = transform)]
+    transform: Vec<Transform>,
+}
+
+fn range(text: &str) -> Result<TimeRange, String> {
+    let (from, to) = text.split_once(':').ok_or("write it as FROM:TO, such as 1.5s:2s")?;
+    let time = |text: &str, open_end| if text.is_empty() { Ok(open_end) } else { parse_duration(text, SECOND_NS) };
+    let range = TimeRange { start_ns: time(from, 0)?, end_ns: time(to, i64::MAX)? };
+    if range.start_ns < range.end_ns { Ok(range) } else { Err("it must end after it begins".to_owned()) }
+}
+
+fn transform(text: &str) -> Result<Transform, String> {
+    let (kind, name) = text.split_once(':').ok_or("write it as KIND:NAME, such as focus:main")?;
+    let (kind, name) = (kind.parse()?, name.to_owned());
+    let function = match kind {
+        TransformKind::CollapseLibrary => FunctionName { module: name, name: String::new() },
+        _ => FunctionName { module: String::new(), name },
+    };
+    Ok(Transform { kind, function })
+}
+
+/// The rows that each of `wanted` names, by name or by number. One that names nothing is a mistake.
+fn resolve<'a>(
+    what: &str,
+    wanted: &[String],
+    rows: impl Iterator<Item = (u32, u32, &'a String)> + Clone,
+) -> Result<Vec<u32>> {
+    let mut ids = Vec::new();
+    for text in wanted {
+        let before = ids.len();
+        ids.extend(
+            rows.clone().filter(|(_, number, name)| *name == text || number.to_string() == *text).map(|(id, ..)| id),
+        );
+        ensure!(
+            ids.len() > before,
+            "the run has no {what} `{text}`. `fathom report RUN hotspots --group-by {what}` lists them"
+        );
+    }
+    Ok(ids)
+}
+
+/// Fails with the nearest names if the run has no such function.
+pub fn check_function(profile: &Profile, function: &FunctionName) -> Result<()> {
+    if profile.functions.named(function).contains(&true) {
+        return Ok(());
+    }
+    let names = profile.functions.all.iter().map(|known| known.label.name.as_str());
+    match names
+        .filter(|name| name.to_lowercase().contains(&function.name.to_lowercase()))
+        .take(3)
+        .collect::<Vec<_>>()
+        .as_slice()
+    {
+        [] => bail!("the run has no function `{}`. `fathom report RUN hotspots` lists them", function.name),
+        near => {
+            bail!("the run has no function `{}`. Give a whole name, such as `{}`", function.name, near.join("` or `"))
+        }
+    }
+}
+
+impl FilterFlags {
+    fn filter(&self, profile: &Profile) -> Result<Filter> {
+        ensure!(
+            self.transform.len() <= MAX_TRANSFORMS,
+            "there are more than {MAX_TRANSFORMS} transforms, which is the limit"
+        );
+        let (libraries, functions): (Vec<_>, Vec<_>) =
+            self.transform.iter().partition(|transform| transform.kind == TransformKind::CollapseLibrary);
+        functions.iter().try_for_each(|transform| check_function(profile, &transform.function))?;
+        let modules: Vec<String> =
+            self.module.iter().chain(libraries.iter().map(|transform| &transform.function.module)).cloned().collect();
+        resolve("module", &modules, profile.code.modules.iter().map(|row| (row.id, u32::MAX, &row.name)))?;
+        let samples = SampleFilter {
+            event: self.event.clone(),
+            range: self.range,
+            processes: resolve(
+                "process",
+                &self.process,
+                profile.tasks.processes.iter().map(|row| (row.id, row.pid, &row.name)),
+            )?,
+            threads: resolve(
+                "thread",
+                &self.thread,
+                profile.tasks.threads.iter().map(|row| (row.id, row.tid, &row.name)),
+            )?,
+        };
+        let shape = Shape {
+            modules: self.module.clone(),
+            search: self.search.clone().unwrap_or_default(),
+            stack_mode: self.stack_mode,
+            hides_inlined: self.no_inlined,
+            transforms: self.transform.clone(),
+        };
+        Ok(Filter { samples, shape })
+    }
+
+    /// The samples that the flags keep, and the run's CPU time with no filter.
+    pub fn open(&self, run: &Run) -> Result<(Selection, Selection)> {
+        let _progress = Progress::start(&format!("Reading {}", run.id()));
+        let profile = Arc::new(Profile::open(run)?);
+        let filter = self.filter(&profile)?;
+        block_on(async {
+            Ok((Selection::new(&profile, &filter).await?, Selection::new(&profile, &Filter::default()).await?))
+        })
+    }
+}
+
+/// Runs `work` on a runtime of its own, and does not wait for the tasks that it leaves behind.
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    // DataFusion's planner recurses as deep as a query nests.
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(64 << 20).build()?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,79 @@
+use libc::user_regs_struct;
+
+use super::Registers;
+
+pub const REGISTER_COUNT: usize = 17;
+pub const FP: u16 = 6;
+pub const SP: u16 = 7;
+/// DWARF's return address column doubles as the program counter.
+pub const PC: u16 = 16;
+
+/// perf's `sample_regs_user`: ax to ip, and r8 to r15.
+pub const PERF_REGISTER_MASK: u64 = 0xff_01ff;
+/// The DWARF numbers of those, in the order that perf writes them.
+pub const PERF_REGISTER_ORDER: [u16; REGISTER_COUNT] = [0, 3, 2, 1, 4, 5, FP, SP, PC, 8, 9, 10, 11, 12, 13, 14, 15];
+
+pub const PLT_ENTRY_BYTES: usize = 16;
+const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+const USER_CODE_SEGMENT_64: u64 = 0x33;
+/// The kernel's own "restart the call unless a handler runs", which user code never sees.
+const ERESTARTNOHAND: i64 = 514;
+
+/// The registers of a thread that ptrace has stopped.
+pub struct StoppedRegisters(pub user_regs_struct);
+
+impl StoppedRegisters {
+    pub fn general(&self) -> Registers {
+        let r = &self.0;
+        let values = [
+            r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14,
+            r.r15, r.rip,
+        ];
+        Registers { values, known: (1 << REGISTER_COUNT) - 1 }
+    }
+
+    pub fn is_64_bit(&self) -> bool {
+        self.0.cs == USER_CODE_SEGMENT_64
+    }
+
+    pub fn is_leaving_syscall(&self) -> bool {
+        self.0.orig_rax as i64 >= 0
+    }
+
+    /// Turns an EINTR that only a tracer caused into a restart. A signal handler still gets its EINTR.
+    /// Returns whether the registers changed.
+    pub fn undo_eintr(&mut self) -> bool {
+        // `close` has released its descriptor even when it fails, so it must not run twice.
+        let is_repeatable = self.0.orig_rax as i64 != if self.is_64_bit() { libc::SYS_close } else { 6 };
+        let was_broken_off = self.is_leaving_syscall() && self.0.rax as i64 == -i64::from(libc::EINTR) && is_repeatable;
+        if was_broken_off {
+            self.0.rax = (-ERESTARTNOHAND) as u64;
+        }
+        was_broken_off
+    }
+}
+
+/// The address that a 32-bit displacement reaches, when it follows `opcode` at the start of `code`.
+fn relative_target(code: &[u8], address: u64, opcode: &[u8]) -> Option<u64> {
+    let rest = code.strip_prefix(ENDBR64).unwrap_or(code);
+    let rest = rest.strip_prefix(&[0xf2]).unwrap_or(rest);
+    let (displacement, after) = rest.strip_prefix(opcode)?.split_first_chunk::<4>()?;
+    let next = address.wrapping_add((code.len() - after.len()) as u64);
+    Some(next.wrapping_add_signed(i32::from_le_bytes(*displacement).into()))
+}
+
+/// The table slot that the linkage stub at `address` jumps through.
+pub fn plt_slot(code: &[u8], address: u64) -> Option<u64> {
+    const JUMP_THROUGH: &[u8] = &[0xff, 0x25];
+    // mold loads an index into r11 first.
+    let after_index = || {
+        let rest = code.strip_prefix(ENDBR64).unwrap_or(code).strip_prefix(&[0x41, 0xbb])?.get(4..)?;
+        relative_target(rest, address + (code.len() - rest.len()) as u64, JUMP_THROUGH)
+    };
+    relative_target(code, address, JUMP_THROUGH).or_else(after_index)
+}
+
+/// Where a function goes that does nothing but jump.
+pub fn jump_target(code: &[u8], address: u64) -> Option<u64> {
+    relative_target(code, address, &[0xe9])
+}

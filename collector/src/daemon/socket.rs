@@ -1,0 +1,103 @@
+//! Lines of JSON over Unix sockets, between processes of one user.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// A launch's command line is the longest message, and the kernel limits that to a few megabytes.
+const MAX_MESSAGE_BYTES: u64 = 16 << 20;
+
+/// A socket's path may have only 107 bytes, so it is reached through a descriptor of its folder.
+fn at_short_path<T>(folder: &Path, name: &str, act: impl FnOnce(&str) -> io::Result<T>) -> io::Result<T> {
+    let folder = File::open(folder)?;
+    act(&format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()))
+}
+
+pub struct Listener(UnixListener);
+
+impl Listener {
+    /// Replaces a stale socket. The caller holds the lock that makes the name its own.
+    pub fn bind(folder: &Path, name: &str) -> io::Result<Listener> {
+        let _ = fs::remove_file(folder.join(name));
+        at_short_path(folder, name, |path| UnixListener::bind(path)).map(Listener)
+    }
+
+    /// Fails only after `close`.
+    pub fn accept(&self) -> io::Result<Connection> {
+        loop {
+            match self.0.accept() {
+                Ok((stream, _)) if is_trusted(&stream) => return Ok(Connection::new(stream)),
+                Ok(_) => {}
+                Err(error) if error.kind() == io::ErrorKind::InvalidInput => return Err(error),
+                // Most likely there is no descriptor to spare just now.
+                Err(_) => std::thread::sleep(Duration::from_millis(50)),
+            }
+        }
+    }
+
+    pub fn close(&self) {
+        let _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Both);
+    }
+}
+
+fn is_trusted(stream: &UnixStream) -> bool {
+    // The folder's mode already keeps others out. This also holds where a file system ignores modes.
+    rustix::net::sockopt::socket_peercred(stream)
+        .is_ok_and(|peer| peer.uid == rustix::process::geteuid() || peer.uid.is_root())
+}
+
+pub struct Connection(BufReader<UnixStream>);
+
+impl Connection {
+    pub fn new(stream: UnixStream) -> Connection {
+        Connection(BufReader::new(stream))
+    }
+
+    pub fn open(folder: &Path, name: &str) -> io::Result<Connection> {
+        at_short_path(folder, name, |path| UnixStream::connect(path)).map(Connection::new)
+    }
+
+    /// Another handle, for sending while this one receives.
+    pub fn sender(&self) -> io::Result<Connection> {
+        self.0.get_ref().try_clone().map(Connection::new)
+    }
+
+    pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
+        let mut line = serde_json::to_vec(message)?;
+        line.push(b'\n');
+        self.0.get_ref().write_all(&line)
+    }
+
+    /// Sends only if the peer has been reading. A client that is suspended must not hold a recorder up.
+    pub fn offer(&self, message: &impl Serialize) {
+        use rustix::event::{PollFd, PollFlags, Timespec, poll};
+        // A Unix socket is writable only while most of its buffer is free, so room is left for what must be sent.
+        if poll(&mut [PollFd::new(self.0.get_ref(), PollFlags::OUT)], Some(&Timespec::default())) == Ok(1) {
+            let _ = self.send(message);
+        }
+    }
+
+    /// None once the peer has gone, or says something else.
+    pub fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
+        let mut line = Vec::new();
+        self.0.by_ref().take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut line).ok()?;
+        serde_json::from_slice(&line).ok()
+    }
+
+    pub fn receive_within<T: DeserializeOwned>(&mut self, limit: Duration) -> Option<T> {
+        self.0.get_ref().set_read_timeout(Some(limit)).ok()?;
+        let message = self.receive();
+        self.0.get_ref().set_read_timeout(None).ok().and(message)
+    }
+
+    /// Ends the connection for every handle.
+    pub fn close(&self) {
+        let _ = self.0.get_ref().shutdown(std::net::Shutdown::Both);
+    }
+}

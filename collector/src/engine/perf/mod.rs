@@ -1,0 +1,100 @@
+//! The perf engine: the kernel interrupts the target and copies registers and stack into ring buffers.
+
+mod attributes;
+mod drain;
+mod records;
+mod refusal;
+mod sources;
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use fathom_schemas::daemon::Recording;
+use fathom_schemas::manifest::{self, Diagnostic, KernelTime, Sampling};
+
+use super::{Engine, Reach, Sink, Started, Subject, Totals, attach_all};
+use crate::cache::lock;
+use crate::{Error, Result};
+use attributes::Plan;
+use drain::Drain;
+use sources::Sources;
+
+const PUMP_WAIT: Duration = Duration::from_millis(50);
+
+struct Perf {
+    sources: Arc<Mutex<Sources>>,
+    drain: Drain,
+    is_cpu_wide: bool,
+    /// A CPU-wide clock also counts while nothing runs.
+    counts_idle_time: bool,
+}
+
+pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
+    let (plan, mut diagnostics) = Plan::probe(request, subject.reach == Reach::Launch)?;
+    let mut sources = Sources::new(plan.clone(), request.start_paused)?;
+    diagnostics.extend(sources.shortfall());
+
+    let is_cpu_wide = sources.watch_cpu_wide(&subject.reach).is_ok();
+    if !is_cpu_wide {
+        let left_out = attach_all(subject, |pid| sources.watch_process(pid), refusal::of_process)?;
+        if subject.reach == Reach::System {
+            let message = "Only your own processes were sampled: sampling every CPU needs more rights.";
+            diagnostics.push(Diagnostic::warning("system_limited", message, refusal::rights_fix(0)));
+        } else {
+            diagnostics.extend(left_out);
+        }
+    }
+    let reason = if plan.has_hardware_counters() {
+        "The kernel samples on its CPU clock and on hardware counters."
+    } else {
+        "The kernel samples on its CPU clock; no hardware counter is available."
+    };
+    let sampling = Sampling {
+        engine: manifest::Engine::Perf,
+        reason: reason.to_owned(),
+        interval_ns: request.interval_ns,
+        stacks: request.stacks,
+        kernel: if plan.has_kernel { KernelTime::Sampled } else { KernelTime::Unsampled },
+        events: plan.events(),
+    };
+    let sources = Arc::new(Mutex::new(sources));
+    let drain = Drain::start(sources.clone()).map_err(Error::system("start the thread that reads samples"))?;
+    let engine = Perf { sources, drain, is_cpu_wide, counts_idle_time: is_cpu_wide && subject.reach == Reach::System };
+    Ok(Started { engine: Box::new(engine), sampling, diagnostics })
+}
+
+impl Engine for Perf {
+    fn pump(&mut self, sink: &mut dyn Sink) {
+        if !self.drain.deliver(sink) {
+            std::thread::park_timeout(PUMP_WAIT);
+            self.drain.deliver(sink);
+        }
+    }
+
+    fn set_paused(&mut self, is_paused: bool) {
+        lock(&self.sources).set_paused(is_paused);
+    }
+
+    fn add(&mut self, pid: u32) -> io::Result<()> {
+        let mut sources = lock(&self.sources);
+        sources.close_ended();
+        sources.watch_process(pid)
+    }
+
+    fn covers_newcomers(&self) -> bool {
+        self.is_cpu_wide
+    }
+
+    fn finish(self: Box<Self>, sink: &mut dyn Sink) -> Totals {
+        lock(&self.sources).set_paused(true);
+        let own_cpu_ns = self.drain.finish(sink);
+        let (counted_cpu_ns, lost) = lock(&self.sources).totals();
+        Totals {
+            counted_cpu_ns: counted_cpu_ns.filter(|_| !self.counts_idle_time),
+            lost,
+            own_cpu_ns,
+            diagnostics: Vec::new(),
+        }
+    }
+}

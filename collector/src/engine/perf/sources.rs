@@ -1,0 +1,262 @@
+//! The open events of one run and their rings: one ring for each CPU, shared by every thread's event there.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+
+use fathom_schemas::manifest::Diagnostic;
+use fathom_schemas::units::bytes;
+use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Resource, getrlimit};
+
+use super::attributes::{Plan, STACK_COPY_BYTES};
+use super::records::{self, Record};
+use super::refusal;
+use crate::engine::{Event, Reach};
+use crate::sys::perf_event::{PerfEvent, Scope};
+use crate::sys::ring::Ring;
+use crate::{Error, Result, procfs, sys};
+
+const MAX_RING_BYTES: usize = 4 << 20;
+const MIN_RING_BYTES: usize = 32 << 10;
+/// For all CPUs together, unless that leaves each less than `COMFORTABLE_RING_BYTES`.
+const RINGS_BUDGET: usize = 64 << 20;
+const COMFORTABLE_RING_BYTES: usize = 1 << 20;
+/// A sample takes its whole stack copy in the ring, used or not, so small rings get small copies.
+const MIN_SAMPLES_IN_RING: usize = 32;
+/// Kept free for binaries, the journal and sockets.
+const SPARE_DESCRIPTORS: u64 = 32;
+const MAX_SCANS: usize = 8;
+
+struct Lane {
+    cpu: u32,
+    ring: Ring,
+    /// An event of our own that is never enabled, so that the ring outlives every thread of the target.
+    owner: PerfEvent,
+    last_record_ns: i64,
+    throttled_ns: Option<i64>,
+}
+
+struct Source {
+    event: PerfEvent,
+    id: u64,
+}
+
+pub struct Sources {
+    plan: Plan,
+    lanes: Vec<Lane>,
+    ring_bytes: usize,
+    sources: Vec<Source>,
+    /// Which of the plan's events an id belongs to.
+    events: FxHashMap<u64, u8>,
+    /// A thread born during an attach may inherit an event and get its own too. Only the first seen counts.
+    suspects: FxHashMap<u32, FxHashMap<(u32, u8), u64>>,
+    has_doubles: bool,
+    is_paused: bool,
+    closed_totals: (u64, u64),
+    reported_lost: u64,
+}
+
+/// The ring size to try first.
+fn ring_bytes_for(cpus: usize, wanted: usize) -> usize {
+    let share = (RINGS_BUDGET / cpus.max(1)).max(COMFORTABLE_RING_BYTES);
+    1 << wanted.next_power_of_two().clamp(256 << 10, MAX_RING_BYTES).min(share).ilog2()
+}
+
+fn stack_bytes_for(ring_bytes: usize) -> u32 {
+    STACK_COPY_BYTES.min((ring_bytes / MIN_SAMPLES_IN_RING).max(4096) as u32)
+}
+
+impl Sources {
+    pub fn new(mut plan: Plan, is_paused: bool) -> Result<Sources> {
+        let cpus = procfs::online_cpus();
+        // Room for a tenth of a second.
+        let wanted =
+            (plan.stack_bytes as usize + 512) * (100_000_000 / plan.period(0) as usize).max(MIN_SAMPLES_IN_RING);
+        let mut ring_bytes = ring_bytes_for(cpus.len(), wanted);
+        let lanes = loop {
+            let lane = |&cpu: &u32| {
+                let mut attributes = plan.attributes(0);
+                attributes.set_inherit(0);
+                let owner = PerfEvent::open(attributes, Scope::Thread(0), cpu)?;
+                Ok(Lane {
+                    cpu,
+                    ring: Ring::map(&owner, ring_bytes)?,
+                    owner,
+                    last_record_ns: sys::now_ns(),
+                    throttled_ns: None,
+                })
+            };
+            match cpus.iter().map(lane).collect::<io::Result<Vec<_>>>() {
+                Ok(lanes) => break lanes,
+                Err(cause) if !matches!(cause.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) => {
+                    return Err(refusal::of_perf(&cause));
+                }
+                Err(_) if ring_bytes > MIN_RING_BYTES => ring_bytes /= 2,
+                Err(_) => {
+                    return Err(Error::refused(
+                        "too little memory may be locked for perf's buffers",
+                        refusal::LOCKED_MEMORY_FIX,
+                    ));
+                }
+            }
+        };
+        plan.stack_bytes = plan.stack_bytes.min(stack_bytes_for(ring_bytes));
+        Ok(Sources {
+            plan,
+            lanes,
+            ring_bytes,
+            sources: Vec::new(),
+            events: FxHashMap::default(),
+            suspects: FxHashMap::default(),
+            has_doubles: false,
+            is_paused,
+            closed_totals: (0, 0),
+            reported_lost: 0,
+        })
+    }
+
+    pub fn shortfall(&self) -> Option<Diagnostic> {
+        (1..STACK_COPY_BYTES).contains(&self.plan.stack_bytes).then(|| {
+            let (ring, copy) = (bytes(self.ring_bytes as u64), bytes(self.plan.stack_bytes.into()));
+            let message = format!("Locked memory is tight, so each CPU got a buffer of {ring}, and each sample copied only {copy} of stack.");
+            Diagnostic::info("small_buffers", message, refusal::LOCKED_MEMORY_FIX)
+        })
+    }
+
+    /// How long a busy CPU takes to fill its ring.
+    pub fn fill_ns(&self) -> u64 {
+        self.plan.period(0) * (self.ring_bytes / (self.plan.stack_bytes as usize + 512)) as u64
+    }
+
+    fn watch(&mut self, scope: Scope) -> io::Result<()> {
+        let needed = (self.sources.len() + self.lanes.len() * (self.plan.event_count() + 1)) as u64;
+        if getrlimit(Resource::Nofile).current.is_some_and(|limit| needed + SPARE_DESCRIPTORS > limit) {
+            return Err(io::Error::from_raw_os_error(libc::EMFILE));
+        }
+        for lane in &self.lanes {
+            for index in 0..self.plan.event_count() {
+                let mut attributes = self.plan.attributes(index);
+                attributes.set_inherit(matches!(scope, Scope::Thread(_)).into());
+                attributes.set_enable_on_exec((self.plan.is_launch && !self.is_paused).into());
+                let event = PerfEvent::open(attributes, scope, lane.cpu)?;
+                event.share_ring_of(&lane.owner)?;
+                let id = event.id()?;
+                self.events.insert(id, index as u8);
+                if !self.plan.is_launch && !self.is_paused {
+                    event.set_enabled(true)?;
+                }
+                self.sources.push(Source { event, id });
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets the kernel select the processes, which needs the right to watch whole CPUs.
+    pub fn watch_cpu_wide(&mut self, reach: &Reach) -> io::Result<()> {
+        let outcome = match reach {
+            Reach::System => self.watch(Scope::Everyone),
+            Reach::Cgroup(folder) => self.watch(Scope::Cgroup(File::open(folder)?.as_fd())),
+            Reach::Launch | Reach::Processes => Err(io::ErrorKind::Unsupported.into()),
+        };
+        outcome.inspect_err(|_| self.sources.clear())
+    }
+
+    /// Watches each thread, and scans again for those that were born meanwhile. Later ones inherit.
+    pub fn watch_process(&mut self, pid: u32) -> io::Result<()> {
+        let (mut seen, before) = (FxHashSet::default(), self.sources.len());
+        for scan in 0..MAX_SCANS {
+            let new: Vec<u32> = procfs::tids(pid).into_iter().filter(|&tid| seen.insert(tid)).collect();
+            if new.is_empty() {
+                break;
+            }
+            for tid in new {
+                if scan > 0 || before > 0 {
+                    self.suspects.entry(tid).or_default();
+                }
+                match self.watch(Scope::Thread(tid)) {
+                    Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => {}
+                    outcome => outcome?,
+                }
+            }
+        }
+        if self.sources.len() == before { Err(io::Error::from_raw_os_error(libc::ESRCH)) } else { Ok(()) }
+    }
+
+    /// Closes the events whose threads and heirs have all ended, so that a long run does not gather descriptors.
+    pub fn close_ended(&mut self) {
+        let mut polled: Vec<_> =
+            self.sources.iter().map(|source| PollFd::new(&source.event, PollFlags::empty())).collect();
+        let _ = poll(&mut polled, Some(&Timespec::default()));
+        let mut has_ended =
+            polled.iter().map(|fd| fd.revents().contains(PollFlags::HUP)).collect::<Vec<_>>().into_iter();
+        let ended: Vec<_> = self.sources.extract_if(.., |_| has_ended.next().unwrap_or(false)).collect();
+        self.closed_totals = self.add_totals(self.closed_totals, &ended);
+    }
+
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+        self.sources.iter().for_each(|source| _ = source.event.set_enabled(!is_paused));
+    }
+
+    fn add_totals(&self, start: (u64, u64), sources: &[Source]) -> (u64, u64) {
+        sources.iter().fold(start, |(cpu_ns, lost), source| {
+            let (count, more_lost) = source.event.totals().unwrap_or_default();
+            (cpu_ns + if self.events.get(&source.id) == Some(&0) { count } else { 0 }, lost + more_lost)
+        })
+    }
+
+    /// The CPU time counted, and the records lost that the rings had no room left to tell of.
+    pub fn totals(&self) -> (Option<i64>, u64) {
+        let (cpu_ns, lost) = self.add_totals(self.closed_totals, &self.sources);
+        ((!self.has_doubles).then_some(cpu_ns as i64), lost.saturating_sub(self.reported_lost))
+    }
+
+    /// Empties the rings into `out`, and returns how full the fullest was.
+    pub fn drain(&mut self, out: &mut Vec<(i64, Event)>) -> f64 {
+        let mut fullest = 0f64;
+        for Lane { ring, last_record_ns, throttled_ns, .. } in &mut self.lanes {
+            fullest = fullest.max(ring.drain(|bytes| {
+                let Some((time_ns, id, record)) = records::parse(bytes) else { return };
+                let since_ns = std::mem::replace(last_record_ns, time_ns);
+                let event = match record {
+                    Record::Event(Event::Sample(mut sample)) => {
+                        let Some(&event) = self.events.get(&id) else { return };
+                        let first_ids = self.suspects.get_mut(&sample.task.tid);
+                        if first_ids.is_some_and(|ids| *ids.entry((sample.cpu, event)).or_insert(id) != id) {
+                            self.has_doubles = true;
+                            return;
+                        }
+                        (sample.event, sample.weight) = (event, self.plan.period(event.into()) as i64);
+                        Event::Sample(sample)
+                    }
+                    Record::Event(Event::Exit(task)) => {
+                        self.suspects.remove(&task.tid);
+                        Event::Exit(task)
+                    }
+                    Record::Event(event) => event,
+                    Record::Lost(count) => {
+                        self.reported_lost += count;
+                        Event::Lost { count, since_ns }
+                    }
+                    Record::Throttle => return *throttled_ns = Some(time_ns),
+                    Record::Unthrottle => Event::Throttled { since_ns: throttled_ns.take().unwrap_or(time_ns) },
+                };
+                out.push((time_ns, event));
+            }));
+        }
+        fullest
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_cpus_get_smaller_rings_and_tight_rings_smaller_copies() {
+        assert_eq!([2, 24, 512].map(|cpus| ring_bytes_for(cpus, 3_300_000) >> 20), [4, 2, 1]);
+        assert_eq!([1 << 20, 512 << 10, 32 << 10].map(stack_bytes_for), [32_768, 16_384, 4096]);
+    }
+}

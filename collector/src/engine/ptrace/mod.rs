@@ -1,0 +1,285 @@
+//! The ptrace engine, for where perf events are forbidden. It briefly stops threads that are running, and
+//! weights each sample by the CPU time that its thread has used since the last. Sleepers are never touched.
+
+mod refusal;
+mod tracee;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::Duration;
+
+use fathom_schemas::daemon::Recording;
+use fathom_schemas::manifest::{self, Diagnostic, KernelTime, Sampling};
+
+use super::{Engine, Event, Reach, Sample, Sink, Started, Subject, Task, Totals, UserStack, attach_all};
+use crate::procfs::{self, Stat};
+use crate::sys::ptrace::{self, Report};
+use crate::sys::{self, ticker::Ticker};
+use crate::{Error, Result};
+use tracee::Tracee;
+
+/// The longest that `pump` goes without returning.
+const MAX_WAKE_NS: i64 = 10_000_000;
+/// Looking at a thread costs a read of `/proc`, so idle ones take turns, this many a millisecond.
+const IDLE_LOOKS_PER_MS: i64 = 8;
+const MANY_THREADS: usize = 100;
+const SETTLE_NS: i64 = 500_000_000;
+const MAX_SCANS: usize = 100;
+
+struct Ptrace {
+    tracees: BTreeMap<u32, Tracee>,
+    _ticker: Ticker,
+    interval_ns: i64,
+    next_tick_ns: i64,
+    /// The idle thread whose turn is next.
+    next_idle: u32,
+    is_paused: bool,
+    /// A launched child still runs Fathom's code until its exec.
+    awaits_exec: bool,
+    counted_cpu_ns: i64,
+    most_threads: usize,
+}
+
+pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
+    if subject.reach == Reach::System {
+        return Err(Error::refused(
+            "the ptrace engine cannot sample the whole system",
+            "Use --pid, --process or --cgroup, or the perf engine.",
+        ));
+    }
+    let mut engine = Ptrace {
+        tracees: BTreeMap::new(),
+        _ticker: Ticker::start(request.interval_ns.min(MAX_WAKE_NS))
+            .map_err(Error::system("start the sampling timer"))?,
+        interval_ns: request.interval_ns,
+        next_tick_ns: sys::now_ns() + request.interval_ns,
+        next_idle: 0,
+        is_paused: request.start_paused,
+        awaits_exec: subject.reach == Reach::Launch,
+        counted_cpu_ns: 0,
+        most_threads: 0,
+    };
+    let mut diagnostics = Vec::from_iter(attach_all(subject, |pid| engine.add(pid), refusal::of_process)?);
+    if !request.counters.is_empty() {
+        let message =
+            format!("{} was not sampled: the ptrace engine measures only CPU time.", request.counters.join(", "));
+        diagnostics.push(Diagnostic::warning(
+            "counter_unavailable",
+            message,
+            "Use the perf engine; `fathom doctor` says what that needs.",
+        ));
+    }
+    let sampling = Sampling {
+        engine: manifest::Engine::Ptrace,
+        reason: "Running threads are stopped for a moment at each sample.".to_owned(),
+        interval_ns: request.interval_ns,
+        stacks: request.stacks,
+        kernel: KernelTime::InCaller,
+        events: vec![manifest::Event::cpu_time()],
+    };
+    Ok(Started { engine: Box::new(engine), sampling, diagnostics })
+}
+
+impl Ptrace {
+    /// Interrupts the threads that are running.
+    fn tick(&mut self, now_ns: i64, sink: &mut dyn Sink) {
+        self.most_threads = self.most_threads.max(self.tracees.len());
+        let turns = (IDLE_LOOKS_PER_MS * self.interval_ns / 1_000_000).max(2) as usize;
+        let in_turn = self.tracees.range(self.next_idle..).chain(self.tracees.range(..self.next_idle));
+        let mut tids: Vec<u32> =
+            in_turn.filter(|(_, tracee)| tracee.is_idle()).map(|(tid, _)| *tid).take(turns).collect();
+        self.next_idle = tids.last().map_or(0, |tid| tid + 1);
+        tids.extend(self.tracees.iter().filter(|(_, tracee)| !tracee.is_idle()).map(|(tid, _)| *tid));
+        for tid in tids {
+            if let Some(renamed) = self.tracees.get_mut(&tid).and_then(|tracee| tracee.interrupt_if_running(now_ns)) {
+                sink.handle(now_ns, renamed);
+            }
+        }
+    }
+
+    /// Takes on a thread that the kernel has attached for us. Its own first stop may come before its parent's.
+    fn adopt(&mut self, tid: u32, parent: Option<Task>, sink: &mut dyn Sink) -> Option<()> {
+        if self.tracees.contains_key(&tid) || !is_traced_by_us(tid) {
+            return None;
+        }
+        let child = Task { pid: procfs::status_number(tid, "Tgid")?, tid };
+        let creator = if child.pid == tid { procfs::status_number(tid, "PPid")? } else { child.pid };
+        self.tracees.insert(tid, Tracee::newborn(child));
+        sink.handle(
+            sys::now_ns(),
+            Event::Fork { parent: parent.unwrap_or(Task { pid: creator, tid: creator }), child },
+        );
+        Some(())
+    }
+
+    fn handle(&mut self, tid: u32, report: Report, sink: &mut dyn Sink) {
+        if report == Report::Ended {
+            if let Some(mut tracee) = self.tracees.remove(&tid) {
+                self.count_rest(&mut tracee);
+                sink.handle(sys::now_ns(), Event::Exit(tracee.task));
+            }
+            return ptrace::reap(tid);
+        }
+        self.adopt(tid, None, sink);
+        // Any stop uses up a pending interrupt.
+        let was_interrupted = self.tracees.get_mut(&tid).is_some_and(Tracee::take_interrupt);
+        match report {
+            Report::Cloned => {
+                let parent = self.tracees.get(&tid).map(|tracee| tracee.task);
+                ptrace::event_tid(tid).ok().and_then(|child| self.adopt(child, parent, sink));
+            }
+            Report::Execed => self.exec(tid, sink),
+            // A tracee is also woken by signals that it ignores, so those stops need the same repair.
+            Report::Trap | Report::Signal(_) => {
+                if let Ok(mut registers) = ptrace::registers(tid) {
+                    if registers.undo_eintr() {
+                        let _ = ptrace::set_registers(tid, &registers);
+                    }
+                    if was_interrupted && !self.is_paused {
+                        self.sample(tid, &registers, sink);
+                    }
+                }
+            }
+            Report::GroupStop | Report::Ended => {}
+        }
+        let resumed = match report {
+            Report::GroupStop => ptrace::listen(tid),
+            Report::Signal(signal) => ptrace::resume(tid, signal),
+            _ => ptrace::resume(tid, 0),
+        };
+        // After an exec by another thread than the main one, the kernel wants the report taken first.
+        if resumed.is_err() && report == Report::Execed {
+            ptrace::reap(tid);
+            let _ = ptrace::resume(tid, 0);
+        }
+    }
+
+    fn exec(&mut self, pid: u32, sink: &mut dyn Sink) {
+        // The thread that called exec has taken over the main thread's id, and the others are gone.
+        let was_tracked = self.tracees.get_mut(&pid).filter(|_| !self.awaits_exec).is_some();
+        let is_alone = self.tracees.values().filter(|tracee| tracee.task.pid == pid).count() == 1;
+        if !(was_tracked && is_alone) {
+            self.tracees.retain(|_, tracee| tracee.task.pid != pid);
+            self.tracees.insert(pid, Tracee::running(Task { pid, tid: pid }));
+        }
+        self.awaits_exec = false;
+        sink.handle(
+            sys::now_ns(),
+            Event::Exec { pid, name: Stat::of(pid, pid).map(|stat| stat.name).unwrap_or_default() },
+        );
+    }
+
+    fn sample(&mut self, tid: u32, registers: &crate::arch::StoppedRegisters, sink: &mut dyn Sink) -> Option<()> {
+        let tracee = self.tracees.get_mut(&tid)?;
+        let weight = tracee.weigh(registers.is_leaving_syscall(), self.interval_ns)?;
+        self.counted_cpu_ns += weight;
+        let stack =
+            if registers.is_64_bit() { UserStack::Stopped } else { UserStack::Unsupported { is_stopped: true } };
+        let sample = Sample {
+            task: tracee.task,
+            cpu: tracee.cpu,
+            event: 0,
+            weight,
+            kernel: Vec::new(),
+            registers: Some(registers.general()),
+            stack,
+        };
+        let stopped_ns = sys::now_ns();
+        sink.handle(stopped_ns, Event::Sample(Box::new(sample)));
+        tracee.rest_after(stopped_ns, sys::now_ns());
+        Some(())
+    }
+
+    /// Counts the CPU time since the thread's last sample, which no sample will stand for.
+    fn count_rest(&mut self, tracee: &mut Tracee) {
+        let rest_ns = tracee.take_cpu_ns().unwrap_or(0);
+        self.counted_cpu_ns += if self.is_paused || self.awaits_exec { 0 } else { rest_ns };
+    }
+
+    fn count_rest_of_all(&mut self) {
+        let mut tracees = std::mem::take(&mut self.tracees);
+        tracees.values_mut().for_each(|tracee| self.count_rest(tracee));
+        self.tracees = tracees;
+    }
+
+    /// Handles the next report. Returns false if there was no tracee to wait for.
+    fn serve(&mut self, sink: &mut dyn Sink) -> bool {
+        ptrace::wait().map(|report| report.map(|(tid, report)| self.handle(tid, report, sink))).is_ok()
+    }
+}
+
+fn is_traced_by_us(tid: u32) -> bool {
+    procfs::status_number(tid, "TracerPid") == Some(rustix::thread::gettid().as_raw_nonzero().get() as u32)
+}
+
+impl Engine for Ptrace {
+    fn pump(&mut self, sink: &mut dyn Sink) {
+        let (started_ns, early_ns) = (sys::now_ns(), self.interval_ns.min(MAX_WAKE_NS) / 2);
+        let mut now_ns = started_ns;
+        while now_ns - started_ns < MAX_WAKE_NS / 2 {
+            if now_ns + early_ns >= self.next_tick_ns {
+                if !self.is_paused && !self.awaits_exec {
+                    self.tick(now_ns, sink);
+                }
+                // A tick that overran must leave time to serve the threads that it stopped.
+                self.next_tick_ns =
+                    (self.next_tick_ns + self.interval_ns).max(sys::now_ns() + self.interval_ns * 3 / 4);
+            }
+            if !self.serve(sink) {
+                return std::thread::park_timeout(Duration::from_nanos(MAX_WAKE_NS as u64));
+            }
+            now_ns = sys::now_ns();
+        }
+    }
+
+    fn set_paused(&mut self, is_paused: bool) {
+        self.count_rest_of_all();
+        self.is_paused = is_paused;
+    }
+
+    /// Seizes each thread, and scans again until none is new. The kernel attaches those born after that.
+    fn add(&mut self, pid: u32) -> io::Result<()> {
+        let mut outcome = Err(io::Error::from_raw_os_error(libc::ESRCH));
+        for _ in 0..MAX_SCANS {
+            let before = self.tracees.len();
+            for tid in procfs::tids(pid) {
+                if self.tracees.contains_key(&tid) {
+                    continue;
+                }
+                match ptrace::seize(tid) {
+                    Ok(()) => {
+                        self.tracees.insert(tid, Tracee::running(Task { pid, tid }));
+                        outcome = Ok(());
+                    }
+                    Err(_) if is_traced_by_us(tid) => outcome = Ok(()),
+                    Err(cause) => outcome = outcome.or(Err(cause)),
+                }
+            }
+            if self.tracees.len() == before {
+                break;
+            }
+        }
+        outcome
+    }
+
+    fn covers_newcomers(&self) -> bool {
+        false
+    }
+
+    /// Detaching would have to stop every thread, sleepers too. The kernel needs no stop to let go of them when
+    /// this thread exits, so only the interrupts that are already on their way are seen through.
+    fn finish(mut self: Box<Self>, sink: &mut dyn Sink) -> Totals {
+        let deadline_ns = sys::now_ns() + SETTLE_NS;
+        while self.tracees.values().any(Tracee::awaits_stop) && sys::now_ns() < deadline_ns && self.serve(sink) {}
+        self.count_rest_of_all();
+        let many = (self.most_threads >= MANY_THREADS).then(|| {
+            let every_ms = self.most_threads as i64 / IDLE_LOOKS_PER_MS;
+            let message = format!(
+                "With {} threads, idle ones were looked at only every {every_ms} ms, so a shorter burst of work may be charged to a later stack.",
+                self.most_threads
+            );
+            Diagnostic::info("many_threads", message, "Use the perf engine; `fathom doctor` says what that needs.")
+        });
+        Totals { counted_cpu_ns: Some(self.counted_cpu_ns), diagnostics: Vec::from_iter(many), ..Totals::default() }
+    }
+}

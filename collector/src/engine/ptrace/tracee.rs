@@ -1,0 +1,115 @@
+//! One traced thread: when to stop it, and what a stop weighs.
+
+use std::fs::File;
+use std::io::Read;
+
+use crate::engine::{Event, Task};
+use crate::procfs::Stat;
+use crate::sys::ptrace;
+
+/// After this many looks without finding it running, a thread counts as idle.
+const IDLE_AFTER_LOOKS: u32 = 50;
+/// A thread may spend one part in this many standing still for its samples.
+const STOPPED_SHARE: i64 = 5;
+const MAX_WAKE_UPS_SKIPPED: u8 = 3;
+
+#[derive(Debug)]
+pub struct Tracee {
+    pub task: Task,
+    pub cpu: u32,
+    name: Option<String>,
+    /// Its CPU time when it was last accounted for.
+    counted_ns: i64,
+    looks_asleep: u32,
+    /// Set while an interrupt is on its way: whether the look before found the thread asleep.
+    interrupted_after_sleep: Option<bool>,
+    has_just_woken: bool,
+    wake_ups_skipped: u8,
+    last_stop_ns: i64,
+    rests_until_ns: i64,
+}
+
+/// One read and no `stat`, as this runs for every thread at every tick.
+fn read_small(path: &str, buffer: &mut [u8]) -> Option<String> {
+    let length = File::open(path).ok()?.read(buffer).ok()?;
+    Some(String::from_utf8_lossy(&buffer[..length]).into_owned())
+}
+
+impl Tracee {
+    /// All of its CPU time belongs to the run.
+    pub fn newborn(task: Task) -> Tracee {
+        Tracee {
+            task,
+            cpu: 0,
+            name: None,
+            counted_ns: 0,
+            looks_asleep: 0,
+            interrupted_after_sleep: None,
+            has_just_woken: false,
+            wake_ups_skipped: 0,
+            last_stop_ns: 0,
+            rests_until_ns: 0,
+        }
+    }
+
+    /// Only its CPU time from now on belongs to the run.
+    pub fn running(task: Task) -> Tracee {
+        let mut tracee = Tracee::newborn(task);
+        tracee.take_cpu_ns();
+        tracee
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.looks_asleep >= IDLE_AFTER_LOOKS
+    }
+
+    pub fn awaits_stop(&self) -> bool {
+        self.interrupted_after_sleep.is_some()
+    }
+
+    /// Returns an event if the thread has a new name.
+    pub fn interrupt_if_running(&mut self, now_ns: i64) -> Option<Event> {
+        if self.awaits_stop() || now_ns < self.rests_until_ns {
+            return None;
+        }
+        let stat = Stat::parse(&read_small(&Stat::path(self.task.pid, self.task.tid), &mut [0; 1024])?)?;
+        if stat.state == 'R' && ptrace::interrupt(self.task.tid).is_ok() {
+            self.interrupted_after_sleep = Some(std::mem::take(&mut self.looks_asleep) > 0);
+            self.cpu = stat.cpu;
+        } else {
+            self.looks_asleep = self.looks_asleep.saturating_add(1);
+        }
+        let is_new = self.name.as_ref() != Some(&stat.name);
+        is_new.then(|| Event::Rename { task: self.task, name: self.name.insert(stat.name).clone() })
+    }
+
+    /// Returns whether the stop that has just come was asked for.
+    pub fn take_interrupt(&mut self) -> bool {
+        self.interrupted_after_sleep.take().inspect(|&after_sleep| self.has_just_woken = after_sleep).is_some()
+    }
+
+    /// The CPU time since the last call. None where the kernel keeps no scheduler statistics.
+    pub fn take_cpu_ns(&mut self) -> Option<i64> {
+        let text = read_small(&format!("/proc/{}/task/{}/schedstat", self.task.pid, self.task.tid), &mut [0; 96])?;
+        let total_ns = text.split(' ').next()?.parse().ok()?;
+        Some((total_ns - std::mem::replace(&mut self.counted_ns, total_ns)).max(0))
+    }
+
+    /// The weight of a sample at this stop, or None to leave it for the next.
+    pub fn weigh(&mut self, is_leaving_syscall: bool, interval_ns: i64) -> Option<i64> {
+        // A thread caught as it wakes is still in the call that slept, which is not where its time went.
+        if self.has_just_woken && is_leaving_syscall && self.wake_ups_skipped < MAX_WAKE_UPS_SKIPPED {
+            self.wake_ups_skipped += 1;
+            return None;
+        }
+        self.wake_ups_skipped = 0;
+        Some(self.take_cpu_ns().unwrap_or(interval_ns)).filter(|&weight| weight > 0)
+    }
+
+    /// Spaces out the samples of a thread whose stack takes long to read. One slow stop alone does not count.
+    pub fn rest_after(&mut self, stopped_ns: i64, resumed_ns: i64) {
+        let stop_ns = resumed_ns - stopped_ns;
+        self.rests_until_ns =
+            stopped_ns + STOPPED_SHARE * stop_ns.min(std::mem::replace(&mut self.last_stop_ns, stop_ns));
+    }
+}

@@ -1,0 +1,113 @@
+//! Picks the source files and machine code that a run keeps, so that it stands alone.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+
+use fathom_schemas::stored::{Code, Module, Sample, Source, module_kind};
+use fathom_store::CodeTables;
+use rustc_hash::FxHashMap;
+
+use crate::binary::{Stamp, open_regular};
+use crate::symbols::DebugFiles;
+
+/// A file or function is hot from one part in this many of the run's CPU time.
+const HOT_SHARE: i64 = 200;
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const SOURCE_BUDGET: usize = 4 << 20;
+const MAX_FUNCTION_BYTES: u64 = 64 << 10;
+const MAX_TRACKED_ADDRESSES: usize = 200_000;
+/// Debug information can name any path, and a run may be shared, so only what looks like source is read.
+const SOURCE_EXTENSIONS: [&str; 25] = [
+    "c", "h", "cc", "cpp", "cxx", "c++", "hh", "hpp", "hxx", "inl", "ipp", "tcc", "inc", "rs", "go", "s", "asm", "f",
+    "f90", "f95", "zig", "d", "cu", "swift", "m",
+];
+
+type WeightByAddress = FxHashMap<u64, i64>;
+
+#[derive(Default)]
+pub struct Hot {
+    total: i64,
+    /// Each with the time when the binary that it went into was written.
+    files: FxHashMap<String, (i64, Option<i64>)>,
+    /// By path and build: a module has a new row in each journal segment.
+    modules: BTreeMap<(String, Option<String>), (Module, WeightByAddress)>,
+}
+
+impl Hot {
+    /// `code` has one segment's own ids, and `first_module` is where its modules begin in the run's table.
+    pub fn add(&mut self, code: &CodeTables, first_module: u32, samples: impl Iterator<Item = Sample>) {
+        let mut weights = vec![0; code.locations.len()];
+        for sample in samples.filter(|sample| sample.event == 0) {
+            if let Some(stack) = code.stacks.get(sample.stack as usize) {
+                weights[stack.location as usize] += sample.weight;
+            }
+        }
+        for (location, weight) in code.locations.iter().zip(weights).filter(|(_, weight)| *weight > 0) {
+            self.total += weight;
+            let module = &code.modules[location.module as usize];
+            let built_ns = module.stamp.as_ref().and_then(|stamp| stamp.split_once(':')?.1.parse().ok());
+            for file in code.frames_at(location.id).iter().filter_map(|frame| frame.file.as_ref()) {
+                self.files.entry(file.clone()).or_insert((0, built_ns)).0 += weight;
+            }
+            if module.kind == module_kind::FILE {
+                let key = (module.path.clone(), module.build_id.clone().or_else(|| module.stamp.clone()));
+                let row = || (Module { id: module.id + first_module, ..module.clone() }, FxHashMap::default());
+                let (_, addresses) = self.modules.entry(key).or_insert_with(row);
+                if addresses.len() < MAX_TRACKED_ADDRESSES {
+                    *addresses.entry(location.address).or_default() += weight;
+                }
+            }
+        }
+    }
+
+    fn is_hot(&self, weight: i64) -> bool {
+        weight.saturating_mul(HOT_SHARE) >= self.total
+    }
+
+    pub fn sources(&self) -> Vec<Source> {
+        let mut files: Vec<_> = self.files.iter().filter(|(_, (weight, _))| self.is_hot(*weight)).collect();
+        files.sort_by_key(|(file, (weight, _))| (-weight, *file));
+        let mut room = SOURCE_BUDGET;
+        let read = files.into_iter().filter_map(|(file, (_, built_ns))| {
+            Some(Source { file: file.clone(), text: read_source(file, *built_ns)? })
+        });
+        read.filter(|source| room.checked_sub(source.text.len()).map(|left| room = left).is_some()).collect()
+    }
+
+    pub fn code(&self, files: &mut DebugFiles) -> Vec<Code> {
+        let mut code = Vec::new();
+        for (module, addresses) in self.modules.values().filter(|(_, addresses)| self.is_hot(addresses.values().sum()))
+        {
+            let Some(binary) = files.local_binary(module) else { continue };
+            let mut functions: BTreeMap<(u64, u64), i64> = BTreeMap::new();
+            for (range, weight) in
+                addresses.iter().filter_map(|(address, weight)| Some((binary.function_around(*address)?, weight)))
+            {
+                *functions.entry((range.start, range.end.wrapping_sub(range.start))).or_default() += weight;
+            }
+            for ((address, size), _) in
+                functions.into_iter().filter(|((_, size), weight)| self.is_hot(*weight) && *size <= MAX_FUNCTION_BYTES)
+            {
+                let bytes = binary.bytes_from(address).and_then(|bytes| bytes.slice(0, size));
+                code.extend(bytes.map(|bytes| Code { module: module.id, address, bytes: bytes.to_vec() }));
+            }
+        }
+        code
+    }
+}
+
+/// A file that was edited after the build is left out: its lines no longer match.
+fn read_source(file: &str, built_ns: Option<i64>) -> Option<String> {
+    let path = Some(Path::new(file)).filter(|path| path.is_absolute())?.canonicalize().ok()?;
+    let looks_like_source = match path.extension() {
+        Some(extension) => SOURCE_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)),
+        None => path.components().any(|part| part.as_os_str() == "c++"),
+    };
+    let (mut opened, metadata) = open_regular(&path).ok().filter(|_| looks_like_source)?;
+    let stamp = Stamp::of(&metadata);
+    (stamp.size <= MAX_FILE_BYTES && built_ns.is_none_or(|built_ns| stamp.modified_ns <= built_ns)).then_some(())?;
+    let mut bytes = Vec::new();
+    opened.read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}

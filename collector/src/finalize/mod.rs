@@ -1,0 +1,163 @@
+//! From a journal to Parquet: at a run's end, or later for a run whose recorder died.
+
+mod hot;
+mod rename;
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use fathom_schemas::daemon::DebugSearch;
+use fathom_schemas::manifest::{Diagnostic, Manifest, Status};
+use fathom_schemas::stored::{Frame, Location, module_kind};
+use fathom_store::journal::Journal;
+use fathom_store::{CodeTables, Results, Run, Staging};
+use rustc_hash::FxHashMap;
+
+pub use rename::{Renamed, rename};
+
+use crate::log::Log;
+use crate::symbols::{DIAGNOSTIC_PREFIX, Namer};
+use crate::{Result, machine, sys};
+use hot::Hot;
+
+const RESERVE_FILE: &str = "reserve";
+const RESERVE_BYTES: u64 = 256 << 10;
+
+/// Disk space held while a run records, so that on a full disk there is room to say so and often to finalize.
+pub(crate) struct Reserve(PathBuf);
+
+impl Reserve {
+    pub fn take(run: &Run) -> Reserve {
+        let path = run.path().join(RESERVE_FILE);
+        let _ = File::create(&path)
+            .map(|file| rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, RESERVE_BYTES));
+        Reserve(path)
+    }
+}
+
+impl Drop for Reserve {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+/// Frames for `locations`, from whichever of their modules' files can still be found.
+fn name_stored<'a>(
+    code: &CodeTables,
+    locations: impl IntoIterator<Item = &'a Location>,
+    namer: &mut Namer,
+) -> Vec<Frame> {
+    let mut by_module: FxHashMap<u32, Vec<(u32, u64)>> = FxHashMap::default();
+    locations
+        .into_iter()
+        .for_each(|location| by_module.entry(location.module).or_default().push((location.id, location.address)));
+    let mut frames = Vec::new();
+    for (module, locations) in by_module {
+        let module = &code.modules[module as usize];
+        let binary = match module.kind.as_str() {
+            module_kind::FILE => namer.files().binary(module),
+            module_kind::VDSO => {
+                crate::binary::vdso().filter(|own| own.build_id.as_deref().map(crate::binary::hex) == module.build_id)
+            }
+            _ => None,
+        };
+        frames.extend(namer.name(module, binary.as_ref(), &locations));
+    }
+    frames
+}
+
+fn replace_naming_diagnostics(manifest: &mut Manifest, namer: &Namer) {
+    manifest.tally.diagnostics.retain(|diagnostic| !diagnostic.code.starts_with(DIAGNOSTIC_PREFIX));
+    manifest.tally.diagnostics.extend(namer.diagnostics());
+}
+
+/// Writes the run's tables from its journal, publishes them, and deletes the journal. The caller holds the lock.
+pub(crate) fn publish(run: &Run, mut manifest: Manifest, status: Status, namer: &mut Namer) -> Result<()> {
+    let staging = Staging::new(run)?;
+    let (mut modules, mut locations, mut frames, mut stacks) =
+        (staging.table()?, staging.table()?, staging.table()?, staging.table()?);
+    let mut hot = Hot::default();
+    let (journal, tasks) = Journal::scan(run, |mut part| {
+        let late = name_stored(&part.code, part.code.nameless(), namer);
+        part.code.frames.extend(late);
+        part.code.fill_frames();
+        let first = part.first_rows();
+        hot.add(&part.code, first.module, part.samples());
+        let code = part.code.shifted(first);
+        modules.append(&code.modules)?;
+        locations.append(&code.locations)?;
+        frames.append(&code.frames)?;
+        stacks.append(&code.stacks)
+    })?;
+    modules.finish()?;
+    locations.finish()?;
+    frames.finish()?;
+    stacks.finish()?;
+    staging.write(&tasks.processes)?;
+    staging.write(&tasks.threads)?;
+    staging.write(&tasks.marks)?;
+    staging.write(&hot.sources())?;
+    staging.write(&hot.code(namer.files()))?;
+
+    let journal = Arc::new(journal);
+    let mut samples = staging.table()?;
+    journal.samples().try_for_each(|rows| samples.append(&rows))?;
+    samples.finish()?;
+    staging.publish()?;
+
+    if status == Status::Recovered {
+        manifest.tally = journal.tally_over(manifest.tally);
+    } else {
+        manifest.tally.collector_cpu_ns += sys::thread_cpu_ns();
+        manifest.tally.collector_peak_bytes = machine::peak_memory_bytes();
+    }
+    replace_naming_diagnostics(&mut manifest, namer);
+    run.write_manifest(&Manifest { status, ..manifest })?;
+    remove_leftovers(run);
+    Ok(())
+}
+
+fn remove_leftovers(run: &Run) {
+    let _ = fs::remove_dir_all(run.journal_path());
+    for file in [RESERVE_FILE, "control"] {
+        let _ = fs::remove_file(run.path().join(file));
+    }
+}
+
+/// Finalizes `run` if its recorder is gone, and returns whether it did.
+pub fn recover(run: &Run, search: &DebugSearch) -> Result<bool> {
+    let is_abandoned = || Ok::<_, fathom_store::Error>(run.manifest()?.status == Status::Recording);
+    if run.has_writer() || !is_abandoned()? {
+        return Ok(false);
+    }
+    let _lock = run.lock()?;
+    if !is_abandoned()? {
+        return Ok(false);
+    }
+    let (mut manifest, log) = (run.manifest()?, Log::open(run, false));
+    let _ = fs::remove_file(run.path().join(RESERVE_FILE));
+    if manifest.tally.diagnostics.is_empty() {
+        let message =
+            "The recorder ended without finishing this run. Up to its last second may be missing, and all after it.";
+        let fix = "Read the run's log for the cause, and record again if you need the rest.";
+        manifest.tally.note(Diagnostic::warning("recovered", message, fix));
+    }
+    let mut namer = Namer::new(search.clone(), Arc::default(), log.clone());
+    // Kernel addresses mean something else after a reboot, or on another machine.
+    if manifest.machine.host != machine::describe().host || manifest.started_unix_ns < sys::unix_ns() - sys::now_ns() {
+        namer.leave_kernel_unnamed();
+    }
+    publish(run, manifest, Status::Recovered, &mut namer)?;
+    log.warn("the recorder was gone; the run was recovered from its journal");
+    Ok(true)
+}
+
+/// Recovers every abandoned run. One that cannot be, as on a full disk, still opens from its journal.
+pub fn recover_all(results: &Results, search: &DebugSearch) {
+    for run in results.runs().unwrap_or_default() {
+        if run.journal_path().exists() {
+            let _ = recover(&run, search);
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Fathom's collector: it samples a target, unwinds and names its stacks, journals them, and publishes a run.
+//!
+//! It knows nothing of DataFusion or of serving HTTP.
+
+mod arch;
+mod binary;
+mod cache;
+pub mod daemon;
+mod engine;
+mod error;
+pub mod finalize;
+pub mod launch;
+mod log;
+pub mod machine;
+mod procfs;
+mod record;
+mod symbols;
+#[allow(unsafe_code)]
+mod sys;
+mod unwind;
+
+pub use error::{Error, Result};
+pub use symbols::debug_search_from_environment;
+pub use sys::fork::detach;
+pub use sys::signals;

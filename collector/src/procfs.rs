@@ -1,0 +1,176 @@
+//! The few files of `/proc` that the collector reads. A process can vanish at any moment, so all may be None.
+//!
+//! Files are opened by thread id wherever that works: a process whose main thread has exited has empty ones.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use fathom_schemas::text::{clip, shell_line};
+
+use crate::binary::{Identity, MappedFile};
+
+const MAX_COMMAND_CHARS: usize = 4096;
+
+fn read(path: impl AsRef<Path>) -> Option<String> {
+    fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn numbered_entries(folder: &str) -> Vec<u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub fn pids() -> Vec<u32> {
+    numbered_entries("/proc")
+}
+
+pub fn tids(pid: u32) -> Vec<u32> {
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+pub fn sysctl(name: &str) -> Option<i64> {
+    read(format!("/proc/sys/{}", name.replace('.', "/")))?.trim().parse().ok()
+}
+
+/// The value after `key:` in a file such as `/proc/self/status`.
+pub fn field(path: &str, key: &str) -> Option<String> {
+    let value = |line: &str| Some(line.strip_prefix(key)?.trim_start().strip_prefix(':')?.trim().to_owned());
+    read(path)?.lines().find_map(value)
+}
+
+/// The first number of a field.
+pub fn number(path: &str, key: &str) -> Option<u64> {
+    field(path, key)?.split_whitespace().next()?.parse().ok()
+}
+
+pub fn status_number(tid: u32, key: &str) -> Option<u32> {
+    number(&format!("/proc/{tid}/status"), key)?.try_into().ok()
+}
+
+pub fn arguments(tid: u32) -> Option<Vec<String>> {
+    let line = read(format!("/proc/{tid}/cmdline")).filter(|line| !line.is_empty())?;
+    Some(line.trim_end_matches('\0').split('\0').map(str::to_owned).collect())
+}
+
+pub fn command_line(arguments: &[String]) -> String {
+    clip(&shell_line(arguments), MAX_COMMAND_CHARS).into_owned()
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stat {
+    pub name: String,
+    pub state: char,
+    pub parent: u32,
+    /// In user and kernel mode together.
+    pub cpu_ticks: u64,
+    pub threads: u32,
+    /// Tells a process from a later one with its pid.
+    pub started_ticks: u64,
+    pub cpu: u32,
+}
+
+impl Stat {
+    pub fn path(pid: u32, tid: u32) -> String {
+        format!("/proc/{pid}/task/{tid}/stat")
+    }
+
+    pub fn of(pid: u32, tid: u32) -> Option<Stat> {
+        Self::parse(&read(Self::path(pid, tid))?)
+    }
+
+    pub fn parse(text: &str) -> Option<Stat> {
+        // The name may hold spaces and brackets.
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
+        let fields: Vec<&str> = rest.split_ascii_whitespace().take(37).collect();
+        Some(Stat {
+            name: name.to_owned(),
+            state: fields.first()?.chars().next()?,
+            parent: fields.get(1)?.parse().ok()?,
+            cpu_ticks: fields.get(11)?.parse::<u64>().ok()? + fields.get(12)?.parse::<u64>().ok()?,
+            threads: fields.get(17)?.parse().ok()?,
+            started_ticks: fields.get(19)?.parse().ok()?,
+            cpu: fields.get(36)?.parse().ok()?,
+        })
+    }
+
+    pub fn has_exited(&self) -> bool {
+        matches!(self.state, 'Z' | 'X')
+    }
+}
+
+/// The executable mappings of the thread's process.
+pub fn code_mappings(tid: u32) -> Option<Vec<MappedFile>> {
+    let maps = mappings(tid)?;
+    Some(maps.into_iter().filter_map(|(is_code, mapping)| is_code.then_some(mapping)).collect())
+}
+
+/// Every mapping, with whether it is executable.
+pub fn mappings(tid: u32) -> Option<Vec<(bool, MappedFile)>> {
+    let bytes = fs::read(format!("/proc/{tid}/maps")).ok().filter(|bytes| !bytes.is_empty())?;
+    Some(bytes.split(|&byte| byte == b'\n').filter_map(parse_mapping).collect())
+}
+
+fn parse_mapping(line: &[u8]) -> Option<(bool, MappedFile)> {
+    let mut parts = line.splitn(6, |&byte| byte == b' ');
+    let mut word = || std::str::from_utf8(parts.next()?).ok();
+    let hex = |text: &str| u64::from_str_radix(text, 16).ok();
+    let ((start, end), permissions, offset) = (word()?.split_once('-')?, word()?, word()?);
+    let (_device, inode) = (word()?, word()?.parse().ok()?);
+    let path = PathBuf::from(OsString::from_vec(parts.next().unwrap_or_default().trim_ascii_start().to_vec()));
+    let mapping =
+        MappedFile { start: hex(start)?, end: hex(end)?, offset: hex(offset)?, path, identity: Identity::Inode(inode) };
+    Some((permissions.contains('x'), mapping))
+}
+
+/// The numbers in a list such as `0-3,8`.
+pub fn cpu_list(text: &str) -> Vec<u32> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
+    };
+    text.trim().split(',').filter_map(range).flatten().collect()
+}
+
+pub fn online_cpus() -> Vec<u32> {
+    let listed = read("/sys/devices/system/cpu/online").or_else(|| field("/proc/self/status", "Cpus_allowed_list"));
+    cpu_list(&listed.unwrap_or_else(|| "0".to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_with_brackets_does_not_shift_the_fields() {
+        let numbers: Vec<String> = (4..=52).map(|n| n.to_string()).collect();
+        let stat = Stat::parse(&format!("7 (a) R (b) S {}", numbers.join(" "))).unwrap();
+        assert_eq!(
+            stat,
+            Stat {
+                name: "a) R (b".into(),
+                state: 'S',
+                parent: 4,
+                cpu_ticks: 29,
+                threads: 20,
+                started_ticks: 22,
+                cpu: 39
+            }
+        );
+    }
+
+    #[test]
+    fn a_path_keeps_its_spaces() {
+        let (is_code, mapping) =
+            parse_mapping(b"1000-3000 r-xp 00002000 fe:00 42      /opt/my app/x (deleted)").unwrap();
+        assert!(is_code);
+        assert_eq!((mapping.start, mapping.end, mapping.offset), (0x1000, 0x3000, 0x2000));
+        assert_eq!((mapping.path.to_str(), mapping.identity), (Some("/opt/my app/x (deleted)"), Identity::Inode(42)));
+    }
+
+    #[test]
+    fn cpu_lists_have_ranges_and_gaps() {
+        assert_eq!(cpu_list("0-2,8,510-511\n"), [0, 1, 2, 8, 510, 511]);
+    }
+}

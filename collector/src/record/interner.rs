@@ -1,0 +1,65 @@
+//! Gives modules, locations and stacks their ids within one journal segment.
+
+use std::sync::Arc;
+
+use fathom_schemas::stored::{self, Location, Stack};
+use fathom_store::journal::Commit;
+use rustc_hash::FxHashMap;
+
+use super::modules::Module;
+
+/// A module's new locations, as pairs of id and address, for the thread that names them.
+pub type Unnamed = (Arc<Module>, Vec<(u32, u64)>);
+
+#[derive(Default)]
+pub struct Interner {
+    module_ids: FxHashMap<u64, u32>,
+    location_ids: FxHashMap<(u64, u64), u32>,
+    stack_ids: FxHashMap<(Option<u32>, u32), u32>,
+    new_modules: Vec<stored::Module>,
+    new_locations: Vec<Location>,
+    new_stacks: Vec<Stack>,
+    unnamed: FxHashMap<u64, Unnamed>,
+}
+
+impl Interner {
+    pub fn location(&mut self, module: &Arc<Module>, address: u64) -> u32 {
+        let id = self.location_ids.len() as u32;
+        *self.location_ids.entry((module.key, address)).or_insert_with(|| {
+            let module_id = self.module_ids.len() as u32;
+            let module_id = *self.module_ids.entry(module.key).or_insert_with(|| {
+                self.new_modules.push(stored::Module { id: module_id, ..module.row.clone() });
+                module_id
+            });
+            self.new_locations.push(Location { id, module: module_id, address });
+            self.unnamed.entry(module.key).or_insert_with(|| (module.clone(), Vec::new())).1.push((id, address));
+            id
+        })
+    }
+
+    /// The stack that is `parent` with one more frame inside.
+    pub fn stack(&mut self, parent: Option<u32>, module: &Arc<Module>, address: u64) -> u32 {
+        let (location, id) = (self.location(module, address), self.stack_ids.len() as u32);
+        *self.stack_ids.entry((parent, location)).or_insert_with(|| {
+            self.new_stacks.push(Stack { id, parent, location });
+            id
+        })
+    }
+
+    pub fn has_new_module(&self) -> bool {
+        !self.new_modules.is_empty()
+    }
+
+    /// A measure of the memory held. A location also has names and an unwind rule, so it counts for more.
+    pub fn load(&self) -> usize {
+        self.stack_ids.len() + 8 * self.location_ids.len() + 1024 * self.module_ids.len()
+    }
+
+    /// Moves the rows that are new since the last call into `commit`.
+    pub fn drain_into(&mut self, commit: &mut Commit) -> Vec<Unnamed> {
+        commit.modules = std::mem::take(&mut self.new_modules);
+        commit.locations = std::mem::take(&mut self.new_locations);
+        commit.stacks = std::mem::take(&mut self.new_stacks);
+        self.unnamed.drain().map(|(_, unnamed)| unnamed).collect()
+    }
+}

@@ -1,0 +1,15 @@
+//! One run from start to end: events in, journal out, tables published.
+
+mod address_space;
+mod interner;
+mod modules;
+mod recorder;
+mod sampling;
+mod session;
+mod stacks;
+mod steering;
+mod tasks;
+mod writer;
+
+pub use session::record;
+pub use steering::{Steering, control};

@@ -1,0 +1,266 @@
+//! Turns an engine's events into the journal's rows.
+
+use std::ffi::OsStr;
+use std::sync::Arc;
+
+use fathom_schemas::manifest::Tally;
+use fathom_schemas::stored::{self, Mark, StackState, mark_kind};
+use fathom_store::journal::Commit;
+
+use super::address_space::{AddressSpace, Region};
+use super::interner::{Interner, Unnamed};
+use super::modules::Modules;
+use super::stacks::Unwinder;
+use super::tasks::Tasks;
+use crate::binary::MappedFile;
+use crate::engine::{Event, Sample, Sink, Task, UserStack};
+use crate::{procfs, sys};
+
+/// How long after a deep stack the engine is asked to hurry.
+const HURRY_NS: i64 = 200_000_000;
+/// The least time between two reads of a process's mappings because of an address outside them.
+const RECHECK_NS: i64 = 20_000_000;
+/// Without events for mappings, they are read again this often even when nothing looks wrong.
+const STALE_NS: i64 = 500_000_000;
+const MAX_MARKS_IN_COMMIT: usize = 100;
+
+/// The run's beginning on both clocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    pub monotonic_ns: i64,
+    pub unix_ns: i64,
+}
+
+pub struct Recorder {
+    pub tasks: Tasks,
+    pub tally: Tally,
+    pub sample_count: u64,
+    /// The sum of the CPU time samples.
+    pub sampled_cpu_ns: i64,
+    origin: Origin,
+    records_stacks: bool,
+    modules: Modules,
+    unwinder: Unwinder,
+    interner: Interner,
+    commit: Commit,
+    pub last_event_ns: i64,
+    hurried_until_ns: i64,
+}
+
+impl Recorder {
+    pub fn new(origin: Origin, records_stacks: bool, tasks: Tasks, modules: Modules) -> Recorder {
+        Recorder {
+            tasks,
+            tally: Tally::default(),
+            sample_count: 0,
+            sampled_cpu_ns: 0,
+            origin,
+            records_stacks,
+            modules,
+            unwinder: Unwinder::default(),
+            interner: Interner::default(),
+            commit: Commit::default(),
+            last_event_ns: 0,
+            hurried_until_ns: 0,
+        }
+    }
+
+    /// Nanoseconds since the run began.
+    pub fn now_ns(&self) -> i64 {
+        sys::now_ns() - self.origin.monotonic_ns
+    }
+
+    /// Takes note of a process that was there before its events: its threads, and its files while they can be had.
+    pub fn meet(&mut self, pid: u32) {
+        let tids = procfs::tids(pid)
+            .into_iter()
+            .filter(|&tid| procfs::Stat::of(pid, tid).is_some_and(|stat| !stat.has_exited()));
+        let tasks: Vec<Task> = tids.map(|tid| Task { pid, tid }).collect();
+        tasks.iter().for_each(|&task| _ = self.tasks.thread(task));
+        if let Some(&task) = tasks.first() {
+            self.read_mappings(task, self.now_ns());
+        }
+    }
+
+    pub fn mark(&mut self, kind: &str, name: String, start_ns: i64, end_ns: i64) {
+        // A storm of losses becomes one span.
+        let is_crowded = self.commit.marks.len() >= MAX_MARKS_IN_COMMIT && kind != mark_kind::MARK;
+        match self.commit.marks.iter_mut().rfind(|earlier| is_crowded && earlier.kind == kind) {
+            Some(earlier) => earlier.duration_ns = end_ns - earlier.start_ns,
+            None => self.commit.marks.push(Mark {
+                kind: kind.to_owned(),
+                name,
+                start_ns,
+                duration_ns: (end_ns - start_ns).max(0),
+            }),
+        }
+    }
+
+    pub fn has_new_module(&self) -> bool {
+        self.interner.has_new_module()
+    }
+
+    pub fn load(&self) -> usize {
+        self.interner.load()
+    }
+
+    /// The rows since the last call, and the locations among them that need names.
+    pub fn take_commit(&mut self) -> (Commit, Vec<Unnamed>) {
+        let mut commit = std::mem::take(&mut self.commit);
+        self.tasks.drain_into(&mut commit, self.last_event_ns);
+        commit.tally = Some(self.tally.clone());
+        let unnamed = self.interner.drain_into(&mut commit);
+        (commit, unnamed)
+    }
+
+    /// Forgets all that grows with the length of a run. Call it right after `take_commit`.
+    pub fn begin_segment(&mut self) {
+        self.interner = Interner::default();
+        self.unwinder.forget();
+        self.modules.forget_unused();
+        self.tasks.repeat_all();
+    }
+
+    fn region(&mut self, task: Task, file: MappedFile, time_ns: i64) -> Region {
+        let parent_pid = self.tasks.process(task).parent_pid;
+        Region { module: self.modules.of(&file, task.tid, parent_pid, self.origin.unix_ns + time_ns), file }
+    }
+
+    fn read_mappings(&mut self, task: Task, time_ns: i64) {
+        let known = self.tasks.process(task).space.clone();
+        if let Some(files) = procfs::code_mappings(task.tid) {
+            let (mut space, now_ns) = (AddressSpace::default(), self.now_ns());
+            for file in files {
+                let unchanged = known.find(file.start).filter(|region| region.file == file).cloned();
+                space.insert(unchanged.unwrap_or_else(|| self.region(task, file, now_ns)));
+            }
+            self.tasks.process(task).space = Arc::new(space);
+        }
+        self.tasks.process(task).checked_ns = Some(time_ns);
+    }
+
+    /// Whether the files under the last sample's frames are still mapped where they were. One library can take
+    /// another's place between two samples, and only the perf engine is told.
+    fn frames_are_current(&self, tid: u32, space: &AddressSpace) -> bool {
+        let mut checked = Vec::new();
+        self.unwinder.frames.iter().filter_map(|frame| space.find(frame.address)).all(|Region { file, .. }| {
+            let is_new = file.is_file() && !checked.contains(&file.start);
+            checked.extend(is_new.then_some(file.start));
+            !is_new || std::fs::read_link(file.link(tid)).is_ok_and(|path| OsStr::new(&path) == file.path)
+        })
+    }
+
+    /// Leaves the user frames in the unwinder.
+    fn unwind(&mut self, sample: &Sample, monotonic_ns: i64, time_ns: i64) -> StackState {
+        self.unwinder.frames.clear();
+        let Some(registers) = sample.registers else { return StackState::Whole };
+        let is_stopped = matches!(sample.stack, UserStack::Stopped | UserStack::Unsupported { is_stopped: true });
+        let mut checked_ns =
+            self.tasks.process(sample.task).checked_ns.filter(|ns| !is_stopped || time_ns - ns < STALE_NS);
+        loop {
+            if checked_ns.is_none() {
+                self.read_mappings(sample.task, time_ns);
+            }
+            let space = self.tasks.process(sample.task).space.clone();
+            let is_leaf_mapped = space.find(registers.pc()).is_some();
+            let (mut state, mut met_unmapped) = (StackState::Cut, !is_leaf_mapped);
+            self.unwinder.keep_leaf(&registers);
+            if !is_leaf_mapped && !sample.kernel.is_empty() {
+                // In the middle of an exec, the registers are still those of the program before.
+                self.unwinder.frames.clear();
+                return StackState::Whole;
+            } else if self.records_stacks {
+                let unwound = self.unwinder.unwind(sample.task.tid, monotonic_ns, registers, &sample.stack, &space);
+                self.hurried_until_ns = if unwound.was_deep { time_ns + HURRY_NS } else { self.hurried_until_ns };
+                (state, met_unmapped) = (unwound.state, met_unmapped || unwound.met_unmapped);
+            }
+            let is_doubtful = |checked_ns: i64| match is_stopped {
+                true => !is_leaf_mapped || met_unmapped || !self.frames_are_current(sample.task.tid, &space),
+                false => !is_leaf_mapped && time_ns - checked_ns > RECHECK_NS,
+            };
+            if !checked_ns.take().is_some_and(is_doubtful) {
+                return state;
+            }
+        }
+    }
+
+    fn sample(&mut self, sample: &Sample, monotonic_ns: i64, time_ns: i64) {
+        let thread = self.tasks.thread(sample.task);
+        self.tasks.read_command(sample.task.pid);
+        let state = if self.records_stacks || sample.kernel.is_empty() {
+            self.unwind(sample, monotonic_ns, time_ns)
+        } else {
+            self.unwinder.frames.clear();
+            StackState::Cut
+        };
+        let Modules { kernel, cut_stack, anonymous, .. } = &self.modules;
+        let space = &self.tasks.process(sample.task).space;
+        let is_empty = self.unwinder.frames.is_empty() && sample.kernel.is_empty();
+        let marker = ((state == StackState::Cut && self.records_stacks) || is_empty).then_some((cut_stack, 0));
+        let user = self.unwinder.frames.iter().rev().map(|frame| match space.find(frame.address) {
+            Some(region) => (&region.module, region.module_address(frame.address)),
+            None => (anonymous, frame.address),
+        });
+        let in_kernel = sample
+            .kernel
+            .iter()
+            .enumerate()
+            .rev()
+            .map(|(depth, address)| (kernel, address.wrapping_sub(u64::from(depth > 0))));
+        let frames = marker.into_iter().chain(user).chain(in_kernel);
+        let Some(stack) =
+            frames.fold(None, |parent, (module, address)| Some(self.interner.stack(parent, module, address)))
+        else {
+            return;
+        };
+
+        let state = if is_empty { StackState::Cut } else { state } as u8;
+        let Sample { cpu, event, weight, .. } = *sample;
+        self.commit.samples.push(stored::Sample { time_ns, thread, cpu, event, weight, stack, state });
+        self.sample_count += 1;
+        self.sampled_cpu_ns += if event == 0 { weight } else { 0 };
+    }
+}
+
+impl Sink for Recorder {
+    fn handle(&mut self, monotonic_ns: i64, event: Event) {
+        let origin_ns = self.origin.monotonic_ns;
+        let since_origin = |monotonic_ns: i64| (monotonic_ns - origin_ns).max(0);
+        let time_ns = since_origin(monotonic_ns);
+        self.last_event_ns = time_ns;
+        match event {
+            // A task at the very end of its exit has no id any more.
+            Event::Sample(sample) if sample.task.tid == u32::MAX => {}
+            Event::Sample(sample) => self.sample(&sample, monotonic_ns, time_ns),
+            Event::Fork { parent, child } => self.tasks.fork(parent, child, time_ns),
+            Event::Exec { pid, name } => self.tasks.exec(pid, name, time_ns),
+            Event::Rename { task, name } => self.tasks.rename(task, name),
+            Event::Exit(task) => self.tasks.exit(task, time_ns),
+            Event::Map { task, mapping } => {
+                self.tasks.read_command(task.pid);
+                let region = self.region(task, mapping, time_ns);
+                Arc::make_mut(&mut self.tasks.process(task).space).insert(region);
+            }
+            Event::Lost { count, since_ns } => {
+                self.tally.lost_samples += count;
+                self.tasks.distrust_mappings();
+                self.mark(mark_kind::LOST, "Samples were lost".to_owned(), since_origin(since_ns), time_ns);
+            }
+            Event::Throttled { since_ns } => {
+                let message = "The kernel held back sampling for a while, as the rate was above its limit.";
+                let fix = "Use a longer --interval, or run `sudo sysctl kernel.perf_event_max_sample_rate=100000`.";
+                self.tally.note(fathom_schemas::manifest::Diagnostic::warning("throttled", message, fix));
+                self.mark(
+                    mark_kind::THROTTLED,
+                    "The kernel held back sampling".to_owned(),
+                    since_origin(since_ns),
+                    time_ns,
+                );
+            }
+        }
+    }
+
+    fn is_in_a_hurry(&self) -> bool {
+        self.now_ns() < self.hurried_until_ns
+    }
+}

@@ -1,0 +1,227 @@
+//! The loop of a live run: pump the engine, obey orders and timers, commit to the journal.
+
+use std::sync::mpsc::Receiver;
+
+use fathom_schemas::daemon::{Control, Recording, Update};
+use fathom_schemas::manifest::Tally;
+use fathom_schemas::stored::mark_kind;
+use fathom_schemas::text::clip;
+use rustc_hash::FxHashSet;
+
+use super::recorder::Recorder;
+use super::steering::Order;
+use super::writer::Writer;
+use crate::daemon::socket::Connection;
+use crate::engine::{Engine, Reach, Subject};
+use crate::log::Log;
+use crate::sys;
+
+/// Short enough that, with the sync after it, a crash loses under a second.
+const COMMIT_EVERY_NS: i64 = 400_000_000;
+/// A new module is sent to be named this soon, so that its symbols are loaded before the run ends.
+const NEW_MODULE_COMMIT_NS: i64 = 40_000_000;
+const WATCH_EVERY_NS: i64 = 100_000_000;
+/// About 40 MB of interned stacks and locations.
+const MAX_SEGMENT_LOAD: usize = 1_000_000;
+/// A flight recorder keeps its window in this many segments, and at most one more.
+const SEGMENTS_IN_WINDOW: i64 = 4;
+const MAX_LABEL_CHARS: usize = 200;
+
+pub struct Ending {
+    pub reason: &'static str,
+    /// The order that ended the run, if one did.
+    pub control: Option<Control>,
+    /// Those who wait for the run to be published.
+    pub callers: Vec<Connection>,
+    pub tally: Tally,
+}
+
+pub struct Sampler<'a> {
+    request: &'a Recording,
+    subject: &'a Subject,
+    engine: Box<dyn Engine>,
+    recorder: Recorder,
+    writer: &'a Writer,
+    log: &'a Log,
+    /// The cgroup's or system's processes at the last look.
+    members: FxHashSet<u32>,
+    paused_since_ns: Option<i64>,
+    /// The length of the pauses that are over.
+    paused_ns: i64,
+    resumes_at_ns: Option<i64>,
+    committed_ns: i64,
+    segment_began_ns: i64,
+}
+
+impl<'a> Sampler<'a> {
+    pub fn new(
+        request: &'a Recording,
+        subject: &'a Subject,
+        engine: Box<dyn Engine>,
+        recorder: Recorder,
+        writer: &'a Writer,
+        log: &'a Log,
+    ) -> Sampler<'a> {
+        Sampler {
+            request,
+            subject,
+            engine,
+            recorder,
+            writer,
+            log,
+            members: subject.pids.iter().copied().collect(),
+            paused_since_ns: request.start_paused.then_some(0),
+            paused_ns: 0,
+            resumes_at_ns: request.resume_after_ns,
+            committed_ns: 0,
+            segment_began_ns: 0,
+        }
+    }
+
+    pub fn run(mut self, orders: &Receiver<Order>, updates: &dyn Fn(Update)) -> Ending {
+        // Most of a system's processes never run, so those are met at their first sample.
+        if matches!(self.subject.reach, Reach::Processes | Reach::Cgroup(_)) {
+            self.subject.pids.iter().for_each(|&pid| self.recorder.meet(pid));
+        }
+        let mut watched_ns = 0;
+        loop {
+            self.engine.pump(&mut self.recorder);
+            for order in orders.try_iter() {
+                if let Some((reason, order)) = self.obey(order) {
+                    return self.finish(reason, Some(order));
+                }
+            }
+            let now_ns = self.recorder.now_ns();
+            if self.resumes_at_ns.is_some_and(|at_ns| now_ns >= at_ns) {
+                self.set_paused(false);
+            }
+            if self.request.duration_ns.is_some_and(|limit_ns| now_ns >= limit_ns) {
+                return self.finish("the duration was over", None);
+            }
+            if now_ns - watched_ns >= WATCH_EVERY_NS {
+                watched_ns = now_ns;
+                if self.writer.has_failed() {
+                    return self.finish("the journal failed", None);
+                } else if self.subject.has_ended() {
+                    return self.finish("the target ended", None);
+                }
+            }
+            let wait_ns = if self.recorder.has_new_module() { NEW_MODULE_COMMIT_NS } else { COMMIT_EVERY_NS };
+            if now_ns - self.committed_ns >= wait_ns {
+                self.commit(now_ns);
+                self.add_newcomers();
+                updates(Update::Progress {
+                    elapsed_ns: now_ns,
+                    samples: self.recorder.sample_count,
+                    paused: self.paused_since_ns.is_some(),
+                });
+            }
+        }
+    }
+
+    /// Hands the order back if it ends the run.
+    fn obey(&mut self, mut order: Order) -> Option<(&'static str, Order)> {
+        match &order.control {
+            Control::Stop => return Some(("it was stopped", order)),
+            Control::Discard => return Some(("the target did not start", order)),
+            Control::TargetExited { code } => {
+                self.recorder.tally.exit_code = Some(*code);
+                return Some(("the target ended", order));
+            }
+            Control::Pause => self.set_paused(true),
+            Control::Resume => self.set_paused(false),
+            Control::Mark { label } => {
+                let now_ns = self.recorder.now_ns();
+                self.recorder.mark(mark_kind::MARK, clip(label, MAX_LABEL_CHARS).into_owned(), now_ns, now_ns);
+            }
+        }
+        order.caller.iter_mut().for_each(|caller| _ = caller.send(&Update::Done));
+        None
+    }
+
+    fn set_paused(&mut self, is_paused: bool) {
+        self.resumes_at_ns = None;
+        if is_paused == self.paused_since_ns.is_some() {
+            return;
+        }
+        if is_paused {
+            self.engine.set_paused(true);
+            self.paused_since_ns = Some(self.recorder.now_ns());
+        } else {
+            let now_ns = self.recorder.now_ns();
+            self.end_pause(now_ns);
+            self.engine.set_paused(false);
+            self.recorder.tasks.resync(now_ns);
+        }
+        self.log.debug(if is_paused { "paused" } else { "resumed" });
+    }
+
+    fn end_pause(&mut self, now_ns: i64) {
+        if let Some(since_ns) = self.paused_since_ns.take() {
+            self.paused_ns += now_ns - since_ns;
+            self.recorder.mark(mark_kind::PAUSED, "Paused".to_owned(), since_ns, now_ns);
+        }
+    }
+
+    /// Attaches to processes that have entered the cgroup or system without being forked by one that is sampled.
+    fn add_newcomers(&mut self) {
+        if self.engine.covers_newcomers() {
+            return;
+        }
+        let members: FxHashSet<u32> = self.subject.members().into_iter().collect();
+        for &pid in members.difference(&self.members) {
+            if !self.recorder.tasks.knows(pid) && self.engine.add(pid).is_ok() {
+                self.recorder.meet(pid);
+            }
+        }
+        self.members = members;
+    }
+
+    fn update_tally(&mut self, now_ns: i64) {
+        let tally = &mut self.recorder.tally;
+        tally.elapsed_ns = now_ns;
+        tally.paused_ns = self.paused_ns + self.paused_since_ns.map_or(0, |since_ns| now_ns - since_ns);
+        tally.kept_from_ns = self.request.keep_last_ns.map_or(0, |window_ns| (now_ns - window_ns).max(0));
+        tally.collector_cpu_ns = sys::thread_cpu_ns();
+    }
+
+    fn commit(&mut self, now_ns: i64) {
+        self.update_tally(now_ns);
+        self.writer.commit(self.recorder.take_commit());
+        self.committed_ns = now_ns;
+        let is_due = |window_ns: i64| now_ns - self.segment_began_ns >= window_ns / SEGMENTS_IN_WINDOW;
+        if self.recorder.load() >= MAX_SEGMENT_LOAD || self.request.keep_last_ns.is_some_and(is_due) {
+            self.recorder.begin_segment();
+            self.writer.begin_segment();
+            self.segment_began_ns = now_ns;
+        }
+    }
+
+    fn finish(mut self, reason: &'static str, order: Option<Order>) -> Ending {
+        // The time that an order waited for its turn is not the target's.
+        let waited_ns = order
+            .as_ref()
+            .filter(|order| matches!(order.control, Control::TargetExited { .. }))
+            .map_or(0, |order| sys::now_ns() - order.time_ns);
+        let end_ns = self.recorder.now_ns() - waited_ns;
+        self.end_pause(end_ns);
+        self.update_tally(end_ns);
+
+        let mut recorder = self.recorder;
+        let totals = self.engine.finish(&mut recorder);
+        let tally = &mut recorder.tally;
+        tally.elapsed_ns = end_ns.max(recorder.last_event_ns);
+        tally.lost_samples += totals.lost;
+        tally.collector_cpu_ns = sys::thread_cpu_ns() + totals.own_cpu_ns;
+        totals.diagnostics.into_iter().for_each(|diagnostic| tally.note(diagnostic));
+        // The kernel's count is of the whole run, so it says nothing about a flight recorder's window.
+        let accounted_ns = recorder.sampled_cpu_ns + tally.lost_samples as i64 * self.request.interval_ns;
+        tally.unsampled_ns = totals
+            .counted_cpu_ns
+            .filter(|_| tally.kept_from_ns == 0)
+            .map(|counted_ns| (counted_ns - accounted_ns).max(0));
+        self.writer.commit(recorder.take_commit());
+        let (control, caller) = order.map(|order| (order.control, order.caller)).unzip();
+        Ending { reason, control, callers: Vec::from_iter(caller.flatten()), tally: recorder.tally }
+    }
+}

@@ -1,0 +1,175 @@
+//! The life of one run: start an engine, sample until told to stop, finalize.
+
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::thread;
+
+use fathom_schemas::daemon::{Control, MAX_INTERVAL_NS, MIN_INTERVAL_NS, Recording, Update};
+use fathom_schemas::manifest::{Diagnostic, FORMAT_VERSION, Manifest, Severity, Status};
+use fathom_schemas::units::duration;
+use fathom_store::{RecorderLock, Results, Run};
+
+use super::modules::Modules;
+use super::recorder::{Origin, Recorder};
+use super::sampling::{Ending, Sampler};
+use super::steering::{ControlSocket, Order, Steering};
+use super::tasks::Tasks;
+use super::writer::{Writer, Written};
+use crate::cache::Cache;
+use crate::engine::{self, Reach, Subject};
+use crate::finalize::{self, Reserve};
+use crate::log::Log;
+use crate::symbols::{self, Namer};
+use crate::{Error, Result, machine, sys};
+
+/// A run whose sampling is over.
+struct Sampled {
+    run: Run,
+    lock: RecorderLock,
+    manifest: Manifest,
+    log: Log,
+    writer: Writer,
+    reserve: Reserve,
+    ending: Ending,
+}
+
+/// Records one run, and tells `updates` how it goes. The last update is `Published` or `Failed`.
+pub fn record(
+    request: &Recording,
+    results: &Results,
+    cache: &Arc<Cache>,
+    (steering, orders): (Steering, Receiver<Order>),
+    updates: &(dyn Fn(Update) + Sync),
+) {
+    // Each stage has its own thread. The sampler's must exit to release its tracees, and a panic ends only this run.
+    let sampled = on_own_thread("fathom-sample", move || sample(request, results, cache, &steering, &orders, updates));
+    let mut callers = Vec::new();
+    let outcome = sampled.and_then(|mut sampled| {
+        callers = std::mem::take(&mut sampled.ending.callers);
+        updates(Update::Finalizing);
+        on_own_thread("fathom-finalize", || publish(sampled, request, cache))
+    });
+    let last = outcome.map_or_else(|error| Update::Failed { message: error.to_string() }, |()| Update::Published);
+    callers.iter_mut().for_each(|caller| _ = caller.send(&last));
+    updates(last);
+    sys::release_free_memory();
+}
+
+fn on_own_thread<T: Send>(name: &str, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    thread::scope(|scope| {
+        let builder = thread::Builder::new().name(name.to_owned()).stack_size(symbols::STACK_BYTES);
+        builder.spawn_scoped(scope, work).map_err(Error::system("start a thread"))?.join().unwrap_or_else(|_| {
+            Err(Error::refused(
+                "the recorder met a fault of its own; what it had recorded is kept",
+                "Please report this with the file that `fathom doctor --bundle FILE` writes.",
+            ))
+        })
+    })
+}
+
+fn sample(
+    request: &Recording,
+    results: &Results,
+    cache: &Arc<Cache>,
+    steering: &Steering,
+    orders: &Receiver<Order>,
+    updates: &dyn Fn(Update),
+) -> Result<Sampled> {
+    if !(MIN_INTERVAL_NS..=MAX_INTERVAL_NS).contains(&request.interval_ns) {
+        return Err(Error::refused(
+            format!("{} is no sampling interval", duration(request.interval_ns)),
+            "Use 0.1ms to 1s.",
+        ));
+    }
+    request.name.as_deref().map(Results::check_name).transpose()?;
+    steering.wake_this_thread();
+    let subject = Subject::resolve(&request.target)?;
+    let origin_now = || Origin { monotonic_ns: sys::now_ns(), unix_ns: sys::unix_ns() };
+    let before_attach = origin_now();
+    let started = engine::start(request, &subject)?;
+    let mut manifest = Manifest {
+        format_version: FORMAT_VERSION,
+        fathom_version: env!("CARGO_PKG_VERSION").to_owned(),
+        uuid: request.uuid.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
+        name: request.name.clone(),
+        analysis: request.analysis,
+        command: subject.description.clone(),
+        started_unix_ns: before_attach.unix_ns,
+        sampling: started.sampling,
+        recorded: request.analysis.recorded_tables().iter().map(|table| table.to_string()).collect(),
+        machine: machine::describe(),
+        ..Manifest::default()
+    };
+    let (run, lock) = results.create(&manifest)?;
+    let (log, reserve) = (Log::open(&run, request.debug_log), Reserve::take(&run));
+    let writer = Writer::start(&run, Namer::new(request.debug_files.clone(), cache.clone(), log.clone()))?;
+    let sampling = &manifest.sampling;
+    log.info(format_args!(
+        "Fathom {} records {} every {} on the {} engine. {}",
+        manifest.fathom_version,
+        manifest.command,
+        duration(sampling.interval_ns),
+        sampling.engine.name(),
+        sampling.reason
+    ));
+    log.debug(format_args!("rights: {:?}; settings: {:?}", machine::rights(), machine::settings()));
+    let socket = ControlSocket::open(&run, steering.clone());
+
+    // A launched target has not begun yet, so the time that setting up took is not its time.
+    let is_launch = subject.reach == Reach::Launch;
+    let origin = if is_launch { origin_now() } else { before_attach };
+    manifest.started_unix_ns = origin.unix_ns;
+    let tasks = Tasks::new(is_launch.then(|| subject.description.clone()));
+    let mut recorder = Recorder::new(origin, request.stacks, tasks, Modules::new(cache.clone(), log.clone()));
+    let no_socket = socket.as_ref().err().map(|cause| {
+        let message = format!("`fathom control` cannot reach this run: its folder takes no socket ({cause}).");
+        Diagnostic::warning("no_control_socket", message, "Pass a folder on a local disk with --results.")
+    });
+    for diagnostic in started.diagnostics.into_iter().chain(no_socket) {
+        log.warn(&diagnostic.message);
+        recorder.tally.note(diagnostic);
+    }
+    updates(Update::Started { run: run.id().to_owned() });
+    let ending = Sampler::new(request, &subject, started.engine, recorder, &writer, &log).run(orders, updates);
+    Ok(Sampled { run, lock, manifest, log, writer, reserve, ending })
+}
+
+fn publish(sampled: Sampled, request: &Recording, cache: &Arc<Cache>) -> Result<()> {
+    let Sampled { run, lock, mut manifest, log, writer, reserve, ending } = sampled;
+    let Written { namer, cpu_ns, failure } = writer.finish();
+    drop(reserve);
+    if ending.control == Some(Control::Discard) {
+        drop(lock);
+        return Ok(run.remove()?);
+    }
+    let mut namer = namer.unwrap_or_else(|| Namer::new(request.debug_files.clone(), cache.clone(), log.clone()));
+    manifest.tally = ending.tally;
+    manifest.tally.collector_cpu_ns += cpu_ns;
+    let status = if failure.is_some() { Status::Recovered } else { Status::Complete };
+    if let Some(failure) = &failure {
+        log.warn(failure);
+        let message = format!("Recording stopped early, after {}: {failure}.", duration(manifest.tally.elapsed_ns));
+        manifest.tally.note(Diagnostic::new(
+            Severity::Error,
+            "journal_failed",
+            message,
+            "Make room, and record again.",
+        ));
+        // If the tables do not fit either, the journal is read as it is, with this note.
+        let _ = run.write_manifest(&manifest);
+    }
+    let tally = &manifest.tally;
+    log.info(format_args!(
+        "{} after {}; {} samples lost",
+        ending.reason,
+        duration(tally.elapsed_ns),
+        tally.lost_samples
+    ));
+    match finalize::publish(&run, manifest, status, &mut namer) {
+        Ok(()) => Ok(()),
+        Err(cause) => {
+            log.warn(format_args!("finalization failed: {cause}"));
+            Err(Error::Recorder(format!("{cause}. What was recorded is kept, and opens as it is")))
+        }
+    }
+}

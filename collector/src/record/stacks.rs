@@ -1,0 +1,170 @@
+//! Unwinds a sample in its process, from the kernel's copy or from the target's memory.
+
+use std::rc::Rc;
+
+use fathom_schemas::stored::StackState;
+use rustc_hash::FxHashMap;
+
+use super::address_space::AddressSpace;
+use crate::arch::Registers;
+use crate::engine::UserStack;
+use crate::sys;
+use crate::unwind::join::{Joiner, Live, Unfinished};
+use crate::unwind::{Code, Cursor, End, Frame, Memory, StackCopy, Step, walk};
+
+/// A later read than this says too little about a sample. It also sheds work when the recorder falls behind.
+const MAX_JOIN_AGE_NS: i64 = 50_000_000;
+const CHUNK_BYTES: u64 = 16 << 10;
+
+type Steps = FxHashMap<(u64, u64), Rc<Step>>;
+
+struct ProcessCode<'a> {
+    space: &'a AddressSpace,
+    steps: &'a mut Steps,
+}
+
+impl Code for ProcessCode<'_> {
+    fn step(&mut self, address: u64) -> Option<Rc<Step>> {
+        let region = self.space.find(address)?;
+        let Some(binary) = &region.module.binary else { return Some(Rc::new(Step::Unknown)) };
+        let address = region.module_address(address);
+        Some(self.steps.entry((region.module.key, address)).or_insert_with(|| Rc::new(binary.step(address))).clone())
+    }
+}
+
+/// A thread's memory, read in chunks on demand.
+#[derive(Default)]
+struct Remote {
+    tid: u32,
+    time_ns: i64,
+    chunks: Vec<(u64, Vec<u8>)>,
+}
+
+impl Remote {
+    fn of(tid: u32) -> Remote {
+        Remote { tid, time_ns: sys::now_ns(), chunks: Vec::new() }
+    }
+}
+
+impl Memory for Remote {
+    fn word(&mut self, address: u64) -> Option<u64> {
+        let in_chunk = |(start, bytes): &(u64, Vec<u8>)| StackCopy { start: *start, bytes }.word(address);
+        self.chunks.iter().rev().find_map(in_chunk).or_else(|| {
+            let (start, mut bytes) = (address & !0xfff, vec![0; CHUNK_BYTES as usize]);
+            let length = sys::memory::read(self.tid, start, &mut bytes);
+            bytes.truncate(length);
+            let chunk = (start, bytes);
+            in_chunk(&chunk).inspect(|_| self.chunks.push(chunk))
+        })
+    }
+}
+
+impl Live for Remote {
+    fn time_ns(&self) -> i64 {
+        self.time_ns
+    }
+}
+
+pub struct Unwound {
+    pub state: StackState,
+    /// The walk met an address outside every known mapping.
+    pub met_unmapped: bool,
+    /// The stack was deeper than its copy.
+    pub was_deep: bool,
+}
+
+#[derive(Default)]
+pub struct Unwinder {
+    /// The last sample's frames, innermost first.
+    pub frames: Vec<Frame>,
+    steps: Steps,
+    joiner: Joiner,
+    /// The last read for a join. It serves every sample of that thread from before it.
+    remote: Remote,
+}
+
+impl Unwinder {
+    /// Leaves only the innermost frame.
+    pub fn keep_leaf(&mut self, registers: &Registers) {
+        self.frames.clear();
+        self.frames.push(Frame { address: registers.pc(), sp: registers.sp() });
+    }
+
+    pub fn unwind(
+        &mut self,
+        tid: u32,
+        time_ns: i64,
+        registers: Registers,
+        stack: &UserStack,
+        space: &AddressSpace,
+    ) -> Unwound {
+        self.keep_leaf(&registers);
+        let (mut code, frames) = (ProcessCode { space, steps: &mut self.steps }, &mut self.frames);
+        let cursor = Cursor { registers, is_interrupted: true };
+        let (mut is_joined, mut was_deep) = (false, false);
+        let end = match stack {
+            UserStack::Unsupported { .. } => End::Lost,
+            UserStack::Stopped => walk(cursor, &mut code, &mut Remote::of(tid), frames),
+            UserStack::Copied { bytes, frame_pointer_chain } => {
+                let mut copy = StackCopy { start: registers.sp(), bytes };
+                let end = walk(cursor, &mut code, &mut copy, frames);
+                if matches!(end, End::OtherStack | End::NeedsMemory(_))
+                    && follow_go_chain(frame_pointer_chain, space, &mut code, frames)
+                {
+                    End::Root
+                } else {
+                    if let End::NeedsMemory(cursor) = end {
+                        was_deep = !bytes.is_empty();
+                        if was_deep && sys::now_ns() - time_ns < MAX_JOIN_AGE_NS {
+                            if self.remote.tid != tid || self.remote.time_ns < time_ns {
+                                self.remote = Remote::of(tid);
+                            }
+                            let sample = Unfinished { thread: tid, time_ns, copy, cursor };
+                            is_joined = self.joiner.complete(sample, &mut code, &mut self.remote, frames);
+                        }
+                    }
+                    end
+                }
+            }
+        };
+        let state = match end {
+            End::Root => StackState::Whole,
+            _ if is_joined => StackState::Joined,
+            _ => StackState::Cut,
+        };
+        Unwound { state, met_unmapped: matches!(end, End::Unmapped(_)), was_deep }
+    }
+
+    /// Forgets the unwind rules, which otherwise grow with every address seen.
+    pub fn forget(&mut self) {
+        self.steps = Steps::default();
+    }
+}
+
+/// Go always keeps frame pointers, and they cross from its system stack to the goroutine's. The kernel followed
+/// them at the sample, so its chain continues exactly from the last frame that was unwound.
+fn follow_go_chain(chain: &[u64], space: &AddressSpace, code: &mut impl Code, frames: &mut Vec<Frame>) -> bool {
+    let Some(&last) = frames.last() else { return false };
+    let is_go = space
+        .find(last.address)
+        .and_then(|region| region.module.binary.as_ref())
+        .is_some_and(|binary| binary.go().is_some());
+    // The chain begins with the program counter; the rest are return addresses.
+    let addresses = || chain.iter().enumerate().map(|(index, address)| address.wrapping_sub(u64::from(index > 0)));
+    let repeats = frames.iter().filter(|frame| frame.address == last.address).count();
+    let Some((joint, _)) =
+        addresses().enumerate().filter(|(_, address)| is_go && *address == last.address).nth(repeats - 1)
+    else {
+        return false;
+    };
+    let known = frames.len();
+    for address in addresses().skip(joint + 1) {
+        let Some(step) = code.step(address) else { break };
+        frames.push(Frame { address, sp: last.sp });
+        if matches!(*step, Step::Root) {
+            return true;
+        }
+    }
+    frames.truncate(known);
+    false
+}

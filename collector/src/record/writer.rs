@@ -1,0 +1,131 @@
+//! The two threads behind a recorder. One appends and syncs the journal; the other names new addresses and
+//! appends those too, so that a crash loses no names and little is left for the end.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+use fathom_store::Run;
+use fathom_store::journal::{Commit, Segment};
+
+use super::interner::Unnamed;
+use crate::cache::lock;
+use crate::symbols::{self, Namer};
+use crate::{Error, Result, sys};
+
+/// A stalled disk holds the recorder back once this many commits wait.
+const MAX_WAITING_COMMITS: usize = 64;
+const SYNC_EVERY_NS: i64 = 350_000_000;
+
+enum Job {
+    Commit(Box<Commit>, Vec<Unnamed>),
+    BeginSegment,
+}
+
+type Naming = (Arc<Segment>, Vec<Unnamed>);
+type Failure = Arc<Mutex<Option<fathom_store::Error>>>;
+
+pub struct Writer {
+    jobs: SyncSender<Job>,
+    failure: Failure,
+    journaling: JoinHandle<i64>,
+    naming: JoinHandle<(Namer, i64)>,
+}
+
+/// What is left when every commit and name is written.
+pub struct Written {
+    /// None if its thread panicked.
+    pub namer: Option<Namer>,
+    pub cpu_ns: i64,
+    pub failure: Option<fathom_store::Error>,
+}
+
+impl Writer {
+    pub fn start(run: &Run, namer: Namer) -> Result<Writer> {
+        let (segment, run) = (Arc::new(Segment::create(run, 0)?), run.clone());
+        let ((jobs, waiting), (to_name, unnamed)) = (sync_channel(MAX_WAITING_COMMITS), channel());
+        let failure = Failure::default();
+        let journal = Journal { run, segment, number: 0, last_ns: 0, older: VecDeque::new() };
+        let spawn = |name: &str| thread::Builder::new().name(name.to_owned());
+        let naming = spawn("fathom-names").stack_size(symbols::STACK_BYTES).spawn(move || name_all(namer, &unnamed));
+        let journaling = spawn("fathom-journal").spawn({
+            let failure = failure.clone();
+            move || {
+                *lock(&failure) = journal.write_all(&waiting, &to_name).err();
+                sys::thread_cpu_ns()
+            }
+        });
+        let failed = Error::system("start the journal's threads");
+        Ok(Writer { jobs, failure, journaling: journaling.map_err(&failed)?, naming: naming.map_err(&failed)? })
+    }
+
+    pub fn commit(&self, (commit, unnamed): (Commit, Vec<Unnamed>)) {
+        let _ = self.jobs.send(Job::Commit(Box::new(commit), unnamed));
+    }
+
+    pub fn begin_segment(&self) {
+        let _ = self.jobs.send(Job::BeginSegment);
+    }
+
+    /// After a failure nothing more is written, as it might refer to what is missing.
+    pub fn has_failed(&self) -> bool {
+        lock(&self.failure).is_some()
+    }
+
+    pub fn finish(self) -> Written {
+        drop(self.jobs);
+        let journal_cpu_ns = self.journaling.join().unwrap_or(0);
+        let (namer, naming_cpu_ns) = self.naming.join().ok().unzip();
+        Written { namer, cpu_ns: journal_cpu_ns + naming_cpu_ns.unwrap_or(0), failure: lock(&self.failure).take() }
+    }
+}
+
+struct Journal {
+    run: Run,
+    segment: Arc<Segment>,
+    number: u32,
+    /// The run's time at the last commit.
+    last_ns: i64,
+    /// Earlier segments, each with the time of its last commit.
+    older: VecDeque<(u32, i64)>,
+}
+
+impl Journal {
+    fn write_all(mut self, jobs: &Receiver<Job>, to_name: &Sender<Naming>) -> fathom_store::Result<()> {
+        let mut synced_ns = sys::now_ns();
+        for job in jobs {
+            let Job::Commit(commit, unnamed) = job else {
+                self.segment.sync()?;
+                self.older.push_back((self.number, self.last_ns));
+                self.number += 1;
+                self.segment = Arc::new(Segment::create(&self.run, self.number)?);
+                continue;
+            };
+            self.segment.append(&commit)?;
+            if !unnamed.is_empty() {
+                let _ = to_name.send((self.segment.clone(), unnamed));
+            }
+            if sys::now_ns() - synced_ns >= SYNC_EVERY_NS {
+                synced_ns = sys::now_ns();
+                self.segment.sync()?;
+            }
+            let Some(tally) = commit.tally else { continue };
+            self.last_ns = tally.elapsed_ns;
+            while let Some((number, _)) = self.older.pop_front_if(|(_, last_ns)| *last_ns < tally.kept_from_ns) {
+                Segment::delete(&self.run, number)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn name_all(mut namer: Namer, jobs: &Receiver<Naming>) -> (Namer, i64) {
+    for (segment, unnamed) in jobs {
+        let frames =
+            unnamed.iter().flat_map(|(module, locations)| namer.name(&module.row, module.binary.as_ref(), locations));
+        // Names that cannot be written are worked out again at finalization.
+        let _ = segment.append(&Commit { frames: frames.collect(), ..Commit::default() });
+    }
+    (namer, sys::thread_cpu_ns())
+}

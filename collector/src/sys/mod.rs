@@ -1,0 +1,45 @@
+//! Every `unsafe` block of the project, each module a thin and safe face on a few system calls.
+
+pub mod bytes;
+pub mod fork;
+pub mod memory;
+pub mod perf_event;
+pub mod ptrace;
+pub mod ring;
+pub mod signals;
+pub mod ticker;
+
+use std::io;
+
+use rustix::time::{ClockId, clock_gettime};
+
+fn check<T: Into<i64> + Copy>(result: T) -> io::Result<T> {
+    if result.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+fn clock_ns(clock: ClockId) -> i64 {
+    let time = clock_gettime(clock);
+    time.tv_sec * 1_000_000_000 + time.tv_nsec
+}
+
+/// `CLOCK_MONOTONIC`, which is also the clock of every event.
+pub fn now_ns() -> i64 {
+    clock_ns(ClockId::Monotonic)
+}
+
+pub fn unix_ns() -> i64 {
+    clock_ns(ClockId::Realtime)
+}
+
+pub fn thread_cpu_ns() -> i64 {
+    clock_ns(ClockId::ThreadCPUTime)
+}
+
+/// Gives the allocator's free pages back, so that an idle daemon is small.
+pub fn release_free_memory() {
+    // SAFETY: `malloc_trim` has no preconditions.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

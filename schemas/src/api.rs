@@ -1,0 +1,369 @@
+//! What the server answers, and the few bodies that it takes. docs/server.md lists the routes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::filter::{FunctionName, TimeRange};
+use crate::manifest::{Diagnostic, Engine, Manifest};
+use crate::named::named_enums;
+use crate::rows::tables;
+use crate::text::shell_line;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub message: String,
+    /// The line and column in a query that it is about, both from 1.
+    pub place: Option<(u32, u32)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunEntry {
+    pub id: String,
+    pub size_bytes: u64,
+    /// None if the run cannot be opened.
+    pub manifest: Option<Manifest>,
+    pub problem: Option<String>,
+}
+
+/// What a run's screens need once.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Overview {
+    pub id: String,
+    pub manifest: Manifest,
+    pub span: TimeRange,
+    /// The modules that samples fell in, heaviest first.
+    pub modules: Vec<String>,
+    pub processes: Vec<ProcessTrack>,
+    pub marks: Vec<MarkSpan>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProcessTrack {
+    pub id: u32,
+    pub pid: u32,
+    pub parent: Option<u32>,
+    pub name: String,
+    pub command: String,
+    pub life: TimeRange,
+    pub threads: Vec<ThreadTrack>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ThreadTrack {
+    pub id: u32,
+    pub tid: u32,
+    pub name: String,
+    pub life: TimeRange,
+    pub cpu_ns: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MarkSpan {
+    pub kind: String,
+    pub name: String,
+    pub range: TimeRange,
+}
+
+named_enums! {
+    CodeKind {
+        User = "user" "Your code",
+        System = "system" "System library",
+        Kernel = "kernel" "Kernel",
+        Unknown = "unknown" "Unknown",
+    }
+
+    Readiness {
+        Ready = "ready" "Ready",
+        Limited = "limited" "Limited",
+        Unavailable = "unavailable" "Unavailable",
+    }
+
+    TargetKind {
+        Launch = "launch" "Launch a program",
+        Pid = "pid" "Attach to a process",
+        System = "system" "The whole system",
+    }
+}
+
+/// What a row or box stands for: a function, or a group such as a thread.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Label {
+    pub name: String,
+    pub module: String,
+    pub file: Option<String>,
+    /// None for a group.
+    pub kind: Option<CodeKind>,
+}
+
+impl Label {
+    pub fn function(&self) -> Option<FunctionName> {
+        self.kind.map(|_| FunctionName { module: self.module.clone(), name: self.name.clone() })
+    }
+}
+
+/// A bulk reply is `length, this as JSON, Arrow IPC stream`, where the rows refer to `labels`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BulkHeader {
+    pub labels: Vec<Label>,
+    /// The weight of all that the filter keeps.
+    pub total: i64,
+    pub is_time: bool,
+    /// How many of the first rows are only the path down to the one that was asked for, itself included.
+    pub path_rows: u32,
+    /// What the rows are of, where the server chose that.
+    pub title: String,
+    pub span: TimeRange,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Bulk<R> {
+    pub header: BulkHeader,
+    pub rows: Vec<R>,
+}
+
+tables! {
+    /// A row of a tree or list. Trees come in pre-order.
+    Node in "nodes" {
+        /// 1 for a root.
+        depth: u32,
+        /// With `depth`, the call path. For a group, its own key.
+        key: u64,
+        /// An index into the labels.
+        label: u32,
+        /// The weight with this as the innermost frame.
+        own: i64,
+        /// The weight of it and all below it.
+        total: i64,
+        /// Whether there are rows below it, sent or not.
+        has_children: bool,
+    }
+
+    /// The weights of one timeline lane after another, each divided by its bucket's length in nanoseconds.
+    Level in "levels" {
+        /// For CPU time, the number of CPUs that were busy.
+        value: f32,
+    }
+
+    /// A box of the flame chart.
+    Span in "spans" {
+        /// 1 for a root.
+        depth: u32,
+        /// An index into the labels.
+        label: u32,
+        /// When the first of its samples began.
+        start_ns: i64,
+        /// When the last was taken.
+        end_ns: i64,
+    }
+}
+
+/// A row of the timeline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Lane {
+    All,
+    Process(u32),
+    Thread(u32),
+}
+
+impl std::fmt::Display for Lane {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Lane::All => f.write_str("all"),
+            Lane::Process(id) => write!(f, "p{id}"),
+            Lane::Thread(id) => write!(f, "t{id}"),
+        }
+    }
+}
+
+impl std::str::FromStr for Lane {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Lane, String> {
+        match text.split_at_checked(1).map(|(kind, id)| (kind, id.parse())) {
+            Some(("p", Ok(id))) => Ok(Lane::Process(id)),
+            Some(("t", Ok(id))) => Ok(Lane::Thread(id)),
+            _ if text == "all" => Ok(Lane::All),
+            _ => Err(format!("`{text}` is not a lane")),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub event: String,
+    pub is_time: bool,
+    /// These three are of what the filter keeps.
+    pub elapsed_ns: i64,
+    pub total: i64,
+    pub threads: u32,
+    pub samples: u64,
+    pub hotspots: Vec<Hotspot>,
+    pub findings: Vec<Finding>,
+    /// These two are of the whole run.
+    pub trust: Vec<TrustItem>,
+    pub diagnostics: Vec<Diagnostic>,
+    /// Labels and values about the collection and the machine.
+    pub facts: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hotspot {
+    pub label: Label,
+    pub own: i64,
+    pub total: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub text: String,
+    pub link_text: String,
+    /// The query of the view that shows the evidence.
+    pub link: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TrustItem {
+    pub label: String,
+    pub value: String,
+    /// Set if this falls short.
+    pub fix: Option<String>,
+}
+
+/// A whole stack, innermost frame first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CallStack {
+    pub frames: Vec<Label>,
+    /// Outer frames that were left out for length.
+    pub more_frames: u32,
+    pub weight: i64,
+}
+
+/// The heaviest stacks that end in a function.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CallStacks {
+    pub stacks: Vec<CallStack>,
+    pub count: u32,
+    pub total: i64,
+    pub is_time: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SourceView {
+    pub function: Label,
+    pub is_time: bool,
+    pub total: i64,
+    /// The text of the function's main file, if the run has it.
+    pub text: Option<String>,
+    pub lines: Vec<LineCost>,
+    pub instructions: Vec<Instruction>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LineCost {
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub own: i64,
+    pub total: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Instruction {
+    pub address: u64,
+    /// Empty where the run has not kept the code.
+    pub text: String,
+    /// Known for the instructions that were sampled.
+    pub line: Option<u32>,
+    pub own: i64,
+    pub total: i64,
+}
+
+/// The answer to a query.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    pub table: crate::table::Table,
+    /// Why some runs were left out of a query over all.
+    pub skipped: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DoctorRow {
+    pub analysis: String,
+    pub engine: Engine,
+    pub status: Readiness,
+    pub cause: Option<String>,
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunningProcess {
+    pub pid: u32,
+    pub command: String,
+    pub cpu_ns: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RunLabels {
+    pub name: String,
+    pub note: String,
+}
+
+/// The form that starts a run from the browser. Its texts are as typed; `fathom collect` checks them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CollectForm {
+    pub target: TargetKind,
+    /// Split into words as a shell would, with nothing expanded.
+    pub command: String,
+    pub folder: String,
+    pub pid: Option<u32>,
+    pub name: String,
+    pub engine: Option<Engine>,
+    pub interval: String,
+    pub duration: String,
+    pub keep_last: String,
+    pub no_stacks: bool,
+    pub start_paused: bool,
+}
+
+impl CollectForm {
+    /// The arguments of the `fathom` command that does the same.
+    pub fn arguments(&self) -> Result<Vec<String>, String> {
+        let mut words = vec!["collect".to_owned(), "hotspots".to_owned()];
+        let engine = self.engine.map_or("", Engine::name);
+        let options = [
+            ("name", &*self.name),
+            ("engine", engine),
+            ("interval", &self.interval),
+            ("duration", &self.duration),
+            ("keep-last", &self.keep_last),
+        ];
+        words.extend(
+            options
+                .iter()
+                .filter(|(_, value)| !value.trim().is_empty())
+                .map(|(flag, value)| format!("--{flag}={}", value.trim())),
+        );
+        words.extend(
+            [(self.no_stacks, "--no-stacks"), (self.start_paused, "--start-paused")]
+                .iter()
+                .filter(|(on, _)| *on)
+                .map(|(_, flag)| flag.to_string()),
+        );
+        match self.target {
+            TargetKind::System => words.push("--system".to_owned()),
+            TargetKind::Pid => words.push(format!("--pid={}", self.pid.ok_or("Choose a process.")?)),
+            TargetKind::Launch => {
+                let command = shlex::split(&self.command).ok_or("The command has an unclosed quote.")?;
+                command.first().ok_or("Type the command to launch.")?;
+                words.extend(std::iter::once("--".to_owned()).chain(command));
+            }
+        }
+        Ok(words)
+    }
+
+    pub fn command_line(&self) -> Result<String, String> {
+        let is_elsewhere = self.target == TargetKind::Launch && !self.folder.is_empty();
+        let change_folder =
+            if is_elsewhere { format!("cd {} && ", shell_line(&[&self.folder])) } else { String::new() };
+        Ok(format!("{change_folder}fathom {}", shell_line(&self.arguments()?)))
+    }
+}

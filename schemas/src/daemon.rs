@@ -1,0 +1,114 @@
+//! Messages on the daemon's socket and on a live run's control socket: one JSON object a line.
+
+use serde::{Deserialize, Serialize};
+
+use crate::manifest::{Analysis, Engine};
+
+pub const MIN_INTERVAL_NS: i64 = 100_000;
+pub const MAX_INTERVAL_NS: i64 = 1_000_000_000;
+pub const DEFAULT_INTERVAL_NS: i64 = 1_000_000;
+
+/// The daemon's first line on every connection.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hello {
+    pub pid: u32,
+    pub version: String,
+    /// Changes when the binary does, so that an upgrade retires the old daemon.
+    pub build: String,
+    /// The daemon's user, namespaces, capabilities and limits. A client that has others records privately.
+    pub footing: String,
+    pub recordings: u32,
+    pub cache_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Starts a run. The connection then carries its `Control` messages and `Update`s.
+    Record(Box<Recording>),
+    /// Saves every live run, then exits.
+    Shutdown,
+    /// Gives up the socket, and exits once the live runs have ended.
+    Retire,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Recording {
+    pub analysis: Analysis,
+    pub target: Target,
+    pub name: Option<String>,
+    /// Lets whoever starts a run find it. None has one made.
+    pub uuid: Option<String>,
+    /// None lets the collector choose.
+    pub engine: Option<Engine>,
+    pub interval_ns: i64,
+    pub stacks: bool,
+    /// Names of events to sample beside CPU time.
+    pub counters: Vec<String>,
+    pub start_paused: bool,
+    pub resume_after_ns: Option<i64>,
+    pub duration_ns: Option<i64>,
+    pub keep_last_ns: Option<i64>,
+    pub debug_files: DebugSearch,
+    pub debug_log: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    /// A child that the client holds before its exec.
+    Launch {
+        pid: u32,
+        command: Vec<String>,
+    },
+    Pid(u32),
+    Process(String),
+    Cgroup(String),
+    System,
+}
+
+/// Where to look for debug files. It comes from the client's environment, not the daemon's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DebugSearch {
+    pub folders: Vec<String>,
+    pub debuginfod_urls: Vec<String>,
+    pub debuginfod_cache: Option<String>,
+    /// For all downloads of one run together.
+    pub debuginfod_seconds: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Control {
+    Pause,
+    Resume,
+    Mark {
+        label: String,
+    },
+    Stop,
+    TargetExited {
+        code: i32,
+    },
+    /// The target could not be started: leave no run behind.
+    Discard,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Update {
+    Started {
+        run: String,
+    },
+    Progress {
+        elapsed_ns: i64,
+        samples: u64,
+        paused: bool,
+    },
+    Finalizing,
+    Published,
+    /// A `Control` message has taken effect.
+    Done,
+    Failed {
+        message: String,
+    },
+}

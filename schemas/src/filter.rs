@@ -1,0 +1,146 @@
+//! The one filter that drives every view and report.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::named::named_enums;
+
+pub const MAX_TRANSFORMS: usize = 64;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Filter {
+    pub samples: SampleFilter,
+    pub shape: Shape,
+}
+
+/// The part that chooses samples by their own columns.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SampleFilter {
+    /// None is the run's default event.
+    pub event: Option<String>,
+    pub range: Option<TimeRange>,
+    /// Row numbers in the run. A sample is kept if its process or its thread is listed, or if both lists are empty.
+    pub processes: Vec<u32>,
+    pub threads: Vec<u32>,
+}
+
+/// The part that looks at stacks: it drops some, and changes the frames of the rest.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Shape {
+    /// Keeps samples whose innermost frame is in one of these.
+    pub modules: Vec<String>,
+    /// Keeps samples that have a function or module with this in its name, in any case.
+    pub search: String,
+    pub stack_mode: StackMode,
+    pub hides_inlined: bool,
+    /// Applied in order, after the rest.
+    pub transforms: Vec<Transform>,
+}
+
+/// From `start_ns` up to, but not including, `end_ns`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimeRange {
+    pub start_ns: i64,
+    pub end_ns: i64,
+}
+
+/// A function by name, so that a link means the same after the run is named again. An empty module matches any.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FunctionName {
+    pub module: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Transform {
+    pub kind: TransformKind,
+    /// `CollapseLibrary` uses only its module.
+    pub function: FunctionName,
+}
+
+named_enums! {
+    /// Which frames of system libraries and the kernel are shown. The time of a hidden one goes to its caller.
+    StackMode {
+        All = "all" "All frames",
+        UserPlusOne = "user-plus-one" "User plus one",
+        UserOnly = "user-only" "User only",
+    }
+
+    TransformKind {
+        Focus = "focus" "Focus",
+        Merge = "merge" "Merge",
+        Drop = "drop" "Drop",
+        CollapseRecursion = "collapse-recursion" "Collapse recursion",
+        CollapseLibrary = "collapse-library" "Collapse library",
+    }
+}
+
+impl TimeRange {
+    pub fn between(a: i64, b: i64) -> TimeRange {
+        TimeRange { start_ns: a.min(b), end_ns: a.max(b) }
+    }
+
+    pub fn length_ns(self) -> i64 {
+        self.end_ns - self.start_ns
+    }
+
+    pub fn contains(self, time_ns: i64) -> bool {
+        (self.start_ns..self.end_ns).contains(&time_ns)
+    }
+}
+
+impl fmt::Display for TimeRange {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}-{}", self.start_ns, self.end_ns)
+    }
+}
+
+impl FromStr for TimeRange {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<TimeRange, String> {
+        let ends = text.split_once('-').and_then(|(start, end)| Some((start.parse().ok()?, end.parse().ok()?)));
+        let range = ends.filter(|(start, end)| start < end).map(|(start_ns, end_ns)| TimeRange { start_ns, end_ns });
+        range.ok_or_else(|| format!("`{text}` is not a range of nanoseconds, such as 1000-2000"))
+    }
+}
+
+/// A module is a file's name, so it has no slash.
+impl fmt::Display for FunctionName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.module, self.name)
+    }
+}
+
+impl FromStr for FunctionName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<FunctionName, String> {
+        let (module, name) = text.split_once('/').ok_or_else(|| format!("`{text}` is not module/function"))?;
+        Ok(FunctionName { module: module.to_owned(), name: name.to_owned() })
+    }
+}
+
+impl Transform {
+    /// What it acts on.
+    pub fn subject(&self) -> &str {
+        if self.kind == TransformKind::CollapseLibrary { &self.function.module } else { &self.function.name }
+    }
+}
+
+impl fmt::Display for Transform {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.kind.name(), self.function)
+    }
+}
+
+impl FromStr for Transform {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Transform, String> {
+        let (kind, function) = text.split_once(':').ok_or_else(|| format!("`{text}` is not kind:module/function"))?;
+        Ok(Transform { kind: kind.parse()?, function: function.parse()? })
+    }
+}

@@ -1,0 +1,17 @@
+//! The words that Fathom's crates share: tables, the run manifest, messages and view state.
+//!
+//! This crate does no I/O, and builds for wasm.
+
+pub mod api;
+pub mod daemon;
+pub mod events;
+pub mod filter;
+pub mod manifest;
+mod named;
+pub mod rows;
+pub mod sql;
+pub mod stored;
+pub mod table;
+pub mod text;
+pub mod units;
+pub mod view;

@@ -1,0 +1,234 @@
+//! `manifest.json`: what a run is, how it was recorded and how far to trust it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::events;
+
+/// The version of the run folder's layout.
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format_version: u32,
+    pub fathom_version: String,
+    pub uuid: String,
+    pub name: Option<String>,
+    /// The user's own words about the run.
+    #[serde(default)]
+    pub note: String,
+    pub analysis: Analysis,
+    pub status: Status,
+    /// The command line of a launch, or words for what was attached to.
+    pub command: String,
+    /// When the run began, in nanoseconds since 1970.
+    pub started_unix_ns: i64,
+    pub sampling: Sampling,
+    /// The SQL tables that this analysis fills. The others are empty because nothing measured them.
+    pub recorded: Vec<String>,
+    pub machine: Machine,
+    pub tally: Tally,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Analysis {
+    #[default]
+    Hotspots,
+}
+
+impl Analysis {
+    pub const ALL: [Analysis; 1] = [Analysis::Hotspots];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Analysis::Hotspots => "hotspots",
+        }
+    }
+
+    /// The end of a run's id, as in `r000hs`.
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Analysis::Hotspots => "hs",
+        }
+    }
+
+    pub fn recorded_tables(self) -> &'static [&'static str] {
+        match self {
+            Analysis::Hotspots => &[
+                "runs",
+                "events",
+                "samples",
+                "stack_frames",
+                "functions",
+                "processes",
+                "threads",
+                "marks",
+                "diagnostics",
+            ],
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Recording,
+    Complete,
+    /// Its recorder died or could not write; it holds what the journal had.
+    Recovered,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Status::Recording => "recording",
+            Status::Complete => "complete",
+            Status::Recovered => "recovered",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Engine {
+    #[default]
+    Perf,
+    Ptrace,
+}
+
+impl Engine {
+    pub const ALL: [Engine; 2] = [Engine::Perf, Engine::Ptrace];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Engine::Perf => "perf",
+            Engine::Ptrace => "ptrace",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sampling {
+    pub engine: Engine,
+    /// Why this engine, in a sentence.
+    pub reason: String,
+    pub interval_ns: i64,
+    /// False under `--no-stacks`.
+    pub stacks: bool,
+    pub kernel: KernelTime,
+    /// The first is the run's default event.
+    pub events: Vec<Event>,
+}
+
+/// What becomes of the time that the target spends in the kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KernelTime {
+    #[default]
+    Sampled,
+    /// It yields no samples.
+    Unsampled,
+    /// It is counted in the user function that entered the kernel.
+    InCaller,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub name: String,
+    pub unit: String,
+}
+
+impl Event {
+    pub fn cpu_time() -> Event {
+        Event { name: events::CPU_TIME.to_owned(), unit: events::NANOSECONDS.to_owned() }
+    }
+
+    pub fn is_time(&self) -> bool {
+        self.unit == events::NANOSECONDS
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Machine {
+    pub host: String,
+    pub os: String,
+    pub kernel: String,
+    pub architecture: String,
+    pub cpu: String,
+    pub logical_cpus: u32,
+    pub memory_bytes: u64,
+}
+
+/// What changes while a run records. The journal carries it too, so that a crash does not lose it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Where the kept samples begin: 0, except under `--keep-last`.
+    pub kept_from_ns: i64,
+    pub elapsed_ns: i64,
+    pub paused_ns: i64,
+    /// A launched target's exit status; 128 plus the number of a signal that ended it.
+    pub exit_code: Option<i32>,
+    pub lost_samples: u64,
+    /// CPU time that the kernel counted and that no sample stands for. Null where it was not measured.
+    pub unsampled_ns: Option<i64>,
+    pub collector_cpu_ns: i64,
+    pub collector_peak_bytes: u64,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+impl Tally {
+    /// Adds `diagnostic`, or its count to an earlier one of the same code.
+    pub fn note(&mut self, diagnostic: Diagnostic) {
+        match self.diagnostics.iter_mut().find(|known| known.code == diagnostic.code) {
+            Some(known) => known.count += diagnostic.count,
+            None => self.diagnostics.push(diagnostic),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Info,
+    Warning,
+    Error,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Severity::Info => "info",
+            Severity::Warning => "warning",
+            Severity::Error => "error",
+        }
+    }
+}
+
+/// A shortfall of a run, with what mends it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Diagnostic {
+    pub code: String,
+    pub severity: Severity,
+    pub count: u64,
+    pub message: String,
+    pub fix: String,
+}
+
+impl Diagnostic {
+    pub fn new(severity: Severity, code: &str, message: impl Into<String>, fix: impl Into<String>) -> Diagnostic {
+        Diagnostic { code: code.to_owned(), severity, count: 1, message: message.into(), fix: fix.into() }
+    }
+
+    pub fn info(code: &str, message: impl Into<String>, fix: impl Into<String>) -> Diagnostic {
+        Self::new(Severity::Info, code, message, fix)
+    }
+
+    pub fn warning(code: &str, message: impl Into<String>, fix: impl Into<String>) -> Diagnostic {
+        Self::new(Severity::Warning, code, message, fix)
+    }
+
+    pub fn times(self, count: u64) -> Diagnostic {
+        Diagnostic { count, ..self }
+    }
+}

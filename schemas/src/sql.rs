@@ -1,0 +1,274 @@
+//! The SQL tables that a user sees. These names and columns are a contract: add to them, never change them.
+
+use arrow_schema::{DataType, SchemaRef, TimeUnit};
+
+use crate::rows::{Column, schema_of};
+
+#[derive(Clone, Debug)]
+pub struct Table {
+    pub name: &'static str,
+    pub description: &'static str,
+    pub columns: Vec<Column>,
+}
+
+impl Table {
+    pub fn schema(&self) -> SchemaRef {
+        schema_of(&self.columns)
+    }
+}
+
+/// The SQL name of a column's type.
+pub fn type_name(data_type: &DataType) -> &'static str {
+    match data_type {
+        DataType::Utf8 | DataType::Utf8View => "text",
+        DataType::Boolean => "boolean",
+        DataType::Int64 => "bigint",
+        DataType::Float64 => "double",
+        DataType::UInt64 => "bigint unsigned",
+        DataType::UInt32 => "int unsigned",
+        DataType::UInt8 => "tinyint unsigned",
+        DataType::Timestamp(..) => "timestamp",
+        _ => "bytes",
+    }
+}
+
+/// A run's number fills the high half of its ids, which makes them unique across runs.
+pub fn global_id(run_number: u32, local_id: u32) -> i64 {
+    i64::from(run_number) << 32 | i64::from(local_id)
+}
+
+fn column(name: &'static str, data_type: DataType, description: &'static str) -> Column {
+    Column { name, data_type, nullable: true, description }
+}
+
+fn text(name: &'static str, description: &'static str) -> Column {
+    column(name, DataType::Utf8View, description)
+}
+
+fn int(name: &'static str, description: &'static str) -> Column {
+    column(name, DataType::Int64, description)
+}
+
+fn table(name: &'static str, description: &'static str, parts: &[&[Column]]) -> Table {
+    let run = text("run", "The run's id, such as `r000hs`.");
+    Table { name, description, columns: [&[run], parts.concat().as_slice()].concat() }
+}
+
+pub fn tables() -> Vec<Table> {
+    let iteration = [int("iteration", "Which execution of the target, from 0.")];
+    let time = [int("time_ns", "When it happened.")];
+    let span = [int("start_ns", "When it began."), int("duration_ns", "How long it lasted.")];
+    let life = [
+        int("start_ns", "When it began; 0 if before the run."),
+        int("end_ns", "When it ended; null if it outlived the run."),
+    ];
+    let process_id = int("process_id", "Joins `processes`. Unique across runs.");
+    let pid = int("pid", "The process id. Not unique.");
+    let process = text("process", "The process's name.");
+    let thread = [
+        int("thread_id", "Joins `threads`. Unique across runs."),
+        process_id.clone(),
+        pid.clone(),
+        int("tid", "The thread id. Not unique."),
+        text("thread", "The thread's name."),
+        process.clone(),
+    ];
+    let stack = [int("stack_id", "Joins `stack_frames`. Unique across runs.")];
+    let event = [text("event", "The event, such as `cpu_time`.")];
+    let function = [
+        text("function", "The demangled name without parameters, or module plus offset where there is no symbol."),
+        text("module", "The binary's file name, or a name in brackets such as `[kernel]`."),
+    ];
+    let source = [text("file", "The source file; null without debug information."), int("line", "The line in `file`.")];
+    vec![
+        table(
+            "runs",
+            "A row for each run.",
+            &[&[
+                text("uuid", "The identity that links bind to."),
+                text("name", "The `--name` given; null if none."),
+                text("analysis", "Such as `hotspots`."),
+                text("engine", "`perf` or `ptrace`."),
+                text("command", "The command line, or what was attached to."),
+                column(
+                    "started_at",
+                    DataType::Timestamp(TimeUnit::Nanosecond, Some("+00:00".into())),
+                    "When it began.",
+                ),
+                int("elapsed_ns", "Wall time, paused time included."),
+                int("paused_ns", "The part of it that was paused."),
+                int("exit_code", "A launched target's status, 128 plus the signal if one ended it; else null."),
+                text("status", "`recording`, `complete` or `recovered`."),
+                int("interval_ns", "The CPU time between samples."),
+                text("host", "The machine's name."),
+            ]],
+        ),
+        table(
+            "events",
+            "The events that a run sampled.",
+            &[
+                &event,
+                &[
+                    text("unit", "`nanoseconds` or `count`."),
+                    column("is_default", DataType::Boolean, "Whether reports show it unless told otherwise."),
+                ],
+            ],
+        ),
+        table(
+            "samples",
+            "A row for each sample and event, with its innermost frame.",
+            &[
+                &iteration,
+                &time,
+                &thread,
+                &[int("cpu", "The logical CPU.")],
+                &event,
+                &[int("weight", "In the event's unit.")],
+                &stack,
+                &[text("stack_state", "`whole`, `joined` (completed by a checked read of the target) or `cut`.")],
+                &function,
+                &source,
+            ],
+        ),
+        table(
+            "stack_frames",
+            "A row for each frame of each sampled stack, inlined ones included. The root of a cut stack is `[cut stack]`.",
+            &[
+                &stack,
+                &[int("depth", "0 is the innermost frame.")],
+                &function,
+                &[
+                    text("build_id", "The module's GNU build id in hexadecimal."),
+                    column(
+                        "address",
+                        DataType::UInt64,
+                        "As the module's symbols count it; in a caller, inside the call.",
+                    ),
+                ],
+                &source,
+                &[
+                    column("inlined", DataType::Boolean, "Whether it was inlined into the next frame."),
+                    text("language", "`c`, `c++`, `rust`, `go`, `fortran` or `asm`; null if unknown."),
+                    text("function_file", "One file for the whole function, which is what views group by."),
+                ],
+            ],
+        ),
+        table(
+            "functions",
+            "A row for each function and event.",
+            &[
+                &function,
+                &event,
+                &[
+                    int("self_weight", "The weight of samples where it is the innermost frame."),
+                    int("total_weight", "The weight of samples with it anywhere on the stack. Recursion counts once."),
+                ],
+            ],
+        ),
+        table(
+            "processes",
+            "A row for each program that a process ran: an exec starts a new row.",
+            &[
+                &[process_id, pid, process],
+                &[
+                    text("name", "The same as `process`."),
+                    int(
+                        "parent_id",
+                        "The `process_id` that forked it, or that it was before an exec; null if not recorded.",
+                    ),
+                    text("command", "The command line."),
+                ],
+                &life,
+            ],
+        ),
+        table("threads", "A row for each thread.", &[&thread, &[text("name", "The same as `thread`.")], &life]),
+        table(
+            "marks",
+            "Marks set with `fathom control`, and spans without samples.",
+            &[
+                &iteration,
+                &[
+                    text("kind", "`mark`, `paused`, `lost` or `throttled`."),
+                    text("name", "The label, or what happened."),
+                ],
+                &span,
+            ],
+        ),
+        table(
+            "waits",
+            "A row for each time that a thread was off the CPU, clipped to the run.",
+            &[
+                &iteration,
+                &span,
+                &thread,
+                &[
+                    text(
+                        "kind",
+                        "`mutex`, `rwlock`, `condvar`, `join`, `barrier`, `futex`, `sleep`, `io`, `poll`, `preempted` or `unknown`.",
+                    ),
+                    text("object", "The variable's name, the file or socket, else an address."),
+                    column("object_address", DataType::UInt64, "The address waited on."),
+                ],
+                &stack,
+                &[int("waker_tid", "The thread that ended the wait; null without the rights to see it.")],
+            ],
+        ),
+        table(
+            "tasks",
+            "Spans that the target announced.",
+            &[&iteration, &[text("name", "The task's name."), text("domain", "Its domain.")], &span, &thread],
+        ),
+        table(
+            "counters",
+            "Levels over time, not differences.",
+            &[
+                &iteration,
+                &time,
+                &[
+                    text("name", "What was measured."),
+                    text("unit", "Its unit."),
+                    column("value", DataType::Float64, "The level."),
+                    int("process_id", "Joins `processes`; null for the machine."),
+                ],
+            ],
+        ),
+        table(
+            "allocations",
+            "Heap allocations.",
+            &[
+                &iteration,
+                &time,
+                &thread,
+                &[
+                    int("bytes", "The size, scaled up where sampled."),
+                    int("freed_ns", "When it was freed; null if never."),
+                ],
+                &stack,
+            ],
+        ),
+        table(
+            "gpu_ops",
+            "Work given to a GPU.",
+            &[
+                &iteration,
+                &[text("name", "The kernel's or operation's name."), text("kind", "Such as `kernel` or `copy`.")],
+                &thread,
+                &[text("queue", "The command queue."), int("queued_ns", "When it was queued.")],
+                &span,
+                &[int("bytes", "The size of a transfer.")],
+                &stack,
+            ],
+        ),
+        table(
+            "diagnostics",
+            "Each shortfall of a run, with its fix.",
+            &[&[
+                text("code", "A stable name for the kind of shortfall."),
+                text("severity", "`info`, `warning` or `error`."),
+                int("count", "How often it happened, or how many samples it concerns."),
+                text("message", "What happened."),
+                text("fix", "What to do about it."),
+            ]],
+        ),
+    ]
+}

@@ -1,0 +1,210 @@
+//! The compact tables of a run folder. An `id` is its row's number, so a reference is an index.
+
+use crate::rows::{Column, Row, tables};
+
+tables! {
+    /// A row for each sample and event, in time order.
+    Sample in "samples" {
+        /// Nanoseconds since the run began.
+        time_ns: i64,
+        /// The `id` in `threads`.
+        thread: u32,
+        /// The logical CPU.
+        cpu: u32,
+        /// An index into the manifest's `events`.
+        event: u8,
+        /// In the event's unit.
+        weight: i64,
+        /// The `id` in `stacks` of the innermost frame.
+        stack: u32,
+        /// 0 whole, 1 joined, 2 cut.
+        state: u8,
+    }
+
+    /// Call stacks as a tree. A parent always comes before its children.
+    Stack in "stacks" {
+        /// The row's number.
+        id: u32,
+        /// The caller's `id`; null at the root.
+        parent: Option<u32>,
+        /// The `id` in `locations`.
+        location: u32,
+    }
+
+    /// Distinct code addresses.
+    Location in "locations" {
+        /// The row's number.
+        id: u32,
+        /// The `id` in `modules`.
+        module: u32,
+        /// The address as the module's own symbols count it. For a caller it is the return address
+        /// minus one, which lies inside the call. In an unreadable module it is the file offset.
+        address: u64,
+    }
+
+    /// The names of locations: a row for the function, and one for each function inlined there.
+    Frame in "frames" {
+        /// The `id` in `locations`.
+        location: u32,
+        /// 0 for the innermost function at this location.
+        depth: u32,
+        /// The demangled name, or module plus offset.
+        function: String,
+        /// False where `function` is only module plus offset.
+        named: bool,
+        /// The source file, where debug information has it.
+        file: Option<String>,
+        /// The line in `file`.
+        line: Option<u32>,
+        /// Whether it was inlined into the next row of this location.
+        inlined: bool,
+        /// `c`, `c++`, `rust`, `go`, `fortran` or `asm`; null if unknown.
+        language: Option<String>,
+    }
+
+    /// Binaries and other regions of code.
+    Module in "modules" {
+        /// The row's number.
+        id: u32,
+        /// The file's name, or a name in brackets such as `[kernel]`.
+        name: String,
+        /// The path as the target saw it.
+        path: String,
+        /// The GNU build id in hexadecimal.
+        build_id: Option<String>,
+        /// The file's size and modification time, which stand in for a missing build id.
+        stamp: Option<String>,
+        /// `file`, `unreadable`, `vdso`, `kernel`, `anonymous` or `marker`.
+        kind: String,
+    }
+
+    /// A row for each program that a process ran.
+    Process in "processes" {
+        /// The row's number.
+        id: u32,
+        /// The process id.
+        pid: u32,
+        /// The `id` of the process that forked it, or of the program before an exec.
+        parent: Option<u32>,
+        /// The program's short name.
+        name: String,
+        /// The command line.
+        command: String,
+        /// When it began; 0 if before the run.
+        start_ns: i64,
+        /// When it ended; null if it outlived the run.
+        end_ns: Option<i64>,
+    }
+
+    /// A row for each thread of each row of `processes`.
+    Thread in "threads" {
+        /// The row's number.
+        id: u32,
+        /// The `id` in `processes`.
+        process: u32,
+        /// The thread id.
+        tid: u32,
+        /// The thread's last name.
+        name: String,
+        /// When it began; 0 if before the run.
+        start_ns: i64,
+        /// When it ended; null if it outlived the run.
+        end_ns: Option<i64>,
+    }
+
+    /// Moments and spans of the recording itself.
+    Mark in "marks" {
+        /// `mark`, `paused`, `lost` or `throttled`.
+        kind: String,
+        /// The mark's label, or what happened.
+        name: String,
+        /// When it began.
+        start_ns: i64,
+        /// 0 for a moment.
+        duration_ns: i64,
+    }
+
+    /// The text of the hottest source files.
+    Source in "sources" {
+        /// As in `frames.file`.
+        file: String,
+        /// The whole file.
+        text: String,
+    }
+
+    /// The machine code of the hottest functions.
+    Code in "code" {
+        /// The `id` in `modules`.
+        module: u32,
+        /// Where the function begins, counted as in `locations`.
+        address: u64,
+        /// Its instructions.
+        bytes: Vec<u8>,
+    }
+}
+
+/// Each stored table's name, description and columns.
+pub fn all() -> Vec<(&'static str, &'static str, Vec<Column>)> {
+    fn entry<R: Row>() -> (&'static str, &'static str, Vec<Column>) {
+        (R::TABLE, R::DESCRIPTION, R::columns())
+    }
+    vec![
+        entry::<Sample>(),
+        entry::<Stack>(),
+        entry::<Location>(),
+        entry::<Frame>(),
+        entry::<Module>(),
+        entry::<Process>(),
+        entry::<Thread>(),
+        entry::<Mark>(),
+        entry::<Source>(),
+        entry::<Code>(),
+    ]
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StackState {
+    /// Unwound to its root from one snapshot.
+    Whole = 0,
+    /// Deeper than the snapshot, and completed by a checked read of the target.
+    Joined = 1,
+    /// Its outer frames are unknown.
+    Cut = 2,
+}
+
+impl StackState {
+    pub const NAMES: [&str; 3] = ["whole", "joined", "cut"];
+}
+
+/// The values of `modules.kind`.
+pub mod module_kind {
+    pub const FILE: &str = "file";
+    pub const UNREADABLE: &str = "unreadable";
+    pub const VDSO: &str = "vdso";
+    pub const KERNEL: &str = "kernel";
+    pub const ANONYMOUS: &str = "anonymous";
+    /// Not code: the root that Fathom puts above a cut stack.
+    pub const MARKER: &str = "marker";
+}
+
+/// The values of `marks.kind`.
+pub mod mark_kind {
+    pub const MARK: &str = "mark";
+    pub const PAUSED: &str = "paused";
+    pub const LOST: &str = "lost";
+    pub const THROTTLED: &str = "throttled";
+}
+
+/// The name of the root frame of every cut stack.
+pub const CUT_STACK: &str = "[cut stack]";
+
+impl Frame {
+    /// The frame of code that has no symbol, grouped by `start`. It never borrows a neighbour's name.
+    pub fn unnamed(location: u32, module: &Module, start: u64) -> Frame {
+        let function = match module.kind.as_str() {
+            module_kind::MARKER | module_kind::ANONYMOUS | module_kind::KERNEL => module.name.clone(),
+            _ => format!("{}+{start:#x}", module.name),
+        };
+        Frame { location, function, named: module.kind == module_kind::MARKER, ..Frame::default() }
+    }
+}

@@ -1,0 +1,105 @@
+//! Numbers as people read and type them.
+
+pub const SECOND_NS: i64 = 1_000_000_000;
+
+/// Seconds with three decimals, as VTune prints them.
+pub fn seconds(ns: i64) -> String {
+    format!("{:.3}s", ns as f64 / 1e9)
+}
+
+/// A duration in the unit that suits it, without trailing zeros.
+pub fn duration(ns: i64) -> String {
+    let (size, unit) = match ns.unsigned_abs() {
+        0 => (1.0, "s"),
+        1..1_000 => (1.0, "ns"),
+        1_000..1_000_000 => (1e3, "µs"),
+        1_000_000..1_000_000_000 => (1e6, "ms"),
+        _ => (1e9, "s"),
+    };
+    let digits = format!("{:.3}", ns as f64 / size);
+    format!("{} {unit}", digits.trim_end_matches('0').trim_end_matches('.'))
+}
+
+pub fn count(value: i64) -> String {
+    let digits = value.unsigned_abs().to_string();
+    let mut grouped = String::from(if value < 0 { "-" } else { "" });
+    for (index, digit) in digits.chars().enumerate() {
+        if index > 0 && (digits.len() - index).is_multiple_of(3) {
+            grouped.push(',');
+        }
+        grouped.push(digit);
+    }
+    grouped
+}
+
+/// A sum of an event's weights.
+pub fn weight(value: i64, is_time: bool) -> String {
+    if is_time { seconds(value) } else { count(value) }
+}
+
+pub fn bytes(value: u64) -> String {
+    match value {
+        0..1_000 => format!("{value} B"),
+        1_000..1_000_000 => format!("{:.0} kB", value as f64 / 1e3),
+        1_000_000..1_000_000_000 => format!("{:.1} MB", value as f64 / 1e6),
+        _ => format!("{:.1} GB", value as f64 / 1e9),
+    }
+}
+
+pub fn share(part: i64, whole: i64) -> f64 {
+    if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
+}
+
+/// A share in percent. Only all of it is 100%, and only none of it is 0%.
+pub fn percent(share: f64) -> String {
+    match share {
+        small if small > 0.0 && small < 0.0005 => "<0.1%".to_owned(),
+        large if (0.9995..1.0).contains(&large) => "99.9%".to_owned(),
+        _ => format!("{:.1}%", share * 100.0),
+    }
+}
+
+/// Reads `250ms`, `1.5s` or `2h`. A bare number is in units of `bare_ns`.
+pub fn parse_duration(text: &str, bare_ns: i64) -> Result<i64, String> {
+    let wrong = || format!("`{text}` is not a duration; write it like 500us, 10ms, 2s, 5m or 1h");
+    let text = text.trim();
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let unit_ns = match unit.trim() {
+        "" => bare_ns,
+        "ns" => 1,
+        "us" | "µs" => 1_000,
+        "ms" => 1_000_000,
+        "s" => SECOND_NS,
+        "m" | "min" => 60 * SECOND_NS,
+        "h" => 3_600 * SECOND_NS,
+        "d" => 86_400 * SECOND_NS,
+        _ => return Err(wrong()),
+    };
+    let ns = number.parse::<f64>().map_err(|_| wrong())? * unit_ns as f64;
+    if ns > 1e18 {
+        return Err(format!("`{text}` is longer than the limit of 30 years"));
+    }
+    Ok(ns.round() as i64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_parse_with_and_without_a_unit() {
+        assert_eq!(parse_duration("0.1ms", SECOND_NS), Ok(100_000));
+        assert_eq!(parse_duration("2", SECOND_NS), Ok(2 * SECOND_NS));
+        assert_eq!(parse_duration("1.5 m", 1), Ok(90 * SECOND_NS));
+        for wrong in ["", "-1s", "fast", "1e3", "1.2.3s", "99999999d"] {
+            assert!(parse_duration(wrong, 1).is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn numbers_read_well() {
+        assert_eq!([duration(0), duration(100_000), duration(10 * SECOND_NS)], ["0 s", "100 µs", "10 s"]);
+        assert_eq!([count(999), count(-1_234_567)], ["999", "-1,234,567"]);
+        assert_eq!([percent(0.0), percent(1e-5), percent(0.99999), percent(1.0)], ["0.0%", "<0.1%", "99.9%", "100.0%"]);
+    }
+}

@@ -1,0 +1,293 @@
+//! All that decides what the browser shows, and its form as a URL's query. Requests to the API use the same form.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::filter::{Filter, FunctionName, MAX_TRANSFORMS, SampleFilter, Shape, TimeRange};
+use crate::named::named_enums;
+
+pub const URL_VERSION: u32 = 1;
+
+named_enums! {
+    Page {
+        Runs = "runs" "Runs",
+        Collect = "collect" "Collect",
+        Doctor = "doctor" "Self-check",
+        Summary = "summary" "Summary",
+        BottomUp = "bottom-up" "Bottom-up",
+        TopDown = "top-down" "Top-down Tree",
+        CallerCallee = "caller-callee" "Caller/Callee",
+        FlameGraph = "flame-graph" "Flame Graph",
+        FlameChart = "flame-chart" "Flame Chart",
+        Source = "source" "Source",
+        Sql = "sql" "SQL",
+        Log = "log" "Log",
+    }
+
+    Grouping {
+        Function = "function" "Function",
+        Module = "module" "Module",
+        Thread = "thread" "Thread",
+        Process = "process" "Process",
+        File = "file" "Source file",
+        Cpu = "cpu" "CPU",
+    }
+
+    Colouring {
+        Kind = "kind" "Kind of code",
+        Module = "module" "Module",
+    }
+
+    /// `Natural` is each table's own order, heaviest first.
+    SortKey {
+        Natural = "natural" "",
+        Own = "self" "Self",
+        Total = "total" "Total",
+        Name = "name" "Name",
+        Module = "module" "Module",
+    }
+
+    /// How the answer to a query is shown.
+    SqlDisplay {
+        Table = "table" "Table",
+        Flame = "flame" "Flame graph",
+        Chart = "chart" "Chart",
+    }
+
+    TimelineMode {
+        Tracks = "tracks" "Tracks",
+        HeatMap = "heat-map" "Heat map",
+        Hidden = "hidden" "Hide",
+    }
+}
+
+/// A call path, by its length and a hash of its names. It holds across filters, and is short for any depth.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PathKey {
+    pub depth: u32,
+    pub hash: u64,
+}
+
+impl Display for PathKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}.{:x}", self.depth, self.hash)
+    }
+}
+
+impl FromStr for PathKey {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<PathKey, String> {
+        let parts = text
+            .split_once('.')
+            .and_then(|(depth, hash)| Some((depth.parse().ok()?, u64::from_str_radix(hash, 16).ok()?)));
+        parts.map(|(depth, hash)| PathKey { depth, hash }).ok_or_else(|| format!("`{text}` is not a call path"))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ViewState {
+    pub page: Page,
+    /// A run's UUID. The server also takes an id or a name.
+    pub run: Option<String>,
+    pub filter: Filter,
+    /// The selected function, which every view shares.
+    pub function: Option<FunctionName>,
+    /// The flame graph's zoom.
+    pub zoom: Option<PathKey>,
+    pub is_inverted: bool,
+    pub colouring: Colouring,
+    pub grouping: Grouping,
+    pub sort: SortKey,
+    pub is_sort_reversed: bool,
+    pub timeline: TimelineMode,
+    /// The span that the timeline shows; None is the whole run.
+    pub viewport: Option<TimeRange>,
+    pub sql: String,
+    pub sql_display: SqlDisplay,
+}
+
+/// The pairs of a URL's query, decoded once.
+#[derive(Clone, Debug, Default)]
+pub struct Query(Vec<(String, String)>);
+
+impl Query {
+    pub fn parse(query: &str) -> Query {
+        Query(form_urlencoded::parse(query.strip_prefix('?').unwrap_or(query).as_bytes()).into_owned().collect())
+    }
+
+    pub fn all<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Vec<T>, String> {
+        let values = self.0.iter().filter(|(found, _)| found == key);
+        values.map(|(_, value)| value.parse().map_err(|why| format!("`{key}` in the link is wrong: {why}"))).collect()
+    }
+
+    pub fn get<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>, String> {
+        Ok(self.all(key)?.pop())
+    }
+
+    fn get_or_default<T: FromStr<Err: Display> + Default>(&self, key: &str) -> Result<T, String> {
+        Ok(self.get(key)?.unwrap_or_default())
+    }
+
+    pub fn with(mut self, key: &str, values: impl IntoIterator<Item: Display>) -> Query {
+        self.0.extend(values.into_iter().map(|value| (key.to_owned(), value.to_string())));
+        self
+    }
+
+    pub fn without(mut self, key: &str) -> Query {
+        self.0.retain(|(found, _)| found != key);
+        self
+    }
+
+    /// Defaults are left out, which keeps links short.
+    fn with_choice<T: Default + PartialEq + Copy>(self, key: &str, value: T, name: fn(T) -> &'static str) -> Query {
+        self.with(key, (value != T::default()).then(|| name(value)))
+    }
+
+    fn with_text(self, key: &str, text: &str) -> Query {
+        self.with(key, Some(text).filter(|text| !text.is_empty()))
+    }
+
+    fn with_flag(self, key: &str, is_set: bool) -> Query {
+        self.with(key, is_set.then_some(true))
+    }
+
+    pub fn with_shape(self, shape: &Shape) -> Query {
+        self.with("module", &shape.modules)
+            .with_text("search", &shape.search)
+            .with_choice("stacks", shape.stack_mode, crate::filter::StackMode::name)
+            .with_flag("hide-inlined", shape.hides_inlined)
+            .with("transform", &shape.transforms)
+    }
+
+    pub fn with_filter(self, filter: &Filter) -> Query {
+        let SampleFilter { event, range, processes, threads } = &filter.samples;
+        self.with("event", event)
+            .with("range", range)
+            .with("process", processes)
+            .with("thread", threads)
+            .with_shape(&filter.shape)
+    }
+
+    pub fn shape(&self) -> Result<Shape, String> {
+        let transforms = self.all("transform")?;
+        if transforms.len() > MAX_TRANSFORMS {
+            return Err(format!("there are more than {MAX_TRANSFORMS} transforms, which is the limit"));
+        }
+        Ok(Shape {
+            modules: self.all("module")?,
+            search: self.get_or_default("search")?,
+            stack_mode: self.get_or_default("stacks")?,
+            hides_inlined: self.get_or_default("hide-inlined")?,
+            transforms,
+        })
+    }
+
+    /// Keys that it does not know are ignored.
+    pub fn view(&self) -> Result<ViewState, String> {
+        if let Some(version) = self.get::<u32>("v")?.filter(|&version| version > URL_VERSION) {
+            return Err(format!("this link has version {version}, and needs a newer Fathom"));
+        }
+        let run = self.get("run")?;
+        let samples = SampleFilter {
+            event: self.get("event")?,
+            range: self.get("range")?,
+            processes: self.all("process")?,
+            threads: self.all("thread")?,
+        };
+        Ok(ViewState {
+            page: self.get("view")?.unwrap_or(if run.is_some() { Page::Summary } else { Page::Runs }),
+            run,
+            filter: Filter { samples, shape: self.shape()? },
+            function: self.get("function")?,
+            zoom: self.get("zoom")?,
+            is_inverted: self.get_or_default("inverted")?,
+            colouring: self.get_or_default("colour")?,
+            grouping: self.get_or_default("group")?,
+            sort: self.get_or_default("sort")?,
+            is_sort_reversed: self.get_or_default("reversed")?,
+            timeline: self.get_or_default("timeline")?,
+            viewport: self.get("viewport")?,
+            sql: self.get_or_default("sql")?,
+            sql_display: self.get_or_default("as")?,
+        })
+    }
+}
+
+impl Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.0).finish())
+    }
+}
+
+impl ViewState {
+    pub fn of_run(run: &str, page: Page) -> ViewState {
+        ViewState { run: Some(run.to_owned()), page, ..ViewState::default() }
+    }
+
+    pub fn query(&self) -> Query {
+        Query::default()
+            .with("v", [URL_VERSION])
+            .with("run", &self.run)
+            .with("view", [self.page.name()])
+            .with_filter(&self.filter)
+            .with("function", &self.function)
+            .with("zoom", self.zoom)
+            .with_flag("inverted", self.is_inverted)
+            .with_choice("colour", self.colouring, Colouring::name)
+            .with_choice("group", self.grouping, Grouping::name)
+            .with_choice("sort", self.sort, SortKey::name)
+            .with_flag("reversed", self.is_sort_reversed)
+            .with_choice("timeline", self.timeline, TimelineMode::name)
+            .with("viewport", self.viewport)
+            .with_text("sql", &self.sql)
+            .with_choice("as", self.sql_display, SqlDisplay::name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+    use crate::filter::{StackMode, Transform, TransformKind};
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(4), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_view_survives_its_link(
+            text in "(%20|[%+&=#?/: <>]|\\PC)*",
+            module in "[^/]*",
+            (page, kind, stack_mode) in (select(Page::ALL), select(TransformKind::ALL), select(StackMode::ALL)),
+            (start_ns, hash, flag, threads) in (0..i64::MAX - 1, any::<u64>(), any::<bool>(), any::<Vec<u32>>()),
+        ) {
+            let function = FunctionName { module: module.clone(), name: text.clone() };
+            let range = Some(TimeRange { start_ns, end_ns: start_ns + 1 });
+            let transforms = vec![Transform { kind, function: function.clone() }];
+            let view = ViewState {
+                filter: Filter {
+                    samples: SampleFilter { event: Some(text.clone()), range, processes: vec![3], threads },
+                    shape: Shape { modules: vec![module], search: text.clone(), stack_mode, hides_inlined: flag, transforms },
+                },
+                function: Some(function),
+                zoom: Some(PathKey { depth: 50_000, hash }),
+                is_inverted: !flag,
+                viewport: range,
+                sql: text,
+                ..ViewState::of_run("r", page)
+            };
+            prop_assert_eq!(Query::parse(&view.query().to_string()).view(), Ok(view));
+        }
+    }
+
+    #[test]
+    fn a_wrong_or_newer_link_says_what_is_wrong() {
+        assert!(Query::parse("range=9-3").view().unwrap_err().contains("`range`"));
+        assert!(Query::parse("v=2").view().unwrap_err().contains("newer Fathom"));
+        assert_eq!(Query::parse("?run=a&later=1").view(), Ok(ViewState::of_run("a", Page::Summary)));
+    }
+}

@@ -1,0 +1,46 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot write to {}: {cause}. {}", path.display(), write_fix(cause))]
+    Write { path: PathBuf, cause: io::Error },
+    #[error("cannot read {}: {cause}. Check its permissions, or pass another folder with --results", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("there are no runs in {}. Record one with `fathom collect hotspots -- PROGRAM`", .0.display())]
+    NoRuns(PathBuf),
+    #[error("there is no run `{name}` in {}. `fathom list` shows the runs", results.display())]
+    UnknownRun { name: String, results: PathBuf },
+    #[error(
+        "run {run} is damaged: {file}: {cause}. Restore that file from a copy, or remove the run with `fathom rm {run}`"
+    )]
+    Damaged { run: String, file: String, cause: String },
+    #[error("run {run} has format version {version}, which is newer than this Fathom reads. Upgrade Fathom")]
+    TooNew { run: String, version: u64 },
+    #[error("run {0} is still recording. End it first with `fathom control {0} stop`")]
+    Live(String),
+    #[error("`{name}` cannot name a run: {why}. Choose another --name")]
+    BadName { name: String, why: &'static str },
+}
+
+fn write_fix(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            "Free some space, or pass another folder with --results"
+        }
+        io::ErrorKind::FileTooLarge => "Raise the limit on file size (`ulimit -f`), or use --keep-last",
+        _ => "Pass a folder that you can write to with --results, or set FATHOM_RESULTS",
+    }
+}
+
+impl Error {
+    pub fn writing(path: &Path) -> impl Fn(io::Error) -> Error {
+        |cause| Error::Write { path: path.to_owned(), cause }
+    }
+
+    pub fn reading(path: &Path) -> impl Fn(io::Error) -> Error {
+        |cause| Error::Read { path: path.to_owned(), cause }
+    }
+}

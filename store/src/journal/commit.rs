@@ -1,0 +1,112 @@
+//! The bytes of one commit: `length, crc32, parts`, where each part is `length, Arrow IPC stream`.
+
+use std::io::{self, Read};
+
+use fathom_schemas::manifest::Tally;
+use fathom_schemas::rows::{Row, from_ipc, to_ipc};
+use fathom_schemas::stored::{Frame, Location, Mark, Module, Process, Sample, Stack, Thread};
+
+/// New rows. They refer only to rows of this commit or of earlier ones in the same segment.
+/// A process or thread that comes again replaces its earlier row.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Commit {
+    pub modules: Vec<Module>,
+    pub locations: Vec<Location>,
+    pub frames: Vec<Frame>,
+    pub stacks: Vec<Stack>,
+    pub processes: Vec<Process>,
+    pub threads: Vec<Thread>,
+    pub marks: Vec<Mark>,
+    pub samples: Vec<Sample>,
+    pub tally: Option<Tally>,
+}
+
+fn part<R: Row>(rows: &[R]) -> io::Result<Vec<u8>> {
+    if rows.is_empty() { Ok(Vec::new()) } else { to_ipc(rows).map_err(io::Error::other) }
+}
+
+fn length(bytes: &[u8]) -> io::Result<[u8; 4]> {
+    Ok(u32::try_from(bytes.len()).map_err(io::Error::other)?.to_le_bytes())
+}
+
+/// A commit whose checksum holds, not yet decoded.
+pub(super) struct Sealed(Vec<u8>);
+
+impl Commit {
+    pub(super) fn encode(&self) -> io::Result<Vec<u8>> {
+        let tally = self.tally.as_ref().map(serde_json::to_vec).transpose()?.unwrap_or_default();
+        let parts = [
+            part(&self.samples)?,
+            part(&self.modules)?,
+            part(&self.locations)?,
+            part(&self.frames)?,
+            part(&self.stacks)?,
+            part(&self.processes)?,
+            part(&self.threads)?,
+            part(&self.marks)?,
+            tally,
+        ];
+        let mut body = Vec::new();
+        for part in parts {
+            body.extend(length(&part)?);
+            body.extend(part);
+        }
+        Ok([&length(&body)?[..], &crc32fast::hash(&body).to_le_bytes(), &body].concat())
+    }
+}
+
+impl Sealed {
+    /// The next commit; None at the end, or where the segment was cut or damaged.
+    pub fn read(input: &mut impl Read) -> Option<Sealed> {
+        let mut word = || {
+            let mut bytes = [0; 4];
+            input.read_exact(&mut bytes).ok().map(|()| u32::from_le_bytes(bytes))
+        };
+        let (length, checksum) = (word()?, word()?);
+        let mut body = Vec::new();
+        input.take(length.into()).read_to_end(&mut body).ok()?;
+        // A crash can leave zeros, which would pass as an empty body with a right checksum.
+        (length > 0 && body.len() == length as usize && crc32fast::hash(&body) == checksum).then_some(Sealed(body))
+    }
+
+    pub fn size(&self) -> u64 {
+        8 + self.0.len() as u64
+    }
+
+    fn part(&self, index: usize) -> Option<&[u8]> {
+        let mut rest = self.0.as_slice();
+        let mut parts = std::iter::from_fn(|| {
+            let (length, after) = rest.split_first_chunk::<4>()?;
+            let (part, after) = after.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+            rest = after;
+            Some(part)
+        });
+        parts.nth(index)
+    }
+
+    fn rows<R: Row>(&self, index: usize) -> Option<Vec<R>> {
+        match self.part(index)? {
+            [] => Some(Vec::new()),
+            bytes => from_ipc(bytes).ok(),
+        }
+    }
+
+    pub fn samples(&self) -> Option<Vec<Sample>> {
+        self.rows(0)
+    }
+
+    /// Everything but the samples.
+    pub fn dimensions(&self) -> Option<Commit> {
+        Some(Commit {
+            samples: Vec::new(),
+            modules: self.rows(1)?,
+            locations: self.rows(2)?,
+            frames: self.rows(3)?,
+            stacks: self.rows(4)?,
+            processes: self.rows(5)?,
+            threads: self.rows(6)?,
+            marks: self.rows(7)?,
+            tally: serde_json::from_slice(self.part(8)?).ok(),
+        })
+    }
+}

@@ -1,0 +1,13 @@
+//! The journal: what a recorder appends while it runs, in a form that survives a cut at any byte.
+//!
+//! It is a folder of segments. Each segment stands alone, with its own ids for stacks, locations and
+//! modules, so a recorder can forget what it interned and a flight recorder can delete old segments.
+//! A segment is a series of commits. A commit has a length and a checksum, and so is there whole or not at all.
+
+mod commit;
+mod reader;
+mod segment;
+
+pub use commit::Commit;
+pub use reader::{Journal, Part};
+pub use segment::Segment;

@@ -1,0 +1,164 @@
+//! Reads a journal, live or abandoned, as if it were one set of tables.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use fathom_schemas::manifest::Tally;
+use fathom_schemas::stored::{Process, Sample, Thread};
+use rustc_hash::FxHashMap;
+
+use super::commit::{Commit, Sealed};
+use crate::{CodeTables, Dimensions, FirstRows, Result, Run, TaskTables};
+
+/// The valid part of a journal at the moment it was opened. Files stay open, so it outlives their deletion.
+#[derive(Debug, Default)]
+pub struct Journal {
+    segments: Vec<OpenSegment>,
+    thread_rows: FxHashMap<u32, u32>,
+    process_rows: FxHashMap<u32, u32>,
+    /// The recorder's last word; None if it wrote none.
+    tally: Option<Tally>,
+}
+
+#[derive(Debug)]
+struct OpenSegment {
+    file: Arc<File>,
+    valid_bytes: u64,
+    first: FirstRows,
+}
+
+/// One segment's tables of code, with the segment's own ids.
+pub struct Part<'a> {
+    pub code: CodeTables,
+    segment: &'a OpenSegment,
+}
+
+impl Part<'_> {
+    pub fn first_rows(&self) -> FirstRows {
+        self.segment.first
+    }
+
+    pub fn samples(&self) -> impl Iterator<Item = Sample> + use<> {
+        commits(&self.segment.file, self.segment.valid_bytes).filter_map(|sealed| sealed.samples()).flatten()
+    }
+}
+
+/// Reads from its own position, so that several readers can share a file.
+struct Cursor(Arc<File>, u64);
+
+impl Read for Cursor {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, self.1).inspect(|&count| self.1 += count as u64)
+    }
+}
+
+fn commits(file: &Arc<File>, limit: u64) -> impl Iterator<Item = Sealed> + use<> {
+    let mut input = BufReader::new(Cursor(file.clone(), 0)).take(limit);
+    std::iter::from_fn(move || Sealed::read(&mut input))
+}
+
+/// Puts the row that the recorder calls `key` into its place, which is a new one the first time.
+fn upsert<R>(rows: &mut Vec<R>, places: &mut FxHashMap<u32, u32>, key: u32, row: impl FnOnce(u32) -> R) {
+    let place = *places.entry(key).or_insert(rows.len() as u32);
+    match rows.get_mut(place as usize) {
+        Some(old) => *old = row(place),
+        None => rows.push(row(place)),
+    }
+}
+
+impl Journal {
+    /// Returns the journal, and all its tables but the samples.
+    pub fn open(run: &Run) -> Result<(Journal, Dimensions)> {
+        let mut code = CodeTables::default();
+        let (journal, tasks) = Self::scan(run, |part| {
+            let first = part.first_rows();
+            code.append(part.code.shifted(first));
+            Ok(())
+        })?;
+        Ok((journal, Dimensions { code, tasks }))
+    }
+
+    /// Like `open`, but hands over the tables of code a segment at a time, so that memory stays bounded.
+    pub fn scan(run: &Run, mut each: impl FnMut(Part) -> Result<()>) -> Result<(Journal, TaskTables)> {
+        let mut paths: Vec<_> = match fs::read_dir(run.journal_path()) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
+            entries => entries.map_err(|cause| run.unreadable("journal", cause))?.flatten().map(|e| e.path()).collect(),
+        };
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "commits"));
+        paths.sort();
+        let (mut journal, mut tasks, mut first) = (Journal::default(), TaskTables::default(), FirstRows::default());
+        for path in paths {
+            let file = match File::open(&path) {
+                // A flight recorder has just dropped it.
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
+                file => Arc::new(file.map_err(|cause| run.unreadable("journal", cause))?),
+            };
+            let (mut code, mut valid_bytes) = (CodeTables::default(), 0);
+            for sealed in commits(&file, u64::MAX) {
+                let Some(commit) = sealed.dimensions() else { break };
+                journal.absorb(commit, &mut code, &mut tasks);
+                valid_bytes += sealed.size();
+            }
+            code.check(run)?;
+            let segment = OpenSegment { file, valid_bytes, first };
+            first = first.after(&code);
+            each(Part { code, segment: &segment })?;
+            journal.segments.push(segment);
+        }
+        let kept_from_ns = journal.kept_from_ns();
+        tasks.marks.retain(|mark| mark.start_ns + mark.duration_ns >= kept_from_ns);
+        Ok((journal, tasks))
+    }
+
+    fn kept_from_ns(&self) -> i64 {
+        self.tally.as_ref().map_or(0, |tally| tally.kept_from_ns)
+    }
+
+    /// The recorder's last tally, with what it could only put into the manifest once the journal had failed.
+    pub fn tally_over(&self, manifest: Tally) -> Tally {
+        let Some(mut tally) = self.tally.clone() else { return manifest };
+        tally.exit_code = tally.exit_code.or(manifest.exit_code);
+        for diagnostic in manifest.diagnostics {
+            if tally.diagnostics.iter().all(|known| known.code != diagnostic.code) {
+                tally.diagnostics.push(diagnostic);
+            }
+        }
+        tally
+    }
+
+    fn absorb(&mut self, commit: Commit, code: &mut CodeTables, tables: &mut TaskTables) {
+        let Commit { modules, locations, frames, stacks, .. } = commit;
+        code.append(CodeTables { modules, locations, frames, stacks });
+        for row in commit.processes {
+            let parent = row.parent.and_then(|key| self.process_rows.get(&key).copied());
+            upsert(&mut tables.processes, &mut self.process_rows, row.id, |id| Process { id, parent, ..row });
+        }
+        for row in commit.threads {
+            if let Some(&process) = self.process_rows.get(&row.process) {
+                upsert(&mut tables.threads, &mut self.thread_rows, row.id, |id| Thread { id, process, ..row });
+            }
+        }
+        tables.marks.extend(commit.marks);
+        self.tally = commit.tally.or(self.tally.take());
+    }
+
+    /// The samples, a commit at a time, with the ids of the tables that `open` returned.
+    pub fn samples(self: &Arc<Self>) -> impl Iterator<Item = Vec<Sample>> + Send + use<> {
+        let journal = self.clone();
+        let sealed = (0..self.segments.len()).flat_map(move |index| {
+            let OpenSegment { file, valid_bytes, first } = &journal.segments[index];
+            let first_stack = first.stack;
+            commits(file, *valid_bytes).map(move |sealed| (sealed, first_stack))
+        });
+        let journal = self.clone();
+        sealed.filter_map(move |(sealed, first_stack)| {
+            let kept_from_ns = journal.kept_from_ns();
+            let samples = sealed.samples()?.into_iter().filter(|row| row.time_ns >= kept_from_ns).filter_map(|row| {
+                Some(Sample { thread: *journal.thread_rows.get(&row.thread)?, stack: row.stack + first_stack, ..row })
+            });
+            Some(samples.collect::<Vec<_>>()).filter(|samples| !samples.is_empty())
+        })
+    }
+}

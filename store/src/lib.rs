@@ -1,0 +1,18 @@
+//! The results folder: where runs live, and how their journals and tables are written and read.
+//!
+//! The collector and the backend meet here. This crate knows nothing of sampling, ELF, SQL or HTTP.
+
+mod dimensions;
+mod error;
+pub mod journal;
+mod parquet_tables;
+mod results;
+mod run;
+mod snapshot;
+
+pub use dimensions::{CodeTables, Dimensions, FirstRows, TaskTables};
+pub use error::{Error, Result};
+pub use parquet_tables::{Staging, TableWriter};
+pub use results::Results;
+pub use run::{RecorderLock, Run};
+pub use snapshot::{SampleBatches, Snapshot};

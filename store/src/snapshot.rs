@@ -1,0 +1,135 @@
+//! A run's tables, read the same way from Parquet and from a journal, and checked at the door.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{UInt8Type, UInt32Type};
+use fathom_schemas::manifest::{Manifest, Status};
+use fathom_schemas::rows::Row;
+use fathom_schemas::stored::{Sample, StackState};
+
+use crate::journal::Journal;
+use crate::parquet_tables::Published;
+use crate::{CodeTables, Dimensions, Result, Run, TaskTables};
+
+pub type SampleBatches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+#[derive(Clone, Debug)]
+enum Source {
+    Journal(Arc<Journal>),
+    Published(Arc<Published>),
+}
+
+/// A run as it was when it was opened.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub run: Run,
+    pub manifest: Manifest,
+    source: Source,
+    stacks: usize,
+    threads: usize,
+}
+
+impl Snapshot {
+    /// Opens a run in any state. Every location in the dimensions has at least one frame.
+    pub fn open(run: &Run) -> Result<(Snapshot, Dimensions)> {
+        let mut manifest = run.manifest()?;
+        let mut from_journal = None;
+        if manifest.status == Status::Recording {
+            from_journal = Some(Journal::open(run)?);
+            let has_writer = run.has_writer();
+            // It may have been published, and its journal deleted, while that was being read.
+            manifest = run.manifest()?;
+            match manifest.status {
+                Status::Recording if !has_writer => manifest.status = Status::Recovered,
+                Status::Recording => {}
+                Status::Complete | Status::Recovered => from_journal = None,
+            }
+        }
+        let (source, mut dimensions) = match from_journal {
+            Some((journal, dimensions)) => {
+                manifest.tally = journal.tally_over(manifest.tally);
+                (Source::Journal(Arc::new(journal)), dimensions)
+            }
+            None => {
+                let tables = Published::open(run)?;
+                let code = CodeTables {
+                    modules: tables.rows()?,
+                    locations: tables.rows()?,
+                    frames: tables.rows()?,
+                    stacks: tables.rows()?,
+                };
+                let tasks = TaskTables { processes: tables.rows()?, threads: tables.rows()?, marks: tables.rows()? };
+                let dimensions = Dimensions { code, tasks };
+                (Source::Published(Arc::new(tables)), dimensions)
+            }
+        };
+        dimensions.code.check(run)?;
+        dimensions.tasks.check(run)?;
+        dimensions.code.fill_frames();
+        if manifest.sampling.events.is_empty() {
+            return Err(run.damaged("manifest.json", "it lists no event"));
+        }
+        let (stacks, threads) = (dimensions.code.stacks.len(), dimensions.tasks.threads.len());
+        Ok((Snapshot { run: run.clone(), manifest, source, stacks, threads }, dimensions))
+    }
+
+    /// The manifest as `open` gives it, without reading the tables. It notices only the plainest damage.
+    pub fn glance(run: &Run) -> Result<Manifest> {
+        let mut manifest = run.manifest()?;
+        if manifest.status != Status::Recording {
+            return Published::glance(run).map(|()| manifest);
+        }
+        manifest.tally = Journal::scan(run, |_| Ok(()))?.0.tally_over(manifest.tally);
+        if !run.has_writer() {
+            // It may have been published just now.
+            return Ok(Some(run.manifest()?)
+                .filter(|now| now.status != Status::Recording)
+                .unwrap_or(Manifest { status: Status::Recovered, ..manifest }));
+        }
+        Ok(manifest)
+    }
+
+    /// A table that only finalization writes; empty until then.
+    pub fn published_rows<R: Row>(&self) -> Result<Vec<R>> {
+        match &self.source {
+            Source::Published(tables) => tables.rows(),
+            Source::Journal(_) => Ok(Vec::new()),
+        }
+    }
+
+    /// One of `parts` shares of the samples, with the given columns (in rising order). Their ids are valid.
+    pub fn samples(&self, columns: &[usize], part: usize, parts: usize) -> Result<SampleBatches> {
+        let batches: Box<dyn Iterator<Item = _> + Send> = match &self.source {
+            Source::Published(tables) => Box::new(tables.reader::<Sample>(columns, part, parts)?),
+            Source::Journal(_) if part > 0 => Box::new(std::iter::empty()),
+            Source::Journal(journal) => {
+                let columns = columns.to_vec();
+                Box::new(journal.samples().map(move |rows| Sample::to_batch(&rows)?.project(&columns)))
+            }
+        };
+        let run = self.run.clone();
+        let limits = [
+            ("stack", self.stacks),
+            ("thread", self.threads),
+            ("event", self.manifest.sampling.events.len()),
+            ("state", StackState::NAMES.len()),
+        ];
+        Ok(Box::new(batches.map(move |batch| {
+            let batch = batch.map_err(|cause| run.damaged(Sample::TABLE, cause))?;
+            match limits.iter().find(|(column, limit)| largest(&batch, column).is_some_and(|id| id >= *limit)) {
+                Some((column, _)) => Err(run.damaged(Sample::TABLE, format!("a sample's {column} is not there"))),
+                None => Ok(batch),
+            }
+        })))
+    }
+}
+
+fn largest(batch: &RecordBatch, column: &str) -> Option<usize> {
+    let array = batch.column_by_name(column)?;
+    match array.as_primitive_opt::<UInt32Type>() {
+        Some(ids) => ids.values().iter().copied().max().map(|id| id as usize),
+        None => array.as_primitive_opt::<UInt8Type>()?.values().iter().copied().max().map(usize::from),
+    }
+}
