@@ -1,1 +1,20 @@
+//! Support for tests and benchmarks that drive the `fathom` binary as a user does.
+//!
+//! A test makes a [`Bench`], builds a workload in it, collects, and asserts on [`Stacks`] or on SQL.
 
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a panic is how test support fails a test")]
+
+mod bench;
+mod binary;
+mod needs;
+mod process;
+mod stacks;
+mod workloads;
+
+pub use bench::{Bench, ENGINES, NOBODY};
+pub use binary::fathom_binary;
+pub use needs::{has_perf_events, has_tool, is_root, skip};
+pub use process::{Finished, Running, cpu_time, finish, is_alive, send, wait_for, wait_until};
+pub use rustix::process::Signal;
+pub use stacks::Stacks;
+pub use workloads::workload;

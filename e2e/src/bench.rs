@@ -1,0 +1,237 @@
+//! One test's scratch folder, with its own results and daemon.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::binary::public_binary;
+use crate::needs::runs_as_root;
+use crate::{Finished, Running, Stacks, fathom_binary, finish, has_perf_events};
+
+pub const ENGINES: [&str; 2] = ["perf", "ptrace"];
+/// The ordinary user that tests become when they run as root.
+pub const NOBODY: u32 = 65534;
+
+/// Commands run in its folder. Dropping it stops its daemon and removes the folder.
+pub struct Bench {
+    folder: TempDir,
+    results: PathBuf,
+    user: Option<u32>,
+    engine: Option<&'static str>,
+    /// Programs that every command runs through.
+    wrapper: Vec<OsString>,
+    variables: Vec<(String, OsString)>,
+}
+
+impl Default for Bench {
+    fn default() -> Bench {
+        Bench::new()
+    }
+}
+
+impl Bench {
+    pub fn new() -> Bench {
+        let folder = tempfile::Builder::new().prefix("fathom-test-").tempdir().unwrap();
+        let results = folder.path().join("results");
+        Bench { folder, results, user: None, engine: None, wrapper: Vec::new(), variables: Vec::new() }
+    }
+
+    /// Its commands run as an ordinary user: [`NOBODY`] under root, else the tests' own.
+    pub fn unprivileged() -> Bench {
+        let mut bench = Bench::new();
+        if runs_as_root() {
+            std::os::unix::fs::chown(bench.folder(), Some(NOBODY), Some(NOBODY)).unwrap();
+            fs::set_permissions(bench.folder(), fs::Permissions::from_mode(0o755)).unwrap();
+            bench.user = Some(NOBODY);
+        }
+        bench
+    }
+
+    /// A bench for each engine that works here.
+    pub fn each_engine() -> impl Iterator<Item = Bench> {
+        let works = |engine: &&str| *engine != "perf" || has_perf_events();
+        ENGINES.into_iter().filter(works).map(|engine| Bench::new().on(engine))
+    }
+
+    /// Its `collect` commands ask for this engine.
+    pub fn on(mut self, engine: &'static str) -> Bench {
+        eprintln!("on the {engine} engine");
+        self.engine = Some(engine);
+        self
+    }
+
+    /// Its commands run under a seccomp filter that fails `perf_event_open`, as in a container.
+    pub fn without_perf(self) -> Bench {
+        let filter = self.build("forbid.c", &[]);
+        self.through(&[filter.as_str(), "perf"])
+    }
+
+    /// Its commands run through a program that executes its last arguments, such as `prlimit --nofile=64`.
+    pub fn through(mut self, wrapper: &[&str]) -> Bench {
+        self.wrapper.extend(wrapper.iter().map(OsString::from));
+        self
+    }
+
+    pub fn with_variable(mut self, name: &str, value: impl AsRef<OsStr>) -> Bench {
+        self.variables.push((name.to_owned(), value.as_ref().to_owned()));
+        self
+    }
+
+    /// Keeps the results in this folder, relative to the bench's.
+    pub fn with_results(mut self, folder: &str) -> Bench {
+        self.results = self.path(folder);
+        self
+    }
+
+    pub fn engine(&self) -> &'static str {
+        self.engine.unwrap_or("auto")
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder().join(name)
+    }
+
+    pub fn results(&self) -> &Path {
+        &self.results
+    }
+
+    pub fn binary(&self) -> &'static Path {
+        if self.user.is_some() { public_binary() } else { fathom_binary() }
+    }
+
+    /// Any program, as the bench's user and in its folder and environment.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut words = self.wrapper.iter().map(OsString::as_os_str).chain([program.as_ref()]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).current_dir(self.folder()).stdin(Stdio::null());
+        command.env("FATHOM_RESULTS", &self.results).env("XDG_CACHE_HOME", self.path("cache"));
+        command.env_remove("DEBUGINFOD_URLS").env_remove("DEBUGINFOD_CACHE_PATH").env_remove("FATHOM_LOG");
+        if let Some(user) = self.user {
+            command.uid(user).gid(user).env("HOME", self.folder()).env_remove("XDG_RUNTIME_DIR");
+        }
+        command.envs(self.variables.iter().cloned());
+        command
+    }
+
+    /// `fathom` with these arguments, not yet started.
+    pub fn fathom(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(self.binary());
+        command.args(arguments);
+        command
+    }
+
+    /// Runs `fathom`, whatever its status.
+    #[track_caller]
+    pub fn attempt(&self, arguments: &[&str]) -> Finished {
+        finish(&mut self.fathom(arguments))
+    }
+
+    /// Runs `fathom`, which must succeed.
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> Finished {
+        self.attempt(arguments).ok()
+    }
+
+    /// `fathom collect hotspots` on the bench's engine, not yet started.
+    pub fn collector(&self, arguments: &[&str]) -> Command {
+        let mut command = self.fathom(&["collect", "hotspots"]);
+        command.args(self.engine.iter().flat_map(|engine| ["--engine", engine])).args(arguments);
+        command
+    }
+
+    /// Collects, as in `bench.collect(&["--", &program, "300"])`. It must succeed.
+    #[track_caller]
+    pub fn collect(&self, arguments: &[&str]) -> Finished {
+        finish(&mut self.collector(arguments)).ok()
+    }
+
+    #[track_caller]
+    pub fn start_collecting(&self, arguments: &[&str]) -> Running {
+        Running::start(&mut self.collector(arguments))
+    }
+
+    /// Starts a program of the test's own, for Fathom to attach to.
+    #[track_caller]
+    pub fn start(&self, words: &[&str]) -> Running {
+        Running::start(self.command(words[0]).args(&words[1..]))
+    }
+
+    /// Runs `fathom` with `--format json`.
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        let printed = self.run(&[arguments, &["--format", "json"]].concat()).stdout;
+        serde_json::from_str(&printed).unwrap_or_else(|error| panic!("{error} in: {printed}"))
+    }
+
+    /// The rows of a query on the last run.
+    #[track_caller]
+    pub fn sql(&self, query: &str) -> Vec<Value> {
+        self.sql_on("last", query)
+    }
+
+    #[track_caller]
+    pub fn sql_on(&self, run: &str, query: &str) -> Vec<Value> {
+        serde_json::from_value(self.json(&["sql", "--run", run, query])).unwrap()
+    }
+
+    /// The first value of a query on the last run; 0 for null.
+    #[track_caller]
+    pub fn number(&self, query: &str) -> i64 {
+        let rows = self.sql(query);
+        let value = rows[0].as_object().unwrap().values().next().unwrap();
+        if value.is_null() { 0 } else { value.as_i64().unwrap() }
+    }
+
+    /// The first column of a query on the last run, without its nulls.
+    #[track_caller]
+    pub fn texts(&self, query: &str) -> Vec<String> {
+        let first = |row: &Value| Some(row.as_object()?.values().next()?.as_str()?.to_owned());
+        self.sql(query).iter().filter_map(first).collect()
+    }
+
+    /// The codes of the last run's diagnostics.
+    #[track_caller]
+    pub fn diagnostics(&self) -> Vec<String> {
+        self.texts("select code from diagnostics")
+    }
+
+    /// The last run's CPU time by stack.
+    #[track_caller]
+    pub fn stacks(&self) -> Stacks {
+        self.stacks_of("last")
+    }
+
+    #[track_caller]
+    pub fn stacks_of(&self, run: &str) -> Stacks {
+        Stacks::parse(&self.run(&["export", run, "--format", "folded"]).stdout)
+    }
+
+    #[track_caller]
+    pub fn daemon_pid(&self) -> Option<u32> {
+        self.json(&["daemon", "status"])["pid"].as_u64().map(|pid| pid as u32)
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let runs = fathom_store::Results::new(&self.results).runs().unwrap_or_default();
+            for run in runs.iter().rev().take(2) {
+                eprintln!("the log of {}:\n{}", run.id(), run.log_tail(4096).unwrap_or_default());
+            }
+        }
+        if self.results.exists() {
+            self.attempt(&["daemon", "stop"]);
+        }
+    }
+}

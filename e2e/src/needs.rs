@@ -1,0 +1,52 @@
+//! What a test needs of the machine, and visible skips where that is missing.
+
+use std::io::Write;
+use std::sync::LazyLock;
+
+use crate::{Bench, finish};
+
+/// Writes past the test runner's capture, which would hide the line.
+pub fn skip(reason: &str) {
+    let thread = std::thread::current();
+    let _ = writeln!(std::io::stderr(), "SKIPPED in {}: {reason}", thread.name().unwrap_or("a test"));
+}
+
+/// Whether `program` is on the PATH. Its absence is a skip, or a failure under `FATHOM_TEST_ALL=1`.
+pub fn has_tool(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let is_found = std::env::split_paths(&path).any(|folder| folder.join(program).is_file());
+    if !is_found {
+        let needs_all = std::env::var_os("FATHOM_TEST_ALL").is_some_and(|value| value == "1");
+        assert!(!needs_all, "`{program}` is not installed. scripts/test installs it");
+        skip(&format!("`{program}` is not installed"));
+    }
+    is_found
+}
+
+pub(crate) fn runs_as_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Whether the tests run as root. If not, that is a skip.
+pub fn is_root() -> bool {
+    if !runs_as_root() {
+        skip("it needs root");
+    }
+    runs_as_root()
+}
+
+/// Whether the tests' own user may open perf events. If not, that is a skip.
+pub fn has_perf_events() -> bool {
+    static ALLOWED: LazyLock<bool> = LazyLock::new(|| Bench::new().may_open_perf_events());
+    if !*ALLOWED {
+        skip("perf_event_open is forbidden here");
+    }
+    *ALLOWED
+}
+
+impl Bench {
+    /// Asks the kernel itself, so that a broken engine fails its tests and does not skip them.
+    pub fn may_open_perf_events(&self) -> bool {
+        finish(&mut self.command(self.build("probe_perf.c", &[]))).code == 0
+    }
+}
