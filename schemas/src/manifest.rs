@@ -167,6 +167,9 @@ pub struct Tally {
     pub kept_from_ns: i64,
     pub elapsed_ns: i64,
     pub paused_ns: i64,
+    /// Whether a live run is paused just now.
+    #[serde(default)]
+    pub is_paused: bool,
     /// A launched target's exit status; 128 plus the number of a signal that ended it.
     pub exit_code: Option<i32>,
     pub lost_samples: u64,
