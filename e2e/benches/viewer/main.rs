@@ -1,1 +1,111 @@
-fn main() {}
+//! Times the server on large generated runs, over HTTP, as the browser uses it. docs/viewer-performance.md has the
+//! figures.
+//!
+//! `cargo bench --bench viewer -- [--keep DIR | --from DIR] [--rounds N] [--no-sql] [RUN]...`
+
+#![allow(clippy::unwrap_used, clippy::expect_used, reason = "a benchmark that cannot go on should stop at once")]
+
+mod engines;
+mod generate;
+mod page;
+mod program;
+mod random;
+mod server;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use fathom_schemas::units::{bytes, count};
+use fathom_store::{Results, Run};
+
+use generate::{RECIPES, Recipe};
+use page::{Page, Step};
+use server::Server;
+
+#[derive(Default)]
+struct Options {
+    /// Only generate the runs, into this results folder.
+    keep: Option<PathBuf>,
+    /// Measure the runs that `--keep` left in this folder.
+    from: Option<PathBuf>,
+    rounds: usize,
+    skips_sql: bool,
+    /// None means all.
+    runs: Vec<String>,
+}
+
+fn options() -> Options {
+    let (mut options, mut words) = (Options { rounds: 3, ..Options::default() }, std::env::args().skip(1));
+    while let Some(word) = words.next() {
+        match word.as_str() {
+            "--keep" => options.keep = Some(words.next().expect("--keep takes a folder").into()),
+            "--from" => options.from = Some(words.next().expect("--from takes a folder").into()),
+            "--rounds" => options.rounds = words.next().and_then(|n| n.parse().ok()).expect("--rounds takes a number"),
+            "--no-sql" => options.skips_sql = true,
+            "--bench" => {}
+            _ => {
+                assert!(RECIPES.iter().any(|recipe| recipe.name == word), "the runs are 10m, 100m, deep and threads");
+                options.runs.push(word);
+            }
+        }
+    }
+    options
+}
+
+/// The most that opening and that an interaction may take.
+fn goals(recipe: &Recipe) -> Option<[Duration; 2]> {
+    match recipe.name {
+        "10m" => Some([1000, 300].map(Duration::from_millis)),
+        "100m" => Some([3000, 1000].map(Duration::from_millis)),
+        _ => None,
+    }
+}
+
+/// Each round is a list of the same steps.
+fn print(rounds: &[Vec<Step>], goal_of: impl Fn(usize) -> Option<Duration>) {
+    for (index, step) in rounds.first().into_iter().flatten().enumerate() {
+        let mut times: Vec<_> = rounds.iter().map(|round| round[index].took).collect();
+        times.sort();
+        let (median, worst) = (times[times.len() / 2], times[times.len() - 1]);
+        let reply = if step.bytes > 0 { bytes(step.bytes as u64) } else { String::new() };
+        let verdict = if goal_of(index).is_some_and(|goal| median > goal) { "  over the goal" } else { "" };
+        println!("{:<34}{:>7} ms{:>7} ms{reply:>10}{verdict}", step.name, median.as_millis(), worst.as_millis());
+    }
+}
+
+fn measure(fathom: &Path, results: &Results, run: &Run, recipe: &Recipe, options: &Options) {
+    println!("\n{}: {} samples, {} on disk", recipe.name, count(recipe.samples as i64), bytes(run.size_bytes()));
+    println!("{:<34}{:>10}{:>10}{:>10}", "", "median", "worst", "replies");
+    let bucket_ns = run.manifest().unwrap().tally.elapsed_ns / 1000;
+    let (mut visits, mut scans, mut peak_bytes) = (Vec::new(), Vec::new(), 0);
+    let compares = goals(recipe).is_some() && !options.skips_sql;
+    for _ in 0..options.rounds {
+        let server = Server::start(fathom, results.path());
+        let page = Page { server: &server, run: recipe.name };
+        visits.push(std::iter::once(page.open()).chain(page.explore()).collect());
+        peak_bytes = peak_bytes.max(server.peak_bytes());
+        scans.extend(compares.then(|| engines::datafusion(&page, bucket_ns)));
+    }
+    print(&visits, |step| Some(goals(recipe)?[step.min(1)]));
+    println!("{:<34}{:>10}", "The server's peak memory", bytes(peak_bytes));
+    print(&scans, |_| None);
+    if compares {
+        match (0..options.rounds).map(|_| engines::duckdb(run, bucket_ns)).collect::<Option<Vec<_>>>() {
+            Some(rounds) => print(&rounds, |_| None),
+            None => println!("DuckDB: skipped, as `python3` cannot import it. Run `pip install duckdb`."),
+        }
+    }
+}
+
+fn main() {
+    let (options, scratch) = (options(), tempfile::tempdir().unwrap());
+    let results = Results::new(options.keep.as_deref().or(options.from.as_deref()).unwrap_or(scratch.path()));
+    for recipe in RECIPES.iter().filter(|found| options.runs.is_empty() || options.runs.contains(&found.name.into())) {
+        let run = if options.from.is_some() { results.find(recipe.name).unwrap() } else { recipe.write(&results) };
+        if options.keep.is_some() {
+            println!("{} is {}", recipe.name, run.path().display());
+        } else {
+            measure(fathom_e2e::fathom_binary(), &results, &run, recipe, &options);
+        }
+    }
+}
