@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use fathom_schemas::api::RunEntry;
+use fathom_schemas::filter::Shape;
 use fathom_schemas::manifest::Status;
 use fathom_store::{Results, Run, Snapshot};
 use tokio::sync::Mutex;
 
 use crate::Result;
-use crate::profile::Profile;
+use crate::profile::{Detail, Profile};
 
 const MAX_OPEN_RUNS: usize = 8;
 /// Older runs are closed once those open hold this many samples and stacks, about 1 GB.
@@ -36,13 +37,14 @@ struct Open {
 
 pub struct Library {
     results: Results,
+    detail: Detail,
     /// The most recently used last.
     open: Mutex<Vec<Open>>,
 }
 
 impl Library {
-    pub fn new(results: Results) -> Library {
-        Library { results, open: Mutex::default() }
+    pub fn new(results: Results, detail: Detail) -> Library {
+        Library { results, detail, open: Mutex::default() }
     }
 
     pub fn results(&self) -> &Results {
@@ -69,8 +71,13 @@ impl Library {
         let entry = match known.filter(is_current) {
             Some(known) => known,
             None => {
-                let (run, started) = (run.clone(), Instant::now());
-                let profile = Arc::new(tokio::task::spawn_blocking(move || Profile::open(&run)).await??);
+                let (run, detail, started) = (run.clone(), self.detail, Instant::now());
+                let profile = Arc::new(tokio::task::spawn_blocking(move || Profile::open(&run, detail)).await??);
+                if self.detail == Detail::Samples {
+                    // Nearly every view needs the tree, and it can grow while the samples load.
+                    let profile = profile.clone();
+                    tokio::task::spawn_blocking(move || profile.tree(&Shape::default()));
+                }
                 let is_live = profile.snapshot.manifest.status == Status::Recording;
                 Open {
                     profile,

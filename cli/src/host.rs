@@ -77,4 +77,10 @@ impl Host for ThisMachine {
     fn control(&self, run: &Run, control: &Control) -> Result<(), String> {
         daemon::control(run, control).map_err(|error| error.to_string())
     }
+
+    fn query_command(&self) -> Command {
+        let mut command = Command::new(own_program());
+        command.arg("--results").arg(self.0.path()).args(["sql", "--for-server", "-"]);
+        command
+    }
 }

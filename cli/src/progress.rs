@@ -34,6 +34,12 @@ impl Progress {
         Progress { bar, ticker: thread.flatten().map(|thread| (alive, thread)) }
     }
 
+    /// Clears the line, for a thread that is about to end the process.
+    pub fn eraser(&self) -> impl FnOnce() + Send + use<> {
+        let bar = self.bar.clone();
+        move || bar.finish_and_clear()
+    }
+
     pub fn say(&self, message: String) {
         self.bar.set_message(message);
     }

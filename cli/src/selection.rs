@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use fathom_backend::profile::{Profile, Selection};
+use fathom_backend::profile::{Detail, Profile, Selection};
 use fathom_schemas::filter::{
     Filter, FunctionName, MAX_TRANSFORMS, SampleFilter, Shape, StackMode, TimeRange, Transform, TransformKind,
 };
@@ -14,7 +14,7 @@ use fathom_store::Run;
 use crate::args::one_of;
 use crate::progress::Progress;
 
-#[derive(Clone, Debug, Default, Args)]
+#[derive(Clone, Debug, Default, PartialEq, Args)]
 #[command(next_help_heading = "Filter")]
 pub struct FilterFlags {
     /// The event to show [default: the run's default event]
@@ -141,8 +141,12 @@ impl FilterFlags {
 
     /// The samples that the flags keep, and the run's CPU time with no filter.
     pub fn open(&self, run: &Run) -> Result<(Selection, Selection)> {
+        self.open_with(run, if *self == FilterFlags::default() { Detail::Totals } else { Detail::Samples })
+    }
+
+    pub fn open_with(&self, run: &Run, detail: Detail) -> Result<(Selection, Selection)> {
         let _progress = Progress::start(&format!("Reading {}", run.id()));
-        let profile = Arc::new(Profile::open(run)?);
+        let profile = Arc::new(Profile::open(run, detail)?);
         let filter = self.filter(&profile)?;
         block_on(async {
             Ok((Selection::new(&profile, &filter).await?, Selection::new(&profile, &Filter::default()).await?))

@@ -158,26 +158,25 @@ impl<R: Row> TableWriter<R> {
     }
 }
 
-/// The run's published tables, all of which had the right checksum.
+/// The run's published tables. A file is checked against its checksum before it is read.
 #[derive(Debug)]
 pub(crate) struct Published {
     run: Run,
+    checksums: BTreeMap<String, u32>,
 }
 
 impl Published {
     pub fn open(run: &Run) -> Result<Published> {
         let listed = format!("tables/{CHECKSUMS_FILE}");
         let bytes = fs::read(run.path().join(&listed)).map_err(|cause| run.unreadable(&listed, cause))?;
-        let checksums: BTreeMap<String, u32> =
-            serde_json::from_slice(&bytes).map_err(|cause| run.damaged(&listed, cause))?;
-        for (table, ..) in fathom_schemas::stored::all() {
-            let file = format!("tables/{}", file_name(table));
-            let found = checksum(&run.path().join(&file)).map_err(|cause| run.unreadable(&file, cause))?;
-            if checksums.get(&file_name(table)) != Some(&found) {
-                return Err(run.damaged(&file, CHANGED));
-            }
-        }
-        Ok(Published { run: run.clone() })
+        let checksums = serde_json::from_slice(&bytes).map_err(|cause| run.damaged(&listed, cause))?;
+        Ok(Published { run: run.clone(), checksums })
+    }
+
+    pub fn verify<R: Row>(&self) -> Result<()> {
+        let file = format!("tables/{}", file_name(R::TABLE));
+        let found = checksum(&self.run.path().join(&file)).map_err(|cause| self.run.unreadable(&file, cause))?;
+        if self.checksums.get(&file_name(R::TABLE)) == Some(&found) { Ok(()) } else { Err(self.damaged::<R>(CHANGED)) }
     }
 
     /// Checks only that each file is there and ends as Parquet does.
@@ -195,7 +194,7 @@ impl Published {
         self.run.damaged(&format!("tables/{}", file_name(R::TABLE)), cause)
     }
 
-    /// Reads `columns` from every `parts`-th row group, beginning with `part`.
+    /// Reads `columns` from every `parts`-th row group, beginning with `part`. The caller has called `verify`.
     pub fn reader<R: Row>(&self, columns: &[usize], part: usize, parts: usize) -> Result<ParquetRecordBatchReader> {
         let open = || {
             let builder = ParquetRecordBatchReaderBuilder::try_new(File::open(
@@ -212,6 +211,7 @@ impl Published {
     }
 
     pub fn rows<R: Row>(&self) -> Result<Vec<R>> {
+        self.verify::<R>()?;
         let mut rows = Vec::new();
         for batch in self.reader::<R>(&Vec::from_iter(0..R::columns().len()), 0, 1)? {
             rows.append(&mut batch.and_then(|batch| R::from_batch(&batch)).map_err(|cause| self.damaged::<R>(cause))?);

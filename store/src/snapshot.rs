@@ -1,13 +1,15 @@
 //! A run's tables, read the same way from Parquet and from a journal, and checked at the door.
 
+use std::panic::resume_unwind;
 use std::sync::Arc;
+use std::thread::Scope;
 
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{UInt8Type, UInt32Type};
 use fathom_schemas::manifest::{Manifest, Status};
 use fathom_schemas::rows::Row;
-use fathom_schemas::stored::{Sample, StackState};
+use fathom_schemas::stored::{self, Sample, StackState};
 
 use crate::journal::Journal;
 use crate::parquet_tables::Published;
@@ -54,14 +56,7 @@ impl Snapshot {
             }
             None => {
                 let tables = Published::open(run)?;
-                let code = CodeTables {
-                    modules: tables.rows()?,
-                    locations: tables.rows()?,
-                    frames: tables.rows()?,
-                    stacks: tables.rows()?,
-                };
-                let tasks = TaskTables { processes: tables.rows()?, threads: tables.rows()?, marks: tables.rows()? };
-                let dimensions = Dimensions { code, tasks };
+                let dimensions = read_checked(&tables)?;
                 (Source::Published(Arc::new(tables)), dimensions)
             }
         };
@@ -126,10 +121,35 @@ impl Snapshot {
     }
 }
 
+/// Reads the dimensions, and checks the other tables. The large files take a thread each.
+fn read_checked(tables: &Published) -> Result<Dimensions> {
+    std::thread::scope(|scope| {
+        let (stacks, samples) = (beside(scope, || tables.rows()), beside(scope, || tables.verify::<Sample>()));
+        let (modules, locations, frames) = (tables.rows()?, tables.rows()?, tables.rows()?);
+        let tasks = TaskTables { processes: tables.rows()?, threads: tables.rows()?, marks: tables.rows()? };
+        tables.verify::<stored::Source>().and(tables.verify::<stored::Code>()).and(samples())?;
+        Ok(Dimensions { code: CodeTables { modules, locations, frames, stacks: stacks()? }, tasks })
+    })
+}
+
+/// Begins `work` on another thread, and returns what waits for it. Where threads have run out, that does the work.
+fn beside<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    work: impl Fn() -> T + Copy + Send + 'scope,
+) -> impl FnOnce() -> T {
+    let thread = std::thread::Builder::new().spawn_scoped(scope, work);
+    move || thread.map_or_else(|_| work(), |thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+}
+
 fn largest(batch: &RecordBatch, column: &str) -> Option<usize> {
     let array = batch.column_by_name(column)?;
     match array.as_primitive_opt::<UInt32Type>() {
-        Some(ids) => ids.values().iter().copied().max().map(|id| id as usize),
-        None => array.as_primitive_opt::<UInt8Type>()?.values().iter().copied().max().map(usize::from),
+        Some(ids) => largest_of(ids.values()).map(|id| id as usize),
+        None => largest_of(array.as_primitive_opt::<UInt8Type>()?.values()).map(usize::from),
     }
+}
+
+/// Unlike `Iterator::max`, this fold is vectorised.
+fn largest_of<T: Copy + Ord>(values: &[T]) -> Option<T> {
+    Some(values.iter().fold(*values.first()?, |most, &value| most.max(value)))
 }

@@ -64,6 +64,14 @@ pub fn as_sql(profile: &Profile, view: &ViewState) -> Result<String> {
          select function, module,\n  sum(case when depth = 0 then weight else 0 end) as self_weight,\n  sum(weight) as total_weight\n\
          from weights join calls using (stack_id)\ngroup by function, module\norder by self_weight desc, total_weight desc"
     );
+    // Shaped frames have no lines. Of a shape's changes to frames, only this one concerns lines.
+    let placed_frames = if shape.hides_inlined {
+        "(\n    select stack_id, function, module, file, line,\n      \
+         row_number() over (partition by stack_id order by depth) - 1 as depth\n    \
+         from stack_frames where not inlined\n  )"
+    } else {
+        "stack_frames"
+    };
     Ok(match (view.page, view.grouping, &view.function) {
         (Page::BottomUp, Grouping::Module, _) => by_leaf("module"),
         (Page::BottomUp, Grouping::File, _) => by_leaf("function_file"),
@@ -74,7 +82,9 @@ pub fn as_sql(profile: &Profile, view: &ViewState) -> Result<String> {
             "select stack_id, sum(weight) as weight\nfrom samples\nwhere {kept}\ngroup by stack_id\norder by weight desc"
         ),
         (Page::FlameChart, ..) => format!(
-            "select time_ns, thread, tid, function, stack_id, weight\nfrom samples\nwhere {kept}\norder by time_ns"
+            "with kept as (\n  select * from samples\n  where {kept}\n), busiest as (\n  \
+             select thread_id from kept group by thread_id\n  order by sum(weight) desc, thread_id desc limit 1\n)\n\
+             select time_ns, thread, tid, stack_id, weight\nfrom kept join busiest using (thread_id)\norder by time_ns"
         ),
         (Page::TopDown, ..) => format!(
             "{weights}, paths as (\n  select stack_id, depth,\n    string_agg(function, ';') over (partition by stack_id order by depth desc) as path\n  from {frames}\n)\n\
@@ -89,7 +99,7 @@ pub fn as_sql(profile: &Profile, view: &ViewState) -> Result<String> {
         ),
         (Page::Source, _, Some(function)) => format!(
             "with weights as (\n  select stack_id, sum(weight) as weight from samples\n  where {kept}\n  group by stack_id\n), lines as (\n  \
-             select stack_id, file, line, min(depth) as depth from stack_frames it\n  where {}\n  group by stack_id, file, line\n)\n\
+             select stack_id, file, line, min(depth) as depth from {placed_frames} it\n  where {}\n  group by stack_id, file, line\n)\n\
              select file, line,\n  sum(case when depth = 0 then weight else 0 end) as self_weight,\n  sum(weight) as total_weight\n\
              from weights join lines using (stack_id)\ngroup by file, line\norder by file, line",
             is_function("it", function)
@@ -100,15 +110,13 @@ pub fn as_sql(profile: &Profile, view: &ViewState) -> Result<String> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use fathom_schemas::api::{Bulk, Node};
     use fathom_store::Results;
 
     use super::*;
     use crate::analysis::{self, Side, TreeRequest, Unfolding};
-    use crate::profile::Selection;
     use crate::profile::testing::{add_run, block_on};
+    use crate::profile::{Detail, Selection};
     use crate::{Library, sql};
 
     const STACKS: &str =
@@ -119,7 +127,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let results = Results::new(folder.path());
         add_run(&results, "other 1");
-        let (run, library) = (add_run(&results, STACKS), Arc::new(Library::new(results)));
+        let (run, library) = (add_run(&results, STACKS), Library::new(results, Detail::Samples));
         block_on(async {
             let profile = library.open(&run).await.unwrap();
             for filter in
@@ -150,14 +158,20 @@ mod tests {
                             .iter()
                             .map(|line| line.total)
                             .collect(),
+                        (Page::FlameChart, _) => {
+                            vec![analysis::flame_chart(&selection, profile.span(), 9).header.total]
+                        }
                         _ => selection.by_stack().iter().map(|(_, weight)| *weight).collect(),
                     };
                     let query = as_sql(&profile, &view).unwrap();
-                    let answer = sql::run(&library, Some(&run), &query, sql::Limits::default())
+                    let answer = sql::run(library.results(), Some(&run), &query, sql::Limits::default())
                         .await
                         .unwrap_or_else(|error| panic!("{error}\n{query}"));
                     let mut returned: Vec<i64> =
                         answer.table.rows.iter().map(|row| row.last().unwrap().number().unwrap() as i64).collect();
+                    if view.page == Page::FlameChart {
+                        returned = vec![returned.iter().sum()];
+                    }
                     shown.sort_unstable();
                     returned.sort_unstable();
                     assert!(

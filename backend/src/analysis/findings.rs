@@ -6,7 +6,7 @@ use fathom_schemas::units::{percent, share};
 use fathom_schemas::view::{Grouping, Page, ViewState};
 
 use super::FunctionWeights;
-use crate::profile::Selection;
+use crate::profile::{Selection, weighted};
 
 const DOMINANT_SHARE: f64 = 0.2;
 const KERNEL_SHARE: f64 = 0.2;
@@ -46,6 +46,23 @@ const FAMILIES: [(&str, &str, &[&str]); 3] = [
     ),
 ];
 
+/// The function with the most self weight. Library code that is inlined into the user's counts as the user's,
+/// since that is where it can be changed.
+fn heaviest(selection: &Selection) -> Option<(&Label, i64)> {
+    let (profile, tree) = (&selection.profile, selection.tree());
+    let mut weights = vec![0; profile.functions.all.len()];
+    for &(stack, weight) in selection.by_stack() {
+        let here = profile.functions.at(profile.code.stacks[stack as usize].location);
+        let leaf = tree.of_stack[stack as usize];
+        let path = tree.nodes.path(leaf).map(|node| tree.nodes.functions[node as usize]);
+        let mut inlined = path.take(here.len()).take_while(|function| here.contains(function));
+        let user = inlined.find(|&function| profile.functions.get(function).label.kind == Some(CodeKind::User));
+        weights[user.unwrap_or(tree.nodes.functions[leaf as usize]) as usize] += weight;
+    }
+    let (function, weight) = weighted(weights).into_iter().max_by_key(|&(_, weight)| weight)?;
+    Some((&profile.functions.get(function).label, weight))
+}
+
 /// `weights` are the selection's functions, heaviest first, and `by_thread` its weight in each thread.
 pub fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &[i64]) -> Vec<Finding> {
     let (profile, total) = (&selection.profile, selection.total());
@@ -65,13 +82,12 @@ pub fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &
         if selection.event().is_time() { "CPU time".to_owned() } else { selection.event().name.replace('_', " ") };
     let mut findings = Vec::new();
 
-    match weights.first().map(|top| (label(top), share(top.own, total))) {
-        Some((top, part)) if part >= DOMINANT_SHARE => {
-            let text = format!(
-                "{} takes {} of the {what} by itself. Start there.",
-                shorten(&top.name, NAME_CHARS),
-                percent(part)
-            );
+    match heaviest(selection).map(|(top, weight)| (top, share(weight, total), weight)) {
+        Some((top, part, weight)) if part >= DOMINANT_SHARE => {
+            let own = weights.iter().find(|found| label(found) == top).map_or(0, |found| found.own);
+            let how = if own == weight { " by itself" } else { ", with the library code inlined into it" };
+            let text =
+                format!("{} takes {} of the {what}{how}. Start there.", shorten(&top.name, NAME_CHARS), percent(part));
             let (link_text, page) = if top.kind == Some(CodeKind::User) {
                 ("See its lines", Page::Source)
             } else {
@@ -79,7 +95,7 @@ pub fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &
             };
             findings.push(link(text, link_text, page, &|view| view.function = top.function()));
         }
-        Some((_, part)) => {
+        Some((_, part, _)) => {
             let text = format!(
                 "No function takes more than {} of the {what} by itself. Look for a heavy branch, not a hot loop.",
                 percent(part)
@@ -134,5 +150,12 @@ mod tests {
                 && found[0].link.contains("view=source&function=app%2Fsolve")
         );
         assert!(found[1].text.starts_with("25.0% of the CPU time goes into allocating"));
+    }
+
+    #[test]
+    fn inlined_library_code_counts_for_the_function_that_it_is_in() {
+        let selection = select("main;solve;+std_less 40\nmain;solve 20\nmain;print 35\nmain;solve;libc:abs 5", "");
+        let first = &findings(&selection, &function_weights(&selection), &[100])[0];
+        assert!(first.text.starts_with("solve takes 60.0% of the CPU time, with the library code"), "{first:?}");
     }
 }

@@ -12,7 +12,7 @@ const MAX_DEPTH: usize = 256;
 /// The chart of the busiest thread that the filter keeps.
 pub fn flame_chart(selection: &Selection, span: TimeRange, buckets: usize) -> Bulk<Span> {
     let (profile, buckets, mut labels) = (&selection.profile, buckets.clamp(1, MAX_BUCKETS), Labels::new(selection));
-    let by_thread = selection.sums_by(profile.tasks.threads.len(), |point| point.thread as usize);
+    let by_thread = selection.by_thread();
     let Some((thread, &total)) = profile
         .tasks
         .threads
@@ -24,10 +24,11 @@ pub fn flame_chart(selection: &Selection, span: TimeRange, buckets: usize) -> Bu
         return labels.bulk(0, Vec::new());
     };
 
-    let (has_stack, bucket_ns) = (selection.stack_test(), (span.length_ns() / buckets as i64).saturating_add(1));
-    let keep_last = |picked: &mut Vec<Option<Point>>, point: Point| {
-        if point.thread == thread.id
-            && has_stack(point.stack)
+    let (kept, bucket_ns) = (selection.kept_slots(), (span.length_ns() / buckets as i64).saturating_add(1));
+    let thread_id = thread.id;
+    let keep_last = move |picked: &mut Vec<Option<Point>>, point: Point| {
+        if point.thread == thread_id
+            && kept[point.slot as usize]
             && selection.range().is_none_or(|range| range.contains(point.time_ns))
         {
             picked[((point.time_ns - span.start_ns) / bucket_ns) as usize] = Some(point);
@@ -37,13 +38,13 @@ pub fn flame_chart(selection: &Selection, span: TimeRange, buckets: usize) -> Bu
     let picked = (0..buckets).filter_map(|bucket| parts.iter().rev().find_map(|part| part[bucket]));
 
     let (tree, interval_ns) = (selection.tree(), profile.manifest().sampling.interval_ns);
-    let (mut rows, mut open, mut last_ns) = (Vec::<Span>::new(), Vec::<(u32, usize)>::new(), i64::MIN);
+    let (mut rows, mut open, mut last_ns) = (Vec::<Span>::new(), Vec::<(u32, usize)>::new(), 0);
     for point in picked {
         // A sample stands for the time before it. A longer gap than that means that the thread was not running.
         let width_ns = if selection.event().is_time() { point.weight } else { interval_ns }.max(bucket_ns);
-        let follows_on = point.time_ns.saturating_sub(last_ns) <= 2 * width_ns;
+        let follows_on = !rows.is_empty() && point.time_ns - last_ns <= width_ns.saturating_mul(2);
         let start_ns = if follows_on { last_ns } else { point.time_ns - width_ns };
-        let mut path: Vec<u32> = tree.nodes.path(tree.of_stack[point.stack as usize]).collect();
+        let mut path: Vec<u32> = tree.nodes.path(selection.leaf_of(point)).collect();
         path.reverse();
         path.truncate(MAX_DEPTH);
         open.truncate(open.iter().zip(&path).take_while(|((node, _), now)| follows_on && node == *now).count());

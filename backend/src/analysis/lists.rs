@@ -8,7 +8,7 @@ use fathom_schemas::view::Grouping;
 use rustc_hash::FxHashMap;
 
 use super::{Labels, node_totals};
-use crate::profile::{ROOT, Selection, extend, weighted};
+use crate::profile::{Point, ROOT, Selection, extend, weighted};
 
 const CPU_LIMIT: usize = 1 << 16;
 
@@ -33,6 +33,11 @@ pub fn function_weights(selection: &Selection) -> Vec<FunctionWeights> {
     let name = |weights: &FunctionWeights| &functions.get(weights.function).label.name;
     weights.sort_by(|a, b| (b.own, b.total).cmp(&(a.own, a.total)).then_with(|| name(a).cmp(name(b))));
     weights
+}
+
+/// The function with the most self weight.
+pub fn hottest(selection: &Selection) -> Option<FunctionName> {
+    selection.profile.functions.get(function_weights(selection).first()?.function).label.function()
 }
 
 /// Each row's key is that of the same function at the top of the inverted tree.
@@ -80,19 +85,20 @@ pub fn groups(selection: &Selection, grouping: Grouping) -> Bulk<Node> {
             }
             sums.into_iter().map(|(name, weight)| (name_key(name), group(name.to_owned(), ""), weight)).collect()
         }
-        Grouping::Thread => by_id(selection.sums_by(tasks.threads.len(), |point| point.thread as usize), &|id| {
+        Grouping::Thread => by_id(selection.by_thread(), &|id| {
             let thread = &tasks.threads[id];
             group(format!("{} ({})", thread.name, thread.tid), &tasks.processes[thread.process as usize].name)
         }),
-        Grouping::Process => by_id(
-            selection.sums_by(tasks.processes.len(), |point| tasks.threads[point.thread as usize].process as usize),
-            &|id| {
-                group(
-                    format!("{} ({})", tasks.processes[id].name, tasks.processes[id].pid),
-                    &tasks.processes[id].command,
-                )
-            },
-        ),
+        Grouping::Process => {
+            let mut sums = vec![0; tasks.processes.len()];
+            for (thread, weight) in tasks.threads.iter().zip(selection.by_thread()) {
+                sums[thread.process as usize] += weight;
+            }
+            by_id(sums, &|id| {
+                let process = &tasks.processes[id];
+                group(format!("{} ({})", process.name, process.pid), &process.command)
+            })
+        }
         Grouping::Cpu => {
             by_id(selection.sums_by(CPU_LIMIT, |point| point.cpu.into()), &|cpu| group(format!("CPU {cpu}"), ""))
         }
@@ -108,21 +114,16 @@ pub fn groups(selection: &Selection, grouping: Grouping) -> Bulk<Node> {
 
 /// The functions of the group whose row has `key`.
 pub fn functions_in(selection: &Selection, grouping: Grouping, key: u64) -> Bulk<Node> {
-    let (profile, has_stack) = (&selection.profile, selection.stack_test());
+    let profile = &selection.profile;
     let narrowed = match grouping {
         Grouping::Thread => Some(selection.narrowed(|thread| u64::from(thread) == key)),
         Grouping::Process => {
             Some(selection.narrowed(|thread| u64::from(profile.tasks.threads[thread as usize].process) == key))
         }
-        Grouping::Cpu => Some(selection.with_weights(weighted(selection.samples.sums(
-            selection.range(),
-            profile.code.stacks.len(),
-            |sums, point| {
-                if u64::from(point.cpu) == key && selection.has_thread(point.thread) && has_stack(point.stack) {
-                    sums[point.stack as usize] += point.weight;
-                }
-            },
-        )))),
+        Grouping::Cpu => {
+            let is_there = |point: Point| u64::from(point.cpu) == key && selection.has_thread(point.thread);
+            Some(selection.with_weights(selection.samples.by_stack_where(selection.range(), is_there)))
+        }
         Grouping::Function | Grouping::Module | Grouping::File => None,
     };
     let source = narrowed.as_ref().unwrap_or(selection);

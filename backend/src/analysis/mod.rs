@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 pub use as_sql::as_sql;
 pub use flame_chart::flame_chart;
 pub use folded::write_folded;
-pub use lists::{FunctionWeights, Side, function_weights, functions, functions_in, groups, neighbours};
+pub use lists::{FunctionWeights, Side, function_weights, functions, functions_in, groups, hottest, neighbours};
 pub use source::{lines, source};
 pub use stacks::{heaviest_stacks, stack_at};
 pub use summary::{overview, summary};

@@ -59,10 +59,12 @@ pub fn source(selection: &Selection, function: Option<&FunctionName>) -> Result<
         None => Error::Request("there are no samples here. Widen the filter".to_owned()),
     })?;
 
+    let hides_inlined = selection.filter.shape.hides_inlined;
     let frames_at = |location: u32| {
         let frames =
             profile.code.frames[profile.functions.frame_rows(location)].iter().zip(profile.functions.at(location));
-        frames.filter(|(_, function)| **function == found.function).map(|(frame, _)| frame).collect::<Vec<&Frame>>()
+        let shown = frames.skip(if hides_inlined { profile.functions.at(location).len() - 1 } else { 0 });
+        shown.filter(|(_, function)| **function == found.function).map(|(frame, _)| frame).collect::<Vec<&Frame>>()
     };
     let frames: Vec<_> = profile.code.locations.iter().map(|location| frames_at(location.id)).collect();
     // For each stack, the nearest one at or above it whose location is in the function.
@@ -84,7 +86,7 @@ pub fn source(selection: &Selection, function: Option<&FunctionName>) -> Result<
             let place = (&profile.code.modules[location.module as usize].build_id, location.address);
             by_address.add(place, leaf, weight, stack == leaf);
             for frame in &frames[location.id as usize] {
-                let is_innermost = frame.depth == 0 || selection.filter.shape.hides_inlined;
+                let is_innermost = frame.depth == 0 || hides_inlined;
                 by_line.add((&frame.file, frame.line), leaf, weight, stack == leaf && is_innermost);
                 line_at.entry(place).or_insert((&frame.file, frame.line));
             }

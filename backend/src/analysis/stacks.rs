@@ -38,7 +38,7 @@ pub fn heaviest_stacks(selection: &Selection, function: &FunctionName) -> CallSt
 
 /// The stack of the lane's sample that is nearest to the middle of `window`.
 pub fn stack_at(selection: &Selection, lane: Lane, window: TimeRange) -> Option<CallStack> {
-    let (has_stack, threads) = (selection.stack_test(), &selection.profile.tasks.threads);
+    let (kept, threads) = (selection.kept_slots(), &selection.profile.tasks.threads);
     let distance = |point: &Point| point.time_ns.abs_diff(window.start_ns.midpoint(window.end_ns));
     let keep_nearest = |nearest: &mut Option<Point>, point: Point| {
         let is_in_lane = match lane {
@@ -46,11 +46,14 @@ pub fn stack_at(selection: &Selection, lane: Lane, window: TimeRange) -> Option<
             Lane::Process(process) => threads[point.thread as usize].process == process,
             Lane::Thread(thread) => point.thread == thread,
         };
-        if is_in_lane && has_stack(point.stack) && nearest.is_none_or(|nearest| distance(&point) < distance(&nearest)) {
+        if is_in_lane
+            && kept[point.slot as usize]
+            && nearest.is_none_or(|nearest| distance(&point) < distance(&nearest))
+        {
             *nearest = Some(point);
         }
     };
     let point =
         selection.samples.fold(Some(window), || None, keep_nearest).into_iter().flatten().min_by_key(distance)?;
-    Some(call_stack(selection, selection.tree().of_stack[point.stack as usize], point.weight))
+    Some(call_stack(selection, selection.leaf_of(point), point.weight))
 }

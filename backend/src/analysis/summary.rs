@@ -15,7 +15,7 @@ const MAX_MARKS: usize = 5000;
 /// `whole` is the run's CPU time with no filter.
 pub fn summary(selection: &Selection, whole: &Selection) -> Summary {
     let (profile, weights, trust) = (&selection.profile, function_weights(selection), Trust::of(whole));
-    let by_thread = selection.sums_by(profile.tasks.threads.len(), |point| point.thread as usize);
+    let by_thread = selection.by_thread();
     let hotspots = weights.iter().take(HOTSPOTS).filter(|found| found.own > 0);
     let (span, range) = (profile.span(), selection.range().unwrap_or(profile.span()));
     Summary {
@@ -91,9 +91,7 @@ pub fn overview(whole: &Selection) -> Overview {
             threads: Vec::new(),
         })
         .collect();
-    for (row, cpu_ns) in
-        profile.tasks.threads.iter().zip(whole.sums_by(profile.tasks.threads.len(), |point| point.thread as usize))
-    {
+    for (row, cpu_ns) in profile.tasks.threads.iter().zip(whole.by_thread()) {
         let track = ThreadTrack {
             id: row.id,
             tid: row.tid,

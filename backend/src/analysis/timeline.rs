@@ -17,18 +17,23 @@ pub fn levels(selection: &Selection, lanes: &[Lane], span: TimeRange, buckets: u
     }
     let threads = &selection.profile.tasks.threads;
     // Each sample is added once, to its narrowest lane. The wider ones are summed from those afterwards.
-    let slot_of = |lane: Lane| lanes.iter().position(|found| *found == lane);
+    let row_of = |lane: Lane| lanes.iter().position(|found| *found == lane);
     let rest = lanes.len();
-    let slots: Vec<usize> = threads
+    let starts: Vec<usize> = threads
         .iter()
         .map(|thread| {
-            buckets * slot_of(Lane::Thread(thread.id)).or(slot_of(Lane::Process(thread.process))).unwrap_or(rest)
+            buckets * row_of(Lane::Thread(thread.id)).or(row_of(Lane::Process(thread.process))).unwrap_or(rest)
         })
         .collect();
 
     let bucket_ns = span.length_ns() as f64 / buckets as f64;
-    let (has_stack, is_time, per_ns) = (selection.stack_test(), selection.event().is_time(), 1.0 / bucket_ns);
-    let bucket_at = |time_ns: i64| (((time_ns - span.start_ns) as f64 * per_ns) as usize).min(buckets - 1);
+    let (kept, starts, is_time, per_ns) =
+        (&selection.kept_slots()[..], &starts[..], selection.event().is_time(), 1.0 / bucket_ns);
+    // Buckets a nanosecond, with 64 binary places: a multiplication is quicker than a division or a float.
+    let scale = ((buckets as u128) << 64).div_ceil(span.length_ns().max(1) as u128);
+    let bucket_at = move |time_ns: i64| {
+        ((u128::from((time_ns - span.start_ns) as u64).wrapping_mul(scale) >> 64) as usize).min(buckets - 1)
+    };
     // Zoomed in, a sample is as wide as the CPU time before it that it stands for, and one just outside reaches in.
     let interval_ns = selection.profile.manifest().sampling.interval_ns;
     let spreads = is_time && bucket_ns < 8.0 * interval_ns as f64;
@@ -36,28 +41,28 @@ pub fn levels(selection: &Selection, lanes: &[Lane], span: TimeRange, buckets: u
     let mut sums = if spreads {
         selection.samples.sums(Some(scanned), buckets * (rest + 1), |sums, point| {
             let (from_ns, to_ns) = ((point.time_ns - point.weight).max(span.start_ns), point.time_ns.min(span.end_ns));
-            for bucket in (bucket_at(from_ns)..=bucket_at(to_ns)).filter(|_| has_stack(point.stack)) {
+            for bucket in (bucket_at(from_ns)..=bucket_at(to_ns)).filter(|_| kept[point.slot as usize]) {
                 let edge = |bucket: usize| span.start_ns + (bucket as f64 * bucket_ns) as i64;
-                sums[slots[point.thread as usize] + bucket] +=
+                sums[starts[point.thread as usize] + bucket] +=
                     (to_ns.min(edge(bucket + 1)) - from_ns.max(edge(bucket))).max(0);
             }
         })
     } else {
-        selection.samples.sums(Some(scanned), buckets * (rest + 1), |sums, point| {
-            sums[slots[point.thread as usize] + bucket_at(point.time_ns)] +=
-                point.weight * i64::from(has_stack(point.stack));
+        selection.samples.sums(Some(scanned), buckets * (rest + 1), move |sums, point| {
+            sums[starts[point.thread as usize] + bucket_at(point.time_ns)] +=
+                point.weight_if(kept[point.slot as usize]);
         })
     };
 
     let all: Vec<i64> = (0..buckets).map(|bucket| sums.iter().skip(bucket).step_by(buckets).sum()).collect();
-    for (slot, lane) in lanes.iter().enumerate() {
+    for (row, lane) in lanes.iter().enumerate() {
         let process = if let Lane::Thread(id) = *lane {
-            threads.get(id as usize).and_then(|thread| slot_of(Lane::Process(thread.process)))
+            threads.get(id as usize).and_then(|thread| row_of(Lane::Process(thread.process)))
         } else {
             None
         };
         if let Some(process) = process {
-            (0..buckets).for_each(|bucket| sums[process * buckets + bucket] += sums[slot * buckets + bucket]);
+            (0..buckets).for_each(|bucket| sums[process * buckets + bucket] += sums[row * buckets + bucket]);
         }
     }
     let values =

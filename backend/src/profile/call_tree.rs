@@ -27,7 +27,7 @@ struct Children {
     next: Vec<u32>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct CallTree {
     pub nodes: Arc<Nodes>,
     /// The node of each stored stack, or `DROPPED`.
@@ -120,6 +120,7 @@ impl Builder {
         &self.nodes
     }
 
+    #[inline]
     pub fn child(&mut self, parent: u32, function: u32) -> u32 {
         let new = self.nodes.count() as u32;
         let node = match self.first_child[parent as usize] {

@@ -81,15 +81,18 @@ impl Functions {
     }
 
     /// The rows of the frames table at a location.
+    #[inline]
     pub fn frame_rows(&self, location: u32) -> Range<usize> {
         self.first_frame[location as usize] as usize..self.first_frame[location as usize + 1] as usize
     }
 
     /// The functions at a location, innermost first. There is at least one.
+    #[inline]
     pub fn at(&self, location: u32) -> &[u32] {
         &self.of_frame[self.frame_rows(location)]
     }
 
+    #[inline]
     pub fn get(&self, id: u32) -> &Function {
         &self.all[id as usize]
     }

@@ -1,14 +1,17 @@
 //! A run in memory: its functions, its samples as narrow columns, and its call tree under a filter.
 
 mod call_tree;
+mod chunk;
 mod functions;
+mod recent;
 mod samples;
 mod selection;
 mod shaping;
+mod slots;
 #[cfg(test)]
 pub(crate) mod testing;
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use fathom_schemas::filter::{Shape, TimeRange};
 use fathom_schemas::manifest::Manifest;
@@ -16,17 +19,24 @@ use fathom_store::{CodeTables, Run, Snapshot, TaskTables};
 use tokio::sync::OnceCell;
 
 pub use call_tree::{CallTree, DROPPED, Nodes, ROOT, extend};
+pub use chunk::Point;
 pub use functions::{Function, Functions};
-pub use samples::{Point, Samples};
-pub use selection::{Selection, weighted};
+pub use samples::{MAX_THREADS, Samples, StackWeights, weighted};
+pub use selection::Selection;
 
 use crate::{Error, Result};
+use recent::Recent;
 
 /// Besides the plain tree, this many shaped ones are kept, so that Back is quick.
 const KEPT_SHAPES: usize = 2;
 
-/// Filled by the first who needs it, while the others wait.
-type Slot = Arc<OnceLock<Arc<CallTree>>>;
+/// How much of a run's samples is kept in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    Samples,
+    /// Only their sums by stack and by thread. That is enough for whoever has no filter and draws no timeline.
+    Totals,
+}
 
 pub struct Profile {
     pub snapshot: Snapshot,
@@ -35,8 +45,9 @@ pub struct Profile {
     pub functions: Functions,
     /// By event.
     samples: Vec<OnceCell<Arc<Samples>>>,
-    plain_tree: Slot,
-    shaped_trees: Mutex<Vec<(Shape, Slot)>>,
+    detail: Detail,
+    plain_tree: OnceLock<Arc<CallTree>>,
+    shaped_trees: Recent<Shape, CallTree>,
 }
 
 impl std::fmt::Debug for Profile {
@@ -46,7 +57,7 @@ impl std::fmt::Debug for Profile {
 }
 
 impl Profile {
-    pub fn open(run: &Run) -> Result<Profile> {
+    pub fn open(run: &Run, detail: Detail) -> Result<Profile> {
         let (snapshot, dimensions) = Snapshot::open(run)?;
         Ok(Profile {
             functions: Functions::of(&dimensions.code),
@@ -54,8 +65,9 @@ impl Profile {
             snapshot,
             code: dimensions.code,
             tasks: dimensions.tasks,
-            plain_tree: Slot::default(),
-            shaped_trees: Mutex::default(),
+            detail,
+            plain_tree: OnceLock::new(),
+            shaped_trees: Recent::new(KEPT_SHAPES),
         })
     }
 
@@ -72,7 +84,7 @@ impl Profile {
     /// A measure of the memory held.
     pub(crate) fn rows(&self) -> u64 {
         4 * self.code.stacks.len() as u64
-            + self.samples.iter().filter_map(OnceCell::get).map(|samples| samples.count).sum::<u64>()
+            + self.samples.iter().filter_map(OnceCell::get).map(|samples| samples.held()).sum::<u64>()
     }
 
     /// The index of an event; None is the default one.
@@ -104,14 +116,13 @@ impl Profile {
         if *shape == Shape::default() {
             return plain();
         }
-        let slot = {
-            let mut kept = self.shaped_trees.lock().unwrap_or_else(PoisonError::into_inner);
-            let slot =
-                kept.extract_if(.., |(known, _)| known == shape).next().map_or_else(Slot::default, |(_, slot)| slot);
-            kept.insert(0, (shape.clone(), slot.clone()));
-            kept.truncate(KEPT_SHAPES);
-            slot
-        };
-        slot.get_or_init(|| Arc::new(shaping::shaped(self, plain(), shape))).clone()
+        // A new transform is one pass over the tree that is on screen.
+        let earlier = shape.transforms.split_last().and_then(|(last, earlier)| {
+            Some((self.shaped_trees.get(&Shape { transforms: earlier.to_vec(), ..shape.clone() })?, last))
+        });
+        self.shaped_trees.get_or_make(shape.clone(), || match earlier {
+            Some((tree, last)) => shaping::transformed(&tree, &self.functions, last),
+            None => shaping::shaped(self, plain, shape),
+        })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use fathom_schemas::filter::{Filter, TimeRange};
 use fathom_schemas::manifest::Event;
 
-use super::{CallTree, DROPPED, Point, Profile, Samples};
+use super::{CallTree, DROPPED, Point, Profile, Samples, StackWeights};
 use crate::Result;
 
 pub struct Selection {
@@ -16,7 +16,7 @@ pub struct Selection {
     /// By thread; None keeps all.
     threads: Option<Vec<bool>>,
     tree: OnceLock<Arc<CallTree>>,
-    by_stack: OnceLock<Vec<(u32, i64)>>,
+    by_stack: OnceLock<Arc<StackWeights>>,
 }
 
 impl Selection {
@@ -46,7 +46,7 @@ impl Selection {
         let kept = by_stack.into_iter().filter(|&(stack, weight)| {
             weight > 0 && self.tree().of_stack.get(stack as usize).is_some_and(|&node| node != DROPPED)
         });
-        Selection { by_stack: OnceLock::from(kept.collect::<Vec<_>>()), ..self.unsummed() }
+        Selection { by_stack: OnceLock::from(Arc::new(kept.collect::<Vec<_>>())), ..self.unsummed() }
     }
 
     fn unsummed(&self) -> Selection {
@@ -77,27 +77,47 @@ impl Selection {
         self.threads.as_ref().is_none_or(|threads| threads[thread as usize])
     }
 
-    /// A test for whether the shape keeps a stored stack.
-    pub fn stack_test(&self) -> impl Fn(u32) -> bool + Sync + use<> {
-        let tree = (self.filter.shape != Default::default()).then(|| self.tree()).filter(|tree| tree.drops_some);
-        // One bit a stack stays in the processor's cache, where the tree's own column would not.
-        let bits = |nodes: &[u32]| nodes.iter().rev().fold(0u64, |bits, &node| bits << 1 | u64::from(node != DROPPED));
-        let kept: Option<Vec<u64>> = tree.map(|tree| tree.of_stack.chunks(64).map(bits).collect());
-        move |stack| kept.as_ref().is_none_or(|kept| kept[stack as usize / 64] >> (stack % 64) & 1 == 1)
+    /// The tree, if the shape leaves stacks out. Most shapes cannot, and then it need not be built.
+    fn dropping_tree(&self) -> Option<&CallTree> {
+        super::shaping::can_drop(&self.filter.shape).then(|| self.tree()).filter(|tree| tree.drops_some)
+    }
+
+    /// For each `Point::slot`, whether the shape keeps its stack.
+    pub fn kept_slots(&self) -> Vec<bool> {
+        let tree = self.dropping_tree();
+        self.samples.slot_mask(|stack| tree.is_none_or(|tree| tree.of_stack[stack as usize] != DROPPED))
+    }
+
+    /// The node of the call tree that a kept sample ends in.
+    pub fn leaf_of(&self, point: Point) -> u32 {
+        self.tree().of_stack[self.samples.stack_of(point) as usize]
     }
 
     /// The kept samples' weights, summed by `key`, which is below `length`.
     pub fn sums_by(&self, length: usize, key: impl Fn(Point) -> usize + Sync) -> Vec<i64> {
-        let has_stack = self.stack_test();
-        self.samples.sums(self.range(), length, |sums, point| {
-            sums[key(point)] += point.weight * i64::from(self.has_thread(point.thread) & has_stack(point.stack));
+        let threads: Vec<bool> = self.profile.tasks.threads.iter().map(|thread| self.has_thread(thread.id)).collect();
+        let (slots, threads) = (&self.kept_slots()[..], &threads[..]);
+        self.samples.sums(self.range(), length, move |sums, point| {
+            sums[key(point)] += point.weight_if(threads[point.thread as usize] & slots[point.slot as usize]);
         })
     }
 
     /// Each stored stack that has kept samples, with their weight.
     pub fn by_stack(&self) -> &[(u32, i64)] {
-        self.by_stack
-            .get_or_init(|| weighted(self.sums_by(self.profile.code.stacks.len(), |point| point.stack as usize)))
+        self.by_stack.get_or_init(|| {
+            let all = self.samples.by_stack(self.range(), self.threads.as_deref());
+            let Some(tree) = self.dropping_tree() else { return all };
+            Arc::new(all.iter().copied().filter(|&(stack, _)| tree.of_stack[stack as usize] != DROPPED).collect())
+        })
+    }
+
+    /// The kept samples' weight in each thread.
+    pub fn by_thread(&self) -> Vec<i64> {
+        if self.range().is_some() || self.dropping_tree().is_some() {
+            return self.sums_by(self.profile.tasks.threads.len(), |point| point.thread as usize);
+        }
+        let whole = (0..).zip(&self.samples.weight_by_thread);
+        whole.map(|(thread, &weight)| if self.has_thread(thread) { weight } else { 0 }).collect()
     }
 
     /// The same, as nodes of the call tree. A node can come more than once.
@@ -109,9 +129,4 @@ impl Selection {
     pub fn total(&self) -> i64 {
         self.by_stack().iter().map(|(_, weight)| weight).sum()
     }
-}
-
-/// The indexes whose sums are not 0, with them.
-pub fn weighted(sums: Vec<i64>) -> Vec<(u32, i64)> {
-    (0..).zip(sums).filter(|(_, weight)| *weight != 0).collect()
 }

@@ -10,7 +10,8 @@ use super::{Functions, Profile};
 
 pub fn plain(profile: &Profile, shows_inlined: bool) -> CallTree {
     let stacks = &profile.code.stacks;
-    let (mut builder, mut of_stack) = (Builder::with_capacity(stacks.len()), Vec::with_capacity(stacks.len()));
+    // Room that is never used costs no memory, while growing would copy it all.
+    let (mut builder, mut of_stack) = (Builder::with_capacity(3 * stacks.len()), Vec::with_capacity(stacks.len()));
     for stack in stacks {
         let outermost_first =
             profile.functions.at(stack.location).iter().rev().take(if shows_inlined { usize::MAX } else { 1 });
@@ -20,14 +21,24 @@ pub fn plain(profile: &Profile, shows_inlined: bool) -> CallTree {
     builder.finish(of_stack)
 }
 
-pub fn shaped(profile: &Profile, with_inlined: Arc<CallTree>, shape: &Shape) -> CallTree {
+pub fn shaped(profile: &Profile, with_inlined: impl FnOnce() -> Arc<CallTree>, shape: &Shape) -> CallTree {
     let functions = &profile.functions;
-    let base = if shape.hides_inlined { Arc::new(plain(profile, false)) } else { with_inlined };
-    let mut tree = chosen(&base, functions, shape);
+    let base = if shape.hides_inlined { Arc::new(plain(profile, false)) } else { with_inlined() };
+    let mut tree = if chooses(shape) { Arc::new(chosen(&base, functions, shape)) } else { base };
     if shape.stack_mode != StackMode::All {
-        tree = without_system(&tree, functions, shape.stack_mode);
+        tree = Arc::new(without_system(&tree, functions, shape.stack_mode));
     }
-    shape.transforms.iter().fold(tree, |tree, transform| transformed(tree, functions, transform))
+    let tree = shape.transforms.iter().fold(tree, |tree, transform| Arc::new(transformed(&tree, functions, transform)));
+    Arc::unwrap_or_clone(tree)
+}
+
+fn chooses(shape: &Shape) -> bool {
+    !shape.search.is_empty() || !shape.modules.is_empty()
+}
+
+pub fn can_drop(shape: &Shape) -> bool {
+    chooses(shape)
+        || shape.transforms.iter().any(|found| matches!(found.kind, TransformKind::Focus | TransformKind::Drop))
 }
 
 /// For each node, whether it or a caller is one of the functions in `mask`.
@@ -94,7 +105,7 @@ fn without_system(tree: &CallTree, functions: &Functions, mode: StackMode) -> Ca
     rebuilt(tree, place, |builder, node| builder.child(ROOT, functions.get(nodes.functions[node]).library))
 }
 
-fn transformed(tree: CallTree, functions: &Functions, transform: &Transform) -> CallTree {
+pub fn transformed(tree: &CallTree, functions: &Functions, transform: &Transform) -> CallTree {
     let mask = match transform.kind {
         TransformKind::CollapseLibrary => functions.mask(|label| label.module == transform.function.module),
         _ => functions.named(&transform.function),
@@ -104,18 +115,18 @@ fn transformed(tree: CallTree, functions: &Functions, transform: &Transform) -> 
     let drop_it = |_: &mut Builder, _| DROPPED;
     match transform.kind {
         TransformKind::Drop => {
-            let is_under = under(&tree, &mask);
-            keeping(&tree, |node| !is_under[node])
+            let is_under = under(tree, &mask);
+            keeping(tree, |node| !is_under[node])
         }
         TransformKind::Focus => rebuilt(
-            &tree,
+            tree,
             |builder, node, parent| {
                 if parent != ROOT || is_target(node) { builder.child(parent, function(node)) } else { ROOT }
             },
             drop_it,
         ),
         TransformKind::Merge => rebuilt(
-            &tree,
+            tree,
             |builder, node, parent| if is_target(node) { parent } else { builder.child(parent, function(node)) },
             // With no caller to take its time, it stays.
             |builder, node| builder.child(ROOT, function(node)),
@@ -130,7 +141,7 @@ fn transformed(tree: CallTree, functions: &Functions, transform: &Transform) -> 
                 outermost[node] = if is_target(node) { place } else { above };
                 place
             };
-            rebuilt(&tree, place, drop_it)
+            rebuilt(tree, place, drop_it)
         }
         TransformKind::CollapseLibrary => {
             let place = |builder: &mut Builder, node: usize, parent: u32| {
@@ -139,7 +150,7 @@ fn transformed(tree: CallTree, functions: &Functions, transform: &Transform) -> 
                     is_target(node) && parent != ROOT && builder.nodes().functions[parent as usize] == shown;
                 if continues { parent } else { builder.child(parent, shown) }
             };
-            rebuilt(&tree, place, drop_it)
+            rebuilt(tree, place, drop_it)
         }
     }
 }

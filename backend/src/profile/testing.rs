@@ -1,5 +1,6 @@
 //! Test runs written as text: a line a sample, `outer;inner weight`. A frame is `name`, `module:name`,
 //! or `+name` for one inlined into the frame before. Line n is sampled at n ms, on thread n % 2.
+//! A name that begins with `std_` is from a system header.
 
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use fathom_schemas::view::Query;
 use fathom_store::journal::{Commit, Segment};
 use fathom_store::{Results, Run};
 
-use super::{Profile, Selection};
+use super::{Detail, Profile, Selection};
 
 fn commit_of(text: &str) -> Commit {
     let module = |id, name: &str, path: &str, kind: &str| Module {
@@ -49,7 +50,7 @@ fn commit_of(text: &str) -> Commit {
                 function: name.into(),
                 named: true,
                 inlined: depth + 1 < count,
-                file: Some(format!("{name}.c")),
+                file: Some(format!("{}{name}.c", if name.starts_with("std_") { "/usr/include/" } else { "" })),
                 line: Some(index + 1),
                 language: None,
             }));
@@ -83,7 +84,7 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
 /// The run `text` under the filter that the link's query `filter` describes.
 pub fn select(text: &str, filter: &str) -> Selection {
     let folder = tempfile::tempdir().unwrap();
-    let profile = Arc::new(Profile::open(&add_run(&Results::new(folder.path()), text)).unwrap());
+    let profile = Arc::new(Profile::open(&add_run(&Results::new(folder.path()), text), Detail::Samples).unwrap());
     block_on(Selection::new(&profile, &Query::parse(filter).view().unwrap().filter)).unwrap()
 }
 

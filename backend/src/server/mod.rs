@@ -43,10 +43,12 @@ pub trait Host: Send + Sync {
     /// Returns the new run's UUID once it is recording.
     fn collect(&self, form: &CollectForm) -> Result<String, String>;
     fn control(&self, run: &Run, control: &Control) -> Result<(), String>;
+    /// A command that calls [`crate::sql::apart::answer`] on the same results folder.
+    fn query_command(&self) -> std::process::Command;
 }
 
 pub struct App {
-    pub library: Arc<Library>,
+    pub library: Library,
     pub host: Arc<dyn Host>,
     pub guard: Guard,
     pub assets: &'static [Asset],

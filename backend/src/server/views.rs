@@ -7,7 +7,7 @@ use axum::http::{header, request::Parts};
 use axum::response::{IntoResponse, Response};
 use fathom_schemas::filter::{Filter, FunctionName, TimeRange};
 use fathom_schemas::table::Value;
-use fathom_schemas::view::{Query, ViewState};
+use fathom_schemas::view::{Page, Query, ViewState};
 use fathom_store::Run;
 use tokio::task::spawn_blocking;
 
@@ -15,6 +15,7 @@ use super::App;
 use super::reply::{bulk, json};
 use crate::analysis::{self, Side, TreeRequest, Unfolding};
 use crate::profile::{Profile, Selection};
+use crate::sql::apart::{self, Form, Question};
 use crate::sql::{Answer, Limits};
 use crate::{Error, Result};
 
@@ -74,9 +75,11 @@ impl Ask {
         required(self.query.get("buckets")?, "buckets")
     }
 
-    async fn sql(&self, rows: usize) -> Result<Answer> {
-        let run = if self.view.run.is_some() { Some(self.run().await?) } else { None };
-        crate::sql::run(&self.app.library, run.as_ref(), &self.view.sql, Limits { rows, ..Limits::default() }).await
+    async fn sql(&self, rows: usize, form: Form) -> Result<Vec<u8>> {
+        let run = if self.view.run.is_some() { Some(self.run().await?.id().to_owned()) } else { None };
+        let question =
+            Question { run, query: self.view.sql.clone(), limits: Limits { rows, ..Limits::default() }, form };
+        apart::ask(self.app.host.query_command(), question).await
     }
 }
 
@@ -93,14 +96,15 @@ pub async fn summary(ask: Ask) -> Result<Response> {
 
 /// With `sql`, the weights are that query's and not the samples'.
 pub async fn flame(ask: Ask) -> Result<Response> {
-    let table = if ask.view.sql.is_empty() { None } else { Some(ask.sql(Limits::default().rows).await?.table) };
+    let answer = if ask.view.sql.is_empty() { None } else { Some(ask.sql(Limits::default().rows, Form::Json).await?) };
     ask.answer(|selection, ask| {
         let request = TreeRequest {
             is_inverted: ask.view.is_inverted,
             path: ask.view.zoom,
             unfolding: Unfolding::Wide(FLAME_SHARE),
         };
-        let Some(table) = table else { return bulk(analysis::tree(selection, request)) };
+        let Some(answer) = answer else { return bulk(analysis::tree(selection, request)) };
+        let Answer { table, .. } = serde_json::from_slice(&answer).map_err(|cause| Error::Fault(cause.to_string()))?;
         let (stack, weight) = table
             .flame_columns()
             .ok_or("a flame graph needs a `stack_id` column and a column of weights".to_owned())?;
@@ -112,7 +116,12 @@ pub async fn flame(ask: Ask) -> Result<Response> {
         let pair = |row: &Vec<Value>| {
             if let Value::Int(id) = row[stack] { Some((id as u32, row[weight].number()?.round() as i64)) } else { None }
         };
-        let mut graph = analysis::tree(&selection.with_weights(table.rows.iter().filter_map(pair).collect()), request);
+        let weights: Vec<_> = table.rows.iter().filter_map(pair).collect();
+        weights
+            .iter()
+            .try_fold(0i64, |sum, (_, weight)| sum.checked_add(*weight.max(&0)))
+            .ok_or("the weights add up to more than 64 bits hold. Divide them".to_owned())?;
+        let mut graph = analysis::tree(&selection.with_weights(weights), request);
         graph.header.is_time =
             table.columns[weight].ends_with("_ns") || (table.columns[weight] == "weight" && graph.header.is_time);
         bulk(graph)
@@ -177,23 +186,23 @@ pub async fn source(ask: Ask) -> Result<Response> {
 }
 
 pub async fn as_sql(ask: Ask) -> Result<Response> {
-    json(analysis::as_sql(&*ask.profile().await?, &ask.view)?)
+    ask.answer(|selection, Ask { view, .. }| {
+        // With no function chosen, Source shows the hottest.
+        let hottest = || (view.page == Page::Source).then(|| analysis::hottest(selection))?;
+        let view = ViewState { function: view.function.clone().or_else(hottest), ..view.clone() };
+        json(analysis::as_sql(&selection.profile, &view)?)
+    })
+    .await
 }
 
 pub async fn sql(ask: Ask) -> Result<Response> {
-    json(ask.sql(PAGE_ROWS).await?)
+    Ok(([(header::CONTENT_TYPE, "application/json")], ask.sql(PAGE_ROWS, Form::Json).await?).into_response())
 }
 
 pub async fn sql_csv(ask: Ask) -> Result<Response> {
-    let table = ask.sql(Limits::default().rows).await?.table;
-    if table.is_cut {
-        return Err(Error::Request(
-            "the answer is beyond the limit of a million rows. Use `fathom sql --format csv --max-rows N`".to_owned(),
-        ));
-    }
     let headers = [
         (header::CONTENT_TYPE, "text/csv; charset=utf-8"),
         (header::CONTENT_DISPOSITION, "attachment; filename=\"query.csv\""),
     ];
-    Ok((headers, table.csv()).into_response())
+    Ok((headers, ask.sql(Limits::default().rows, Form::Csv).await?).into_response())
 }

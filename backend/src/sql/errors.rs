@@ -4,6 +4,8 @@ use datafusion::error::DataFusionError;
 
 use crate::Error;
 
+pub const OUT_OF_MEMORY: &str = "the query needs more memory than its limit. Narrow it, or use `fathom sql --memory`";
+
 /// The parser ends its messages with `at Line: 1, Column: 8`.
 fn split_place(message: &str) -> Option<(&str, (u32, u32))> {
     let (message, place) = message.rsplit_once(" at Line: ")?;
@@ -22,13 +24,17 @@ pub fn explain(error: &DataFusionError) -> Error {
         DataFusionError::SQL(cause, _) => {
             let text = cause.to_string();
             let text = text.trim_start_matches("sql parser error: ");
+            if text.contains("recursion limit") {
+                return Error::Sql {
+                    message: "the query nests too deeply. Name its parts in a WITH".to_owned(),
+                    place,
+                };
+            }
             let (text, found) = split_place(text).map_or((text, None), |(text, place)| (text, Some(place)));
             place = found.or(place);
             format!("the query has a syntax error: {text}. Check it against PostgreSQL's syntax")
         }
-        DataFusionError::ResourcesExhausted(_) => {
-            "the query needs more memory than its limit. Narrow it, or use `fathom sql --memory`".to_owned()
-        }
+        DataFusionError::ResourcesExhausted(_) => OUT_OF_MEMORY.to_owned(),
         _ if plain.contains("not supported:") || plain.starts_with("DDL") || plain.starts_with("DML") => {
             format!(
                 "SQL here is read-only and cannot name files ({plain}). Use a SELECT, and --format csv to save its rows"
@@ -38,7 +44,21 @@ pub fn explain(error: &DataFusionError) -> Error {
             let names: Vec<_> = fathom_schemas::sql::tables().iter().map(|table| table.name).collect();
             format!("{}. The tables are {}", plain.replace("datafusion.public.", ""), names.join(", "))
         }
-        _ => format!("{plain}. `describe TABLE` lists a table's columns"),
+        _ if plain.starts_with("No SQL statements") => "the query is empty. Try `select * from runs`".to_owned(),
+        _ if plain.contains("single SQL statement") => "there are several statements. Send one at a time".to_owned(),
+        _ if plain.starts_with("Invalid function") => {
+            match super::UNBOUNDED_FUNCTIONS.iter().find(|name| plain.contains(&format!("'{name}'"))) {
+                Some(name) => {
+                    format!("`{name}` is turned off here, as it can build a value of any size. Do without it")
+                }
+                None => format!("{plain}. `show functions` lists them"),
+            }
+        }
+        DataFusionError::Plan(_) | DataFusionError::SchemaError(..) => {
+            format!("{plain}. `describe TABLE` lists a table's columns")
+        }
+        _ if plain.contains("Divide by zero") => "the query divides by zero. Divide by `nullif(x, 0)`".to_owned(),
+        _ => format!("the query failed: {plain}. Check the values and types that it uses"),
     };
     Error::Sql { message, place }
 }

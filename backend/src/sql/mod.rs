@@ -1,10 +1,12 @@
 //! Read-only SQL over one run or all, within limits on time, memory and rows.
 
 mod answer;
+pub mod apart;
 mod columns;
 mod errors;
 mod provider;
 mod tables;
+mod watchdog;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,11 +17,13 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 pub use fathom_schemas::api::Answer;
 use fathom_schemas::units::duration;
-use fathom_store::Run;
+use fathom_store::{Results, Run};
 
 pub(crate) use errors::explain;
 pub(crate) use provider::stored_samples;
+pub use watchdog::Watchdog;
 
+use crate::profile::Detail;
 use crate::{Error, Library, Result};
 use provider::{Catalog, PublicTable, ShapedFrames};
 
@@ -28,7 +32,7 @@ const MAX_QUERY_BYTES: usize = 30_000;
 const UNBOUNDED_FUNCTIONS: [&str; 7] =
     ["repeat", "lpad", "rpad", "range", "generate_series", "array_repeat", "array_resize"];
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Limits {
     pub time: Duration,
     pub memory_bytes: usize,
@@ -38,6 +42,15 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Limits {
         Limits { time: Duration::from_secs(60), memory_bytes: 1 << 30, rows: 1_000_000 }
+    }
+}
+
+impl Limits {
+    fn out_of_time(self) -> Error {
+        let limit = duration(self.time.as_nanos() as i64);
+        Error::Request(format!(
+            "the query was stopped at the limit of {limit}. Narrow it, or use `fathom sql --timeout`"
+        ))
     }
 }
 
@@ -51,26 +64,21 @@ impl Drop for AbortOnDrop {
 }
 
 /// Runs `query` over `run`, or over every run. Dropping the future cancels it.
-pub async fn run(library: &Arc<Library>, run: Option<&Run>, query: &str, limits: Limits) -> Result<Answer> {
+/// These limits hold only where DataFusion looks at them; a [`Watchdog`] holds the rest.
+pub async fn run(results: &Results, run: Option<&Run>, query: &str, limits: Limits) -> Result<Answer> {
     if query.len() > MAX_QUERY_BYTES {
         return Err(Error::Request(format!(
             "the query is longer than the limit of {MAX_QUERY_BYTES} bytes. Shorten it"
         )));
     }
-    let catalog = Arc::new(Catalog::new(library.clone(), run)?);
+    let catalog = Arc::new(Catalog::new(Library::new(results.clone(), Detail::Totals), run)?);
     let (context, query) = (context(&catalog, limits)?, query.to_owned());
     let task = tokio::spawn(async move {
         let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         answer::collect(context.sql_with_options(&query, read_only).await?.execute_stream().await?, limits).await
     });
     let _abort = AbortOnDrop(task.abort_handle());
-    let too_slow = |_| {
-        let limit = duration(limits.time.as_nanos() as i64);
-        Error::Request(format!(
-            "the query was stopped at the limit of {limit}. Narrow it, or use `fathom sql --timeout`"
-        ))
-    };
-    let table = tokio::time::timeout(limits.time, task).await.map_err(too_slow)???;
+    let table = tokio::time::timeout(limits.time, task).await.map_err(|_| limits.out_of_time())???;
     Ok(Answer { table, skipped: catalog.skipped() })
 }
 
@@ -98,7 +106,6 @@ fn context(catalog: &Arc<Catalog>, limits: Limits) -> Result<SessionContext> {
 #[cfg(test)]
 mod tests {
     use fathom_schemas::table::Table;
-    use fathom_store::Results;
 
     use super::*;
     use crate::profile::testing::{add_run, block_on};
@@ -108,7 +115,7 @@ mod tests {
         let results = Results::new(folder.path());
         add_run(&results, "main;a 1\nmain;b;+c 2");
         add_run(&results, "main;d 4");
-        block_on(run(&Arc::new(Library::new(results)), None, query, limits)).map(|answer| answer.table)
+        block_on(run(&results, None, query, limits)).map(|answer| answer.table)
     }
 
     fn csv(query: &str) -> String {

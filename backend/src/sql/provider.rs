@@ -24,12 +24,12 @@ use fathom_store::Run;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
 use super::tables::{self, Scan};
-use crate::profile::Profile;
+use crate::profile::{MAX_THREADS, Profile};
 use crate::{Error, Library, Result};
 
 /// The runs that one query sees.
 pub struct Catalog {
-    library: Arc<Library>,
+    library: Library,
     /// Each with the number that makes its ids unique.
     runs: Vec<(Run, u32)>,
     /// In a query over all runs, why some could not be opened. None where one run was named, whose damage is an error.
@@ -37,7 +37,7 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn new(library: Arc<Library>, only: Option<&Run>) -> Result<Catalog> {
+    pub fn new(library: Library, only: Option<&Run>) -> Result<Catalog> {
         let runs = only.map_or_else(|| library.results().runs(), |run| Ok(vec![run.clone()]))?;
         // Runs copied in from elsewhere may share a number. They come in order, so the later gets a spare one.
         let (mut last, mut spare) = (None, runs.last().map_or(0, Run::number));
@@ -188,7 +188,8 @@ impl TableFunctionImpl for ShapedFrames {
 /// One event's samples as they are stored, in a stream for each core.
 pub async fn stored_samples(profile: &Arc<Profile>, event: usize) -> Result<Vec<SendableRecordBatchStream>> {
     let config = SessionConfig::new().with_round_robin_repartition(false).with_batch_size(1 << 15);
-    let (schema, parts, snapshot) = (Sample::schema(), config.target_partitions(), profile.snapshot.clone());
+    let parts = config.target_partitions().min(MAX_THREADS);
+    let (schema, snapshot) = (Sample::schema(), profile.snapshot.clone());
     let open = move |part| match snapshot.samples(&Vec::from_iter(0..Sample::columns().len()), part, parts) {
         Ok(batches) => stream::iter(batches).map_err(Error::from).boxed(),
         Err(error) => stream::iter([Err(error.into())]).boxed(),

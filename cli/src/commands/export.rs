@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use clap::{Args, ValueEnum};
 use fathom_backend::analysis::write_folded;
 use fathom_store::Results;
@@ -46,7 +46,7 @@ impl Export {
             None => Ok(write(&mut io::stdout().lock())?),
             Some(path) => File::create(path)
                 .and_then(|mut file| write(&mut file))
-                .with_context(|| format!("choose another -o, as {} cannot be written", path.display())),
+                .map_err(|cause| anyhow!("cannot write to {}: {cause}. Choose another file with -o", path.display())),
         }
     }
 }

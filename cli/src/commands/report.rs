@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use fathom_backend::analysis::{self, Side, TreeRequest, Trust, Unfolding};
-use fathom_backend::profile::Selection;
+use fathom_backend::profile::{Detail, Selection};
 use fathom_schemas::api::{Bulk, Label, Node};
 use fathom_schemas::events::title;
 use fathom_schemas::filter::FunctionName;
@@ -11,7 +11,7 @@ use fathom_schemas::manifest::Severity;
 use fathom_schemas::row;
 use fathom_schemas::table::{Table, Value};
 use fathom_schemas::text::{file_name, printable, shorten};
-use fathom_schemas::units::{percent, share, weight};
+use fathom_schemas::units::{percent, seconds, share, weight};
 use fathom_schemas::view::Grouping;
 use fathom_store::Results;
 
@@ -105,6 +105,7 @@ fn functions(heading: Option<String>, bulk: &Bulk<Node>) -> Listing {
 
 impl Report {
     pub fn run(self, results: &Results) -> Result<()> {
+        self.check_flags();
         let run = find_run(results, &self.run)?;
         if self.view == View::Log {
             let log = run.log_tail(16 << 20)?;
@@ -113,9 +114,16 @@ impl Report {
                 .printing
                 .print(&table, || log.lines().map(|line| format!("{}\n", printable(line))).collect())?);
         }
-        let (selection, whole) = self.filter.open(&run)?;
+        let (selection, whole) = match self.group_by {
+            Grouping::Cpu => self.filter.open_with(&run, Detail::Samples)?,
+            _ => self.filter.open(&run)?,
+        };
         let function = self.function.clone().map(|name| FunctionName { module: String::new(), name });
         function.as_ref().map(|function| check_function(&selection.profile, function)).transpose()?;
+        if selection.total() == 0 && whole.total() > 0 {
+            let elapsed = seconds(whole.profile.manifest().tally.elapsed_ns);
+            complain("warning", &format!("the filter keeps no samples of this run of {elapsed}. Widen it"));
+        }
         let listing = match self.view {
             View::Summary | View::Log => {
                 let (summary, manifest) = (analysis::summary(&selection, &whole), whole.profile.manifest());
@@ -134,6 +142,18 @@ impl Report {
             diagnostics.for_each(|found| complain("warning", &format!("{} {}", found.message, found.fix)));
         }
         self.print(&selection, listing)
+    }
+
+    /// A flag that the view would ignore is a mistake of usage.
+    fn check_flags(&self) {
+        let mistake = match self.view {
+            View::Summary | View::Hotspots | View::TopDown | View::Log if self.function.is_some() => {
+                "--function is for `callers`, `callees` and `lines`. To filter this view, use --search or --transform"
+            }
+            view if view != View::Hotspots && self.group_by != Grouping::Function => "--group-by is for `hotspots`",
+            _ => return,
+        };
+        clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{mistake}\n")).exit()
     }
 
     fn hotspots(&self, selection: &Selection) -> Listing {
@@ -178,7 +198,11 @@ impl Report {
             self.limit.or((is_text && self.view != View::TopDown).then_some(TEXT_ROWS)).filter(|&limit| limit > 0);
         let left_out = listing.entries.drain(limit.unwrap_or(usize::MAX).min(listing.entries.len())..).count();
         let (all, event) = (selection.total(), selection.event());
-        let has_totals = listing.entries.iter().all(|entry| entry.total.is_some());
+        let has_totals = match self.view {
+            View::Hotspots => self.group_by == Grouping::Function,
+            View::Lines => self.function.is_some(),
+            _ => true,
+        };
 
         listing.columns.extend(
             ["self_weight", "self_share"]
@@ -195,8 +219,9 @@ impl Report {
                 .collect()
         });
         self.printing.print(&Table::new(&listing.columns, exact), || {
-            let own = format!(">{}", title(&event.name));
-            let figures = [&own, ">Share", ">Total", ">Share"];
+            let measure = if event.is_time() { "Time".to_owned() } else { title(&event.name) };
+            let own = if has_totals { format!(">Self {measure}") } else { format!(">{}", title(&event.name)) };
+            let figures = [&own, ">Share", &format!(">Total {measure}"), ">Share"];
             let headings = [&figures[..if has_totals { 4 } else { 2 }], &listing.headings].concat();
             let rounded = |value| [weight(value, event.is_time()), percent(share(value, all))];
             let rows = listing
@@ -214,11 +239,12 @@ impl Report {
 }
 
 fn neighbours(selection: &Selection, function: Option<FunctionName>, side: Side) -> Listing {
-    let hottest =
-        || selection.profile.functions.get(analysis::function_weights(selection).first()?.function).label.function();
-    let function = function.or_else(hottest).unwrap_or_default();
-    let heading = format!("{} of {}", if side == Side::Callers { "Callers" } else { "Callees" }, function.name);
-    functions(Some(heading), &analysis::neighbours(selection, &function, side))
+    let function = function.or_else(|| analysis::hottest(selection));
+    let heading = function.as_ref().map(|function| match side {
+        Side::Callers => format!("Callers of {}, with its time under each", function.name),
+        Side::Callees => format!("Callees of {}, with their time under it", function.name),
+    });
+    functions(heading, &analysis::neighbours(selection, &function.unwrap_or_default(), side))
 }
 
 fn lines(selection: &Selection, function: Option<FunctionName>) -> Result<Listing> {

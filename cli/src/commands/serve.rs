@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use clap::Args;
 use fathom_backend::Library;
+use fathom_backend::profile::Detail;
 use fathom_backend::server::{self, App, Asset, Guard};
 use fathom_schemas::view::{Query, ViewState};
 use fathom_store::Results;
@@ -94,7 +95,7 @@ impl Serve {
         };
         let (own_link, browser_link) = (link(guard.token()), (!self.no_open).then(|| link(&guard.single_use_token())));
         let app = App {
-            library: Arc::new(Library::new(results.clone())),
+            library: Library::new(results.clone(), Detail::Samples),
             host: Arc::new(ThisMachine(results.clone())),
             guard,
             assets: &ASSETS,

@@ -1,12 +1,11 @@
 //! `fathom sql`.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
-use fathom_backend::sql::{self, Limits};
-use fathom_backend::{Error, Library};
+use fathom_backend::Error;
+use fathom_backend::sql::{self, Limits, Watchdog};
 use fathom_store::Results;
 
 use super::{find_run, recover_all};
@@ -40,10 +39,15 @@ pub struct Sql {
     max_rows: usize,
     #[command(flatten)]
     printing: Printing,
+    #[arg(long, hide = true)]
+    for_server: bool,
 }
 
 impl Sql {
     pub fn run(self, results: &Results) -> Result<()> {
+        if self.for_server {
+            return block_on(async { Ok(sql::apart::answer(results).await?) });
+        }
         let query = if self.query == "-" { std::io::read_to_string(std::io::stdin())? } else { self.query };
         let run = self.run.map(|name| find_run(results, &name)).transpose()?;
         if run.is_none() {
@@ -55,14 +59,18 @@ impl Sql {
             rows: self.max_rows,
         };
         let answer = block_on(async {
-            let _progress = Progress::start("Running the query");
-            sql::run(&Arc::new(Library::new(results.clone())), run.as_ref(), &query, limits).await.map_err(|error| {
-                match error {
-                    Error::Sql { message, place: Some((line, column)) } => {
-                        anyhow!("at line {line}, column {column}: {message}")
-                    }
-                    error => error.into(),
+            let progress = Progress::start("Running the query");
+            let clear_progress = progress.eraser();
+            let _watchdog = Watchdog::start(limits, move |error| {
+                clear_progress();
+                complain("error", &error.to_string());
+                std::process::exit(1)
+            })?;
+            sql::run(results, run.as_ref(), &query, limits).await.map_err(|error| match error {
+                Error::Sql { message, place: Some((line, column)) } => {
+                    anyhow!("at line {line}, column {column}: {message}")
                 }
+                error => error.into(),
             })
         })?;
         answer.skipped.iter().for_each(|problem| complain("warning", &format!("a run was left out: {problem}")));

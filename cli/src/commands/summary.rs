@@ -2,7 +2,7 @@
 
 use fathom_schemas::api::Summary;
 use fathom_schemas::events::title;
-use fathom_schemas::manifest::Manifest;
+use fathom_schemas::manifest::{Diagnostic, Manifest};
 use fathom_schemas::row;
 use fathom_schemas::table::Table;
 use fathom_schemas::text::{printable, shorten};
@@ -12,6 +12,13 @@ use crate::output::columns;
 
 const TOP_ROWS: usize = 5;
 const NAME_CHARS: usize = 70;
+
+fn explained(diagnostic: &Diagnostic) -> [String; 2] {
+    [
+        format!("     | {}: {}", diagnostic.severity.name(), diagnostic.message),
+        format!("     |   Fix: {}", diagnostic.fix),
+    ]
+}
 
 pub fn text(summary: &Summary, manifest: &Manifest) -> String {
     let (event, amount) = (title(&summary.event), |value| weight(value, summary.is_time));
@@ -32,6 +39,11 @@ pub fn text(summary: &Summary, manifest: &Manifest) -> String {
     );
     lines.extend(summary.findings.iter().map(|finding| format!("     | {}", finding.text)));
 
+    // Why a run is empty is the first thing to know about it.
+    let (emptiness, shortfalls): (Vec<_>, Vec<_>) =
+        summary.diagnostics.iter().partition(|found| found.code == "no_samples");
+    lines.extend(emptiness.into_iter().flat_map(explained));
+
     if !summary.hotspots.is_empty() {
         let row = |name: String, module: &str, own| {
             vec![name, module.to_owned(), amount(own), percent(share(own, summary.total))]
@@ -48,12 +60,7 @@ pub fn text(summary: &Summary, manifest: &Manifest) -> String {
     }
     lines.extend([String::new(), "Trust".to_owned(), format!("    Samples: {}", count(summary.samples as i64))]);
     lines.extend(summary.trust.iter().map(|item| format!("    {}: {}", item.label, item.value)));
-    for diagnostic in &summary.diagnostics {
-        lines.extend([
-            format!("     | {}: {}", diagnostic.severity.name(), diagnostic.message),
-            format!("     |   Fix: {}", diagnostic.fix),
-        ]);
-    }
+    lines.extend(shortfalls.into_iter().flat_map(explained));
     lines.extend([String::new(), "Collection and Platform Info".to_owned()]);
     lines.extend(summary.facts.iter().map(|(label, value)| format!("    {label}: {value}")));
     lines.iter().map(|line| format!("{}\n", printable(line))).collect()

@@ -1,0 +1,43 @@
+//! The limits that DataFusion cannot keep. Planning never yields, and a function such as `replace` can build a
+//! value of any size unseen, so only the end of the process stops every query.
+
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::time::{Duration, Instant};
+
+use super::Limits;
+use super::errors::OUT_OF_MEMORY;
+use crate::Error;
+
+const PERIOD: Duration = Duration::from_millis(10);
+/// Lets the query's own timer come first.
+const GRACE: Duration = Duration::from_millis(500);
+/// For the open runs, beside one share of the limit for the query's work and one for its answer.
+const BASE_BYTES: usize = 1 << 30;
+
+/// Watches until it is dropped.
+pub struct Watchdog(#[expect(dead_code, reason = "its drop ends the thread")] Sender<()>);
+
+fn resident_bytes() -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
+    Some(kilobytes.trim_end_matches("kB").trim().parse::<usize>().ok()? * 1024)
+}
+
+impl Watchdog {
+    /// `stop` must report the error and end the process.
+    pub fn start(limits: Limits, stop: impl FnOnce(Error) + Send + 'static) -> std::io::Result<Watchdog> {
+        let ((alive, ended), started) = (channel(), Instant::now());
+        let most_bytes = limits.memory_bytes.saturating_mul(2).saturating_add(BASE_BYTES);
+        std::thread::Builder::new().spawn(move || {
+            while ended.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
+                if started.elapsed() > limits.time + GRACE {
+                    return stop(limits.out_of_time());
+                }
+                if resident_bytes().is_some_and(|bytes| bytes > most_bytes) {
+                    return stop(Error::Request(OUT_OF_MEMORY.to_owned()));
+                }
+            }
+        })?;
+        Ok(Watchdog(alive))
+    }
+}
