@@ -1,1 +1,16 @@
+//! Layout and hit tests as plain functions: data and a size go in, a `Scene` of shapes comes out.
+//!
+//! Only `painter` touches the browser, so the rest is tested natively. This crate knows nothing of Leptos or HTTP.
 
+pub mod axis;
+pub mod chart;
+pub mod flame;
+pub mod heat_map;
+pub mod highlight;
+pub mod outline;
+#[cfg(target_arch = "wasm32")]
+pub mod painter;
+pub mod palette;
+pub mod scene;
+pub mod timeline;
+pub mod tracks;

@@ -1,0 +1,104 @@
+// The page, as a user works it.
+
+import { type Locator, type Page, expect } from "@playwright/test";
+
+import type { Fathom } from "./fathom.ts";
+
+const FLAME_ROW_PIXELS = 18;
+
+async function boxOf(locator: Locator): Promise<{ x: number; y: number; width: number; height: number }> {
+  const box = await locator.boundingBox();
+  if (box === null) {
+    throw new Error("the element is not on screen");
+  }
+  return box;
+}
+
+export class Viewer {
+  readonly flame: Locator;
+  readonly timeline: Locator;
+  readonly tooltip: Locator;
+  readonly crumbs: Locator;
+  readonly selected: Locator;
+
+  constructor(
+    readonly page: Page,
+    private readonly fathom: Fathom,
+  ) {
+    this.flame = page.getByRole("application", { name: /^Flame (graph|chart)/ });
+    this.timeline = page.locator(".timeline .canvas");
+    this.tooltip = page.getByRole("tooltip");
+    this.crumbs = page.getByLabel("Breadcrumb");
+    this.selected = page.getByLabel("Selected function");
+  }
+
+  async open(view: Record<string, string>): Promise<void> {
+    await this.page.goto(this.fathom.linkTo(view));
+  }
+
+  async show(view: string): Promise<void> {
+    await this.page.getByRole("navigation", { name: "Views" }).getByRole("link", { name: view, exact: true }).click();
+  }
+
+  /** A part of the view, as the address bar has it. */
+  state(key: string): string | null {
+    return new URL(this.page.url()).searchParams.get(key);
+  }
+
+  /** Waits until nothing is being fetched. */
+  async rest(): Promise<void> {
+    await expect(this.page.getByRole("progressbar")).toHaveCount(0);
+  }
+
+  rows(table: string | RegExp = /./): Locator {
+    return this.page.getByRole("grid", { name: table }).first().getByRole("rowgroup").getByRole("row");
+  }
+
+  row(name: string): Locator {
+    return this.rows().filter({ has: this.page.getByText(name, { exact: true }) }).first();
+  }
+
+  /** The seconds that the flame graph says it shows. */
+  async flameSeconds(): Promise<number> {
+    await expect(this.flame).toHaveAttribute("aria-label", / of /);
+    return parseFloat((await this.flame.getAttribute("aria-label"))?.split(" of ")[1] ?? "");
+  }
+
+  /** Moves the pointer down the graph at a share of its width, and returns the names in the tooltips. */
+  async flameColumn(share: number, rows = 12): Promise<string[]> {
+    await this.flameSeconds();
+    await this.rest();
+    const names: string[] = [];
+    for (let row = 0; row < rows; row++) {
+      await this.pointAtFlame(share, row);
+      names.push(...(await this.tooltip.locator("strong").allTextContents()));
+    }
+    return names;
+  }
+
+  async pointAtFlame(share: number, row: number): Promise<void> {
+    const box = await boxOf(this.flame);
+    await this.page.mouse.move(box.x + share * box.width, box.y + (row + 0.5) * FLAME_ROW_PIXELS);
+    await this.page.evaluate(() => new Promise(requestAnimationFrame));
+  }
+
+  /** Moves the pointer to a share of the time on show, `y` pixels down the timeline. A negative share is over the names. */
+  async pointAtTimeline(share: number, y = 56): Promise<void> {
+    await expect(this.timeline).not.toHaveAttribute("aria-label", "Timeline with 0 tracks");
+    const box = await boxOf(this.timeline);
+    const left = Math.round(box.width * 0.2);
+    await this.page.mouse.move(box.x + left + share * (box.width - left), box.y + y, { steps: 3 });
+  }
+
+  async dragTimeline(from: number, to: number): Promise<void> {
+    await this.pointAtTimeline(from);
+    await this.page.mouse.down();
+    await this.pointAtTimeline(to);
+    await this.page.mouse.up();
+  }
+
+  async clipboard(): Promise<string> {
+    await expect(this.page.getByRole("button", { name: "Copied" })).toBeVisible();
+    return this.page.evaluate(() => navigator.clipboard.readText());
+  }
+}

@@ -1,0 +1,59 @@
+import { expect, test } from "../support/test.ts";
+
+/** The middle of the third track: the process, its main thread, then `walker`. */
+const WALKER_Y = 88;
+
+function lengthOf(range: string | null): number {
+  const [start = 0, end = 0] = (range ?? "").split("-").map(Number);
+  return end - start;
+}
+
+test("hovering shows the stack and the time of day, and a track's name filters to it", async ({ page, viewer, fathom }) => {
+  await viewer.open({ run: "phases", view: "bottom-up" });
+  await expect(viewer.timeline).toHaveAttribute("aria-label", "Timeline with 3 tracks");
+  const middle = "select approx_median(time_ns) * 1.0 / max(elapsed_ns) from samples, runs where function = 'parse_input'";
+  await expect(async () => {
+    await viewer.pointAtTimeline(fathom.number("phases", middle) + (Math.random() - 0.5) / 20);
+    await expect(viewer.tooltip).toContainText(/Clock\d\d:\d\d:\d\d\.\d{3}.*first_phase/, { timeout: 2000 });
+  }).toPass();
+
+  await viewer.pointAtTimeline(-0.1, WALKER_Y);
+  await page.mouse.down();
+  await page.mouse.up();
+  await expect(viewer.crumbs).toContainText("Thread walker");
+  await expect(viewer.rows().first()).toContainText("descend");
+});
+
+test("the wheel and WASD zoom and pan", async ({ page, viewer }) => {
+  await viewer.open({ run: "phases", view: "flame-graph" });
+  await viewer.pointAtTimeline(0.5);
+  await page.mouse.wheel(0, -240);
+  await expect.poll(() => viewer.state("viewport")).not.toBeNull();
+  const wheeled = viewer.state("viewport");
+
+  await page.keyboard.press("w");
+  await expect.poll(() => lengthOf(viewer.state("viewport"))).toBeLessThan(lengthOf(wheeled));
+  const zoomed = viewer.state("viewport");
+  await page.keyboard.press("d");
+  await expect.poll(() => parseInt(viewer.state("viewport") ?? "")).toBeGreaterThan(parseInt(zoomed ?? ""));
+  expect(lengthOf(viewer.state("viewport"))).toBe(lengthOf(zoomed));
+  expect(viewer.state("transform")).toBeNull();
+
+  await page.keyboard.press("g");
+  await expect(viewer.crumbs).toContainText("Range");
+  expect(viewer.state("range")).toBe(viewer.state("viewport"));
+  await page.keyboard.press("0");
+  await expect.poll(() => viewer.state("viewport")).toBeNull();
+});
+
+test("a drag on the heat map filters the views", async ({ viewer }) => {
+  await viewer.open({ run: "phases", view: "flame-graph", timeline: "heat-map" });
+  const whole = await viewer.flameSeconds();
+  await expect(async () => {
+    await viewer.pointAtTimeline(Math.random() / 10);
+    await expect(viewer.tooltip).toContainText("Busy CPUs", { timeout: 500 });
+  }).toPass();
+  await viewer.dragTimeline(0, 0.2);
+  await expect(viewer.crumbs).toContainText("Range");
+  await expect.poll(() => viewer.flameSeconds()).toBeLessThan(whole * 0.6);
+});

@@ -1,0 +1,19 @@
+//! A folder for each screen.
+
+mod collect;
+mod doctor;
+mod flame;
+mod log;
+mod run;
+mod runs;
+mod source;
+mod sql;
+mod summary;
+mod tables;
+mod timeline;
+
+pub use collect::CollectScreen;
+pub use doctor::{DoctorScreen, SelfCheck};
+pub use run::{RunScreen, TABS};
+pub use runs::RunsScreen;
+pub use sql::SqlScreen;

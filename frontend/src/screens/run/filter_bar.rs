@@ -1,0 +1,101 @@
+//! The controls of the one filter.
+
+use std::time::Duration;
+
+use fathom_schemas::api::{Overview, ProcessTrack};
+use fathom_schemas::events::title;
+use fathom_schemas::filter::StackMode;
+use fathom_schemas::text::{clip, printable};
+use fathom_schemas::view::{TimelineMode, ViewState};
+use leptos::prelude::*;
+
+use super::OpenRun;
+use crate::browser::{Debounce, focus};
+use crate::widgets::{Choice, Segmented, Toggle};
+
+const TYPING_PAUSE: Duration = Duration::from_millis(180);
+/// A menu lists the heaviest this many. The timeline has them all.
+const MENU_ENTRIES: usize = 200;
+const SEVERAL: &str = "/several";
+
+/// Value, text and weight.
+type Entry = (String, String, i64);
+
+fn cpu_of(process: &ProcessTrack) -> i64 {
+    process.threads.iter().map(|thread| thread.cpu_ns).sum()
+}
+
+fn processes(overview: &Overview) -> Vec<Entry> {
+    overview.processes.iter().map(|process| (process.id.to_string(), format!("{} ({})", process.name, process.pid), cpu_of(process))).collect()
+}
+
+fn threads(overview: &Overview) -> Vec<Entry> {
+    let threads = overview.processes.iter().flat_map(|process| &process.threads);
+    threads.map(|thread| (thread.id.to_string(), format!("{} ({})", thread.name, thread.tid), thread.cpu_ns)).collect()
+}
+
+fn modules(overview: &Overview) -> Vec<Entry> {
+    overview.modules.iter().map(|module| (module.clone(), module.clone(), 1)).collect()
+}
+
+/// A menu for one of the filter's lists. It chooses one entry or none, and shows when there are more.
+fn menu<T: ToString + std::str::FromStr + 'static>(
+    run: OpenRun,
+    (label, all): (&'static str, &'static str),
+    entries: fn(&Overview) -> Vec<Entry>,
+    list: fn(&mut ViewState) -> &mut Vec<T>,
+) -> impl IntoView {
+    let value = run.navigation.select(move |view| match list(&mut view.clone()).as_slice() {
+        [] => String::new(),
+        [one] => one.to_string(),
+        _ => SEVERAL.to_owned(),
+    });
+    let options = Memo::new(move |_| {
+        let (mut entries, value) = (run.overview.with(entries).unwrap_or_default(), value.get());
+        entries.sort_by_key(|(.., weight)| -weight);
+        let listed = entries.into_iter().enumerate().filter(|(rank, (key, _, weight))| (*rank < MENU_ENTRIES && *weight > 0) || *key == value);
+        let listed = listed.map(|(_, (key, text, _))| (key, clip(&printable(&text), 40).into_owned()));
+        let several = (value == SEVERAL).then(|| (SEVERAL.to_owned(), "Several".to_owned()));
+        std::iter::once((String::new(), all.to_owned())).chain(several).chain(listed).collect::<Vec<_>>()
+    });
+    let choose = move |key: String| run.navigation.push(|view| *list(view) = Vec::from_iter(key.parse().ok().filter(|_| !key.is_empty())));
+    view! { <Choice label options value choose /> }
+}
+
+#[component]
+pub fn FilterBar(run: OpenRun) -> impl IntoView {
+    let (navigation, typing) = (run.navigation, Debounce::new());
+    let search = navigation.select(|view| view.filter.shape.search.clone());
+    // Beginning a search is a step for Back; each further letter is not.
+    let on_input = move |event| {
+        let text = event_target_value(&event);
+        let change = move |view: &mut ViewState| view.filter.shape.search = text;
+        typing.after(TYPING_PAUSE, move || if search.with_untracked(String::is_empty) { navigation.push(change) } else { navigation.replace(change) });
+    };
+    let leave = |event: leptos::ev::KeyboardEvent| _ = (event.key() == "Enter").then(|| focus(".view [tabindex='0'], .view a"));
+    let events = Memo::new(move |_| {
+        let events = run.overview.with(|overview| overview.manifest.sampling.events.clone()).unwrap_or_default();
+        (0..).zip(events).map(|(index, event)| (if index == 0 { String::new() } else { event.name.clone() }, title(&event.name))).collect::<Vec<_>>()
+    });
+    let modes: Vec<_> = StackMode::ALL.iter().map(|mode| (mode.name().to_owned(), mode.label().to_owned())).collect();
+    view! {
+        <div class="bar filter" role="toolbar" aria-label="Filter">
+            <input id="search" type="search" placeholder="Search functions and modules  /" aria-label="Search" autocomplete="off" spellcheck="false"
+                prop:value=search on:input=on_input on:keydown=leave />
+            <Show when=move || events.with(|events| events.len() != 1 && !events.is_empty())>
+                <Choice label="Event" options=events value=navigation.select(|view| view.filter.samples.event.clone().unwrap_or_default())
+                    choose=move |event| navigation.push(|view| view.filter.samples.event = Some(event).filter(|event| !event.is_empty())) />
+            </Show>
+            {menu(run, ("Process", "All processes"), processes, |view| &mut view.filter.samples.processes)}
+            {menu(run, ("Thread", "All threads"), threads, |view| &mut view.filter.samples.threads)}
+            {menu(run, ("Module", "All modules"), modules, |view| &mut view.filter.shape.modules)}
+            <Choice label="Stack mode" options=modes value=navigation.select(|view| view.filter.shape.stack_mode.name().to_owned())
+                choose=move |mode| navigation.push(|view| view.filter.shape.stack_mode = mode.parse().unwrap_or_default()) />
+            <Toggle label="Inlined frames" is_on=navigation.select(|view| !view.filter.shape.hides_inlined)
+                set=move |is_on| navigation.push(|view| view.filter.shape.hides_inlined = !is_on) />
+            <span class="spacer"></span>
+            <Segmented label="Timeline" all=TimelineMode::ALL text=TimelineMode::label value=navigation.select(|view| view.timeline)
+                choose=move |mode| navigation.replace(|view| view.timeline = mode) />
+        </div>
+    }
+}

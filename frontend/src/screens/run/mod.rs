@@ -1,0 +1,139 @@
+//! One run: its title, the filter, the timeline, and the view that is chosen.
+
+mod crumbs;
+mod filter_bar;
+mod title;
+
+use std::time::Duration;
+
+use fathom_schemas::api::Overview;
+use fathom_schemas::manifest::Status;
+use fathom_schemas::view::{Page, Query, SqlDisplay};
+use leptos::ev;
+use leptos::portal::Portal;
+use leptos::prelude::*;
+use leptos::task::spawn_local;
+
+use super::flame::{FlameChart, FlameGraph};
+use super::log::LogView;
+use super::source::SourceView;
+use super::sql::SqlScreen;
+use super::summary::SummaryView;
+use super::tables::{BottomUp, CallerCallee, TopDown};
+use super::timeline::{TimelineKeys, TimelinePane};
+use crate::api::{self, Remote, Revision};
+use crate::browser::every;
+use crate::keys::{on_run_key, plain_key};
+use crate::navigation::{Navigation, navigation, turn_to};
+use crate::widgets::{Problem, States};
+use crumbs::{Crumbs, Selected};
+use filter_bar::FilterBar;
+use title::RunTitle;
+
+pub const TABS: [Page; 9] =
+    [Page::Summary, Page::BottomUp, Page::TopDown, Page::CallerCallee, Page::FlameGraph, Page::FlameChart, Page::Source, Page::Sql, Page::Log];
+const LIVE_REFRESH: Duration = Duration::from_millis(700);
+pub const NO_SAMPLES: &str = "There are no samples here. Widen the filter, or read the Summary for why the run has none.";
+
+/// What every view of a run shares.
+#[derive(Clone, Copy)]
+pub struct OpenRun {
+    pub overview: Remote<Overview>,
+    pub navigation: Navigation,
+    name: StoredValue<String>,
+    /// The last thing that went wrong outside any pane.
+    pub problem: RwSignal<Option<String>>,
+}
+
+impl OpenRun {
+    /// A request about this run alone.
+    pub fn query(self) -> Query {
+        Query::default().with("run", [self.name.get_value()])
+    }
+
+    /// A request under the view's filter. Whoever calls it follows that filter.
+    pub fn filtered(self) -> Query {
+        self.navigation.with(|view| self.query().with_filter(&view.filter))
+    }
+
+    /// The heading of the weights: the event's name.
+    pub fn event_title(self) -> String {
+        let default = || self.overview.with(|overview| Some(overview.manifest.sampling.events.first()?.name.clone())).flatten();
+        fathom_schemas::events::title(&self.navigation.with(|view| view.filter.samples.event.clone()).or_else(default).unwrap_or_default())
+    }
+
+    fn open_as_sql(self) {
+        let url = api::url("as-sql", self.navigation.current().query());
+        spawn_local(async move {
+            match api::get(&url).await.and_then(|bytes| api::json::<String>(&bytes)) {
+                Ok(sql) => self.navigation.push(|view| {
+                    turn_to(view, Page::Sql);
+                    (view.sql, view.sql_display) = (sql, SqlDisplay::Table);
+                }),
+                Err(failure) => _ = self.problem.try_set(Some(failure.message)),
+            }
+        });
+    }
+}
+
+#[component]
+pub fn RunScreen(run: String) -> impl IntoView {
+    let (navigation, revision, url) = (navigation(), Revision(RwSignal::new(0)), api::of_run("overview", &run));
+    provide_context(revision);
+    let run = OpenRun { overview: Remote::json(move || Some(url.clone())), navigation, name: StoredValue::new(run), problem: RwSignal::default() };
+    // One more refresh follows the run's end, so that every view has its last samples.
+    let was_live = StoredValue::new(false);
+    every(LIVE_REFRESH, move || {
+        let is_live = untrack(|| run.overview.with(|overview| overview.manifest.status == Status::Recording)) == Some(true);
+        if was_live.try_update_value(|was_live| std::mem::replace(was_live, is_live)) == Some(true) || is_live {
+            revision.0.update(|revision| *revision += 1);
+        }
+    });
+
+    let timeline_keys = TimelineKeys::new();
+    let listener = window_event_listener(ev::keydown, move |event| {
+        if plain_key(&event).is_some_and(|key| timeline_keys.handle(&key) || on_run_key(&key, navigation)) {
+            event.prevent_default();
+        }
+    });
+    on_cleanup(move || listener.remove());
+
+    let page = navigation.select(|view| view.page);
+    let is_filtered = Memo::new(move |_| !matches!(page.get(), Page::Sql | Page::Log));
+    let is_broken = Memo::new(move |_| run.overview.failure.with(Option::is_some));
+    let tab = move |own: Page| {
+        view! { <a href=move || navigation.link(|view| turn_to(view, own)) aria-current=move || (page.get() == own).then_some("page")>{own.label()}</a> }
+    };
+    let content = move || match page.get() {
+        Page::Log => view! { <LogView run /> }.into_any(),
+        _ if is_broken.get() => view! { <States of=run.overview /> }.into_any(),
+        Page::BottomUp => view! { <BottomUp run /> }.into_any(),
+        Page::TopDown => view! { <TopDown run /> }.into_any(),
+        Page::CallerCallee => view! { <CallerCallee run /> }.into_any(),
+        Page::FlameGraph => view! { <FlameGraph run /> }.into_any(),
+        Page::FlameChart => view! { <FlameChart run /> }.into_any(),
+        Page::Source => view! { <SourceView run /> }.into_any(),
+        Page::Sql => view! { <SqlScreen run /> }.into_any(),
+        _ => view! { <SummaryView run /> }.into_any(),
+    };
+    let shows_filter = move || is_filtered.get() && !is_broken.get();
+    let title_place = RwSignal::new_local(None);
+    Effect::new(move || title_place.set(document().get_element_by_id("run-title")));
+    view! {
+        {move || title_place.get().map(|mount| view! { <Portal mount><RunTitle run /></Portal> })}
+        <div class="bar tabs">
+            <nav aria-label="Views">{TABS.map(tab)}</nav>
+            <Show when=shows_filter>
+                <button title="A query that returns this view's numbers" on:click=move |_| run.open_as_sql()>"Open as SQL"</button>
+            </Show>
+        </div>
+        {move || run.problem.get().map(|message| view! { <div on:click=move |_| run.problem.set(None)><Problem message /></div> })}
+        <Show when=shows_filter>
+            <FilterBar run />
+            <TimelinePane run keys=timeline_keys />
+            <Crumbs run />
+        </Show>
+        <main class="view">{content}</main>
+        <Show when=shows_filter><Selected navigation /></Show>
+    }
+}

@@ -1,0 +1,127 @@
+//! The list of runs, where each can be opened, renamed, annotated or deleted.
+
+use std::time::Duration;
+
+use fathom_schemas::api::{RunEntry, RunLabels};
+use fathom_schemas::manifest::{Manifest, Status};
+use fathom_schemas::text::printable;
+use fathom_schemas::units::{bytes, seconds};
+use fathom_schemas::view::{Page, ViewState};
+use leptos::ev::SubmitEvent;
+use leptos::prelude::*;
+use leptos::task::spawn_local;
+
+use crate::api::{self, Remote, Revision};
+use crate::browser::{date_and_time, every, focus};
+use crate::navigation::href;
+use crate::widgets::{Problem, States, prose};
+
+const REFRESH: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+struct RunList {
+    runs: Remote<Vec<RunEntry>>,
+    problem: RwSignal<Option<String>>,
+    /// The id of the run whose labels are being changed.
+    editing: RwSignal<Option<String>>,
+}
+
+impl RunList {
+    /// Changes the run's labels, or with None deletes it.
+    fn change(self, id: &str, labels: Option<RunLabels>) {
+        let url = api::of_run("run", id);
+        spawn_local(async move {
+            let failure = api::send::<()>(if labels.is_some() { "POST" } else { "DELETE" }, &url, &labels).await.err();
+            if failure.is_none() {
+                self.editing.try_set(None);
+            }
+            self.problem.try_set(failure.map(|failure| failure.message));
+            self.runs.reload();
+        });
+    }
+
+    fn delete_button(self, id: String) -> impl IntoView {
+        let label = format!("Delete {id}");
+        let delete = move |_| {
+            if window().confirm_with_message(&format!("Delete {id}? This cannot be undone.")) == Ok(true) {
+                self.change(&id, None);
+            }
+        };
+        view! { <button class="quiet" aria-label=label on:click=delete>"Delete"</button> }
+    }
+
+    fn editor(self, id: String, manifest: &Manifest) -> impl IntoView + use<> {
+        let (name, note) = (RwSignal::new(manifest.name.clone().unwrap_or_default()), RwSignal::new(manifest.note.clone()));
+        request_animation_frame(|| _ = focus(".labels input"));
+        let save = move |event: SubmitEvent| {
+            event.prevent_default();
+            self.change(&id, Some(RunLabels { name: name.get_untracked(), note: note.get_untracked() }));
+        };
+        view! {
+            <tr><td colspan="8">
+                <form class="labels" on:submit=save>
+                    <input aria-label="Name" placeholder="Name" bind:value=name />
+                    <input aria-label="Note" placeholder="A note, such as what you changed" bind:value=note />
+                    <button class="primary" type="submit">"Save"</button>
+                    <button type="button" on:click=move |_| self.editing.set(None)>"Cancel"</button>
+                </form>
+            </td></tr>
+        }
+    }
+
+    fn row(self, run: RunEntry) -> AnyView {
+        let RunEntry { id, size_bytes, manifest, problem } = run;
+        let Some(manifest) = manifest else {
+            return view! {
+                <tr>
+                    <td>{id.clone()}</td><td></td><td><span class="badge" data-state="unavailable">"damaged"</span></td>
+                    <td colspan="4" class="wrap">{prose(&problem.unwrap_or_default())}</td><td class="actions">{self.delete_button(id.clone())}</td>
+                </tr>
+            }
+            .into_any();
+        };
+        let (command, own_id, edit_id) = (printable(&manifest.command).into_owned(), id.clone(), id.clone());
+        let actions = (manifest.status != Status::Recording).then(|| {
+            view! { <button class="quiet" aria-label=format!("Edit {id}") on:click=move |_| self.editing.set(Some(edit_id.clone()))>"Edit"</button>{self.delete_button(id.clone())} }
+        });
+        let row = view! {
+            <tr>
+                <td><a href=href(&ViewState::of_run(&manifest.uuid, Page::Summary))>{id.clone()}</a></td>
+                <td>{manifest.name.clone()}</td>
+                <td><span class="badge" data-state=manifest.status.name()>{manifest.status.name()}</span></td>
+                <td class="command"><code title=command.clone()>{command.clone()}</code><p class="dim">{manifest.note.clone()}</p></td>
+                <td>{date_and_time(manifest.started_unix_ns)}</td>
+                <td class="number">{seconds(manifest.tally.elapsed_ns)}</td>
+                <td class="number">{bytes(size_bytes)}</td>
+                <td class="actions">{actions}</td>
+            </tr>
+        };
+        (row, move || self.editing.with(|editing| editing.as_ref() == Some(&own_id)).then(|| self.editor(own_id.clone(), &manifest))).into_any()
+    }
+}
+
+#[component]
+pub fn RunsScreen() -> impl IntoView {
+    let revision = Revision(RwSignal::new(0));
+    provide_context(revision);
+    every(REFRESH, move || _ = (!document().hidden()).then(|| revision.0.update(|revision| *revision += 1)));
+    let list = RunList { runs: Remote::json(|| Some("api/runs".to_owned())), problem: RwSignal::default(), editing: RwSignal::default() };
+    let newest_first = move || list.runs.with(|runs| runs.iter().rev().cloned().collect::<Vec<_>>()).unwrap_or_default();
+    let empty = |runs: &Vec<RunEntry>| runs.is_empty().then_some("There are no runs yet. Start one under Collect, or with `fathom collect hotspots -- ./program`.");
+    view! {
+        <main class="view"><section class="pane">
+            <div class="scroll"><div class="page">
+                <h1>"Runs"</h1>
+                {move || list.problem.get().map(|message| view! { <Problem message /> })}
+                <table aria-label="Runs">
+                    <thead><tr>
+                        <th>"Run"</th><th>"Name"</th><th>"Status"</th><th>"Command"</th><th>"Started"</th><th class="number">"Elapsed"</th><th class="number">"Size"</th><th></th>
+                    </tr></thead>
+                    // A row is made again only when it has changed, so a refresh does not disturb typing.
+                    <tbody><For each=newest_first key=|run| serde_json::to_string(run).unwrap_or_default() children=move |run| list.row(run) /></tbody>
+                </table>
+            </div></div>
+            <States of=list.runs empty />
+        </section></main>
+    }
+}

@@ -1,0 +1,95 @@
+//! Summary: the main figures, findings, hotspots, and how far to trust them.
+
+use fathom_schemas::api::{Finding, Hotspot, Summary, TrustItem};
+use fathom_schemas::events::title;
+use fathom_schemas::manifest::{Diagnostic, Manifest};
+use fathom_schemas::text::printable;
+use fathom_schemas::units::{count, seconds, share, weight};
+use fathom_schemas::view::Page;
+use leptos::prelude::*;
+
+use super::run::OpenRun;
+use crate::api::{self, Remote};
+use crate::navigation::{Navigation, turn_to};
+use crate::widgets::{States, function_name, prose, weight_cell};
+
+fn figures(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<> {
+    let busy = format!("{:.2} of {}", share(summary.total, summary.elapsed_ns), manifest.machine.logical_cpus);
+    let figures = [
+        Some(("Elapsed Time".to_owned(), seconds(summary.elapsed_ns))),
+        Some((title(&summary.event), weight(summary.total, summary.is_time))),
+        summary.is_time.then(|| ("Average Busy CPUs".to_owned(), busy)),
+        Some(("Sampled Threads".to_owned(), count(summary.threads.into()))),
+        (manifest.tally.paused_ns > 0).then(|| ("Paused Time".to_owned(), seconds(manifest.tally.paused_ns))),
+    ];
+    view! { <dl class="figures">{figures.into_iter().flatten().map(|(label, value)| view! { <div><dt>{label}</dt><dd>{value}</dd></div> }).collect_view()}</dl> }
+}
+
+fn finding(finding: &Finding) -> impl IntoView + use<> {
+    view! { <li>{printable(&finding.text).into_owned()}" "<a href=format!("?{}", finding.link)>{finding.link_text.clone()}</a></li> }
+}
+
+fn hotspots(summary: &Summary, navigation: Navigation) -> impl IntoView + use<> {
+    let row = |hotspot: &Hotspot| {
+        let function = hotspot.label.function();
+        let link = move || {
+            navigation.link(|view| {
+                turn_to(view, Page::BottomUp);
+                view.function = function.clone();
+            })
+        };
+        view! {
+            <a class="row functions" href=link>
+                <span class="tree">{function_name(&hotspot.label)}</span>
+                {weight_cell(Some(hotspot.own), summary.total, summary.is_time)}
+                {weight_cell(Some(hotspot.total), summary.total, summary.is_time)}
+                <span class="dim">{printable(&hotspot.label.module).into_owned()}</span>
+            </a>
+        }
+    };
+    view! {
+        <div class="hotspots">
+            <div class="row head functions"><span>"Function"</span><span class="number">"Self"</span><span class="number">"Total"</span><span>"Module"</span></div>
+            {summary.hotspots.iter().map(row).collect_view()}
+        </div>
+    }
+}
+
+fn trust(item: &TrustItem) -> impl IntoView + use<> {
+    view! { <dt>{item.label.clone()}</dt><dd class:short=item.fix.is_some()>{item.value.clone()}</dd> }
+}
+
+fn diagnostic(found: &Diagnostic) -> impl IntoView + use<> {
+    view! { <li data-severity=found.severity.name()>{prose(&printable(&found.message))}<p>{prose(&found.fix)}</p></li> }
+}
+
+#[component]
+pub fn SummaryView(run: OpenRun) -> impl IntoView {
+    let summary = Remote::<Summary>::json(move || Some(api::url("summary", run.filtered())));
+    let content = move || {
+        let (summary, overview) = (summary.value.get()?, run.overview.value.get()?);
+        let facts = summary.facts.iter().map(|(label, value)| view! { <dt>{label.clone()}</dt><dd>{printable(value).into_owned()}</dd> }).collect_view();
+        let main = match summary.diagnostics.iter().find(|found| found.code == "no_samples") {
+            Some(empty) => view! { <ul class="diagnostics">{diagnostic(empty)}</ul> }.into_any(),
+            None if summary.hotspots.is_empty() => view! { <p class="notice">"No sample is here yet, or the filter keeps none."</p> }.into_any(),
+            None => view! {
+                <h2>"Findings"</h2>
+                <ul class="findings">{summary.findings.iter().map(finding).collect_view()}</ul>
+                <h2>"Top Hotspots"</h2>
+                {hotspots(&summary, run.navigation)}
+            }
+            .into_any(),
+        };
+        Some(view! {
+            <div>{figures(&summary, &overview.manifest)}{main}</div>
+            <div>
+                <h2>"Trust"</h2>
+                <dl class="facts" aria-label="Trust"><dt>"Samples"</dt><dd>{count(summary.samples as i64)}</dd>{summary.trust.iter().map(trust).collect_view()}</dl>
+                <ul class="diagnostics">{summary.diagnostics.iter().filter(|found| found.code != "no_samples").map(diagnostic).collect_view()}</ul>
+                <h2>"Collection and Platform"</h2>
+                <dl class="facts">{facts}</dl>
+            </div>
+        })
+    };
+    view! { <section class="pane"><div class="scroll summary">{content}</div><States of=summary /></section> }
+}

@@ -1,0 +1,167 @@
+//! The timeline as a track for each process and thread.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fathom_schemas::api::{CallStack, Lane};
+use fathom_schemas::filter::{SampleFilter, TimeRange};
+use fathom_schemas::text::{clip, printable, shorten};
+use fathom_schemas::units::duration;
+use fathom_schemas::view::Query;
+use fathom_wasm_viewer::axis::time_label;
+use fathom_wasm_viewer::timeline::{Activity, Contents, HEADER_HEIGHT, Hit, TRACK_HEIGHT, Timeline, content_height};
+use fathom_wasm_viewer::tracks::{Track, tracks};
+use leptos::ev::{KeyboardEvent, PointerEvent, WheelEvent};
+use leptos::prelude::*;
+
+use super::{Drag, SETTLE, TimelineKeys, Viewport, levels_query};
+use crate::api::{self, Outcome, Remote};
+use crate::browser::{clock_time, settled};
+use crate::screens::run::OpenRun;
+use crate::widgets::{Canvas, States, Surface, Tip, tooltip};
+
+/// Lanes are fetched in blocks of this many, so that most scrolling asks for nothing.
+const LANE_BLOCK: usize = 8;
+const BUCKET_PIXELS: f64 = 2.0;
+/// The pointer finds samples and marks within this distance.
+const HOVER_PIXELS: f64 = 3.0;
+const TIP_FRAMES: usize = 12;
+
+fn decode(bytes: &[u8], url: &str) -> Outcome<Activity> {
+    let lanes = Query::parse(url.split_once('?').unwrap_or_default().1).all("lane").map_err(api::failure)?;
+    Ok(Activity { lanes, levels: api::bulk(bytes)? })
+}
+
+/// Keeps only this track, or with `adds` takes it into or out of those that are kept.
+fn toggle(filter: &mut SampleFilter, lane: Lane, adds: bool) {
+    let count = filter.processes.len() + filter.threads.len();
+    let (id, list, other) = match lane {
+        Lane::All => return,
+        Lane::Process(id) => (id, &mut filter.processes, &mut filter.threads),
+        Lane::Thread(id) => (id, &mut filter.threads, &mut filter.processes),
+    };
+    let was_kept = list.contains(&id);
+    list.retain(|&kept| adds && kept != id);
+    other.retain(|_| adds);
+    list.extend((!was_kept || (!adds && count > 1)).then_some(id));
+}
+
+#[component]
+pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl IntoView {
+    let (surface, drag, tooltip) = (Surface::new(), Drag::new(run), tooltip());
+    let (hover, cursor) = (RwSignal::new(None::<Hit>), RwSignal::new(None::<usize>));
+    let rows: Memo<Arc<Vec<Track>>> = Memo::new(move |_| Arc::new(run.overview.with(|overview| tracks(&overview.processes)).unwrap_or_default()));
+    let layout = move |read: &mut dyn FnMut(&Timeline)| read(&Timeline { tracks: &rows.get(), view: viewport.shown.get(), frame: surface.frame.get() });
+    let axis = move || Timeline { tracks: &[], view: viewport.shown.get(), frame: surface.frame.get() }.axis();
+
+    let wanted = settled(SETTLE, move || {
+        let mut lanes = vec![Lane::All];
+        layout(&mut |timeline| {
+            let (first, last) = (timeline.visible().start / LANE_BLOCK * LANE_BLOCK, timeline.visible().end.next_multiple_of(LANE_BLOCK));
+            lanes.extend(timeline.tracks[first..last.min(timeline.tracks.len())].iter().map(|track| track.lane));
+        });
+        let buckets = (axis().width / BUCKET_PIXELS) as usize;
+        (buckets > 0 && run.overview.with(|_| ()).is_some()).then(|| (lanes, viewport.shown.get(), buckets))
+    });
+    let activity = Remote::new(
+        move || wanted.get().map(|(lanes, view, buckets)| api::url("timeline", levels_query(run).with("lane", lanes).with("viewport", [view]).with("buckets", [buckets]))),
+        decode,
+    );
+
+    let lane_of = move |hit: Hit| hit.track.and_then(|row| rows.with(|rows| Some(rows.get(row)?.lane))).unwrap_or(Lane::All);
+    let rested = settled(Duration::from_millis(60), move || hover.get());
+    let stack = Remote::<Option<CallStack>>::json(move || {
+        let hit = rested.get().filter(|hit| hit.track.is_some() && hover.get() == Some(*hit))?;
+        let interval_ns = run.overview.with(|overview| overview.manifest.sampling.interval_ns)?;
+        let reach_ns = ((viewport.shown.get().length_ns() as f64 * HOVER_PIXELS / axis().width) as i64).max(interval_ns);
+        let window = TimeRange::between((hit.time_ns? - reach_ns).max(0), hit.time_ns? + reach_ns);
+        Some(api::url("stack-at", levels_query(run).with("lane", [lane_of(hit)]).with("viewport", [window])))
+    });
+    let describe = move |hit: Hit| {
+        let track = hit.track.and_then(|row| rows.with(|rows| rows.get(row).cloned()));
+        let mut tip = Tip { title: track.as_ref().map_or("All threads".to_owned(), |track| clip(&printable(&track.detail), 400).into_owned()), ..Tip::default() };
+        let Some(time_ns) = hit.time_ns else {
+            let track = track?;
+            tip.facts = vec![(if matches!(track.lane, Lane::Thread(_)) { "Thread" } else { "Process" }, track.number.to_string()), ("Lived", duration(track.life.length_ns()))];
+            return Some(tip);
+        };
+        let overview = run.overview.value.get()?;
+        tip.facts = vec![("Time", time_label(time_ns, 100_000)), ("Clock", clock_time(overview.manifest.started_unix_ns + time_ns))];
+        let level = activity.with(|activity| activity.at(lane_of(hit), time_ns).filter(|_| activity.levels.header.is_time)).flatten();
+        tip.facts.extend(level.map(|level| ("Busy CPUs", format!("{level:.2}"))));
+        let is_near = |range: TimeRange| (axis().x(range.start_ns) - HOVER_PIXELS..axis().x(range.end_ns) + HOVER_PIXELS).contains(&axis().x(time_ns));
+        tip.facts.extend(overview.marks.iter().find(|mark| is_near(mark.range)).map(|mark| ("Mark", printable(&mark.name).into_owned())));
+        if let Some(Some(stack)) = stack.value.get().as_deref() {
+            tip.stack = stack.frames.iter().take(TIP_FRAMES).map(|frame| shorten(&printable(&frame.name), 70)).collect();
+            tip.stack.extend((stack.frames.len() > TIP_FRAMES).then(|| format!("… {} more", stack.frames.len() - TIP_FRAMES + stack.more_frames as usize)));
+        }
+        Some(tip)
+    };
+    Effect::new(move || tooltip.set(hover.get().and_then(describe)));
+
+    let hit_at = move |(x, y): (f64, f64)| untrack(|| Timeline { tracks: &rows.get(), view: viewport.shown.get(), frame: surface.frame.get() }.hit(x, y));
+    let moment = move |(x, _): (f64, f64)| untrack(axis).time_at(x);
+    let choose = move |hit: Hit, adds: bool| run.navigation.push(|view| toggle(&mut view.filter.samples, untrack(|| lane_of(hit)), adds));
+    let on_down = move |event: PointerEvent| match (surface.point(&event), hit_at(surface.point(&event))) {
+        // That is the scroll bar.
+        ((x, _), _) if x >= surface.frame.get_untracked().width => {}
+        (point, Hit { time_ns: Some(time_ns), .. }) => drag.begin(&event, TimeRange::between(time_ns, time_ns), point),
+        (_, hit) => choose(hit, event.ctrl_key() || event.meta_key() || event.shift_key()),
+    };
+    let on_move = move |event: PointerEvent| {
+        let point = surface.point(&event);
+        let is_dragging = drag.extend(TimeRange::between(moment(point), moment(point)), point);
+        tooltip.follow(&event);
+        hover.set((!is_dragging).then(|| hit_at(point)));
+        keys.pointer_ns.set_value(hit_at(point).time_ns);
+    };
+    let on_leave = move |_| {
+        hover.set(None);
+        keys.pointer_ns.set_value(None);
+    };
+    // Over the names the wheel scrolls the tracks.
+    let on_wheel = move |event: WheelEvent| {
+        let (x, _) = surface.point(&event);
+        hover.set(None);
+        if x >= untrack(axis).left {
+            viewport.on_wheel(&event, untrack(axis), x);
+        }
+    };
+    let on_key = move |event: KeyboardEvent| {
+        let (row, last) = (cursor.get_untracked(), rows.with_untracked(|rows| rows.len().saturating_sub(1)));
+        let row = match event.key().as_str() {
+            "ArrowDown" => row.map_or(0, |row| (row + 1).min(last)),
+            "ArrowUp" => row.unwrap_or(0).saturating_sub(1),
+            "Enter" => return choose(Hit { track: row, time_ns: None }, event.shift_key()),
+            _ => return,
+        };
+        event.prevent_default();
+        cursor.set(Some(row));
+        surface.reveal(row as f64 * TRACK_HEIGHT, HEADER_HEIGHT + (row + 1) as f64 * TRACK_HEIGHT);
+    };
+
+    let chosen = run.navigation.select(|view| view.filter.samples.clone());
+    let title = Memo::new(move |_| run.event_title());
+    let draw = move |frame, palette| {
+        let (overview, activity) = (run.overview.value.get(), activity.value.get());
+        let contents = Contents {
+            activity: activity.as_deref(),
+            marks: overview.as_ref().map_or(&[], |overview| &overview.marks),
+            filter: &SampleFilter { range: drag.range(), ..chosen.get() },
+            cursor: cursor.get(),
+            total_title: &title.get(),
+            cpus: overview.as_ref().map_or(1, |overview| overview.manifest.machine.logical_cpus),
+        };
+        Timeline { tracks: &rows.get(), view: viewport.shown.get(), frame }.draw(&contents, palette)
+    };
+    let height = Signal::derive(move || content_height(rows.with(|rows| rows.len())));
+    let label = Signal::derive(move || format!("Timeline with {} tracks", rows.with(|rows| rows.len())));
+    view! {
+        <section class="timeline" style=("--content", move || format!("{}px", height.get()))
+            on:pointerdown=on_down on:pointermove=on_move on:pointerup=move |_| drag.end() on:pointerleave=on_leave
+            on:wheel=on_wheel on:keydown=on_key on:focusout=move |_| cursor.set(None)>
+            <Canvas surface label content_height=height draw />
+            <States of=activity />
+        </section>
+    }
+}

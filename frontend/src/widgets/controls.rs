@@ -1,0 +1,80 @@
+//! Buttons, menus and cells.
+
+use std::time::Duration;
+
+use fathom_schemas::api::Label;
+use fathom_schemas::text::{printable, without_generics};
+use fathom_schemas::units::{percent, share, weight};
+use leptos::prelude::*;
+use leptos::task::spawn_local;
+
+use crate::browser::{Debounce, copy};
+
+/// A longer name is shown without its generic arguments.
+const LONG_NAME_CHARS: usize = 70;
+
+/// A menu. Its options are pairs of value and text.
+#[component]
+pub fn Choice(
+    label: &'static str,
+    #[prop(into)] options: Signal<Vec<(String, String)>>,
+    #[prop(into)] value: Signal<String>,
+    choose: impl Fn(String) + 'static,
+) -> impl IntoView {
+    let option = move |(key, text): (String, String)| {
+        let own = key.clone();
+        view! { <option value=key prop:selected=move || value.with(|value| *value == own)>{text}</option> }
+    };
+    view! {
+        <select aria-label=label title=label on:change=move |event| choose(event_target_value(&event))>
+            {move || options.get().into_iter().map(option).collect_view()}
+        </select>
+    }
+}
+
+/// A few choices side by side.
+#[component]
+pub fn Segmented<T: Copy + PartialEq + Send + Sync + 'static>(
+    label: &'static str,
+    all: &'static [T],
+    text: fn(T) -> &'static str,
+    #[prop(into)] value: Signal<T>,
+    choose: impl Fn(T) + Copy + 'static,
+) -> impl IntoView {
+    let button = move |&option: &T| view! { <button type="button" aria-pressed=move || (value.get() == option).to_string() on:click=move |_| choose(option)>{text(option)}</button> };
+    view! { <div class="segmented" role="group" aria-label=label>{all.iter().map(button).collect_view()}</div> }
+}
+
+#[component]
+pub fn Toggle(label: &'static str, #[prop(into)] is_on: Signal<bool>, set: impl Fn(bool) + 'static) -> impl IntoView {
+    view! { <label class="toggle"><input type="checkbox" prop:checked=is_on on:change=move |event| set(event_target_checked(&event)) />{label}</label> }
+}
+
+#[component]
+pub fn CopyButton(label: &'static str, text: impl Fn() -> String + 'static) -> impl IntoView {
+    let (shown, reset) = (RwSignal::new(label), Debounce::new());
+    let on_click = move |_| {
+        let text = text();
+        spawn_local(async move {
+            shown.try_set(if copy(&text).await { "Copied" } else { "The browser refused" });
+            reset.after(Duration::from_millis(1500), move || shown.set(label));
+        });
+    };
+    view! { <button type="button" on:click=on_click>{shown}</button> }
+}
+
+/// A function's name, shortened if it is long and whole on hover, behind a dot for its kind of code.
+pub fn function_name(label: &Label) -> impl IntoView + use<> {
+    let whole = printable(&label.name).into_owned();
+    let shown = if whole.len() > LONG_NAME_CHARS { without_generics(&whole).into_owned() } else { whole.clone() };
+    view! { <span class="name" data-kind=label.kind.map(|kind| kind.name()) title=whole>{shown}</span> }
+}
+
+/// A weight and its share of `total`, over a bar of that length. 0 and None are left empty.
+pub fn weight_cell(value: Option<i64>, total: i64, is_time: bool) -> impl IntoView {
+    let figures = value.filter(|&value| value != 0).map(|value| {
+        let part = share(value, total);
+        view! { <i style=format!("width:{:.1}%", (part * 100.0).min(100.0))></i><b>{weight(value, is_time)}</b><small>{percent(part)}</small> }
+    });
+    view! { <span class="weight" role="gridcell">{figures}</span> }
+}

@@ -1,0 +1,116 @@
+//! The colours of the canvases, in light and dark. The page's own are in the frontend's style sheets.
+
+use fathom_schemas::api::{CodeKind, Label};
+use fathom_schemas::view::Colouring;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Colour {
+    pub rgb: u32,
+    pub alpha: f32,
+}
+
+const fn rgb(rgb: u32) -> Colour {
+    Colour { rgb, alpha: 1.0 }
+}
+
+impl Colour {
+    pub fn with_alpha(self, alpha: f32) -> Colour {
+        Colour { alpha, ..self }
+    }
+
+    /// This colour with `share` of `other` mixed in.
+    pub fn mixed(self, other: Colour, share: f32) -> Colour {
+        let channel = |shift: u32| {
+            let (own, theirs) = ((self.rgb >> shift & 0xff) as f32, (other.rgb >> shift & 0xff) as f32);
+            ((own + (theirs - own) * share).round() as u32) << shift
+        };
+        rgb(channel(16) | channel(8) | channel(0))
+    }
+
+    pub fn css(self) -> String {
+        format!("#{:06x}{:02x}", self.rgb, (self.alpha * 255.0) as u8)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Palette {
+    pub background: Colour,
+    pub text: Colour,
+    pub muted: Colour,
+    pub line: Colour,
+    /// Behind a thread's lifetime, and other quiet areas.
+    pub faint: Colour,
+    pub accent: Colour,
+    pub activity: Colour,
+    pub warning: Colour,
+    pub matched: Colour,
+    pub heat: Colour,
+    /// In the order of `CodeKind::ALL`.
+    kinds: [Colour; 4],
+    modules: [Colour; 9],
+}
+
+pub const LIGHT: Palette = Palette {
+    background: rgb(0xffffff),
+    text: rgb(0x1b2129),
+    muted: rgb(0x5f6b7a),
+    line: rgb(0xe1e5ea),
+    faint: rgb(0xf0f3f6),
+    accent: rgb(0x1f6fc5),
+    activity: rgb(0x5b9bdb),
+    warning: rgb(0xc93c37),
+    matched: rgb(0xdca8f5),
+    heat: rgb(0xc8481b),
+    kinds: [rgb(0xf7c581), rgb(0xaecbea), rgb(0xa3d6b8), rgb(0xd3d7dd)],
+    modules: [rgb(0xf7c581), rgb(0xaecbea), rgb(0xa3d6b8), rgb(0xf2b0ac), rgb(0xc8bdee), rgb(0x9fd8dc), rgb(0xdfd88c), rgb(0xeab4d6), rgb(0xcfbba6)],
+};
+
+pub const DARK: Palette = Palette {
+    background: rgb(0x15191f),
+    text: rgb(0xe6eaf0),
+    muted: rgb(0x94a0b0),
+    line: rgb(0x2b323c),
+    faint: rgb(0x1f252d),
+    accent: rgb(0x66aaf2),
+    activity: rgb(0x4a86c5),
+    warning: rgb(0xf0736d),
+    matched: rgb(0x82459f),
+    heat: rgb(0xffa45c),
+    kinds: [rgb(0x8c5d20), rgb(0x365a82), rgb(0x2f684b), rgb(0x474e59)],
+    modules: [rgb(0x8c5d20), rgb(0x365a82), rgb(0x2f684b), rgb(0x8a4340), rgb(0x584a90), rgb(0x25686e), rgb(0x6b6620), rgb(0x80406a), rgb(0x64513f)],
+};
+
+fn hash(text: &str) -> usize {
+    text.bytes().fold(7usize, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()) % 1_000_003)
+}
+
+/// How boxes get their colours.
+#[derive(Clone, Copy, Debug)]
+pub struct Scheme<'a> {
+    pub palette: &'a Palette,
+    pub colouring: Colouring,
+    /// The run's modules, heaviest first. Those get distinct colours, which no filter changes.
+    pub modules: &'a [String],
+}
+
+impl Scheme<'_> {
+    /// What the legend calls the label's colour, and that colour.
+    pub fn class<'l>(&self, label: &'l Label) -> (&'l str, Colour) {
+        let Palette { kinds, modules, .. } = self.palette;
+        match self.colouring {
+            Colouring::Kind => {
+                let kind = label.kind.unwrap_or(CodeKind::Unknown);
+                (kind.label(), kinds[kind as usize])
+            }
+            Colouring::Module => {
+                let rank = self.modules.iter().position(|module| *module == label.module);
+                (&label.module, modules[rank.unwrap_or_else(|| hash(&label.module)) % modules.len()])
+            }
+        }
+    }
+
+    /// A shade of its class's colour, so that neighbours stand apart.
+    pub fn colour(&self, label: &Label) -> Colour {
+        self.class(label).1.mixed(self.palette.background, (hash(&label.name) % 5) as f32 * 0.055)
+    }
+}

@@ -1,0 +1,73 @@
+//! What is to be drawn, in CSS pixels.
+
+use crate::palette::Colour;
+
+/// Labels are monospaced, so that what fits is known without a browser. This is the widest common face at 11px.
+pub const CHAR_WIDTH: f64 = 6.63;
+pub const FONT: &str = "11px ui-monospace, 'SF Mono', Menlo, 'DejaVu Sans Mono', Consolas, monospace";
+
+/// The visible part of a canvas whose content may be taller.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Frame {
+    pub width: f64,
+    pub height: f64,
+    pub scroll: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Rect {
+    pub x: f64,
+    pub y: f64,
+    pub width: f64,
+    pub height: f64,
+}
+
+impl Rect {
+    pub fn new(x: f64, y: f64, width: f64, height: f64) -> Rect {
+        Rect { x, y, width, height }
+    }
+
+    /// The part from `left` to `right`, if there is one.
+    pub fn clipped(self, left: f64, right: f64) -> Option<Rect> {
+        let (x, end) = (self.x.max(left), (self.x + self.width).min(right));
+        (end > x).then_some(Rect { x, width: end - x, ..self })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Shape {
+    Fill(Rect, Colour),
+    Outline(Rect, Colour),
+    /// The text's left end and its middle line.
+    Text(f64, f64, String, Colour),
+    /// Columns of equal width that rise from the bottom of the rectangle, each to a share of its height.
+    Columns(Rect, Vec<f32>, Colour),
+    Line(Vec<(f64, f64)>, Colour),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Scene(pub Vec<Shape>);
+
+impl Scene {
+    pub fn fill(&mut self, rect: Rect, colour: Colour) {
+        self.0.push(Shape::Fill(rect, colour));
+    }
+
+    pub fn text(&mut self, x: f64, y: f64, text: impl Into<String>, colour: Colour) {
+        self.0.push(Shape::Text(x, y, text.into(), colour));
+    }
+
+    pub fn text_ending_at(&mut self, x: f64, y: f64, text: String, colour: Colour) {
+        self.text(x - text.chars().count() as f64 * CHAR_WIDTH, y, text, colour);
+    }
+
+    #[cfg(test)]
+    pub fn texts(&self) -> Vec<&str> {
+        self.0.iter().filter_map(|shape| if let Shape::Text(_, _, text, _) = shape { Some(text.as_str()) } else { None }).collect()
+    }
+}
+
+/// How many characters fit into `width`.
+pub fn chars_in(width: f64) -> usize {
+    (width / CHAR_WIDTH) as usize
+}

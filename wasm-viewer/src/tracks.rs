@@ -1,0 +1,84 @@
+//! The timeline's rows: processes as a tree, each above its threads.
+
+use fathom_schemas::api::{Lane, ProcessTrack};
+use fathom_schemas::filter::TimeRange;
+use fathom_schemas::text::file_name;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Track {
+    pub lane: Lane,
+    /// The process that it is, or belongs to.
+    pub process: u32,
+    pub indent: u32,
+    pub title: String,
+    /// A pid or tid.
+    pub number: u32,
+    /// The whole command line, or the thread's name.
+    pub detail: String,
+    pub life: TimeRange,
+    pub threads: u32,
+}
+
+/// A process with one thread has a single row. One that only forked and at once executed another program has none.
+pub fn tracks(processes: &[ProcessTrack]) -> Vec<Track> {
+    let mut children = vec![Vec::new(); processes.len() + 1];
+    for (index, process) in processes.iter().enumerate().rev() {
+        children[process.parent.map(|parent| parent as usize).filter(|&parent| parent < index).unwrap_or(processes.len())].push(index);
+    }
+    let (mut tracks, mut waiting) = (Vec::new(), Vec::from_iter(children[processes.len()].iter().map(|&root| (root, 0))));
+    while let Some((index, indent)) = waiting.pop() {
+        let process = &processes[index];
+        let is_replaced_by = |child: &usize| processes[*child].pid == process.pid;
+        let is_copy = process.parent.and_then(|parent| processes.get(parent as usize)).is_some_and(|parent| parent.command == process.command);
+        let is_stub = is_copy && children[index].iter().all(is_replaced_by) && !children[index].is_empty() && process.life.length_ns() < STUB_NS;
+        waiting.extend(children[index].iter().map(|child| (*child, indent + u32::from(!is_replaced_by(child)))));
+        if is_stub {
+            continue;
+        }
+        let (program, arguments) = process.command.split_at(process.command.find(' ').unwrap_or(process.command.len()));
+        let own = Track {
+            lane: Lane::Process(process.id),
+            process: process.id,
+            indent,
+            title: format!("{}{arguments}", file_name(program)),
+            number: process.pid,
+            detail: process.command.clone(),
+            life: process.life,
+            threads: process.threads.len() as u32,
+        };
+        tracks.push(own);
+        tracks.extend(process.threads.iter().filter(|_| process.threads.len() > 1).map(|thread| Track {
+            lane: Lane::Thread(thread.id),
+            process: process.id,
+            indent: indent + 1,
+            title: thread.name.clone(),
+            number: thread.tid,
+            detail: thread.name.clone(),
+            life: thread.life,
+            threads: 1,
+        }));
+    }
+    tracks
+}
+
+/// A forked copy that lives longer than this before its exec has done work of its own.
+const STUB_NS: i64 = 20_000_000;
+
+#[cfg(test)]
+mod tests {
+    use fathom_schemas::api::ThreadTrack;
+
+    use super::*;
+
+    #[test]
+    fn a_build_reads_as_a_tree_of_commands() {
+        let rows = [(1, None, "/bin/make -j2", 1), (2, Some(0), "/bin/make -j2", 1), (3, Some(0), "/bin/make -j2", 1), (2, Some(1), "cc a.c", 1), (3, Some(2), "ld a.o", 2)];
+        let process = |(id, (pid, parent, command, threads)): (u32, (u32, Option<u32>, &str, usize))| {
+            let threads = vec![ThreadTrack { name: "worker".into(), ..ThreadTrack::default() }; threads];
+            ProcessTrack { id, pid, parent, command: command.into(), threads, ..ProcessTrack::default() }
+        };
+        let found = tracks(&(0..).zip(rows).map(process).collect::<Vec<_>>());
+        let lines: Vec<_> = found.iter().map(|track| format!("{}{}", " ".repeat(track.indent as usize), track.title)).collect();
+        assert_eq!(lines, ["make -j2", " cc a.c", " ld a.o", "  worker", "  worker"]);
+    }
+}
