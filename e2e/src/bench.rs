@@ -7,12 +7,13 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use fathom_store::{Results, Run, Snapshot};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::binary::public_binary;
 use crate::needs::runs_as_root;
-use crate::{Finished, Running, Stacks, fathom_binary, finish, has_perf_events};
+use crate::{Finished, Running, Stacks, fathom_binary, finish, has_perf_events, wait_for, wait_until};
 
 pub const ENGINES: [&str; 2] = ["perf", "ptrace"];
 /// The ordinary user that tests become when they run as root.
@@ -216,6 +217,37 @@ impl Bench {
         Stacks::parse(&self.run(&["export", run, "--format", "folded"]).stdout)
     }
 
+    /// Makes a file that a workload waits for.
+    pub fn touch(&self, name: &str) {
+        fs::write(self.path(name), "").unwrap();
+    }
+
+    pub fn last_run(&self) -> Run {
+        Results::new(&self.results).find("last").unwrap()
+    }
+
+    /// Waits until the last run has this many samples on disk, and returns how many it has.
+    #[track_caller]
+    pub fn wait_for_samples(&self, wanted: i64) -> i64 {
+        wait_for("samples", || {
+            let (snapshot, _) = Snapshot::open(&Results::new(&self.results).find("last").ok()?).ok()?;
+            let batches = snapshot.samples(&[0], 0, 1).ok()?.flatten();
+            Some(batches.map(|batch| batch.num_rows() as i64).sum()).filter(|&count| count >= wanted)
+        })
+    }
+
+    /// Collects until there are enough samples to judge, however busy the machine is.
+    #[track_caller]
+    pub fn record_a_while(&self, arguments: &[&str]) {
+        let runs = || Results::new(&self.results).runs().unwrap().len();
+        let (before, collecting) = (runs(), self.start_collecting(arguments));
+        wait_until("the run to begin", || runs() > before || collecting.exit_code().is_some());
+        assert_eq!(collecting.exit_code(), None);
+        self.wait_for_samples(100);
+        self.run(&["control", "last", "stop"]);
+        collecting.wait();
+    }
+
     #[track_caller]
     pub fn daemon_pid(&self) -> Option<u32> {
         self.json(&["daemon", "status"])["pid"].as_u64().map(|pid| pid as u32)
@@ -225,7 +257,7 @@ impl Bench {
 impl Drop for Bench {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let runs = fathom_store::Results::new(&self.results).runs().unwrap_or_default();
+            let runs = Results::new(&self.results).runs().unwrap_or_default();
             for run in runs.iter().rev().take(2) {
                 eprintln!("the log of {}:\n{}", run.id(), run.log_tail(4096).unwrap_or_default());
             }

@@ -14,7 +14,9 @@ mod workloads;
 pub use bench::{Bench, ENGINES, NOBODY};
 pub use binary::fathom_binary;
 pub use needs::{has_perf_events, has_tool, is_root, skip};
-pub use process::{Finished, Running, cpu_time, finish, is_alive, send, wait_for, wait_until};
+pub use process::{
+    Finished, Running, cpu_time, finish, is_alive, send, thread_states, wait_for, wait_for_work, wait_until,
+};
 pub use rustix::process::Signal;
 pub use stacks::Stacks;
 pub use workloads::workload;

@@ -98,6 +98,13 @@ impl Running {
         });
     }
 
+    /// The pid in a workload's `ready PID` line, once that has come.
+    #[track_caller]
+    pub fn announced_pid(&self) -> u32 {
+        self.wait_for_output("ready ");
+        wait_for("a pid", || self.stdout().split_once("ready ")?.1.split_once(['\r', '\n'])?.0.parse().ok())
+    }
+
     pub fn signal(&self, signal: Signal) {
         send(self.pid(), signal);
     }
@@ -153,4 +160,17 @@ pub fn cpu_time(pid: u32) -> Duration {
     let fields = stat(pid).unwrap_or_else(|| panic!("process {pid} is gone"));
     let ticks: u64 = fields[11..13].iter().map(|field| field.parse::<u64>().unwrap()).sum();
     Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
+}
+
+/// Waits until the process has used this much more CPU time.
+#[track_caller]
+pub fn wait_for_work(pid: u32, milliseconds: u64) {
+    let wanted = cpu_time(pid) + Duration::from_millis(milliseconds);
+    wait_until("the target to work", || cpu_time(pid) >= wanted);
+}
+
+/// A letter for each thread, as `ps` shows it.
+pub fn thread_states(pid: u32) -> String {
+    let tids = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    tids.filter_map(|tid| Some(stat(tid.file_name().to_str()?.parse().ok()?)?.swap_remove(0))).collect()
 }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use fathom_schemas::daemon::DebugSearch;
-use fathom_schemas::manifest::{Diagnostic, Manifest, Status};
+use fathom_schemas::manifest::{Diagnostic, Manifest, Status, Tally};
 use fathom_schemas::stored::{Frame, Location, module_kind};
 use fathom_store::journal::Journal;
 use fathom_store::{CodeTables, Results, Run, Staging};
@@ -107,7 +107,7 @@ pub(crate) fn publish(run: &Run, mut manifest: Manifest, status: Status, namer: 
     staging.publish()?;
 
     if status == Status::Recovered {
-        manifest.tally = journal.tally_over(manifest.tally);
+        manifest.tally = Tally { is_paused: false, ..journal.tally_over(manifest.tally) };
     } else {
         manifest.tally.collector_cpu_ns += sys::thread_cpu_ns();
         manifest.tally.collector_peak_bytes = machine::peak_memory_bytes();

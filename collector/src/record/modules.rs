@@ -24,6 +24,14 @@ impl Module {
     pub fn address_of(&self, offset: u64) -> u64 {
         self.binary.as_ref().and_then(|binary| binary.address_of(offset)).unwrap_or(offset)
     }
+
+    /// Whether the file that is mapped has the inode that this module was read from, but other contents.
+    pub fn was_overwritten(&self, mapping: &MappedFile, tid: u32) -> bool {
+        let stamp = self.binary.as_ref().and_then(|binary| binary.stamp);
+        let (Identity::Inode(inode), Some(stamp)) = (&mapping.identity, stamp) else { return false };
+        let now = mapping.path_through(tid).metadata().or_else(|_| mapping.plain_path().metadata());
+        now.map(|found| Stamp::of(&found)).is_ok_and(|now| now.inode == *inode && now != stamp)
+    }
 }
 
 pub struct Modules {
@@ -112,12 +120,5 @@ impl Modules {
 
 /// Whether a module that was opened under the same path and identity still is that file.
 fn is_current(known: &Module, mapping: &MappedFile, tid: u32) -> bool {
-    let Some(binary) = known.binary.as_ref().filter(|binary| binary.is_intact()) else { return false };
-    let Identity::Inode(inode) = mapping.identity else { return true };
-    let now = mapping
-        .path_through(tid)
-        .metadata()
-        .or_else(|_| mapping.plain_path().metadata())
-        .map(|found| Stamp::of(&found));
-    !now.is_ok_and(|now| now.inode == inode && Some(now) != binary.stamp)
+    known.binary.as_ref().is_some_and(|binary| binary.is_intact()) && !known.was_overwritten(mapping, tid)
 }

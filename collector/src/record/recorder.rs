@@ -131,7 +131,10 @@ impl Recorder {
         if let Some(files) = procfs::code_mappings(task.tid) {
             let (mut space, now_ns) = (AddressSpace::default(), self.now_ns());
             for file in files {
-                let unchanged = known.find(file.start).filter(|region| region.file == file).cloned();
+                let unchanged = known
+                    .find(file.start)
+                    .filter(|old| old.file == file && !old.module.was_overwritten(&file, task.tid))
+                    .cloned();
                 space.insert(unchanged.unwrap_or_else(|| self.region(task, file, now_ns)));
             }
             self.tasks.process(task).space = Arc::new(space);
@@ -141,12 +144,16 @@ impl Recorder {
 
     /// Whether the files under the last sample's frames are still mapped where they were. One library can take
     /// another's place between two samples, and only the perf engine is told.
-    fn frames_are_current(&self, tid: u32, space: &AddressSpace) -> bool {
-        let mut checked = Vec::new();
-        self.unwinder.frames.iter().filter_map(|frame| space.find(frame.address)).all(|Region { file, .. }| {
+    fn frames_are_current(&self, tid: u32, space: &AddressSpace, state: StackState) -> bool {
+        let regions = || self.unwinder.frames.iter().rev().filter_map(|frame| space.find(frame.address));
+        // A thread begins in the program and its C library, which stay.
+        let lasting = if state == StackState::Whole { 2 } else { 0 };
+        let mut checked: Vec<u64> = regions().take(lasting).map(|region| region.file.start).collect();
+        regions().all(|Region { file, module }| {
             let is_new = file.is_file() && !checked.contains(&file.start);
             checked.extend(is_new.then_some(file.start));
-            !is_new || std::fs::read_link(file.link(tid)).is_ok_and(|path| OsStr::new(&path) == file.path)
+            let is_mapped = || std::fs::read_link(file.link(tid)).is_ok_and(|path| OsStr::new(&path) == file.path);
+            !is_new || (is_mapped() && !module.was_overwritten(file, tid))
         })
     }
 
@@ -175,7 +182,7 @@ impl Recorder {
                 (state, met_unmapped) = (unwound.state, met_unmapped || unwound.met_unmapped);
             }
             let is_doubtful = |checked_ns: i64| match is_stopped {
-                true => !is_leaf_mapped || met_unmapped || !self.frames_are_current(sample.task.tid, &space),
+                true => !is_leaf_mapped || met_unmapped || !self.frames_are_current(sample.task.tid, &space, state),
                 false => !is_leaf_mapped && time_ns - checked_ns > RECHECK_NS,
             };
             if !checked_ns.take().is_some_and(is_doubtful) {

@@ -94,6 +94,7 @@ impl<'a> Sampler<'a> {
             let now_ns = self.recorder.now_ns();
             if self.resumes_at_ns.is_some_and(|at_ns| now_ns >= at_ns) {
                 self.set_paused(false);
+                self.commit(self.recorder.now_ns());
             }
             if self.request.duration_ns.is_some_and(|limit_ns| now_ns >= limit_ns) {
                 return self.finish("the duration was over", None);
@@ -120,7 +121,7 @@ impl<'a> Sampler<'a> {
     }
 
     /// Hands the order back if it ends the run.
-    fn obey(&mut self, mut order: Order) -> Option<(&'static str, Order)> {
+    fn obey(&mut self, order: Order) -> Option<(&'static str, Order)> {
         match &order.control {
             Control::Stop => return Some(("it was stopped", order)),
             Control::Discard => return Some(("the target did not start", order)),
@@ -135,7 +136,9 @@ impl<'a> Sampler<'a> {
                 self.recorder.mark(mark_kind::MARK, clip(label, MAX_LABEL_CHARS).into_owned(), now_ns, now_ns);
             }
         }
-        order.caller.iter_mut().for_each(|caller| _ = caller.send(&Update::Done));
+        // Whoever reads the run after the answer sees what the order did.
+        self.commit(self.recorder.now_ns());
+        self.writer.when_written(move || order.caller.iter().for_each(|caller| _ = caller.send(&Update::Done)));
         None
     }
 
@@ -181,6 +184,7 @@ impl<'a> Sampler<'a> {
         let tally = &mut self.recorder.tally;
         tally.elapsed_ns = now_ns;
         tally.paused_ns = self.paused_ns + self.paused_since_ns.map_or(0, |since_ns| now_ns - since_ns);
+        tally.is_paused = self.paused_since_ns.is_some();
         tally.kept_from_ns = self.request.keep_last_ns.map_or(0, |window_ns| (now_ns - window_ns).max(0));
         tally.collector_cpu_ns = sys::thread_cpu_ns();
     }

@@ -5,7 +5,7 @@ use std::sync::mpsc::Receiver;
 use std::thread;
 
 use fathom_schemas::daemon::{Control, MAX_INTERVAL_NS, MIN_INTERVAL_NS, Recording, Update};
-use fathom_schemas::manifest::{Diagnostic, FORMAT_VERSION, Manifest, Severity, Status};
+use fathom_schemas::manifest::{Diagnostic, FORMAT_VERSION, Manifest, Severity, Status, Tally};
 use fathom_schemas::units::duration;
 use fathom_store::{RecorderLock, Results, Run};
 
@@ -83,6 +83,7 @@ fn sample(
     }
     request.name.as_deref().map(Results::check_name).transpose()?;
     steering.wake_this_thread();
+    sys::scheduling::wake_promptly();
     let subject = Subject::resolve(&request.target)?;
     let origin_now = || Origin { monotonic_ns: sys::now_ns(), unix_ns: sys::unix_ns() };
     let before_attach = origin_now();
@@ -98,6 +99,7 @@ fn sample(
         sampling: started.sampling,
         recorded: request.analysis.recorded_tables().iter().map(|table| table.to_string()).collect(),
         machine: machine::describe(),
+        tally: Tally { is_paused: request.start_paused, ..Tally::default() },
         ..Manifest::default()
     };
     let (run, lock) = results.create(&manifest)?;

@@ -21,6 +21,7 @@ const SYNC_EVERY_NS: i64 = 350_000_000;
 enum Job {
     Commit(Box<Commit>, Vec<Unnamed>),
     BeginSegment,
+    Tell(Box<dyn FnOnce() + Send>),
 }
 
 type Naming = (Arc<Segment>, Vec<Unnamed>);
@@ -46,7 +47,7 @@ impl Writer {
         let (segment, run) = (Arc::new(Segment::create(run, 0)?), run.clone());
         let ((jobs, waiting), (to_name, unnamed)) = (sync_channel(MAX_WAITING_COMMITS), channel());
         let failure = Failure::default();
-        let journal = Journal { run, segment, number: 0, last_ns: 0, older: VecDeque::new() };
+        let journal = Journal { run, segment, number: 0, last_ns: 0, synced_ns: sys::now_ns(), older: VecDeque::new() };
         let spawn = |name: &str| thread::Builder::new().name(name.to_owned());
         let naming = spawn("fathom-names").stack_size(symbols::STACK_BYTES).spawn(move || name_all(namer, &unnamed));
         let journaling = spawn("fathom-journal").spawn({
@@ -68,6 +69,11 @@ impl Writer {
         let _ = self.jobs.send(Job::BeginSegment);
     }
 
+    /// Calls `tell` once every commit so far can be read, and never if one fails.
+    pub fn when_written(&self, tell: impl FnOnce() + Send + 'static) {
+        let _ = self.jobs.send(Job::Tell(Box::new(tell)));
+    }
+
     /// After a failure nothing more is written, as it might refer to what is missing.
     pub fn has_failed(&self) -> bool {
         lock(&self.failure).is_some()
@@ -87,35 +93,45 @@ struct Journal {
     number: u32,
     /// The run's time at the last commit.
     last_ns: i64,
+    synced_ns: i64,
     /// Earlier segments, each with the time of its last commit.
     older: VecDeque<(u32, i64)>,
 }
 
 impl Journal {
     fn write_all(mut self, jobs: &Receiver<Job>, to_name: &Sender<Naming>) -> fathom_store::Result<()> {
-        let mut synced_ns = sys::now_ns();
         for job in jobs {
-            let Job::Commit(commit, unnamed) = job else {
-                self.segment.sync()?;
-                self.older.push_back((self.number, self.last_ns));
-                self.number += 1;
-                self.segment = Arc::new(Segment::create(&self.run, self.number)?);
-                continue;
-            };
-            self.segment.append(&commit)?;
-            if !unnamed.is_empty() {
-                let _ = to_name.send((self.segment.clone(), unnamed));
-            }
-            if sys::now_ns() - synced_ns >= SYNC_EVERY_NS {
-                synced_ns = sys::now_ns();
-                self.segment.sync()?;
-            }
-            let Some(tally) = commit.tally else { continue };
-            self.last_ns = tally.elapsed_ns;
-            while let Some((number, _)) = self.older.pop_front_if(|(_, last_ns)| *last_ns < tally.kept_from_ns) {
-                Segment::delete(&self.run, number)?;
+            match job {
+                Job::Commit(commit, unnamed) => self.append(&commit, unnamed, to_name)?,
+                Job::BeginSegment => self.begin_segment()?,
+                Job::Tell(tell) => tell(),
             }
         }
+        Ok(())
+    }
+
+    fn append(&mut self, commit: &Commit, unnamed: Vec<Unnamed>, to_name: &Sender<Naming>) -> fathom_store::Result<()> {
+        self.segment.append(commit)?;
+        if !unnamed.is_empty() {
+            let _ = to_name.send((self.segment.clone(), unnamed));
+        }
+        if sys::now_ns() - self.synced_ns >= SYNC_EVERY_NS {
+            self.synced_ns = sys::now_ns();
+            self.segment.sync()?;
+        }
+        let Some(tally) = &commit.tally else { return Ok(()) };
+        self.last_ns = tally.elapsed_ns;
+        while let Some((number, _)) = self.older.pop_front_if(|(_, last_ns)| *last_ns < tally.kept_from_ns) {
+            Segment::delete(&self.run, number)?;
+        }
+        Ok(())
+    }
+
+    fn begin_segment(&mut self) -> fathom_store::Result<()> {
+        self.segment.sync()?;
+        self.older.push_back((self.number, self.last_ns));
+        self.number += 1;
+        self.segment = Arc::new(Segment::create(&self.run, self.number)?);
         Ok(())
     }
 }

@@ -50,8 +50,11 @@ impl<'a> Sections<'a> {
                 | SectionId::DebugMacro
                 | SectionId::DebugTypes
         );
-        let found =
-            name.filter(|_| !is_unused).map(|name| self.file.section(&self.elf, name)).transpose().map_err(Broken)?;
+        self.load_any(name.filter(|_| !is_unused))
+    }
+
+    fn load_any(&mut self, name: Option<&str>) -> Result<Reader, Broken> {
+        let found = name.map(|name| self.file.section(&self.elf, name)).transpose().map_err(Broken)?;
         let bytes = found.flatten().unwrap_or_default();
         self.bytes += bytes.len() as u64 * if bytes.is_mapped() { 1 } else { 2 };
         Ok(Reader::new(bytes, LittleEndian))
@@ -98,7 +101,8 @@ impl Dwarf {
             let package = folders.iter().find_map(|folder| {
                 let file = Binary::open(&folder.join(&name), cache).ok()?;
                 let mut sections = Sections::of(&file).ok()?;
-                DwarfPackage::load(|id| sections.load(id, id.dwo_name()), Reader::new(Bytes::default(), LittleEndian))
+                // A package's index points into every section, so none may be left out.
+                DwarfPackage::load(|id| sections.load_any(id.dwo_name()), Reader::new(Bytes::default(), LittleEndian))
                     .ok()
             });
             let context = addr2line::Context::from_dwarf(dwarf)?;

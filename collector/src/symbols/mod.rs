@@ -30,6 +30,7 @@ pub const DIAGNOSTIC_PREFIX: &str = "debug";
 /// Parsing recurses as deep as a file nests.
 pub const STACK_BYTES: usize = 64 << 20;
 const MAX_OPEN_MODULES: usize = 256;
+const GLIBC_ALIAS_PREFIX: &str = "__GI_";
 
 /// The files that a `Symbols` was made from, and where it looks for split DWARF.
 #[derive(PartialEq, Eq)]
@@ -58,11 +59,7 @@ impl Symbols {
                 outer.function = function.name().unwrap_or_default();
                 outer.language = Some("go".to_owned());
             }
-            // DWARF gives internal C++ functions only their last name part, where the symbol has it all.
-            let is_better = |symbol: &&str| {
-                outer.function.is_empty() || (demangle::is_mangled(symbol) && !demangle::is_mangled(&outer.function))
-            };
-            if let Some(symbol) = symbol.filter(is_better) {
+            if let Some(symbol) = symbol.filter(|symbol| is_better_name(symbol, &outer.function)) {
                 outer.function = symbol.to_owned();
             }
         }
@@ -74,7 +71,7 @@ impl Symbols {
                 let start = self.binary.function_around(address).map_or(address, |range| range.start);
                 frame.function = Frame::unnamed(location, module, start).function;
             } else if frame.language.as_deref() != Some("go") {
-                let (name, language) = demangle::demangle(&frame.function);
+                let (name, language) = demangle::demangle(frame.function.trim_start_matches(GLIBC_ALIAS_PREFIX));
                 frame.function = name;
                 frame.language = frame.language.take().or(language.map(str::to_owned));
             }
@@ -85,6 +82,13 @@ impl Symbols {
     fn is_intact(&self) -> bool {
         self.binary.is_intact() && self.debug_file.as_ref().is_none_or(|file| file.is_intact())
     }
+}
+
+/// Whether a function is better known by its symbol than by the name that its debug information has.
+fn is_better_name(symbol: &str, described: &str) -> bool {
+    // DWARF gives internal C++ functions only their last name part, and C libraries' functions their internal name.
+    let is_public = table::leading_underscores(symbol) < table::leading_underscores(described);
+    described.is_empty() || (!demangle::is_mangled(described) && (demangle::is_mangled(symbol) || is_public))
 }
 
 /// Names the addresses of one run.

@@ -24,6 +24,10 @@ pub struct SymbolTable {
     names: String,
 }
 
+pub fn leading_underscores(name: &str) -> usize {
+    name.len() - name.trim_start_matches('_').len()
+}
+
 impl SymbolTable {
     /// `debug_file` may be `binary` itself.
     pub fn of(binary: &Binary, debug_file: &Binary, is_vdso: bool) -> SymbolTable {
@@ -49,7 +53,7 @@ impl SymbolTable {
         let SymbolTable { symbols, names } = &mut table;
         let rank = |symbol: &Symbol| {
             let name = &names[symbol.name.clone()];
-            (symbol.size == 0, name.len() - name.trim_start_matches('_').len(), name.len(), name)
+            (symbol.size == 0, leading_underscores(name), name.len(), name)
         };
         symbols.sort_unstable_by(|a, b| a.start.cmp(&b.start).then_with(|| rank(a).cmp(&rank(b))));
         symbols.dedup_by_key(|symbol| symbol.start);
@@ -79,6 +83,11 @@ impl SymbolTable {
                 let by_entry = || {
                     binary.function_around(start).filter(|range| range.start == start).map(|range| range.end - start)
                 };
+                // A version such as `@GLIBC_2.2.5` is no part of the name.
+                let version = name
+                    .windows(2)
+                    .position(|pair| pair[0] == b'@' && (pair[1] == b'@' || pair[1].is_ascii_uppercase()));
+                let name = &name[..version.unwrap_or(name.len())];
                 self.add(start, Some(symbol.size()).filter(|&size| size > 0).or_else(by_entry).unwrap_or(0), name);
             }
         }

@@ -6,6 +6,7 @@ pub mod memory;
 pub mod perf_event;
 pub mod ptrace;
 pub mod ring;
+pub mod scheduling;
 pub mod signals;
 pub mod ticker;
 

@@ -1,1 +1,53 @@
-fn main() {}
+//! Fathom's collector beside perf and samply. docs/collector-performance.md has the method and the figures.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a benchmark reports a broken step")]
+
+mod agreement;
+mod race;
+mod size;
+
+use std::process::ExitCode;
+
+use fathom_e2e::{Bench, workload};
+
+const USAGE: &str = "usage: cargo bench --bench collector -- [--rounds N] [busy] [compile] [size] [agreement]";
+const PARTS: [&str; 4] = ["busy", "compile", "size", "agreement"];
+
+/// A shell command that keeps every core busy for a second or two.
+fn busy(bench: &Bench) -> String {
+    format!("{} 1500", bench.build("busy.c", &[]))
+}
+
+fn cpp_compile() -> String {
+    format!("g++ -O1 -o /dev/null -c {}", workload("heavy_unit.cpp").display())
+}
+
+fn main() -> ExitCode {
+    let (mut rounds, mut parts) = (9, Vec::new());
+    let mut arguments = std::env::args().skip(1).filter(|word| word != "--bench");
+    while let Some(word) = arguments.next() {
+        if PARTS.contains(&word.as_str()) {
+            parts.push(word);
+        } else if let ("--rounds", Some(count @ 1..)) = (word.as_str(), arguments.next().and_then(|n| n.parse().ok())) {
+            rounds = count;
+        } else {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    }
+    let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
+    let bench = Bench::new();
+    if is_wanted("busy") {
+        race::run("Every core busy", &busy(&bench), rounds);
+    }
+    if is_wanted("compile") {
+        race::run("A C++ compile", &cpp_compile(), rounds);
+    }
+    if is_wanted("size") {
+        size::run(&[("Every core busy", busy(&bench)), ("C++ compiles", cpp_compile())]);
+    }
+    if is_wanted("agreement") && !agreement::run() {
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}

@@ -1,7 +1,8 @@
 //! Appends commits to one file of the journal.
 
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
@@ -23,8 +24,11 @@ fn path_of(run: &Run, number: u32) -> PathBuf {
 impl Segment {
     pub fn create(run: &Run, number: u32) -> Result<Segment> {
         let path = path_of(run, number);
-        let file =
-            fs::create_dir_all(run.journal_path()).and_then(|()| File::create(&path)).map_err(Error::writing(&path))?;
+        // A run's folder that someone has deleted is not made again.
+        let file = fs::create_dir(run.journal_path())
+            .or_else(|cause| if cause.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(cause) })
+            .and_then(|()| File::create(&path))
+            .map_err(Error::writing(&path))?;
         Ok(Segment { path, file, length: Mutex::new(0) })
     }
 
@@ -37,8 +41,10 @@ impl Segment {
         Ok(())
     }
 
+    /// Fails if the file has been deleted, as nobody could read what is appended then.
     pub fn sync(&self) -> Result<()> {
-        self.file.sync_data().map_err(Error::writing(&self.path))
+        let is_linked = |found: fs::Metadata| (found.nlink() > 0).then_some(()).ok_or(io::ErrorKind::NotFound.into());
+        self.file.sync_data().and_then(|()| is_linked(self.file.metadata()?)).map_err(Error::writing(&self.path))
     }
 
     pub fn delete(run: &Run, number: u32) -> Result<()> {

@@ -90,6 +90,7 @@ impl Drop for Drain {
 }
 
 fn run(sources: &Mutex<Sources>, shared: &Shared, batches: &Sender<Batch>, consumer: &Thread) -> i64 {
+    sys::scheduling::wake_promptly();
     let calm_ns = (lock(sources).fill_ns() / 5).clamp(500_000, CALM_PERIOD_NS);
     let (mut held, mut hurried_until_ns) = (Batch::new(), sys::now_ns() + EXEC_HURRY_NS);
     loop {

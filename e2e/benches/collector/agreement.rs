@@ -1,0 +1,79 @@
+//! Whether Fathom and perf, watching the same run of a large program, find the same top functions.
+
+use std::collections::HashMap;
+
+use fathom_e2e::{Bench, finish, has_perf_events, has_tool};
+
+const COMPARED: usize = 10;
+/// Each side has its own samples, so their shares differ by chance: up to this many standard errors.
+const TOLERANCE: f64 = 4.0;
+/// perf gives a sample to the function that holds its code, not to one inlined there.
+const FATHOM_COUNTS: &str = "select f.function, count(*) as samples from samples s \
+    join (select stack_id, min(depth) as depth from stack_frames where not inlined group by 1) o using (stack_id) \
+    join stack_frames f on f.stack_id = s.stack_id and f.depth = o.depth \
+    where s.event = 'cpu_time' and s.process <> 'perf' group by 1";
+
+type Counts = HashMap<String, f64>;
+
+/// The tools spell generic arguments, parameters and compilers' clones differently, so those are left out.
+fn plain(name: &str) -> String {
+    let mut depth = 0;
+    let outside = name.chars().filter(|letter| {
+        depth += i32::from("<([".contains(*letter)) - i32::from(">)]".contains(*letter));
+        depth == 0 && !">)]".contains(*letter)
+    });
+    let outside: String = outside.collect();
+    let last = outside.split('.').next().and_then(|path| path.rsplit("::").find(|part| !part.trim().is_empty()));
+    let bare = last.unwrap_or_default().trim().trim_start_matches("__GI_").trim_start_matches('_');
+    // glibc exports most functions under several names.
+    bare.trim_start_matches("libc_").replace("cfree", "free").replace("memcpy", "memmove")
+}
+
+fn total_by_name(rows: impl Iterator<Item = (String, f64)>) -> Counts {
+    let mut counts = Counts::new();
+    rows.for_each(|(name, samples)| *counts.entry(plain(&name)).or_default() += samples);
+    counts
+}
+
+fn compare(title: &str, script: &str) -> bool {
+    let bench = Bench::new().on("perf");
+    // A period of its own keeps perf's samples from falling on Fathom's.
+    let perf = ["perf", "record", "-q", "-N", "-e", "cpu-clock", "-c", "970000", "--", "sh", "-c", script];
+    bench.collect(&[&["--"], &perf[..]].concat());
+    let report = "perf report --stdio --no-demangle --fields sample,sym --quiet | c++filt --no-params";
+    let printed = finish(bench.command("sh").args(["-c", report])).ok().stdout;
+    let theirs = total_by_name(printed.lines().filter_map(|line| {
+        let (samples, rest) = line.trim().split_once(' ')?;
+        Some((rest.split_once("] ")?.1.to_owned(), samples.parse().ok()?))
+    }));
+    let ours = total_by_name(
+        bench
+            .sql(FATHOM_COUNTS)
+            .iter()
+            .map(|row| (row["function"].as_str().unwrap().to_owned(), row["samples"].as_f64().unwrap())),
+    );
+    let [our_total, their_total] = [&ours, &theirs].map(|counts| counts.values().sum::<f64>());
+    let whole = bench.number("select count(*) from samples where stack_state <> 'cut' and process <> 'perf'") as f64;
+    let peak = bench.last_run().manifest().unwrap().tally.collector_peak_bytes / 1_000_000;
+    println!("{title}: {our_total} samples, {:.2}% with whole stacks, peak {peak} MB", 100.0 * whole / our_total);
+
+    let mut top: Vec<_> = theirs.iter().filter(|(name, _)| !name.starts_with("0x")).collect();
+    top.sort_by(|a, b| b.1.total_cmp(a.1));
+    let agreeing = top.into_iter().take(COMPARED).filter(|(name, samples)| {
+        let (their_share, our_share) = (*samples / their_total, ours.get(*name).unwrap_or(&0.0) / our_total);
+        let agrees = (our_share - their_share).abs() <= TOLERANCE * (2.0 * their_share / their_total).sqrt();
+        let remark = if agrees { "" } else { "  DIFFERS" };
+        println!("  perf {:5.2}%  fathom {:5.2}%  {name}{remark}", 100.0 * their_share, 100.0 * our_share);
+        agrees
+    });
+    agreeing.count() == COMPARED
+}
+
+pub fn run() -> bool {
+    if !(has_perf_events() && has_tool("perf")) {
+        return true;
+    }
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../sample/src/lib.rs");
+    let rustc = format!("for turn in $(seq 8); do rustc --edition=2024 -O --crate-type=lib {source}; done");
+    compare("g++", &format!("{0}; {0}", crate::cpp_compile())) & compare("rustc", &rustc)
+}
