@@ -8,6 +8,7 @@ mod bench;
 mod binary;
 mod needs;
 mod process;
+mod server;
 mod stacks;
 mod workloads;
 
@@ -18,5 +19,6 @@ pub use process::{
     Finished, Running, cpu_time, finish, is_alive, send, thread_states, wait_for, wait_for_work, wait_until,
 };
 pub use rustix::process::Signal;
+pub use server::Server;
 pub use stacks::Stacks;
 pub use workloads::workload;

@@ -32,7 +32,9 @@ pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Outcome<T> {
 }
 
 pub fn bulk<R: Row>(bytes: &[u8]) -> Outcome<Bulk<R>> {
-    let parts = bytes.split_first_chunk().and_then(|(length, rest)| rest.split_at_checked(u32::from_le_bytes(*length) as usize));
+    let parts = bytes
+        .split_first_chunk()
+        .and_then(|(length, rest)| rest.split_at_checked(u32::from_le_bytes(*length) as usize));
     let (header, rows) = parts.ok_or_else(|| unreadable("it is cut short"))?;
     Ok(Bulk { header: json(header)?, rows: from_ipc(rows).map_err(unreadable)? })
 }
@@ -53,11 +55,17 @@ async fn request(method: &str, url: &str, body: Option<String>, signal: Option<&
             options.set_body(&body.into());
         }
         let response: Response = JsFuture::from(window().fetch_with_str_and_init(url, &options)).await?.dyn_into()?;
-        Ok::<_, JsValue>((response.status(), js_sys::Uint8Array::new(&JsFuture::from(response.array_buffer()?).await?).to_vec()))
+        Ok::<_, JsValue>((
+            response.status(),
+            js_sys::Uint8Array::new(&JsFuture::from(response.array_buffer()?).await?).to_vec(),
+        ))
     };
     match exchange.await {
         Ok((200, bytes)) => Ok(bytes),
-        Ok((status, bytes)) => Err(json(&bytes).unwrap_or_else(|_| failure(format!("The server refused the request with status {status}")))),
+        Ok((status, bytes)) => {
+            Err(json(&bytes)
+                .unwrap_or_else(|_| failure(format!("The server refused the request with status {status}"))))
+        }
         Err(_) => Err(failure("The server does not answer. Check that `fathom serve` is still running")),
     }
 }
@@ -94,7 +102,10 @@ impl<T> Copy for Remote<T> {}
 
 impl<T: Send + Sync + 'static> Remote<T> {
     /// Fetches `url` whenever it changes; None asks for nothing. `decode` gets the bytes and the URL that they answer.
-    pub fn new(url: impl Fn() -> Option<String> + Send + Sync + 'static, decode: fn(&[u8], &str) -> Outcome<T>) -> Remote<T> {
+    pub fn new(
+        url: impl Fn() -> Option<String> + Send + Sync + 'static,
+        decode: fn(&[u8], &str) -> Outcome<T>,
+    ) -> Remote<T> {
         let remote = Remote {
             value: RwSignal::new(None),
             failure: RwSignal::new(None),

@@ -43,8 +43,12 @@ pub fn App() -> impl IntoView {
     });
     // Links are real, so that they can be copied or opened in a tab. A plain click stays in the page.
     window_event_listener(ev::click, move |event| {
-        let link = event.target().and_then(|target| target.dyn_into::<web_sys::Element>().ok()?.closest("a").ok()??.get_attribute("href"));
-        if !(event.ctrl_key() || event.meta_key() || event.shift_key()) && link.is_some_and(|link| navigation.follow(&link)) {
+        let link = event
+            .target()
+            .and_then(|target| target.dyn_into::<web_sys::Element>().ok()?.closest("a").ok()??.get_attribute("href"));
+        if !(event.ctrl_key() || event.meta_key() || event.shift_key())
+            && link.is_some_and(|link| navigation.follow(&link))
+        {
             event.prevent_default();
         }
     });

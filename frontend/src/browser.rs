@@ -30,7 +30,10 @@ impl Debounce {
 }
 
 /// `source`, but only once it has stayed the same for `delay`.
-pub fn settled<T: Clone + PartialEq + Send + Sync + 'static>(delay: Duration, source: impl Fn() -> T + 'static) -> Memo<T> {
+pub fn settled<T: Clone + PartialEq + Send + Sync + 'static>(
+    delay: Duration,
+    source: impl Fn() -> T + 'static,
+) -> Memo<T> {
     let (value, debounce) = (RwSignal::new(untrack(&source)), Debounce::new());
     Effect::new(move || {
         let latest = source();
@@ -55,11 +58,15 @@ pub fn remember(key: &str, value: &str) {
 
 /// Returns whether the text is on the clipboard, which a page has only on localhost or over HTTPS.
 pub async fn copy(text: &str) -> bool {
-    window().is_secure_context() && wasm_bindgen_futures::JsFuture::from(window().navigator().clipboard().write_text(text)).await.is_ok()
+    window().is_secure_context()
+        && wasm_bindgen_futures::JsFuture::from(window().navigator().clipboard().write_text(text)).await.is_ok()
 }
 
 pub fn download(name: &str, bytes: &[u8]) -> Option<()> {
-    let url = Url::create_object_url_with_blob(&Blob::new_with_u8_array_sequence(&js_sys::Array::of1(&js_sys::Uint8Array::from(bytes))).ok()?).ok()?;
+    let url = Url::create_object_url_with_blob(
+        &Blob::new_with_u8_array_sequence(&js_sys::Array::of1(&js_sys::Uint8Array::from(bytes))).ok()?,
+    )
+    .ok()?;
     let link: HtmlAnchorElement = document().create_element("a").ok()?.dyn_into().ok()?;
     link.set_href(&url);
     link.set_download(name);
@@ -79,7 +86,13 @@ fn date(unix_ns: i64) -> js_sys::Date {
 /// The local time of day, to the millisecond.
 pub fn clock_time(unix_ns: i64) -> String {
     let date = date(unix_ns);
-    format!("{:02}:{:02}:{:02}.{:03}", date.get_hours(), date.get_minutes(), date.get_seconds(), date.get_milliseconds())
+    format!(
+        "{:02}:{:02}:{:02}.{:03}",
+        date.get_hours(),
+        date.get_minutes(),
+        date.get_seconds(),
+        date.get_milliseconds()
+    )
 }
 
 pub fn date_and_time(unix_ns: i64) -> String {

@@ -44,7 +44,12 @@ const HELP: [(&str, &[(&str, &str)]); 4] = [
     ),
     (
         "Tables and flame graphs",
-        &[("↑ ↓", "Move"), ("← →", "Close and open a row; move along a graph"), ("↵", "Open a row's source; zoom into a box"), ("Esc", "Zoom out")],
+        &[
+            ("↑ ↓", "Move"),
+            ("← →", "Close and open a row; move along a graph"),
+            ("↵", "Open a row's source; zoom into a box"),
+            ("Esc", "Zoom out"),
+        ],
     ),
     (
         "Timeline, focused or under the pointer",
@@ -63,8 +68,10 @@ const HELP: [(&str, &[(&str, &str)]); 4] = [
 /// The key, unless it is typed into a field, is part of a browser shortcut, or has been dealt with.
 pub fn plain_key(event: &KeyboardEvent) -> Option<String> {
     let field = event.target().and_then(|target| target.dyn_into::<web_sys::Element>().ok());
-    let is_typing = field.is_some_and(|field| field.matches("input:not([type=checkbox]), textarea, select").unwrap_or(false));
-    (!is_typing && !event.ctrl_key() && !event.meta_key() && !event.alt_key() && !event.default_prevented()).then(|| event.key())
+    let is_typing =
+        field.is_some_and(|field| field.matches("input:not([type=checkbox]), textarea, select").unwrap_or(false));
+    (!is_typing && !event.ctrl_key() && !event.meta_key() && !event.alt_key() && !event.default_prevented())
+        .then(|| event.key())
 }
 
 /// Returns whether the key meant something.
@@ -86,7 +93,8 @@ pub fn on_run_key(key: &str, navigation: Navigation) -> bool {
 #[component]
 pub fn Help(is_open: RwSignal<bool>) -> impl IntoView {
     let section = |(title, keys): (&'static str, &'static [(&'static str, &'static str)])| {
-        let key = |&(key, meaning): &(&'static str, &'static str)| view! { <dt><kbd>{key}</kbd></dt><dd>{meaning}</dd> };
+        let key =
+            |&(key, meaning): &(&'static str, &'static str)| view! { <dt><kbd>{key}</kbd></dt><dd>{meaning}</dd> };
         view! { <section><h2>{title}</h2><dl>{keys.iter().map(key).collect_view()}</dl></section> }
     };
     view! {

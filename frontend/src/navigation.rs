@@ -31,7 +31,8 @@ pub fn href(view: &ViewState) -> String {
 
 impl Navigation {
     pub fn provide() -> Navigation {
-        let navigation = Navigation { view: RwSignal::default(), problem: RwSignal::default(), pending: Debounce::new() };
+        let navigation =
+            Navigation { view: RwSignal::default(), problem: RwSignal::default(), pending: Debounce::new() };
         navigation.read_address();
         window_event_listener(ev::popstate, move |_| navigation.read_address());
         provide_context(navigation);
@@ -46,7 +47,10 @@ impl Navigation {
     }
 
     /// A part of the view, which notifies only when that part changes.
-    pub fn select<T: PartialEq + Send + Sync + 'static>(self, part: impl Fn(&ViewState) -> T + Send + Sync + 'static) -> Memo<T> {
+    pub fn select<T: PartialEq + Send + Sync + 'static>(
+        self,
+        part: impl Fn(&ViewState) -> T + Send + Sync + 'static,
+    ) -> Memo<T> {
         Memo::new(move |_| self.view.with(&part))
     }
 
@@ -72,7 +76,9 @@ impl Navigation {
     }
 
     fn write_address(self) {
-        let _ = window().history().and_then(|history| history.replace_state_with_url(&JsValue::NULL, "", Some(&href(&self.current()))));
+        let _ = window()
+            .history()
+            .and_then(|history| history.replace_state_with_url(&JsValue::NULL, "", Some(&href(&self.current()))));
     }
 
     /// A deliberate step, which Back undoes.
@@ -81,7 +87,8 @@ impl Navigation {
         if self.pending.cancel() {
             self.write_address();
         }
-        let _ = window().history().and_then(|history| history.push_state_with_url(&JsValue::NULL, "", Some(&href(&view))));
+        let _ =
+            window().history().and_then(|history| history.push_state_with_url(&JsValue::NULL, "", Some(&href(&view))));
         self.problem.set(None);
         self.view.set(view);
     }

@@ -20,11 +20,16 @@ impl Theme {
     pub fn provide() -> Theme {
         let system = window().match_media("(prefers-color-scheme: dark)").ok().flatten();
         let listened = system.clone();
-        let wants_dark = move || remembered("theme").map_or_else(|| system.as_ref().is_some_and(|dark| dark.matches()), |chosen| chosen == "dark");
+        let wants_dark = move || {
+            remembered("theme")
+                .map_or_else(|| system.as_ref().is_some_and(|dark| dark.matches()), |chosen| chosen == "dark")
+        };
         let theme = Theme { is_dark: RwSignal::new(wants_dark()) };
         let on_change = Closure::<dyn Fn()>::new(move || theme.is_dark.set(wants_dark())).into_js_value();
         listened.inspect(|query| query.set_onchange(Some(on_change.unchecked_ref())));
-        Effect::new(move |_| document().document_element().inspect(|root| _ = root.set_attribute("data-theme", theme.name())).is_some());
+        Effect::new(move |_| {
+            document().document_element().inspect(|root| _ = root.set_attribute("data-theme", theme.name())).is_some()
+        });
         provide_context(theme);
         theme
     }

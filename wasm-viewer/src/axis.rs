@@ -47,7 +47,9 @@ impl Axis {
     /// A ruler along the top, with grid lines down to `bottom`.
     pub fn draw(&self, scene: &mut Scene, bottom: f64, palette: &Palette) {
         let step_ns = (round_step(self.view.length_ns() as f64 * MIN_TICK_SPACING / self.width.max(1.0)) as i64).max(1);
-        let ticks = std::iter::successors(Some(self.view.start_ns.div_euclid(step_ns) * step_ns), |tick| tick.checked_add(step_ns));
+        let ticks = std::iter::successors(Some(self.view.start_ns.div_euclid(step_ns) * step_ns), |tick| {
+            tick.checked_add(step_ns)
+        });
         for tick in ticks.take_while(|&tick| tick < self.view.end_ns).filter(|&tick| tick >= self.view.start_ns) {
             scene.fill(Rect::new(self.x(tick), 4.0, 1.0, bottom - 4.0), palette.line);
             scene.text(self.x(tick) + 5.0, RULER_HEIGHT / 2.0 + 1.0, time_label(tick, step_ns), palette.muted);
@@ -83,7 +85,8 @@ mod tests {
     #[test]
     fn ticks_are_round_and_as_exact_as_needed() {
         let mut scene = Scene::default();
-        Axis { view: TimeRange::between(1_234_000_000, 1_300_000_000), left: 0.0, width: 400.0 }.draw(&mut scene, 50.0, &LIGHT);
+        Axis { view: TimeRange::between(1_234_000_000, 1_300_000_000), left: 0.0, width: 400.0 }
+            .draw(&mut scene, 50.0, &LIGHT);
         assert_eq!(scene.texts(), ["1.24s", "1.26s", "1.28s"]);
     }
 

@@ -19,7 +19,10 @@ pub struct Chart {
 }
 
 fn value_label(value: f64) -> String {
-    let (size, unit) = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|(size, _)| value.abs() >= *size).unwrap_or((1.0, ""));
+    let (size, unit) = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")]
+        .into_iter()
+        .find(|(size, _)| value.abs() >= *size)
+        .unwrap_or((1.0, ""));
     format!("{}{unit}", format!("{:.4}", value / size).trim_end_matches('0').trim_end_matches('.'))
 }
 
@@ -27,15 +30,25 @@ impl Chart {
     /// The time column's name gives its unit: it ends with `_s`, `_ms` or `_us`, or else it has nanoseconds.
     pub fn of(table: &Table) -> Option<Chart> {
         let (time, value) = table.chart_columns()?;
-        let unit_ns = [("_s", 1e9), ("_ms", 1e6), ("_us", 1e3)].into_iter().find(|(end, _)| table.columns[time].ends_with(end)).map_or(1.0, |(_, ns)| ns);
-        let points = table.rows.iter().filter_map(|row| Some(((row[time].number()? * unit_ns).clamp(-1e18, 1e18) as i64, row[value].number()?)));
+        let unit_ns = [("_s", 1e9), ("_ms", 1e6), ("_us", 1e3)]
+            .into_iter()
+            .find(|(end, _)| table.columns[time].ends_with(end))
+            .map_or(1.0, |(_, ns)| ns);
+        let points = table
+            .rows
+            .iter()
+            .filter_map(|row| Some(((row[time].number()? * unit_ns).clamp(-1e18, 1e18) as i64, row[value].number()?)));
         let mut points: Vec<_> = points.collect();
         points.sort_by_key(|(time_ns, _)| *time_ns);
         Some(Chart { points, value_name: table.columns[value].clone() })
     }
 
     fn axis(&self, frame: Frame) -> Option<Axis> {
-        Some(Axis { view: TimeRange::between(self.points.first()?.0, self.points.last()?.0 + 1), left: LEFT, width: (frame.width - LEFT - MARGIN).max(1.0) })
+        Some(Axis {
+            view: TimeRange::between(self.points.first()?.0, self.points.last()?.0 + 1),
+            left: LEFT,
+            width: (frame.width - LEFT - MARGIN).max(1.0),
+        })
     }
 
     pub fn nearest(&self, frame: Frame, x: f64) -> Option<(i64, f64)> {
@@ -46,9 +59,11 @@ impl Chart {
     pub fn draw(&self, frame: Frame, palette: &Palette) -> Scene {
         let mut scene = Scene::default();
         let Some(axis) = self.axis(frame) else { return scene };
-        let (least, most) = self.points.iter().fold((0f64, 0f64), |(least, most), (_, value)| (least.min(*value), most.max(*value)));
+        let (least, most) =
+            self.points.iter().fold((0f64, 0f64), |(least, most), (_, value)| (least.min(*value), most.max(*value)));
         let step = round_step(if most > least { (most - least) / 5.0 } else { 1.0 });
-        let (low, high, bottom) = ((least / step).floor(), (most / step).ceil().max((least / step).floor() + 1.0), frame.height - MARGIN);
+        let (low, high, bottom) =
+            ((least / step).floor(), (most / step).ceil().max((least / step).floor() + 1.0), frame.height - MARGIN);
         let y = |value: f64| bottom - (value / step - low) / (high - low) * (bottom - RULER_HEIGHT - MARGIN);
         axis.draw(&mut scene, bottom, palette);
         for value in (low as i64..=high as i64).take(12).map(|tick| tick as f64 * step) {
@@ -56,7 +71,10 @@ impl Chart {
             scene.text_ending_at(LEFT - 8.0, y(value), value_label(value), palette.muted);
         }
         let points: Vec<_> = self.points.iter().map(|&(time_ns, value)| (axis.x(time_ns), y(value))).collect();
-        let dots = points.iter().filter(|_| points.len() <= MAX_DOTS).map(|(x, y)| Shape::Fill(Rect::new(x - 2.0, y - 2.0, 4.0, 4.0), palette.accent));
+        let dots = points
+            .iter()
+            .filter(|_| points.len() <= MAX_DOTS)
+            .map(|(x, y)| Shape::Fill(Rect::new(x - 2.0, y - 2.0, 4.0, 4.0), palette.accent));
         scene.0.extend(dots);
         scene.0.push(Shape::Line(points, palette.accent));
         scene
@@ -72,8 +90,20 @@ mod tests {
 
     #[test]
     fn a_table_becomes_points_in_time_order_under_round_values() {
-        let chart = Chart::of(&Table::new(&["time_ms", "cpu", "thread_id"], [row![2, 4100, 9], row![1, 0.5, 9], row![3, None::<i64>, 9]])).unwrap();
-        assert_eq!((chart.value_name.as_str(), &chart.points[..]), ("cpu", &[(1_000_000, 0.5), (2_000_000, 4100.0)][..]));
-        assert!(chart.draw(Frame { width: 300.0, height: 200.0, scroll: 0.0 }, &LIGHT).texts().ends_with(&["0", "1k", "2k", "3k", "4k", "5k"]));
+        let chart = Chart::of(&Table::new(
+            &["time_ms", "cpu", "thread_id"],
+            [row![2, 4100, 9], row![1, 0.5, 9], row![3, None::<i64>, 9]],
+        ))
+        .unwrap();
+        assert_eq!(
+            (chart.value_name.as_str(), &chart.points[..]),
+            ("cpu", &[(1_000_000, 0.5), (2_000_000, 4100.0)][..])
+        );
+        assert!(
+            chart
+                .draw(Frame { width: 300.0, height: 200.0, scroll: 0.0 }, &LIGHT)
+                .texts()
+                .ends_with(&["0", "1k", "2k", "3k", "4k", "5k"])
+        );
     }
 }

@@ -57,14 +57,24 @@ impl Flame {
     pub fn of_tree(tree: &Bulk<Node>) -> Flame {
         let (path, below) = tree.rows.split_at((tree.header.path_rows as usize).min(tree.rows.len()));
         let width = path.last().map_or(tree.header.total, |node| node.total);
-        let boxed = |node: &Node, start, end| FlameBox { start, end, label: Some(node.label), own: node.own, total: node.total, path: PathKey { depth: node.depth, hash: node.key } };
+        let boxed = |node: &Node, start, end| FlameBox {
+            start,
+            end,
+            label: Some(node.label),
+            own: node.own,
+            total: node.total,
+            path: PathKey { depth: node.depth, hash: node.key },
+        };
         let mut rows = vec![vec![FlameBox { end: width, total: tree.header.total, ..FlameBox::default() }]];
         rows.extend(path.iter().map(|node| vec![boxed(node, 0, width)]));
         for node in below {
             let depth = (node.depth as usize).clamp(1, rows.len());
             rows.resize(rows.len().max(depth + 1), Vec::new());
             // After its last sibling, or else at its parent's left edge.
-            let start = rows[depth - 1].last().map_or(0, |parent| parent.start).max(rows[depth].last().map_or(0, |before| before.end));
+            let start = rows[depth - 1]
+                .last()
+                .map_or(0, |parent| parent.start)
+                .max(rows[depth].last().map_or(0, |before| before.end));
             rows[depth].push(boxed(node, start, start + node.total));
         }
         Flame { header: tree.header.clone(), rows, extent: TimeRange::between(0, width.max(1)) }
@@ -74,7 +84,13 @@ impl Flame {
         let mut rows = vec![Vec::new(); chart.rows.iter().map(|span| span.depth as usize).max().unwrap_or(0)];
         for span in chart.rows.iter().filter(|span| span.depth > 0) {
             let (start, end) = (span.start_ns, span.end_ns);
-            rows[span.depth as usize - 1].push(FlameBox { start, end, label: Some(span.label), total: end - start, ..FlameBox::default() });
+            rows[span.depth as usize - 1].push(FlameBox {
+                start,
+                end,
+                label: Some(span.label),
+                total: end - start,
+                ..FlameBox::default()
+            });
         }
         Flame { header: chart.header.clone(), rows, extent: chart.header.span }
     }
@@ -110,7 +126,12 @@ impl Flame {
             Move::Right => (row, index + 1),
             Move::Up => self.covering(row.checked_sub(1)?, from.start)?,
             Move::Down => {
-                let callees = self.rows.get(row + 1)?.iter().enumerate().filter(|(_, found)| (from.start..from.end).contains(&found.start));
+                let callees = self
+                    .rows
+                    .get(row + 1)?
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, found)| (from.start..from.end).contains(&found.start));
                 (row + 1, callees.max_by_key(|(_, found)| found.total)?.0)
             }
         };
@@ -122,7 +143,9 @@ impl Flame {
         let (palette, search) = (style.scheme.palette, style.search.to_lowercase());
         let scale = frame.width / view.length_ns().max(1) as f64;
         let mut colours = vec![None; self.header.labels.len()];
-        let colour_of = |label: &Label| match !search.is_empty() && [&label.name, &label.module].iter().any(|text| text.to_lowercase().contains(&search)) {
+        let colour_of = |label: &Label| match !search.is_empty()
+            && [&label.name, &label.module].iter().any(|text| text.to_lowercase().contains(&search))
+        {
             true => palette.matched,
             false => style.scheme.colour(label),
         };
@@ -131,21 +154,41 @@ impl Flame {
         for (row, boxes) in self.rows.iter().enumerate().skip(first).take((frame.height / ROW_HEIGHT) as usize + 2) {
             let y = top + row as f64 * ROW_HEIGHT - frame.scroll;
             for (index, found) in boxes.iter().enumerate() {
-                let whole = Rect::new((found.start - view.start_ns) as f64 * scale, y, (found.end - found.start) as f64 * scale, ROW_HEIGHT - 1.0);
-                let Some(mut rect) = whole.clipped(0.0, frame.width).filter(|rect| rect.width >= MIN_BOX_WIDTH) else { continue };
+                let whole = Rect::new(
+                    (found.start - view.start_ns) as f64 * scale,
+                    y,
+                    (found.end - found.start) as f64 * scale,
+                    ROW_HEIGHT - 1.0,
+                );
+                let Some(mut rect) = whole.clipped(0.0, frame.width).filter(|rect| rect.width >= MIN_BOX_WIDTH) else {
+                    continue;
+                };
                 rect.width -= if rect.width > 3.0 { 1.0 } else { 0.0 };
                 let label = self.label(found);
-                let colour = found.label.zip(label).map_or(palette.line, |(id, label)| *colours[id as usize].get_or_insert_with(|| colour_of(label)));
+                let colour = found
+                    .label
+                    .zip(label)
+                    .map_or(palette.line, |(id, label)| *colours[id as usize].get_or_insert_with(|| colour_of(label)));
                 let is_above_zoom = row < self.header.path_rows as usize;
                 scene.fill(rect, if is_above_zoom { colour.mixed(palette.background, 0.55) } else { colour });
                 let room = chars_in(rect.width - 7.0);
                 if room >= MIN_LABEL_CHARS {
                     let name = label.map_or("all".to_owned(), |label| shorten(&printable(&label.name), room));
-                    scene.text(rect.x + 4.0, y + ROW_HEIGHT / 2.0, name, if is_above_zoom { palette.muted } else { palette.text });
+                    scene.text(
+                        rect.x + 4.0,
+                        y + ROW_HEIGHT / 2.0,
+                        name,
+                        if is_above_zoom { palette.muted } else { palette.text },
+                    );
                 }
-                let is_selected = label.zip(style.selected).is_some_and(|(label, it)| label.name == it.name && label.module == it.module);
+                let is_selected = label
+                    .zip(style.selected)
+                    .is_some_and(|(label, it)| label.name == it.name && label.module == it.module);
                 if style.cursor == Some((row, index)) || (is_selected && rect.width >= 3.0) {
-                    outlines.push(Shape::Outline(rect, if style.cursor == Some((row, index)) { palette.text } else { palette.accent }));
+                    outlines.push(Shape::Outline(
+                        rect,
+                        if style.cursor == Some((row, index)) { palette.text } else { palette.accent },
+                    ));
                 }
             }
         }
@@ -156,7 +199,11 @@ impl Flame {
     pub fn legend(&self, scheme: &Scheme) -> Vec<(String, Colour)> {
         let mut areas = vec![0i64; self.header.labels.len()];
         for found in self.rows.iter().flatten() {
-            found.label.and_then(|label| areas.get_mut(label as usize)).into_iter().for_each(|area| *area = area.saturating_add(found.end - found.start));
+            found
+                .label
+                .and_then(|label| areas.get_mut(label as usize))
+                .into_iter()
+                .for_each(|area| *area = area.saturating_add(found.end - found.start));
         }
         let mut classes = std::collections::BTreeMap::<&str, (i64, Colour)>::new();
         for (label, area) in self.header.labels.iter().zip(areas) {
@@ -182,8 +229,14 @@ mod tests {
     /// Rows of depth, name and total, in pre-order.
     fn flame(path_rows: u32, rows: &[(u32, &str, i64)]) -> Flame {
         let labels = rows.iter().map(|(_, name, _)| Label { name: name.to_string(), ..Label::default() }).collect();
-        let nodes = (0..).zip(rows).map(|(label, &(depth, _, total))| Node { depth, label, total, ..Node::default() }).collect();
-        Flame::of_tree(&Bulk { header: BulkHeader { labels, total: 100, path_rows, ..BulkHeader::default() }, rows: nodes })
+        let nodes = (0..)
+            .zip(rows)
+            .map(|(label, &(depth, _, total))| Node { depth, label, total, ..Node::default() })
+            .collect();
+        Flame::of_tree(&Bulk {
+            header: BulkHeader { labels, total: 100, path_rows, ..BulkHeader::default() },
+            rows: nodes,
+        })
     }
 
     fn name_at(flame: &Flame, x: f64, row: f64) -> Option<&str> {
@@ -191,28 +244,44 @@ mod tests {
         Some(flame.label(flame.get(place)?).map_or("all", |label| &label.name))
     }
 
-    const TREE: [(u32, &str, i64); 5] = [(1, "main", 100), (2, "a", 30), (3, "x", 1), (2, "b", 60), (3, "app::shapes::Circle<f64>::area", 12)];
+    const TREE: [(u32, &str, i64); 5] =
+        [(1, "main", 100), (2, "a", 30), (3, "x", 1), (2, "b", 60), (3, "app::shapes::Circle<f64>::area", 12)];
 
     #[test]
     fn a_callee_begins_at_its_callers_edge_and_self_time_is_left_empty() {
         let flame = flame(0, &TREE);
-        let found = [(5.0, 0.0), (5.0, 3.0), (50.0, 3.0), (301.0, 2.0), (301.0, 3.0), (950.0, 2.0)].map(|(x, row)| name_at(&flame, x, row));
+        let found = [(5.0, 0.0), (5.0, 3.0), (50.0, 3.0), (301.0, 2.0), (301.0, 3.0), (950.0, 2.0)]
+            .map(|(x, row)| name_at(&flame, x, row));
         assert_eq!(found, [Some("all"), Some("x"), None, Some("b"), Some(TREE[4].1), None]);
-        assert_eq!([Move::Down, Move::Up, Move::Left].map(|key| flame.moved((1, 0), key)), [Some((2, 1)), Some((0, 0)), None]);
+        assert_eq!(
+            [Move::Down, Move::Up, Move::Left].map(|key| flame.moved((1, 0), key)),
+            [Some((2, 1)), Some((0, 0)), None]
+        );
     }
 
     #[test]
     fn a_zoomed_path_fills_the_width() {
         let flame = flame(2, &[(1, "main", 100), (2, "b", 60), (3, "c", 30)]);
-        assert_eq!([(990.0, 2.0), (490.0, 3.0), (510.0, 3.0)].map(|(x, row)| name_at(&flame, x, row)), [Some("b"), Some("c"), None]);
+        assert_eq!(
+            [(990.0, 2.0), (490.0, 3.0), (510.0, 3.0)].map(|(x, row)| name_at(&flame, x, row)),
+            [Some("b"), Some("c"), None]
+        );
     }
 
     #[test]
     fn only_visible_rows_are_drawn_with_labels_that_fit() {
         let (flame, mut scene) = (flame(0, &TREE), Scene::default());
-        let style = Style { scheme: Scheme { palette: &LIGHT, colouring: Colouring::Kind, modules: &[] }, search: "CIRCLE", selected: None, cursor: None };
+        let style = Style {
+            scheme: Scheme { palette: &LIGHT, colouring: Colouring::Kind, modules: &[] },
+            search: "CIRCLE",
+            selected: None,
+            cursor: None,
+        };
         flame.draw(&mut scene, flame.extent, Frame { scroll: 2.0 * ROW_HEIGHT, ..FRAME }, 0.0, &style);
         assert_eq!(scene.texts(), ["a", "b", "Circle<…>::area"]);
-        assert_eq!(scene.0.iter().filter(|shape| matches!(shape, Shape::Fill(_, colour) if *colour == LIGHT.matched)).count(), 1);
+        assert_eq!(
+            scene.0.iter().filter(|shape| matches!(shape, Shape::Fill(_, colour) if *colour == LIGHT.matched)).count(),
+            1
+        );
     }
 }

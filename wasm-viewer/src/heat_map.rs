@@ -27,10 +27,18 @@ pub struct HeatMap {
 impl HeatMap {
     pub fn new(view: TimeRange, frame: Frame) -> HeatMap {
         let width = (frame.width - LEFT).max(MIN_COLUMN_WIDTH);
-        let least_ns = (view.length_ns() as f64 * MIN_COLUMN_WIDTH / width).max((view.length_ns() / MIN_COLUMNS / 2).clamp(50_000, 1_000_000_000) as f64);
+        let least_ns = (view.length_ns() as f64 * MIN_COLUMN_WIDTH / width)
+            .max((view.length_ns() / MIN_COLUMNS / 2).clamp(50_000, 1_000_000_000) as f64);
         let column_ns = round_step(least_ns) as i64;
-        let view = TimeRange::between(view.start_ns / column_ns * column_ns, ((view.end_ns - 1) / column_ns + 1).saturating_mul(column_ns));
-        HeatMap { axis: Axis { view, left: LEFT, width }, column_ns, cell_height: (frame.height - RULER_HEIGHT - 2.0).max(1.0) / ROWS as f64 }
+        let view = TimeRange::between(
+            view.start_ns / column_ns * column_ns,
+            ((view.end_ns - 1) / column_ns + 1).saturating_mul(column_ns),
+        );
+        HeatMap {
+            axis: Axis { view, left: LEFT, width },
+            column_ns,
+            cell_height: (frame.height - RULER_HEIGHT - 2.0).max(1.0) / ROWS as f64,
+        }
     }
 
     pub fn cells(&self) -> usize {
@@ -39,8 +47,10 @@ impl HeatMap {
 
     /// The time of the cell at a point, or of the nearest one.
     pub fn cell_at(&self, x: f64, y: f64) -> TimeRange {
-        let (cell_ns, row) = (self.column_ns / ROWS as i64, (((y - RULER_HEIGHT) / self.cell_height) as usize).min(ROWS - 1));
-        let start_ns = self.axis.time_at(x).min(self.axis.view.end_ns - 1) / self.column_ns * self.column_ns + row as i64 * cell_ns;
+        let (cell_ns, row) =
+            (self.column_ns / ROWS as i64, (((y - RULER_HEIGHT) / self.cell_height) as usize).min(ROWS - 1));
+        let start_ns = self.axis.time_at(x).min(self.axis.view.end_ns - 1) / self.column_ns * self.column_ns
+            + row as i64 * cell_ns;
         TimeRange { start_ns, end_ns: start_ns + cell_ns }
     }
 
@@ -50,22 +60,37 @@ impl HeatMap {
         self.axis.draw(&mut scene, RULER_HEIGHT, palette);
         scene.fill(Rect::new(LEFT, RULER_HEIGHT, self.axis.width, height), palette.faint);
         scene.text_ending_at(LEFT - 8.0, RULER_HEIGHT + 6.0, "+0".to_owned(), palette.muted);
-        scene.text_ending_at(LEFT - 8.0, RULER_HEIGHT + height - 6.0, format!("+{}", duration(self.column_ns)), palette.muted);
+        scene.text_ending_at(
+            LEFT - 8.0,
+            RULER_HEIGHT + height - 6.0,
+            format!("+{}", duration(self.column_ns)),
+            palette.muted,
+        );
         let peak = levels.iter().map(|level| level.value).fold(f32::MIN_POSITIVE, f32::max);
         let (width, cell_ns) = (self.axis.width * ROWS as f64 / self.cells() as f64, self.column_ns / ROWS as i64);
         // Cells of one shade are drawn together, as changing colour costs more than filling.
         let mut by_shade = vec![Vec::new(); 2 * SHADES + 2];
         for (cell, level) in levels.iter().enumerate().take(self.cells()) {
-            let is_in_range = range.is_some_and(|range| range.contains(self.axis.view.start_ns + cell as i64 * cell_ns));
+            let is_in_range =
+                range.is_some_and(|range| range.contains(self.axis.view.start_ns + cell as i64 * cell_ns));
             let shade = (level.value / peak * SHADES as f32).ceil() as usize;
-            let rect = Rect::new(LEFT + (cell / ROWS) as f64 * width, RULER_HEIGHT + (cell % ROWS) as f64 * self.cell_height, width, self.cell_height);
+            let rect = Rect::new(
+                LEFT + (cell / ROWS) as f64 * width,
+                RULER_HEIGHT + (cell % ROWS) as f64 * self.cell_height,
+                width,
+                self.cell_height,
+            );
             if shade > 0 || is_in_range {
                 by_shade[2 * shade.min(SHADES) + usize::from(is_in_range)].push(rect);
             }
         }
         for (index, cells) in by_shade.into_iter().enumerate() {
             let share = (index / 2) as f32 / SHADES as f32;
-            let colour = if index % 2 == 1 { palette.faint.mixed(palette.accent, 0.25 + 0.75 * share) } else { palette.faint.mixed(palette.heat, share) };
+            let colour = if index % 2 == 1 {
+                palette.faint.mixed(palette.accent, 0.25 + 0.75 * share)
+            } else {
+                palette.faint.mixed(palette.heat, share)
+            };
             scene.0.extend(cells.into_iter().map(|rect| Shape::Fill(rect, colour)));
         }
         scene
@@ -80,7 +105,10 @@ mod tests {
 
     #[test]
     fn a_run_of_minutes_gets_a_column_a_second_and_cells_of_20_ms() {
-        let map = HeatMap::new(TimeRange::between(0, 99_500_000_000), Frame { width: LEFT + 1000.0, height: HEIGHT, scroll: 0.0 });
+        let map = HeatMap::new(
+            TimeRange::between(0, 99_500_000_000),
+            Frame { width: LEFT + 1000.0, height: HEIGHT, scroll: 0.0 },
+        );
         assert_eq!(map.cells(), 100 * ROWS);
         assert_eq!(map.cell_at(LEFT + 425.0, RULER_HEIGHT + 31.0), TimeRange::between(42_200_000_000, 42_220_000_000));
         assert_eq!(map.cell_at(1e6, 1e6).end_ns, 100_000_000_000);

@@ -49,7 +49,10 @@ fn tokens(mut rest: &str, in_comment: &mut bool) -> Line {
             _ => match &rest[..word_length(rest)] {
                 "" => (Token::Plain, first.len_utf8()),
                 word if first.is_ascii_digit() => (Token::Number, word.len()),
-                word => (if KEYWORDS.split(' ').any(|keyword| keyword == word) { Token::Keyword } else { Token::Plain }, word.len()),
+                word => (
+                    if KEYWORDS.split(' ').any(|keyword| keyword == word) { Token::Keyword } else { Token::Plain },
+                    word.len(),
+                ),
             },
         };
         match line.last_mut() {
@@ -81,7 +84,12 @@ mod tests {
     #[test]
     fn comments_span_lines_and_lifetimes_are_not_text() {
         let lines = source("fn f<'a>(x: &'a u8) { \"\\\" //\"; 0x1f /* if\nif */ if");
-        let coloured = |line: &Line| line.iter().filter(|(token, _)| *token != Token::Plain).map(|(token, text)| format!("{token:?}:{text}")).collect::<Vec<_>>();
+        let coloured = |line: &Line| {
+            line.iter()
+                .filter(|(token, _)| *token != Token::Plain)
+                .map(|(token, text)| format!("{token:?}:{text}"))
+                .collect::<Vec<_>>()
+        };
         assert_eq!(coloured(&lines[0]), ["Keyword:fn", "Text:\"\\\" //\"", "Number:0x1f", "Comment:/* if"]);
         assert_eq!(coloured(&lines[1]), ["Comment:if */", "Keyword:if"]);
     }

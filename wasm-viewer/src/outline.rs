@@ -46,7 +46,9 @@ impl Outline {
             self.rows[parent].children = Some(Vec::new());
         }
         for node in bulk.rows.iter().skip(bulk.header.path_rows as usize) {
-            while path.len() > usize::from(parent.is_some()) && path.last().is_some_and(|&above| self.rows[above].node.depth >= node.depth) {
+            while path.len() > usize::from(parent.is_some())
+                && path.last().is_some_and(|&above| self.rows[above].node.depth >= node.depth)
+            {
                 path.pop();
             }
             let (index, parent) = (self.rows.len(), path.last().copied());
@@ -85,7 +87,14 @@ impl Outline {
         let (mut visible, mut waiting) = (Vec::new(), last_first(&self.roots));
         while let Some(index) = waiting.pop() {
             visible.push(index);
-            waiting.extend(self.rows[index].children.as_deref().filter(|_| self.rows[index].is_open).map(last_first).unwrap_or_default());
+            waiting.extend(
+                self.rows[index]
+                    .children
+                    .as_deref()
+                    .filter(|_| self.rows[index].is_open)
+                    .map(last_first)
+                    .unwrap_or_default(),
+            );
         }
         visible
     }
@@ -99,14 +108,24 @@ mod tests {
 
     fn bulk(path_rows: u32, rows: &[(u32, &str)]) -> Bulk<Node> {
         let labels = rows.iter().map(|(_, name)| Label { name: name.to_string(), ..Label::default() }).collect();
-        let rows = (0..).zip(rows).map(|(label, &(depth, _))| Node { depth, label, has_children: true, ..Node::default() }).collect();
+        let rows = (0..)
+            .zip(rows)
+            .map(|(label, &(depth, _))| Node { depth, label, has_children: true, ..Node::default() })
+            .collect();
         Bulk { header: BulkHeader { labels, path_rows, ..BulkHeader::default() }, rows }
     }
 
     #[test]
     fn rows_open_close_and_sort_among_their_siblings() {
         let mut outline = Outline::new(&bulk(0, &[(1, "main"), (2, "z"), (2, "b"), (1, "exit")]));
-        let names = |outline: &Outline, sort| outline.visible(sort, false).iter().map(|&row| outline.rows[row].label.name.as_str()).collect::<Vec<_>>().join(" ");
+        let names = |outline: &Outline, sort| {
+            outline
+                .visible(sort, false)
+                .iter()
+                .map(|&row| outline.rows[row].label.name.as_str())
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
         assert!(outline.rows[1].needs_children() && !outline.rows[0].needs_children());
         outline.adopt(Some(1), &bulk(2, &[(1, "main"), (2, "z"), (3, "y"), (3, "x")]));
         assert_eq!(names(&outline, SortKey::Natural), "main z y x b exit");

@@ -22,7 +22,12 @@ pub fn paint(canvas: &HtmlCanvasElement, scene: &Scene, frame: Frame, ratio: f64
 
     let snap = |value: f64| (value * ratio).round() / ratio;
     let fill = |Rect { x, y, width, height }| {
-        context.fill_rect(snap(x), snap(y), (snap(x + width) - snap(x)).max(1.0 / ratio), (snap(y + height) - snap(y)).max(1.0 / ratio));
+        context.fill_rect(
+            snap(x),
+            snap(y),
+            (snap(x + width) - snap(x)).max(1.0 / ratio),
+            (snap(y + height) - snap(y)).max(1.0 / ratio),
+        );
     };
     let mut current = None;
     let mut fill_with = |colour: Colour| {
@@ -43,7 +48,8 @@ pub fn paint(canvas: &HtmlCanvasElement, scene: &Scene, frame: Frame, ratio: f64
             Shape::Columns(rect, shares, colour) => {
                 fill_with(*colour);
                 let (step, mut x) = (rect.width / shares.len() as f64, rect.x);
-                let height_of = |share: f32| if share > 0.0 { snap(f64::from(share) * rect.height).max(1.0) } else { 0.0 };
+                let height_of =
+                    |share: f32| if share > 0.0 { snap(f64::from(share) * rect.height).max(1.0) } else { 0.0 };
                 // Neighbours of one height are one rectangle.
                 for run in shares.chunk_by(|a, b| height_of(*a) == height_of(*b)) {
                     let (width, height) = (step * run.len() as f64, height_of(run[0]));

@@ -62,7 +62,17 @@ pub const LIGHT: Palette = Palette {
     matched: rgb(0xdca8f5),
     heat: rgb(0xc8481b),
     kinds: [rgb(0xf7c581), rgb(0xaecbea), rgb(0xa3d6b8), rgb(0xd3d7dd)],
-    modules: [rgb(0xf7c581), rgb(0xaecbea), rgb(0xa3d6b8), rgb(0xf2b0ac), rgb(0xc8bdee), rgb(0x9fd8dc), rgb(0xdfd88c), rgb(0xeab4d6), rgb(0xcfbba6)],
+    modules: [
+        rgb(0xf7c581),
+        rgb(0xaecbea),
+        rgb(0xa3d6b8),
+        rgb(0xf2b0ac),
+        rgb(0xc8bdee),
+        rgb(0x9fd8dc),
+        rgb(0xdfd88c),
+        rgb(0xeab4d6),
+        rgb(0xcfbba6),
+    ],
 };
 
 pub const DARK: Palette = Palette {
@@ -77,7 +87,17 @@ pub const DARK: Palette = Palette {
     matched: rgb(0x82459f),
     heat: rgb(0xffa45c),
     kinds: [rgb(0x8c5d20), rgb(0x365a82), rgb(0x2f684b), rgb(0x474e59)],
-    modules: [rgb(0x8c5d20), rgb(0x365a82), rgb(0x2f684b), rgb(0x8a4340), rgb(0x584a90), rgb(0x25686e), rgb(0x6b6620), rgb(0x80406a), rgb(0x64513f)],
+    modules: [
+        rgb(0x8c5d20),
+        rgb(0x365a82),
+        rgb(0x2f684b),
+        rgb(0x8a4340),
+        rgb(0x584a90),
+        rgb(0x25686e),
+        rgb(0x6b6620),
+        rgb(0x80406a),
+        rgb(0x64513f),
+    ],
 };
 
 fn hash(text: &str) -> usize {

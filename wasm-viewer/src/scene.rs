@@ -63,7 +63,10 @@ impl Scene {
 
     #[cfg(test)]
     pub fn texts(&self) -> Vec<&str> {
-        self.0.iter().filter_map(|shape| if let Shape::Text(_, _, text, _) = shape { Some(text.as_str()) } else { None }).collect()
+        self.0
+            .iter()
+            .filter_map(|shape| if let Shape::Text(_, _, text, _) = shape { Some(text.as_str()) } else { None })
+            .collect()
     }
 }
 

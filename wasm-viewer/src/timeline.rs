@@ -26,7 +26,10 @@ pub struct Activity {
 
 impl Activity {
     pub fn of(&self, lane: Lane) -> Option<&[Level]> {
-        self.levels.rows.chunks((self.levels.rows.len() / self.lanes.len().max(1)).max(1)).nth(self.lanes.iter().position(|found| *found == lane)?)
+        self.levels
+            .rows
+            .chunks((self.levels.rows.len() / self.lanes.len().max(1)).max(1))
+            .nth(self.lanes.iter().position(|found| *found == lane)?)
     }
 
     /// The lane's level at a moment.
@@ -83,7 +86,10 @@ impl Timeline<'_> {
 
     pub fn hit(&self, x: f64, y: f64) -> Hit {
         let row = ((y - HEADER_HEIGHT + self.frame.scroll) / TRACK_HEIGHT) as usize;
-        Hit { track: (y >= HEADER_HEIGHT && row < self.tracks.len()).then_some(row), time_ns: (x >= self.axis().left).then(|| self.axis().time_at(x)) }
+        Hit {
+            track: (y >= HEADER_HEIGHT && row < self.tracks.len()).then_some(row),
+            time_ns: (x >= self.axis().left).then(|| self.axis().time_at(x)),
+        }
     }
 
     pub fn draw(&self, contents: &Contents, palette: &Palette) -> Scene {
@@ -95,24 +101,58 @@ impl Timeline<'_> {
             if is_chosen {
                 scene.fill(Rect::new(0.0, y, axis.left, TRACK_HEIGHT), palette.accent.with_alpha(0.16));
             }
-            scene.0.extend(axis.band(track.life, y + 1.0, TRACK_HEIGHT - 2.0).map(|life| Shape::Fill(life, palette.faint)));
-            let colour = if is_filtered && !is_chosen { palette.muted.mixed(palette.background, 0.6) } else { palette.activity };
-            self.draw_levels(&mut scene, contents, track.lane, track.threads.min(contents.cpus), (y + 1.0, TRACK_HEIGHT - 2.0), colour);
+            scene.0.extend(
+                axis.band(track.life, y + 1.0, TRACK_HEIGHT - 2.0).map(|life| Shape::Fill(life, palette.faint)),
+            );
+            let colour =
+                if is_filtered && !is_chosen { palette.muted.mixed(palette.background, 0.6) } else { palette.activity };
+            self.draw_levels(
+                &mut scene,
+                contents,
+                track.lane,
+                track.threads.min(contents.cpus),
+                (y + 1.0, TRACK_HEIGHT - 2.0),
+                colour,
+            );
 
-            let (x, number, middle) = (12.0 + f64::from(track.indent.min(MAX_INDENT)) * INDENT_WIDTH, track.number.to_string(), y + TRACK_HEIGHT / 2.0 + 0.5);
+            let (x, number, middle) = (
+                12.0 + f64::from(track.indent.min(MAX_INDENT)) * INDENT_WIDTH,
+                track.number.to_string(),
+                y + TRACK_HEIGHT / 2.0 + 0.5,
+            );
             let room = chars_in(axis.left - x - 14.0 - number.len() as f64 * CHAR_WIDTH);
-            scene.text(x, middle, clip(&printable(&track.title), room), if is_filtered && !is_chosen { palette.muted } else { palette.text });
+            scene.text(
+                x,
+                middle,
+                clip(&printable(&track.title), room),
+                if is_filtered && !is_chosen { palette.muted } else { palette.text },
+            );
             scene.text_ending_at(axis.left - 8.0, middle, number, palette.muted);
-            scene.0.extend((contents.cursor == Some(row)).then(|| Shape::Outline(Rect::new(0.0, y, axis.left, TRACK_HEIGHT), palette.accent)));
+            scene.0.extend(
+                (contents.cursor == Some(row))
+                    .then(|| Shape::Outline(Rect::new(0.0, y, axis.left, TRACK_HEIGHT), palette.accent)),
+            );
         }
 
         scene.fill(Rect::new(0.0, 0.0, width, HEADER_HEIGHT), palette.background);
         axis.draw(&mut scene, HEADER_HEIGHT, palette);
-        let peak = self.draw_levels(&mut scene, contents, Lane::All, 1, (RULER_HEIGHT, HEADER_HEIGHT - RULER_HEIGHT - 2.0), palette.accent.mixed(palette.background, 0.15));
+        let peak = self.draw_levels(
+            &mut scene,
+            contents,
+            Lane::All,
+            1,
+            (RULER_HEIGHT, HEADER_HEIGHT - RULER_HEIGHT - 2.0),
+            palette.accent.mixed(palette.background, 0.15),
+        );
         let middle = (RULER_HEIGHT + HEADER_HEIGHT) / 2.0;
         scene.text(12.0, middle, contents.total_title, palette.text);
         if contents.activity.is_some_and(|activity| activity.levels.header.is_time) {
-            scene.text_ending_at(axis.left - 8.0, middle, format!("0 to {peak:.0} of {} CPUs", contents.cpus), palette.muted);
+            scene.text_ending_at(
+                axis.left - 8.0,
+                middle,
+                format!("0 to {peak:.0} of {} CPUs", contents.cpus),
+                palette.muted,
+            );
         }
         scene.fill(Rect::new(0.0, HEADER_HEIGHT - 2.0, width, 1.0), palette.line);
         scene.fill(Rect::new(axis.left - 1.0, 0.0, 1.0, height), palette.line);
@@ -123,11 +163,28 @@ impl Timeline<'_> {
 
     /// Draws a lane where its own span falls in the view, so that panning need not wait for the server.
     /// The full height is `cpus`, or the peak where that is higher or the event is not time. Returns that.
-    fn draw_levels(&self, scene: &mut Scene, contents: &Contents, lane: Lane, cpus: u32, (y, height): (f64, f64), colour: Colour) -> f32 {
-        let Some((activity, levels)) = contents.activity.and_then(|activity| Some((activity, activity.of(lane)?))) else { return 1.0 };
-        let (axis, span, peak) = (self.axis(), activity.levels.header.span, levels.iter().map(|level| level.value).fold(f32::MIN_POSITIVE, f32::max));
+    fn draw_levels(
+        &self,
+        scene: &mut Scene,
+        contents: &Contents,
+        lane: Lane,
+        cpus: u32,
+        (y, height): (f64, f64),
+        colour: Colour,
+    ) -> f32 {
+        let Some((activity, levels)) = contents.activity.and_then(|activity| Some((activity, activity.of(lane)?)))
+        else {
+            return 1.0;
+        };
+        let (axis, span, peak) = (
+            self.axis(),
+            activity.levels.header.span,
+            levels.iter().map(|level| level.value).fold(f32::MIN_POSITIVE, f32::max),
+        );
         let full = match lane {
-            _ if !activity.levels.header.is_time => activity.levels.rows.iter().map(|level| level.value).fold(peak, f32::max),
+            _ if !activity.levels.header.is_time => {
+                activity.levels.rows.iter().map(|level| level.value).fold(peak, f32::max)
+            }
             Lane::All => peak.round().clamp(1.0, contents.cpus.max(1) as f32),
             _ => peak.round().clamp(1.0, cpus.max(1) as f32),
         };
@@ -151,7 +208,10 @@ fn draw_mark(scene: &mut Scene, axis: &Axis, mark: &MarkSpan, height: f64, palet
     scene.fill(band, colour.with_alpha(alpha));
     if room >= 4 {
         let name = clip(&printable(&mark.name), room).into_owned();
-        scene.fill(Rect::new(band.x + 1.0, RULER_HEIGHT, name.chars().count() as f64 * CHAR_WIDTH + 7.0, 13.0), palette.background.with_alpha(0.85));
+        scene.fill(
+            Rect::new(band.x + 1.0, RULER_HEIGHT, name.chars().count() as f64 * CHAR_WIDTH + 7.0, 13.0),
+            palette.background.with_alpha(0.85),
+        );
         scene.text(band.x + 4.0, RULER_HEIGHT + 7.0, name, colour);
     }
 }
@@ -175,13 +235,32 @@ mod tests {
     #[test]
     fn of_ten_thousand_tracks_only_those_on_screen_are_drawn_and_hit() {
         let view = TimeRange::between(0, 800);
-        let track = |id| Track { lane: Lane::Thread(id), process: 0, indent: 0, title: format!("t{id}"), number: id, detail: String::new(), life: view, threads: 1 };
+        let track = |id| Track {
+            lane: Lane::Thread(id),
+            process: 0,
+            indent: 0,
+            title: format!("t{id}"),
+            number: id,
+            detail: String::new(),
+            life: view,
+            threads: 1,
+        };
         let tracks: Vec<_> = (0..10_000).map(track).collect();
         let frame = Frame { width: 1000.0, height: HEADER_HEIGHT + 2.0 * TRACK_HEIGHT, scroll: 5000.0 * TRACK_HEIGHT };
         let timeline = Timeline { tracks: &tracks, view, frame };
-        let contents = Contents { activity: None, marks: &[], filter: &SampleFilter::default(), cursor: None, total_title: "", cpus: 2 };
+        let contents = Contents {
+            activity: None,
+            marks: &[],
+            filter: &SampleFilter::default(),
+            cursor: None,
+            total_title: "",
+            cpus: 2,
+        };
         let scene = timeline.draw(&contents, &LIGHT);
-        assert_eq!(scene.texts().into_iter().filter(|text| text.starts_with('t')).collect::<Vec<_>>(), ["t5000", "t5001", "t5002"]);
+        assert_eq!(
+            scene.texts().into_iter().filter(|text| text.starts_with('t')).collect::<Vec<_>>(),
+            ["t5000", "t5001", "t5002"]
+        );
         assert_eq!(timeline.hit(600.0, HEADER_HEIGHT + 20.0), Hit { track: Some(5001), time_ns: Some(400) });
         assert_eq!(timeline.hit(10.0, 10.0), Hit { track: None, time_ns: None });
     }

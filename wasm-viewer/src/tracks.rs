@@ -23,14 +23,23 @@ pub struct Track {
 pub fn tracks(processes: &[ProcessTrack]) -> Vec<Track> {
     let mut children = vec![Vec::new(); processes.len() + 1];
     for (index, process) in processes.iter().enumerate().rev() {
-        children[process.parent.map(|parent| parent as usize).filter(|&parent| parent < index).unwrap_or(processes.len())].push(index);
+        children
+            [process.parent.map(|parent| parent as usize).filter(|&parent| parent < index).unwrap_or(processes.len())]
+        .push(index);
     }
-    let (mut tracks, mut waiting) = (Vec::new(), Vec::from_iter(children[processes.len()].iter().map(|&root| (root, 0))));
+    let (mut tracks, mut waiting) =
+        (Vec::new(), Vec::from_iter(children[processes.len()].iter().map(|&root| (root, 0))));
     while let Some((index, indent)) = waiting.pop() {
         let process = &processes[index];
         let is_replaced_by = |child: &usize| processes[*child].pid == process.pid;
-        let is_copy = process.parent.and_then(|parent| processes.get(parent as usize)).is_some_and(|parent| parent.command == process.command);
-        let is_stub = is_copy && children[index].iter().all(is_replaced_by) && !children[index].is_empty() && process.life.length_ns() < STUB_NS;
+        let is_copy = process
+            .parent
+            .and_then(|parent| processes.get(parent as usize))
+            .is_some_and(|parent| parent.command == process.command);
+        let is_stub = is_copy
+            && children[index].iter().all(is_replaced_by)
+            && !children[index].is_empty()
+            && process.life.length_ns() < STUB_NS;
         waiting.extend(children[index].iter().map(|child| (*child, indent + u32::from(!is_replaced_by(child)))));
         if is_stub {
             continue;
@@ -72,13 +81,20 @@ mod tests {
 
     #[test]
     fn a_build_reads_as_a_tree_of_commands() {
-        let rows = [(1, None, "/bin/make -j2", 1), (2, Some(0), "/bin/make -j2", 1), (3, Some(0), "/bin/make -j2", 1), (2, Some(1), "cc a.c", 1), (3, Some(2), "ld a.o", 2)];
+        let rows = [
+            (1, None, "/bin/make -j2", 1),
+            (2, Some(0), "/bin/make -j2", 1),
+            (3, Some(0), "/bin/make -j2", 1),
+            (2, Some(1), "cc a.c", 1),
+            (3, Some(2), "ld a.o", 2),
+        ];
         let process = |(id, (pid, parent, command, threads)): (u32, (u32, Option<u32>, &str, usize))| {
             let threads = vec![ThreadTrack { name: "worker".into(), ..ThreadTrack::default() }; threads];
             ProcessTrack { id, pid, parent, command: command.into(), threads, ..ProcessTrack::default() }
         };
         let found = tracks(&(0..).zip(rows).map(process).collect::<Vec<_>>());
-        let lines: Vec<_> = found.iter().map(|track| format!("{}{}", " ".repeat(track.indent as usize), track.title)).collect();
+        let lines: Vec<_> =
+            found.iter().map(|track| format!("{}{}", " ".repeat(track.indent as usize), track.title)).collect();
         assert_eq!(lines, ["make -j2", " cc a.c", " ld a.o", "  worker", "  worker"]);
     }
 }

@@ -1,7 +1,7 @@
 //! One event's samples as narrow columns, 12 bytes each, or 16 where their weights differ.
 //!
 //! DataFusion scans and filters them once. Each later filter or zoom is a pass that adds weights into an array
-//! indexed by id, which is several times quicker than a hash aggregation (docs/viewer-performance.md).
+//! indexed by id, which is several times quicker than a hash aggregation (docs/performance.md).
 
 use std::sync::Arc;
 

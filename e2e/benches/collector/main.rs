@@ -1,4 +1,4 @@
-//! Fathom's collector beside perf and samply. docs/collector-performance.md has the method and the figures.
+//! Fathom's collector beside perf and samply. docs/performance.md has the method and the figures.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark reports a broken step")]
 

@@ -1,4 +1,4 @@
-//! Times the server on large generated runs, over HTTP, as the browser uses it. docs/viewer-performance.md has the
+//! Times the server on large generated runs, over HTTP, as the browser uses it. docs/performance.md has the
 //! figures.
 //!
 //! `cargo bench --bench viewer -- [--keep DIR | --from DIR] [--rounds N] [--no-sql] [RUN]...`
@@ -10,17 +10,16 @@ mod generate;
 mod page;
 mod program;
 mod random;
-mod server;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use fathom_e2e::Server;
 use fathom_schemas::units::{bytes, count};
 use fathom_store::{Results, Run};
 
 use generate::{RECIPES, Recipe};
 use page::{Page, Step};
-use server::Server;
 
 #[derive(Default)]
 struct Options {
@@ -80,7 +79,9 @@ fn measure(fathom: &Path, results: &Results, run: &Run, recipe: &Recipe, options
     let (mut visits, mut scans, mut peak_bytes) = (Vec::new(), Vec::new(), 0);
     let compares = goals(recipe).is_some() && !options.skips_sql;
     for _ in 0..options.rounds {
-        let server = Server::start(fathom, results.path());
+        let mut command = std::process::Command::new(fathom);
+        command.arg("--results").arg(results.path());
+        let server = Server::start(command);
         let page = Page { server: &server, run: recipe.name };
         visits.push(std::iter::once(page.open()).chain(page.explore()).collect());
         peak_bytes = peak_bytes.max(server.peak_bytes());

@@ -2,11 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use fathom_schemas::api::Overview;
+use fathom_e2e::Server;
+use fathom_schemas::api::{Node, Overview};
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::view::{PathKey, Query};
-
-use crate::server::Server;
 
 const LANES: &str =
     "buckets=1000&lane=all&lane=p0&lane=t0&lane=t1&lane=t2&lane=t3&lane=t4&lane=t5&lane=t6&lane=t7&lane=t8&lane=t9";
@@ -51,7 +50,7 @@ impl Page<'_> {
         let mut ranges = (1..).map(|from| pair("range", part(from, 990)));
         let mut ranged = |route: &str| vec![format!("{route}&{}", ranges.next().unwrap())];
 
-        let graph = self.server.nodes(&ask("flame"));
+        let graph = self.server.bulk::<Node>(&ask("flame"));
         let branch = graph.rows.iter().rfind(|row| row.total >= graph.header.total / 20).unwrap();
         let zoom = pair("zoom", PathKey { depth: branch.depth, hash: branch.key });
         let busiest = graph.rows.iter().filter(|row| row.depth > 1).max_by_key(|row| row.total).unwrap();

@@ -23,7 +23,9 @@ impl Surface {
     pub fn new() -> Surface {
         let surface = Surface { element: NodeRef::new(), frame: RwSignal::default() };
         let observing = StoredValue::new_local(None::<(ResizeObserver, Closure<dyn Fn()>)>);
-        let disconnect = move || _ = observing.try_with_value(|observing| observing.iter().for_each(|(observer, _)| observer.disconnect()));
+        let disconnect = move || {
+            _ = observing.try_with_value(|observing| observing.iter().for_each(|(observer, _)| observer.disconnect()))
+        };
         Effect::new(move |_| {
             let (element, on_resize) = (surface.element.get()?, Closure::<dyn Fn()>::new(move || surface.measure()));
             let observer = ResizeObserver::new(on_resize.as_ref().unchecked_ref()).ok()?;
@@ -39,13 +41,21 @@ impl Surface {
 
     pub fn measure(self) {
         let Some(element) = self.element.try_get_untracked().flatten() else { return };
-        let frame = Frame { width: element.client_width().into(), height: element.client_height().into(), scroll: element.scroll_top().into() };
+        let frame = Frame {
+            width: element.client_width().into(),
+            height: element.client_height().into(),
+            scroll: element.scroll_top().into(),
+        };
         self.frame.try_maybe_update(|old| (std::mem::replace(old, frame) != frame, ()));
     }
 
     /// Where the event is, from the top left of what is on screen.
     pub fn point(self, event: &MouseEvent) -> (f64, f64) {
-        let corner = self.element.get_untracked().map(|element| element.get_bounding_client_rect()).map_or((0.0, 0.0), |rect| (rect.x(), rect.y()));
+        let corner = self
+            .element
+            .get_untracked()
+            .map(|element| element.get_bounding_client_rect())
+            .map_or((0.0, 0.0), |rect| (rect.x(), rect.y()));
         (f64::from(event.client_x()) - corner.0, f64::from(event.client_y()) - corner.1)
     }
 
@@ -70,7 +80,8 @@ pub fn Canvas(
     /// It is called again whenever a signal that it reads changes.
     draw: impl Fn(Frame, &'static Palette) -> Scene + 'static,
 ) -> impl IntoView {
-    let (canvas, theme, ratio) = (NodeRef::<html::Canvas>::new(), theme(), RwSignal::new(window().device_pixel_ratio()));
+    let (canvas, theme, ratio) =
+        (NodeRef::<html::Canvas>::new(), theme(), RwSignal::new(window().device_pixel_ratio()));
     // Zooming the page, or moving to another screen, also resizes the window.
     let listener = window_event_listener(ev::resize, move |_| ratio.set(window().device_pixel_ratio()));
     on_cleanup(move || listener.remove());
@@ -79,7 +90,8 @@ pub fn Canvas(
         paint(&canvas.get()?, &draw(frame, theme.palette()), frame, ratio.get())
     });
     let size = move || surface.frame.with(|frame| format!("width:{}px;height:{}px", frame.width, frame.height));
-    let rest = move || format!("height:{}px", (content_height.get() - surface.frame.with(|frame| frame.height)).max(0.0));
+    let rest =
+        move || format!("height:{}px", (content_height.get() - surface.frame.with(|frame| frame.height)).max(0.0));
     view! {
         <div class="canvas" node_ref=surface.element tabindex="0" role="application" aria-label=label on:scroll=move |_| surface.measure()>
             <canvas node_ref=canvas style=size></canvas>

@@ -23,7 +23,11 @@ pub fn VirtualList(
         let last = (((frame.scroll + frame.height) / ROW_HEIGHT) as usize + SPARE_ROWS).min(count.get());
         ((frame.scroll / ROW_HEIGHT) as usize).saturating_sub(SPARE_ROWS).min(last)..last
     });
-    let padding = move || shown.with(|shown| format!("padding-top:{}px;height:{}px", shown.start as f64 * ROW_HEIGHT, count.get() as f64 * ROW_HEIGHT));
+    let padding = move || {
+        shown.with(|shown| {
+            format!("padding-top:{}px;height:{}px", shown.start as f64 * ROW_HEIGHT, count.get() as f64 * ROW_HEIGHT)
+        })
+    };
     let live_row = move |index| {
         let row = row.clone();
         move || row(index)

@@ -43,7 +43,12 @@ impl Tooltip {
     pub fn view(self) -> impl IntoView {
         // It opens towards the larger part of the window.
         let place = move || {
-            let side = |at: i32, size: Result<wasm_bindgen::JsValue, _>, near: &str, far: &str| match size.ok().and_then(|size| size.as_f64()).unwrap_or(0.0) as i32 {
+            let side = |at: i32, size: Result<wasm_bindgen::JsValue, _>, near: &str, far: &str| match size
+                .ok()
+                .and_then(|size| size.as_f64())
+                .unwrap_or(0.0)
+                as i32
+            {
                 size if at * 5 > size * 3 => format!("{far}:{}px;", size - at + 12),
                 _ => format!("{near}:{}px;", at + 14),
             };
@@ -51,8 +56,11 @@ impl Tooltip {
             side(x, window().inner_width(), "left", "right") + &side(y, window().inner_height(), "top", "bottom")
         };
         let shown = move |tip: Tip| {
-            let facts = tip.facts.into_iter().map(|(label, value)| view! { <dt>{label}</dt><dd>{value}</dd> }).collect_view();
-            let stack = (!tip.stack.is_empty()).then(|| view! { <ol>{tip.stack.into_iter().map(|frame| view! { <li>{frame}</li> }).collect_view()}</ol> });
+            let facts =
+                tip.facts.into_iter().map(|(label, value)| view! { <dt>{label}</dt><dd>{value}</dd> }).collect_view();
+            let stack = (!tip.stack.is_empty()).then(
+                || view! { <ol>{tip.stack.into_iter().map(|frame| view! { <li>{frame}</li> }).collect_view()}</ol> },
+            );
             view! { <div class="tooltip" role="tooltip" style=place><strong>{tip.title}</strong><dl>{facts}</dl>{stack}</div> }
         };
         move || self.tip.get().map(shown)

@@ -18,7 +18,12 @@ use processes::ProcessPicker;
 
 const FORM_KEY: &str = "collect";
 
-fn field(form: RwSignal<CollectForm>, label: &'static str, placeholder: &'static str, text: fn(&mut CollectForm) -> &mut String) -> impl IntoView {
+fn field(
+    form: RwSignal<CollectForm>,
+    label: &'static str,
+    placeholder: &'static str,
+    text: fn(&mut CollectForm) -> &mut String,
+) -> impl IntoView {
     view! {
         <label class="field">
             <span>{label}</span>
@@ -38,10 +43,13 @@ fn engine_choice(form: RwSignal<CollectForm>, check: SelfCheck, engine: Option<E
     };
     let state = move || match row.get() {
         Some(row) => {
-            let why = row.cause.map(|cause| view! { <p>{prose(&format!("Because {cause}. {}", row.fix.unwrap_or_default()))}</p> });
+            let why = row
+                .cause
+                .map(|cause| view! { <p>{prose(&format!("Because {cause}. {}", row.fix.unwrap_or_default()))}</p> });
             Some(view! { <span class="badge" data-state=row.status.name()>{row.status.label()}</span>{why} }.into_any())
         }
-        None => (engine.is_some() && check.is_running.get()).then(|| view! { <span class="badge">"Checking…"</span> }.into_any()),
+        None => (engine.is_some() && check.is_running.get())
+            .then(|| view! { <span class="badge">"Checking…"</span> }.into_any()),
     };
     view! {
         <label class="option">
@@ -58,7 +66,8 @@ pub fn CollectScreen() -> impl IntoView {
     let last: CollectForm = remembered(FORM_KEY).and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
     let form = RwSignal::new(CollectForm { pid: None, ..last });
     let (problem, is_starting) = (RwSignal::new(None::<String>), RwSignal::new(false));
-    let (target, command_line) = (Memo::new(move |_| form.with(|form| form.target)), Memo::new(move |_| form.with(CollectForm::command_line)));
+    let (target, command_line) =
+        (Memo::new(move |_| form.with(|form| form.target)), Memo::new(move |_| form.with(CollectForm::command_line)));
     let start = move |event: SubmitEvent| {
         event.prevent_default();
         let form = form.get_untracked();
@@ -72,7 +81,8 @@ pub fn CollectScreen() -> impl IntoView {
             is_starting.try_set(false);
         });
     };
-    let what = move || match target.get() {
+    let what = move || {
+        match target.get() {
         TargetKind::Launch => view! {
             {field(form, "Command", "./program --its-flag", |form| &mut form.command)}
             {field(form, "Working folder", "The server's own", |form| &mut form.folder)}
@@ -81,6 +91,7 @@ pub fn CollectScreen() -> impl IntoView {
         .into_any(),
         TargetKind::Pid => view! { <ProcessPicker form /> }.into_any(),
         TargetKind::System => view! { <p class="dim">"Every process on this machine. Without the rights for that, it is only your own, and the run says so."</p> }.into_any(),
+    }
     };
     view! {
         <main class="view"><section class="pane"><div class="scroll">

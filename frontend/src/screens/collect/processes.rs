@@ -13,7 +13,8 @@ const LISTED: usize = 200;
 
 #[component]
 pub fn ProcessPicker(form: RwSignal<CollectForm>) -> impl IntoView {
-    let (processes, search) = (Remote::<Vec<RunningProcess>>::json(|| Some("api/processes".to_owned())), RwSignal::new(String::new()));
+    let (processes, search) =
+        (Remote::<Vec<RunningProcess>>::json(|| Some("api/processes".to_owned())), RwSignal::new(String::new()));
     let option = move |process: &RunningProcess| {
         let (pid, command) = (process.pid, printable(&process.command).into_owned());
         view! {
@@ -25,7 +26,9 @@ pub fn ProcessPicker(form: RwSignal<CollectForm>) -> impl IntoView {
     };
     let matching = move || {
         let search = search.get().to_lowercase();
-        let matches = |process: &&RunningProcess| process.command.to_lowercase().contains(&search) || process.pid.to_string() == search;
+        let matches = |process: &&RunningProcess| {
+            process.command.to_lowercase().contains(&search) || process.pid.to_string() == search
+        };
         processes.with(|processes| processes.iter().filter(matches).take(LISTED).map(option).collect_view())
     };
     view! {

@@ -55,7 +55,8 @@ pub fn DoctorScreen() -> impl IntoView {
             </tr>
         }
     };
-    let outcome = move |outcome: Outcome<Vec<DoctorRow>>| match outcome {
+    let outcome = move |outcome: Outcome<Vec<DoctorRow>>| {
+        match outcome {
         Err(failure) => view! { <Problem message=failure.message /> }.into_any(),
         Ok(rows) => view! {
             <table aria-label="Self-check">
@@ -64,6 +65,7 @@ pub fn DoctorScreen() -> impl IntoView {
             </table>
         }
         .into_any(),
+    }
     };
     view! {
         <main class="view"><section class="pane"><div class="scroll"><div class="page">

@@ -29,9 +29,13 @@ fn describe(flame: &Flame, place: Place, is_chart: bool) -> Option<Tip> {
     let amount = |value| format!("{} ({})", weight(value, header.is_time), percent(share(value, header.total)));
     let mut facts = match is_chart {
         true => vec![("From", time_label(found.start, 100_000)), ("For", duration(found.total))],
-        false => std::iter::once(("Total", amount(found.total))).chain((found.own > 0).then(|| ("Self", amount(found.own)))).collect(),
+        false => std::iter::once(("Total", amount(found.total)))
+            .chain((found.own > 0).then(|| ("Self", amount(found.own))))
+            .collect(),
     };
-    let Some(label) = flame.label(found) else { return Some(Tip { title: "All samples".to_owned(), facts, ..Tip::default() }) };
+    let Some(label) = flame.label(found) else {
+        return Some(Tip { title: "All samples".to_owned(), facts, ..Tip::default() });
+    };
     facts.push(("Module", printable(&label.module).into_owned()));
     facts.extend(label.file.as_ref().map(|file| ("File", printable(file).into_owned())));
     Some(Tip { title: clip(&printable(&label.name), 1100).into_owned(), facts, ..Tip::default() })
@@ -39,8 +43,14 @@ fn describe(flame: &Flame, place: Place, is_chart: bool) -> Option<Tip> {
 
 /// With a `viewport` the boxes lie along time, under a ruler.
 #[component]
-pub fn Boxes(run: OpenRun, flame: Remote<Flame>, surface: Surface, #[prop(optional)] viewport: Option<Viewport>) -> impl IntoView {
-    let (navigation, tooltip, cursor, modules) = (run.navigation, tooltip(), RwSignal::new(None::<Place>), modules(run));
+pub fn Boxes(
+    run: OpenRun,
+    flame: Remote<Flame>,
+    surface: Surface,
+    #[prop(optional)] viewport: Option<Viewport>,
+) -> impl IntoView {
+    let (navigation, tooltip, cursor, modules) =
+        (run.navigation, tooltip(), RwSignal::new(None::<Place>), modules(run));
     let top = if viewport.is_some() { RULER_HEIGHT } else { 0.0 };
     let extent = move |flame: &Flame| viewport.map_or(flame.extent, |viewport| viewport.shown.get());
     let zoomed_row = Memo::new(move |_| flame.with(|flame| flame.header.path_rows as usize).unwrap_or(0));
@@ -48,22 +58,38 @@ pub fn Boxes(run: OpenRun, flame: Remote<Flame>, surface: Surface, #[prop(option
         let row = zoomed_row.get() as f64;
         cursor.set(None);
         // The content has its new height only after this round of effects.
-        request_animation_frame(move || _ = surface.frame.try_get_untracked().map(|_| surface.scroll_to((row - CALLERS_SHOWN) * ROW_HEIGHT)));
+        request_animation_frame(move || {
+            _ = surface.frame.try_get_untracked().map(|_| surface.scroll_to((row - CALLERS_SHOWN) * ROW_HEIGHT))
+        });
     });
 
     let place_at = move |event: &MouseEvent| {
         let (x, y) = surface.point(event);
         untrack(|| flame.with(|flame| flame.hit(extent(flame), surface.frame.get(), x, y - top))).flatten()
     };
-    let box_at = move |place: Place| untrack(|| flame.with(|flame| flame.get(place).map(|found| (found.path, flame.label(found).and_then(|label| label.function()))))).flatten();
-    let select = move |place: Place| box_at(place).into_iter().for_each(|(_, function)| navigation.replace(|view| view.function = function));
+    let box_at = move |place: Place| {
+        untrack(|| {
+            flame.with(|flame| {
+                flame.get(place).map(|found| (found.path, flame.label(found).and_then(|label| label.function())))
+            })
+        })
+        .flatten()
+    };
+    let select = move |place: Place| {
+        box_at(place).into_iter().for_each(|(_, function)| navigation.replace(|view| view.function = function))
+    };
     let zoom = move |place: Place| match box_at(place) {
-        Some((path, function)) if viewport.is_none() => navigation.push(|view| (view.zoom, view.function) = ((path.depth > 0).then_some(path), function)),
+        Some((path, function)) if viewport.is_none() => {
+            navigation.push(|view| (view.zoom, view.function) = ((path.depth > 0).then_some(path), function))
+        }
         _ => select(place),
     };
     let on_move = move |event: MouseEvent| {
         tooltip.follow(&event);
-        tooltip.set(place_at(&event).and_then(|place| untrack(|| flame.with(|flame| describe(flame, place, viewport.is_some()))).flatten()));
+        tooltip
+            .set(place_at(&event).and_then(|place| {
+                untrack(|| flame.with(|flame| describe(flame, place, viewport.is_some()))).flatten()
+            }));
     };
     let on_menu = move |event: MouseEvent| {
         if let Some(place) = place_at(&event) {
@@ -72,8 +98,11 @@ pub fn Boxes(run: OpenRun, flame: Remote<Flame>, surface: Surface, #[prop(option
         }
     };
     let on_wheel = move |event: WheelEvent| {
-        if let Some(viewport) = viewport.filter(|_| event.ctrl_key() || event.shift_key() || surface.point(&event).1 < top) {
-            let axis = Axis { view: viewport.shown.get_untracked(), left: 0.0, width: surface.frame.get_untracked().width };
+        if let Some(viewport) =
+            viewport.filter(|_| event.ctrl_key() || event.shift_key() || surface.point(&event).1 < top)
+        {
+            let axis =
+                Axis { view: viewport.shown.get_untracked(), left: 0.0, width: surface.frame.get_untracked().width };
             viewport.on_wheel(&event, axis, surface.point(&event).0);
         }
     };
@@ -101,7 +130,12 @@ pub fn Boxes(run: OpenRun, flame: Remote<Flame>, surface: Surface, #[prop(option
     let looks = navigation.select(|view| (view.colouring, view.filter.shape.search.clone(), view.function.clone()));
     let draw = move |frame: Frame, palette| {
         let (mut scene, (colouring, search, selected), modules) = (Scene::default(), looks.get(), modules.get());
-        let style = Style { scheme: Scheme { palette, colouring, modules: &modules }, search: &search, selected: selected.as_ref(), cursor: cursor.get() };
+        let style = Style {
+            scheme: Scheme { palette, colouring, modules: &modules },
+            search: &search,
+            selected: selected.as_ref(),
+            cursor: cursor.get(),
+        };
         flame.with(|flame| flame.draw(&mut scene, extent(flame), frame, top, &style));
         if let Some(viewport) = viewport {
             scene.fill(Rect::new(0.0, 0.0, frame.width, top), palette.background);
@@ -110,7 +144,8 @@ pub fn Boxes(run: OpenRun, flame: Remote<Flame>, surface: Surface, #[prop(option
         scene
     };
     let label = Signal::derive(move || {
-        let total = flame.with(|flame| format!(" of {}", weight(flame.header.total, flame.header.is_time))).unwrap_or_default();
+        let total =
+            flame.with(|flame| format!(" of {}", weight(flame.header.total, flame.header.is_time))).unwrap_or_default();
         format!("Flame {}{total}", if viewport.is_some() { "chart" } else { "graph" })
     });
     view! {
@@ -125,14 +160,20 @@ pub fn Boxes(run: OpenRun, flame: Remote<Flame>, surface: Surface, #[prop(option
 #[component]
 pub fn Legend(run: OpenRun, flame: Remote<Flame>) -> impl IntoView {
     let (navigation, theme, modules) = (run.navigation, theme(), modules(run));
-    let (colouring, is_searching) = (navigation.select(|view| view.colouring), navigation.select(|view| !view.filter.shape.search.is_empty()));
+    let (colouring, is_searching) =
+        (navigation.select(|view| view.colouring), navigation.select(|view| !view.filter.shape.search.is_empty()));
     let entries = move || {
-        let mut entries = flame.with(|flame| flame.legend(&Scheme { palette: theme.palette(), colouring: colouring.get(), modules: &modules.get() }))?;
+        let mut entries = flame.with(|flame| {
+            flame.legend(&Scheme { palette: theme.palette(), colouring: colouring.get(), modules: &modules.get() })
+        })?;
         entries.extend(is_searching.get().then(|| ("Matches the search".to_owned(), theme.palette().matched)));
         let entry = |(name, colour): (String, fathom_wasm_viewer::palette::Colour)| view! { <li><i style:background=colour.css()></i>{clip(&printable(&name), 24).into_owned()}</li> };
         Some(entries.into_iter().map(entry).collect_view())
     };
-    let options: Vec<_> = Colouring::ALL.iter().map(|colouring| (colouring.name().to_owned(), format!("Colour by {}", colouring.label().to_lowercase()))).collect();
+    let options: Vec<_> = Colouring::ALL
+        .iter()
+        .map(|colouring| (colouring.name().to_owned(), format!("Colour by {}", colouring.label().to_lowercase())))
+        .collect();
     view! {
         <ul class="legend" aria-label="Legend">{entries}</ul>
         <Choice label="Colours" options value=Signal::derive(move || colouring.get().name().to_owned())

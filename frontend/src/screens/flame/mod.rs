@@ -20,7 +20,10 @@ pub fn FlameGraph(run: OpenRun, #[prop(optional)] query: Option<Signal<Query>>) 
     let navigation = run.navigation;
     let url = move || {
         let query = query.map_or_else(|| run.filtered(), |query| query.get());
-        Some(api::url("flame", navigation.with(|view| query.with("inverted", [view.is_inverted]).with("zoom", view.zoom))))
+        Some(api::url(
+            "flame",
+            navigation.with(|view| query.with("inverted", [view.is_inverted]).with("zoom", view.zoom)),
+        ))
     };
     let flame = Remote::new(url, |bytes, _| Ok(Flame::of_tree(&api::bulk(bytes)?)));
     let is_zoomed = move || flame.with(|flame| flame.header.path_rows > 0) == Some(true);
@@ -38,7 +41,9 @@ pub fn FlameGraph(run: OpenRun, #[prop(optional)] query: Option<Signal<Query>>) 
 #[component]
 pub fn FlameChart(run: OpenRun) -> impl IntoView {
     let (viewport, surface) = (Viewport::of(run), Surface::new());
-    let wanted = settled(SETTLE, move || (run.navigation.with(|view| view.viewport), surface.frame.with(|frame| frame.width as usize / 2)));
+    let wanted = settled(SETTLE, move || {
+        (run.navigation.with(|view| view.viewport), surface.frame.with(|frame| frame.width as usize / 2))
+    });
     let url = move || {
         let (view, buckets) = wanted.get();
         (buckets > 0).then(|| api::url("chart", run.filtered().with("viewport", view).with("buckets", [buckets])))

@@ -10,7 +10,11 @@ use crate::widgets::States;
 #[component]
 pub fn LogView(run: OpenRun) -> impl IntoView {
     let log = Remote::<String>::json(move || Some(api::url("log", run.query())));
-    let text = move || log.with(|log| log.lines().map(|line| format!("{}\n", printable(&line.replace('\t', "    ")))).collect::<String>());
+    let text = move || {
+        log.with(|log| {
+            log.lines().map(|line| format!("{}\n", printable(&line.replace('\t', "    ")))).collect::<String>()
+        })
+    };
     view! {
         <section class="pane">
             <pre class="scroll log" tabindex="0">{text}</pre>

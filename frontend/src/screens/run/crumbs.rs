@@ -25,17 +25,25 @@ fn crumbs(filter: &Filter, overview: Option<&Overview>) -> Vec<Crumb> {
         crumbs.push((kind, shorten(&printable(text), NAME_CHARS), without));
     };
     if let Some(range) = filter.samples.range {
-        let [start, end] = [range.start_ns, range.end_ns].map(|time_ns| time_label(time_ns, (range.length_ns() / 100).min(1_000_000)));
-        add("Range", &format!("{start} – {end} ({})", duration(range.length_ns() / 1000 * 1000)), &|filter| filter.samples.range = None);
+        let [start, end] =
+            [range.start_ns, range.end_ns].map(|time_ns| time_label(time_ns, (range.length_ns() / 100).min(1_000_000)));
+        add("Range", &format!("{start} – {end} ({})", duration(range.length_ns() / 1000 * 1000)), &|filter| {
+            filter.samples.range = None
+        });
     }
     let processes = overview.map_or(&[][..], |overview| &overview.processes);
     for &id in &filter.samples.processes {
-        let name = processes.get(id as usize).map_or(id.to_string(), |process| format!("{} ({})", process.name, process.pid));
+        let name =
+            processes.get(id as usize).map_or(id.to_string(), |process| format!("{} ({})", process.name, process.pid));
         add("Process", &name, &|filter| filter.samples.processes.retain(|&other| other != id));
     }
     for &id in &filter.samples.threads {
         let thread = processes.iter().flat_map(|process| &process.threads).find(|thread| thread.id == id);
-        add("Thread", &thread.map_or(id.to_string(), |thread| format!("{} ({})", thread.name, thread.tid)), &|filter| filter.samples.threads.retain(|&other| other != id));
+        add(
+            "Thread",
+            &thread.map_or(id.to_string(), |thread| format!("{} ({})", thread.name, thread.tid)),
+            &|filter| filter.samples.threads.retain(|&other| other != id),
+        );
     }
     for module in &filter.shape.modules {
         add("Module", module, &|filter| filter.shape.modules.retain(|other| other != module));
@@ -53,7 +61,9 @@ fn crumbs(filter: &Filter, overview: Option<&Overview>) -> Vec<Crumb> {
 #[component]
 pub fn Crumbs(run: OpenRun) -> impl IntoView {
     let (navigation, filter) = (run.navigation, run.navigation.select(|view| view.filter.clone()));
-    let steps = Memo::new(move |_| run.overview.value.with(|overview| filter.with(|filter| crumbs(filter, overview.as_deref()))));
+    let steps = Memo::new(move |_| {
+        run.overview.value.with(|overview| filter.with(|filter| crumbs(filter, overview.as_deref())))
+    });
     let crumb = move |(kind, text, without): Crumb| {
         view! { <li><button class="crumb" title="Remove this step" on:click=move |_| navigation.push(|view| view.filter = without.clone())><small>{kind}</small>" "{text}</button></li> }
     };
@@ -73,7 +83,10 @@ pub fn Selected(navigation: Navigation) -> impl IntoView {
         view! { <button class="quiet" on:click=move |_| navigation.transform(kind)>{kind.label()}" "<kbd>{key}</kbd></button> }
     };
     let content = move || match function.get() {
-        None => view! { <span class="hint">"Select a function to focus, merge or drop it, or to see its source."</span> }.into_any(),
+        None => {
+            view! { <span class="hint">"Select a function to focus, merge or drop it, or to see its source."</span> }
+                .into_any()
+        }
         Some(function) => {
             let name = printable(&function.name).into_owned();
             view! {

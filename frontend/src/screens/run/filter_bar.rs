@@ -26,7 +26,11 @@ fn cpu_of(process: &ProcessTrack) -> i64 {
 }
 
 fn processes(overview: &Overview) -> Vec<Entry> {
-    overview.processes.iter().map(|process| (process.id.to_string(), format!("{} ({})", process.name, process.pid), cpu_of(process))).collect()
+    overview
+        .processes
+        .iter()
+        .map(|process| (process.id.to_string(), format!("{} ({})", process.name, process.pid), cpu_of(process)))
+        .collect()
 }
 
 fn threads(overview: &Overview) -> Vec<Entry> {
@@ -53,12 +57,17 @@ fn menu<T: ToString + std::str::FromStr + 'static>(
     let options = Memo::new(move |_| {
         let (mut entries, value) = (run.overview.with(entries).unwrap_or_default(), value.get());
         entries.sort_by_key(|(.., weight)| -weight);
-        let listed = entries.into_iter().enumerate().filter(|(rank, (key, _, weight))| (*rank < MENU_ENTRIES && *weight > 0) || *key == value);
+        let listed = entries
+            .into_iter()
+            .enumerate()
+            .filter(|(rank, (key, _, weight))| (*rank < MENU_ENTRIES && *weight > 0) || *key == value);
         let listed = listed.map(|(_, (key, text, _))| (key, clip(&printable(&text), 40).into_owned()));
         let several = (value == SEVERAL).then(|| (SEVERAL.to_owned(), "Several".to_owned()));
         std::iter::once((String::new(), all.to_owned())).chain(several).chain(listed).collect::<Vec<_>>()
     });
-    let choose = move |key: String| run.navigation.push(|view| *list(view) = Vec::from_iter(key.parse().ok().filter(|_| !key.is_empty())));
+    let choose = move |key: String| {
+        run.navigation.push(|view| *list(view) = Vec::from_iter(key.parse().ok().filter(|_| !key.is_empty())))
+    };
     view! { <Choice label options value choose /> }
 }
 
@@ -70,12 +79,18 @@ pub fn FilterBar(run: OpenRun) -> impl IntoView {
     let on_input = move |event| {
         let text = event_target_value(&event);
         let change = move |view: &mut ViewState| view.filter.shape.search = text;
-        typing.after(TYPING_PAUSE, move || if search.with_untracked(String::is_empty) { navigation.push(change) } else { navigation.replace(change) });
+        typing.after(TYPING_PAUSE, move || {
+            if search.with_untracked(String::is_empty) { navigation.push(change) } else { navigation.replace(change) }
+        });
     };
-    let leave = |event: leptos::ev::KeyboardEvent| _ = (event.key() == "Enter").then(|| focus(".view [tabindex='0'], .view a"));
+    let leave =
+        |event: leptos::ev::KeyboardEvent| _ = (event.key() == "Enter").then(|| focus(".view [tabindex='0'], .view a"));
     let events = Memo::new(move |_| {
         let events = run.overview.with(|overview| overview.manifest.sampling.events.clone()).unwrap_or_default();
-        (0..).zip(events).map(|(index, event)| (if index == 0 { String::new() } else { event.name.clone() }, title(&event.name))).collect::<Vec<_>>()
+        (0..)
+            .zip(events)
+            .map(|(index, event)| (if index == 0 { String::new() } else { event.name.clone() }, title(&event.name)))
+            .collect::<Vec<_>>()
     });
     let modes: Vec<_> = StackMode::ALL.iter().map(|mode| (mode.name().to_owned(), mode.label().to_owned())).collect();
     view! {

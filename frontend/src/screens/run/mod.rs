@@ -30,10 +30,20 @@ use crumbs::{Crumbs, Selected};
 use filter_bar::FilterBar;
 use title::RunTitle;
 
-pub const TABS: [Page; 9] =
-    [Page::Summary, Page::BottomUp, Page::TopDown, Page::CallerCallee, Page::FlameGraph, Page::FlameChart, Page::Source, Page::Sql, Page::Log];
+pub const TABS: [Page; 9] = [
+    Page::Summary,
+    Page::BottomUp,
+    Page::TopDown,
+    Page::CallerCallee,
+    Page::FlameGraph,
+    Page::FlameChart,
+    Page::Source,
+    Page::Sql,
+    Page::Log,
+];
 const LIVE_REFRESH: Duration = Duration::from_millis(700);
-pub const NO_SAMPLES: &str = "There are no samples here. Widen the filter, or read the Summary for why the run has none.";
+pub const NO_SAMPLES: &str =
+    "There are no samples here. Widen the filter, or read the Summary for why the run has none.";
 
 /// What every view of a run shares.
 #[derive(Clone, Copy)]
@@ -58,8 +68,11 @@ impl OpenRun {
 
     /// The heading of the weights: the event's name.
     pub fn event_title(self) -> String {
-        let default = || self.overview.with(|overview| Some(overview.manifest.sampling.events.first()?.name.clone())).flatten();
-        fathom_schemas::events::title(&self.navigation.with(|view| view.filter.samples.event.clone()).or_else(default).unwrap_or_default())
+        let default =
+            || self.overview.with(|overview| Some(overview.manifest.sampling.events.first()?.name.clone())).flatten();
+        fathom_schemas::events::title(
+            &self.navigation.with(|view| view.filter.samples.event.clone()).or_else(default).unwrap_or_default(),
+        )
     }
 
     fn open_as_sql(self) {
@@ -80,11 +93,17 @@ impl OpenRun {
 pub fn RunScreen(run: String) -> impl IntoView {
     let (navigation, revision, url) = (navigation(), Revision(RwSignal::new(0)), api::of_run("overview", &run));
     provide_context(revision);
-    let run = OpenRun { overview: Remote::json(move || Some(url.clone())), navigation, name: StoredValue::new(run), problem: RwSignal::default() };
+    let run = OpenRun {
+        overview: Remote::json(move || Some(url.clone())),
+        navigation,
+        name: StoredValue::new(run),
+        problem: RwSignal::default(),
+    };
     // One more refresh follows the run's end, so that every view has its last samples.
     let was_live = StoredValue::new(false);
     every(LIVE_REFRESH, move || {
-        let is_live = untrack(|| run.overview.with(|overview| overview.manifest.status == Status::Recording)) == Some(true);
+        let is_live =
+            untrack(|| run.overview.with(|overview| overview.manifest.status == Status::Recording)) == Some(true);
         if was_live.try_update_value(|was_live| std::mem::replace(was_live, is_live)) == Some(true) || is_live {
             revision.0.update(|revision| *revision += 1);
         }

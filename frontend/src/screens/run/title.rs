@@ -14,7 +14,8 @@ use crate::api;
 pub fn RunTitle(run: OpenRun) -> impl IntoView {
     let name = Memo::new(move |_| {
         run.overview.with(|overview| {
-            let name = overview.manifest.name.as_ref().map_or(overview.id.clone(), |name| format!("{} {name}", overview.id));
+            let name =
+                overview.manifest.name.as_ref().map_or(overview.id.clone(), |name| format!("{} {name}", overview.id));
             (name, printable(&overview.manifest.command).into_owned())
         })
     });
@@ -33,7 +34,8 @@ pub fn RunTitle(run: OpenRun) -> impl IntoView {
         view! { <button on:click=steer>{text}</button> }
     };
     let elapsed = move || run.overview.with(|overview| seconds(overview.manifest.tally.elapsed_ns));
-    let state = move || match status.get()? {
+    let state = move || {
+        match status.get()? {
         Status::Complete => None,
         Status::Recovered => Some(view! { <span class="badge" data-state="limited">"Recovered"</span> }.into_any()),
         Status::Recording => Some(
@@ -45,6 +47,7 @@ pub fn RunTitle(run: OpenRun) -> impl IntoView {
             }
             .into_any(),
         ),
+    }
     };
     view! {
         {move || name.get().map(|(name, command)| view! { <h1>{name}</h1><code title=command.clone()>{command.clone()}</code> })}

@@ -51,7 +51,8 @@ impl RunList {
     }
 
     fn editor(self, id: String, manifest: &Manifest) -> impl IntoView + use<> {
-        let (name, note) = (RwSignal::new(manifest.name.clone().unwrap_or_default()), RwSignal::new(manifest.note.clone()));
+        let (name, note) =
+            (RwSignal::new(manifest.name.clone().unwrap_or_default()), RwSignal::new(manifest.note.clone()));
         request_animation_frame(|| _ = focus(".labels input"));
         let save = move |event: SubmitEvent| {
             event.prevent_default();
@@ -96,7 +97,12 @@ impl RunList {
                 <td class="actions">{actions}</td>
             </tr>
         };
-        (row, move || self.editing.with(|editing| editing.as_ref() == Some(&own_id)).then(|| self.editor(own_id.clone(), &manifest))).into_any()
+        (row, move || {
+            self.editing
+                .with(|editing| editing.as_ref() == Some(&own_id))
+                .then(|| self.editor(own_id.clone(), &manifest))
+        })
+            .into_any()
     }
 }
 
@@ -105,9 +111,18 @@ pub fn RunsScreen() -> impl IntoView {
     let revision = Revision(RwSignal::new(0));
     provide_context(revision);
     every(REFRESH, move || _ = (!document().hidden()).then(|| revision.0.update(|revision| *revision += 1)));
-    let list = RunList { runs: Remote::json(|| Some("api/runs".to_owned())), problem: RwSignal::default(), editing: RwSignal::default() };
-    let newest_first = move || list.runs.with(|runs| runs.iter().rev().cloned().collect::<Vec<_>>()).unwrap_or_default();
-    let empty = |runs: &Vec<RunEntry>| runs.is_empty().then_some("There are no runs yet. Start one under Collect, or with `fathom collect hotspots -- ./program`.");
+    let list = RunList {
+        runs: Remote::json(|| Some("api/runs".to_owned())),
+        problem: RwSignal::default(),
+        editing: RwSignal::default(),
+    };
+    let newest_first =
+        move || list.runs.with(|runs| runs.iter().rev().cloned().collect::<Vec<_>>()).unwrap_or_default();
+    let empty = |runs: &Vec<RunEntry>| {
+        runs.is_empty().then_some(
+            "There are no runs yet. Start one under Collect, or with `fathom collect hotspots -- ./program`.",
+        )
+    };
     view! {
         <main class="view"><section class="pane">
             <div class="scroll"><div class="page">

@@ -34,15 +34,25 @@ struct Listing {
 fn decode(bytes: &[u8], _: &str) -> Outcome<Listing> {
     let view: replies::SourceView = api::json(bytes)?;
     let blank = |line: u32, text| CodeRow { place: line.to_string(), line: Some(line), text, own: 0, total: 0 };
-    let mut source: Vec<_> = (1..).zip(highlight::source(view.text.as_deref().unwrap_or_default())).map(|(line, text)| blank(line, text)).collect();
+    let mut source: Vec<_> = (1..)
+        .zip(highlight::source(view.text.as_deref().unwrap_or_default()))
+        .map(|(line, text)| blank(line, text))
+        .collect();
     let stored = source.len();
     for cost in view.lines.iter().filter(|cost| cost.file.is_some()) {
         let line = cost.line.filter(|_| cost.file == view.function.file);
         match line.and_then(|line| source[..stored].get_mut((line as usize).checked_sub(1)?)) {
             Some(row) => (row.own, row.total) = (cost.own, cost.total),
             None => {
-                let elsewhere = Vec::from_iter(cost.file.clone().filter(|_| line.is_none()).map(|file| (Token::Comment, format!("in {file}"))));
-                source.push(CodeRow { line, own: cost.own, total: cost.total, ..blank(cost.line.unwrap_or(0), elsewhere) });
+                let elsewhere = Vec::from_iter(
+                    cost.file.clone().filter(|_| line.is_none()).map(|file| (Token::Comment, format!("in {file}"))),
+                );
+                source.push(CodeRow {
+                    line,
+                    own: cost.own,
+                    total: cost.total,
+                    ..blank(cost.line.unwrap_or(0), elsewhere)
+                });
             }
         }
     }
@@ -51,10 +61,26 @@ fn decode(bytes: &[u8], _: &str) -> Outcome<Listing> {
         (_, None) => Some("The run has not kept this file: it was missing, changed since the build, or not hot."),
         _ => None,
     };
-    let code_note = view.instructions.iter().any(|found| found.text.is_empty()).then_some("The run keeps the code of hot functions in files only.");
-    let instruction = |found: &Instruction| CodeRow { place: format!("{:x}", found.address), line: found.line, text: highlight::instruction(&found.text), own: found.own, total: found.total };
+    let code_note = view
+        .instructions
+        .iter()
+        .any(|found| found.text.is_empty())
+        .then_some("The run keeps the code of hot functions in files only.");
+    let instruction = |found: &Instruction| CodeRow {
+        place: format!("{:x}", found.address),
+        line: found.line,
+        text: highlight::instruction(&found.text),
+        own: found.own,
+        total: found.total,
+    };
     let sides = [source, view.instructions.iter().map(instruction).collect()];
-    Ok(Listing { function: view.function, total: view.total, is_time: view.is_time, sides, notes: [source_note, code_note] })
+    Ok(Listing {
+        function: view.function,
+        total: view.total,
+        is_time: view.is_time,
+        sides,
+        notes: [source_note, code_note],
+    })
 }
 
 fn coloured(line: &Line) -> impl IntoView + use<> {
@@ -71,13 +97,29 @@ fn coloured(line: &Line) -> impl IntoView + use<> {
 #[component]
 pub fn SourceView(run: OpenRun) -> impl IntoView {
     let navigation = run.navigation;
-    let listing = Remote::new(move || Some(api::url("source", navigation.with(|view| view.function.clone()).into_iter().fold(run.filtered(), |query, function| query.with("function", [function])))), decode);
+    let listing = Remote::new(
+        move || {
+            Some(api::url(
+                "source",
+                navigation
+                    .with(|view| view.function.clone())
+                    .into_iter()
+                    .fold(run.filtered(), |query, function| query.with("function", [function])),
+            ))
+        },
+        decode,
+    );
     let (surfaces, line) = ([Surface::new(), Surface::new()], RwSignal::new(None::<u32>));
 
     // Centres the heaviest row of a side that passes, and returns its line.
     let centre = move |side: usize, passes: &dyn Fn(&CodeRow) -> bool| {
         let listing = listing.value.try_get_untracked()??;
-        let (index, row) = listing.sides[side].iter().enumerate().rev().filter(|(_, row)| passes(row)).max_by_key(|(_, row)| (row.own, row.total))?;
+        let (index, row) = listing.sides[side]
+            .iter()
+            .enumerate()
+            .rev()
+            .filter(|(_, row)| passes(row))
+            .max_by_key(|(_, row)| (row.own, row.total))?;
         surfaces[side].scroll_to((index + 1) as f64 * ROW_HEIGHT - surfaces[side].frame.get_untracked().height / 2.0);
         row.line
     };
@@ -96,7 +138,8 @@ pub fn SourceView(run: OpenRun) -> impl IntoView {
 
     let side = move |side: usize, headings: [&'static str; 2]| {
         let row = move |index: usize| {
-            let (row, total, is_time) = listing.with(|listing| Some((listing.sides[side].get(index)?.clone(), listing.total, listing.is_time)))??;
+            let (row, total, is_time) = listing
+                .with(|listing| Some((listing.sides[side].get(index)?.clone(), listing.total, listing.is_time)))??;
             let own_line = row.line;
             let choose = move |_| {
                 line.set(own_line);

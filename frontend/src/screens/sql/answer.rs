@@ -27,7 +27,9 @@ fn notice(text: &str) -> AnyView {
 pub fn AnswerView(run: Option<OpenRun>, answer: Remote<Answer>, query: Signal<Query>) -> impl IntoView {
     let navigation = navigation();
     let display = navigation.select(|view| view.sql_display);
-    let shaped = Signal::derive(move || navigation.with(|view| query.get().with("event", &view.filter.samples.event).with_shape(&view.filter.shape)));
+    let shaped = Signal::derive(move || {
+        navigation.with(|view| query.get().with("event", &view.filter.samples.event).with_shape(&view.filter.shape))
+    });
     move || {
         let Some(answer) = answer.value.get() else {
             let is_new = answer.failure.with(Option::is_none) && !answer.is_loading.get();
@@ -36,7 +38,9 @@ pub fn AnswerView(run: Option<OpenRun>, answer: Remote<Answer>, query: Signal<Qu
         match (display.get(), run) {
             (SqlDisplay::Table, _) => view! { <Rows answer /> }.into_any(),
             (SqlDisplay::Flame, None) => notice("A flame graph is of one run. Open a run, and use its SQL tab."),
-            (SqlDisplay::Flame, Some(run)) if answer.table.flame_columns().is_some() => view! { <FlameGraph run query=shaped /> }.into_any(),
+            (SqlDisplay::Flame, Some(run)) if answer.table.flame_columns().is_some() => {
+                view! { <FlameGraph run query=shaped /> }.into_any()
+            }
             (SqlDisplay::Flame, _) => notice("For a flame graph, return `stack_id` and a column of weights."),
             (SqlDisplay::Chart, _) => match Chart::of(&answer.table) {
                 Some(chart) => view! { <Plot chart /> }.into_any(),
@@ -64,7 +68,11 @@ fn Rows(answer: std::sync::Arc<Answer>) -> impl IntoView {
     };
     let row = move |index: usize| {
         let cell = |value: &Value| {
-            let text = if *value == Value::Null { "null".to_owned() } else { clip(&printable(&value.text()), 2000).into_owned() };
+            let text = if *value == Value::Null {
+                "null".to_owned()
+            } else {
+                clip(&printable(&value.text()), 2000).into_owned()
+            };
             view! { <span role="gridcell" class:number=value.number().is_some() class:dim=*value == Value::Null title=text.clone()>{text.clone()}</span> }
         };
         Some(view! { <div class="row values" role="row">{answer.table.rows.get(index)?.iter().map(cell).collect_view()}</div> }.into_any())
@@ -79,7 +87,11 @@ fn Plot(chart: Chart) -> impl IntoView {
     let on_move = move |event: MouseEvent| {
         let tip = chart.with_value(|chart| {
             let (time_ns, value) = chart.nearest(surface.frame.get_untracked(), surface.point(&event).0)?;
-            Some(Tip { title: format!("{}: {value}", chart.value_name), facts: vec![("Time", time_label(time_ns, 1_000_000))], ..Tip::default() })
+            Some(Tip {
+                title: format!("{}: {value}", chart.value_name),
+                facts: vec![("Time", time_label(time_ns, 1_000_000))],
+                ..Tip::default()
+            })
         });
         tooltip.follow(&event);
         tooltip.set(tip);

@@ -22,29 +22,42 @@ struct Completion {
 fn completion(text: &str, caret: u32) -> Option<Completion> {
     let before = String::from_utf16_lossy(&text.encode_utf16().take(caret as usize).collect::<Vec<_>>());
     let rest = before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
-    let word = Some(before[rest.len()..].to_ascii_lowercase()).filter(|word| word.len() >= 2 && rest.matches('\'').count() % 2 == 0)?;
+    let word = Some(before[rest.len()..].to_ascii_lowercase())
+        .filter(|word| word.len() >= 2 && rest.matches('\'').count() % 2 == 0)?;
     // The columns of tables that the query names come first.
     let mut tables = fathom_schemas::sql::tables();
     tables.sort_by_key(|table| !text.contains(table.name));
     let columns = tables.iter().flat_map(|table| table.columns.iter().map(|column| column.name));
     let mut suggestions = Vec::new();
     for name in tables.iter().map(|table| table.name).chain(columns).chain(WORDS.split(' ')) {
-        if name.starts_with(&word) && name != word && !suggestions.contains(&name) && suggestions.len() < MAX_SUGGESTIONS {
+        if name.starts_with(&word)
+            && name != word
+            && !suggestions.contains(&name)
+            && suggestions.len() < MAX_SUGGESTIONS
+        {
             suggestions.push(name);
         }
     }
     let (line, column) = (rest.matches('\n').count(), rest.rsplit('\n').next().unwrap_or_default().chars().count());
-    (!suggestions.is_empty()).then_some(Completion { suggestions, start: caret - word.len() as u32, end: caret, line, column })
+    (!suggestions.is_empty()).then_some(Completion {
+        suggestions,
+        start: caret - word.len() as u32,
+        end: caret,
+        line,
+        column,
+    })
 }
 
 /// The caret goes to `place` when that is set, as it is by an error.
 #[component]
 pub fn Editor(draft: RwSignal<String>, place: Signal<Option<(u32, u32)>>, run: impl Fn() + 'static) -> impl IntoView {
-    let (field, offered, chosen) = (NodeRef::<html::Textarea>::new(), RwSignal::new(None::<Completion>), RwSignal::new(0usize));
+    let (field, offered, chosen) =
+        (NodeRef::<html::Textarea>::new(), RwSignal::new(None::<Completion>), RwSignal::new(0usize));
     Effect::new(move |_| {
         let ((line, column), field) = (place.get()?, field.get()?);
         let text = field.value();
-        let above: usize = text.split('\n').take(line.checked_sub(1)? as usize).map(|line| line.encode_utf16().count() + 1).sum();
+        let above: usize =
+            text.split('\n').take(line.checked_sub(1)? as usize).map(|line| line.encode_utf16().count() + 1).sum();
         let at = above as u32 + column.saturating_sub(1);
         field.focus().and_then(|()| field.set_selection_range(at, at + 1)).ok()
     });
@@ -57,7 +70,9 @@ pub fn Editor(draft: RwSignal<String>, place: Signal<Option<(u32, u32)>>, run: i
     };
     let accept = move |index: usize| {
         let (field, offer) = (field.get_untracked()?, offered.try_update(Option::take)??);
-        field.set_range_text_with_start_and_end_and_mode(offer.suggestions.get(index)?, offer.start, offer.end, "end").ok()?;
+        field
+            .set_range_text_with_start_and_end_and_mode(offer.suggestions.get(index)?, offer.start, offer.end, "end")
+            .ok()?;
         draft.set(field.value());
         Some(())
     };
@@ -78,7 +93,13 @@ pub fn Editor(draft: RwSignal<String>, place: Signal<Option<(u32, u32)>>, run: i
     };
     let menu = move |offer: Completion| {
         let (left, top) = field.get_untracked().map_or((0, 0), |field| (field.scroll_left(), field.scroll_top()));
-        let place = format!("left:calc({}ch + {}px);top:calc({} * var(--code-line) + {}px)", offer.column, 6 - left, offer.line + 1, 12 - top);
+        let place = format!(
+            "left:calc({}ch + {}px);top:calc({} * var(--code-line) + {}px)",
+            offer.column,
+            6 - left,
+            offer.line + 1,
+            12 - top
+        );
         let option = move |(index, name): (usize, &'static str)| {
             let choose = move |event: leptos::ev::MouseEvent| {
                 event.prevent_default();

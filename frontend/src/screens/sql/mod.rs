@@ -31,9 +31,12 @@ pub fn SqlScreen(#[prop(optional)] run: Option<OpenRun>) -> impl IntoView {
     provide_context(Revision(RwSignal::new(0)));
     let (navigation, history, draft) = (navigation(), History::load(), RwSignal::new(String::new()));
     let asked = navigation.select(|view| view.sql.clone());
-    Effect::new(move || draft.set(Some(asked.get()).filter(|asked| !asked.is_empty()).unwrap_or_else(|| EXAMPLES[0].1.to_owned())));
+    Effect::new(move || {
+        draft.set(Some(asked.get()).filter(|asked| !asked.is_empty()).unwrap_or_else(|| EXAMPLES[0].1.to_owned()))
+    });
     let query = Signal::derive(move || run.map_or_else(Query::default, OpenRun::query).with("sql", [asked.get()]));
-    let answer = Remote::<Answer>::json(move || asked.with(|asked| !asked.is_empty()).then(|| api::url("sql", query.get())));
+    let answer =
+        Remote::<Answer>::json(move || asked.with(|asked| !asked.is_empty()).then(|| api::url("sql", query.get())));
 
     let ask = move |sql: String, display: Option<SqlDisplay>| {
         history.add(&sql);
@@ -41,7 +44,8 @@ pub fn SqlScreen(#[prop(optional)] run: Option<OpenRun>) -> impl IntoView {
             draft.set(sql.clone());
             answer.reload();
         }
-        navigation.push(|view| (view.sql, view.sql_display, view.zoom) = (sql, display.unwrap_or(view.sql_display), None));
+        navigation
+            .push(|view| (view.sql, view.sql_display, view.zoom) = (sql, display.unwrap_or(view.sql_display), None));
     };
     let cancel = move |_| {
         answer.cancel();
@@ -61,13 +65,25 @@ pub fn SqlScreen(#[prop(optional)] run: Option<OpenRun>) -> impl IntoView {
         true => Some("Running…".to_owned()),
         false => answer.with(|Answer { table, .. }| {
             let rows = count(table.rows.len() as i64);
-            if table.is_cut { format!("The first {rows} rows. The download has more.") } else { format!("{rows} {}", if table.rows.len() == 1 { "row" } else { "rows" }) }
+            if table.is_cut {
+                format!("The first {rows} rows. The download has more.")
+            } else {
+                format!("{rows} {}", if table.rows.len() == 1 { "row" } else { "rows" })
+            }
         }),
     };
     let failure = move |Failure { message, place }| {
         view! { <div class="failure"><Problem message />{place.and_then(|place| pointer(&asked.get_untracked(), place)).map(|text| view! { <pre>{text}</pre> })}</div> }
     };
-    let skipped = move || answer.with(|answer| answer.skipped.iter().map(|why| view! { <Problem message=format!("A run was left out: {why}") /> }).collect_view());
+    let skipped = move || {
+        answer.with(|answer| {
+            answer
+                .skipped
+                .iter()
+                .map(|why| view! { <Problem message=format!("A run was left out: {why}") /> })
+                .collect_view()
+        })
+    };
     let place = Signal::derive(move || answer.failure.with(|failure| failure.as_ref()?.place));
     view! {
         <div class="split sql">

@@ -44,7 +44,9 @@ pub struct History(RwSignal<Vec<String>>);
 
 impl History {
     pub fn load() -> History {
-        History(RwSignal::new(remembered(HISTORY_KEY).and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default()))
+        History(RwSignal::new(
+            remembered(HISTORY_KEY).and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default(),
+        ))
     }
 
     pub fn add(self, query: &str) {
@@ -58,7 +60,11 @@ impl History {
 }
 
 #[component]
-pub fn Sidebar(history: History, draft: RwSignal<String>, ask: impl Fn(String, Option<SqlDisplay>) + Copy + Send + 'static) -> impl IntoView {
+pub fn Sidebar(
+    history: History,
+    draft: RwSignal<String>,
+    ask: impl Fn(String, Option<SqlDisplay>) + Copy + Send + 'static,
+) -> impl IntoView {
     let example = move |(title, sql, display): (&'static str, &'static str, _)| view! { <li><button on:click=move |_| ask(sql.to_owned(), Some(display))>{title}</button></li> };
     let table = |table: Table| {
         let columns = table.columns.into_iter().map(|column| view! { <li title=column.description>{column.name}<span class="dim">{type_name(&column.data_type)}</span></li> });

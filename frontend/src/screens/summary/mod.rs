@@ -68,10 +68,16 @@ pub fn SummaryView(run: OpenRun) -> impl IntoView {
     let summary = Remote::<Summary>::json(move || Some(api::url("summary", run.filtered())));
     let content = move || {
         let (summary, overview) = (summary.value.get()?, run.overview.value.get()?);
-        let facts = summary.facts.iter().map(|(label, value)| view! { <dt>{label.clone()}</dt><dd>{printable(value).into_owned()}</dd> }).collect_view();
+        let facts = summary
+            .facts
+            .iter()
+            .map(|(label, value)| view! { <dt>{label.clone()}</dt><dd>{printable(value).into_owned()}</dd> })
+            .collect_view();
         let main = match summary.diagnostics.iter().find(|found| found.code == "no_samples") {
             Some(empty) => view! { <ul class="diagnostics">{diagnostic(empty)}</ul> }.into_any(),
-            None if summary.hotspots.is_empty() => view! { <p class="notice">"No sample is here yet, or the filter keeps none."</p> }.into_any(),
+            None if summary.hotspots.is_empty() => {
+                view! { <p class="notice">"No sample is here yet, or the filter keeps none."</p> }.into_any()
+            }
             None => view! {
                 <h2>"Findings"</h2>
                 <ul class="findings">{summary.findings.iter().map(finding).collect_view()}</ul>

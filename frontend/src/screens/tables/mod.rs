@@ -21,9 +21,12 @@ pub fn BottomUp(run: OpenRun) -> impl IntoView {
         _ => api::url("groups", grouped().with("zoom", [path])),
     };
     let tree = Tree::new(move || Some(api::url("groups", grouped())), children);
-    let title = |grouping: Grouping| format!("{} / {}", grouping.label(), if grouping == Grouping::Function { "Call Stack" } else { "Function" });
+    let title = |grouping: Grouping| {
+        format!("{} / {}", grouping.label(), if grouping == Grouping::Function { "Call Stack" } else { "Function" })
+    };
     let options: Vec<_> = Grouping::ALL.iter().map(|&grouping| (grouping.name().to_owned(), title(grouping))).collect();
-    let layout = Signal::derive(move || if grouping.get() == Grouping::Function { Layout::Inverted } else { Layout::Groups });
+    let layout =
+        Signal::derive(move || if grouping.get() == Grouping::Function { Layout::Inverted } else { Layout::Groups });
     view! {
         <div class="split">
             <TreeTable run tree layout title=Signal::derive(move || title(grouping.get()))>
@@ -38,7 +41,10 @@ pub fn BottomUp(run: OpenRun) -> impl IntoView {
 
 #[component]
 pub fn TopDown(run: OpenRun) -> impl IntoView {
-    let tree = Tree::new(move || Some(api::url("tree", run.filtered())), move |path| api::url("tree", run.filtered().with("zoom", [path])));
+    let tree = Tree::new(
+        move || Some(api::url("tree", run.filtered())),
+        move |path| api::url("tree", run.filtered().with("zoom", [path])),
+    );
     view! {
         <div class="split">
             <TreeTable run tree layout=Layout::TopDown title="Function Stack".to_owned()>
@@ -50,8 +56,12 @@ pub fn TopDown(run: OpenRun) -> impl IntoView {
 
 #[component]
 pub fn CallerCallee(run: OpenRun) -> impl IntoView {
-    let about = move || run.navigation.with(|view| view.function.clone()).map(|function| run.filtered().with("function", [function]));
-    let list = move |route, query: Signal<Option<Query>>| Tree::new(move || Some(api::url(route, query.get()?)), |_| String::new());
+    let about = move || {
+        run.navigation.with(|view| view.function.clone()).map(|function| run.filtered().with("function", [function]))
+    };
+    let list = move |route, query: Signal<Option<Query>>| {
+        Tree::new(move || Some(api::url(route, query.get()?)), |_| String::new())
+    };
     let (all, about) = (list("functions", Signal::derive(move || Some(run.filtered()))), Signal::derive(about));
     view! {
         <div class="split halves">

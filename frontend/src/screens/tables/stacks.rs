@@ -11,7 +11,9 @@ use crate::widgets::{States, function_name, weight_cell};
 #[component]
 pub fn StackPane(run: OpenRun) -> impl IntoView {
     let (selected, index) = (run.navigation.select(|view| view.function.clone()), RwSignal::new(0usize));
-    let stacks = Remote::<CallStacks>::json(move || Some(api::url("stacks", run.filtered().with("function", [selected.get()?]))));
+    let stacks = Remote::<CallStacks>::json(move || {
+        Some(api::url("stacks", run.filtered().with("function", [selected.get()?])))
+    });
     Effect::new(move || selected.with(|_| index.set(0)));
     let sent = move || stacks.with(|stacks| stacks.stacks.len()).unwrap_or(0);
     let shown = move || index.get().min(sent().saturating_sub(1));

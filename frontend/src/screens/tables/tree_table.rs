@@ -60,9 +60,17 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn new(url: impl Fn() -> Option<String> + Send + Sync + 'static, children_url: impl Fn(PathKey) -> String + Send + Sync + 'static) -> Tree {
+    pub fn new(
+        url: impl Fn() -> Option<String> + Send + Sync + 'static,
+        children_url: impl Fn(PathKey) -> String + Send + Sync + 'static,
+    ) -> Tree {
         let first = Remote::new(url, |bytes, _| Ok(Outline::new(&api::bulk(bytes)?)));
-        let tree = Tree { first, outline: RwSignal::default(), generation: StoredValue::new(0), children_url: Callback::new(children_url) };
+        let tree = Tree {
+            first,
+            outline: RwSignal::default(),
+            generation: StoredValue::new(0),
+            children_url: Callback::new(children_url),
+        };
         Effect::new(move || {
             tree.generation.update_value(|generation| *generation += 1);
             tree.outline.set(first.with(Outline::clone).unwrap_or_default());
@@ -92,19 +100,36 @@ impl Tree {
 
 /// `children` go into the bar above it.
 #[component]
-pub fn TreeTable(run: OpenRun, tree: Tree, #[prop(into)] layout: Signal<Layout>, #[prop(into)] title: Signal<String>, children: Children) -> impl IntoView {
+pub fn TreeTable(
+    run: OpenRun,
+    tree: Tree,
+    #[prop(into)] layout: Signal<Layout>,
+    #[prop(into)] title: Signal<String>,
+    children: Children,
+) -> impl IntoView {
     let (navigation, surface, cursor) = (run.navigation, Surface::new(), RwSignal::new(None::<usize>));
-    let (order, selected) = (navigation.select(|view| (view.sort, view.is_sort_reversed)), navigation.select(|view| view.function.clone()));
+    let (order, selected) =
+        (navigation.select(|view| (view.sort, view.is_sort_reversed)), navigation.select(|view| view.function.clone()));
     let visible = Memo::new(move |_| tree.outline.with(|outline| outline.visible(order.get().0, order.get().1)));
-    let position_of = move |index: usize| visible.with_untracked(|visible| visible.iter().position(|&row| row == index));
-    let reveal = move |index: usize| position_of(index).into_iter().for_each(|at| surface.reveal(at as f64 * ROW_HEIGHT, (at + 2) as f64 * ROW_HEIGHT + 4.0));
+    let position_of =
+        move |index: usize| visible.with_untracked(|visible| visible.iter().position(|&row| row == index));
+    let reveal = move |index: usize| {
+        position_of(index)
+            .into_iter()
+            .for_each(|at| surface.reveal(at as f64 * ROW_HEIGHT, (at + 2) as f64 * ROW_HEIGHT + 4.0))
+    };
     let leads = move || layout.get_untracked() != Layout::Neighbours;
 
     // The cursor follows the shared selection, and a table with none selects its first function.
     Effect::new(move |_| {
         let (wanted, outline) = (selected.get(), tree.first.value.get()?);
         let is_wanted = |row: &Row| wanted.is_some() && row.label.function() == wanted;
-        if !leads() || cursor.get_untracked().and_then(|index| tree.row(index)).is_some_and(|row| is_wanted(&row) || row.label.kind.is_none()) {
+        if !leads()
+            || cursor
+                .get_untracked()
+                .and_then(|index| tree.row(index))
+                .is_some_and(|row| is_wanted(&row) || row.label.kind.is_none())
+        {
             return None;
         }
         if wanted.is_none() && layout.get_untracked() != Layout::TopDown && !tree.first.is_loading.get_untracked() {
@@ -112,13 +137,19 @@ pub fn TreeTable(run: OpenRun, tree: Tree, #[prop(into)] layout: Signal<Layout>,
         }
         let index = outline.rows.iter().position(is_wanted);
         cursor.set(index);
-        request_animation_frame(move || index.filter(|_| cursor.try_get_untracked().is_some()).into_iter().for_each(reveal));
+        request_animation_frame(move || {
+            index.filter(|_| cursor.try_get_untracked().is_some()).into_iter().for_each(reveal)
+        });
         Some(())
     });
 
     let choose = move |index: usize| {
         cursor.set(Some(index));
-        tree.row(index).and_then(|row| row.label.function()).filter(|_| leads()).into_iter().for_each(|function| navigation.replace(|view| view.function = Some(function)));
+        tree.row(index)
+            .and_then(|row| row.label.function())
+            .filter(|_| leads())
+            .into_iter()
+            .for_each(|function| navigation.replace(|view| view.function = Some(function)));
     };
     let enter = move |index: usize| match tree.row(index).map(|row| (row.label.function(), row.is_open)) {
         Some((Some(function), _)) if leads() => navigation.show(Page::Source, Some(function)),
@@ -128,9 +159,14 @@ pub fn TreeTable(run: OpenRun, tree: Tree, #[prop(into)] layout: Signal<Layout>,
     };
     let on_key = move |event: KeyboardEvent| {
         let current = cursor.get_untracked().and_then(|index| Some((index, tree.row(index)?)));
-        let (at, page) = (current.as_ref().and_then(|(index, _)| position_of(*index)), (surface.frame.get_untracked().height / ROW_HEIGHT) as usize);
+        let (at, page) = (
+            current.as_ref().and_then(|(index, _)| position_of(*index)),
+            (surface.frame.get_untracked().height / ROW_HEIGHT) as usize,
+        );
         let target = match (plain_key(&event).as_deref(), &current) {
-            (Some("ArrowRight"), Some((index, row))) if row.node.has_children && !row.is_open && !layout.get_untracked().is_flat() => {
+            (Some("ArrowRight"), Some((index, row)))
+                if row.node.has_children && !row.is_open && !layout.get_untracked().is_flat() =>
+            {
                 tree.set_open(run, *index, true);
                 at
             }
@@ -149,7 +185,9 @@ pub fn TreeTable(run: OpenRun, tree: Tree, #[prop(into)] layout: Signal<Layout>,
             _ => return,
         };
         event.prevent_default();
-        if let Some(index) = target.and_then(|at| visible.with_untracked(|visible| visible.get(at).or(visible.last()).copied())) {
+        if let Some(index) =
+            target.and_then(|at| visible.with_untracked(|visible| visible.get(at).or(visible.last()).copied()))
+        {
             choose(index);
             reveal(index);
         }
@@ -157,10 +195,14 @@ pub fn TreeTable(run: OpenRun, tree: Tree, #[prop(into)] layout: Signal<Layout>,
 
     let row = move |position: usize| {
         let (index, layout) = (visible.with(|visible| visible.get(position).copied())?, layout.get());
-        let (row, total, is_time) = tree.outline.with(|outline| Some((outline.rows.get(index)?.clone(), outline.total, outline.is_time)))?;
+        let (row, total, is_time) =
+            tree.outline.with(|outline| Some((outline.rows.get(index)?.clone(), outline.total, outline.is_time)))?;
         let ((own, all), depth, is_open) = (layout.weights(&row), row.node.depth - 1, row.is_open);
         let opens = row.node.has_children && !layout.is_flat();
-        let (module, file) = (printable(&row.label.module).into_owned(), printable(row.label.file.as_deref().unwrap_or_default()).into_owned());
+        let (module, file) = (
+            printable(&row.label.module).into_owned(),
+            printable(row.label.file.as_deref().unwrap_or_default()).into_owned(),
+        );
         let view = view! {
             <div class="row functions" role="row" aria-selected=move || (cursor.get() == Some(index)).to_string() aria-expanded=opens.then(|| is_open.to_string())
                 on:click=move |_| if leads() { choose(index) } else { enter(index) } on:dblclick=move |_| if leads() { enter(index) }>
@@ -179,7 +221,14 @@ pub fn TreeTable(run: OpenRun, tree: Tree, #[prop(into)] layout: Signal<Layout>,
     };
     let event = Memo::new(move |_| run.event_title());
     let csv = move || untrack(|| as_table(&tree.outline.get(), &visible.get(), layout.get()).csv());
-    let header = move || header(run, layout.get().natural_order(), order.get(), [title.get(), format!("{}: Self", event.get()), format!("{}: Total", event.get())]);
+    let header = move || {
+        header(
+            run,
+            layout.get().natural_order(),
+            order.get(),
+            [title.get(), format!("{}: Self", event.get()), format!("{}: Total", event.get())],
+        )
+    };
     let empty: fn(&Outline) -> _ = match leads() {
         true => |outline| outline.rows.is_empty().then_some(NO_SAMPLES),
         false => |outline| outline.rows.is_empty().then_some("None."),
@@ -195,15 +244,24 @@ pub fn TreeTable(run: OpenRun, tree: Tree, #[prop(into)] layout: Signal<Layout>,
     }
 }
 
-fn header(run: OpenRun, natural: SortKey, (sort, is_reversed): (SortKey, bool), [name, own, total]: [String; 3]) -> AnyView {
+fn header(
+    run: OpenRun,
+    natural: SortKey,
+    (sort, is_reversed): (SortKey, bool),
+    [name, own, total]: [String; 3],
+) -> AnyView {
     let current = if sort == SortKey::Natural { natural } else { sort };
     let heading = move |(key, text): (SortKey, String)| {
         let is_weight = matches!(key, SortKey::Own | SortKey::Total);
         let direction = (key == current).then_some(if is_weight != is_reversed { "descending" } else { "ascending" });
-        let sort = move |_| run.navigation.replace(|view| (view.sort, view.is_sort_reversed) = (key, key == current && !is_reversed));
+        let sort = move |_| {
+            run.navigation.replace(|view| (view.sort, view.is_sort_reversed) = (key, key == current && !is_reversed))
+        };
         view! { <button role="columnheader" class:number=is_weight aria-sort=direction on:click=sort on:keydown=|event| event.stop_propagation()>{text}</button> }
     };
-    let headings = [(SortKey::Name, name), (SortKey::Own, own), (SortKey::Total, total), (SortKey::Module, "Module".to_owned())].map(heading);
+    let headings =
+        [(SortKey::Name, name), (SortKey::Own, own), (SortKey::Total, total), (SortKey::Module, "Module".to_owned())]
+            .map(heading);
     view! { <div class="row head functions" role="row">{headings}<span class="file" role="columnheader">"Source File"</span></div> }.into_any()
 }
 

@@ -29,11 +29,17 @@ pub struct Viewport {
 impl Viewport {
     pub fn of(run: OpenRun) -> Viewport {
         let whole = Memo::new(move |_| run.overview.with(|overview| overview.span).unwrap_or(TimeRange::between(0, 1)));
-        Viewport { run, whole, shown: Memo::new(move |_| run.navigation.with(|view| view.viewport).unwrap_or(whole.get())) }
+        Viewport {
+            run,
+            whole,
+            shown: Memo::new(move |_| run.navigation.with(|view| view.viewport).unwrap_or(whole.get())),
+        }
     }
 
     fn show(self, view: TimeRange) {
-        self.run.navigation.replace(|state| state.viewport = Some(view).filter(|view| *view != self.whole.get_untracked()));
+        self.run
+            .navigation
+            .replace(|state| state.viewport = Some(view).filter(|view| *view != self.whole.get_untracked()));
     }
 
     fn zoom(self, anchor_ns: i64, factor: f64) {
@@ -47,7 +53,9 @@ impl Viewport {
     /// The wheel zooms around the pointer at `x`. With Shift, or sideways, it pans.
     pub fn on_wheel(self, event: &WheelEvent, axis: Axis, x: f64) {
         event.prevent_default();
-        let pixels = |delta: f64| (delta * if event.delta_mode() == WheelEvent::DOM_DELTA_PIXEL { 1.0 } else { 30.0 }).clamp(-300.0, 300.0);
+        let pixels = |delta: f64| {
+            (delta * if event.delta_mode() == WheelEvent::DOM_DELTA_PIXEL { 1.0 } else { 30.0 }).clamp(-300.0, 300.0)
+        };
         if event.shift_key() || event.delta_x().abs() > event.delta_y().abs() {
             self.pan(pixels(event.delta_x() + event.delta_y()) / axis.width);
         } else {
@@ -58,7 +66,8 @@ impl Viewport {
     /// Returns whether the key meant something. Zooming is around `anchor_ns`, or else the middle.
     pub fn on_key(self, key: &str, anchor_ns: Option<i64>) -> bool {
         let (shown, navigation) = (self.shown.get_untracked(), self.run.navigation);
-        let anchor_ns = anchor_ns.filter(|&anchor_ns| shown.contains(anchor_ns)).unwrap_or(shown.start_ns.midpoint(shown.end_ns));
+        let anchor_ns =
+            anchor_ns.filter(|&anchor_ns| shown.contains(anchor_ns)).unwrap_or(shown.start_ns.midpoint(shown.end_ns));
         match key.to_ascii_lowercase().as_str() {
             "w" => self.zoom(anchor_ns, 1.0 / ZOOM_STEP),
             "s" => self.zoom(anchor_ns, ZOOM_STEP),

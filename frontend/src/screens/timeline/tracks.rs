@@ -50,58 +50,103 @@ fn toggle(filter: &mut SampleFilter, lane: Lane, adds: bool) {
 pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl IntoView {
     let (surface, drag, tooltip) = (Surface::new(), Drag::new(run), tooltip());
     let (hover, cursor) = (RwSignal::new(None::<Hit>), RwSignal::new(None::<usize>));
-    let rows: Memo<Arc<Vec<Track>>> = Memo::new(move |_| Arc::new(run.overview.with(|overview| tracks(&overview.processes)).unwrap_or_default()));
-    let layout = move |read: &mut dyn FnMut(&Timeline)| read(&Timeline { tracks: &rows.get(), view: viewport.shown.get(), frame: surface.frame.get() });
+    let rows: Memo<Arc<Vec<Track>>> =
+        Memo::new(move |_| Arc::new(run.overview.with(|overview| tracks(&overview.processes)).unwrap_or_default()));
+    let layout = move |read: &mut dyn FnMut(&Timeline)| {
+        read(&Timeline { tracks: &rows.get(), view: viewport.shown.get(), frame: surface.frame.get() })
+    };
     let axis = move || Timeline { tracks: &[], view: viewport.shown.get(), frame: surface.frame.get() }.axis();
 
     let wanted = settled(SETTLE, move || {
         let mut lanes = vec![Lane::All];
         layout(&mut |timeline| {
-            let (first, last) = (timeline.visible().start / LANE_BLOCK * LANE_BLOCK, timeline.visible().end.next_multiple_of(LANE_BLOCK));
+            let (first, last) = (
+                timeline.visible().start / LANE_BLOCK * LANE_BLOCK,
+                timeline.visible().end.next_multiple_of(LANE_BLOCK),
+            );
             lanes.extend(timeline.tracks[first..last.min(timeline.tracks.len())].iter().map(|track| track.lane));
         });
         let buckets = (axis().width / BUCKET_PIXELS) as usize;
         (buckets > 0 && run.overview.with(|_| ()).is_some()).then(|| (lanes, viewport.shown.get(), buckets))
     });
     let activity = Remote::new(
-        move || wanted.get().map(|(lanes, view, buckets)| api::url("timeline", levels_query(run).with("lane", lanes).with("viewport", [view]).with("buckets", [buckets]))),
+        move || {
+            wanted.get().map(|(lanes, view, buckets)| {
+                api::url(
+                    "timeline",
+                    levels_query(run).with("lane", lanes).with("viewport", [view]).with("buckets", [buckets]),
+                )
+            })
+        },
         decode,
     );
 
-    let lane_of = move |hit: Hit| hit.track.and_then(|row| rows.with(|rows| Some(rows.get(row)?.lane))).unwrap_or(Lane::All);
+    let lane_of =
+        move |hit: Hit| hit.track.and_then(|row| rows.with(|rows| Some(rows.get(row)?.lane))).unwrap_or(Lane::All);
     let rested = settled(Duration::from_millis(60), move || hover.get());
     let stack = Remote::<Option<CallStack>>::json(move || {
         let hit = rested.get().filter(|hit| hit.track.is_some() && hover.get() == Some(*hit))?;
         let interval_ns = run.overview.with(|overview| overview.manifest.sampling.interval_ns)?;
-        let reach_ns = ((viewport.shown.get().length_ns() as f64 * HOVER_PIXELS / axis().width) as i64).max(interval_ns);
+        let reach_ns =
+            ((viewport.shown.get().length_ns() as f64 * HOVER_PIXELS / axis().width) as i64).max(interval_ns);
         let window = TimeRange::between((hit.time_ns? - reach_ns).max(0), hit.time_ns? + reach_ns);
         Some(api::url("stack-at", levels_query(run).with("lane", [lane_of(hit)]).with("viewport", [window])))
     });
     let describe = move |hit: Hit| {
         let track = hit.track.and_then(|row| rows.with(|rows| rows.get(row).cloned()));
-        let mut tip = Tip { title: track.as_ref().map_or("All threads".to_owned(), |track| clip(&printable(&track.detail), 400).into_owned()), ..Tip::default() };
+        let mut tip = Tip {
+            title: track
+                .as_ref()
+                .map_or("All threads".to_owned(), |track| clip(&printable(&track.detail), 400).into_owned()),
+            ..Tip::default()
+        };
         let Some(time_ns) = hit.time_ns else {
             let track = track?;
-            tip.facts = vec![(if matches!(track.lane, Lane::Thread(_)) { "Thread" } else { "Process" }, track.number.to_string()), ("Lived", duration(track.life.length_ns()))];
+            tip.facts = vec![
+                (if matches!(track.lane, Lane::Thread(_)) { "Thread" } else { "Process" }, track.number.to_string()),
+                ("Lived", duration(track.life.length_ns())),
+            ];
             return Some(tip);
         };
         let overview = run.overview.value.get()?;
-        tip.facts = vec![("Time", time_label(time_ns, 100_000)), ("Clock", clock_time(overview.manifest.started_unix_ns + time_ns))];
-        let level = activity.with(|activity| activity.at(lane_of(hit), time_ns).filter(|_| activity.levels.header.is_time)).flatten();
+        tip.facts = vec![
+            ("Time", time_label(time_ns, 100_000)),
+            ("Clock", clock_time(overview.manifest.started_unix_ns + time_ns)),
+        ];
+        let level = activity
+            .with(|activity| activity.at(lane_of(hit), time_ns).filter(|_| activity.levels.header.is_time))
+            .flatten();
         tip.facts.extend(level.map(|level| ("Busy CPUs", format!("{level:.2}"))));
-        let is_near = |range: TimeRange| (axis().x(range.start_ns) - HOVER_PIXELS..axis().x(range.end_ns) + HOVER_PIXELS).contains(&axis().x(time_ns));
-        tip.facts.extend(overview.marks.iter().find(|mark| is_near(mark.range)).map(|mark| ("Mark", printable(&mark.name).into_owned())));
+        let is_near = |range: TimeRange| {
+            (axis().x(range.start_ns) - HOVER_PIXELS..axis().x(range.end_ns) + HOVER_PIXELS)
+                .contains(&axis().x(time_ns))
+        };
+        tip.facts.extend(
+            overview
+                .marks
+                .iter()
+                .find(|mark| is_near(mark.range))
+                .map(|mark| ("Mark", printable(&mark.name).into_owned())),
+        );
         if let Some(Some(stack)) = stack.value.get().as_deref() {
-            tip.stack = stack.frames.iter().take(TIP_FRAMES).map(|frame| shorten(&printable(&frame.name), 70)).collect();
-            tip.stack.extend((stack.frames.len() > TIP_FRAMES).then(|| format!("… {} more", stack.frames.len() - TIP_FRAMES + stack.more_frames as usize)));
+            tip.stack =
+                stack.frames.iter().take(TIP_FRAMES).map(|frame| shorten(&printable(&frame.name), 70)).collect();
+            tip.stack.extend(
+                (stack.frames.len() > TIP_FRAMES)
+                    .then(|| format!("… {} more", stack.frames.len() - TIP_FRAMES + stack.more_frames as usize)),
+            );
         }
         Some(tip)
     };
     Effect::new(move || tooltip.set(hover.get().and_then(describe)));
 
-    let hit_at = move |(x, y): (f64, f64)| untrack(|| Timeline { tracks: &rows.get(), view: viewport.shown.get(), frame: surface.frame.get() }.hit(x, y));
+    let hit_at = move |(x, y): (f64, f64)| {
+        untrack(|| Timeline { tracks: &rows.get(), view: viewport.shown.get(), frame: surface.frame.get() }.hit(x, y))
+    };
     let moment = move |(x, _): (f64, f64)| untrack(axis).time_at(x);
-    let choose = move |hit: Hit, adds: bool| run.navigation.push(|view| toggle(&mut view.filter.samples, untrack(|| lane_of(hit)), adds));
+    let choose = move |hit: Hit, adds: bool| {
+        run.navigation.push(|view| toggle(&mut view.filter.samples, untrack(|| lane_of(hit)), adds))
+    };
     let on_down = move |event: PointerEvent| match (surface.point(&event), hit_at(surface.point(&event))) {
         // That is the scroll bar.
         ((x, _), _) if x >= surface.frame.get_untracked().width => {}

@@ -1,0 +1,75 @@
+//! A real `fathom serve`, and requests to it.
+
+use std::process::Command;
+use std::time::Duration;
+
+use fathom_schemas::api::Bulk;
+use fathom_schemas::rows::{Row, from_ipc};
+use ureq::http::{Request, Response};
+
+use crate::Running;
+
+pub struct Server {
+    process: Running,
+    /// Such as `http://127.0.0.1:7411`.
+    pub origin: String,
+    pub token: String,
+    agent: ureq::Agent,
+}
+
+impl Server {
+    /// `fathom` is the command without its arguments.
+    pub fn start(mut fathom: Command) -> Server {
+        let process = Running::start(fathom.args(["serve", "--no-open", "--port", "0"]));
+        process.wait_for_output("Serving the runs");
+        let link = process.stdout();
+        let (origin, token) = link.lines().next().unwrap().split_once("/?token=").unwrap();
+        let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
+        let agent = config.timeout_global(Some(Duration::from_secs(120))).build().into();
+        Server { process, origin: origin.to_owned(), token: token.to_owned(), agent }
+    }
+
+    /// Sends exactly these headers: not even the token is added.
+    pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Response<Vec<u8>> {
+        let request = Request::builder().method(method).uri(format!("{}{path}", self.origin));
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let reply = match body {
+            "" => self.agent.run(request.body(()).unwrap()),
+            _ => self.agent.run(request.header("Content-Type", "application/json").body(body).unwrap()),
+        };
+        reply.unwrap().map(|mut body| body.with_config().limit(1 << 30).read_to_vec().unwrap())
+    }
+
+    /// Calls a route of the API as its owner.
+    pub fn call(&self, method: &str, route: &str, body: &str) -> Response<Vec<u8>> {
+        self.send(method, &format!("/api/{route}"), &[("Authorization", &format!("Bearer {}", self.token))], body)
+    }
+
+    /// The same for a GET, which must succeed.
+    #[track_caller]
+    pub fn get(&self, route: &str) -> Vec<u8> {
+        let reply = self.call("GET", route, "");
+        assert!(reply.status().is_success(), "{route}: {}", String::from_utf8_lossy(reply.body()));
+        reply.into_body()
+    }
+
+    #[track_caller]
+    pub fn json(&self, route: &str) -> serde_json::Value {
+        serde_json::from_slice(&self.get(route)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn bulk<R: Row>(&self, route: &str) -> Bulk<R> {
+        let body = self.get(route);
+        let (length, rest) = body.split_first_chunk().unwrap();
+        let (header, rows) = rest.split_at(u32::from_le_bytes(*length) as usize);
+        Bulk { header: serde_json::from_slice(header).unwrap(), rows: from_ipc(rows).unwrap() }
+    }
+
+    /// The most memory that it has held.
+    pub fn peak_bytes(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.pid())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
+    }
+}
