@@ -1,12 +1,14 @@
 // For the browser's tests: two phases, two named threads, recursion, and names that would do harm if they ran.
 #include "spin.h"
 
-OWN_FRAME void markup(void) __asm__("\"<script>alert(1)</script>\"");
-OWN_FRAME void formula(void) __asm__("\"=1+1\"");
-OWN_FRAME void awkward(void) __asm__("\"50%20+a&b é\"");
-void markup(void) { BURN(40); }
-void formula(void) { BURN(40); }
-void awkward(void) { BURN(40); }
+// In assembly, as a compiler would put the quotes around such a name into the debug information too.
+#define COUNTS_DOWN(function, name)                                                                       \
+    void function(long steps) __asm__("\"" name "\"");                                                    \
+    __asm__(".pushsection .text.odd, \"ax\"; .type \"" name "\", @function; \"" name "\": .cfi_startproc;" \
+            "1: dec %rdi; jnz 1b; ret; .cfi_endproc; .size \"" name "\", . - \"" name "\"; .popsection")
+COUNTS_DOWN(markup, "<script>alert(1)</script>");
+COUNTS_DOWN(formula, "=1+1");
+COUNTS_DOWN(awkward, "50%20+a&b é");
 
 OWN_FRAME void parse_input(void) {
     BURN(500); // The hottest line.
@@ -30,7 +32,7 @@ OWN_FRAME void second_phase(void) {
     pthread_create(&thread, NULL, walker, NULL);
     render_page();
     pthread_join(thread, NULL);
-    markup(), formula(), awkward();
+    markup(80000000), formula(80000000), awkward(80000000);
 }
 
 OWN_FRAME void until_told(const char *file) {

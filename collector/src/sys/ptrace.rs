@@ -42,6 +42,11 @@ pub fn resume(tid: u32, signal: i32) -> io::Result<()> {
     plain_request(libc::PTRACE_CONT as _, tid, signal as usize)
 }
 
+/// The same, and it is no longer traced.
+pub fn detach(tid: u32, signal: i32) -> io::Result<()> {
+    plain_request(libc::PTRACE_DETACH as _, tid, signal as usize)
+}
+
 /// Leaves it stopped by job control, so that SIGCONT wakes it as usual.
 pub fn listen(tid: u32) -> io::Result<()> {
     plain_request(libc::PTRACE_LISTEN as _, tid, 0)

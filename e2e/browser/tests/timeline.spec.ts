@@ -12,8 +12,9 @@ test("hovering shows the stack and the time of day, and a track's name filters t
   await viewer.open({ run: "phases", view: "bottom-up" });
   await expect(viewer.timeline).toHaveAttribute("aria-label", "Timeline with 3 tracks");
   const middle = "select approx_median(time_ns) * 1.0 / max(elapsed_ns) from samples, runs where function = 'parse_input'";
+  let tries = 0;
   await expect(async () => {
-    await viewer.pointAtTimeline(fathom.number("phases", middle) + (Math.random() - 0.5) / 20);
+    await viewer.pointAtTimeline(fathom.number("phases", middle) + (tries++ % 5) / 200);
     await expect(viewer.tooltip).toContainText(/Clock\d\d:\d\d:\d\d\.\d{3}.*first_phase/, { timeout: 2000 });
   }).toPass();
 
@@ -49,8 +50,10 @@ test("the wheel and WASD zoom and pan", async ({ page, viewer }) => {
 test("a drag on the heat map filters the views", async ({ viewer }) => {
   await viewer.open({ run: "phases", view: "flame-graph", timeline: "heat-map" });
   const whole = await viewer.flameSeconds();
+  // The pointer must move after the map has come.
+  let tries = 0;
   await expect(async () => {
-    await viewer.pointAtTimeline(Math.random() / 10);
+    await viewer.pointAtTimeline((tries++ % 5) / 50);
     await expect(viewer.tooltip).toContainText("Busy CPUs", { timeout: 500 });
   }).toPass();
   await viewer.dragTimeline(0, 0.2);

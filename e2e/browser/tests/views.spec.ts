@@ -14,7 +14,7 @@ test("Summary has the figures and the trust panel, and its finding leads to the 
   await expect(hottest).toHaveAttribute("aria-selected", "true");
   await expect(hottest).toBeInViewport();
   await expect(hottest.locator(".comment")).toHaveText("// The hottest line.");
-  await expect(viewer.rows("Assembly").filter({ hasText: /%.*\b(add|lea|cmp|jne)\b/ }).first()).toBeInViewport();
+  await expect(viewer.rows("Assembly").filter({ hasText: /%[0-9a-f]+(add|lea|cmp|jne) / }).first()).toBeInViewport();
 });
 
 test("Bottom-up opens to callers, sorts, groups, and shows a call stack", async ({ page, viewer }) => {

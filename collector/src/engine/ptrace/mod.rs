@@ -4,7 +4,7 @@
 mod refusal;
 mod tracee;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::Duration;
 
@@ -142,10 +142,16 @@ impl Ptrace {
             }
             Report::GroupStop | Report::Ended => {}
         }
+        let signal = if let Report::Signal(signal) = report { signal } else { 0 };
+        if let Some(tracee) = self.tracees.get_mut(&tid) {
+            tracee.was_signalled |= signal != 0;
+            if tracee.is_leaving && ptrace::detach(tid, signal).is_ok() {
+                return self.tracees.remove(&tid).into_iter().for_each(|mut tracee| self.count_rest(&mut tracee));
+            }
+        }
         let resumed = match report {
             Report::GroupStop => ptrace::listen(tid),
-            Report::Signal(signal) => ptrace::resume(tid, signal),
-            _ => ptrace::resume(tid, 0),
+            _ => ptrace::resume(tid, signal),
         };
         // After an exec by another thread than the main one, the kernel wants the report taken first.
         if resumed.is_err() && report == Report::Execed {
@@ -200,6 +206,16 @@ impl Ptrace {
         let mut tracees = std::mem::take(&mut self.tracees);
         tracees.values_mut().for_each(|tracee| self.count_rest(tracee));
         self.tracees = tracees;
+    }
+
+    /// Stops the threads that pass and detaches from them, sleepers too.
+    fn let_go(&mut self, is_chosen: impl Fn(Task) -> bool, deadline_ns: i64, sink: &mut dyn Sink) {
+        for tracee in self.tracees.values_mut().filter(|tracee| is_chosen(tracee.task)) {
+            let is_alive = Stat::of(tracee.task.pid, tracee.task.tid).is_some_and(|stat| !stat.has_exited());
+            tracee.is_leaving = is_alive && ptrace::interrupt(tracee.task.tid).is_ok();
+        }
+        while self.tracees.values().any(|tracee| tracee.is_leaving) && sys::now_ns() < deadline_ns && self.serve(sink) {
+        }
     }
 
     /// Handles the next report. Returns false if there was no tracee to wait for.
@@ -268,8 +284,15 @@ impl Engine for Ptrace {
 
     /// Detaching would have to stop every thread, sleepers too. The kernel needs no stop to let go of them when
     /// this thread exits, so only the interrupts that are already on their way are seen through.
+    ///
+    /// A process that gets signals is the exception. An ignored one still wakes a tracee, and nobody would be left
+    /// to repair that EINTR. Its main thread goes first, as that decides whether a signal to the process is queued.
     fn finish(mut self: Box<Self>, sink: &mut dyn Sink) -> Totals {
         let deadline_ns = sys::now_ns() + SETTLE_NS;
+        let signalled = self.tracees.values().filter(|tracee| tracee.was_signalled);
+        let signalled: BTreeSet<u32> = signalled.map(|tracee| tracee.task.pid).collect();
+        self.let_go(|task| signalled.contains(&task.tid), deadline_ns, sink);
+        self.let_go(|task| signalled.contains(&task.pid), deadline_ns, sink);
         while self.tracees.values().any(Tracee::awaits_stop) && sys::now_ns() < deadline_ns && self.serve(sink) {}
         self.count_rest_of_all();
         let many = (self.most_threads >= MANY_THREADS).then(|| {

@@ -17,6 +17,9 @@ const MAX_WAKE_UPS_SKIPPED: u8 = 3;
 pub struct Tracee {
     pub task: Task,
     pub cpu: u32,
+    pub was_signalled: bool,
+    /// It is let go at its next stop.
+    pub is_leaving: bool,
     name: Option<String>,
     /// Its CPU time when it was last accounted for.
     counted_ns: i64,
@@ -41,6 +44,8 @@ impl Tracee {
         Tracee {
             task,
             cpu: 0,
+            was_signalled: false,
+            is_leaving: false,
             name: None,
             counted_ns: 0,
             looks_asleep: 0,
