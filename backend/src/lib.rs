@@ -8,6 +8,7 @@ mod library;
 pub mod profile;
 pub mod server;
 pub mod sql;
+mod threading;
 
 pub use error::{Error, Result};
 pub use library::{Library, list};

@@ -42,7 +42,7 @@ pub enum Command {
     Serve(serve::Serve),
     /// List the runs
     List(runs::List),
-    /// Print a run's summary, hotspots, call tree, callers, lines or log
+    /// Print a run's summary, hotspots, call tree, callers, lines, threads, locks or log
     Report(report::Report),
     /// Query runs with read-only SQL
     Sql(sql::Sql),

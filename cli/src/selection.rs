@@ -5,9 +5,11 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use fathom_backend::profile::{Detail, Profile, Selection};
+use fathom_schemas::events::Derived;
 use fathom_schemas::filter::{
     Filter, FunctionName, MAX_TRANSFORMS, SampleFilter, Shape, StackMode, TimeRange, Transform, TransformKind,
 };
+use fathom_schemas::threading::SyncObject;
 use fathom_schemas::units::{SECOND_NS, parse_duration};
 use fathom_store::Run;
 
@@ -17,7 +19,8 @@ use crate::progress::Progress;
 #[derive(Clone, Debug, Default, PartialEq, Args)]
 #[command(next_help_heading = "Filter")]
 pub struct FilterFlags {
-    /// The event to show [default: the run's default event]
+    /// The event to show. A threading run also has wait_time, wall_time, blame and critical_path
+    /// [default: the run's default event]
     #[arg(long)]
     event: Option<String>,
     /// Keep the samples between two times since the run began, such as 1.5s:2s. Either may be left out
@@ -29,6 +32,12 @@ pub struct FilterFlags {
     /// Keep a thread, by name or tid. Repeatable
     #[arg(long, value_name = "THREAD")]
     thread: Vec<String>,
+    /// In a threading run, keep the moments at which this many CPUs did effective work. Repeatable
+    #[arg(long, value_name = "COUNT")]
+    busy_cpus: Vec<u32>,
+    /// In a threading run, keep the waits on this, such as mutex:queue_lock. The default event becomes wait_time
+    #[arg(long, value_name = "KIND:NAME")]
+    object: Option<SyncObject>,
     /// Keep the samples whose innermost frame is in this module. Repeatable
     #[arg(long, value_name = "MODULE")]
     module: Vec<String>,
@@ -116,7 +125,9 @@ impl FilterFlags {
             self.module.iter().chain(libraries.iter().map(|transform| &transform.function.module)).cloned().collect();
         resolve("module", &modules, profile.code.modules.iter().map(|row| (row.id, u32::MAX, &row.name)))?;
         let samples = SampleFilter {
-            event: self.event.clone(),
+            event: self.event.clone().or_else(|| self.object.as_ref().map(|_| Derived::WaitTime.name().to_owned())),
+            busy_cpus: self.busy_cpus.clone(),
+            object: self.object.clone(),
             range: self.range,
             processes: resolve(
                 "process",

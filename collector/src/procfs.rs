@@ -13,8 +13,14 @@ use crate::binary::{Identity, MappedFile};
 
 const MAX_COMMAND_CHARS: usize = 4096;
 
-fn read(path: impl AsRef<Path>) -> Option<String> {
+pub fn read(path: impl AsRef<Path>) -> Option<String> {
     fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// One read and no `stat`, for the files that are read for every thread at every tick.
+pub fn read_small(path: &str, buffer: &mut [u8]) -> Option<String> {
+    let length = std::io::Read::read(&mut fs::File::open(path).ok()?, buffer).ok()?;
+    Some(String::from_utf8_lossy(&buffer[..length]).into_owned())
 }
 
 fn numbered_entries(folder: &str) -> Vec<u32> {

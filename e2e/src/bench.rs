@@ -24,6 +24,7 @@ pub struct Bench {
     folder: TempDir,
     results: PathBuf,
     user: Option<u32>,
+    analysis: &'static str,
     engine: Option<&'static str>,
     /// Programs that every command runs through.
     wrapper: Vec<OsString>,
@@ -40,7 +41,15 @@ impl Bench {
     pub fn new() -> Bench {
         let folder = tempfile::Builder::new().prefix("fathom-test-").tempdir().unwrap();
         let results = folder.path().join("results");
-        Bench { folder, results, user: None, engine: None, wrapper: Vec::new(), variables: Vec::new() }
+        Bench {
+            folder,
+            results,
+            user: None,
+            analysis: "hotspots",
+            engine: None,
+            wrapper: Vec::new(),
+            variables: Vec::new(),
+        }
     }
 
     /// Its commands run as an ordinary user: [`NOBODY`] under root, else the tests' own.
@@ -58,6 +67,12 @@ impl Bench {
     pub fn each_engine() -> impl Iterator<Item = Bench> {
         let works = |engine: &&str| *engine != "perf" || has_perf_events();
         ENGINES.into_iter().filter(works).map(|engine| Bench::new().on(engine))
+    }
+
+    /// Its `collect` commands run this analysis, and not hotspots.
+    pub fn analysing(mut self, analysis: &'static str) -> Bench {
+        self.analysis = analysis;
+        self
     }
 
     /// Its `collect` commands ask for this engine.
@@ -143,9 +158,9 @@ impl Bench {
         self.attempt(arguments).ok()
     }
 
-    /// `fathom collect hotspots` on the bench's engine, not yet started.
+    /// `fathom collect` with the bench's analysis and engine, not yet started.
     pub fn collector(&self, arguments: &[&str]) -> Command {
-        let mut command = self.fathom(&["collect", "hotspots"]);
+        let mut command = self.fathom(&["collect", self.analysis]);
         command.args(self.engine.iter().flat_map(|engine| ["--engine", engine])).args(arguments);
         command
     }

@@ -1,7 +1,7 @@
 //! What a test needs of the machine, and visible skips where that is missing.
 
 use std::io::Write;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use crate::{Bench, finish};
 
@@ -44,7 +44,26 @@ pub fn has_perf_events() -> bool {
     *ALLOWED
 }
 
+/// Keeps other tests of this file off the CPUs while it is held, for one that judges how those were used.
+pub fn quiet_machine() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Bench {
+    /// A bench for threading on each footing that can be had here: with the kernel's side, without, and with no perf events.
+    pub fn each_footing() -> impl Iterator<Item = Bench> {
+        let benches: [fn() -> Option<Bench>; 3] = [
+            || (is_root() && has_perf_events()).then(Bench::new),
+            || Some(Bench::unprivileged()).filter(Bench::may_open_perf_events),
+            || Some(Bench::unprivileged().without_perf()),
+        ];
+        (1..).zip(benches).filter_map(|(footing, bench)| {
+            eprintln!("on footing {footing} of 3");
+            Some(bench()?.analysing("threading"))
+        })
+    }
+
     /// Asks the kernel itself, so that a broken engine fails its tests and does not skip them.
     pub fn may_open_perf_events(&self) -> bool {
         finish(&mut self.command(self.build("probe_perf.c", &[]))).code == 0

@@ -19,7 +19,7 @@ enum Screen {
 
 fn screen_of(view: &ViewState) -> Screen {
     match &view.run {
-        Some(run) if TABS.contains(&view.page) => Screen::Run(run.clone()),
+        Some(run) if TABS.contains(&view.page) || view.page == Page::Threading => Screen::Run(run.clone()),
         _ => Screen::Page(view.page),
     }
 }

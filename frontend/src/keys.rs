@@ -23,6 +23,7 @@ const HELP: [(&str, &[(&str, &str)]); 4] = [
         &[
             ("?", "Show these keys"),
             ("1 – 9", "Go to a view"),
+            ("h", "Go to Threading"),
             ("/", "Search"),
             ("v", "Put the keyboard on the view"),
             ("t", "Put the keyboard on the timeline"),
@@ -80,6 +81,7 @@ pub fn on_run_key(key: &str, navigation: Navigation) -> bool {
     match (key, tab, TRANSFORM_KEYS.iter().find(|(known, _)| *known == key)) {
         (_, Some(&page), _) => navigation.show(page, None),
         (.., Some(&(_, kind))) => navigation.transform(kind),
+        ("h", ..) => navigation.show(fathom_schemas::view::Page::Threading, None),
         ("/", ..) => _ = focus("#search"),
         ("t", ..) => _ = focus(".timeline .canvas"),
         ("v", ..) => _ = focus(".view [tabindex='0'], .view textarea, .view a"),

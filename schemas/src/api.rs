@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use crate::filter::{FunctionName, TimeRange};
-use crate::manifest::{Diagnostic, Engine, Manifest};
+use crate::manifest::{Analysis, Diagnostic, Engine, Manifest};
 use crate::named::named_enums;
 use crate::rows::tables;
 use crate::text::shell_line;
+use crate::threading::{Concurrency, Lock};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
@@ -198,6 +199,9 @@ pub struct Summary {
     pub samples: u64,
     pub hotspots: Vec<Hotspot>,
     pub findings: Vec<Finding>,
+    /// Only a threading run has these two.
+    pub concurrency: Option<Concurrency>,
+    pub locks: Vec<Lock>,
     /// These two are of the whole run.
     pub trust: Vec<TrustItem>,
     pub diagnostics: Vec<Diagnostic>,
@@ -214,6 +218,10 @@ pub struct Hotspot {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
+    /// A stable name for its kind.
+    pub code: String,
+    /// The most elapsed time that its cure could save, where that can be known.
+    pub saving_ns: Option<i64>,
     pub text: String,
     pub link_text: String,
     /// The query of the view that shows the evidence.
@@ -310,6 +318,7 @@ pub struct RunLabels {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CollectForm {
+    pub analysis: Analysis,
     pub target: TargetKind,
     /// Split into words as a shell would, with nothing expanded.
     pub command: String,
@@ -327,7 +336,7 @@ pub struct CollectForm {
 impl CollectForm {
     /// The arguments of the `fathom` command that does the same.
     pub fn arguments(&self) -> Result<Vec<String>, String> {
-        let mut words = vec!["collect".to_owned(), "hotspots".to_owned()];
+        let mut words = vec!["collect".to_owned(), self.analysis.name().to_owned()];
         let engine = self.engine.map_or("", Engine::name);
         let options = [
             ("name", &*self.name),

@@ -5,6 +5,22 @@ pub const CPU_TIME: &str = "cpu_time";
 pub const NANOSECONDS: &str = "nanoseconds";
 pub const COUNT: &str = "count";
 
+crate::named::named_enums! {
+    /// What the views of a threading run can show in place of an event. Each is worked out from waits and CPU time.
+    Derived {
+        WaitTime = "wait_time" "Wait Time",
+        WallTime = "wall_time" "Wall Time",
+        Blame = "blame" "Blame",
+        CriticalPath = "critical_path" "Critical Path",
+    }
+}
+
+impl Derived {
+    pub fn needs_wakers(self) -> bool {
+        matches!(self, Derived::Blame | Derived::CriticalPath)
+    }
+}
+
 /// An event that can be sampled beside CPU time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Counter {
@@ -39,6 +55,9 @@ impl Counter {
 pub fn title(event: &str) -> String {
     if event == CPU_TIME {
         return "CPU Time".to_owned();
+    }
+    if let Ok(derived) = event.parse::<Derived>() {
+        return derived.label().to_owned();
     }
     let spaced = event.replace('_', " ");
     let mut letters = spaced.chars();

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::named::named_enums;
+use crate::threading::SyncObject;
 
 pub const MAX_TRANSFORMS: usize = 64;
 
@@ -24,6 +25,10 @@ pub struct SampleFilter {
     /// Row numbers in the run. A sample is kept if its process or its thread is listed, or if both lists are empty.
     pub processes: Vec<u32>,
     pub threads: Vec<u32>,
+    /// In a threading run, keeps the moments at which one of these numbers of CPUs did effective work.
+    pub busy_cpus: Vec<u32>,
+    /// In a threading run, keeps only the waits on this.
+    pub object: Option<SyncObject>,
 }
 
 /// The part that looks at stacks: it drops some, and changes the frames of the rest.
@@ -84,6 +89,12 @@ impl TimeRange {
 
     pub fn length_ns(self) -> i64 {
         self.end_ns - self.start_ns
+    }
+
+    /// What it has in common with `other`, if anything.
+    pub fn within(self, other: TimeRange) -> Option<TimeRange> {
+        let (start_ns, end_ns) = (self.start_ns.max(other.start_ns), self.end_ns.min(other.end_ns));
+        (start_ns < end_ns).then_some(TimeRange { start_ns, end_ns })
     }
 
     pub fn contains(self, time_ns: i64) -> bool {

@@ -13,5 +13,6 @@ pub mod sql;
 pub mod stored;
 pub mod table;
 pub mod text;
+pub mod threading;
 pub mod units;
 pub mod view;

@@ -34,14 +34,16 @@ pub struct Manifest {
 pub enum Analysis {
     #[default]
     Hotspots,
+    Threading,
 }
 
 impl Analysis {
-    pub const ALL: [Analysis; 1] = [Analysis::Hotspots];
+    pub const ALL: [Analysis; 2] = [Analysis::Hotspots, Analysis::Threading];
 
     pub fn name(self) -> &'static str {
         match self {
             Analysis::Hotspots => "hotspots",
+            Analysis::Threading => "threading",
         }
     }
 
@@ -49,23 +51,14 @@ impl Analysis {
     pub fn suffix(self) -> &'static str {
         match self {
             Analysis::Hotspots => "hs",
+            Analysis::Threading => "tr",
         }
     }
 
-    pub fn recorded_tables(self) -> &'static [&'static str] {
-        match self {
-            Analysis::Hotspots => &[
-                "runs",
-                "events",
-                "samples",
-                "stack_frames",
-                "functions",
-                "processes",
-                "threads",
-                "marks",
-                "diagnostics",
-            ],
-        }
+    pub fn recorded_tables(self) -> impl Iterator<Item = &'static str> {
+        ["runs", "events", "samples", "stack_frames", "functions", "processes", "threads", "marks", "diagnostics"]
+            .into_iter()
+            .chain((self == Analysis::Threading).then_some("waits"))
     }
 }
 
@@ -119,6 +112,48 @@ pub struct Sampling {
     pub kernel: KernelTime,
     /// The first is the run's default event.
     pub events: Vec<Event>,
+    /// None if waits are not recorded.
+    pub waits: Option<Sight>,
+}
+
+/// How much a run sees of its threads' waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sight {
+    /// Times come from the scheduler's counters, read once an interval, and stacks from looks at sleeping threads.
+    Counters,
+    /// The kernel reports each switch. Stacks come from looks at sleeping threads.
+    Switches,
+    /// It also copies the stack at each switch.
+    Stacks,
+    /// It also reports who woke whom.
+    Wakers,
+}
+
+impl Sampling {
+    pub fn has_wakers(&self) -> bool {
+        self.waits == Some(Sight::Wakers)
+    }
+
+    /// What the views can show: the sampled events, then those that are worked out from waits.
+    pub fn shown_events(&self) -> Vec<Event> {
+        let derived = events::Derived::ALL
+            .iter()
+            .filter(|derived| self.waits.is_some() && (self.has_wakers() || !derived.needs_wakers()))
+            .map(|derived| Event { name: derived.name().to_owned(), ..Event::cpu_time() });
+        self.events.iter().cloned().chain(derived).collect()
+    }
+}
+
+/// The CPUs that the target may use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Capacity {
+    /// Those that any of its threads has in its affinity.
+    pub allowed_cpus: u32,
+    /// The tightest quota of its cgroups, in CPUs.
+    pub quota_cpus: Option<f64>,
+    /// How long that quota held the cgroup back, added over CPUs.
+    pub throttled_ns: i64,
 }
 
 /// What becomes of the time that the target spends in the kernel.
@@ -175,6 +210,8 @@ pub struct Tally {
     pub lost_samples: u64,
     /// CPU time that the kernel counted and that no sample stands for. Null where it was not measured.
     pub unsampled_ns: Option<i64>,
+    /// Only a threading run has it.
+    pub capacity: Option<Capacity>,
     pub collector_cpu_ns: i64,
     pub collector_peak_bytes: u64,
     pub diagnostics: Vec<Diagnostic>,

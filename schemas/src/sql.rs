@@ -132,7 +132,7 @@ pub fn tables() -> Vec<Table> {
         ),
         table(
             "stack_frames",
-            "A row for each frame of each sampled stack, inlined ones included. The root of a cut stack is `[cut stack]`.",
+            "A row for each frame of the stacks of samples and waits, inlined ones included. The root of a cut stack is `[cut stack]`.",
             &[
                 &stack,
                 &[int("depth", "0 is the innermost frame.")],
@@ -210,7 +210,21 @@ pub fn tables() -> Vec<Table> {
                     column("object_address", DataType::UInt64, "The address waited on."),
                 ],
                 &stack,
-                &[int("waker_tid", "The thread that ended the wait; null without the rights to see it.")],
+                &[
+                    int(
+                        "waker_tid",
+                        "The thread that ended the wait; null for a timer or device, or without the rights.",
+                    ),
+                    int("ready_ns", "The last part of it, between the wake-up and getting a CPU; null if not seen."),
+                    int("count", "How many waits it stands for. Only the ptrace engine gives another number than 1."),
+                    int("idle_ns", "The time of idle cores that is put down to it."),
+                    text(
+                        "evidence",
+                        "Of its stack, kind and object: `seen`, `estimated` from a similar wait, or `unseen`.",
+                    ),
+                    text("function", "The innermost function on its stack that is outside the libraries."),
+                ],
+                &source,
             ],
         ),
         table(

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::filter::{Filter, FunctionName, MAX_TRANSFORMS, SampleFilter, Shape, TimeRange};
 use crate::named::named_enums;
+use crate::threading::SyncObject;
 
 pub const URL_VERSION: u32 = 1;
 
@@ -16,6 +17,7 @@ named_enums! {
         Collect = "collect" "Collect",
         Doctor = "doctor" "Self-check",
         Summary = "summary" "Summary",
+        Threading = "threading" "Threading",
         BottomUp = "bottom-up" "Bottom-up",
         TopDown = "top-down" "Top-down Tree",
         CallerCallee = "caller-callee" "Caller/Callee",
@@ -95,6 +97,8 @@ pub struct ViewState {
     pub filter: Filter,
     /// The selected function, which every view shares.
     pub function: Option<FunctionName>,
+    /// The row that is open in the table of locks.
+    pub lock: Option<SyncObject>,
     /// The flame graph's zoom.
     pub zoom: Option<PathKey>,
     pub is_inverted: bool,
@@ -163,11 +167,13 @@ impl Query {
     }
 
     pub fn with_filter(self, filter: &Filter) -> Query {
-        let SampleFilter { event, range, processes, threads } = &filter.samples;
+        let SampleFilter { event, range, processes, threads, busy_cpus, object } = &filter.samples;
         self.with("event", event)
             .with("range", range)
             .with("process", processes)
             .with("thread", threads)
+            .with("busy-cpus", busy_cpus)
+            .with("object", object)
             .with_shape(&filter.shape)
     }
 
@@ -196,12 +202,15 @@ impl Query {
             range: self.get("range")?,
             processes: self.all("process")?,
             threads: self.all("thread")?,
+            busy_cpus: self.all("busy-cpus")?,
+            object: self.get("object")?,
         };
         Ok(ViewState {
             page: self.get("view")?.unwrap_or(if run.is_some() { Page::Summary } else { Page::Runs }),
             run,
             filter: Filter { samples, shape: self.shape()? },
             function: self.get("function")?,
+            lock: self.get("lock")?,
             zoom: self.get("zoom")?,
             is_inverted: self.get_or_default("inverted")?,
             colouring: self.get_or_default("colour")?,
@@ -234,6 +243,7 @@ impl ViewState {
             .with("view", [self.page.name()])
             .with_filter(&self.filter)
             .with("function", &self.function)
+            .with("lock", &self.lock)
             .with("zoom", self.zoom)
             .with_flag("inverted", self.is_inverted)
             .with_choice("colour", self.colouring, Colouring::name)
@@ -268,12 +278,14 @@ mod tests {
             let function = FunctionName { module: module.clone(), name: text.clone() };
             let range = Some(TimeRange { start_ns, end_ns: start_ns + 1 });
             let transforms = vec![Transform { kind, function: function.clone() }];
+            let object = Some(SyncObject { name: text.clone(), ..SyncObject::default() });
             let view = ViewState {
                 filter: Filter {
-                    samples: SampleFilter { event: Some(text.clone()), range, processes: vec![3], threads },
+                    samples: SampleFilter { event: Some(text.clone()), range, processes: vec![3], threads, busy_cpus: vec![0, 2], object: object.clone() },
                     shape: Shape { modules: vec![module], search: text.clone(), stack_mode, hides_inlined: flag, transforms },
                 },
                 function: Some(function),
+                lock: object,
                 zoom: Some(PathKey { depth: 50_000, hash }),
                 is_inverted: !flag,
                 viewport: range,

@@ -1,7 +1,7 @@
 //! The tables that samples refer to. Once checked, every id in them is a valid index.
 
 use fathom_schemas::rows::Row;
-use fathom_schemas::stored::{Frame, Location, Mark, Module, Process, Stack, Thread};
+use fathom_schemas::stored::{Frame, Location, Mark, Module, Process, Site, Stack, Thread};
 
 use crate::{Result, Run};
 
@@ -19,6 +19,7 @@ pub struct CodeTables {
     /// In order of location, then depth, after `fill_frames`.
     pub frames: Vec<Frame>,
     pub stacks: Vec<Stack>,
+    pub sites: Vec<Site>,
 }
 
 /// Who was sampled, and when.
@@ -35,6 +36,7 @@ pub struct FirstRows {
     pub module: u32,
     pub location: u32,
     pub stack: u32,
+    pub site: u32,
 }
 
 impl FirstRows {
@@ -43,6 +45,7 @@ impl FirstRows {
             module: self.module + code.modules.len() as u32,
             location: self.location + code.locations.len() as u32,
             stack: self.stack + code.stacks.len() as u32,
+            site: self.site + code.sites.len() as u32,
         }
     }
 }
@@ -63,6 +66,7 @@ impl CodeTables {
         holds(run, &self.modules, |index, row| row.id == index)?;
         holds(run, &self.locations, |index, row| row.id == index && within(row.module, &self.modules))?;
         holds(run, &self.frames, |_, row| within(row.location, &self.locations))?;
+        holds(run, &self.sites, |index, row| row.id == index && within(row.stack, &self.stacks))?;
         holds(run, &self.stacks, |index, row| {
             row.id == index && row.parent.is_none_or(|id| id < index) && within(row.location, &self.locations)
         })
@@ -96,6 +100,10 @@ impl CodeTables {
             row.id += first.location;
             row.module += first.module;
         }
+        for row in &mut self.sites {
+            row.id += first.site;
+            row.stack += first.stack;
+        }
         for row in &mut self.stacks {
             row.id += first.stack;
             row.parent = row.parent.map(|parent| parent + first.stack);
@@ -109,6 +117,7 @@ impl CodeTables {
         self.locations.extend(more.locations);
         self.frames.extend(more.frames);
         self.stacks.extend(more.stacks);
+        self.sites.extend(more.sites);
     }
 }
 

@@ -24,8 +24,8 @@ const CHECKSUMS_FILE: &str = "checksums.json";
 const CHANGED: &str = "it was cut short or changed after it was written";
 const BATCH_ROWS: usize = 32_768;
 const ROW_GROUP_ROWS: usize = 1 << 19;
-/// Columns that mostly count upwards.
-const DELTA_COLUMNS: [&str; 3] = ["id", "parent", "time_ns"];
+/// Columns that mostly count upwards, or have small values that seldom repeat.
+const DELTA_COLUMNS: [&str; 6] = ["id", "parent", "time_ns", "start_ns", "duration_ns", "ready_ns"];
 
 fn file_name(table: &str) -> String {
     format!("{table}.parquet")

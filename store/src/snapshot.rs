@@ -9,7 +9,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{UInt8Type, UInt32Type};
 use fathom_schemas::manifest::{Manifest, Status};
 use fathom_schemas::rows::Row;
-use fathom_schemas::stored::{self, Sample, StackState};
+use fathom_schemas::stored::{self, Sample, StackState, Wait};
 
 use crate::journal::Journal;
 use crate::parquet_tables::Published;
@@ -30,6 +30,7 @@ pub struct Snapshot {
     pub manifest: Manifest,
     source: Source,
     stacks: usize,
+    sites: usize,
     threads: usize,
 }
 
@@ -67,7 +68,8 @@ impl Snapshot {
             return Err(run.damaged("manifest.json", "it lists no event"));
         }
         let (stacks, threads) = (dimensions.code.stacks.len(), dimensions.tasks.threads.len());
-        Ok((Snapshot { run: run.clone(), manifest, source, stacks, threads }, dimensions))
+        let sites = dimensions.code.sites.len();
+        Ok((Snapshot { run: run.clone(), manifest, source, stacks, sites, threads }, dimensions))
     }
 
     /// The manifest as `open` gives it, without reading the tables. It notices only the plainest damage.
@@ -91,6 +93,27 @@ impl Snapshot {
         match &self.source {
             Source::Published(tables) => tables.rows(),
             Source::Journal(_) => Ok(Vec::new()),
+        }
+    }
+
+    /// Every wait. Their ids and times are valid.
+    pub fn waits(&self) -> Result<Vec<Wait>> {
+        let waits = match &self.source {
+            Source::Published(tables) => tables.rows()?,
+            Source::Journal(journal) => journal.waits().flatten().collect(),
+        };
+        let is_valid = |wait: &Wait| {
+            (wait.site as usize) < self.sites
+                && (wait.thread as usize) < self.threads
+                && wait.start_ns >= 0
+                && wait.start_ns.checked_add(wait.duration_ns).is_some()
+                && (0..=wait.duration_ns).contains(&wait.ready_ns.unwrap_or(0))
+        };
+        match waits.iter().position(|wait| !is_valid(wait)) {
+            Some(row) => {
+                Err(self.run.damaged(Wait::TABLE, format!("row {row} has an impossible site, thread or time")))
+            }
+            None => Ok(waits),
         }
     }
 
@@ -128,7 +151,10 @@ fn read_checked(tables: &Published) -> Result<Dimensions> {
         let (modules, locations, frames) = (tables.rows()?, tables.rows()?, tables.rows()?);
         let tasks = TaskTables { processes: tables.rows()?, threads: tables.rows()?, marks: tables.rows()? };
         tables.verify::<stored::Source>().and(tables.verify::<stored::Code>()).and(samples())?;
-        Ok(Dimensions { code: CodeTables { modules, locations, frames, stacks: stacks()? }, tasks })
+        Ok(Dimensions {
+            code: CodeTables { modules, locations, frames, stacks: stacks()?, sites: tables.rows()? },
+            tasks,
+        })
     })
 }
 

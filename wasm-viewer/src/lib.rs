@@ -12,5 +12,6 @@ pub mod outline;
 pub mod painter;
 pub mod palette;
 pub mod scene;
+pub mod states;
 pub mod timeline;
 pub mod tracks;

@@ -45,6 +45,8 @@ pub struct Palette {
     pub warning: Colour,
     pub matched: Colour,
     pub heat: Colour,
+    /// In the order of `State::LABELS`.
+    pub states: [Colour; 5],
     /// In the order of `CodeKind::ALL`.
     kinds: [Colour; 4],
     modules: [Colour; 9],
@@ -61,6 +63,7 @@ pub const LIGHT: Palette = Palette {
     warning: rgb(0xc93c37),
     matched: rgb(0xdca8f5),
     heat: rgb(0xc8481b),
+    states: [rgb(0x5b9bdb), rgb(0xa77bd6), rgb(0xf0b45a), rgb(0xe98a84), rgb(0xd9dee4)],
     kinds: [rgb(0xf7c581), rgb(0xaecbea), rgb(0xa3d6b8), rgb(0xd3d7dd)],
     modules: [
         rgb(0xf7c581),
@@ -86,6 +89,7 @@ pub const DARK: Palette = Palette {
     warning: rgb(0xf0736d),
     matched: rgb(0x82459f),
     heat: rgb(0xffa45c),
+    states: [rgb(0x4a86c5), rgb(0x9168c4), rgb(0xb98330), rgb(0xb5534e), rgb(0x333b46)],
     kinds: [rgb(0x8c5d20), rgb(0x365a82), rgb(0x2f684b), rgb(0x474e59)],
     modules: [
         rgb(0x8c5d20),

@@ -10,6 +10,7 @@ use fathom_schemas::text::{clip, printable};
 use crate::axis::{Axis, RULER_HEIGHT};
 use crate::palette::{Colour, Palette};
 use crate::scene::{CHAR_WIDTH, Frame, Rect, Scene, Shape, chars_in};
+use crate::states::{Overlay, States};
 use crate::tracks::Track;
 
 pub const TRACK_HEIGHT: f64 = 16.0;
@@ -48,6 +49,9 @@ pub struct Timeline<'a> {
 
 pub struct Contents<'a> {
     pub activity: Option<&'a Activity>,
+    /// In a threading run, tracks show these in place of their activity.
+    pub states: Option<&'a States>,
+    pub overlay: Option<Overlay<'a>>,
     pub marks: &'a [MarkSpan],
     /// Its range is the one being dragged, while there is one.
     pub filter: &'a SampleFilter,
@@ -106,14 +110,20 @@ impl Timeline<'_> {
             );
             let colour =
                 if is_filtered && !is_chosen { palette.muted.mixed(palette.background, 0.6) } else { palette.activity };
-            self.draw_levels(
-                &mut scene,
-                contents,
-                track.lane,
-                track.threads.min(contents.cpus),
-                (y + 1.0, TRACK_HEIGHT - 2.0),
-                colour,
-            );
+            let place = (y + 1.0, TRACK_HEIGHT - 2.0);
+            match contents.states {
+                Some(states) => states.draw(&mut scene, axis, track.lane, place, is_filtered && !is_chosen, palette),
+                None => {
+                    _ = self.draw_levels(
+                        &mut scene,
+                        contents,
+                        track.lane,
+                        track.threads.min(contents.cpus),
+                        place,
+                        colour,
+                    )
+                }
+            }
 
             let (x, number, middle) = (
                 12.0 + f64::from(track.indent.min(MAX_INDENT)) * INDENT_WIDTH,
@@ -134,6 +144,7 @@ impl Timeline<'_> {
             );
         }
 
+        contents.overlay.iter().for_each(|overlay| overlay.draw(&mut scene, axis, HEADER_HEIGHT - scroll, palette));
         scene.fill(Rect::new(0.0, 0.0, width, HEADER_HEIGHT), palette.background);
         axis.draw(&mut scene, HEADER_HEIGHT, palette);
         let peak = self.draw_levels(
@@ -250,6 +261,8 @@ mod tests {
         let timeline = Timeline { tracks: &tracks, view, frame };
         let contents = Contents {
             activity: None,
+            states: None,
+            overlay: None,
             marks: &[],
             filter: &SampleFilter::default(),
             cursor: None,

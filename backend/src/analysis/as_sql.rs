@@ -1,6 +1,6 @@
 //! For each view, a query over the public tables that returns the view's own numbers.
 
-use fathom_schemas::filter::{FunctionName, Shape};
+use fathom_schemas::filter::{Filter, FunctionName, SampleFilter, Shape};
 use fathom_schemas::sql::global_id;
 use fathom_schemas::text::sql_string;
 use fathom_schemas::view::{Grouping, Page, Query, ViewState};
@@ -11,17 +11,47 @@ use crate::profile::Profile;
 /// The condition on `samples` for the filter's event, range and threads.
 fn condition(profile: &Profile, view: &ViewState) -> Result<String> {
     let chosen = &view.filter.samples;
-    let event = &profile.manifest().sampling.events[profile.event(chosen.event.as_deref())?];
+    let event = &profile.events[profile.event(chosen.event.as_deref())?];
     let mut parts = vec![format!("event = {}", sql_string(&event.name))];
     parts.extend(chosen.range.map(|range| format!("time_ns >= {} and time_ns < {}", range.start_ns, range.end_ns)));
+    parts.extend(of_tasks(profile, chosen));
+    Ok(parts.join("\n    and "))
+}
+
+fn of_tasks(profile: &Profile, chosen: &SampleFilter) -> Option<String> {
     let listed = |column: &str, ids: &[u32]| {
         let ids: Vec<_> = ids.iter().map(|&id| global_id(profile.snapshot.run.number(), id).to_string()).collect();
         (!ids.is_empty()).then(|| format!("{column} in ({})", ids.join(", ")))
     };
     let tasks: Vec<_> =
         listed("process_id", &chosen.processes).into_iter().chain(listed("thread_id", &chosen.threads)).collect();
-    parts.extend((!tasks.is_empty()).then(|| format!("({})", tasks.join(" or "))));
-    Ok(parts.join("\n    and "))
+    (!tasks.is_empty()).then(|| format!("({})", tasks.join(" or ")))
+}
+
+/// A table function's call, with the parts of the filter that only a run's waits can apply.
+fn kept(function: &str, chosen: &SampleFilter) -> String {
+    let samples = SampleFilter { processes: Vec::new(), threads: Vec::new(), ..chosen.clone() };
+    format!(
+        "{function}({})",
+        sql_string(&Query::default().with_filter(&Filter { samples, ..Filter::default() }).to_string())
+    )
+}
+
+/// The table of locks.
+fn of_locks(profile: &Profile, view: &ViewState, frames: Option<&str>) -> String {
+    let chosen = SampleFilter { event: None, object: None, ..view.filter.samples.clone() };
+    let waits = if chosen.range.is_none() && chosen.busy_cpus.is_empty() {
+        "waits".to_owned()
+    } else {
+        kept("kept_waits", &chosen)
+    };
+    let shaped = frames.map(|frames| format!("stack_id in (select stack_id from {frames})"));
+    let more: String =
+        of_tasks(profile, &chosen).into_iter().chain(shaped).map(|part| format!("\n  and {part}")).collect();
+    format!(
+        "select kind, object, sum(idle_ns) as idle_ns, sum(duration_ns) as wait_ns, sum(count) as waits,\n  \
+         count(distinct thread_id) as threads\nfrom {waits}\nwhere kind <> 'preempted'{more}\ngroup by kind, object\norder by idle_ns desc, wait_ns desc"
+    )
 }
 
 fn is_function(alias: &str, function: &FunctionName) -> String {
@@ -41,17 +71,24 @@ pub fn as_sql(profile: &Profile, view: &ViewState) -> Result<String> {
     } else {
         format!("shaped_frames({})", sql_string(&Query::default().with_shape(shape).to_string()))
     };
+    if view.page == Page::Threading {
+        return Ok(of_locks(profile, view, (!is_plain).then_some(&frames)));
+    }
+    let chosen = &view.filter.samples;
+    let is_stored = profile.event(chosen.event.as_deref())? < profile.manifest().sampling.events.len();
+    let is_stored = is_stored && chosen.busy_cpus.is_empty() && chosen.object.is_none();
+    let samples = if is_stored { "samples".to_owned() } else { kept("kept_samples", chosen) };
     let kept = if is_plain {
         condition.clone()
     } else {
         format!("{condition}\n    and stack_id in (select stack_id from {frames})")
     };
     let weights = format!(
-        "with weights as (\n  select stack_id, sum(weight) as weight from samples\n  where {condition}\n  group by stack_id\n)"
+        "with weights as (\n  select stack_id, sum(weight) as weight from {samples}\n  where {condition}\n  group by stack_id\n)"
     );
     let by_samples = |columns: &str| {
         format!(
-            "select {columns}, sum(weight) as self_weight\nfrom samples\nwhere {kept}\ngroup by {columns}\norder by self_weight desc"
+            "select {columns}, sum(weight) as self_weight\nfrom {samples}\nwhere {kept}\ngroup by {columns}\norder by self_weight desc"
         )
     };
     let by_leaf = |column: &str| {
@@ -79,10 +116,10 @@ pub fn as_sql(profile: &Profile, view: &ViewState) -> Result<String> {
         (Page::BottomUp, Grouping::Process, _) => by_samples("process_id, process, pid"),
         (Page::BottomUp, Grouping::Cpu, _) => by_samples("cpu"),
         (Page::FlameGraph, ..) => format!(
-            "select stack_id, sum(weight) as weight\nfrom samples\nwhere {kept}\ngroup by stack_id\norder by weight desc"
+            "select stack_id, sum(weight) as weight\nfrom {samples}\nwhere {kept}\ngroup by stack_id\norder by weight desc"
         ),
         (Page::FlameChart, ..) => format!(
-            "with kept as (\n  select * from samples\n  where {kept}\n), busiest as (\n  \
+            "with kept as (\n  select * from {samples}\n  where {kept}\n), busiest as (\n  \
              select thread_id from kept group by thread_id\n  order by sum(weight) desc, thread_id desc limit 1\n)\n\
              select time_ns, thread, tid, stack_id, weight\nfrom kept join busiest using (thread_id)\norder by time_ns"
         ),
@@ -98,7 +135,7 @@ pub fn as_sql(profile: &Profile, view: &ViewState) -> Result<String> {
             is_function("it", function)
         ),
         (Page::Source, _, Some(function)) => format!(
-            "with weights as (\n  select stack_id, sum(weight) as weight from samples\n  where {kept}\n  group by stack_id\n), lines as (\n  \
+            "with weights as (\n  select stack_id, sum(weight) as weight from {samples}\n  where {kept}\n  group by stack_id\n), lines as (\n  \
              select stack_id, file, line, min(depth) as depth from {placed_frames} it\n  where {}\n  group by stack_id, file, line\n)\n\
              select file, line,\n  sum(case when depth = 0 then weight else 0 end) as self_weight,\n  sum(weight) as total_weight\n\
              from weights join lines using (stack_id)\ngroup by file, line\norder by file, line",

@@ -67,19 +67,23 @@ fn heaviest(selection: &Selection) -> Option<(&Label, i64)> {
 pub fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &[i64]) -> Vec<Finding> {
     let (profile, total) = (&selection.profile, selection.total());
     let label = |weights: &FunctionWeights| &profile.functions.get(weights.function).label;
-    let link = |text: String, link_text: &str, page, change: &dyn Fn(&mut ViewState)| {
+    let link = |code: &str, text: String, link_text: &str, page, change: &dyn Fn(&mut ViewState)| {
         let mut view =
             ViewState { filter: selection.filter.clone(), ..ViewState::of_run(&profile.manifest().uuid, page) };
         change(&mut view);
-        Finding { text, link_text: link_text.to_owned(), link: view.query().to_string() }
+        let (code, link_text) = (code.to_owned(), link_text.to_owned());
+        Finding { code, saving_ns: None, text, link_text, link: view.query().to_string() }
     };
     // The share of the functions that pass, and the heaviest of them.
     let group = |is_member: &dyn Fn(&Label) -> bool| {
         let members: Vec<_> = weights.iter().filter(|found| is_member(label(found))).collect();
         Some((share(members.iter().map(|found| found.own).sum(), total), label(members.first()?)))
     };
-    let what =
-        if selection.event().is_time() { "CPU time".to_owned() } else { selection.event().name.replace('_', " ") };
+    let what = if selection.event().name == fathom_schemas::events::CPU_TIME {
+        "CPU time".to_owned()
+    } else {
+        selection.event().name.replace('_', " ")
+    };
     let mut findings = Vec::new();
 
     match heaviest(selection).map(|(top, weight)| (top, share(weight, total), weight)) {
@@ -93,14 +97,14 @@ pub fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &
             } else {
                 ("See its callers", Page::BottomUp)
             };
-            findings.push(link(text, link_text, page, &|view| view.function = top.function()));
+            findings.push(link("hot_function", text, link_text, page, &|view| view.function = top.function()));
         }
         Some((_, part, _)) => {
             let text = format!(
                 "No function takes more than {} of the {what} by itself. Look for a heavy branch, not a hot loop.",
                 percent(part)
             );
-            findings.push(link(text, "See the flame graph", Page::FlameGraph, &|_| {}));
+            findings.push(link("flat_profile", text, "See the flame graph", Page::FlameGraph, &|_| {}));
         }
         None => {}
     }
@@ -111,14 +115,16 @@ pub fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &
         };
         if let Some((part, top)) = group(&is_member).filter(|(part, _)| *part >= FAMILY_SHARE) {
             let text = format!("{} of the {what} goes into {activity}. {cure}", percent(part));
-            findings.push(link(text, "See who calls it", Page::BottomUp, &|view| view.function = top.function()));
+            findings.push(link("library_time", text, "See who calls it", Page::BottomUp, &|view| {
+                view.function = top.function()
+            }));
         }
     }
     if let Some((part, top)) =
         group(&|label| label.kind == Some(CodeKind::Kernel)).filter(|(part, _)| *part >= KERNEL_SHARE)
     {
         let text = format!("{} of the {what} is in the kernel, in system calls or page faults.", percent(part));
-        findings.push(link(text, "See what enters it", Page::FlameGraph, &|view| {
+        findings.push(link("kernel_time", text, "See what enters it", Page::FlameGraph, &|view| {
             view.filter.shape.modules = vec![top.module.clone()]
         }));
     }
@@ -129,7 +135,9 @@ pub fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &
             "One of {busy} threads has {} of the {what}, so more cores would help little.",
             percent(share(busiest, total))
         );
-        findings.push(link(text, "See the threads", Page::BottomUp, &|view| view.grouping = Grouping::Thread));
+        findings.push(link("one_busy_thread", text, "See the threads", Page::BottomUp, &|view| {
+            view.grouping = Grouping::Thread
+        }));
     }
     findings
 }

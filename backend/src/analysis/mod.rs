@@ -8,6 +8,7 @@ mod lists;
 mod source;
 mod stacks;
 mod summary;
+pub mod threading;
 mod timeline;
 mod trees;
 mod trust;

@@ -9,7 +9,7 @@ use crate::profile::{Point, Selection};
 const MAX_STACKS: usize = 30;
 const MAX_FRAMES: usize = 200;
 
-fn call_stack(selection: &Selection, node: u32, weight: i64) -> CallStack {
+pub fn call_stack(selection: &Selection, node: u32, weight: i64) -> CallStack {
     let nodes = &selection.tree().nodes;
     let mut labels =
         nodes.path(node).map(|node| &selection.profile.functions.get(nodes.functions[node as usize]).label);

@@ -6,10 +6,11 @@ use fathom_schemas::units::{bytes, duration};
 use rustc_hash::FxHashMap;
 
 use super::findings::findings;
-use super::{Trust, function_weights};
+use super::{Trust, function_weights, threading};
 use crate::profile::{Profile, Selection};
 
 const HOTSPOTS: usize = 10;
+const LOCKS: usize = 5;
 const MAX_MARKS: usize = 5000;
 
 /// `whole` is the run's CPU time with no filter.
@@ -32,7 +33,9 @@ pub fn summary(selection: &Selection, whole: &Selection) -> Summary {
                 total: found.total,
             })
             .collect(),
-        findings: findings(selection, &weights, &by_thread),
+        findings: threading::findings(selection).unwrap_or_else(|_| findings(selection, &weights, &by_thread)),
+        concurrency: threading::concurrency(selection).ok(),
+        locks: threading::locks(selection, LOCKS).map(|top| top.rows).unwrap_or_default(),
         trust: trust.items,
         diagnostics: trust.diagnostics,
         facts: facts(profile),

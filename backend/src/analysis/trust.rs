@@ -38,6 +38,7 @@ impl Trust {
         trust.losses(whole);
         trust.kernel(whole);
         trust.outcome(whole);
+        super::threading::trust(whole, &mut trust);
 
         let tally = &manifest.tally;
         let memory = if tally.collector_peak_bytes > 0 {
@@ -63,7 +64,7 @@ impl Trust {
         trust
     }
 
-    fn item(&mut self, label: &str, value: String, fix: Option<String>) {
+    pub(super) fn item(&mut self, label: &str, value: String, fix: Option<String>) {
         self.items.push(TrustItem { label: label.to_owned(), value, fix });
     }
 
@@ -226,7 +227,12 @@ impl Trust {
         let more = "Give it more work, or sample more often with `--interval 0.1ms`.";
         let elapsed = duration(tally.elapsed_ns);
         let (message, fix) = match whole.samples.count {
-            _ if manifest.status == Status::Recording => return,
+            // A program that only waits is a result, to a threading run.
+            _ if manifest.status == Status::Recording
+                || whole.threading().is_ok_and(|found| !found.threads.waits.is_empty()) =>
+            {
+                return;
+            }
             0 if tally.paused_ns > 0 && tally.paused_ns >= tally.elapsed_ns / 100 * 99 => (
                 "There are no samples: the run was paused throughout.".to_owned(),
                 "Use --resume-after, or `fathom control RUN resume` while it records.",

@@ -13,8 +13,9 @@ pub(crate) mod testing;
 
 use std::sync::{Arc, OnceLock};
 
-use fathom_schemas::filter::{Shape, TimeRange};
-use fathom_schemas::manifest::Manifest;
+use fathom_schemas::events::{CPU_TIME, Derived};
+use fathom_schemas::filter::{SampleFilter, Shape, TimeRange};
+use fathom_schemas::manifest::{Event, Manifest};
 use fathom_store::{CodeTables, Run, Snapshot, TaskTables};
 use tokio::sync::OnceCell;
 
@@ -24,11 +25,14 @@ pub use functions::{Function, Functions};
 pub use samples::{MAX_THREADS, Samples, StackWeights, weighted};
 pub use selection::Selection;
 
+use crate::threading::{self, Threading};
 use crate::{Error, Result};
 use recent::Recent;
 
 /// Besides the plain tree, this many shaped ones are kept, so that Back is quick.
 const KEPT_SHAPES: usize = 2;
+/// The same for the samples that are worked out from waits. One screen may need a few.
+const KEPT_DERIVED: usize = 4;
 
 /// How much of a run's samples is kept in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +47,11 @@ pub struct Profile {
     pub code: CodeTables,
     pub tasks: TaskTables,
     pub functions: Functions,
-    /// By event.
+    /// The sampled ones, then those that are worked out from waits.
+    pub events: Vec<Event>,
+    threading: OnceCell<Arc<Threading>>,
+    derived: Recent<SampleFilter, std::result::Result<Arc<Samples>, String>>,
+    /// By sampled event.
     samples: Vec<OnceCell<Arc<Samples>>>,
     detail: Detail,
     plain_tree: OnceLock<Arc<CallTree>>,
@@ -62,10 +70,14 @@ impl Profile {
         Ok(Profile {
             functions: Functions::of(&dimensions.code),
             samples: snapshot.manifest.sampling.events.iter().map(|_| OnceCell::new()).collect(),
+            events: snapshot.manifest.sampling.shown_events(),
+            threading: OnceCell::new(),
+            derived: Recent::new(KEPT_DERIVED),
+            // Waits are matched with the samples around them.
+            detail: if snapshot.manifest.sampling.waits.is_some() { Detail::Samples } else { detail },
             snapshot,
             code: dimensions.code,
             tasks: dimensions.tasks,
-            detail,
             plain_tree: OnceLock::new(),
             shaped_trees: Recent::new(KEPT_SHAPES),
         })
@@ -83,13 +95,20 @@ impl Profile {
 
     /// A measure of the memory held.
     pub(crate) fn rows(&self) -> u64 {
-        4 * self.code.stacks.len() as u64
+        let worked_out = self.threading.get().map_or(0, |found| found.threads.waits.len() + found.threads.ticks.len());
+        4 * (self.code.stacks.len() + 2 * worked_out) as u64
             + self.samples.iter().filter_map(OnceCell::get).map(|samples| samples.held()).sum::<u64>()
     }
 
     /// The index of an event; None is the default one.
     pub fn event(&self, name: Option<&str>) -> Result<usize> {
-        let events = &self.manifest().sampling.events;
+        let events = &self.events;
+        if self.manifest().sampling.waits.is_some()
+            && !self.manifest().sampling.has_wakers()
+            && name.and_then(|name| name.replace('-', "_").parse::<Derived>().ok()).is_some_and(Derived::needs_wakers)
+        {
+            return Err(Error::Request("this run could not see who woke whom. Record it again as root".to_owned()));
+        }
         name.map_or(Some(0), |name| events.iter().position(|event| event.name == name.replace('-', "_"))).ok_or_else(
             || {
                 let names: Vec<_> = events.iter().map(|event| event.name.as_str()).collect();
@@ -109,6 +128,40 @@ impl Profile {
         let load =
             async move { profile.samples[event].get_or_try_init(|| Samples::load(&profile, event)).await.cloned() };
         tokio::spawn(load).await?
+    }
+
+    /// None unless it is a threading run.
+    pub(crate) async fn threading(self: &Arc<Self>) -> Result<Option<Arc<Threading>>> {
+        if self.manifest().sampling.waits.is_none() {
+            return Ok(None);
+        }
+        let load = || async {
+            let (profile, cpu_time) = (self.clone(), self.samples(0).await?);
+            tokio::task::spawn_blocking(move || Threading::load(&profile, &cpu_time).map(Arc::new)).await?
+        };
+        self.threading.get_or_try_init(load).await.cloned().map(Some)
+    }
+
+    /// The samples of an event, as far as only the run's waits can choose them. The rest of the filter is left to do.
+    async fn chosen_samples(self: &Arc<Self>, event: usize, filter: &SampleFilter) -> Result<Arc<Samples>> {
+        let name = self.events[event].name.clone();
+        let derived = name.parse::<Derived>().ok();
+        if derived.is_none() && filter.busy_cpus.is_empty() && filter.object.is_none() {
+            return self.samples(event).await;
+        }
+        let threading = self.threading().await?.filter(|_| derived.is_some() || name == CPU_TIME).ok_or_else(|| {
+            Error::Request(
+                "only the times of a threading run can be filtered by lock or by busy CPUs. Clear that filter"
+                    .to_owned(),
+            )
+        })?;
+        let key = SampleFilter { event: Some(name), processes: Vec::new(), threads: Vec::new(), ..filter.clone() };
+        let profile = self.clone();
+        let make = move || {
+            let rows = || Samples::from_rows(&profile, &threading::samples(&threading, derived, &key));
+            profile.derived.get_or_make(key.clone(), || rows().map(Arc::new).map_err(|error| error.to_string()))
+        };
+        Arc::unwrap_or_clone(tokio::task::spawn_blocking(make).await?).map_err(Error::Request)
     }
 
     pub fn tree(&self, shape: &Shape) -> Arc<CallTree> {

@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use datafusion::execution::SendableRecordBatchStream;
 use fathom_schemas::filter::TimeRange;
+use fathom_schemas::rows::{RecordBatch, Row};
+use fathom_schemas::stored::Sample;
 use futures::TryStreamExt;
 use tokio::runtime::Handle;
 
@@ -14,11 +16,12 @@ use super::chunk::{Chunk, Columns, Point};
 use super::recent::Recent;
 use super::slots::Slots;
 use super::{Detail, Profile};
-use crate::{Result, sql};
+use crate::{Error, Result, sql};
 
 /// Below this many samples, one thread is quicker than several.
 const PARALLEL_FROM: usize = 500_000;
 pub const MAX_THREADS: usize = 8;
+const BATCH_ROWS: usize = 1 << 15;
 /// The sums of this many choices of range and threads are kept, so that a zoom, a search or Back needs no pass.
 const KEPT_CHOICES: usize = 4;
 
@@ -55,15 +58,20 @@ impl Loaded {
     async fn gather(profile: &Profile, slots: &Slots, mut stream: SendableRecordBatchStream) -> Result<Loaded> {
         let mut loaded = Loaded { by_thread: vec![0; profile.tasks.threads.len()], ..Loaded::default() };
         while let Some(batch) = stream.try_next().await? {
-            let columns = Columns::of(&batch)?;
-            let of_rows: Vec<u32> = columns.stacks.iter().map(|&stack| slots.of(stack)).collect();
-            loaded.reach(of_rows.iter().fold(0, |most, &slot| most.max(slot)) as usize + 1);
-            loaded.add(&columns, &of_rows);
-            if profile.detail == Detail::Samples {
-                columns.pack_into(&of_rows, &mut loaded.chunks);
-            }
+            loaded.take(&batch, slots, profile.detail)?;
         }
         Ok(loaded)
+    }
+
+    fn take(&mut self, batch: &RecordBatch, slots: &Slots, detail: Detail) -> Result<()> {
+        let columns = Columns::of(batch)?;
+        let of_rows: Vec<u32> = columns.stacks.iter().map(|&stack| slots.of(stack)).collect();
+        self.reach(of_rows.iter().fold(0, |most, &slot| most.max(slot)) as usize + 1);
+        self.add(&columns, &of_rows);
+        if detail == Detail::Samples {
+            columns.pack_into(&of_rows, &mut self.chunks);
+        }
+        Ok(())
     }
 
     fn reach(&mut self, slots: usize) {
@@ -119,11 +127,28 @@ impl Samples {
         for part in sql::stored_samples(profile, event).await?.into_iter().map(start).collect::<Vec<_>>() {
             parts.push(part.await??);
         }
-        let mut all = parts.into_iter().reduce(Loaded::merged).unwrap_or_default();
+        Ok(Arc::new(Samples::of(parts.into_iter().reduce(Loaded::merged).unwrap_or_default(), &slots)))
+    }
+
+    /// From rows that were worked out and not stored.
+    pub(super) fn from_rows(profile: &Profile, rows: &[Sample]) -> Result<Samples> {
+        let slots = Slots::new(profile.code.stacks.len());
+        let mut loaded = Loaded { by_thread: vec![0; profile.tasks.threads.len()], ..Loaded::default() };
+        for rows in rows.chunks(BATCH_ROWS) {
+            loaded.take(
+                &Sample::to_batch(rows).map_err(|cause| Error::Fault(cause.to_string()))?,
+                &slots,
+                Detail::Samples,
+            )?;
+        }
+        Ok(Samples::of(loaded, &slots))
+    }
+
+    fn of(mut all: Loaded, slots: &Slots) -> Samples {
         all.chunks.sort_by_key(|chunk| chunk.span.start_ns);
         let (mut stack_of_slot, slots) = (vec![0; slots.count()], slots.pairs());
         slots.iter().for_each(|&(stack, slot)| stack_of_slot[slot as usize] = stack);
-        Ok(Arc::new(Samples {
+        Samples {
             chunks: all.chunks,
             count: all.count,
             weight_by_state: all.by_state,
@@ -132,7 +157,7 @@ impl Samples {
             slots,
             stack_of_slot,
             chosen: Recent::new(KEPT_CHOICES),
-        }))
+        }
     }
 
     /// The samples that are held in memory.

@@ -6,12 +6,14 @@ use fathom_schemas::filter::{Filter, TimeRange};
 use fathom_schemas::manifest::Event;
 
 use super::{CallTree, DROPPED, Point, Profile, Samples, StackWeights};
-use crate::Result;
+use crate::threading::Threading;
+use crate::{Error, Result};
 
 pub struct Selection {
     pub profile: Arc<Profile>,
     pub filter: Filter,
     pub samples: Arc<Samples>,
+    threading: Option<Arc<Threading>>,
     event: usize,
     /// By thread; None keeps all.
     threads: Option<Vec<bool>>,
@@ -31,8 +33,30 @@ impl Selection {
                 .map(|thread| chosen.threads.contains(&thread.id) || chosen.processes.contains(&thread.process))
                 .collect()
         });
-        let (samples, tree, by_stack) = (profile.samples(event).await?, OnceLock::new(), OnceLock::new());
-        Ok(Selection { profile: profile.clone(), filter: filter.clone(), samples, event, threads, tree, by_stack })
+        let (samples, threading) = (profile.chosen_samples(event, chosen).await?, profile.threading().await?);
+        let (tree, by_stack) = (OnceLock::new(), OnceLock::new());
+        Ok(Selection {
+            profile: profile.clone(),
+            filter: filter.clone(),
+            samples,
+            threading,
+            event,
+            threads,
+            tree,
+            by_stack,
+        })
+    }
+
+    pub(crate) fn threading(&self) -> Result<&Threading> {
+        self.threading.as_deref().ok_or_else(|| {
+            let run = self.profile.snapshot.run.id();
+            Error::Request(format!("run {run} has not recorded waits. Record with `fathom collect threading`"))
+        })
+    }
+
+    /// Whether the shape keeps a stored stack.
+    pub fn has_stack(&self, stack: u32) -> bool {
+        self.dropping_tree().is_none_or(|tree| tree.of_stack[stack as usize] != DROPPED)
     }
 
     /// Only the samples of the threads that pass.
@@ -54,6 +78,7 @@ impl Selection {
             profile: self.profile.clone(),
             filter: self.filter.clone(),
             samples: self.samples.clone(),
+            threading: self.threading.clone(),
             event: self.event,
             threads: self.threads.clone(),
             tree: self.tree.clone(),
@@ -62,7 +87,7 @@ impl Selection {
     }
 
     pub fn event(&self) -> &Event {
-        &self.profile.manifest().sampling.events[self.event]
+        &self.profile.events[self.event]
     }
 
     pub fn range(&self) -> Option<TimeRange> {

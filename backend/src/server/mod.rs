@@ -93,6 +93,11 @@ fn router(app: App) -> Router {
         .route("/api/timeline", get(views::timeline))
         .route("/api/chart", get(views::chart))
         .route("/api/source", get(views::source))
+        .route("/api/threads", get(views::threads))
+        .route("/api/locks", get(views::locks))
+        .route("/api/waiters", get(views::waiters))
+        .route("/api/states", get(views::states))
+        .route("/api/handovers", get(views::handovers))
         .route("/api/as-sql", get(views::as_sql))
         .route("/api/sql", get(views::sql))
         .route("/api/sql.csv", get(views::sql_csv));

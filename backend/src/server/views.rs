@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::extract::FromRequestParts;
 use axum::http::{header, request::Parts};
 use axum::response::{IntoResponse, Response};
+use fathom_schemas::events::Derived;
 use fathom_schemas::filter::{Filter, FunctionName, TimeRange};
 use fathom_schemas::table::Value;
 use fathom_schemas::view::{Page, Query, ViewState};
@@ -13,7 +14,7 @@ use tokio::task::spawn_blocking;
 
 use super::App;
 use super::reply::{bulk, json};
-use crate::analysis::{self, Side, TreeRequest, Unfolding};
+use crate::analysis::{self, Side, TreeRequest, Unfolding, threading};
 use crate::profile::{Profile, Selection};
 use crate::sql::apart::{self, Form, Question};
 use crate::sql::{Answer, Limits};
@@ -25,6 +26,7 @@ const FLAME_SHARE: f64 = 1.0 / 2000.0;
 const OPEN_SHARE: f64 = 0.2;
 const OPEN_DEPTH: u32 = 60;
 const PAGE_ROWS: usize = 10_000;
+const LISTED_ROWS: usize = 200;
 
 /// A request about a view.
 pub struct Ask {
@@ -61,6 +63,17 @@ impl Ask {
     ) -> Result<Response> {
         let selection = Selection::new(&self.profile().await?, &self.view.filter).await?;
         spawn_blocking(move || work(&selection, &self)).await?
+    }
+
+    /// A wait may reach far beyond the span on show, so the samples that stand for waits are cut to it.
+    fn cut_to_viewport(mut self) -> Ask {
+        let samples = &mut self.view.filter.samples;
+        if samples.event.as_ref().is_some_and(|event| event.parse::<Derived>().is_ok())
+            && let Some(viewport) = self.view.viewport
+        {
+            samples.range = Some(samples.range.map_or(viewport, |range| range.within(viewport).unwrap_or_default()));
+        }
+        self
     }
 
     fn function(&self) -> Result<&FunctionName> {
@@ -164,10 +177,11 @@ pub async fn stacks(ask: Ask) -> Result<Response> {
 }
 
 pub async fn stack_at(ask: Ask) -> Result<Response> {
-    ask.answer(|selection, ask| {
-        json(analysis::stack_at(selection, required(ask.query.get("lane")?, "lane")?, ask.viewport(selection)))
-    })
-    .await
+    ask.cut_to_viewport()
+        .answer(|selection, ask| {
+            json(analysis::stack_at(selection, required(ask.query.get("lane")?, "lane")?, ask.viewport(selection)))
+        })
+        .await
 }
 
 pub async fn timeline(ask: Ask) -> Result<Response> {
@@ -178,11 +192,39 @@ pub async fn timeline(ask: Ask) -> Result<Response> {
 }
 
 pub async fn chart(ask: Ask) -> Result<Response> {
-    ask.answer(|selection, ask| bulk(analysis::flame_chart(selection, ask.viewport(selection), ask.buckets()?))).await
+    ask.cut_to_viewport()
+        .answer(|selection, ask| bulk(analysis::flame_chart(selection, ask.viewport(selection), ask.buckets()?)))
+        .await
 }
 
 pub async fn source(ask: Ask) -> Result<Response> {
     ask.answer(|selection, ask| json(analysis::source(selection, ask.view.function.as_ref())?)).await
+}
+
+pub async fn threads(ask: Ask) -> Result<Response> {
+    ask.answer(|selection, _| json(threading::threads(selection, LISTED_ROWS)?)).await
+}
+
+pub async fn locks(ask: Ask) -> Result<Response> {
+    ask.answer(|selection, _| json(threading::locks(selection, LISTED_ROWS)?)).await
+}
+
+pub async fn waiters(ask: Ask) -> Result<Response> {
+    ask.answer(|selection, ask| json(threading::waiters(selection, required(ask.view.lock.as_ref(), "lock")?)?)).await
+}
+
+pub async fn states(ask: Ask) -> Result<Response> {
+    ask.answer(|selection, ask| {
+        bulk(threading::states(selection, &ask.query.all("lane")?, ask.viewport(selection), ask.buckets()?)?)
+    })
+    .await
+}
+
+pub async fn handovers(ask: Ask) -> Result<Response> {
+    ask.answer(|selection, ask| {
+        json(threading::handovers(selection, &ask.query.all("lane")?, ask.viewport(selection), ask.buckets()?)?)
+    })
+    .await
 }
 
 pub async fn as_sql(ask: Ask) -> Result<Response> {

@@ -6,6 +6,7 @@ mod columns;
 mod errors;
 mod provider;
 mod tables;
+mod waits;
 mod watchdog;
 
 use std::sync::Arc;
@@ -25,9 +26,12 @@ pub use watchdog::Watchdog;
 
 use crate::profile::Detail;
 use crate::{Error, Library, Result};
-use provider::{Catalog, PublicTable, ShapedFrames};
+use provider::{Catalog, Filtered, PublicTable};
 
 const MAX_QUERY_BYTES: usize = 30_000;
+/// Each with the table whose columns it has.
+const TABLE_FUNCTIONS: [(&str, &str); 3] =
+    [("shaped_frames", "stack_frames"), ("kept_samples", "samples"), ("kept_waits", "waits")];
 /// Each builds a value of any size in one call, out of sight of the limit on memory.
 const UNBOUNDED_FUNCTIONS: [&str; 7] =
     ["repeat", "lpad", "rpad", "range", "generate_series", "array_repeat", "array_resize"];
@@ -95,8 +99,8 @@ fn context(catalog: &Arc<Catalog>, limits: Limits) -> Result<SessionContext> {
         context.deregister_udf(name);
     }
     for table in fathom_schemas::sql::tables() {
-        if table.name == "stack_frames" {
-            context.register_udtf("shaped_frames", Arc::new(ShapedFrames(PublicTable::new(catalog, &table))));
+        if let Some((function, _)) = TABLE_FUNCTIONS.iter().find(|(_, of)| *of == table.name) {
+            context.register_udtf(function, Arc::new(Filtered(PublicTable::new(catalog, &table))));
         }
         context.register_table(table.name, Arc::new(PublicTable::new(catalog, &table)))?;
     }

@@ -16,7 +16,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::prelude::{Expr, SessionConfig, SessionContext, col, lit};
-use fathom_schemas::filter::Shape;
+use fathom_schemas::filter::Filter;
 use fathom_schemas::rows::Row;
 use fathom_schemas::stored::Sample;
 use fathom_schemas::view::Query;
@@ -100,7 +100,7 @@ pub struct PublicTable {
     catalog: Arc<Catalog>,
     name: &'static str,
     schema: SchemaRef,
-    shape: Option<Shape>,
+    filter: Option<Filter>,
 }
 
 impl std::fmt::Debug for PublicTable {
@@ -111,12 +111,12 @@ impl std::fmt::Debug for PublicTable {
 
 impl PublicTable {
     pub fn new(catalog: &Arc<Catalog>, table: &fathom_schemas::sql::Table) -> PublicTable {
-        PublicTable { catalog: catalog.clone(), name: table.name, schema: table.schema(), shape: None }
+        PublicTable { catalog: catalog.clone(), name: table.name, schema: table.schema(), filter: None }
     }
 
     async fn rows_of(self, index: usize, schema: SchemaRef, share: (usize, usize)) -> Result<Batches> {
         let (run, number) = self.catalog.runs[index].clone();
-        let scan = Scan { run, number, schema, share, shape: self.shape };
+        let scan = Scan { run, number, schema, share, filter: self.filter };
         match (tables::rows(&self.catalog.library, self.name, scan).await, &self.catalog.skipped) {
             (Err(Error::Store(problem)), Some(skipped)) => {
                 skipped.lock().unwrap_or_else(PoisonError::into_inner).insert(problem.to_string());
@@ -147,7 +147,7 @@ impl TableProvider for PublicTable {
         let schema =
             projection.map_or(Ok(self.schema.clone()), |columns| self.schema.project(columns).map(Arc::new))?;
         // The samples of a single run are shared out by row group. Otherwise one partition keeps the rows in order.
-        let is_shared = self.name == "samples" && self.catalog.runs.len() == 1;
+        let is_shared = self.name == "samples" && self.filter.is_none() && self.catalog.runs.len() == 1;
         let parts = if is_shared { state.config().target_partitions() } else { 1 };
         let (table, projected) = (self.clone(), schema.clone());
         let open = move |part| {
@@ -168,20 +168,25 @@ impl TableProvider for PublicTable {
     }
 }
 
-/// `shaped_frames('search=parse&stacks=user-only')`: `stack_frames` as a view's filter shapes them.
+/// A table under a view's filter, as in `shaped_frames('search=parse&stacks=user-only')`.
 #[derive(Debug)]
-pub struct ShapedFrames(pub PublicTable);
+pub struct Filtered(pub PublicTable);
 
-impl TableFunctionImpl for ShapedFrames {
+impl TableFunctionImpl for Filtered {
     fn call_with_args(&self, arguments: TableFunctionArgs) -> PlanResult<Arc<dyn TableProvider>> {
         let text = match arguments.exprs() {
             [Expr::Literal(value, _)] => value.try_as_str().flatten(),
             _ => None,
         };
         let Some(text) = text else {
-            return plan_err!("shaped_frames takes one text, such as 'search=parse&stacks=user-only'");
+            return plan_err!(
+                "this function takes one text with the keys of a link, such as 'search=parse&stacks=user-only'"
+            );
         };
-        Ok(Arc::new(PublicTable { shape: Some(Query::parse(text).shape().map_err(Error::Request)?), ..self.0.clone() }))
+        Ok(Arc::new(PublicTable {
+            filter: Some(Query::parse(text).view().map_err(Error::Request)?.filter),
+            ..self.0.clone()
+        }))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, TimestampNanosecondArray, UInt32Array};
 use datafusion::arrow::compute::{cast, take};
 use datafusion::arrow::datatypes::{DataType, SchemaRef, UInt32Type};
-use fathom_schemas::filter::{Filter, SampleFilter, Shape};
+use fathom_schemas::filter::{Filter, SampleFilter};
 use fathom_schemas::manifest::Manifest;
 use fathom_schemas::rows::Row;
 use fathom_schemas::sql::global_id;
@@ -18,9 +18,9 @@ use crate::analysis::{Trust, function_weights};
 use crate::profile::{DROPPED, Profile, Selection};
 use crate::{Library, Result};
 
-const BATCH_ROWS: usize = 8192;
+pub const BATCH_ROWS: usize = 8192;
 
-type Rows = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+pub type Rows = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// What a query wants of one run.
 pub struct Scan {
@@ -30,7 +30,8 @@ pub struct Scan {
     pub schema: SchemaRef,
     /// This part of so many.
     pub share: (usize, usize),
-    pub shape: Option<Shape>,
+    /// The argument of a table function.
+    pub filter: Option<Filter>,
 }
 
 impl Scan {
@@ -39,7 +40,7 @@ impl Scan {
     }
 
     /// The wanted columns that `column` has, by name.
-    fn lookups(&self, column: impl Fn(&str) -> Option<ArrayRef>) -> HashMap<String, ArrayRef> {
+    pub fn lookups(&self, column: impl Fn(&str) -> Option<ArrayRef>) -> HashMap<String, ArrayRef> {
         self.schema.fields().iter().filter_map(|field| Some((field.name().clone(), column(field.name())?))).collect()
     }
 }
@@ -49,7 +50,11 @@ pub async fn rows(library: &Library, table: &str, scan: Scan) -> Result<Rows> {
     Ok(match table {
         "runs" => run(&scan, &Snapshot::glance(&scan.run)?),
         "events" => events(&scan, &scan.run.manifest()?),
-        "samples" => samples(open().await?, scan)?,
+        "samples" => match scan.filter.clone() {
+            Some(filter) => super::waits::kept_samples(open().await?, &filter, scan).await?,
+            None => samples(open().await?, scan)?,
+        },
+        "waits" => super::waits::waits(open().await?, scan).await?,
         "stack_frames" => stack_frames(open().await?, scan).await?,
         "functions" => functions(&open().await?, &scan).await?,
         "processes" => processes(&*open().await?, &scan),
@@ -146,9 +151,10 @@ async fn each_event(profile: &Arc<Profile>) -> Result<Vec<Selection>> {
 
 /// Shaped frames are functions, not places, so they have no address, file or line.
 async fn stack_frames(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
-    let sampled: BTreeSet<u32> =
+    let mut sampled: BTreeSet<u32> =
         each_event(&profile).await?.iter().flat_map(Selection::by_stack).map(|(stack, _)| *stack).collect();
-    let tree = scan.shape.as_ref().map(|shape| profile.tree(shape));
+    sampled.extend(profile.threading().await?.iter().flat_map(|found| found.threads.wait_stacks()));
+    let tree = scan.filter.as_ref().map(|filter| profile.tree(&filter.shape));
     let lookups =
         scan.lookups(|name| if tree.is_some() { of_functions(&profile, name) } else { of_frames(&profile, name) });
     let mut sampled = sampled.into_iter().peekable();

@@ -31,7 +31,7 @@ const SIGNAL_GRACE: Duration = Duration::from_secs(3);
 const EXAMPLES: &str = "\
 Examples:
   fathom collect hotspots -- ./program --its-flag
-  fathom collect hotspots --pid 1234 --duration 10s
+  fathom collect threading --pid 1234 --duration 10s
   fathom collect hotspots --process nginx --keep-last 60s
 
 A launch exits with its program's status. All of Fathom's own output goes to standard error.";
@@ -49,7 +49,7 @@ enum EngineChoice {
 #[command(override_usage = "fathom collect <ANALYSIS> [OPTIONS] -- <PROGRAM> [ARGUMENTS]...\n       \
                             fathom collect <ANALYSIS> [OPTIONS] <--pid <PID> | --process <NAME> | --cgroup <PATH> | --system>")]
 pub struct Collect {
-    /// What to find out
+    /// `hotspots` finds where CPU time goes, and `threading` why the cores are not used
     #[arg(value_parser = one_of(&Analysis::ALL, Analysis::name))]
     analysis: Analysis,
     /// The program to launch, and its arguments
@@ -100,7 +100,7 @@ pub struct Collect {
     /// Also look for debug files in this folder. Repeatable
     #[arg(long, value_name = "DIR")]
     search_dir: Vec<PathBuf>,
-    /// Change nothing in the target's environment. Hotspots changes nothing in any case
+    /// Change nothing in the target's environment. Hotspots and threading change nothing in any case
     #[arg(long)]
     no_inject: bool,
     /// Record in a process of this command's own, and leave no daemon behind
@@ -287,8 +287,9 @@ impl Collect {
             if !self.quiet {
                 let (selection, whole) = FilterFlags::default().open(&run)?;
                 let summary = fathom_backend::analysis::summary(&selection, &whole);
+                let view = if self.analysis == Analysis::Threading { "locks" } else { "hotspots" };
                 tell(&format!(
-                    "\n{}\nSaved as {id}. Explore it with `fathom serve`, or `fathom report {id} hotspots`.\n",
+                    "\n{}\nSaved as {id}. Explore it with `fathom serve`, or `fathom report {id} {view}`.\n",
                     summary::text(&summary, whole.profile.manifest())
                 ));
             }

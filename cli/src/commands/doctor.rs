@@ -23,7 +23,8 @@ use super::{error_in, own_program};
 use crate::output::{Printing, tell};
 use crate::progress::Progress;
 
-/// Two engines with these three stages take under 30 seconds together, at worst.
+/// No stage runs past this, so that with stopping the daemon the check takes under 30 seconds.
+const WHOLE_LIMIT: Duration = Duration::from_secs(26);
 const COLLECT_LIMIT: Duration = Duration::from_secs(8);
 const REPORT_LIMIT: Duration = Duration::from_secs(4);
 const STOP_LIMIT: Duration = Duration::from_secs(2);
@@ -32,6 +33,9 @@ const REPORT_IT: &str = "Please report it with the file that `fathom doctor --bu
 /// The sample spends nearly all its time in two functions, under its threads' roots.
 const CHECK: &str = "select (select count(*) from samples) as samples, count(*) as named from samples \
     where stack_state <> 'cut' and stack_id in (select stack_id from stack_frames where function like '%multiply_by_%')";
+
+/// Its main thread waits for the others.
+const WAITS_CHECK: &str = "select count(*) as joins from waits where kind = 'join'";
 
 #[derive(Debug, Args)]
 pub struct Doctor {
@@ -60,12 +64,14 @@ struct Bench<'a> {
     folder: &'a Path,
     results: Results,
     transcript: String,
+    deadline: Instant,
 }
 
 impl Bench<'_> {
     /// Runs `fathom` with `arguments`, and returns its standard output.
     fn stage(&mut self, name: &str, limit: Duration, arguments: &[&str]) -> Result<String, Shortfall> {
         let (out, errors, started) = (self.folder.join("out"), self.folder.join("errors"), Instant::now());
+        let limit = limit.min(self.deadline.saturating_duration_since(started));
         let run = || -> std::io::Result<_> {
             let mut command = Command::new(own_program());
             command
@@ -97,7 +103,7 @@ impl Bench<'_> {
             Ok(Some(status)) if printed.is_empty() => Err(unavailable(&format!("{name} ended with {status}"))),
             Ok(Some(_)) => Err(unavailable(error_in(&printed))),
             Ok(None) => Err(unavailable(&format!(
-                "{name} did not end within {limit:?}. Try again when the machine is less busy. If it recurs: {REPORT_IT}"
+                "{name} did not end within {limit:.0?}. Try again when the machine is less busy. If it recurs: {REPORT_IT}"
             ))),
             Err(cause) => Err(unavailable(&format!("{name} could not be started ({cause})"))),
         }
@@ -123,15 +129,22 @@ impl Bench<'_> {
         self.stage("collecting and finalizing", COLLECT_LIMIT, &collect)?;
         let run = self.results.find(&name).map_err(|error| unavailable(&error.to_string()))?;
         self.transcript += &run.log_tail(1 << 20).unwrap_or_default();
-        let answer = self.stage("reporting", REPORT_LIMIT, &["sql", "--run", &name, "--format", "json", CHECK])?;
+        let query = format!("select * from ({CHECK}) cross join ({WAITS_CHECK})");
+        let answer = self.stage("reporting", REPORT_LIMIT, &["sql", "--run", &name, "--format", "json", &query])?;
         let answer: serde_json::Value = serde_json::from_str(&answer).unwrap_or_default();
-        let [samples, right] = ["samples", "named"].map(|column| answer[0][column].as_u64().unwrap_or(0));
+        let [samples, right, joins] =
+            ["samples", "named", "joins"].map(|column| answer[0][column].as_u64().unwrap_or(0));
         let manifest = run.manifest().map_err(|error| unavailable(&error.to_string()))?;
         let limited = |cause: &str, fix: &str| Err(Shortfall(Readiness::Limited, cause.to_owned(), fix.to_owned()));
         if samples == 0 {
             Err(unavailable("the sample program gave no samples"))
         } else if right * 2 < samples {
             limited(&format!("only {right} of {samples} samples had the expected names and a whole stack"), REPORT_IT)
+        } else if analysis == Analysis::Threading && joins == 0 {
+            limited("the sample's main thread was not seen waiting for the others", REPORT_IT)
+        } else if analysis == Analysis::Threading && !manifest.sampling.has_wakers() {
+            let fix = if engine == Engine::Perf { "Run Fathom with sudo." } else { "Use the perf engine, with sudo." };
+            limited("who woke whom cannot be seen, so there is no blame and no critical path", fix)
         } else if manifest.sampling.kernel == KernelTime::Unsampled {
             limited(
                 "time in the kernel cannot be sampled with these rights",
@@ -159,6 +172,7 @@ pub fn examine(results: &Results, say: &dyn Fn(String)) -> Result<Examined> {
         folder: scratch.path(),
         results: Results::new(scratch.path().join("results")),
         transcript: String::new(),
+        deadline: Instant::now() + WHOLE_LIMIT,
     };
     let mut rows = Vec::new();
     for (analysis, engine) in
@@ -176,6 +190,7 @@ pub fn examine(results: &Results, say: &dyn Fn(String)) -> Result<Examined> {
         rows.push(DoctorRow { analysis: analysis.name().to_owned(), engine, status, cause, fix });
     }
     // Its daemon also ends by itself when the folder goes.
+    bench.deadline = Instant::now() + STOP_LIMIT;
     let _ = bench.stage("stopping the daemon", STOP_LIMIT, &["daemon", "stop"]);
     Ok(Examined { rows, transcript: bench.transcript })
 }

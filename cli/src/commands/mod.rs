@@ -10,6 +10,7 @@ pub mod runs;
 pub mod serve;
 pub mod sql;
 mod summary;
+mod threading;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -15,7 +15,7 @@ use fathom_schemas::units::{percent, seconds, share, weight};
 use fathom_schemas::view::Grouping;
 use fathom_store::Results;
 
-use super::{find_run, summary};
+use super::{find_run, summary, threading};
 use crate::args::one_of;
 use crate::output::{Format, Printing, columns, complain, tell};
 use crate::selection::{FilterFlags, check_function};
@@ -42,6 +42,10 @@ enum View {
     Callees,
     /// Source lines by their own time, or the lines of one function
     Lines,
+    /// Where each thread's wall time went, in a threading run
+    Threads,
+    /// What threads waited on, by the time that it left cores idle, in a threading run
+    Locks,
     /// The recorder's log
     Log,
 }
@@ -120,7 +124,7 @@ impl Report {
         };
         let function = self.function.clone().map(|name| FunctionName { module: String::new(), name });
         function.as_ref().map(|function| check_function(&selection.profile, function)).transpose()?;
-        if selection.total() == 0 && whole.total() > 0 {
+        if selection.total() == 0 && whole.total() > 0 && !matches!(self.view, View::Threads | View::Locks) {
             let elapsed = seconds(whole.profile.manifest().tally.elapsed_ns);
             complain("warning", &format!("the filter keeps no samples of this run of {elapsed}. Widen it"));
         }
@@ -131,6 +135,8 @@ impl Report {
                     .printing
                     .print(&summary::table(&summary, manifest), || summary::text(&summary, manifest))?);
             }
+            View::Threads => return threading::print_threads(&selection, self.printing, self.most_rows()),
+            View::Locks => return threading::print_locks(&selection, self.printing, self.most_rows()),
             View::Hotspots => self.hotspots(&selection),
             View::TopDown => self.top_down(&selection),
             View::Callers => neighbours(&selection, function, Side::Callers),
@@ -147,7 +153,9 @@ impl Report {
     /// A flag that the view would ignore is a mistake of usage.
     fn check_flags(&self) {
         let mistake = match self.view {
-            View::Summary | View::Hotspots | View::TopDown | View::Log if self.function.is_some() => {
+            View::Summary | View::Hotspots | View::TopDown | View::Threads | View::Locks | View::Log
+                if self.function.is_some() =>
+            {
                 "--function is for `callers`, `callees` and `lines`. To filter this view, use --search or --transform"
             }
             view if view != View::Hotspots && self.group_by != Grouping::Function => "--group-by is for `hotspots`",
@@ -192,11 +200,14 @@ impl Report {
         Listing { heading, columns: vec!["depth", "function", "module"], headings: vec!["Function", "Module"], entries }
     }
 
+    fn most_rows(&self) -> usize {
+        let is_short = self.printing.format == Format::Text && self.view != View::TopDown;
+        self.limit.or(is_short.then_some(TEXT_ROWS)).filter(|&limit| limit > 0).unwrap_or(usize::MAX)
+    }
+
     fn print(&self, selection: &Selection, mut listing: Listing) -> Result<()> {
         let is_text = self.printing.format == Format::Text;
-        let limit =
-            self.limit.or((is_text && self.view != View::TopDown).then_some(TEXT_ROWS)).filter(|&limit| limit > 0);
-        let left_out = listing.entries.drain(limit.unwrap_or(usize::MAX).min(listing.entries.len())..).count();
+        let left_out = listing.entries.drain(self.most_rows().min(listing.entries.len())..).count();
         let (all, event) = (selection.total(), selection.event());
         let has_totals = match self.view {
             View::Hotspots => self.group_by == Grouping::Function,

@@ -6,8 +6,10 @@ use fathom_schemas::manifest::{Diagnostic, Manifest};
 use fathom_schemas::row;
 use fathom_schemas::table::Table;
 use fathom_schemas::text::{printable, shorten};
+use fathom_schemas::threading::Band;
 use fathom_schemas::units::{count, percent, seconds, share, weight};
 
+use super::threading;
 use crate::output::columns;
 
 const TOP_ROWS: usize = 5;
@@ -34,6 +36,9 @@ pub fn text(summary: &Summary, manifest: &Manifest) -> String {
         )
     }));
     lines.push(format!("    Sampled Threads: {}", count(summary.threads.into())));
+    if let Some(figures) = &summary.concurrency {
+        lines.splice(1.., threading::metrics(figures));
+    }
     lines.extend(
         (manifest.tally.paused_ns > 0).then(|| format!("    Paused Time: {}", seconds(manifest.tally.paused_ns))),
     );
@@ -44,6 +49,9 @@ pub fn text(summary: &Summary, manifest: &Manifest) -> String {
         summary.diagnostics.iter().partition(|found| found.code == "no_samples");
     lines.extend(emptiness.into_iter().flat_map(explained));
 
+    if let Some(figures) = &summary.concurrency {
+        lines.extend(threading::sections(figures, &summary.locks).lines().map(str::to_owned));
+    }
     if !summary.hotspots.is_empty() {
         let row = |name: String, module: &str, own| {
             vec![name, module.to_owned(), amount(own), percent(share(own, summary.total))]
@@ -80,7 +88,18 @@ pub fn table(summary: &Summary, manifest: &Manifest) -> Table {
     rows.extend(
         summary.hotspots.iter().map(|hotspot| row!["hotspot", &hotspot.label.name, hotspot.own, &hotspot.label.module]),
     );
-    rows.extend(summary.findings.iter().map(|finding| row!["finding", "finding", &finding.text, none.clone()]));
+    if let Some(figures) = &summary.concurrency {
+        rows.push(row!["metric", "usable_cpus", figures.usable_cpus, none.clone()]);
+        rows.extend(figures.metrics().into_iter().map(|(_, name, key, value)| row!["metric", key, value, name]));
+        let bar =
+            |(busy, &ns): (u32, _)| row!["histogram", busy.to_string(), ns, Band::of(busy, figures.usable_cpus).name()];
+        rows.extend((0..).zip(&figures.histogram).map(bar));
+        let path = figures.critical_path.iter().flatten();
+        rows.extend(path.map(|found| row!["critical_path", &found.label.name, found.total, &found.label.module]));
+    }
+    rows.extend(
+        summary.findings.iter().map(|finding| row!["finding", &finding.code, &finding.text, finding.saving_ns]),
+    );
     rows.extend(summary.trust.iter().map(|item| row!["trust", &item.label, &item.value, item.fix.clone()]));
     rows.extend(summary.diagnostics.iter().map(|found| row!["diagnostic", &found.code, &found.message, &found.fix]));
     rows.extend(summary.facts.iter().map(|(label, value)| row!["info", label, value, none.clone()]));

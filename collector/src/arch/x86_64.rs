@@ -53,6 +53,48 @@ impl StoppedRegisters {
     }
 }
 
+/// How much code before a system call is searched for its number.
+pub const SYSCALL_PRELUDE_BYTES: u64 = 32;
+/// The longest call instruction.
+pub const CALL_BYTES: u64 = 7;
+
+/// The first four arguments of the system call that a thread is in. None if it entered the kernel another way.
+pub fn syscall_arguments(registers: &Registers) -> Option<[u64; 4]> {
+    // `syscall` leaves its return address in rcx.
+    (registers.get(2)? == registers.pc()).then_some(())?;
+    Some([registers.get(5)?, registers.get(4)?, registers.get(1)?, registers.get(10)?])
+}
+
+/// The number of the system call that `code` ends with, if it is loaded there as a constant.
+pub fn syscall_number(code: &[u8]) -> Option<i64> {
+    let before = code.strip_suffix(&[0x0f, 0x05])?;
+    let loaded = |instruction: &[u8]| match *instruction {
+        [0xb8, low, high @ 0..=1, 0, 0] => Some(i64::from(u16::from_le_bytes([low, high]))),
+        _ => None,
+    };
+    if before.ends_with(&[0x31, 0xc0]) { Some(libc::SYS_read) } else { before.windows(5).rev().find_map(loaded) }
+}
+
+/// How the code before a return address made its call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallSite {
+    /// To the address that is this far from the return address.
+    Direct(i32),
+    Indirect,
+}
+
+/// None if `code` does not end with a call.
+pub fn call_ending(code: &[u8]) -> Option<CallSite> {
+    if let Some([0xe8, distance @ ..]) = code.last_chunk::<5>() {
+        return Some(CallSite::Direct(i32::from_le_bytes(*distance)));
+    }
+    let is_call = |length: usize| match code.get(code.len().wrapping_sub(length)..) {
+        Some([0xff, operand, ..]) => operand >> 3 & 7 == 2,
+        _ => false,
+    };
+    [2, 3, 4, 6, 7].into_iter().any(is_call).then_some(CallSite::Indirect)
+}
+
 /// The address that a 32-bit displacement reaches, when it follows `opcode` at the start of `code`.
 fn relative_target(code: &[u8], address: u64, opcode: &[u8]) -> Option<u64> {
     let rest = code.strip_prefix(ENDBR64).unwrap_or(code);

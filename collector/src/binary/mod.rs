@@ -52,6 +52,9 @@ struct Segment {
     address: u64,
     offset: u64,
     size: u64,
+    /// With the zeros that follow the file's part.
+    memory_size: u64,
+    is_code: bool,
 }
 
 #[derive(Debug)]
@@ -110,7 +113,8 @@ impl Binary {
         let elf = object::File::parse(&*bytes).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))?;
         let segments = elf.segments().map(|segment| {
             let (offset, size) = segment.file_range();
-            Segment { address: segment.address(), offset, size }
+            let is_code = segment.permissions().executable();
+            Segment { address: segment.address(), offset, size, memory_size: segment.size(), is_code }
         });
         let segments = segments.collect();
         let build_id = elf.build_id().ok().flatten().filter(|id| id.len() >= 2).map(<[u8]>::to_vec);
@@ -137,6 +141,15 @@ impl Binary {
     pub fn address_of(&self, offset: u64) -> Option<u64> {
         let segment = self.segments.iter().find(|segment| offset.wrapping_sub(segment.offset) < segment.size)?;
         Some(segment.address.wrapping_add(offset - segment.offset))
+    }
+
+    /// The address that the file's symbols use for a runtime `address`, if that lies in any of its segments.
+    /// `code` is a mapping of its code, which tells where it was loaded.
+    pub fn loaded_address(&self, code: &MappedFile, address: u64) -> Option<u64> {
+        let mapped = code.offset..code.offset.saturating_add(code.end - code.start);
+        let first = self.segments.iter().find(|segment| segment.is_code && mapped.contains(&segment.offset))?;
+        let own = address.wrapping_sub(code.start + (first.offset - code.offset)).wrapping_add(first.address);
+        self.segments.iter().any(|segment| own.wrapping_sub(segment.address) < segment.memory_size).then_some(own)
     }
 
     /// The bytes from `address` to the end of its segment.

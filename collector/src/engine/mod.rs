@@ -5,7 +5,7 @@ mod ptrace;
 mod subject;
 
 use fathom_schemas::daemon::Recording;
-use fathom_schemas::manifest::{self, Diagnostic, Sampling};
+use fathom_schemas::manifest::{self, Analysis, Diagnostic, Sampling};
 
 pub use subject::{Reach, Subject};
 
@@ -22,6 +22,15 @@ pub struct Task {
 #[derive(Debug)]
 pub enum Event {
     Sample(Box<Sample>),
+    /// A thread gets a CPU, or loses it.
+    Switch(Task, Turn),
+    /// Where a thread is at the switch that comes next.
+    Leaving(Box<Sample>),
+    /// A blocked thread becomes ready. An interrupt has no tid.
+    Wake {
+        tid: u32,
+        waker_tid: Option<u32>,
+    },
     /// A new thread, or a new process if the pids differ.
     Fork {
         parent: Task,
@@ -51,6 +60,14 @@ pub enum Event {
     },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    Runs,
+    /// An engine that cannot tell waits apart gives several as one, with their count.
+    Preempted(u32),
+    Blocks(u32),
+}
+
 #[derive(Debug)]
 pub struct Sample {
     pub task: Task,
@@ -71,13 +88,19 @@ pub enum UserStack {
     Copied { bytes: Vec<u8>, frame_pointer_chain: Vec<u64> },
     /// The thread stands still until the event has been handled. Its engine does not see mappings change.
     Stopped,
+    /// The thread is blocked, and of its registers only the program counter and stack pointer are known.
+    Asleep { sees_mappings: bool },
     /// The code is 32-bit, which the unwinder does not read.
     Unsupported { is_stopped: bool },
 }
 
-/// Takes events in the order of their times, which are `CLOCK_MONOTONIC`.
+/// Takes events in the order of their times, which are `CLOCK_MONOTONIC`. Switches may be late, but each
+/// thread's are in order.
 pub trait Sink {
     fn handle(&mut self, time_ns: i64, event: Event);
+    /// Called whenever the events so far are as good as current, which is the moment to look at sleeping threads.
+    fn caught_up(&mut self);
+
     /// Whether samples should come with little delay, so that deep stacks can be completed.
     fn is_in_a_hurry(&self) -> bool;
 }
@@ -113,6 +136,12 @@ pub struct Started {
 
 /// Starts the engine that was asked for, or else the best that works here.
 pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
+    if request.analysis == Analysis::Threading && subject.reach == Reach::System {
+        return Err(Error::refused(
+            "the threading analysis is of one program, not of the whole system",
+            "Use --pid, --process or --cgroup, or launch it.",
+        ));
+    }
     let by_request = |mut started: Started| {
         started.sampling.reason = format!("Chosen with --engine. {}", started.sampling.reason);
         started

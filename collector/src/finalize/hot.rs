@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
-use fathom_schemas::stored::{Code, Module, Sample, Source, module_kind};
+use fathom_schemas::stored::{Code, Module, Sample, Source, Wait, module_kind};
+use fathom_schemas::threading::Call;
 use fathom_store::CodeTables;
 use rustc_hash::FxHashMap;
 
@@ -13,6 +14,8 @@ use crate::symbols::DebugFiles;
 
 /// A file or function is hot from one part in this many of the run's CPU time.
 const HOT_SHARE: i64 = 200;
+/// The code that waits is a few frames above the library's call.
+const WAITING_FRAMES: usize = 12;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const SOURCE_BUDGET: usize = 4 << 20;
 const MAX_FUNCTION_BYTES: u64 = 64 << 10;
@@ -30,6 +33,8 @@ pub struct Hot {
     total: i64,
     /// Each with the time when the binary that it went into was written.
     files: FxHashMap<String, (i64, Option<i64>)>,
+    /// The same for the files on the stacks of waits. The longest waits are often harmless, so any length counts.
+    waiting_files: FxHashMap<String, (i64, Option<i64>)>,
     /// By path and build: a module has a new row in each journal segment.
     modules: BTreeMap<(String, Option<String>), (Module, WeightByAddress)>,
 }
@@ -46,7 +51,7 @@ impl Hot {
         for (location, weight) in code.locations.iter().zip(weights).filter(|(_, weight)| *weight > 0) {
             self.total += weight;
             let module = &code.modules[location.module as usize];
-            let built_ns = module.stamp.as_ref().and_then(|stamp| stamp.split_once(':')?.1.parse().ok());
+            let built_ns = built_ns(module);
             for file in code.frames_at(location.id).iter().filter_map(|frame| frame.file.as_ref()) {
                 self.files.entry(file.clone()).or_insert((0, built_ns)).0 += weight;
             }
@@ -61,6 +66,21 @@ impl Hot {
         }
     }
 
+    pub fn add_waits(&mut self, code: &CodeTables, waits: impl Iterator<Item = Wait>) {
+        let mut weights = vec![0; code.sites.len()];
+        waits.for_each(|wait| weights.get_mut(wait.site as usize).into_iter().for_each(|sum| *sum += wait.duration_ns));
+        for (site, weight) in code.sites.iter().zip(weights).filter(|(site, _)| site.call != Call::Preempted.name()) {
+            let path = std::iter::successors(Some(site.stack), |&stack| code.stacks[stack as usize].parent);
+            for stack in path.take(WAITING_FRAMES) {
+                let location = &code.locations[code.stacks[stack as usize].location as usize];
+                let built_ns = built_ns(&code.modules[location.module as usize]);
+                for file in code.frames_at(location.id).iter().filter_map(|frame| frame.file.as_ref()) {
+                    self.waiting_files.entry(file.clone()).or_insert((0, built_ns)).0 += weight;
+                }
+            }
+        }
+    }
+
     fn is_hot(&self, weight: i64) -> bool {
         weight.saturating_mul(HOT_SHARE) >= self.total
     }
@@ -68,6 +88,10 @@ impl Hot {
     pub fn sources(&self) -> Vec<Source> {
         let mut files: Vec<_> = self.files.iter().filter(|(_, (weight, _))| self.is_hot(*weight)).collect();
         files.sort_by_key(|(file, (weight, _))| (-weight, *file));
+        let is_new = |(file, _): &(&String, _)| files.iter().all(|(hot, _)| hot != file);
+        let mut waiting: Vec<_> = self.waiting_files.iter().filter(is_new).collect();
+        waiting.sort_by_key(|(file, (weight, _))| (-weight, *file));
+        files.extend(waiting);
         let mut room = SOURCE_BUDGET;
         let read = files.into_iter().filter_map(|(file, (_, built_ns))| {
             Some(Source { file: file.clone(), text: read_source(file, *built_ns)? })
@@ -95,6 +119,10 @@ impl Hot {
         }
         code
     }
+}
+
+fn built_ns(module: &Module) -> Option<i64> {
+    module.stamp.as_ref()?.split_once(':')?.1.parse().ok()
 }
 
 /// A file that was edited after the build is left out: its lines no longer match.

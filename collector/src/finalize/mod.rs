@@ -77,14 +77,16 @@ pub(crate) fn publish(run: &Run, mut manifest: Manifest, status: Status, namer: 
     let staging = Staging::new(run)?;
     let (mut modules, mut locations, mut frames, mut stacks) =
         (staging.table()?, staging.table()?, staging.table()?, staging.table()?);
-    let mut hot = Hot::default();
+    let (mut hot, mut sites) = (Hot::default(), staging.table()?);
     let (journal, tasks) = Journal::scan(run, |mut part| {
         let late = name_stored(&part.code, part.code.nameless(), namer);
         part.code.frames.extend(late);
         part.code.fill_frames();
         let first = part.first_rows();
         hot.add(&part.code, first.module, part.samples());
+        hot.add_waits(&part.code, part.waits());
         let code = part.code.shifted(first);
+        sites.append(&code.sites)?;
         modules.append(&code.modules)?;
         locations.append(&code.locations)?;
         frames.append(&code.frames)?;
@@ -94,12 +96,16 @@ pub(crate) fn publish(run: &Run, mut manifest: Manifest, status: Status, namer: 
     locations.finish()?;
     frames.finish()?;
     stacks.finish()?;
+    sites.finish()?;
     staging.write(&tasks.processes)?;
     staging.write(&tasks.threads)?;
     staging.write(&tasks.marks)?;
     staging.write(&hot.sources())?;
     staging.write(&hot.code(namer.files()))?;
 
+    let mut waits = staging.table()?;
+    journal.waits().try_for_each(|rows| waits.append(&rows))?;
+    waits.finish()?;
     let journal = Arc::new(journal);
     let mut samples = staging.table()?;
     journal.samples().try_for_each(|rows| samples.append(&rows))?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fathom_schemas::daemon::DebugSearch;
 use fathom_schemas::rows::Row;
-use fathom_schemas::stored::{Code, Frame, Mark, Process, Sample, Source, Stack, Thread, module_kind};
+use fathom_schemas::stored::{Code, Frame, Mark, Process, Sample, Site, Source, Stack, Thread, Wait, module_kind};
 use fathom_store::{CodeTables, Run, Snapshot, Staging};
 
 use super::hot::Hot;
@@ -59,6 +59,8 @@ pub fn rename(run: &Run, search: &DebugSearch) -> Result<Renamed> {
     staging.write(&with_new_sources(&snapshot, &code)?)?;
     for keep in [
         Staging::keep::<Sample>,
+        Staging::keep::<Wait>,
+        Staging::keep::<Site>,
         Staging::keep::<Stack>,
         Staging::keep::<Process>,
         Staging::keep::<Thread>,
@@ -90,6 +92,7 @@ fn with_new_sources(snapshot: &Snapshot, code: &CodeTables) -> Result<Vec<Source
     let mut hot = Hot::default();
     let batches = snapshot.samples(&Vec::from_iter(0..Sample::columns().len()), 0, 1)?;
     hot.add(code, 0, batches.flatten().flat_map(|batch| Sample::from_batch(&batch).unwrap_or_default()));
+    hot.add_waits(code, snapshot.waits()?.into_iter());
     let mut sources: Vec<Source> = snapshot.published_rows()?;
     let new: Vec<_> = hot.sources().into_iter().filter(|new| sources.iter().all(|old| old.file != new.file)).collect();
     sources.extend(new);

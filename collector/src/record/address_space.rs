@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::modules::Module;
 use crate::binary::MappedFile;
+use crate::sys::bytes::Bytes;
 
 #[derive(Clone, Debug)]
 pub struct Region {
@@ -44,6 +45,31 @@ impl AddressSpace {
             old
         });
         self.regions.splice(first..after, head.into_iter().chain([new]).chain(tail));
+    }
+
+    /// The `length` bytes of code that end at `address`, from its file.
+    pub fn code_before(&self, address: u64, length: u64) -> Option<Bytes> {
+        let start = address.checked_sub(length)?;
+        let region = self.find(start)?;
+        region.module.binary.as_ref()?.bytes_from(region.module_address(start))?.slice(0, length)
+    }
+
+    pub fn function_start(&self, address: u64) -> Option<u64> {
+        let region = self.find(address)?;
+        let own = region.module_address(address);
+        Some(address.wrapping_sub(own - region.module.binary.as_ref()?.function_around(own)?.start))
+    }
+
+    /// The module that has loaded `address` as code or data, and the address as that module counts it.
+    pub fn owner_of(&self, address: u64) -> Option<(&Arc<Module>, u64)> {
+        // Data lies after its module's code, or in old layouts just before it.
+        let after = self.regions.partition_point(|region| region.file.start <= address);
+        self.regions[after.saturating_sub(3)..self.regions.len().min(after + 1)].iter().find_map(
+            |Region { file, module }| {
+                let own = module.binary.as_ref()?.loaded_address(file, address)?;
+                Some((module, own))
+            },
+        )
     }
 
     pub fn find(&self, address: u64) -> Option<&Region> {

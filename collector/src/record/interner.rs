@@ -1,8 +1,10 @@
-//! Gives modules, locations and stacks their ids within one journal segment.
+//! Gives modules, locations, stacks and the sites of waits their ids within one journal segment.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
-use fathom_schemas::stored::{self, Location, Stack};
+use fathom_schemas::stored::{self, Location, Site, Stack};
+use fathom_schemas::threading::Call;
 use fathom_store::journal::Commit;
 use rustc_hash::FxHashMap;
 
@@ -11,8 +13,18 @@ use super::modules::Module;
 /// A module's new locations, as pairs of id and address, for the thread that names them.
 pub type Unnamed = (Arc<Module>, Vec<(u32, u64)>);
 
+/// What a thread waits in, and on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Cause {
+    pub call: Call,
+    pub object: Option<Rc<str>>,
+    pub address: Option<u64>,
+}
+
 #[derive(Default)]
 pub struct Interner {
+    site_ids: FxHashMap<(u32, Cause), u32>,
+    new_sites: Vec<Site>,
     module_ids: FxHashMap<u64, u32>,
     location_ids: FxHashMap<(u64, u64), u32>,
     stack_ids: FxHashMap<(Option<u32>, u32), u32>,
@@ -46,13 +58,22 @@ impl Interner {
         })
     }
 
+    pub fn site(&mut self, stack: u32, cause: Cause) -> u32 {
+        let id = self.site_ids.len() as u32;
+        *self.site_ids.entry((stack, cause)).or_insert_with_key(|(_, Cause { call, object, address })| {
+            let (call, object) = (call.name().to_owned(), object.as_deref().map(str::to_owned));
+            self.new_sites.push(Site { id, stack, call, object, address: *address });
+            id
+        })
+    }
+
     pub fn has_new_module(&self) -> bool {
         !self.new_modules.is_empty()
     }
 
     /// A measure of the memory held. A location also has names and an unwind rule, so it counts for more.
     pub fn load(&self) -> usize {
-        self.stack_ids.len() + 8 * self.location_ids.len() + 1024 * self.module_ids.len()
+        self.stack_ids.len() + 4 * self.site_ids.len() + 8 * self.location_ids.len() + 1024 * self.module_ids.len()
     }
 
     /// Moves the rows that are new since the last call into `commit`.
@@ -60,6 +81,7 @@ impl Interner {
         commit.modules = std::mem::take(&mut self.new_modules);
         commit.locations = std::mem::take(&mut self.new_locations);
         commit.stacks = std::mem::take(&mut self.new_stacks);
+        commit.sites = std::mem::take(&mut self.new_sites);
         self.unnamed.drain().map(|(_, unnamed)| unnamed).collect()
     }
 }

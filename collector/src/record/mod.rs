@@ -9,6 +9,7 @@ mod session;
 mod stacks;
 mod steering;
 mod tasks;
+mod threading;
 mod writer;
 
 pub use session::record;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use fathom_schemas::stored::{self, CUT_STACK, module_kind};
+use fathom_schemas::stored::{self, CUT_STACK, NO_STACK, module_kind};
 use rustc_hash::FxHashMap;
 
 use crate::binary::{self, Binary, Identity, MappedFile, Stamp, hex};
@@ -37,6 +37,7 @@ impl Module {
 pub struct Modules {
     pub kernel: Arc<Module>,
     pub cut_stack: Arc<Module>,
+    pub no_stack: Arc<Module>,
     /// Memory that holds code but no file, such as a JIT compiler's.
     pub anonymous: Arc<Module>,
     vdso: Arc<Module>,
@@ -64,8 +65,9 @@ impl Modules {
             cut_stack: special(1, CUT_STACK, module_kind::MARKER, None),
             anonymous: special(2, "[anonymous]", module_kind::ANONYMOUS, None),
             vdso: special(3, "[vdso]", module_kind::VDSO, binary::vdso()),
+            no_stack: special(4, NO_STACK, module_kind::MARKER, None),
             files: FxHashMap::default(),
-            next_key: 4,
+            next_key: 5,
             cache,
             log,
         }

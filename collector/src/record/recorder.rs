@@ -12,6 +12,7 @@ use super::interner::{Interner, Unnamed};
 use super::modules::Modules;
 use super::stacks::Unwinder;
 use super::tasks::Tasks;
+use super::threading::Watch;
 use crate::binary::MappedFile;
 use crate::engine::{Event, Sample, Sink, Task, UserStack};
 use crate::{procfs, sys};
@@ -37,12 +38,14 @@ pub struct Recorder {
     pub sample_count: u64,
     /// The sum of the CPU time samples.
     pub sampled_cpu_ns: i64,
+    /// Only in a threading run.
+    pub watch: Option<Box<Watch>>,
     origin: Origin,
     records_stacks: bool,
-    modules: Modules,
-    unwinder: Unwinder,
-    interner: Interner,
-    commit: Commit,
+    pub(super) modules: Modules,
+    pub(super) unwinder: Unwinder,
+    pub(super) interner: Interner,
+    pub(super) commit: Commit,
     pub last_event_ns: i64,
     hurried_until_ns: i64,
 }
@@ -54,6 +57,7 @@ impl Recorder {
             tally: Tally::default(),
             sample_count: 0,
             sampled_cpu_ns: 0,
+            watch: None,
             origin,
             records_stacks,
             modules,
@@ -70,15 +74,26 @@ impl Recorder {
         sys::now_ns() - self.origin.monotonic_ns
     }
 
+    pub fn threads_of(pid: u32) -> Vec<Task> {
+        let is_alive = |tid: &u32| procfs::Stat::of(pid, *tid).is_some_and(|stat| !stat.has_exited());
+        procfs::tids(pid).into_iter().filter(is_alive).map(|tid| Task { pid, tid }).collect()
+    }
+
     /// Takes note of a process that was there before its events: its threads, and its files while they can be had.
     pub fn meet(&mut self, pid: u32) {
-        let tids = procfs::tids(pid)
-            .into_iter()
-            .filter(|&tid| procfs::Stat::of(pid, tid).is_some_and(|stat| !stat.has_exited()));
-        let tasks: Vec<Task> = tids.map(|tid| Task { pid, tid }).collect();
+        let tasks = Self::threads_of(pid);
         tasks.iter().for_each(|&task| _ = self.tasks.thread(task));
+        self.watching(|watch, recorder| watch.meet(&tasks, 0, recorder));
         if let Some(&task) = tasks.first() {
             self.read_mappings(task, self.now_ns());
+        }
+    }
+
+    /// Lends this recorder to its watch over waits, if it has one.
+    pub fn watching(&mut self, act: impl FnOnce(&mut Watch, &mut Recorder)) {
+        if let Some(mut watch) = self.watch.take() {
+            act(&mut watch, self);
+            self.watch = Some(watch);
         }
     }
 
@@ -106,6 +121,7 @@ impl Recorder {
 
     /// The rows since the last call, and the locations among them that need names.
     pub fn take_commit(&mut self) -> (Commit, Vec<Unnamed>) {
+        self.watching(Watch::prepare_commit);
         let mut commit = std::mem::take(&mut self.commit);
         self.tasks.drain_into(&mut commit, self.last_event_ns);
         commit.tally = Some(self.tally.clone());
@@ -116,6 +132,7 @@ impl Recorder {
     /// Forgets all that grows with the length of a run. Call it right after `take_commit`.
     pub fn begin_segment(&mut self) {
         self.interner = Interner::default();
+        self.watching(|watch, _| watch.forget_ids());
         self.unwinder.forget();
         self.modules.forget_unused();
         self.tasks.repeat_all();
@@ -161,7 +178,12 @@ impl Recorder {
     fn unwind(&mut self, sample: &Sample, monotonic_ns: i64, time_ns: i64) -> StackState {
         self.unwinder.frames.clear();
         let Some(registers) = sample.registers else { return StackState::Whole };
-        let is_stopped = matches!(sample.stack, UserStack::Stopped | UserStack::Unsupported { is_stopped: true });
+        let is_stopped = matches!(
+            sample.stack,
+            UserStack::Stopped
+                | UserStack::Unsupported { is_stopped: true }
+                | UserStack::Asleep { sees_mappings: false }
+        );
         let mut checked_ns =
             self.tasks.process(sample.task).checked_ns.filter(|ns| !is_stopped || time_ns - ns < STALE_NS);
         loop {
@@ -191,11 +213,10 @@ impl Recorder {
         }
     }
 
-    fn sample(&mut self, sample: &Sample, monotonic_ns: i64, time_ns: i64) {
-        let thread = self.tasks.thread(sample.task);
-        self.tasks.read_command(sample.task.pid);
+    /// The id of the sample's stack. Its user frames stay in the unwinder.
+    pub(super) fn stack_of(&mut self, sample: &Sample, time_ns: i64) -> Option<(u32, StackState)> {
         let state = if self.records_stacks || sample.kernel.is_empty() {
-            self.unwind(sample, monotonic_ns, time_ns)
+            self.unwind(sample, self.origin.monotonic_ns + time_ns, time_ns)
         } else {
             self.unwinder.frames.clear();
             StackState::Cut
@@ -215,13 +236,17 @@ impl Recorder {
             .rev()
             .map(|(depth, address)| (kernel, address.wrapping_sub(u64::from(depth > 0))));
         let frames = marker.into_iter().chain(user).chain(in_kernel);
-        let Some(stack) =
-            frames.fold(None, |parent, (module, address)| Some(self.interner.stack(parent, module, address)))
-        else {
-            return;
-        };
+        let stack =
+            frames.fold(None, |parent, (module, address)| Some(self.interner.stack(parent, module, address)))?;
+        Some((stack, if is_empty { StackState::Cut } else { state }))
+    }
 
-        let state = if is_empty { StackState::Cut } else { state } as u8;
+    fn sample(&mut self, sample: &Sample, time_ns: i64) {
+        let thread = self.tasks.thread(sample.task);
+        self.tasks.read_command(sample.task.pid);
+        let Some((stack, state)) = self.stack_of(sample, time_ns) else { return };
+        self.watching(|watch, recorder| watch.sampled(sample.task, stack, recorder));
+        let state = state as u8;
         let Sample { cpu, event, weight, .. } = *sample;
         self.commit.samples.push(stored::Sample { time_ns, thread, cpu, event, weight, stack, state });
         self.sample_count += 1;
@@ -234,15 +259,27 @@ impl Sink for Recorder {
         let origin_ns = self.origin.monotonic_ns;
         let since_origin = |monotonic_ns: i64| (monotonic_ns - origin_ns).max(0);
         let time_ns = since_origin(monotonic_ns);
-        self.last_event_ns = time_ns;
+        self.last_event_ns = self.last_event_ns.max(time_ns);
         match event {
             // A task at the very end of its exit has no id any more.
             Event::Sample(sample) if sample.task.tid == u32::MAX => {}
-            Event::Sample(sample) => self.sample(&sample, monotonic_ns, time_ns),
-            Event::Fork { parent, child } => self.tasks.fork(parent, child, time_ns),
-            Event::Exec { pid, name } => self.tasks.exec(pid, name, time_ns),
+            Event::Sample(sample) => self.sample(&sample, time_ns),
+            Event::Switch(task, turn) => self.watching(|watch, recorder| watch.switch(task, turn, time_ns, recorder)),
+            Event::Leaving(sample) => self.watching(|watch, recorder| _ = watch.leaving(&sample, time_ns, recorder)),
+            Event::Wake { tid, waker_tid } => self.watching(|watch, _| watch.wake(tid, waker_tid, time_ns)),
+            Event::Fork { parent, child } => {
+                self.tasks.fork(parent, child, time_ns);
+                self.watching(|watch, recorder| watch.born(child, parent, time_ns, recorder));
+            }
+            Event::Exec { pid, name } => {
+                self.watching(|watch, recorder| watch.end(|task| task.pid == pid, time_ns, recorder));
+                self.tasks.exec(pid, name, time_ns);
+            }
             Event::Rename { task, name } => self.tasks.rename(task, name),
-            Event::Exit(task) => self.tasks.exit(task, time_ns),
+            Event::Exit(task) => {
+                self.watching(|watch, recorder| watch.exit(task, time_ns, recorder));
+                self.tasks.exit(task, time_ns);
+            }
             Event::Map { task, mapping } => {
                 self.tasks.read_command(task.pid);
                 let region = self.region(task, mapping, time_ns);
@@ -267,7 +304,11 @@ impl Sink for Recorder {
         }
     }
 
+    fn caught_up(&mut self) {
+        self.watching(Watch::look_at_sleepers);
+    }
+
     fn is_in_a_hurry(&self) -> bool {
-        self.now_ns() < self.hurried_until_ns
+        self.watch.is_some() || self.now_ns() < self.hurried_until_ns
     }
 }

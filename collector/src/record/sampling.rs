@@ -3,9 +3,10 @@
 use std::sync::mpsc::Receiver;
 
 use fathom_schemas::daemon::{Control, Recording, Update};
-use fathom_schemas::manifest::Tally;
-use fathom_schemas::stored::mark_kind;
+use fathom_schemas::manifest::{Diagnostic, Tally};
+use fathom_schemas::stored::{MAX_WAITS, mark_kind};
 use fathom_schemas::text::clip;
+use fathom_schemas::units::count;
 use rustc_hash::FxHashSet;
 
 use super::recorder::Recorder;
@@ -103,6 +104,8 @@ impl<'a> Sampler<'a> {
                 watched_ns = now_ns;
                 if self.writer.has_failed() {
                     return self.finish("the journal failed", None);
+                } else if self.is_full() {
+                    return self.finish("it reached the limit on waits", None);
                 } else if self.subject.has_ended() {
                     return self.finish("the target ended", None);
                 }
@@ -118,6 +121,17 @@ impl<'a> Sampler<'a> {
                 });
             }
         }
+    }
+
+    fn is_full(&mut self) -> bool {
+        let kept_from_ns = self.recorder.tally.kept_from_ns;
+        let is_full = self.recorder.watch.as_mut().is_some_and(|watch| watch.count_since(kept_from_ns) >= MAX_WAITS);
+        if is_full {
+            let message = format!("Recording stopped at the limit of {} waits.", count(MAX_WAITS as i64));
+            let fix = "Record a part of the run, with --resume-after, --duration or a short --keep-last.";
+            self.recorder.tally.note(Diagnostic::warning("too_many_waits", message, fix));
+        }
+        is_full
     }
 
     /// Hands the order back if it ends the run.
@@ -149,12 +163,14 @@ impl<'a> Sampler<'a> {
         }
         if is_paused {
             self.engine.set_paused(true);
-            self.paused_since_ns = Some(self.recorder.now_ns());
+            let now_ns = *self.paused_since_ns.insert(self.recorder.now_ns());
+            self.recorder.watching(|watch, _| watch.pause(now_ns));
         } else {
             let now_ns = self.recorder.now_ns();
             self.end_pause(now_ns);
             self.engine.set_paused(false);
             self.recorder.tasks.resync(now_ns);
+            self.recorder.watching(|watch, recorder| watch.resume(now_ns, recorder));
         }
         self.log.debug(if is_paused { "paused" } else { "resumed" });
     }
@@ -213,8 +229,10 @@ impl<'a> Sampler<'a> {
 
         let mut recorder = self.recorder;
         let totals = self.engine.finish(&mut recorder);
+        let end_ns = end_ns.max(recorder.last_event_ns);
+        recorder.watching(|watch, recorder| watch.end(|_| true, end_ns, recorder));
         let tally = &mut recorder.tally;
-        tally.elapsed_ns = end_ns.max(recorder.last_event_ns);
+        tally.elapsed_ns = end_ns;
         tally.lost_samples += totals.lost;
         tally.collector_cpu_ns = sys::thread_cpu_ns() + totals.own_cpu_ns;
         totals.diagnostics.into_iter().for_each(|diagnostic| tally.note(diagnostic));

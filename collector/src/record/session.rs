@@ -14,6 +14,7 @@ use super::recorder::{Origin, Recorder};
 use super::sampling::{Ending, Sampler};
 use super::steering::{ControlSocket, Order, Steering};
 use super::tasks::Tasks;
+use super::threading::Watch;
 use super::writer::{Writer, Written};
 use crate::cache::Cache;
 use crate::engine::{self, Reach, Subject};
@@ -97,7 +98,7 @@ fn sample(
         command: subject.description.clone(),
         started_unix_ns: before_attach.unix_ns,
         sampling: started.sampling,
-        recorded: request.analysis.recorded_tables().iter().map(|table| table.to_string()).collect(),
+        recorded: request.analysis.recorded_tables().map(str::to_owned).collect(),
         machine: machine::describe(),
         tally: Tally { is_paused: request.start_paused, ..Tally::default() },
         ..Manifest::default()
@@ -123,6 +124,7 @@ fn sample(
     manifest.started_unix_ns = origin.unix_ns;
     let tasks = Tasks::new(is_launch.then(|| subject.description.clone()));
     let mut recorder = Recorder::new(origin, request.stacks, tasks, Modules::new(cache.clone(), log.clone()));
+    recorder.watch = manifest.sampling.waits.map(|sight| Box::new(Watch::new(sight, request.start_paused)));
     let no_socket = socket.as_ref().err().map(|cause| {
         let message = format!("`fathom control` cannot reach this run: its folder takes no socket ({cause}).");
         Diagnostic::warning("no_control_socket", message, "Pass a folder on a local disk with --results.")

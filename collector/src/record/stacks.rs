@@ -6,11 +6,11 @@ use fathom_schemas::stored::StackState;
 use rustc_hash::FxHashMap;
 
 use super::address_space::AddressSpace;
-use crate::arch::Registers;
+use crate::arch::{self, Registers};
 use crate::engine::UserStack;
 use crate::sys;
 use crate::unwind::join::{Joiner, Live, Unfinished};
-use crate::unwind::{Code, Cursor, End, Frame, Memory, StackCopy, Step, walk};
+use crate::unwind::{Code, Cursor, End, Frame, Memory, StackCopy, Step, frame_search, walk};
 
 /// A later read than this says too little about a sample. It also sheds work when the recorder falls behind.
 const MAX_JOIN_AGE_NS: i64 = 50_000_000;
@@ -105,6 +105,16 @@ impl Unwinder {
         let end = match stack {
             UserStack::Unsupported { .. } => End::Lost,
             UserStack::Stopped => walk(cursor, &mut code, &mut Remote::of(tid), frames),
+            UserStack::Asleep { .. } => {
+                let mut memory = Remote::of(tid);
+                let end = walk(cursor, &mut code, &mut memory, frames);
+                if let End::NeedsFramePointer(cursor) = end {
+                    let call_before = |address| arch::call_ending(&space.code_before(address, arch::CALL_BYTES)?);
+                    let function = space.function_start(cursor.address());
+                    is_joined = frame_search::complete(cursor, function, call_before, &mut code, &mut memory, frames);
+                }
+                end
+            }
             UserStack::Copied { bytes, frame_pointer_chain } => {
                 let mut copy = StackCopy { start: registers.sp(), bytes };
                 let end = walk(cursor, &mut code, &mut copy, frames);

@@ -67,6 +67,16 @@ impl Tasks {
         self.processes.get(&pid).is_some_and(|process| process.row.end_ns.is_none())
     }
 
+    pub fn live(&self) -> Vec<Task> {
+        let live = self.threads.iter().filter(|(_, (_, row))| row.end_ns.is_none());
+        live.map(|(&tid, &(pid, _))| Task { pid, tid }).collect()
+    }
+
+    /// The row of a thread that is running, or has only just ended.
+    pub fn find(&self, task: Task) -> Option<&stored::Thread> {
+        self.threads.get(&task.tid).filter(|(pid, _)| *pid == task.pid).map(|(_, row)| row)
+    }
+
     /// The task's process. One whose start was not seen is looked up in `/proc`.
     pub fn process(&mut self, task: Task) -> &mut Process {
         if !self.processes.contains_key(&task.pid) {
@@ -175,8 +185,7 @@ impl Tasks {
 
     /// Catches up after a span without events, in which tasks may have ended, executed or mapped anything.
     pub fn resync(&mut self, time_ns: i64) {
-        let live = self.threads.iter().filter(|(_, (_, row))| row.end_ns.is_none());
-        for task in live.map(|(&tid, &(pid, _))| Task { pid, tid }).collect::<Vec<_>>() {
+        for task in self.live() {
             let stat = Stat::of(task.pid, task.tid).filter(|stat| !stat.has_exited());
             let row = &self.process(task).row;
             let is_new_program = |stat: &Stat| {

@@ -6,6 +6,7 @@ mod demangle;
 mod dwarf;
 mod kernel;
 mod table;
+mod variables;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -18,6 +19,7 @@ use rustc_hash::FxHashMap;
 
 pub use debug_files::{DebugFiles, debug_search_from_environment};
 pub use kernel::KernelSymbols;
+pub use variables::Variables;
 
 use crate::binary::{Binary, Stamp};
 use crate::cache::{Cache, lock};

@@ -9,6 +9,7 @@ pub mod ring;
 pub mod scheduling;
 pub mod signals;
 pub mod ticker;
+pub mod tracefs;
 
 use std::io;
 

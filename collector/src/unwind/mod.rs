@@ -1,6 +1,7 @@
 //! From registers and stack bytes to return addresses. It does no I/O: the caller supplies code and memory.
 
 mod cfi;
+pub mod frame_search;
 pub mod join;
 mod rule;
 
@@ -80,6 +81,8 @@ pub enum End {
     Root,
     /// The last frame's caller is in memory that was not supplied.
     NeedsMemory(Cursor),
+    /// The last frame's caller is found through its frame pointer, which is not known.
+    NeedsFramePointer(Cursor),
     /// The last frame's caller is on another stack.
     OtherStack,
     /// The last frame seems to return to this address, where no code is known.
@@ -130,6 +133,9 @@ fn follow(mut cursor: Cursor, code: &mut impl Code, memory: &mut impl Memory, fr
         let caller = match caller {
             Ok(registers) => Cursor { registers, is_interrupted: is_signal_frame },
             Err(Failure::Unreadable) => return End::NeedsMemory(cursor),
+            Err(Failure::Invalid) if matches!(*step, Step::Cfi(_)) && registers.get(FP).is_none() => {
+                return End::NeedsFramePointer(cursor);
+            }
             Err(Failure::Invalid) => return End::Lost,
         };
         if caller.registers.pc() == 0 {

@@ -5,13 +5,15 @@
 mod agreement;
 mod race;
 mod size;
+mod threading;
 
 use std::process::ExitCode;
 
 use fathom_e2e::{Bench, workload};
 
-const USAGE: &str = "usage: cargo bench --bench collector -- [--rounds N] [busy] [compile] [size] [agreement]";
-const PARTS: [&str; 4] = ["busy", "compile", "size", "agreement"];
+const USAGE: &str =
+    "usage: cargo bench --bench collector -- [--rounds N] [busy] [compile] [size] [threading] [agreement]";
+const PARTS: [&str; 5] = ["busy", "compile", "size", "threading", "agreement"];
 
 /// A shell command that keeps every core busy for a second or two.
 fn busy(bench: &Bench) -> String {
@@ -45,6 +47,9 @@ fn main() -> ExitCode {
     }
     if is_wanted("size") {
         size::run(&[("Every core busy", busy(&bench)), ("C++ compiles", cpp_compile())]);
+    }
+    if is_wanted("threading") {
+        [10_000.0, 200_000.0].into_iter().for_each(|rate| threading::run(rate, rounds));
     }
     if is_wanted("agreement") && !agreement::run() {
         return ExitCode::FAILURE;

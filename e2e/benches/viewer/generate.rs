@@ -50,6 +50,8 @@ impl Recipe {
         staging.write(&program.code.frames).unwrap();
         staging.write(&program.code.stacks).unwrap();
         self.write_tasks(&staging);
+        staging.write(&program.code.sites).unwrap();
+        staging.write::<fathom_schemas::stored::Wait>(&[]).unwrap();
         staging.write::<Mark>(&[]).unwrap();
         staging.write::<Source>(&[]).unwrap();
         staging.write::<Code>(&[]).unwrap();
@@ -74,7 +76,7 @@ impl Recipe {
                 events: vec![Event::cpu_time()],
                 ..Sampling::default()
             },
-            recorded: Analysis::Hotspots.recorded_tables().iter().map(|table| table.to_string()).collect(),
+            recorded: Analysis::Hotspots.recorded_tables().map(str::to_owned).collect(),
             machine: Machine { host: "imaginary".to_owned(), logical_cpus: self.cpus, ..Machine::default() },
             tally: Tally::default(),
             ..Manifest::default()

@@ -10,6 +10,7 @@ mod source;
 mod sql;
 mod summary;
 mod tables;
+mod threading;
 mod timeline;
 
 pub use collect::CollectScreen;

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use fathom_schemas::manifest::Tally;
 use fathom_schemas::rows::{Row, from_ipc, to_ipc};
-use fathom_schemas::stored::{Frame, Location, Mark, Module, Process, Sample, Stack, Thread};
+use fathom_schemas::stored::{Frame, Location, Mark, Module, Process, Sample, Site, Stack, Thread, Wait};
 
 /// New rows. They refer only to rows of this commit or of earlier ones in the same segment.
 /// A process or thread that comes again replaces its earlier row.
@@ -18,6 +18,10 @@ pub struct Commit {
     pub threads: Vec<Thread>,
     pub marks: Vec<Mark>,
     pub samples: Vec<Sample>,
+    pub sites: Vec<Site>,
+    pub waits: Vec<Wait>,
+    /// The waits that have not ended, as long as they are so far. They count only until the next tally.
+    pub open_waits: Vec<Wait>,
     pub tally: Option<Tally>,
 }
 
@@ -45,6 +49,9 @@ impl Commit {
             part(&self.threads)?,
             part(&self.marks)?,
             tally,
+            part(&self.sites)?,
+            part(&self.waits)?,
+            part(&self.open_waits)?,
         ];
         let mut body = Vec::new();
         for part in parts {
@@ -95,10 +102,17 @@ impl Sealed {
         self.rows(0)
     }
 
-    /// Everything but the samples.
+    pub fn waits(&self) -> Option<Vec<Wait>> {
+        self.rows(10)
+    }
+
+    /// Everything but the samples and the waits that have ended.
     pub fn dimensions(&self) -> Option<Commit> {
         Some(Commit {
             samples: Vec::new(),
+            waits: Vec::new(),
+            sites: self.rows(9)?,
+            open_waits: self.rows(11)?,
             modules: self.rows(1)?,
             locations: self.rows(2)?,
             frames: self.rows(3)?,

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use fathom_schemas::manifest::Tally;
-use fathom_schemas::stored::{Process, Sample, Thread};
+use fathom_schemas::stored::{Process, Sample, Thread, Wait};
 use rustc_hash::FxHashMap;
 
 use super::commit::{Commit, Sealed};
@@ -20,6 +20,8 @@ pub struct Journal {
     process_rows: FxHashMap<u32, u32>,
     /// The recorder's last word; None if it wrote none.
     tally: Option<Tally>,
+    /// As of that tally, with the first site of their segment.
+    open_waits: (Vec<Wait>, u32),
 }
 
 #[derive(Debug)]
@@ -42,6 +44,10 @@ impl Part<'_> {
 
     pub fn samples(&self) -> impl Iterator<Item = Sample> + use<> {
         commits(&self.segment.file, self.segment.valid_bytes).filter_map(|sealed| sealed.samples()).flatten()
+    }
+
+    pub fn waits(&self) -> impl Iterator<Item = Wait> + use<> {
+        commits(&self.segment.file, self.segment.valid_bytes).filter_map(|sealed| sealed.waits()).flatten()
     }
 }
 
@@ -97,7 +103,10 @@ impl Journal {
             };
             let (mut code, mut valid_bytes) = (CodeTables::default(), 0);
             for sealed in commits(&file, u64::MAX) {
-                let Some(commit) = sealed.dimensions() else { break };
+                let Some(mut commit) = sealed.dimensions() else { break };
+                if commit.tally.is_some() {
+                    journal.open_waits = (std::mem::take(&mut commit.open_waits), first.site);
+                }
                 journal.absorb(commit, &mut code, &mut tasks);
                 valid_bytes += sealed.size();
             }
@@ -129,8 +138,8 @@ impl Journal {
     }
 
     fn absorb(&mut self, commit: Commit, code: &mut CodeTables, tables: &mut TaskTables) {
-        let Commit { modules, locations, frames, stacks, .. } = commit;
-        code.append(CodeTables { modules, locations, frames, stacks });
+        let Commit { modules, locations, frames, stacks, sites, .. } = commit;
+        code.append(CodeTables { modules, locations, frames, stacks, sites });
         for row in commit.processes {
             let parent = row.parent.and_then(|key| self.process_rows.get(&key).copied());
             upsert(&mut tables.processes, &mut self.process_rows, row.id, |id| Process { id, parent, ..row });
@@ -142,6 +151,23 @@ impl Journal {
         }
         tables.marks.extend(commit.marks);
         self.tally = commit.tally.or(self.tally.take());
+    }
+
+    /// The waits, a commit at a time and cut to the kept window, with the ids of the tables that `open` returned.
+    pub fn waits(&self) -> impl Iterator<Item = Vec<Wait>> {
+        let ended = self.segments.iter().flat_map(|OpenSegment { file, valid_bytes, first }| {
+            commits(file, *valid_bytes).filter_map(|sealed| Some((sealed.waits()?, first.site)))
+        });
+        ended.chain([self.open_waits.clone()]).map(|(rows, first_site)| {
+            let kept = rows.into_iter().filter_map(|row| {
+                let start_ns = row.start_ns.max(self.kept_from_ns());
+                let duration_ns = Some(row.range().end_ns - start_ns).filter(|&ns| ns > 0)?;
+                let (thread, ready_ns) =
+                    (*self.thread_rows.get(&row.thread)?, row.ready_ns.map(|ns| ns.min(duration_ns)));
+                Some(Wait { start_ns, duration_ns, thread, site: row.site + first_site, ready_ns, ..row })
+            });
+            kept.collect()
+        })
     }
 
     /// The samples, a commit at a time, with the ids of the tables that `open` returned.

@@ -4,16 +4,32 @@ use std::io;
 
 use fathom_schemas::daemon::Recording;
 use fathom_schemas::events::{COUNT, Counter};
-use fathom_schemas::manifest::{Diagnostic, Event};
+use fathom_schemas::manifest::{Analysis, Diagnostic, Event, Sight};
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 
 use super::refusal;
+use super::waking::Waking;
 use crate::sys::perf_event::{PerfEvent, Scope, set_period_and_watermark};
 use crate::{Result, arch, procfs};
 
 pub const STACK_COPY_BYTES: u32 = 32 << 10;
+const COMMON_FIELDS: u32 =
+    abi::PERF_SAMPLE_IDENTIFIER | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_CPU;
 /// Counters that nobody asked for are sampled this many times less often, as each sample costs the target.
 const UNASKED_SLOWER: u64 = 10;
+
+/// Switches can be far more frequent than samples, so they copy less.
+const SWITCH_COPY_BYTES: u32 = 16 << 10;
+
+/// What an open event is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// An index into `Plan::events`. Number 0 is the CPU clock, which also reports mappings, forks, exits and switches.
+    Sampled(u8),
+    /// Copies the stack at each switch.
+    Leaving,
+    Waking,
+}
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -28,6 +44,9 @@ pub struct Plan {
     /// Linux 6.0.
     pub counts_lost: bool,
     pub is_launch: bool,
+    pub has_switches: bool,
+    pub has_switch_stacks: bool,
+    pub waking: Option<Waking>,
 }
 
 /// The kernel's type and number of a counter, and about how often a busy CPU sees it in a millisecond.
@@ -52,8 +71,12 @@ impl Plan {
             has_build_ids: true,
             counts_lost: true,
             is_launch,
+            has_switches: request.analysis == Analysis::Threading,
+            has_switch_stacks: false,
+            waking: None,
         };
-        while let Err(cause) = plan.try_event(0, &cpus[..1.min(cpus.len())]) {
+        let one_cpu = &cpus[..1.min(cpus.len())];
+        while let Err(cause) = plan.try_event(Role::Sampled(0), one_cpu) {
             let feature = match cause.raw_os_error() {
                 Some(libc::EINVAL) if plan.counts_lost => &mut plan.counts_lost,
                 Some(libc::EINVAL) if plan.has_build_ids => &mut plan.has_build_ids,
@@ -63,6 +86,11 @@ impl Plan {
             *feature = false;
         }
 
+        // Without the kernel's side the event opens, and never fires.
+        if plan.has_switches && plan.has_kernel && plan.try_event(Role::Leaving, one_cpu).is_ok() {
+            (plan.has_switch_stacks, plan.waking) = (true, Waking::find());
+            plan.waking = plan.waking.filter(|_| plan.try_event(Role::Waking, one_cpu).is_ok());
+        }
         let asked: Vec<Counter> = request.counters.iter().filter_map(|name| Counter::parse(name)).collect();
         let mut diagnostics = Vec::new();
         for counter in Counter::ALL {
@@ -73,7 +101,7 @@ impl Plan {
             };
             // An odd period keeps out of step with loops.
             plan.counters.push((counter, (describe(counter).2 * slower * plan.interval_ns / 1_000_000) | 1));
-            if let Err(cause) = plan.try_event(plan.counters.len(), &cpus) {
+            if let Err(cause) = plan.try_event(Role::Sampled(plan.counters.len() as u8), &cpus) {
                 plan.counters.pop();
                 diagnostics.extend(asked.contains(&counter).then(|| {
                     let message = format!(
@@ -91,12 +119,25 @@ impl Plan {
         Ok((plan, diagnostics))
     }
 
-    fn try_event(&self, event: usize, cpus: &[u32]) -> io::Result<()> {
-        cpus.iter().try_for_each(|&cpu| PerfEvent::open(self.attributes(event), Scope::Thread(0), cpu).map(drop))
+    fn try_event(&self, role: Role, cpus: &[u32]) -> io::Result<()> {
+        cpus.iter().try_for_each(|&cpu| PerfEvent::open(self.attributes(role), Scope::Thread(0), cpu).map(drop))
     }
 
-    pub fn event_count(&self) -> usize {
-        1 + self.counters.len()
+    /// The events that each thread gets on each CPU.
+    pub fn roles(&self) -> Vec<Role> {
+        let sampled = (0..=self.counters.len() as u8).map(Role::Sampled);
+        sampled
+            .chain(self.has_switch_stacks.then_some(Role::Leaving))
+            .chain(self.waking.map(|_| Role::Waking))
+            .collect()
+    }
+
+    pub fn sight(&self) -> Option<Sight> {
+        self.has_switches.then_some(match (self.waking, self.has_switch_stacks) {
+            (Some(_), _) => Sight::Wakers,
+            (None, true) => Sight::Stacks,
+            (None, false) => Sight::Switches,
+        })
     }
 
     pub fn events(&self) -> Vec<Event> {
@@ -114,8 +155,40 @@ impl Plan {
         event.checked_sub(1).map_or(self.interval_ns, |index| self.counters[index].1)
     }
 
-    /// A disabled event. Number 0 is the CPU clock, which also reports mappings, forks and exits.
-    pub fn attributes(&self, event: usize) -> perf_event_attr {
+    /// A disabled event.
+    pub fn attributes(&self, role: Role) -> perf_event_attr {
+        let mut attributes = self.sampling(if let Role::Sampled(event) = role { event.into() } else { 0 });
+        match (role, self.waking) {
+            (Role::Sampled(0), _) => {
+                attributes.set_exclude_idle(1);
+                attributes.set_mmap(1);
+                attributes.set_mmap2(1);
+                attributes.set_build_id(self.has_build_ids.into());
+                attributes.set_comm(1);
+                attributes.set_comm_exec(1);
+                attributes.set_task(1);
+                attributes.set_context_switch(self.has_switches.into());
+            }
+            (Role::Sampled(_), _) | (Role::Waking, None) => {}
+            (Role::Leaving, _) => {
+                attributes.config = abi::PERF_COUNT_SW_CONTEXT_SWITCHES.into();
+                attributes.sample_stack_user = self.stack_bytes.min(SWITCH_COPY_BYTES);
+                // Following either chain at every switch would cost the target more than the copy does.
+                attributes.set_exclude_callchain_kernel(1);
+                attributes.set_exclude_callchain_user(1);
+                set_period_and_watermark(&mut attributes, 1, u32::MAX);
+            }
+            (Role::Waking, Some(waking)) => {
+                (attributes.type_, attributes.config) = (abi::PERF_TYPE_TRACEPOINT, waking.id);
+                attributes.sample_type = (COMMON_FIELDS | abi::PERF_SAMPLE_RAW).into();
+                (attributes.sample_regs_user, attributes.sample_stack_user) = (0, 0);
+                set_period_and_watermark(&mut attributes, 1, u32::MAX);
+            }
+        }
+        attributes
+    }
+
+    fn sampling(&self, event: usize) -> perf_event_attr {
         let mut attributes = perf_event_attr::default();
         let (kind, number, _) = match event.checked_sub(1) {
             None => (abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CPU_CLOCK, 0),
@@ -124,13 +197,8 @@ impl Plan {
         (attributes.type_, attributes.config) = (kind, number.into());
         // The rings are read on a timer, so the target is spared the interrupts that would wake a reader.
         set_period_and_watermark(&mut attributes, self.period(event), u32::MAX);
-        let fields = abi::PERF_SAMPLE_IDENTIFIER
-            | abi::PERF_SAMPLE_TID
-            | abi::PERF_SAMPLE_TIME
-            | abi::PERF_SAMPLE_CPU
-            | abi::PERF_SAMPLE_CALLCHAIN
-            | abi::PERF_SAMPLE_REGS_USER
-            | abi::PERF_SAMPLE_STACK_USER;
+        let fields =
+            COMMON_FIELDS | abi::PERF_SAMPLE_CALLCHAIN | abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER;
         attributes.sample_type = fields.into();
         attributes.sample_regs_user = arch::PERF_REGISTER_MASK;
         attributes.sample_stack_user = self.stack_bytes;
@@ -144,15 +212,6 @@ impl Plan {
         attributes.set_exclude_kernel((!self.has_kernel).into());
         attributes.set_exclude_callchain_kernel((!self.has_kernel).into());
         attributes.set_exclude_hv((!self.has_kernel).into());
-        if event == 0 {
-            attributes.set_exclude_idle(1);
-            attributes.set_mmap(1);
-            attributes.set_mmap2(1);
-            attributes.set_build_id(self.has_build_ids.into());
-            attributes.set_comm(1);
-            attributes.set_comm_exec(1);
-            attributes.set_task(1);
-        }
         attributes
     }
 }

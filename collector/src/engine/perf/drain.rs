@@ -36,7 +36,8 @@ pub struct Drain {
 
 fn size(event: &Event) -> usize {
     match event {
-        Event::Sample(sample) => {
+        Event::Switch(..) | Event::Wake { .. } => size_of::<(i64, Event)>(),
+        Event::Sample(sample) | Event::Leaving(sample) => {
             512 + if let UserStack::Copied { bytes, .. } = &sample.stack { bytes.len() } else { 0 }
         }
         _ => 0,
@@ -103,8 +104,9 @@ fn run(sources: &Mutex<Sources>, shared: &Shared, batches: &Sender<Batch>, consu
         let mut batch = std::mem::replace(&mut held, unsettled);
 
         if shared.queued_bytes.load(Relaxed) > MAX_QUEUED_BYTES {
+            batch.retain(|(_, event)| !matches!(event, Event::Leaving(_)));
             let (before, since_ns) = (batch.len(), batch.first().map_or(settled_ns, |(time_ns, _)| *time_ns));
-            batch.retain(|(_, event)| !matches!(event, Event::Sample(_)));
+            batch.retain(|(_, event)| size(event) == 0);
             let count = (before - batch.len()) as u64;
             batch.extend((count > 0).then_some((settled_ns, Event::Lost { count, since_ns })));
         }

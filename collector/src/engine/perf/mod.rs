@@ -2,9 +2,11 @@
 
 mod attributes;
 mod drain;
+mod lane;
 mod records;
 mod refusal;
 mod sources;
+mod waking;
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -21,10 +23,13 @@ use drain::Drain;
 use sources::Sources;
 
 const PUMP_WAIT: Duration = Duration::from_millis(50);
+/// Sleeping threads are looked at a few at a time, and that must go on while nothing happens.
+const THREADING_PUMP_WAIT: Duration = Duration::from_millis(10);
 
 struct Perf {
     sources: Arc<Mutex<Sources>>,
     drain: Drain,
+    pump_wait: Duration,
     is_cpu_wide: bool,
     /// A CPU-wide clock also counts while nothing runs.
     counts_idle_time: bool,
@@ -35,7 +40,8 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
     let mut sources = Sources::new(plan.clone(), request.start_paused)?;
     diagnostics.extend(sources.shortfall());
 
-    let is_cpu_wide = sources.watch_cpu_wide(&subject.reach).is_ok();
+    // Events of a whole CPU report its switches, not a thread's.
+    let is_cpu_wide = !plan.has_switches && sources.watch_cpu_wide(&subject.reach).is_ok();
     if !is_cpu_wide {
         let left_out = attach_all(subject, |pid| sources.watch_process(pid), refusal::of_process)?;
         if subject.reach == Reach::System {
@@ -57,17 +63,26 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
         stacks: request.stacks,
         kernel: if plan.has_kernel { KernelTime::Sampled } else { KernelTime::Unsampled },
         events: plan.events(),
+        waits: plan.sight(),
     };
     let sources = Arc::new(Mutex::new(sources));
     let drain = Drain::start(sources.clone()).map_err(Error::system("start the thread that reads samples"))?;
-    let engine = Perf { sources, drain, is_cpu_wide, counts_idle_time: is_cpu_wide && subject.reach == Reach::System };
+    let pump_wait = if plan.has_switches { THREADING_PUMP_WAIT } else { PUMP_WAIT };
+    let engine = Perf {
+        sources,
+        drain,
+        pump_wait,
+        is_cpu_wide,
+        counts_idle_time: is_cpu_wide && subject.reach == Reach::System,
+    };
     Ok(Started { engine: Box::new(engine), sampling, diagnostics })
 }
 
 impl Engine for Perf {
     fn pump(&mut self, sink: &mut dyn Sink) {
         if !self.drain.deliver(sink) {
-            std::thread::park_timeout(PUMP_WAIT);
+            sink.caught_up();
+            std::thread::park_timeout(self.pump_wait);
             self.drain.deliver(sink);
         }
     }

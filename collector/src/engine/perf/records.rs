@@ -7,7 +7,7 @@ use perf_event_open_sys::bindings as abi;
 
 use crate::arch::{PERF_REGISTER_ORDER, Registers};
 use crate::binary::{Identity, MappedFile};
-use crate::engine::{Event, Sample, Task, UserStack};
+use crate::engine::{Event, Sample, Task, Turn, UserStack};
 
 /// Thread, time, CPU and id, at the end of every record but a sample.
 const TRAILER_BYTES: usize = 32;
@@ -56,8 +56,17 @@ pub fn parse(bytes: &[u8]) -> Option<(i64, u64, Record)> {
         return sample(fields);
     }
     let mut trailer = Fields(fields.0.split_off(fields.0.len().checked_sub(TRAILER_BYTES)?..)?);
-    let (_, time_ns, _, id) = (trailer.task()?, trailer.u64()?, trailer.u64()?, trailer.u64()?);
+    let (task, time_ns, _, id) = (trailer.task()?, trailer.u64()?, trailer.u64()?, trailer.u64()?);
     let record = match kind {
+        abi::PERF_RECORD_SWITCH => {
+            let turn =
+                match (flags & abi::PERF_RECORD_MISC_SWITCH_OUT, flags & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) {
+                    (0, _) => Turn::Runs,
+                    (_, 0) => Turn::Blocks(1),
+                    _ => Turn::Preempted(1),
+                };
+            Record::Event(Event::Switch(task, turn))
+        }
         abi::PERF_RECORD_MMAP2 => Record::Event(map(fields, flags)?),
         abi::PERF_RECORD_COMM => {
             let (task, name) = (fields.task()?, String::from_utf8_lossy(fields.text()).into_owned());
@@ -80,6 +89,20 @@ pub fn parse(bytes: &[u8]) -> Option<(i64, u64, Record)> {
         _ => return None,
     };
     Some((time_ns as i64, id, record))
+}
+
+/// The id of a sample's event; None for any other record.
+pub fn sample_id(bytes: &[u8]) -> Option<u64> {
+    let mut fields = Fields(bytes);
+    (fields.u32()? == abi::PERF_RECORD_SAMPLE).then_some(())?;
+    fields.u32().and_then(|_flags_and_size| fields.u64())
+}
+
+/// The time of a tracepoint's sample, the thread that it fired in, and its own fields.
+pub fn traced(bytes: &[u8]) -> Option<(i64, u32, &[u8])> {
+    let mut fields = Fields(bytes.get(16..)?);
+    let (task, time_ns, _cpu, length) = (fields.task()?, fields.u64()?, fields.u64()?, fields.u32()?);
+    Some((time_ns as i64, task.tid, fields.bytes(length as usize)?))
 }
 
 fn map(mut fields: Fields, flags: u32) -> Option<Event> {

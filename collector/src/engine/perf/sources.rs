@@ -10,13 +10,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, getrlimit};
 
-use super::attributes::{Plan, STACK_COPY_BYTES};
+use super::attributes::{Plan, Role, STACK_COPY_BYTES};
+use super::lane::{Lane, StackBudget};
 use super::records::{self, Record};
 use super::refusal;
+use super::waking::Aliases;
 use crate::engine::{Event, Reach};
 use crate::sys::perf_event::{PerfEvent, Scope};
-use crate::sys::ring::Ring;
-use crate::{Error, Result, procfs, sys};
+use crate::{Error, Result, procfs};
 
 const MAX_RING_BYTES: usize = 4 << 20;
 const MIN_RING_BYTES: usize = 32 << 10;
@@ -29,15 +30,6 @@ const MIN_SAMPLES_IN_RING: usize = 32;
 const SPARE_DESCRIPTORS: u64 = 32;
 const MAX_SCANS: usize = 8;
 
-struct Lane {
-    cpu: u32,
-    ring: Ring,
-    /// An event of our own that is never enabled, so that the ring outlives every thread of the target.
-    owner: PerfEvent,
-    last_record_ns: i64,
-    throttled_ns: Option<i64>,
-}
-
 struct Source {
     event: PerfEvent,
     id: u64,
@@ -48,8 +40,9 @@ pub struct Sources {
     lanes: Vec<Lane>,
     ring_bytes: usize,
     sources: Vec<Source>,
-    /// Which of the plan's events an id belongs to.
-    events: FxHashMap<u64, u8>,
+    roles: FxHashMap<u64, Role>,
+    stack_budget: StackBudget,
+    aliases: Aliases,
     /// A thread born during an attach may inherit an event and get its own too. Only the first seen counts.
     suspects: FxHashMap<u32, FxHashMap<(u32, u8), u64>>,
     has_doubles: bool,
@@ -74,21 +67,9 @@ impl Sources {
         // Room for a tenth of a second.
         let wanted =
             (plan.stack_bytes as usize + 512) * (100_000_000 / plan.period(0) as usize).max(MIN_SAMPLES_IN_RING);
-        let mut ring_bytes = ring_bytes_for(cpus.len(), wanted);
+        let mut ring_bytes = ring_bytes_for(cpus.len(), if plan.has_switches { MAX_RING_BYTES } else { wanted });
         let lanes = loop {
-            let lane = |&cpu: &u32| {
-                let mut attributes = plan.attributes(0);
-                attributes.set_inherit(0);
-                let owner = PerfEvent::open(attributes, Scope::Thread(0), cpu)?;
-                Ok(Lane {
-                    cpu,
-                    ring: Ring::map(&owner, ring_bytes)?,
-                    owner,
-                    last_record_ns: sys::now_ns(),
-                    throttled_ns: None,
-                })
-            };
-            match cpus.iter().map(lane).collect::<io::Result<Vec<_>>>() {
+            match cpus.iter().map(|&cpu| Lane::open(&plan, cpu, ring_bytes)).collect::<io::Result<Vec<_>>>() {
                 Ok(lanes) => break lanes,
                 Err(cause) if !matches!(cause.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) => {
                     return Err(refusal::of_perf(&cause));
@@ -108,7 +89,9 @@ impl Sources {
             lanes,
             ring_bytes,
             sources: Vec::new(),
-            events: FxHashMap::default(),
+            roles: FxHashMap::default(),
+            stack_budget: StackBudget::new(),
+            aliases: Aliases::default(),
             suspects: FxHashMap::default(),
             has_doubles: false,
             is_paused,
@@ -131,19 +114,20 @@ impl Sources {
     }
 
     fn watch(&mut self, scope: Scope) -> io::Result<()> {
-        let needed = (self.sources.len() + self.lanes.len() * (self.plan.event_count() + 1)) as u64;
+        let roles = self.plan.roles();
+        let needed = (self.sources.len() + self.lanes.len() * (roles.len() + 2)) as u64;
         if getrlimit(Resource::Nofile).current.is_some_and(|limit| needed + SPARE_DESCRIPTORS > limit) {
             return Err(io::Error::from_raw_os_error(libc::EMFILE));
         }
         for lane in &self.lanes {
-            for index in 0..self.plan.event_count() {
-                let mut attributes = self.plan.attributes(index);
+            for &role in &roles {
+                let mut attributes = self.plan.attributes(role);
                 attributes.set_inherit(matches!(scope, Scope::Thread(_)).into());
                 attributes.set_enable_on_exec((self.plan.is_launch && !self.is_paused).into());
                 let event = PerfEvent::open(attributes, scope, lane.cpu)?;
-                event.share_ring_of(&lane.owner)?;
+                event.share_ring_of(lane.owner_for(role))?;
                 let id = event.id()?;
-                self.events.insert(id, index as u8);
+                self.roles.insert(id, role);
                 if !self.plan.is_launch && !self.is_paused {
                     event.set_enabled(true)?;
                 }
@@ -203,7 +187,11 @@ impl Sources {
     fn add_totals(&self, start: (u64, u64), sources: &[Source]) -> (u64, u64) {
         sources.iter().fold(start, |(cpu_ns, lost), source| {
             let (count, more_lost) = source.event.totals().unwrap_or_default();
-            (cpu_ns + if self.events.get(&source.id) == Some(&0) { count } else { 0 }, lost + more_lost)
+            match self.roles.get(&source.id) {
+                Some(Role::Sampled(0)) => (cpu_ns + count, lost + more_lost),
+                Some(Role::Leaving) => (cpu_ns, lost),
+                _ => (cpu_ns, lost + more_lost),
+            }
         })
     }
 
@@ -213,16 +201,40 @@ impl Sources {
         ((!self.has_doubles).then_some(cpu_ns as i64), lost.saturating_sub(self.reported_lost))
     }
 
+    fn drain_switch_stacks(&mut self, out: &mut Vec<(i64, Event)>) {
+        let count = self.lanes.len();
+        self.stack_budget.refill();
+        for (index, buffer) in self.lanes.iter_mut().filter_map(|lane| lane.leaving.as_mut()).enumerate() {
+            let reserved = self.stack_budget.reserve_for(count - index - 1, count - index);
+            buffer.ring.drain(|bytes| {
+                if records::sample_id(bytes).is_some()
+                    && self.stack_budget.take(reserved)
+                    && let Some((time_ns, _, Record::Event(Event::Sample(sample)))) = records::parse(bytes)
+                {
+                    out.push((time_ns, Event::Leaving(sample)));
+                }
+            });
+        }
+    }
+
     /// Empties the rings into `out`, and returns how full the fullest was.
     pub fn drain(&mut self, out: &mut Vec<(i64, Event)>) -> f64 {
+        // First, so that a stack stays before its switch where both have one time.
+        self.drain_switch_stacks(out);
         let mut fullest = 0f64;
-        for Lane { ring, last_record_ns, throttled_ns, .. } in &mut self.lanes {
-            fullest = fullest.max(ring.drain(|bytes| {
+        for Lane { main, last_record_ns, throttled_ns, .. } in &mut self.lanes {
+            fullest = fullest.max(main.ring.drain(|bytes| {
+                if let Some(layout) = self.plan.waking
+                    && records::sample_id(bytes).is_some_and(|id| self.roles.get(&id) == Some(&Role::Waking))
+                {
+                    let wake = |(time_ns, tid, raw)| Some((time_ns, self.aliases.wake(layout, tid, raw)?));
+                    return out.extend(records::traced(bytes).and_then(wake));
+                }
                 let Some((time_ns, id, record)) = records::parse(bytes) else { return };
                 let since_ns = std::mem::replace(last_record_ns, time_ns);
                 let event = match record {
                     Record::Event(Event::Sample(mut sample)) => {
-                        let Some(&event) = self.events.get(&id) else { return };
+                        let Some(&Role::Sampled(event)) = self.roles.get(&id) else { return };
                         let first_ids = self.suspects.get_mut(&sample.task.tid);
                         if first_ids.is_some_and(|ids| *ids.entry((sample.cpu, event)).or_insert(id) != id) {
                             self.has_doubles = true;

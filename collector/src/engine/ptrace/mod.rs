@@ -1,6 +1,8 @@
 //! The ptrace engine, for where perf events are forbidden. It briefly stops threads that are running, and
 //! weights each sample by the CPU time that its thread has used since the last. Sleepers are never touched.
 
+mod account;
+mod ledger;
 mod refusal;
 mod tracee;
 
@@ -9,13 +11,14 @@ use std::io;
 use std::time::Duration;
 
 use fathom_schemas::daemon::Recording;
-use fathom_schemas::manifest::{self, Diagnostic, KernelTime, Sampling};
+use fathom_schemas::manifest::{self, Analysis, Diagnostic, KernelTime, Sampling, Sight};
 
 use super::{Engine, Event, Reach, Sample, Sink, Started, Subject, Task, Totals, UserStack, attach_all};
 use crate::procfs::{self, Stat};
 use crate::sys::ptrace::{self, Report};
 use crate::sys::{self, ticker::Ticker};
 use crate::{Error, Result};
+use account::Account;
 use tracee::Tracee;
 
 /// The longest that `pump` goes without returning.
@@ -36,6 +39,7 @@ struct Ptrace {
     is_paused: bool,
     /// A launched child still runs Fathom's code until its exec.
     awaits_exec: bool,
+    records_waits: bool,
     counted_cpu_ns: i64,
     most_threads: usize,
 }
@@ -47,7 +51,15 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
             "Use --pid, --process or --cgroup, or the perf engine.",
         ));
     }
+    let records_waits = request.analysis == Analysis::Threading;
+    if records_waits && !std::path::Path::new("/proc/self/schedstat").exists() {
+        return Err(Error::refused(
+            "this kernel keeps no scheduler statistics, which the ptrace engine needs for waits",
+            "Use the perf engine, or a kernel built with CONFIG_SCHED_INFO.",
+        ));
+    }
     let mut engine = Ptrace {
+        records_waits,
         tracees: BTreeMap::new(),
         _ticker: Ticker::start(request.interval_ns.min(MAX_WAKE_NS))
             .map_err(Error::system("start the sampling timer"))?,
@@ -76,6 +88,7 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
         stacks: request.stacks,
         kernel: KernelTime::InCaller,
         events: vec![manifest::Event::cpu_time()],
+        waits: records_waits.then_some(Sight::Counters),
     };
     Ok(Started { engine: Box::new(engine), sampling, diagnostics })
 }
@@ -91,10 +104,22 @@ impl Ptrace {
         self.next_idle = tids.last().map_or(0, |tid| tid + 1);
         tids.extend(self.tracees.iter().filter(|(_, tracee)| !tracee.is_idle()).map(|(tid, _)| *tid));
         for tid in tids {
-            if let Some(renamed) = self.tracees.get_mut(&tid).and_then(|tracee| tracee.interrupt_if_running(now_ns)) {
-                sink.handle(now_ns, renamed);
-            }
+            self.tracees.get_mut(&tid).and_then(|tracee| tracee.look(now_ns, sink));
         }
+        sink.caught_up();
+    }
+
+    fn track(&mut self, mut tracee: Tracee) {
+        tracee.account = self.account_for(tracee.task);
+        self.tracees.insert(tracee.task.tid, tracee);
+    }
+
+    fn account_for(&self, task: Task) -> Option<Account> {
+        (self.records_waits && !self.is_paused && !self.awaits_exec).then(|| Account::open(task))?
+    }
+
+    fn account(&mut self, tid: u32) -> Option<&mut Account> {
+        self.tracees.get_mut(&tid)?.account.as_mut()
     }
 
     /// Takes on a thread that the kernel has attached for us. Its own first stop may come before its parent's.
@@ -104,15 +129,16 @@ impl Ptrace {
         }
         let child = Task { pid: procfs::status_number(tid, "Tgid")?, tid };
         let creator = if child.pid == tid { procfs::status_number(tid, "PPid")? } else { child.pid };
-        self.tracees.insert(tid, Tracee::newborn(child));
         sink.handle(
             sys::now_ns(),
             Event::Fork { parent: parent.unwrap_or(Task { pid: creator, tid: creator }), child },
         );
+        self.track(Tracee::newborn(child));
         Some(())
     }
 
     fn handle(&mut self, tid: u32, report: Report, sink: &mut dyn Sink) {
+        self.account(tid).and_then(|account| account.settle(false, sink));
         if report == Report::Ended {
             if let Some(mut tracee) = self.tracees.remove(&tid) {
                 self.count_rest(&mut tracee);
@@ -149,6 +175,7 @@ impl Ptrace {
                 return self.tracees.remove(&tid).into_iter().for_each(|mut tracee| self.count_rest(&mut tracee));
             }
         }
+        self.account(tid).map(Account::release);
         let resumed = match report {
             Report::GroupStop => ptrace::listen(tid),
             _ => ptrace::resume(tid, signal),
@@ -164,11 +191,11 @@ impl Ptrace {
         // The thread that called exec has taken over the main thread's id, and the others are gone.
         let was_tracked = self.tracees.get_mut(&pid).filter(|_| !self.awaits_exec).is_some();
         let is_alone = self.tracees.values().filter(|tracee| tracee.task.pid == pid).count() == 1;
+        self.awaits_exec = false;
         if !(was_tracked && is_alone) {
             self.tracees.retain(|_, tracee| tracee.task.pid != pid);
-            self.tracees.insert(pid, Tracee::running(Task { pid, tid: pid }));
+            self.track(Tracee::running(Task { pid, tid: pid }));
         }
-        self.awaits_exec = false;
         sink.handle(
             sys::now_ns(),
             Event::Exec { pid, name: Stat::of(pid, pid).map(|stat| stat.name).unwrap_or_default() },
@@ -251,6 +278,7 @@ impl Engine for Ptrace {
     fn set_paused(&mut self, is_paused: bool) {
         self.count_rest_of_all();
         self.is_paused = is_paused;
+        std::mem::take(&mut self.tracees).into_values().for_each(|tracee| self.track(tracee));
     }
 
     /// Seizes each thread, and scans again until none is new. The kernel attaches those born after that.
@@ -264,7 +292,7 @@ impl Engine for Ptrace {
                 }
                 match ptrace::seize(tid) {
                     Ok(()) => {
-                        self.tracees.insert(tid, Tracee::running(Task { pid, tid }));
+                        self.track(Tracee::running(Task { pid, tid }));
                         outcome = Ok(());
                     }
                     Err(_) if is_traced_by_us(tid) => outcome = Ok(()),

@@ -1,10 +1,8 @@
 //! One traced thread: when to stop it, and what a stop weighs.
 
-use std::fs::File;
-use std::io::Read;
-
-use crate::engine::{Event, Task};
-use crate::procfs::Stat;
+use super::account::Account;
+use crate::engine::{Event, Sink, Task};
+use crate::procfs::{Stat, read_small};
 use crate::sys::ptrace;
 
 /// After this many looks without finding it running, a thread counts as idle.
@@ -20,6 +18,8 @@ pub struct Tracee {
     pub was_signalled: bool,
     /// It is let go at its next stop.
     pub is_leaving: bool,
+    /// Only while waits are recorded.
+    pub account: Option<Account>,
     name: Option<String>,
     /// Its CPU time when it was last accounted for.
     counted_ns: i64,
@@ -32,12 +32,6 @@ pub struct Tracee {
     rests_until_ns: i64,
 }
 
-/// One read and no `stat`, as this runs for every thread at every tick.
-fn read_small(path: &str, buffer: &mut [u8]) -> Option<String> {
-    let length = File::open(path).ok()?.read(buffer).ok()?;
-    Some(String::from_utf8_lossy(&buffer[..length]).into_owned())
-}
-
 impl Tracee {
     /// All of its CPU time belongs to the run.
     pub fn newborn(task: Task) -> Tracee {
@@ -46,6 +40,7 @@ impl Tracee {
             cpu: 0,
             was_signalled: false,
             is_leaving: false,
+            account: None,
             name: None,
             counted_ns: 0,
             looks_asleep: 0,
@@ -72,8 +67,8 @@ impl Tracee {
         self.interrupted_after_sleep.is_some()
     }
 
-    /// Returns an event if the thread has a new name.
-    pub fn interrupt_if_running(&mut self, now_ns: i64) -> Option<Event> {
+    /// Interrupts the thread if it is running, and reports what else has changed.
+    pub fn look(&mut self, now_ns: i64, sink: &mut dyn Sink) -> Option<()> {
         if self.awaits_stop() || now_ns < self.rests_until_ns {
             return None;
         }
@@ -84,8 +79,20 @@ impl Tracee {
         } else {
             self.looks_asleep = self.looks_asleep.saturating_add(1);
         }
-        let is_new = self.name.as_ref() != Some(&stat.name);
-        is_new.then(|| Event::Rename { task: self.task, name: self.name.insert(stat.name).clone() })
+        match (&mut self.account, stat.state) {
+            // A main thread's end is reported only with that of its last sibling.
+            (Some(account), 'Z') => {
+                account.settle(false, sink);
+                self.account = None;
+                sink.handle(crate::sys::now_ns(), Event::Exit(self.task));
+            }
+            (Some(account), 'S' | 'D' | 'T' | 'I') => _ = account.settle(true, sink),
+            _ => {}
+        }
+        if self.name.as_ref() != Some(&stat.name) {
+            sink.handle(now_ns, Event::Rename { task: self.task, name: self.name.insert(stat.name).clone() });
+        }
+        Some(())
     }
 
     /// Returns whether the stop that has just come was asked for.

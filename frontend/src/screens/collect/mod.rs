@@ -3,7 +3,7 @@
 mod processes;
 
 use fathom_schemas::api::{CollectForm, Readiness, TargetKind};
-use fathom_schemas::manifest::Engine;
+use fathom_schemas::manifest::{Analysis, Engine};
 use fathom_schemas::view::{Page, ViewState};
 use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
@@ -33,9 +33,25 @@ fn field(
     }
 }
 
+fn analysis_choice(form: RwSignal<CollectForm>, analysis: Analysis) -> impl IntoView {
+    let (name, about) = match analysis {
+        Analysis::Hotspots => ("Hotspots", "Where CPU time goes, by function, line and stack."),
+        Analysis::Threading => ("Threading", "Why the cores are not used: locks, waits and the critical path."),
+    };
+    view! {
+        <label class="option">
+            <input type="radio" name="analysis" prop:checked=move || form.with(|form| form.analysis == analysis) on:change=move |_| form.update(|form| form.analysis = analysis) />
+            <div><strong>{name}</strong>" "<span class="dim">{about}</span></div>
+        </label>
+    }
+}
+
 /// One engine, or with None the automatic choice. One that does not work here says why.
 fn engine_choice(form: RwSignal<CollectForm>, check: SelfCheck, engine: Option<Engine>) -> impl IntoView {
-    let row = Memo::new(move |_| check.outcome.get()?.ok()?.into_iter().find(|row| Some(row.engine) == engine));
+    let row = Memo::new(move |_| {
+        let analysis = form.with(|form| form.analysis.name());
+        check.outcome.get()?.ok()?.into_iter().find(|row| Some(row.engine) == engine && row.analysis == analysis)
+    });
     let (name, about) = match engine {
         None => ("Automatic", "perf where it is allowed, ptrace elsewhere."),
         Some(Engine::Perf) => ("perf", "The kernel takes the samples. It costs the least, and sees kernel frames."),
@@ -75,7 +91,10 @@ pub fn CollectScreen() -> impl IntoView {
         is_starting.set(true);
         spawn_local(async move {
             match api::send::<String>("POST", "api/collect", &form).await {
-                Ok(run) => navigation.push(|view| *view = ViewState::of_run(&run, Page::FlameGraph)),
+                Ok(run) => {
+                    let page = if form.analysis == Analysis::Threading { Page::Threading } else { Page::FlameGraph };
+                    navigation.push(|view| *view = ViewState::of_run(&run, page));
+                }
                 Err(failure) => _ = problem.try_set(Some(failure.message)),
             }
             is_starting.try_set(false);
@@ -104,7 +123,7 @@ pub fn CollectScreen() -> impl IntoView {
                 </section>
                 <section>
                     <h2>"How"</h2>
-                    <label class="option"><input type="radio" name="analysis" checked /><div><strong>"Hotspots"</strong>" "<span class="dim">"Where CPU time goes, by function, line and stack."</span></div></label>
+                    {Analysis::ALL.map(|analysis| analysis_choice(form, analysis))}
                     <h2>"Engine"</h2>
                     {[None, Some(Engine::Perf), Some(Engine::Ptrace)].map(|engine| engine_choice(form, check, engine))}
                     <div class="fields">

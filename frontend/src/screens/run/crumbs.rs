@@ -11,6 +11,7 @@ use leptos::prelude::*;
 use super::OpenRun;
 use crate::keys::TRANSFORM_KEYS;
 use crate::navigation::Navigation;
+use crate::screens::timeline::StateLegend;
 
 const NAME_CHARS: usize = 36;
 
@@ -45,6 +46,13 @@ fn crumbs(filter: &Filter, overview: Option<&Overview>) -> Vec<Crumb> {
             &|filter| filter.samples.threads.retain(|&other| other != id),
         );
     }
+    if !filter.samples.busy_cpus.is_empty() {
+        let bars: Vec<_> = filter.samples.busy_cpus.iter().map(u32::to_string).collect();
+        add("Busy CPUs", &bars.join(", "), &|filter| filter.samples.busy_cpus.clear());
+    }
+    if let Some(object) = &filter.samples.object {
+        add("Waits on", &object.title(), &|filter| filter.samples.object = None);
+    }
     for module in &filter.shape.modules {
         add("Module", module, &|filter| filter.shape.modules.retain(|other| other != module));
     }
@@ -72,6 +80,7 @@ pub fn Crumbs(run: OpenRun) -> impl IntoView {
             <li><button class="quiet" title="Clear every filter (x)" on:click=move |_| navigation.push(|view| view.filter = Filter::default())>"Whole run"</button></li>
             {move || steps.get().into_iter().map(crumb).collect_view()}
             <Show when=move || steps.with(Vec::is_empty)><li class="hint">"Drag on the timeline to keep a range, or click a track's name."</li></Show>
+            <Show when=move || run.has_waits()><StateLegend run /></Show>
         </ol>
     }
 }

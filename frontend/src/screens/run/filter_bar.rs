@@ -71,6 +71,12 @@ fn menu<T: ToString + std::str::FromStr + 'static>(
     view! { <Choice label options value choose /> }
 }
 
+/// Empty is the default event. That has no waits, so a filter on their object would leave nothing of it.
+fn choose_event(view: &mut ViewState, event: String) {
+    view.filter.samples.object.take_if(|_| event.is_empty());
+    view.filter.samples.event = Some(event).filter(|event| !event.is_empty());
+}
+
 #[component]
 pub fn FilterBar(run: OpenRun) -> impl IntoView {
     let (navigation, typing) = (run.navigation, Debounce::new());
@@ -86,7 +92,7 @@ pub fn FilterBar(run: OpenRun) -> impl IntoView {
     let leave =
         |event: leptos::ev::KeyboardEvent| _ = (event.key() == "Enter").then(|| focus(".view [tabindex='0'], .view a"));
     let events = Memo::new(move |_| {
-        let events = run.overview.with(|overview| overview.manifest.sampling.events.clone()).unwrap_or_default();
+        let events = run.overview.with(|overview| overview.manifest.sampling.shown_events()).unwrap_or_default();
         (0..)
             .zip(events)
             .map(|(index, event)| (if index == 0 { String::new() } else { event.name.clone() }, title(&event.name)))
@@ -99,7 +105,7 @@ pub fn FilterBar(run: OpenRun) -> impl IntoView {
                 prop:value=search on:input=on_input on:keydown=leave />
             <Show when=move || events.with(|events| events.len() != 1 && !events.is_empty())>
                 <Choice label="Event" options=events value=navigation.select(|view| view.filter.samples.event.clone().unwrap_or_default())
-                    choose=move |event| navigation.push(|view| view.filter.samples.event = Some(event).filter(|event| !event.is_empty())) />
+                    choose=move |event| navigation.push(|view| choose_event(view, event)) />
             </Show>
             {menu(run, ("Process", "All processes"), processes, |view| &mut view.filter.samples.processes)}
             {menu(run, ("Thread", "All threads"), threads, |view| &mut view.filter.samples.threads)}

@@ -20,6 +20,7 @@ use super::source::SourceView;
 use super::sql::SqlScreen;
 use super::summary::SummaryView;
 use super::tables::{BottomUp, CallerCallee, TopDown};
+use super::threading::ThreadingView;
 use super::timeline::{TimelineKeys, TimelinePane};
 use crate::api::{self, Remote, Revision};
 use crate::browser::every;
@@ -64,6 +65,14 @@ impl OpenRun {
     /// A request under the view's filter. Whoever calls it follows that filter.
     pub fn filtered(self) -> Query {
         self.navigation.with(|view| self.query().with_filter(&view.filter))
+    }
+
+    pub fn has_waits(self) -> bool {
+        self.overview.with(|overview| overview.manifest.sampling.waits.is_some()) == Some(true)
+    }
+
+    pub fn has_wakers(self) -> bool {
+        self.overview.with(|overview| overview.manifest.sampling.has_wakers()) == Some(true)
     }
 
     /// The heading of the weights: the event's name.
@@ -126,6 +135,7 @@ pub fn RunScreen(run: String) -> impl IntoView {
     let content = move || match page.get() {
         Page::Log => view! { <LogView run /> }.into_any(),
         _ if is_broken.get() => view! { <States of=run.overview /> }.into_any(),
+        Page::Threading => view! { <ThreadingView run /> }.into_any(),
         Page::BottomUp => view! { <BottomUp run /> }.into_any(),
         Page::TopDown => view! { <TopDown run /> }.into_any(),
         Page::CallerCallee => view! { <CallerCallee run /> }.into_any(),
@@ -136,12 +146,17 @@ pub fn RunScreen(run: String) -> impl IntoView {
         _ => view! { <SummaryView run /> }.into_any(),
     };
     let shows_filter = move || is_filtered.get() && !is_broken.get();
+    let has_waits = Memo::new(move |_| run.has_waits());
+    let tabs = move || {
+        let [first, rest @ ..] = TABS;
+        std::iter::once(first).chain(has_waits.get().then_some(Page::Threading)).chain(rest).map(tab).collect_view()
+    };
     let title_place = RwSignal::new_local(None);
     Effect::new(move || title_place.set(document().get_element_by_id("run-title")));
     view! {
         {move || title_place.get().map(|mount| view! { <Portal mount><RunTitle run /></Portal> })}
         <div class="bar tabs">
-            <nav aria-label="Views">{TABS.map(tab)}</nav>
+            <nav aria-label="Views">{tabs}</nav>
             <Show when=shows_filter>
                 <button title="A query that returns this view's numbers" on:click=move |_| run.open_as_sql()>"Open as SQL"</button>
             </Show>

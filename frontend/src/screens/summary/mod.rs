@@ -9,16 +9,21 @@ use fathom_schemas::view::Page;
 use leptos::prelude::*;
 
 use super::run::OpenRun;
+use super::threading;
 use crate::api::{self, Remote};
 use crate::navigation::{Navigation, turn_to};
 use crate::widgets::{States, function_name, prose, weight_cell};
 
 fn figures(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<> {
     let busy = format!("{:.2} of {}", share(summary.total, summary.elapsed_ns), manifest.machine.logical_cpus);
+    let utilization = summary
+        .concurrency
+        .as_ref()
+        .map(|figures| ("Effective CPU Utilization".to_owned(), threading::utilization(figures)));
     let figures = [
         Some(("Elapsed Time".to_owned(), seconds(summary.elapsed_ns))),
         Some((title(&summary.event), weight(summary.total, summary.is_time))),
-        summary.is_time.then(|| ("Average Busy CPUs".to_owned(), busy)),
+        utilization.or(summary.is_time.then(|| ("Average Busy CPUs".to_owned(), busy))),
         Some(("Sampled Threads".to_owned(), count(summary.threads.into()))),
         (manifest.tally.paused_ns > 0).then(|| ("Paused Time".to_owned(), seconds(manifest.tally.paused_ns))),
     ];
@@ -27,6 +32,14 @@ fn figures(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<> {
 
 fn finding(finding: &Finding) -> impl IntoView + use<> {
     view! { <li>{printable(&finding.text).into_owned()}" "<a href=format!("?{}", finding.link)>{finding.link_text.clone()}</a></li> }
+}
+
+pub fn findings(summary: &Summary) -> impl IntoView + use<> {
+    let none = summary
+        .findings
+        .is_empty()
+        .then(|| view! { <li class="dim">"No one cause leaves much of the cores unused."</li> });
+    view! { <h2>"Findings"</h2><ul class="findings" aria-label="Findings">{summary.findings.iter().map(finding).collect_view()}{none}</ul> }
 }
 
 fn hotspots(summary: &Summary, navigation: Navigation) -> impl IntoView + use<> {
@@ -75,12 +88,12 @@ pub fn SummaryView(run: OpenRun) -> impl IntoView {
             .collect_view();
         let main = match summary.diagnostics.iter().find(|found| found.code == "no_samples") {
             Some(empty) => view! { <ul class="diagnostics">{diagnostic(empty)}</ul> }.into_any(),
-            None if summary.hotspots.is_empty() => {
+            None if summary.hotspots.is_empty() && summary.concurrency.is_none() => {
                 view! { <p class="notice">"No sample is here yet, or the filter keeps none."</p> }.into_any()
             }
             None => view! {
-                <h2>"Findings"</h2>
-                <ul class="findings">{summary.findings.iter().map(finding).collect_view()}</ul>
+                {findings(&summary)}
+                {summary.concurrency.is_some().then(|| threading::top_locks(&summary, run))}
                 <h2>"Top Hotspots"</h2>
                 {hotspots(&summary, run.navigation)}
             }

@@ -1,16 +1,19 @@
 //! The timeline above every view, as tracks or as a heat map, and the ways of moving along it.
 
 mod heat;
+mod states;
 mod tracks;
 
+use fathom_schemas::events::Derived;
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::view::TimelineMode;
+use fathom_schemas::view::{TimelineMode, ViewState};
 use fathom_wasm_viewer::axis::{Axis, panned, zoomed};
 use leptos::ev::WheelEvent;
 use leptos::prelude::*;
 
 use super::run::OpenRun;
 use heat::HeatPane;
+pub use states::StateLegend;
 use tracks::TrackPane;
 
 const ZOOM_STEP: f64 = 1.4;
@@ -147,7 +150,12 @@ impl Drag {
 
 /// A request for levels. The timeline shows all threads and times, whatever the filter keeps of them.
 fn levels_query(run: OpenRun) -> fathom_schemas::view::Query {
-    run.navigation.with(|view| run.query().with("event", &view.filter.samples.event).with_shape(&view.filter.shape))
+    run.navigation.with(|view| run.query().with("event", sampled_event(view)).with_shape(&view.filter.shape))
+}
+
+/// Waits are shown as states, so with an event that is worked out from them the levels stay those of CPU time.
+fn sampled_event(view: &ViewState) -> Option<&String> {
+    view.filter.samples.event.as_ref().filter(|event| event.parse::<Derived>().is_err())
 }
 
 #[component]

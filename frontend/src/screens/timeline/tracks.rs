@@ -4,17 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fathom_schemas::api::{CallStack, Lane};
+use fathom_schemas::events::{CPU_TIME, Derived, title};
 use fathom_schemas::filter::{SampleFilter, TimeRange};
 use fathom_schemas::text::{clip, printable, shorten};
 use fathom_schemas::units::duration;
-use fathom_schemas::view::Query;
+
 use fathom_wasm_viewer::axis::time_label;
+use fathom_wasm_viewer::states::{Overlay, rows_of_threads};
 use fathom_wasm_viewer::timeline::{Activity, Contents, HEADER_HEIGHT, Hit, TRACK_HEIGHT, Timeline, content_height};
 use fathom_wasm_viewer::tracks::{Track, tracks};
 use leptos::ev::{KeyboardEvent, PointerEvent, WheelEvent};
 use leptos::prelude::*;
 
-use super::{Drag, SETTLE, TimelineKeys, Viewport, levels_query};
+use super::{Drag, SETTLE, TimelineKeys, Viewport, levels_query, sampled_event, states};
 use crate::api::{self, Outcome, Remote};
 use crate::browser::{clock_time, settled};
 use crate::screens::run::OpenRun;
@@ -28,8 +30,7 @@ const HOVER_PIXELS: f64 = 3.0;
 const TIP_FRAMES: usize = 12;
 
 fn decode(bytes: &[u8], url: &str) -> Outcome<Activity> {
-    let lanes = Query::parse(url.split_once('?').unwrap_or_default().1).all("lane").map_err(api::failure)?;
-    Ok(Activity { lanes, levels: api::bulk(bytes)? })
+    Ok(Activity { lanes: states::lanes_in(url)?, levels: api::bulk(bytes)? })
 }
 
 /// Keeps only this track, or with `adds` takes it into or out of those that are kept.
@@ -81,6 +82,10 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
         decode,
     );
 
+    let (lane_states, handovers) = states::fetch(run, wanted);
+    let thread_rows = Memo::new(move |_| {
+        run.overview.with(|overview| rows_of_threads(&rows.get(), &overview.processes)).unwrap_or_default()
+    });
     let lane_of =
         move |hit: Hit| hit.track.and_then(|row| rows.with(|rows| Some(rows.get(row)?.lane))).unwrap_or(Lane::All);
     let rested = settled(Duration::from_millis(60), move || hover.get());
@@ -90,7 +95,8 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
         let reach_ns =
             ((viewport.shown.get().length_ns() as f64 * HOVER_PIXELS / axis().width) as i64).max(interval_ns);
         let window = TimeRange::between((hit.time_ns? - reach_ns).max(0), hit.time_ns? + reach_ns);
-        Some(api::url("stack-at", levels_query(run).with("lane", [lane_of(hit)]).with("viewport", [window])))
+        let query = levels_query(run).with("event", run.has_waits().then_some(Derived::WallTime.name()));
+        Some(api::url("stack-at", query.with("lane", [lane_of(hit)]).with("viewport", [window])))
     });
     let describe = move |hit: Hit| {
         let track = hit.track.and_then(|row| rows.with(|rows| rows.get(row).cloned()));
@@ -116,7 +122,10 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
         let level = activity
             .with(|activity| activity.at(lane_of(hit), time_ns).filter(|_| activity.levels.header.is_time))
             .flatten();
-        tip.facts.extend(level.map(|level| ("Busy CPUs", format!("{level:.2}"))));
+        match lane_states.with(|found| found.at(lane_of(hit), time_ns).map(states::describe)).flatten() {
+            Some(shares) => tip.facts.extend(shares),
+            None => tip.facts.extend(level.map(|level| ("Busy CPUs", format!("{level:.2}")))),
+        }
         let is_near = |range: TimeRange| {
             (axis().x(range.start_ns) - HOVER_PIXELS..axis().x(range.end_ns) + HOVER_PIXELS)
                 .contains(&axis().x(time_ns))
@@ -186,10 +195,14 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
     };
 
     let chosen = run.navigation.select(|view| view.filter.samples.clone());
-    let title = Memo::new(move |_| run.event_title());
+    let title = run.navigation.select(|view| title(sampled_event(view).map_or(CPU_TIME, String::as_str)));
     let draw = move |frame, palette| {
         let (overview, activity) = (run.overview.value.get(), activity.value.get());
+        let (lane_states, handovers, thread_rows) =
+            (lane_states.value.get(), handovers.value.get(), thread_rows.read());
         let contents = Contents {
+            states: lane_states.as_deref(),
+            overlay: handovers.as_deref().map(|handovers| Overlay { handovers, rows: &thread_rows }),
             activity: activity.as_deref(),
             marks: overview.as_ref().map_or(&[], |overview| &overview.marks),
             filter: &SampleFilter { range: drag.range(), ..chosen.get() },

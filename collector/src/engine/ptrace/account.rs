@@ -1,0 +1,68 @@
+//! Reads a traced thread's scheduler counters, and reports the switches that they imply.
+
+use super::ledger::{Change, Reading, between};
+use crate::engine::{Event, Sink, Task};
+use crate::procfs::read_small;
+use crate::sys;
+
+#[derive(Debug)]
+pub struct Account {
+    task: Task,
+    last: Reading,
+    /// How long the tracer has held the thread since.
+    held_ns: i64,
+}
+
+fn times(Task { pid, tid }: Task) -> Option<(i64, i64)> {
+    let text = read_small(&format!("/proc/{pid}/task/{tid}/schedstat"), &mut [0; 96])?;
+    let mut numbers = text.split(' ').map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
+
+/// Whether it is running or ready, and its counts of sleeps and of preemptions.
+fn switches(Task { pid, tid }: Task) -> Option<(bool, u32, u32)> {
+    let text = read_small(&format!("/proc/{pid}/task/{tid}/status"), &mut [0; 8192])?;
+    let field = |key: &str| Some(text.rsplit_once(key)?.1.lines().next()?.trim());
+    let count = |key: &str| field(key)?.parse::<u64>().ok().map(|count| count as u32);
+    Some((
+        field("\nState:")?.starts_with('R'),
+        count("\nvoluntary_ctxt_switches:")?,
+        count("\nnonvoluntary_ctxt_switches:")?,
+    ))
+}
+
+impl Account {
+    /// None where the kernel keeps no scheduler statistics.
+    pub fn open(task: Task) -> Option<Account> {
+        let ((cpu_ns, delay_ns), (_, sleeps, preemptions)) = (times(task)?, switches(task)?);
+        let last = Reading { time_ns: sys::now_ns(), cpu_ns, delay_ns, sleeps, preemptions, is_asleep: false };
+        Some(Account { task, last, held_ns: 0 })
+    }
+
+    /// The thread was just seen asleep, or else it is stopped or has ended.
+    pub fn settle(&mut self, is_asleep: bool, sink: &mut dyn Sink) -> Option<()> {
+        let (time_ns, (cpu_ns, delay_ns)) = (sys::now_ns(), times(self.task)?);
+        if is_asleep && self.last.is_asleep && cpu_ns == self.last.cpu_ns {
+            self.last.time_ns = time_ns;
+            return Some(());
+        }
+        let (is_running, sleeps, preemptions) =
+            switches(self.task).filter(|(is_running, ..)| !(is_asleep && *is_running))?;
+        // A thread that has reported its stop may not have left the CPU yet.
+        let sleeps = sleeps.wrapping_add(is_running.into());
+        let now = Reading { time_ns, cpu_ns, delay_ns, sleeps, preemptions, is_asleep };
+        for (at_ns, change) in between(std::mem::replace(&mut self.last, now), now, std::mem::take(&mut self.held_ns)) {
+            let event = match change {
+                Change::Turns(turn) => Event::Switch(self.task, turn),
+                Change::Wakes => Event::Wake { tid: self.task.tid, waker_tid: None },
+            };
+            sink.handle(at_ns, event);
+        }
+        Some(())
+    }
+
+    /// The tracer is about to let it go on.
+    pub fn release(&mut self) {
+        self.held_ns = sys::now_ns() - self.last.time_ns;
+    }
+}

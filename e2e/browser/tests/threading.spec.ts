@@ -1,0 +1,46 @@
+import type { Fathom } from "../support/fathom.ts";
+import { expect, test } from "../support/test.ts";
+
+function record(fathom: Fathom): void {
+  if (!fathom.run("list").includes("convoy")) {
+    fathom.run("collect", "threading", "--name", "convoy", "--", fathom.build("teams"), "convoy");
+  }
+}
+
+test("a finding leads to the lock, and the lock to the line", async ({ page, viewer, fathom }) => {
+  record(fathom);
+  await viewer.open({ run: "convoy" });
+  await page.getByLabel("Findings").getByRole("listitem").filter({ hasText: "A lock convoy" }).getByRole("link").click();
+  await expect(page.getByLabel("Locks").getByRole("link", { expanded: true })).toContainText("ledger_lock");
+  await expect(page.getByLabel("Waiters")).toContainText(/pthread_mutex_lock ‹ take_ledger ‹ convoy/);
+
+  await page.reload();
+  await page.getByLabel("Waiters").getByRole("link", { name: /^teams\.c:\d+$/ }).first().click();
+  const line = viewer.rows("Source").filter({ hasText: "The contended line" });
+  await expect(line).toHaveAttribute("aria-selected", "true");
+  await expect(line).toBeInViewport();
+  await expect(viewer.crumbs).toContainText("Waits on ledger_lock");
+});
+
+test("a bar of the histogram filters the other views, and waits have flame graphs", async ({ page, viewer, fathom }) => {
+  record(fathom);
+  await viewer.open({ run: "convoy", view: "threading" });
+  await page.getByLabel("Flame graphs", { exact: true }).getByRole("link", { name: "Wall Time" }).click();
+  const wall = await viewer.flameSeconds();
+  expect(wall).toBeCloseTo(fathom.number("convoy", "select sum(coalesce(end_ns, elapsed_ns) - start_ns) / 1e9 from threads, runs"), 0);
+
+  await page.keyboard.press("h");
+  await page.getByRole("button", { name: /^2 busy, Ideal/ }).click();
+  await expect(viewer.crumbs).toContainText("Busy CPUs 2");
+  await viewer.show("Flame Graph");
+  await expect.poll(() => viewer.flameSeconds()).toBeLessThan(wall / 2);
+});
+
+test("the timeline tells a blocked thread's state and stack", async ({ page, viewer, fathom }) => {
+  record(fathom);
+  await viewer.open({ run: "convoy", view: "threading" });
+  await expect(page.getByLabel("Thread states")).toContainText("On a lock");
+  // The process, its main thread, then a spare worker.
+  await viewer.pointAtTimeline(0.5, 88);
+  await expect(viewer.tooltip).toContainText(/Other wait100\.0%.*spare_worker/);
+});

@@ -1,0 +1,162 @@
+//! Programs with one known fault each get the right finding and the waits that they timed themselves.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
+
+use fathom_e2e::{Bench, Stacks, is_root, quiet_machine, skip};
+use serde_json::Value;
+
+/// Runs `check` with each footing's bench and what the program printed.
+fn on_each_footing(source: &str, flags: &[&str], mode: &str, check: impl Fn(&Bench, &str)) {
+    let _quiet = quiet_machine();
+    if std::thread::available_parallelism().unwrap().get() < 2 {
+        return skip("it needs two CPUs");
+    }
+    for bench in Bench::each_footing() {
+        let finished = bench.collect(&["--", &bench.build(source, flags), mode]);
+        eprintln!("{}", finished.stderr);
+        check(&bench, &finished.stdout);
+    }
+}
+
+fn summary(bench: &Bench, section: &str) -> Vec<Value> {
+    let rows = bench.json(&["report", "last", "summary"]);
+    rows.as_array().unwrap().iter().filter(|row| row["section"] == section).cloned().collect()
+}
+
+fn metric(bench: &Bench, name: &str) -> i64 {
+    summary(bench, "metric").iter().find(|row| row["name"] == name).unwrap()["value"].as_i64().unwrap()
+}
+
+#[track_caller]
+fn assert_first_finding(bench: &Bench, code: &str, words: &[&str]) {
+    let findings = summary(bench, "finding");
+    let first = findings.first().cloned().unwrap_or_default();
+    assert!(
+        first["name"] == code && words.iter().all(|word| first["value"].as_str().unwrap().contains(word)),
+        "{findings:#?}"
+    );
+    assert!((1..=metric(bench, "elapsed_ns")).contains(&first["detail"].as_i64().unwrap()));
+}
+
+#[track_caller]
+fn assert_near(found: i64, printed: &str, key: &str, tolerance: f64) {
+    let truth: f64 = printed.lines().find_map(|line| line.strip_prefix(key)).unwrap().trim().parse().unwrap();
+    assert!((found as f64 / truth - 1.0).abs() < tolerance, "{key}: {found}, not {truth}");
+}
+
+fn has_wakers(bench: &Bench) -> bool {
+    !bench.diagnostics().contains(&"wakers_unseen".to_owned())
+}
+
+fn stacks(bench: &Bench, flags: &[&str]) -> Stacks {
+    Stacks::parse(&bench.run(&[&["export", "last", "--format", "folded"], flags].concat()).stdout)
+}
+
+#[test]
+fn a_convoy_tops_the_locks_above_a_pools_idle_workers_and_its_holder_gets_the_blame() {
+    on_each_footing("teams.c", &[], "convoy", |bench, printed| {
+        assert_first_finding(bench, "convoy", &["ledger_lock", "take_ledger"]);
+        let locks = bench.json(&["report", "last", "locks"]);
+        assert_eq!((&locks[0]["object"], &locks[0]["kind"]), (&"ledger_lock".into(), &"mutex".into()));
+        assert_near(locks[0]["wait_ns"].as_i64().unwrap(), printed, "waited take_ledger", 0.1);
+        assert_near(
+            stacks(bench, &["--event", "wait_time"]).weight(&["convoy", "take_ledger"]),
+            printed,
+            "waited take_ledger",
+            0.1,
+        );
+        let pool = locks.as_array().unwrap().iter().find(|lock| lock["object"] == "never").unwrap();
+        assert!(pool["wait_ns"].as_i64() > locks[0]["wait_ns"].as_i64() && pool["idle_ns"] == 0, "{pool}");
+        if has_wakers(bench) {
+            assert!(stacks(bench, &["--event", "blame", "--object", "mutex:ledger_lock"]).share(&["post_entry"]) > 0.4);
+        }
+    });
+}
+
+#[test]
+fn a_consumer_is_starved_by_its_producer() {
+    on_each_footing("teams.c", &[], "pipeline", |bench, printed| {
+        assert_first_finding(bench, "starvation", &["has_items", "take_item"]);
+        let waited = bench.number("select sum(duration_ns) from waits where kind = 'condvar' and object = 'has_items'");
+        assert_near(waited, printed, "waited take_item", 0.15);
+        if has_wakers(bench) {
+            assert!(stacks(bench, &["--event", "blame", "--object", "condvar:has_items"]).share(&["make_item"]) > 0.8);
+        }
+    });
+}
+
+#[test]
+fn an_openmp_barrier_shows_imbalance_whether_its_waiters_spin_or_sleep() {
+    for policy in ["active", "passive"] {
+        let _quiet = quiet_machine();
+        for bench in Bench::each_footing().filter(|_| std::thread::available_parallelism().unwrap().get() >= 2) {
+            let bench = bench.with_variable("OMP_WAIT_POLICY", policy);
+            let printed = bench.collect(&["--", &bench.build("openmp.c", &["-fopenmp"])]).stdout;
+            assert_first_finding(&bench, "imbalance", &[]);
+            let blocked = bench.number("select sum(duration_ns) from waits where kind = 'barrier'");
+            assert_near(blocked + metric(&bench, "spin_ns"), &printed, "waited main", 0.3);
+        }
+    }
+}
+
+#[test]
+fn a_programs_own_spin_lock_is_found_by_its_code() {
+    on_each_footing("teams.c", &[], "spinners", |bench, printed| {
+        assert_first_finding(bench, "spinning", &["enter"]);
+        assert_near(metric(bench, "spin_ns"), printed, "waited enter", 0.15);
+    });
+}
+
+#[test]
+fn twelve_threads_on_two_cpus_are_too_many() {
+    on_each_footing("teams.c", &[], "crowd", |bench, _| {
+        assert_first_finding(bench, "oversubscription", &["of 2 CPUs"]);
+        assert!(metric(bench, "preempted_ns") > 3 * metric(bench, "cpu_ns"));
+    });
+}
+
+#[test]
+fn a_serial_phase_is_told_from_uneven_shares() {
+    on_each_footing("teams.c", &[], "serial", |bench, _| assert_first_finding(bench, "serial_phase", &["load_input"]));
+    on_each_footing("teams.c", &[], "uneven", |bench, _| assert_first_finding(bench, "imbalance", &[]));
+}
+
+#[test]
+fn a_well_parallelised_program_gets_no_finding() {
+    on_each_footing("teams.c", &[], "even", |bench, _| assert_eq!(summary(bench, "finding"), [] as [Value; 0]));
+}
+
+#[test]
+fn the_critical_path_has_both_legs_and_not_the_longer_job_beside_them() {
+    on_each_footing("teams.c", &[], "relay", |bench, printed| {
+        if !has_wakers(bench) {
+            let refusal = bench.attempt(&["report", "last", "hotspots", "--event", "critical_path"]);
+            return assert!(refusal.code == 1 && refusal.stderr.contains("as root"), "{refusal:?}");
+        }
+        let path = stacks(bench, &["--event", "critical_path", "--transform", "drop:side_job"]);
+        assert!((0.9..1.1).contains(&(path.total() as f64 / metric(bench, "elapsed_ns") as f64)), "{path:?}");
+        for row in summary(bench, "critical_path").iter().take(2) {
+            assert!(printed.contains(row["name"].as_str().unwrap()), "{row}");
+        }
+    });
+}
+
+#[test]
+fn a_cgroups_quota_sets_the_cpus_and_its_throttling_is_found() {
+    let _quiet = quiet_machine();
+    let places = [("/sys/fs/cgroup/cpu", "cpu.cfs_quota_us"), ("/sys/fs/cgroup", "cpu.max")];
+    let limited = places.into_iter().filter(|_| is_root()).find_map(|(root, file)| {
+        let group = tempfile::Builder::new().prefix("fathom-test-").tempdir_in(root).ok()?;
+        let is_limited = group.path().join(file).exists() && std::fs::write(group.path().join(file), "50000").is_ok();
+        // Its files cannot be removed, only the folder itself.
+        let group = group.keep();
+        is_limited.then(|| group.clone()).or_else(|| std::fs::remove_dir(group).ok().and(None))
+    });
+    let Some(group) = limited else { return skip("no cgroup with a CPU quota can be made") };
+    let bench = Bench::new().analysing("threading");
+    let script = format!("echo $$ > {}/cgroup.procs; exec {} uneven", group.display(), bench.build("teams.c", &[]));
+    let finished = bench.start_collecting(&["--", "sh", "-c", &script]).wait();
+    std::fs::remove_dir(group).unwrap();
+    assert!(finished.ok().stderr.contains("out of 0.5 CPUs"));
+    assert_first_finding(&bench, "throttled", &["0.50 CPUs"]);
+}

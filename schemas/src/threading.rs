@@ -1,0 +1,287 @@
+//! The words of the Threading analysis, and what the server answers about it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::{CallStack, Hotspot, Label};
+use crate::filter::TimeRange;
+use crate::named::named_enums;
+use crate::rows::tables;
+
+named_enums! {
+    /// What a thread waited for.
+    WaitKind {
+        Unknown = "unknown" "Unknown",
+        Mutex = "mutex" "Mutex",
+        RwLock = "rwlock" "RW lock",
+        Condvar = "condvar" "Condition",
+        Join = "join" "Join",
+        Barrier = "barrier" "Barrier",
+        Futex = "futex" "Futex",
+        Sleep = "sleep" "Sleep",
+        Io = "io" "I/O",
+        Poll = "poll" "Poll",
+        Preempted = "preempted" "Preempted",
+    }
+
+    /// What the collector saw a waiting thread do. With the names on its stack, that gives the wait's kind.
+    Call {
+        Unknown = "unknown" "Not a call that is known to block",
+        Unseen = "unseen" "The wait was over before its stack could be read",
+        Preempted = "preempted" "The scheduler took the CPU away",
+        Futex = "futex" "A futex wait",
+        Lock = "lock" "A futex wait with the arguments of a C library's mutex",
+        Join = "join" "A wait for the end of a thread or child process",
+        Sleep = "sleep" "A timed sleep",
+        Io = "io" "A call on one descriptor or file",
+        Poll = "poll" "A wait on several descriptors",
+    }
+
+    /// How a wait came by its stack, kind and object. Its time is measured in any case.
+    Evidence {
+        Seen = "seen" "Seen",
+        Estimated = "estimated" "Estimated",
+        Unseen = "unseen" "Unseen",
+    }
+
+    /// How well the CPUs were used, in VTune's bands.
+    Band {
+        Idle = "idle" "Idle",
+        Poor = "poor" "Poor",
+        Ok = "ok" "Ok",
+        Ideal = "ideal" "Ideal",
+    }
+}
+
+impl Band {
+    pub fn of(busy_cpus: u32, usable_cpus: f64) -> Band {
+        match f64::from(busy_cpus) / usable_cpus {
+            _ if busy_cpus == 0 => Band::Idle,
+            ..=0.5 => Band::Poor,
+            ..=0.85 => Band::Ok,
+            _ => Band::Ideal,
+        }
+    }
+}
+
+/// What threads wait on: a row of the table of locks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SyncObject {
+    pub kind: WaitKind,
+    /// Empty where the wait is on nothing, as a sleep is.
+    pub name: String,
+}
+
+impl SyncObject {
+    pub fn title(&self) -> String {
+        if self.name.is_empty() { format!("[{}]", self.kind.name()) } else { self.name.clone() }
+    }
+}
+
+impl std::fmt::Display for SyncObject {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}:{}", self.kind.name(), self.name)
+    }
+}
+
+impl std::str::FromStr for SyncObject {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<SyncObject, String> {
+        let (kind, name) = text.split_once(':').ok_or_else(|| format!("`{text}` is not kind:name"))?;
+        Ok(SyncObject { kind: kind.parse()?, name: name.to_owned() })
+    }
+}
+
+/// Where the wall time of one thread went, or of several together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Times {
+    pub effective_ns: i64,
+    pub spin_ns: i64,
+    pub overhead_ns: i64,
+    pub sync_ns: i64,
+    pub sync_count: i64,
+    /// The part of `sync_ns` that passed in the Idle and Poor bands.
+    pub poor_ns: i64,
+    pub preempted_ns: i64,
+    pub preempted_count: i64,
+}
+
+impl Times {
+    pub fn cpu_ns(&self) -> i64 {
+        self.effective_ns + self.spin_ns + self.overhead_ns
+    }
+
+    pub fn wall_ns(&self) -> i64 {
+        self.cpu_ns() + self.sync_ns + self.preempted_ns
+    }
+}
+
+impl std::iter::Sum for Times {
+    fn sum<I: Iterator<Item = Times>>(all: I) -> Times {
+        all.fold(Times::default(), |sum, more| Times {
+            effective_ns: sum.effective_ns + more.effective_ns,
+            spin_ns: sum.spin_ns + more.spin_ns,
+            overhead_ns: sum.overhead_ns + more.overhead_ns,
+            sync_ns: sum.sync_ns + more.sync_ns,
+            sync_count: sum.sync_count + more.sync_count,
+            poor_ns: sum.poor_ns + more.poor_ns,
+            preempted_ns: sum.preempted_ns + more.preempted_ns,
+            preempted_count: sum.preempted_count + more.preempted_count,
+        })
+    }
+}
+
+/// The main figures of a threading run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Concurrency {
+    /// What affinity and a cgroup's quota leave the target.
+    pub usable_cpus: f64,
+    /// The time that the filter keeps, without pauses.
+    pub observed_ns: i64,
+    pub times: Times,
+    pub oversubscribed_ns: i64,
+    /// Of the whole run.
+    pub throttled_ns: i64,
+    /// The elapsed time with 0, 1, 2… CPUs doing effective work.
+    pub histogram: Vec<i64>,
+    /// The heaviest functions on it; None where wakers were not recorded.
+    pub critical_path: Option<Vec<Hotspot>>,
+}
+
+impl Concurrency {
+    pub fn effective_cpus(&self) -> f64 {
+        crate::units::share(self.times.effective_ns, self.observed_ns)
+    }
+
+    /// VTune's metrics in its order, each with its depth, name, key and value.
+    pub fn metrics(&self) -> Vec<(usize, &'static str, &'static str, i64)> {
+        let times = &self.times;
+        vec![
+            (0, "CPU Time", "cpu_ns", times.cpu_ns()),
+            (1, "Effective Time", "effective_ns", times.effective_ns),
+            (1, "Spin Time", "spin_ns", times.spin_ns),
+            (1, "Overhead Time", "overhead_ns", times.overhead_ns),
+            (0, "Inactive Wait Time", "inactive_ns", times.sync_ns + times.preempted_ns),
+            (1, "Inactive Sync Wait Time", "sync_wait_ns", times.sync_ns),
+            (2, "with poor CPU Utilization", "poor_wait_ns", times.poor_ns),
+            (1, "Inactive Sync Wait Count", "sync_wait_count", times.sync_count),
+            (1, "Preemption Wait Time", "preempted_ns", times.preempted_ns),
+            (1, "Preemption Wait Count", "preempted_count", times.preempted_count),
+            (0, "Thread Oversubscription", "oversubscribed_ns", self.oversubscribed_ns),
+            (0, "Throttled Time", "throttled_ns", self.throttled_ns),
+        ]
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ThreadTimes {
+    pub id: u32,
+    pub tid: u32,
+    pub name: String,
+    pub process: String,
+    pub times: Times,
+    /// Its time on the critical path; None where wakers were not recorded.
+    pub critical_ns: Option<i64>,
+}
+
+/// What some waits add up to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WaitCost {
+    /// The time of idle cores that is put down to them.
+    pub idle_ns: i64,
+    pub wait_ns: i64,
+    pub poor_ns: i64,
+    /// The part of `wait_ns` whose stack and object are those of a similar wait.
+    pub estimated_ns: i64,
+    pub count: i64,
+    pub longest_ns: i64,
+    pub threads: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lock {
+    pub object: SyncObject,
+    pub cost: WaitCost,
+    /// The function that waited on it longest.
+    pub function: String,
+}
+
+/// The waits on one object from one stack.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Waiter {
+    /// The innermost function outside the libraries, with the file of `line`.
+    pub function: Label,
+    pub line: Option<u32>,
+    pub cost: WaitCost,
+    /// The first few.
+    pub thread_names: Vec<String>,
+    pub stack: CallStack,
+}
+
+/// The longest of a list, and how many there are.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Top<T> {
+    pub rows: Vec<T>,
+    pub count: u32,
+}
+
+/// One thread ending another's wait.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WakeUp {
+    pub waker: u32,
+    pub woken: u32,
+    /// From the wake-up until the woken thread ran.
+    pub delay: TimeRange,
+}
+
+/// What the timeline draws across its tracks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Handovers {
+    /// Those that ended the longest waits.
+    pub wake_ups: Vec<WakeUp>,
+    /// A thread, and a span in which the path runs through it.
+    pub critical_path: Vec<(u32, TimeRange)>,
+}
+
+tables! {
+    /// What the threads of one timeline lane after another did in each bucket, in 255ths of their time.
+    State in "states" {
+        /// On a CPU, and not spinning.
+        running: u8,
+        /// On a CPU, waiting in a loop.
+        spinning: u8,
+        /// Ready, with no CPU.
+        preempted: u8,
+        /// Blocked on a mutex or a readers' and writer's lock.
+        locked: u8,
+        /// Blocked on anything else.
+        waiting: u8,
+    }
+}
+
+impl State {
+    pub const LABELS: [&str; 5] = ["Running", "Spinning", "Preempted", "On a lock", "Other wait"];
+
+    /// In the order of `LABELS`.
+    pub fn shares(&self) -> [f32; 5] {
+        [self.running, self.spinning, self.preempted, self.locked, self.waiting].map(|part| f32::from(part) / 255.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bands_have_vtunes_edges() {
+        let bands = [0, 1, 50, 51, 85, 86, 100].map(|busy| Band::of(busy, 100.0));
+        assert_eq!(bands, [Band::Idle, Band::Poor, Band::Poor, Band::Ok, Band::Ok, Band::Ideal, Band::Ideal]);
+        assert_eq!(Band::of(1, 0.5), Band::Ideal);
+    }
+
+    #[test]
+    fn an_object_with_colons_in_its_name_survives_a_link() {
+        let object = SyncObject { kind: WaitKind::Mutex, name: "app::LOCK".to_owned() };
+        assert_eq!(object.to_string().parse(), Ok(object));
+    }
+}
