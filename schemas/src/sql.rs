@@ -213,7 +213,7 @@ pub fn tables() -> Vec<Table> {
                 &[
                     int(
                         "waker_tid",
-                        "The thread that ended the wait; null for a timer or device, or without the rights.",
+                        "The thread that ended the wait; null if it was none of the run's, or without the rights.",
                     ),
                     int("ready_ns", "The last part of it, between the wake-up and getting a CPU; null if not seen."),
                     int("count", "How many waits it stands for. Only the ptrace engine gives another number than 1."),

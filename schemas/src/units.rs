@@ -32,6 +32,11 @@ pub fn count(value: i64) -> String {
     grouped
 }
 
+/// A number with its noun, such as `1 wait` or `2 waits`.
+pub fn counted(value: i64, noun: &str) -> String {
+    format!("{} {noun}{}", count(value), if value == 1 { "" } else { "s" })
+}
+
 /// A sum of an event's weights.
 pub fn weight(value: i64, is_time: bool) -> String {
     if is_time { seconds(value) } else { count(value) }

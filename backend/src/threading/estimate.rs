@@ -1,10 +1,13 @@
-//! Gives a wait that was too short to be looked at the site of a similar one that was.
+//! Fills in what the collector could not see of a wait.
+//!
+//! One that was too short to be looked at gets the site of a similar one that was.
 //!
 //! A look lands in a wait with a chance that grows with its length. Among waits of about one length it is the same
 //! for all, so a site is borrowed only from those, and totals by site stay unbiased.
 
-use fathom_schemas::stored::Wait;
-use fathom_schemas::threading::{Evidence, WaitKind};
+use fathom_schemas::stored::{Thread, Wait};
+use fathom_schemas::threading::{Evidence, SyncObject, WaitKind};
+use fathom_store::TaskTables;
 
 use super::sites::Place;
 
@@ -42,6 +45,36 @@ pub fn borrow_sites(waits: &mut [Wait], places: &[Place]) -> Vec<Evidence> {
         Evidence::Estimated
     };
     waits.iter_mut().map(settle).collect()
+}
+
+/// A thread's events end before its exit wakes anyone. So a join's waker is the last of the threads that it can have
+/// waited for to end meanwhile: the one that it names, or else one of a child process.
+pub fn wakers_of_joins(waits: &mut [Wait], places: &[Place], objects: &[SyncObject], tasks: &TaskTables) {
+    let mut ends: Vec<_> = tasks.threads.iter().filter_map(|thread| Some((thread.end_ns?, thread))).collect();
+    ends.sort_by_key(|(end_ns, _)| *end_ns);
+    let process_of = |thread: &Thread| &tasks.processes[thread.process as usize];
+    // An exec gives a process a new row, whose parent is the row before.
+    let parent_pid = |thread: &Thread| {
+        let own = process_of(thread);
+        let parents = std::iter::successors(Some(own), |process| {
+            tasks.processes.get(process.parent.filter(|&id| id < process.id)? as usize)
+        });
+        parents.map(|process| process.pid).find(|&pid| pid != own.pid)
+    };
+    for wait in
+        waits.iter_mut().filter(|wait| wait.waker_tid.is_none() && places[wait.site as usize].kind == WaitKind::Join)
+    {
+        let named = objects[places[wait.site as usize].object as usize]
+            .name
+            .strip_prefix("thread ")
+            .and_then(|tid| tid.parse::<u32>().ok());
+        let own_pid = process_of(&tasks.threads[wait.thread as usize]).pid;
+        let earlier = ends[..ends.partition_point(|(end_ns, _)| *end_ns <= wait.range().end_ns)].iter().rev();
+        let mut meanwhile = earlier.take_while(|(end_ns, _)| *end_ns >= wait.start_ns);
+        let is_awaited =
+            |thread: &Thread| named.map_or_else(|| parent_pid(thread) == Some(own_pid), |tid| thread.tid == tid);
+        wait.waker_tid = meanwhile.find(|(_, thread)| is_awaited(thread)).map(|(_, thread)| thread.tid);
+    }
 }
 
 #[cfg(test)]

@@ -81,6 +81,10 @@ impl Threads {
         let by_thread = waits.chunk_by_mut(|a, b| a.thread == b.thread);
         let evidence = by_thread.flat_map(|waits| estimate::borrow_sites(waits, &places)).collect();
 
+        if profile.manifest().sampling.has_wakers() {
+            estimate::wakers_of_joins(&mut waits, &places, &objects, &profile.tasks);
+        }
+
         let mut ticks = cpu_time.fold(None, Vec::new, |points, point| points.push(point)).concat();
         ticks.sort_by_key(|point| (point.thread, point.time_ns));
         let mut of_stack = FxHashMap::default();

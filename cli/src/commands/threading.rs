@@ -7,7 +7,7 @@ use fathom_schemas::row;
 use fathom_schemas::table::Table;
 use fathom_schemas::text::{file_name, printable, shorten};
 use fathom_schemas::threading::{Band, Concurrency, Lock, Waiter};
-use fathom_schemas::units::{count, duration, percent, seconds, share};
+use fathom_schemas::units::{count, counted, duration, percent, seconds, share};
 
 use crate::output::{Printing, columns, tell};
 
@@ -84,9 +84,9 @@ fn waiter_line(Waiter { function, line, cost, stack, .. }: &Waiter) -> String {
     let callers: String = callers.map(|frame| format!(" < {}", shorten(&frame.name, NAME_CHARS))).collect();
     let text = format!("{}{place}{callers}", shorten(&function.name, NAME_CHARS));
     format!(
-        "    {} in {} waits, the longest {}: {}\n",
+        "    {} in {}, the longest {}: {}\n",
         seconds(cost.wait_ns),
-        count(cost.count),
+        counted(cost.count, "wait"),
         duration(cost.longest_ns / 1000 * 1000),
         printable(&text)
     )

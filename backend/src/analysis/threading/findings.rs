@@ -5,7 +5,7 @@ use fathom_schemas::events::Derived;
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::text::shorten;
 use fathom_schemas::threading::{Concurrency, WaitKind};
-use fathom_schemas::units::{count, percent, seconds, share};
+use fathom_schemas::units::{counted, percent, seconds, share};
 use fathom_schemas::view::{Page, ViewState};
 use rustc_hash::FxHashMap;
 
@@ -40,10 +40,6 @@ struct Examiner<'a> {
     fillable: f64,
     phases: Vec<Phase>,
     findings: Vec<Finding>,
-}
-
-fn threads(number: usize) -> String {
-    if number == 1 { "1 thread".to_owned() } else { format!("{} threads", count(number as i64)) }
 }
 
 impl Examiner<'_> {
@@ -101,11 +97,11 @@ impl Examiner<'_> {
         let costliest = groups(self.selection, self.threading, &self.window, |wait| Some(all.place(wait).object));
         for (id, Group { cost, longest, .. }) in costliest.into_iter().take(MAX_OBJECTS) {
             let (object, function) = (&all.objects[id as usize], self.name(all.place(longest).caller.1));
-            let (who, name) = (threads(cost.threads as usize), shorten(&object.title(), NAME_CHARS));
+            let (who, name) = (counted(cost.threads.into(), "thread"), shorten(&object.title(), NAME_CHARS));
             let waited = format!(
-                "{} in {} waits, as in {function}, and left cores idle for {}",
+                "{} in {}, as in {function}, and left cores idle for {}",
                 seconds(cost.wait_ns),
-                count(cost.count),
+                counted(cost.count, "wait"),
                 seconds(cost.idle_ns)
             );
             let is_meant = self.is_notable(cost.idle_ns, NOTABLE_IF_MEANT);
@@ -262,7 +258,7 @@ impl Examiner<'_> {
         if self.findings.is_empty() && self.workers as f64 <= 0.75 * cpus && busy >= 0.5 {
             let text = format!(
                 "Too few threads: the work is done by {}, and {cpus} CPUs are there. Use more.",
-                threads(self.workers)
+                counted(self.workers as i64, "thread")
             );
             let saving_ns = (self.figures.observed_ns as f64 * (1.0 - busy / cpus)) as i64;
             self.add("too_few_threads", text, saving_ns, ("See the threads", Page::Threading), |_| {});

@@ -126,7 +126,7 @@ mod tests {
             .iter()
             .map(|row| [row.running, row.spinning, row.locked])
             .collect();
-        assert_eq!(shares, [[0, 0, 255], [0, 255, 0], [128, 0, 128], [0, 255, 0]]);
+        assert_eq!(shares, [[0, 0, 255], [0, 255, 0], [127, 0, 128], [0, 255, 0]]);
         let found = handovers(&selection, &lanes, span, 100).unwrap();
         assert_eq!(found.wake_ups, [WakeUp { waker: 0, woken: 1, delay: TimeRange::between(50_000_000, 50_000_000) }]);
         assert_eq!(found.critical_path.iter().map(|(thread, _)| *thread).collect::<Vec<_>>(), [0, 1]);

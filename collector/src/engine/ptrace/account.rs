@@ -11,12 +11,15 @@ pub struct Account {
     last: Reading,
     /// How long the tracer has held the thread since.
     held_ns: i64,
+    /// How often it had got a CPU at the last reading.
+    turns: i64,
 }
 
-fn times(Task { pid, tid }: Task) -> Option<(i64, i64)> {
+/// Its time on a CPU, its time waiting for one, and how often it has got one.
+fn times(Task { pid, tid }: Task) -> Option<(i64, i64, i64)> {
     let text = read_small(&format!("/proc/{pid}/task/{tid}/schedstat"), &mut [0; 96])?;
-    let mut numbers = text.split(' ').map(str::parse);
-    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+    let mut numbers = text.split_ascii_whitespace().map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
 /// Whether it is running or ready, and its counts of sleeps and of preemptions.
@@ -34,15 +37,20 @@ fn switches(Task { pid, tid }: Task) -> Option<(bool, u32, u32)> {
 impl Account {
     /// None where the kernel keeps no scheduler statistics.
     pub fn open(task: Task) -> Option<Account> {
-        let ((cpu_ns, delay_ns), (_, sleeps, preemptions)) = (times(task)?, switches(task)?);
+        let ((cpu_ns, delay_ns, turns), (_, sleeps, preemptions)) = (times(task)?, switches(task)?);
         let last = Reading { time_ns: sys::now_ns(), cpu_ns, delay_ns, sleeps, preemptions, is_asleep: false };
-        Some(Account { task, last, held_ns: 0 })
+        Some(Account { task, last, held_ns: 0, turns })
+    }
+
+    /// Whether it has not run since it was last seen asleep. Stopping it then would only lengthen its wait.
+    pub fn is_still_waiting(&self) -> bool {
+        self.last.is_asleep && times(self.task).is_some_and(|(.., turns)| turns == self.turns)
     }
 
     /// The thread was just seen asleep, or else it is stopped or has ended.
     pub fn settle(&mut self, is_asleep: bool, sink: &mut dyn Sink) -> Option<()> {
-        let (time_ns, (cpu_ns, delay_ns)) = (sys::now_ns(), times(self.task)?);
-        if is_asleep && self.last.is_asleep && cpu_ns == self.last.cpu_ns {
+        let (time_ns, (cpu_ns, delay_ns, turns)) = (sys::now_ns(), times(self.task)?);
+        if is_asleep && self.last.is_asleep && turns == self.turns {
             self.last.time_ns = time_ns;
             return Some(());
         }
@@ -50,6 +58,7 @@ impl Account {
             switches(self.task).filter(|(is_running, ..)| !(is_asleep && *is_running))?;
         // A thread that has reported its stop may not have left the CPU yet.
         let sleeps = sleeps.wrapping_add(is_running.into());
+        self.turns = turns;
         let now = Reading { time_ns, cpu_ns, delay_ns, sleeps, preemptions, is_asleep };
         for (at_ns, change) in between(std::mem::replace(&mut self.last, now), now, std::mem::take(&mut self.held_ns)) {
             let event = match change {

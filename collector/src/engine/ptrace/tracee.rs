@@ -73,7 +73,8 @@ impl Tracee {
             return None;
         }
         let stat = Stat::parse(&read_small(&Stat::path(self.task.pid, self.task.tid), &mut [0; 1024])?)?;
-        if stat.state == 'R' && ptrace::interrupt(self.task.tid).is_ok() {
+        let has_run = || !self.account.as_ref().is_some_and(Account::is_still_waiting);
+        if stat.state == 'R' && has_run() && ptrace::interrupt(self.task.tid).is_ok() {
             self.interrupted_after_sleep = Some(std::mem::take(&mut self.looks_asleep) > 0);
             self.cpu = stat.cpu;
         } else {
