@@ -128,16 +128,16 @@ fn a_well_parallelised_program_gets_no_finding() {
 
 #[test]
 fn the_critical_path_has_both_legs_and_not_the_longer_job_beside_them() {
-    on_each_footing("teams.c", &[], "relay", |bench, printed| {
+    on_each_footing("teams.c", &[], "relay", |bench, _| {
         if !has_wakers(bench) {
             let refusal = bench.attempt(&["report", "last", "hotspots", "--event", "critical_path"]);
             return assert!(refusal.code == 1 && refusal.stderr.contains("as root"), "{refusal:?}");
         }
         let path = stacks(bench, &["--event", "critical_path", "--transform", "drop:side_job"]);
         assert!((0.9..1.1).contains(&(path.total() as f64 / metric(bench, "elapsed_ns") as f64)), "{path:?}");
-        for row in summary(bench, "critical_path").iter().take(2) {
-            assert!(printed.contains(row["name"].as_str().unwrap()), "{row}");
-        }
+        assert!(path.share(&["first_leg"]) + path.share(&["second_leg"]) > 0.9, "{path:?}");
+        let listed: Vec<Value> = summary(bench, "critical_path").iter().map(|row| row["name"].clone()).collect();
+        assert!(listed.contains(&"first_leg".into()) && listed.contains(&"second_leg".into()), "{listed:?}");
     });
 }
 

@@ -111,7 +111,7 @@ fn what_a_thread_did_not_wait_is_the_cpu_time_that_it_measured_itself() {
         bench.collect(&["--", &bench.build("teams.c", &[]), "crowd"]);
         let ran = bench.sql(
             "select max(end_ns - t.start_ns) - sum(duration_ns) as ns from threads t join waits using (thread_id) \
-             where thread_id in (select thread_id from samples where function = 'work') group by thread_id",
+             where t.thread_id in (select s.thread_id from samples s where s.function = 'work') group by t.thread_id",
         );
         assert_eq!(ran.len(), 12);
         // A virtual machine's stolen time is on a CPU too.
