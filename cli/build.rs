@@ -1,4 +1,4 @@
-//! Builds the viewer to wasm with a nested Cargo, and leaves its files gzipped in `OUT_DIR` for the binary to embed.
+//! Builds the viewer and the agent with a nested Cargo, and leaves their files in `OUT_DIR` for the binary to embed.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,9 @@ const KEPT_SETTINGS: [&str; 6] =
 fn main() -> Result<()> {
     let root = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("..");
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    for input in ["frontend", "wasm-viewer", "schemas", "Cargo.toml", "Cargo.lock"] {
+    for input in
+        ["frontend", "wasm-viewer", "schemas", "collector/agent", "collector/agent-journal", "Cargo.toml", "Cargo.lock"]
+    {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
     }
     println!("cargo::rerun-if-env-changed=FATHOM_WEB_BUNDLE");
@@ -25,6 +27,7 @@ fn main() -> Result<()> {
         Some(prebuilt) => root.join(prebuilt),
         None => build_bundle(&root, &out)?,
     };
+    build_agent(&root, &out)?;
     let assets = root.join("frontend/assets");
     let mut sheets: Vec<_> =
         fs::read_dir(assets.join("styles"))?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
@@ -42,13 +45,8 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn build_bundle(root: &Path, out: &Path) -> Result<PathBuf> {
-    let found = Command::new("sh").arg(root.join("scripts/wasm-rustc")).stderr(Stdio::inherit()).output()?;
-    ensure!(
-        found.status.success(),
-        "there is no Rust compiler for {WASM_TARGET}; the message above says how to get one"
-    );
-
+/// A `cargo build` that shares nothing with this one but the network, and its target folder.
+fn nested_build(root: &Path, out: &Path, arguments: [&str; 6]) -> Result<(Command, PathBuf)> {
     // `OUT_DIR` is TARGET/PROFILE/build/PACKAGE/out. One folder beside the profiles serves them all, and clippy.
     let target_folder = out.ancestors().nth(4).context("OUT_DIR is not inside a target folder")?.join("web");
     let mut cargo = Command::new(env::var("CARGO")?);
@@ -58,13 +56,37 @@ fn build_bundle(root: &Path, out: &Path) -> Result<PathBuf> {
             cargo.env_remove(name);
         }
     }
+    cargo.args(["build", "--locked"]).args(arguments).arg("--target-dir").arg(&target_folder);
+    cargo.env_remove("LD_LIBRARY_PATH").current_dir(root).stdout(Stdio::null());
+    Ok((cargo, target_folder))
+}
+
+fn build_agent(root: &Path, out: &Path) -> Result<()> {
+    let target = env::var("TARGET")?;
+    let (mut cargo, folder) =
+        nested_build(root, out, ["--package", "fathom-agent", "--profile", "agent", "--target", &target])?;
+    ensure!(
+        cargo.env("RUSTC", env::var("RUSTC")?).status()?.success(),
+        "the agent did not build; its errors are above"
+    );
+    fs::copy(folder.join(target).join("agent/libfathom_agent.so"), out.join("libfathom_agent.so"))?;
+    Ok(())
+}
+
+fn build_bundle(root: &Path, out: &Path) -> Result<PathBuf> {
+    let found = Command::new("sh").arg(root.join("scripts/wasm-rustc")).stderr(Stdio::inherit()).output()?;
+    ensure!(
+        found.status.success(),
+        "there is no Rust compiler for {WASM_TARGET}; the message above says how to get one"
+    );
+
+    let (mut cargo, target_folder) =
+        nested_build(root, out, ["--package", "fathom-frontend", "--profile", "wasm", "--target", WASM_TARGET])?;
     // Erased components keep Leptos's view types, and so its compile times, small.
-    cargo
+    let status = cargo
         .env("RUSTC", String::from_utf8(found.stdout)?.trim())
         .env("RUSTFLAGS", "--cfg erase_components")
-        .env_remove("LD_LIBRARY_PATH");
-    cargo.args(["build", "--locked", "--package", "fathom-frontend", "--profile", "wasm", "--target", WASM_TARGET]);
-    let status = cargo.arg("--target-dir").arg(&target_folder).current_dir(root).stdout(Stdio::null()).status()?;
+        .status()?;
     ensure!(status.success(), "the viewer did not build; its errors are above");
 
     let bundle = out.join("bundle");

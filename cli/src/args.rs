@@ -38,6 +38,11 @@ pub enum Command {
     Collect(collect::Collect),
     /// Pause, resume, mark or stop a live run
     Control(runs::Steer),
+    /// Print the variables that let a program started elsewhere record its JIT code and tasks for a later attach
+    #[command(
+        after_help = "Example:\n  eval \"$(fathom env)\"; ./server &\n  fathom collect hotspots --process server"
+    )]
+    Env,
     /// Serve the web app, and print its link
     Serve(serve::Serve),
     /// List the runs

@@ -38,6 +38,9 @@ pub struct FilterFlags {
     /// In a threading run, keep the waits on this, such as mutex:queue_lock. The default event becomes wait_time
     #[arg(long, value_name = "KIND:NAME")]
     object: Option<SyncObject>,
+    /// Keep what happened during the tasks, or the frame, of this name
+    #[arg(long, value_name = "NAME")]
+    task: Option<String>,
     /// Keep the samples whose innermost frame is in this module. Repeatable
     #[arg(long, value_name = "MODULE")]
     module: Vec<String>,
@@ -50,6 +53,9 @@ pub struct FilterFlags {
     /// Count inlined functions as part of the function that they are in
     #[arg(long)]
     no_inlined: bool,
+    /// Show the Python interpreter's own frames
+    #[arg(long)]
+    interpreter_frames: bool,
     /// Reshape stacks, in the order given: focus:FUNCTION, merge:FUNCTION, drop:FUNCTION,
     /// collapse-recursion:FUNCTION or collapse-library:MODULE. Repeatable
     #[arg(long, value_name = "KIND:NAME", value_parser = transform)]
@@ -124,7 +130,12 @@ impl FilterFlags {
         let modules: Vec<String> =
             self.module.iter().chain(libraries.iter().map(|transform| &transform.function.module)).cloned().collect();
         resolve("module", &modules, profile.code.modules.iter().map(|row| (row.id, u32::MAX, &row.name)))?;
+        if let Some(task) = self.task.as_ref().filter(|task| !profile.announced.texts.contains(task)) {
+            bail!("the run has no task `{task}`. `fathom report RUN hotspots --group-by task` lists them");
+        }
         let samples = SampleFilter {
+            task: self.task.clone(),
+            shows_interpreter: self.interpreter_frames,
             event: self.event.clone().or_else(|| self.object.as_ref().map(|_| Derived::WaitTime.name().to_owned())),
             busy_cpus: self.busy_cpus.clone(),
             object: self.object.clone(),

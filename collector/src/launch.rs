@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, WaitOptions, waitpid};
 
+use crate::inject::Prepared;
 use crate::signals::{
     self, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SignalSet,
 };
@@ -91,13 +92,20 @@ fn waited_for() -> SignalSet {
 
 impl Held {
     /// Blocks the signals that `Running::wait` takes, so call it before any thread starts.
-    pub fn fork(command: &[OsString], recorder: u32) -> Result<Held> {
+    pub fn fork(Prepared { command, variables, .. }: &Prepared, recorder: u32) -> Result<Held> {
         let failed = Error::system("start the target");
         let arguments =
             command.iter().map(|word| CString::new(word.as_bytes())).collect::<std::result::Result<Vec<_>, _>>();
         let arguments = arguments.map_err(io::Error::from).map_err(&failed)?;
-        let inheritance =
-            Inheritance { mask: waited_for().block(), ignores_children: signals::set_ignored(SIGCHLD, false) };
+        let own = std::env::vars_os().filter(|(name, _)| variables.iter().all(|(set, _)| set != name));
+        let entry =
+            |(name, value): (OsString, OsString)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()).ok();
+        let environment = own.chain(variables.iter().cloned()).filter_map(entry).collect();
+        let inheritance = Inheritance {
+            environment,
+            mask: waited_for().block(),
+            ignores_children: signals::set_ignored(SIGCHLD, false),
+        };
 
         let (line, their_line) = UnixStream::pair().map_err(&failed)?;
         let witness = Witness { line, _child: Owned(Some(fork::fork_witness(their_line.as_fd()).map_err(&failed)?)) };

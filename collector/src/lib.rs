@@ -9,10 +9,13 @@ pub mod daemon;
 mod engine;
 mod error;
 pub mod finalize;
+pub mod inject;
+mod jit;
 pub mod launch;
 mod log;
 pub mod machine;
 mod procfs;
+mod python;
 mod record;
 mod symbols;
 #[allow(unsafe_code)]

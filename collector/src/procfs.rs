@@ -55,6 +55,18 @@ pub fn status_number(tid: u32, key: &str) -> Option<u32> {
     number(&format!("/proc/{tid}/status"), key)?.try_into().ok()
 }
 
+/// A thread's id as its own pid namespace has it.
+pub fn inner_id(tid: u32) -> Option<u32> {
+    let path = format!("/proc/{tid}/status");
+    field(&path, "NSpid").or_else(|| field(&path, "Pid"))?.split_whitespace().last()?.parse().ok()
+}
+
+/// When a process began, on the clock of events. It is early by up to a clock tick.
+pub fn started_ns(pid: u32) -> Option<i64> {
+    let since_boot_ns = Stat::of(pid, pid)?.started_ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second());
+    Some(since_boot_ns as i64 - crate::sys::suspended_ns())
+}
+
 pub fn arguments(tid: u32) -> Option<Vec<String>> {
     let line = read(format!("/proc/{tid}/cmdline")).filter(|line| !line.is_empty())?;
     Some(line.trim_end_matches('\0').split('\0').map(str::to_owned).collect())

@@ -13,6 +13,8 @@ fn no_crate_depends_on_what_it_must_not_know() {
         ("fathom-schemas", "fathom- tokio parquet rustix libc"),
         ("fathom-store", "fathom-collector fathom-backend datafusion object axum"),
         ("fathom-collector", "fathom-backend datafusion axum tokio"),
+        ("fathom-agent", "fathom-schemas fathom-store fathom-collector arrow tokio"),
+        ("fathom-agent-journal", "fathom- arrow tokio libc"),
         ("fathom-backend", "fathom-collector perf-event object gimli addr2line"),
         ("fathom-wasm-viewer", "leptos fathom-store fathom-backend"),
         ("fathom-frontend", "parquet datafusion fathom-store fathom-backend"),

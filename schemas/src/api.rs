@@ -35,6 +35,10 @@ pub struct Overview {
     pub modules: Vec<String>,
     pub processes: Vec<ProcessTrack>,
     pub marks: Vec<MarkSpan>,
+    pub task_tracks: Vec<TaskTrack>,
+    /// The names that the filter can keep, the longest in all first.
+    pub task_names: Vec<String>,
+    pub has_python: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,6 +61,15 @@ pub struct ThreadTrack {
     pub cpu_ns: i64,
 }
 
+/// A row of tasks that do not overlap, or of one domain's frames. Its lane is its place in the list.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TaskTrack {
+    pub process: u32,
+    /// None for frames.
+    pub thread: Option<u32>,
+    pub title: String,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MarkSpan {
     pub kind: String,
@@ -68,6 +81,8 @@ named_enums! {
     CodeKind {
         User = "user" "Your code",
         System = "system" "System library",
+        Python = "python" "Python",
+        Jit = "jit" "JIT code",
         Kernel = "kernel" "Kernel",
         Unknown = "unknown" "Unknown",
     }
@@ -82,6 +97,13 @@ named_enums! {
         Launch = "launch" "Launch a program",
         Pid = "pid" "Attach to a process",
         System = "system" "The whole system",
+    }
+}
+
+impl CodeKind {
+    /// Whether it is the program's, and not the system's.
+    pub fn is_own(self) -> bool {
+        matches!(self, CodeKind::User | CodeKind::Python | CodeKind::Jit)
     }
 }
 
@@ -144,9 +166,9 @@ tables! {
         value: f32,
     }
 
-    /// A box of the flame chart.
+    /// A box of the flame chart, or a task on the timeline.
     Span in "spans" {
-        /// 1 for a root.
+        /// 1 for a root. For a task, the number of its lane.
         depth: u32,
         /// An index into the labels.
         label: u32,
@@ -163,6 +185,7 @@ pub enum Lane {
     All,
     Process(u32),
     Thread(u32),
+    Tasks(u32),
 }
 
 impl std::fmt::Display for Lane {
@@ -171,6 +194,7 @@ impl std::fmt::Display for Lane {
             Lane::All => f.write_str("all"),
             Lane::Process(id) => write!(f, "p{id}"),
             Lane::Thread(id) => write!(f, "t{id}"),
+            Lane::Tasks(id) => write!(f, "k{id}"),
         }
     }
 }
@@ -182,6 +206,7 @@ impl std::str::FromStr for Lane {
         match text.split_at_checked(1).map(|(kind, id)| (kind, id.parse())) {
             Some(("p", Ok(id))) => Ok(Lane::Process(id)),
             Some(("t", Ok(id))) => Ok(Lane::Thread(id)),
+            Some(("k", Ok(id))) => Ok(Lane::Tasks(id)),
             _ if text == "all" => Ok(Lane::All),
             _ => Err(format!("`{text}` is not a lane")),
         }

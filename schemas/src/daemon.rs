@@ -49,6 +49,8 @@ pub struct Recording {
     pub resume_after_ns: Option<i64>,
     pub duration_ns: Option<i64>,
     pub keep_last_ns: Option<i64>,
+    /// Whether the perf engine may stop Python threads to read their frames.
+    pub may_stop: bool,
     pub debug_files: DebugSearch,
     pub debug_log: bool,
 }
@@ -60,11 +62,23 @@ pub enum Target {
     Launch {
         pid: u32,
         command: Vec<String>,
+        injection: Injection,
     },
     Pid(u32),
     Process(String),
     Cgroup(String),
     System,
+}
+
+/// What a launch has added to its target, so that generated code gets names.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Injection {
+    /// Each variable or flag, as the run records it.
+    pub additions: Vec<String>,
+    /// The abstract socket to which agents send their journals.
+    pub socket: Option<String>,
+    /// Node writes its perf maps only because it was told to here, so they are removed afterwards.
+    pub causes_node_maps: bool,
 }
 
 /// Where to look for debug files. It comes from the client's environment, not the daemon's.

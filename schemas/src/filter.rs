@@ -29,6 +29,10 @@ pub struct SampleFilter {
     pub busy_cpus: Vec<u32>,
     /// In a threading run, keeps only the waits on this.
     pub object: Option<SyncObject>,
+    /// Keeps what happened during the tasks or frames of this name.
+    pub task: Option<String>,
+    /// Takes the stacks that have the Python interpreter's own frames.
+    pub shows_interpreter: bool,
 }
 
 /// The part that looks at stacks: it drops some, and changes the frames of the rest.

@@ -22,6 +22,8 @@ pub struct Manifest {
     pub command: String,
     /// When the run began, in nanoseconds since 1970.
     pub started_unix_ns: i64,
+    /// The variables and flags that Fathom added to a launch.
+    pub injected: Vec<String>,
     pub sampling: Sampling,
     /// The SQL tables that this analysis fills. The others are empty because nothing measured them.
     pub recorded: Vec<String>,
@@ -56,9 +58,21 @@ impl Analysis {
     }
 
     pub fn recorded_tables(self) -> impl Iterator<Item = &'static str> {
-        ["runs", "events", "samples", "stack_frames", "functions", "processes", "threads", "marks", "diagnostics"]
-            .into_iter()
-            .chain((self == Analysis::Threading).then_some("waits"))
+        [
+            "runs",
+            "events",
+            "samples",
+            "stack_frames",
+            "functions",
+            "processes",
+            "threads",
+            "marks",
+            "tasks",
+            "counters",
+            "diagnostics",
+        ]
+        .into_iter()
+        .chain((self == Analysis::Threading).then_some("waits"))
     }
 }
 
@@ -210,6 +224,8 @@ pub struct Tally {
     pub lost_samples: u64,
     /// CPU time that the kernel counted and that no sample stands for. Null where it was not measured.
     pub unsampled_ns: Option<i64>,
+    /// Whether the perf engine stopped Python threads to read their frames.
+    pub stopped_python: bool,
     /// Only a threading run has it.
     pub capacity: Option<Capacity>,
     pub collector_cpu_ns: i64,

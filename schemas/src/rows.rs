@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float32Type, Int64Type, UInt8Type, UInt32Type, UInt64Type};
+use arrow_array::types::{Float32Type, Float64Type, Int64Type, UInt8Type, UInt32Type, UInt64Type};
 use arrow_array::{BinaryArray, BooleanArray, PrimitiveArray, StringArray};
 use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
@@ -45,7 +45,7 @@ macro_rules! primitive_scalars {
         }
     )*};
 }
-primitive_scalars!(u8: UInt8Type = UInt8, u32: UInt32Type = UInt32, u64: UInt64Type = UInt64, i64: Int64Type = Int64, f32: Float32Type = Float32);
+primitive_scalars!(u8: UInt8Type = UInt8, u32: UInt32Type = UInt32, u64: UInt64Type = UInt64, i64: Int64Type = Int64, f32: Float32Type = Float32, f64: Float64Type = Float64);
 
 impl Scalar for bool {
     const DATA_TYPE: DataType = DataType::Boolean;

@@ -128,6 +128,11 @@ pub fn tables() -> Vec<Table> {
                 &[text("stack_state", "`whole`, `joined` (completed by a checked read of the target) or `cut`.")],
                 &function,
                 &source,
+                &[
+                    int("full_stack_id", "The same stack with the Python interpreter's own frames left in."),
+                    text("task", "The innermost of `tasks` that its thread was in; null outside any."),
+                    text("frame", "The same for the frames of its process."),
+                ],
             ],
         ),
         table(
@@ -148,7 +153,10 @@ pub fn tables() -> Vec<Table> {
                 &source,
                 &[
                     column("inlined", DataType::Boolean, "Whether it was inlined into the next frame."),
-                    text("language", "`c`, `c++`, `rust`, `go`, `fortran` or `asm`; null if unknown."),
+                    text(
+                        "language",
+                        "`c`, `c++`, `rust`, `go`, `fortran`, `asm`, `python`, `javascript` or `java`; null if unknown.",
+                    ),
                     text("function_file", "One file for the whole function, which is what views group by."),
                 ],
             ],
@@ -184,7 +192,7 @@ pub fn tables() -> Vec<Table> {
         table("threads", "A row for each thread.", &[&thread, &[text("name", "The same as `thread`.")], &life]),
         table(
             "marks",
-            "Marks set with `fathom control`, and spans without samples.",
+            "Marks set with `fathom control` or by the target, and spans without samples.",
             &[
                 &iteration,
                 &[
@@ -230,7 +238,13 @@ pub fn tables() -> Vec<Table> {
         table(
             "tasks",
             "Spans that the target announced.",
-            &[&iteration, &[text("name", "The task's name."), text("domain", "Its domain.")], &span, &thread],
+            &[
+                &iteration,
+                &[text("name", "The task's name; for a frame, `Frame` and its number."), text("domain", "Its domain.")],
+                &span,
+                &thread,
+                &[text("kind", "`task`, or `frame`, which is of its whole process.")],
+            ],
         ),
         table(
             "counters",

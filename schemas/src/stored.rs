@@ -19,6 +19,8 @@ tables! {
         stack: u32,
         /// 0 whole, 1 joined, 2 cut.
         state: u8,
+        /// The same stack with the Python interpreter's own frames left in; null where none were left out.
+        full_stack: Option<u32>,
     }
 
     /// A row for each time that a thread of a threading run was off the CPU, in the order of their ends.
@@ -91,7 +93,7 @@ tables! {
         line: Option<u32>,
         /// Whether it was inlined into the next row of this location.
         inlined: bool,
-        /// `c`, `c++`, `rust`, `go`, `fortran` or `asm`; null if unknown.
+        /// `c`, `c++`, `rust`, `go`, `fortran`, `asm`, `python`, `javascript` or `java`; null if unknown.
         language: Option<String>,
     }
 
@@ -107,7 +109,7 @@ tables! {
         build_id: Option<String>,
         /// The file's size and modification time, which stand in for a missing build id.
         stamp: Option<String>,
-        /// `file`, `unreadable`, `vdso`, `kernel`, `anonymous` or `marker`.
+        /// `file`, `unreadable`, `vdso`, `kernel`, `jit`, `python`, `anonymous` or `marker`.
         kind: String,
     }
 
@@ -157,6 +159,36 @@ tables! {
         duration_ns: i64,
     }
 
+    /// Spans that the target announced, in the order of their ends.
+    TaskSpan in "tasks" {
+        /// The task's name; for a frame, its number in its domain.
+        name: String,
+        /// The ITT domain.
+        domain: String,
+        /// Whether it is a frame, which is of its whole process.
+        is_frame: bool,
+        /// The `id` in `threads` of the thread that began it.
+        thread: u32,
+        /// Nanoseconds since the run began.
+        start_ns: i64,
+        /// Its length, within the run.
+        duration_ns: i64,
+    }
+
+    /// Levels over time.
+    Reading in "counters" {
+        /// Nanoseconds since the run began.
+        time_ns: i64,
+        /// The `id` in `processes`; null for the machine.
+        process: Option<u32>,
+        /// What was measured.
+        name: String,
+        /// Its unit; null if it has none.
+        unit: Option<String>,
+        /// The level.
+        value: f64,
+    }
+
     /// The text of the hottest source files.
     Source in "sources" {
         /// As in `frames.file`.
@@ -192,6 +224,8 @@ pub fn all() -> Vec<(&'static str, &'static str, Vec<Column>)> {
         entry::<Process>(),
         entry::<Thread>(),
         entry::<Mark>(),
+        entry::<TaskSpan>(),
+        entry::<Reading>(),
         entry::<Source>(),
         entry::<Code>(),
     ]
@@ -217,6 +251,10 @@ pub mod module_kind {
     pub const UNREADABLE: &str = "unreadable";
     pub const VDSO: &str = "vdso";
     pub const KERNEL: &str = "kernel";
+    /// Generated code that its runtime has named. Where an address was used again, the bits from 48 up count the uses.
+    pub const JIT: &str = "jit";
+    /// A Python file. Its addresses only tell its functions and lines apart.
+    pub const PYTHON: &str = "python";
     pub const ANONYMOUS: &str = "anonymous";
     /// Not code: the root that Fathom puts above a cut stack, or in place of a missing one.
     pub const MARKER: &str = "marker";
@@ -252,7 +290,9 @@ impl Frame {
     /// The frame of code that has no symbol, grouped by `start`. It never borrows a neighbour's name.
     pub fn unnamed(location: u32, module: &Module, start: u64) -> Frame {
         let function = match module.kind.as_str() {
-            module_kind::MARKER | module_kind::ANONYMOUS | module_kind::KERNEL => module.name.clone(),
+            module_kind::MARKER | module_kind::ANONYMOUS | module_kind::JIT | module_kind::KERNEL => {
+                module.name.clone()
+            }
             _ => format!("{}+{start:#x}", module.name),
         };
         Frame { location, function, named: module.kind == module_kind::MARKER, ..Frame::default() }

@@ -52,6 +52,9 @@ named_enums! {
     }
 }
 
+/// The name of the object that Python's threads take turns at.
+pub const GIL: &str = "Python GIL";
+
 impl Band {
     pub fn of(busy_cpus: u32, usable_cpus: f64) -> Band {
         match f64::from(busy_cpus) / usable_cpus {

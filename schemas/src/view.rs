@@ -35,6 +35,8 @@ named_enums! {
         Process = "process" "Process",
         File = "file" "Source file",
         Cpu = "cpu" "CPU",
+        Task = "task" "Task",
+        Frame = "frame" "Frame",
     }
 
     Colouring {
@@ -167,13 +169,16 @@ impl Query {
     }
 
     pub fn with_filter(self, filter: &Filter) -> Query {
-        let SampleFilter { event, range, processes, threads, busy_cpus, object } = &filter.samples;
+        let SampleFilter { event, range, processes, threads, busy_cpus, object, task, shows_interpreter } =
+            &filter.samples;
         self.with("event", event)
             .with("range", range)
             .with("process", processes)
             .with("thread", threads)
             .with("busy-cpus", busy_cpus)
             .with("object", object)
+            .with("task", task)
+            .with_flag("interpreter", *shows_interpreter)
             .with_shape(&filter.shape)
     }
 
@@ -204,6 +209,8 @@ impl Query {
             threads: self.all("thread")?,
             busy_cpus: self.all("busy-cpus")?,
             object: self.get("object")?,
+            task: self.get("task")?,
+            shows_interpreter: self.get_or_default("interpreter")?,
         };
         Ok(ViewState {
             page: self.get("view")?.unwrap_or(if run.is_some() { Page::Summary } else { Page::Runs }),
@@ -281,7 +288,7 @@ mod tests {
             let object = Some(SyncObject { name: text.clone(), ..SyncObject::default() });
             let view = ViewState {
                 filter: Filter {
-                    samples: SampleFilter { event: Some(text.clone()), range, processes: vec![3], threads, busy_cpus: vec![0, 2], object: object.clone() },
+                    samples: SampleFilter { event: Some(text.clone()), range, processes: vec![3], threads, busy_cpus: vec![0, 2], object: object.clone(), task: Some(text.clone()), shows_interpreter: flag },
                     shape: Shape { modules: vec![module], search: text.clone(), stack_mode, hides_inlined: flag, transforms },
                 },
                 function: Some(function),

@@ -1,7 +1,7 @@
 //! The tables that samples refer to. Once checked, every id in them is a valid index.
 
 use fathom_schemas::rows::Row;
-use fathom_schemas::stored::{Frame, Location, Mark, Module, Process, Site, Stack, Thread};
+use fathom_schemas::stored::{Code, Frame, Location, Mark, Module, Process, Site, Stack, Thread};
 
 use crate::{Result, Run};
 
@@ -20,6 +20,8 @@ pub struct CodeTables {
     pub frames: Vec<Frame>,
     pub stacks: Vec<Stack>,
     pub sites: Vec<Site>,
+    /// Generated code, which a journal has to keep itself. Published tables have it with the rest of `code`.
+    pub generated: Vec<Code>,
 }
 
 /// Who was sampled, and when.
@@ -96,6 +98,7 @@ impl CodeTables {
     pub fn shifted(mut self, first: FirstRows) -> CodeTables {
         self.modules.iter_mut().for_each(|row| row.id += first.module);
         self.frames.iter_mut().for_each(|row| row.location += first.location);
+        self.generated.iter_mut().for_each(|row| row.module += first.module);
         for row in &mut self.locations {
             row.id += first.location;
             row.module += first.module;
@@ -118,6 +121,7 @@ impl CodeTables {
         self.frames.extend(more.frames);
         self.stacks.extend(more.stacks);
         self.sites.extend(more.sites);
+        self.generated.extend(more.generated);
     }
 }
 

@@ -9,7 +9,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{UInt8Type, UInt32Type};
 use fathom_schemas::manifest::{Manifest, Status};
 use fathom_schemas::rows::Row;
-use fathom_schemas::stored::{self, Sample, StackState, Wait};
+use fathom_schemas::stored::{self, Reading, Sample, StackState, TaskSpan, Wait};
 
 use crate::journal::Journal;
 use crate::parquet_tables::Published;
@@ -117,6 +117,30 @@ impl Snapshot {
         }
     }
 
+    /// Every task and frame. Their threads and times are valid.
+    pub fn tasks(&self) -> Result<Vec<TaskSpan>> {
+        let tasks: Vec<TaskSpan> = match &self.source {
+            Source::Published(tables) => tables.rows()?,
+            Source::Journal(journal) => journal.tasks().flatten().collect(),
+        };
+        let is_valid = |task: &TaskSpan| {
+            (task.thread as usize) < self.threads
+                && task.start_ns.min(task.duration_ns) >= 0
+                && task.start_ns.checked_add(task.duration_ns).is_some()
+        };
+        match tasks.iter().position(|task| !is_valid(task)) {
+            Some(row) => Err(self.run.damaged(TaskSpan::TABLE, format!("row {row} has an impossible thread or time"))),
+            None => Ok(tasks),
+        }
+    }
+
+    pub fn counters(&self) -> Result<Vec<Reading>> {
+        match &self.source {
+            Source::Published(tables) => tables.rows(),
+            Source::Journal(journal) => Ok(journal.counters().flatten().collect()),
+        }
+    }
+
     /// One of `parts` shares of the samples, with the given columns (in rising order). Their ids are valid.
     pub fn samples(&self, columns: &[usize], part: usize, parts: usize) -> Result<SampleBatches> {
         let batches: Box<dyn Iterator<Item = _> + Send> = match &self.source {
@@ -130,6 +154,7 @@ impl Snapshot {
         let run = self.run.clone();
         let limits = [
             ("stack", self.stacks),
+            ("full_stack", self.stacks),
             ("thread", self.threads),
             ("event", self.manifest.sampling.events.len()),
             ("state", StackState::NAMES.len()),
@@ -152,7 +177,14 @@ fn read_checked(tables: &Published) -> Result<Dimensions> {
         let tasks = TaskTables { processes: tables.rows()?, threads: tables.rows()?, marks: tables.rows()? };
         tables.verify::<stored::Source>().and(tables.verify::<stored::Code>()).and(samples())?;
         Ok(Dimensions {
-            code: CodeTables { modules, locations, frames, stacks: stacks()?, sites: tables.rows()? },
+            code: CodeTables {
+                modules,
+                locations,
+                frames,
+                stacks: stacks()?,
+                sites: tables.rows()?,
+                generated: Vec::new(),
+            },
             tasks,
         })
     })
@@ -170,6 +202,7 @@ fn beside<'scope, T: Send + 'scope>(
 fn largest(batch: &RecordBatch, column: &str) -> Option<usize> {
     let array = batch.column_by_name(column)?;
     match array.as_primitive_opt::<UInt32Type>() {
+        Some(ids) if array.null_count() > 0 => ids.iter().flatten().max().map(|id| id as usize),
         Some(ids) => largest_of(ids.values()).map(|id| id as usize),
         None => largest_of(array.as_primitive_opt::<UInt8Type>()?.values()).map(usize::from),
     }

@@ -13,5 +13,6 @@ pub mod painter;
 pub mod palette;
 pub mod scene;
 pub mod states;
+pub mod tasks;
 pub mod timeline;
 pub mod tracks;

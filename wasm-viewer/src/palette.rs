@@ -48,7 +48,7 @@ pub struct Palette {
     /// In the order of `State::LABELS`.
     pub states: [Colour; 5],
     /// In the order of `CodeKind::ALL`.
-    kinds: [Colour; 4],
+    kinds: [Colour; 6],
     modules: [Colour; 9],
 }
 
@@ -64,7 +64,7 @@ pub const LIGHT: Palette = Palette {
     matched: rgb(0xdca8f5),
     heat: rgb(0xc8481b),
     states: [rgb(0x5b9bdb), rgb(0xa77bd6), rgb(0xf0b45a), rgb(0xe98a84), rgb(0xd9dee4)],
-    kinds: [rgb(0xf7c581), rgb(0xaecbea), rgb(0xa3d6b8), rgb(0xd3d7dd)],
+    kinds: [rgb(0xf7c581), rgb(0xaecbea), rgb(0xe3dd8e), rgb(0xf2b0ac), rgb(0xa3d6b8), rgb(0xd3d7dd)],
     modules: [
         rgb(0xf7c581),
         rgb(0xaecbea),
@@ -90,7 +90,7 @@ pub const DARK: Palette = Palette {
     matched: rgb(0x82459f),
     heat: rgb(0xffa45c),
     states: [rgb(0x4a86c5), rgb(0x9168c4), rgb(0xb98330), rgb(0xb5534e), rgb(0x333b46)],
-    kinds: [rgb(0x8c5d20), rgb(0x365a82), rgb(0x2f684b), rgb(0x474e59)],
+    kinds: [rgb(0x8c5d20), rgb(0x365a82), rgb(0x6b6620), rgb(0x8a4340), rgb(0x2f684b), rgb(0x474e59)],
     modules: [
         rgb(0x8c5d20),
         rgb(0x365a82),
@@ -106,6 +106,12 @@ pub const DARK: Palette = Palette {
 
 fn hash(text: &str) -> usize {
     text.bytes().fold(7usize, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()) % 1_000_003)
+}
+
+impl Palette {
+    pub fn of_name(&self, name: &str) -> Colour {
+        self.modules[hash(name) % self.modules.len()]
+    }
 }
 
 /// How boxes get their colours.

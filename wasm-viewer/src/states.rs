@@ -73,6 +73,7 @@ pub fn rows_of_threads(tracks: &[Track], processes: &[ProcessTrack]) -> Vec<Opti
     for (row, track) in tracks.iter().enumerate() {
         let thread = match track.lane {
             Lane::Thread(id) => Some(id),
+            Lane::Tasks(_) => None,
             _ => processes
                 .get(track.process as usize)
                 .and_then(|process| process.threads.first())

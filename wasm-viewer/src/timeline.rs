@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use fathom_schemas::api::{Bulk, Lane, Level, MarkSpan};
+use fathom_schemas::api::{Bulk, Lane, Level, MarkSpan, Span};
 use fathom_schemas::filter::{SampleFilter, TimeRange};
 use fathom_schemas::stored::mark_kind;
 use fathom_schemas::text::{clip, printable};
@@ -52,6 +52,7 @@ pub struct Contents<'a> {
     /// In a threading run, tracks show these in place of their activity.
     pub states: Option<&'a States>,
     pub overlay: Option<Overlay<'a>>,
+    pub tasks: Option<&'a Bulk<Span>>,
     pub marks: &'a [MarkSpan],
     /// Its range is the one being dragged, while there is one.
     pub filter: &'a SampleFilter,
@@ -111,9 +112,14 @@ impl Timeline<'_> {
             let colour =
                 if is_filtered && !is_chosen { palette.muted.mixed(palette.background, 0.6) } else { palette.activity };
             let place = (y + 1.0, TRACK_HEIGHT - 2.0);
-            match contents.states {
-                Some(states) => states.draw(&mut scene, axis, track.lane, place, is_filtered && !is_chosen, palette),
-                None => {
+            match (track.lane, contents.states) {
+                (Lane::Tasks(row), _) => contents.tasks.iter().for_each(|spans| {
+                    crate::tasks::draw(&mut scene, spans, (row, axis), place, contents.filter.task.as_ref(), palette)
+                }),
+                (_, Some(states)) => {
+                    states.draw(&mut scene, axis, track.lane, place, is_filtered && !is_chosen, palette)
+                }
+                (_, None) => {
                     _ = self.draw_levels(
                         &mut scene,
                         contents,
@@ -127,7 +133,7 @@ impl Timeline<'_> {
 
             let (x, number, middle) = (
                 12.0 + f64::from(track.indent.min(MAX_INDENT)) * INDENT_WIDTH,
-                track.number.to_string(),
+                track.number.map(|number| number.to_string()).unwrap_or_default(),
                 y + TRACK_HEIGHT / 2.0 + 0.5,
             );
             let room = chars_in(axis.left - x - 14.0 - number.len() as f64 * CHAR_WIDTH);
@@ -135,7 +141,7 @@ impl Timeline<'_> {
                 x,
                 middle,
                 clip(&printable(&track.title), room),
-                if is_filtered && !is_chosen { palette.muted } else { palette.text },
+                if track.number.is_none() || (is_filtered && !is_chosen) { palette.muted } else { palette.text },
             );
             scene.text_ending_at(axis.left - 8.0, middle, number, palette.muted);
             scene.0.extend(
@@ -251,7 +257,7 @@ mod tests {
             process: 0,
             indent: 0,
             title: format!("t{id}"),
-            number: id,
+            number: Some(id),
             detail: String::new(),
             life: view,
             threads: 1,
@@ -263,6 +269,7 @@ mod tests {
             activity: None,
             states: None,
             overlay: None,
+            tasks: None,
             marks: &[],
             filter: &SampleFilter::default(),
             cursor: None,

@@ -1,6 +1,8 @@
-//! The timeline's rows: processes as a tree, each above its threads.
+//! The timeline's rows: processes as a tree, each above its frames and threads, and each thread above its tasks.
 
-use fathom_schemas::api::{Lane, ProcessTrack};
+use std::collections::BTreeMap;
+
+use fathom_schemas::api::{Lane, ProcessTrack, TaskTrack};
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::text::file_name;
 
@@ -11,8 +13,8 @@ pub struct Track {
     pub process: u32,
     pub indent: u32,
     pub title: String,
-    /// A pid or tid.
-    pub number: u32,
+    /// A pid or tid; None for tasks.
+    pub number: Option<u32>,
     /// The whole command line, or the thread's name.
     pub detail: String,
     pub life: TimeRange,
@@ -20,7 +22,22 @@ pub struct Track {
 }
 
 /// A process with one thread has a single row. One that only forked and at once executed another program has none.
-pub fn tracks(processes: &[ProcessTrack]) -> Vec<Track> {
+pub fn tracks(processes: &[ProcessTrack], tasks: &[TaskTrack]) -> Vec<Track> {
+    let mut by_owner = BTreeMap::<_, Vec<_>>::new();
+    (0..)
+        .zip(tasks)
+        .for_each(|(row, track)| by_owner.entry((track.process, track.thread)).or_default().push((row, &track.title)));
+    let below = |owner: &Track, thread: Option<u32>| {
+        let rows = by_owner.get(&(owner.process, thread)).into_iter().flatten();
+        let track = |&(row, title): &(u32, &String)| Track {
+            lane: Lane::Tasks(row),
+            indent: owner.indent + 1,
+            title: title.clone(),
+            number: None,
+            ..owner.clone()
+        };
+        rows.map(track).collect::<Vec<_>>()
+    };
     let mut children = vec![Vec::new(); processes.len() + 1];
     for (index, process) in processes.iter().enumerate().rev() {
         children
@@ -50,22 +67,27 @@ pub fn tracks(processes: &[ProcessTrack]) -> Vec<Track> {
             process: process.id,
             indent,
             title: format!("{}{arguments}", file_name(program)),
-            number: process.pid,
+            number: Some(process.pid),
             detail: process.command.clone(),
             life: process.life,
             threads: process.threads.len() as u32,
         };
-        tracks.push(own);
-        tracks.extend(process.threads.iter().filter(|_| process.threads.len() > 1).map(|thread| Track {
-            lane: Lane::Thread(thread.id),
-            process: process.id,
-            indent: indent + 1,
-            title: thread.name.clone(),
-            number: thread.tid,
-            detail: thread.name.clone(),
-            life: thread.life,
-            threads: 1,
-        }));
+        tracks.push(own.clone());
+        tracks.extend(below(&own, None));
+        for thread in &process.threads {
+            let track = (process.threads.len() > 1).then(|| Track {
+                lane: Lane::Thread(thread.id),
+                process: process.id,
+                indent: indent + 1,
+                title: thread.name.clone(),
+                number: Some(thread.tid),
+                detail: thread.name.clone(),
+                life: thread.life,
+                threads: 1,
+            });
+            let tasks = below(track.as_ref().unwrap_or(&own), Some(thread.id));
+            tracks.extend(track.into_iter().chain(tasks));
+        }
     }
     tracks
 }
@@ -92,9 +114,10 @@ mod tests {
             let threads = vec![ThreadTrack { name: "worker".into(), ..ThreadTrack::default() }; threads];
             ProcessTrack { id, pid, parent, command: command.into(), threads, ..ProcessTrack::default() }
         };
-        let found = tracks(&(0..).zip(rows).map(process).collect::<Vec<_>>());
+        let tasks = [TaskTrack { process: 3, thread: Some(0), title: "Tasks".into() }];
+        let found = tracks(&(0..).zip(rows).map(process).collect::<Vec<_>>(), &tasks);
         let lines: Vec<_> =
             found.iter().map(|track| format!("{}{}", " ".repeat(track.indent as usize), track.title)).collect();
-        assert_eq!(lines, ["make -j2", " cc a.c", " ld a.o", "  worker", "  worker"]);
+        assert_eq!(lines, ["make -j2", " cc a.c", "  Tasks", " ld a.o", "  worker", "  worker"]);
     }
 }

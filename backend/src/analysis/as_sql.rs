@@ -28,7 +28,7 @@ fn of_tasks(profile: &Profile, chosen: &SampleFilter) -> Option<String> {
     (!tasks.is_empty()).then(|| format!("({})", tasks.join(" or ")))
 }
 
-/// A table function's call, with the parts of the filter that only a run's waits can apply.
+/// A table function's call, with the parts of the filter that only a run's waits and tasks can apply.
 fn kept(function: &str, chosen: &SampleFilter) -> String {
     let samples = SampleFilter { processes: Vec::new(), threads: Vec::new(), ..chosen.clone() };
     format!(
@@ -40,7 +40,7 @@ fn kept(function: &str, chosen: &SampleFilter) -> String {
 /// The table of locks.
 fn of_locks(profile: &Profile, view: &ViewState, frames: Option<&str>) -> String {
     let chosen = SampleFilter { event: None, object: None, ..view.filter.samples.clone() };
-    let waits = if chosen.range.is_none() && chosen.busy_cpus.is_empty() {
+    let waits = if chosen.range.is_none() && chosen.busy_cpus.is_empty() && chosen.task.is_none() {
         "waits".to_owned()
     } else {
         kept("kept_waits", &chosen)
@@ -76,7 +76,11 @@ pub fn as_sql(profile: &Profile, view: &ViewState) -> Result<String> {
     }
     let chosen = &view.filter.samples;
     let is_stored = profile.event(chosen.event.as_deref())? < profile.manifest().sampling.events.len();
-    let is_stored = is_stored && chosen.busy_cpus.is_empty() && chosen.object.is_none();
+    let is_stored = is_stored
+        && chosen.busy_cpus.is_empty()
+        && chosen.object.is_none()
+        && chosen.task.is_none()
+        && !chosen.shows_interpreter;
     let samples = if is_stored { "samples".to_owned() } else { kept("kept_samples", chosen) };
     let kept = if is_plain {
         condition.clone()
@@ -115,6 +119,7 @@ pub fn as_sql(profile: &Profile, view: &ViewState) -> Result<String> {
         (Page::BottomUp, Grouping::Thread, _) => by_samples("thread_id, thread, tid"),
         (Page::BottomUp, Grouping::Process, _) => by_samples("process_id, process, pid"),
         (Page::BottomUp, Grouping::Cpu, _) => by_samples("cpu"),
+        (Page::BottomUp, Grouping::Task | Grouping::Frame, _) => by_samples(view.grouping.name()),
         (Page::FlameGraph, ..) => format!(
             "select stack_id, sum(weight) as weight\nfrom {samples}\nwhere {kept}\ngroup by stack_id\norder by weight desc"
         ),

@@ -56,7 +56,7 @@ fn heaviest(selection: &Selection) -> Option<(&Label, i64)> {
         let leaf = tree.of_stack[stack as usize];
         let path = tree.nodes.path(leaf).map(|node| tree.nodes.functions[node as usize]);
         let mut inlined = path.take(here.len()).take_while(|function| here.contains(function));
-        let user = inlined.find(|&function| profile.functions.get(function).label.kind == Some(CodeKind::User));
+        let user = inlined.find(|&function| profile.functions.get(function).label.kind.is_some_and(CodeKind::is_own));
         weights[user.unwrap_or(tree.nodes.functions[leaf as usize]) as usize] += weight;
     }
     let (function, weight) = weighted(weights).into_iter().max_by_key(|&(_, weight)| weight)?;
@@ -92,7 +92,7 @@ pub fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &
             let how = if own == weight { " by itself" } else { ", with the library code inlined into it" };
             let text =
                 format!("{} takes {} of the {what}{how}. Start there.", shorten(&top.name, NAME_CHARS), percent(part));
-            let (link_text, page) = if top.kind == Some(CodeKind::User) {
+            let (link_text, page) = if top.kind.is_some_and(CodeKind::is_own) {
                 ("See its lines", Page::Source)
             } else {
                 ("See its callers", Page::BottomUp)

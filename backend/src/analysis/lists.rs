@@ -64,6 +64,13 @@ fn name_key(name: &str) -> u64 {
     name.bytes().fold(0, |hash, byte| extend(hash, byte.into()))
 }
 
+/// Numbers the task or frame that a sample is in. The number after the last name stands for none.
+fn span_of(selection: &Selection, grouping: Grouping) -> impl Fn(Point) -> usize + Sync {
+    let announced = &selection.profile.announced;
+    let cover = if grouping == Grouping::Task { &announced.tasks } else { &announced.frames };
+    move |point| cover.at(point.thread, point.time_ns).map_or(announced.texts.len(), |name| name as usize)
+}
+
 /// Self weight by group. For `Grouping::Function`, the functions that have any.
 pub fn groups(selection: &Selection, grouping: Grouping) -> Bulk<Node> {
     let tasks = &selection.profile.tasks;
@@ -99,6 +106,12 @@ pub fn groups(selection: &Selection, grouping: Grouping) -> Bulk<Node> {
                 group(format!("{} ({})", process.name, process.pid), &process.command)
             })
         }
+        Grouping::Task | Grouping::Frame => {
+            let names = &selection.profile.announced.texts;
+            let name =
+                |id: usize| names.get(id).cloned().unwrap_or_else(|| format!("[outside any {}]", grouping.name()));
+            by_id(selection.sums_by(names.len() + 1, span_of(selection, grouping)), &|id| group(name(id), ""))
+        }
         Grouping::Cpu => {
             by_id(selection.sums_by(CPU_LIMIT, |point| point.cpu.into()), &|cpu| group(format!("CPU {cpu}"), ""))
         }
@@ -120,8 +133,10 @@ pub fn functions_in(selection: &Selection, grouping: Grouping, key: u64) -> Bulk
         Grouping::Process => {
             Some(selection.narrowed(|thread| u64::from(profile.tasks.threads[thread as usize].process) == key))
         }
-        Grouping::Cpu => {
-            let is_there = |point: Point| u64::from(point.cpu) == key && selection.has_thread(point.thread);
+        Grouping::Cpu | Grouping::Task | Grouping::Frame => {
+            let span_of = span_of(selection, grouping);
+            let group = |point: Point| if grouping == Grouping::Cpu { point.cpu.into() } else { span_of(point) as u64 };
+            let is_there = |point: Point| group(point) == key && selection.has_thread(point.thread);
             Some(selection.with_weights(selection.samples.by_stack_where(selection.range(), is_there)))
         }
         Grouping::Function | Grouping::Module | Grouping::File => None,

@@ -8,6 +8,7 @@ mod lists;
 mod source;
 mod stacks;
 mod summary;
+mod task_spans;
 pub mod threading;
 mod timeline;
 mod trees;
@@ -23,6 +24,7 @@ pub use lists::{FunctionWeights, Side, function_weights, functions, functions_in
 pub use source::{lines, source};
 pub use stacks::{heaviest_stacks, stack_at};
 pub use summary::{overview, summary};
+pub use task_spans::task_spans;
 pub use timeline::levels;
 pub use trees::{TreeRequest, Unfolding, tree};
 pub use trust::Trust;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fathom_schemas::api::{Instruction, Label, LineCost, SourceView};
+use fathom_schemas::api::{CodeKind, Instruction, Label, LineCost, SourceView};
 use fathom_schemas::filter::FunctionName;
 use fathom_schemas::stored::{Code, Frame, Source};
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
@@ -14,6 +14,8 @@ use crate::{Error, Result};
 
 /// An inlined function can be in many others; the code of this many is shown.
 const MAX_HOSTS: usize = 3;
+/// Above these bits, an address of generated code counts how often it was used.
+const ADDRESS_BITS: u64 = (1 << 48) - 1;
 
 /// Self weight by function and line, heaviest first.
 pub fn lines(selection: &Selection) -> Vec<(Label, LineCost)> {
@@ -111,6 +113,7 @@ pub fn source(selection: &Selection, function: Option<&FunctionName>) -> Result<
             Instruction { address: place.1, text: String::new(), line, own, total }
         });
     let mut code: Vec<Code> = profile.snapshot.published_rows()?;
+    code.extend(profile.code.generated.iter().cloned());
     code.retain(|code| {
         profile
             .code
@@ -118,7 +121,8 @@ pub fn source(selection: &Selection, function: Option<&FunctionName>) -> Result<
             .get(code.module as usize)
             .is_some_and(|module| module.name == label.module && Some(&module.build_id) == build)
     });
-    let instructions = with_code(sampled.collect(), code);
+    let instructions =
+        if label.kind == Some(CodeKind::Python) { Vec::new() } else { with_code(sampled.collect(), code) };
     Ok(SourceView {
         is_time: selection.event().is_time(),
         total: selection.total(),
@@ -151,13 +155,13 @@ fn with_code(sampled: Vec<Instruction>, code: Vec<Code>) -> Vec<Instruction> {
     options.set_show_branch_size(false);
     options.set_space_after_operand_separator(true);
     options.set_first_operand_char_index(8);
-    let decoded = hosts
-        .iter()
-        .take(MAX_HOSTS)
-        .flat_map(|(_, code)| Decoder::with_ip(64, &code.bytes, code.address, DecoderOptions::NONE));
+    let decoded = hosts.iter().take(MAX_HOSTS).flat_map(|(_, code)| {
+        let decoder = Decoder::with_ip(64, &code.bytes, code.address & ADDRESS_BITS, DecoderOptions::NONE);
+        decoder.into_iter().map(|decoded| (code.address & !ADDRESS_BITS, decoded))
+    });
     let instructions: Vec<_> = decoded
-        .map(|decoded| {
-            let (hits, mut text) = (within(decoded.ip(), decoded.len()), String::new());
+        .map(|(uses, decoded)| {
+            let (hits, mut text) = (within(uses | decoded.ip(), decoded.len()), String::new());
             formatter.format(&decoded, &mut text);
             let (own, total) = (hits.iter().map(|hit| hit.own).sum(), hits.iter().map(|hit| hit.total).sum());
             Instruction { address: decoded.ip(), text, line: hits.first().and_then(|hit| hit.line), own, total }

@@ -45,6 +45,7 @@ pub fn stack_at(selection: &Selection, lane: Lane, window: TimeRange) -> Option<
             Lane::All => true,
             Lane::Process(process) => threads[point.thread as usize].process == process,
             Lane::Thread(thread) => point.thread == thread,
+            Lane::Tasks(_) => false,
         };
         if is_in_lane
             && kept[point.slot as usize]

@@ -12,6 +12,7 @@ use crate::profile::{Profile, Selection};
 const HOTSPOTS: usize = 10;
 const LOCKS: usize = 5;
 const MAX_MARKS: usize = 5000;
+const LISTED_TASKS: usize = 200;
 
 /// `whole` is the run's CPU time with no filter.
 pub fn summary(selection: &Selection, whole: &Selection) -> Summary {
@@ -62,6 +63,8 @@ fn facts(profile: &Profile) -> Vec<(String, String)> {
             }),
         ),
         ("Sampling Interval", Some(duration(manifest.sampling.interval_ns))),
+        ("Added to the Target", Some(manifest.injected.join(" ")).filter(|added| !added.is_empty())),
+        ("Stops", tally.stopped_python.then(|| "Python threads, for a moment at each sample".to_owned())),
         ("Computer Name", Some(machine.host.clone())),
         ("Operating System", Some(format!("{}, Linux {}", machine.os, machine.kernel))),
         ("CPU", Some(format!("{}, {} logical CPUs", machine.cpu, machine.logical_cpus))),
@@ -119,6 +122,9 @@ pub fn overview(whole: &Selection) -> Overview {
         span,
         modules: modules.into_iter().map(|(name, _)| name.to_owned()).collect(),
         processes,
+        task_tracks: profile.announced.rows.iter().map(|(track, _)| track.clone()).collect(),
+        task_names: profile.announced.longest(LISTED_TASKS),
+        has_python: profile.has_python(),
         marks: marks
             .map(|mark| MarkSpan {
                 range: TimeRange::between(mark.start_ns, mark.start_ns + mark.duration_ns),

@@ -134,8 +134,15 @@ impl Trust {
             (
                 module_kind::ANONYMOUS,
                 "anonymous_code",
-                "has no file, as with a JIT compiler",
-                "Fathom does not name generated code yet. Its callers show where it was entered.",
+                "has no file, and that no JIT compiler has named",
+                "Launch it with `fathom collect`, or start it after `eval \"$(fathom env)\"`, which sets INTEL_JIT_PROFILER64 and \
+                 INTEL_LIBITTNOTIFY64. Its runtime may need its own switch for VTune, a perf map or a jitdump.",
+            ),
+            (
+                module_kind::JIT,
+                "unnamed_generated_code",
+                "was gone before its runtime listed it",
+                "Record for longer, once the program has warmed up.",
             ),
             (
                 module_kind::KERNEL,

@@ -40,6 +40,8 @@ fn kind_of(module: &Module, frame: &Frame) -> CodeKind {
     match module.kind.as_str() {
         module_kind::KERNEL => CodeKind::Kernel,
         module_kind::ANONYMOUS | module_kind::MARKER => CodeKind::Unknown,
+        module_kind::PYTHON => CodeKind::Python,
+        module_kind::JIT => CodeKind::Jit,
         module_kind::VDSO => CodeKind::System,
         _ if is_system_library || is_system_source || frame.function == "_start" => CodeKind::System,
         _ => CodeKind::User,

@@ -1,5 +1,6 @@
 //! A run in memory: its functions, its samples as narrow columns, and its call tree under a filter.
 
+mod announced;
 mod call_tree;
 mod chunk;
 mod functions;
@@ -16,9 +17,11 @@ use std::sync::{Arc, OnceLock};
 use fathom_schemas::events::{CPU_TIME, Derived};
 use fathom_schemas::filter::{SampleFilter, Shape, TimeRange};
 use fathom_schemas::manifest::{Event, Manifest};
+use fathom_schemas::stored::module_kind;
 use fathom_store::{CodeTables, Run, Snapshot, TaskTables};
 use tokio::sync::OnceCell;
 
+pub use announced::{Announced, Cover};
 pub use call_tree::{CallTree, DROPPED, Nodes, ROOT, extend};
 pub use chunk::Point;
 pub use functions::{Function, Functions};
@@ -46,13 +49,14 @@ pub struct Profile {
     pub snapshot: Snapshot,
     pub code: CodeTables,
     pub tasks: TaskTables,
+    pub announced: Announced,
     pub functions: Functions,
     /// The sampled ones, then those that are worked out from waits.
     pub events: Vec<Event>,
     threading: OnceCell<Arc<Threading>>,
     derived: Recent<SampleFilter, std::result::Result<Arc<Samples>, String>>,
-    /// By sampled event.
-    samples: Vec<OnceCell<Arc<Samples>>>,
+    /// By sampled event: without and with the Python interpreter's own frames.
+    samples: Vec<[OnceCell<Arc<Samples>>; 2]>,
     detail: Detail,
     plain_tree: OnceLock<Arc<CallTree>>,
     shaped_trees: Recent<Shape, CallTree>,
@@ -69,7 +73,8 @@ impl Profile {
         let (snapshot, dimensions) = Snapshot::open(run)?;
         Ok(Profile {
             functions: Functions::of(&dimensions.code),
-            samples: snapshot.manifest.sampling.events.iter().map(|_| OnceCell::new()).collect(),
+            announced: Announced::new(snapshot.tasks()?, &dimensions.tasks.threads),
+            samples: snapshot.manifest.sampling.events.iter().map(|_| Default::default()).collect(),
             events: snapshot.manifest.sampling.shown_events(),
             threading: OnceCell::new(),
             derived: Recent::new(KEPT_DERIVED),
@@ -96,8 +101,12 @@ impl Profile {
     /// A measure of the memory held.
     pub(crate) fn rows(&self) -> u64 {
         let worked_out = self.threading.get().map_or(0, |found| found.threads.waits.len() + found.threads.ticks.len());
-        4 * (self.code.stacks.len() + 2 * worked_out) as u64
-            + self.samples.iter().filter_map(OnceCell::get).map(|samples| samples.held()).sum::<u64>()
+        4 * (self.code.stacks.len() + 2 * worked_out + 2 * self.announced.items.len()) as u64
+            + self.samples.iter().flatten().filter_map(OnceCell::get).map(|samples| samples.held()).sum::<u64>()
+    }
+
+    pub fn has_python(&self) -> bool {
+        self.code.modules.iter().any(|module| module.kind == module_kind::PYTHON)
     }
 
     /// The index of an event; None is the default one.
@@ -122,11 +131,15 @@ impl Profile {
         )
     }
 
-    pub async fn samples(self: &Arc<Self>, event: usize) -> Result<Arc<Samples>> {
-        let profile = self.clone();
+    async fn samples(self: &Arc<Self>, event: usize, shows_interpreter: bool) -> Result<Arc<Samples>> {
+        let (profile, is_full) = (self.clone(), shows_interpreter && self.has_python());
         // On a task of its own, a load goes on when the request that began it is given up.
-        let load =
-            async move { profile.samples[event].get_or_try_init(|| Samples::load(&profile, event)).await.cloned() };
+        let load = async move {
+            profile.samples[event][usize::from(is_full)]
+                .get_or_try_init(|| Samples::load(&profile, event, is_full))
+                .await
+                .cloned()
+        };
         tokio::spawn(load).await?
     }
 
@@ -136,18 +149,35 @@ impl Profile {
             return Ok(None);
         }
         let load = || async {
-            let (profile, cpu_time) = (self.clone(), self.samples(0).await?);
+            let (profile, cpu_time) = (self.clone(), self.samples(0, false).await?);
             tokio::task::spawn_blocking(move || Threading::load(&profile, &cpu_time).map(Arc::new)).await?
         };
         self.threading.get_or_try_init(load).await.cloned().map(Some)
     }
 
-    /// The samples of an event, as far as only the run's waits can choose them. The rest of the filter is left to do.
-    async fn chosen_samples(self: &Arc<Self>, event: usize, filter: &SampleFilter) -> Result<Arc<Samples>> {
+    /// The samples of an event, as far as the run's waits and tasks choose them. The rest of the filter is left to do.
+    async fn chosen_samples(
+        self: &Arc<Self>,
+        event: usize,
+        filter: &SampleFilter,
+        during: Option<Arc<Cover>>,
+    ) -> Result<Arc<Samples>> {
+        let samples = self.samples_by_waits(event, &SampleFilter { task: None, ..filter.clone() }).await?;
+        let Some(during) = during else { return Ok(samples) };
+        let (profile, key) =
+            (self.clone(), SampleFilter { processes: Vec::new(), threads: Vec::new(), ..filter.clone() });
+        let make = move || {
+            let kept = || samples.only(&profile, |point| during.at(point.thread, point.time_ns).is_some());
+            profile.derived.get_or_make(key, || kept().map(Arc::new).map_err(|error| error.to_string()))
+        };
+        Arc::unwrap_or_clone(tokio::task::spawn_blocking(make).await?).map_err(Error::Request)
+    }
+
+    async fn samples_by_waits(self: &Arc<Self>, event: usize, filter: &SampleFilter) -> Result<Arc<Samples>> {
         let name = self.events[event].name.clone();
         let derived = name.parse::<Derived>().ok();
         if derived.is_none() && filter.busy_cpus.is_empty() && filter.object.is_none() {
-            return self.samples(event).await;
+            return self.samples(event, filter.shows_interpreter).await;
         }
         let threading = self.threading().await?.filter(|_| derived.is_some() || name == CPU_TIME).ok_or_else(|| {
             Error::Request(

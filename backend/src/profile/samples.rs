@@ -116,7 +116,7 @@ pub fn weighted(sums: Vec<i64>) -> Vec<(u32, i64)> {
 }
 
 impl Samples {
-    pub(super) async fn load(profile: &Arc<Profile>, event: usize) -> Result<Arc<Samples>> {
+    pub(super) async fn load(profile: &Arc<Profile>, event: usize, is_full: bool) -> Result<Arc<Samples>> {
         let slots = Arc::new(Slots::new(profile.code.stacks.len()));
         // Decoding never yields, so on the runtime's own threads it would hold up every other request.
         let start = |stream| {
@@ -124,7 +124,7 @@ impl Samples {
             tokio::task::spawn_blocking(move || Handle::current().block_on(Loaded::gather(&profile, &slots, stream)))
         };
         let mut parts = Vec::new();
-        for part in sql::stored_samples(profile, event).await?.into_iter().map(start).collect::<Vec<_>>() {
+        for part in sql::stored_samples(profile, event, is_full).await?.into_iter().map(start).collect::<Vec<_>>() {
             parts.push(part.await??);
         }
         Ok(Arc::new(Samples::of(parts.into_iter().reduce(Loaded::merged).unwrap_or_default(), &slots)))
@@ -132,16 +132,41 @@ impl Samples {
 
     /// From rows that were worked out and not stored.
     pub(super) fn from_rows(profile: &Profile, rows: &[Sample]) -> Result<Samples> {
+        Samples::from_batches(profile, rows.chunks(BATCH_ROWS))
+    }
+
+    fn from_batches(profile: &Profile, batches: impl Iterator<Item = impl AsRef<[Sample]>>) -> Result<Samples> {
         let slots = Slots::new(profile.code.stacks.len());
         let mut loaded = Loaded { by_thread: vec![0; profile.tasks.threads.len()], ..Loaded::default() };
-        for rows in rows.chunks(BATCH_ROWS) {
+        for rows in batches {
             loaded.take(
-                &Sample::to_batch(rows).map_err(|cause| Error::Fault(cause.to_string()))?,
+                &Sample::to_batch(rows.as_ref()).map_err(|cause| Error::Fault(cause.to_string()))?,
                 &slots,
                 Detail::Samples,
             )?;
         }
         Ok(Samples::of(loaded, &slots))
+    }
+
+    /// Those that pass.
+    pub(super) fn only(&self, profile: &Profile, is_kept: impl Fn(Point) -> bool) -> Result<Samples> {
+        let keep = |rows: &mut Vec<Sample>, point: Point| {
+            let Point { time_ns, thread, cpu, weight, .. } = point;
+            rows.extend(is_kept(point).then(|| Sample {
+                time_ns,
+                thread,
+                cpu: cpu.into(),
+                weight,
+                stack: self.stack_of(point),
+                ..Sample::default()
+            }));
+        };
+        let kept = self.chunks.iter().map(|chunk| {
+            let mut rows = Vec::new();
+            chunk.each(chunk.span, &mut rows, &keep);
+            rows
+        });
+        Samples::from_batches(profile, kept)
     }
 
     fn of(mut all: Loaded, slots: &Slots) -> Samples {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use fathom_schemas::filter::{Filter, TimeRange};
 use fathom_schemas::manifest::Event;
 
-use super::{CallTree, DROPPED, Point, Profile, Samples, StackWeights};
+use super::{CallTree, Cover, DROPPED, Point, Profile, Samples, StackWeights};
 use crate::threading::Threading;
 use crate::{Error, Result};
 
@@ -17,6 +17,8 @@ pub struct Selection {
     event: usize,
     /// By thread; None keeps all.
     threads: Option<Vec<bool>>,
+    /// The moments of the filter's task.
+    during: Option<Arc<Cover>>,
     tree: OnceLock<Arc<CallTree>>,
     by_stack: OnceLock<Arc<StackWeights>>,
 }
@@ -33,7 +35,9 @@ impl Selection {
                 .map(|thread| chosen.threads.contains(&thread.id) || chosen.processes.contains(&thread.process))
                 .collect()
         });
-        let (samples, threading) = (profile.chosen_samples(event, chosen).await?, profile.threading().await?);
+        let during = chosen.task.as_ref().map(|task| Arc::new(profile.announced.during(task)));
+        let (samples, threading) =
+            (profile.chosen_samples(event, chosen, during.clone()).await?, profile.threading().await?);
         let (tree, by_stack) = (OnceLock::new(), OnceLock::new());
         Ok(Selection {
             profile: profile.clone(),
@@ -42,6 +46,7 @@ impl Selection {
             threading,
             event,
             threads,
+            during,
             tree,
             by_stack,
         })
@@ -81,6 +86,7 @@ impl Selection {
             threading: self.threading.clone(),
             event: self.event,
             threads: self.threads.clone(),
+            during: self.during.clone(),
             tree: self.tree.clone(),
             by_stack: OnceLock::new(),
         }
@@ -100,6 +106,12 @@ impl Selection {
 
     pub fn has_thread(&self, thread: u32) -> bool {
         self.threads.as_ref().is_none_or(|threads| threads[thread as usize])
+    }
+
+    /// Whether the filter's threads and task keep a wait. It belongs to the task that it ends in.
+    pub fn has_wait(&self, wait: &fathom_schemas::stored::Wait) -> bool {
+        self.has_thread(wait.thread)
+            && self.during.as_ref().is_none_or(|during| during.at(wait.thread, wait.range().end_ns - 1).is_some())
     }
 
     /// The tree, if the shape leaves stacks out. Most shapes cannot, and then it need not be built.

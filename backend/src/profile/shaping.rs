@@ -93,7 +93,7 @@ fn rebuilt(
 }
 
 fn without_system(tree: &CallTree, functions: &Functions, mode: StackMode) -> CallTree {
-    let is_user = functions.mask(|label| matches!(label.kind, Some(CodeKind::User | CodeKind::Unknown)));
+    let is_user = functions.mask(|label| label.kind.is_some_and(|kind| kind.is_own() || kind == CodeKind::Unknown));
     let nodes = &tree.nodes;
     let is_user_node = |node: usize| node != ROOT as usize && is_user[nodes.functions[node] as usize];
     let place = |builder: &mut Builder, node: usize, parent| {

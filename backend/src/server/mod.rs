@@ -91,6 +91,7 @@ fn router(app: App) -> Router {
         .route("/api/stacks", get(views::stacks))
         .route("/api/stack-at", get(views::stack_at))
         .route("/api/timeline", get(views::timeline))
+        .route("/api/tasks", get(views::tasks))
         .route("/api/chart", get(views::chart))
         .route("/api/source", get(views::source))
         .route("/api/threads", get(views::threads))

@@ -191,6 +191,13 @@ pub async fn timeline(ask: Ask) -> Result<Response> {
     .await
 }
 
+pub async fn tasks(ask: Ask) -> Result<Response> {
+    ask.answer(|selection, ask| {
+        bulk(analysis::task_spans(selection, &ask.query.all("lane")?, ask.viewport(selection), ask.buckets()?))
+    })
+    .await
+}
+
 pub async fn chart(ask: Ask) -> Result<Response> {
     ask.cut_to_viewport()
         .answer(|selection, ask| bulk(analysis::flame_chart(selection, ask.viewport(selection), ask.buckets()?)))

@@ -54,6 +54,15 @@ pub fn of_threads(profile: &Profile, number: u32, name: &str) -> Option<ArrayRef
     })
 }
 
+/// The column `task` or `frame`, for these threads at these times.
+pub fn of_moments(profile: &Profile, name: &str, moments: impl Iterator<Item = (u32, i64)>) -> ArrayRef {
+    let announced = &profile.announced;
+    let cover = if name == "task" { &announced.tasks } else { &announced.frames };
+    texts(
+        moments.map(|(thread, time_ns)| cover.at(thread, time_ns).map(|name| announced.texts[name as usize].as_str())),
+    )
+}
+
 /// A column that describes frames, with a value for each row of the run's frames table.
 pub fn of_frames(profile: &Profile, name: &str) -> Option<ArrayRef> {
     use datafusion::arrow::array::{BooleanArray, UInt64Array};

@@ -1,5 +1,6 @@
 //! Read-only SQL over one run or all, within limits on time, memory and rows.
 
+mod announced;
 mod answer;
 pub mod apart;
 mod columns;

@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::is_not_null;
+use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
@@ -17,7 +19,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::prelude::{Expr, SessionConfig, SessionContext, col, lit};
 use fathom_schemas::filter::Filter;
-use fathom_schemas::rows::Row;
+use fathom_schemas::rows::{Row, schema_of};
 use fathom_schemas::stored::Sample;
 use fathom_schemas::view::Query;
 use fathom_store::Run;
@@ -190,12 +192,34 @@ impl TableFunctionImpl for Filtered {
     }
 }
 
-/// One event's samples as they are stored, in a stream for each core.
-pub async fn stored_samples(profile: &Arc<Profile>, event: usize) -> Result<Vec<SendableRecordBatchStream>> {
+/// Puts each full stack in place of the stack, and drops its own column.
+fn with_full_stacks(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let (mut columns, stack) = (batch.columns().to_vec(), schema.index_of("stack"));
+    let replace = || {
+        let (Some(full), stack) = (columns.pop(), stack?) else { return Ok(batch) };
+        columns[stack] = zip(&is_not_null(&full)?, &full, &columns[stack])?;
+        RecordBatch::try_new(schema.clone(), columns)
+    };
+    replace().map_err(|cause| Error::Fault(cause.to_string()))
+}
+
+/// One event's samples as they are stored, in a stream for each core. `is_full` takes their full stacks.
+pub async fn stored_samples(
+    profile: &Arc<Profile>,
+    event: usize,
+    is_full: bool,
+) -> Result<Vec<SendableRecordBatchStream>> {
     let config = SessionConfig::new().with_round_robin_repartition(false).with_batch_size(1 << 15);
     let parts = config.target_partitions().min(MAX_THREADS);
-    let (schema, snapshot) = (Sample::schema(), profile.snapshot.clone());
-    let open = move |part| match snapshot.samples(&Vec::from_iter(0..Sample::columns().len()), part, parts) {
+    // The full stack is the last column.
+    let plain = Sample::columns().len() - 1;
+    let (schema, snapshot) = (schema_of(&Sample::columns()[..plain]), profile.snapshot.clone());
+    let (columns, own) = (Vec::from_iter(0..plain + usize::from(is_full)), schema.clone());
+    let open = move |part| match snapshot.samples(&columns, part, parts) {
+        Ok(batches) if is_full => {
+            let schema = own.clone();
+            stream::iter(batches).map(move |batch| with_full_stacks(batch?, &schema)).boxed()
+        }
         Ok(batches) => stream::iter(batches).map_err(Error::from).boxed(),
         Err(error) => stream::iter([Err(error.into())]).boxed(),
     };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, TimestampNanosecondArray, UInt32Array};
 use datafusion::arrow::compute::{cast, take};
-use datafusion::arrow::datatypes::{DataType, SchemaRef, UInt32Type};
+use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef, UInt32Type};
 use fathom_schemas::filter::{Filter, SampleFilter};
 use fathom_schemas::manifest::Manifest;
 use fathom_schemas::rows::Row;
@@ -13,7 +13,7 @@ use fathom_schemas::sql::global_id;
 use fathom_schemas::stored::{Sample, StackState};
 use fathom_store::{Run, Snapshot};
 
-use super::columns::{batch, ints, of_frames, of_functions, of_threads, texts};
+use super::columns::{batch, ints, of_frames, of_functions, of_moments, of_threads, texts};
 use crate::analysis::{Trust, function_weights};
 use crate::profile::{DROPPED, Profile, Selection};
 use crate::{Library, Result};
@@ -55,6 +55,8 @@ pub async fn rows(library: &Library, table: &str, scan: Scan) -> Result<Rows> {
             None => samples(open().await?, scan)?,
         },
         "waits" => super::waits::waits(open().await?, scan).await?,
+        "tasks" => super::announced::tasks(open().await?, scan),
+        "counters" => super::announced::counters(&*open().await?, scan)?,
         "stack_frames" => stack_frames(open().await?, scan).await?,
         "functions" => functions(&open().await?, &scan).await?,
         "processes" => processes(&*open().await?, &scan),
@@ -105,13 +107,17 @@ fn samples(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
     let by_frame = scan.lookups(|name| of_frames(&profile, name));
     let (event_names, state_names) =
         (texts(profile.manifest().sampling.events.iter().map(|event| event.name.as_str())), texts(StackState::NAMES));
-    let source_of = |name: &'_ str| match name {
-        "stack_state" => "state".to_owned(),
-        _ if by_thread.contains_key(name) => "thread".to_owned(),
-        _ if by_frame.contains_key(name) || name == "stack_id" => "stack".to_owned(),
-        _ => name.to_owned(),
-    };
-    let needed: BTreeSet<_> = scan.schema.fields().iter().map(|field| source_of(field.name())).collect();
+    let mut needed = BTreeSet::new();
+    for field in scan.schema.fields() {
+        needed.extend(match field.name().as_str() {
+            "stack_state" => vec!["state"],
+            "full_stack_id" => vec!["stack", "full_stack"],
+            "task" | "frame" => vec!["thread", "time_ns"],
+            name if by_thread.contains_key(name) => vec!["thread"],
+            name if by_frame.contains_key(name) || name == "stack_id" => vec!["stack"],
+            name => vec![name],
+        });
+    }
     let columns: Vec<usize> = (0..)
         .zip(Sample::columns())
         .filter(|(_, column)| needed.contains(column.name))
@@ -132,6 +138,18 @@ fn samples(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
                 (_, Some(values), _) => take(values, stored.column_by_name("thread")?, None).ok(),
                 (_, _, Some(values)) => take(values, frames.as_ref()?, None).ok(),
                 ("stack_id", ..) => Some(ints(stacks.clone()?.map(|&stack| global_id(scan.number, stack)))),
+                ("full_stack_id", ..) => {
+                    let full = stored.column_by_name("full_stack")?.as_primitive::<UInt32Type>().iter();
+                    Some(ints(
+                        full.zip(stacks.clone()?).map(|(full, &stack)| global_id(scan.number, full.unwrap_or(stack))),
+                    ))
+                }
+                ("task" | "frame", ..) => {
+                    let threads =
+                        stored.column_by_name("thread")?.as_primitive::<UInt32Type>().values().iter().copied();
+                    let times = stored.column_by_name("time_ns")?.as_primitive::<Int64Type>().values().iter().copied();
+                    Some(of_moments(&profile, name, threads.zip(times)))
+                }
                 ("stack_state", ..) => take(&state_names, stored.column_by_name("state")?, None).ok(),
                 ("event", ..) => take(&event_names, stored.column_by_name("event")?, None).ok(),
                 _ => cast(stored.column_by_name(name)?, &DataType::Int64).ok(),
@@ -140,10 +158,10 @@ fn samples(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
     })))
 }
 
-async fn each_event(profile: &Arc<Profile>) -> Result<Vec<Selection>> {
+async fn each_event(profile: &Arc<Profile>, shows_interpreter: bool) -> Result<Vec<Selection>> {
     let mut selections = Vec::new();
     for event in &profile.manifest().sampling.events {
-        let samples = SampleFilter { event: Some(event.name.clone()), ..SampleFilter::default() };
+        let samples = SampleFilter { event: Some(event.name.clone()), shows_interpreter, ..SampleFilter::default() };
         selections.push(Selection::new(profile, &Filter { samples, ..Filter::default() }).await?);
     }
     Ok(selections)
@@ -151,8 +169,16 @@ async fn each_event(profile: &Arc<Profile>) -> Result<Vec<Selection>> {
 
 /// Shaped frames are functions, not places, so they have no address, file or line.
 async fn stack_frames(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
-    let mut sampled: BTreeSet<u32> =
-        each_event(&profile).await?.iter().flat_map(Selection::by_stack).map(|(stack, _)| *stack).collect();
+    let mut sampled = BTreeSet::<u32>::new();
+    for shows_interpreter in [false].into_iter().chain(profile.has_python().then_some(true)) {
+        sampled.extend(
+            each_event(&profile, shows_interpreter)
+                .await?
+                .iter()
+                .flat_map(Selection::by_stack)
+                .map(|(stack, _)| *stack),
+        );
+    }
     sampled.extend(profile.threading().await?.iter().flat_map(|found| found.threads.wait_stacks()));
     let tree = scan.filter.as_ref().map(|filter| profile.tree(&filter.shape));
     let lookups =
@@ -197,7 +223,7 @@ async fn functions(profile: &Arc<Profile>, scan: &Scan) -> Result<Rows> {
             _ => take(&of_functions(profile, name)?, &rows, None).ok(),
         })
     };
-    Ok(Box::new(each_event(profile).await?.iter().flat_map(of_event).collect::<Vec<_>>().into_iter()))
+    Ok(Box::new(each_event(profile, false).await?.iter().flat_map(of_event).collect::<Vec<_>>().into_iter()))
 }
 
 fn processes(profile: &Profile, scan: &Scan) -> Rows {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{UInt32Array, UInt64Array};
 use datafusion::arrow::compute::take;
-use fathom_schemas::filter::Filter;
+use fathom_schemas::filter::{Filter, SampleFilter};
 use fathom_schemas::sql::global_id;
 
-use super::columns::{batch, ints, of_frames, of_threads, texts};
+use super::columns::{batch, ints, of_frames, of_moments, of_threads, texts};
 use super::tables::{BATCH_ROWS, Rows, Scan};
 use crate::Result;
 use crate::profile::{Profile, Selection};
@@ -17,6 +17,8 @@ use crate::threading::Window;
 pub async fn waits(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
     let Some(threading) = profile.threading().await? else { return Ok(Box::new(std::iter::empty())) };
     let filter = scan.filter.clone().unwrap_or_default().samples;
+    let samples = SampleFilter { task: filter.task.clone(), ..SampleFilter::default() };
+    let selection = Selection::new(&profile, &Filter { samples, ..Filter::default() }).await?;
     let (threads, window) = (&threading.threads, Window::new(&threading, &filter));
     let is_wanted =
         |object: u32| filter.object.as_ref().is_none_or(|wanted| *wanted == threads.objects[object as usize]);
@@ -25,7 +27,7 @@ pub async fn waits(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
         .iter()
         .zip(&threads.evidence)
         .enumerate()
-        .filter(|(_, (wait, _))| is_wanted(threads.place(wait).object));
+        .filter(|(_, (wait, _))| is_wanted(threads.place(wait).object) && selection.has_wait(wait));
     let kept = all.filter_map(|(row, (wait, &evidence))| {
         window.cost(wait, evidence).map(|cost| (row, cost.wait_ns, cost.idle_ns))
     });
@@ -70,7 +72,7 @@ pub async fn waits(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
     })))
 }
 
-/// The rows of `kept_samples`: the samples of any event that a view can show, under the filter's range, bars and object.
+/// The rows of `kept_samples`: the samples of any event that a view can show, under the filter's range, bars, object and task.
 pub async fn kept_samples(profile: Arc<Profile>, filter: &Filter, scan: Scan) -> Result<Rows> {
     let selection = Selection::new(&profile, filter).await?;
     let points = selection.samples.fold(selection.range(), Vec::new, |points, point| points.push(point)).concat();
@@ -86,6 +88,7 @@ pub async fn kept_samples(profile: Arc<Profile>, filter: &Filter, scan: Scan) ->
                 "time_ns" => ints(points.map(|point| point.time_ns)),
                 "weight" => ints(points.map(|point| point.weight)),
                 "cpu" => ints(points.map(|point| i64::from(point.cpu))),
+                "task" | "frame" => of_moments(&profile, name, points.map(|point| (point.thread, point.time_ns))),
                 "event" => texts(points.map(|_| selection.event().name.as_str())),
                 "stack_id" => ints(stacks.map(|stack| global_id(scan.number, stack))),
                 _ => match by_thread.get(name) {

@@ -4,7 +4,9 @@ use fathom_schemas::api::{CodeKind, Label};
 use fathom_schemas::threading::{Call, WaitKind};
 
 /// Libraries that are compiled into a program, and so look like its own code.
-const LIBRARY_PREFIXES: [&str; 14] = [
+const LIBRARY_PREFIXES: [&str; 16] = [
+    "java.",
+    "jdk.",
     "std::",
     "core::",
     "alloc::",
@@ -42,7 +44,17 @@ const KINDS: [(WaitKind, &[&str]); 9] = [
     (WaitKind::Barrier, &["barrier", "latch"]),
     (
         WaitKind::Join,
-        &["pthread_join", "clockjoin", "timedjoin", "thread::join", ">::join", "scoped::scope", "waitpid", "wait4"],
+        &[
+            "pthread_join",
+            "clockjoin",
+            "timedjoin",
+            "thread::join",
+            "thread.join",
+            ">::join",
+            "scoped::scope",
+            "waitpid",
+            "wait4",
+        ],
     ),
     (WaitKind::RwLock, &["rwlock", "shared_mutex", "rwmutex"]),
     (WaitKind::Condvar, &["pthread_cond", "condvar", "condition_variable"]),
@@ -130,7 +142,8 @@ impl Meaning {
         // A type among the generic arguments says nothing about what the function does.
         let name = fathom_schemas::text::without_generics(&label.name).to_lowercase();
         let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
-        let is_library = label.kind != Some(CodeKind::User)
+        let is_library = !label.kind.is_some_and(CodeKind::is_own)
+            || label.file.as_ref().is_some_and(|file| file.contains("/lib/python3") && !file.contains("-packages/"))
             || LIBRARY_FUNCTIONS.contains(&label.name.as_str())
             || LIBRARY_PREFIXES.iter().any(|prefix| label.name.trim_start_matches('<').starts_with(prefix));
         let is_openmp = OPENMP_MODULES.iter().any(|module| label.module.starts_with(module));

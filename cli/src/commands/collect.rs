@@ -10,6 +10,7 @@ use anyhow::Result;
 use clap::{ArgGroup, Args, ValueEnum};
 use fathom_collector::daemon::{Recorder, Session};
 use fathom_collector::debug_search_from_environment;
+use fathom_collector::inject::Prepared;
 use fathom_collector::launch::{self, Held};
 use fathom_collector::signals::{self, SIGHUP, SIGINT, SIGKILL, SIGTERM, SignalSet};
 use fathom_schemas::daemon::{Control, MAX_INTERVAL_NS, MIN_INTERVAL_NS, Recording, Target, Update};
@@ -100,9 +101,12 @@ pub struct Collect {
     /// Also look for debug files in this folder. Repeatable
     #[arg(long, value_name = "DIR")]
     search_dir: Vec<PathBuf>,
-    /// Change nothing in the target's environment. Hotspots and threading change nothing in any case
+    /// Add no variable or flag to a launch. JIT code then has names only if its runtime was told to give them
     #[arg(long)]
     no_inject: bool,
+    /// On the perf engine, never stop Python's threads or ask a JVM for its names. Those frames are then missing
+    #[arg(long)]
+    no_stops: bool,
     /// Record in a process of this command's own, and leave no daemon behind
     #[arg(long)]
     no_daemon: bool,
@@ -214,6 +218,7 @@ impl Collect {
             resume_after_ns: self.resume_after,
             duration_ns: self.duration,
             keep_last_ns: self.keep_last,
+            may_stop: !self.no_stops,
             debug_files: debug_search_from_environment(&self.search_dir),
             debug_log: std::env::var("FATHOM_LOG").is_ok_and(|level| level == "debug"),
         }
@@ -236,14 +241,23 @@ impl Collect {
         Ok(if self.conclude(results, &run, outcome, None) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
+    /// Without its agent a launch loses only what that would have been told.
+    fn prepared(&self, results: &Results) -> Prepared {
+        if self.no_inject {
+            return Prepared::untouched(&self.command);
+        }
+        Prepared::injected(&self.command, super::env::agent(results).ok().as_deref())
+    }
+
     /// Returns the run's id and the program's status. Once the program has started, nothing is an error any more.
     pub fn launch(&self, results: &Results) -> Result<(String, i32)> {
         self.command.first().map(|program| launch::check_program(program)).transpose()?;
         let recorder = Recorder::connect(results, !self.no_daemon)?;
-        let held = Held::fork(&self.command, recorder.pid())?;
+        let prepared = self.prepared(results);
+        let held = Held::fork(&prepared, recorder.pid())?;
         let (pid, command) =
             (held.pid(), self.command.iter().map(|word| word.to_string_lossy().into_owned()).collect());
-        let session = recorder.record(self.request(Target::Launch { pid, command }))?;
+        let session = recorder.record(self.request(Target::Launch { pid, command, injection: prepared.injection }))?;
         let (run, steerer) = (session.run.clone(), session.steerer()?);
 
         // The sender is dropped when the program has ended.

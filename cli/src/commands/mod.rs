@@ -4,6 +4,7 @@ pub mod collect;
 pub mod daemon;
 pub mod demo;
 pub mod doctor;
+mod env;
 pub mod export;
 pub mod report;
 pub mod runs;
@@ -32,6 +33,7 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Doctor(doctor) => return doctor.run(results),
         Command::Daemon(daemon) => daemon.run(results),
         Command::Demo(demo) => demo.run(results),
+        Command::Env => env::run(results),
         Command::Control(steer) => steer.run(results),
         Command::Serve(serve) => serve.run(results, None),
         Command::List(list) => list.run(results),

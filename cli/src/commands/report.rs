@@ -119,7 +119,7 @@ impl Report {
                 .print(&table, || log.lines().map(|line| format!("{}\n", printable(line))).collect())?);
         }
         let (selection, whole) = match self.group_by {
-            Grouping::Cpu => self.filter.open_with(&run, Detail::Samples)?,
+            Grouping::Cpu | Grouping::Task | Grouping::Frame => self.filter.open_with(&run, Detail::Samples)?,
             _ => self.filter.open(&run)?,
         };
         let function = self.function.clone().map(|name| FunctionName { module: String::new(), name });

@@ -47,6 +47,18 @@ impl MappedFile {
         format!("/proc/{tid}/map_files/{:x}-{:x}", self.start, self.end).into()
     }
 
+    /// A deleted file or a memfd is still within reach while the process holds it open.
+    pub fn descriptors(&self, tid: u32) -> impl Iterator<Item = PathBuf> {
+        let all = std::iter::once_with(move || fs::read_dir(format!("/proc/{tid}/fd")).into_iter().flatten().flatten());
+        let is_same_file = |link: &PathBuf| {
+            fs::read_link(link)
+                .is_ok_and(|target| target.as_os_str().as_bytes().starts_with(self.plain_path().as_os_str().as_bytes()))
+        };
+        std::iter::once(format!("/proc/{tid}/exe").into())
+            .chain(all.flatten().map(|entry| entry.path()))
+            .filter(is_same_file)
+    }
+
     fn is(&self, binary: &Binary, mapped_unix_ns: i64) -> bool {
         match (&self.identity, binary.stamp) {
             (Identity::BuildId(id), _) => binary.build_id.as_ref() == Some(id),
@@ -67,17 +79,9 @@ pub fn locate(
     mapped_unix_ns: i64,
     cache: &Cache,
 ) -> Option<Arc<Binary>> {
-    let is_same_file = |link: &PathBuf| {
-        fs::read_link(link)
-            .is_ok_and(|target| target.as_os_str().as_bytes().starts_with(mapping.plain_path().as_os_str().as_bytes()))
-    };
-    // A deleted file or a memfd is still reachable while the process holds it open.
-    let descriptors = std::iter::once_with(|| fs::read_dir(format!("/proc/{tid}/fd")).into_iter().flatten().flatten());
-    let held =
-        std::iter::once(format!("/proc/{tid}/exe").into()).chain(descriptors.flatten().map(|entry| entry.path()));
     let named = [mapping.path_through(tid), mapping.plain_path().to_owned(), mapping.link(tid)];
     let mut paths =
-        named.into_iter().chain(relative.map(|pid| mapping.path_through(pid))).chain(held.filter(is_same_file));
+        named.into_iter().chain(relative.map(|pid| mapping.path_through(pid))).chain(mapping.descriptors(tid));
     paths
         .find_map(|path| Binary::open(&path, cache).ok().filter(|binary| mapping.is(binary, mapped_unix_ns)))
         .or_else(|| match &mapping.identity {

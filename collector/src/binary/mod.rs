@@ -17,6 +17,7 @@ pub use image::dynamic_symbols;
 pub use locate::{Identity, MappedFile, locate, vdso};
 
 use crate::cache::Cache;
+use crate::python;
 use crate::sys::bytes::Bytes;
 use crate::unwind::{Cfi, Step};
 
@@ -73,6 +74,8 @@ pub struct Binary {
     slide: u64,
     cfi: OnceLock<Cfi>,
     go: OnceLock<Option<go::Table>>,
+    python: OnceLock<Option<python::Build>>,
+    gdb_descriptor: OnceLock<Option<u64>>,
 }
 
 /// Opens a path that a target named: it may be a pipe or a device, which must not block or be disturbed.
@@ -123,8 +126,21 @@ impl Binary {
             .sections()
             .filter(|section| section.name().is_ok_and(|name| name.starts_with(".plt") || name == ".iplt"));
         let stubs = stubs.map(|section| section.address()..section.address().saturating_add(section.size())).collect();
-        let (cfi, go) = Default::default();
-        Ok(Binary { bytes, build_id, stamp: None, file: None, segments, entry, stubs, slide: 0, cfi, go })
+        let (cfi, go, python, gdb_descriptor) = Default::default();
+        Ok(Binary {
+            bytes,
+            build_id,
+            stamp: None,
+            file: None,
+            segments,
+            entry,
+            stubs,
+            slide: 0,
+            cfi,
+            go,
+            python,
+            gdb_descriptor,
+        })
     }
 
     pub fn elf(&self) -> Option<object::File<'_>> {
@@ -143,12 +159,16 @@ impl Binary {
         Some(segment.address.wrapping_add(offset - segment.offset))
     }
 
-    /// The address that the file's symbols use for a runtime `address`, if that lies in any of its segments.
-    /// `code` is a mapping of its code, which tells where it was loaded.
-    pub fn loaded_address(&self, code: &MappedFile, address: u64) -> Option<u64> {
+    /// What the loader has added to the addresses that the file's symbols use. `code` is a mapping of its code.
+    pub fn load_bias(&self, code: &MappedFile) -> Option<u64> {
         let mapped = code.offset..code.offset.saturating_add(code.end - code.start);
         let first = self.segments.iter().find(|segment| segment.is_code && mapped.contains(&segment.offset))?;
-        let own = address.wrapping_sub(code.start + (first.offset - code.offset)).wrapping_add(first.address);
+        Some((code.start + (first.offset - code.offset)).wrapping_sub(first.address))
+    }
+
+    /// The address that the file's symbols use for a runtime `address`, if that lies in any of its segments.
+    pub fn loaded_address(&self, code: &MappedFile, address: u64) -> Option<u64> {
+        let own = address.wrapping_sub(self.load_bias(code)?);
         self.segments.iter().any(|segment| own.wrapping_sub(segment.address) < segment.memory_size).then_some(own)
     }
 
@@ -182,6 +202,14 @@ impl Binary {
 
     pub fn go(&self) -> Option<&go::Table> {
         self.go.get_or_init(|| go::Table::of(self)).as_ref()
+    }
+
+    pub fn python(&self) -> Option<&python::Build> {
+        self.python.get_or_init(|| python::Build::of(self)).as_ref()
+    }
+
+    pub fn gdb_descriptor(&self) -> Option<u64> {
+        *self.gdb_descriptor.get_or_init(|| crate::jit::gdb::descriptor_in(self))
     }
 
     fn cfi(&self) -> &Cfi {

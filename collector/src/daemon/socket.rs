@@ -19,6 +19,10 @@ fn at_short_path<T>(folder: &Path, name: &str, act: impl FnOnce(&str) -> io::Res
     act(&format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()))
 }
 
+pub fn connect(folder: &Path, name: &str) -> io::Result<UnixStream> {
+    at_short_path(folder, name, |path| UnixStream::connect(path))
+}
+
 pub struct Listener(UnixListener);
 
 impl Listener {
@@ -60,7 +64,7 @@ impl Connection {
     }
 
     pub fn open(folder: &Path, name: &str) -> io::Result<Connection> {
-        at_short_path(folder, name, |path| UnixStream::connect(path)).map(Connection::new)
+        connect(folder, name).map(Connection::new)
     }
 
     /// Another handle, for sending while this one receives.

@@ -26,6 +26,8 @@ pub enum Event {
     Switch(Task, Turn),
     /// Where a thread is at the switch that comes next.
     Leaving(Box<Sample>),
+    /// The engine has this thread stopped just now, which its switches will show as a wait.
+    Held(u32),
     /// A blocked thread becomes ready. An interrupt has no tid.
     Wake {
         tid: u32,
@@ -86,8 +88,8 @@ pub struct Sample {
 pub enum UserStack {
     /// Its top, copied at the sample, and the return addresses that following frame pointers gave.
     Copied { bytes: Vec<u8>, frame_pointer_chain: Vec<u64> },
-    /// The thread stands still until the event has been handled. Its engine does not see mappings change.
-    Stopped,
+    /// The thread stands still until the event has been handled.
+    Stopped { sees_mappings: bool },
     /// The thread is blocked, and of its registers only the program counter and stack pointer are known.
     Asleep { sees_mappings: bool },
     /// The code is 32-bit, which the unwinder does not read.
@@ -101,6 +103,9 @@ pub trait Sink {
     /// Called whenever the events so far are as good as current, which is the moment to look at sleeping threads.
     fn caught_up(&mut self);
 
+    /// The processes, since the last call, whose threads should stand still while their samples are handled.
+    fn wants_stopped(&mut self) -> Vec<u32>;
+
     /// Whether samples should come with little delay, so that deep stacks can be completed.
     fn is_in_a_hurry(&self) -> bool;
 }
@@ -113,6 +118,8 @@ pub struct Totals {
     /// Records lost that no `Event::Lost` has reported.
     pub lost: u64,
     pub own_cpu_ns: i64,
+    /// Whether an engine that needs no stops made some because it was asked to.
+    pub has_stopped_some: bool,
     pub diagnostics: Vec<Diagnostic>,
 }
 

@@ -72,7 +72,7 @@ impl Subject {
     pub fn resolve(target: &Target) -> Result<Subject> {
         let whole = |reach, pids, description| Ok(Subject { reach, pids, description, roots: Vec::new() });
         match target {
-            Target::Launch { pid, command } => whole(Reach::Launch, vec![*pid], shell_line(command)),
+            Target::Launch { pid, command, .. } => whole(Reach::Launch, vec![*pid], shell_line(command)),
             Target::Pid(id) => {
                 let pid = procfs::status_number(*id, "Tgid").filter(|&pid| running(pid).is_some());
                 let pid = pid.ok_or_else(|| {
@@ -130,6 +130,17 @@ impl Subject {
             Reach::Cgroup(folder) => cgroup_members(folder),
             Reach::System => others().map(|(pid, _)| pid).collect(),
             Reach::Launch | Reach::Processes => Vec::new(),
+        }
+    }
+
+    /// The processes of a launch or an attach as they are now, for a recorder that has missed their births.
+    pub fn running_now(&self) -> Vec<u32> {
+        match self.reach {
+            Reach::Launch | Reach::Processes => {
+                with_descendants(self.pids.iter().copied().filter(|&pid| running(pid).is_some()).collect())
+            }
+            Reach::Cgroup(_) => self.members(),
+            Reach::System => Vec::new(),
         }
     }
 

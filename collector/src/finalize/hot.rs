@@ -21,9 +21,10 @@ const SOURCE_BUDGET: usize = 4 << 20;
 const MAX_FUNCTION_BYTES: u64 = 64 << 10;
 const MAX_TRACKED_ADDRESSES: usize = 200_000;
 /// Debug information can name any path, and a run may be shared, so only what looks like source is read.
-const SOURCE_EXTENSIONS: [&str; 25] = [
-    "c", "h", "cc", "cpp", "cxx", "c++", "hh", "hpp", "hxx", "inl", "ipp", "tcc", "inc", "rs", "go", "s", "asm", "f",
-    "f90", "f95", "zig", "d", "cu", "swift", "m",
+const SOURCE_EXTENSIONS: [&str; 37] = [
+    "py", "pyx", "js", "mjs", "cjs", "ts", "java", "cs", "lua", "hx", "jl", "wat", "c", "h", "cc", "cpp", "cxx", "c++",
+    "hh", "hpp", "hxx", "inl", "ipp", "tcc", "inc", "rs", "go", "s", "asm", "f", "f90", "f95", "zig", "d", "cu",
+    "swift", "m",
 ];
 
 type WeightByAddress = FxHashMap<u64, i64>;
@@ -35,6 +36,8 @@ pub struct Hot {
     files: FxHashMap<String, (i64, Option<i64>)>,
     /// The same for the files on the stacks of waits. The longest waits are often harmless, so any length counts.
     waiting_files: FxHashMap<String, (i64, Option<i64>)>,
+    /// Generated code, with its weight.
+    generated: Vec<(i64, Code)>,
     /// By path and build: a module has a new row in each journal segment.
     modules: BTreeMap<(String, Option<String>), (Module, WeightByAddress)>,
 }
@@ -43,11 +46,15 @@ impl Hot {
     /// `code` has one segment's own ids, and `first_module` is where its modules begin in the run's table.
     pub fn add(&mut self, code: &CodeTables, first_module: u32, samples: impl Iterator<Item = Sample>) {
         let mut weights = vec![0; code.locations.len()];
+        let mut by_stack = vec![0; code.stacks.len()];
         for sample in samples.filter(|sample| sample.event == 0) {
             if let Some(stack) = code.stacks.get(sample.stack as usize) {
                 weights[stack.location as usize] += sample.weight;
+                by_stack[stack.id as usize] += sample.weight;
             }
         }
+        self.add_scripts(code, by_stack);
+        self.add_generated(code, first_module, &weights);
         for (location, weight) in code.locations.iter().zip(weights).filter(|(_, weight)| *weight > 0) {
             self.total += weight;
             let module = &code.modules[location.module as usize];
@@ -64,6 +71,40 @@ impl Hot {
                 }
             }
         }
+    }
+
+    /// A script's time is mostly in what it calls, so its file counts wherever it is on the stack.
+    fn add_scripts(&mut self, code: &CodeTables, mut by_stack: Vec<i64>) {
+        let is_script = |module: &Module| matches!(module.kind.as_str(), module_kind::PYTHON | module_kind::JIT);
+        for stack in code.stacks.iter().rev().filter(|_| code.modules.iter().any(is_script)) {
+            let (weight, module) =
+                (by_stack[stack.id as usize], &code.modules[code.locations[stack.location as usize].module as usize]);
+            stack.parent.into_iter().for_each(|parent| by_stack[parent as usize] += weight);
+            for file in code
+                .frames_at(stack.location)
+                .iter()
+                .filter(|_| is_script(module))
+                .filter_map(|frame| frame.file.as_ref())
+            {
+                self.files.entry(file.clone()).or_insert((0, built_ns(module))).0 += weight;
+            }
+        }
+    }
+
+    fn add_generated(&mut self, code: &CodeTables, first_module: u32, weights: &[i64]) {
+        let name = |module: u32| code.modules.get(module as usize).map(|module| &module.name);
+        let sampled =
+            code.locations.iter().zip(weights).filter(|(_, weight)| **weight > 0 && !code.generated.is_empty());
+        let mut by_address = BTreeMap::<_, i64>::new();
+        sampled.for_each(|(at, weight)| *by_address.entry((name(at.module), at.address)).or_default() += weight);
+        for row in &code.generated {
+            let within =
+                (name(row.module), row.address)..(name(row.module), row.address.saturating_add(row.bytes.len() as u64));
+            let weight = by_address.range(within).map(|(_, weight)| weight).sum();
+            self.generated.push((weight, Code { module: row.module + first_module, ..row.clone() }));
+        }
+        self.generated.sort_by_key(|(weight, _)| -weight);
+        self.generated.truncate(HOT_SHARE as usize);
     }
 
     pub fn add_waits(&mut self, code: &CodeTables, waits: impl Iterator<Item = Wait>) {
@@ -100,7 +141,7 @@ impl Hot {
     }
 
     pub fn code(&self, files: &mut DebugFiles) -> Vec<Code> {
-        let mut code = Vec::new();
+        let mut code: Vec<Code> = self.generated.iter().map(|(_, row)| row.clone()).collect();
         for (module, addresses) in self.modules.values().filter(|(_, addresses)| self.is_hot(addresses.values().sum()))
         {
             let Some(binary) = files.local_binary(module) else { continue };

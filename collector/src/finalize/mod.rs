@@ -106,6 +106,10 @@ pub(crate) fn publish(run: &Run, mut manifest: Manifest, status: Status, namer: 
     let mut waits = staging.table()?;
     journal.waits().try_for_each(|rows| waits.append(&rows))?;
     waits.finish()?;
+    let (mut spans, mut counters) = (staging.table()?, staging.table()?);
+    journal.tasks().try_for_each(|rows| spans.append(&rows))?;
+    journal.counters().try_for_each(|rows| counters.append(&rows))?;
+    spans.finish().and(counters.finish())?;
     let journal = Arc::new(journal);
     let mut samples = staging.table()?;
     journal.samples().try_for_each(|rows| samples.append(&rows))?;

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use fathom_schemas::daemon::DebugSearch;
 use fathom_schemas::rows::Row;
-use fathom_schemas::stored::{Code, Frame, Mark, Process, Sample, Site, Source, Stack, Thread, Wait, module_kind};
+use fathom_schemas::stored::{
+    Code, Frame, Mark, Process, Reading, Sample, Site, Source, Stack, TaskSpan, Thread, Wait, module_kind,
+};
 use fathom_store::{CodeTables, Run, Snapshot, Staging};
 
 use super::hot::Hot;
@@ -60,6 +62,8 @@ pub fn rename(run: &Run, search: &DebugSearch) -> Result<Renamed> {
     for keep in [
         Staging::keep::<Sample>,
         Staging::keep::<Wait>,
+        Staging::keep::<TaskSpan>,
+        Staging::keep::<Reading>,
         Staging::keep::<Site>,
         Staging::keep::<Stack>,
         Staging::keep::<Process>,

@@ -47,6 +47,10 @@ impl AddressSpace {
         self.regions.splice(first..after, head.into_iter().chain([new]).chain(tail));
     }
 
+    pub fn regions(&self) -> &[Region] {
+        &self.regions
+    }
+
     /// The `length` bytes of code that end at `address`, from its file.
     pub fn code_before(&self, address: u64, length: u64) -> Option<Bytes> {
         let start = address.checked_sub(length)?;

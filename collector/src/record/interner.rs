@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use fathom_schemas::stored::{self, Location, Site, Stack};
+use fathom_schemas::stored::{self, Code, Frame, Location, Site, Stack};
 use fathom_schemas::threading::Call;
 use fathom_store::journal::Commit;
 use rustc_hash::FxHashMap;
@@ -25,6 +25,10 @@ pub struct Cause {
 pub struct Interner {
     site_ids: FxHashMap<(u32, Cause), u32>,
     new_sites: Vec<Site>,
+    new_frames: Vec<Frame>,
+    new_code: Vec<Code>,
+    /// The samples in each piece of generated code.
+    hits: FxHashMap<(u64, u64), u32>,
     module_ids: FxHashMap<u64, u32>,
     location_ids: FxHashMap<(u64, u64), u32>,
     stack_ids: FxHashMap<(Option<u32>, u32), u32>,
@@ -35,23 +39,58 @@ pub struct Interner {
 }
 
 impl Interner {
-    pub fn location(&mut self, module: &Arc<Module>, address: u64) -> u32 {
-        let id = self.location_ids.len() as u32;
-        *self.location_ids.entry((module.key, address)).or_insert_with(|| {
-            let module_id = self.module_ids.len() as u32;
-            let module_id = *self.module_ids.entry(module.key).or_insert_with(|| {
-                self.new_modules.push(stored::Module { id: module_id, ..module.row.clone() });
-                module_id
-            });
-            self.new_locations.push(Location { id, module: module_id, address });
-            self.unnamed.entry(module.key).or_insert_with(|| (module.clone(), Vec::new())).1.push((id, address));
+    fn module(&mut self, module: &Module) -> u32 {
+        let id = self.module_ids.len() as u32;
+        *self.module_ids.entry(module.key).or_insert_with(|| {
+            self.new_modules.push(stored::Module { id, ..module.row.clone() });
             id
         })
     }
 
+    /// A location's id, and whether it is new. Giving a new one its frames is left to the caller.
+    pub fn bare_location(&mut self, module: &Module, address: u64) -> (u32, bool) {
+        if let Some(&id) = self.location_ids.get(&(module.key, address)) {
+            return (id, false);
+        }
+        let (id, module_id) = (self.location_ids.len() as u32, self.module(module));
+        self.location_ids.insert((module.key, address), id);
+        self.new_locations.push(Location { id, module: module_id, address });
+        (id, true)
+    }
+
+    /// `frames` are innermost first.
+    pub fn describe(&mut self, location: u32, frames: Vec<Frame>) {
+        let count = frames.len() as u32;
+        self.new_frames.extend((0..).zip(frames).map(|(depth, frame)| Frame {
+            location,
+            depth,
+            inlined: depth + 1 < count,
+            ..frame
+        }));
+    }
+
+    /// A location that another thread names, from its module's file.
+    pub fn location(&mut self, module: &Arc<Module>, address: u64) -> u32 {
+        let (id, is_new) = self.bare_location(module, address);
+        if is_new {
+            self.unnamed.entry(module.key).or_insert_with(|| (module.clone(), Vec::new())).1.push((id, address));
+        }
+        id
+    }
+
+    /// Counts a sample in the generated code at `start`, and returns how many it has had.
+    pub fn count_hit(&mut self, module: &Module, start: u64) -> u32 {
+        *self.hits.entry((module.key, start)).and_modify(|hits| *hits = hits.saturating_add(1)).or_insert(1)
+    }
+
+    pub fn keep_code(&mut self, module: &Module, address: u64, bytes: Vec<u8>) {
+        let module = self.module(module);
+        self.new_code.extend((!bytes.is_empty()).then_some(Code { module, address, bytes }));
+    }
+
     /// The stack that is `parent` with one more frame inside.
-    pub fn stack(&mut self, parent: Option<u32>, module: &Arc<Module>, address: u64) -> u32 {
-        let (location, id) = (self.location(module, address), self.stack_ids.len() as u32);
+    pub fn stack(&mut self, parent: Option<u32>, location: u32) -> u32 {
+        let id = self.stack_ids.len() as u32;
         *self.stack_ids.entry((parent, location)).or_insert_with(|| {
             self.new_stacks.push(Stack { id, parent, location });
             id
@@ -82,6 +121,8 @@ impl Interner {
         commit.locations = std::mem::take(&mut self.new_locations);
         commit.stacks = std::mem::take(&mut self.new_stacks);
         commit.sites = std::mem::take(&mut self.new_sites);
+        commit.frames = std::mem::take(&mut self.new_frames);
+        commit.generated = std::mem::take(&mut self.new_code);
         self.unnamed.drain().map(|(_, unnamed)| unnamed).collect()
     }
 }

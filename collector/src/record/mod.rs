@@ -3,7 +3,9 @@
 mod address_space;
 mod interner;
 mod modules;
+mod pauses;
 mod recorder;
+mod runtimes;
 mod sampling;
 mod session;
 mod stacks;

@@ -114,6 +114,12 @@ impl Modules {
         module
     }
 
+    /// A module that is no binary.
+    pub fn invent(&mut self, row: stored::Module) -> Arc<Module> {
+        self.next_key += 1;
+        Arc::new(Module { key: self.next_key - 1, row, binary: None })
+    }
+
     /// Closes the files that no process maps any more.
     pub fn forget_unused(&mut self) {
         self.files.retain(|_, module| Arc::strong_count(module) > 1);

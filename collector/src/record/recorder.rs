@@ -10,6 +10,8 @@ use fathom_store::journal::Commit;
 use super::address_space::{AddressSpace, Region};
 use super::interner::{Interner, Unnamed};
 use super::modules::Modules;
+use super::pauses::{Pauser, Pauses};
+use super::runtimes::Runtimes;
 use super::stacks::Unwinder;
 use super::tasks::Tasks;
 use super::threading::Watch;
@@ -40,8 +42,14 @@ pub struct Recorder {
     pub sampled_cpu_ns: i64,
     /// Only in a threading run.
     pub watch: Option<Box<Watch>>,
+    /// None only while it has been lent this recorder.
+    pub runtimes: Option<Box<Runtimes>>,
+    pub pauses: Pauses,
+    /// Whether runtimes may be stopped or asked, for their frames and names.
+    pub may_touch: bool,
+    pub(super) announced_rows: u64,
     origin: Origin,
-    records_stacks: bool,
+    pub(super) records_stacks: bool,
     pub(super) modules: Modules,
     pub(super) unwinder: Unwinder,
     pub(super) interner: Interner,
@@ -58,6 +66,10 @@ impl Recorder {
             sample_count: 0,
             sampled_cpu_ns: 0,
             watch: None,
+            runtimes: Some(Box::default()),
+            pauses: Pauses::default(),
+            may_touch: false,
+            announced_rows: 0,
             origin,
             records_stacks,
             modules,
@@ -72,6 +84,36 @@ impl Recorder {
     /// Nanoseconds since the run began.
     pub fn now_ns(&self) -> i64 {
         sys::now_ns() - self.origin.monotonic_ns
+    }
+
+    /// A time on the clock of events as the run counts it. All that was before the run is 0.
+    pub fn since_origin(&self, monotonic_ns: i64) -> i64 {
+        monotonic_ns.saturating_sub(self.origin.monotonic_ns).max(0)
+    }
+
+    pub fn pause(&mut self, time_ns: i64, pauser: Pauser) {
+        if self.pauses.begin(time_ns, pauser) {
+            self.watching(|watch, _| watch.pause(time_ns));
+        }
+    }
+
+    pub fn resume(&mut self, time_ns: i64) {
+        if let Some(pause) = self.pauses.end(time_ns) {
+            self.mark(mark_kind::PAUSED, "Paused".to_owned(), pause.start_ns, pause.end_ns);
+            self.watching(|watch, recorder| watch.resume(pause.end_ns, recorder));
+        }
+    }
+
+    /// Lends this recorder to its runtimes, with a time of the run as one on the clock of events.
+    pub fn with_runtimes<T: Default>(
+        &mut self,
+        time_ns: i64,
+        act: impl FnOnce(&mut Runtimes, i64, &mut Recorder) -> T,
+    ) -> T {
+        let Some(mut runtimes) = self.runtimes.take() else { return T::default() };
+        let outcome = act(&mut runtimes, self.origin.monotonic_ns + time_ns, self);
+        self.runtimes = Some(runtimes);
+        outcome
     }
 
     pub fn threads_of(pid: u32) -> Vec<Task> {
@@ -122,6 +164,7 @@ impl Recorder {
     /// The rows since the last call, and the locations among them that need names.
     pub fn take_commit(&mut self) -> (Commit, Vec<Unnamed>) {
         self.watching(Watch::prepare_commit);
+        self.with_runtimes(0, |runtimes, _, recorder| runtimes.prepare_commit(recorder));
         let mut commit = std::mem::take(&mut self.commit);
         self.tasks.drain_into(&mut commit, self.last_event_ns);
         commit.tally = Some(self.tally.clone());
@@ -133,6 +176,8 @@ impl Recorder {
     pub fn begin_segment(&mut self) {
         self.interner = Interner::default();
         self.watching(|watch, _| watch.forget_ids());
+        self.runtimes.iter_mut().for_each(|runtimes| runtimes.begin_segment());
+        self.announced_rows = if self.tally.kept_from_ns > 0 { 0 } else { self.announced_rows };
         self.unwinder.forget();
         self.modules.forget_unused();
         self.tasks.repeat_all();
@@ -140,7 +185,10 @@ impl Recorder {
 
     fn region(&mut self, task: Task, file: MappedFile, time_ns: i64) -> Region {
         let parent_pid = self.tasks.process(task).parent_pid;
-        Region { module: self.modules.of(&file, task.tid, parent_pid, self.origin.unix_ns + time_ns), file }
+        let region =
+            Region { module: self.modules.of(&file, task.tid, parent_pid, self.origin.unix_ns + time_ns), file };
+        self.with_runtimes(time_ns, |runtimes, at_ns, recorder| runtimes.mapped(task, &region, at_ns, recorder));
+        region
     }
 
     fn read_mappings(&mut self, task: Task, time_ns: i64) {
@@ -163,9 +211,9 @@ impl Recorder {
     /// another's place between two samples, and only the perf engine is told.
     fn frames_are_current(&self, tid: u32, space: &AddressSpace, state: StackState) -> bool {
         let regions = || self.unwinder.frames.iter().rev().filter_map(|frame| space.find(frame.address));
-        // A thread begins in the program and its C library, which stay.
-        let lasting = if state == StackState::Whole { 2 } else { 0 };
-        let mut checked: Vec<u64> = regions().take(lasting).map(|region| region.file.start).collect();
+        // The program, which lies lowest, stays. So does the C library, in which a thread begins.
+        let lasting = regions().take(if state == StackState::Whole { 2 } else { 0 }).chain(space.regions().first());
+        let mut checked: Vec<u64> = lasting.map(|region| region.file.start).collect();
         regions().all(|Region { file, module }| {
             let is_new = file.is_file() && !checked.contains(&file.start);
             checked.extend(is_new.then_some(file.start));
@@ -180,7 +228,7 @@ impl Recorder {
         let Some(registers) = sample.registers else { return StackState::Whole };
         let is_stopped = matches!(
             sample.stack,
-            UserStack::Stopped
+            UserStack::Stopped { sees_mappings: false }
                 | UserStack::Unsupported { is_stopped: true }
                 | UserStack::Asleep { sees_mappings: false }
         );
@@ -205,6 +253,10 @@ impl Recorder {
             }
             let is_doubtful = |checked_ns: i64| match is_stopped {
                 true => !is_leaf_mapped || met_unmapped || !self.frames_are_current(sample.task.tid, &space, state),
+                // The kernel's word of a new mapping is later than a stop in it.
+                false if matches!(sample.stack, UserStack::Stopped { .. }) => {
+                    !is_leaf_mapped || (met_unmapped && time_ns - checked_ns > RECHECK_NS)
+                }
                 false => !is_leaf_mapped && time_ns - checked_ns > RECHECK_NS,
             };
             if !checked_ns.take().is_some_and(is_doubtful) {
@@ -213,42 +265,46 @@ impl Recorder {
         }
     }
 
-    /// The id of the sample's stack. Its user frames stay in the unwinder.
-    pub(super) fn stack_of(&mut self, sample: &Sample, time_ns: i64) -> Option<(u32, StackState)> {
+    /// The id of the sample's stack, and of its full one if that differs. Its user frames stay in the unwinder.
+    pub(super) fn stack_of(&mut self, sample: &Sample, time_ns: i64) -> Option<(u32, Option<u32>, StackState)> {
         let state = if self.records_stacks || sample.kernel.is_empty() {
             self.unwind(sample, self.origin.monotonic_ns + time_ns, time_ns)
         } else {
             self.unwinder.frames.clear();
             StackState::Cut
         };
-        let Modules { kernel, cut_stack, anonymous, .. } = &self.modules;
-        let space = &self.tasks.process(sample.task).space;
+        let mut located =
+            self.with_runtimes(time_ns, |runtimes, at_ns, recorder| runtimes.locate(sample, state, at_ns, recorder));
+        let Recorder { modules: Modules { kernel, cut_stack, .. }, interner, .. } = self;
         let is_empty = self.unwinder.frames.is_empty() && sample.kernel.is_empty();
-        let marker = ((state == StackState::Cut && self.records_stacks) || is_empty).then_some((cut_stack, 0));
-        let user = self.unwinder.frames.iter().rev().map(|frame| match space.find(frame.address) {
-            Some(region) => (&region.module, region.module_address(frame.address)),
-            None => (anonymous, frame.address),
-        });
-        let in_kernel = sample
-            .kernel
-            .iter()
-            .enumerate()
-            .rev()
-            .map(|(depth, address)| (kernel, address.wrapping_sub(u64::from(depth > 0))));
-        let frames = marker.into_iter().chain(user).chain(in_kernel);
-        let stack =
-            frames.fold(None, |parent, (module, address)| Some(self.interner.stack(parent, module, address)))?;
-        Some((stack, if is_empty { StackState::Cut } else { state }))
+        if (state == StackState::Cut && self.records_stacks) || is_empty {
+            located.insert(0, (interner.location(cut_stack, 0), false));
+        }
+        let in_kernel =
+            sample.kernel.iter().enumerate().rev().map(|(depth, address)| address.wrapping_sub(u64::from(depth > 0)));
+        located.extend(in_kernel.map(|address| (interner.location(kernel, address), false)));
+        let mut intern = |has_hidden: bool| {
+            let shown = located.iter().filter(|(_, is_hidden)| has_hidden || !is_hidden);
+            shown.fold(None, |parent, (location, _)| Some(interner.stack(parent, *location)))
+        };
+        let (stack, is_sampled) = (intern(false)?, sample.weight > 0);
+        let full_stack =
+            (is_sampled && located.iter().any(|(_, is_hidden)| *is_hidden)).then(|| intern(true)).flatten();
+        Some((stack, full_stack, if is_empty { StackState::Cut } else { state }))
     }
 
     fn sample(&mut self, sample: &Sample, time_ns: i64) {
         let thread = self.tasks.thread(sample.task);
         self.tasks.read_command(sample.task.pid);
-        let Some((stack, state)) = self.stack_of(sample, time_ns) else { return };
+        if self.pauses.cover(time_ns) {
+            // It is not missing from the kernel's count.
+            return self.sampled_cpu_ns += if sample.event == 0 { sample.weight } else { 0 };
+        }
+        let Some((stack, full_stack, state)) = self.stack_of(sample, time_ns) else { return };
         self.watching(|watch, recorder| watch.sampled(sample.task, stack, recorder));
         let state = state as u8;
         let Sample { cpu, event, weight, .. } = *sample;
-        self.commit.samples.push(stored::Sample { time_ns, thread, cpu, event, weight, stack, state });
+        self.commit.samples.push(stored::Sample { time_ns, thread, cpu, event, weight, stack, state, full_stack });
         self.sample_count += 1;
         self.sampled_cpu_ns += if event == 0 { weight } else { 0 };
     }
@@ -260,7 +316,9 @@ impl Sink for Recorder {
         let since_origin = |monotonic_ns: i64| (monotonic_ns - origin_ns).max(0);
         let time_ns = since_origin(monotonic_ns);
         self.last_event_ns = self.last_event_ns.max(time_ns);
+        self.with_runtimes(time_ns, Runtimes::advance);
         match event {
+            Event::Held(tid) => self.watching(|watch, _| watch.held(tid, time_ns)),
             // A task at the very end of its exit has no id any more.
             Event::Sample(sample) if sample.task.tid == u32::MAX => {}
             Event::Sample(sample) => self.sample(&sample, time_ns),
@@ -268,17 +326,24 @@ impl Sink for Recorder {
             Event::Leaving(sample) => self.watching(|watch, recorder| _ = watch.leaving(&sample, time_ns, recorder)),
             Event::Wake { tid, waker_tid } => self.watching(|watch, _| watch.wake(tid, waker_tid, time_ns)),
             Event::Fork { parent, child } => {
+                if parent.pid != child.pid && !self.tasks.knows(child.pid) {
+                    self.with_runtimes(time_ns, |runtimes, at_ns, recorder| {
+                        runtimes.fork(parent.pid, child.pid, at_ns, recorder)
+                    });
+                }
                 self.tasks.fork(parent, child, time_ns);
                 self.watching(|watch, recorder| watch.born(child, parent, time_ns, recorder));
             }
             Event::Exec { pid, name } => {
                 self.watching(|watch, recorder| watch.end(|task| task.pid == pid, time_ns, recorder));
+                self.with_runtimes(time_ns, |runtimes, at_ns, recorder| runtimes.replace(pid, at_ns, recorder));
                 self.tasks.exec(pid, name, time_ns);
             }
             Event::Rename { task, name } => self.tasks.rename(task, name),
             Event::Exit(task) => {
                 self.watching(|watch, recorder| watch.exit(task, time_ns, recorder));
                 self.tasks.exit(task, time_ns);
+                self.with_runtimes(time_ns, |runtimes, at_ns, recorder| runtimes.exit(task, at_ns, recorder));
             }
             Event::Map { task, mapping } => {
                 self.tasks.read_command(task.pid);
@@ -308,7 +373,16 @@ impl Sink for Recorder {
         self.watching(Watch::look_at_sleepers);
     }
 
+    fn wants_stopped(&mut self) -> Vec<u32> {
+        let pids = self.runtimes.as_mut().map(|runtimes| std::mem::take(&mut runtimes.python_pids));
+        pids.into_iter()
+            .flatten()
+            .filter(|&pid| self.may_touch && self.runtimes.as_ref().is_some_and(|found| found.is_python(pid)))
+            .collect()
+    }
+
     fn is_in_a_hurry(&self) -> bool {
-        self.watch.is_some() || self.now_ns() < self.hurried_until_ns
+        let now_ns = self.now_ns();
+        now_ns < self.hurried_until_ns || self.watch.as_ref().is_some_and(|watch| watch.is_in_a_hurry(now_ns))
     }
 }

@@ -9,7 +9,9 @@ use fathom_schemas::text::clip;
 use fathom_schemas::units::count;
 use rustc_hash::FxHashSet;
 
+use super::pauses::Pauser;
 use super::recorder::Recorder;
+use super::runtimes::Runtimes;
 use super::steering::Order;
 use super::writer::Writer;
 use crate::daemon::socket::Connection;
@@ -21,6 +23,8 @@ use crate::sys;
 const COMMIT_EVERY_NS: i64 = 400_000_000;
 /// A new module is sent to be named this soon, so that its symbols are loaded before the run ends.
 const NEW_MODULE_COMMIT_NS: i64 = 40_000_000;
+/// An engine's events are older than this only when the recorder has fallen behind.
+const ENGINE_DELAY_NS: i64 = 200_000_000;
 const WATCH_EVERY_NS: i64 = 100_000_000;
 /// About 40 MB of interned stacks and locations.
 const MAX_SEGMENT_LOAD: usize = 1_000_000;
@@ -46,9 +50,7 @@ pub struct Sampler<'a> {
     log: &'a Log,
     /// The cgroup's or system's processes at the last look.
     members: FxHashSet<u32>,
-    paused_since_ns: Option<i64>,
-    /// The length of the pauses that are over.
-    paused_ns: i64,
+    is_engine_paused: bool,
     resumes_at_ns: Option<i64>,
     committed_ns: i64,
     segment_began_ns: i64,
@@ -71,8 +73,7 @@ impl<'a> Sampler<'a> {
             writer,
             log,
             members: subject.pids.iter().copied().collect(),
-            paused_since_ns: request.start_paused.then_some(0),
-            paused_ns: 0,
+            is_engine_paused: request.start_paused,
             resumes_at_ns: request.resume_after_ns,
             committed_ns: 0,
             segment_began_ns: 0,
@@ -87,6 +88,9 @@ impl<'a> Sampler<'a> {
         let mut watched_ns = 0;
         loop {
             self.engine.pump(&mut self.recorder);
+            let settled_ns = self.recorder.now_ns() - if self.is_engine_paused { 0 } else { ENGINE_DELAY_NS };
+            self.recorder.with_runtimes(settled_ns, Runtimes::advance);
+            self.steer_engine();
             for order in orders.try_iter() {
                 if let Some((reason, order)) = self.obey(order) {
                     return self.finish(reason, Some(order));
@@ -117,7 +121,7 @@ impl<'a> Sampler<'a> {
                 updates(Update::Progress {
                     elapsed_ns: now_ns,
                     samples: self.recorder.sample_count,
-                    paused: self.paused_since_ns.is_some(),
+                    paused: self.recorder.pauses.by().is_some(),
                 });
             }
         }
@@ -158,27 +162,34 @@ impl<'a> Sampler<'a> {
 
     fn set_paused(&mut self, is_paused: bool) {
         self.resumes_at_ns = None;
-        if is_paused == self.paused_since_ns.is_some() {
-            return;
-        }
         if is_paused {
-            self.engine.set_paused(true);
-            let now_ns = *self.paused_since_ns.insert(self.recorder.now_ns());
-            self.recorder.watching(|watch, _| watch.pause(now_ns));
+            self.recorder.pause(self.recorder.now_ns(), Pauser::User);
+            self.steer_engine();
         } else {
-            let now_ns = self.recorder.now_ns();
-            self.end_pause(now_ns);
-            self.engine.set_paused(false);
-            self.recorder.tasks.resync(now_ns);
-            self.recorder.watching(|watch, recorder| watch.resume(now_ns, recorder));
+            self.set_engine_paused(false);
+            self.recorder.resume(self.recorder.now_ns());
         }
         self.log.debug(if is_paused { "paused" } else { "resumed" });
     }
 
-    fn end_pause(&mut self, now_ns: i64) {
-        if let Some(since_ns) = self.paused_since_ns.take() {
-            self.paused_ns += now_ns - since_ns;
-            self.recorder.mark(mark_kind::PAUSED, "Paused".to_owned(), since_ns, now_ns);
+    /// The engine rests during a pause, unless the target may end that at any moment. Its samples are then thrown away.
+    fn steer_engine(&mut self) {
+        let has_agents = self.recorder.runtimes.as_ref().is_some_and(|runtimes| runtimes.has_agents);
+        self.set_engine_paused(match self.recorder.pauses.by() {
+            Some(Pauser::User) => true,
+            Some(Pauser::Start) => !has_agents,
+            Some(Pauser::Target) | None => false,
+        });
+    }
+
+    fn set_engine_paused(&mut self, is_paused: bool) {
+        if std::mem::replace(&mut self.is_engine_paused, is_paused) == is_paused {
+            return;
+        }
+        self.engine.set_paused(is_paused);
+        if !is_paused {
+            self.recorder.tasks.resync(self.recorder.now_ns());
+            self.subject.running_now().into_iter().for_each(|pid| self.recorder.meet(pid));
         }
     }
 
@@ -197,10 +208,9 @@ impl<'a> Sampler<'a> {
     }
 
     fn update_tally(&mut self, now_ns: i64) {
-        let tally = &mut self.recorder.tally;
+        let Recorder { tally, pauses, .. } = &mut self.recorder;
         tally.elapsed_ns = now_ns;
-        tally.paused_ns = self.paused_ns + self.paused_since_ns.map_or(0, |since_ns| now_ns - since_ns);
-        tally.is_paused = self.paused_since_ns.is_some();
+        (tally.paused_ns, tally.is_paused) = (pauses.total_ns(now_ns), pauses.by().is_some());
         tally.kept_from_ns = self.request.keep_last_ns.map_or(0, |window_ns| (now_ns - window_ns).max(0));
         tally.collector_cpu_ns = sys::thread_cpu_ns();
     }
@@ -224,14 +234,17 @@ impl<'a> Sampler<'a> {
             .filter(|order| matches!(order.control, Control::TargetExited { .. }))
             .map_or(0, |order| sys::now_ns() - order.time_ns);
         let end_ns = self.recorder.now_ns() - waited_ns;
-        self.end_pause(end_ns);
         self.update_tally(end_ns);
 
         let mut recorder = self.recorder;
         let totals = self.engine.finish(&mut recorder);
         let end_ns = end_ns.max(recorder.last_event_ns);
+        recorder.with_runtimes(end_ns, Runtimes::finish);
         recorder.watching(|watch, recorder| watch.end(|_| true, end_ns, recorder));
+        recorder.resume(end_ns);
         let tally = &mut recorder.tally;
+        (tally.paused_ns, tally.is_paused, tally.stopped_python) =
+            (recorder.pauses.total_ns(end_ns), false, totals.has_stopped_some);
         tally.elapsed_ns = end_ns;
         tally.lost_samples += totals.lost;
         tally.collector_cpu_ns = sys::thread_cpu_ns() + totals.own_cpu_ns;

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::thread;
 
-use fathom_schemas::daemon::{Control, MAX_INTERVAL_NS, MIN_INTERVAL_NS, Recording, Update};
+use fathom_schemas::daemon::{Control, Injection, MAX_INTERVAL_NS, MIN_INTERVAL_NS, Recording, Target, Update};
 use fathom_schemas::manifest::{Diagnostic, FORMAT_VERSION, Manifest, Severity, Status, Tally};
 use fathom_schemas::units::duration;
 use fathom_store::{RecorderLock, Results, Run};
 
 use super::modules::Modules;
+use super::pauses::Pauser;
 use super::recorder::{Origin, Recorder};
+use super::runtimes::Runtimes;
 use super::sampling::{Ending, Sampler};
 use super::steering::{ControlSocket, Order, Steering};
 use super::tasks::Tasks;
@@ -89,6 +91,8 @@ fn sample(
     let origin_now = || Origin { monotonic_ns: sys::now_ns(), unix_ns: sys::unix_ns() };
     let before_attach = origin_now();
     let started = engine::start(request, &subject)?;
+    let injection =
+        if let Target::Launch { injection, .. } = &request.target { injection.clone() } else { Injection::default() };
     let mut manifest = Manifest {
         format_version: FORMAT_VERSION,
         fathom_version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -97,6 +101,7 @@ fn sample(
         analysis: request.analysis,
         command: subject.description.clone(),
         started_unix_ns: before_attach.unix_ns,
+        injected: injection.additions.clone(),
         sampling: started.sampling,
         recorded: request.analysis.recorded_tables().map(str::to_owned).collect(),
         machine: machine::describe(),
@@ -124,7 +129,13 @@ fn sample(
     manifest.started_unix_ns = origin.unix_ns;
     let tasks = Tasks::new(is_launch.then(|| subject.description.clone()));
     let mut recorder = Recorder::new(origin, request.stacks, tasks, Modules::new(cache.clone(), log.clone()));
-    recorder.watch = manifest.sampling.waits.map(|sight| Box::new(Watch::new(sight, request.start_paused)));
+    recorder.watch = manifest.sampling.waits.map(|sight| Box::new(Watch::new(sight)));
+    recorder.runtimes = Some(Box::new(Runtimes::new(injection)));
+    // Nobody expects a look at the whole system to stop or signal its programs.
+    recorder.may_touch = request.may_stop && subject.reach != Reach::System;
+    if request.start_paused {
+        recorder.pause(0, Pauser::Start);
+    }
     let no_socket = socket.as_ref().err().map(|cause| {
         let message = format!("`fathom control` cannot reach this run: its folder takes no socket ({cause}).");
         Diagnostic::warning("no_control_socket", message, "Pass a folder on a local disk with --results.")

@@ -14,7 +14,8 @@ use crate::unwind::{Code, Cursor, End, Frame, Memory, StackCopy, Step, frame_sea
 
 /// A later read than this says too little about a sample. It also sheds work when the recorder falls behind.
 const MAX_JOIN_AGE_NS: i64 = 50_000_000;
-const CHUNK_BYTES: u64 = 16 << 10;
+const STACK_CHUNK_BYTES: usize = 16 << 10;
+const PAGE_BYTES: usize = 4096;
 
 type Steps = FxHashMap<(u64, u64), Rc<Step>>;
 
@@ -34,15 +35,22 @@ impl Code for ProcessCode<'_> {
 
 /// A thread's memory, read in chunks on demand.
 #[derive(Default)]
-struct Remote {
+pub struct Remote {
     tid: u32,
+    chunk_bytes: usize,
     time_ns: i64,
     chunks: Vec<(u64, Vec<u8>)>,
 }
 
 impl Remote {
     fn of(tid: u32) -> Remote {
-        Remote { tid, time_ns: sys::now_ns(), chunks: Vec::new() }
+        Remote { tid, chunk_bytes: STACK_CHUNK_BYTES, time_ns: sys::now_ns(), chunks: Vec::new() }
+    }
+
+    /// For what lies scattered on a heap. What was read so far still serves.
+    pub fn by_pages(&mut self, tid: u32) -> &mut Remote {
+        (self.tid, self.chunk_bytes) = (tid, PAGE_BYTES);
+        self
     }
 }
 
@@ -50,10 +58,9 @@ impl Memory for Remote {
     fn word(&mut self, address: u64) -> Option<u64> {
         let in_chunk = |(start, bytes): &(u64, Vec<u8>)| StackCopy { start: *start, bytes }.word(address);
         self.chunks.iter().rev().find_map(in_chunk).or_else(|| {
-            let (start, mut bytes) = (address & !0xfff, vec![0; CHUNK_BYTES as usize]);
-            let length = sys::memory::read(self.tid, start, &mut bytes);
-            bytes.truncate(length);
-            let chunk = (start, bytes);
+            let start = address & !(PAGE_BYTES as u64 - 1);
+            let chunk =
+                (start, sys::memory::bytes(self.tid, start, self.chunk_bytes.max((address - start) as usize + 8)));
             in_chunk(&chunk).inspect(|_| self.chunks.push(chunk))
         })
     }
@@ -77,6 +84,8 @@ pub struct Unwound {
 pub struct Unwinder {
     /// The last sample's frames, innermost first.
     pub frames: Vec<Frame>,
+    /// What was read of the last thread that stood still.
+    pub still: Remote,
     steps: Steps,
     joiner: Joiner,
     /// The last read for a join. It serves every sample of that thread from before it.
@@ -88,6 +97,7 @@ impl Unwinder {
     pub fn keep_leaf(&mut self, registers: &Registers) {
         self.frames.clear();
         self.frames.push(Frame { address: registers.pc(), sp: registers.sp() });
+        self.still.chunks.clear();
     }
 
     pub fn unwind(
@@ -104,14 +114,18 @@ impl Unwinder {
         let (mut is_joined, mut was_deep) = (false, false);
         let end = match stack {
             UserStack::Unsupported { .. } => End::Lost,
-            UserStack::Stopped => walk(cursor, &mut code, &mut Remote::of(tid), frames),
+            UserStack::Stopped { .. } => {
+                self.still = Remote::of(tid);
+                walk(cursor, &mut code, &mut self.still, frames)
+            }
             UserStack::Asleep { .. } => {
-                let mut memory = Remote::of(tid);
-                let end = walk(cursor, &mut code, &mut memory, frames);
+                self.still = Remote::of(tid);
+                let end = walk(cursor, &mut code, &mut self.still, frames);
                 if let End::NeedsFramePointer(cursor) = end {
                     let call_before = |address| arch::call_ending(&space.code_before(address, arch::CALL_BYTES)?);
                     let function = space.function_start(cursor.address());
-                    is_joined = frame_search::complete(cursor, function, call_before, &mut code, &mut memory, frames);
+                    is_joined =
+                        frame_search::complete(cursor, function, call_before, &mut code, &mut self.still, frames);
                 }
                 end
             }

@@ -33,6 +33,8 @@ pub struct Tasks {
     threads: FxHashMap<u32, (u32, stored::Thread)>,
     changed_processes: BTreeMap<u32, stored::Process>,
     changed_threads: BTreeMap<u32, stored::Thread>,
+    /// By tid. A name can come before its thread's birth has been seen.
+    announced_names: FxHashMap<u32, String>,
     process_count: u32,
     thread_count: u32,
     /// The command line of a launch, which stands in if its first process is gone before `/proc` is read.
@@ -54,6 +56,7 @@ impl Tasks {
     fn add_thread(&mut self, task: Task, name: Option<String>, start_ns: i64) -> u32 {
         let id = self.thread_count;
         self.thread_count += 1;
+        let name = self.announced_names.get(&task.tid).cloned().or(name);
         let process = self.process(task);
         process.live_threads += 1;
         let name = name.unwrap_or_else(|| process.row.name.clone());
@@ -65,6 +68,23 @@ impl Tasks {
 
     pub fn knows(&self, pid: u32) -> bool {
         self.processes.get(&pid).is_some_and(|process| process.row.end_ns.is_none())
+    }
+
+    /// Whether the process is running, or has only just ended.
+    pub fn has(&self, pid: u32) -> bool {
+        self.processes.contains_key(&pid)
+    }
+
+    pub fn process_row(&mut self, pid: u32) -> u32 {
+        self.process(Task { pid, tid: pid }).row.id
+    }
+
+    /// Gives a thread the name that the target has announced for it, which outranks the kernel's.
+    pub fn christen(&mut self, task: Task, name: String) {
+        self.announced_names.insert(task.tid, name.clone());
+        if self.find(task).is_some() {
+            self.rename(task, name);
+        }
     }
 
     pub fn live(&self) -> Vec<Task> {
@@ -158,6 +178,7 @@ impl Tasks {
 
     pub fn rename(&mut self, task: Task, name: String) {
         self.thread(task);
+        let name = self.announced_names.get(&task.tid).cloned().unwrap_or(name);
         if let Some((_, row)) = self.threads.get_mut(&task.tid).filter(|(_, row)| row.name != name) {
             row.name = name;
             self.changed_threads.insert(row.id, row.clone());
@@ -168,6 +189,7 @@ impl Tasks {
     pub fn exit(&mut self, task: Task, time_ns: i64) {
         let Some((pid, row)) = self.threads.get_mut(&task.tid).filter(|(_, row)| row.end_ns.is_none()) else { return };
         row.end_ns = Some(time_ns);
+        self.announced_names.remove(&task.tid);
         self.changed_threads.insert(row.id, row.clone());
         if let Some(process) = self.processes.get_mut(pid).filter(|process| process.row.id == row.process) {
             process.live_threads = process.live_threads.saturating_sub(1);

@@ -18,6 +18,7 @@ use fathom_schemas::stored::{Frame, Module, module_kind};
 use rustc_hash::FxHashMap;
 
 pub use debug_files::{DebugFiles, debug_search_from_environment};
+pub use demangle::demangle;
 pub use kernel::KernelSymbols;
 pub use variables::Variables;
 

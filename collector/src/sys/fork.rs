@@ -14,6 +14,7 @@ use super::signals::{SignalSet, set_ignored};
 
 /// What a held child puts back before its exec, so that the program starts as it would without Fathom.
 pub struct Inheritance {
+    pub environment: Vec<CString>,
     pub mask: SignalSet,
     pub ignores_children: bool,
 }
@@ -26,9 +27,10 @@ pub fn fork_held(
     tracer: u32,
     inheritance: &Inheritance,
 ) -> io::Result<u32> {
-    let pointers: Vec<_> = arguments.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
+    let list = |words: &[CString]| words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect::<Vec<_>>();
+    let (pointers, environment) = (list(arguments), list(&inheritance.environment));
     // SAFETY: the child makes only system calls, on memory that was prepared above, and never returns.
-    // `pointers` ends with null, and its strings outlive the call.
+    // Both lists end with null, and their strings outlive the call.
     unsafe {
         let pid = check(libc::fork())?;
         if pid > 0 {
@@ -41,7 +43,7 @@ pub fn fork_held(
             set_ignored(libc::SIGPIPE, false);
             set_ignored(libc::SIGCHLD, inheritance.ignores_children);
             inheritance.mask.make_the_mask();
-            libc::execvp(pointers[0], pointers.as_ptr());
+            libc::execvpe(pointers[0], pointers.as_ptr(), environment.as_ptr());
             let errno = *libc::__errno_location() as u8;
             libc::write(gate.as_raw_fd(), (&raw const errno).cast(), 1);
         }

@@ -29,6 +29,11 @@ pub fn now_ns() -> i64 {
     clock_ns(ClockId::Monotonic)
 }
 
+/// How long the machine has been suspended, which that clock leaves out.
+pub fn suspended_ns() -> i64 {
+    clock_ns(ClockId::Boottime) - now_ns()
+}
+
 pub fn unix_ns() -> i64 {
     clock_ns(ClockId::Realtime)
 }

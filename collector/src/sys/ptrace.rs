@@ -27,9 +27,10 @@ fn plain_request(request: libc::c_uint, tid: u32, data: usize) -> io::Result<()>
 }
 
 /// Starts tracing the thread and all that it creates. It is not stopped, and it runs on if the tracer dies.
-pub fn seize(tid: u32) -> io::Result<()> {
-    let options =
-        libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACEEXEC;
+/// A child of `vfork` only ever executes another program, so it can be left out.
+pub fn seize(tid: u32, follows_vfork: bool) -> io::Result<()> {
+    let vfork = if follows_vfork { libc::PTRACE_O_TRACEVFORK } else { 0 };
+    let options = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEEXEC | vfork;
     plain_request(libc::PTRACE_SEIZE as _, tid, options as usize)
 }
 
@@ -77,13 +78,14 @@ pub fn set_registers(tid: u32, registers: &StoppedRegisters) -> io::Result<()> {
 /// Only this thread's tracees, not those of another run.
 const OWN_TRACEES: libc::c_int = libc::__WALL | libc::__WNOTHREAD;
 
-/// Waits for a report; None when a signal ended the wait. The report is left with the kernel until the tracee is
-/// resumed, so a signal that it was about to get is still delivered if the tracer is killed in between.
-pub fn wait() -> io::Result<Option<(u32, Report)>> {
+/// The next report; None if there is none yet, or a signal ended the wait. The report is left with the kernel until
+/// the tracee is resumed, so a signal that it was about to get is still delivered if the tracer is killed in between.
+pub fn wait(blocks: bool) -> io::Result<Option<(u32, Report)>> {
+    let flags = libc::WEXITED | libc::WNOWAIT | OWN_TRACEES | if blocks { 0 } else { libc::WNOHANG };
     let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
     // SAFETY: `waitid` writes one `siginfo_t`, of the kind that has a pid and a status.
     let (tid, code, status) = unsafe {
-        match check(libc::waitid(libc::P_ALL, 0, info.as_mut_ptr(), libc::WEXITED | libc::WNOWAIT | OWN_TRACEES)) {
+        match check(libc::waitid(libc::P_ALL, 0, info.as_mut_ptr(), flags)) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(None),
             result => result?,
         };
@@ -91,6 +93,7 @@ pub fn wait() -> io::Result<Option<(u32, Report)>> {
         (info.si_pid() as u32, info.si_code, info.si_status())
     };
     let report = match (code, status >> 8, status & 0xff) {
+        _ if tid == 0 => return Ok(None),
         (libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED, ..) => Report::Ended,
         (_, 0, signal) => Report::Signal(signal),
         (_, libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Report::Trap,

@@ -52,6 +52,8 @@ impl Recipe {
         self.write_tasks(&staging);
         staging.write(&program.code.sites).unwrap();
         staging.write::<fathom_schemas::stored::Wait>(&[]).unwrap();
+        staging.write::<fathom_schemas::stored::TaskSpan>(&[]).unwrap();
+        staging.write::<fathom_schemas::stored::Reading>(&[]).unwrap();
         staging.write::<Mark>(&[]).unwrap();
         staging.write::<Source>(&[]).unwrap();
         staging.write::<Code>(&[]).unwrap();
@@ -124,6 +126,7 @@ impl Recipe {
                 thread: thread as u32,
                 cpu: random.below(self.cpus as usize) as u32,
                 event: 0,
+                full_stack: None,
                 weight: INTERVAL_NS,
                 // A prime stride, so that a stack's popularity has nothing to do with its id.
                 stack: program.leaves[rank * 7919 % stacks],

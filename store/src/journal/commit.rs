@@ -4,7 +4,9 @@ use std::io::{self, Read};
 
 use fathom_schemas::manifest::Tally;
 use fathom_schemas::rows::{Row, from_ipc, to_ipc};
-use fathom_schemas::stored::{Frame, Location, Mark, Module, Process, Sample, Site, Stack, Thread, Wait};
+use fathom_schemas::stored::{
+    Code, Frame, Location, Mark, Module, Process, Reading, Sample, Site, Stack, TaskSpan, Thread, Wait,
+};
 
 /// New rows. They refer only to rows of this commit or of earlier ones in the same segment.
 /// A process or thread that comes again replaces its earlier row.
@@ -22,6 +24,9 @@ pub struct Commit {
     pub waits: Vec<Wait>,
     /// The waits that have not ended, as long as they are so far. They count only until the next tally.
     pub open_waits: Vec<Wait>,
+    pub generated: Vec<Code>,
+    pub tasks: Vec<TaskSpan>,
+    pub counters: Vec<Reading>,
     pub tally: Option<Tally>,
 }
 
@@ -52,6 +57,9 @@ impl Commit {
             part(&self.sites)?,
             part(&self.waits)?,
             part(&self.open_waits)?,
+            part(&self.generated)?,
+            part(&self.tasks)?,
+            part(&self.counters)?,
         ];
         let mut body = Vec::new();
         for part in parts {
@@ -106,11 +114,18 @@ impl Sealed {
         self.rows(10)
     }
 
-    /// Everything but the samples and the waits that have ended.
+    pub fn tasks(&self) -> Option<Vec<TaskSpan>> {
+        self.rows(13)
+    }
+
+    pub fn counters(&self) -> Option<Vec<Reading>> {
+        self.rows(14)
+    }
+
+    /// Everything but the tables that grow with each event.
     pub fn dimensions(&self) -> Option<Commit> {
         Some(Commit {
-            samples: Vec::new(),
-            waits: Vec::new(),
+            generated: self.rows(12)?,
             sites: self.rows(9)?,
             open_waits: self.rows(11)?,
             modules: self.rows(1)?,
@@ -121,6 +136,7 @@ impl Sealed {
             threads: self.rows(6)?,
             marks: self.rows(7)?,
             tally: serde_json::from_slice(self.part(8)?).ok(),
+            ..Commit::default()
         })
     }
 }

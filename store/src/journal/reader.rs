@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use fathom_schemas::manifest::Tally;
-use fathom_schemas::stored::{Process, Sample, Thread, Wait};
+use fathom_schemas::stored::{Process, Reading, Sample, TaskSpan, Thread, Wait};
 use rustc_hash::FxHashMap;
 
 use super::commit::{Commit, Sealed};
@@ -138,8 +138,8 @@ impl Journal {
     }
 
     fn absorb(&mut self, commit: Commit, code: &mut CodeTables, tables: &mut TaskTables) {
-        let Commit { modules, locations, frames, stacks, sites, .. } = commit;
-        code.append(CodeTables { modules, locations, frames, stacks, sites });
+        let Commit { modules, locations, frames, stacks, sites, generated, .. } = commit;
+        code.append(CodeTables { modules, locations, frames, stacks, sites, generated });
         for row in commit.processes {
             let parent = row.parent.and_then(|key| self.process_rows.get(&key).copied());
             upsert(&mut tables.processes, &mut self.process_rows, row.id, |id| Process { id, parent, ..row });
@@ -170,6 +170,29 @@ impl Journal {
         })
     }
 
+    fn all_commits(&self) -> impl Iterator<Item = Sealed> {
+        self.segments.iter().flat_map(|segment| commits(&segment.file, segment.valid_bytes))
+    }
+
+    /// The same for tasks.
+    pub fn tasks(&self) -> impl Iterator<Item = Vec<TaskSpan>> {
+        let keep = |row: TaskSpan| {
+            let start_ns = row.start_ns.max(self.kept_from_ns());
+            let duration_ns = Some(row.start_ns + row.duration_ns - start_ns).filter(|&ns| ns >= 0)?;
+            Some(TaskSpan { start_ns, duration_ns, thread: *self.thread_rows.get(&row.thread)?, ..row })
+        };
+        self.all_commits().filter_map(move |sealed| Some(sealed.tasks()?.into_iter().filter_map(keep).collect()))
+    }
+
+    /// The same for counters.
+    pub fn counters(&self) -> impl Iterator<Item = Vec<Reading>> {
+        let keep = |row: Reading| {
+            let process = row.process.and_then(|process| self.process_rows.get(&process).copied());
+            (row.time_ns >= self.kept_from_ns()).then_some(Reading { process, ..row })
+        };
+        self.all_commits().filter_map(move |sealed| Some(sealed.counters()?.into_iter().filter_map(keep).collect()))
+    }
+
     /// The samples, a commit at a time, with the ids of the tables that `open` returned.
     pub fn samples(self: &Arc<Self>) -> impl Iterator<Item = Vec<Sample>> + Send + use<> {
         let journal = self.clone();
@@ -182,7 +205,12 @@ impl Journal {
         sealed.filter_map(move |(sealed, first_stack)| {
             let kept_from_ns = journal.kept_from_ns();
             let samples = sealed.samples()?.into_iter().filter(|row| row.time_ns >= kept_from_ns).filter_map(|row| {
-                Some(Sample { thread: *journal.thread_rows.get(&row.thread)?, stack: row.stack + first_stack, ..row })
+                Some(Sample {
+                    thread: *journal.thread_rows.get(&row.thread)?,
+                    stack: row.stack + first_stack,
+                    full_stack: row.full_stack.map(|stack| stack + first_stack),
+                    ..row
+                })
             });
             Some(samples.collect::<Vec<_>>()).filter(|samples| !samples.is_empty())
         })

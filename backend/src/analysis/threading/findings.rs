@@ -4,7 +4,7 @@ use fathom_schemas::api::Finding;
 use fathom_schemas::events::Derived;
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::text::shorten;
-use fathom_schemas::threading::{Concurrency, WaitKind};
+use fathom_schemas::threading::{Concurrency, GIL, WaitKind};
 use fathom_schemas::units::{counted, percent, seconds, share};
 use fathom_schemas::view::{Page, ViewState};
 use rustc_hash::FxHashMap;
@@ -106,6 +106,12 @@ impl Examiner<'_> {
             );
             let is_meant = self.is_notable(cost.idle_ns, NOTABLE_IF_MEANT);
             let (code, text) = match object.kind {
+                _ if object.name == GIL && self.is_notable(cost.idle_ns, NOTABLE) => (
+                    "gil",
+                    format!(
+                        "Python runs one thread at a time: {who} queued on its GIL for {waited}. Use processes, or native code that releases it."
+                    ),
+                ),
                 WaitKind::Mutex | WaitKind::RwLock if self.is_notable(cost.idle_ns, NOTABLE) => (
                     "convoy",
                     format!("A lock convoy: {who} queued on {name} for {waited}. Hold it for less, or split it."),

@@ -30,8 +30,7 @@ pub fn groups<'a, K: Hash + Ord + Copy>(
     let mut groups = FxHashMap::<K, Group>::default();
     for (wait, more) in window.waits() {
         let place = threading.threads.place(wait);
-        let is_kept =
-            place.kind != WaitKind::Preempted && selection.has_thread(wait.thread) && selection.has_stack(place.stack);
+        let is_kept = place.kind != WaitKind::Preempted && selection.has_wait(wait) && selection.has_stack(place.stack);
         let Some(key) = is_kept.then(|| key(wait)).flatten() else { continue };
         let Group { cost, threads, longest } =
             groups.entry(key).or_insert(Group { cost: WaitCost::default(), threads: Vec::new(), longest: wait });

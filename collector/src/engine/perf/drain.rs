@@ -1,7 +1,8 @@
 //! The thread that empties the rings. It does nothing slow, so a large binary being opened costs no samples.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle, Thread};
@@ -16,6 +17,7 @@ const CALM_PERIOD_NS: u64 = 25_000_000;
 const HURRIED_PERIOD_NS: u64 = 2_000_000;
 /// After an exec, read quickly for a while: a short process's command line and files are gone once it is.
 const EXEC_HURRY_NS: i64 = 30_000_000;
+const CATCH_UP_PATIENCE_NS: i64 = 10_000_000;
 /// Samples beyond this are dropped and counted as lost.
 const MAX_QUEUED_BYTES: usize = 48 << 20;
 
@@ -26,6 +28,8 @@ struct Shared {
     is_hurried: AtomicBool,
     is_ending: AtomicBool,
     queued_bytes: AtomicUsize,
+    /// Every event up to this time has been sent.
+    settled_ns: AtomicI64,
 }
 
 pub struct Drain {
@@ -69,6 +73,16 @@ impl Drain {
         was_waiting
     }
 
+    /// Delivers all that has happened up to now.
+    pub fn catch_up(&self, sink: &mut dyn Sink) {
+        let asked_ns = sys::now_ns();
+        self.thread.iter().for_each(|thread| thread.thread().unpark());
+        while self.shared.settled_ns.load(Acquire) < asked_ns && sys::now_ns() - asked_ns < CATCH_UP_PATIENCE_NS {
+            thread::sleep(Duration::from_micros(20));
+        }
+        while self.deliver(sink) {}
+    }
+
     fn stop(&mut self) -> Option<i64> {
         self.shared.is_ending.store(true, Relaxed);
         let thread = self.thread.take()?;
@@ -92,7 +106,7 @@ impl Drop for Drain {
 
 fn run(sources: &Mutex<Sources>, shared: &Shared, batches: &Sender<Batch>, consumer: &Thread) -> i64 {
     sys::scheduling::wake_promptly();
-    let calm_ns = (lock(sources).fill_ns() / 5).clamp(500_000, CALM_PERIOD_NS);
+    let calm_ns = lock(sources).patience_ns().clamp(500_000, CALM_PERIOD_NS);
     let (mut held, mut hurried_until_ns) = (Batch::new(), sys::now_ns() + EXEC_HURRY_NS);
     loop {
         let is_ending = shared.is_ending.load(Relaxed);
@@ -118,6 +132,7 @@ fn run(sources: &Mutex<Sources>, shared: &Shared, batches: &Sender<Batch>, consu
             let _ = batches.send(batch);
             consumer.unpark();
         }
+        shared.settled_ns.store(settled_ns, Release);
         if is_ending {
             return sys::thread_cpu_ns();
         }

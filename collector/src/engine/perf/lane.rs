@@ -7,8 +7,8 @@ use crate::sys;
 use crate::sys::perf_event::{PerfEvent, Scope};
 use crate::sys::ring::Ring;
 
-/// Room for about 60 stacks. When it is full the kernel drops further ones, which costs the target next to nothing.
-const SWITCH_RING_BYTES: usize = 1 << 20;
+/// Room for about 120 stacks. When it is full the kernel drops further ones, which costs the target next to nothing.
+const SWITCH_RING_BYTES: usize = 2 << 20;
 
 pub struct Buffer {
     pub ring: Ring,

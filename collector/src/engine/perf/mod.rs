@@ -2,6 +2,7 @@
 
 mod attributes;
 mod drain;
+mod escort;
 mod lane;
 mod records;
 mod refusal;
@@ -20,15 +21,20 @@ use crate::cache::lock;
 use crate::{Error, Result};
 use attributes::Plan;
 use drain::Drain;
+use escort::Escort;
 use sources::Sources;
 
 const PUMP_WAIT: Duration = Duration::from_millis(50);
 /// Sleeping threads are looked at a few at a time, and that must go on while nothing happens.
-const THREADING_PUMP_WAIT: Duration = Duration::from_millis(10);
+const THREADING_PUMP_WAIT: Duration = Duration::from_millis(15);
+
+/// Stopped threads wait while the kernel's events are handled.
+const BATCHES_AT_ONCE: usize = 16;
 
 struct Perf {
     sources: Arc<Mutex<Sources>>,
     drain: Drain,
+    escort: Escort,
     pump_wait: Duration,
     is_cpu_wide: bool,
     /// A CPU-wide clock also counts while nothing runs.
@@ -68,9 +74,11 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
     let sources = Arc::new(Mutex::new(sources));
     let drain = Drain::start(sources.clone()).map_err(Error::system("start the thread that reads samples"))?;
     let pump_wait = if plan.has_switches { THREADING_PUMP_WAIT } else { PUMP_WAIT };
+    let escort = Escort::new(request.interval_ns, request.start_paused);
     let engine = Perf {
         sources,
         drain,
+        escort,
         pump_wait,
         is_cpu_wide,
         counts_idle_time: is_cpu_wide && subject.reach == Reach::System,
@@ -80,15 +88,20 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
 
 impl Engine for Perf {
     fn pump(&mut self, sink: &mut dyn Sink) {
-        if !self.drain.deliver(sink) {
+        sink.wants_stopped().into_iter().for_each(|pid| self.escort.take_on(pid));
+        if self.escort.pump(&self.drain, sink) {
+            (0..BATCHES_AT_ONCE).take_while(|_| self.drain.deliver(&mut self.escort.filter(sink))).count();
+            sink.caught_up();
+        } else if !self.drain.deliver(&mut self.escort.filter(sink)) {
             sink.caught_up();
             std::thread::park_timeout(self.pump_wait);
-            self.drain.deliver(sink);
+            self.drain.deliver(&mut self.escort.filter(sink));
         }
     }
 
     fn set_paused(&mut self, is_paused: bool) {
         lock(&self.sources).set_paused(is_paused);
+        self.escort.set_paused(is_paused);
     }
 
     fn add(&mut self, pid: u32) -> io::Result<()> {
@@ -101,14 +114,16 @@ impl Engine for Perf {
         self.is_cpu_wide
     }
 
-    fn finish(self: Box<Self>, sink: &mut dyn Sink) -> Totals {
+    fn finish(mut self: Box<Self>, sink: &mut dyn Sink) -> Totals {
         lock(&self.sources).set_paused(true);
-        let own_cpu_ns = self.drain.finish(sink);
+        self.escort.finish(&self.drain, sink);
+        let own_cpu_ns = self.drain.finish(&mut self.escort.filter(sink));
         let (counted_cpu_ns, lost) = lock(&self.sources).totals();
         Totals {
             counted_cpu_ns: counted_cpu_ns.filter(|_| !self.counts_idle_time),
             lost,
             own_cpu_ns,
+            has_stopped_some: self.escort.was_needed,
             diagnostics: Vec::new(),
         }
     }

@@ -29,6 +29,8 @@ const MIN_SAMPLES_IN_RING: usize = 32;
 /// Kept free for binaries, the journal and sockets.
 const SPARE_DESCRIPTORS: u64 = 32;
 const MAX_SCANS: usize = 8;
+/// A CPU's ring then holds the stacks of 12,000 switches a second.
+const SWITCHES_PATIENCE_NS: u64 = 10_000_000;
 
 struct Source {
     event: PerfEvent,
@@ -108,9 +110,10 @@ impl Sources {
         })
     }
 
-    /// How long a busy CPU takes to fill its ring.
-    pub fn fill_ns(&self) -> u64 {
-        self.plan.period(0) * (self.ring_bytes / (self.plan.stack_bytes as usize + 512)) as u64
+    /// How long the rings may go unread.
+    pub fn patience_ns(&self) -> u64 {
+        let fill_ns = self.plan.period(0) * (self.ring_bytes / (self.plan.stack_bytes as usize + 512)) as u64;
+        if self.plan.has_switches { SWITCHES_PATIENCE_NS.min(fill_ns / 5) } else { fill_ns / 5 }
     }
 
     fn watch(&mut self, scope: Scope) -> io::Result<()> {

@@ -1,13 +1,16 @@
 //! Reads a traced thread's scheduler counters, and reports the switches that they imply.
 
+use super::gauge::Gauge;
 use super::ledger::{Change, Reading, between};
 use crate::engine::{Event, Sink, Task};
-use crate::procfs::read_small;
+
 use crate::sys;
 
 #[derive(Debug)]
 pub struct Account {
     task: Task,
+    schedstat: Gauge,
+    status: Gauge,
     last: Reading,
     /// How long the tracer has held the thread since.
     held_ns: i64,
@@ -16,15 +19,15 @@ pub struct Account {
 }
 
 /// Its time on a CPU, its time waiting for one, and how often it has got one.
-fn times(Task { pid, tid }: Task) -> Option<(i64, i64, i64)> {
-    let text = read_small(&format!("/proc/{pid}/task/{tid}/schedstat"), &mut [0; 96])?;
+fn times(schedstat: &mut Gauge) -> Option<(i64, i64, i64)> {
+    let text = schedstat.read(&mut [0; 96])?;
     let mut numbers = text.split_ascii_whitespace().map(str::parse);
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
 /// Whether it is running or ready, and its counts of sleeps and of preemptions.
-fn switches(Task { pid, tid }: Task) -> Option<(bool, u32, u32)> {
-    let text = read_small(&format!("/proc/{pid}/task/{tid}/status"), &mut [0; 8192])?;
+fn switches(status: &mut Gauge) -> Option<(bool, u32, u32)> {
+    let text = status.read(&mut [0; 8192])?;
     let field = |key: &str| Some(text.rsplit_once(key)?.1.lines().next()?.trim());
     let count = |key: &str| field(key)?.parse::<u64>().ok().map(|count| count as u32);
     Some((
@@ -37,25 +40,26 @@ fn switches(Task { pid, tid }: Task) -> Option<(bool, u32, u32)> {
 impl Account {
     /// None where the kernel keeps no scheduler statistics.
     pub fn open(task: Task) -> Option<Account> {
-        let ((cpu_ns, delay_ns, turns), (_, sleeps, preemptions)) = (times(task)?, switches(task)?);
+        let (mut schedstat, mut status) = (Gauge::new(task, "schedstat"), Gauge::new(task, "status"));
+        let ((cpu_ns, delay_ns, turns), (_, sleeps, preemptions)) = (times(&mut schedstat)?, switches(&mut status)?);
         let last = Reading { time_ns: sys::now_ns(), cpu_ns, delay_ns, sleeps, preemptions, is_asleep: false };
-        Some(Account { task, last, held_ns: 0, turns })
+        Some(Account { task, schedstat, status, last, held_ns: 0, turns })
     }
 
     /// Whether it has not run since it was last seen asleep. Stopping it then would only lengthen its wait.
-    pub fn is_still_waiting(&self) -> bool {
-        self.last.is_asleep && times(self.task).is_some_and(|(.., turns)| turns == self.turns)
+    pub fn is_still_waiting(&mut self) -> bool {
+        self.last.is_asleep && times(&mut self.schedstat).is_some_and(|(.., turns)| turns == self.turns)
     }
 
     /// The thread was just seen asleep, or else it is stopped or has ended.
     pub fn settle(&mut self, is_asleep: bool, sink: &mut dyn Sink) -> Option<()> {
-        let (time_ns, (cpu_ns, delay_ns, turns)) = (sys::now_ns(), times(self.task)?);
+        let (time_ns, (cpu_ns, delay_ns, turns)) = (sys::now_ns(), times(&mut self.schedstat)?);
         if is_asleep && self.last.is_asleep && turns == self.turns {
             self.last.time_ns = time_ns;
             return Some(());
         }
         let (is_running, sleeps, preemptions) =
-            switches(self.task).filter(|(is_running, ..)| !(is_asleep && *is_running))?;
+            switches(&mut self.status).filter(|(is_running, ..)| !(is_asleep && *is_running))?;
         // A thread that has reported its stop may not have left the CPU yet.
         let sleeps = sleeps.wrapping_add(is_running.into());
         self.turns = turns;

@@ -2,6 +2,7 @@
 //! weights each sample by the CPU time that its thread has used since the last. Sleepers are never touched.
 
 mod account;
+mod gauge;
 mod ledger;
 mod refusal;
 mod tracee;
@@ -28,12 +29,17 @@ const IDLE_LOOKS_PER_MS: i64 = 8;
 const MANY_THREADS: usize = 100;
 const SETTLE_NS: i64 = 500_000_000;
 const MAX_SCANS: usize = 100;
+/// A thread on another CPU stops within this long. Sleeping meanwhile would add a wake-up to the time that it stands.
+const SPIN_NS: i64 = 40_000;
 
-struct Ptrace {
+pub struct Ptrace {
+    /// Set where it samples only some processes, for the perf engine. It lets go of one that executes another program.
+    is_escort: bool,
     tracees: BTreeMap<u32, Tracee>,
     _ticker: Ticker,
     interval_ns: i64,
     next_tick_ns: i64,
+    spins_until_ns: i64,
     /// The idle thread whose turn is next.
     next_idle: u32,
     is_paused: bool,
@@ -58,19 +64,9 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
             "Use the perf engine, or a kernel built with CONFIG_SCHED_INFO.",
         ));
     }
-    let mut engine = Ptrace {
-        records_waits,
-        tracees: BTreeMap::new(),
-        _ticker: Ticker::start(request.interval_ns.min(MAX_WAKE_NS))
-            .map_err(Error::system("start the sampling timer"))?,
-        interval_ns: request.interval_ns,
-        next_tick_ns: sys::now_ns() + request.interval_ns,
-        next_idle: 0,
-        is_paused: request.start_paused,
-        awaits_exec: subject.reach == Reach::Launch,
-        counted_cpu_ns: 0,
-        most_threads: 0,
-    };
+    let escort =
+        Ptrace::escort(request.interval_ns, request.start_paused).map_err(Error::system("start the sampling timer"))?;
+    let mut engine = Ptrace { is_escort: false, records_waits, awaits_exec: subject.reach == Reach::Launch, ..escort };
     let mut diagnostics = Vec::from_iter(attach_all(subject, |pid| engine.add(pid), refusal::of_process)?);
     if !request.counters.is_empty() {
         let message =
@@ -94,6 +90,27 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
 }
 
 impl Ptrace {
+    pub fn escort(interval_ns: i64, is_paused: bool) -> io::Result<Ptrace> {
+        Ok(Ptrace {
+            is_escort: true,
+            records_waits: false,
+            tracees: BTreeMap::new(),
+            _ticker: Ticker::start(interval_ns.min(MAX_WAKE_NS))?,
+            interval_ns,
+            next_tick_ns: sys::now_ns() + interval_ns,
+            spins_until_ns: 0,
+            next_idle: 0,
+            is_paused,
+            awaits_exec: false,
+            counted_cpu_ns: 0,
+            most_threads: 0,
+        })
+    }
+
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.tracees.values().map(|tracee| tracee.task.pid)
+    }
+
     /// Interrupts the threads that are running.
     fn tick(&mut self, now_ns: i64, sink: &mut dyn Sink) {
         self.most_threads = self.most_threads.max(self.tracees.len());
@@ -103,10 +120,16 @@ impl Ptrace {
             in_turn.filter(|(_, tracee)| tracee.is_idle()).map(|(tid, _)| *tid).take(turns).collect();
         self.next_idle = tids.last().map_or(0, |tid| tid + 1);
         tids.extend(self.tracees.iter().filter(|(_, tracee)| !tracee.is_idle()).map(|(tid, _)| *tid));
-        for tid in tids {
-            self.tracees.get_mut(&tid).and_then(|tracee| tracee.look(now_ns, sink));
+        for tid in &tids {
+            self.tracees.get_mut(tid).and_then(|tracee| tracee.look(now_ns, sink));
         }
         sink.caught_up();
+        let mut stopping =
+            tids.iter().filter_map(|tid| self.tracees.get(tid)).filter(|tracee| tracee.awaits_stop()).peekable();
+        let own_cpu = rustix::thread::sched_getcpu() as u32;
+        if stopping.peek().is_some() && stopping.all(|tracee| tracee.cpu != own_cpu) {
+            self.spins_until_ns = sys::now_ns() + SPIN_NS;
+        }
     }
 
     fn track(&mut self, mut tracee: Tracee) {
@@ -158,6 +181,9 @@ impl Ptrace {
             // A tracee is also woken by signals that it ignores, so those stops need the same repair.
             Report::Trap | Report::Signal(_) => {
                 if let Ok(mut registers) = ptrace::registers(tid) {
+                    if self.is_escort {
+                        sink.handle(sys::now_ns(), Event::Held(tid));
+                    }
                     if registers.undo_eintr() {
                         let _ = ptrace::set_registers(tid, &registers);
                     }
@@ -196,6 +222,7 @@ impl Ptrace {
             self.tracees.retain(|_, tracee| tracee.task.pid != pid);
             self.track(Tracee::running(Task { pid, tid: pid }));
         }
+        self.tracees.get_mut(&pid).into_iter().for_each(|tracee| tracee.is_leaving |= self.is_escort);
         sink.handle(
             sys::now_ns(),
             Event::Exec { pid, name: Stat::of(pid, pid).map(|stat| stat.name).unwrap_or_default() },
@@ -206,8 +233,11 @@ impl Ptrace {
         let tracee = self.tracees.get_mut(&tid)?;
         let weight = tracee.weigh(registers.is_leaving_syscall(), self.interval_ns)?;
         self.counted_cpu_ns += weight;
-        let stack =
-            if registers.is_64_bit() { UserStack::Stopped } else { UserStack::Unsupported { is_stopped: true } };
+        let stack = if registers.is_64_bit() {
+            UserStack::Stopped { sees_mappings: self.is_escort }
+        } else {
+            UserStack::Unsupported { is_stopped: true }
+        };
         let sample = Sample {
             task: tracee.task,
             cpu: tracee.cpu,
@@ -247,7 +277,12 @@ impl Ptrace {
 
     /// Handles the next report. Returns false if there was no tracee to wait for.
     fn serve(&mut self, sink: &mut dyn Sink) -> bool {
-        ptrace::wait().map(|report| report.map(|(tid, report)| self.handle(tid, report, sink))).is_ok()
+        let Ok(report) = ptrace::wait(sys::now_ns() >= self.spins_until_ns) else { return false };
+        if let Some((tid, report)) = report {
+            self.spins_until_ns = 0;
+            self.handle(tid, report, sink);
+        }
+        true
     }
 }
 
@@ -290,7 +325,7 @@ impl Engine for Ptrace {
                 if self.tracees.contains_key(&tid) {
                     continue;
                 }
-                match ptrace::seize(tid) {
+                match ptrace::seize(tid, !self.is_escort) {
                     Ok(()) => {
                         self.track(Tracee::running(Task { pid, tid }));
                         outcome = Ok(());

@@ -1,8 +1,9 @@
 //! One traced thread: when to stop it, and what a stop weighs.
 
 use super::account::Account;
+use super::gauge::Gauge;
 use crate::engine::{Event, Sink, Task};
-use crate::procfs::{Stat, read_small};
+use crate::procfs::Stat;
 use crate::sys::ptrace;
 
 /// After this many looks without finding it running, a thread counts as idle.
@@ -20,6 +21,8 @@ pub struct Tracee {
     pub is_leaving: bool,
     /// Only while waits are recorded.
     pub account: Option<Account>,
+    stat: Gauge,
+    schedstat: Gauge,
     name: Option<String>,
     /// Its CPU time when it was last accounted for.
     counted_ns: i64,
@@ -41,6 +44,8 @@ impl Tracee {
             was_signalled: false,
             is_leaving: false,
             account: None,
+            stat: Gauge::new(task, "stat"),
+            schedstat: Gauge::new(task, "schedstat"),
             name: None,
             counted_ns: 0,
             looks_asleep: 0,
@@ -72,8 +77,8 @@ impl Tracee {
         if self.awaits_stop() || now_ns < self.rests_until_ns {
             return None;
         }
-        let stat = Stat::parse(&read_small(&Stat::path(self.task.pid, self.task.tid), &mut [0; 1024])?)?;
-        let has_run = || !self.account.as_ref().is_some_and(Account::is_still_waiting);
+        let stat = Stat::parse(&self.stat.read(&mut [0; 1024])?)?;
+        let mut has_run = || !self.account.as_mut().is_some_and(Account::is_still_waiting);
         if stat.state == 'R' && has_run() && ptrace::interrupt(self.task.tid).is_ok() {
             self.interrupted_after_sleep = Some(std::mem::take(&mut self.looks_asleep) > 0);
             self.cpu = stat.cpu;
@@ -103,7 +108,7 @@ impl Tracee {
 
     /// The CPU time since the last call. None where the kernel keeps no scheduler statistics.
     pub fn take_cpu_ns(&mut self) -> Option<i64> {
-        let text = read_small(&format!("/proc/{}/task/{}/schedstat", self.task.pid, self.task.tid), &mut [0; 96])?;
+        let text = self.schedstat.read(&mut [0; 96])?;
         let total_ns = text.split(' ').next()?.parse().ok()?;
         Some((total_ns - std::mem::replace(&mut self.counted_ns, total_ns)).max(0))
     }

@@ -1,5 +1,7 @@
 //! One thread's switches, turned into waits. It does no I/O.
 
+use std::collections::VecDeque;
+
 use crate::engine::Turn;
 
 /// A thread that is watched twice reports each switch twice, and a wake-up can come just before its sleep.
@@ -44,6 +46,8 @@ pub struct Life {
     /// Stands in for the stack of a preemption, which can strike anywhere just as a sample can.
     last_sample: Option<u32>,
     early_wake: Option<(i64, Option<u32>)>,
+    /// When Fathom itself had it stopped. The kernel reports that as a wait like any other, and later.
+    held: VecDeque<i64>,
 }
 
 impl Life {
@@ -62,6 +66,10 @@ impl Life {
     pub fn sampled(&mut self, stack: u32) {
         self.last_sample = Some(stack);
         self.open.take_if(|open| open.is_presumed);
+    }
+
+    pub fn held(&mut self, time_ns: i64) {
+        self.held.push_back(time_ns);
     }
 
     pub fn leaving(&mut self, stack: u32, place: Place) {
@@ -123,7 +131,12 @@ impl Life {
     }
 
     pub fn close(&mut self, end_ns: i64) -> Option<Spell> {
-        let spell = self.open_until(end_ns);
+        let mut spell = self.open_until(end_ns);
+        while let Some(held_ns) = self.held.pop_front_if(|held_ns| *held_ns <= end_ns) {
+            if let Some(spell) = spell.as_mut().filter(|spell| spell.start_ns <= held_ns) {
+                (spell.place, spell.count, spell.woken) = (Place::Preempted(self.last_sample), 0, None);
+            }
+        }
         self.open = None;
         self.look.take_if(|look| look.from_ns < end_ns);
         spell

@@ -1,5 +1,6 @@
 //! Records each thread's waits, with where they happened and on what.
 
+mod allowance;
 mod calls;
 mod capacity;
 mod descriptors;
@@ -18,6 +19,7 @@ use super::recorder::Recorder;
 use crate::arch::{self, Registers};
 use crate::engine::{Sample, Task, Turn, UserStack};
 use crate::procfs::Stat;
+use allowance::Allowance;
 use calls::{Blocked, Sleeper};
 use capacity::Limits;
 use life::{Life, Look, Place, Spell};
@@ -25,6 +27,12 @@ use objects::Objects;
 
 /// Each costs some tens of microseconds, in which the ptrace engine serves no thread.
 const LOOKS_AT_ONCE: usize = 8;
+/// A wait that has lasted this long gets its look whatever the others have cost.
+const LONG_WAIT_NS: i64 = 10_000_000;
+/// After a look, events are wanted promptly for this long, as the next wait may be short.
+const HURRY_NS: i64 = 200_000_000;
+/// A look that took longer was preempted, or opened a binary.
+const MAX_LOOK_NS: i64 = 200_000;
 /// Of each thread, in a row, before Fathom takes it that it may not look.
 const MAX_REFUSED_LOOKS: u8 = 3;
 
@@ -43,6 +51,8 @@ pub struct Watch {
     threads: FxHashMap<u32, Watched>,
     /// The tids that may want a look, the longest waiting first.
     unseen: VecDeque<u32>,
+    allowance: Allowance,
+    looked_ns: i64,
     objects: Objects,
     limits: Limits,
     paused_ns: Option<i64>,
@@ -54,7 +64,10 @@ pub struct Watch {
 fn row_of(spell: Spell, thread: u32, end_ns: i64, recorder: &mut Recorder) -> Option<Wait> {
     let duration_ns = Some(end_ns - spell.start_ns).filter(|&ns| ns > 0)?;
     let mut without_cause = |stack: Option<u32>, call| {
-        let stack = stack.unwrap_or_else(|| recorder.interner.stack(None, &recorder.modules.no_stack, 0));
+        let stack = stack.unwrap_or_else(|| {
+            let location = recorder.interner.location(&recorder.modules.no_stack, 0);
+            recorder.interner.stack(None, location)
+        });
         recorder.interner.site(stack, Cause { call, ..Cause::default() })
     };
     let site = match spell.place {
@@ -86,14 +99,16 @@ impl Watched {
 }
 
 impl Watch {
-    pub fn new(sight: Sight, is_paused: bool) -> Watch {
+    pub fn new(sight: Sight) -> Watch {
         Watch {
             sight,
             threads: FxHashMap::default(),
             unseen: VecDeque::new(),
+            allowance: Allowance::default(),
+            looked_ns: i64::MIN,
             objects: Objects::default(),
             limits: Limits::default(),
-            paused_ns: is_paused.then_some(0),
+            paused_ns: None,
             counts: VecDeque::new(),
             count: 0,
         }
@@ -147,9 +162,15 @@ impl Watch {
         self.threads.get_mut(&tid).into_iter().for_each(|watched| watched.life.wake(time_ns, waker_tid));
     }
 
+    pub fn held(&mut self, tid: u32, time_ns: i64) {
+        self.threads.get_mut(&tid).into_iter().for_each(|watched| watched.life.held(time_ns));
+    }
+
     pub fn leaving(&mut self, sample: &Sample, time_ns: i64, recorder: &mut Recorder) -> Option<()> {
         self.watched(sample.task, recorder)?;
-        let (registers, (stack, _)) = (sample.registers?, recorder.stack_of(sample, time_ns)?);
+        // The copy of a stack has no Python frames. A look has them.
+        recorder.runtimes.as_ref().filter(|runtimes| !runtimes.is_python(sample.task.pid))?;
+        let (registers, (stack, ..)) = (sample.registers?, recorder.stack_of(sample, time_ns)?);
         let blocked = arch::syscall_arguments(&registers).map_or(Blocked::Other(Call::Unknown), |arguments| {
             let code =
                 recorder.tasks.process(sample.task).space.code_before(registers.pc(), arch::SYSCALL_PRELUDE_BYTES);
@@ -170,10 +191,17 @@ impl Watch {
             };
             let Some(watched) = self.threads.get_mut(&tid) else { continue };
             watched.is_queued = false;
-            if watched.life.wants_look() {
+            let now_ns = recorder.now_ns();
+            if !self.allowance.has_room(now_ns)
+                && watched.life.open_until(now_ns).is_some_and(|open| now_ns - open.start_ns < LONG_WAIT_NS)
+            {
+                watched.queue_if_unseen(&mut self.unseen);
+            } else if watched.life.wants_look() {
                 looks += 1;
                 let task = watched.task;
                 let outcome = self.look(task, recorder);
+                self.looked_ns = recorder.now_ns();
+                self.allowance.spend((self.looked_ns - now_ns).min(MAX_LOOK_NS), self.looked_ns);
                 let Some(watched) = self.threads.get_mut(&tid) else { continue };
                 watched.refused_looks = if outcome.is_err() { watched.refused_looks + 1 } else { 0 };
                 outcome.into_iter().flatten().for_each(|look| watched.life.looked(look));
@@ -189,6 +217,12 @@ impl Watch {
         }
     }
 
+    /// Where the kernel copies the stacks of waits, few need a look.
+    pub fn is_in_a_hurry(&self, now_ns: i64) -> bool {
+        let needs_looks = self.sight == Sight::Switches || now_ns < self.looked_ns.saturating_add(HURRY_NS);
+        needs_looks && self.allowance.has_room(now_ns - HURRY_NS)
+    }
+
     fn look(&mut self, task: Task, recorder: &mut Recorder) -> Result<Option<Look>, ()> {
         let from_ns = recorder.now_ns();
         let Some(sleeper) = Sleeper::of(task)? else { return Ok(None) };
@@ -198,7 +232,7 @@ impl Watch {
         let stack = UserStack::Asleep { sees_mappings: self.sight != Sight::Counters };
         let sample =
             Sample { task, cpu: 0, event: 0, weight: 0, kernel: Vec::new(), registers: Some(registers), stack };
-        let Some((stack, _)) = recorder.stack_of(&sample, from_ns) else { return Ok(None) };
+        let Some((stack, ..)) = recorder.stack_of(&sample, from_ns) else { return Ok(None) };
         let cause = self.objects.cause(sleeper.blocked, &sample, stack, recorder);
         // Switches will show whether it ran meanwhile. Counters are too coarse for that, so it is asked again.
         let to_ns = match self.sight {

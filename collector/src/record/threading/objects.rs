@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use fathom_schemas::threading::Call;
+use fathom_schemas::threading::{Call, GIL};
 use rustc_hash::FxHashMap;
 
 use super::calls::Blocked;
@@ -74,6 +74,10 @@ impl Objects {
                 word(sample, address.wrapping_sub(PARKED_KEY_OFFSET)).filter(|&key| key > 0xffff).unwrap_or(address);
         }
         let object = space.owner_of(address).map(|(module, own)| self.global(module, own));
+        // No other futex lies in Python's one global structure.
+        if object.as_ref().is_some_and(|name| name.starts_with("_PyRuntime")) {
+            return Cause { call: Call::Lock, object: Some(GIL.into()), address: Some(address) };
+        }
         Cause { call, object, address: Some(address) }
     }
 

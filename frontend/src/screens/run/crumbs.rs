@@ -53,6 +53,9 @@ fn crumbs(filter: &Filter, overview: Option<&Overview>) -> Vec<Crumb> {
     if let Some(object) = &filter.samples.object {
         add("Waits on", &object.title(), &|filter| filter.samples.object = None);
     }
+    if let Some(task) = &filter.samples.task {
+        add("During", task, &|filter| filter.samples.task = None);
+    }
     for module in &filter.shape.modules {
         add("Module", module, &|filter| filter.shape.modules.retain(|other| other != module));
     }

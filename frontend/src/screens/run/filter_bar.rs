@@ -98,6 +98,16 @@ pub fn FilterBar(run: OpenRun) -> impl IntoView {
             .map(|(index, event)| (if index == 0 { String::new() } else { event.name.clone() }, title(&event.name)))
             .collect::<Vec<_>>()
     });
+    let task = navigation.select(|view| view.filter.samples.task.clone().unwrap_or_default());
+    let tasks = Memo::new(move |_| {
+        let mut names = run.overview.with(|overview| overview.task_names.clone()).unwrap_or_default();
+        names.extend(Some(task.get()).filter(|task| !task.is_empty() && !names.contains(task)));
+        let named = names
+            .into_iter()
+            .filter(|name| !name.is_empty())
+            .map(|name| (name.clone(), clip(&printable(&name), 40).into_owned()));
+        std::iter::once((String::new(), "All tasks".to_owned())).chain(named).collect::<Vec<_>>()
+    });
     let modes: Vec<_> = StackMode::ALL.iter().map(|mode| (mode.name().to_owned(), mode.label().to_owned())).collect();
     view! {
         <div class="bar filter" role="toolbar" aria-label="Filter">
@@ -110,10 +120,17 @@ pub fn FilterBar(run: OpenRun) -> impl IntoView {
             {menu(run, ("Process", "All processes"), processes, |view| &mut view.filter.samples.processes)}
             {menu(run, ("Thread", "All threads"), threads, |view| &mut view.filter.samples.threads)}
             {menu(run, ("Module", "All modules"), modules, |view| &mut view.filter.shape.modules)}
+            <Show when=move || tasks.with(|tasks| tasks.len() != 1)>
+                <Choice label="Task" options=tasks value=task choose=move |task| navigation.push(|view| view.filter.samples.task = Some(task).filter(|task| !task.is_empty())) />
+            </Show>
             <Choice label="Stack mode" options=modes value=navigation.select(|view| view.filter.shape.stack_mode.name().to_owned())
                 choose=move |mode| navigation.push(|view| view.filter.shape.stack_mode = mode.parse().unwrap_or_default()) />
             <Toggle label="Inlined frames" is_on=navigation.select(|view| !view.filter.shape.hides_inlined)
                 set=move |is_on| navigation.push(|view| view.filter.shape.hides_inlined = !is_on) />
+            <Show when=move || run.overview.with(|overview| overview.has_python) == Some(true)>
+                <Toggle label="Interpreter frames" is_on=navigation.select(|view| view.filter.samples.shows_interpreter)
+                    set=move |is_on| navigation.push(|view| view.filter.samples.shows_interpreter = is_on) />
+            </Show>
             <span class="spacer"></span>
             <Segmented label="Timeline" all=TimelineMode::ALL text=TimelineMode::label value=navigation.select(|view| view.timeline)
                 choose=move |mode| navigation.replace(|view| view.timeline = mode) />

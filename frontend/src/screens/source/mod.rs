@@ -1,6 +1,6 @@
 //! Source and assembly side by side, with the cost of each line and instruction.
 
-use fathom_schemas::api::{self as replies, Instruction, Label};
+use fathom_schemas::api::{self as replies, CodeKind, Instruction, Label};
 use fathom_schemas::text::printable;
 use fathom_wasm_viewer::highlight::{self, Line, Token};
 use leptos::prelude::*;
@@ -35,7 +35,7 @@ fn decode(bytes: &[u8], _: &str) -> Outcome<Listing> {
     let view: replies::SourceView = api::json(bytes)?;
     let blank = |line: u32, text| CodeRow { place: line.to_string(), line: Some(line), text, own: 0, total: 0 };
     let mut source: Vec<_> = (1..)
-        .zip(highlight::source(view.text.as_deref().unwrap_or_default()))
+        .zip(highlight::source(view.text.as_deref().unwrap_or_default(), view.function.kind == Some(CodeKind::Python)))
         .map(|(line, text)| blank(line, text))
         .collect();
     let stored = source.len();
@@ -57,6 +57,9 @@ fn decode(bytes: &[u8], _: &str) -> Outcome<Listing> {
         }
     }
     let source_note = match (&view.function.file, &view.text) {
+        (None, _) if view.function.kind == Some(CodeKind::Jit) => {
+            Some("Its runtime gave no source file for this function.")
+        }
         (None, _) => Some("There are no lines for this function. Build with -g, or install its debug files."),
         (_, None) => Some("The run has not kept this file: it was missing, changed since the build, or not hot."),
         _ => None,
@@ -65,7 +68,7 @@ fn decode(bytes: &[u8], _: &str) -> Outcome<Listing> {
         .instructions
         .iter()
         .any(|found| found.text.is_empty())
-        .then_some("The run keeps the code of hot functions in files only.");
+        .then_some("The run keeps only the code of hot functions outside the kernel.");
     let instruction = |found: &Instruction| CodeRow {
         place: format!("{:x}", found.address),
         line: found.line,
@@ -159,8 +162,10 @@ pub fn SourceView(run: OpenRun) -> impl IntoView {
             view! { <div class="row head code" role="row"><span class="number">"Self"</span><span class="number">"Total"</span><span class="number">{headings[0]}</span><span>{headings[1]}</span></div> }.into_any()
         };
         let count = Signal::derive(move || listing.with(|listing| listing.sides[side].len()).unwrap_or(0));
+        let is_absent =
+            move || side == 1 && listing.with(|listing| listing.function.kind) == Some(Some(CodeKind::Python));
         view! {
-            <div class="column">
+            <div class="column" style:display=move || if is_absent() { "none" } else { "" }>
                 {move || listing.with(|listing| listing.notes[side]).flatten().map(|note| view! { <p class="note">{note}</p> })}
                 <section class="pane"><VirtualList surface=surfaces[side] label=headings[1] count header row /></section>
             </div>

@@ -150,7 +150,13 @@ impl Drag {
 
 /// A request for levels. The timeline shows all threads and times, whatever the filter keeps of them.
 fn levels_query(run: OpenRun) -> fathom_schemas::view::Query {
-    run.navigation.with(|view| run.query().with("event", sampled_event(view)).with_shape(&view.filter.shape))
+    run.navigation.with(|view| {
+        let query = run
+            .query()
+            .with("event", sampled_event(view))
+            .with("interpreter", view.filter.samples.shows_interpreter.then_some(true));
+        query.with_shape(&view.filter.shape)
+    })
 }
 
 /// Waits are shown as states, so with an event that is worked out from them the levels stay those of CPU time.

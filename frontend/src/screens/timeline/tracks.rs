@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fathom_schemas::api::{CallStack, Lane};
+use fathom_schemas::api::{CallStack, Lane, Span};
 use fathom_schemas::events::{CPU_TIME, Derived, title};
 use fathom_schemas::filter::{SampleFilter, TimeRange};
 use fathom_schemas::text::{clip, printable, shorten};
@@ -11,9 +11,10 @@ use fathom_schemas::units::duration;
 
 use fathom_wasm_viewer::axis::time_label;
 use fathom_wasm_viewer::states::{Overlay, rows_of_threads};
+use fathom_wasm_viewer::tasks::task_at;
 use fathom_wasm_viewer::timeline::{Activity, Contents, HEADER_HEIGHT, Hit, TRACK_HEIGHT, Timeline, content_height};
 use fathom_wasm_viewer::tracks::{Track, tracks};
-use leptos::ev::{KeyboardEvent, PointerEvent, WheelEvent};
+use leptos::ev::{KeyboardEvent, MouseEvent, PointerEvent, WheelEvent};
 use leptos::prelude::*;
 
 use super::{Drag, SETTLE, TimelineKeys, Viewport, levels_query, sampled_event, states};
@@ -37,7 +38,7 @@ fn decode(bytes: &[u8], url: &str) -> Outcome<Activity> {
 fn toggle(filter: &mut SampleFilter, lane: Lane, adds: bool) {
     let count = filter.processes.len() + filter.threads.len();
     let (id, list, other) = match lane {
-        Lane::All => return,
+        Lane::All | Lane::Tasks(_) => return,
         Lane::Process(id) => (id, &mut filter.processes, &mut filter.threads),
         Lane::Thread(id) => (id, &mut filter.threads, &mut filter.processes),
     };
@@ -51,8 +52,9 @@ fn toggle(filter: &mut SampleFilter, lane: Lane, adds: bool) {
 pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl IntoView {
     let (surface, drag, tooltip) = (Surface::new(), Drag::new(run), tooltip());
     let (hover, cursor) = (RwSignal::new(None::<Hit>), RwSignal::new(None::<usize>));
-    let rows: Memo<Arc<Vec<Track>>> =
-        Memo::new(move |_| Arc::new(run.overview.with(|overview| tracks(&overview.processes)).unwrap_or_default()));
+    let rows: Memo<Arc<Vec<Track>>> = Memo::new(move |_| {
+        Arc::new(run.overview.with(|overview| tracks(&overview.processes, &overview.task_tracks)).unwrap_or_default())
+    });
     let layout = move |read: &mut dyn FnMut(&Timeline)| {
         read(&Timeline { tracks: &rows.get(), view: viewport.shown.get(), frame: surface.frame.get() })
     };
@@ -83,11 +85,26 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
     );
 
     let (lane_states, handovers) = states::fetch(run, wanted);
+    let tasks = Remote::new(
+        move || {
+            let (mut lanes, view, buckets) = wanted.get()?;
+            lanes.retain(|lane| matches!(lane, Lane::Tasks(_)));
+            (!lanes.is_empty()).then(|| {
+                api::url("tasks", run.query().with("lane", lanes).with("viewport", [view]).with("buckets", [buckets]))
+            })
+        },
+        |bytes, _| api::bulk::<Span>(bytes),
+    );
     let thread_rows = Memo::new(move |_| {
         run.overview.with(|overview| rows_of_threads(&rows.get(), &overview.processes)).unwrap_or_default()
     });
     let lane_of =
         move |hit: Hit| hit.track.and_then(|row| rows.with(|rows| Some(rows.get(row)?.lane))).unwrap_or(Lane::All);
+    let task_of = move |hit: Hit| {
+        let Lane::Tasks(row) = lane_of(hit) else { return None };
+        let reach_ns = (viewport.shown.get().length_ns() as f64 * HOVER_PIXELS / axis().width) as i64;
+        tasks.with(|spans| task_at(spans, row, hit.time_ns?, reach_ns).map(|(label, range)| (label.clone(), range)))?
+    };
     let rested = settled(Duration::from_millis(60), move || hover.get());
     let stack = Remote::<Option<CallStack>>::json(move || {
         let hit = rested.get().filter(|hit| hit.track.is_some() && hover.get() == Some(*hit))?;
@@ -99,6 +116,17 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
         Some(api::url("stack-at", query.with("lane", [lane_of(hit)]).with("viewport", [window])))
     });
     let describe = move |hit: Hit| {
+        if matches!(lane_of(hit), Lane::Tasks(_)) {
+            let (label, range) = task_of(hit)?;
+            let title = if label.name.is_empty() {
+                "Several short tasks".to_owned()
+            } else {
+                printable(&label.name).into_owned()
+            };
+            let mut facts = vec![("From", time_label(range.start_ns, 100_000)), ("For", duration(range.length_ns()))];
+            facts.extend((!label.module.is_empty()).then(|| ("Domain", printable(&label.module).into_owned())));
+            return Some(Tip { title, facts, ..Tip::default() });
+        }
         let track = hit.track.and_then(|row| rows.with(|rows| rows.get(row).cloned()));
         let mut tip = Tip {
             title: track
@@ -109,7 +137,7 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
         let Some(time_ns) = hit.time_ns else {
             let track = track?;
             tip.facts = vec![
-                (if matches!(track.lane, Lane::Thread(_)) { "Thread" } else { "Process" }, track.number.to_string()),
+                (if matches!(track.lane, Lane::Thread(_)) { "Thread" } else { "Process" }, track.number?.to_string()),
                 ("Lived", duration(track.life.length_ns())),
             ];
             return Some(tip);
@@ -169,6 +197,13 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
         hover.set((!is_dragging).then(|| hit_at(point)));
         keys.pointer_ns.set_value(hit_at(point).time_ns);
     };
+    let on_double_click = move |event: MouseEvent| {
+        if let Some((label, _)) =
+            untrack(|| task_of(hit_at(surface.point(&event)))).filter(|(label, _)| !label.name.is_empty())
+        {
+            run.navigation.push(|view| view.filter.samples.task = Some(label.name));
+        }
+    };
     let on_leave = move |_| {
         hover.set(None);
         keys.pointer_ns.set_value(None);
@@ -200,7 +235,9 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
         let (overview, activity) = (run.overview.value.get(), activity.value.get());
         let (lane_states, handovers, thread_rows) =
             (lane_states.value.get(), handovers.value.get(), thread_rows.read());
+        let tasks = tasks.value.get();
         let contents = Contents {
+            tasks: tasks.as_deref(),
             states: lane_states.as_deref(),
             overlay: handovers.as_deref().map(|handovers| Overlay { handovers, rows: &thread_rows }),
             activity: activity.as_deref(),
@@ -217,7 +254,7 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
     view! {
         <section class="timeline" style=("--content", move || format!("{}px", height.get()))
             on:pointerdown=on_down on:pointermove=on_move on:pointerup=move |_| drag.end() on:pointerleave=on_leave
-            on:wheel=on_wheel on:keydown=on_key on:focusout=move |_| cursor.set(None)>
+            on:dblclick=on_double_click on:wheel=on_wheel on:keydown=on_key on:focusout=move |_| cursor.set(None)>
             <Canvas surface label content_height=height draw />
             <States of=activity />
         </section>

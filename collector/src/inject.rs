@@ -1,0 +1,80 @@
+//! What a launch adds to its target so that generated code gets names: a few variables, and flags for `java`.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use fathom_agent_journal::SOCKET_VARIABLE;
+use fathom_schemas::daemon::Injection;
+use fathom_store::Results;
+
+pub const AGENT_VARIABLES: [&str; 2] = ["INTEL_JIT_PROFILER64", "INTEL_LIBITTNOTIFY64"];
+/// The first makes a perf map, and unlike `--perf-basic-prof` no log. The second gives interpreted functions a frame.
+const NODE_FLAGS: &str = "--perf-basic-prof-only-functions --interpreted-frames-native-stack";
+pub(crate) const JAVA_FRAME_POINTERS: &str = "-XX:+PreserveFramePointer";
+/// Java has the last since version 16. The first lets an older one start.
+const JAVA_EXIT_MAP: [&str; 3] =
+    ["-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit"];
+
+/// Puts the agent at its one path in the results folder. A program that has loaded an earlier one keeps that.
+pub fn install_agent(results: &Results, library: &[u8]) -> fathom_store::Result<PathBuf> {
+    let (folder, path) = (results.path().join(".agent"), results.path().join(".agent/libfathom_agent.so"));
+    let replace = || {
+        fs::create_dir_all(&folder)?;
+        let mut draft = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o755)).tempfile_in(&folder)?;
+        draft.write_all(library)?;
+        draft.persist(&path).map(drop).map_err(io::Error::from)
+    };
+    if !fs::read(&path).is_ok_and(|found| found == library) {
+        replace().map_err(fathom_store::Error::writing(&path))?;
+    }
+    Ok(path)
+}
+
+/// A command as it will be executed.
+#[derive(Debug, Default)]
+pub struct Prepared {
+    pub command: Vec<OsString>,
+    /// Set over this process's own.
+    pub variables: Vec<(OsString, OsString)>,
+    pub injection: Injection,
+}
+
+impl Prepared {
+    pub fn untouched(command: &[OsString]) -> Prepared {
+        Prepared { command: command.to_vec(), ..Prepared::default() }
+    }
+
+    pub fn injected(command: &[OsString], agent: Option<&Path>) -> Prepared {
+        let mut prepared = Prepared::untouched(command);
+        if let Some(agent) = agent {
+            let socket = format!("fathom-{}", uuid::Uuid::new_v4().simple());
+            AGENT_VARIABLES.iter().for_each(|name| prepared.set(name, agent.into(), &agent.to_string_lossy()));
+            prepared.set(SOCKET_VARIABLE, socket.clone().into(), &socket);
+            prepared.injection.socket = Some(socket);
+        }
+        // A user who has asked for a map or a dump keeps theirs.
+        let mut options = env::var_os("NODE_OPTIONS").unwrap_or_default();
+        if !command.iter().chain([&options]).any(|word| word.to_string_lossy().contains("--perf-")) {
+            options.push(if options.is_empty() { "" } else { " " });
+            options.push(NODE_FLAGS);
+            prepared.set("NODE_OPTIONS", options, NODE_FLAGS);
+            prepared.injection.causes_node_maps = true;
+        }
+        // The variables that could carry these to any JVM make it print a line.
+        if command.first().is_some_and(|program| Path::new(program).file_name() == Some("java".as_ref())) {
+            let flags = || JAVA_EXIT_MAP.into_iter().chain([JAVA_FRAME_POINTERS]);
+            prepared.command.splice(1..1, flags().map(OsString::from));
+            prepared.injection.additions.extend(flags().map(str::to_owned));
+        }
+        prepared
+    }
+
+    /// The run records `addition` and not `value`, which may have the user's own text in it.
+    fn set(&mut self, name: &str, value: OsString, addition: &str) {
+        self.variables.push((name.into(), value));
+        self.injection.additions.push(format!("{name}={addition}"));
+    }
+}

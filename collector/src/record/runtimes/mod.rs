@@ -1,0 +1,321 @@
+//! What language runtimes add to a run: Python's frames, names for generated code, and what targets announce.
+
+mod announced;
+mod catalog;
+mod generated;
+mod locate;
+mod spans;
+
+use std::collections::VecDeque;
+
+use fathom_agent_journal::Event;
+use fathom_schemas::daemon::Injection;
+use fathom_schemas::manifest::Diagnostic;
+use rustc_hash::FxHashMap;
+
+use super::address_space::Region;
+use super::recorder::Recorder;
+use crate::binary::Identity;
+use crate::engine::Task;
+use crate::inject::JAVA_FRAME_POINTERS;
+use crate::jit::agent::AgentJournal;
+use crate::jit::announcer::Announcer;
+use crate::jit::jitdump::JitDump;
+use crate::jit::jvm::{self, Jvm, Snapshot};
+use crate::python::Interpreter;
+use crate::{procfs, sys};
+use announced::Agent;
+use catalog::{Catalog, USE_SHIFT, jit_row};
+use generated::{Generated, Java};
+use locate::Python;
+
+/// Agents' journals are read no more often than this, unless a sample needs a name.
+const POLL_NS: i64 = 1_000_000;
+/// A sound interpreter is caught between two states now and then, and a few samples come before the first stop.
+const NOTABLE_SHARE: u64 = 10;
+const NOTABLE_SAMPLES: u64 = 50;
+const NO_PYTHON_FRAMES: &str = "python_frames_missing";
+
+/// One process, from its fork or exec to its end.
+#[derive(Default)]
+struct Host {
+    generated: Generated,
+    agent: Option<Agent>,
+    python: Option<Python>,
+    is_node: bool,
+    has_ended: bool,
+}
+
+/// Times are on the clock of events.
+#[derive(Default)]
+pub struct Runtimes {
+    hosts: FxHashMap<u32, Host>,
+    catalog: Catalog,
+    injection: Injection,
+    announcer: Option<Announcer>,
+    /// Journals and their events wait for their turn, as the engine's events about their processes may still be coming.
+    journals: Vec<(u32, bool, AgentJournal)>,
+    events: VecDeque<(u32, Event)>,
+    polled_ns: i64,
+    pub has_agents: bool,
+    /// The processes whose threads should be stopped for their samples.
+    pub python_pids: Vec<u32>,
+    jvms: u64,
+}
+
+impl Runtimes {
+    pub fn new(injection: Injection) -> Runtimes {
+        let announcer = injection.socket.as_ref().and_then(|name| Announcer::listen(name).ok());
+        Runtimes { announcer, injection, ..Runtimes::default() }
+    }
+
+    fn host(&mut self, pid: u32) -> &mut Host {
+        self.hosts.entry(pid).or_default()
+    }
+
+    pub fn is_python(&self, pid: u32) -> bool {
+        self.hosts.get(&pid).is_some_and(|host| host.python.is_some())
+    }
+
+    /// Looks at code that a process has mapped, for signs of a runtime.
+    pub fn mapped(&mut self, task: Task, Region { file, module }: &Region, time_ns: i64, recorder: &mut Recorder) {
+        if AgentJournal::is_mapped_by(file) {
+            self.receive();
+            let is_it = |journal: &AgentJournal| file.identity == Identity::Inode(journal.inode);
+            let is_known = self.host(task.pid).agent.as_ref().is_some_and(|agent| is_it(&agent.journal));
+            let sent = self.journals.extract_if(.., |(pid, _, journal)| *pid == task.pid && is_it(journal)).next();
+            let found = sent
+                .map(|(.., journal)| journal)
+                .or_else(|| (!is_known).then(|| AgentJournal::from_mapping(file, task.tid))?);
+            found.into_iter().for_each(|journal| self.adopt(task.pid, journal, recorder));
+        } else if module.binary.is_none() && file.is_file() && self.host(task.pid).generated.jitdump.is_none() {
+            self.host(task.pid).generated.jitdump = JitDump::open(file, task.tid);
+        }
+        let name = module.row.name.as_str();
+        if ["node", "libnode", "electron"].iter().any(|prefix| name.starts_with(prefix)) {
+            self.host(task.pid).is_node = true;
+            self.host(task.pid).generated.scratch(task.pid, time_ns);
+        } else if name == "libjvm.so" && self.host(task.pid).generated.java.is_none() {
+            self.meet_jvm(task.pid, time_ns, recorder);
+        }
+        let Some((binary, build)) = module.binary.as_ref().and_then(|binary| Some((binary, binary.python()?))) else {
+            return;
+        };
+        match (&build.layout, binary.load_bias(file)) {
+            (Ok(layout), Some(bias)) if !self.is_python(task.pid) => {
+                let interpreter = Interpreter::new(*layout, build.runtime.wrapping_add(bias));
+                let is_whole_module = name.trim_start_matches("lib").starts_with("python");
+                self.host(task.pid).python = Some(Python {
+                    module: module.clone(),
+                    interpreter,
+                    is_whole_module,
+                    reads: 0,
+                    failures: 0,
+                    unread: 0,
+                });
+                self.python_pids.push(task.pid);
+            }
+            (Err(why), _) => {
+                let message =
+                    format!("{name} has a Python whose frames are missing, as {why}. Its native stacks are there.");
+                recorder.tally.note(Diagnostic::warning(
+                    NO_PYTHON_FRAMES,
+                    message,
+                    "Use a release build of CPython 3.8 to 3.14.",
+                ));
+            }
+            _ => {}
+        }
+    }
+
+    fn meet_jvm(&mut self, pid: u32, time_ns: i64, recorder: &mut Recorder) {
+        let (module, shift) = (recorder.modules.invent(jit_row(jvm::MODULE)), self.jvms << USE_SHIFT);
+        self.jvms += 1;
+        let generated = &mut self.host(pid).generated;
+        let watcher = recorder.may_touch.then(|| Jvm::watch(pid, generated.scratch(pid, time_ns))).flatten();
+        let problem = watcher.is_none().then_some("Fathom was not to disturb it");
+        generated.java = Some(Java { watcher, module, shift, nameless: Vec::new(), problem });
+        let options =
+            ["cmdline", "environ"].map(|file| procfs::read(format!("/proc/{pid}/{file}")).unwrap_or_default());
+        if !options[0].is_empty() && !options.concat().contains(JAVA_FRAME_POINTERS) {
+            let message = "This JVM keeps no frame pointers, so most Java methods are there without their callers.";
+            recorder.tally.note(Diagnostic::warning(
+                "java_callers_missing",
+                message,
+                format!("Start it with `{JAVA_FRAME_POINTERS}`."),
+            ));
+        }
+    }
+
+    fn receive(&mut self) {
+        let sent = self.announcer.iter().flat_map(|announcer| announcer.announcements.try_iter());
+        self.journals.extend(
+            sent.filter_map(|sent| Some((sent.pid, sent.is_own_users, AgentJournal::from_file(sent.journal)?))),
+        );
+    }
+
+    /// A forked child may have its parent's journal and its own, which has all that it needs of the other.
+    fn adopt(&mut self, pid: u32, journal: AgentJournal, recorder: &mut Recorder) {
+        let host = self.host(pid);
+        if host.agent.as_ref().is_none_or(|known| known.journal.created_ns < journal.created_ns) {
+            (host.agent, host.generated) = (Some(Agent::new(journal, pid)), host.generated.without_code());
+            self.has_agents = true;
+            self.poll(recorder);
+        }
+    }
+
+    fn poll(&mut self, recorder: &mut Recorder) {
+        self.polled_ns = sys::now_ns();
+        for (&pid, Host { generated, agent, .. }) in &mut self.hosts {
+            let Some(agent) = agent else { continue };
+            let news = agent.journal.read_new();
+            generated.expect(
+                news.code
+                    .into_iter()
+                    .filter(|(time_ns, _)| agent.forked_ns.is_none_or(|forked_ns| *time_ns <= forked_ns)),
+            );
+            if agent.forked_ns.is_none() {
+                news.thread_names.into_iter().for_each(|(tid, name)| recorder.tasks.christen(agent.task(tid), name));
+                self.events.extend(news.events.into_iter().map(|event| (pid, event)));
+            }
+        }
+    }
+
+    /// Takes in what was announced up to a time before which the engine has no more events.
+    pub fn advance(&mut self, time_ns: i64, recorder: &mut Recorder) {
+        if self.announcer.is_some() {
+            self.receive();
+            for (pid, is_own_users, journal) in
+                self.journals.extract_if(.., |(.., journal)| journal.created_ns <= time_ns).collect::<Vec<_>>()
+            {
+                if is_own_users || recorder.tasks.has(pid) {
+                    recorder.tasks.process_row(pid);
+                    self.adopt(pid, journal, recorder);
+                }
+            }
+        }
+        if self.has_agents && time_ns > self.polled_ns + POLL_NS {
+            self.poll(recorder);
+        }
+        while let Some((pid, event)) = self.events.pop_front_if(|(_, event)| event.time_ns <= time_ns) {
+            self.host(pid).agent.iter_mut().for_each(|agent| agent.follow(event, recorder));
+        }
+    }
+
+    pub fn fork(&mut self, parent: u32, child: u32, time_ns: i64, recorder: &mut Recorder) {
+        self.replace(child, time_ns, recorder);
+        if self.hosts.get(&parent).is_some_and(|host| host.agent.is_some()) {
+            self.poll(recorder);
+        }
+        let Some(Host { generated, python, .. }) = self.hosts.get_mut(&parent) else { return };
+        let python = python.as_ref().map(|python| Python {
+            module: python.module.clone(),
+            interpreter: python.interpreter.for_child(),
+            reads: 0,
+            failures: 0,
+            unread: 0,
+            ..*python
+        });
+        let host = Host { generated: generated.for_child(time_ns), python, ..Host::default() };
+        self.hosts.insert(child, host);
+    }
+
+    /// For an exec, or a pid that is used again.
+    pub fn replace(&mut self, pid: u32, time_ns: i64, recorder: &mut Recorder) {
+        self.end(pid, time_ns, false, recorder);
+        self.hosts.remove(&pid);
+    }
+
+    pub fn exit(&mut self, task: Task, time_ns: i64, recorder: &mut Recorder) {
+        self.hosts
+            .get_mut(&task.pid)
+            .and_then(|host| host.python.as_mut())
+            .into_iter()
+            .for_each(|python| python.interpreter.forget(task.tid));
+        if !recorder.tasks.knows(task.pid) {
+            self.end(task.pid, time_ns, false, recorder);
+        }
+    }
+
+    /// Its names stay for the samples that come after its end.
+    fn end(&mut self, pid: u32, time_ns: i64, is_running: bool, recorder: &mut Recorder) {
+        if self.hosts.get(&pid).is_some_and(|host| host.agent.is_some()) {
+            self.poll(recorder);
+        }
+        let Some(host) = self.hosts.get_mut(&pid).filter(|host| !host.has_ended) else { return };
+        host.has_ended = true;
+        if let Some(mut agent) = host.agent.take() {
+            self.events
+                .iter()
+                .filter(|(of, event)| *of == pid && event.time_ns <= time_ns)
+                .for_each(|(_, event)| agent.follow(*event, recorder));
+            self.events.retain(|(of, _)| *of != pid);
+            agent.finish(time_ns, recorder);
+        }
+        if host.is_node && self.injection.causes_node_maps {
+            let scratch = host.generated.scratch(pid, time_ns);
+            let _ = scratch.open_map().map(|_| std::fs::remove_file(scratch.map_path()));
+        }
+        if let Some(java) = &mut host.generated.java {
+            let mut snapshots = java
+                .watcher
+                .take()
+                .map(|watcher| watcher.finish(is_running && !java.nameless.is_empty()))
+                .unwrap_or_default();
+            let writes_at_exit = !is_running && self.injection.additions.iter().any(|flag| flag == JAVA_FRAME_POINTERS);
+            snapshots.extend(
+                writes_at_exit.then(|| Snapshot::take(&host.generated.scratch(pid, time_ns), time_ns)).flatten(),
+            );
+            host.generated.take_snapshots(snapshots, &mut recorder.interner);
+        }
+        if let Some(why) = host.generated.java.as_ref().and_then(|java| java.problem) {
+            let message = format!("A JVM's methods have no names, as {why}.");
+            recorder.tally.note(Diagnostic::warning(
+                "java_names_missing",
+                message,
+                "Use Java 16 or later, and leave attaching to it allowed.",
+            ));
+        }
+        let is_notable = |count: u64, others: u64| count >= NOTABLE_SAMPLES && count * NOTABLE_SHARE >= others;
+        match &host.python {
+            Some(python) if is_notable(python.failures, python.reads) => {
+                let message = format!(
+                    "Python's frames are missing for {}, as its structures are not those of its version. Native stacks are there.",
+                    python.module.row.name
+                );
+                recorder.tally.note(Diagnostic::warning(
+                    NO_PYTHON_FRAMES,
+                    message,
+                    "Use a release build of CPython 3.8 to 3.14.",
+                ));
+            }
+            Some(python) if is_notable(python.unread, python.reads) => {
+                let message =
+                    "Python's frames are missing from some samples, as its threads could not be stopped to read them.";
+                let fix = "Record without --no-stops and --system, end any debugger, and under Yama use `--engine ptrace` or sudo.";
+                recorder.tally.note(Diagnostic::warning(NO_PYTHON_FRAMES, message, fix));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn prepare_commit(&mut self, recorder: &mut Recorder) {
+        self.hosts.retain(|&pid, host| !host.has_ended || recorder.tasks.has(pid));
+        for Host { generated, .. } in self.hosts.values_mut() {
+            let snapshots = generated.java.as_ref().and_then(|java| java.watcher.as_ref()).map(Jvm::arrived);
+            generated.take_snapshots(snapshots.unwrap_or_default(), &mut recorder.interner);
+        }
+    }
+
+    pub fn begin_segment(&mut self) {
+        self.catalog.begin_segment();
+        self.hosts.values_mut().filter_map(|host| host.generated.java.as_mut()).for_each(|java| java.nameless.clear());
+    }
+
+    pub fn finish(&mut self, time_ns: i64, recorder: &mut Recorder) {
+        self.advance(time_ns, recorder);
+        for pid in self.hosts.keys().copied().collect::<Vec<_>>() {
+            self.end(pid, time_ns, procfs::Stat::of(pid, pid).is_some_and(|stat| !stat.has_exited()), recorder);
+        }
+    }
+}
