@@ -14,11 +14,11 @@ mod workloads;
 
 pub use bench::{Bench, ENGINES, NOBODY};
 pub use binary::fathom_binary;
-pub use needs::{has_perf_events, has_tool, is_root, quiet_machine, skip};
+pub use needs::{has_perf_events, has_tool, is_root, python, python_with, quiet_machine, skip};
 pub use process::{
     Finished, Running, cpu_time, finish, is_alive, send, thread_states, wait_for, wait_for_work, wait_until,
 };
 pub use rustix::process::Signal;
 pub use server::Server;
 pub use stacks::Stacks;
-pub use workloads::workload;
+pub use workloads::{line_of, workload};

@@ -1,6 +1,7 @@
 //! What a test needs of the machine, and visible skips where that is missing.
 
 use std::io::Write;
+use std::process::Command;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use crate::{Bench, finish};
@@ -14,7 +15,26 @@ pub fn skip(reason: &str) {
 /// Whether `program` is on the PATH. Its absence is a skip, or a failure under `FATHOM_TEST_ALL=1`.
 pub fn has_tool(program: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let is_found = std::env::split_paths(&path).any(|folder| folder.join(program).is_file());
+    is_there(program, std::env::split_paths(&path).any(|folder| folder.join(program).is_file()))
+}
+
+/// The path of the interpreter that a name on the PATH leads to, such as `python3.9`.
+pub fn python(name: &str) -> Option<String> {
+    interpreter(name, "sys").or_else(|| is_there(name, false).then(String::new))
+}
+
+/// The same for a `python3` that has this package.
+pub fn python_with(package: &str) -> Option<String> {
+    interpreter("python3", package).or_else(|| is_there(package, false).then(String::new))
+}
+
+fn interpreter(name: &str, package: &str) -> Option<String> {
+    let asked =
+        Command::new(name).args(["-c", &format!("import sys, {package}; print(sys.executable, end='')")]).output();
+    String::from_utf8(asked.ok().filter(|output| output.status.success())?.stdout).ok()
+}
+
+fn is_there(program: &str, is_found: bool) -> bool {
     if !is_found {
         let needs_all = std::env::var_os("FATHOM_TEST_ALL").is_some_and(|value| value == "1");
         assert!(!needs_all, "`{program}` is not installed. scripts/test installs it");

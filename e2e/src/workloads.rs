@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use crate::{Bench, Finished, finish};
 
@@ -10,7 +11,47 @@ pub fn workload(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("workloads").join(name)
 }
 
+/// The number of the line of a workload that holds `text`.
+#[track_caller]
+pub fn line_of(source: &str, text: &str) -> i64 {
+    std::fs::read_to_string(workload(source)).unwrap().lines().position(|line| line.contains(text)).unwrap() as i64 + 1
+}
+
+/// The C library in the `ittapi-sys` crate.
+static INTEL_LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
+    let arguments = ["metadata", "--format-version=1", "--offline", "--filter-platform=host-tuple"];
+    let printed =
+        finish(Command::new(env!("CARGO")).args(arguments).current_dir(env!("CARGO_MANIFEST_DIR"))).ok().stdout;
+    let metadata: serde_json::Value = serde_json::from_str(&printed).unwrap();
+    let package =
+        metadata["packages"].as_array().unwrap().iter().find(|package| package["name"] == "ittapi-sys").unwrap();
+    Path::new(package["manifest_path"].as_str().unwrap()).with_file_name("c-library")
+});
+
 impl Bench {
+    /// Compiles a C workload with Intel's own stubs, as a program for VTune is.
+    #[track_caller]
+    pub fn build_for_vtune(&self, source: &str) -> String {
+        let [headers, itt, jit] = ["include", "src/ittnotify/ittnotify_static.c", "src/ittnotify/jitprofiling.c"]
+            .map(|path| INTEL_LIBRARY.join(path).display().to_string());
+        self.build(source, &["-I", &headers, if source.starts_with("itt") { &itt } else { &jit }, "-ldl"])
+    }
+
+    /// Copies a script into the bench's folder, and returns its path.
+    pub fn script(&self, name: &str) -> String {
+        std::fs::copy(workload(name), self.path(name)).unwrap();
+        self.path(name).display().to_string()
+    }
+
+    /// Its commands have the variables that `fathom env` prints.
+    pub fn with_agent(self) -> Bench {
+        let printed = self.run(&["env"]).stdout;
+        printed
+            .lines()
+            .filter_map(|line| line.strip_prefix("export ")?.split_once('='))
+            .fold(self, |bench, (name, value)| bench.with_variable(name, value))
+    }
+
     /// Compiles a workload, optimised, with debug information and no frame pointers. Returns the program's path.
     #[track_caller]
     pub fn build(&self, source: &str, flags: &[&str]) -> String {

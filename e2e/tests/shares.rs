@@ -1,12 +1,7 @@
 //! Programs that time themselves get the shares, callers, files and lines that they really have.
 
-use fathom_e2e::{Bench, has_perf_events, has_tool, is_root, workload};
+use fathom_e2e::{Bench, has_perf_events, has_tool, is_root, line_of, workload};
 use serde_json::json;
-
-/// The number of the line of a workload that holds `text`.
-fn line_of(source: &str, text: &str) -> Option<usize> {
-    Some(std::fs::read_to_string(workload(source)).ok()?.lines().position(|line| line.contains(text))? + 1)
-}
 
 /// Where most of a function's time is, and what kind of frame that is.
 fn assert_frame(bench: &Bench, function: &str, (source, text): (&str, &str), language: &str, is_inlined: bool) {

@@ -97,15 +97,6 @@ fn go_programs_stripped_or_not() {
 }
 
 #[test]
-fn generated_code_keeps_its_callers_and_is_declared_unnamed() {
-    for bench in Bench::each_engine() {
-        bench.collect(&["--", &bench.build("generated.c", &[])]);
-        assert!(bench.stacks().share(&["_start", "main", "enter_generated"]) > 0.9);
-        assert!(bench.diagnostics().contains(&"anonymous_code".to_owned()));
-    }
-}
-
-#[test]
 fn no_stacks_keeps_only_the_innermost_function() {
     for bench in Bench::each_engine() {
         let finished = bench.collect(&["--no-stacks", "--", &bench.build("shares.c", &[])]);

@@ -47,6 +47,8 @@ fn facts(profile: &Profile) -> Vec<(String, String)> {
     let manifest = profile.manifest();
     let (machine, tally) = (&manifest.machine, &manifest.tally);
     let started = chrono::DateTime::from_timestamp_nanos(manifest.started_unix_ns).with_timezone(&chrono::Local);
+    // The manifest has the variables' values too.
+    let added: Vec<_> = manifest.injected.iter().filter_map(|addition| addition.split('=').next()).collect();
     let facts = [
         ("Command Line", Some(manifest.command.clone())),
         ("Note", Some(manifest.note.clone()).filter(|note| !note.is_empty())),
@@ -63,7 +65,7 @@ fn facts(profile: &Profile) -> Vec<(String, String)> {
             }),
         ),
         ("Sampling Interval", Some(duration(manifest.sampling.interval_ns))),
-        ("Added to the Target", Some(manifest.injected.join(" ")).filter(|added| !added.is_empty())),
+        ("Added to the Target", Some(added.join(", ")).filter(|added| !added.is_empty())),
         ("Stops", tally.stopped_python.then(|| "Python threads, for a moment at each sample".to_owned())),
         ("Computer Name", Some(machine.host.clone())),
         ("Operating System", Some(format!("{}, Linux {}", machine.os, machine.kernel))),

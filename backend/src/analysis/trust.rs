@@ -209,10 +209,16 @@ impl Trust {
         self.item("Kernel time", value.to_owned(), None);
         if let Some(ns) = unsampled_ns.filter(|&ns| share(ns, whole.total()) >= 5.0 * NOTABLE_SHARE) {
             let message = format!(
-                "{} of CPU time has no samples, as happens with threads that live for only a few intervals.",
+                "{} of CPU time has no samples, as happens with threads that live for only a few intervals, and when a virtual machine's host takes its CPUs away.",
                 amount(ns)
             );
-            self.shortfall(whole, ns, "unsampled_time", message, "Use a shorter interval, such as `--interval 0.1ms`.");
+            self.shortfall(
+                whole,
+                ns,
+                "unsampled_time",
+                message,
+                "Use a shorter interval, such as `--interval 0.1ms`, or a quieter host.",
+            );
         }
     }
 

@@ -133,6 +133,7 @@ pub struct Meaning {
     pub is_library: bool,
     is_kernel: bool,
     is_openmp: bool,
+    is_pool: bool,
     kind: Option<WaitKind>,
     activity: Activity,
 }
@@ -160,7 +161,8 @@ impl Meaning {
             _ if has(&OVERHEAD) => Activity::Overhead,
             _ => Activity::Effective,
         };
-        Meaning { is_library, is_kernel: label.kind == Some(CodeKind::Kernel), is_openmp, kind, activity }
+        let is_pool = label.module.starts_with("libtbb") || name.starts_with("tbb::detail::r1");
+        Meaning { is_library, is_kernel: label.kind == Some(CodeKind::Kernel), is_openmp, is_pool, kind, activity }
     }
 }
 
@@ -185,9 +187,10 @@ pub fn kind_of(call: Call, frames: impl Iterator<Item = Meaning> + Clone) -> Wai
         (Call::Unknown | Call::Unseen, None) => WaitKind::Unknown,
         // OpenMP's runtime is often stripped, and all its waits but those of its named locks are at a barrier.
         _ if library.clone().any(|frame| frame.is_openmp) => WaitKind::Barrier,
-        (Call::Lock, None) => WaitKind::Mutex,
+        // TBB's workers sleep for work on a word that looks like a mutex's.
+        (Call::Lock, None) if !library.clone().any(|frame| frame.is_pool) => WaitKind::Mutex,
         // The program's own lock, built on a futex.
-        (Call::Futex, None) => frames
+        (Call::Lock | Call::Futex, None) => frames
             .clone()
             .find(|frame| !frame.is_library)
             .and_then(|own| own.kind)
@@ -233,6 +236,7 @@ mod tests {
             (Call::Futex, "libgomp/libgomp+0x1 libgomp/GOMP_parallel main", WaitKind::Barrier),
             (Call::Futex, "libgomp/libgomp+0x1 libgomp/GOMP_critical_start work", WaitKind::Mutex),
             (Call::Futex, "libc/syscall my_mutex_lock main", WaitKind::Mutex),
+            (Call::Lock, "libc/syscall libtbb.so/libtbb.so+0x1 libc/start_thread", WaitKind::Futex),
             (Call::Futex, "libc/syscall std::thread::park std::vec::Vec<Mutex>::fill wait_for_work", WaitKind::Futex),
         ] {
             assert_eq!(kind_of(call, frames(stack)), kind, "{stack}");

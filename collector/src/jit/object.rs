@@ -15,10 +15,14 @@ struct Loaded<'a> {
     places: &'a [(u64, u64)],
 }
 
+/// By its flag, as some compilers give the section no bytes.
+fn is_code(section: &object::Section) -> bool {
+    matches!(section.flags(), object::SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(object::elf::SHF_EXECINSTR))
+}
+
 impl Loaded<'_> {
     fn address_of(&self, section: &object::Section) -> u64 {
-        let offset =
-            section.file_range().map(|(offset, _)| offset).filter(|_| section.kind() == object::SectionKind::Text);
+        let offset = section.file_range().map(|(offset, _)| offset).filter(|_| is_code(section));
         self.places
             .iter()
             .find(|(at, address)| Some(*at) == offset && *address != 0)
@@ -27,9 +31,10 @@ impl Loaded<'_> {
 
     fn symbol_address(&self, symbol: &object::Symbol) -> Option<u64> {
         let section = self.elf.section_by_index(symbol.section_index()?).ok()?;
-        let is_code = section.kind() == object::SectionKind::Text;
+
         // Debug sections refer to each other by offset, wherever they were put.
-        let base = if self.elf.kind() == ObjectKind::Relocatable && is_code { self.address_of(&section) } else { 0 };
+        let base =
+            if self.elf.kind() == ObjectKind::Relocatable && is_code(&section) { self.address_of(&section) } else { 0 };
         Some(base.wrapping_add(symbol.address()))
     }
 

@@ -81,6 +81,9 @@ impl Tasks {
 
     /// Gives a thread the name that the target has announced for it, which outranks the kernel's.
     pub fn christen(&mut self, task: Task, name: String) {
+        if name.is_empty() {
+            return;
+        }
         self.announced_names.insert(task.tid, name.clone());
         if self.find(task).is_some() {
             self.rename(task, name);

@@ -130,7 +130,8 @@ impl DebugFiles {
 
     /// The file into which dwz moved what `holder` shares with others; an error if it names one that is not found.
     pub fn shared_file(&mut self, holder: &Binary, path: &Path) -> Result<Option<Arc<Binary>>, String> {
-        let elf = holder.elf();
+        // Stripping leaves the link behind.
+        let elf = holder.elf().filter(|elf| elf.has_debug_symbols());
         let Some((name, id)) = elf.as_ref().and_then(|elf| elf.gnu_debugaltlink().ok()?) else { return Ok(None) };
         let name = Path::new(OsStr::from_bytes(name));
         let mut paths = self.by_build_id(id);

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark reports a broken step")]
 
 mod agreement;
+mod python;
 mod race;
 mod size;
 mod threading;
@@ -12,8 +13,8 @@ use std::process::ExitCode;
 use fathom_e2e::{Bench, workload};
 
 const USAGE: &str =
-    "usage: cargo bench --bench collector -- [--rounds N] [busy] [compile] [size] [threading] [agreement]";
-const PARTS: [&str; 5] = ["busy", "compile", "size", "threading", "agreement"];
+    "usage: cargo bench --bench collector -- [--rounds N] [busy] [compile] [size] [threading] [python] [agreement]";
+const PARTS: [&str; 6] = ["busy", "compile", "size", "threading", "python", "agreement"];
 
 /// A shell command that keeps every core busy for a second or two.
 fn busy(bench: &Bench) -> String {
@@ -50,6 +51,9 @@ fn main() -> ExitCode {
     }
     if is_wanted("threading") {
         [10_000.0, 200_000.0].into_iter().for_each(|rate| threading::run(rate, rounds));
+    }
+    if is_wanted("python") {
+        python::run(3 * rounds);
     }
     if is_wanted("agreement") && !agreement::run() {
         return ExitCode::FAILURE;

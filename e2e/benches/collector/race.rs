@@ -92,6 +92,33 @@ pub fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
     [1, 2, 3].map(|quarter| values[values.len() * quarter / 4])
 }
 
+pub struct Contender {
+    pub name: &'static str,
+    /// The words of its command, up to the target's.
+    pub prefix: String,
+}
+
+/// Only the slowdown. The fastest rounds are compared too, as a shared machine's noise only ever adds time.
+pub fn slowdowns(title: &str, bench: &Bench, script: &str, field: &[Contender], rounds: usize) {
+    let lap = |prefix: &str| {
+        let line = format!("exec {prefix} sh -c 'date +%s.%N; {script}; date +%s.%N'");
+        let printed = bench.command("sh").args(["-c", &line]).output().unwrap().stdout;
+        let times: Vec<f64> = String::from_utf8_lossy(&printed).lines().flat_map(str::parse).collect();
+        times[1] - times[0]
+    };
+    let prefixes = || std::iter::once("").chain(field.iter().map(|contender| contender.prefix.as_str()));
+    let laps: Vec<Vec<f64>> = (0..rounds).map(|_| prefixes().map(lap).collect()).collect();
+    let fastest = |lane: usize| laps.iter().map(|lap| lap[lane]).fold(f64::MAX, f64::min);
+    println!("{title}: {:.2} s alone; medians and quartiles of {rounds} rounds", fastest(0));
+    for (lane, Contender { name, .. }) in (1..).zip(field) {
+        let [low, slowdown, high] = quartiles(laps.iter().map(|lap| 100.0 * (lap[lane] / lap[0] - 1.0)).collect());
+        println!(
+            "  {name:13} slowdown {slowdown:4.1}% ({low:.1} to {high:.1}), of the fastest rounds {:.1}%",
+            100.0 * (fastest(lane) / fastest(0) - 1.0)
+        );
+    }
+}
+
 /// The profilers take turns, so that a drift in the machine's speed hits them alike.
 pub fn run(title: &str, script: &str, rounds: usize) {
     let samply_runs = || Bench::new().start(&["sh", "-c", &format!("{SAMPLY_RECORD} true")]).wait().code == 0;

@@ -104,7 +104,7 @@ impl Watch {
             sight,
             threads: FxHashMap::default(),
             unseen: VecDeque::new(),
-            allowance: Allowance::default(),
+            allowance: Allowance::new(std::thread::available_parallelism().map_or(1, usize::from)),
             looked_ns: i64::MIN,
             objects: Objects::default(),
             limits: Limits::default(),
@@ -185,6 +185,7 @@ impl Watch {
     /// Reads the stacks of some of the sleeping threads whose wait has none yet.
     pub fn look_at_sleepers(&mut self, recorder: &mut Recorder) {
         let mut looks = 0;
+        self.allowance.observe(recorder.now_ns(), recorder.sampled_cpu_ns);
         for _ in 0..self.unseen.len() {
             let Some(tid) = self.unseen.pop_front_if(|_| looks < LOOKS_AT_ONCE && self.paused_ns.is_none()) else {
                 return;
