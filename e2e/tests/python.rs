@@ -11,10 +11,11 @@ use serde_json::json;
 const SYSTEM_PYTHON: &str = "/usr/bin/python3";
 
 fn system_python() -> Option<&'static str> {
-    Path::new(SYSTEM_PYTHON)
-        .exists()
-        .then_some(SYSTEM_PYTHON)
-        .or_else(|| Some(skip("the system has no Python")).and(None))
+    let found = Some(SYSTEM_PYTHON).filter(|path| Path::new(path).exists());
+    if found.is_none() {
+        skip("the system has no Python");
+    }
+    found
 }
 
 fn is_interpreters(frame: &str) -> bool {

@@ -1,5 +1,7 @@
 //! Reports, lists and exports of a real run, in each format and under each filter.
 
+#![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
+
 use fathom_e2e::Bench;
 use serde_json::Value;
 

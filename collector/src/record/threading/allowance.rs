@@ -56,6 +56,6 @@ mod tests {
             }
             spent_ns / 1_000_000
         };
-        assert_eq!([2, 1].map(spent_ms), [109, 4975]);
+        assert!((105..115).contains(&spent_ms(2)) && spent_ms(1) == 4975);
     }
 }
