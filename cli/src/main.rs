@@ -16,6 +16,7 @@ use clap::Parser;
 use args::Cli;
 
 fn main() -> ExitCode {
+    fathom_collector::signals::survive_file_size_limit();
     match commands::run(Cli::parse()) {
         Ok(code) => code,
         // The reader, such as `head`, has all that it wants.

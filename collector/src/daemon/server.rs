@@ -49,8 +49,6 @@ impl Daemon {
         };
         let signals = SignalSet::of(&[SIGTERM, SIGINT, SIGHUP, WAKE]);
         signals.block();
-        // Passing the limit on file size must be an error like a full disk, not the end of every run.
-        signals::set_ignored(libc::SIGXFSZ, true);
         signals::set_ignored(libc::SIGCHLD, false);
         machine::raise_limits();
         let daemon = Daemon {

@@ -232,8 +232,13 @@ impl Recorder {
                 | UserStack::Unsupported { is_stopped: true }
                 | UserStack::Asleep { sees_mappings: false }
         );
-        let mut checked_ns =
-            self.tasks.process(sample.task).checked_ns.filter(|ns| !is_stopped || time_ns - ns < STALE_NS);
+        let process = self.tasks.process(sample.task);
+        let is_generated = process.space.find(registers.pc()).is_some_and(|region| !region.file.is_file());
+        // Its runtime may have mapped a dump or a journal since the last look.
+        let awaits_name = |runtimes: &Runtimes| runtimes.lacks_name(sample.task.pid, registers.pc());
+        let stale_ns =
+            if is_generated && self.runtimes.as_deref().is_some_and(awaits_name) { RECHECK_NS } else { STALE_NS };
+        let mut checked_ns = process.checked_ns.filter(|ns| !is_stopped || time_ns - ns < stale_ns);
         loop {
             if checked_ns.is_none() {
                 self.read_mappings(sample.task, time_ns);

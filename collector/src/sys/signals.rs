@@ -51,6 +51,16 @@ pub fn set_ignored(signal: i32, is_ignored: bool) -> bool {
     unsafe { libc::signal(signal, if is_ignored { libc::SIG_IGN } else { libc::SIG_DFL }) == libc::SIG_IGN }
 }
 
+/// Makes a write beyond the limit on file size fail, where it would end this process. Unlike ignoring the signal,
+/// this does not pass on to the programs that are started.
+pub fn survive_file_size_limit() {
+    extern "C" fn nothing(_: libc::c_int) {}
+    if !set_ignored(libc::SIGXFSZ, true) {
+        // SAFETY: the handler does nothing.
+        unsafe { libc::signal(libc::SIGXFSZ, nothing as extern "C" fn(libc::c_int) as libc::sighandler_t) };
+    }
+}
+
 pub fn send(pid: u32, signal: i32) {
     // Zero and negative numbers would name whole groups.
     if let Ok(pid @ 1..) = i32::try_from(pid) {

@@ -77,6 +77,12 @@ impl Runtimes {
         self.hosts.get(&pid).is_some_and(|host| host.python.is_some())
     }
 
+    /// Whether nothing has named the generated code at `address`. A JVM's is named afterwards.
+    pub fn lacks_name(&self, pid: u32, address: u64) -> bool {
+        let generated = self.hosts.get(&pid).map(|host| &host.generated);
+        generated.is_none_or(|generated| generated.java.is_none() && generated.map.find(address).is_none())
+    }
+
     /// Looks at code that a process has mapped, for signs of a runtime.
     pub fn mapped(&mut self, task: Task, Region { file, module }: &Region, time_ns: i64, recorder: &mut Recorder) {
         if AgentJournal::is_mapped_by(file) {

@@ -46,7 +46,7 @@ mod tests {
     #[test]
     fn beside_a_busy_target_looks_get_the_burst_and_then_the_share() {
         let spent_ms = |busy_cpus: i64| {
-            let (mut allowance, mut spent_ns) = (Allowance::new(2), 0);
+            let (mut allowance, mut spent_ns) = (Allowance::new(2), 0i64);
             for now_ns in (WINDOW_NS..10_000_000_000).step_by(100_000) {
                 allowance.observe(now_ns, busy_cpus * now_ns);
                 if allowance.has_room(now_ns) {
