@@ -16,9 +16,16 @@ const KEPT_SETTINGS: [&str; 6] =
 fn main() -> Result<()> {
     let root = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("..");
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    for input in
-        ["frontend", "wasm-viewer", "schemas", "collector/agent", "collector/agent-journal", "Cargo.toml", "Cargo.lock"]
-    {
+    for input in [
+        "frontend",
+        "wasm-viewer",
+        "calls",
+        "schemas",
+        "collector/agent",
+        "collector/agent-journal",
+        "Cargo.toml",
+        "Cargo.lock",
+    ] {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
     }
     println!("cargo::rerun-if-env-changed=FATHOM_WEB_BUNDLE");

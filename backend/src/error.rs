@@ -9,6 +9,8 @@ pub enum Error {
     /// What was asked for is wrong, or beyond a limit. The message says what to ask instead.
     #[error("{0}")]
     Request(String),
+    #[error("this link does not share that run, or the run has been deleted. Ask its owner for another link")]
+    NotShared,
     #[error("{message}")]
     Sql { message: String, place: Option<(u32, u32)> },
     #[error(

@@ -3,7 +3,9 @@
 //! It knows nothing of perf events or ELF. It meets the collector only at the run folder.
 
 pub mod analysis;
+pub mod compare;
 mod error;
+pub mod export;
 mod library;
 pub mod profile;
 pub mod server;

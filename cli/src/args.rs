@@ -8,13 +8,14 @@ use clap::{Parser, Subcommand};
 use fathom_schemas::units::{SECOND_NS, parse_duration};
 use fathom_store::Results;
 
-use crate::commands::{collect, daemon, demo, doctor, export, report, runs, serve, sql};
+use crate::commands::{collect, daemon, demo, diff, doctor, export, import, report, runs, serve, share, sql};
 
 const EXAMPLES: &str = "\
 Examples:
   fathom demo                              See it work on a built-in sample
   fathom collect hotspots -- ./program     Profile a program
   fathom report last hotspots              Print its hottest functions
+  fathom diff r000hs r001hs                Say what changed, and whether that is real
   fathom serve                             Explore every run in a browser
 
 RUN is an id such as r000hs, a --name, the path of a run's folder, or `last`.";
@@ -51,7 +52,13 @@ pub enum Command {
     Report(report::Report),
     /// Query runs with read-only SQL
     Sql(sql::Sql),
-    /// Write a run in another tool's format
+    /// Compare two runs, or two ranges of one
+    Diff(diff::Diff),
+    /// Make, list or revoke read-only links
+    Share(share::Share),
+    /// Make a run of another tool's profile, or of a bundle
+    Import(import::Import),
+    /// Write a run as one page, as a bundle, or in another tool's format
     Export(export::Export),
     /// Name a run's frames again, with more debug files
     Finalize(runs::Finalize),

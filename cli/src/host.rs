@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use fathom_backend::server::Host;
-use fathom_collector::{daemon, debug_search_from_environment, finalize, machine};
+use fathom_collector::{daemon, debug_search_from_environment, finalize, import, machine};
 use fathom_schemas::api::{CollectForm, DoctorRow, RunningProcess, TargetKind};
 use fathom_schemas::daemon::Control;
 use fathom_store::{Results, Run};
@@ -76,6 +76,11 @@ impl Host for ThisMachine {
 
     fn control(&self, run: &Run, control: &Control) -> Result<(), String> {
         daemon::control(run, control).map_err(|error| error.to_string())
+    }
+
+    fn import(&self, file: fs::File, title: &str) -> Result<Run, String> {
+        let request = import::Request { title, name: None, debug_files: debug_search_from_environment(&[]) };
+        import::import(file, &self.0, &request).map_err(|error| error.to_string())
     }
 
     fn query_command(&self) -> Command {

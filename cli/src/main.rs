@@ -1,6 +1,7 @@
 //! The `fathom` command. It parses, calls the collector or the backend, and prints; it holds no analysis.
 
 mod args;
+mod assets;
 mod commands;
 mod host;
 mod output;

@@ -62,7 +62,7 @@ pub struct FilterFlags {
     transform: Vec<Transform>,
 }
 
-fn range(text: &str) -> Result<TimeRange, String> {
+pub fn range(text: &str) -> Result<TimeRange, String> {
     let (from, to) = text.split_once(':').ok_or("write it as FROM:TO, such as 1.5s:2s")?;
     let time = |text: &str, open_end| if text.is_empty() { Ok(open_end) } else { parse_duration(text, SECOND_NS) };
     let range = TimeRange { start_ns: time(from, 0)?, end_ns: time(to, i64::MAX)? };

@@ -9,6 +9,10 @@ fn bad_usage_exits_2_and_says_what_is_allowed() {
         ("collect everything -- true", "hotspots"),
         ("collect hotspots --interval 5s -- true", "0.1ms to 1s"),
         ("collect hotspots --pid 1 --system", "cannot be used with"),
+        ("collect hotspots --pid 1 --repeat 3", "cannot be used with"),
+        ("diff a b --fail-above 10", "such as 10%"),
+        ("serve --public-url example.com/fathom", "https://HOST/PATH/"),
+        ("share", "--list"),
         ("report last --range 2s:1s", "end after it begins"),
         ("report last --transform fold:main", "collapse-recursion"),
     ] {

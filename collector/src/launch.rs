@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, WaitOptions, waitpid};
@@ -101,11 +102,11 @@ impl Held {
         let entry =
             |(name, value): (OsString, OsString)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()).ok();
         let environment = own.chain(variables.iter().cloned()).filter_map(entry).collect();
-        let inheritance = Inheritance {
-            environment,
-            mask: waited_for().block(),
-            ignores_children: signals::set_ignored(SIGCHLD, false),
-        };
+        // A later launch must inherit what this command did, not what the first launch has set up.
+        static AT_START: OnceLock<(SignalSet, bool)> = OnceLock::new();
+        let now = (waited_for().block(), signals::set_ignored(SIGCHLD, false));
+        let (mask, ignores_children) = *AT_START.get_or_init(|| now);
+        let inheritance = Inheritance { environment, mask, ignores_children };
 
         let (line, their_line) = UnixStream::pair().map_err(&failed)?;
         let witness = Witness { line, _child: Owned(Some(fork::fork_witness(their_line.as_fd()).map_err(&failed)?)) };
@@ -144,8 +145,8 @@ pub struct Running {
 
 impl Running {
     /// Waits for the target's end and returns its status as a shell would. `save` is called if we were told
-    /// to end and the target stays.
-    pub fn wait(mut self, mut save: impl FnMut()) -> i32 {
+    /// to end and the target stays. `was_told` is set if we were told to end at all.
+    pub fn wait(mut self, was_told: &mut bool, mut save: impl FnMut()) -> i32 {
         let (mut save_at, mut was_suspended) = (None::<Instant>, false);
         loop {
             match waitpid(Pid::from_raw(self.pid as i32), WaitOptions::NOHANG | WaitOptions::UNTRACED) {
@@ -169,6 +170,7 @@ impl Running {
                     signals::send(self.pid, signal);
                 }
                 was_suspended = signal == SIGTSTP;
+                *was_told |= matches!(signal, SIGINT | SIGTERM | SIGHUP | SIGQUIT);
                 save_at = save_at.or(matches!(signal, SIGTERM | SIGHUP).then(|| Instant::now() + SHUTDOWN_GRACE));
             }
             if save_at.take_if(|at| Instant::now() >= *at).is_some() {

@@ -9,6 +9,7 @@ pub mod daemon;
 mod engine;
 mod error;
 pub mod finalize;
+pub mod import;
 pub mod inject;
 mod jit;
 pub mod launch;

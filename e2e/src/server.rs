@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use fathom_schemas::api::Bulk;
-use fathom_schemas::rows::{Row, from_ipc};
+use fathom_schemas::rows::Row;
 use ureq::http::{Request, Response};
 
 use crate::Running;
@@ -60,10 +60,7 @@ impl Server {
 
     #[track_caller]
     pub fn bulk<R: Row>(&self, route: &str) -> Bulk<R> {
-        let body = self.get(route);
-        let (length, rest) = body.split_first_chunk().unwrap();
-        let (header, rows) = rest.split_at(u32::from_le_bytes(*length) as usize);
-        Bulk { header: serde_json::from_slice(header).unwrap(), rows: from_ipc(rows).unwrap() }
+        Bulk::decode(&self.get(route)).unwrap()
     }
 
     /// The most memory that it has held.

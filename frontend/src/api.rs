@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fathom_schemas::api::{Bulk, Failure};
-use fathom_schemas::rows::{Row, from_ipc};
+use fathom_schemas::rows::Row;
 use fathom_schemas::view::Query;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
@@ -13,6 +13,8 @@ use wasm_bindgen::{JsCast, JsValue};
 use wasm_bindgen_futures::JsFuture;
 use web_sys::{AbortController, AbortSignal, Headers, RequestInit, Response};
 
+use crate::access;
+
 pub type Outcome<T> = Result<T, Failure>;
 
 pub fn failure(message: impl ToString) -> Failure {
@@ -20,7 +22,7 @@ pub fn failure(message: impl ToString) -> Failure {
 }
 
 pub fn url(route: &str, query: Query) -> String {
-    format!("api/{route}?{query}")
+    format!("api/{route}?{}", access::signed(query))
 }
 
 pub fn of_run(route: &str, run: &str) -> String {
@@ -32,27 +34,28 @@ pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Outcome<T> {
 }
 
 pub fn bulk<R: Row>(bytes: &[u8]) -> Outcome<Bulk<R>> {
-    let parts = bytes
-        .split_first_chunk()
-        .and_then(|(length, rest)| rest.split_at_checked(u32::from_le_bytes(*length) as usize));
-    let (header, rows) = parts.ok_or_else(|| unreadable("it is cut short"))?;
-    Ok(Bulk { header: json(header)?, rows: from_ipc(rows).map_err(unreadable)? })
+    Bulk::decode(bytes).map_err(unreadable)
 }
 
 fn unreadable(cause: impl std::fmt::Display) -> Failure {
     failure(format!("The server's answer cannot be read ({cause}). Reload the page"))
 }
 
-async fn request(method: &str, url: &str, body: Option<String>, signal: Option<&AbortSignal>) -> Outcome<Vec<u8>> {
+/// A body is JSON text, or a file.
+async fn request(method: &str, url: &str, body: Option<JsValue>, signal: Option<&AbortSignal>) -> Outcome<Vec<u8>> {
+    if let Some(answer) = access::answer(url) {
+        return answer.map_err(failure);
+    }
     let exchange = async {
         let options = RequestInit::new();
         options.set_method(method);
         options.set_signal(signal);
         if let Some(body) = body {
             let headers = Headers::new()?;
-            headers.set("content-type", "application/json")?;
+            headers
+                .set("content-type", if body.is_string() { "application/json" } else { "application/octet-stream" })?;
             options.set_headers(&headers);
-            options.set_body(&body.into());
+            options.set_body(&body);
         }
         let response: Response = JsFuture::from(window().fetch_with_str_and_init(url, &options)).await?.dyn_into()?;
         Ok::<_, JsValue>((
@@ -75,7 +78,11 @@ pub async fn get(url: &str) -> Outcome<Vec<u8>> {
 }
 
 pub async fn send<T: DeserializeOwned>(method: &str, url: &str, body: &impl Serialize) -> Outcome<T> {
-    json(&request(method, url, Some(serde_json::to_string(body).map_err(failure)?), None).await?)
+    json(&request(method, url, Some(serde_json::to_string(body).map_err(failure)?.into()), None).await?)
+}
+
+pub async fn upload<T: DeserializeOwned>(url: &str, file: web_sys::File) -> Outcome<T> {
+    json(&request("POST", url, Some(file.into()), None).await?)
 }
 
 /// Counts up whenever a live run has more to show.

@@ -5,6 +5,8 @@ use leptos::ev;
 use leptos::prelude::*;
 use wasm_bindgen::JsCast;
 
+use crate::access;
+use crate::importing::Importer;
 use crate::keys::{Help, plain_key};
 use crate::navigation::{Navigation, href};
 use crate::screens::{CollectScreen, DoctorScreen, RunScreen, RunsScreen, SelfCheck, SqlScreen, TABS};
@@ -19,7 +21,9 @@ enum Screen {
 
 fn screen_of(view: &ViewState) -> Screen {
     match &view.run {
-        Some(run) if TABS.contains(&view.page) || view.page == Page::Threading => Screen::Run(run.clone()),
+        Some(run) if TABS.contains(&view.page) || matches!(view.page, Page::Threading | Page::Compare) => {
+            Screen::Run(run.clone())
+        }
         _ => Screen::Page(view.page),
     }
 }
@@ -28,6 +32,7 @@ fn screen_of(view: &ViewState) -> Screen {
 pub fn App() -> impl IntoView {
     let (navigation, theme, tooltip) = (Navigation::provide(), Theme::provide(), Tooltip::provide());
     SelfCheck::provide();
+    let importer = Importer::provide();
     let (screen, shows_help) = (navigation.select(screen_of), RwSignal::new(false));
     Effect::new(move || {
         navigation.with(|_| tooltip.hide());
@@ -55,7 +60,7 @@ pub fn App() -> impl IntoView {
 
     let entry = move |page: Page| {
         let current = move || (screen.get() == Screen::Page(page)).then_some("page");
-        view! { <a href=href(&ViewState { page, ..ViewState::default() }) aria-current=current>{page.label()}</a> }
+        access::has_page(page).then(|| view! { <a href=href(&ViewState { page, ..ViewState::default() }) aria-current=current>{page.label()}</a> })
     };
     let content = move || match screen.get() {
         Screen::Run(run) => view! { <RunScreen run /> }.into_any(),
@@ -66,13 +71,15 @@ pub fn App() -> impl IntoView {
     };
     view! {
         <header class="top">
-            <a class="brand" href="?"><img src="icon.svg" alt="" width="16" height="16" />"Fathom"</a>
+            <a class="brand" href=href(&ViewState::default())><i inner_html=include_str!("../assets/icon.svg")></i>"Fathom"</a>
             <nav aria-label="Fathom">{[Page::Runs, Page::Collect, Page::Sql, Page::Doctor].map(entry)}</nav>
             <div id="run-title" class="run-title"></div>
+            {(access::has_server() && !access::is_owner()).then(|| view! { <span class="badge">"Shared, read-only"</span> })}
             <button class="quiet" title="Light or dark" on:click=move |_| theme.toggle()>"Theme"</button>
             <button class="quiet" on:click=move |_| shows_help.set(true)>"Keys "<kbd>"?"</kbd></button>
         </header>
         {move || navigation.problem.get().map(|problem| view! { <Problem message=problem /> })}
+        {importer.view()}
         {content}
         {tooltip.view()}
         <Help is_open=shows_help />

@@ -24,6 +24,7 @@ const HELP: [(&str, &[(&str, &str)]); 4] = [
             ("?", "Show these keys"),
             ("1 – 9", "Go to a view"),
             ("h", "Go to Threading"),
+            ("b", "Compare with a base"),
             ("/", "Search"),
             ("v", "Put the keyboard on the view"),
             ("t", "Put the keyboard on the timeline"),
@@ -66,6 +67,9 @@ const HELP: [(&str, &[(&str, &str)]); 4] = [
     ),
 ];
 
+/// What an exported file lacks.
+const SERVER_KEYS: [&str; 6] = ["h", "b", "Ctrl ↵", "g", "z", "↑ ↓ ↵"];
+
 /// The key, unless it is typed into a field, is part of a browser shortcut, or has been dealt with.
 pub fn plain_key(event: &KeyboardEvent) -> Option<String> {
     let field = event.target().and_then(|target| target.dyn_into::<web_sys::Element>().ok());
@@ -82,6 +86,7 @@ pub fn on_run_key(key: &str, navigation: Navigation) -> bool {
         (_, Some(&page), _) => navigation.show(page, None),
         (.., Some(&(_, kind))) => navigation.transform(kind),
         ("h", ..) => navigation.show(fathom_schemas::view::Page::Threading, None),
+        ("b", ..) => navigation.show(fathom_schemas::view::Page::Compare, None),
         ("/", ..) => _ = focus("#search"),
         ("t", ..) => _ = focus(".timeline .canvas"),
         ("v", ..) => _ = focus(".view [tabindex='0'], .view textarea, .view a"),
@@ -97,7 +102,7 @@ pub fn Help(is_open: RwSignal<bool>) -> impl IntoView {
     let section = |(title, keys): (&'static str, &'static [(&'static str, &'static str)])| {
         let key =
             |&(key, meaning): &(&'static str, &'static str)| view! { <dt><kbd>{key}</kbd></dt><dd>{meaning}</dd> };
-        view! { <section><h2>{title}</h2><dl>{keys.iter().map(key).collect_view()}</dl></section> }
+        view! { <section><h2>{title}</h2><dl>{keys.iter().filter(|(key, _)| crate::access::has_server() || !SERVER_KEYS.contains(key)).map(key).collect_view()}</dl></section> }
     };
     view! {
         <Show when=move || is_open.get()>

@@ -3,9 +3,11 @@
 //! It knows nothing of Parquet or DataFusion, and is empty on any target but wasm.
 #![cfg(target_arch = "wasm32")]
 
+mod access;
 mod api;
 mod app;
 mod browser;
+mod importing;
 mod keys;
 mod navigation;
 mod screens;

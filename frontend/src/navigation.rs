@@ -8,6 +8,7 @@ use leptos::ev;
 use leptos::prelude::*;
 use wasm_bindgen::JsValue;
 
+use crate::access;
 use crate::browser::Debounce;
 
 /// Browsers limit how often the address may be replaced, and a wheel turns faster than that.
@@ -26,7 +27,7 @@ pub fn navigation() -> Navigation {
 }
 
 pub fn href(view: &ViewState) -> String {
-    format!("?{}", view.query())
+    format!("?{}", access::signed(view.query()))
 }
 
 impl Navigation {
@@ -43,7 +44,9 @@ impl Navigation {
         self.pending.cancel();
         let view = Query::parse(&window().location().search().unwrap_or_default()).view();
         self.problem.set(view.as_ref().err().cloned());
-        self.view.set(view.unwrap_or_default());
+        let mut view = view.unwrap_or_default();
+        access::confine(&mut view);
+        self.view.set(view);
     }
 
     /// A part of the view, which notifies only when that part changes.
@@ -72,6 +75,7 @@ impl Navigation {
     fn changed(self, change: impl FnOnce(&mut ViewState)) -> Option<ViewState> {
         let mut view = self.current();
         change(&mut view);
+        access::confine(&mut view);
         self.view.with_untracked(|old| *old != view).then_some(view)
     }
 
@@ -108,6 +112,9 @@ impl Navigation {
     }
 
     pub fn show(self, page: Page, function: Option<FunctionName>) {
+        if !access::has_page(page) {
+            return;
+        }
         self.push(|view| {
             turn_to(view, page);
             view.function = function.or(view.function.take());

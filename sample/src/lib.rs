@@ -1,4 +1,4 @@
-//! The program that `fathom demo` and `fathom doctor` profile: a threaded matrix multiply, slow and then fixed.
+//! The program that `fathom demo` and `fathom doctor` profile: a threaded matrix multiply, slow or fixed.
 //!
 //! It is a crate of its own so that it is optimised, and has line tables, in every profile. Its inner loops use no
 //! iterators, so that their time is shown on their own lines and not in inlined library code.
@@ -46,7 +46,7 @@ type Multiply = fn(&[f64], &[f64], &mut [f64], usize);
 
 /// Shares the rows out among named threads, each of which does its part `rounds` times.
 #[inline(never)]
-fn in_parallel(name: &str, multiply: Multiply, size: usize, rounds: usize) -> std::io::Result<Vec<f64>> {
+fn in_parallel(multiply: Multiply, size: usize, rounds: usize) -> std::io::Result<Vec<f64>> {
     let (a, b, mut product) = (fill(size, 3), fill(size, 5), vec![0.0; size * size]);
     let part = size.div_ceil(WORKERS) * size;
     thread::scope(|scope| {
@@ -57,21 +57,21 @@ fn in_parallel(name: &str, multiply: Multiply, size: usize, rounds: usize) -> st
                     multiply(a, black_box(&b), product, size);
                 }
             };
-            thread::Builder::new().name(format!("{name}-{index}")).spawn_scoped(scope, work).map(drop)
+            thread::Builder::new().name(format!("worker-{index}")).spawn_scoped(scope, work).map(drop)
         })
     })?;
     Ok(product)
 }
 
-/// Multiplies two matrices of `size` by `size` both ways, and returns whether the products agree.
-pub fn run(size: usize, rounds: usize) -> std::io::Result<bool> {
-    Ok(in_parallel("slow", multiply_by_columns, size, rounds)? == in_parallel("fixed", multiply_by_rows, size, rounds)?)
+/// The product of two matrices of `size` by `size`.
+pub fn run(is_fixed: bool, size: usize, rounds: usize) -> std::io::Result<Vec<f64>> {
+    in_parallel(if is_fixed { multiply_by_rows } else { multiply_by_columns }, size, rounds)
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn the_fix_changes_no_result() {
-        assert!(super::run(37, 2).unwrap());
+        assert_eq!(super::run(false, 37, 2).unwrap(), super::run(true, 37, 2).unwrap());
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::filter::{FunctionName, TimeRange};
 use crate::manifest::{Analysis, Diagnostic, Engine, Manifest};
 use crate::named::named_enums;
-use crate::rows::tables;
+use crate::rows::{Row, from_ipc, tables, to_ipc};
 use crate::text::shell_line;
 use crate::threading::{Concurrency, Lock};
 
@@ -93,10 +93,29 @@ named_enums! {
         Unavailable = "unavailable" "Unavailable",
     }
 
+    ExportFormat {
+        Folded = "folded" "Folded stacks",
+        Pprof = "pprof" "pprof",
+        Firefox = "firefox" "Firefox Profiler",
+        Html = "html" "HTML page",
+        Bundle = "bundle" "Bundle",
+    }
     TargetKind {
         Launch = "launch" "Launch a program",
         Pid = "pid" "Attach to a process",
         System = "system" "The whole system",
+    }
+}
+
+impl ExportFormat {
+    pub fn extension(self) -> &'static str {
+        match self {
+            ExportFormat::Folded => "folded",
+            ExportFormat::Pprof => "pb.gz",
+            ExportFormat::Firefox => "json",
+            ExportFormat::Html => "html",
+            ExportFormat::Bundle => "fathom",
+        }
     }
 }
 
@@ -141,6 +160,25 @@ pub struct BulkHeader {
 pub struct Bulk<R> {
     pub header: BulkHeader,
     pub rows: Vec<R>,
+}
+
+impl<R: Row> Bulk<R> {
+    pub fn encode(&self) -> Result<Vec<u8>, String> {
+        let header = serde_json::to_vec(&self.header).map_err(|cause| cause.to_string())?;
+        let rows = to_ipc(&self.rows).map_err(|cause| cause.to_string())?;
+        Ok([&(header.len() as u32).to_le_bytes()[..], &header, &rows].concat())
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Bulk<R>, String> {
+        let parts = bytes
+            .split_first_chunk()
+            .and_then(|(length, rest)| rest.split_at_checked(u32::from_le_bytes(*length) as usize));
+        let (header, rows) = parts.ok_or("it is cut short")?;
+        Ok(Bulk {
+            header: serde_json::from_slice(header).map_err(|cause| cause.to_string())?,
+            rows: from_ipc(rows).map_err(|cause| cause.to_string())?,
+        })
+    }
 }
 
 tables! {
@@ -339,6 +377,34 @@ pub struct RunLabels {
     pub note: String,
 }
 
+/// A read-only link to some runs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Share {
+    pub id: String,
+    pub token: String,
+    /// UUIDs.
+    pub runs: Vec<String>,
+    pub created_unix_ns: i64,
+}
+
+/// Where a server is, and for whom.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reach {
+    /// It ends with a slash.
+    pub address: String,
+    /// If not, others get there only through a tunnel, whose address the server cannot know.
+    pub is_public: bool,
+    /// Who can reach it, in a sentence or two.
+    pub audience: String,
+}
+
+/// What the Share dialog shows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sharing {
+    pub reach: Reach,
+    pub shares: Vec<Share>,
+}
+
 /// The form that starts a run from the browser. Its texts are as typed; `fathom collect` checks them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -354,6 +420,7 @@ pub struct CollectForm {
     pub interval: String,
     pub duration: String,
     pub keep_last: String,
+    pub repeat: String,
     pub no_stacks: bool,
     pub start_paused: bool,
 }
@@ -369,6 +436,7 @@ impl CollectForm {
             ("interval", &self.interval),
             ("duration", &self.duration),
             ("keep-last", &self.keep_last),
+            ("repeat", if self.target == TargetKind::Launch { &self.repeat } else { "" }),
         ];
         words.extend(
             options

@@ -103,6 +103,10 @@ pub enum Control {
     TargetExited {
         code: i32,
     },
+    /// Another iteration of a launch, held before its exec.
+    Repeat {
+        pid: u32,
+    },
     /// The target could not be started: leave no run behind.
     Discard,
 }

@@ -3,6 +3,7 @@
 //! This crate does no I/O, and builds for wasm.
 
 pub mod api;
+pub mod compare;
 pub mod daemon;
 pub mod events;
 pub mod filter;

@@ -24,11 +24,51 @@ pub struct Manifest {
     pub started_unix_ns: i64,
     /// The variables and flags that Fathom added to a launch.
     pub injected: Vec<String>,
+    /// None for a run that Fathom recorded.
+    pub import: Option<Import>,
     pub sampling: Sampling,
     /// The SQL tables that this analysis fills. The others are empty because nothing measured them.
     pub recorded: Vec<String>,
     pub machine: Machine,
     pub tally: Tally,
+}
+
+/// What another tool's profile had. What it lacked is stored as 0, and shown as unknown.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Import {
+    pub format: String,
+    pub has_times: bool,
+    pub has_cpus: bool,
+    /// Whether the addresses of its locations are real ones.
+    pub has_addresses: bool,
+}
+
+impl Manifest {
+    pub fn has_times(&self) -> bool {
+        self.import.as_ref().is_none_or(|import| import.has_times)
+    }
+
+    pub fn has_cpus(&self) -> bool {
+        self.import.as_ref().is_none_or(|import| import.has_cpus)
+    }
+
+    pub fn started_unix_ns(&self) -> Option<i64> {
+        Some(self.started_unix_ns).filter(|&ns| ns > 0)
+    }
+
+    pub fn elapsed_ns(&self) -> Option<i64> {
+        Some(self.tally.elapsed_ns).filter(|&ns| ns > 0 || self.import.is_none())
+    }
+
+    /// Whether the CPU time over the elapsed time means anything.
+    pub fn has_utilization(&self) -> bool {
+        self.elapsed_ns().is_some() && self.machine.logical_cpus > 0
+    }
+
+    /// Takes out the command line, which may hold secrets, and all that repeats it.
+    pub fn without_commands(self) -> Manifest {
+        Manifest { command: String::new(), injected: Vec::new(), ..self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,15 +142,19 @@ pub enum Engine {
     #[default]
     Perf,
     Ptrace,
+    /// Another tool's.
+    Import,
 }
 
 impl Engine {
+    /// Those that record.
     pub const ALL: [Engine; 2] = [Engine::Perf, Engine::Ptrace];
 
     pub fn name(self) -> &'static str {
         match self {
             Engine::Perf => "perf",
             Engine::Ptrace => "ptrace",
+            Engine::Import => "import",
         }
     }
 }
@@ -216,6 +260,8 @@ pub struct Tally {
     pub kept_from_ns: i64,
     pub elapsed_ns: i64,
     pub paused_ns: i64,
+    /// When each iteration after the first began.
+    pub repeated_ns: Vec<i64>,
     /// Whether a live run is paused just now.
     #[serde(default)]
     pub is_paused: bool,

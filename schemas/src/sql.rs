@@ -88,7 +88,7 @@ pub fn tables() -> Vec<Table> {
                 text("uuid", "The identity that links bind to."),
                 text("name", "The `--name` given; null if none."),
                 text("analysis", "Such as `hotspots`."),
-                text("engine", "`perf` or `ptrace`."),
+                text("engine", "`perf`, `ptrace` or `import`."),
                 text("command", "The command line, or what was attached to."),
                 column(
                     "started_at",

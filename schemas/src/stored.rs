@@ -109,7 +109,7 @@ tables! {
         build_id: Option<String>,
         /// The file's size and modification time, which stand in for a missing build id.
         stamp: Option<String>,
-        /// `file`, `unreadable`, `vdso`, `kernel`, `jit`, `python`, `anonymous` or `marker`.
+        /// `file`, `unreadable`, `vdso`, `kernel`, `jit`, `python`, `imported`, `anonymous` or `marker`.
         kind: String,
     }
 
@@ -255,6 +255,8 @@ pub mod module_kind {
     pub const JIT: &str = "jit";
     /// A Python file. Its addresses only tell its functions and lines apart.
     pub const PYTHON: &str = "python";
+    /// Its frames came with another tool's profile. Its addresses only tell them apart.
+    pub const IMPORTED: &str = "imported";
     pub const ANONYMOUS: &str = "anonymous";
     /// Not code: the root that Fathom puts above a cut stack, or in place of a missing one.
     pub const MARKER: &str = "marker";

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::compare::{Baseline, Presentation, Subject};
 use crate::filter::{Filter, FunctionName, MAX_TRANSFORMS, SampleFilter, Shape, TimeRange};
 use crate::named::named_enums;
 use crate::threading::SyncObject;
@@ -24,6 +25,7 @@ named_enums! {
         FlameGraph = "flame-graph" "Flame Graph",
         FlameChart = "flame-chart" "Flame Chart",
         Source = "source" "Source",
+        Compare = "compare" "Compare",
         Sql = "sql" "SQL",
         Log = "log" "Log",
     }
@@ -97,6 +99,7 @@ pub struct ViewState {
     /// A run's UUID. The server also takes an id or a name.
     pub run: Option<String>,
     pub filter: Filter,
+    pub baseline: Baseline,
     /// The selected function, which every view shares.
     pub function: Option<FunctionName>,
     /// The row that is open in the table of locks.
@@ -142,6 +145,10 @@ impl Query {
         self
     }
 
+    pub fn pairs(self) -> impl Iterator<Item = (String, String)> {
+        self.0.into_iter()
+    }
+
     pub fn without(mut self, key: &str) -> Query {
         self.0.retain(|(found, _)| found != key);
         self
@@ -182,6 +189,14 @@ impl Query {
             .with_shape(&filter.shape)
     }
 
+    pub fn with_baseline(self, baseline: &Baseline) -> Query {
+        self.with("base", &baseline.run)
+            .with("base-range", baseline.range)
+            .with_choice("by", baseline.subject, Subject::name)
+            .with_flag("normalised", baseline.is_normalised)
+            .with_choice("show", baseline.presentation, Presentation::name)
+    }
+
     pub fn shape(&self) -> Result<Shape, String> {
         let transforms = self.all("transform")?;
         if transforms.len() > MAX_TRANSFORMS {
@@ -216,6 +231,13 @@ impl Query {
             page: self.get("view")?.unwrap_or(if run.is_some() { Page::Summary } else { Page::Runs }),
             run,
             filter: Filter { samples, shape: self.shape()? },
+            baseline: Baseline {
+                run: self.get("base")?,
+                range: self.get("base-range")?,
+                subject: self.get_or_default("by")?,
+                is_normalised: self.get_or_default("normalised")?,
+                presentation: self.get_or_default("show")?,
+            },
             function: self.get("function")?,
             lock: self.get("lock")?,
             zoom: self.get("zoom")?,
@@ -249,6 +271,7 @@ impl ViewState {
             .with("run", &self.run)
             .with("view", [self.page.name()])
             .with_filter(&self.filter)
+            .with_baseline(&self.baseline)
             .with("function", &self.function)
             .with("lock", &self.lock)
             .with("zoom", self.zoom)
@@ -291,6 +314,7 @@ mod tests {
                     samples: SampleFilter { event: Some(text.clone()), range, processes: vec![3], threads, busy_cpus: vec![0, 2], object: object.clone(), task: Some(text.clone()), shows_interpreter: flag },
                     shape: Shape { modules: vec![module], search: text.clone(), stack_mode, hides_inlined: flag, transforms },
                 },
+                baseline: Baseline { run: Some(text.clone()), range, subject: Subject::Line, is_normalised: flag, presentation: Presentation::SideBySide },
                 function: Some(function),
                 lock: object,
                 zoom: Some(PathKey { depth: 50_000, hash }),

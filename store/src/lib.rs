@@ -2,17 +2,21 @@
 //!
 //! The collector and the backend meet here. This crate knows nothing of sampling, ELF, SQL or HTTP.
 
+pub mod bundle;
 mod dimensions;
 mod error;
 pub mod journal;
 mod parquet_tables;
+pub mod pprof;
 mod results;
 mod run;
+mod shares;
 mod snapshot;
 
 pub use dimensions::{CodeTables, Dimensions, FirstRows, TaskTables};
 pub use error::{Error, Result};
 pub use parquet_tables::{Staging, TableWriter};
-pub use results::Results;
+pub use results::{Draft, Results};
 pub use run::{RecorderLock, Run};
+pub use shares::Presence;
 pub use snapshot::{SampleBatches, Snapshot};

@@ -102,7 +102,16 @@ impl Staging {
 
     /// Takes a table over unchanged from the published set.
     pub fn keep<R: Row>(&self) -> Result<()> {
-        let (from, to) = (self.published.join(file_name(R::TABLE)), self.folder.join(file_name(R::TABLE)));
+        self.link(&self.published, R::TABLE)
+    }
+
+    /// The same from another run.
+    pub(crate) fn take(&self, run: &Run, table: &str) -> Result<()> {
+        self.link(&run.tables_path(), table)
+    }
+
+    fn link(&self, folder: &Path, table: &str) -> Result<()> {
+        let (from, to) = (folder.join(file_name(table)), self.folder.join(file_name(table)));
         fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop)).map_err(Error::writing(&to))
     }
 

@@ -12,11 +12,24 @@ use crate::{Error, Result};
 
 /// Holds the next run's number, so that a removed run's number is never used again.
 const COUNTER_FILE: &str = ".next-run";
+const DRAFT_PREFIX: &str = ".draft-";
 const MAX_NAME_CHARS: usize = 100;
 
 #[derive(Clone, Debug)]
 pub struct Results {
     path: PathBuf,
+}
+
+/// A run that is being made out of sight. Dropping it removes it.
+pub struct Draft {
+    pub run: Run,
+    _lock: RecorderLock,
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(self.run.path());
+    }
 }
 
 impl Results {
@@ -94,8 +107,42 @@ impl Results {
         Err(Error::BadName { name: name.to_owned(), why })
     }
 
+    /// Removes the drafts of commands that were killed, too.
+    pub fn draft(&self) -> Result<Draft> {
+        let counter = self.open_counter()?;
+        counter.lock().map_err(Error::writing(&self.path))?;
+        let drafts = fs::read_dir(&self.path).into_iter().flatten().flatten().map(|entry| Run::at(entry.path()));
+        drafts.filter(|run| run.id().starts_with(DRAFT_PREFIX)).for_each(|run| _ = run.remove());
+        let (run, _lock) = self.private_folder(&format!("{DRAFT_PREFIX}{}", uuid::Uuid::new_v4().simple()))?;
+        Ok(Draft { run, _lock })
+    }
+
+    /// Command lines and source text can be private.
+    fn private_folder(&self, name: &str) -> Result<(Run, RecorderLock)> {
+        let run = Run::at(self.path.join(name));
+        let _ = fs::remove_dir_all(run.path());
+        DirBuilder::new().mode(0o700).create(run.path()).map_err(Error::writing(&self.path))?;
+        run.lock().map(|lock| (run, lock))
+    }
+
+    /// Makes a finished draft the next run.
+    pub fn adopt(&self, draft: Draft) -> Result<Run> {
+        let (_counter, path) = self.next_path(&draft.run.manifest()?)?;
+        fs::rename(draft.run.path(), &path).map_err(Error::writing(&self.path))?;
+        Ok(Run::at(path))
+    }
+
     /// Makes the next run. It appears whole, with its manifest and already locked by its recorder.
     pub fn create(&self, manifest: &Manifest) -> Result<(Run, RecorderLock)> {
+        let (_counter, path) = self.next_path(manifest)?;
+        let (draft, lock) = self.private_folder(".new-run")?;
+        draft.write_manifest(manifest)?;
+        fs::rename(draft.path(), &path).map_err(Error::writing(&self.path))?;
+        Ok((Run::at(path), lock))
+    }
+
+    /// Nobody else makes a run while the file is held.
+    fn next_path(&self, manifest: &Manifest) -> Result<(File, PathBuf)> {
         let failed = Error::writing(&self.path);
         let mut counter = self.open_counter()?;
         counter.lock().map_err(&failed)?;
@@ -105,16 +152,7 @@ impl Results {
         let after_existing = self.runs()?.last().map_or(0, |run| run.number().saturating_add(1));
         let number = stored.trim().parse().unwrap_or(0).max(after_existing);
         counter.write_all_at(format!("{:<10}\n", number.saturating_add(1)).as_bytes(), 0).map_err(&failed)?;
-
-        let draft = Run::at(self.path.join(".new-run"));
-        let _ = fs::remove_dir_all(draft.path());
-        // Command lines and source text can be private.
-        DirBuilder::new().mode(0o700).create(draft.path()).map_err(&failed)?;
-        let lock = draft.lock()?;
-        draft.write_manifest(manifest)?;
-        let path = self.path.join(format!("r{number:03}{}", manifest.analysis.suffix()));
-        fs::rename(draft.path(), &path).map_err(&failed)?;
-        Ok((Run::at(path), lock))
+        Ok((counter, self.path.join(format!("r{number:03}{}", manifest.analysis.suffix()))))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Rows of boxes with the root at the top: the flame graph, where width is weight, and the flame chart, where it is time.
 
+use std::collections::BTreeMap;
+
 use fathom_schemas::api::{Bulk, BulkHeader, Label, Node, Span};
 use fathom_schemas::filter::{FunctionName, TimeRange};
 use fathom_schemas::text::{printable, shorten};
@@ -35,6 +37,10 @@ pub struct Flame {
     rows: Vec<Vec<FlameBox>>,
     /// What fills the width, unless the caller shows another part.
     pub extent: TimeRange,
+    /// In a comparison, each path's weight in the base and in the new.
+    pub sides: BTreeMap<u64, [i64; 2]>,
+    /// Whether colour shows how those differ.
+    pub is_differential: bool,
 }
 
 pub struct Style<'a> {
@@ -77,7 +83,7 @@ impl Flame {
                 .max(rows[depth].last().map_or(0, |before| before.end));
             rows[depth].push(boxed(node, start, start + node.total));
         }
-        Flame { header: tree.header.clone(), rows, extent: TimeRange::between(0, width.max(1)) }
+        Flame { header: tree.header.clone(), rows, extent: TimeRange::between(0, width.max(1)), ..Flame::default() }
     }
 
     pub fn of_chart(chart: &Bulk<Span>) -> Flame {
@@ -92,7 +98,7 @@ impl Flame {
                 ..FlameBox::default()
             });
         }
-        Flame { header: chart.header.clone(), rows, extent: chart.header.span }
+        Flame { header: chart.header.clone(), rows, extent: chart.header.span, ..Flame::default() }
     }
 
     pub fn height(&self) -> f64 {
@@ -169,6 +175,9 @@ impl Flame {
                     .label
                     .zip(label)
                     .map_or(palette.line, |(id, label)| *colours[id as usize].get_or_insert_with(|| colour_of(label)));
+                let change =
+                    self.sides.get(&found.path.hash).filter(|_| self.is_differential && colour != palette.matched);
+                let colour = change.map_or(colour, |&sides| palette.of_change(sides));
                 let is_above_zoom = row < self.header.path_rows as usize;
                 scene.fill(rect, if is_above_zoom { colour.mixed(palette.background, 0.55) } else { colour });
                 let room = chars_in(rect.width - 7.0);
@@ -197,6 +206,11 @@ impl Flame {
 
     /// The colours that cover the most area, with their names.
     pub fn legend(&self, scheme: &Scheme) -> Vec<(String, Colour)> {
+        if self.is_differential {
+            let steps =
+                [("Gone", [1, 0]), ("Faster", [3, 2]), ("The same", [1, 1]), ("Slower", [2, 3]), ("New", [0, 1])];
+            return steps.map(|(name, sides)| (name.to_owned(), scheme.palette.of_change(sides))).into();
+        }
         let mut areas = vec![0i64; self.header.labels.len()];
         for found in self.rows.iter().flatten() {
             found
@@ -205,7 +219,7 @@ impl Flame {
                 .into_iter()
                 .for_each(|area| *area = area.saturating_add(found.end - found.start));
         }
-        let mut classes = std::collections::BTreeMap::<&str, (i64, Colour)>::new();
+        let mut classes = BTreeMap::<&str, (i64, Colour)>::new();
         for (label, area) in self.header.labels.iter().zip(areas) {
             let (name, colour) = scheme.class(label);
             let sum = &mut classes.entry(name).or_insert((0, colour)).0;

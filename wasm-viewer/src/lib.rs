@@ -4,6 +4,7 @@
 
 pub mod axis;
 pub mod chart;
+pub mod differential;
 pub mod flame;
 pub mod heat_map;
 pub mod highlight;

@@ -45,6 +45,8 @@ pub struct Palette {
     pub warning: Colour,
     pub matched: Colour,
     pub heat: Colour,
+    /// In a differential flame graph, what is new and what is gone.
+    pub changes: [Colour; 2],
     /// In the order of `State::LABELS`.
     pub states: [Colour; 5],
     /// In the order of `CodeKind::ALL`.
@@ -63,6 +65,7 @@ pub const LIGHT: Palette = Palette {
     warning: rgb(0xc93c37),
     matched: rgb(0xdca8f5),
     heat: rgb(0xc8481b),
+    changes: [rgb(0xf08c80), rgb(0x7fb2e8)],
     states: [rgb(0x5b9bdb), rgb(0xa77bd6), rgb(0xf0b45a), rgb(0xe98a84), rgb(0xd9dee4)],
     kinds: [rgb(0xf7c581), rgb(0xaecbea), rgb(0xe3dd8e), rgb(0xf2b0ac), rgb(0xa3d6b8), rgb(0xd3d7dd)],
     modules: [
@@ -89,6 +92,7 @@ pub const DARK: Palette = Palette {
     warning: rgb(0xf0736d),
     matched: rgb(0x82459f),
     heat: rgb(0xffa45c),
+    changes: [rgb(0xa8423b), rgb(0x2f66a6)],
     states: [rgb(0x4a86c5), rgb(0x9168c4), rgb(0xb98330), rgb(0xb5534e), rgb(0x333b46)],
     kinds: [rgb(0x8c5d20), rgb(0x365a82), rgb(0x6b6620), rgb(0x8a4340), rgb(0x2f684b), rgb(0x474e59)],
     modules: [
@@ -109,6 +113,13 @@ fn hash(text: &str) -> usize {
 }
 
 impl Palette {
+    /// Grey for no change, and the stronger the more of the larger side the change is.
+    pub fn of_change(&self, [base, new]: [i64; 2]) -> Colour {
+        let part = (new - base).abs() as f64 / base.max(new).max(1) as f64;
+        let strength = if part < fathom_schemas::compare::LEAST_CHANGE { 0.0 } else { part.sqrt() as f32 };
+        self.line.mixed(self.changes[usize::from(new < base)], strength)
+    }
+
     pub fn of_name(&self, name: &str) -> Colour {
         self.modules[hash(name) % self.modules.len()]
     }

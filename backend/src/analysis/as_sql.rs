@@ -12,10 +12,14 @@ use crate::profile::Profile;
 fn condition(profile: &Profile, view: &ViewState) -> Result<String> {
     let chosen = &view.filter.samples;
     let event = &profile.events[profile.event(chosen.event.as_deref())?];
-    let mut parts = vec![format!("event = {}", sql_string(&event.name))];
+    let mut parts = vec![format!("{} and event = {}", of_run(profile), sql_string(&event.name))];
     parts.extend(chosen.range.map(|range| format!("time_ns >= {} and time_ns < {}", range.start_ns, range.end_ns)));
     parts.extend(of_tasks(profile, chosen));
     Ok(parts.join("\n    and "))
+}
+
+fn of_run(profile: &Profile) -> String {
+    format!("run = {}", sql_string(profile.snapshot.run.id()))
 }
 
 fn of_tasks(profile: &Profile, chosen: &SampleFilter) -> Option<String> {
@@ -50,7 +54,8 @@ fn of_locks(profile: &Profile, view: &ViewState, frames: Option<&str>) -> String
         of_tasks(profile, &chosen).into_iter().chain(shaped).map(|part| format!("\n  and {part}")).collect();
     format!(
         "select kind, object, sum(idle_ns) as idle_ns, sum(duration_ns) as wait_ns, sum(count) as waits,\n  \
-         count(distinct thread_id) as threads\nfrom {waits}\nwhere kind <> 'preempted'{more}\ngroup by kind, object\norder by idle_ns desc, wait_ns desc"
+         count(distinct thread_id) as threads\nfrom {waits}\nwhere {} and kind <> 'preempted'{more}\ngroup by kind, object\norder by idle_ns desc, wait_ns desc",
+        of_run(profile)
     )
 }
 
@@ -120,6 +125,8 @@ pub fn as_sql(profile: &Profile, view: &ViewState) -> Result<String> {
         (Page::BottomUp, Grouping::Process, _) => by_samples("process_id, process, pid"),
         (Page::BottomUp, Grouping::Cpu, _) => by_samples("cpu"),
         (Page::BottomUp, Grouping::Task | Grouping::Frame, _) => by_samples(view.grouping.name()),
+        // Only a comparison by line has no other view's query for its sides.
+        (Page::Compare, ..) => by_samples("function, file, line"),
         (Page::FlameGraph, ..) => format!(
             "select stack_id, sum(weight) as weight\nfrom {samples}\nwhere {kept}\ngroup by stack_id\norder by weight desc"
         ),
@@ -206,9 +213,10 @@ mod tests {
                         _ => selection.by_stack().iter().map(|(_, weight)| *weight).collect(),
                     };
                     let query = as_sql(&profile, &view).unwrap();
-                    let answer = sql::run(library.results(), Some(&run), &query, sql::Limits::default())
-                        .await
-                        .unwrap_or_else(|error| panic!("{error}\n{query}"));
+                    let answer =
+                        sql::run(library.results(), Some(std::slice::from_ref(&run)), &query, sql::Limits::default())
+                            .await
+                            .unwrap_or_else(|error| panic!("{error}\n{query}"));
                     let mut returned: Vec<i64> =
                         answer.table.rows.iter().map(|row| row.last().unwrap().number().unwrap() as i64).collect();
                     if view.page == Page::FlameChart {

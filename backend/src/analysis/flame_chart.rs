@@ -3,7 +3,6 @@
 use fathom_schemas::api::{Bulk, Span};
 use fathom_schemas::filter::TimeRange;
 
-use super::Labels;
 use crate::profile::{Point, Selection};
 
 const MAX_BUCKETS: usize = 4096;
@@ -11,7 +10,7 @@ const MAX_DEPTH: usize = 256;
 
 /// The chart of the busiest thread that the filter keeps.
 pub fn flame_chart(selection: &Selection, span: TimeRange, buckets: usize) -> Bulk<Span> {
-    let (profile, buckets, mut labels) = (&selection.profile, buckets.clamp(1, MAX_BUCKETS), Labels::new(selection));
+    let (profile, buckets, mut labels) = (&selection.profile, buckets.clamp(1, MAX_BUCKETS), selection.labels());
     let by_thread = selection.by_thread();
     let Some((thread, &total)) = profile
         .tasks

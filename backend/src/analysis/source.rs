@@ -17,10 +17,13 @@ const MAX_HOSTS: usize = 3;
 /// Above these bits, an address of generated code counts how often it was used.
 const ADDRESS_BITS: u64 = (1 << 48) - 1;
 
+/// A function, a file and a line.
+type Place<'a> = (u32, Option<&'a String>, Option<u32>);
+
 /// Self weight by function and line, heaviest first.
-pub fn lines(selection: &Selection) -> Vec<(Label, LineCost)> {
+pub fn line_weights(selection: &Selection) -> Vec<(Place<'_>, i64)> {
     let profile = &selection.profile;
-    let mut sums: FxHashMap<(u32, Option<&String>, Option<u32>), i64> = FxHashMap::default();
+    let mut sums: FxHashMap<Place, i64> = FxHashMap::default();
     for &(stack, weight) in selection.by_stack() {
         let location = profile.code.stacks[stack as usize].location;
         let functions = profile.functions.at(location);
@@ -30,10 +33,17 @@ pub fn lines(selection: &Selection) -> Vec<(Label, LineCost)> {
     }
     let mut sums: Vec<_> = sums.into_iter().collect();
     sums.sort_by_key(|&(key, weight)| (-weight, key));
-    let row = |((function, file, line), own): ((u32, Option<&String>, _), i64)| {
-        (profile.functions.get(function).label.clone(), LineCost { file: file.cloned(), line, own, total: own })
+    sums
+}
+
+pub fn lines(selection: &Selection) -> Vec<(Label, LineCost)> {
+    let row = |((function, file, line), own): (Place, i64)| {
+        (
+            selection.profile.functions.get(function).label.clone(),
+            LineCost { file: file.cloned(), line, own, total: own },
+        )
     };
-    sums.into_iter().map(row).collect()
+    line_weights(selection).into_iter().map(row).collect()
 }
 
 /// Self and total weights by some key. A stack adds to each total once, however often it passes there.
@@ -121,8 +131,10 @@ pub fn source(selection: &Selection, function: Option<&FunctionName>) -> Result<
             .get(code.module as usize)
             .is_some_and(|module| module.name == label.module && Some(&module.build_id) == build)
     });
-    let instructions =
-        if label.kind == Some(CodeKind::Python) { Vec::new() } else { with_code(sampled.collect(), code) };
+    code.retain(|_| profile.manifest().machine.architecture == "x86_64");
+    let has_addresses = label.kind != Some(CodeKind::Python)
+        && profile.manifest().import.as_ref().is_none_or(|import| import.has_addresses);
+    let instructions = if has_addresses { with_code(sampled.collect(), code) } else { Vec::new() };
     Ok(SourceView {
         is_time: selection.event().is_time(),
         total: selection.total(),

@@ -1,40 +1,10 @@
-//! Single stacks: the heaviest of a function, and the one at a moment.
+//! The stack at a moment.
 
-use fathom_schemas::api::{CallStack, CallStacks, Lane};
-use fathom_schemas::filter::{FunctionName, TimeRange};
-use rustc_hash::FxHashMap;
+use fathom_calls::call_stack;
+use fathom_schemas::api::{CallStack, Lane};
+use fathom_schemas::filter::TimeRange;
 
 use crate::profile::{Point, Selection};
-
-const MAX_STACKS: usize = 30;
-const MAX_FRAMES: usize = 200;
-
-pub fn call_stack(selection: &Selection, node: u32, weight: i64) -> CallStack {
-    let nodes = &selection.tree().nodes;
-    let mut labels =
-        nodes.path(node).map(|node| &selection.profile.functions.get(nodes.functions[node as usize]).label);
-    CallStack {
-        frames: labels.by_ref().take(MAX_FRAMES).cloned().collect(),
-        more_frames: labels.count() as u32,
-        weight,
-    }
-}
-
-pub fn heaviest_stacks(selection: &Selection, function: &FunctionName) -> CallStacks {
-    let (nodes, is_wanted) = (&selection.tree().nodes, selection.profile.functions.named(function));
-    let mut weights = FxHashMap::<u32, i64>::default();
-    for (node, weight) in selection.leaves().filter(|&(node, _)| is_wanted[nodes.functions[node as usize] as usize]) {
-        *weights.entry(node).or_default() += weight;
-    }
-    let mut weights: Vec<_> = weights.into_iter().collect();
-    weights.sort_by_key(|&(node, weight)| (-weight, node));
-    CallStacks {
-        stacks: weights.iter().take(MAX_STACKS).map(|&(node, weight)| call_stack(selection, node, weight)).collect(),
-        count: weights.len() as u32,
-        total: weights.iter().map(|(_, weight)| weight).sum(),
-        is_time: selection.event().is_time(),
-    }
-}
 
 /// The stack of the lane's sample that is nearest to the middle of `window`.
 pub fn stack_at(selection: &Selection, lane: Lane, window: TimeRange) -> Option<CallStack> {

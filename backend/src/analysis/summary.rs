@@ -46,14 +46,20 @@ pub fn summary(selection: &Selection, whole: &Selection) -> Summary {
 fn facts(profile: &Profile) -> Vec<(String, String)> {
     let manifest = profile.manifest();
     let (machine, tally) = (&manifest.machine, &manifest.tally);
-    let started = chrono::DateTime::from_timestamp_nanos(manifest.started_unix_ns).with_timezone(&chrono::Local);
+    let started =
+        manifest.started_unix_ns().map(|ns| chrono::DateTime::from_timestamp_nanos(ns).with_timezone(&chrono::Local));
+    // An import may know any part of its machine.
+    let known =
+        |parts: [String; 2]| Some(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", "));
+    let said = |is_known: bool, text: String| if is_known { text } else { String::new() };
     // The manifest has the variables' values too.
     let added: Vec<_> = manifest.injected.iter().filter_map(|addition| addition.split('=').next()).collect();
     let facts = [
-        ("Command Line", Some(manifest.command.clone())),
+        (if manifest.import.is_some() { "Origin" } else { "Command Line" }, Some(manifest.command.clone())),
+        ("Iterations", (!tally.repeated_ns.is_empty()).then(|| (tally.repeated_ns.len() + 1).to_string())),
         ("Note", Some(manifest.note.clone()).filter(|note| !note.is_empty())),
         ("Exit Status", tally.exit_code.map(|code| code.to_string())),
-        ("Start Time", Some(started.format("%Y-%m-%d %H:%M:%S %:z").to_string())),
+        ("Start Time", started.map(|started| started.format("%Y-%m-%d %H:%M:%S %:z").to_string())),
         (
             "Kept",
             (tally.kept_from_ns > 0).then(|| {
@@ -64,13 +70,22 @@ fn facts(profile: &Profile) -> Vec<(String, String)> {
                 )
             }),
         ),
-        ("Sampling Interval", Some(duration(manifest.sampling.interval_ns))),
+        ("Sampling Interval", manifest.import.is_none().then(|| duration(manifest.sampling.interval_ns))),
         ("Added to the Target", Some(added.join(", ")).filter(|added| !added.is_empty())),
         ("Stops", tally.stopped_python.then(|| "Python threads, for a moment at each sample".to_owned())),
         ("Computer Name", Some(machine.host.clone())),
-        ("Operating System", Some(format!("{}, Linux {}", machine.os, machine.kernel))),
-        ("CPU", Some(format!("{}, {} logical CPUs", machine.cpu, machine.logical_cpus))),
-        ("Memory", Some(bytes(machine.memory_bytes))),
+        (
+            "Operating System",
+            known([machine.os.clone(), said(!machine.kernel.is_empty(), format!("Linux {}", machine.kernel))]),
+        ),
+        (
+            "CPU",
+            known([
+                machine.cpu.clone(),
+                said(machine.logical_cpus > 0, format!("{} logical CPUs", machine.logical_cpus)),
+            ]),
+        ),
+        ("Memory", (machine.memory_bytes > 0).then(|| bytes(machine.memory_bytes))),
         (
             "Result",
             Some(format!(
@@ -81,7 +96,10 @@ fn facts(profile: &Profile) -> Vec<(String, String)> {
             )),
         ),
     ];
-    facts.into_iter().filter_map(|(label, value)| Some((label.to_owned(), value?))).collect()
+    facts
+        .into_iter()
+        .filter_map(|(label, value)| Some((label.to_owned(), value.filter(|value| !value.is_empty())?)))
+        .collect()
 }
 
 /// `whole` is the run's CPU time with no filter.

@@ -4,7 +4,6 @@ use fathom_schemas::api::{Bulk, Label, Lane, Span};
 use fathom_schemas::filter::TimeRange;
 use rustc_hash::FxHashMap;
 
-use super::Labels;
 use crate::profile::Selection;
 
 const MAX_BUCKETS: usize = 4096;
@@ -14,7 +13,7 @@ const MAX_LANES: usize = 256;
 pub fn task_spans(selection: &Selection, lanes: &[Lane], span: TimeRange, buckets: usize) -> Bulk<Span> {
     let (announced, bucket_ns) =
         (&selection.profile.announced, span.length_ns() / buckets.clamp(1, MAX_BUCKETS) as i64 + 1);
-    let (mut labels, mut known, mut spans) = (Labels::new(selection), FxHashMap::default(), Vec::new());
+    let (mut labels, mut known, mut spans) = (selection.labels(), FxHashMap::default(), Vec::new());
     let lanes =
         lanes.iter().take(MAX_LANES).filter_map(|lane| if let Lane::Tasks(row) = lane { Some(*row) } else { None });
     for (lane, (_, row)) in lanes.filter_map(|lane| Some((lane, announced.rows.get(lane as usize)?))) {

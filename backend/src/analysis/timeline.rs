@@ -3,7 +3,6 @@
 use fathom_schemas::api::{Bulk, Lane, Level};
 use fathom_schemas::filter::TimeRange;
 
-use super::Labels;
 use crate::profile::Selection;
 use crate::{Error, Result};
 
@@ -12,17 +11,29 @@ const MAX_VALUES: usize = 1 << 20;
 /// `buckets` values for each lane over `span`. The filter's own range and threads are not applied: the timeline
 /// is where they are chosen.
 pub fn levels(selection: &Selection, lanes: &[Lane], span: TimeRange, buckets: usize) -> Result<Bulk<Level>> {
+    levels_of(selection, lanes, span, buckets, |_| true)
+}
+
+/// The same of only the threads that pass.
+pub fn levels_of(
+    selection: &Selection,
+    lanes: &[Lane],
+    span: TimeRange,
+    buckets: usize,
+    is_shown: impl Fn(u32) -> bool,
+) -> Result<Bulk<Level>> {
     if buckets == 0 || buckets.saturating_mul(lanes.len() + 1) > MAX_VALUES {
         return Err(Error::Request(format!("a timeline has 1 to {MAX_VALUES} values. Ask for fewer lanes or buckets")));
     }
     let threads = &selection.profile.tasks.threads;
     // Each sample is added once, to its narrowest lane. The wider ones are summed from those afterwards.
     let row_of = |lane: Lane| lanes.iter().position(|found| *found == lane);
-    let rest = lanes.len();
+    let (rest, hidden) = (lanes.len(), lanes.len() + 1);
     let starts: Vec<usize> = threads
         .iter()
         .map(|thread| {
-            buckets * row_of(Lane::Thread(thread.id)).or(row_of(Lane::Process(thread.process))).unwrap_or(rest)
+            let row = row_of(Lane::Thread(thread.id)).or(row_of(Lane::Process(thread.process))).unwrap_or(rest);
+            buckets * if is_shown(thread.id) { row } else { hidden }
         })
         .collect();
 
@@ -39,7 +50,7 @@ pub fn levels(selection: &Selection, lanes: &[Lane], span: TimeRange, buckets: u
     let spreads = is_time && bucket_ns < 8.0 * interval_ns as f64;
     let scanned = TimeRange { end_ns: span.end_ns.saturating_add(if spreads { interval_ns } else { 0 }), ..span };
     let mut sums = if spreads {
-        selection.samples.sums(Some(scanned), buckets * (rest + 1), |sums, point| {
+        selection.samples.sums(Some(scanned), buckets * (hidden + 1), |sums, point| {
             let (from_ns, to_ns) = ((point.time_ns - point.weight).max(span.start_ns), point.time_ns.min(span.end_ns));
             for bucket in (bucket_at(from_ns)..=bucket_at(to_ns)).filter(|_| kept[point.slot as usize]) {
                 let edge = |bucket: usize| span.start_ns + (bucket as f64 * bucket_ns) as i64;
@@ -48,13 +59,14 @@ pub fn levels(selection: &Selection, lanes: &[Lane], span: TimeRange, buckets: u
             }
         })
     } else {
-        selection.samples.sums(Some(scanned), buckets * (rest + 1), move |sums, point| {
+        selection.samples.sums(Some(scanned), buckets * (hidden + 1), move |sums, point| {
             sums[starts[point.thread as usize] + bucket_at(point.time_ns)] +=
                 point.weight_if(kept[point.slot as usize]);
         })
     };
 
-    let all: Vec<i64> = (0..buckets).map(|bucket| sums.iter().skip(bucket).step_by(buckets).sum()).collect();
+    let all: Vec<i64> =
+        (0..buckets).map(|bucket| sums.iter().skip(bucket).step_by(buckets).take(hidden).sum()).collect();
     for (row, lane) in lanes.iter().enumerate() {
         let process = if let Lane::Thread(id) = *lane {
             threads.get(id as usize).and_then(|thread| row_of(Lane::Process(thread.process)))
@@ -67,7 +79,8 @@ pub fn levels(selection: &Selection, lanes: &[Lane], span: TimeRange, buckets: u
     }
     let values =
         lanes.iter().zip(sums.chunks(buckets)).flat_map(|(lane, own)| if *lane == Lane::All { &all[..] } else { own });
-    let mut bulk = Labels::new(selection)
+    let mut bulk = selection
+        .labels()
         .bulk(all.iter().sum(), values.map(|&sum| Level { value: (sum as f64 * per_ns) as f32 }).collect());
     bulk.header.span = span;
     Ok(bulk)

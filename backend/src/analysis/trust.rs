@@ -33,25 +33,10 @@ impl Trust {
             format!("{}. {}", manifest.sampling.engine.name(), manifest.sampling.reason),
             stepped_down,
         );
-        trust.stacks(whole);
-        trust.names(whole);
-        trust.losses(whole);
-        trust.kernel(whole);
-        trust.outcome(whole);
-        super::threading::trust(whole, &mut trust);
-
-        let tally = &manifest.tally;
-        let memory = if tally.collector_peak_bytes > 0 {
-            format!(", {} at its peak", bytes(tally.collector_peak_bytes))
-        } else {
-            String::new()
-        };
-        let of_a_core = percent(share(tally.collector_cpu_ns, tally.elapsed_ns));
-        trust.item(
-            "Collector's cost",
-            format!("{} of CPU ({of_a_core} of one core){memory}", seconds(tally.collector_cpu_ns)),
-            None,
-        );
+        match &manifest.import {
+            Some(import) => super::imported::trust(whole, import, &mut trust),
+            None => trust.recorded(whole),
+        }
         for text in trust
             .diagnostics
             .iter_mut()
@@ -64,12 +49,40 @@ impl Trust {
         trust
     }
 
+    fn recorded(&mut self, whole: &Selection) {
+        self.stacks(whole);
+        self.names(whole);
+        self.losses(whole);
+        self.kernel(whole);
+        self.outcome(whole);
+        super::threading::trust(whole, self);
+        let tally = &whole.profile.manifest().tally;
+        let memory = if tally.collector_peak_bytes > 0 {
+            format!(", {} at its peak", bytes(tally.collector_peak_bytes))
+        } else {
+            String::new()
+        };
+        let of_a_core = percent(share(tally.collector_cpu_ns, tally.elapsed_ns));
+        self.item(
+            "Collector's cost",
+            format!("{} of CPU ({of_a_core} of one core){memory}", seconds(tally.collector_cpu_ns)),
+            None,
+        );
+    }
+
     pub(super) fn item(&mut self, label: &str, value: String, fix: Option<String>) {
         self.items.push(TrustItem { label: label.to_owned(), value, fix });
     }
 
     /// Records a shortfall that concerns `weight` of the time. Returns its fix if it is large enough to flag.
-    fn shortfall(&mut self, whole: &Selection, weight: i64, code: &str, message: String, fix: &str) -> Option<String> {
+    pub(super) fn shortfall(
+        &mut self,
+        whole: &Selection,
+        weight: i64,
+        code: &str,
+        message: String,
+        fix: &str,
+    ) -> Option<String> {
         let part = share(weight, whole.total());
         let severity = if part >= NOTABLE_SHARE { Severity::Warning } else { Severity::Info };
         let samples = (part * whole.samples.count as f64).round().max(1.0) as u64;
@@ -92,7 +105,7 @@ impl Trust {
             Engine::Perf => {
                 "For deep stacks that change quickly, record with `--engine ptrace`. Give code without unwind tables `-fno-omit-frame-pointer`."
             }
-            Engine::Ptrace => {
+            Engine::Ptrace | Engine::Import => {
                 "Build the code at the top of the cut stacks with `-fasynchronous-unwind-tables` or `-fno-omit-frame-pointer`."
             }
         };
@@ -105,7 +118,7 @@ impl Trust {
         self.item("Whole stacks", percent(share(total - cut, total)) + &joined, fix);
     }
 
-    fn names(&mut self, whole: &Selection) {
+    pub(super) fn names(&mut self, whole: &Selection) {
         let (profile, total) = (&whole.profile, whole.total());
         let mut unnamed: FxHashMap<(&str, &str), i64> = FxHashMap::default();
         for &(stack, weight) in whole.by_stack() {
@@ -118,6 +131,14 @@ impl Trust {
         let mut unnamed: Vec<_> = unnamed.into_iter().collect();
         unnamed.sort_by_key(|&(module, weight)| (-weight, module));
         let mut fixes = Vec::new();
+        let from_its_tool = "Name it where it was recorded, as `perf script` does, and import that.";
+        let kernel = match profile.manifest().import {
+            Some(_) => ("is of a kernel that does not run here", from_its_tool),
+            None => (
+                "is not in /proc/kallsyms as this user sees it",
+                "Run `sudo sysctl kernel.kptr_restrict=0`, and record again.",
+            ),
+        };
         for (kind, code, cause, fix) in [
             (
                 module_kind::FILE,
@@ -144,12 +165,8 @@ impl Trust {
                 "was gone before its runtime listed it",
                 "Record for longer, once the program has warmed up.",
             ),
-            (
-                module_kind::KERNEL,
-                "kernel_names_hidden",
-                "is not in /proc/kallsyms as this user sees it",
-                "Run `sudo sysctl kernel.kptr_restrict=0`, and record again.",
-            ),
+            (module_kind::KERNEL, "kernel_names_hidden", kernel.0, kernel.1),
+            (module_kind::IMPORTED, "unnamed_in_import", "has no name in the file", from_its_tool),
         ] {
             let of_kind: Vec<_> = unnamed.iter().filter(|((found, _), _)| *found == kind).collect();
             let (weight, names) = (

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use fathom_schemas::api::{CodeKind, Label};
-use fathom_schemas::filter::FunctionName;
 use fathom_schemas::stored::{Frame, Module, module_kind};
 use fathom_store::CodeTables;
 use rustc_hash::FxHashMap;
@@ -12,19 +11,9 @@ const SYSTEM_FOLDERS: [&str; 4] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/
 /// Standard libraries that are compiled into the program itself.
 const SYSTEM_SOURCES: [&str; 3] = ["/rustc/", "/usr/include/", "/usr/lib/"];
 
-#[derive(Clone, Debug)]
-pub struct Function {
-    pub label: Label,
-    pub is_named: bool,
-    /// Of its name and module. Links hold these, so the way it is worked out must never change.
-    pub hash: u64,
-    /// The function that stands for its whole module once that is collapsed.
-    pub library: u32,
-}
-
 #[derive(Debug, Default)]
 pub struct Functions {
-    pub all: Vec<Function>,
+    table: fathom_calls::Functions,
     /// The function of each row of the frames table.
     of_frame: Vec<u32>,
     /// Where each location's rows begin in the frames table, and one more for the end.
@@ -48,10 +37,12 @@ fn kind_of(module: &Module, frame: &Frame) -> CodeKind {
     }
 }
 
-/// FNV-1a.
-fn hash_of(label: &Label) -> u64 {
-    let bytes = label.module.bytes().chain([b'/']).chain(label.name.bytes());
-    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+impl std::ops::Deref for Functions {
+    type Target = fathom_calls::Functions;
+
+    fn deref(&self) -> &Self::Target {
+        &self.table
+    }
 }
 
 impl Functions {
@@ -62,17 +53,10 @@ impl Functions {
             functions.first_frame.resize(frame.location as usize + 1, row);
             let module = &code.modules[code.locations[frame.location as usize].module as usize];
             let mut add = |name: Option<&str>, library: Option<u32>| {
-                let (id, kind) = (functions.all.len() as u32, Some(kind_of(module, frame)));
-                let file = frame.file.clone().filter(|_| name.is_some());
+                let (file, kind) = (frame.file.clone().filter(|_| name.is_some()), Some(kind_of(module, frame)));
                 let label =
                     Label { name: name.unwrap_or(&module.name).to_owned(), module: module.name.clone(), file, kind };
-                functions.all.push(Function {
-                    hash: hash_of(&label),
-                    label,
-                    is_named: frame.named,
-                    library: library.unwrap_or(id),
-                });
-                id
+                functions.table.add(label, frame.named, library)
             };
             let library = *ids.entry((&module.name, None)).or_insert_with(|| add(None, None));
             let name = Some(frame.function.as_str()).filter(|name| *name != module.name);
@@ -92,19 +76,5 @@ impl Functions {
     #[inline]
     pub fn at(&self, location: u32) -> &[u32] {
         &self.of_frame[self.frame_rows(location)]
-    }
-
-    #[inline]
-    pub fn get(&self, id: u32) -> &Function {
-        &self.all[id as usize]
-    }
-
-    /// For each function, whether `is_wanted` holds.
-    pub fn mask(&self, is_wanted: impl Fn(&Label) -> bool) -> Vec<bool> {
-        self.all.iter().map(|function| is_wanted(&function.label)).collect()
-    }
-
-    pub fn named(&self, wanted: &FunctionName) -> Vec<bool> {
-        self.mask(|label| label.name == wanted.name && (wanted.module.is_empty() || label.module == wanted.module))
     }
 }

@@ -1,7 +1,7 @@
 //! A run in memory: its functions, its samples as narrow columns, and its call tree under a filter.
 
 mod announced;
-mod call_tree;
+
 mod chunk;
 mod functions;
 mod recent;
@@ -11,6 +11,8 @@ mod shaping;
 mod slots;
 #[cfg(test)]
 pub(crate) mod testing;
+#[cfg(test)]
+mod tree_tests;
 
 use std::sync::{Arc, OnceLock};
 
@@ -22,9 +24,9 @@ use fathom_store::{CodeTables, Run, Snapshot, TaskTables};
 use tokio::sync::OnceCell;
 
 pub use announced::{Announced, Cover};
-pub use call_tree::{CallTree, DROPPED, Nodes, ROOT, extend};
 pub use chunk::Point;
-pub use functions::{Function, Functions};
+pub use fathom_calls::{CallTree, DROPPED};
+pub use functions::Functions;
 pub use samples::{MAX_THREADS, Samples, StackWeights, weighted};
 pub use selection::Selection;
 
@@ -96,6 +98,18 @@ impl Profile {
     pub fn span(&self) -> TimeRange {
         let tally = &self.manifest().tally;
         TimeRange { start_ns: tally.kept_from_ns, end_ns: tally.elapsed_ns.max(tally.kept_from_ns) + 1 }
+    }
+
+    /// The time of each execution of the target.
+    pub fn iterations(&self) -> Vec<TimeRange> {
+        let (span, later) = (self.span(), self.manifest().tally.repeated_ns.iter().copied());
+        let ends = later.clone().chain([i64::MAX]);
+        [span.start_ns]
+            .into_iter()
+            .chain(later)
+            .zip(ends)
+            .map(|(start_ns, end_ns)| TimeRange { start_ns, end_ns })
+            .collect()
     }
 
     /// A measure of the memory held.
@@ -204,8 +218,11 @@ impl Profile {
             Some((self.shaped_trees.get(&Shape { transforms: earlier.to_vec(), ..shape.clone() })?, last))
         });
         self.shaped_trees.get_or_make(shape.clone(), || match earlier {
-            Some((tree, last)) => shaping::transformed(&tree, &self.functions, last),
-            None => shaping::shaped(self, plain, shape),
+            Some((tree, last)) => fathom_calls::transformed(&tree, &self.functions, last),
+            None => {
+                let plain = if shape.hides_inlined { Arc::new(shaping::plain(self, false)) } else { plain() };
+                fathom_calls::shaped(plain, &self.functions, shape)
+            }
         })
     }
 }

@@ -23,6 +23,17 @@ pub struct Selection {
     by_stack: OnceLock<Arc<StackWeights>>,
 }
 
+impl<'a> From<&'a Selection> for fathom_calls::Calls<'a> {
+    fn from(selection: &'a Selection) -> Self {
+        Self {
+            functions: &selection.profile.functions,
+            tree: selection.tree(),
+            by_stack: selection.by_stack(),
+            is_time: selection.event().is_time(),
+        }
+    }
+}
+
 impl Selection {
     pub async fn new(profile: &Arc<Profile>, filter: &Filter) -> Result<Selection> {
         let chosen = &filter.samples;
@@ -70,6 +81,13 @@ impl Selection {
         Selection { threads: Some(threads.collect()), ..self.unsummed() }
     }
 
+    /// Only the samples of a range, in place of the filter's own.
+    pub fn during(&self, range: TimeRange) -> Selection {
+        let mut part = self.unsummed();
+        part.filter.samples.range = Some(range);
+        part
+    }
+
     /// Takes these weights of stored stacks in place of the samples' own.
     pub fn with_weights(&self, by_stack: Vec<(u32, i64)>) -> Selection {
         let kept = by_stack.into_iter().filter(|&(stack, weight)| {
@@ -90,6 +108,10 @@ impl Selection {
             tree: self.tree.clone(),
             by_stack: OnceLock::new(),
         }
+    }
+
+    pub fn labels(&self) -> fathom_calls::Labels<'_> {
+        fathom_calls::Labels::of(&self.profile.functions, self.event().is_time())
     }
 
     pub fn event(&self) -> &Event {
@@ -116,7 +138,7 @@ impl Selection {
 
     /// The tree, if the shape leaves stacks out. Most shapes cannot, and then it need not be built.
     fn dropping_tree(&self) -> Option<&CallTree> {
-        super::shaping::can_drop(&self.filter.shape).then(|| self.tree()).filter(|tree| tree.drops_some)
+        fathom_calls::can_drop(&self.filter.shape).then(|| self.tree()).filter(|tree| tree.drops_some)
     }
 
     /// For each `Point::slot`, whether the shape keeps its stack.
@@ -139,6 +161,15 @@ impl Selection {
         })
     }
 
+    /// The kept samples, about in time order.
+    pub fn points(&self) -> Vec<Point> {
+        let slots = self.kept_slots();
+        let keep = |points: &mut Vec<Point>, point: Point| {
+            points.extend((slots[point.slot as usize] && self.has_thread(point.thread)).then_some(point))
+        };
+        self.samples.fold(self.range(), Vec::new, keep).concat()
+    }
+
     /// Each stored stack that has kept samples, with their weight.
     pub fn by_stack(&self) -> &[(u32, i64)] {
         self.by_stack.get_or_init(|| {
@@ -159,8 +190,7 @@ impl Selection {
 
     /// The same, as nodes of the call tree. A node can come more than once.
     pub fn leaves(&self) -> impl Iterator<Item = (u32, i64)> {
-        let tree = self.tree();
-        self.by_stack().iter().map(|&(stack, weight)| (tree.of_stack[stack as usize], weight))
+        fathom_calls::Calls::from(self).leaves()
     }
 
     pub fn total(&self) -> i64 {

@@ -91,7 +91,7 @@ pub fn select(text: &str, filter: &str) -> Selection {
 /// The folded stacks under a filter, sorted and joined by `|`.
 pub fn folded_under(text: &str, filter: &str) -> String {
     let mut folded = Vec::new();
-    crate::analysis::write_folded(&select(text, filter), &mut folded).unwrap();
+    crate::export::write_folded(&select(text, filter), &mut folded).unwrap();
     let mut lines: Vec<_> = std::str::from_utf8(&folded).unwrap().lines().collect();
     lines.sort_unstable();
     lines.join("|")

@@ -11,17 +11,22 @@ use fathom_store::Results;
 use tokio::task::spawn_blocking;
 
 use super::App;
+use super::ask::Ask;
+use super::guard::Caller;
 use super::reply::json;
-use super::views::Ask;
 use crate::{Error, Result};
 
 const LOG_BYTES: u64 = 256 << 10;
 const MAX_NOTE_CHARS: usize = 2000;
 
-pub async fn runs(State(app): State<Arc<App>>) -> Result<Response> {
+pub async fn runs(Ask { app, caller, .. }: Ask) -> Result<Response> {
     spawn_blocking(move || {
         app.host.recover();
-        json(crate::list(app.library.results())?)
+        let mut runs = crate::list(app.library.results())?;
+        if let Caller::Guest(share) = caller {
+            runs.retain(|run| run.manifest.as_ref().is_some_and(|manifest| share.runs.contains(&manifest.uuid)));
+        }
+        json(runs)
     })
     .await?
 }
@@ -48,7 +53,7 @@ pub async fn remove(ask: Ask) -> Result<Response> {
 }
 
 pub async fn control(ask: Ask, Json(control): Json<Control>) -> Result<Response> {
-    if matches!(control, Control::TargetExited { .. } | Control::Discard) {
+    if matches!(control, Control::TargetExited { .. } | Control::Repeat { .. } | Control::Discard) {
         return Err(Error::Request("a run takes `pause`, `resume`, `mark` or `stop`".to_owned()));
     }
     let run = ask.run().await?;

@@ -1,16 +1,23 @@
-//! Who may talk to the server: the holder of its token, from its own pages, under a name that is really its own.
+//! Who may talk to the server: the holder of its token or of a shared link, from its own pages, under a name that is really its own.
 
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, Method, StatusCode, header, uri::Authority};
+use axum::http::{HeaderMap, Method, StatusCode, Uri, header, uri::Authority};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use fathom_schemas::api::Share;
 use fathom_schemas::view::Query;
 use subtle::ConstantTimeEq;
 
 use super::{App, reply};
+
+#[derive(Clone, Debug)]
+pub enum Caller {
+    Owner,
+    Guest(Share),
+}
 
 pub struct Guard {
     token: String,
@@ -19,6 +26,8 @@ pub struct Guard {
     /// Browsers share cookies between ports, so each server has its own.
     cookie_name: String,
     host_names: Vec<String>,
+    /// That of a proxy, which may not pass on the host that it was asked for.
+    public_origin: Option<String>,
 }
 
 fn random_token() -> String {
@@ -35,8 +44,10 @@ fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
 
 impl Guard {
     /// Besides `host_names`, the server answers to `localhost` and to any address, which no outside site can rebind.
-    pub fn new(port: u16, host_names: Vec<String>) -> Guard {
+    pub fn new(port: u16, mut host_names: Vec<String>, public_url: Option<&Uri>) -> Guard {
+        host_names.extend(public_url.and_then(Uri::host).map(str::to_owned));
         Guard {
+            public_origin: public_url.and_then(|url| Some(format!("{}://{}", url.scheme()?, url.authority()?))),
             token: random_token(),
             single_use_token: Mutex::default(),
             cookie_name: format!("fathom_{port}"),
@@ -67,8 +78,10 @@ impl Guard {
                 "This server does not answer to that host name. Use its address, or start it with --allow-host NAME.",
             );
         }
-        let is_own_origin = text(headers, header::ORIGIN)
-            .is_none_or(|origin| origin.split_once("://").is_some_and(|(_, from)| from == host));
+        let is_own_origin = text(headers, header::ORIGIN).is_none_or(|origin| {
+            self.public_origin.as_deref() == Some(origin)
+                || origin.split_once("://").is_some_and(|(_, from)| from == host)
+        });
         // A page on another port of this host is sent our cookie, and its plain requests have no Origin.
         let is_own_page =
             is_page || text(headers, "sec-fetch-site").is_none_or(|site| matches!(site, "same-origin" | "none"));
@@ -101,7 +114,7 @@ impl Guard {
     }
 }
 
-pub async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+pub async fn admit(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Response {
     let (guard, is_page) = (&app.guard, request.uri().path() == "/" && request.method() == Method::GET);
     let refuse = |status, why: &str| {
         if is_page { (status, why.to_owned()).into_response() } else { reply::failure(status, why.to_owned(), None) }
@@ -110,6 +123,17 @@ pub async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) ->
         return refuse(StatusCode::FORBIDDEN, why);
     }
     let query = Query::parse(request.uri().query().unwrap_or_default());
+    // A shared link counts as that even in its owner's browser, who so sees what others will.
+    if let Ok(Some(given)) = query.get::<String>("share") {
+        let Some(share) = app.library.results().shares().into_iter().find(|share| is_same(&given, &share.token)) else {
+            return refuse(
+                StatusCode::UNAUTHORIZED,
+                "This link has been revoked, or is incomplete. Ask its owner for another.",
+            );
+        };
+        request.extensions_mut().insert(Caller::Guest(share));
+        return next.run(request).await;
+    }
     if is_page && query.get::<String>("token").ok().flatten().is_some_and(|given| guard.accepts_from_link(&given)) {
         // The token leaves the address bar, so that a copied link does not give the server away.
         let cookie = format!("{}={}; HttpOnly; SameSite=Lax; Path=/", guard.cookie_name, guard.token);
@@ -123,5 +147,17 @@ pub async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) ->
             "This server needs its token. Open the link that `fathom serve` printed; it changes at each start.",
         );
     }
+    request.extensions_mut().insert(Caller::Owner);
     next.run(request).await
+}
+
+pub async fn admit_only_owner(request: Request, next: Next) -> Response {
+    match request.extensions().get() {
+        Some(Caller::Owner) => next.run(request).await,
+        _ => reply::failure(
+            StatusCode::FORBIDDEN,
+            "A shared link can only read its runs. Ask its owner".to_owned(),
+            None,
+        ),
+    }
 }

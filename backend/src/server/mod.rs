@@ -1,6 +1,8 @@
 //! The web server: the viewer's files and its API, behind the guards of a program that can start others.
 
 mod actions;
+mod ask;
+mod exchange;
 mod guard;
 mod reply;
 mod views;
@@ -12,12 +14,13 @@ use axum::http::header::{self, HeaderName, HeaderValue};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use fathom_schemas::api::{CollectForm, DoctorRow, RunningProcess};
+use fathom_schemas::api::{CollectForm, DoctorRow, Reach, RunningProcess};
 use fathom_schemas::daemon::Control;
 use fathom_store::Run;
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::set_header::SetResponseHeaderLayer;
 
+pub use axum::http::Uri;
 pub use guard::Guard;
 
 use crate::{Error, Library};
@@ -34,6 +37,14 @@ pub struct Asset {
     pub gzipped: &'static [u8],
 }
 
+impl Asset {
+    pub(crate) fn plain(&self) -> crate::Result<Vec<u8>> {
+        let mut plain = Vec::new();
+        let read = std::io::Read::read_to_end(&mut flate2::read::GzDecoder::new(self.gzipped), &mut plain);
+        read.map(|_| plain).map_err(|cause| Error::Fault(cause.to_string()))
+    }
+}
+
 /// What the server needs of the collector, which it does not link. Every call may block.
 pub trait Host: Send + Sync {
     /// Finalizes the runs whose recorder has died.
@@ -43,6 +54,7 @@ pub trait Host: Send + Sync {
     /// Returns the new run's UUID once it is recording.
     fn collect(&self, form: &CollectForm) -> Result<String, String>;
     fn control(&self, run: &Run, control: &Control) -> Result<(), String>;
+    fn import(&self, file: std::fs::File, title: &str) -> Result<Run, String>;
     /// A command that calls [`crate::sql::apart::answer`] on the same results folder.
     fn query_command(&self) -> std::process::Command;
 }
@@ -51,6 +63,7 @@ pub struct App {
     pub library: Library,
     pub host: Arc<dyn Host>,
     pub guard: Guard,
+    pub reach: Reach,
     pub assets: &'static [Asset],
 }
 
@@ -63,23 +76,29 @@ fn asset(asset: Asset, headers: &HeaderMap) -> Response {
     {
         return ([content_type, (header::CONTENT_ENCODING, "gzip")], asset.gzipped).into_response();
     }
-    let mut plain = Vec::new();
-    match std::io::Read::read_to_end(&mut flate2::read::GzDecoder::new(asset.gzipped), &mut plain) {
-        Ok(_) => ([content_type], plain).into_response(),
-        Err(cause) => Error::Fault(cause.to_string()).into_response(),
-    }
+    asset.plain().map(|plain| ([content_type], plain)).into_response()
 }
 
-fn router(app: App) -> Router {
-    let app = Arc::new(app);
-    let mut router = Router::new()
-        .route("/api/runs", get(actions::runs))
+fn owners_routes() -> Router<Arc<App>> {
+    Router::new()
         .route("/api/run", post(actions::relabel).delete(actions::remove))
-        .route("/api/log", get(actions::log))
         .route("/api/control", post(actions::control))
         .route("/api/collect", post(actions::collect))
         .route("/api/processes", get(actions::processes))
         .route("/api/doctor", post(actions::doctor))
+        .route("/api/shares", get(exchange::shares).post(exchange::share).delete(exchange::revoke))
+        .route("/api/export", get(exchange::export))
+        .route("/api/import", post(exchange::import))
+        .route_layer(axum::middleware::from_fn(guard::admit_only_owner))
+}
+
+/// A shared link may call these. Each only reads, and finds its runs through `Ask`.
+fn reading_routes() -> Router<Arc<App>> {
+    Router::new()
+        .route("/api/runs", get(actions::runs))
+        .route("/api/log", get(actions::log))
+        .route("/api/compare", get(views::compare))
+        .route("/api/changes", get(views::changes))
         .route("/api/overview", get(views::overview))
         .route("/api/summary", get(views::summary))
         .route("/api/flame", get(views::flame))
@@ -101,16 +120,25 @@ fn router(app: App) -> Router {
         .route("/api/handovers", get(views::handovers))
         .route("/api/as-sql", get(views::as_sql))
         .route("/api/sql", get(views::sql))
-        .route("/api/sql.csv", get(views::sql_csv));
-    for &file in app.assets {
-        router = router.route(file.path, get(move |headers: HeaderMap| async move { asset(file, &headers) }));
-    }
+        .route("/api/sql.csv", get(views::sql_csv))
+}
+
+fn router(app: App) -> Router {
+    let app = Arc::new(app);
+    let with_asset = |router: Router<Arc<App>>, &file: &Asset| {
+        router.route(file.path, get(move |headers: HeaderMap| async move { asset(file, &headers) }))
+    };
+    // The viewer's own code is no secret, and a page asks for it without its link's token.
+    let (page, code): (Vec<_>, Vec<_>) = app.assets.iter().partition(|file| file.path == "/");
+    let guarded = page.into_iter().fold(owners_routes().merge(reading_routes()), with_asset);
     let always = |name: HeaderName, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
-    router
+    let guarded = guarded
         .fallback(|| async {
             reply::failure(StatusCode::NOT_FOUND, "There is nothing at this path. The app is at /".to_owned(), None)
         })
-        .layer(axum::middleware::from_fn_with_state(app.clone(), guard::admit))
+        .layer(axum::middleware::from_fn_with_state(app.clone(), guard::admit));
+    code.into_iter()
+        .fold(guarded, with_asset)
         .layer(CatchPanicLayer::custom(|_| Error::Fault("a request failed".to_owned()).into_response()))
         .layer(always(header::CONTENT_SECURITY_POLICY, CONTENT_POLICY))
         .layer(always(header::X_CONTENT_TYPE_OPTIONS, "nosniff"))

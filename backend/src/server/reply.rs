@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use fathom_schemas::api::{Bulk, Failure};
-use fathom_schemas::rows::{Row, to_ipc};
+use fathom_schemas::rows::Row;
 
 use crate::{Error, Result};
 
@@ -18,7 +18,10 @@ impl IntoResponse for Error {
         let (status, place) = match &self {
             Error::Sql { place, .. } => (StatusCode::BAD_REQUEST, *place),
             Error::Request(_) | Error::Store(Store::BadName { .. }) => (StatusCode::BAD_REQUEST, None),
-            Error::Store(Store::UnknownRun { .. } | Store::NoRuns(_)) => (StatusCode::NOT_FOUND, None),
+            Error::Store(Store::UnknownRun { .. } | Store::NoRuns(_) | Store::UnknownShare(_)) => {
+                (StatusCode::NOT_FOUND, None)
+            }
+            Error::NotShared => (StatusCode::FORBIDDEN, None),
             Error::Store(Store::Live(_)) => (StatusCode::CONFLICT, None),
             Error::Store(_) | Error::Fault(_) => (StatusCode::INTERNAL_SERVER_ERROR, None),
         };
@@ -31,8 +34,6 @@ pub fn json(value: impl serde::Serialize) -> Result<Response> {
 }
 
 pub fn bulk<R: Row>(bulk: Bulk<R>) -> Result<Response> {
-    let header = serde_json::to_vec(&bulk.header).map_err(|cause| Error::Fault(cause.to_string()))?;
-    let rows = to_ipc(&bulk.rows).map_err(|cause| Error::Fault(cause.to_string()))?;
-    let body = [&(header.len() as u32).to_le_bytes()[..], &header, &rows].concat();
+    let body = bulk.encode().map_err(Error::Fault)?;
     Ok(([(header::CONTENT_TYPE, "application/octet-stream")], body).into_response())
 }

@@ -1,99 +1,34 @@
 //! The routes that read a run. Each takes the query of a view's link, and keeps nothing between requests.
 
-use std::sync::Arc;
-
-use axum::extract::FromRequestParts;
-use axum::http::{header, request::Parts};
+use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use fathom_schemas::events::Derived;
-use fathom_schemas::filter::{Filter, FunctionName, TimeRange};
+use fathom_schemas::filter::Filter;
 use fathom_schemas::table::Value;
-use fathom_schemas::view::{Page, Query, ViewState};
-use fathom_store::Run;
+use fathom_schemas::view::{Page, ViewState};
 use tokio::task::spawn_blocking;
 
-use super::App;
+use super::ask::{Ask, required};
 use super::reply::{bulk, json};
-use crate::analysis::{self, Side, TreeRequest, Unfolding, threading};
-use crate::profile::{Profile, Selection};
-use crate::sql::apart::{self, Form, Question};
+use crate::analysis::{self, Side, TreeRequest, threading};
+use crate::profile::Selection;
+use crate::sql::apart::Form;
 use crate::sql::{Answer, Limits};
 use crate::{Error, Result};
 
-/// A box narrower than this share of the graph is under a pixel on any screen.
-const FLAME_SHARE: f64 = 1.0 / 2000.0;
-/// A tree table opens with the branches of at least this share unfolded, down to this depth.
-const OPEN_SHARE: f64 = 0.2;
-const OPEN_DEPTH: u32 = 60;
 const PAGE_ROWS: usize = 10_000;
 const LISTED_ROWS: usize = 200;
 
-/// A request about a view.
-pub struct Ask {
-    pub app: Arc<App>,
-    query: Query,
-    view: ViewState,
+pub async fn compare(ask: Ask) -> Result<Response> {
+    ask.compare(|sides, view| {
+        let mut comparison = crate::compare::compare(sides, &view.baseline)?;
+        comparison.rows.truncate(PAGE_ROWS);
+        json(comparison)
+    })
+    .await
 }
 
-impl FromRequestParts<Arc<App>> for Ask {
-    type Rejection = Error;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Ask> {
-        let query = Query::parse(parts.uri.query().unwrap_or_default());
-        Ok(Ask { app: app.clone(), view: query.view()?, query })
-    }
-}
-
-fn required<T>(value: Option<T>, key: &str) -> Result<T> {
-    value.ok_or_else(|| Error::Request(format!("the request lacks `{key}`")))
-}
-
-impl Ask {
-    pub async fn run(&self) -> Result<Run> {
-        self.app.library.find(required(self.view.run.as_ref(), "run")?).await
-    }
-
-    async fn profile(&self) -> Result<Arc<Profile>> {
-        self.app.library.open(&self.run().await?).await
-    }
-
-    async fn answer(
-        self,
-        work: impl FnOnce(&Selection, &Ask) -> Result<Response> + Send + 'static,
-    ) -> Result<Response> {
-        let selection = Selection::new(&self.profile().await?, &self.view.filter).await?;
-        spawn_blocking(move || work(&selection, &self)).await?
-    }
-
-    /// A wait may reach far beyond the span on show, so the samples that stand for waits are cut to it.
-    fn cut_to_viewport(mut self) -> Ask {
-        let samples = &mut self.view.filter.samples;
-        if samples.event.as_ref().is_some_and(|event| event.parse::<Derived>().is_ok())
-            && let Some(viewport) = self.view.viewport
-        {
-            samples.range = Some(samples.range.map_or(viewport, |range| range.within(viewport).unwrap_or_default()));
-        }
-        self
-    }
-
-    fn function(&self) -> Result<&FunctionName> {
-        required(self.view.function.as_ref(), "function")
-    }
-
-    fn viewport(&self, selection: &Selection) -> TimeRange {
-        self.view.viewport.unwrap_or(selection.profile.span())
-    }
-
-    fn buckets(&self) -> Result<usize> {
-        required(self.query.get("buckets")?, "buckets")
-    }
-
-    async fn sql(&self, rows: usize, form: Form) -> Result<Vec<u8>> {
-        let run = if self.view.run.is_some() { Some(self.run().await?.id().to_owned()) } else { None };
-        let question =
-            Question { run, query: self.view.sql.clone(), limits: Limits { rows, ..Limits::default() }, form };
-        apart::ask(self.app.host.query_command(), question).await
-    }
+pub async fn changes(ask: Ask) -> Result<Response> {
+    ask.compare(|sides, view| bulk(crate::compare::changes(sides, view))).await
 }
 
 pub async fn overview(ask: Ask) -> Result<Response> {
@@ -111,11 +46,7 @@ pub async fn summary(ask: Ask) -> Result<Response> {
 pub async fn flame(ask: Ask) -> Result<Response> {
     let answer = if ask.view.sql.is_empty() { None } else { Some(ask.sql(Limits::default().rows, Form::Json).await?) };
     ask.answer(|selection, ask| {
-        let request = TreeRequest {
-            is_inverted: ask.view.is_inverted,
-            path: ask.view.zoom,
-            unfolding: Unfolding::Wide(FLAME_SHARE),
-        };
+        let request = TreeRequest::flame(&ask.view);
         let Some(answer) = answer else { return bulk(analysis::tree(selection, request)) };
         let Answer { table, .. } = serde_json::from_slice(&answer).map_err(|cause| Error::Fault(cause.to_string()))?;
         let (stack, weight) = table
@@ -144,11 +75,7 @@ pub async fn flame(ask: Ask) -> Result<Response> {
 
 /// The top of a tree table, or with `zoom` the children of one row.
 pub async fn tree(ask: Ask) -> Result<Response> {
-    ask.answer(|selection, Ask { view, .. }| {
-        let unfolding = Unfolding::Heavy(OPEN_SHARE, if view.zoom.is_some() { 1 } else { OPEN_DEPTH });
-        bulk(analysis::tree(selection, TreeRequest { is_inverted: view.is_inverted, path: view.zoom, unfolding }))
-    })
-    .await
+    ask.answer(|selection, Ask { view, .. }| bulk(analysis::tree(selection, TreeRequest::table(view)))).await
 }
 
 /// The groups of Bottom-up, or with `zoom` the functions of one.
@@ -178,9 +105,7 @@ pub async fn stacks(ask: Ask) -> Result<Response> {
 
 pub async fn stack_at(ask: Ask) -> Result<Response> {
     ask.cut_to_viewport()
-        .answer(|selection, ask| {
-            json(analysis::stack_at(selection, required(ask.query.get("lane")?, "lane")?, ask.viewport(selection)))
-        })
+        .answer(|selection, ask| json(analysis::stack_at(selection, ask.required("lane")?, ask.viewport(selection))))
         .await
 }
 
@@ -235,6 +160,9 @@ pub async fn handovers(ask: Ask) -> Result<Response> {
 }
 
 pub async fn as_sql(ask: Ask) -> Result<Response> {
+    if ask.view.page == Page::Compare {
+        return ask.compare(|sides, view| json(crate::compare::as_sql(sides, view.baseline.subject)?)).await;
+    }
     ask.answer(|selection, Ask { view, .. }| {
         // With no function chosen, Source shows the hottest.
         let hottest = || (view.page == Page::Source).then(|| analysis::hottest(selection))?;

@@ -17,7 +17,7 @@ pub fn tasks(profile: Arc<Profile>, scan: Scan) -> Rows {
     Box::new((0..count).step_by(BATCH_ROWS).map(move |first| {
         let items = profile.announced.items[first..count.min(first + BATCH_ROWS)].iter();
         let text = |number: u32| profile.announced.texts[number as usize].as_str();
-        batch(&scan.schema, scan.run.id(), items.len(), |name| {
+        batch(&scan, items.len(), |name| {
             let items = items.clone();
             Some(match name {
                 "name" => texts(items.map(|item| text(item.name))),
@@ -35,7 +35,7 @@ pub fn counters(profile: &Profile, scan: Scan) -> Result<Rows> {
     let all = profile.snapshot.counters()?;
     Ok(Box::new((0..all.len()).step_by(BATCH_ROWS).map(move |first| {
         let rows = all[first..all.len().min(first + BATCH_ROWS)].iter();
-        batch(&scan.schema, scan.run.id(), rows.len(), |name| {
+        batch(&scan, rows.len(), |name| {
             let rows = rows.clone();
             Some(match name {
                 "time_ns" => ints(rows.map(|row| row.time_ns)),

@@ -27,8 +27,8 @@ pub enum Form {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Question {
-    /// A run's id; None is all runs.
-    pub run: Option<String>,
+    /// The ids of the runs that it may see; None is all.
+    pub runs: Option<Vec<String>>,
     pub query: String,
     pub limits: Limits,
     pub form: Form,
@@ -62,8 +62,9 @@ pub async fn ask(mut command: Command, question: Question) -> Result<Vec<u8>> {
 }
 
 async fn body(results: &Results, question: &Question) -> Result<Vec<u8>> {
-    let run = question.run.as_ref().map(|run| results.find(run)).transpose()?;
-    let answer = super::run(results, run.as_ref(), &question.query, question.limits).await?;
+    let runs: Option<Vec<_>> =
+        question.runs.as_ref().map(|ids| ids.iter().map(|id| results.find(id)).collect()).transpose()?;
+    let answer = super::run(results, runs.as_deref(), &question.query, question.limits).await?;
     match question.form {
         Form::Json => serde_json::to_vec(&answer).map_err(fault),
         Form::Csv if answer.table.is_cut => Err(Error::Request(format!(

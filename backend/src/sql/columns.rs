@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, StringViewArray, new_null_array,
+    ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions, StringViewArray, new_null_array,
 };
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::Int64Type;
 use fathom_schemas::sql::global_id;
 use fathom_schemas::stored::Thread;
 
+use super::tables::Scan;
 use crate::profile::Profile;
 use crate::{Error, Result};
 
@@ -20,17 +21,24 @@ pub fn texts<'a>(values: impl IntoIterator<Item = impl Into<Option<&'a str>>>) -
     Arc::new(values.into_iter().map(Into::into).collect::<StringViewArray>())
 }
 
-/// A batch of `rows` rows. `run` and `iteration` are filled in here; a column that `column` does not know is null.
-pub fn batch(
-    schema: &SchemaRef,
-    run: &str,
-    rows: usize,
-    mut column: impl FnMut(&str) -> Option<ArrayRef>,
-) -> Result<RecordBatch> {
-    let arrays = schema.fields().iter().map(|field| match field.name().as_str() {
-        "run" => texts(std::iter::repeat_n(run, rows)),
-        "iteration" => ints(std::iter::repeat_n(0, rows)),
-        name => column(name).unwrap_or_else(|| new_null_array(field.data_type(), rows)),
+/// A batch of `rows` rows. `run` and `iteration` are filled in here. A column that `column` does not know is null,
+/// as is what an import lacks.
+pub fn batch(scan: &Scan, rows: usize, mut column: impl FnMut(&str) -> Option<ArrayRef>) -> Result<RecordBatch> {
+    let (schema, manifest) = (&scan.schema, &scan.manifest);
+    let arrays = schema.fields().iter().map(|field| {
+        let array = match field.name().as_str() {
+            "run" => Some(texts(std::iter::repeat_n(scan.run.id(), rows))),
+            "iteration" if manifest.tally.repeated_ns.is_empty() => Some(ints(std::iter::repeat_n(0, rows))),
+            "iteration" => column("time_ns").or_else(|| column("start_ns")).map(|times| {
+                let iteration =
+                    |time_ns: &i64| manifest.tally.repeated_ns.partition_point(|began_ns| began_ns <= time_ns) as i64;
+                ints(times.as_primitive::<Int64Type>().values().iter().map(iteration))
+            }),
+            "time_ns" | "start_ns" if !manifest.has_times() => None,
+            "cpu" if !manifest.has_cpus() => None,
+            name => column(name),
+        };
+        array.unwrap_or_else(|| new_null_array(field.data_type(), rows))
     });
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     RecordBatch::try_new_with_options(schema.clone(), arrays.collect(), &options)
@@ -68,6 +76,7 @@ pub fn of_frames(profile: &Profile, name: &str) -> Option<ArrayRef> {
     use datafusion::arrow::array::{BooleanArray, UInt64Array};
     let code = &profile.code;
     let frames = code.frames.iter();
+    let has_addresses = profile.manifest().import.as_ref().is_none_or(|import| import.has_addresses);
     let locations = frames.clone().map(|frame| &code.locations[frame.location as usize]);
     let modules = locations.clone().map(|location| &code.modules[location.module as usize]);
     Some(match name {
@@ -76,7 +85,9 @@ pub fn of_frames(profile: &Profile, name: &str) -> Option<ArrayRef> {
         "line" => ints(frames.map(|frame| frame.line.map(i64::from))),
         "language" => texts(frames.map(|frame| frame.language.as_deref())),
         "inlined" => Arc::new(frames.map(|frame| Some(frame.inlined)).collect::<BooleanArray>()),
-        "address" => Arc::new(locations.map(|location| location.address).collect::<UInt64Array>()),
+        "address" => {
+            Arc::new(locations.map(|location| has_addresses.then_some(location.address)).collect::<UInt64Array>())
+        }
         "module" => texts(modules.map(|module| module.name.as_str())),
         "build_id" => texts(modules.map(|module| module.build_id.as_deref())),
         "function_file" => {

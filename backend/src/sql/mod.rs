@@ -68,15 +68,15 @@ impl Drop for AbortOnDrop {
     }
 }
 
-/// Runs `query` over `run`, or over every run. Dropping the future cancels it.
+/// Runs `query` over `runs`, oldest first, or over every run. Dropping the future cancels it.
 /// These limits hold only where DataFusion looks at them; a [`Watchdog`] holds the rest.
-pub async fn run(results: &Results, run: Option<&Run>, query: &str, limits: Limits) -> Result<Answer> {
+pub async fn run(results: &Results, runs: Option<&[Run]>, query: &str, limits: Limits) -> Result<Answer> {
     if query.len() > MAX_QUERY_BYTES {
         return Err(Error::Request(format!(
             "the query is longer than the limit of {MAX_QUERY_BYTES} bytes. Shorten it"
         )));
     }
-    let catalog = Arc::new(Catalog::new(Library::new(results.clone(), Detail::Totals), run)?);
+    let catalog = Arc::new(Catalog::new(Library::new(results.clone(), Detail::Totals), runs)?);
     let (context, query) = (context(&catalog, limits)?, query.to_owned());
     let task = tokio::spawn(async move {
         let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);

@@ -39,8 +39,8 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn new(library: Library, only: Option<&Run>) -> Result<Catalog> {
-        let runs = only.map_or_else(|| library.results().runs(), |run| Ok(vec![run.clone()]))?;
+    pub fn new(library: Library, only: Option<&[Run]>) -> Result<Catalog> {
+        let runs = only.map_or_else(|| library.results().runs(), |runs| Ok(runs.to_vec()))?;
         // Runs copied in from elsewhere may share a number. They come in order, so the later gets a spare one.
         let (mut last, mut spare) = (None, runs.last().map_or(0, Run::number));
         let number = |run: Run| {
@@ -118,8 +118,11 @@ impl PublicTable {
 
     async fn rows_of(self, index: usize, schema: SchemaRef, share: (usize, usize)) -> Result<Batches> {
         let (run, number) = self.catalog.runs[index].clone();
-        let scan = Scan { run, number, schema, share, filter: self.filter };
-        match (tables::rows(&self.catalog.library, self.name, scan).await, &self.catalog.skipped) {
+        let rows = async {
+            let scan = Scan { manifest: run.manifest()?, run, number, schema, share, filter: self.filter };
+            tables::rows(&self.catalog.library, self.name, scan).await
+        };
+        match (rows.await, &self.catalog.skipped) {
             (Err(Error::Store(problem)), Some(skipped)) => {
                 skipped.lock().unwrap_or_else(PoisonError::into_inner).insert(problem.to_string());
                 Ok(stream::empty().boxed())

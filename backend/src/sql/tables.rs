@@ -25,6 +25,7 @@ pub type Rows = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 /// What a query wants of one run.
 pub struct Scan {
     pub run: Run,
+    pub manifest: Manifest,
     pub number: u32,
     /// Only the columns that it uses.
     pub schema: SchemaRef,
@@ -36,7 +37,7 @@ pub struct Scan {
 
 impl Scan {
     fn one(&self, rows: usize, column: impl FnMut(&str) -> Option<ArrayRef>) -> Rows {
-        Box::new(std::iter::once(batch(&self.schema, self.run.id(), rows, column)))
+        Box::new(std::iter::once(batch(self, rows, column)))
     }
 
     /// The wanted columns that `column` has, by name.
@@ -49,7 +50,7 @@ pub async fn rows(library: &Library, table: &str, scan: Scan) -> Result<Rows> {
     let open = || library.open(&scan.run);
     Ok(match table {
         "runs" => run(&scan, &Snapshot::glance(&scan.run)?),
-        "events" => events(&scan, &scan.run.manifest()?),
+        "events" => events(&scan, &scan.manifest),
         "samples" => match scan.filter.clone() {
             Some(filter) => super::waits::kept_samples(open().await?, &filter, scan).await?,
             None => samples(open().await?, scan)?,
@@ -80,13 +81,13 @@ fn run(scan: &Scan, manifest: &Manifest) -> Rows {
             "engine" => texts([manifest.sampling.engine.name()]),
             "command" => texts([manifest.command.as_str()]),
             "started_at" => {
-                Arc::new(TimestampNanosecondArray::from(vec![manifest.started_unix_ns]).with_timezone_utc())
+                Arc::new(TimestampNanosecondArray::from(vec![manifest.started_unix_ns()]).with_timezone_utc())
             }
-            "elapsed_ns" => ints([manifest.tally.elapsed_ns]),
+            "elapsed_ns" => ints([manifest.elapsed_ns()]),
             "paused_ns" => ints([manifest.tally.paused_ns]),
             "exit_code" => ints([manifest.tally.exit_code.map(i64::from)]),
             "status" => texts([manifest.status.name()]),
-            "interval_ns" => ints([manifest.sampling.interval_ns]),
+            "interval_ns" => ints([manifest.import.is_none().then_some(manifest.sampling.interval_ns)]),
             "host" => texts([manifest.machine.host.as_str()]),
             _ => return None,
         })
@@ -111,6 +112,7 @@ fn samples(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
     for field in scan.schema.fields() {
         needed.extend(match field.name().as_str() {
             "stack_state" => vec!["state"],
+            "iteration" => vec!["time_ns"],
             "full_stack_id" => vec!["stack", "full_stack"],
             "task" | "frame" => vec!["thread", "time_ns"],
             name if by_thread.contains_key(name) => vec!["thread"],
@@ -133,27 +135,24 @@ fn samples(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
             .clone()
             .filter(|_| !by_frame.is_empty())
             .map(|stacks| UInt32Array::from_iter_values(stacks.map(innermost)));
-        batch(&scan.schema, scan.run.id(), stored.num_rows(), |name| {
-            match (name, by_thread.get(name), by_frame.get(name)) {
-                (_, Some(values), _) => take(values, stored.column_by_name("thread")?, None).ok(),
-                (_, _, Some(values)) => take(values, frames.as_ref()?, None).ok(),
-                ("stack_id", ..) => Some(ints(stacks.clone()?.map(|&stack| global_id(scan.number, stack)))),
-                ("full_stack_id", ..) => {
-                    let full = stored.column_by_name("full_stack")?.as_primitive::<UInt32Type>().iter();
-                    Some(ints(
-                        full.zip(stacks.clone()?).map(|(full, &stack)| global_id(scan.number, full.unwrap_or(stack))),
-                    ))
-                }
-                ("task" | "frame", ..) => {
-                    let threads =
-                        stored.column_by_name("thread")?.as_primitive::<UInt32Type>().values().iter().copied();
-                    let times = stored.column_by_name("time_ns")?.as_primitive::<Int64Type>().values().iter().copied();
-                    Some(of_moments(&profile, name, threads.zip(times)))
-                }
-                ("stack_state", ..) => take(&state_names, stored.column_by_name("state")?, None).ok(),
-                ("event", ..) => take(&event_names, stored.column_by_name("event")?, None).ok(),
-                _ => cast(stored.column_by_name(name)?, &DataType::Int64).ok(),
+        batch(&scan, stored.num_rows(), |name| match (name, by_thread.get(name), by_frame.get(name)) {
+            (_, Some(values), _) => take(values, stored.column_by_name("thread")?, None).ok(),
+            (_, _, Some(values)) => take(values, frames.as_ref()?, None).ok(),
+            ("stack_id", ..) => Some(ints(stacks.clone()?.map(|&stack| global_id(scan.number, stack)))),
+            ("full_stack_id", ..) => {
+                let full = stored.column_by_name("full_stack")?.as_primitive::<UInt32Type>().iter();
+                Some(ints(
+                    full.zip(stacks.clone()?).map(|(full, &stack)| global_id(scan.number, full.unwrap_or(stack))),
+                ))
             }
+            ("task" | "frame", ..) => {
+                let threads = stored.column_by_name("thread")?.as_primitive::<UInt32Type>().values().iter().copied();
+                let times = stored.column_by_name("time_ns")?.as_primitive::<Int64Type>().values().iter().copied();
+                Some(of_moments(&profile, name, threads.zip(times)))
+            }
+            ("stack_state", ..) => take(&state_names, stored.column_by_name("state")?, None).ok(),
+            ("event", ..) => take(&event_names, stored.column_by_name("event")?, None).ok(),
+            _ => cast(stored.column_by_name(name)?, &DataType::Int64).ok(),
         })
     })))
 }
@@ -204,7 +203,7 @@ async fn stack_frames(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
             depths.extend(0..(rows.len() - before) as i64);
         }
         let rows = UInt32Array::from(rows);
-        Some(batch(&scan.schema, scan.run.id(), rows.len(), |name| match name {
+        Some(batch(&scan, rows.len(), |name| match name {
             "stack_id" => Some(ints(stack_ids.iter().copied())),
             "depth" => Some(ints(depths.iter().copied())),
             _ => take(lookups.get(name)?, &rows, None).ok(),

@@ -38,7 +38,7 @@ pub async fn waits(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
         let (threads, rows) = (&threading.threads, kept[first..kept.len().min(first + BATCH_ROWS)].iter());
         let waits = rows.clone().map(|(row, ..)| &threads.waits[*row]);
         let places = waits.clone().map(|wait| threads.place(wait));
-        batch(&scan.schema, scan.run.id(), rows.len(), |name| {
+        batch(&scan, rows.len(), |name| {
             let (rows, waits, places) = (rows.clone(), waits.clone(), places.clone());
             Some(match name {
                 "start_ns" => ints(waits.map(|wait| wait.start_ns.max(from_ns))),
@@ -82,7 +82,7 @@ pub async fn kept_samples(profile: Arc<Profile>, filter: &Filter, scan: Scan) ->
         let points = &points[first..points.len().min(first + BATCH_ROWS)];
         let innermost =
             |stack: u32| profile.functions.frame_rows(profile.code.stacks[stack as usize].location).start as u32;
-        batch(&scan.schema, scan.run.id(), points.len(), |name| {
+        batch(&scan, points.len(), |name| {
             let (points, stacks) = (points.iter(), points.iter().map(|&point| selection.samples.stack_of(point)));
             Some(match name {
                 "time_ns" => ints(points.map(|point| point.time_ns)),

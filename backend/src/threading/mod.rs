@@ -94,7 +94,12 @@ impl Threads {
                 *of_stack.entry(stack).or_insert_with(|| (reader.caller(stack).1, reader.activity(stack)));
             Tick {
                 time_ns: point.time_ns,
-                weight: point.weight,
+                // An import may have sampled only cycles.
+                weight: if profile.events[0].is_time() {
+                    point.weight
+                } else {
+                    profile.manifest().sampling.interval_ns
+                },
                 thread: point.thread,
                 stack,
                 function,

@@ -3,12 +3,14 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::{ArgGroup, Args, ValueEnum};
-use fathom_collector::daemon::{Recorder, Session};
+use fathom_collector::daemon::{self, Recorder, Session, Steerer};
 use fathom_collector::debug_search_from_environment;
 use fathom_collector::inject::Prepared;
 use fathom_collector::launch::{self, Held};
@@ -32,6 +34,7 @@ const SIGNAL_GRACE: Duration = Duration::from_secs(3);
 const EXAMPLES: &str = "\
 Examples:
   fathom collect hotspots -- ./program --its-flag
+  fathom collect hotspots --repeat 5 --name before -- ./program
   fathom collect threading --pid 1234 --duration 10s
   fathom collect hotspots --process nginx --keep-last 60s
 
@@ -71,6 +74,11 @@ pub struct Collect {
     /// A name to refer to the run by
     #[arg(long)]
     name: Option<String>,
+    /// Launch the program this many times in one run, so that `fathom diff` knows how its runs vary.
+    /// An iteration that fails is the last
+    #[arg(long, value_name = "N", conflicts_with_all = ["pid", "process", "cgroup", "system", "keep_last"],
+          value_parser = clap::value_parser!(u32).range(1..=1000))]
+    repeat: Option<u32>,
     /// CPU time between samples, from 0.1ms to 1s
     #[arg(long, default_value = "1ms", value_name = "TIME", value_parser = interval)]
     interval: i64,
@@ -190,10 +198,12 @@ fn await_end(run: &str, news: &Receiver<News>, mut stopped: Option<Instant>, sto
 }
 
 impl Collect {
-    /// A launch with the default options.
-    pub fn of(command: Vec<OsString>, name: &str) -> Collect {
+    /// A quiet launch with the default options.
+    pub fn of(command: Vec<OsString>, name: &str, iterations: u32) -> Collect {
         Collect {
             command,
+            repeat: Some(iterations),
+            quiet: true,
             name: Some(name.to_owned()),
             interval: fathom_schemas::daemon::DEFAULT_INTERVAL_NS,
             ..Collect::default()
@@ -253,35 +263,66 @@ impl Collect {
     pub fn launch(&self, results: &Results) -> Result<(String, i32)> {
         self.command.first().map(|program| launch::check_program(program)).transpose()?;
         let recorder = Recorder::connect(results, !self.no_daemon)?;
-        let prepared = self.prepared(results);
-        let held = Held::fork(&prepared, recorder.pid())?;
+        let (prepared, recorder_pid) = (self.prepared(results), recorder.pid());
+        let held = Held::fork(&prepared, recorder_pid)?;
         let (pid, command) =
             (held.pid(), self.command.iter().map(|word| word.to_string_lossy().into_owned()).collect());
-        let session = recorder.record(self.request(Target::Launch { pid, command, injection: prepared.injection }))?;
+        let session =
+            recorder.record(self.request(Target::Launch { pid, command, injection: prepared.injection.clone() }))?;
         let (run, steerer) = (session.run.clone(), session.steerer()?);
 
         // The sender is dropped when the program has ended.
         let ((is_running, has_ended), kills, note) =
             (channel::<()>(), self.kill, format!("Saved {run}. Waiting for the program to end.\n"));
-        let is_quiet = self.quiet;
+        let (is_quiet, current) = (self.quiet, Arc::new(AtomicU32::new(pid)));
+        let to_kill = current.clone();
         let news = follow(session, move |is_saved| {
             let still_runs = |patience| has_ended.recv_timeout(patience) == Err(RecvTimeoutError::Timeout);
             if is_saved && kills {
                 [(Duration::ZERO, SIGTERM), (KILL_GRACE, SIGKILL)]
                     .into_iter()
                     .take_while(|(patience, _)| still_runs(*patience))
-                    .for_each(|(_, signal)| signals::send(pid, signal));
+                    .for_each(|(_, signal)| signals::send(to_kill.load(Ordering::SeqCst), signal));
             } else if is_saved && !is_quiet && still_runs(Duration::ZERO) {
                 tell(&note);
             }
         })?;
-        let ended = held.release().map(|running| running.wait(|| steerer.send(&Control::Stop)));
+        let ended = self.iterate(held, &steerer, || {
+            current.store(0, Ordering::SeqCst);
+            let next = Held::fork(&prepared, recorder_pid)?;
+            daemon::control(&results.find(&run)?, &Control::Repeat { pid: next.pid() })?;
+            current.store(next.pid(), Ordering::SeqCst);
+            Ok(next)
+        });
         drop(is_running);
         steerer.send(&ended.as_ref().map_or(Control::Discard, |&code| Control::TargetExited { code }));
         let outcome = await_end(&run, &news, Some(Instant::now()), || {});
         let code = ended?;
         self.conclude(results, &run, outcome, Some(code));
         Ok((run, code))
+    }
+
+    /// Lets each iteration run, and returns the last one's status. `hold_next` has the next one ready and attached to.
+    fn iterate(&self, first: Held, steerer: &Steerer, hold_next: impl Fn() -> Result<Held>) -> Result<i32> {
+        let (wanted, mut was_told) = (self.repeat.unwrap_or(1), false);
+        let mut code = first.release()?.wait(&mut was_told, || steerer.send(&Control::Stop));
+        for done in 1..wanted {
+            let next = match code {
+                0 if was_told || ending_signals().wait(Duration::ZERO).is_some() => {
+                    Err(anyhow::anyhow!("it was interrupted"))
+                }
+                0 => hold_next().and_then(|held| Ok(held.release()?)),
+                _ => Err(anyhow::anyhow!("the program ended with status {code}")),
+            };
+            match next {
+                Ok(running) => code = running.wait(&mut was_told, || steerer.send(&Control::Stop)),
+                Err(why) => {
+                    complain("warning", &format!("only {done} of {wanted} iterations ran: {why:#}"));
+                    break;
+                }
+            }
+        }
+        Ok(code)
     }
 
     fn say(&self, text: &str) {

@@ -13,21 +13,32 @@ use super::own_program;
 use super::serve::Serve;
 use crate::output::tell;
 
+const ITERATIONS: u32 = 5;
+
 #[derive(Debug, Args)]
 pub struct Demo {
     #[command(flatten)]
     serve: Serve,
 }
 
+/// Returns the run's UUID.
+fn profile(results: &Results, version: &str, flags: &[&str]) -> Result<String> {
+    tell(&format!("Profiling the {version} version of a threaded matrix multiply, {ITERATIONS} times.\n"));
+    let words = std::iter::once("sample").chain(flags.iter().copied()).map(OsString::from);
+    let command = std::iter::once(own_program().into()).chain(words).collect();
+    let (id, code) = Collect::of(command, &format!("demo-{version}"), ITERATIONS).launch(results)?;
+    ensure!(code == 0, "the sample ended with status {code}. Run `fathom doctor` to check this machine");
+    Ok(results.find(&id)?.manifest()?.uuid)
+}
+
 impl Demo {
     pub fn run(self, results: &Results) -> Result<()> {
-        tell("Profiling a threaded matrix multiply: first a slow version, then the fixed one.\n");
-        let (id, code) = Collect::of(vec![OsString::from(own_program()), "sample".into()], "demo").launch(results)?;
-        ensure!(code == 0, "the sample ended with status {code}. Run `fathom doctor` to check this machine");
-        // The launch has blocked the signals that must now end the server.
+        let (slow, fixed) = (profile(results, "slow", &[])?, profile(results, "fixed", &["--fixed"])?);
+        // The launches have blocked the signals that must now end the server.
         SignalSet::of(&[]).make_the_mask();
-        tell("\n");
-        self.serve.run(results, Some(ViewState::of_run(&results.find(&id)?.manifest()?.uuid, Page::Summary)))
+        let mut view = ViewState::of_run(&fixed, Page::Compare);
+        view.baseline.run = Some(slow);
+        self.serve.run(results, Some(view))
     }
 }
 
@@ -36,13 +47,15 @@ pub struct Sample {
     /// The rows and columns of each matrix
     #[arg(long, default_value_t = 768, value_parser = clap::value_parser!(u16).range(1..=4096))]
     size: u16,
-    #[arg(long, default_value_t = 3)]
+    #[arg(long, default_value_t = 1)]
     rounds: usize,
+    #[arg(long)]
+    fixed: bool,
 }
 
 impl Sample {
     pub fn run(&self) -> Result<()> {
-        ensure!(fathom_sample::run(self.size.into(), self.rounds)?, "the two products differ");
+        std::hint::black_box(fathom_sample::run(self.fixed, self.size.into(), self.rounds)?);
         Ok(())
     }
 }

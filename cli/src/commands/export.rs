@@ -1,52 +1,95 @@
 //! `fathom export`.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
-use clap::{Args, ValueEnum};
-use fathom_backend::analysis::write_folded;
+use anyhow::{Result, anyhow, ensure};
+use clap::Args;
+use fathom_backend::export::{self, Written};
+use fathom_backend::profile::Detail;
+use fathom_schemas::api::ExportFormat;
 use fathom_store::Results;
 
 use super::find_run;
+use crate::args::one_of;
+use crate::assets::ASSETS;
+use crate::output::tell;
+use crate::progress::Progress;
 use crate::selection::FilterFlags;
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum ExportFormat {
-    /// A line for each stack: its frames from the root, joined by semicolons, then its weight in the event's unit
-    Folded,
-}
+const FORMATS: &str = "\
+Formats:
+  folded   A line for each stack: its frames from the root, joined by semicolons, then its weight in the event's unit
+  pprof    For `go tool pprof`
+  firefox  For the Firefox Profiler
+  html     One page with the viewer and what the filter keeps, which opens from disk
+  bundle   The whole run, for `fathom import`";
 
 #[derive(Debug, Args)]
+#[command(after_help = FORMATS)]
 pub struct Export {
     /// An id such as r000hs, a name, a path, or `last`
     run: String,
     /// What to write
-    #[arg(long)]
+    #[arg(long, value_parser = one_of(ExportFormat::ALL, ExportFormat::name))]
     format: ExportFormat,
-    /// The file to write [default: standard output]
+    /// The file to write, or `-` for standard output [default: standard output for folded, else the run's id with
+    /// the format's extension]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Leave out source text and command lines
+    #[arg(long)]
+    no_source: bool,
     #[command(flatten)]
     filter: FilterFlags,
 }
 
+/// A plain file is replaced only by a whole one. A device, pipe or link is written through.
+fn write_file(path: &Path, write: impl Fn(&mut dyn Write) -> Written) -> Written {
+    let through = |mut file: &File| write(&mut file);
+    if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
+        return File::create(path).map_or_else(|cause| Ok(Err(cause)), |file| through(&file));
+    }
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    match tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder) {
+        Ok(draft) => {
+            Ok(through(draft.as_file())?.and_then(|()| draft.persist(path).map(drop).map_err(io::Error::from)))
+        }
+        Err(cause) => Ok(Err(cause.kind().into())),
+    }
+}
+
 impl Export {
     pub fn run(self, results: &Results) -> Result<()> {
-        let (selection, _) = self.filter.open(&find_run(results, &self.run)?)?;
+        let (run, format) = (find_run(results, &self.run)?, self.format);
+        ensure!(
+            format != ExportFormat::Bundle || self.filter == FilterFlags::default(),
+            "a bundle holds the whole run. Leave out the filter, or use --format html"
+        );
+        let (selection, whole) = match format {
+            ExportFormat::Folded | ExportFormat::Bundle => self.filter.open(&run)?,
+            _ => self.filter.open_with(&run, Detail::Samples)?,
+        };
+        let export =
+            export::Export { selection: &selection, whole: &whole, has_source: !self.no_source, assets: &ASSETS };
         let write = |out: &mut dyn Write| {
             let mut out = BufWriter::new(out);
-            match self.format {
-                ExportFormat::Folded => write_folded(&selection, &mut out)?,
-            }
-            out.flush()
+            Ok(export.write(format, &mut out)?.and_then(|()| out.flush()))
         };
-        match &self.output {
-            None => Ok(write(&mut io::stdout().lock())?),
-            Some(path) => File::create(path)
-                .and_then(|mut file| write(&mut file))
-                .map_err(|cause| anyhow!("cannot write to {}: {cause}. Choose another file with -o", path.display())),
-        }
+        let by_default =
+            || (format != ExportFormat::Folded).then(|| format!("{}.{}", run.id(), format.extension()).into());
+        let Some(path) = self.output.or_else(by_default).filter(|path| path != Path::new("-")) else {
+            let is_binary = matches!(format, ExportFormat::Pprof | ExportFormat::Bundle);
+            ensure!(!is_binary || !io::stdout().is_terminal(), "that format is not text. Name a file with -o");
+            return Ok(write(&mut io::stdout().lock())??);
+        };
+        let progress = Progress::start(&format!("Exporting {}", run.id()));
+        write_file(&path, write)?
+            .map_err(|cause| anyhow!("cannot write to {}: {cause}. Choose another file with -o", path.display()))?;
+        drop(progress);
+        tell(&format!("Wrote {}.\n", path.display()));
+        Ok(())
     }
 }

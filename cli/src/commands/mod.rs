@@ -3,12 +3,15 @@
 pub mod collect;
 pub mod daemon;
 pub mod demo;
+pub mod diff;
 pub mod doctor;
 mod env;
 pub mod export;
+pub mod import;
 pub mod report;
 pub mod runs;
 pub mod serve;
+pub mod share;
 pub mod sql;
 mod summary;
 mod threading;
@@ -31,6 +34,9 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
     match cli.command {
         Command::Collect(collect) => return collect.run(results),
         Command::Doctor(doctor) => return doctor.run(results),
+        Command::Diff(diff) => return diff.run(results),
+        Command::Share(share) => share.run(results),
+        Command::Import(import) => import.run(results),
         Command::Daemon(daemon) => daemon.run(results),
         Command::Demo(demo) => demo.run(results),
         Command::Env => env::run(results),

@@ -8,6 +8,7 @@ use clap::{Args, ValueEnum};
 use fathom_collector::{daemon, debug_search_from_environment, finalize};
 use fathom_schemas::api::RunEntry;
 use fathom_schemas::daemon::Control;
+use fathom_schemas::manifest::Manifest;
 use fathom_schemas::row;
 use fathom_schemas::table::Table;
 use fathom_schemas::text::clip;
@@ -34,6 +35,7 @@ impl List {
             return Ok(());
         }
         let status = |run: &RunEntry| run.manifest.as_ref().map_or("damaged", |manifest| manifest.status.name());
+        let started = |manifest: &Manifest| manifest.started_unix_ns().map(DateTime::from_timestamp_nanos);
         let exact = runs.iter().map(|run| {
             let manifest = run.manifest.as_ref();
             row![
@@ -42,9 +44,8 @@ impl List {
                 manifest.map(|found| found.analysis.name()),
                 manifest.map(|found| found.sampling.engine.name()),
                 status(run),
-                manifest.map(|found| DateTime::from_timestamp_nanos(found.started_unix_ns)
-                    .to_rfc3339_opts(SecondsFormat::Millis, true)),
-                manifest.map(|found| found.tally.elapsed_ns),
+                manifest.and_then(started).map(|started| started.to_rfc3339_opts(SecondsFormat::Millis, true)),
+                manifest.and_then(Manifest::elapsed_ns),
                 manifest.and_then(|found| found.tally.exit_code),
                 run.size_bytes,
                 manifest.map(|found| &found.command),
@@ -68,13 +69,12 @@ impl List {
         ];
         let cells = |run: &RunEntry| {
             let [name, started, elapsed, command] = run.manifest.as_ref().map_or_else(Default::default, |found| {
-                let started = DateTime::from_timestamp_nanos(found.started_unix_ns)
-                    .with_timezone(&Local)
-                    .format("%Y-%m-%d %H:%M:%S");
+                let started =
+                    started(found).map(|started| started.with_timezone(&Local).format("%Y-%m-%d %H:%M:%S").to_string());
                 [
                     found.name.clone().unwrap_or_default(),
-                    started.to_string(),
-                    seconds(found.tally.elapsed_ns),
+                    started.unwrap_or_default(),
+                    found.elapsed_ns().map(seconds).unwrap_or_default(),
                     clip(&found.command, 70).into_owned(),
                 ]
             });

@@ -9,36 +9,19 @@ use anyhow::{Result, anyhow};
 use clap::Args;
 use fathom_backend::Library;
 use fathom_backend::profile::Detail;
-use fathom_backend::server::{self, App, Asset, Guard};
+use fathom_backend::server::{self, App, Guard, Uri};
+use fathom_schemas::api::Reach;
 use fathom_schemas::view::{Query, ViewState};
 use fathom_store::Results;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::assets::ASSETS;
 use crate::host::ThisMachine;
 use crate::output::{complain, print, tell};
 use crate::selection::block_on;
 
-const DEFAULT_PORT: u16 = 7411;
+pub const DEFAULT_PORT: u16 = 7411;
 const PORTS_TRIED: u16 = 100;
-
-macro_rules! asset {
-    ($path:literal, $file:literal, $content_type:literal) => {
-        Asset {
-            path: $path,
-            content_type: $content_type,
-            gzipped: include_bytes!(concat!(env!("OUT_DIR"), "/", $file, ".gz")),
-        }
-    };
-}
-
-static ASSETS: [Asset; 6] = [
-    asset!("/", "index.html", "text/html; charset=utf-8"),
-    asset!("/start.js", "start.js", "text/javascript"),
-    asset!("/fathom.js", "fathom.js", "text/javascript"),
-    asset!("/fathom_bg.wasm", "fathom_bg.wasm", "application/wasm"),
-    asset!("/style.css", "style.css", "text/css"),
-    asset!("/icon.svg", "icon.svg", "image/svg+xml"),
-];
 
 #[derive(Debug, Args)]
 pub struct Serve {
@@ -51,12 +34,45 @@ pub struct Serve {
     /// Also answer to this host name, as behind a proxy. Repeatable
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
+    /// Where others reach this server through a reverse proxy, such as https://example.com/fathom/. Shared links begin with it
+    #[arg(long, value_name = "URL", value_parser = public_url)]
+    public_url: Option<Uri>,
     /// Do not open a browser
     #[arg(long)]
     no_open: bool,
 }
 
+fn public_url(text: &str) -> Result<Uri, &'static str> {
+    let url = format!("{}/", text.trim_end_matches('/')).parse::<Uri>().ok();
+    let is_plain = |url: &Uri| {
+        matches!(url.scheme_str(), Some("http" | "https")) && url.query().is_none() && !text.contains(['#', '@'])
+    };
+    url.filter(is_plain).ok_or("write it as http://HOST/PATH/ or https://HOST/PATH/")
+}
+
 impl Serve {
+    fn reach(&self, address: SocketAddr) -> Reach {
+        let (host, port) = (fathom_collector::machine::describe().host, address.port());
+        let (address, audience) = match &self.public_url {
+            Some(url) => (url.to_string(), format!("Anyone who can reach {url} can open the link.")),
+            None if self.bind.is_loopback() => (
+                format!("http://{address}/"),
+                format!(
+                    "Only this machine can reach the server. Others need `ssh -L {port}:{address} {host}`, \
+                     or a server that was started with `--bind` or `--public-url`."
+                ),
+            ),
+            None => {
+                let place = if self.bind.is_unspecified() { format!("{host}:{port}") } else { address.to_string() };
+                (
+                    format!("http://{place}/"),
+                    format!("Anyone on a network that reaches {place} can open the link. It travels unencrypted."),
+                )
+            }
+        };
+        Reach { address, audience, is_public: self.public_url.is_some() || !self.bind.is_loopback() }
+    }
+
     fn listen(&self) -> Result<TcpListener> {
         let mut ports = self.port.map_or(DEFAULT_PORT..=DEFAULT_PORT + PORTS_TRIED, |port| port..=port).peekable();
         loop {
@@ -86,7 +102,9 @@ impl Serve {
         if self.bind.is_unspecified() {
             address.set_ip(Ipv4Addr::LOCALHOST.into());
         }
-        let guard = Guard::new(address.port(), self.allow_host);
+        let reach = self.reach(address);
+        let _presence = results.announce_server(&reach);
+        let guard = Guard::new(address.port(), self.allow_host, self.public_url.as_ref());
         let link = |token: &str| {
             format!(
                 "http://{address}/?{}",
@@ -98,6 +116,7 @@ impl Serve {
             library: Library::new(results.clone(), Detail::Samples),
             host: Arc::new(ThisMachine(results.clone())),
             guard,
+            reach,
             assets: &ASSETS,
         };
         listener.set_nonblocking(true)?;

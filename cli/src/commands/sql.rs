@@ -66,7 +66,8 @@ impl Sql {
                 complain("error", &error.to_string());
                 std::process::exit(1)
             })?;
-            sql::run(results, run.as_ref(), &query, limits).await.map_err(|error| match error {
+            sql::run(results, run.as_ref().map(std::slice::from_ref), &query, limits).await.map_err(|error| match error
+            {
                 Error::Sql { message, place: Some((line, column)) } => {
                     anyhow!("at line {line}, column {column}: {message}")
                 }

@@ -24,11 +24,9 @@ fn explained(diagnostic: &Diagnostic) -> [String; 2] {
 
 pub fn text(summary: &Summary, manifest: &Manifest) -> String {
     let (event, amount) = (title(&summary.event), |value| weight(value, summary.is_time));
-    let mut lines = vec![
-        format!("Elapsed Time: {}", seconds(summary.elapsed_ns)),
-        format!("    {event}: {}", amount(summary.total)),
-    ];
-    lines.extend(summary.is_time.then(|| {
+    let elapsed = manifest.elapsed_ns().map_or("not in the imported file".to_owned(), |_| seconds(summary.elapsed_ns));
+    let mut lines = vec![format!("Elapsed Time: {elapsed}"), format!("    {event}: {}", amount(summary.total))];
+    lines.extend((summary.is_time && manifest.has_utilization()).then(|| {
         format!(
             "    Average Busy CPUs: {:.2} out of {}",
             share(summary.total, summary.elapsed_ns),
@@ -84,7 +82,10 @@ pub fn table(summary: &Summary, manifest: &Manifest) -> Table {
         ("samples", summary.samples as i64),
         ("lost_samples", manifest.tally.lost_samples as i64),
     ];
-    let mut rows: Vec<_> = metrics.into_iter().map(|(name, value)| row!["metric", name, value, none.clone()]).collect();
+    let known =
+        |name: &str, value: i64| Some(value).filter(|_| name != "elapsed_ns" || manifest.elapsed_ns().is_some());
+    let mut rows: Vec<_> =
+        metrics.into_iter().map(|(name, value)| row!["metric", name, known(name, value), none.clone()]).collect();
     rows.extend(
         summary.hotspots.iter().map(|hotspot| row!["hotspot", &hotspot.label.name, hotspot.own, &hotspot.label.module]),
     );

@@ -19,6 +19,16 @@ const USER_CODE_SEGMENT_64: u64 = 0x33;
 /// The kernel's own "restart the call unless a handler runs", which user code never sees.
 const ERESTARTNOHAND: i64 = 514;
 
+/// The registers of a sample whose event asked for those in `mask`. None without the two that unwinding starts from.
+pub fn perf_registers(mask: u64, values: &[u64]) -> Option<Registers> {
+    let bits = |mask: u64| (0..u64::BITS).filter(move |bit| mask >> bit & 1 == 1);
+    let mut registers = Registers::default();
+    for (bit, register) in bits(PERF_REGISTER_MASK).zip(PERF_REGISTER_ORDER).filter(|(bit, _)| mask >> bit & 1 == 1) {
+        registers.set(register, values.get((mask & ((1 << bit) - 1)).count_ones() as usize).copied());
+    }
+    registers.get(PC).and(registers.get(SP)).map(|_| registers)
+}
+
 /// The registers of a thread that ptrace has stopped.
 pub struct StoppedRegisters(pub user_regs_struct);
 

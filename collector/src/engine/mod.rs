@@ -130,6 +130,11 @@ pub trait Engine {
     fn set_paused(&mut self, is_paused: bool);
     /// Also samples this running process.
     fn add(&mut self, pid: u32) -> std::io::Result<()>;
+    /// Also samples this child of a launch, from its exec on.
+    fn add_held(&mut self, pid: u32) -> std::io::Result<()> {
+        self.add(pid)
+    }
+
     /// Whether the kernel itself selects the processes, so that none needs adding.
     fn covers_newcomers(&self) -> bool;
     fn finish(self: Box<Self>, sink: &mut dyn Sink) -> Totals;
@@ -156,7 +161,7 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
     match request.engine {
         Some(manifest::Engine::Perf) => perf::start(request, subject).map(by_request),
         Some(manifest::Engine::Ptrace) => ptrace::start(request, subject).map(by_request),
-        None => match perf::start(request, subject) {
+        None | Some(manifest::Engine::Import) => match perf::start(request, subject) {
             Err(Error::Refused { cause, fix }) if subject.reach != Reach::System => {
                 step_down(request, subject, cause, fix)
             }

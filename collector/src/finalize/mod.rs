@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use fathom_schemas::daemon::DebugSearch;
 use fathom_schemas::manifest::{Diagnostic, Manifest, Status, Tally};
-use fathom_schemas::stored::{Frame, Location, module_kind};
+use fathom_schemas::stored::{Frame, Location, Sample, module_kind};
 use fathom_store::journal::Journal;
 use fathom_store::{CodeTables, Results, Run, Staging};
 use rustc_hash::FxHashMap;
@@ -73,7 +73,18 @@ fn replace_naming_diagnostics(manifest: &mut Manifest, namer: &Namer) {
 }
 
 /// Writes the run's tables from its journal, publishes them, and deletes the journal. The caller holds the lock.
-pub(crate) fn publish(run: &Run, mut manifest: Manifest, status: Status, namer: &mut Namer) -> Result<()> {
+pub(crate) fn publish(run: &Run, manifest: Manifest, status: Status, namer: &mut Namer) -> Result<()> {
+    publish_with(run, manifest, status, namer, |sample| sample)
+}
+
+/// The same, with each sample changed on its way.
+pub(crate) fn publish_with(
+    run: &Run,
+    mut manifest: Manifest,
+    status: Status,
+    namer: &mut Namer,
+    change: impl Fn(Sample) -> Sample + Copy,
+) -> Result<()> {
     let staging = Staging::new(run)?;
     let (mut modules, mut locations, mut frames, mut stacks) =
         (staging.table()?, staging.table()?, staging.table()?, staging.table()?);
@@ -83,7 +94,7 @@ pub(crate) fn publish(run: &Run, mut manifest: Manifest, status: Status, namer: 
         part.code.frames.extend(late);
         part.code.fill_frames();
         let first = part.first_rows();
-        hot.add(&part.code, first.module, part.samples());
+        hot.add(&part.code, first.module, part.samples().map(change));
         hot.add_waits(&part.code, part.waits());
         let code = part.code.shifted(first);
         sites.append(&code.sites)?;
@@ -112,7 +123,7 @@ pub(crate) fn publish(run: &Run, mut manifest: Manifest, status: Status, namer: 
     spans.finish().and(counters.finish())?;
     let journal = Arc::new(journal);
     let mut samples = staging.table()?;
-    journal.samples().try_for_each(|rows| samples.append(&rows))?;
+    journal.samples().try_for_each(|rows| samples.append(&Vec::from_iter(rows.into_iter().map(change))))?;
     samples.finish()?;
     staging.publish()?;
 

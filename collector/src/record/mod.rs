@@ -1,14 +1,14 @@
 //! One run from start to end: events in, journal out, tables published.
 
-mod address_space;
-mod interner;
-mod modules;
+pub mod address_space;
+pub mod interner;
+pub mod modules;
 mod pauses;
 mod recorder;
 mod runtimes;
 mod sampling;
 mod session;
-mod stacks;
+pub mod stacks;
 mod steering;
 mod tasks;
 mod threading;

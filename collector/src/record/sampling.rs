@@ -147,6 +147,17 @@ impl<'a> Sampler<'a> {
                 self.recorder.tally.exit_code = Some(*code);
                 return Some(("the target ended", order));
             }
+            Control::Repeat { pid } => {
+                if let Err(cause) = self.repeat(*pid) {
+                    let message = format!("the next iteration could not be attached to: {cause}");
+                    self.log.warn(&message);
+                    order
+                        .caller
+                        .iter()
+                        .for_each(|caller| _ = caller.send(&Update::Failed { message: message.clone() }));
+                    return None;
+                }
+            }
             Control::Pause => self.set_paused(true),
             Control::Resume => self.set_paused(false),
             Control::Mark { label } => {
@@ -158,6 +169,15 @@ impl<'a> Sampler<'a> {
         self.commit(self.recorder.now_ns());
         self.writer.when_written(move || order.caller.iter().for_each(|caller| _ = caller.send(&Update::Done)));
         None
+    }
+
+    fn repeat(&mut self, pid: u32) -> std::io::Result<()> {
+        self.engine.add_held(pid)?;
+        let now_ns = self.recorder.now_ns();
+        self.recorder.tally.repeated_ns.push(now_ns);
+        let label = format!("Iteration {}", self.recorder.tally.repeated_ns.len());
+        self.recorder.mark(mark_kind::MARK, label, now_ns, now_ns);
+        Ok(())
     }
 
     fn set_paused(&mut self, is_paused: bool) {

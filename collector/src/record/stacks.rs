@@ -159,6 +159,15 @@ impl Unwinder {
         Unwound { state, met_unmapped: matches!(end, End::Unmapped(_)), was_deep }
     }
 
+    /// Unwinds from a copy alone, for a process that is long gone.
+    pub fn unwind_copy(&mut self, registers: Registers, bytes: &[u8], space: &AddressSpace) -> StackState {
+        self.keep_leaf(&registers);
+        let (mut code, mut copy) =
+            (ProcessCode { space, steps: &mut self.steps }, StackCopy { start: registers.sp(), bytes });
+        let end = walk(Cursor { registers, is_interrupted: true }, &mut code, &mut copy, &mut self.frames);
+        if end == End::Root { StackState::Whole } else { StackState::Cut }
+    }
+
     /// Forgets the unwind rules, which otherwise grow with every address seen.
     pub fn forget(&mut self) {
         self.steps = Steps::default();

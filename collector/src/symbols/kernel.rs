@@ -58,6 +58,10 @@ impl KernelSymbols {
         symbols
     }
 
+    pub fn first_function(&self) -> Option<u64> {
+        self.starts.iter().find(|(_, name)| !name.is_empty()).map(|(start, _)| *start)
+    }
+
     pub fn find(&self, address: u64) -> Option<&str> {
         let (start, name) = &self.starts[self.starts.partition_point(|(start, _)| *start <= address).checked_sub(1)?];
         (address - start < MAX_FUNCTION_BYTES && !name.is_empty())

@@ -120,6 +120,14 @@ impl Namer {
         self.kernel = Some(Arc::default());
     }
 
+    /// Names kernel addresses after all, if the running kernel's code begins at `address`.
+    pub fn name_kernel_at(&mut self, address: u64) {
+        let kernel = KernelSymbols::current(&self.cache);
+        if kernel.first_function() == Some(address) {
+            self.kernel = Some(kernel);
+        }
+    }
+
     /// Frames for `locations`, which are pairs of id and address in `module`. Each gets at least one.
     pub fn name(&mut self, module: &Module, binary: Option<&Arc<Binary>>, locations: &[(u32, u64)]) -> Vec<Frame> {
         let named = match binary {

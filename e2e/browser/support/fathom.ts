@@ -32,10 +32,10 @@ export class Fathom {
   }
 
   /** Compiles a C program of e2e/workloads, and returns its path. */
-  build(name: string): string {
+  build(name: string, ...more: string[]): string {
     const program = join(this.folder, name);
     const flags = ["-O2", "-g", "-pthread", "-fno-optimize-sibling-calls"];
-    execFileSync("cc", [...flags, "-o", program, join(root, "e2e/workloads", `${name}.c`)]);
+    execFileSync("cc", [...flags, ...more, "-o", program, join(root, "e2e/workloads", `${name}.c`)]);
     return program;
   }
 
@@ -50,8 +50,8 @@ export class Fathom {
   }
 
   /** Starts `fathom serve`, or another command that serves. */
-  async serve(command = "serve"): Promise<void> {
-    this.link = await this.start(binary, "--results", this.results, command, "--no-open", "--port", "0");
+  async serve(command = "serve", ...flags: string[]): Promise<void> {
+    this.link = await this.start(binary, "--results", this.results, command, "--no-open", "--port", "0", ...flags);
   }
 
   /** The owner's link to a view. */

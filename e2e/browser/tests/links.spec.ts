@@ -3,7 +3,7 @@ import { expect, test } from "../support/test.ts";
 
 test("the printed link leads to a range, a changed flame graph, and a URL that reloads to it", async ({ page, viewer, fathom }) => {
   await page.goto(fathom.link);
-  await page.getByRole("row", { name: /phases/ }).getByRole("link").click();
+  await page.getByRole("row", { name: /phases/ }).getByRole("link").last().click();
   await viewer.show("Flame Graph");
   const whole = await viewer.flameSeconds();
   expect(whole).toBeCloseTo(fathom.number("phases", "select sum(weight) / 1e9 from samples where event = 'cpu_time'"), 2);
@@ -31,12 +31,13 @@ test("the printed link leads to a range, a changed flame graph, and a URL that r
   await expect.poll(() => viewer.flameSeconds()).toBe(whole);
 });
 
-test("the demo's link opens a page with data in it", async ({ page, viewer }) => {
+test("the demo's link opens a comparison of its slow and its fixed run", async ({ page, viewer }) => {
   const demo = new Fathom();
   try {
     await demo.serve("demo");
     await page.goto(demo.link);
-    await expect(page.locator(".hotspots")).toContainText("multiply_by_columns");
+    await expect(page.getByLabel("Verdict")).toContainText("CPU Time went from");
+    await expect(viewer.row("fathom_sample::multiply_by_columns")).toContainText("gone");
     await viewer.rest();
   } finally {
     await demo.close();

@@ -1,6 +1,7 @@
 //! A folder for each screen.
 
 mod collect;
+mod compare;
 mod doctor;
 mod flame;
 mod log;

@@ -7,9 +7,9 @@ use fathom_schemas::threading::{Lock, SyncObject, Top, WaitCost, WaitKind, Waite
 use rustc_hash::FxHashMap;
 
 use crate::Result;
-use crate::analysis::stacks::call_stack;
 use crate::profile::Selection;
 use crate::threading::{Threading, Window};
+use fathom_calls::call_stack;
 
 const MAX_WAITERS: usize = 20;
 const NAMED_THREADS: usize = 4;

@@ -4,7 +4,6 @@ use fathom_schemas::api::{Bulk, Lane};
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::threading::{Handovers, State, WaitKind, WakeUp};
 
-use crate::analysis::Labels;
 use crate::profile::Selection;
 use crate::threading::Threading;
 use crate::threading::curve::{Cover, Grid};
@@ -71,7 +70,7 @@ pub fn states(selection: &Selection, lanes: &[Lane], span: TimeRange, buckets: u
         });
         lane_states(threading, members.map(|thread| thread.id), grid)
     });
-    let mut bulk = Labels::new(selection).bulk(0, rows.collect());
+    let mut bulk = selection.labels().bulk(0, rows.collect());
     bulk.header.span = grid.span;
     Ok(bulk)
 }

@@ -316,6 +316,11 @@ impl Engine for Ptrace {
         std::mem::take(&mut self.tracees).into_values().for_each(|tracee| self.track(tracee));
     }
 
+    fn add_held(&mut self, pid: u32) -> io::Result<()> {
+        self.awaits_exec = true;
+        self.add(pid)
+    }
+
     /// Seizes each thread, and scans again until none is new. The kernel attaches those born after that.
     fn add(&mut self, pid: u32) -> io::Result<()> {
         let mut outcome = Err(io::Error::from_raw_os_error(libc::ESRCH));

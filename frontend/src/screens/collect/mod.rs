@@ -53,7 +53,7 @@ fn engine_choice(form: RwSignal<CollectForm>, check: SelfCheck, engine: Option<E
         check.outcome.get()?.ok()?.into_iter().find(|row| Some(row.engine) == engine && row.analysis == analysis)
     });
     let (name, about) = match engine {
-        None => ("Automatic", "perf where it is allowed, ptrace elsewhere."),
+        None | Some(Engine::Import) => ("Automatic", "perf where it is allowed, ptrace elsewhere."),
         Some(Engine::Perf) => ("perf", "The kernel takes the samples. It costs the least, and sees kernel frames."),
         Some(Engine::Ptrace) => ("ptrace", "Stops running threads for a moment. It needs no rights."),
     };
@@ -105,6 +105,7 @@ pub fn CollectScreen() -> impl IntoView {
         TargetKind::Launch => view! {
             {field(form, "Command", "./program --its-flag", |form| &mut form.command)}
             {field(form, "Working folder", "The server's own", |form| &mut form.folder)}
+            {field(form, "Iterations", "1. A comparison is surer with 5", |form| &mut form.repeat)}
             <p class="dim">{prose("Its output is kept in the run's Log. For pipes or variables, use `sh -c '…'`.")}</p>
         }
         .into_any(),

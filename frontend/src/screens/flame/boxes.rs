@@ -1,5 +1,6 @@
 //! The canvas that both flame views draw on, with its tooltip and keys, and their legend.
 
+use fathom_schemas::compare::Difference;
 use fathom_schemas::text::{clip, printable};
 use fathom_schemas::units::{duration, percent, share, weight};
 use fathom_schemas::view::{Colouring, Page};
@@ -33,6 +34,10 @@ fn describe(flame: &Flame, place: Place, is_chart: bool) -> Option<Tip> {
             .chain((found.own > 0).then(|| ("Self", amount(found.own))))
             .collect(),
     };
+    if let Some(&[base, new]) = flame.sides.get(&found.path.hash) {
+        let change = Difference { base: base as f64, new: new as f64, ..Difference::default() }.change_text();
+        facts = vec![("Base", weight(base, header.is_time)), ("New", weight(new, header.is_time)), ("Change", change)];
+    }
     let Some(label) = flame.label(found) else {
         return Some(Tip { title: "All samples".to_owned(), facts, ..Tip::default() });
     };
@@ -144,8 +149,14 @@ pub fn Boxes(
         scene
     };
     let label = Signal::derive(move || {
-        let total =
-            flame.with(|flame| format!(" of {}", weight(flame.header.total, flame.header.is_time))).unwrap_or_default();
+        let total = |flame: &Flame| {
+            if flame.is_differential {
+                "both sides".to_owned()
+            } else {
+                weight(flame.header.total, flame.header.is_time)
+            }
+        };
+        let total = flame.with(|flame| format!(" of {}", total(flame))).unwrap_or_default();
         format!("Flame {}{total}", if viewport.is_some() { "chart" } else { "graph" })
     });
     view! {
@@ -176,7 +187,9 @@ pub fn Legend(run: OpenRun, flame: Remote<Flame>) -> impl IntoView {
         .collect();
     view! {
         <ul class="legend" aria-label="Legend">{entries}</ul>
-        <Choice label="Colours" options value=Signal::derive(move || colouring.get().name().to_owned())
-            choose=move |name| navigation.replace(|view| view.colouring = name.parse().unwrap_or_default()) />
+        <Show when=move || flame.with(|flame| flame.is_differential) != Some(true)>
+            <Choice label="Colours" options=options.clone() value=Signal::derive(move || colouring.get().name().to_owned())
+                choose=move |name| navigation.replace(|view| view.colouring = name.parse().unwrap_or_default()) />
+        </Show>
     }
 }

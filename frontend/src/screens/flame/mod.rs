@@ -12,7 +12,23 @@ use super::timeline::{SETTLE, Viewport};
 use crate::api::{self, Remote};
 use crate::browser::settled;
 use crate::widgets::{Segmented, Surface};
-use boxes::{Boxes, Legend};
+pub use boxes::Boxes;
+use boxes::Legend;
+
+/// The bar above a flame graph.
+#[component]
+pub fn FlameTools(run: OpenRun, flame: Remote<Flame>) -> impl IntoView {
+    let navigation = run.navigation;
+    let is_zoomed = move || flame.with(|flame| flame.header.path_rows > 0) == Some(true);
+    view! {
+        <div class="bar tools">
+            <Segmented label="Direction" all=&[false, true] text=|is_inverted| if is_inverted { "Inverted" } else { "From the roots" }
+                value=navigation.select(|view| view.is_inverted) choose=move |is_inverted| navigation.push(|view| (view.is_inverted, view.zoom) = (is_inverted, None)) />
+            <Show when=is_zoomed><button on:click=move |_| navigation.push(|view| view.zoom = None)>"Reset zoom"</button></Show>
+            <Legend run flame />
+        </div>
+    }
+}
 
 /// The graph of the samples that `query` asks for, or else of those that the filter keeps.
 #[component]
@@ -26,14 +42,8 @@ pub fn FlameGraph(run: OpenRun, #[prop(optional)] query: Option<Signal<Query>>) 
         ))
     };
     let flame = Remote::new(url, |bytes, _| Ok(Flame::of_tree(&api::bulk(bytes)?)));
-    let is_zoomed = move || flame.with(|flame| flame.header.path_rows > 0) == Some(true);
     view! {
-        <div class="bar tools">
-            <Segmented label="Direction" all=&[false, true] text=|is_inverted| if is_inverted { "Inverted" } else { "From the roots" }
-                value=navigation.select(|view| view.is_inverted) choose=move |is_inverted| navigation.push(|view| (view.is_inverted, view.zoom) = (is_inverted, None)) />
-            <Show when=is_zoomed><button on:click=move |_| navigation.push(|view| view.zoom = None)>"Reset zoom"</button></Show>
-            <Legend run flame />
-        </div>
+        <FlameTools run flame />
         <Boxes run flame surface=Surface::new() />
     }
 }

@@ -1,7 +1,7 @@
 //! The breadcrumb of what the filter does, and the bar of the selected function.
 
 use fathom_schemas::api::Overview;
-use fathom_schemas::filter::Filter;
+use fathom_schemas::filter::{Filter, TimeRange};
 use fathom_schemas::text::{printable, shorten};
 use fathom_schemas::units::duration;
 use fathom_schemas::view::Page;
@@ -9,6 +9,7 @@ use fathom_wasm_viewer::axis::time_label;
 use leptos::prelude::*;
 
 use super::OpenRun;
+use crate::access;
 use crate::keys::TRANSFORM_KEYS;
 use crate::navigation::Navigation;
 use crate::screens::timeline::StateLegend;
@@ -18,6 +19,12 @@ const NAME_CHARS: usize = 36;
 /// What kind of step it is, what it is about, and the filter without it.
 type Crumb = (&'static str, String, Filter);
 
+pub fn range_text(range: TimeRange) -> String {
+    let [start, end] =
+        [range.start_ns, range.end_ns].map(|time_ns| time_label(time_ns, (range.length_ns() / 100).min(1_000_000)));
+    format!("{start} – {end} ({})", duration(range.length_ns() / 1000 * 1000))
+}
+
 fn crumbs(filter: &Filter, overview: Option<&Overview>) -> Vec<Crumb> {
     let mut crumbs = Vec::new();
     let mut add = |kind, text: &str, remove: &dyn Fn(&mut Filter)| {
@@ -26,11 +33,7 @@ fn crumbs(filter: &Filter, overview: Option<&Overview>) -> Vec<Crumb> {
         crumbs.push((kind, shorten(&printable(text), NAME_CHARS), without));
     };
     if let Some(range) = filter.samples.range {
-        let [start, end] =
-            [range.start_ns, range.end_ns].map(|time_ns| time_label(time_ns, (range.length_ns() / 100).min(1_000_000)));
-        add("Range", &format!("{start} – {end} ({})", duration(range.length_ns() / 1000 * 1000)), &|filter| {
-            filter.samples.range = None
-        });
+        add("Range", &range_text(range), &|filter| filter.samples.range = None);
     }
     let processes = overview.map_or(&[][..], |overview| &overview.processes);
     for &id in &filter.samples.processes {
@@ -75,14 +78,18 @@ pub fn Crumbs(run: OpenRun) -> impl IntoView {
     let steps = Memo::new(move |_| {
         run.overview.value.with(|overview| filter.with(|filter| crumbs(filter, overview.as_deref())))
     });
+    let hint = match access::has_server() {
+        true => "Drag on the timeline to keep a range, or click a track's name.",
+        false => "This page was exported. A drag on the timeline zooms in, and a click zooms out.",
+    };
     let crumb = move |(kind, text, without): Crumb| {
         view! { <li><button class="crumb" title="Remove this step" on:click=move |_| navigation.push(|view| view.filter = without.clone())><small>{kind}</small>" "{text}</button></li> }
     };
     view! {
         <ol class="bar crumbs" aria-label="Breadcrumb">
-            <li><button class="quiet" title="Clear every filter (x)" on:click=move |_| navigation.push(|view| view.filter = Filter::default())>"Whole run"</button></li>
+            <li><button class="quiet" title="Clear every filter (x)" on:click=move |_| navigation.push(|view| view.filter = Filter::default())>{if access::has_server() { "Whole run" } else { "Whole export" }}</button></li>
             {move || steps.get().into_iter().map(crumb).collect_view()}
-            <Show when=move || steps.with(Vec::is_empty)><li class="hint">"Drag on the timeline to keep a range, or click a track's name."</li></Show>
+            <Show when=move || steps.with(Vec::is_empty) && run.has_times()><li class="hint">{hint}</li></Show>
             <Show when=move || run.has_waits()><StateLegend run /></Show>
         </ol>
     }
@@ -94,9 +101,10 @@ pub fn Selected(navigation: Navigation) -> impl IntoView {
     let action = move |(key, kind): (&'static str, fathom_schemas::filter::TransformKind)| {
         view! { <button class="quiet" on:click=move |_| navigation.transform(kind)>{kind.label()}" "<kbd>{key}</kbd></button> }
     };
-    let content = move || match function.get() {
+    let content = move || {
+        match function.get() {
         None => {
-            view! { <span class="hint">"Select a function to focus, merge or drop it, or to see its source."</span> }
+            view! { <span class="hint">"Select a function to focus, merge or drop it"{access::has_server().then_some(", or to see its source")}"."</span> }
                 .into_any()
         }
         Some(function) => {
@@ -106,10 +114,11 @@ pub fn Selected(navigation: Navigation) -> impl IntoView {
                 <span class="hint">{printable(&function.module).into_owned()}</span>
                 <span class="spacer"></span>
                 {TRANSFORM_KEYS.map(action)}
-                <button class="quiet" on:click=move |_| navigation.show(Page::Source, None)>"Source "<kbd>"7"</kbd></button>
+                {access::has_server().then(|| view! { <button class="quiet" on:click=move |_| navigation.show(Page::Source, None)>"Source "<kbd>"7"</kbd></button> })}
             }
             .into_any()
         }
+    }
     };
     view! { <footer class="bar selected" aria-label="Selected function" aria-live="polite">{content}</footer> }
 }

@@ -10,6 +10,7 @@ use fathom_schemas::view::{TimelineMode, ViewState};
 use leptos::prelude::*;
 
 use super::OpenRun;
+use crate::access::has_server;
 use crate::browser::{Debounce, focus};
 use crate::widgets::{Choice, Segmented, Toggle};
 
@@ -108,6 +109,7 @@ pub fn FilterBar(run: OpenRun) -> impl IntoView {
             .map(|name| (name.clone(), clip(&printable(&name), 40).into_owned()));
         std::iter::once((String::new(), "All tasks".to_owned())).chain(named).collect::<Vec<_>>()
     });
+    let timelines = if has_server() { TimelineMode::ALL } else { &[TimelineMode::Tracks, TimelineMode::Hidden] };
     let modes: Vec<_> = StackMode::ALL.iter().map(|mode| (mode.name().to_owned(), mode.label().to_owned())).collect();
     view! {
         <div class="bar filter" role="toolbar" aria-label="Filter">
@@ -117,23 +119,27 @@ pub fn FilterBar(run: OpenRun) -> impl IntoView {
                 <Choice label="Event" options=events value=navigation.select(|view| view.filter.samples.event.clone().unwrap_or_default())
                     choose=move |event| navigation.push(|view| choose_event(view, event)) />
             </Show>
-            {menu(run, ("Process", "All processes"), processes, |view| &mut view.filter.samples.processes)}
-            {menu(run, ("Thread", "All threads"), threads, |view| &mut view.filter.samples.threads)}
+            {has_server().then(|| menu(run, ("Process", "All processes"), processes, |view| &mut view.filter.samples.processes))}
+            {has_server().then(|| menu(run, ("Thread", "All threads"), threads, |view| &mut view.filter.samples.threads))}
             {menu(run, ("Module", "All modules"), modules, |view| &mut view.filter.shape.modules)}
             <Show when=move || tasks.with(|tasks| tasks.len() != 1)>
                 <Choice label="Task" options=tasks value=task choose=move |task| navigation.push(|view| view.filter.samples.task = Some(task).filter(|task| !task.is_empty())) />
             </Show>
             <Choice label="Stack mode" options=modes value=navigation.select(|view| view.filter.shape.stack_mode.name().to_owned())
                 choose=move |mode| navigation.push(|view| view.filter.shape.stack_mode = mode.parse().unwrap_or_default()) />
-            <Toggle label="Inlined frames" is_on=navigation.select(|view| !view.filter.shape.hides_inlined)
-                set=move |is_on| navigation.push(|view| view.filter.shape.hides_inlined = !is_on) />
+            <Show when=has_server>
+                <Toggle label="Inlined frames" is_on=navigation.select(|view| !view.filter.shape.hides_inlined)
+                    set=move |is_on| navigation.push(|view| view.filter.shape.hides_inlined = !is_on) />
+            </Show>
             <Show when=move || run.overview.with(|overview| overview.has_python) == Some(true)>
                 <Toggle label="Interpreter frames" is_on=navigation.select(|view| view.filter.samples.shows_interpreter)
                     set=move |is_on| navigation.push(|view| view.filter.samples.shows_interpreter = is_on) />
             </Show>
             <span class="spacer"></span>
-            <Segmented label="Timeline" all=TimelineMode::ALL text=TimelineMode::label value=navigation.select(|view| view.timeline)
-                choose=move |mode| navigation.replace(|view| view.timeline = mode) />
+            <Show when=move || run.has_times()>
+                <Segmented label="Timeline" all=timelines text=TimelineMode::label value=navigation.select(|view| view.timeline)
+                    choose=move |mode| navigation.replace(|view| view.timeline = mode) />
+            </Show>
         </div>
     }
 }

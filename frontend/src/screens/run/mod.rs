@@ -2,6 +2,7 @@
 
 mod crumbs;
 mod filter_bar;
+mod sharing;
 mod title;
 
 use std::time::Duration;
@@ -14,6 +15,7 @@ use leptos::portal::Portal;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 
+use super::compare::CompareView;
 use super::flame::{FlameChart, FlameGraph};
 use super::log::LogView;
 use super::source::SourceView;
@@ -22,13 +24,16 @@ use super::summary::SummaryView;
 use super::tables::{BottomUp, CallerCallee, TopDown};
 use super::threading::ThreadingView;
 use super::timeline::{TimelineKeys, TimelinePane};
+use crate::access;
 use crate::api::{self, Remote, Revision};
 use crate::browser::every;
 use crate::keys::{on_run_key, plain_key};
 use crate::navigation::{Navigation, navigation, turn_to};
 use crate::widgets::{Problem, States};
+pub use crumbs::range_text;
 use crumbs::{Crumbs, Selected};
 use filter_bar::FilterBar;
+use sharing::ShareButton;
 use title::RunTitle;
 
 pub const TABS: [Page; 9] = [
@@ -71,6 +76,11 @@ impl OpenRun {
         self.overview.with(|overview| overview.manifest.sampling.waits.is_some()) == Some(true)
     }
 
+    /// False only once it is known that an import has none.
+    pub fn has_times(self) -> bool {
+        self.overview.with(|overview| overview.manifest.has_times()) != Some(false)
+    }
+
     pub fn has_wakers(self) -> bool {
         self.overview.with(|overview| overview.manifest.sampling.has_wakers()) == Some(true)
     }
@@ -89,6 +99,8 @@ impl OpenRun {
         spawn_local(async move {
             match api::get(&url).await.and_then(|bytes| api::json::<String>(&bytes)) {
                 Ok(sql) => self.navigation.push(|view| {
+                    // A comparison's query reads both runs.
+                    view.run.take_if(|_| view.page == Page::Compare);
                     turn_to(view, Page::Sql);
                     (view.sql, view.sql_display) = (sql, SqlDisplay::Table);
                 }),
@@ -142,14 +154,23 @@ pub fn RunScreen(run: String) -> impl IntoView {
         Page::FlameGraph => view! { <FlameGraph run /> }.into_any(),
         Page::FlameChart => view! { <FlameChart run /> }.into_any(),
         Page::Source => view! { <SourceView run /> }.into_any(),
+        Page::Compare => view! { <CompareView run /> }.into_any(),
         Page::Sql => view! { <SqlScreen run /> }.into_any(),
         _ => view! { <SummaryView run /> }.into_any(),
     };
     let shows_filter = move || is_filtered.get() && !is_broken.get();
-    let has_waits = Memo::new(move |_| run.has_waits());
+    let (has_waits, has_times) = (Memo::new(move |_| run.has_waits()), Memo::new(move |_| run.has_times()));
     let tabs = move || {
-        let [first, rest @ ..] = TABS;
-        std::iter::once(first).chain(has_waits.get().then_some(Page::Threading)).chain(rest).map(tab).collect_view()
+        let [first, views @ .., sql, log] = TABS;
+        let pages = std::iter::once(first).chain(has_waits.get().then_some(Page::Threading)).chain(views).chain([
+            Page::Compare,
+            sql,
+            log,
+        ]);
+        pages
+            .filter(|&page| access::has_page(page) && (page != Page::FlameChart || has_times.get()))
+            .map(tab)
+            .collect_view()
     };
     let title_place = RwSignal::new_local(None);
     Effect::new(move || title_place.set(document().get_element_by_id("run-title")));
@@ -157,14 +178,16 @@ pub fn RunScreen(run: String) -> impl IntoView {
         {move || title_place.get().map(|mount| view! { <Portal mount><RunTitle run /></Portal> })}
         <div class="bar tabs">
             <nav aria-label="Views">{tabs}</nav>
-            <Show when=shows_filter>
+            <span class="spacer"></span>
+            <Show when=move || shows_filter() && access::has_server()>
                 <button title="A query that returns this view's numbers" on:click=move |_| run.open_as_sql()>"Open as SQL"</button>
             </Show>
+            {access::is_owner().then(|| view! { <ShareButton run /> })}
         </div>
         {move || run.problem.get().map(|message| view! { <div on:click=move |_| run.problem.set(None)><Problem message /></div> })}
         <Show when=shows_filter>
             <FilterBar run />
-            <TimelinePane run keys=timeline_keys />
+            <Show when=move || has_times.get()><TimelinePane run keys=timeline_keys /></Show>
             <Crumbs run />
         </Show>
         <main class="view">{content}</main>

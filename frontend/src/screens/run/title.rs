@@ -31,7 +31,7 @@ pub fn RunTitle(run: OpenRun) -> impl IntoView {
                 run.overview.reload();
             });
         };
-        view! { <button on:click=steer>{text}</button> }
+        crate::access::is_owner().then(|| view! { <button on:click=steer>{text}</button> })
     };
     let elapsed = move || run.overview.with(|overview| seconds(overview.manifest.tally.elapsed_ns));
     let state = move || {

@@ -1,4 +1,4 @@
-//! The list of runs, where each can be opened, renamed, annotated or deleted.
+//! The list of runs, where each can be opened, compared, renamed, annotated or deleted.
 
 use std::time::Duration;
 
@@ -6,14 +6,16 @@ use fathom_schemas::api::{RunEntry, RunLabels};
 use fathom_schemas::manifest::{Manifest, Status};
 use fathom_schemas::text::printable;
 use fathom_schemas::units::{bytes, seconds};
-use fathom_schemas::view::{Page, ViewState};
+use fathom_schemas::view::{Page, Query, ViewState};
 use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 
+use crate::access::is_owner;
 use crate::api::{self, Remote, Revision};
 use crate::browser::{date_and_time, every, focus};
-use crate::navigation::href;
+use crate::importing::ImportButton;
+use crate::navigation::{href, navigation};
 use crate::widgets::{Problem, States, prose};
 
 const REFRESH: Duration = Duration::from_secs(2);
@@ -24,9 +26,39 @@ struct RunList {
     problem: RwSignal<Option<String>>,
     /// The id of the run whose labels are being changed.
     editing: RwSignal<Option<String>>,
+    /// The UUIDs of the last two runs that were ticked.
+    picked: RwSignal<Vec<String>>,
 }
 
 impl RunList {
+    fn picker(self, id: &str, uuid: String) -> impl IntoView + use<> {
+        let own = uuid.clone();
+        let toggle = move |event| {
+            self.picked.update(|picked| {
+                picked.retain(|other| *other != uuid);
+                picked.extend(event_target_checked(&event).then(|| uuid.clone()));
+                picked.drain(..picked.len().saturating_sub(2));
+            });
+        };
+        view! { <input type="checkbox" aria-label=format!("Pick {id}") prop:checked=move || self.picked.with(|picked| picked.contains(&own)) on:change=toggle /> }
+    }
+
+    /// The older of the two is the base.
+    fn comparison(self) -> Option<ViewState> {
+        let uuids = self
+            .runs
+            .with(|runs| runs.iter().filter_map(|run| Some(run.manifest.as_ref()?.uuid.clone())).collect::<Vec<_>>())?;
+        let [base, new] = uuids
+            .into_iter()
+            .filter(|uuid| self.picked.with(|picked| picked.contains(uuid)))
+            .collect::<Vec<_>>()
+            .try_into()
+            .ok()?;
+        let mut view = ViewState::of_run(&new, Page::Compare);
+        view.baseline.run = Some(base);
+        Some(view)
+    }
+
     /// Changes the run's labels, or with None deletes it.
     fn change(self, id: &str, labels: Option<RunLabels>) {
         let url = api::of_run("run", id);
@@ -59,7 +91,7 @@ impl RunList {
             self.change(&id, Some(RunLabels { name: name.get_untracked(), note: note.get_untracked() }));
         };
         view! {
-            <tr><td colspan="8">
+            <tr><td colspan="9">
                 <form class="labels" on:submit=save>
                     <input aria-label="Name" placeholder="Name" bind:value=name />
                     <input aria-label="Note" placeholder="A note, such as what you changed" bind:value=note />
@@ -75,24 +107,25 @@ impl RunList {
         let Some(manifest) = manifest else {
             return view! {
                 <tr>
-                    <td>{id.clone()}</td><td></td><td><span class="badge" data-state="unavailable">"damaged"</span></td>
+                    <td></td><td>{id.clone()}</td><td></td><td><span class="badge" data-state="unavailable">"damaged"</span></td>
                     <td colspan="4" class="wrap">{prose(&problem.unwrap_or_default())}</td><td class="actions">{self.delete_button(id.clone())}</td>
                 </tr>
             }
             .into_any();
         };
         let (command, own_id, edit_id) = (printable(&manifest.command).into_owned(), id.clone(), id.clone());
-        let actions = (manifest.status != Status::Recording).then(|| {
+        let actions = (is_owner() && manifest.status != Status::Recording).then(|| {
             view! { <button class="quiet" aria-label=format!("Edit {id}") on:click=move |_| self.editing.set(Some(edit_id.clone()))>"Edit"</button>{self.delete_button(id.clone())} }
         });
         let row = view! {
             <tr>
+                <td class="pick">{self.picker(&id, manifest.uuid.clone())}</td>
                 <td><a href=href(&ViewState::of_run(&manifest.uuid, Page::Summary))>{id.clone()}</a></td>
                 <td>{manifest.name.clone()}</td>
                 <td><span class="badge" data-state=manifest.status.name()>{manifest.status.name()}</span></td>
                 <td class="command"><code title=command.clone()>{command.clone()}</code><p class="dim">{manifest.note.clone()}</p></td>
-                <td>{date_and_time(manifest.started_unix_ns)}</td>
-                <td class="number">{seconds(manifest.tally.elapsed_ns)}</td>
+                <td>{manifest.started_unix_ns().map(date_and_time)}</td>
+                <td class="number">{manifest.elapsed_ns().map(seconds)}</td>
                 <td class="number">{bytes(size_bytes)}</td>
                 <td class="actions">{actions}</td>
             </tr>
@@ -112,31 +145,41 @@ pub fn RunsScreen() -> impl IntoView {
     provide_context(revision);
     every(REFRESH, move || _ = (!document().hidden()).then(|| revision.0.update(|revision| *revision += 1)));
     let list = RunList {
-        runs: Remote::json(|| Some("api/runs".to_owned())),
+        runs: Remote::json(|| Some(api::url("runs", Query::default()))),
+        picked: RwSignal::default(),
         problem: RwSignal::default(),
         editing: RwSignal::default(),
     };
     let newest_first =
         move || list.runs.with(|runs| runs.iter().rev().cloned().collect::<Vec<_>>()).unwrap_or_default();
-    let empty = |runs: &Vec<RunEntry>| {
-        runs.is_empty().then_some(
-            "There are no runs yet. Start one under Collect, or with `fathom collect hotspots -- ./program`.",
-        )
+    let none = match is_owner() {
+        true => {
+            "There are no runs yet. Start one under Collect or with `fathom collect hotspots -- ./program`, or drop a profile here."
+        }
+        false => "The runs of this link have been deleted.",
     };
+    let navigation = navigation();
+    let compare =
+        move |_| untrack(|| list.comparison()).into_iter().for_each(|wanted| navigation.push(|view| *view = wanted));
     view! {
         <main class="view"><section class="pane">
             <div class="scroll"><div class="page">
-                <h1>"Runs"</h1>
+                <div class="heading">
+                    <h1>"Runs"</h1>
+                    <button title="Tick two runs first" disabled=move || list.comparison().is_none() on:click=compare>"Compare"</button>
+                    {is_owner().then(|| view! { <ImportButton /> })}
+                </div>
                 {move || list.problem.get().map(|message| view! { <Problem message /> })}
                 <table aria-label="Runs">
                     <thead><tr>
-                        <th>"Run"</th><th>"Name"</th><th>"Status"</th><th>"Command"</th><th>"Started"</th><th class="number">"Elapsed"</th><th class="number">"Size"</th><th></th>
+                        <th></th><th>"Run"</th><th>"Name"</th><th>"Status"</th><th>"Command"</th><th>"Started"</th><th class="number">"Elapsed"</th><th class="number">"Size"</th><th></th>
                     </tr></thead>
                     // A row is made again only when it has changed, so a refresh does not disturb typing.
                     <tbody><For each=newest_first key=|run| serde_json::to_string(run).unwrap_or_default() children=move |run| list.row(run) /></tbody>
                 </table>
+                {move || (list.runs.with(Vec::is_empty) == Some(true)).then(|| view! { <p class="notice">{prose(none)}</p> })}
             </div></div>
-            <States of=list.runs empty />
+            <States of=list.runs />
         </section></main>
     }
 }

@@ -5,13 +5,13 @@ use fathom_schemas::events::title;
 use fathom_schemas::manifest::{Diagnostic, Manifest};
 use fathom_schemas::text::printable;
 use fathom_schemas::units::{count, seconds, share, weight};
-use fathom_schemas::view::Page;
+use fathom_schemas::view::{Page, Query};
 use leptos::prelude::*;
 
 use super::run::OpenRun;
 use super::threading;
 use crate::api::{self, Remote};
-use crate::navigation::{Navigation, turn_to};
+use crate::navigation::{Navigation, href, turn_to};
 use crate::widgets::{States, function_name, prose, weight_cell};
 
 fn figures(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<> {
@@ -21,9 +21,9 @@ fn figures(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<> {
         .as_ref()
         .map(|figures| ("Effective CPU Utilization".to_owned(), threading::utilization(figures)));
     let figures = [
-        Some(("Elapsed Time".to_owned(), seconds(summary.elapsed_ns))),
+        manifest.elapsed_ns().map(|_| ("Elapsed Time".to_owned(), seconds(summary.elapsed_ns))),
         Some((title(&summary.event), weight(summary.total, summary.is_time))),
-        utilization.or(summary.is_time.then(|| ("Average Busy CPUs".to_owned(), busy))),
+        utilization.or((summary.is_time && manifest.has_utilization()).then(|| ("Average Busy CPUs".to_owned(), busy))),
         Some(("Sampled Threads".to_owned(), count(summary.threads.into()))),
         (manifest.tally.paused_ns > 0).then(|| ("Paused Time".to_owned(), seconds(manifest.tally.paused_ns))),
     ];
@@ -31,7 +31,9 @@ fn figures(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<> {
 }
 
 fn finding(finding: &Finding) -> impl IntoView + use<> {
-    view! { <li>{printable(&finding.text).into_owned()}" "<a href=format!("?{}", finding.link)>{finding.link_text.clone()}</a></li> }
+    let target = href(&Query::parse(&finding.link).view().unwrap_or_default());
+    let link = (!finding.link.is_empty()).then(|| view! { <a href=target>{finding.link_text.clone()}</a> });
+    view! { <li>{printable(&finding.text).into_owned()}" "{link}</li> }
 }
 
 pub fn findings(summary: &Summary) -> impl IntoView + use<> {

@@ -24,7 +24,11 @@ pub fn BottomUp(run: OpenRun) -> impl IntoView {
     let title = |grouping: Grouping| {
         format!("{} / {}", grouping.label(), if grouping == Grouping::Function { "Call Stack" } else { "Function" })
     };
-    let options: Vec<_> = Grouping::ALL.iter().map(|&grouping| (grouping.name().to_owned(), title(grouping))).collect();
+    let options: Vec<_> = Grouping::ALL
+        .iter()
+        .filter(|&&grouping| crate::access::has_grouping(grouping))
+        .map(|&grouping| (grouping.name().to_owned(), title(grouping)))
+        .collect();
     let layout =
         Signal::derive(move || if grouping.get() == Grouping::Function { Layout::Inverted } else { Layout::Groups });
     view! {

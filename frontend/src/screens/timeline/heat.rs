@@ -7,9 +7,9 @@ use fathom_wasm_viewer::heat_map::{HEIGHT, HeatMap};
 use leptos::ev::{PointerEvent, WheelEvent};
 use leptos::prelude::*;
 
-use super::{Drag, SETTLE, Viewport, levels_query};
+use super::{Drag, SETTLE, Viewport, clock, levels_query};
 use crate::api::{self, Remote};
-use crate::browser::{clock_time, settled};
+use crate::browser::settled;
 use crate::screens::run::OpenRun;
 use crate::widgets::{Canvas, States, Surface, Tip, tooltip};
 
@@ -46,7 +46,6 @@ pub fn HeatPane(run: OpenRun, viewport: Viewport) -> impl IntoView {
     };
     let on_move = move |event: PointerEvent| {
         let tip = cell(&event).filter(|&(cell, point)| !drag.extend(cell, point)).and_then(|(cell, _)| {
-            let started_ns = untrack(|| run.overview.with(|overview| overview.manifest.started_unix_ns))?;
             let levels = levels.value.get_untracked()?;
             let level =
                 levels.rows.get(((cell.start_ns - levels.header.span.start_ns) / cell.length_ns()) as usize)?.value;
@@ -58,7 +57,7 @@ pub fn HeatPane(run: OpenRun, viewport: Viewport) -> impl IntoView {
             let title = format!("{} from {}", duration(cell.length_ns()), time_label(cell.start_ns, cell.length_ns()));
             Some(Tip {
                 title,
-                facts: vec![("Clock", clock_time(started_ns + cell.start_ns)), amount],
+                facts: untrack(|| clock(run, cell.start_ns)).into_iter().chain([amount]).collect(),
                 ..Tip::default()
             })
         });

@@ -135,10 +135,14 @@ impl Drag {
         true
     }
 
-    /// A click without a drag clears the range.
+    /// A click without a drag clears the range. An exported page cannot choose samples, and zooms.
     fn end(self) {
         if self.start.try_update_value(Option::take).flatten().is_some() {
-            self.run.navigation.push(|view| view.filter.samples.range = self.preview.get_untracked());
+            self.run.navigation.push(|view| {
+                let range =
+                    if crate::access::has_server() { &mut view.filter.samples.range } else { &mut view.viewport };
+                *range = self.preview.get_untracked();
+            });
             self.preview.set(None);
         }
     }
@@ -146,6 +150,12 @@ impl Drag {
     fn range(self) -> Option<TimeRange> {
         self.preview.get().or_else(|| self.run.navigation.with(|view| view.filter.samples.range))
     }
+}
+
+/// The time of day, where the run's start is known.
+fn clock(run: OpenRun, time_ns: i64) -> Option<(&'static str, String)> {
+    let started_ns = run.overview.with(|overview| overview.manifest.started_unix_ns())??;
+    Some(("Clock", crate::browser::clock_time(started_ns + time_ns)))
 }
 
 /// A request for levels. The timeline shows all threads and times, whatever the filter keeps of them.

@@ -17,9 +17,9 @@ use fathom_wasm_viewer::tracks::{Track, tracks};
 use leptos::ev::{KeyboardEvent, MouseEvent, PointerEvent, WheelEvent};
 use leptos::prelude::*;
 
-use super::{Drag, SETTLE, TimelineKeys, Viewport, levels_query, sampled_event, states};
+use super::{Drag, SETTLE, TimelineKeys, Viewport, clock, levels_query, sampled_event, states};
 use crate::api::{self, Outcome, Remote};
-use crate::browser::{clock_time, settled};
+use crate::browser::settled;
 use crate::screens::run::OpenRun;
 use crate::widgets::{Canvas, States, Surface, Tip, tooltip};
 
@@ -107,7 +107,9 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
     };
     let rested = settled(Duration::from_millis(60), move || hover.get());
     let stack = Remote::<Option<CallStack>>::json(move || {
-        let hit = rested.get().filter(|hit| hit.track.is_some() && hover.get() == Some(*hit))?;
+        let hit = rested
+            .get()
+            .filter(|hit| hit.track.is_some() && hover.get() == Some(*hit) && crate::access::has_server())?;
         let interval_ns = run.overview.with(|overview| overview.manifest.sampling.interval_ns)?;
         let reach_ns =
             ((viewport.shown.get().length_ns() as f64 * HOVER_PIXELS / axis().width) as i64).max(interval_ns);
@@ -143,10 +145,7 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
             return Some(tip);
         };
         let overview = run.overview.value.get()?;
-        tip.facts = vec![
-            ("Time", time_label(time_ns, 100_000)),
-            ("Clock", clock_time(overview.manifest.started_unix_ns + time_ns)),
-        ];
+        tip.facts = std::iter::once(("Time", time_label(time_ns, 100_000))).chain(clock(run, time_ns)).collect();
         let level = activity
             .with(|activity| activity.at(lane_of(hit), time_ns).filter(|_| activity.levels.header.is_time))
             .flatten();
@@ -230,7 +229,10 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
     };
 
     let chosen = run.navigation.select(|view| view.filter.samples.clone());
-    let title = run.navigation.select(|view| title(sampled_event(view).map_or(CPU_TIME, String::as_str)));
+    let title = Memo::new(move |_| {
+        let default = || run.overview.with(|overview| Some(overview.manifest.sampling.events.first()?.name.clone()))?;
+        title(run.navigation.with(|view| sampled_event(view).cloned()).or_else(default).as_deref().unwrap_or(CPU_TIME))
+    });
     let draw = move |frame, palette| {
         let (overview, activity) = (run.overview.value.get(), activity.value.get());
         let (lane_states, handovers, thread_rows) =

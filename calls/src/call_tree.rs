@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use fathom_schemas::view::PathKey;
 use rustc_hash::FxHashMap;
 
-use super::Functions;
+use crate::Functions;
 
 /// The node above every outermost frame.
 pub const ROOT: u32 = 0;

@@ -1,14 +1,19 @@
 //! Call trees from the roots down, or inverted from the innermost frames up: flame graphs and tree tables.
 
 use fathom_schemas::api::{Bulk, Node};
-use fathom_schemas::view::PathKey;
+use fathom_schemas::view::{PathKey, ViewState};
 use rustc_hash::FxHashMap;
 
-use super::{Labels, node_totals};
-use crate::profile::{Nodes, ROOT, Selection, extend};
+use crate::{Calls, Labels, Nodes, ROOT, extend};
 
 /// A flame graph has no more boxes. It is above the deepest stack that is recorded.
 const MAX_ROWS: usize = 100_000;
+
+/// A box narrower than this share of the graph is under a pixel on any screen.
+const FLAME_SHARE: f64 = 1.0 / 2000.0;
+/// A tree table opens with the branches of at least this share unfolded, down to this depth.
+const OPEN_SHARE: f64 = 0.2;
+const OPEN_DEPTH: u32 = 60;
 
 /// How far below the asked-for path a tree goes. Shares are of that path's weight.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +30,20 @@ pub struct TreeRequest {
     /// None, or a path that the filter has left nothing of, is the whole tree.
     pub path: Option<PathKey>,
     pub unfolding: Unfolding,
+}
+
+impl TreeRequest {
+    pub fn flame(view: &ViewState) -> TreeRequest {
+        TreeRequest { is_inverted: view.is_inverted, path: view.zoom, unfolding: Unfolding::Wide(FLAME_SHARE) }
+    }
+
+    /// The top of a tree table, or with a zoom the children of one row.
+    pub fn table(view: &ViewState) -> TreeRequest {
+        TreeRequest {
+            unfolding: Unfolding::Heavy(OPEN_SHARE, if view.zoom.is_some() { 1 } else { OPEN_DEPTH }),
+            ..Self::flame(view)
+        }
+    }
 }
 
 struct Branch<T> {
@@ -45,7 +64,7 @@ trait Direction {
 }
 
 struct TopDown<'a> {
-    selection: &'a Selection,
+    calls: Calls<'a>,
     nodes: &'a Nodes,
     totals: Vec<i64>,
 }
@@ -65,16 +84,15 @@ impl Direction for TopDown<'_> {
                 function: self.nodes.functions[node as usize],
                 own: total(node) - below,
                 total: total(node),
-                has_children: below > 0,
+                has_children: below != 0,
                 inner: node,
             }
         };
-        self.nodes.children(node).filter(|&child| total(child) > 0).map(branch).collect()
+        self.nodes.children(node).filter(|&child| total(child) != 0).map(branch).collect()
     }
 
     fn functions_of(&self, key: PathKey) -> Option<Vec<u32>> {
-        let node =
-            self.nodes.find(key, &self.selection.profile.functions).filter(|&node| self.totals[node as usize] > 0)?;
+        let node = self.nodes.find(key, self.calls.functions).filter(|&node| self.totals[node as usize] > 0)?;
         let mut functions: Vec<u32> = self.nodes.path(node).map(|node| self.nodes.functions[node as usize]).collect();
         functions.reverse();
         Some(functions)
@@ -82,7 +100,7 @@ impl Direction for TopDown<'_> {
 }
 
 struct BottomUp<'a> {
-    selection: &'a Selection,
+    calls: Calls<'a>,
     nodes: &'a Nodes,
 }
 
@@ -91,7 +109,7 @@ impl Direction for BottomUp<'_> {
     type Inner = Vec<(u32, i64)>;
 
     fn root(&self) -> Self::Inner {
-        self.selection.leaves().collect()
+        self.calls.leaves().collect()
     }
 
     fn branches(&self, stacks: &Self::Inner) -> Vec<Branch<Self::Inner>> {
@@ -117,25 +135,31 @@ impl Direction for BottomUp<'_> {
     fn functions_of(&self, key: PathKey) -> Option<Vec<u32>> {
         let functions =
             |leaf| self.nodes.path(leaf).take(key.depth as usize).map(|node| self.nodes.functions[node as usize]);
-        let hash = |leaf| {
-            functions(leaf).fold(0, |hash, function| extend(hash, self.selection.profile.functions.get(function).hash))
-        };
-        self.selection.leaves().find(|&(leaf, _)| hash(leaf) == key.hash).map(|(leaf, _)| functions(leaf).collect())
+        let hash =
+            |leaf| functions(leaf).fold(0, |hash, function| extend(hash, self.calls.functions.get(function).hash));
+        self.calls.leaves().find(|&(leaf, _)| hash(leaf) == key.hash).map(|(leaf, _)| functions(leaf).collect())
     }
 }
 
 /// In an inverted tree, `total` is the time of the innermost function along that chain of callers, and `own` is 0.
-pub fn tree(selection: &Selection, request: TreeRequest) -> Bulk<Node> {
-    let nodes = &selection.tree().nodes;
+pub fn tree<'a>(calls: impl Into<Calls<'a>>, request: TreeRequest) -> Bulk<Node> {
+    let mut calls = calls.into();
+    // A box has no negative width, so what an imported difference takes away is left out.
+    let gains: Vec<_>;
+    if matches!(request.unfolding, Unfolding::Wide(_)) && calls.by_stack.iter().any(|(_, weight)| *weight < 0) {
+        gains = calls.by_stack.iter().copied().filter(|(_, weight)| *weight > 0).collect();
+        calls.by_stack = &gains;
+    }
+    let nodes = &calls.tree.nodes;
     if request.is_inverted {
-        unfold(selection, &BottomUp { selection, nodes }, request)
+        unfold(calls, &BottomUp { calls, nodes }, request)
     } else {
-        unfold(selection, &TopDown { selection, nodes, totals: node_totals(selection) }, request)
+        unfold(calls, &TopDown { calls, nodes, totals: calls.node_totals() }, request)
     }
 }
 
-fn unfold<D: Direction>(selection: &Selection, direction: &D, request: TreeRequest) -> Bulk<Node> {
-    let (functions, mut labels, mut rows) = (&selection.profile.functions, Labels::new(selection), Vec::new());
+fn unfold<D: Direction>(calls: Calls, direction: &D, request: TreeRequest) -> Bulk<Node> {
+    let (functions, mut labels, mut rows) = (calls.functions, Labels::new(calls), Vec::new());
     let mut emit = |branch: &Branch<D::Inner>, above: PathKey, rows: &mut Vec<Node>| {
         let key = PathKey { depth: above.depth + 1, hash: extend(above.hash, functions.get(branch.function).hash) };
         let Branch { own, total, has_children, .. } = *branch;
@@ -150,7 +174,7 @@ fn unfold<D: Direction>(selection: &Selection, direction: &D, request: TreeReque
         key
     };
 
-    let (mut inner, mut top, mut top_total) = (direction.root(), PathKey::default(), selection.total());
+    let (mut inner, mut top, mut top_total) = (direction.root(), PathKey::default(), calls.total());
     for function in request.path.and_then(|key| direction.functions_of(key)).unwrap_or_default() {
         let Some(branch) = direction.branches(&inner).into_iter().find(|branch| branch.function == function) else {
             break;
@@ -189,62 +213,7 @@ fn unfold<D: Direction>(selection: &Selection, direction: &D, request: TreeReque
             waiting.extend(ordered(&branch.inner, key));
         }
     }
-    let mut bulk = labels.bulk(selection.total(), rows);
+    let mut bulk = labels.bulk(calls.total(), rows);
     bulk.header.path_rows = path_rows;
     bulk
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::profile::testing::select;
-
-    const STACKS: &str = "main;b;leaf 6\nmain;a;leaf 3\nmain;a 1";
-
-    fn printed(bulk: &Bulk<Node>) -> String {
-        let row = |row: &Node| {
-            format!(
-                "{}{} {}/{}",
-                ">".repeat(row.depth as usize - 1),
-                bulk.header.labels[row.label as usize].name,
-                row.own,
-                row.total
-            )
-        };
-        bulk.rows.iter().map(row).collect::<Vec<_>>().join(" ")
-    }
-
-    fn ask(filter: &str, is_inverted: bool, path: Option<PathKey>, unfolding: Unfolding) -> Bulk<Node> {
-        tree(&select(STACKS, filter), TreeRequest { is_inverted, path, unfolding })
-    }
-
-    #[test]
-    fn trees_unfold_as_far_as_asked() {
-        assert_eq!(printed(&ask("", false, None, Unfolding::Wide(0.35))), "main 0/10 >a 1/4 >b 0/6 >>leaf 6/6");
-        assert_eq!(printed(&ask("", false, None, Unfolding::Heavy(0.5, 9))), "main 0/10 >b 0/6 >>leaf 6/6 >a 1/4");
-        assert_eq!(printed(&ask("", true, None, Unfolding::Heavy(0.0, 2))), "leaf 0/9 >b 0/6 >a 0/3 a 0/1 >main 0/1");
-    }
-
-    #[test]
-    fn a_zoom_holds_under_another_filter_in_both_directions() {
-        for (is_inverted, row, expected) in
-            [(false, 1, "main 0/3 >a 0/3 >>leaf 3/3"), (true, 3, "leaf 0/3 >a 0/3 >>main 0/3")]
-        {
-            let row = &ask("", is_inverted, None, Unfolding::Wide(0.0)).rows[row];
-            let zoomed =
-                ask("thread=1", is_inverted, Some(PathKey { depth: row.depth, hash: row.key }), Unfolding::Wide(0.0));
-            assert_eq!((printed(&zoomed).as_str(), zoomed.header.path_rows), (expected, 2));
-        }
-    }
-
-    #[test]
-    fn a_stack_fifty_thousand_deep_needs_no_recursion() {
-        let selection = select(&format!("main;{}leaf 1", "again;".repeat(49_998)), "");
-        for is_inverted in [false, true] {
-            assert_eq!(
-                tree(&selection, TreeRequest { is_inverted, path: None, unfolding: Unfolding::Wide(0.001) }).rows.len(),
-                50_000
-            );
-        }
-    }
 }

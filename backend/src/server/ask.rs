@@ -1,0 +1,128 @@
+//! A request about a view. Every run that a request reaches is found here, so this is where a shared link is kept to its own.
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::response::Response;
+use fathom_schemas::events::Derived;
+use fathom_schemas::filter::{FunctionName, TimeRange};
+use fathom_schemas::view::{Query, ViewState};
+use fathom_store::Run;
+use tokio::task::spawn_blocking;
+
+use super::App;
+use super::guard::Caller;
+use crate::compare::Sides;
+use crate::profile::{Profile, Selection};
+use crate::sql::Limits;
+use crate::sql::apart::{self, Form, Question};
+use crate::{Error, Result};
+
+pub struct Ask {
+    pub app: Arc<App>,
+    pub caller: Caller,
+    pub query: Query,
+    pub view: ViewState,
+}
+
+impl FromRequestParts<Arc<App>> for Ask {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Ask> {
+        let query = Query::parse(parts.uri.query().unwrap_or_default());
+        let caller =
+            parts.extensions.get().cloned().ok_or_else(|| Error::Fault("a request passed no guard".to_owned()))?;
+        Ok(Ask { app: app.clone(), caller, view: query.view()?, query })
+    }
+}
+
+pub fn required<T>(value: Option<T>, key: &str) -> Result<T> {
+    value.ok_or_else(|| Error::Request(format!("the request lacks `{key}`")))
+}
+
+impl Ask {
+    /// A guest cannot tell a run that is not shared from one that is not there.
+    async fn find(&self, name: &str) -> Result<Run> {
+        let found = self.app.library.find(name).await;
+        let Caller::Guest(share) = &self.caller else { return found };
+        found
+            .ok()
+            .filter(|run| run.manifest().is_ok_and(|manifest| share.runs.contains(&manifest.uuid)))
+            .ok_or(Error::NotShared)
+    }
+
+    pub async fn run(&self) -> Result<Run> {
+        self.find(required(self.view.run.as_ref(), "run")?).await
+    }
+
+    /// Without a base, a run is compared with itself.
+    pub async fn base(&self) -> Result<Run> {
+        self.find(required(self.view.baseline.run.as_ref().or(self.view.run.as_ref()), "run")?).await
+    }
+
+    pub async fn profile(&self) -> Result<Arc<Profile>> {
+        self.app.library.open(&self.run().await?).await
+    }
+
+    pub async fn answer(
+        self,
+        work: impl FnOnce(&Selection, &Ask) -> Result<Response> + Send + 'static,
+    ) -> Result<Response> {
+        let selection = Selection::new(&self.profile().await?, &self.view.filter).await?;
+        spawn_blocking(move || work(&selection, &self)).await?
+    }
+
+    pub async fn compare(
+        self,
+        work: impl FnOnce(&Sides, &ViewState) -> Result<Response> + Send + 'static,
+    ) -> Result<Response> {
+        let (base, new) = (
+            self.app.library.open(&self.base().await?).await?,
+            Selection::new(&self.profile().await?, &self.view.filter).await?,
+        );
+        let sides = Sides::new(new, &base, self.view.baseline.range).await?;
+        spawn_blocking(move || work(&sides, &self.view)).await?
+    }
+
+    /// A wait may reach far beyond the span on show, so the samples that stand for waits are cut to it.
+    pub fn cut_to_viewport(mut self) -> Ask {
+        let samples = &mut self.view.filter.samples;
+        if samples.event.as_ref().is_some_and(|event| event.parse::<Derived>().is_ok())
+            && let Some(viewport) = self.view.viewport
+        {
+            samples.range = Some(samples.range.map_or(viewport, |range| range.within(viewport).unwrap_or_default()));
+        }
+        self
+    }
+
+    pub fn required<T: FromStr<Err: Display>>(&self, key: &str) -> Result<T> {
+        required(self.query.get(key)?, key)
+    }
+
+    pub fn function(&self) -> Result<&FunctionName> {
+        required(self.view.function.as_ref(), "function")
+    }
+
+    pub fn viewport(&self, selection: &Selection) -> TimeRange {
+        self.view.viewport.unwrap_or(selection.profile.span())
+    }
+
+    pub fn buckets(&self) -> Result<usize> {
+        self.required("buckets")
+    }
+
+    pub async fn sql(&self, rows: usize, form: Form) -> Result<Vec<u8>> {
+        let runs = match (&self.view.run, &self.caller) {
+            (Some(_), _) => Some(vec![self.run().await?]),
+            (None, Caller::Guest(share)) => Some(self.app.library.results().runs_of(share)?),
+            (None, Caller::Owner) => None,
+        };
+        let runs = runs.map(|runs| runs.iter().map(|run| run.id().to_owned()).collect());
+        let question =
+            Question { runs, query: self.view.sql.clone(), limits: Limits { rows, ..Limits::default() }, form };
+        apart::ask(self.app.host.query_command(), question).await
+    }
+}

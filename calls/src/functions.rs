@@ -1,0 +1,48 @@
+//! The functions that a call tree's nodes stand for.
+
+use fathom_schemas::api::Label;
+use fathom_schemas::filter::FunctionName;
+
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub label: Label,
+    pub is_named: bool,
+    /// Of its name and module. Links hold these, so the way it is worked out must never change.
+    pub hash: u64,
+    /// The function that stands for its whole module once that is collapsed.
+    pub library: u32,
+}
+
+#[derive(Debug, Default)]
+pub struct Functions {
+    pub all: Vec<Function>,
+}
+
+/// FNV-1a.
+fn hash_of(label: &Label) -> u64 {
+    let bytes = label.module.bytes().chain([b'/']).chain(label.name.bytes());
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
+impl Functions {
+    /// Without a `library`, it stands for its own.
+    pub fn add(&mut self, label: Label, is_named: bool, library: Option<u32>) -> u32 {
+        let id = self.all.len() as u32;
+        self.all.push(Function { hash: hash_of(&label), label, is_named, library: library.unwrap_or(id) });
+        id
+    }
+
+    #[inline]
+    pub fn get(&self, id: u32) -> &Function {
+        &self.all[id as usize]
+    }
+
+    /// For each function, whether `is_wanted` holds.
+    pub fn mask(&self, is_wanted: impl Fn(&Label) -> bool) -> Vec<bool> {
+        self.all.iter().map(|function| is_wanted(&function.label)).collect()
+    }
+
+    pub fn named(&self, wanted: &FunctionName) -> Vec<bool> {
+        self.mask(|label| label.name == wanted.name && (wanted.module.is_empty() || label.module == wanted.module))
+    }
+}

@@ -1,0 +1,90 @@
+//! Call trees, their transforms, and the tables and flame graphs that are made of them.
+//!
+//! It does no I/O and knows nothing of samples, so the server and an exported page answer with the same code.
+
+mod call_tree;
+mod exhibit;
+mod functions;
+mod groups;
+mod lists;
+mod shaping;
+mod trees;
+
+use fathom_schemas::api::{Bulk, BulkHeader, Label};
+use rustc_hash::FxHashMap;
+
+pub use call_tree::{Builder, CallTree, DROPPED, Nodes, ROOT, extend};
+pub use exhibit::{Exhibit, OpenExhibit, Reply};
+pub use functions::{Function, Functions};
+pub use groups::{functions_in, group_rows, groups};
+pub use lists::{FunctionWeights, Side, call_stack, function_weights, functions, heaviest_stacks, hottest, neighbours};
+pub use shaping::{can_drop, shaped, transformed};
+pub use trees::{TreeRequest, Unfolding, tree};
+
+/// A call tree with the weights of its stacks.
+#[derive(Clone, Copy)]
+pub struct Calls<'a> {
+    pub functions: &'a Functions,
+    pub tree: &'a CallTree,
+    /// No stack here is one that the tree drops.
+    pub by_stack: &'a [(u32, i64)],
+    pub is_time: bool,
+}
+
+impl<'a> Calls<'a> {
+    /// The weights as nodes of the tree. A node can come more than once.
+    pub fn leaves(self) -> impl Iterator<Item = (u32, i64)> + 'a {
+        self.by_stack.iter().map(|&(stack, weight)| (self.tree.of_stack[stack as usize], weight))
+    }
+
+    pub fn total(self) -> i64 {
+        self.by_stack.iter().map(|(_, weight)| weight).sum()
+    }
+
+    /// The weight of each node with all below it.
+    pub fn node_totals(self) -> Vec<i64> {
+        let parents = &self.tree.nodes.parents;
+        let mut totals = vec![0; parents.len()];
+        self.leaves().for_each(|(node, weight)| totals[node as usize] += weight);
+        for node in (1..parents.len()).rev() {
+            if totals[node] != 0 {
+                totals[parents[node] as usize] += totals[node];
+            }
+        }
+        totals
+    }
+}
+
+/// Gathers the labels of a bulk reply, each once.
+pub struct Labels<'a> {
+    functions: &'a Functions,
+    is_time: bool,
+    labels: Vec<Label>,
+    of_function: FxHashMap<u32, u32>,
+}
+
+impl<'a> Labels<'a> {
+    pub fn new(calls: Calls<'a>) -> Labels<'a> {
+        Labels::of(calls.functions, calls.is_time)
+    }
+
+    pub fn of(functions: &'a Functions, is_time: bool) -> Labels<'a> {
+        Labels { functions, is_time, labels: Vec::new(), of_function: FxHashMap::default() }
+    }
+
+    pub fn add(&mut self, label: Label) -> u32 {
+        self.labels.push(label);
+        self.labels.len() as u32 - 1
+    }
+
+    pub fn function(&mut self, function: u32) -> u32 {
+        *self.of_function.entry(function).or_insert_with(|| {
+            self.labels.push(self.functions.get(function).label.clone());
+            self.labels.len() as u32 - 1
+        })
+    }
+
+    pub fn bulk<R>(self, total: i64, rows: Vec<R>) -> Bulk<R> {
+        Bulk { header: BulkHeader { labels: self.labels, total, is_time: self.is_time, ..BulkHeader::default() }, rows }
+    }
+}

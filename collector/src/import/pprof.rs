@@ -1,0 +1,138 @@
+//! pprof's protocol buffers.
+
+use std::borrow::Cow;
+
+use fathom_schemas::events::{CPU_TIME, NANOSECONDS};
+use fathom_schemas::stored::{Frame, Sample, module_kind};
+use fathom_store::pprof::{self, Profile};
+use prost::Message;
+use prost::encoding::decode_varint;
+use rustc_hash::FxHashMap;
+
+use super::sketch::{KERNEL, Sketch, UNKNOWN, frame, nanoseconds_in};
+use super::{bad, cut};
+use crate::Result;
+
+/// The length of the first field, if it is one that a profile has.
+fn field_length(bytes: &[u8]) -> Option<u64> {
+    let mut rest = bytes;
+    let (key, value) = (decode_varint(&mut rest).ok()?, decode_varint(&mut rest).ok()?);
+    let length = match (key >> 3, key & 7) {
+        (1..=6 | 11 | 13, 2) => value,
+        (7..=10 | 12..=15, 0) => 0,
+        _ => return None,
+    };
+    length.checked_add((bytes.len() - rest.len()) as u64)
+}
+
+/// Where the whole, known fields at the start of `bytes` end, and how many they are.
+fn fields(bytes: &[u8]) -> (usize, usize) {
+    let next = |&at: &usize| {
+        usize::try_from(field_length(&bytes[at..])?).ok()?.checked_add(at).filter(|&end| end <= bytes.len())
+    };
+    std::iter::successors(Some(0), next).zip(0..).last().unwrap_or_default()
+}
+
+/// It has no signature, but text has no such control bytes.
+pub fn is_it(head: &[u8]) -> bool {
+    let (end, count) = fields(head);
+    let is_control = |byte: &u8| matches!(byte, 0..=8 | 14..=26);
+    count >= 2
+        && head[..end.min(64)].iter().any(is_control)
+        && (head.len() - end < 12 || field_length(&head[end..]).is_some())
+}
+
+fn text(profile: &Profile, index: i64) -> Cow<'_, str> {
+    profile.strings.get(index as usize).map(|bytes| String::from_utf8_lossy(bytes)).unwrap_or_default()
+}
+
+/// The run's location for each of the profile's.
+fn locations(profile: &Profile, sketch: &mut Sketch) -> FxHashMap<u64, u32> {
+    let functions: FxHashMap<_, _> = profile.functions.iter().map(|function| (function.id, function)).collect();
+    let mappings: FxHashMap<_, _> = profile.mappings.iter().map(|mapping| (mapping.id, mapping)).collect();
+    let described = |line: &pprof::Line| {
+        let function = functions.get(&line.function)?;
+        let name = text(profile, if function.name == 0 { function.system_name } else { function.name });
+        let name = if name.starts_with("_Z") { crate::symbols::demangle(&name).0.into() } else { name };
+        Some(frame(&name, Some(&text(profile, function.file)), line.line.try_into().ok()))
+    };
+    let mut binaries = FxHashMap::default();
+    let locate = |location: &pprof::Location| {
+        let mapping = mappings.get(&location.mapping).copied().copied().unwrap_or_default();
+        let (path, frames) =
+            (text(profile, mapping.file), location.lines.iter().filter_map(described).collect::<Vec<Frame>>());
+        if !frames.is_empty() {
+            let module = if path.starts_with("[kernel") {
+                sketch.module(KERNEL, module_kind::KERNEL)
+            } else {
+                sketch.module(&path, module_kind::IMPORTED)
+            };
+            return (location.id, sketch.named(&module, frames));
+        }
+        let build_id = Some(text(profile, mapping.build_id).to_lowercase())
+            .filter(|id| !id.is_empty() && id.chars().all(|c| c.is_ascii_hexdigit()));
+        let module = binaries.entry(mapping.id).or_insert_with(|| sketch.binary(&path, build_id, None));
+        let offset = location.address.wrapping_sub(mapping.start).wrapping_add(mapping.offset);
+        (location.id, sketch.interner.location(module, module.address_of(offset)))
+    };
+    profile.locations.iter().map(locate).collect()
+}
+
+fn thread(profile: &Profile, sample: &pprof::Sample, sketch: &mut Sketch) -> Result<u32> {
+    let label = |key: &str| sample.labels.iter().find(|label| text(profile, label.key) == key);
+    let Some(tid) = label("tid") else { return sketch.only_thread() };
+    let name = |key| label(key).map_or(UNKNOWN.into(), |label| text(profile, label.text));
+    let pid = label("pid").map_or(0, |label| label.number as u32);
+    if sketch.process(pid).is_none() {
+        let name = name("process").into_owned();
+        sketch.add_process(fathom_schemas::stored::Process { pid, command: name.clone(), name, ..Default::default() });
+    }
+    sketch.thread(pid, tid.number as u32, &name("thread"))
+}
+
+pub fn read(bytes: &[u8], sketch: &mut Sketch) -> Result<()> {
+    sketch.import.format = "pprof".to_owned();
+    let profile = &Profile::decode(bytes).map_err(|cause| match fields(bytes).0 {
+        end if end < bytes.len() && (bytes.len() - end < 12 || field_length(&bytes[end..]).is_some()) => {
+            cut(format!("in the field at byte {end}"))
+        }
+        _ => bad(cause.to_string()),
+    })?;
+    let names = profile
+        .sample_types
+        .iter()
+        .flat_map(|kind| [kind.name, kind.unit])
+        .chain(profile.functions.iter().flat_map(|found| [found.name, found.file]));
+    if profile.sample_types.is_empty() || names.into_iter().any(|index| index as usize >= profile.strings.len()) {
+        return Err(cut(format!("at byte {}, before the end of its table of strings", bytes.len())));
+    }
+    sketch.manifest.started_unix_ns = profile.time_ns.max(0);
+    sketch.manifest.tally.elapsed_ns = profile.duration_ns.clamp(0, 1 << 61);
+    sketch.written_unix_ns = if profile.time_ns > 0 { profile.time_ns } else { sketch.written_unix_ns };
+    let is_default = |kind: &pprof::ValueType| {
+        profile.default_sample_type != 0 && text(profile, kind.name) == text(profile, profile.default_sample_type)
+    };
+    let default = profile.sample_types.iter().position(is_default).unwrap_or(profile.sample_types.len() - 1);
+    let mut events = Vec::new();
+    for (index, kind) in profile.sample_types.iter().enumerate() {
+        let (name, unit, rank) =
+            (text(profile, kind.name), text(profile, kind.unit), if index == default { 0 } else { index + 1 });
+        events.push(match nanoseconds_in(&unit) {
+            Some(ns) => (sketch.event(if name == "cpu" { CPU_TIME } else { &name }, NANOSECONDS, rank)?, ns),
+            None => (sketch.event(&name, &unit, rank)?, 1),
+        });
+    }
+    let locations = locations(profile, sketch);
+    for (number, sample) in (1..).zip(&profile.samples) {
+        let path: Option<Vec<u32>> = sample.locations.iter().rev().map(|id| locations.get(id).copied()).collect();
+        let Some(path) = path.filter(|_| sample.values.len() == events.len()) else {
+            sketch.skip("with an unknown location or the wrong number of values", || format!("sample {number}"));
+            continue;
+        };
+        let (stack, thread) = (sketch.path(path)?, thread(profile, sample, sketch)?);
+        for (&(event, scale), &value) in events.iter().zip(&sample.values).filter(|(_, value)| **value != 0) {
+            sketch.sample(Sample { thread, event, stack, weight: value.saturating_mul(scale), ..Sample::default() })?;
+        }
+    }
+    Ok(())
+}

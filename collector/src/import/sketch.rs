@@ -1,0 +1,420 @@
+//! A run while it is being imported: what every format's parser fills, within the limits.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use fathom_schemas::events::{COUNT, CPU_TIME, Derived, NANOSECONDS};
+use fathom_schemas::manifest::{
+    Analysis, Diagnostic, Engine, Event, FORMAT_VERSION, Import, Manifest, Sampling, Sight, Status,
+};
+use fathom_schemas::stored::{self, Frame, MAX_WAITS, NO_STACK, Process, Sample, Thread, Wait, module_kind};
+use fathom_schemas::text::{clip, file_name};
+use fathom_schemas::units::{count, counted};
+use fathom_store::Run;
+use fathom_store::journal::{Commit, Segment};
+use rustc_hash::FxHashMap;
+
+use super::{Request, beyond};
+use crate::binary::Binary;
+use crate::log::Log;
+use crate::record::interner::Interner;
+use crate::record::modules::Module;
+use crate::symbols::Namer;
+use crate::unwind::MAX_FRAMES;
+use crate::{Error, Result, finalize};
+
+pub const UNKNOWN: &str = "[unknown]";
+pub const KERNEL: &str = "[kernel]";
+const MAX_STACKS: usize = 20_000_000;
+const MAX_THREADS: usize = 1_000_000;
+const MAX_NAME_CHARS: usize = 4096;
+/// Sums and differences of weights and of times then fit 64 bits.
+const MAX_SUM: u64 = 1 << 61;
+const COMMIT_ROWS: usize = 1 << 18;
+
+struct Measure {
+    event: Event,
+    /// The lowest that has samples is the default.
+    rank: usize,
+    samples: u64,
+    size: u64,
+    largest: i64,
+}
+
+pub struct Sketch {
+    pub manifest: Manifest,
+    pub import: Import,
+    pub namer: Namer,
+    pub interner: Interner,
+    pub processes: Vec<Process>,
+    pub threads: Vec<Thread>,
+    /// When the profile was made, or 0. A file of this machine that is newer cannot be what it sampled.
+    pub written_unix_ns: i64,
+    run: Run,
+    log: Log,
+    segment: Segment,
+    commit: Commit,
+    modules: FxHashMap<(String, &'static str), Arc<Module>>,
+    ids: FxHashMap<(u32, Option<u32>), u32>,
+    measures: Vec<Measure>,
+    depths: Vec<u32>,
+    next_key: u64,
+    waits: usize,
+    /// What was skipped, how often, and where first.
+    skipped: Vec<(&'static str, u64, String)>,
+}
+
+/// A frame that came with its name.
+pub fn frame(function: &str, file: Option<&str>, line: Option<u32>) -> Frame {
+    let file = file.filter(|file| !file.is_empty()).map(|file| clip(file, MAX_NAME_CHARS).into_owned());
+    let (named, line) = (!function.is_empty() && function != UNKNOWN, line.filter(|&line| line > 0));
+    Frame {
+        function: clip(if named { function } else { UNKNOWN }, MAX_NAME_CHARS).into_owned(),
+        named,
+        file,
+        line,
+        ..Frame::default()
+    }
+}
+
+/// The nanoseconds in one of `unit`, if it is one of time.
+pub fn nanoseconds_in(unit: &str) -> Option<i64> {
+    match unit.strip_suffix('s').unwrap_or(unit) {
+        "nanosecond" | "n" => Some(1),
+        "microsecond" | "u" | "µ" => Some(1_000),
+        "millisecond" | "m" => Some(1_000_000),
+        "second" => Some(1_000_000_000),
+        _ => None,
+    }
+}
+
+impl Sketch {
+    pub fn new(run: &Run, request: &Request, written_unix_ns: i64) -> Result<Sketch> {
+        let log = Log::open(run, false);
+        let mut namer = Namer::new(request.debug_files.clone(), Arc::default(), log.clone());
+        namer.leave_kernel_unnamed();
+        let manifest = Manifest {
+            format_version: FORMAT_VERSION,
+            fathom_version: env!("CARGO_PKG_VERSION").to_owned(),
+            uuid: uuid::Uuid::new_v4().to_string(),
+            name: request.name.clone(),
+            command: file_name(request.title).to_owned(),
+            sampling: Sampling { engine: Engine::Import, stacks: true, ..Sampling::default() },
+            ..Manifest::default()
+        };
+        let (import, interner, commit, modules, ids) = Default::default();
+        let (processes, threads, measures, depths, skipped) = Default::default();
+        let (segment, run) = (Segment::create(run, 0)?, run.clone());
+        Ok(Sketch {
+            manifest,
+            import,
+            namer,
+            interner,
+            processes,
+            threads,
+            written_unix_ns,
+            run,
+            log,
+            segment,
+            commit,
+            modules,
+            ids,
+            measures,
+            depths,
+            next_key: 0,
+            waits: 0,
+            skipped,
+        })
+    }
+
+    /// A new event, under a name that needs no quoting and that no other has.
+    pub fn event(&mut self, name: &str, unit: &str, rank: usize) -> Result<u8> {
+        let index = u8::try_from(self.measures.len()).map_err(|_| beyond("256 events"))?;
+        let words: Vec<_> = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        let mut name = if words.is_empty() { "samples".to_owned() } else { clip(&words.join("_"), 100).into_owned() };
+        let is_reserved = name.parse::<Derived>().is_ok() || (name == CPU_TIME && unit != NANOSECONDS);
+        while is_reserved && !name.contains("imported") || self.measures.iter().any(|known| known.event.name == name) {
+            name = if is_reserved { format!("imported_{name}") } else { format!("{name}_{index}") };
+        }
+        let event = Event { name, unit: if unit.is_empty() { COUNT } else { unit }.to_owned() };
+        self.measures.push(Measure { event, rank, samples: 0, size: 0, largest: 0 });
+        Ok(index)
+    }
+
+    fn add_module(&mut self, row: stored::Module, binary: Option<Arc<Binary>>) -> Arc<Module> {
+        self.next_key += 1;
+        let name = if row.path.is_empty() { UNKNOWN } else { file_name(&row.path) }.to_owned();
+        Arc::new(Module { key: self.next_key, row: stored::Module { name, ..row }, binary })
+    }
+
+    /// A module that has no binary.
+    pub fn module(&mut self, path: &str, kind: &'static str) -> Arc<Module> {
+        let key = (clip(path, MAX_NAME_CHARS).into_owned(), kind);
+        self.modules.get(&key).cloned().unwrap_or_else(|| {
+            let stamp = Some(format!("0:{}", self.written_unix_ns));
+            let module = self.add_module(
+                stored::Module { path: key.0.clone(), kind: kind.to_owned(), stamp, ..Default::default() },
+                None,
+            );
+            self.modules.entry(key).or_insert(module).clone()
+        })
+    }
+
+    /// A new module for a binary. A file of this machine serves only if it has the build id, or else the inode.
+    pub fn binary(&mut self, path: &str, build_id: Option<String>, inode: Option<u64>) -> Arc<Module> {
+        let mut row = stored::Module { path: path.to_owned(), build_id, ..Default::default() };
+        let open = |path: &Path| Binary::open(path, &Default::default()).ok();
+        let has_id = |found: &Arc<Binary>| found.build_id.as_deref().map(crate::binary::hex) == row.build_id;
+        let (binary, kind) = match (&row.build_id, path) {
+            (_, "[vdso]") => (crate::binary::vdso().filter(|own| has_id(own) || inode.is_some()), module_kind::VDSO),
+            (Some(id), _) => {
+                // perf keeps a copy of each binary that it has sampled.
+                let kept = || {
+                    open(
+                        &std::env::home_dir()?
+                            .join(".debug/.build-id")
+                            .join(id.get(..2)?)
+                            .join(id.get(2..)?)
+                            .join("elf"),
+                    )
+                };
+                (self.namer.files().local_binary(&row).or_else(|| kept().filter(has_id)), module_kind::FILE)
+            }
+            (None, _) => {
+                let is_same = |stamp: crate::binary::Stamp| {
+                    Some(stamp.inode) == inode && stamp.modified_ns <= self.written_unix_ns
+                };
+                (
+                    inode.and_then(|_| open(Path::new(path))).filter(|found| found.stamp.is_some_and(is_same)),
+                    module_kind::FILE,
+                )
+            }
+        };
+        row.kind = if binary.is_some() { kind } else { module_kind::UNREADABLE }.to_owned();
+        row.stamp = binary.as_ref().and_then(|binary| Some(binary.stamp?.text()));
+        row.build_id = row.build_id.or_else(|| binary.as_ref()?.build_id.as_deref().map(crate::binary::hex));
+        self.add_module(row, binary)
+    }
+
+    /// A new location with these frames, innermost first.
+    pub fn named(&mut self, module: &Module, frames: Vec<Frame>) -> u32 {
+        self.next_key += 1;
+        let (location, _) = self.interner.bare_location(module, self.next_key);
+        self.interner.describe(location, frames);
+        location
+    }
+
+    pub fn marker(&mut self, name: &str) -> u32 {
+        let module = self.module(name, module_kind::MARKER);
+        self.interner.location(&module, 0)
+    }
+
+    pub fn stack(&mut self, parent: Option<u32>, location: u32) -> Result<u32> {
+        let stack = self.interner.stack(parent, location);
+        if stack as usize == self.depths.len() {
+            self.depths.push(parent.map_or(0, |parent| self.depths[parent as usize]) + 1);
+        }
+        if self.depths[stack as usize] as usize > MAX_FRAMES {
+            return Err(beyond(format!("{} frames in a stack", count(MAX_FRAMES as i64))));
+        }
+        if self.depths.len() > MAX_STACKS {
+            Err(beyond(format!("{} call paths", count(MAX_STACKS as i64))))
+        } else {
+            Ok(stack)
+        }
+    }
+
+    /// The stack of these locations, outermost first.
+    pub fn path(&mut self, locations: impl IntoIterator<Item = u32>) -> Result<u32> {
+        let stack = locations.into_iter().try_fold(None, |parent, location| self.stack(parent, location).map(Some))?;
+        stack.map_or_else(
+            || {
+                let marker = self.marker(NO_STACK);
+                self.stack(None, marker)
+            },
+            Ok,
+        )
+    }
+
+    /// A new process, which from now on is the one with this pid.
+    pub fn add_process(&mut self, row: Process) -> u32 {
+        let id = self.processes.len() as u32;
+        self.ids.insert((row.pid, None), id);
+        self.processes.push(Process { id, ..row });
+        id
+    }
+
+    pub fn process(&self, pid: u32) -> Option<u32> {
+        self.ids.get(&(pid, None)).copied()
+    }
+
+    pub fn known_thread(&self, pid: u32, tid: u32) -> Option<u32> {
+        self.ids
+            .get(&(pid, Some(tid)))
+            .copied()
+            .filter(|&known| Some(self.threads[known as usize].process) == self.process(pid))
+    }
+
+    /// The thread with these ids in the process's current program. A new one, or a new process, gets `name`.
+    pub fn thread(&mut self, pid: u32, tid: u32, name: &str) -> Result<u32> {
+        let name = || clip(name, MAX_NAME_CHARS).into_owned();
+        let process = self
+            .process(pid)
+            .unwrap_or_else(|| self.add_process(Process { pid, name: name(), command: name(), ..Process::default() }));
+        let id = self.threads.len() as u32;
+        match self.known_thread(pid, tid) {
+            Some(known) => return Ok(known),
+            _ if self.threads.len() >= MAX_THREADS => {
+                return Err(beyond(format!("{} threads", count(MAX_THREADS as i64))));
+            }
+            _ => self.ids.insert((pid, Some(tid)), id),
+        };
+        self.threads.push(Thread { id, process, tid, name: name(), ..Thread::default() });
+        Ok(id)
+    }
+
+    /// The thread of a format that has none.
+    pub fn only_thread(&mut self) -> Result<u32> {
+        self.thread(0, 0, &self.manifest.command.clone())
+    }
+
+    fn reach(&mut self, time_ns: i64) -> Result<()> {
+        self.manifest.tally.elapsed_ns = self.manifest.tally.elapsed_ns.max(time_ns);
+        if time_ns as u64 > MAX_SUM { Err(beyond("70 years from its first time to its last")) } else { Ok(()) }
+    }
+
+    pub fn sample(&mut self, mut sample: Sample) -> Result<()> {
+        sample.time_ns = sample.time_ns.max(0);
+        self.reach(sample.time_ns)?;
+        let measure = &mut self.measures[usize::from(sample.event)];
+        measure.size = measure.size.saturating_add(sample.weight.unsigned_abs());
+        (measure.samples, measure.largest) = (measure.samples + 1, measure.largest.max(sample.weight));
+        if measure.size > MAX_SUM {
+            return Err(beyond("2 to the 61st for the sum of an event's weights"));
+        }
+        self.commit.samples.push(sample);
+        self.flush_if_full()
+    }
+
+    pub fn wait(&mut self, wait: Wait) -> Result<()> {
+        self.reach(wait.start_ns.saturating_add(wait.duration_ns))?;
+        self.waits += 1;
+        if self.waits > MAX_WAITS {
+            return Err(beyond(format!("{} waits", count(MAX_WAITS as i64))));
+        }
+        self.commit.waits.push(wait);
+        self.flush_if_full()
+    }
+
+    /// Counts a record that is left out. `place` is asked for the first of each kind.
+    pub fn skip(&mut self, what: &'static str, place: impl FnOnce() -> String) {
+        match self.skipped.iter_mut().find(|(known, ..)| *known == what) {
+            Some((_, count, _)) => *count += 1,
+            None => self.skipped.push((what, 1, place())),
+        }
+    }
+
+    fn flush_if_full(&mut self) -> Result<()> {
+        if self.commit.samples.len() + self.commit.waits.len() >= COMMIT_ROWS { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let mut commit = std::mem::take(&mut self.commit);
+        commit.samples.sort_by_key(|sample| sample.time_ns);
+        for (module, locations) in self.interner.drain_into(&mut commit) {
+            commit.frames.extend(self.namer.name(&module.row, module.binary.as_ref(), &locations));
+        }
+        Ok(self.segment.append(&commit)?)
+    }
+
+    fn note_skipped(&mut self) {
+        let kinds = self
+            .skipped
+            .iter()
+            .map(|(what, number, place)| format!("{} {what} (first at {place})", counted(*number as i64, "record")));
+        let message = format!("Skipped in the import: {}.", kinds.collect::<Vec<_>>().join("; "));
+        let skipped = self.skipped.iter().map(|(_, number, _)| number).sum();
+        if skipped > 0 {
+            self.log.warn(&message);
+            self.manifest.tally.note(
+                Diagnostic::warning("records_skipped", message, "Look at those places in the file.").times(skipped),
+            );
+        }
+    }
+
+    /// Events without samples are dropped, and the default one comes first.
+    pub fn publish(mut self) -> Result<()> {
+        let mut order: Vec<usize> =
+            (0..self.measures.len()).filter(|&index| self.measures[index].samples > 0).collect();
+        order.sort_by_key(|&index| self.measures[index].rank);
+        if order.is_empty() && self.waits > 0 {
+            order.push(self.event(CPU_TIME, NANOSECONDS, 0)?.into());
+        }
+        self.note_skipped();
+        let Some(first) = order.first().map(|&index| &self.measures[index]) else {
+            let skipped =
+                self.manifest.tally.diagnostics.last().map_or("", |found| found.message.trim_end_matches('.'));
+            return Err(Error::refused(
+                [format!("it is {}, but has no samples", self.import.format), skipped.to_owned()]
+                    .join(". ")
+                    .trim_end_matches(". "),
+                "Record it again, for longer",
+            ));
+        };
+        let Manifest { sampling, tally, analysis, recorded, .. } = &mut self.manifest;
+        // The timeline takes this for the most time that a sample stands for.
+        sampling.interval_ns = match first.event.is_time() {
+            true => first.largest,
+            false if sampling.interval_ns > 0 => sampling.interval_ns,
+            false => tally.elapsed_ns / first.samples.max(1) as i64,
+        };
+        sampling.events = order.iter().map(|&index| self.measures[index].event.clone()).collect();
+        sampling.reason = format!("The file is {}.", self.import.format);
+        sampling.waits = (self.waits > 0).then_some(Sight::Switches);
+        *analysis = if self.waits > 0 { Analysis::Threading } else { Analysis::Hotspots };
+        *recorded = analysis
+            .recorded_tables()
+            .filter(|table| !["tasks", "counters", "marks"].contains(table))
+            .map(str::to_owned)
+            .collect();
+        self.log.info(format_args!(
+            "Fathom {} imported {} as {}",
+            self.manifest.fathom_version, self.manifest.command, self.import.format
+        ));
+        (self.commit.processes, self.commit.threads) =
+            (std::mem::take(&mut self.processes), std::mem::take(&mut self.threads));
+        self.flush()?;
+        let Sketch { run, manifest, import, mut namer, .. } = self;
+        let renumber = |sample: Sample| Sample {
+            event: order.iter().position(|&index| index == usize::from(sample.event)).unwrap_or(0) as u8,
+            ..sample
+        };
+        finalize::publish_with(
+            &run,
+            Manifest { import: Some(import), ..manifest },
+            Status::Complete,
+            &mut namer,
+            renumber,
+        )
+    }
+}
+
+/// Counts that may have fractions, in billionths, as whole numbers of the largest unit that holds them all.
+/// Returns that unit's size in billionths, and its name.
+pub fn unit_for(counts: impl Iterator<Item = i128> + Clone, whole: &str) -> (i128, String) {
+    let size: i128 = counts.clone().map(i128::abs).fold(0, i128::saturating_add);
+    let units =
+        [(1_000_000_000, ""), (1_000_000, "thousandths of a "), (1_000, "millionths of a "), (1, "billionths of a ")];
+    let is_enough =
+        |(unit, _): &(i128, _)| size / unit > (MAX_SUM / 1000).into() || counts.clone().all(|count| count % unit == 0);
+    let (unit, part) = units.into_iter().find(is_enough).unwrap_or(units[3]);
+    (unit, format!("{part}{}", if part.is_empty() { whole } else { whole.trim_end_matches('s') }))
+}
+
+pub fn billionths(count: f64) -> i128 {
+    (count.trunc() as i128).saturating_mul(1_000_000_000).saturating_add((count.fract() * 1e9).round() as i128)
+}
+
+pub fn in_units(billionths: i128, unit: i128) -> i64 {
+    (billionths.saturating_add(billionths.signum() * (unit / 2)) / unit).clamp(i64::MIN.into(), i64::MAX.into()) as i64
+}

@@ -1,0 +1,67 @@
+import type { Fathom } from "../support/fathom.ts";
+import { expect, test } from "../support/test.ts";
+
+function record(fathom: Fathom): void {
+  if (!fathom.run("list").includes("before")) {
+    fathom.run("collect", "hotspots", "--name", "before", "--repeat", "4", "--", fathom.build("drifting"), "60");
+    fathom.run("collect", "hotspots", "--name", "after", "--repeat", "4", "--", fathom.build("drifting", "-DNEWER"), "180");
+  }
+}
+
+test("two runs are picked and compared, down to the line", async ({ page, viewer, fathom }) => {
+  record(fathom);
+  await page.goto(fathom.link);
+  await page.getByRole("row", { name: /after/ }).getByRole("checkbox").check();
+  await page.getByRole("row", { name: /before/ }).getByRole("checkbox").check();
+  await page.getByRole("button", { name: "Compare" }).click();
+  await expect(page.getByLabel("Verdict")).toContainText("SlowerCPU Time went from");
+  await expect(viewer.rows().first()).toContainText(/^varying.*\+\d+\.\d% to \+\d+\.\d%Slower/);
+  await expect(viewer.row("constant")).toContainText("No detectable change");
+  await page.getByText("What else differs").click();
+  await expect(page.getByLabel("Verdict").getByRole("row", { name: /Command/ })).toContainText(/drifting 60.*drifting 180/);
+
+  await page.getByLabel("Rows").selectOption("line");
+  await expect(viewer.rows().first()).toContainText("The line that varies");
+  await page.getByRole("button", { name: "Swap" }).click();
+  await page.reload();
+  await expect(viewer.rows().first()).toContainText(/Faster.*The line that varies/);
+
+  await page.getByRole("button", { name: "Open as SQL" }).click();
+  await expect(viewer.rows().first()).toContainText("varying");
+});
+
+test("the differential keeps removed code, and two sides zoom together", async ({ page, viewer, fathom }) => {
+  record(fathom);
+  await viewer.open({ run: "after", base: "before", view: "compare", show: "differential", transform: "focus:/main" });
+  await expect(viewer.flame).toHaveAttribute("aria-label", "Flame graph of both sides");
+  // From the left: added 40, constant 200, retired 40 and varying 240.
+  await viewer.pointAtFlame(0.5, 2);
+  await expect(viewer.tooltip).toContainText(/^retired.*gone/);
+
+  await page.getByRole("button", { name: "Side by side" }).click();
+  const [base, changed] = [page.getByRole("group", { name: "Base" }).getByRole("application"), page.getByRole("group", { name: "New" }).getByRole("application")];
+  await expect(changed).toHaveAttribute("aria-label", / of 0\.3/);
+  await changed.click({ position: { x: 560, y: 45 } });
+  await expect(viewer.selected).toContainText("varying");
+  await expect(page.getByRole("button", { name: "Reset zoom" })).toBeVisible();
+  await viewer.rest();
+  await base.hover({ position: { x: 20, y: 45 } });
+  await expect(viewer.tooltip).toContainText(/^varying/);
+  // The base is a third as wide, on the scale that both have.
+  await base.hover({ position: { x: 400, y: 45 } });
+  await expect(viewer.tooltip).toHaveCount(0);
+});
+
+test("two ranges of one run are compared", async ({ page, viewer, fathom }) => {
+  const turn = fathom.number("phases", "select max(time_ns) * 1.0 / max(elapsed_ns) from samples, runs where function = 'parse_input'");
+  await viewer.open({ run: "phases" });
+  await expect(page.locator(".hotspots")).toBeVisible();
+  await page.keyboard.press("b");
+  await expect(page.getByText("Choose a base run")).toBeVisible();
+  await viewer.dragTimeline(0.02, turn - 0.02);
+  await page.getByRole("button", { name: "Make this range the base" }).click();
+  await viewer.dragTimeline(turn + 0.02, 0.98);
+  await expect(viewer.row("parse_input")).toContainText("gone");
+  await expect(viewer.row("render_page")).toContainText("new");
+  await expect(page.getByLabel("Verdict")).toContainText("only sampling noise is known");
+});

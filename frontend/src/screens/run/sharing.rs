@@ -1,0 +1,132 @@
+//! The Share dialog: read-only links to the view on screen, and the run as a file.
+
+use fathom_schemas::api::{ExportFormat, Share, Sharing};
+use fathom_schemas::compare::Baseline;
+use fathom_schemas::view::{Page, Query, ViewState};
+use leptos::prelude::*;
+use leptos::task::spawn_local;
+
+use super::OpenRun;
+use crate::api::{self, Remote};
+use crate::browser::{date_and_time, download, focus};
+use crate::widgets::{CopyButton, Problem, Toggle, prose};
+
+/// A base that is not on show is not given away.
+fn shared_view(run: OpenRun) -> ViewState {
+    let view = run.navigation.current();
+    ViewState { baseline: if view.page == Page::Compare { view.baseline.clone() } else { Baseline::default() }, ..view }
+}
+
+/// Its runs are named by UUID, so it outlasts a change of their names.
+fn link(run: OpenRun, sharing: &Sharing, share: &Share) -> Option<String> {
+    let (mut view, uuid, place) =
+        (shared_view(run), run.overview.with(|overview| overview.manifest.uuid.clone())?, window().location());
+    let other = || share.runs.iter().find(|other| **other != uuid).cloned();
+    view.baseline.run =
+        view.baseline.run.and_then(|base| if share.runs.contains(&base) { Some(base) } else { other() });
+    view.run = Some(uuid);
+    // Through a tunnel, only the browser knows the address.
+    let address = if sharing.reach.is_public {
+        sharing.reach.address.clone()
+    } else {
+        place.origin().ok()? + &place.pathname().ok()?
+    };
+    Some(format!("{address}?{}", view.query().with("share", [&share.token])))
+}
+
+fn links(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoView {
+    let sharing = Remote::<Sharing>::json(move || Some(api::url("shares", run.query())));
+    let change = move |method: &'static str, query: Query| {
+        spawn_local(async move {
+            let outcome = api::send::<serde_json::Value>(method, &api::url("shares", query), &()).await;
+            problem.try_set(outcome.err().map(|failure| failure.message));
+            sharing.reload();
+        });
+    };
+    let row = move |sharing: &Sharing, share: &Share| {
+        let (link, id) = (link(run, sharing, share)?, share.id.clone());
+        let about = format!(
+            "{}, {} {}",
+            date_and_time(share.created_unix_ns),
+            share.runs.len(),
+            if share.runs.len() == 1 { "run" } else { "runs" }
+        );
+        let select_all = |event: leptos::ev::FocusEvent| event_target::<web_sys::HtmlInputElement>(&event).select();
+        Some(view! {
+            <li>
+                <input readonly aria-label="Shared link" value=link.clone() on:focus=select_all />
+                <span class="dim">{about}</span>
+                <CopyButton label="Copy" text=move || link.clone() />
+                <button on:click=move |_| change("DELETE", Query::default().with("id", [&id]))>"Revoke"</button>
+            </li>
+        })
+    };
+    view! {
+        <h2>"Link"</h2>
+        <p>"Its holder opens this very view, and can read the run, with its source and command lines, and query it. Nothing else on this server is open to them."</p>
+        <p class="dim">{move || sharing.with(|sharing| prose(&sharing.reach.audience))}</p>
+        <ul>{move || sharing.with(|sharing| sharing.shares.iter().rev().map(|share| row(sharing, share)).collect_view())}</ul>
+        {move || sharing.failure.get().map(|failure| view! { <Problem message=failure.message /> })}
+        <div><button class="primary" on:click=move |_| change("POST", shared_view(run).query())>"Create link"</button></div>
+    }
+}
+
+fn files(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoView {
+    let (has_source, is_busy) = (RwSignal::new(true), RwSignal::new(false));
+    let button = move |format: ExportFormat| {
+        let export = move |_| {
+            let query = run.filtered().with("format", [format.name()]).with("no-source", [!has_source.get()]);
+            let name = format!(
+                "{}.{}",
+                run.overview.with(|overview| overview.id.clone()).unwrap_or_default(),
+                format.extension()
+            );
+            is_busy.set(true);
+            spawn_local(async move {
+                let saved = api::get(&api::url("export", query)).await.map(|bytes| download(&name, &bytes));
+                problem.try_set(saved.err().map(|failure| failure.message));
+                is_busy.try_set(false);
+            });
+        };
+        view! { <button disabled=is_busy on:click=export>{format.label()}</button> }
+    };
+    view! {
+        <h2>"File"</h2>
+        <p>"The page opens from disk with no server. A bundle is the whole run, for another Fathom. The others hold what the filter keeps."</p>
+        <div>
+            {[ExportFormat::Html, ExportFormat::Bundle, ExportFormat::Pprof, ExportFormat::Firefox, ExportFormat::Folded].map(button)}
+            <Toggle label="Source and command lines" is_on=has_source set=move |is_on| has_source.set(is_on) />
+        </div>
+    }
+}
+
+#[component]
+pub fn ShareButton(run: OpenRun) -> impl IntoView {
+    let (is_open, problem) = (RwSignal::new(false), RwSignal::new(None::<String>));
+    let close = move || {
+        is_open.set(false);
+        focus("#share");
+    };
+    // The view must stay as its links have it, so no key gets past the dialog.
+    let on_key = move |event: leptos::ev::KeyboardEvent| {
+        event.stop_propagation();
+        (event.key() == "Escape").then(close);
+    };
+    let open = move |_| {
+        problem.set(None);
+        is_open.set(true);
+        request_animation_frame(|| _ = focus(".sharing"));
+    };
+    view! {
+        <button id="share" on:click=open>"Share"</button>
+        <Show when=move || is_open.get()>
+            <div class="backdrop" on:click=move |_| close()>
+                <div class="sharing" role="dialog" aria-label="Share" tabindex="-1" on:click=|event| event.stop_propagation() on:keydown=on_key>
+                    {links(run, problem)}
+                    {files(run, problem)}
+                    {move || problem.get().map(|message| view! { <Problem message /> })}
+                </div>
+            </div>
+        </Show>
+    }
+}

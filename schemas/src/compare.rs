@@ -1,0 +1,175 @@
+//! A comparison of two runs, or of two ranges of one.
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::Label;
+use crate::filter::TimeRange;
+use crate::named::named_enums;
+use crate::row;
+use crate::rows::tables;
+use crate::table::Table;
+use crate::units::{percent, share, weight};
+
+/// A smaller change is called none, however certain it is.
+pub const LEAST_CHANGE: f64 = 0.05;
+
+named_enums! {
+    Verdict {
+        Same = "same" "No detectable change",
+        Slower = "slower" "Slower",
+        Faster = "faster" "Faster",
+        Unknown = "unknown" "Too few samples",
+    }
+
+    /// What a comparison has a row for.
+    Subject {
+        Function = "function" "Function",
+        Total = "total" "Function with its callees",
+        Module = "module" "Module",
+        Line = "line" "Source line",
+        Lock = "lock" "Lock",
+    }
+
+    Presentation {
+        Table = "table" "Table",
+        Differential = "differential" "Differential",
+        SideBySide = "side-by-side" "Side by side",
+    }
+}
+
+impl Subject {
+    /// What a row has beside its name.
+    pub fn further_columns(self) -> &'static [&'static str] {
+        match self {
+            Subject::Function | Subject::Total => &["module"],
+            Subject::Line => &["module", "line"],
+            Subject::Module | Subject::Lock => &[],
+        }
+    }
+}
+
+/// What a view is compared with, and how.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Baseline {
+    pub run: Option<String>,
+    pub range: Option<TimeRange>,
+    pub subject: Subject,
+    /// Compares shares of each side's whole, in place of amounts.
+    pub is_normalised: bool,
+    pub presentation: Presentation,
+}
+
+/// Both values are means of an iteration.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Difference {
+    pub label: Label,
+    /// For a line, its place and text.
+    pub detail: String,
+    pub base: f64,
+    pub new: f64,
+    /// `new - base` is within this of the truth, at a confidence that allows for all the other rows.
+    pub margin: f64,
+    pub verdict: Verdict,
+}
+
+impl Difference {
+    /// As a share of the base, with the ends of its interval. None for what the base does not have.
+    pub fn change(&self) -> Option<[f64; 3]> {
+        (self.base != 0.0)
+            .then(|| [0.0, -self.margin, self.margin].map(|off| (self.new - self.base + off) / self.base.abs()))
+    }
+
+    pub fn change_text(&self) -> String {
+        match self.change() {
+            None => if self.new == 0.0 { "" } else { "new" }.to_owned(),
+            Some(_) if self.new == 0.0 => "gone".to_owned(),
+            Some([change, ..]) => format!("{:+.1}%", 100.0 * change),
+        }
+    }
+
+    pub fn interval_text(&self) -> String {
+        let known = self.change().filter(|_| self.verdict != Verdict::Unknown && self.new != 0.0);
+        known
+            .map(|[_, low, high]| format!("{:+.1}% to {:+.1}%", 100.0 * low.max(-1.0), 100.0 * high))
+            .unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Comparison {
+    /// Of the base, then of the new.
+    pub titles: [String; 2],
+    pub iterations: [u32; 2],
+    pub event: String,
+    pub is_time: bool,
+    /// Where the rows are normalised, the whole that they are shares of.
+    pub whole: Option<f64>,
+    /// Never normalised.
+    pub total: Difference,
+    /// Those with a verdict first, then by the size of their change.
+    pub rows: Vec<Difference>,
+    /// What else differs: a label, then its value on each side.
+    pub circumstances: Vec<[String; 3]>,
+}
+
+impl Comparison {
+    /// A row's value, for people.
+    pub fn amount(&self, value: f64) -> String {
+        self.whole.map_or_else(
+            || weight(value.round() as i64, self.is_time),
+            |whole| percent(share(value.round() as i64, whole.round() as i64)),
+        )
+    }
+
+    /// Exact values, in the event's unit or as shares. A change and the ends of its interval are shares of the base.
+    pub fn table<'a>(&self, subject: Subject, rows: impl IntoIterator<Item = &'a Difference>) -> Table {
+        let name = if subject == Subject::Total { Subject::Function } else { subject };
+        let name = if subject == Subject::Line { "function" } else { name.name() };
+        let values = |row: &Difference| {
+            let ([base, new], change) =
+                ([row.base, row.new].map(|value| value / self.whole.unwrap_or(1.0)), row.change());
+            let end = |index: usize| change.filter(|_| row.verdict != Verdict::Unknown).map(|ends| ends[index]);
+            let mut values =
+                row![&row.label.name, base, new, change.map(|ends| ends[0]), row.verdict.name(), end(1), end(2)];
+            values.extend(row![&row.label.module, &row.detail].into_iter().take(subject.further_columns().len()));
+            values
+        };
+        let columns =
+            [&[name, "base", "new", "change", "verdict", "change_low", "change_high"], subject.further_columns()]
+                .concat();
+        Table::new(&columns, rows.into_iter().map(values))
+    }
+
+    pub fn headline(&self) -> String {
+        let [base, new] = [self.total.base, self.total.new].map(|value| weight(value.round() as i64, self.is_time));
+        let figures =
+            [self.total.change_text(), self.total.interval_text()].into_iter().filter(|text| !text.is_empty());
+        let figures = figures.collect::<Vec<_>>().join(", likely ");
+        let change = if figures.is_empty() { figures } else { format!(" ({figures})") };
+        format!("{} went from {base} to {new}{change}.", crate::events::title(&self.event))
+    }
+
+    /// What is known of the noise.
+    pub fn footing(&self) -> String {
+        match self.iterations {
+            [1, 1] => "With one iteration a side, only sampling noise is known. Record with `--repeat 5` to take in how runs vary.".to_owned(),
+            [base, new] => format!("The values are means of {base} and {new} iterations."),
+        }
+    }
+}
+
+tables! {
+    /// A box of a flame graph of both sides, in pre-order.
+    Change in "changes" {
+        /// 1 for a root, and 0 for the whole.
+        depth: u32,
+        /// With `depth`, the call path.
+        key: u64,
+        /// An index into the labels.
+        label: u32,
+        /// Its total weight in an iteration of the base.
+        base: i64,
+        /// The same in the new.
+        new: i64,
+    }
+}
