@@ -179,9 +179,12 @@ mod tests {
         let (run, library) = (add_run(&results, STACKS), Library::new(results, Detail::Samples));
         block_on(async {
             let profile = library.open(&run).await.unwrap();
-            for filter in
-                ["", "thread=1&range=0-4000000", "stacks=user-only&transform=collapse-recursion:/it's&search=MAIN"]
-            {
+            for filter in [
+                "",
+                "interpreter=true",
+                "thread=1&range=0-4000000",
+                "stacks=user-only&transform=collapse-recursion:/it's&search=MAIN",
+            ] {
                 let groupings = Grouping::ALL.iter().map(|grouping| format!("bottom-up&group={}", grouping.name()));
                 for page in groupings
                     .chain(["top-down", "caller-callee", "source", "flame-graph", "flame-chart"].map(String::from))

@@ -13,7 +13,7 @@ const ALARMS_OF_ROWS: f64 = 0.04;
 const LEAST_SAMPLES: f64 = 30.0;
 /// In degrees of freedom: the most that one other row, and all of them, may lend.
 const LENT_BY_ROW: f64 = 3.0;
-const MOST_LENT: f64 = 60.0;
+const MOST_LENT: f64 = 100.0;
 /// A row whose variance is this many times the expected is noisy in its own way, and borrows nothing.
 const OUTLIER: f64 = 2.5;
 /// Student's distribution is as good as normal here.
@@ -114,21 +114,25 @@ fn lent(ratios: &[f64], freedom: f64) -> (f64, f64) {
         logs.iter().map(|log| (log - centre).powi(2)).sum::<f64>() / others.max(1.0) - trigamma(freedom / 2.0);
     let most = (LENT_BY_ROW.min(freedom) * others).min(MOST_LENT) as u32;
     match (1..=most).map(f64::from).rfind(|worth| trigamma(worth / 2.0) >= true_spread) {
-        Some(worth) => (centre.exp(), worth),
+        Some(worth) => ((centre + digamma(worth / 2.0) - (worth / 2.0).ln()).exp(), worth),
         None => (1.0, 0.0),
     }
 }
 
-/// Normalised rows have lost the noise that whole iterations have in common.
 pub fn judge(total: &Series, rows: &[Series], is_normalised: bool) -> (Judgement, Vec<Judgement>) {
     let (freedom, tested) = (total.freedom(), || rows.iter().filter(|row| row.has_enough()));
     let size: f64 = tested().map(Series::level).sum();
     let alarms = |row: &Series| ALARMS_OF_ROWS * row.level() / size;
     if freedom == 0.0 {
-        let judged = |row: &Series, alarms| row.judged(row.sampling_variance(), CERTAIN, alarms);
+        // Counts are whole, so their tails are a little heavier than the curve's.
+        let judged = |row: &Series, alarms| {
+            row.judged((row.sampling_variance().sqrt() + row.quantum / 4.0).powi(2), CERTAIN, alarms)
+        };
         return (judged(total, ALARMS_OF_TOTAL), rows.iter().map(|row| judged(row, alarms(row))).collect());
     }
-    let common = if is_normalised { 0.0 } else { total.variance() / total.level().max(total.quantum).powi(2) };
+    // The noise that whole iterations have in common. Sampling is no part of it, and normalised rows have lost it.
+    let unexplained = total.variance() - total.sampling_variance().min(rows.iter().map(Series::variance).sum());
+    let common = if is_normalised { 0.0 } else { unexplained.max(0.0) / total.level().max(total.quantum).powi(2) };
     let expected = |row: &Series| row.sampling_variance() + common * row.level().powi(2);
     let (usual, worth) = lent(&tested().map(|row| row.variance() / expected(row)).collect::<Vec<_>>(), freedom);
     let judged = |row: &Series| {

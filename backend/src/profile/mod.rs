@@ -90,6 +90,14 @@ impl Profile {
         })
     }
 
+    /// This run with each of its samples at hand, if it was opened for its totals alone.
+    pub async fn with_samples(self: Arc<Self>) -> Result<Arc<Profile>> {
+        if self.detail == Detail::Samples {
+            return Ok(self);
+        }
+        tokio::task::spawn_blocking(move || Profile::open(&self.snapshot.run, Detail::Samples).map(Arc::new)).await?
+    }
+
     pub fn manifest(&self) -> &Manifest {
         &self.snapshot.manifest
     }

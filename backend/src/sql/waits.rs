@@ -74,6 +74,7 @@ pub async fn waits(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
 
 /// The rows of `kept_samples`: the samples of any event that a view can show, under the filter's range, bars, object and task.
 pub async fn kept_samples(profile: Arc<Profile>, filter: &Filter, scan: Scan) -> Result<Rows> {
+    let profile = profile.with_samples().await?;
     let selection = Selection::new(&profile, filter).await?;
     let points = selection.samples.fold(selection.range(), Vec::new, |points, point| points.push(point)).concat();
     let (by_thread, by_frame) =
