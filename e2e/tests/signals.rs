@@ -76,7 +76,12 @@ fn the_target_inherits_what_it_would_without_fathom() {
     let script = "grep -E '^Sig(Blk|Ign)' /proc/self/status; ulimit -n; umask; ls /proc/self/fd; env | grep -v ^_=";
     for bench in Bench::each_engine() {
         let alone = finish(bench.command("sh").args(["-c", script])).ok();
-        assert_eq!(bench.collect(&["--", "sh", "-c", script]).stdout, alone.stdout);
+        assert_eq!(bench.collect(&["--no-inject", "--", "sh", "-c", script]).stdout, alone.stdout);
+        // Every iteration gets the same, and nothing is added but variables.
+        let repeated =
+            bench.collect(&["--repeat", "2", "--", "sh", "-c", script.split_once("; env").unwrap().0]).stdout;
+        let (first, second) = repeated.split_at(repeated.len() / 2);
+        assert!(first == second && alone.stdout.starts_with(first), "{repeated}");
     }
 }
 

@@ -87,7 +87,11 @@ proptest! {
         }
         match harm {
             Harm::Cut => bytes.truncate(at),
-            Harm::ZerosFromThere => bytes[at..].fill(0),
+            Harm::ZerosFromThere => {
+                // Zeros over zeros do no harm.
+                at += bytes[at..].iter().take_while(|&&byte| byte == 0).count();
+                bytes[at..].fill(0);
+            }
             Harm::FlipBit(bit) => bytes[at] ^= 1 << bit,
         }
         fs::write(path_of(harmed), bytes).unwrap();

@@ -15,8 +15,10 @@ test("Python frames have their own colour and source, and the interpreter's can 
   await expect(page.getByRole("grid", { name: "Assembly" })).toBeHidden();
 
   await viewer.show("Caller/Callee");
+  await expect(viewer.rows("Caller").first()).toContainText("timed");
+  await expect(viewer.rows("Callee").filter({ hasText: /python/ })).toHaveCount(0);
   await page.getByLabel("Interpreter frames").check();
-  await expect(page.getByText("_PyEval_EvalFrameDefault").first()).toBeVisible();
+  await expect(viewer.rows("Callee").first()).toContainText("python");
   await page.reload();
   await expect(page.getByLabel("Interpreter frames")).toBeChecked();
 });

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::locks::{Group, groups};
 use super::phases::{Phase, serial_phases};
-use super::times::concurrency;
+use super::times::{by_thread, concurrency};
 use crate::Result;
 use crate::profile::Selection;
 use crate::threading::curve::{Curve, merged};
@@ -161,6 +161,17 @@ impl Examiner<'_> {
         });
     }
 
+    /// How long workers would wait for the one that was preempted most, even with equal work.
+    fn uneven_preemption_ns(&self) -> i64 {
+        let times =
+            by_thread(self.selection, self.threading, &self.window).into_iter().zip(&self.threading.usage.is_worker);
+        let preempted: Vec<i64> =
+            times.filter(|(_, is_worker)| **is_worker).map(|(times, _)| times.preempted_ns).collect();
+        let most = preempted.iter().copied().max().unwrap_or(0);
+        // More workers than CPUs preempt one another, and a core that one leaves is not idle.
+        if self.workers as f64 > self.fillable.ceil() { 0 } else { preempted.iter().map(|own| most - own).sum() }
+    }
+
     /// Workers that are done wait at a barrier, or have ended while another thread joins the rest.
     fn imbalance(&mut self) {
         let is_serial = |bucket: TimeRange| self.phases.iter().any(|phase| phase.range.contains(bucket.start_ns));
@@ -179,7 +190,7 @@ impl Examiner<'_> {
                     (f64::from(moment.barrier_spin + moment.idle_by(Rank::Barrier) + ended) * ns as f64) as i64
                 },
             );
-        let lost_ns: i64 = lost.sum();
+        let lost_ns = lost.sum::<i64>() - self.uneven_preemption_ns();
         if self.workers > 1 && self.is_notable(lost_ns, NOTABLE) {
             let text = format!(
                 "The work is imbalanced: workers that were done waited {} for the slowest. Share it out evenly, or in smaller pieces.",
@@ -325,6 +336,11 @@ mod tests {
         );
         assert_eq!(found("0: 0-1000 run work\n1: 0-400 run work; 400-1000 barrier team"), "imbalance 300");
         assert_eq!(found("0: 0-1000 run work\n1: 0-400 run work\n2: 0-1000 join -"), "imbalance 300");
+    }
+
+    #[test]
+    fn a_worker_that_is_late_because_it_was_preempted_is_no_imbalance() {
+        assert_eq!(found("0: 0-400 preempted -; 400-1000 run work\n1: 0-600 run work\n2: 0-1000 join -"), "");
     }
 
     #[test]

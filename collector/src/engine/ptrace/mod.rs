@@ -255,7 +255,7 @@ impl Ptrace {
 
     /// Counts the CPU time since the thread's last sample, which no sample will stand for.
     fn count_rest(&mut self, tracee: &mut Tracee) {
-        let rest_ns = tracee.take_cpu_ns().unwrap_or(0);
+        let rest_ns = tracee.take_rest_ns();
         self.counted_cpu_ns += if self.is_paused || self.awaits_exec { 0 } else { rest_ns };
     }
 

@@ -11,6 +11,30 @@ const IDLE_AFTER_LOOKS: u32 = 50;
 /// A thread may spend one part in this many standing still for its samples.
 const STOPPED_SHARE: i64 = 5;
 const MAX_WAKE_UPS_SKIPPED: u8 = 3;
+/// After this many samples with no sleep between, a thread is likely to have more.
+const STEADY_SAMPLES: u32 = 20;
+/// Of a steady thread's usual sample, the most that one may weigh.
+const MAX_WEIGHT_FACTOR: i64 = 4;
+
+/// When the tracer has been kept from a busy thread, one chance sample would stand for all that time. The next ones share it.
+#[derive(Debug, Default)]
+struct Arrears {
+    owed_ns: i64,
+    last_gap_ns: i64,
+    streak: u32,
+}
+
+impl Arrears {
+    fn weigh(&mut self, gap_ns: i64, interval_ns: i64, has_slept: bool) -> i64 {
+        self.streak = if has_slept { 0 } else { self.streak.saturating_add(1) };
+        let usual_ns = gap_ns.min(std::mem::replace(&mut self.last_gap_ns, gap_ns)).max(interval_ns);
+        self.owed_ns += gap_ns;
+        let weight =
+            if self.streak > STEADY_SAMPLES { self.owed_ns.min(MAX_WEIGHT_FACTOR * usual_ns) } else { self.owed_ns };
+        self.owed_ns -= weight;
+        weight
+    }
+}
 
 #[derive(Debug)]
 pub struct Tracee {
@@ -26,6 +50,7 @@ pub struct Tracee {
     name: Option<String>,
     /// Its CPU time when it was last accounted for.
     counted_ns: i64,
+    arrears: Arrears,
     looks_asleep: u32,
     /// Set while an interrupt is on its way: whether the look before found the thread asleep.
     interrupted_after_sleep: Option<bool>,
@@ -48,6 +73,7 @@ impl Tracee {
             schedstat: Gauge::new(task, "schedstat"),
             name: None,
             counted_ns: 0,
+            arrears: Arrears::default(),
             looks_asleep: 0,
             interrupted_after_sleep: None,
             has_just_woken: false,
@@ -61,6 +87,7 @@ impl Tracee {
     pub fn running(task: Task) -> Tracee {
         let mut tracee = Tracee::newborn(task);
         tracee.take_cpu_ns();
+        tracee.arrears.streak = STEADY_SAMPLES;
         tracee
     }
 
@@ -106,8 +133,13 @@ impl Tracee {
         self.interrupted_after_sleep.take().inspect(|&after_sleep| self.has_just_woken = after_sleep).is_some()
     }
 
+    /// The CPU time that no sample stands for.
+    pub fn take_rest_ns(&mut self) -> i64 {
+        self.take_cpu_ns().unwrap_or(0) + std::mem::take(&mut self.arrears.owed_ns)
+    }
+
     /// The CPU time since the last call. None where the kernel keeps no scheduler statistics.
-    pub fn take_cpu_ns(&mut self) -> Option<i64> {
+    fn take_cpu_ns(&mut self) -> Option<i64> {
         let text = self.schedstat.read(&mut [0; 96])?;
         let total_ns = text.split(' ').next()?.parse().ok()?;
         Some((total_ns - std::mem::replace(&mut self.counted_ns, total_ns)).max(0))
@@ -121,7 +153,8 @@ impl Tracee {
             return None;
         }
         self.wake_ups_skipped = 0;
-        Some(self.take_cpu_ns().unwrap_or(interval_ns)).filter(|&weight| weight > 0)
+        let gap_ns = self.take_cpu_ns().unwrap_or(interval_ns);
+        (gap_ns > 0).then(|| self.arrears.weigh(gap_ns, interval_ns, self.has_just_woken))
     }
 
     /// Spaces out the samples of a thread whose stack takes long to read. One slow stop alone does not count.
@@ -129,5 +162,21 @@ impl Tracee {
         let stop_ns = resumed_ns - stopped_ns;
         self.rests_until_ns =
             stopped_ns + STOPPED_SHARE * stop_ns.min(std::mem::replace(&mut self.last_stop_ns, stop_ns));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stall_is_shared_out_but_a_slow_pace_or_a_sleepers_burst_is_not() {
+        let weights = |gaps: &[i64], has_slept| {
+            let mut arrears = Arrears { streak: STEADY_SAMPLES, ..Arrears::default() };
+            gaps.iter().map(|&gap| arrears.weigh(gap, 1, has_slept)).collect::<Vec<_>>()
+        };
+        assert_eq!(weights(&[1, 9, 1, 1, 1], false), [1, 4, 4, 3, 1]);
+        assert_eq!(weights(&[9, 9, 9], false), [4, 14, 9]);
+        assert_eq!(weights(&[1, 9, 1], true), [1, 9, 1]);
     }
 }

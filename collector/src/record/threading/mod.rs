@@ -56,6 +56,8 @@ pub struct Watch {
     objects: Objects,
     limits: Limits,
     paused_ns: Option<i64>,
+    /// An engine starts again a moment before the pause ends, and may tell of that moment later.
+    resumed_ns: i64,
     /// The time of each commit in the kept window, with its number of waits.
     counts: VecDeque<(i64, usize)>,
     count: usize,
@@ -109,6 +111,7 @@ impl Watch {
             objects: Objects::default(),
             limits: Limits::default(),
             paused_ns: None,
+            resumed_ns: 0,
             counts: VecDeque::new(),
             count: 0,
         }
@@ -245,7 +248,7 @@ impl Watch {
     }
 
     fn clipped(&self, time_ns: i64) -> i64 {
-        self.paused_ns.map_or(time_ns, |paused_ns| paused_ns.min(time_ns))
+        self.paused_ns.map_or(time_ns, |paused_ns| paused_ns.min(time_ns)).max(self.resumed_ns)
     }
 
     pub fn exit(&mut self, task: Task, time_ns: i64, recorder: &mut Recorder) {
@@ -270,7 +273,7 @@ impl Watch {
 
     pub fn resume(&mut self, time_ns: i64, recorder: &mut Recorder) {
         self.end(|_| true, time_ns, recorder);
-        self.paused_ns = None;
+        (self.paused_ns, self.resumed_ns) = (None, time_ns);
         // Threads that were born during the pause are not known yet.
         let mut pids: Vec<u32> = recorder.tasks.live().into_iter().map(|task| task.pid).collect();
         pids.sort_unstable();
