@@ -106,7 +106,7 @@ pub struct Comparison {
     pub whole: Option<f64>,
     /// Never normalised.
     pub total: Difference,
-    /// Those with a verdict first, then by the size of their change.
+    /// Those that changed, then those that did not, then the unknown; each by the size of their change.
     pub rows: Vec<Difference>,
     /// What else differs: a label, then its value on each side.
     pub circumstances: Vec<[String; 3]>,

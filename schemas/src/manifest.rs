@@ -48,6 +48,11 @@ impl Manifest {
         self.import.as_ref().is_none_or(|import| import.has_times)
     }
 
+    /// A file without times has added its samples up, so its rows are fewer.
+    pub fn sample_noun(&self) -> &'static str {
+        if self.has_times() { "Samples" } else { "Records" }
+    }
+
     pub fn has_cpus(&self) -> bool {
         self.import.as_ref().is_none_or(|import| import.has_cpus)
     }

@@ -125,10 +125,10 @@ pub fn compare(Sides(sides): &Sides, baseline: &Baseline) -> Result<Comparison> 
     let (overall, judged) = statistics::judge(&total, &rows, whole.is_some());
     let mut rows: Vec<_> =
         subjects.into_iter().zip(judged).map(|((label, detail), judged)| difference(label, detail, judged)).collect();
-    let has_none = |row: &Difference| matches!(row.verdict, Verdict::Same | Verdict::Unknown);
+    let rank = |row: &Difference| (row.verdict == Verdict::Unknown, row.verdict == Verdict::Same);
     rows.sort_by(|a, b| {
-        has_none(a)
-            .cmp(&has_none(b))
+        rank(a)
+            .cmp(&rank(b))
             .then((b.new - b.base).abs().total_cmp(&(a.new - a.base).abs()))
             .then_with(|| a.label.name.cmp(&b.label.name))
     });

@@ -71,7 +71,8 @@ fn entries(subject: Subject, part: &Selection, side: usize, matcher: &Matcher, t
                     .and_then(|lines| lines.get(line.checked_sub(1)?))
                     .cloned()
                     .unwrap_or_default();
-                let place = if file.is_empty() { "[no line]".to_owned() } else { format!("{file}:{line}") };
+                let place =
+                    if file.is_empty() || line == 0 { "[no line]".to_owned() } else { format!("{file}:{line}") };
                 // An edit moves the lines below it, so they are matched by their text where both sides have that.
                 let key =
                     if !text.is_empty() && texts[1 - side].contains_key(file) { text.clone() } else { place.clone() };

@@ -57,7 +57,7 @@ pub struct Diff {
     /// Exit with 3 if the total grew by this much, such as 10%, and beyond noise
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     fail_above: Option<f64>,
-    /// The most rows to print; 0 for all [default: 20 as text or Markdown, all as CSV or JSON]
+    /// The most rows to print; 0 for all [default: as text or Markdown, 20 that have enough samples; else all]
     #[arg(long, value_name = "ROWS")]
     limit: Option<usize>,
     /// How to print. Markdown suits a pull request
@@ -99,9 +99,11 @@ impl Diff {
             found.rows.iter().take(self.limit.map_or(default, |limit| if limit == 0 { usize::MAX } else { limit }))
         };
         let exact = |format| Printing { format }.print(&found.table(self.by, first(usize::MAX)), String::new);
+        let judged = found.rows.iter().filter(|row| row.verdict != Verdict::Unknown).count();
+        let for_people = if judged == 0 { TEXT_ROWS } else { judged.min(TEXT_ROWS) };
         let printed = match self.format {
-            Format::Text => print(&self.text(&found, first(TEXT_ROWS))),
-            Format::Markdown => print(&self.markdown(&found, first(TEXT_ROWS))),
+            Format::Text => print(&self.text(&found, first(for_people))),
+            Format::Markdown => print(&self.markdown(&found, first(for_people))),
             Format::Csv => exact(output::Format::Csv),
             Format::Json => exact(output::Format::Json),
         };

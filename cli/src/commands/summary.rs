@@ -64,7 +64,11 @@ pub fn text(summary: &Summary, manifest: &Manifest) -> String {
         );
         lines.extend(["", "Top Hotspots"].into_iter().chain(table.lines()).map(str::to_owned));
     }
-    lines.extend([String::new(), "Trust".to_owned(), format!("    Samples: {}", count(summary.samples as i64))]);
+    lines.extend([
+        String::new(),
+        "Trust".to_owned(),
+        format!("    {}: {}", manifest.sample_noun(), count(summary.samples as i64)),
+    ]);
     lines.extend(summary.trust.iter().map(|item| format!("    {}: {}", item.label, item.value)));
     lines.extend(shortfalls.into_iter().flat_map(explained));
     lines.extend([String::new(), "Collection and Platform Info".to_owned()]);

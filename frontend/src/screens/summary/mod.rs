@@ -105,7 +105,7 @@ pub fn SummaryView(run: OpenRun) -> impl IntoView {
             <div>{figures(&summary, &overview.manifest)}{main}</div>
             <div>
                 <h2>"Trust"</h2>
-                <dl class="facts" aria-label="Trust"><dt>"Samples"</dt><dd>{count(summary.samples as i64)}</dd>{summary.trust.iter().map(trust).collect_view()}</dl>
+                <dl class="facts" aria-label="Trust"><dt>{overview.manifest.sample_noun()}</dt><dd>{count(summary.samples as i64)}</dd>{summary.trust.iter().map(trust).collect_view()}</dl>
                 <ul class="diagnostics">{summary.diagnostics.iter().filter(|found| found.code != "no_samples").map(diagnostic).collect_view()}</ul>
                 <h2>"Collection and Platform"</h2>
                 <dl class="facts">{facts}</dl>
