@@ -24,14 +24,16 @@ fn keep_tracks(overview: &mut Overview, selection: &Selection) -> Vec<(Lane, Lan
     kept.sort_by_key(|&thread| -by_thread[thread as usize]);
     kept.truncate(MAX_THREADS);
     overview.processes.iter_mut().for_each(|process| process.threads.retain(|thread| kept.contains(&thread.id)));
+    let parents: Vec<_> = overview.processes.iter().map(|process| process.parent).collect();
     overview.processes.retain(|process| !process.threads.is_empty());
     let old_ids: Vec<u32> = overview.processes.iter().map(|process| process.id).collect();
     let mut lanes = vec![(Lane::All, Lane::All)];
     for (id, process) in (0..).zip(&mut overview.processes) {
         lanes.push((Lane::Process(process.id), Lane::Process(id)));
         lanes.extend(process.threads.iter().map(|thread| (Lane::Thread(thread.id), Lane::Thread(thread.id))));
-        (process.id, process.parent) =
-            (id, old_ids.iter().position(|&old| Some(old) == process.parent).map(|parent| parent as u32));
+        let ancestors = std::iter::successors(process.parent, |&parent| parents[parent as usize]).take(parents.len());
+        let nearest = ancestors.filter_map(|ancestor| old_ids.iter().position(|&old| old == ancestor)).next();
+        (process.id, process.parent) = (id, nearest.map(|parent| parent as u32));
     }
     lanes
 }

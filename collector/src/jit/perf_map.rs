@@ -12,6 +12,7 @@ use crate::{procfs, sys};
 
 /// The most that is read in one go. The rest comes at the next look.
 const MAX_READ_BYTES: u64 = 64 << 20;
+const LINE_PATIENCE_NS: i64 = 5_000_000;
 const MAX_LINE_BYTES: usize = 1 << 20;
 /// File times are coarse, and so is a process's start.
 const CLOCK_SLACK_NS: i64 = 50_000_000;
@@ -75,24 +76,36 @@ pub fn parse(lines: &[u8]) -> impl Iterator<Item = (Range<u64>, String)> {
     lines.split(|&byte| byte == b'\n').filter_map(parse_line)
 }
 
+fn loads(lines: &[u8]) -> Vec<Change> {
+    parse(lines).map(|(range, symbol)| Change::Load(names::of_symbol(range, &symbol))).collect()
+}
+
 /// A map that is read as it grows.
 pub struct PerfMap {
     file: File,
     unfinished: Vec<u8>,
+    /// When the file last grew, until what it left unfinished has been taken as a line.
+    grown_ns: Option<i64>,
 }
 
 impl PerfMap {
     pub fn new(file: File) -> PerfMap {
-        PerfMap { file, unfinished: Vec::new() }
+        PerfMap { file, unfinished: Vec::new(), grown_ns: None }
     }
 
-    pub fn read_new(&mut self) -> Vec<Change> {
-        let _ = self.file.by_ref().take(MAX_READ_BYTES).read_to_end(&mut self.unfinished);
+    pub fn read_new(&mut self, now_ns: i64) -> Vec<Change> {
+        if self.file.by_ref().take(MAX_READ_BYTES).read_to_end(&mut self.unfinished).is_ok_and(|bytes| bytes > 0) {
+            self.grown_ns = Some(now_ns);
+        }
+        // A last line may never get its end. If more of it does come, the whole line takes its place.
+        if self.grown_ns.take_if(|grown_ns| now_ns - *grown_ns > LINE_PATIENCE_NS).is_some() {
+            return loads(&self.unfinished);
+        }
         let rest =
             self.unfinished.split_off(self.unfinished.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
         let lines =
             std::mem::replace(&mut self.unfinished, if rest.len() < MAX_LINE_BYTES { rest } else { Vec::new() });
-        parse(&lines).map(|(range, symbol)| Change::Load(names::of_symbol(range, &symbol))).collect()
+        loads(&lines)
     }
 }
 
@@ -110,12 +123,13 @@ mod tests {
     }
 
     #[test]
-    fn a_line_counts_once_it_is_whole() {
+    fn a_line_counts_once_it_is_whole_or_has_stopped_growing() {
         let mut written = tempfile::NamedTempFile::new().unwrap();
         let mut map = PerfMap::new(written.reopen().unwrap());
         written.write_all(b"10 8 ha").unwrap();
-        assert!(map.read_new().is_empty());
+        assert!(map.read_new(0).is_empty() && map.read_new(1).is_empty());
+        assert!(matches!(&map.read_new(2 * LINE_PATIENCE_NS)[..], [Change::Load(method)] if method.name == "ha"));
         written.write_all(b"lf\n").unwrap();
-        assert!(matches!(&map.read_new()[..], [Change::Load(method)] if method.name == "half"));
+        assert!(matches!(&map.read_new(3 * LINE_PATIENCE_NS)[..], [Change::Load(method)] if method.name == "half"));
     }
 }

@@ -96,7 +96,7 @@ impl Generated {
         if self.perf_map.is_none() && self.jitdump.is_none() && searches {
             self.perf_map = self.scratch(pid, time_ns).open_map().map(PerfMap::new);
         }
-        let mapped = self.perf_map.as_mut().map(PerfMap::read_new);
+        let mapped = self.perf_map.as_mut().map(|map| map.read_new(self.read_ns));
         self.apply(mapped.into_iter().flatten());
         if searches && self.map.find(address).is_none() {
             let descriptors = space.regions().iter().filter_map(|region| {
