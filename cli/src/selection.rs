@@ -10,10 +10,11 @@ use fathom_schemas::filter::{
     Filter, FunctionName, MAX_TRANSFORMS, SampleFilter, Shape, StackMode, TimeRange, Transform, TransformKind,
 };
 use fathom_schemas::threading::SyncObject;
-use fathom_schemas::units::{SECOND_NS, parse_duration};
+use fathom_schemas::units::{SECOND_NS, parse_duration, seconds};
 use fathom_store::Run;
 
 use crate::args::one_of;
+use crate::output::complain;
 use crate::progress::Progress;
 
 #[derive(Clone, Debug, Default, PartialEq, Args)]
@@ -173,6 +174,14 @@ impl FilterFlags {
         block_on(async {
             Ok((Selection::new(&profile, &filter).await?, Selection::new(&profile, &Filter::default()).await?))
         })
+    }
+}
+
+pub fn warn_if_all_is_filtered(selection: &Selection, whole: &Selection) {
+    if selection.by_stack().is_empty() && !whole.by_stack().is_empty() {
+        let (run, elapsed_ns) = (whole.profile.snapshot.run.id(), whole.profile.manifest().elapsed_ns());
+        let length = elapsed_ns.map(|ns| format!(", which took {}", seconds(ns))).unwrap_or_default();
+        complain("warning", &format!("the filter keeps no samples of {run}{length}. Widen it"));
     }
 }
 

@@ -94,6 +94,72 @@ fn a_rebuild_is_compared_by_function_and_line_and_gates_ci() {
 }
 
 #[test]
+fn an_iteration_that_was_cut_off_paused_or_failed_is_not_taken_for_a_fast_one() {
+    let bench = Bench::new();
+    let program = bench.build("drifting.c", &[]);
+    bench.collect(&["--name", "whole", "--repeat", "3", "--", &program]);
+    // The third iteration waits until the recording is over.
+    let stalling = format!(
+        "echo >> count; test $(wc -l < count) = 3 && echo stalled && until test -e go; do sleep 0.01; done; {program}"
+    );
+    let collecting = bench.start_collecting(&["--name", "cut", "--repeat", "5", "--", "sh", "-c", &stalling]);
+    collecting.wait_for_output("stalled");
+    bench.run(&["control", "cut", "stop"]);
+    bench.touch("go");
+    assert!(collecting.wait().ok().stderr.contains("only 3 of 5 iterations ran: the recording had ended"));
+    bench.collect(&["--name", "paused", "--repeat", "4", "--resume-after", "100ms", "--", &program]);
+    for run in ["cut", "paused"] {
+        let printed = bench.run(&["diff", "whole", run]).stdout;
+        assert!(printed.contains("Left out as failed, cut off or paused"), "{printed}");
+        assert_eq!(verdict(&bench.json(&["diff", "whole", run]), "function", "constant"), "same");
+    }
+    finish(&mut bench.collector(&["--repeat", "3", "--", "sh", "-c", "kill -SEGV $$"]));
+    let gate = bench.attempt(&["diff", "whole", "last", "--fail-above", "10%"]);
+    assert!(gate.code == 1 && gate.stderr.contains("the new run with 139"), "{gate:?}");
+}
+
+#[test]
+fn imports_are_judged_by_their_samples_and_not_by_their_units() {
+    let bench = Bench::new().on("ptrace");
+    let program = bench.build("drifting.c", &[]);
+    for name in ["a", "b"] {
+        bench.collect(&["--name", name, "--", &program]);
+        for format in ["pprof", "folded"] {
+            bench.run(&["export", name, "--format", format, "-o", "file"]);
+            bench.run(&["import", "file", "--name", &format!("{name}-{format}")]);
+        }
+    }
+    let changed = |words: &[&str]| {
+        bench
+            .json(words)
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|row| row["verdict"] == "slower" || row["verdict"] == "faster")
+            .count()
+    };
+    assert_eq!(
+        changed(&["diff", "a-pprof", "b-pprof"])
+            + changed(&["diff", "a-folded", "b-folded"])
+            + changed(&["diff", "a", "a-pprof"]),
+        0
+    );
+    assert!(bench.attempt(&["diff", "a", "a-folded"]).stderr.contains("normalised"));
+    assert_eq!(verdict(&bench.json(&["diff", "a", "a-folded", "--normalised"]), "function", "constant"), "same");
+    assert!(bench.attempt(&["diff", "a-pprof", "b-pprof", "--range", "0s:1s"]).stderr.contains("without times"));
+
+    for (name, text) in [("counts", "main;a 500\nmain;b 300\n"), ("fractions", "main;a 1500.5\nmain;b 300\n")] {
+        std::fs::write(bench.path("file"), text).unwrap();
+        bench.run(&["import", "file", "--name", name]);
+    }
+    let rows = bench.json(&["diff", "counts", "fractions"]);
+    assert_eq!(
+        (&rows[0]["new"], verdict(&rows, "function", "a"), verdict(&rows, "function", "b")),
+        (&1500.5.into(), "slower", "same")
+    );
+}
+
+#[test]
 fn two_ranges_of_one_run_are_compared_and_only_sampling_noise_is_claimed() {
     let bench = Bench::new();
     bench.collect(&["--", &bench.build("shares.c", &[])]);

@@ -198,6 +198,8 @@ fn a_bad_file_is_refused_with_its_cause_and_place_and_leaves_no_run() {
         (&b""[..], "it is empty"),
         (b"\x89PNG\r\n\x1a\n\0\0", "no known format"),
         (b"main;a 1\nmain;b 2\nmain;c", "cut short at line 3"),
+        (b"main;a 0\n", "has no samples"),
+        (b"main;a 1 2\nmain;b 3 4\n", "two counts"),
         (b"main;a 1,5\n", "`1,5` at line 1"),
         (b"{\"nodes\": [{\"id\": 1,\n \"callFr", "cut short at line 2"),
         (b"{\"other\": 1}", "has no `nodes`"),

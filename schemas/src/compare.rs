@@ -100,12 +100,16 @@ pub struct Comparison {
     /// Of the base, then of the new.
     pub titles: [String; 2],
     pub iterations: [u32; 2],
+    /// What is known of the noise.
+    pub footing: String,
+    /// Why the runs may not be comparable at all.
+    pub mishap: Option<String>,
     pub event: String,
     pub is_time: bool,
     /// Where the rows are normalised, the whole that they are shares of.
     pub whole: Option<f64>,
-    /// Never normalised.
-    pub total: Difference,
+    /// Never normalised. None where the sides measure different things.
+    pub total: Option<Difference>,
     /// Those that changed, then those that did not, then the unknown; each by the size of their change.
     pub rows: Vec<Difference>,
     /// What else differs: a label, then its value on each side.
@@ -140,21 +144,23 @@ impl Comparison {
         Table::new(&columns, rows.into_iter().map(values))
     }
 
+    pub fn notes(&self) -> String {
+        self.mishap.as_ref().map_or(self.footing.clone(), |mishap| format!("{mishap} {}", self.footing))
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.total.as_ref().map(|total| total.verdict)
+    }
+
     pub fn headline(&self) -> String {
-        let [base, new] = [self.total.base, self.total.new].map(|value| weight(value.round() as i64, self.is_time));
-        let figures =
-            [self.total.change_text(), self.total.interval_text()].into_iter().filter(|text| !text.is_empty());
+        let Some(total) = &self.total else {
+            return "The runs measure different things, so only shares are compared.".to_owned();
+        };
+        let [base, new] = [total.base, total.new].map(|value| weight(value.round() as i64, self.is_time));
+        let figures = [total.change_text(), total.interval_text()].into_iter().filter(|text| !text.is_empty());
         let figures = figures.collect::<Vec<_>>().join(", likely ");
         let change = if figures.is_empty() { figures } else { format!(" ({figures})") };
         format!("{} went from {base} to {new}{change}.", crate::events::title(&self.event))
-    }
-
-    /// What is known of the noise.
-    pub fn footing(&self) -> String {
-        match self.iterations {
-            [1, 1] => "With one iteration a side, only sampling noise is known. Record with `--repeat 5` to take in how runs vary.".to_owned(),
-            [base, new] => format!("The values are means of {base} and {new} iterations."),
-        }
     }
 }
 

@@ -51,6 +51,15 @@ impl Counter {
     }
 }
 
+/// Weights are whole numbers, so an import with fractions counts in one of these parts of its unit.
+pub const PARTS: [(&str, f64); 3] = [("thousandths", 1e3), ("millionths", 1e6), ("billionths", 1e9)];
+
+/// The unit of which this one is a part, in the singular, and how many such parts it has.
+pub fn fraction_of(unit: &str) -> (&str, f64) {
+    let part = PARTS.iter().find_map(|(name, parts)| Some((unit.strip_prefix(name)?.strip_prefix(" of a ")?, *parts)));
+    part.unwrap_or((unit.trim_end_matches('s'), 1.0))
+}
+
 /// The heading of a column of an event's weights.
 pub fn title(event: &str) -> String {
     if event == CPU_TIME {

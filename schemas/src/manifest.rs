@@ -41,6 +41,8 @@ pub struct Import {
     pub has_cpus: bool,
     /// Whether the addresses of its locations are real ones.
     pub has_addresses: bool,
+    /// What one sample of the default event weighs, where a file that has added them up says so.
+    pub sample_weight: Option<i64>,
 }
 
 impl Manifest {
@@ -267,6 +269,8 @@ pub struct Tally {
     pub paused_ns: i64,
     /// When each iteration after the first began.
     pub repeated_ns: Vec<i64>,
+    /// Whether the recording was ended while its target ran on.
+    pub was_outlived: bool,
     /// Whether a live run is paused just now.
     #[serde(default)]
     pub is_paused: bool,

@@ -92,8 +92,10 @@ pub fn read(input: impl Read, results: &Results, name: Option<String>) -> Result
     if uuid::Uuid::parse_str(&manifest.uuid).is_err() || results.find(&manifest.uuid).is_ok() {
         manifest.uuid = uuid::Uuid::new_v4().to_string();
     }
-    // A name that reads like a UUID could stand in for another run in its links.
-    let is_plain = |name: &String| Results::check_name(name).is_ok() && uuid::Uuid::parse_str(name).is_err();
+    // Its own name must not stand in for another run's name or UUID.
+    let is_plain = |name: &String| {
+        Results::check_name(name).is_ok() && uuid::Uuid::parse_str(name).is_err() && results.find(name).is_err()
+    };
     manifest.name = name.or(manifest.name.filter(is_plain));
     draft.run.write_manifest(&manifest)?;
     results.adopt(draft).map(Ok)

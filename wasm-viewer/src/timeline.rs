@@ -58,7 +58,8 @@ pub struct Contents<'a> {
     pub filter: &'a SampleFilter,
     pub cursor: Option<usize>,
     pub total_title: &'a str,
-    pub cpus: u32,
+    /// None where they are unknown, or do not bound the event.
+    pub cpus: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,7 +125,7 @@ impl Timeline<'_> {
                         &mut scene,
                         contents,
                         track.lane,
-                        track.threads.min(contents.cpus),
+                        track.threads.min(contents.cpus.unwrap_or(u32::MAX)),
                         place,
                         colour,
                     )
@@ -167,7 +168,9 @@ impl Timeline<'_> {
             scene.text_ending_at(
                 axis.left - 8.0,
                 middle,
-                format!("0 to {peak:.0} of {} CPUs", contents.cpus),
+                contents
+                    .cpus
+                    .map_or(format!("0 to {peak:.0} threads"), |cpus| format!("0 to {peak:.0} of {cpus} CPUs")),
                 palette.muted,
             );
         }
@@ -202,7 +205,7 @@ impl Timeline<'_> {
             _ if !activity.levels.header.is_time => {
                 activity.levels.rows.iter().map(|level| level.value).fold(peak, f32::max)
             }
-            Lane::All => peak.round().clamp(1.0, contents.cpus.max(1) as f32),
+            Lane::All => peak.round().clamp(1.0, contents.cpus.unwrap_or(u32::MAX).max(1) as f32),
             _ => peak.round().clamp(1.0, cpus.max(1) as f32),
         };
         let (left, step) = (axis.x(span.start_ns), (axis.x(span.end_ns) - axis.x(span.start_ns)) / levels.len() as f64);
@@ -274,7 +277,7 @@ mod tests {
             filter: &SampleFilter::default(),
             cursor: None,
             total_title: "",
-            cpus: 2,
+            cpus: Some(2),
         };
         let scene = timeline.draw(&contents, &LIGHT);
         assert_eq!(

@@ -85,6 +85,10 @@ pub fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &
         selection.event().name.replace('_', " ")
     };
     let mut findings = Vec::new();
+    // Shares mean nothing where weights cancel.
+    if selection.by_stack().iter().any(|(_, weight)| *weight < 0) {
+        return findings;
+    }
 
     match heaviest(selection).map(|(top, weight)| (top, share(weight, total), weight)) {
         Some((top, part, weight)) if part >= DOMINANT_SHARE => {
@@ -92,7 +96,9 @@ pub fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &
             let how = if own == weight { " by itself" } else { ", with the library code inlined into it" };
             let text =
                 format!("{} takes {} of the {what}{how}. Start there.", shorten(&top.name, NAME_CHARS), percent(part));
-            let (link_text, page) = if top.kind.is_some_and(CodeKind::is_own) {
+            let (link_text, page) = if top.kind.is_some_and(CodeKind::is_own)
+                && (top.file.is_some() || profile.manifest().import.is_none())
+            {
                 ("See its lines", Page::Source)
             } else {
                 ("See its callers", Page::BottomUp)

@@ -1,13 +1,14 @@
 //! A run at a glance.
 
 use fathom_schemas::api::{Hotspot, MarkSpan, Overview, ProcessTrack, Summary, ThreadTrack};
+use fathom_schemas::events::{COUNT, NANOSECONDS};
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::units::{bytes, duration};
 use rustc_hash::FxHashMap;
 
 use super::findings::findings;
 use super::{Trust, function_weights, threading};
-use crate::profile::{Profile, Selection};
+use crate::profile::Selection;
 
 const HOTSPOTS: usize = 10;
 const LOCKS: usize = 5;
@@ -39,11 +40,12 @@ pub fn summary(selection: &Selection, whole: &Selection) -> Summary {
         locks: threading::locks(selection, LOCKS).map(|top| top.rows).unwrap_or_default(),
         trust: trust.items,
         diagnostics: trust.diagnostics,
-        facts: facts(profile),
+        facts: facts(selection),
     }
 }
 
-fn facts(profile: &Profile) -> Vec<(String, String)> {
+fn facts(selection: &Selection) -> Vec<(String, String)> {
+    let (profile, unit) = (&selection.profile, &selection.event().unit);
     let manifest = profile.manifest();
     let (machine, tally) = (&manifest.machine, &manifest.tally);
     let started =
@@ -57,6 +59,7 @@ fn facts(profile: &Profile) -> Vec<(String, String)> {
     let facts = [
         (if manifest.import.is_some() { "Origin" } else { "Command Line" }, Some(manifest.command.clone())),
         ("Iterations", (!tally.repeated_ns.is_empty()).then(|| (tally.repeated_ns.len() + 1).to_string())),
+        ("Unit", Some(unit.clone()).filter(|unit| ![COUNT, NANOSECONDS].contains(&unit.as_str()))),
         ("Note", Some(manifest.note.clone()).filter(|note| !note.is_empty())),
         ("Exit Status", tally.exit_code.map(|code| code.to_string())),
         ("Start Time", started.map(|started| started.format("%Y-%m-%d %H:%M:%S %:z").to_string())),

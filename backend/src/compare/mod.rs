@@ -3,94 +3,27 @@
 mod as_sql;
 mod circumstances;
 mod matching;
+mod sides;
 #[cfg(test)]
 mod simulation;
 mod statistics;
 mod subjects;
 mod tree;
 
-use std::sync::Arc;
-
 use fathom_schemas::api::Label;
 use fathom_schemas::compare::{Baseline, Comparison, Difference, Subject, Verdict};
 use fathom_schemas::events::Derived;
-use fathom_schemas::filter::{Filter, TimeRange};
 use fathom_schemas::units::duration;
 
 pub use as_sql::as_sql;
+pub use sides::Sides;
 pub use tree::changes;
 
 use crate::Result;
-use crate::profile::{Profile, Selection};
+use crate::profile::Selection;
 use matching::Matcher;
+use sides::{iterations, quantum};
 use statistics::{Judgement, Series};
-
-/// In an import without times, weights from here up are taken for periods, and smaller ones for counts of samples.
-const LEAST_PERIOD: i64 = 10_000;
-
-/// The base, then the new.
-pub struct Sides([Selection; 2]);
-
-/// The same filter for another run, whose processes, threads and modules can be matched only by name.
-fn carried_over(filter: &Filter, from: &Profile, to: &Profile) -> Filter {
-    let by_name = |ids: &[u32], from: Vec<&String>, to: Vec<&String>| {
-        let same = (0..).zip(to).filter(|(_, name)| ids.iter().any(|&id| from.get(id as usize) == Some(name)));
-        // An empty list would keep everything.
-        same.map(|(id, _)| id).chain((!ids.is_empty()).then_some(u32::MAX)).collect()
-    };
-    let [processes, their_processes] = [from, to].map(|run| run.tasks.processes.iter().map(|row| &row.name).collect());
-    let [threads, their_threads] = [from, to].map(|run| run.tasks.threads.iter().map(|row| &row.name).collect());
-    let mut filter = filter.clone();
-    filter.samples.processes = by_name(&filter.samples.processes, processes, their_processes);
-    filter.samples.threads = by_name(&filter.samples.threads, threads, their_threads);
-    let is_missing = |module: &&mut String| to.code.modules.iter().all(|row| row.name != **module);
-    filter
-        .shape
-        .transforms
-        .iter_mut()
-        .map(|transform| &mut transform.function.module)
-        .filter(is_missing)
-        .for_each(String::clear);
-    filter
-}
-
-impl Sides {
-    /// The base gets the filter of `new`, and `base_range` in place of its range. Without that, another run gets the same range.
-    pub async fn new(new: Selection, base: &Arc<Profile>, base_range: Option<TimeRange>) -> Result<Sides> {
-        let is_same_run = base.snapshot.run.path() == new.profile.snapshot.run.path();
-        let mut filter = if is_same_run { new.filter.clone() } else { carried_over(&new.filter, &new.profile, base) };
-        filter.samples.range = base_range.or(new.range().filter(|_| !is_same_run));
-        filter.samples.event = Some(new.event().name.clone());
-        let base = Selection::new(base, &filter).await?;
-        if base.event().unit != new.event().unit {
-            return Err(format!(
-                "one run counts in `{}` and the other in `{}`. Compare runs that have the same unit",
-                base.event().unit,
-                new.event().unit
-            )
-            .into());
-        }
-        Ok(Sides([base, new]))
-    }
-}
-
-/// A range counts as one iteration. A last iteration that failed or was cut off is left out.
-fn iterations(side: &Selection) -> Vec<Selection> {
-    let mut ranges = side.range().map_or_else(|| side.profile.iterations(), |range| vec![range]);
-    if ranges.len() > 1 && side.profile.manifest().tally.exit_code != Some(0) {
-        ranges.pop();
-    }
-    ranges.into_iter().map(|range| side.during(range)).collect()
-}
-
-/// The weight of one sample.
-fn quantum(side: &Selection) -> f64 {
-    if side.profile.manifest().has_times() {
-        return (side.samples.weight_by_thread.iter().sum::<i64>() as f64 / side.samples.count.max(1) as f64).max(1.0);
-    }
-    side.by_stack().iter().map(|(_, weight)| weight.abs()).min().filter(|&least| least >= LEAST_PERIOD).unwrap_or(1)
-        as f64
-}
 
 fn title(side: &Selection) -> String {
     let (run, name) = (side.profile.snapshot.run.id(), side.profile.manifest().name.iter());
@@ -107,17 +40,49 @@ fn difference(
     Difference { label, detail, base, new, margin, verdict }
 }
 
-pub fn compare(Sides(sides): &Sides, baseline: &Baseline) -> Result<Comparison> {
+/// What is known of the noise.
+fn footing(sides: &[Selection; 2], parts: &[Vec<Selection>; 2], is_guessed: bool) -> String {
+    let counts = parts.each_ref().map(Vec::len);
+    let left_out: usize = (0..2)
+        .filter(|&side| sides[side].range().is_none())
+        .map(|side| sides[side].profile.iterations().len() - counts[side])
+        .sum();
+    let noise = match counts {
+        [1, 1] if is_guessed => "The file does not say what one sample weighs, so even sampling noise is a guess.".to_owned(),
+        [1, 1] if sides.iter().any(|side| side.range().is_some()) => "A range is one iteration, so only sampling noise is known.".to_owned(),
+        [1, 1] => "With one iteration a side, only sampling noise is known. Record with `--repeat 5` to take in how runs vary.".to_owned(),
+        [base, new] => format!("The values are means of {base} and {new} iterations."),
+    };
+    if left_out == 0 { noise } else { format!("{noise} Left out as failed, cut off or paused: {left_out}.") }
+}
+
+/// A program that died early is not faster.
+fn mishap(sides: &[Selection; 2]) -> Option<String> {
+    let [base, new] = sides.each_ref().map(|side| side.profile.manifest().tally.exit_code);
+    let (base, new) = base.zip(new).filter(|(base, new)| base != new)?;
+    Some(format!(
+        "The base ended with status {base} and the new run with {new}, so they may not have done the same work."
+    ))
+}
+
+pub fn compare(both @ Sides(sides): &Sides, baseline: &Baseline) -> Result<Comparison> {
     let (parts, is_of_locks) = (sides.each_ref().map(iterations), baseline.subject == Subject::Lock);
-    let quantum = sides.iter().map(quantum).fold(1.0, f64::max);
+    let (factor, [(base_quantum, base_guess), (new_quantum, new_guess)]) =
+        (both.factor(baseline.is_normalised)?, sides.each_ref().map(quantum));
+    let quantum = base_quantum.max(new_quantum * factor);
     let (subjects, mut rows) = subjects::measure(baseline.subject, &Matcher::new(sides), &parts, quantum)?;
-    let total = match is_of_locks {
+    let mut total = match is_of_locks {
         true => Series::sum(&rows, parts.each_ref().map(Vec::len)),
         false => Series {
             values: parts.each_ref().map(|side| side.iter().map(|part| part.total() as f64).collect()),
             quantum,
         },
     };
+    rows.iter_mut()
+        .chain([&mut total])
+        .flat_map(|row| &mut row.values[1])
+        .filter(|_| !is_of_locks)
+        .for_each(|value| *value *= factor);
     let whole = baseline.is_normalised.then(|| total.means()[0]).filter(|&whole| whole > 0.0);
     if let Some(whole) = whole {
         rows.iter_mut().for_each(|row| row.scale_to(whole, &total));
@@ -135,10 +100,12 @@ pub fn compare(Sides(sides): &Sides, baseline: &Baseline) -> Result<Comparison> 
     Ok(Comparison {
         titles: sides.each_ref().map(title),
         iterations: parts.each_ref().map(|side| side.len() as u32),
-        event: if is_of_locks { Derived::WaitTime.name() } else { &sides[1].event().name }.to_owned(),
-        is_time: is_of_locks || sides[1].event().is_time(),
+        footing: footing(sides, &parts, base_guess || new_guess),
+        mishap: mishap(sides),
+        event: if is_of_locks { Derived::WaitTime.name() } else { &sides[0].event().name }.to_owned(),
+        is_time: is_of_locks || sides[0].event().is_time(),
         whole,
-        total: difference(Label::default(), String::new(), overall),
+        total: both.conversion().map(|_| difference(Label::default(), String::new(), overall)),
         rows,
         circumstances: circumstances::differing(sides, &parts),
     })
@@ -146,9 +113,12 @@ pub fn compare(Sides(sides): &Sides, baseline: &Baseline) -> Result<Comparison> 
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use fathom_schemas::view::Query;
 
     use super::*;
+    use crate::profile::Profile;
     use crate::profile::testing::{block_on, select};
 
     /// Each line of a run is repeated, so that it has enough samples for a verdict.
@@ -185,7 +155,7 @@ mod tests {
     fn removed_code_keeps_its_box_in_either_direction() {
         let sides = sides("main;old|main;both", "main;both|main;both", "");
         let boxes = |query: &str| {
-            let bulk = changes(&sides, &Query::parse(query).view().unwrap());
+            let bulk = changes(&sides, &Query::parse(query).view().unwrap()).unwrap();
             let name = |row: &fathom_schemas::compare::Change| {
                 if row.depth == 0 { "" } else { &bulk.header.labels[row.label as usize].name }
             };

@@ -103,6 +103,12 @@ pub fn measure(
     parts: &[Vec<Selection>; 2],
     quantum: f64,
 ) -> Result<(Vec<Heading>, Vec<Series>)> {
+    let has_lines = |side: &&Selection| side.profile.code.frames.iter().any(|frame| frame.line.is_some());
+    if let Some(side) =
+        [&parts[0][0], &parts[1][0]].into_iter().find(|side| subject == Subject::Line && !has_lines(side))
+    {
+        return Err(format!("run {} has no lines. Compare by function", side.profile.snapshot.run.id()).into());
+    }
     let texts = if subject == Subject::Line { [texts(&parts[0][0])?, texts(&parts[1][0])?] } else { Texts::default() };
     let empty = Series { values: parts.each_ref().map(|side| vec![0.0; side.len()]), quantum };
     let (mut places, mut headings, mut rows) = (FxHashMap::default(), Vec::new(), Vec::new());

@@ -40,10 +40,17 @@ fn weigh(calls: Calls, is_inverted: bool, weights: &mut FxHashMap<u64, i64>) {
 }
 
 /// The first row is the whole.
-pub fn changes(Sides(sides): &Sides, view: &ViewState) -> Bulk<Change> {
+pub fn changes(compared @ Sides(sides): &Sides, view: &ViewState) -> crate::Result<Bulk<Change>> {
     let (matcher, leaves) = (Matcher::new(sides), sides.each_ref().map(leaves));
     let totals = leaves.each_ref().map(|side| side.iter().map(|(_, weight)| weight).sum::<f64>());
-    let scales = [1.0, if view.baseline.is_normalised && totals[0] > 0.0 { totals[0] / totals[1] } else { 1.0 }];
+    let scales = [
+        1.0,
+        if view.baseline.is_normalised && totals[0] > 0.0 {
+            totals[0] / totals[1]
+        } else {
+            compared.factor(view.baseline.is_normalised)?
+        },
+    ];
     let (mut builder, mut of_stack, mut by_stack) = (Builder::with_capacity(0), Vec::new(), Vec::new());
     for side in [0, 1] {
         let (nodes, mut places) = (&sides[side].tree().nodes, vec![ROOT]);
@@ -59,7 +66,7 @@ pub fn changes(Sides(sides): &Sides, view: &ViewState) -> Bulk<Change> {
     }
     let tree: CallTree = builder.finish(of_stack);
     let both =
-        Calls { functions: &matcher.functions, tree: &tree, by_stack: &by_stack, is_time: sides[1].event().is_time() };
+        Calls { functions: &matcher.functions, tree: &tree, by_stack: &by_stack, is_time: sides[0].event().is_time() };
     let (Bulk { header, rows }, base) =
         (fathom_calls::tree(both, TreeRequest::flame(view)), Calls { by_stack: &by_stack[..leaves[0].len()], ..both });
     let mut of_base = rows.iter().map(|row| (row.key, 0)).collect();
@@ -72,5 +79,5 @@ pub fn changes(Sides(sides): &Sides, view: &ViewState) -> Bulk<Change> {
         base: of_base[&row.key],
         new: row.total - of_base[&row.key],
     });
-    Bulk { header, rows: std::iter::once(whole).chain(rows).collect() }
+    Ok(Bulk { header, rows: std::iter::once(whole).chain(rows).collect() })
 }

@@ -4,10 +4,10 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use fathom_schemas::api::CodeKind;
-use fathom_schemas::events::CPU_TIME;
+use fathom_schemas::events::{CPU_TIME, NANOSECONDS};
 use fxprof_processed_profile::{
     CategoryColor, CpuDelta, Frame, FrameFlags, FrameInfo, LibraryHandle, LibraryInfo, Profile, ReferenceTimestamp,
-    SamplingInterval, Symbol, SymbolTable, Timestamp,
+    SamplingInterval, Symbol, SymbolTable, Timestamp, WeightType,
 };
 use rustc_hash::FxHashMap;
 
@@ -58,7 +58,9 @@ pub fn write(selection: &Selection, out: impl Write) -> io::Result<()> {
     let (run, manifest, nodes) = (&selection.profile, selection.profile.manifest(), &selection.tree().nodes);
     let mut points = selection.points();
     points.sort_by_key(|point| point.time_ns);
-    let interval_ns = if manifest.import.is_none() { manifest.sampling.interval_ns } else { MILLISECOND_NS };
+    let is_cpu_time = selection.event().name == CPU_TIME;
+    let interval_ns =
+        if manifest.import.is_none() && is_cpu_time { manifest.sampling.interval_ns } else { MILLISECOND_NS };
     let largest = points.iter().map(|point| point.weight.abs()).max().unwrap_or(0);
     let unit = (largest / i64::from(i32::MAX / 2) + 1).max(if selection.event().is_time() { interval_ns } else { 1 });
     let started = ReferenceTimestamp::from_millis_since_unix_epoch(manifest.started_unix_ns as f64 / 1e6);
@@ -84,6 +86,13 @@ pub fn write(selection: &Selection, out: impl Write) -> io::Result<()> {
                 .or_insert_with(|| profile.add_process(&owner.name, owner.pid, at(owner.start_ns)));
             let thread = profile.add_thread(process, row.tid, at(row.start_ns), false);
             profile.set_thread_name(thread, &row.name);
+            match (selection.event().unit.as_str(), unit) {
+                (NANOSECONDS, MILLISECOND_NS) if !is_cpu_time => {
+                    profile.set_thread_samples_weight_type(thread, WeightType::TracingMs)
+                }
+                ("bytes", 1) => profile.set_thread_samples_weight_type(thread, WeightType::Bytes),
+                _ => {}
+            }
             (thread, 0i64)
         });
         let stack = *stacks.entry((point.thread, selection.leaf_of(point))).or_insert_with(|| {
@@ -104,11 +113,7 @@ pub fn write(selection: &Selection, out: impl Write) -> io::Result<()> {
         });
         let count = ((*owed + point.weight) as f64 / unit as f64).round() as i64;
         *owed += point.weight - count * unit;
-        let cpu = CpuDelta::from_nanos(if selection.event().name == CPU_TIME {
-            (point.weight + 500).max(0) as u64
-        } else {
-            0
-        });
+        let cpu = CpuDelta::from_nanos(if is_cpu_time { (point.weight + 500).max(0) as u64 } else { 0 });
         profile.add_sample(
             *thread,
             at(if manifest.has_times() { point.time_ns } else { index * interval_ns }),

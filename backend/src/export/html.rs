@@ -64,6 +64,8 @@ fn exhibit(export: &Export) -> Result<Exhibit> {
     exhibit.lanes = named.iter().map(Lane::to_string).collect();
     (overview.task_tracks, overview.task_names, overview.has_python) = Default::default();
     (overview.manifest.sampling.events, overview.manifest.sampling.waits) = (vec![selection.event().clone()], None);
+    // Only CPU time is bounded by the CPUs.
+    overview.manifest.machine.logical_cpus *= u32::from(selection.event().name == fathom_schemas::events::CPU_TIME);
     (summary.concurrency, summary.locks) = Default::default();
     summary.findings.iter_mut().for_each(|finding| relink(finding, &selection.filter));
     if !export.has_source {

@@ -38,6 +38,12 @@ impl Selection {
     pub async fn new(profile: &Arc<Profile>, filter: &Filter) -> Result<Selection> {
         let chosen = &filter.samples;
         let event = profile.event(chosen.event.as_deref())?;
+        if chosen.range.is_some() && !profile.manifest().has_times() {
+            let run = profile.snapshot.run.id();
+            return Err(Error::Request(format!(
+                "run {run} was imported from a file without times. Leave out the range"
+            )));
+        }
         let threads = (!chosen.threads.is_empty() || !chosen.processes.is_empty()).then(|| {
             profile
                 .tasks

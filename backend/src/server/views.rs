@@ -28,7 +28,7 @@ pub async fn compare(ask: Ask) -> Result<Response> {
 }
 
 pub async fn changes(ask: Ask) -> Result<Response> {
-    ask.compare(|sides, view| bulk(crate::compare::changes(sides, view))).await
+    ask.compare(|sides, view| bulk(crate::compare::changes(sides, view)?)).await
 }
 
 pub async fn overview(ask: Ask) -> Result<Response> {

@@ -290,7 +290,12 @@ impl Collect {
         let ended = self.iterate(held, &steerer, || {
             current.store(0, Ordering::SeqCst);
             let next = Held::fork(&prepared, recorder_pid)?;
-            daemon::control(&results.find(&run)?, &Control::Repeat { pid: next.pid() })?;
+            match daemon::control(&results.find(&run)?, &Control::Repeat { pid: next.pid() }) {
+                Err(fathom_collector::Error::Refused { .. }) => {
+                    anyhow::bail!("the recording had ended, by --duration or an order")
+                }
+                outcome => outcome?,
+            }
             current.store(next.pid(), Ordering::SeqCst);
             Ok(next)
         });

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
 use clap::{Args, ValueEnum};
 use fathom_backend::compare::{Sides, compare};
 use fathom_backend::profile::{Detail, Profile};
@@ -16,7 +16,7 @@ use fathom_store::Results;
 use super::find_run;
 use crate::args::one_of;
 use crate::output::{self, Printing, columns, complain, print};
-use crate::selection::{FilterFlags, block_on, range};
+use crate::selection::{FilterFlags, block_on, range, warn_if_all_is_filtered};
 
 const SLOWER_STATUS: u8 = 3;
 const TEXT_ROWS: usize = 20;
@@ -54,7 +54,7 @@ pub struct Diff {
     /// The base's own range of time [default: that of --range]
     #[arg(long, value_name = "FROM:TO", value_parser = range)]
     base_range: Option<TimeRange>,
-    /// Exit with 3 if the total grew by this much, such as 10%, and beyond noise
+    /// Exit with 3 if the total grew by this much, such as 10%, and beyond noise; with 1 if the programs' statuses differ
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     fail_above: Option<f64>,
     /// The most rows to print; 0 for all [default: as text or Markdown, 20 that have enough samples; else all]
@@ -90,8 +90,9 @@ fn code_span(text: &str) -> String {
 impl Diff {
     pub fn run(self, results: &Results) -> Result<ExitCode> {
         let (base, new) = (find_run(results, &self.base)?, find_run(results, &self.new)?);
-        let ((new, _), base) =
+        let ((new, whole), base) =
             (self.filter.open_with(&new, Detail::Samples)?, Arc::new(Profile::open(&base, Detail::Samples)?));
+        warn_if_all_is_filtered(&new, &whole);
         let sides = block_on(async { Ok(Sides::new(new, &base, self.base_range).await?) })?;
         let found =
             compare(&sides, &Baseline { subject: self.by, is_normalised: self.normalised, ..Baseline::default() })?;
@@ -107,14 +108,26 @@ impl Diff {
             Format::Csv => exact(output::Format::Csv),
             Format::Json => exact(output::Format::Json),
         };
-        if matches!(self.format, Format::Csv | Format::Json) && found.iterations == [1, 1] {
-            complain("note", &found.footing());
+        if matches!(self.format, Format::Csv | Format::Json) && (found.iterations == [1, 1] || found.mishap.is_some()) {
+            complain("note", &found.notes());
         }
-        if self.fail_above.is_some() && found.total.verdict == Verdict::Unknown {
-            complain("warning", "the runs have too few samples for --fail-above to judge them. Record for longer");
+        let Some(limit) = self.fail_above else { return Ok(printed.map(|()| ExitCode::SUCCESS)?) };
+        found
+            .mishap
+            .iter()
+            .try_for_each(|mishap| Err(anyhow!("--fail-above cannot judge these runs. {mishap} Record them again")))?;
+        let total = found
+            .total
+            .as_ref()
+            .context("--fail-above needs runs that measure the same. Choose an --event that both have")?;
+        if total.verdict == Verdict::Unknown {
+            complain(
+                "warning",
+                "there are too few samples for --fail-above to judge. Record for longer, or filter less",
+            );
         }
         // A reader that has closed its pipe must not open the gate.
-        if let Some(limit) = self.fail_above.filter(|&limit| has_grown_by(&found.total, limit)) {
+        if has_grown_by(total, limit) {
             complain("error", &format!("{} That is above the limit of {}", found.headline(), percent(limit)));
             return Ok(ExitCode::from(SLOWER_STATUS));
         }
@@ -151,11 +164,11 @@ impl Diff {
             .map(|cells| cells.iter().map(|cell| clip(cell, NAME_CHARS).into_owned()).collect());
         let others = (!found.circumstances.is_empty())
             .then(|| format!("\n{}", columns(&["What Else Differs", "Base", "New"], circumstances)));
-        let (verdict, others) = (found.total.verdict.label(), others.unwrap_or_default());
+        let (verdict, others) = (found.verdict().map_or("Shares only", Verdict::label), others.unwrap_or_default());
         format!(
             "Base: {base}\nNew:  {new}\n\n{verdict}: {}\n{}\n\n{table}{others}",
             printable(&found.headline()),
-            found.footing()
+            found.notes()
         )
     }
 
@@ -177,8 +190,11 @@ impl Diff {
         });
         // An import names its own event.
         let headline: String = found.headline().chars().filter(|&letter| plain(letter)).collect();
-        let mut text =
-            format!("**{}**: {headline}\n\n{new} against {base}. {}\n\n", found.total.verdict.label(), found.footing());
+        let mut text = format!(
+            "**{}**: {headline}\n\n{new} against {base}. {}\n\n",
+            found.verdict().map_or("Shares only", Verdict::label),
+            found.notes()
+        );
         text += &table(&self.headings(), rows.map(|row| self.cells(found, row, code_span)).collect());
         if !found.circumstances.is_empty() {
             let rows =

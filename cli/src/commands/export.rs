@@ -15,9 +15,9 @@ use fathom_store::Results;
 use super::find_run;
 use crate::args::one_of;
 use crate::assets::ASSETS;
-use crate::output::tell;
+use crate::output::{complain, tell};
 use crate::progress::Progress;
-use crate::selection::FilterFlags;
+use crate::selection::{FilterFlags, warn_if_all_is_filtered};
 
 const FORMATS: &str = "\
 Formats:
@@ -72,6 +72,15 @@ impl Export {
             ExportFormat::Folded | ExportFormat::Bundle => self.filter.open(&run)?,
             _ => self.filter.open_with(&run, Detail::Samples)?,
         };
+        warn_if_all_is_filtered(&selection, &whole);
+        let iterations = whole.profile.iterations().len();
+        if iterations > 1 && selection.range().is_none() && !matches!(format, ExportFormat::Bundle | ExportFormat::Html)
+        {
+            complain(
+                "note",
+                &format!("this adds up {iterations} iterations. Only a bundle keeps them apart for `fathom diff`"),
+            );
+        }
         let export =
             export::Export { selection: &selection, whole: &whole, has_source: !self.no_source, assets: &ASSETS };
         let write = |out: &mut dyn Write| {

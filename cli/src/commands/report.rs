@@ -11,14 +11,14 @@ use fathom_schemas::manifest::Severity;
 use fathom_schemas::row;
 use fathom_schemas::table::{Table, Value};
 use fathom_schemas::text::{file_name, printable, shorten};
-use fathom_schemas::units::{percent, seconds, share, weight};
+use fathom_schemas::units::{percent, share, weight};
 use fathom_schemas::view::Grouping;
 use fathom_store::Results;
 
 use super::{find_run, summary, threading};
 use crate::args::one_of;
 use crate::output::{Format, Printing, columns, complain, tell};
-use crate::selection::{FilterFlags, check_function};
+use crate::selection::{FilterFlags, check_function, warn_if_all_is_filtered};
 
 const TEXT_ROWS: usize = 40;
 /// Text leaves out the branches of a tree that are under this share.
@@ -124,9 +124,8 @@ impl Report {
         };
         let function = self.function.clone().map(|name| FunctionName { module: String::new(), name });
         function.as_ref().map(|function| check_function(&selection.profile, function)).transpose()?;
-        if selection.total() == 0 && whole.total() > 0 && !matches!(self.view, View::Threads | View::Locks) {
-            let elapsed = seconds(whole.profile.manifest().tally.elapsed_ns);
-            complain("warning", &format!("the filter keeps no samples of this run of {elapsed}. Widen it"));
+        if !matches!(self.view, View::Threads | View::Locks) {
+            warn_if_all_is_filtered(&selection, &whole);
         }
         let listing = match self.view {
             View::Summary | View::Log => {

@@ -1,7 +1,7 @@
 //! The summary as text, in the layout of VTune's, and as a table.
 
 use fathom_schemas::api::Summary;
-use fathom_schemas::events::title;
+use fathom_schemas::events::{CPU_TIME, title};
 use fathom_schemas::manifest::{Diagnostic, Manifest};
 use fathom_schemas::row;
 use fathom_schemas::table::Table;
@@ -26,7 +26,7 @@ pub fn text(summary: &Summary, manifest: &Manifest) -> String {
     let (event, amount) = (title(&summary.event), |value| weight(value, summary.is_time));
     let elapsed = manifest.elapsed_ns().map_or("not in the imported file".to_owned(), |_| seconds(summary.elapsed_ns));
     let mut lines = vec![format!("Elapsed Time: {elapsed}"), format!("    {event}: {}", amount(summary.total))];
-    lines.extend((summary.is_time && manifest.has_utilization()).then(|| {
+    lines.extend((summary.event == CPU_TIME && manifest.has_utilization()).then(|| {
         format!(
             "    Average Busy CPUs: {:.2} out of {}",
             share(summary.total, summary.elapsed_ns),

@@ -67,11 +67,14 @@ fn location(name: &str, sketch: &mut Sketch) -> u32 {
 pub fn read(lines: Lines, sketch: &mut Sketch) -> Result<()> {
     sketch.import.format = "folded stacks".to_owned();
     let (mut known, mut counts) = (FxHashMap::<String, u32>::default(), FxHashMap::<u32, i128>::default());
+    // How many lines have a count, and how many of those have a number before it too.
+    let (mut counted, mut doubled) = (0, 0);
     lines.each(|Line { text, number, is_ended }| {
         let (path, word) = split(text).unwrap_or_default();
         match count_of(word) {
             _ if is_comment(text) => {}
             Some(count) => {
+                (counted, doubled) = (counted + 1, doubled + usize::from(split(path).is_some()));
                 let mut stack = None;
                 for name in frames(path) {
                     let location = known
@@ -96,7 +99,13 @@ pub fn read(lines: Lines, sketch: &mut Sketch) -> Result<()> {
         }
         Ok(())
     })?;
-    let mut counts: Vec<_> = counts.into_iter().collect();
+    if counted > 1 && doubled == counted {
+        return Err(Error::refused(
+            "every line has two counts, as difffolded writes them",
+            "Import its two sources, and use `fathom diff`",
+        ));
+    }
+    let mut counts: Vec<_> = counts.into_iter().filter(|(_, count)| *count != 0).collect();
     counts.sort_unstable();
     let (unit, name) = unit_for(counts.iter().map(|(_, count)| *count), COUNT);
     let (event, thread) = (sketch.event("samples", &name, 0)?, sketch.only_thread()?);

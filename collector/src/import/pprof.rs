@@ -90,6 +90,22 @@ fn thread(profile: &Profile, sample: &pprof::Sample, sketch: &mut Sketch) -> Res
     sketch.thread(pid, tid.number as u32, &name("thread"))
 }
 
+/// From the profile's count of samples, or else from its period.
+fn sample_weight(profile: &Profile, event: usize) -> Option<i64> {
+    let sum = |index: usize| {
+        profile
+            .samples
+            .iter()
+            .filter_map(|sample| sample.values.get(index))
+            .fold(0i64, |sum, value| sum.saturating_add(*value))
+    };
+    let counted = profile.sample_types.iter().position(|kind| text(profile, kind.name) == "samples");
+    let is_of_event =
+        |kind: &pprof::ValueType| text(profile, kind.unit) == text(profile, profile.sample_types[event].unit);
+    let period = profile.period_type.filter(is_of_event).map(|_| profile.period).filter(|&period| period > 1);
+    counted.and_then(|index| sum(event).checked_div(sum(index))).or(period).filter(|&weight| weight > 0)
+}
+
 pub fn read(bytes: &[u8], sketch: &mut Sketch) -> Result<()> {
     sketch.import.format = "pprof".to_owned();
     let profile = &Profile::decode(bytes).map_err(|cause| match fields(bytes).0 {
@@ -122,6 +138,8 @@ pub fn read(bytes: &[u8], sketch: &mut Sketch) -> Result<()> {
             None => (sketch.event(&name, &unit, rank)?, 1),
         });
     }
+    sketch.import.sample_weight =
+        sample_weight(profile, default).map(|weight| weight.saturating_mul(events[default].1));
     let locations = locations(profile, sketch);
     for (number, sample) in (1..).zip(&profile.samples) {
         let path: Option<Vec<u32>> = sample.locations.iter().rev().map(|id| locations.get(id).copied()).collect();

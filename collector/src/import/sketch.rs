@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use fathom_schemas::events::{COUNT, CPU_TIME, Derived, NANOSECONDS};
+use fathom_schemas::events::{COUNT, CPU_TIME, Derived, NANOSECONDS, PARTS};
 use fathom_schemas::manifest::{
     Analysis, Diagnostic, Engine, Event, FORMAT_VERSION, Import, Manifest, Sampling, Sight, Status,
 };
@@ -132,6 +132,8 @@ impl Sketch {
         let index = u8::try_from(self.measures.len()).map_err(|_| beyond("256 events"))?;
         let words: Vec<_> = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
         let mut name = if words.is_empty() { "samples".to_owned() } else { clip(&words.join("_"), 100).into_owned() };
+        // Every heading then says that its numbers are scaled.
+        name.extend(PARTS.iter().filter(|(part, _)| unit.starts_with(part)).flat_map(|(part, _)| ["_in_", part]));
         let is_reserved = name.parse::<Derived>().is_ok() || (name == CPU_TIME && unit != NANOSECONDS);
         while is_reserved && !name.contains("imported") || self.measures.iter().any(|known| known.event.name == name) {
             name = if is_reserved { format!("imported_{name}") } else { format!("{name}_{index}") };
@@ -403,12 +405,12 @@ impl Sketch {
 /// Returns that unit's size in billionths, and its name.
 pub fn unit_for(counts: impl Iterator<Item = i128> + Clone, whole: &str) -> (i128, String) {
     let size: i128 = counts.clone().map(i128::abs).fold(0, i128::saturating_add);
-    let units =
-        [(1_000_000_000, ""), (1_000_000, "thousandths of a "), (1_000, "millionths of a "), (1, "billionths of a ")];
+    let parts =
+        PARTS.map(|(part, count)| ((1e9 / count) as i128, format!("{part} of a {}", whole.trim_end_matches('s'))));
     let is_enough =
         |(unit, _): &(i128, _)| size / unit > (MAX_SUM / 1000).into() || counts.clone().all(|count| count % unit == 0);
-    let (unit, part) = units.into_iter().find(is_enough).unwrap_or(units[3]);
-    (unit, format!("{part}{}", if part.is_empty() { whole } else { whole.trim_end_matches('s') }))
+    // Every count is a whole number of the last.
+    std::iter::once((1_000_000_000, whole.to_owned())).chain(parts).find(is_enough).unwrap_or_default()
 }
 
 pub fn billionths(count: f64) -> i128 {

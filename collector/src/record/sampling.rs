@@ -255,6 +255,7 @@ impl<'a> Sampler<'a> {
             .map_or(0, |order| sys::now_ns() - order.time_ns);
         let end_ns = self.recorder.now_ns() - waited_ns;
         self.update_tally(end_ns);
+        self.recorder.tally.was_outlived = self.recorder.tally.exit_code.is_none() && !self.subject.has_ended();
 
         let mut recorder = self.recorder;
         let totals = self.engine.finish(&mut recorder);

@@ -35,7 +35,9 @@ struct Examiner<'a> {
     threading: &'a Threading,
     window: Window<'a>,
     figures: Concurrency,
+    /// In one iteration.
     workers: usize,
+    iterations: usize,
     /// The cores that the workers could fill.
     fillable: f64,
     phases: Vec<Phase>,
@@ -97,7 +99,10 @@ impl Examiner<'_> {
         let costliest = groups(self.selection, self.threading, &self.window, |wait| Some(all.place(wait).object));
         for (id, Group { cost, longest, .. }) in costliest.into_iter().take(MAX_OBJECTS) {
             let (object, function) = (&all.objects[id as usize], self.name(all.place(longest).caller.1));
-            let (who, name) = (counted(cost.threads.into(), "thread"), shorten(&object.title(), NAME_CHARS));
+            let (who, name) = (
+                counted(cost.threads.div_ceil(self.iterations as u32).into(), "thread"),
+                shorten(&object.title(), NAME_CHARS),
+            );
             let waited = format!(
                 "{} in {}, as in {function}, and left cores idle for {}",
                 seconds(cost.wait_ns),
@@ -169,7 +174,7 @@ impl Examiner<'_> {
             times.filter(|(_, is_worker)| **is_worker).map(|(times, _)| times.preempted_ns).collect();
         let most = preempted.iter().copied().max().unwrap_or(0);
         // More workers than CPUs preempt one another, and a core that one leaves is not idle.
-        if self.workers as f64 > self.fillable.ceil() { 0 } else { preempted.iter().map(|own| most - own).sum() }
+        if preempted.len() as f64 > self.fillable.ceil() { 0 } else { preempted.iter().map(|own| most - own).sum() }
     }
 
     /// Workers that are done wait at a barrier, or have ended while another thread joins the rest.
@@ -287,11 +292,13 @@ impl Examiner<'_> {
 pub fn findings(selection: &Selection) -> Result<Vec<Finding>> {
     let threading = selection.threading()?;
     let (window, figures) = (Window::new(threading, &selection.filter.samples), concurrency(selection)?);
-    let workers = threading.usage.is_worker.iter().filter(|&&is_worker| is_worker).count();
+    let all = selection.profile.iterations();
+    let iterations = all.iter().filter(|iteration| iteration.within(window.range).is_some()).count().max(1);
+    let workers = threading.usage.is_worker.iter().filter(|&&is_worker| is_worker).count().div_ceil(all.len());
     let phases = serial_phases(threading, &window, selection.profile.manifest().sampling.interval_ns);
     let fillable = figures.usable_cpus.min(workers.max(1) as f64);
     let mut examiner =
-        Examiner { selection, threading, window, figures, workers, fillable, phases, findings: Vec::new() };
+        Examiner { selection, threading, window, figures, workers, iterations, fillable, phases, findings: Vec::new() };
     examiner.objects();
     examiner.serial_phase();
     examiner.imbalance();

@@ -18,10 +18,16 @@ use table::DifferenceTable;
 
 const NO_BASE: &str = "Choose a base run above. To compare two ranges of this run, drag one on the timeline, make it the base, and drag the other.";
 
-/// How it is presented changes no answer.
+/// The graphs have no rows, so their headline is that of the event on show.
 fn query(run: OpenRun) -> Query {
     run.navigation.with(|view| {
-        run.filtered().with_baseline(&Baseline { presentation: Presentation::default(), ..view.baseline.clone() })
+        let subject =
+            if view.baseline.presentation == Presentation::Table { view.baseline.subject } else { Default::default() };
+        run.filtered().with_baseline(&Baseline {
+            presentation: Presentation::default(),
+            subject,
+            ..view.baseline.clone()
+        })
     })
 }
 
@@ -38,6 +44,7 @@ fn headline(found: &Comparison) -> impl IntoView + use<> {
     let fact = |[label, base, new]: &[String; 3]| {
         view! { <tr><th>{printable(label).into_owned()}</th><td class="wrap">{printable(base).into_owned()}</td><td class="wrap">{printable(new).into_owned()}</td></tr> }
     };
+    let notes = found.notes();
     let circumstances = (!found.circumstances.is_empty()).then(|| {
         view! {
             <details>
@@ -47,9 +54,9 @@ fn headline(found: &Comparison) -> impl IntoView + use<> {
         }
     });
     view! {
-        <span class="badge" data-verdict=found.total.verdict.name()>{found.total.verdict.label()}</span>
+        {found.verdict().map(|verdict| view! { <span class="badge" data-verdict=verdict.name()>{verdict.label()}</span> })}
         <strong>{printable(&found.headline()).into_owned()}</strong>
-        <span class="hint" title=found.footing()>{prose(&found.footing())}</span>
+        <span class="hint" class:mishap=found.mishap.is_some() title=notes.clone()>{prose(&notes)}</span>
         <span class="spacer"></span>
         {circumstances}
     }

@@ -60,7 +60,9 @@ fn decode(bytes: &[u8], _: &str) -> Outcome<Listing> {
         (None, _) if view.function.kind == Some(CodeKind::Jit) => {
             Some("Its runtime gave no source file for this function.")
         }
-        (None, _) => Some("There are no lines for this function. Build with -g, or install its debug files."),
+        (None, _) => Some(
+            "There are no lines for this function. They come from a build with -g or its debug files, and some imports have none.",
+        ),
         (_, None) => Some("The run has not kept this file: it was missing, changed since the build, or not hot."),
         _ => None,
     };

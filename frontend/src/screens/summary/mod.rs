@@ -1,7 +1,7 @@
 //! Summary: the main figures, findings, hotspots, and how far to trust them.
 
 use fathom_schemas::api::{Finding, Hotspot, Summary, TrustItem};
-use fathom_schemas::events::title;
+use fathom_schemas::events::{CPU_TIME, title};
 use fathom_schemas::manifest::{Diagnostic, Manifest};
 use fathom_schemas::text::printable;
 use fathom_schemas::units::{count, seconds, share, weight};
@@ -23,7 +23,9 @@ fn figures(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<> {
     let figures = [
         manifest.elapsed_ns().map(|_| ("Elapsed Time".to_owned(), seconds(summary.elapsed_ns))),
         Some((title(&summary.event), weight(summary.total, summary.is_time))),
-        utilization.or((summary.is_time && manifest.has_utilization()).then(|| ("Average Busy CPUs".to_owned(), busy))),
+        utilization
+            .or((summary.event == CPU_TIME && manifest.has_utilization())
+                .then(|| ("Average Busy CPUs".to_owned(), busy))),
         Some(("Sampled Threads".to_owned(), count(summary.threads.into()))),
         (manifest.tally.paused_ns > 0).then(|| ("Paused Time".to_owned(), seconds(manifest.tally.paused_ns))),
     ];
@@ -40,7 +42,7 @@ pub fn findings(summary: &Summary) -> impl IntoView + use<> {
     let none = summary
         .findings
         .is_empty()
-        .then(|| view! { <li class="dim">"No one cause leaves much of the cores unused."</li> });
+        .then(|| view! { <li class="dim">"No one cause stands out in what was recorded."</li> });
     view! { <h2>"Findings"</h2><ul class="findings" aria-label="Findings">{summary.findings.iter().map(finding).collect_view()}{none}</ul> }
 }
 

@@ -45,6 +45,6 @@ pub fn histogram(figures: &Concurrency, navigation: Navigation) -> impl IntoView
     let band = |band: &Band| view! { <li data-band=band.name()><i></i>{band.label()}</li> };
     view! {
         <div class="histogram" role="group" aria-label="Busy CPUs">{(0..).zip(&figures.histogram).map(bar).collect_view()}</div>
-        <ul class="legend bands"><li class="spacer">"CPUs doing effective work"</li>{Band::ALL.iter().map(band).collect_view()}</ul>
+        <ul class="legend bands"><li class="spacer">"Busy CPUs"</li>{Band::ALL.iter().map(band).collect_view()}</ul>
     }
 }

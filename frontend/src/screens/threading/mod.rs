@@ -56,7 +56,7 @@ fn metrics(figures: &Concurrency) -> impl IntoView + use<> {
 
 fn critical_path(figures: &Concurrency, run: OpenRun) -> AnyView {
     let Some(path) = &figures.critical_path else {
-        return view! { <p class="dim">"Not measured: who woke whom cannot be seen with this run's rights. Record with sudo."</p> }.into_any();
+        return view! { <p class="dim">"Not measured: this run does not have who woke whom. Record it with Fathom, under sudo."</p> }.into_any();
     };
     let row = |found: &fathom_schemas::api::Hotspot| {
         let function = found.label.function();

@@ -247,7 +247,7 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
             filter: &SampleFilter { range: drag.range(), ..chosen.get() },
             cursor: cursor.get(),
             total_title: &title.get(),
-            cpus: overview.as_ref().map_or(1, |overview| overview.manifest.machine.logical_cpus),
+            cpus: overview.as_ref().map(|overview| overview.manifest.machine.logical_cpus).filter(|&cpus| cpus > 0),
         };
         Timeline { tracks: &rows.get(), view: viewport.shown.get(), frame }.draw(&contents, palette)
     };
