@@ -49,6 +49,12 @@ impl PerfEvent {
         check(unsafe { request(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
+    /// While its ring is closed, the kernel drops records before it has copied anything.
+    pub fn set_ring_closed(&self, is_closed: bool) -> io::Result<()> {
+        // SAFETY: the descriptor is a perf event, and the request takes a number.
+        check(unsafe { ioctls::PAUSE_OUTPUT(self.0.as_raw_fd(), is_closed.into()) }).map(drop)
+    }
+
     pub fn share_ring_of(&self, owner: &PerfEvent) -> io::Result<()> {
         // SAFETY: both descriptors are open perf events.
         check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) }).map(drop)

@@ -42,24 +42,44 @@ impl Lane {
     }
 }
 
-/// Bounds the stacks that are unwound at switches. Past it, waits keep their times and borrow their stacks.
+/// Bounds the stacks that are copied and unwound at switches. Past it, waits keep their times and borrow their stacks.
 pub struct StackBudget {
+    cpus: i64,
     left: i64,
     refilled_ns: i64,
+    /// The target's CPU time since then.
+    sampled_ns: i64,
+    is_spent: bool,
 }
 
 impl StackBudget {
     const EVERY_NS: i64 = 50_000;
+    /// For each CPU, while the target keeps them all busy and so pays for the unwinding too.
+    const EVERY_BUSY_NS: i64 = 1_000_000;
+    const REFILL_NS: i64 = 50_000_000;
     const BURST: i64 = 2_000;
 
-    pub fn new() -> StackBudget {
-        StackBudget { left: Self::BURST, refilled_ns: sys::now_ns() }
+    pub fn new(cpus: usize, now_ns: i64) -> StackBudget {
+        StackBudget { cpus: cpus as i64, left: Self::BURST, refilled_ns: now_ns, sampled_ns: 0, is_spent: false }
     }
 
-    pub fn refill(&mut self) {
-        let earned = (sys::now_ns() - self.refilled_ns) / Self::EVERY_NS;
-        self.refilled_ns += earned * Self::EVERY_NS;
-        self.left = (self.left + earned).min(Self::BURST);
+    pub fn count_cpu_time(&mut self, ns: i64) {
+        self.sampled_ns += ns;
+    }
+
+    pub fn refill(&mut self, now_ns: i64) {
+        let passed_ns = now_ns - self.refilled_ns;
+        if passed_ns >= Self::REFILL_NS {
+            let is_busy = 2 * std::mem::take(&mut self.sampled_ns) > (2 * self.cpus - 1) * passed_ns;
+            let every_ns = if is_busy { (Self::EVERY_BUSY_NS / self.cpus).max(Self::EVERY_NS) } else { Self::EVERY_NS };
+            (self.left, self.refilled_ns) = ((self.left + passed_ns / every_ns).min(Self::BURST), now_ns);
+        }
+    }
+
+    /// Whether it is spent, if that has changed since the last call.
+    pub fn turn(&mut self) -> Option<bool> {
+        let is_spent = self.left < self.cpus;
+        (std::mem::replace(&mut self.is_spent, is_spent) != is_spent).then_some(is_spent)
     }
 
     /// Takes one stack from it, unless that would leave less than `reserved`.
@@ -72,5 +92,24 @@ impl StackBudget {
     /// What to keep back for `later` of `lanes` CPUs, so that each gets its part.
     pub fn reserve_for(&self, later: usize, lanes: usize) -> i64 {
         self.left * later as i64 / lanes as i64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_target_that_fills_every_cpu_gets_fewer_stacks() {
+        let granted = |busy_cpus: i64| {
+            let mut budget = StackBudget::new(2, 0);
+            let take = |now_ns: &i64| {
+                budget.count_cpu_time(busy_cpus * 10_000);
+                budget.refill(*now_ns);
+                budget.take(0)
+            };
+            (1..=100_001).map(|step| step * 10_000).filter(take).count() / 1000
+        };
+        assert_eq!([granted(1), granted(2)], [21, 3]);
     }
 }

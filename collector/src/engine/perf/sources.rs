@@ -17,7 +17,7 @@ use super::refusal;
 use super::waking::Aliases;
 use crate::engine::{Event, Reach};
 use crate::sys::perf_event::{PerfEvent, Scope};
-use crate::{Error, Result, procfs};
+use crate::{Error, Result, procfs, sys};
 
 const MAX_RING_BYTES: usize = 4 << 20;
 const MIN_RING_BYTES: usize = 32 << 10;
@@ -92,7 +92,7 @@ impl Sources {
             ring_bytes,
             sources: Vec::new(),
             roles: FxHashMap::default(),
-            stack_budget: StackBudget::new(),
+            stack_budget: StackBudget::new(cpus.len(), sys::now_ns()),
             aliases: Aliases::default(),
             suspects: FxHashMap::default(),
             has_doubles: false,
@@ -206,7 +206,7 @@ impl Sources {
 
     fn drain_switch_stacks(&mut self, out: &mut Vec<(i64, Event)>) {
         let count = self.lanes.len();
-        self.stack_budget.refill();
+        self.stack_budget.refill(sys::now_ns());
         for (index, buffer) in self.lanes.iter_mut().filter_map(|lane| lane.leaving.as_mut()).enumerate() {
             let reserved = self.stack_budget.reserve_for(count - index - 1, count - index);
             buffer.ring.drain(|bytes| {
@@ -217,6 +217,10 @@ impl Sources {
                     out.push((time_ns, Event::Leaving(sample)));
                 }
             });
+        }
+        if let Some(is_spent) = self.stack_budget.turn() {
+            let buffers = self.lanes.iter().filter_map(|lane| lane.leaving.as_ref());
+            buffers.for_each(|buffer| _ = buffer.owner.set_ring_closed(is_spent));
         }
     }
 
@@ -244,6 +248,7 @@ impl Sources {
                             return;
                         }
                         (sample.event, sample.weight) = (event, self.plan.period(event.into()) as i64);
+                        self.stack_budget.count_cpu_time(if event == 0 { sample.weight } else { 0 });
                         Event::Sample(sample)
                     }
                     Record::Event(Event::Exit(task)) => {

@@ -196,9 +196,14 @@ impl Watch {
             let Some(watched) = self.threads.get_mut(&tid) else { continue };
             watched.is_queued = false;
             let now_ns = recorder.now_ns();
-            if !self.allowance.has_room(now_ns)
-                && watched.life.open_until(now_ns).is_some_and(|open| now_ns - open.start_ns < LONG_WAIT_NS)
-            {
+            // Where the kernel copies stacks, a short wait lacks one only to spare the target.
+            let is_python = || recorder.runtimes.as_ref().is_some_and(|runtimes| runtimes.is_python(watched.task.pid));
+            let is_thinned = matches!(self.sight, Sight::Stacks | Sight::Wakers) && !is_python();
+            let is_fresh = |open: Spell| {
+                now_ns - open.start_ns < LONG_WAIT_NS
+                    && ((is_thinned && open.place == Place::Unseen) || !self.allowance.has_room(now_ns))
+            };
+            if watched.life.open_until(now_ns).is_some_and(is_fresh) {
                 watched.queue_if_unseen(&mut self.unseen);
             } else if watched.life.wants_look() {
                 looks += 1;
