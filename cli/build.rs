@@ -108,7 +108,7 @@ fn build_bundle(root: &Path, out: &Path) -> Result<PathBuf> {
 
 /// Writes the files, one after another, as one gzip stream.
 fn pack(files: &[PathBuf], to: &Path) -> Result<()> {
-    let mut packed = GzEncoder::new(Vec::new(), Compression::default());
+    let mut packed = GzEncoder::new(Vec::new(), Compression::best());
     for file in files {
         packed.write_all(&fs::read(file).with_context(|| format!("cannot read {}", file.display()))?)?;
     }
