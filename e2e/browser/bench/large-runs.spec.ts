@@ -6,6 +6,9 @@ import { Fathom } from "../support/fathom.ts";
 import { Viewer } from "../support/viewer.ts";
 
 const FRAMES = 240;
+/** Each is on a new server, once the browser has done starting. */
+const OPENINGS = 3;
+const SETTLE_MS = 1500;
 
 /** The main thread's time for each frame, from a turn of the wheel over `selector` until that has been painted. */
 function pan(page: Page, selector: string): Promise<number[]> {
@@ -29,10 +32,10 @@ function pan(page: Page, selector: string): Promise<number[]> {
   }, FRAMES);
 }
 
-/** The most that the largest renderer process has held, shared libraries included. */
-async function tabMegabytes(browser: Browser): Promise<number> {
+/** A field of the largest renderer process's status. `VmHWM` is its peak, with Chromium's own code; `RssAnon` is its own memory now. */
+async function tabMegabytes(browser: Browser, field: "VmHWM" | "RssAnon"): Promise<number> {
   const { processInfo } = await (await browser.newBrowserCDPSession()).send("SystemInfo.getProcessInfo");
-  const peak = (id: number): number => Number(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${String(id)}/status`, "utf8"))?.[1]);
+  const peak = (id: number): number => Number(new RegExp(`${field}:\\s*(\\d+)`).exec(readFileSync(`/proc/${String(id)}/status`, "utf8"))?.[1]);
   return Math.round(Math.max(...processInfo.filter(({ type }) => type === "renderer").map(({ id }) => peak(id))) * 0.001024);
 }
 
@@ -45,13 +48,20 @@ for (const run of ["10m", "100m", "deep", "threads"]) {
   test(run, async ({ page, browser }) => {
     const fathom = new Fathom(process.env.FATHOM_RUNS);
     try {
-      await fathom.serve();
       const viewer = new Viewer(page, fathom);
-      await viewer.open({ view: "sql" });
-      const began = performance.now();
-      await viewer.open({ run, view: "flame-graph" });
-      await page.waitForFunction(() => document.querySelector(".flame [aria-label*=' of ']") !== null);
-      const opened = Math.round(performance.now() - began);
+      const openings: number[] = [];
+      for (let round = 0; round < OPENINGS; round++) {
+        await fathom.endPrograms();
+        await fathom.serve();
+        await viewer.open({ view: "sql" });
+        await page.waitForTimeout(SETTLE_MS);
+        const began = performance.now();
+        await viewer.open({ run, view: "flame-graph" });
+        // Asking at every frame would keep the page painting.
+        await page.waitForFunction(() => document.querySelector(".flame [aria-label*=' of ']") !== null, null, { polling: 20 });
+        openings.push(Math.round(performance.now() - began));
+      }
+      const opened = openings.sort((a, b) => a - b)[Math.floor(OPENINGS / 2)];
 
       await viewer.pointAtTimeline(0.5);
       await page.mouse.wheel(0, -300);
@@ -66,7 +76,8 @@ for (const run of ["10m", "100m", "deep", "threads"]) {
       const chart = await pan(page, ".flame .canvas");
       console.log(
         `${run}: first flame graph ${String(opened)} ms; a frame of the timeline ${quantiles(timeline)};`,
-        `with the flame chart ${quantiles(chart)}; tab ${String(await tabMegabytes(browser))} MB`,
+        `with the flame chart ${quantiles(chart)}; tab ${String(await tabMegabytes(browser, "RssAnon"))} MB of its own,`,
+        `${String(await tabMegabytes(browser, "VmHWM"))} MB at its peak with shared code`,
       );
     } finally {
       await fathom.close();

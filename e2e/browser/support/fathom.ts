@@ -59,11 +59,15 @@ export class Fathom {
     return `${this.link}&${new URLSearchParams(view).toString()}`;
   }
 
-  async close(): Promise<void> {
+  async endPrograms(): Promise<void> {
     for (const child of this.children.filter((child) => child.exitCode === null && child.signalCode === null)) {
       child.kill();
       await once(child, "exit");
     }
+  }
+
+  async close(): Promise<void> {
+    await this.endPrograms();
     this.run("daemon", "stop");
     rmSync(this.folder, { recursive: true, force: true });
   }
