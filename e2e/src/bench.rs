@@ -258,7 +258,7 @@ impl Bench {
         let (before, collecting) = (runs(), self.start_collecting(arguments));
         wait_until("the run to begin", || runs() > before || collecting.exit_code().is_some());
         assert_eq!(collecting.exit_code(), None);
-        self.wait_for_samples(100);
+        self.wait_for_samples(400);
         self.run(&["control", "last", "stop"]);
         collecting.wait();
     }

@@ -80,7 +80,11 @@ fn an_attach_has_python_frames_their_source_and_on_request_the_interpreters_own(
     for bench in Bench::each_engine() {
         let running = bench.start(&[&python, &bench.script("scripted.py"), "serve"]);
         bench.record_a_while(&["--pid", &running.announced_pid().to_string()]);
-        assert!(bench.stacks().share(&["serve", "timed"]) > 0.9, "{:?}", bench.stacks());
+        // Until the interpreter has been found, the perf engine has only the kernel's samples.
+        let found_ns = bench.number("select min(time_ns) from samples where stack_id in (select stack_id from stack_frames where function = 'serve')");
+        let range = format!("{found_ns}ns:");
+        let later = Stacks::parse(&bench.run(&["export", "last", "--format", "folded", "--range", &range]).stdout);
+        assert!(later.share(&["serve", "timed"]) > 0.9 && 2 * later.total() > bench.stacks().total(), "{later:?}");
         let full = Stacks::parse(&bench.run(&["export", "last", "--format", "folded", "--interpreter-frames"]).stdout);
         full.assert_path(&["_PyEval_EvalFrameDefault", "hot"]);
         assert_eq!(full.total(), bench.stacks().total());
