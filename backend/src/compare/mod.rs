@@ -78,11 +78,9 @@ pub fn compare(both @ Sides(sides): &Sides, baseline: &Baseline) -> Result<Compa
             quantum,
         },
     };
-    rows.iter_mut()
-        .chain([&mut total])
-        .flat_map(|row| &mut row.values[1])
-        .filter(|_| !is_of_locks)
-        .for_each(|value| *value *= factor);
+    if !is_of_locks {
+        rows.iter_mut().chain([&mut total]).flat_map(|row| &mut row.values[1]).for_each(|value| *value *= factor);
+    }
     let whole = baseline.is_normalised.then(|| total.means()[0]).filter(|&whole| whole > 0.0);
     if let Some(whole) = whole {
         rows.iter_mut().for_each(|row| row.scale_to(whole, &total));

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use fathom_backend::compare::{Sides, compare};
 use fathom_backend::profile::{Detail, Profile};
@@ -112,10 +112,9 @@ impl Diff {
             complain("note", &found.notes());
         }
         let Some(limit) = self.fail_above else { return Ok(printed.map(|()| ExitCode::SUCCESS)?) };
-        found
-            .mishap
-            .iter()
-            .try_for_each(|mishap| Err(anyhow!("--fail-above cannot judge these runs. {mishap} Record them again")))?;
+        if let Some(mishap) = &found.mishap {
+            bail!("--fail-above cannot judge these runs. {mishap} Record them again");
+        }
         let total = found
             .total
             .as_ref()

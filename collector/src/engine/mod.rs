@@ -1,6 +1,6 @@
 //! The ways of sampling. Each produces the same stream of events.
 
-mod perf;
+pub(crate) mod perf;
 mod ptrace;
 mod subject;
 

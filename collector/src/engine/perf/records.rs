@@ -12,8 +12,8 @@ use crate::engine::{Event, Sample, Task, Turn, UserStack};
 /// Thread, time, CPU and id, at the end of every record but a sample.
 const TRAILER_BYTES: usize = 32;
 /// Call chains hold markers from here up, between their addresses.
-const FIRST_MARKER: u64 = -4095i64 as u64;
-const USER_MARKER: u64 = -512i64 as u64;
+pub const FIRST_MARKER: u64 = -4095i64 as u64;
+pub const USER_MARKER: u64 = -512i64 as u64;
 
 #[derive(Debug)]
 pub enum Record {

@@ -1,37 +1,39 @@
 //! The kernel's records, in the layout that each event has asked for.
 
+use perf_event_open_sys::bindings as abi;
+
 use super::describe::{Description, Event};
 use super::fields::Fields;
 use crate::binary::hex;
 
-const MMAP: u32 = 1;
-const LOST: u32 = 2;
-const COMM: u32 = 3;
-const EXIT: u32 = 4;
-const THROTTLE: u32 = 5;
-const FORK: u32 = 7;
-const SAMPLE: u32 = 9;
-const MMAP2: u32 = 10;
-const LOST_SAMPLES: u32 = 13;
-const SWITCH: u32 = 14;
-const SWITCH_CPU_WIDE: u32 = 15;
+const MMAP: u32 = abi::PERF_RECORD_MMAP;
+const LOST: u32 = abi::PERF_RECORD_LOST;
+const COMM: u32 = abi::PERF_RECORD_COMM;
+const EXIT: u32 = abi::PERF_RECORD_EXIT;
+const THROTTLE: u32 = abi::PERF_RECORD_THROTTLE;
+const FORK: u32 = abi::PERF_RECORD_FORK;
+const SAMPLE: u32 = abi::PERF_RECORD_SAMPLE;
+const MMAP2: u32 = abi::PERF_RECORD_MMAP2;
+const LOST_SAMPLES: u32 = abi::PERF_RECORD_LOST_SAMPLES;
+const SWITCH: u32 = abi::PERF_RECORD_SWITCH;
+const SWITCH_CPU_WIDE: u32 = abi::PERF_RECORD_SWITCH_CPU_WIDE;
 
 /// The bits of `sample_type`.
-const IP: u64 = 1;
-const TID: u64 = 1 << 1;
-const TIME: u64 = 1 << 2;
-const ADDR: u64 = 1 << 3;
-const READ: u64 = 1 << 4;
-const CALLCHAIN: u64 = 1 << 5;
-const ID: u64 = 1 << 6;
-const CPU: u64 = 1 << 7;
-const PERIOD: u64 = 1 << 8;
-const STREAM_ID: u64 = 1 << 9;
-const RAW: u64 = 1 << 10;
-const BRANCH_STACK: u64 = 1 << 11;
-const REGS_USER: u64 = 1 << 12;
-const STACK_USER: u64 = 1 << 13;
-const IDENTIFIER: u64 = 1 << 16;
+const IP: u64 = abi::PERF_SAMPLE_IP as u64;
+const TID: u64 = abi::PERF_SAMPLE_TID as u64;
+const TIME: u64 = abi::PERF_SAMPLE_TIME as u64;
+const ADDR: u64 = abi::PERF_SAMPLE_ADDR as u64;
+const READ: u64 = abi::PERF_SAMPLE_READ as u64;
+const CALLCHAIN: u64 = abi::PERF_SAMPLE_CALLCHAIN as u64;
+const ID: u64 = abi::PERF_SAMPLE_ID as u64;
+const CPU: u64 = abi::PERF_SAMPLE_CPU as u64;
+const PERIOD: u64 = abi::PERF_SAMPLE_PERIOD as u64;
+const STREAM_ID: u64 = abi::PERF_SAMPLE_STREAM_ID as u64;
+const RAW: u64 = abi::PERF_SAMPLE_RAW as u64;
+const BRANCH_STACK: u64 = abi::PERF_SAMPLE_BRANCH_STACK as u64;
+const REGS_USER: u64 = abi::PERF_SAMPLE_REGS_USER as u64;
+const STACK_USER: u64 = abi::PERF_SAMPLE_STACK_USER as u64;
+const IDENTIFIER: u64 = abi::PERF_SAMPLE_IDENTIFIER as u64;
 
 #[derive(Default)]
 pub struct Record {

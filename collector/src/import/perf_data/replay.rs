@@ -11,16 +11,13 @@ use rustc_hash::FxHashMap;
 use super::describe::{Description, is_clock, plain_event_name};
 use super::records::{Content, Mapping, Record, Sample};
 use crate::binary::{Identity, MappedFile};
+use crate::engine::perf::{FIRST_MARKER, USER_MARKER};
 use crate::import::sketch::{KERNEL, Sketch};
 use crate::record::address_space::{AddressSpace, Region};
 use crate::record::interner::Cause;
 use crate::record::modules::Module;
 use crate::record::stacks::Unwinder;
 use crate::{Result, arch, machine};
-
-/// Call chains hold markers from here up, between their addresses.
-const FIRST_MARKER: u64 = -4095i64 as u64;
-const USER_MARKER: u64 = -512i64 as u64;
 
 /// What is known of a thread between its switches.
 #[derive(Default)]
