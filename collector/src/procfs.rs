@@ -83,6 +83,7 @@ pub struct Stat {
     pub parent: u32,
     /// In user and kernel mode together.
     pub cpu_ticks: u64,
+    pub system_ticks: u64,
     pub threads: u32,
     /// Tells a process from a later one with its pid.
     pub started_ticks: u64,
@@ -107,6 +108,7 @@ impl Stat {
             state: fields.first()?.chars().next()?,
             parent: fields.get(1)?.parse().ok()?,
             cpu_ticks: fields.get(11)?.parse::<u64>().ok()? + fields.get(12)?.parse::<u64>().ok()?,
+            system_ticks: fields.get(12)?.parse().ok()?,
             threads: fields.get(17)?.parse().ok()?,
             started_ticks: fields.get(19)?.parse().ok()?,
             cpu: fields.get(36)?.parse().ok()?,
@@ -171,6 +173,7 @@ mod tests {
                 state: 'S',
                 parent: 4,
                 cpu_ticks: 29,
+                system_ticks: 15,
                 threads: 20,
                 started_ticks: 22,
                 cpu: 39

@@ -135,6 +135,8 @@ fn imports_are_judged_by_their_samples_and_not_by_their_units() {
             .as_array()
             .unwrap()
             .iter()
+            // Only these take the same time by design. Start-up and reading the clock do differ between runs.
+            .filter(|row| ["constant", "varying", "retired"].iter().any(|name| row["function"] == *name))
             .filter(|row| row["verdict"] == "slower" || row["verdict"] == "faster")
             .count()
     };

@@ -49,11 +49,11 @@ def llvm():
 
 
 def skipped():
-    for _ in range(20_000): pass
+    for _ in range(100_000): pass
 
 
 def parsed():
-    for _ in range(20_000): pass
+    for _ in range(100_000): pass
 
 
 def tasks():

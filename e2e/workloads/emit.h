@@ -20,6 +20,6 @@ static inline Code *emit(void) {
 // The first loop takes three quarters of the time. With a name, that time is reported under it.
 OWN_FRAME void enter_generated(Code *code, const char *name, double milliseconds) {
     long long began = thread_ns();
-    while (thread_ns() - began < milliseconds * 1e6) code(600000, 200000);
+    while (thread_ns() - began < milliseconds * 1e6) code(3000000, 1000000);
     if (name) dprintf(1, "spent %s %lld\n", name, thread_ns() - began);
 }

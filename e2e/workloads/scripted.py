@@ -17,16 +17,16 @@ def timed(work, name, seconds):
 
 
 def count():
-    return [number * number for number in range(20_000)][-1]
+    return [number * number for number in range(100_000)][-1]
 
 
 def hot():
     total = 0
-    for number in range(20_000): total += number * number  # The hot line.
+    for number in range(100_000): total += number * number  # The hot line.
 
 
 def größe():
-    for _ in range(20_000): pass
+    for _ in range(100_000): pass
 
 
 def compress():
@@ -34,11 +34,11 @@ def compress():
 
 
 def through_c():
-    sorted(range(8), key=lambda _: größe() or 0)
+    sorted(range(2), key=lambda _: größe() or 0)
 
 
 def in_child():
-    for _ in range(20_000): pass
+    for _ in range(100_000): pass
 
 
 def shares():
@@ -69,12 +69,12 @@ def contend():
 def serve():
     print("ready", os.getpid(), flush=True)
     while True:
-        timed(hot, None, 0.003)
-        timed(compress, None, 0.001)
+        timed(hot, None, 0.015)
+        timed(compress, None, 0.005)
 
 
 def batch():
-    for _ in range(400):
+    for _ in range(80):
         hot()
         count()
 

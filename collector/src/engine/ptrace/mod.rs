@@ -5,6 +5,7 @@ mod account;
 mod gauge;
 mod ledger;
 mod refusal;
+mod system_time;
 mod tracee;
 
 use std::collections::{BTreeMap, BTreeSet};

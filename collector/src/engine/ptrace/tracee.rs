@@ -2,6 +2,7 @@
 
 use super::account::Account;
 use super::gauge::Gauge;
+use super::system_time::SystemTime;
 use crate::engine::{Event, Sink, Task};
 use crate::procfs::Stat;
 use crate::sys::ptrace;
@@ -51,6 +52,7 @@ pub struct Tracee {
     /// Its CPU time when it was last accounted for.
     counted_ns: i64,
     arrears: Arrears,
+    system_time: SystemTime,
     looks_asleep: u32,
     /// Set while an interrupt is on its way: whether the look before found the thread asleep.
     interrupted_after_sleep: Option<bool>,
@@ -74,6 +76,7 @@ impl Tracee {
             name: None,
             counted_ns: 0,
             arrears: Arrears::default(),
+            system_time: SystemTime::from_birth(),
             looks_asleep: 0,
             interrupted_after_sleep: None,
             has_just_woken: false,
@@ -88,6 +91,7 @@ impl Tracee {
         let mut tracee = Tracee::newborn(task);
         tracee.take_cpu_ns();
         tracee.arrears.streak = STEADY_SAMPLES;
+        tracee.system_time = SystemTime::default();
         tracee
     }
 
@@ -105,6 +109,7 @@ impl Tracee {
             return None;
         }
         let stat = Stat::parse(&self.stat.read(&mut [0; 1024])?)?;
+        self.system_time.observe(stat.system_ticks);
         let mut has_run = || !self.account.as_mut().is_some_and(Account::is_still_waiting);
         if stat.state == 'R' && has_run() && ptrace::interrupt(self.task.tid).is_ok() {
             self.interrupted_after_sleep = Some(std::mem::take(&mut self.looks_asleep) > 0);
@@ -152,9 +157,14 @@ impl Tracee {
             self.wake_ups_skipped += 1;
             return None;
         }
+        if is_leaving_syscall && !self.system_time.admits_stop() {
+            return None;
+        }
         self.wake_ups_skipped = 0;
-        let gap_ns = self.take_cpu_ns().unwrap_or(interval_ns);
-        (gap_ns > 0).then(|| self.arrears.weigh(gap_ns, interval_ns, self.has_just_woken))
+        let gap_ns = Some(self.take_cpu_ns().unwrap_or(interval_ns)).filter(|&gap_ns| gap_ns > 0)?;
+        let weight = self.arrears.weigh(gap_ns, interval_ns, self.has_just_woken);
+        self.system_time.charge(weight, is_leaving_syscall);
+        Some(weight)
     }
 
     /// Spaces out the samples of a thread whose stack takes long to read. One slow stop alone does not count.
