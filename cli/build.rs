@@ -22,7 +22,9 @@ fn main() -> Result<()> {
         "calls",
         "schemas",
         "collector/agent",
+        "collector/agent-heap",
         "collector/agent-journal",
+        "collector/agent-trace",
         "Cargo.toml",
         "Cargo.lock",
     ] {
@@ -53,7 +55,7 @@ fn main() -> Result<()> {
 }
 
 /// A `cargo build` that shares nothing with this one but the network, and its target folder.
-fn nested_build(root: &Path, out: &Path, arguments: [&str; 6]) -> Result<(Command, PathBuf)> {
+fn nested_build(root: &Path, out: &Path, arguments: &[&str]) -> Result<(Command, PathBuf)> {
     // `OUT_DIR` is TARGET/PROFILE/build/PACKAGE/out. One folder beside the profiles serves them all, and clippy.
     let target_folder = out.ancestors().nth(4).context("OUT_DIR is not inside a target folder")?.join("web");
     let mut cargo = Command::new(env::var("CARGO")?);
@@ -71,12 +73,14 @@ fn nested_build(root: &Path, out: &Path, arguments: [&str; 6]) -> Result<(Comman
 fn build_agent(root: &Path, out: &Path) -> Result<()> {
     let target = env::var("TARGET")?;
     let (mut cargo, folder) =
-        nested_build(root, out, ["--package", "fathom-agent", "--profile", "agent", "--target", &target])?;
+        nested_build(root, out, &["-pfathom-agent", "-pfathom-agent-heap", "--profile", "agent", "--target", &target])?;
     ensure!(
         cargo.env("RUSTC", env::var("RUSTC")?).status()?.success(),
         "the agent did not build; its errors are above"
     );
-    fs::copy(folder.join(target).join("agent/libfathom_agent.so"), out.join("libfathom_agent.so"))?;
+    for library in ["libfathom_agent.so", "libfathom_heap.so"] {
+        fs::copy(folder.join(&target).join("agent").join(library), out.join(library))?;
+    }
     Ok(())
 }
 
@@ -88,7 +92,7 @@ fn build_bundle(root: &Path, out: &Path) -> Result<PathBuf> {
     );
 
     let (mut cargo, target_folder) =
-        nested_build(root, out, ["--package", "fathom-frontend", "--profile", "wasm", "--target", WASM_TARGET])?;
+        nested_build(root, out, &["--package", "fathom-frontend", "--profile", "wasm", "--target", WASM_TARGET])?;
     // Erased components keep Leptos's view types, and so its compile times, small.
     let status = cargo
         .env("RUSTC", String::from_utf8(found.stdout)?.trim())

@@ -84,7 +84,7 @@ impl OpenExhibit {
             let first = known.iter().position(|found| *found == lane.to_string()).map(|index| index * buckets);
             (0..buckets).map(move |bucket| Level { value: first.map_or(0.0, |first| levels[first + bucket]) })
         };
-        let header = BulkHeader { is_time: summary.is_time, span: overview.span, ..BulkHeader::default() };
+        let header = BulkHeader { unit: summary.unit, span: overview.span, ..BulkHeader::default() };
         Bulk { header, rows: lanes.iter().flat_map(of_lane).collect() }
     }
 
@@ -101,12 +101,8 @@ impl OpenExhibit {
         let weights = (0..).zip(&self.exhibit.nodes).map(|(stack, node)| (stack, node.2));
         let by_stack: Vec<_> =
             weights.filter(|&(stack, weight)| weight != 0 && tree.of_stack[stack as usize] != DROPPED).collect();
-        let calls = Calls {
-            functions: &self.functions,
-            tree: &tree,
-            by_stack: &by_stack,
-            is_time: self.exhibit.summary.is_time,
-        };
+        let calls =
+            Calls { functions: &self.functions, tree: &tree, by_stack: &by_stack, unit: self.exhibit.summary.unit };
         Ok(Reply::Nodes(match (route, &view.function, view.zoom) {
             ("flame", ..) => crate::tree(calls, TreeRequest::flame(&view)),
             ("tree", ..) => crate::tree(calls, TreeRequest::table(&view)),

@@ -11,6 +11,7 @@ mod shaping;
 mod trees;
 
 use fathom_schemas::api::{Bulk, BulkHeader, Label};
+use fathom_schemas::units::Unit;
 use rustc_hash::FxHashMap;
 
 pub use call_tree::{Builder, CallTree, DROPPED, Nodes, ROOT, extend};
@@ -28,7 +29,7 @@ pub struct Calls<'a> {
     pub tree: &'a CallTree,
     /// No stack here is one that the tree drops.
     pub by_stack: &'a [(u32, i64)],
-    pub is_time: bool,
+    pub unit: Unit,
 }
 
 impl<'a> Calls<'a> {
@@ -58,18 +59,18 @@ impl<'a> Calls<'a> {
 /// Gathers the labels of a bulk reply, each once.
 pub struct Labels<'a> {
     functions: &'a Functions,
-    is_time: bool,
+    unit: Unit,
     labels: Vec<Label>,
     of_function: FxHashMap<u32, u32>,
 }
 
 impl<'a> Labels<'a> {
     pub fn new(calls: Calls<'a>) -> Labels<'a> {
-        Labels::of(calls.functions, calls.is_time)
+        Labels::of(calls.functions, calls.unit)
     }
 
-    pub fn of(functions: &'a Functions, is_time: bool) -> Labels<'a> {
-        Labels { functions, is_time, labels: Vec::new(), of_function: FxHashMap::default() }
+    pub fn of(functions: &'a Functions, unit: Unit) -> Labels<'a> {
+        Labels { functions, unit, labels: Vec::new(), of_function: FxHashMap::default() }
     }
 
     pub fn add(&mut self, label: Label) -> u32 {
@@ -85,6 +86,6 @@ impl<'a> Labels<'a> {
     }
 
     pub fn bulk<R>(self, total: i64, rows: Vec<R>) -> Bulk<R> {
-        Bulk { header: BulkHeader { labels: self.labels, total, is_time: self.is_time, ..BulkHeader::default() }, rows }
+        Bulk { header: BulkHeader { labels: self.labels, total, unit: self.unit, ..BulkHeader::default() }, rows }
     }
 }

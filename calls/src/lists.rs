@@ -127,6 +127,6 @@ pub fn heaviest_stacks<'a>(calls: impl Into<Calls<'a>>, function: &FunctionName)
         stacks: weights.iter().take(MAX_STACKS).map(|&(node, weight)| call_stack(calls, node, weight)).collect(),
         count: weights.len() as u32,
         total: weights.iter().map(|(_, weight)| weight).sum(),
-        is_time: calls.is_time,
+        unit: calls.unit,
     }
 }

@@ -171,9 +171,7 @@ impl FilterFlags {
         let _progress = Progress::start(&format!("Reading {}", run.id()));
         let profile = Arc::new(Profile::open(run, detail)?);
         let filter = self.filter(&profile)?;
-        block_on(async {
-            Ok((Selection::new(&profile, &filter).await?, Selection::new(&profile, &Filter::default()).await?))
-        })
+        block_on(async { Ok((Selection::new(&profile, &filter).await?, Selection::whole(&profile).await?)) })
     }
 }
 

@@ -1,26 +1,37 @@
-//! What a launch adds to its target so that generated code gets names: a few variables, and flags for `java`.
+//! What a launch adds to its target: a few variables, and flags for `java`.
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::os::fd::IntoRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use fathom_agent_journal::SOCKET_VARIABLE;
+use fathom_agent_trace::SOURCE_VARIABLE;
 use fathom_schemas::daemon::Injection;
 use fathom_store::Results;
 
 pub const AGENT_VARIABLES: [&str; 2] = ["INTEL_JIT_PROFILER64", "INTEL_LIBITTNOTIFY64"];
 /// The first makes a perf map, and unlike `--perf-basic-prof` no log. The second gives interpreted functions a frame.
 const NODE_FLAGS: &str = "--perf-basic-prof-only-functions --interpreted-frames-native-stack";
+const ASAN_OPTION: &str = "verify_asan_link_order=0";
 pub(crate) const JAVA_FRAME_POINTERS: &str = "-XX:+PreserveFramePointer";
 /// Java has the last since version 16. The first lets an older one start.
 const JAVA_EXIT_MAP: [&str; 3] =
     ["-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit"];
 
-/// Puts the agent at its one path in the results folder. A program that has loaded an earlier one keeps that.
-pub fn install_agent(results: &Results, library: &[u8]) -> fathom_store::Result<PathBuf> {
-    let (folder, path) = (results.path().join(".agent"), results.path().join(".agent/libfathom_agent.so"));
+pub const AGENT: &str = "libfathom_agent.so";
+pub const HEAP_AGENT: &str = "libfathom_heap.so";
+
+pub(crate) fn is_agent(module: &str) -> bool {
+    [AGENT, HEAP_AGENT].contains(&module)
+}
+
+/// Puts an agent at its one path in the results folder. A program that has loaded an earlier one keeps that.
+pub fn install_agent(results: &Results, name: &str, library: &[u8]) -> fathom_store::Result<PathBuf> {
+    let folder = results.path().join(".agent");
+    let path = folder.join(name);
     let replace = || {
         fs::create_dir_all(&folder)?;
         let mut draft = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o755)).tempfile_in(&folder)?;
@@ -52,7 +63,7 @@ impl Prepared {
         if let Some(agent) = agent {
             let socket = format!("fathom-{}", uuid::Uuid::new_v4().simple());
             AGENT_VARIABLES.iter().for_each(|name| prepared.set(name, agent.into(), &agent.to_string_lossy()));
-            prepared.set(SOCKET_VARIABLE, socket.clone().into(), &socket);
+            prepared.set(&SOCKET_VARIABLE.to_string_lossy(), socket.clone().into(), &socket);
             prepared.injection.socket = Some(socket);
         }
         // A user who has asked for a map or a dump keeps theirs.
@@ -70,6 +81,39 @@ impl Prepared {
             prepared.injection.additions.extend(flags().map(str::to_owned));
         }
         prepared
+    }
+
+    /// Lists a library first in a variable. The loaders know no quoting, so a path that they would split is reached
+    /// through a descriptor of this process.
+    fn put_first(&mut self, variable: &str, library: &Path) -> io::Result<()> {
+        let mut list = OsString::from(library);
+        if library.to_string_lossy().contains([' ', ':']) {
+            list = format!("/proc/{}/fd/{}", std::process::id(), fs::File::open(library)?.into_raw_fd()).into();
+        }
+        let addition = list.to_string_lossy().into_owned();
+        env::var_os(variable)
+            .filter(|others| !others.is_empty())
+            .into_iter()
+            .for_each(|others| list.extend([":".into(), others]));
+        self.set(variable, list, &addition);
+        self.injection.is_traced = true;
+        Ok(())
+    }
+
+    pub fn sample_heap(&mut self, library: &Path) -> io::Result<()> {
+        self.put_first("LD_PRELOAD", library)?;
+        // AddressSanitizer would refuse to start, only because it is not the first library.
+        let mut options = OsString::from(ASAN_OPTION);
+        env::var_os("ASAN_OPTIONS").into_iter().for_each(|own| options.extend([":".into(), own]));
+        self.set("ASAN_OPTIONS", options, ASAN_OPTION);
+        Ok(())
+    }
+
+    pub fn trace_opencl(&mut self, agent: &Path, shows_source: bool) -> io::Result<()> {
+        if shows_source {
+            self.set(SOURCE_VARIABLE, "1".into(), "1");
+        }
+        self.put_first("OPENCL_LAYERS", agent)
     }
 
     /// The run records `addition` and not `value`, which may have the user's own text in it.

@@ -5,6 +5,7 @@
 mod arch;
 mod binary;
 mod cache;
+mod capacity;
 pub mod daemon;
 mod engine;
 mod error;
@@ -15,6 +16,7 @@ mod jit;
 pub mod launch;
 mod log;
 pub mod machine;
+pub mod pmu;
 mod procfs;
 mod python;
 mod record;
@@ -22,6 +24,7 @@ mod symbols;
 #[allow(unsafe_code)]
 mod sys;
 mod unwind;
+pub mod usage;
 
 pub use error::{Error, Result};
 pub use symbols::debug_search_from_environment;

@@ -22,7 +22,13 @@ pub fn describe() -> Machine {
         cpu: procfs::field("/proc/cpuinfo", "model name").unwrap_or_else(|| "unknown".to_owned()),
         logical_cpus: procfs::online_cpus().len() as u32,
         memory_bytes: procfs::number("/proc/meminfo", "MemTotal").unwrap_or(0) * 1024,
+        core_of_cpu: (0..=procfs::online_cpus().last().copied().unwrap_or(0)).map(first_sibling).collect(),
     }
+}
+
+fn first_sibling(cpu: u32) -> u32 {
+    let siblings = procfs::read(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"));
+    siblings.and_then(|list| procfs::cpu_list(&list).first().copied()).unwrap_or(cpu)
 }
 
 /// The processes that this user may attach to, the busiest first.

@@ -84,6 +84,7 @@ pub struct Stat {
     /// In user and kernel mode together.
     pub cpu_ticks: u64,
     pub system_ticks: u64,
+    pub faults: u64,
     pub threads: u32,
     /// Tells a process from a later one with its pid.
     pub started_ticks: u64,
@@ -109,6 +110,7 @@ impl Stat {
             parent: fields.get(1)?.parse().ok()?,
             cpu_ticks: fields.get(11)?.parse::<u64>().ok()? + fields.get(12)?.parse::<u64>().ok()?,
             system_ticks: fields.get(12)?.parse().ok()?,
+            faults: fields.get(7)?.parse::<u64>().ok()? + fields.get(9)?.parse::<u64>().ok()?,
             threads: fields.get(17)?.parse().ok()?,
             started_ticks: fields.get(19)?.parse().ok()?,
             cpu: fields.get(36)?.parse().ok()?,
@@ -174,6 +176,7 @@ mod tests {
                 parent: 4,
                 cpu_ticks: 29,
                 system_ticks: 15,
+                faults: 22,
                 threads: 20,
                 started_ticks: 22,
                 cpu: 39

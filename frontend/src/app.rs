@@ -21,7 +21,9 @@ enum Screen {
 
 fn screen_of(view: &ViewState) -> Screen {
     match &view.run {
-        Some(run) if TABS.contains(&view.page) || matches!(view.page, Page::Threading | Page::Compare) => {
+        Some(run)
+            if TABS.contains(&view.page) || matches!(view.page, Page::Analysis | Page::Threading | Page::Compare) =>
+        {
             Screen::Run(run.clone())
         }
         _ => Screen::Page(view.page),

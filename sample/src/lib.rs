@@ -3,6 +3,9 @@
 //! It is a crate of its own so that it is optimised, and has line tables, in every profile. Its inner loops use no
 //! iterators, so that their time is shown on their own lines and not in inlined library code.
 
+#[allow(unsafe_code)]
+pub mod opencl;
+
 use std::hint::black_box;
 use std::thread;
 

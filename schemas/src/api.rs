@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use crate::filter::{FunctionName, TimeRange};
-use crate::manifest::{Analysis, Diagnostic, Engine, Manifest};
+pub use crate::form::{CollectForm, TargetKind};
+use crate::manifest::{Diagnostic, Engine, Manifest};
 use crate::named::named_enums;
 use crate::rows::{Row, from_ipc, tables, to_ipc};
-use crate::text::shell_line;
 use crate::threading::{Concurrency, Lock};
+use crate::units::Unit;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
@@ -36,6 +37,7 @@ pub struct Overview {
     pub processes: Vec<ProcessTrack>,
     pub marks: Vec<MarkSpan>,
     pub task_tracks: Vec<TaskTrack>,
+    pub counter_tracks: Vec<CounterTrack>,
     /// The names that the filter can keep, the longest in all first.
     pub task_names: Vec<String>,
     pub has_python: bool,
@@ -61,11 +63,19 @@ pub struct ThreadTrack {
     pub cpu_ns: i64,
 }
 
-/// A row of tasks that do not overlap, or of one domain's frames. Its lane is its place in the list.
+/// A level over time. Its lane is its place in the list.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CounterTrack {
+    pub title: String,
+    pub unit: Unit,
+    pub highest: f64,
+}
+
+/// A row of tasks that do not overlap, of one domain's frames, or of a GPU queue. Its lane is its place in the list.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TaskTrack {
     pub process: u32,
-    /// None for frames.
+    /// None for frames and queues.
     pub thread: Option<u32>,
     pub title: String,
 }
@@ -99,11 +109,6 @@ named_enums! {
         Firefox = "firefox" "Firefox Profiler",
         Html = "html" "HTML page",
         Bundle = "bundle" "Bundle",
-    }
-    TargetKind {
-        Launch = "launch" "Launch a program",
-        Pid = "pid" "Attach to a process",
-        System = "system" "The whole system",
     }
 }
 
@@ -148,7 +153,7 @@ pub struct BulkHeader {
     pub labels: Vec<Label>,
     /// The weight of all that the filter keeps.
     pub total: i64,
-    pub is_time: bool,
+    pub unit: Unit,
     /// How many of the first rows are only the path down to the one that was asked for, itself included.
     pub path_rows: u32,
     /// What the rows are of, where the server chose that.
@@ -214,6 +219,10 @@ tables! {
         start_ns: i64,
         /// When the last was taken.
         end_ns: i64,
+        /// For GPU work, the thread that enqueued it.
+        thread: Option<u32>,
+        /// When it did.
+        queued_ns: Option<i64>,
     }
 }
 
@@ -224,6 +233,7 @@ pub enum Lane {
     Process(u32),
     Thread(u32),
     Tasks(u32),
+    Counter(u32),
 }
 
 impl std::fmt::Display for Lane {
@@ -233,6 +243,7 @@ impl std::fmt::Display for Lane {
             Lane::Process(id) => write!(f, "p{id}"),
             Lane::Thread(id) => write!(f, "t{id}"),
             Lane::Tasks(id) => write!(f, "k{id}"),
+            Lane::Counter(id) => write!(f, "c{id}"),
         }
     }
 }
@@ -245,6 +256,7 @@ impl std::str::FromStr for Lane {
             Some(("p", Ok(id))) => Ok(Lane::Process(id)),
             Some(("t", Ok(id))) => Ok(Lane::Thread(id)),
             Some(("k", Ok(id))) => Ok(Lane::Tasks(id)),
+            Some(("c", Ok(id))) => Ok(Lane::Counter(id)),
             _ if text == "all" => Ok(Lane::All),
             _ => Err(format!("`{text}` is not a lane")),
         }
@@ -254,7 +266,7 @@ impl std::str::FromStr for Lane {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub event: String,
-    pub is_time: bool,
+    pub unit: Unit,
     /// These three are of what the filter keeps.
     pub elapsed_ns: i64,
     pub total: i64,
@@ -314,13 +326,13 @@ pub struct CallStacks {
     pub stacks: Vec<CallStack>,
     pub count: u32,
     pub total: i64,
-    pub is_time: bool,
+    pub unit: Unit,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SourceView {
     pub function: Label,
-    pub is_time: bool,
+    pub unit: Unit,
     pub total: i64,
     /// The text of the function's main file, if the run has it.
     pub text: Option<String>,
@@ -403,69 +415,4 @@ pub struct Reach {
 pub struct Sharing {
     pub reach: Reach,
     pub shares: Vec<Share>,
-}
-
-/// The form that starts a run from the browser. Its texts are as typed; `fathom collect` checks them.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct CollectForm {
-    pub analysis: Analysis,
-    pub target: TargetKind,
-    /// Split into words as a shell would, with nothing expanded.
-    pub command: String,
-    pub folder: String,
-    pub pid: Option<u32>,
-    pub name: String,
-    pub engine: Option<Engine>,
-    pub interval: String,
-    pub duration: String,
-    pub keep_last: String,
-    pub repeat: String,
-    pub no_stacks: bool,
-    pub start_paused: bool,
-}
-
-impl CollectForm {
-    /// The arguments of the `fathom` command that does the same.
-    pub fn arguments(&self) -> Result<Vec<String>, String> {
-        let mut words = vec!["collect".to_owned(), self.analysis.name().to_owned()];
-        let engine = self.engine.map_or("", Engine::name);
-        let options = [
-            ("name", &*self.name),
-            ("engine", engine),
-            ("interval", &self.interval),
-            ("duration", &self.duration),
-            ("keep-last", &self.keep_last),
-            ("repeat", if self.target == TargetKind::Launch { &self.repeat } else { "" }),
-        ];
-        words.extend(
-            options
-                .iter()
-                .filter(|(_, value)| !value.trim().is_empty())
-                .map(|(flag, value)| format!("--{flag}={}", value.trim())),
-        );
-        words.extend(
-            [(self.no_stacks, "--no-stacks"), (self.start_paused, "--start-paused")]
-                .iter()
-                .filter(|(on, _)| *on)
-                .map(|(_, flag)| flag.to_string()),
-        );
-        match self.target {
-            TargetKind::System => words.push("--system".to_owned()),
-            TargetKind::Pid => words.push(format!("--pid={}", self.pid.ok_or("Choose a process.")?)),
-            TargetKind::Launch => {
-                let command = shlex::split(&self.command).ok_or("The command has an unclosed quote.")?;
-                command.first().ok_or("Type the command to launch.")?;
-                words.extend(std::iter::once("--".to_owned()).chain(command));
-            }
-        }
-        Ok(words)
-    }
-
-    pub fn command_line(&self) -> Result<String, String> {
-        let is_elsewhere = self.target == TargetKind::Launch && !self.folder.is_empty();
-        let change_folder =
-            if is_elsewhere { format!("cd {} && ", shell_line(&[&self.folder])) } else { String::new() };
-        Ok(format!("{change_folder}fathom {}", shell_line(&self.arguments()?)))
-    }
 }

@@ -8,7 +8,7 @@ use crate::named::named_enums;
 use crate::row;
 use crate::rows::tables;
 use crate::table::Table;
-use crate::units::{percent, share, weight};
+use crate::units::{Unit, percent, share, weight};
 
 /// A smaller change is called none, however certain it is.
 pub const LEAST_CHANGE: f64 = 0.05;
@@ -105,7 +105,7 @@ pub struct Comparison {
     /// Why the runs may not be comparable at all.
     pub mishap: Option<String>,
     pub event: String,
-    pub is_time: bool,
+    pub unit: Unit,
     /// Where the rows are normalised, the whole that they are shares of.
     pub whole: Option<f64>,
     /// Never normalised. None where the sides measure different things.
@@ -120,7 +120,7 @@ impl Comparison {
     /// A row's value, for people.
     pub fn amount(&self, value: f64) -> String {
         self.whole.map_or_else(
-            || weight(value.round() as i64, self.is_time),
+            || weight(value.round() as i64, self.unit),
             |whole| percent(share(value.round() as i64, whole.round() as i64)),
         )
     }
@@ -156,7 +156,7 @@ impl Comparison {
         let Some(total) = &self.total else {
             return "The runs measure different things, so only shares are compared.".to_owned();
         };
-        let [base, new] = [total.base, total.new].map(|value| weight(value.round() as i64, self.is_time));
+        let [base, new] = [total.base, total.new].map(|value| weight(value.round() as i64, self.unit));
         let figures = [total.change_text(), total.interval_text()].into_iter().filter(|text| !text.is_empty());
         let figures = figures.collect::<Vec<_>>().join(", likely ");
         let change = if figures.is_empty() { figures } else { format!(" ({figures})") };

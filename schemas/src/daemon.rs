@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{Analysis, Engine};
+use crate::measured::Usage;
 
 pub const MIN_INTERVAL_NS: i64 = 100_000;
 pub const MAX_INTERVAL_NS: i64 = 1_000_000_000;
@@ -45,6 +46,8 @@ pub struct Recording {
     pub stacks: bool,
     /// Names of events to sample beside CPU time.
     pub counters: Vec<String>,
+    /// The text of a pipeline table, in place of the built-in ones.
+    pub pipeline_table: Option<String>,
     pub start_paused: bool,
     pub resume_after_ns: Option<i64>,
     pub duration_ns: Option<i64>,
@@ -55,6 +58,30 @@ pub struct Recording {
     pub debug_log: bool,
 }
 
+impl Recording {
+    /// With the default of every option.
+    pub fn new(analysis: Analysis, target: Target) -> Recording {
+        Recording {
+            analysis,
+            target,
+            name: None,
+            uuid: None,
+            engine: None,
+            interval_ns: DEFAULT_INTERVAL_NS,
+            stacks: true,
+            counters: Vec::new(),
+            pipeline_table: None,
+            start_paused: false,
+            resume_after_ns: None,
+            duration_ns: None,
+            keep_last_ns: None,
+            may_stop: true,
+            debug_files: DebugSearch::default(),
+            debug_log: false,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
@@ -62,6 +89,7 @@ pub enum Target {
     Launch {
         pid: u32,
         command: Vec<String>,
+        folder: String,
         injection: Injection,
     },
     Pid(u32),
@@ -70,7 +98,7 @@ pub enum Target {
     System,
 }
 
-/// What a launch has added to its target, so that generated code gets names.
+/// What a launch has added to its target.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Injection {
     /// Each variable or flag, as the run records it.
@@ -79,6 +107,8 @@ pub struct Injection {
     pub socket: Option<String>,
     /// Node writes its perf maps only because it was told to here, so they are removed afterwards.
     pub causes_node_maps: bool,
+    /// Whether the heap sampler or the OpenCL layer is among the additions.
+    pub is_traced: bool,
 }
 
 /// Where to look for debug files. It comes from the client's environment, not the daemon's.
@@ -102,6 +132,8 @@ pub enum Control {
     Stop,
     TargetExited {
         code: i32,
+        /// Only its parent learns the last of that.
+        usage: Box<Usage>,
     },
     /// Another iteration of a launch, held before its exec.
     Repeat {

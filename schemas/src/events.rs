@@ -1,9 +1,17 @@
 //! The events that a run can sample.
 
+use crate::units::Unit;
+
 /// Every engine records this event, in nanoseconds.
 pub const CPU_TIME: &str = "cpu_time";
 pub const NANOSECONDS: &str = "nanoseconds";
 pub const COUNT: &str = "count";
+pub const PAGE_FAULTS: &str = "page_faults";
+/// In cycles, added over the sampled loads.
+pub const LOAD_LATENCY: &str = "load_latency";
+pub const ALLOCATED_BYTES: &str = "allocated_bytes";
+/// The time that GPU work ran, on the host stack that enqueued it.
+pub const DEVICE_TIME: &str = "device_time";
 
 crate::named::named_enums! {
     /// What the views of a threading run can show in place of an event. Each is worked out from waits and CPU time.
@@ -13,41 +21,30 @@ crate::named::named_enums! {
         Blame = "blame" "Blame",
         CriticalPath = "critical_path" "Critical Path",
     }
+
+    /// The same for a run that has sampled the heap.
+    OfHeap {
+        Peak = "peak_bytes" "",
+        Live = "live_bytes" "",
+        Unfreed = "unfreed_bytes" "",
+        Calls = "allocations" "",
+    }
+}
+
+impl OfHeap {
+    pub fn unit(self) -> Unit {
+        if self == OfHeap::Calls { Unit::Count } else { Unit::Bytes }
+    }
+}
+
+/// An event's name as a run has it, which needs no quoting: `cpu/mem-loads/` is `cpu_mem_loads`.
+pub fn plain_name(name: &str) -> String {
+    name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")
 }
 
 impl Derived {
     pub fn needs_wakers(self) -> bool {
         matches!(self, Derived::Blame | Derived::CriticalPath)
-    }
-}
-
-/// An event that can be sampled beside CPU time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Counter {
-    Cycles,
-    Instructions,
-    CacheMisses,
-    BranchMisses,
-    PageFaults,
-}
-
-impl Counter {
-    pub const ALL: [Counter; 5] =
-        [Counter::Cycles, Counter::Instructions, Counter::CacheMisses, Counter::BranchMisses, Counter::PageFaults];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Counter::Cycles => "cycles",
-            Counter::Instructions => "instructions",
-            Counter::CacheMisses => "cache_misses",
-            Counter::BranchMisses => "branch_misses",
-            Counter::PageFaults => "page_faults",
-        }
-    }
-
-    /// Takes perf's spelling, with dashes, too.
-    pub fn parse(name: &str) -> Option<Counter> {
-        Self::ALL.into_iter().find(|counter| counter.name() == name.replace('-', "_"))
     }
 }
 

@@ -2,14 +2,20 @@
 //!
 //! This crate does no I/O, and builds for wasm.
 
+pub mod analysis;
 pub mod api;
 pub mod compare;
 pub mod daemon;
 pub mod events;
 pub mod filter;
+mod form;
+pub mod formula;
+pub mod listings;
 pub mod manifest;
+pub mod measured;
 mod named;
 pub mod rows;
+pub mod sheet;
 pub mod sql;
 pub mod stored;
 pub mod table;

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::analysis::Analysis;
 use crate::events;
+use crate::measured::{Census, CoreKind, Count, Usage};
+use crate::units::Unit;
 
 /// The version of the run folder's layout.
 pub const FORMAT_VERSION: u32 = 1;
@@ -20,6 +23,9 @@ pub struct Manifest {
     pub status: Status,
     /// The command line of a launch, or words for what was attached to.
     pub command: String,
+    /// What to collect again for another look at the same target. None for an import.
+    #[serde(default)]
+    pub aim: Option<Aim>,
     /// When the run began, in nanoseconds since 1970.
     pub started_unix_ns: i64,
     /// The variables and flags that Fathom added to a launch.
@@ -31,6 +37,19 @@ pub struct Manifest {
     pub recorded: Vec<String>,
     pub machine: Machine,
     pub tally: Tally,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Aim {
+    /// Of the manifest's command.
+    Launch {
+        folder: String,
+    },
+    Pid(u32),
+    Process(String),
+    Cgroup(String),
+    System,
 }
 
 /// What another tool's profile had. What it lacked is stored as 0, and shown as unknown.
@@ -74,52 +93,7 @@ impl Manifest {
 
     /// Takes out the command line, which may hold secrets, and all that repeats it.
     pub fn without_commands(self) -> Manifest {
-        Manifest { command: String::new(), injected: Vec::new(), ..self }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Analysis {
-    #[default]
-    Hotspots,
-    Threading,
-}
-
-impl Analysis {
-    pub const ALL: [Analysis; 2] = [Analysis::Hotspots, Analysis::Threading];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Analysis::Hotspots => "hotspots",
-            Analysis::Threading => "threading",
-        }
-    }
-
-    /// The end of a run's id, as in `r000hs`.
-    pub fn suffix(self) -> &'static str {
-        match self {
-            Analysis::Hotspots => "hs",
-            Analysis::Threading => "tr",
-        }
-    }
-
-    pub fn recorded_tables(self) -> impl Iterator<Item = &'static str> {
-        [
-            "runs",
-            "events",
-            "samples",
-            "stack_frames",
-            "functions",
-            "processes",
-            "threads",
-            "marks",
-            "tasks",
-            "counters",
-            "diagnostics",
-        ]
-        .into_iter()
-        .chain((self == Analysis::Threading).then_some("waits"))
+        Manifest { command: String::new(), aim: None, injected: Vec::new(), ..self }
     }
 }
 
@@ -149,18 +123,21 @@ pub enum Engine {
     #[default]
     Perf,
     Ptrace,
+    /// It takes no samples, and serves Snapshot alone.
+    Counting,
     /// Another tool's.
     Import,
 }
 
 impl Engine {
-    /// Those that record.
+    /// Those that sample.
     pub const ALL: [Engine; 2] = [Engine::Perf, Engine::Ptrace];
 
     pub fn name(self) -> &'static str {
         match self {
             Engine::Perf => "perf",
             Engine::Ptrace => "ptrace",
+            Engine::Counting => "counting",
             Engine::Import => "import",
         }
     }
@@ -175,8 +152,17 @@ pub struct Sampling {
     /// False under `--no-stacks`.
     pub stacks: bool,
     pub kernel: KernelTime,
-    /// The first is the run's default event.
+    /// The first is CPU time, in a run that Fathom recorded.
     pub events: Vec<Event>,
+    /// The index of the one that views show unless told otherwise.
+    #[serde(default)]
+    pub default_event: usize,
+    /// The kinds of core whose hardware events were counted.
+    #[serde(default)]
+    pub cores: Vec<CoreKind>,
+    /// Whether loads were sampled with their latency.
+    #[serde(default)]
+    pub has_loads: bool,
     /// None if waits are not recorded.
     pub waits: Option<Sight>,
 }
@@ -200,13 +186,22 @@ impl Sampling {
         self.waits == Some(Sight::Wakers)
     }
 
-    /// What the views can show: the sampled events, then those that are worked out from waits.
+    pub fn index_of(&self, event: &str) -> Option<usize> {
+        self.events.iter().position(|found| found.name == event)
+    }
+
+    /// What the views can show: the sampled events, then those that are worked out from waits, allocations and loads.
     pub fn shown_events(&self) -> Vec<Event> {
         let derived = events::Derived::ALL
             .iter()
             .filter(|derived| self.waits.is_some() && (self.has_wakers() || !derived.needs_wakers()))
             .map(|derived| Event { name: derived.name().to_owned(), ..Event::cpu_time() });
-        self.events.iter().cloned().chain(derived).collect()
+        let of_heap = events::OfHeap::ALL
+            .iter()
+            .filter(|_| self.engine != Engine::Import && self.index_of(events::ALLOCATED_BYTES).is_some())
+            .map(|event| Event::new(event.name(), event.unit()));
+        let of_loads = self.has_loads.then(|| Event::new(events::LOAD_LATENCY, Unit::Count));
+        self.events.iter().cloned().chain(derived).chain(of_heap).chain(of_loads).collect()
     }
 }
 
@@ -241,7 +236,16 @@ pub struct Event {
 
 impl Event {
     pub fn cpu_time() -> Event {
-        Event { name: events::CPU_TIME.to_owned(), unit: events::NANOSECONDS.to_owned() }
+        Event::new(events::CPU_TIME, Unit::Time)
+    }
+
+    pub fn new(name: &str, unit: Unit) -> Event {
+        Event { name: name.to_owned(), unit: unit.name().to_owned() }
+    }
+
+    /// An import may have any unit, and an unknown one is written as a count.
+    pub fn measure(&self) -> Unit {
+        self.unit.parse().ok().filter(|unit| matches!(unit, Unit::Time | Unit::Bytes)).unwrap_or_default()
     }
 
     pub fn is_time(&self) -> bool {
@@ -258,10 +262,14 @@ pub struct Machine {
     pub cpu: String,
     pub logical_cpus: u32,
     pub memory_bytes: u64,
+    /// For each logical CPU, the first one of its physical core. Empty if that is unknown.
+    #[serde(default)]
+    pub core_of_cpu: Vec<u32>,
 }
 
 /// What changes while a run records. The journal carries it too, so that a crash does not lose it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Tally {
     /// Where the kept samples begin: 0, except under `--keep-last`.
     pub kept_from_ns: i64,
@@ -272,7 +280,6 @@ pub struct Tally {
     /// Whether the recording was ended while its target ran on.
     pub was_outlived: bool,
     /// Whether a live run is paused just now.
-    #[serde(default)]
     pub is_paused: bool,
     /// A launched target's exit status; 128 plus the number of a signal that ended it.
     pub exit_code: Option<i32>,
@@ -281,14 +288,23 @@ pub struct Tally {
     pub unsampled_ns: Option<i64>,
     /// Whether the perf engine stopped Python threads to read their frames.
     pub stopped_python: bool,
-    /// Only a threading run has it.
+    /// Only a run with waits has it, and a snapshot.
     pub capacity: Option<Capacity>,
+    /// Only a snapshot has these two.
+    pub usage: Option<Usage>,
+    pub census: Option<Census>,
+    pub counts: Vec<Count>,
     pub collector_cpu_ns: i64,
     pub collector_peak_bytes: u64,
     pub diagnostics: Vec<Diagnostic>,
 }
 
 impl Tally {
+    /// The part of the time that an event had a counter.
+    pub fn coverage_of(&self, event: &str) -> f64 {
+        self.counts.iter().find(|count| count.event == event).map_or(1.0, Count::coverage)
+    }
+
     /// Adds `diagnostic`, or its count to an earlier one of the same code.
     pub fn note(&mut self, diagnostic: Diagnostic) {
         match self.diagnostics.iter_mut().find(|known| known.code == diagnostic.code) {

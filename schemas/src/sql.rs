@@ -2,7 +2,9 @@
 
 use arrow_schema::{DataType, SchemaRef, TimeUnit};
 
+use crate::listings::{Field, Listing};
 use crate::rows::{Column, schema_of};
+use crate::units::Unit;
 
 #[derive(Clone, Debug)]
 pub struct Table {
@@ -55,6 +57,18 @@ fn table(name: &'static str, description: &'static str, parts: &[&[Column]]) -> 
 }
 
 pub fn tables() -> Vec<Table> {
+    let of_field = |field: &Field| match field.unit {
+        None => text(field.name, field.description),
+        Some(Unit::Count | Unit::Time | Unit::Bytes) => int(field.name, field.description),
+        Some(_) => column(field.name, DataType::Float64, field.description),
+    };
+    let of_listing = |listing: &Listing| {
+        table(listing.name(), listing.description(), &[&Vec::from_iter(listing.fields().iter().map(of_field))])
+    };
+    recorded_tables().into_iter().chain(Listing::ALL.iter().map(of_listing)).collect()
+}
+
+fn recorded_tables() -> Vec<Table> {
     let iteration = [int("iteration", "Which execution of the target, from 0.")];
     let time = [int("time_ns", "When it happened.")];
     let span = [int("start_ns", "When it began."), int("duration_ns", "How long it lasted.")];
@@ -80,6 +94,7 @@ pub fn tables() -> Vec<Table> {
         text("module", "The binary's file name, or a name in brackets such as `[kernel]`."),
     ];
     let source = [text("file", "The source file; null without debug information."), int("line", "The line in `file`.")];
+    let caller = [text("function", "The innermost function on its stack that is outside the libraries.")];
     vec![
         table(
             "runs",
@@ -88,7 +103,7 @@ pub fn tables() -> Vec<Table> {
                 text("uuid", "The identity that links bind to."),
                 text("name", "The `--name` given; null if none."),
                 text("analysis", "Such as `hotspots`."),
-                text("engine", "`perf`, `ptrace` or `import`."),
+                text("engine", "`perf`, `ptrace`, `counting` or `import`."),
                 text("command", "The command line, or what was attached to."),
                 column(
                     "started_at",
@@ -109,7 +124,7 @@ pub fn tables() -> Vec<Table> {
             &[
                 &event,
                 &[
-                    text("unit", "`nanoseconds` or `count`."),
+                    text("unit", "`nanoseconds`, `bytes` or `count`."),
                     column("is_default", DataType::Boolean, "Whether reports show it unless told otherwise."),
                 ],
             ],
@@ -137,7 +152,7 @@ pub fn tables() -> Vec<Table> {
         ),
         table(
             "stack_frames",
-            "A row for each frame of the stacks of samples and waits, inlined ones included. The root of a cut stack is `[cut stack]`.",
+            "A row for each frame of the stacks in the other tables, inlined ones included. The root of a cut stack is `[cut stack]`.",
             &[
                 &stack,
                 &[int("depth", "0 is the innermost frame.")],
@@ -230,8 +245,8 @@ pub fn tables() -> Vec<Table> {
                         "evidence",
                         "Of its stack, kind and object: `seen`, `estimated` from a similar wait, or `unseen`.",
                     ),
-                    text("function", "The innermost function on its stack that is outside the libraries."),
                 ],
+                &caller,
                 &source,
             ],
         ),
@@ -248,7 +263,7 @@ pub fn tables() -> Vec<Table> {
         ),
         table(
             "counters",
-            "Levels over time, not differences.",
+            "Levels over time, not differences. `cpu`, `memory`, `io_read` and `io_written` are of the whole target, under its first process, and hold from their time on.",
             &[
                 &iteration,
                 &time,
@@ -262,7 +277,7 @@ pub fn tables() -> Vec<Table> {
         ),
         table(
             "allocations",
-            "Heap allocations.",
+            "A row for each sampled heap block.",
             &[
                 &iteration,
                 &time,
@@ -272,20 +287,61 @@ pub fn tables() -> Vec<Table> {
                     int("freed_ns", "When it was freed; null if never."),
                 ],
                 &stack,
+                &[int("size", "The size that was asked for."), column("address", DataType::UInt64, "Where it lay.")],
+                &caller,
+                &source,
+            ],
+        ),
+        table(
+            "accesses",
+            "A row for each sampled page fault or load.",
+            &[
+                &iteration,
+                &time,
+                &thread,
+                &[
+                    text("event", "`page_fault` or `load`."),
+                    int("weight", "How many it stands for."),
+                    column("address", DataType::UInt64, "The data's address; null on the ptrace engine."),
+                    text("kind", "`global`, `heap`, `stack`, `file`, `anonymous`, `kernel` or `unknown`."),
+                    text("object", "The variable, the file, or where a heap block was allocated."),
+                    text("level", "Where a load found its data: `L1`, `fill buffer`, `L2`, `L3`, `RAM` and so on."),
+                    int("latency", "A load's latency in cycles."),
+                    column("contended", DataType::Boolean, "Whether a load found its line modified in another core."),
+                ],
+                &stack,
+                &caller,
+                &source,
             ],
         ),
         table(
             "gpu_ops",
-            "Work given to a GPU.",
+            "Work given to a GPU. One that failed, or was not seen to end, has no start or duration.",
             &[
                 &iteration,
-                &[text("name", "The kernel's or operation's name."), text("kind", "Such as `kernel` or `copy`.")],
+                &[
+                    text("name", "The kernel's or operation's name."),
+                    text("kind", "`kernel`, `copy`, `fill` or `map`."),
+                ],
                 &thread,
                 &[text("queue", "The command queue."), int("queued_ns", "When it was queued.")],
                 &span,
                 &[int("bytes", "The size of a transfer.")],
                 &stack,
+                &[int("items", "A kernel's global size.")],
+                &caller,
+                &source,
             ],
+        ),
+        table(
+            "metrics",
+            "The figures of every analysis but Hotspots and Threading.",
+            &[&[
+                text("name", "Such as `ipc`."),
+                column("value", DataType::Float64, "Null if it was not measured."),
+                text("unit", "`nanoseconds`, `bytes`, `count`, `CPUs`, `ratio`, or `share` from 0 to 1."),
+                text("reason", "Why it was not measured."),
+            ]],
         ),
         table(
             "diagnostics",

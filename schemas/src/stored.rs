@@ -189,6 +189,80 @@ tables! {
         value: f64,
     }
 
+    /// Sampled heap blocks, in the order of their allocation.
+    Allocation in "allocations" {
+        /// Counts up through the run.
+        id: u64,
+        /// Nanoseconds since the run began.
+        time_ns: i64,
+        /// The `id` in `threads`.
+        thread: u32,
+        /// The `id` in `stacks` of the allocator's caller.
+        stack: u32,
+        /// The bytes that it stands for: its size over its chance of being sampled.
+        bytes: i64,
+        /// The size that was asked for.
+        size: i64,
+        /// Where it lay.
+        address: u64,
+        /// When it was freed; null if that was not seen.
+        freed_ns: Option<i64>,
+    }
+
+    /// The end of a block whose allocation is in an earlier commit. Only a journal has these.
+    Release in "releases" {
+        /// The `id` in `allocations`.
+        id: u64,
+        /// Nanoseconds since the run began.
+        time_ns: i64,
+    }
+
+    /// Sampled page faults and loads, with the data that they touched.
+    Access in "accesses" {
+        /// Nanoseconds since the run began.
+        time_ns: i64,
+        /// The `id` in `threads`.
+        thread: u32,
+        /// The `id` in `stacks` of the innermost frame.
+        stack: u32,
+        /// How many it stands for.
+        weight: i64,
+        /// The data's address; null if it was not seen.
+        address: Option<u64>,
+        /// `global`, `heap`, `stack`, `file`, `anonymous`, `kernel` or `unknown`.
+        kind: String,
+        /// The variable or the file.
+        object: Option<String>,
+        /// Where a load found its data; null for a page fault.
+        level: Option<String>,
+        /// A load's latency in cycles.
+        latency: Option<u32>,
+        /// Whether it found its line modified in another core's cache.
+        is_contended: bool,
+    }
+
+    /// Work given to a GPU, in the order of its ends.
+    GpuOp in "gpu_ops" {
+        /// The kernel's name, or the operation's.
+        name: String,
+        /// `kernel`, `copy`, `fill` or `map`.
+        kind: String,
+        /// The queue's number in its process, and its device.
+        queue: String,
+        /// The `id` in `threads` of the thread that enqueued it.
+        thread: u32,
+        /// The `id` in `stacks` of the code that did.
+        stack: u32,
+        /// When it did, in nanoseconds since the run began.
+        time_ns: i64,
+        /// When it began on the device; null if it failed or was not seen to end.
+        start_ns: Option<i64>,
+        /// How long it ran; null in the same cases.
+        duration_ns: Option<i64>,
+        /// The bytes of a transfer, or the work items of a kernel.
+        size: Option<i64>,
+    }
+
     /// The text of the hottest source files.
     Source in "sources" {
         /// As in `frames.file`.
@@ -226,6 +300,9 @@ pub fn all() -> Vec<(&'static str, &'static str, Vec<Column>)> {
         entry::<Mark>(),
         entry::<TaskSpan>(),
         entry::<Reading>(),
+        entry::<Allocation>(),
+        entry::<Access>(),
+        entry::<GpuOp>(),
         entry::<Source>(),
         entry::<Code>(),
     ]
@@ -260,6 +337,82 @@ pub mod module_kind {
     pub const ANONYMOUS: &str = "anonymous";
     /// Not code: the root that Fathom puts above a cut stack, or in place of a missing one.
     pub const MARKER: &str = "marker";
+}
+
+/// The values of `accesses.kind`.
+pub mod data_kind {
+    pub const GLOBAL: &str = "global";
+    pub const HEAP: &str = "heap";
+    pub const STACK: &str = "stack";
+    pub const FILE: &str = "file";
+    /// A mapping of no file, and no known part of the heap.
+    pub const ANONYMOUS: &str = "anonymous";
+    pub const KERNEL: &str = "kernel";
+    pub const UNKNOWN: &str = "unknown";
+}
+
+/// The values of `gpu_ops.kind`.
+pub mod gpu_kind {
+    pub const KERNEL: &str = "kernel";
+    pub const COPY: &str = "copy";
+    pub const FILL: &str = "fill";
+    pub const MAP: &str = "map";
+    /// The domain of the tasks that stand for the host's own calls, and their names.
+    pub const HOST_DOMAIN: &str = "OpenCL";
+    pub const BUILDING: &str = "Build program";
+    pub const WAITING: &str = "Wait for device";
+}
+
+/// A row with a time, a thread and a stack, which every reader treats alike.
+pub trait Placed: Row + Send {
+    fn place(&mut self) -> (i64, &mut u32, &mut u32);
+
+    /// Whether its other numbers are possible, and small enough to be added up.
+    fn is_sound(&self) -> bool;
+}
+
+/// With at most `MAX_TRACED` rows, sums of these fit 64 bits.
+pub const MAX_AMOUNT: i64 = 1 << 38;
+/// A recording ends once it holds this many allocations, accesses and GPU operations. All are in memory while it is open.
+pub const MAX_TRACED: u64 = 10_000_000;
+
+fn is_time(ns: i64) -> bool {
+    (0..1 << 61).contains(&ns)
+}
+
+macro_rules! placed {
+    ($($row:ty: $is_sound:expr,)*) => {$(
+        impl Placed for $row {
+            fn place(&mut self) -> (i64, &mut u32, &mut u32) {
+                (self.time_ns, &mut self.thread, &mut self.stack)
+            }
+
+            fn is_sound(&self) -> bool {
+                let is_sound: fn(&Self) -> bool = $is_sound;
+                is_time(self.time_ns) && is_sound(self)
+            }
+        }
+    )*};
+}
+placed! {
+    Allocation: |row| (1..=MAX_AMOUNT).contains(&row.bytes) && row.size > 0 && row.freed_ns.is_none_or(is_time),
+    Access: |row| (0..=MAX_AMOUNT).contains(&row.weight),
+    GpuOp: |row| row.start_ns.is_none_or(is_time) && row.duration_ns.is_none_or(is_time),
+}
+
+impl Allocation {
+    /// How many allocations it stands for.
+    pub fn calls(&self) -> i64 {
+        (self.bytes + self.size / 2) / self.size
+    }
+}
+
+impl GpuOp {
+    /// When it ran on the device.
+    pub fn range(&self) -> Option<crate::filter::TimeRange> {
+        let start_ns = self.start_ns?;
+        Some(crate::filter::TimeRange { start_ns, end_ns: start_ns + self.duration_ns? })
+    }
 }
 
 /// The values of `marks.kind`.

@@ -2,6 +2,37 @@
 
 pub const SECOND_NS: i64 = 1_000_000_000;
 
+crate::named::named_enums! {
+    /// What a number is of, which decides how it is written.
+    Unit {
+        Count = "count" "",
+        Time = "nanoseconds" "",
+        Bytes = "bytes" "",
+        Share = "share" "",
+        Ratio = "ratio" "",
+        Rate = "bytes/s" "",
+        Cpus = "CPUs" "",
+    }
+}
+
+impl Unit {
+    pub fn text(self, value: f64) -> String {
+        match self {
+            Unit::Time if value != 0.0 && value.abs() < 1e7 => duration(significant(value) as i64),
+            Unit::Count | Unit::Time | Unit::Bytes => weight(value.round() as i64, self),
+            Unit::Share => percent(value),
+            Unit::Ratio | Unit::Cpus => format!("{value:.2}"),
+            Unit::Rate => format!("{}/s", bytes(value as u64)),
+        }
+    }
+}
+
+/// Rounded to three digits.
+fn significant(value: f64) -> f64 {
+    let step = 10f64.powi(value.abs().log10() as i32 - 2);
+    (value / step).round() * step
+}
+
 /// Seconds with three decimals, as VTune prints them.
 pub fn seconds(ns: i64) -> String {
     format!("{:.3}s", ns as f64 / 1e9)
@@ -38,8 +69,12 @@ pub fn counted(value: i64, noun: &str) -> String {
 }
 
 /// A sum of an event's weights.
-pub fn weight(value: i64, is_time: bool) -> String {
-    if is_time { seconds(value) } else { count(value) }
+pub fn weight(value: i64, unit: Unit) -> String {
+    match unit {
+        Unit::Time => seconds(value),
+        Unit::Bytes => format!("{}{}", if value < 0 { "-" } else { "" }, bytes(value.unsigned_abs())),
+        _ => count(value),
+    }
 }
 
 pub fn bytes(value: u64) -> String {

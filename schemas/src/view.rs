@@ -18,6 +18,7 @@ named_enums! {
         Collect = "collect" "Collect",
         Doctor = "doctor" "Self-check",
         Summary = "summary" "Summary",
+        Analysis = "analysis" "Analysis",
         Threading = "threading" "Threading",
         BottomUp = "bottom-up" "Bottom-up",
         TopDown = "top-down" "Top-down Tree",

@@ -68,6 +68,8 @@ fn unpack(input: impl Read, to: &Run) -> io::Result<()> {
 fn check(run: &Run) -> Result<Manifest> {
     let (snapshot, _) = Snapshot::open(run)?;
     snapshot.waits().and(snapshot.tasks()).and(snapshot.counters())?;
+    snapshot.traced::<stored::Allocation>().and(snapshot.traced::<stored::Access>())?;
+    snapshot.traced::<stored::GpuOp>()?;
     snapshot.samples(&Vec::from_iter(0..Sample::columns().len()), 0, 1)?.try_for_each(|batch| batch.map(drop))?;
     Ok(snapshot.manifest)
 }

@@ -11,7 +11,7 @@ use fathom_schemas::manifest::{Manifest, Status};
 use fathom_schemas::rows::Row;
 use fathom_schemas::stored::{self, Reading, Sample, StackState, TaskSpan, Wait};
 
-use crate::journal::Journal;
+use crate::journal::{Journal, Traced};
 use crate::parquet_tables::Published;
 use crate::{CodeTables, Dimensions, Result, Run, TaskTables};
 
@@ -64,7 +64,7 @@ impl Snapshot {
         dimensions.code.check(run)?;
         dimensions.tasks.check(run)?;
         dimensions.code.fill_frames();
-        if manifest.sampling.events.is_empty() {
+        if manifest.sampling.default_event >= manifest.sampling.events.len() {
             return Err(run.damaged("manifest.json", "it lists no event"));
         }
         let (stacks, threads) = (dimensions.code.stacks.len(), dimensions.tasks.threads.len());
@@ -131,6 +131,24 @@ impl Snapshot {
         match tasks.iter().position(|task| !is_valid(task)) {
             Some(row) => Err(self.run.damaged(TaskSpan::TABLE, format!("row {row} has an impossible thread or time"))),
             None => Ok(tasks),
+        }
+    }
+
+    /// Every allocation, access or piece of GPU work. Their ids and numbers are valid.
+    pub fn traced<R: Traced>(&self) -> Result<Vec<R>> {
+        let mut rows: Vec<R> = match &self.source {
+            Source::Published(tables) => tables.rows()?,
+            Source::Journal(journal) => journal.traced().flatten().collect(),
+        };
+        let is_valid = |row: &mut R| {
+            let (_, &mut thread, &mut stack) = row.place();
+            (thread as usize) < self.threads && (stack as usize) < self.stacks && row.is_sound()
+        };
+        match rows.iter_mut().position(|row| !is_valid(row)) {
+            Some(row) => {
+                Err(self.run.damaged(R::TABLE, format!("row {row} has an impossible thread, stack or number")))
+            }
+            None => Ok(rows),
         }
     }
 

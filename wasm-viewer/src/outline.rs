@@ -1,6 +1,7 @@
 //! The rows of a tree table: which are open, in what order, and their children as they arrive.
 
 use fathom_schemas::api::{Bulk, Label, Node};
+use fathom_schemas::units::Unit;
 use fathom_schemas::view::{PathKey, SortKey};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,14 +28,14 @@ impl Row {
 pub struct Outline {
     pub rows: Vec<Row>,
     pub total: i64,
-    pub is_time: bool,
+    pub unit: Unit,
     roots: Vec<usize>,
 }
 
 impl Outline {
     /// Rows whose children came too are open.
     pub fn new(bulk: &Bulk<Node>) -> Outline {
-        let mut outline = Outline { total: bulk.header.total, is_time: bulk.header.is_time, ..Outline::default() };
+        let mut outline = Outline { total: bulk.header.total, unit: bulk.header.unit, ..Outline::default() };
         outline.adopt(None, bulk);
         outline
     }

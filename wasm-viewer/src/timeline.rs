@@ -6,6 +6,7 @@ use fathom_schemas::api::{Bulk, Lane, Level, MarkSpan, Span};
 use fathom_schemas::filter::{SampleFilter, TimeRange};
 use fathom_schemas::stored::mark_kind;
 use fathom_schemas::text::{clip, printable};
+use fathom_schemas::units::Unit;
 
 use crate::axis::{Axis, RULER_HEIGHT};
 use crate::palette::{Colour, Palette};
@@ -53,6 +54,8 @@ pub struct Contents<'a> {
     pub states: Option<&'a States>,
     pub overlay: Option<Overlay<'a>>,
     pub tasks: Option<&'a Bulk<Span>>,
+    /// By thread, the row of its track.
+    pub thread_rows: &'a [Option<usize>],
     pub marks: &'a [MarkSpan],
     /// Its range is the one being dragged, while there is one.
     pub filter: &'a SampleFilter,
@@ -117,6 +120,17 @@ impl Timeline<'_> {
                 (Lane::Tasks(row), _) => contents.tasks.iter().for_each(|spans| {
                     crate::tasks::draw(&mut scene, spans, (row, axis), place, contents.filter.task.as_ref(), palette)
                 }),
+                (Lane::Counter(_), _) => {
+                    let highest = track.counter.as_ref().map_or(1.0, |counter| counter.highest as f32);
+                    self.draw_columns(
+                        &mut scene,
+                        contents,
+                        track.lane,
+                        highest,
+                        place,
+                        palette.muted.mixed(palette.background, 0.35),
+                    );
+                }
                 (_, Some(states)) => {
                     states.draw(&mut scene, axis, track.lane, place, is_filtered && !is_chosen, palette)
                 }
@@ -134,7 +148,10 @@ impl Timeline<'_> {
 
             let (x, number, middle) = (
                 12.0 + f64::from(track.indent.min(MAX_INDENT)) * INDENT_WIDTH,
-                track.number.map(|number| number.to_string()).unwrap_or_default(),
+                match &track.counter {
+                    Some(counter) => format!("to {}", counter.unit.text(counter.highest)),
+                    None => track.number.map(|number| number.to_string()).unwrap_or_default(),
+                },
                 y + TRACK_HEIGHT / 2.0 + 0.5,
             );
             let room = chars_in(axis.left - x - 14.0 - number.len() as f64 * CHAR_WIDTH);
@@ -151,6 +168,13 @@ impl Timeline<'_> {
             );
         }
 
+        let middle_of = |row: usize| HEADER_HEIGHT + (row as f64 + 0.5) * TRACK_HEIGHT - scroll;
+        for (row, spans) in self.visible().filter_map(|row| Some((row, contents.tasks?))) {
+            if let Lane::Tasks(lane) = self.tracks[row].lane {
+                let y_of = |thread: u32| contents.thread_rows.get(thread as usize).copied().flatten().map(middle_of);
+                crate::tasks::draw_origins(&mut scene, spans, (lane, axis, middle_of(row)), y_of, palette);
+            }
+        }
         contents.overlay.iter().for_each(|overlay| overlay.draw(&mut scene, axis, HEADER_HEIGHT - scroll, palette));
         scene.fill(Rect::new(0.0, 0.0, width, HEADER_HEIGHT), palette.background);
         axis.draw(&mut scene, HEADER_HEIGHT, palette);
@@ -164,7 +188,7 @@ impl Timeline<'_> {
         );
         let middle = (RULER_HEIGHT + HEADER_HEIGHT) / 2.0;
         scene.text(12.0, middle, contents.total_title, palette.text);
-        if contents.activity.is_some_and(|activity| activity.levels.header.is_time) {
+        if contents.activity.is_some_and(|activity| activity.levels.header.unit == Unit::Time) {
             scene.text_ending_at(
                 axis.left - 8.0,
                 middle,
@@ -181,7 +205,6 @@ impl Timeline<'_> {
         scene
     }
 
-    /// Draws a lane where its own span falls in the view, so that panning need not wait for the server.
     /// The full height is `cpus`, or the peak where that is higher or the event is not time. Returns that.
     fn draw_levels(
         &self,
@@ -196,25 +219,39 @@ impl Timeline<'_> {
         else {
             return 1.0;
         };
-        let (axis, span, peak) = (
-            self.axis(),
-            activity.levels.header.span,
-            levels.iter().map(|level| level.value).fold(f32::MIN_POSITIVE, f32::max),
-        );
+        let peak = levels.iter().map(|level| level.value).fold(f32::MIN_POSITIVE, f32::max);
         let full = match lane {
-            _ if !activity.levels.header.is_time => {
-                activity.levels.rows.iter().map(|level| level.value).fold(peak, f32::max)
+            _ if activity.levels.header.unit != Unit::Time => {
+                activity.of(Lane::All).into_iter().flatten().map(|level| level.value).fold(peak, f32::max)
             }
             Lane::All => peak.round().clamp(1.0, contents.cpus.unwrap_or(u32::MAX).max(1) as f32),
             _ => peak.round().clamp(1.0, cpus.max(1) as f32),
         };
+        self.draw_columns(scene, contents, lane, full, (y, height), colour);
+        full
+    }
+
+    /// Draws a lane where its own span falls in the view, so that panning need not wait for the server.
+    fn draw_columns(
+        &self,
+        scene: &mut Scene,
+        contents: &Contents,
+        lane: Lane,
+        full: f32,
+        (y, height): (f64, f64),
+        colour: Colour,
+    ) {
+        let Some((activity, levels)) = contents.activity.and_then(|activity| Some((activity, activity.of(lane)?)))
+        else {
+            return;
+        };
+        let (axis, span) = (self.axis(), activity.levels.header.span);
         let (left, step) = (axis.x(span.start_ns), (axis.x(span.end_ns) - axis.x(span.start_ns)) / levels.len() as f64);
         let bucket_at = |x: f64| (((x - left) / step).round().max(0.0) as usize).min(levels.len());
         let (first, last) = (bucket_at(axis.left), bucket_at(axis.left + axis.width));
         let shares = levels[first..last].iter().map(|level| (level.value / full).min(1.0)).collect();
         let rect = Rect::new(left + first as f64 * step, y, (last - first) as f64 * step, height);
         scene.0.extend(rect.clipped(axis.left, self.frame.width).map(|rect| Shape::Columns(rect, shares, colour)));
-        full
     }
 }
 
@@ -264,6 +301,7 @@ mod tests {
             detail: String::new(),
             life: view,
             threads: 1,
+            counter: None,
         };
         let tracks: Vec<_> = (0..10_000).map(track).collect();
         let frame = Frame { width: 1000.0, height: HEADER_HEIGHT + 2.0 * TRACK_HEIGHT, scroll: 5000.0 * TRACK_HEIGHT };
@@ -273,6 +311,7 @@ mod tests {
             states: None,
             overlay: None,
             tasks: None,
+            thread_rows: &[],
             marks: &[],
             filter: &SampleFilter::default(),
             cursor: None,

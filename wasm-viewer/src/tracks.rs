@@ -1,10 +1,11 @@
-//! The timeline's rows: processes as a tree, each above its frames and threads, and each thread above its tasks.
+//! The timeline's rows: levels, then processes as a tree, each above its frames and threads, and each thread above its tasks.
 
 use std::collections::BTreeMap;
 
-use fathom_schemas::api::{Lane, ProcessTrack, TaskTrack};
+use fathom_schemas::api::{CounterTrack, Lane, Overview, ProcessTrack, TaskTrack};
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::text::file_name;
+use fathom_schemas::units::Unit;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Track {
@@ -19,10 +20,34 @@ pub struct Track {
     pub detail: String,
     pub life: TimeRange,
     pub threads: u32,
+    pub counter: Option<CounterTrack>,
+}
+
+/// A snapshot has its CPU level in the header.
+pub fn all_tracks(overview: &Overview) -> Vec<Track> {
+    let level = |(index, counter): (u32, &CounterTrack)| Track {
+        lane: Lane::Counter(index),
+        process: u32::MAX,
+        indent: 0,
+        title: counter.title.clone(),
+        number: None,
+        detail: counter.title.clone(),
+        life: overview.span,
+        threads: 0,
+        counter: Some(counter.clone()),
+    };
+    let is_shown =
+        |(_, counter): &(u32, &CounterTrack)| overview.manifest.analysis.has_samples() || counter.unit != Unit::Cpus;
+    (0..)
+        .zip(&overview.counter_tracks)
+        .filter(is_shown)
+        .map(level)
+        .chain(tracks(&overview.processes, &overview.task_tracks))
+        .collect()
 }
 
 /// A process with one thread has a single row. One that only forked and at once executed another program has none.
-pub fn tracks(processes: &[ProcessTrack], tasks: &[TaskTrack]) -> Vec<Track> {
+fn tracks(processes: &[ProcessTrack], tasks: &[TaskTrack]) -> Vec<Track> {
     let mut by_owner = BTreeMap::<_, Vec<_>>::new();
     (0..)
         .zip(tasks)
@@ -71,6 +96,7 @@ pub fn tracks(processes: &[ProcessTrack], tasks: &[TaskTrack]) -> Vec<Track> {
             detail: process.command.clone(),
             life: process.life,
             threads: process.threads.len() as u32,
+            counter: None,
         };
         tracks.push(own.clone());
         tracks.extend(below(&own, None));
@@ -84,6 +110,7 @@ pub fn tracks(processes: &[ProcessTrack], tasks: &[TaskTrack]) -> Vec<Track> {
                 detail: thread.name.clone(),
                 life: thread.life,
                 threads: 1,
+                counter: None,
             });
             let tasks = below(track.as_ref().unwrap_or(&own), Some(thread.id));
             tracks.extend(track.into_iter().chain(tasks));

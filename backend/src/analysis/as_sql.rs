@@ -76,6 +76,9 @@ pub fn as_sql(profile: &Profile, view: &ViewState) -> Result<String> {
     } else {
         format!("shaped_frames({})", sql_string(&Query::default().with_shape(shape).to_string()))
     };
+    if view.page == Page::Analysis {
+        return Ok(super::sheet::query(profile, &view.filter, super::sheet::METRICS));
+    }
     if view.page == Page::Threading {
         return Ok(of_locks(profile, view, (!is_plain).then_some(&frames)));
     }

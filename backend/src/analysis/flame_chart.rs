@@ -55,6 +55,7 @@ pub fn flame_chart(selection: &Selection, span: TimeRange, buckets: usize) -> Bu
                 label: labels.function(tree.nodes.functions[node as usize]),
                 start_ns,
                 end_ns: point.time_ns,
+                ..Span::default()
             });
         }
         last_ns = point.time_ns;

@@ -5,6 +5,7 @@ mod findings;
 mod flame_chart;
 mod groups;
 mod imported;
+pub mod sheet;
 mod source;
 mod stacks;
 mod summary;

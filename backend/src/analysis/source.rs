@@ -136,7 +136,7 @@ pub fn source(selection: &Selection, function: Option<&FunctionName>) -> Result<
         && profile.manifest().import.as_ref().is_none_or(|import| import.has_addresses);
     let instructions = if has_addresses { with_code(sampled.collect(), code) } else { Vec::new() };
     Ok(SourceView {
-        is_time: selection.event().is_time(),
+        unit: selection.event().measure(),
         total: selection.total(),
         text: text.map(|source| source.text),
         lines: lines.collect(),

@@ -15,7 +15,7 @@ pub fn stack_at(selection: &Selection, lane: Lane, window: TimeRange) -> Option<
             Lane::All => true,
             Lane::Process(process) => threads[point.thread as usize].process == process,
             Lane::Thread(thread) => point.thread == thread,
-            Lane::Tasks(_) => false,
+            Lane::Tasks(_) | Lane::Counter(_) => false,
         };
         if is_in_lane
             && kept[point.slot as usize]

@@ -1,9 +1,8 @@
 //! A run at a glance.
 
 use fathom_schemas::api::{Hotspot, MarkSpan, Overview, ProcessTrack, Summary, ThreadTrack};
-use fathom_schemas::events::{COUNT, NANOSECONDS};
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::units::{bytes, duration};
+use fathom_schemas::units::{Unit, bytes, duration};
 use rustc_hash::FxHashMap;
 
 use super::findings::findings;
@@ -23,7 +22,7 @@ pub fn summary(selection: &Selection, whole: &Selection) -> Summary {
     let (span, range) = (profile.span(), selection.range().unwrap_or(profile.span()));
     Summary {
         event: selection.event().name.clone(),
-        is_time: selection.event().is_time(),
+        unit: selection.event().measure(),
         elapsed_ns: (range.end_ns.min(span.end_ns - 1) - range.start_ns.max(span.start_ns)).max(0),
         total: selection.total(),
         threads: by_thread.iter().filter(|&&weight| weight > 0).count() as u32,
@@ -59,7 +58,7 @@ fn facts(selection: &Selection) -> Vec<(String, String)> {
     let facts = [
         (if manifest.import.is_some() { "Origin" } else { "Command Line" }, Some(manifest.command.clone())),
         ("Iterations", (!tally.repeated_ns.is_empty()).then(|| (tally.repeated_ns.len() + 1).to_string())),
-        ("Unit", Some(unit.clone()).filter(|unit| ![COUNT, NANOSECONDS].contains(&unit.as_str()))),
+        ("Unit", Some(unit.clone()).filter(|unit| unit.parse::<Unit>().is_err())),
         ("Note", Some(manifest.note.clone()).filter(|note| !note.is_empty())),
         ("Exit Status", tally.exit_code.map(|code| code.to_string())),
         ("Start Time", started.map(|started| started.format("%Y-%m-%d %H:%M:%S %:z").to_string())),
@@ -73,7 +72,11 @@ fn facts(selection: &Selection) -> Vec<(String, String)> {
                 )
             }),
         ),
-        ("Sampling Interval", manifest.import.is_none().then(|| duration(manifest.sampling.interval_ns))),
+        (
+            "Sampling Interval",
+            (manifest.import.is_none() && manifest.analysis.has_samples())
+                .then(|| duration(manifest.sampling.interval_ns)),
+        ),
         ("Added to the Target", Some(added.join(", ")).filter(|added| !added.is_empty())),
         ("Stops", tally.stopped_python.then(|| "Python threads, for a moment at each sample".to_owned())),
         ("Computer Name", Some(machine.host.clone())),
@@ -146,6 +149,7 @@ pub fn overview(whole: &Selection) -> Overview {
         modules: modules.into_iter().map(|(name, _)| name.to_owned()).collect(),
         processes,
         task_tracks: profile.announced.rows.iter().map(|(track, _)| track.clone()).collect(),
+        counter_tracks: profile.levels.iter().map(|series| series.track.clone()).collect(),
         task_names: profile.announced.longest(LISTED_TASKS),
         has_python: profile.has_python(),
         marks: marks

@@ -2,6 +2,7 @@
 
 use fathom_schemas::api::{Bulk, Lane, Level};
 use fathom_schemas::filter::TimeRange;
+use fathom_schemas::measured::level;
 
 use crate::profile::Selection;
 use crate::{Error, Result};
@@ -77,11 +78,24 @@ pub fn levels_of(
             (0..buckets).for_each(|bucket| sums[process * buckets + bucket] += sums[row * buckets + bucket]);
         }
     }
-    let values =
-        lanes.iter().zip(sums.chunks(buckets)).flat_map(|(lane, own)| if *lane == Lane::All { &all[..] } else { own });
-    let mut bulk = selection
-        .labels()
-        .bulk(all.iter().sum(), values.map(|&sum| Level { value: (sum as f64 * per_ns) as f32 }).collect());
+    let profile = &selection.profile;
+    let of_lane = |(lane, own): (&Lane, &[i64])| {
+        let series = match *lane {
+            Lane::Counter(index) => profile.levels.get(index as usize),
+            Lane::All if !profile.manifest().analysis.has_samples() => {
+                profile.levels.iter().find(|series| series.name == level::CPU)
+            }
+            _ => None,
+        };
+        match series {
+            Some(series) => series.buckets(span, buckets, profile.span().end_ns).collect::<Vec<_>>(),
+            None => {
+                if *lane == Lane::All { &all } else { own }.iter().map(|&sum| (sum as f64 * per_ns) as f32).collect()
+            }
+        }
+    };
+    let values = lanes.iter().zip(sums.chunks(buckets)).flat_map(of_lane);
+    let mut bulk = selection.labels().bulk(all.iter().sum(), values.map(|value| Level { value }).collect());
     bulk.header.span = span;
     Ok(bulk)
 }

@@ -50,10 +50,12 @@ impl Trust {
     }
 
     fn recorded(&mut self, whole: &Selection) {
-        self.stacks(whole);
-        self.names(whole);
-        self.losses(whole);
-        self.kernel(whole);
+        if whole.profile.manifest().analysis.has_samples() {
+            self.stacks(whole);
+            self.names(whole);
+            self.losses(whole);
+            self.kernel(whole);
+        }
         self.outcome(whole);
         super::threading::trust(whole, self);
         let tally = &whole.profile.manifest().tally;
@@ -105,7 +107,7 @@ impl Trust {
             Engine::Perf => {
                 "For deep stacks that change quickly, record with `--engine ptrace`. Give code without unwind tables `-fno-omit-frame-pointer`."
             }
-            Engine::Ptrace | Engine::Import => {
+            _ => {
                 "Build the code at the top of the cut stacks with `-fasynchronous-unwind-tables` or `-fno-omit-frame-pointer`."
             }
         };
@@ -257,8 +259,10 @@ impl Trust {
         let more = "Give it more work, or sample more often with `--interval 0.1ms`.";
         let elapsed = duration(tally.elapsed_ns);
         let (message, fix) = match whole.samples.count {
-            // A program that only waits is a result, to a threading run.
+            // A program that only waits is a result, to a threading run. So are few samples of CPU time, to one of memory.
             _ if manifest.status == Status::Recording
+                || !manifest.analysis.has_samples()
+                || manifest.sampling.default_event > 0
                 || whole.threading().is_ok_and(|found| !found.threads.waits.is_empty()) =>
             {
                 return;

@@ -13,6 +13,7 @@ mod tree;
 use fathom_schemas::api::Label;
 use fathom_schemas::compare::{Baseline, Comparison, Difference, Subject, Verdict};
 use fathom_schemas::events::Derived;
+use fathom_schemas::units::Unit;
 use fathom_schemas::units::duration;
 
 pub use as_sql::as_sql;
@@ -101,7 +102,7 @@ pub fn compare(both @ Sides(sides): &Sides, baseline: &Baseline) -> Result<Compa
         footing: footing(sides, &parts, base_guess || new_guess),
         mishap: mishap(sides),
         event: if is_of_locks { Derived::WaitTime.name() } else { &sides[0].event().name }.to_owned(),
-        is_time: is_of_locks || sides[0].event().is_time(),
+        unit: if is_of_locks { Unit::Time } else { sides[0].event().measure() },
         whole,
         total: both.conversion().map(|_| difference(Label::default(), String::new(), overall)),
         rows,

@@ -66,7 +66,7 @@ pub fn changes(compared @ Sides(sides): &Sides, view: &ViewState) -> crate::Resu
     }
     let tree: CallTree = builder.finish(of_stack);
     let both =
-        Calls { functions: &matcher.functions, tree: &tree, by_stack: &by_stack, is_time: sides[0].event().is_time() };
+        Calls { functions: &matcher.functions, tree: &tree, by_stack: &by_stack, unit: sides[0].event().measure() };
     let (Bulk { header, rows }, base) =
         (fathom_calls::tree(both, TreeRequest::flame(view)), Calls { by_stack: &by_stack[..leaves[0].len()], ..both });
     let mut of_base = rows.iter().map(|row| (row.key, 0)).collect();

@@ -59,10 +59,11 @@ fn exhibit(export: &Export) -> Result<Exhibit> {
     exhibit.levels = levels
         .rows
         .iter()
-        .map(|level| if summary.is_time { (level.value * 100.0).round() / 100.0 } else { level.value })
+        .map(|level| if selection.event().is_time() { (level.value * 100.0).round() / 100.0 } else { level.value })
         .collect();
     exhibit.lanes = named.iter().map(Lane::to_string).collect();
-    (overview.task_tracks, overview.task_names, overview.has_python) = Default::default();
+    (overview.task_tracks, overview.counter_tracks, overview.task_names, overview.has_python) = Default::default();
+    (overview.manifest.sampling.default_event, overview.manifest.sampling.has_loads) = (0, false);
     (overview.manifest.sampling.events, overview.manifest.sampling.waits) = (vec![selection.event().clone()], None);
     // Only CPU time is bounded by the CPUs.
     overview.manifest.machine.logical_cpus *= u32::from(selection.event().name == fathom_schemas::events::CPU_TIME);

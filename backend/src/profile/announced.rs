@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fathom_schemas::api::TaskTrack;
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::stored::{TaskSpan, Thread};
+use fathom_schemas::stored::{GpuOp, TaskSpan, Thread};
 use rustc_hash::FxHashMap;
 
 /// Tasks that nest deeper have no row of their own. They still group and filter.
@@ -18,6 +18,8 @@ pub struct Item {
     pub domain: u32,
     pub thread: u32,
     pub is_frame: bool,
+    /// For GPU work, its index in the run's.
+    pub op: Option<u32>,
 }
 
 /// From each time on, the name that is innermost, if any.
@@ -79,7 +81,7 @@ pub struct Announced {
     pub tasks: Cover,
     pub frames: Cover,
     /// Each with its items, which do not overlap.
-    pub rows: Vec<(TaskTrack, Vec<u32>)>,
+    pub rows: Vec<(TaskTrack, Vec<Item>)>,
 }
 
 impl Announced {
@@ -97,6 +99,7 @@ impl Announced {
             domain: number(domain),
             thread,
             is_frame,
+            op: None,
         };
         // Of two with the same times, the one that ended later is the outer.
         let mut items: Vec<Item> = spans.into_iter().rev().map(item).collect();
@@ -105,6 +108,31 @@ impl Announced {
         let [tasks, frames] =
             [false, true].map(|is_frame| Cover::of(items.iter().filter(|item| item.is_frame == is_frame), &process_of));
         Announced { rows: rows(&items, &texts, &process_of), texts, items, tasks, frames }
+    }
+
+    /// Gives each GPU queue its rows. Its work is no task, so it neither groups nor filters.
+    pub fn with_queues(mut self, ops: &[GpuOp]) -> Announced {
+        let mut numbers = FxHashMap::<&str, u32>::default();
+        let mut items = Vec::new();
+        for (index, op) in (0..).zip(ops) {
+            let [name, domain] = [&op.name, &op.queue].map(|text| {
+                *numbers.entry(text).or_insert_with(|| {
+                    self.texts.push(text.clone());
+                    self.texts.len() as u32 - 1
+                })
+            });
+            items.extend(op.range().map(|range| Item {
+                range,
+                name,
+                domain,
+                thread: op.thread,
+                is_frame: true,
+                op: Some(index),
+            }));
+        }
+        items.sort_by_key(|item| item.range.start_ns);
+        self.rows.extend(rows(&items, &self.texts, &self.tasks.process_of));
+        self
     }
 
     /// The moments within a task or frame of this name, at any depth.
@@ -124,20 +152,20 @@ impl Announced {
     }
 }
 
-fn rows(items: &[Item], texts: &[String], process_of: &[u32]) -> Vec<(TaskTrack, Vec<u32>)> {
-    let mut owners = BTreeMap::<_, Vec<Vec<u32>>>::new();
-    for (index, item) in (0..).zip(items) {
+fn rows(items: &[Item], texts: &[String], process_of: &[u32]) -> Vec<(TaskTrack, Vec<Item>)> {
+    let mut owners = BTreeMap::<_, Vec<Vec<Item>>>::new();
+    for &item in items {
         let (thread, domain) = if item.is_frame { (None, Some(item.domain)) } else { (Some(item.thread), None) };
         let rows = owners.entry((process_of[item.thread as usize], thread, domain)).or_default();
-        let is_free =
-            |row: &Vec<u32>| row.last().is_none_or(|&last| items[last as usize].range.end_ns <= item.range.start_ns);
+        let is_free = |row: &Vec<Item>| row.last().is_none_or(|last| last.range.end_ns <= item.range.start_ns);
         match rows.iter().position(is_free) {
-            Some(row) => rows[row].push(index),
-            None => rows.extend((rows.len() < MAX_ROWS).then(|| vec![index])),
+            Some(row) => rows[row].push(item),
+            None => rows.extend((rows.len() < MAX_ROWS).then(|| vec![item])),
         }
     }
+    let prefix = if items.first().is_some_and(|item| item.op.is_some()) { "" } else { "Frames of " };
     let tracks = owners.into_iter().flat_map(|((process, thread, domain), rows)| {
-        let title = domain.map_or("Tasks".to_owned(), |domain| format!("Frames of {}", texts[domain as usize]));
+        let title = domain.map_or("Tasks".to_owned(), |domain| format!("{prefix}{}", texts[domain as usize]));
         let title = move |depth: usize| if depth == 0 { title.clone() } else { String::new() };
         rows.into_iter().enumerate().map(move |(depth, row)| (TaskTrack { process, thread, title: title(depth) }, row))
     });

@@ -4,6 +4,8 @@ mod announced;
 
 mod chunk;
 mod functions;
+mod heap;
+mod levels;
 mod recent;
 mod samples;
 mod selection;
@@ -16,10 +18,10 @@ mod tree_tests;
 
 use std::sync::{Arc, OnceLock};
 
-use fathom_schemas::events::{CPU_TIME, Derived};
+use fathom_schemas::events::{CPU_TIME, Derived, LOAD_LATENCY, OfHeap, plain_name};
 use fathom_schemas::filter::{SampleFilter, Shape, TimeRange};
 use fathom_schemas::manifest::{Event, Manifest};
-use fathom_schemas::stored::module_kind;
+use fathom_schemas::stored::{Access, GpuOp, Sample, module_kind};
 use fathom_store::{CodeTables, Run, Snapshot, TaskTables};
 use tokio::sync::OnceCell;
 
@@ -27,6 +29,8 @@ pub use announced::{Announced, Cover};
 pub use chunk::Point;
 pub use fathom_calls::{CallTree, DROPPED};
 pub use functions::Functions;
+pub use heap::Heap;
+pub use levels::Series;
 pub use samples::{MAX_THREADS, Samples, StackWeights, weighted};
 pub use selection::Selection;
 
@@ -53,7 +57,12 @@ pub struct Profile {
     pub tasks: TaskTables,
     pub announced: Announced,
     pub functions: Functions,
-    /// The sampled ones, then those that are worked out from waits.
+    pub heap: Heap,
+    pub accesses: Vec<Access>,
+    /// In the order of their enqueueing.
+    pub gpu_ops: Vec<GpuOp>,
+    pub levels: Vec<Series>,
+    /// The sampled ones, then those that are worked out from other tables.
     pub events: Vec<Event>,
     threading: OnceCell<Arc<Threading>>,
     derived: Recent<SampleFilter, std::result::Result<Arc<Samples>, String>>,
@@ -73,9 +82,15 @@ impl std::fmt::Debug for Profile {
 impl Profile {
     pub fn open(run: &Run, detail: Detail) -> Result<Profile> {
         let (snapshot, dimensions) = Snapshot::open(run)?;
+        let mut gpu_ops: Vec<GpuOp> = snapshot.traced()?;
+        gpu_ops.sort_by_key(|op| op.time_ns);
         Ok(Profile {
             functions: Functions::of(&dimensions.code),
-            announced: Announced::new(snapshot.tasks()?, &dimensions.tasks.threads),
+            announced: Announced::new(snapshot.tasks()?, &dimensions.tasks.threads).with_queues(&gpu_ops),
+            heap: Heap::new(snapshot.traced()?, &dimensions.tasks),
+            accesses: snapshot.traced()?,
+            gpu_ops,
+            levels: Series::all(snapshot.counters()?),
             samples: snapshot.manifest.sampling.events.iter().map(|_| Default::default()).collect(),
             events: snapshot.manifest.sampling.shown_events(),
             threading: OnceCell::new(),
@@ -123,7 +138,8 @@ impl Profile {
     /// A measure of the memory held.
     pub(crate) fn rows(&self) -> u64 {
         let worked_out = self.threading.get().map_or(0, |found| found.threads.waits.len() + found.threads.ticks.len());
-        4 * (self.code.stacks.len() + 2 * worked_out + 2 * self.announced.items.len()) as u64
+        let traced = self.heap.blocks.len() + 2 * self.accesses.len() + 4 * self.gpu_ops.len();
+        4 * (self.code.stacks.len() + traced + 2 * worked_out + 2 * self.announced.items.len()) as u64
             + self.samples.iter().flatten().filter_map(OnceCell::get).map(|samples| samples.held()).sum::<u64>()
     }
 
@@ -140,7 +156,8 @@ impl Profile {
         {
             return Err(Error::Request("this run could not see who woke whom. Record it again as root".to_owned()));
         }
-        name.map_or(Some(0), |name| events.iter().position(|event| event.name == name.replace('-', "_"))).ok_or_else(
+        let default = self.manifest().sampling.default_event;
+        name.map_or(Some(default), |name| events.iter().position(|event| event.name == plain_name(name))).ok_or_else(
             || {
                 let names: Vec<_> = events.iter().map(|event| event.name.as_str()).collect();
                 Error::Request(format!(
@@ -195,9 +212,29 @@ impl Profile {
         Arc::unwrap_or_clone(tokio::task::spawn_blocking(make).await?).map_err(Error::Request)
     }
 
+    /// The samples that stand for the heap's blocks, or for the latency of loads.
+    fn traced_rows(&self, event: &str, range: Option<TimeRange>) -> Vec<Sample> {
+        let of_load = |&Access { time_ns, thread, stack, latency, .. }: &Access| {
+            Some(Sample { time_ns, thread, stack, weight: latency?.into(), ..Sample::default() })
+        };
+        match event.parse::<OfHeap>() {
+            Ok(event) => self.heap.samples(event, range.unwrap_or(self.span())),
+            Err(_) => self.accesses.iter().filter(|_| event == LOAD_LATENCY).filter_map(of_load).collect(),
+        }
+    }
+
     async fn samples_by_waits(self: &Arc<Self>, event: usize, filter: &SampleFilter) -> Result<Arc<Samples>> {
         let name = self.events[event].name.clone();
         let derived = name.parse::<Derived>().ok();
+        if derived.is_none() && event >= self.samples.len() {
+            let (profile, range) = (self.clone(), filter.range);
+            let make = move || {
+                let rows = || Samples::from_rows(&profile, &profile.traced_rows(&name, range));
+                let key = SampleFilter { event: Some(name.clone()), range, ..SampleFilter::default() };
+                profile.derived.get_or_make(key, || rows().map(Arc::new).map_err(|error| error.to_string()))
+            };
+            return Arc::unwrap_or_clone(tokio::task::spawn_blocking(make).await?).map_err(Error::Request);
+        }
         if derived.is_none() && filter.busy_cpus.is_empty() && filter.object.is_none() {
             return self.samples(event, filter.shows_interpreter).await;
         }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use fathom_schemas::filter::{Filter, TimeRange};
+use fathom_schemas::filter::{Filter, SampleFilter, TimeRange};
 use fathom_schemas::manifest::Event;
 
 use super::{CallTree, Cover, DROPPED, Point, Profile, Samples, StackWeights};
@@ -29,7 +29,7 @@ impl<'a> From<&'a Selection> for fathom_calls::Calls<'a> {
             functions: &selection.profile.functions,
             tree: selection.tree(),
             by_stack: selection.by_stack(),
-            is_time: selection.event().is_time(),
+            unit: selection.event().measure(),
         }
     }
 }
@@ -67,6 +67,24 @@ impl Selection {
             tree,
             by_stack,
         })
+    }
+
+    /// The run's CPU time with no filter. For an import it is the default event.
+    pub async fn whole(profile: &Arc<Profile>) -> Result<Selection> {
+        let is_default = profile.manifest().sampling.default_event == 0;
+        let event = (!is_default).then(|| profile.events[0].name.clone());
+        Selection::new(
+            profile,
+            &Filter { samples: SampleFilter { event, ..SampleFilter::default() }, ..Filter::default() },
+        )
+        .await
+    }
+
+    /// Whether all of the filter but its range keeps what a thread did at a moment, with that stack.
+    pub fn has_row(&self, time_ns: i64, thread: u32, stack: u32) -> bool {
+        self.has_thread(thread)
+            && self.has_stack(stack)
+            && self.during.as_ref().is_none_or(|during| during.at(thread, time_ns).is_some())
     }
 
     pub(crate) fn threading(&self) -> Result<&Threading> {
@@ -117,7 +135,7 @@ impl Selection {
     }
 
     pub fn labels(&self) -> fathom_calls::Labels<'_> {
-        fathom_calls::Labels::of(&self.profile.functions, self.event().is_time())
+        fathom_calls::Labels::of(&self.profile.functions, self.event().measure())
     }
 
     pub fn event(&self) -> &Event {

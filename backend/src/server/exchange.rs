@@ -6,7 +6,6 @@ use axum::body::Body;
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use fathom_schemas::api::{ExportFormat, Sharing};
-use fathom_schemas::filter::Filter;
 use futures::TryStreamExt;
 use tokio::task::spawn_blocking;
 
@@ -43,7 +42,7 @@ pub async fn export(ask: Ask) -> Result<Response> {
             run.id()
         )));
     }
-    let whole = Selection::new(&ask.profile().await?, &Filter::default()).await?;
+    let whole = Selection::whole(&ask.profile().await?).await?;
     ask.answer(move |selection, ask| {
         let (has_source, mut bytes) = (!ask.query.get("no-source")?.unwrap_or(false), Vec::new());
         Export { selection, whole: &whole, has_source, assets: ask.app.assets }

@@ -101,6 +101,7 @@ fn reading_routes() -> Router<Arc<App>> {
         .route("/api/changes", get(views::changes))
         .route("/api/overview", get(views::overview))
         .route("/api/summary", get(views::summary))
+        .route("/api/sheet", get(views::sheet))
         .route("/api/flame", get(views::flame))
         .route("/api/tree", get(views::tree))
         .route("/api/groups", get(views::groups))

@@ -2,8 +2,8 @@
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use fathom_schemas::filter::Filter;
 use fathom_schemas::table::Value;
+use fathom_schemas::units::Unit;
 use fathom_schemas::view::{Page, ViewState};
 use tokio::task::spawn_blocking;
 
@@ -17,6 +17,7 @@ use crate::{Error, Result};
 
 const PAGE_ROWS: usize = 10_000;
 const LISTED_ROWS: usize = 200;
+const SHEET_ROWS: usize = 50;
 
 pub async fn compare(ask: Ask) -> Result<Response> {
     ask.compare(|sides, view| {
@@ -33,13 +34,19 @@ pub async fn changes(ask: Ask) -> Result<Response> {
 
 pub async fn overview(ask: Ask) -> Result<Response> {
     let profile = ask.profile().await?;
-    let whole = Selection::new(&profile, &Filter::default()).await?;
+    let whole = Selection::whole(&profile).await?;
     spawn_blocking(move || json(analysis::overview(&whole))).await?
 }
 
 pub async fn summary(ask: Ask) -> Result<Response> {
-    let whole = Selection::new(&ask.profile().await?, &Filter::default()).await?;
+    let whole = Selection::whole(&ask.profile().await?).await?;
     ask.answer(move |selection, _| json(analysis::summary(selection, &whole))).await
+}
+
+pub async fn sheet(ask: Ask) -> Result<Response> {
+    let mut sheet = analysis::sheet::sheet(&ask.profile().await?, &ask.view.filter).await?;
+    sheet.keep_rows(SHEET_ROWS);
+    json(sheet)
 }
 
 /// With `sql`, the weights are that query's and not the samples'.
@@ -66,8 +73,12 @@ pub async fn flame(ask: Ask) -> Result<Response> {
             .try_fold(0i64, |sum, (_, weight)| sum.checked_add(*weight.max(&0)))
             .ok_or("the weights add up to more than 64 bits hold. Divide them".to_owned())?;
         let mut graph = analysis::tree(&selection.with_weights(weights), request);
-        graph.header.is_time =
-            table.columns[weight].ends_with("_ns") || (table.columns[weight] == "weight" && graph.header.is_time);
+        graph.header.unit = match table.columns[weight].as_str() {
+            "weight" => graph.header.unit,
+            name if name.ends_with("_ns") => Unit::Time,
+            name if name.ends_with("bytes") => Unit::Bytes,
+            _ => Unit::Count,
+        };
         bulk(graph)
     })
     .await

@@ -7,6 +7,7 @@ mod columns;
 mod errors;
 mod provider;
 mod tables;
+mod traced;
 mod waits;
 mod watchdog;
 
@@ -18,6 +19,7 @@ use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 pub use fathom_schemas::api::Answer;
+use fathom_schemas::listings::Listing;
 use fathom_schemas::units::duration;
 use fathom_store::{Results, Run};
 
@@ -100,8 +102,11 @@ fn context(catalog: &Arc<Catalog>, limits: Limits) -> Result<SessionContext> {
         context.deregister_udf(name);
     }
     for table in fathom_schemas::sql::tables() {
-        if let Some((function, _)) = TABLE_FUNCTIONS.iter().find(|(_, of)| *of == table.name) {
-            context.register_udtf(function, Arc::new(Filtered(PublicTable::new(catalog, &table))));
+        let is_of_sheet = table.name == crate::analysis::sheet::METRICS || table.name.parse::<Listing>().is_ok();
+        let function =
+            TABLE_FUNCTIONS.iter().find(|(_, of)| *of == table.name).map(|(function, _)| function.to_string());
+        if let Some(function) = function.or_else(|| is_of_sheet.then(|| format!("kept_{}", table.name))) {
+            context.register_udtf(&function, Arc::new(Filtered(PublicTable::new(catalog, &table))));
         }
         context.register_table(table.name, Arc::new(PublicTable::new(catalog, &table)))?;
     }

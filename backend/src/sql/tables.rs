@@ -36,7 +36,7 @@ pub struct Scan {
 }
 
 impl Scan {
-    fn one(&self, rows: usize, column: impl FnMut(&str) -> Option<ArrayRef>) -> Rows {
+    pub fn one(&self, rows: usize, column: impl FnMut(&str) -> Option<ArrayRef>) -> Rows {
         Box::new(std::iter::once(batch(self, rows, column)))
     }
 
@@ -66,9 +66,17 @@ pub async fn rows(library: &Library, table: &str, scan: Scan) -> Result<Rows> {
             scan.one(profile.tasks.threads.len(), |name| of_threads(&profile, scan.number, name))
         }
         "marks" => marks(&*open().await?, &scan),
-        "diagnostics" => diagnostics(&Selection::new(&open().await?, &Filter::default()).await?, &scan),
-        // No analysis records the other tables yet; the manifest says which it did.
-        _ => Box::new(std::iter::empty()),
+        "diagnostics" => diagnostics(&Selection::whole(&open().await?).await?, &scan),
+        "allocations" => super::traced::allocations(open().await?, scan),
+        "accesses" => super::traced::accesses(open().await?, scan),
+        "gpu_ops" => super::traced::gpu_ops(open().await?, scan),
+        _ => {
+            let profile = if scan.filter.is_some() { open().await?.with_samples().await? } else { open().await? };
+            match table.parse() {
+                Ok(listing) => super::traced::listing(&profile, listing, &scan).await?,
+                Err(_) => super::traced::metrics(&profile, &scan).await?,
+            }
+        }
     })
 }
 
@@ -99,7 +107,9 @@ fn events(scan: &Scan, manifest: &Manifest) -> Rows {
     scan.one(events.len(), |name| match name {
         "event" => Some(texts(events.iter().map(|event| event.name.as_str()))),
         "unit" => Some(texts(events.iter().map(|event| event.unit.as_str()))),
-        _ => Some(Arc::new((0..events.len()).map(|index| Some(index == 0)).collect::<BooleanArray>())),
+        _ => Some(Arc::new(
+            (0..events.len()).map(|index| Some(index == manifest.sampling.default_event)).collect::<BooleanArray>(),
+        )),
     })
 }
 
@@ -179,6 +189,7 @@ async fn stack_frames(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
         );
     }
     sampled.extend(profile.threading().await?.iter().flat_map(|found| found.threads.wait_stacks()));
+    sampled.extend(profile.gpu_ops.iter().map(|op| op.stack).chain(profile.accesses.iter().map(|access| access.stack)));
     let tree = scan.filter.as_ref().map(|filter| profile.tree(&filter.shape));
     let lookups =
         scan.lookups(|name| if tree.is_some() { of_functions(&profile, name) } else { of_frames(&profile, name) });

@@ -26,7 +26,8 @@ pub use window::Window;
 use crate::Result;
 use crate::profile::{Profile, Samples};
 use names::Activity;
-use sites::{Place, Reader};
+use sites::Place;
+pub use sites::Reader;
 use usage::Usage;
 
 /// A sample of CPU time.
@@ -169,7 +170,7 @@ pub struct Threading {
     critical_path: OnceLock<Vec<(u32, TimeRange)>>,
 }
 
-fn usable_cpus(manifest: &Manifest) -> f64 {
+pub fn usable_cpus(manifest: &Manifest) -> f64 {
     let allowed = manifest.tally.capacity.map_or(manifest.machine.logical_cpus, |capacity| capacity.allowed_cpus);
     let quota = manifest.tally.capacity.and_then(|capacity| capacity.quota_cpus);
     quota.unwrap_or(f64::INFINITY).min(allowed.max(1).into()).max(0.001)

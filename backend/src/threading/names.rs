@@ -132,7 +132,7 @@ impl Activity {
 pub struct Meaning {
     pub is_library: bool,
     is_kernel: bool,
-    is_openmp: bool,
+    pub is_openmp: bool,
     is_pool: bool,
     kind: Option<WaitKind>,
     activity: Activity,

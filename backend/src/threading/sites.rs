@@ -48,11 +48,19 @@ impl<'a> Reader<'a> {
     }
 
     /// Each frame's row and function, innermost first.
-    fn frames(&self, stack: u32) -> impl Iterator<Item = (usize, u32)> + Clone {
+    pub fn all_frames(&self, stack: u32) -> impl Iterator<Item = (usize, u32)> + Clone {
         let Profile { code, functions, .. } = self.profile;
         let path = std::iter::successors(Some(stack), |&stack| code.stacks[stack as usize].parent);
         let locations = path.map(|stack| code.stacks[stack as usize].location);
-        locations.flat_map(|at| functions.frame_rows(at).zip(functions.at(at).iter().copied())).take(MAX_LIBRARY_FRAMES)
+        locations.flat_map(|at| functions.frame_rows(at).zip(functions.at(at).iter().copied()))
+    }
+
+    fn frames(&self, stack: u32) -> impl Iterator<Item = (usize, u32)> + Clone {
+        self.all_frames(stack).take(MAX_LIBRARY_FRAMES)
+    }
+
+    pub fn meaning(&self, function: u32) -> Meaning {
+        self.meanings[function as usize]
     }
 
     fn meanings(&self, stack: u32) -> impl Iterator<Item = Meaning> + Clone {

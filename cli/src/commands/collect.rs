@@ -1,6 +1,7 @@
 //! `fathom collect`: launch or attach, wait, and print the summary.
 
 use std::ffi::OsString;
+use std::io::Read;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -9,20 +10,22 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, ValueEnum};
 use fathom_collector::daemon::{self, Recorder, Session, Steerer};
-use fathom_collector::debug_search_from_environment;
 use fathom_collector::inject::Prepared;
 use fathom_collector::launch::{self, Held};
 use fathom_collector::signals::{self, SIGHUP, SIGINT, SIGKILL, SIGTERM, SignalSet};
+use fathom_collector::usage::Children;
+use fathom_collector::{debug_search_from_environment, pmu};
 use fathom_schemas::daemon::{Control, MAX_INTERVAL_NS, MIN_INTERVAL_NS, Recording, Target, Update};
-use fathom_schemas::events::Counter;
+use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::{Analysis, Engine};
 use fathom_schemas::units::{SECOND_NS, count, parse_duration};
 use fathom_store::Results;
 
-use super::{find_run, summary};
-use crate::args::{length_of_time, one_of};
+use super::{env, find_run, sheet, summary};
+use crate::args::length_of_time;
 use crate::output::{complain, tell};
 use crate::progress::Progress;
 use crate::selection::FilterFlags;
@@ -31,8 +34,10 @@ use crate::selection::FilterFlags;
 const KILL_GRACE: Duration = Duration::from_secs(5);
 /// Signals during a finalization are ignored for this long, as they often come twice. A later one ends the wait.
 const SIGNAL_GRACE: Duration = Duration::from_secs(3);
+const MAX_TABLE_BYTES: u64 = 32 << 10;
 const EXAMPLES: &str = "\
 Examples:
+  fathom collect snapshot -- ./program
   fathom collect hotspots -- ./program --its-flag
   fathom collect hotspots --repeat 5 --name before -- ./program
   fathom collect threading --pid 1234 --duration 10s
@@ -53,8 +58,8 @@ enum EngineChoice {
 #[command(override_usage = "fathom collect <ANALYSIS> [OPTIONS] -- <PROGRAM> [ARGUMENTS]...\n       \
                             fathom collect <ANALYSIS> [OPTIONS] <--pid <PID> | --process <NAME> | --cgroup <PATH> | --system>")]
 pub struct Collect {
-    /// `hotspots` finds where CPU time goes, and `threading` why the cores are not used
-    #[arg(value_parser = one_of(&Analysis::ALL, Analysis::name))]
+    /// What to find out. If in doubt, begin with `snapshot`
+    #[arg(value_parser = analysis())]
     analysis: Analysis,
     /// The program to launch, and its arguments
     #[arg(last = true, group = "target", value_name = "PROGRAM")]
@@ -85,9 +90,15 @@ pub struct Collect {
     /// How to sample. `auto` takes perf where it is allowed, and ptrace elsewhere
     #[arg(long, value_enum, default_value_t)]
     engine: EngineChoice,
-    /// Also sample cycles, instructions, cache_misses, branch_misses or page_faults. Repeatable
+    /// Also count and sample an event: one of perf's generic names, one in sysfs, or `cpu/event=0xc5/`. Repeatable
     #[arg(long, value_name = "EVENT", value_parser = counter)]
-    count: Vec<Counter>,
+    count: Vec<String>,
+    /// For uarch and snapshot: events and top-down formulas, in place of the built-in ones
+    #[arg(long, value_name = "FILE", value_parser = pipeline_table)]
+    pipeline_table: Option<String>,
+    /// For gpu: build kernels with line tables and keep their source, for time by line
+    #[arg(long, requires = "command", conflicts_with = "no_inject")]
+    kernel_source: bool,
     /// Record only the innermost function of each sample
     #[arg(long)]
     no_stacks: bool,
@@ -109,7 +120,8 @@ pub struct Collect {
     /// Also look for debug files in this folder. Repeatable
     #[arg(long, value_name = "DIR")]
     search_dir: Vec<PathBuf>,
-    /// Add no variable or flag to a launch. JIT code then has names only if its runtime was told to give them
+    /// Add no variable or flag to a launch. The heap and OpenCL are then not traced, and JIT code has names only if
+    /// its runtime was told to give them
     #[arg(long)]
     no_inject: bool,
     /// On the perf engine, never stop Python's threads or ask a JVM for its names. Those frames are then missing
@@ -139,8 +151,27 @@ fn window(text: &str) -> Result<i64, String> {
     Some(length_of_time(text)?).filter(|&ns| ns >= SECOND_NS).ok_or_else(|| "it must be at least 1s".to_owned())
 }
 
-fn counter(text: &str) -> Result<Counter, String> {
-    Counter::parse(text).ok_or_else(|| format!("the events are {}", Counter::ALL.map(Counter::name).join(", ")))
+fn analysis() -> impl TypedValueParser<Value = Analysis> {
+    let value =
+        |analysis: &Analysis| PossibleValue::new(analysis.name()).aliases(analysis.aliases()).help(analysis.about());
+    PossibleValuesParser::new(Analysis::ALL.iter().map(value)).map(move |text| {
+        Analysis::ALL.iter().copied().find(|analysis| value(analysis).matches(&text, false)).unwrap_or_default()
+    })
+}
+
+fn counter(text: &str) -> Result<String, String> {
+    pmu::check_event(text).map(|()| text.to_owned())
+}
+
+/// The file's text.
+fn pipeline_table(path: &str) -> Result<String, String> {
+    let mut text = String::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_TABLE_BYTES + 1).read_to_string(&mut text));
+    if read.map_err(|cause| format!("it cannot be read: {cause}"))? as u64 > MAX_TABLE_BYTES {
+        return Err("it is larger than the limit of 32 KiB".to_owned());
+    }
+    let text = text.trim_start_matches('\u{feff}');
+    pmu::Table::parse(text).map(|_| text.to_owned()).map_err(|why| format!("{why}. docs/analyses.md has the format"))
 }
 
 fn ending_signals() -> SignalSet {
@@ -223,7 +254,8 @@ impl Collect {
             },
             interval_ns: self.interval,
             stacks: !self.no_stacks,
-            counters: self.count.iter().map(|counter| counter.name().to_owned()).collect(),
+            counters: self.count.clone(),
+            pipeline_table: self.pipeline_table.clone(),
             start_paused: self.start_paused || self.resume_after.is_some(),
             resume_after_ns: self.resume_after,
             duration_ns: self.duration,
@@ -234,7 +266,22 @@ impl Collect {
         }
     }
 
+    /// A flag that the analysis would ignore is a mistake of usage.
+    fn check_flags(&self) {
+        let mistake = match self.analysis {
+            analysis if self.kernel_source && analysis != Analysis::Gpu => "--kernel-source is for `gpu`",
+            Analysis::Snapshot if self.keep_last.is_some() => {
+                "a snapshot's totals are of its whole run. Use --duration, not --keep-last"
+            }
+            Analysis::Snapshot | Analysis::Uarch => return,
+            _ if self.pipeline_table.is_some() => "--pipeline-table is for `uarch` and `snapshot`",
+            _ => return,
+        };
+        clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{mistake}\n")).exit()
+    }
+
     pub fn run(self, results: &Results) -> Result<ExitCode> {
+        self.check_flags();
         let attach_to = match (self.pid, &self.process, &self.cgroup) {
             (Some(pid), ..) => Target::Pid(pid),
             (_, Some(name), _) => Target::Process(name.clone()),
@@ -253,10 +300,22 @@ impl Collect {
 
     /// Without its agent a launch loses only what that would have been told.
     fn prepared(&self, results: &Results) -> Prepared {
-        if self.no_inject {
+        if self.no_inject || !self.analysis.has_samples() {
             return Prepared::untouched(&self.command);
         }
-        Prepared::injected(&self.command, super::env::agent(results).ok().as_deref())
+        let agent = env::agent(results).ok();
+        let mut prepared = Prepared::injected(&self.command, agent.as_deref());
+        let outcome = match agent {
+            Some(agent) if self.analysis == Analysis::Gpu => {
+                prepared.trace_opencl(&agent, self.kernel_source).map_err(Into::into)
+            }
+            _ if self.analysis.samples_heap() => {
+                env::heap_agent(results).and_then(|library| Ok(prepared.sample_heap(&library)?))
+            }
+            _ => Ok(()),
+        };
+        outcome.unwrap_or_else(|error| complain("warning", &format!("the agent is left out: {error:#}")));
+        prepared
     }
 
     /// Returns the run's id and the program's status. Once the program has started, nothing is an error any more.
@@ -267,8 +326,9 @@ impl Collect {
         let held = Held::fork(&prepared, recorder_pid)?;
         let (pid, command) =
             (held.pid(), self.command.iter().map(|word| word.to_string_lossy().into_owned()).collect());
-        let session =
-            recorder.record(self.request(Target::Launch { pid, command, injection: prepared.injection.clone() }))?;
+        let (folder, injection) =
+            (std::env::current_dir().unwrap_or_default().display().to_string(), prepared.injection.clone());
+        let session = recorder.record(self.request(Target::Launch { pid, command, folder, injection }))?;
         let (run, steerer) = (session.run.clone(), session.steerer()?);
 
         // The sender is dropped when the program has ended.
@@ -287,6 +347,7 @@ impl Collect {
                 tell(&note);
             }
         })?;
+        let children = Children::so_far();
         let ended = self.iterate(held, &steerer, || {
             current.store(0, Ordering::SeqCst);
             let next = Held::fork(&prepared, recorder_pid)?;
@@ -300,7 +361,8 @@ impl Collect {
             Ok(next)
         });
         drop(is_running);
-        steerer.send(&ended.as_ref().map_or(Control::Discard, |&code| Control::TargetExited { code }));
+        let usage = Box::new(children.used_since());
+        steerer.send(&ended.as_ref().map_or(Control::Discard, |&code| Control::TargetExited { code, usage }));
         let outcome = await_end(&run, &news, Some(Instant::now()), || {});
         let code = ended?;
         self.conclude(results, &run, outcome, Some(code));
@@ -347,10 +409,14 @@ impl Collect {
             if !self.quiet {
                 let (selection, whole) = FilterFlags::default().open(&run)?;
                 let summary = fathom_backend::analysis::summary(&selection, &whole);
-                let view = if self.analysis == Analysis::Threading { "locks" } else { "hotspots" };
+                let view = match (self.analysis, Listing::of(self.analysis).first()) {
+                    (Analysis::Threading, _) => "locks".to_owned(),
+                    (Analysis::Snapshot, _) => "metrics".to_owned(),
+                    (_, listing) => listing.map_or("hotspots".to_owned(), |&listing| sheet::view_name(listing)),
+                };
                 tell(&format!(
                     "\n{}\nSaved as {id}. Explore it with `fathom serve`, or `fathom report {id} {view}`.\n",
-                    summary::text(&summary, whole.profile.manifest())
+                    summary::text(&summary, &sheet::of(&selection)?, whole.profile.manifest())
                 ));
             }
             Ok(())

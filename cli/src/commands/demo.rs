@@ -51,10 +51,16 @@ pub struct Sample {
     rounds: usize,
     #[arg(long)]
     fixed: bool,
+    /// First use OpenCL, and print why if that fails
+    #[arg(long)]
+    opencl: bool,
 }
 
 impl Sample {
     pub fn run(&self) -> Result<()> {
+        if let Some(Err(why)) = self.opencl.then(fathom_sample::opencl::write_a_buffer) {
+            crate::output::print(why)?;
+        }
         std::hint::black_box(fathom_sample::run(self.fixed, self.size.into(), self.rounds)?);
         Ok(())
     }

@@ -31,11 +31,27 @@ const STOP_LIMIT: Duration = Duration::from_secs(2);
 const BUNDLED_RUNS: usize = 5;
 const REPORT_IT: &str = "Please report it with the file that `fathom doctor --bundle FILE` writes.";
 /// The sample spends nearly all its time in two functions, under its threads' roots.
-const CHECK: &str = "select (select count(*) from samples) as samples, count(*) as named from samples \
-    where stack_state <> 'cut' and stack_id in (select stack_id from stack_frames where function like '%multiply_by_%')";
+const CHECK: &str = "select count(*) as samples, sum(case when stack_state <> 'cut' and stack_id in \
+    (select stack_id from stack_frames where function like '%multiply_by_%') then 1 else 0 end) as named \
+    from samples where event = 'cpu_time' and stack_id in (select stack_id from stack_frames where function like '%sample%' or function = '[cut stack]')";
 
-/// Its main thread waits for the others.
-const WAITS_CHECK: &str = "select count(*) as joins from waits where kind = 'join'";
+/// What only this analysis would have seen of the sample: the rows that say so, and what it means if there are none.
+fn own_check(analysis: Analysis) -> (&'static str, &'static str) {
+    match analysis {
+        Analysis::Hotspots => ("samples", "the sample program gave no samples"),
+        Analysis::Snapshot => ("metrics where name = 'cpu_ns' and value > 0", "the sample's CPU time was not counted"),
+        Analysis::Threading => {
+            ("waits where kind = 'join'", "the sample's main thread was not seen waiting for the others")
+        }
+        Analysis::Hpc => ("loops where kind <> 'none'", "the sample's loops were not decoded"),
+        Analysis::Uarch => ("pipeline", "the sample's functions have no counts"),
+        Analysis::MemoryAccess => ("accesses", "the sample's page faults were not seen"),
+        Analysis::MemoryConsumption => {
+            ("allocations where size >= 1000000", "the sample's matrices were not seen on the heap")
+        }
+        Analysis::Gpu => ("gpu_ops where duration_ns is not null", "the sample's OpenCL transfer was not seen"),
+    }
+}
 
 #[derive(Debug, Args)]
 pub struct Doctor {
@@ -58,6 +74,13 @@ struct Shortfall(Readiness, String, String);
 fn unavailable(message: &str) -> Shortfall {
     let (cause, fix) = message.split_once(". ").unwrap_or((message, REPORT_IT));
     Shortfall(Readiness::Unavailable, cause.to_owned(), fix.to_owned())
+}
+
+/// A sentence as the end of another.
+fn lowered(sentence: &str) -> String {
+    let (first, rest) = sentence.split_once(' ').unwrap_or((sentence, ""));
+    let is_name = first.chars().skip(1).any(char::is_uppercase) || first == "Fathom";
+    format!("{} {rest}", if is_name { first.to_owned() } else { first.to_lowercase() })
 }
 
 struct Bench<'a> {
@@ -112,46 +135,44 @@ impl Bench<'_> {
     fn check(&mut self, analysis: Analysis, engine: Engine) -> Result<(), Shortfall> {
         let (program, name) =
             (own_program().to_string_lossy().into_owned(), format!("{}-{}", analysis.name(), engine.name()));
-        let collect = [
-            "collect",
-            analysis.name(),
-            "--quiet",
-            "--name",
-            &name,
-            "--engine",
-            engine.name(),
-            "--",
-            &program,
-            "sample",
-            "--size=384",
-            "--rounds=4",
-        ];
-        self.stage("collecting and finalizing", COLLECT_LIMIT, &collect)?;
+        let mut collect = vec!["collect", analysis.name(), "--quiet", "--name", &name];
+        collect.extend(["--engine", engine.name()].into_iter().filter(|_| analysis.has_samples()));
+        collect.extend(["--", &program, "sample", "--size=384", "--rounds=2"]);
+        collect.extend((analysis == Analysis::Gpu).then_some("--opencl"));
+        let complaint = self.stage("collecting and finalizing", COLLECT_LIMIT, &collect)?;
         let run = self.results.find(&name).map_err(|error| unavailable(&error.to_string()))?;
         self.transcript += &run.log_tail(1 << 20).unwrap_or_default();
-        let query = format!("select * from ({CHECK}) cross join ({WAITS_CHECK})");
+        let (own_rows, without_them) = own_check(analysis);
+        let query = format!("select * from ({CHECK}) cross join (select count(*) as own from {own_rows})");
         let answer = self.stage("reporting", REPORT_LIMIT, &["sql", "--run", &name, "--format", "json", &query])?;
         let answer: serde_json::Value = serde_json::from_str(&answer).unwrap_or_default();
-        let [samples, right, joins] =
-            ["samples", "named", "joins"].map(|column| answer[0][column].as_u64().unwrap_or(0));
+        let [samples, right, own] = ["samples", "named", "own"].map(|column| answer[0][column].as_u64().unwrap_or(0));
         let manifest = run.manifest().map_err(|error| unavailable(&error.to_string()))?;
         let limited = |cause: &str, fix: &str| Err(Shortfall(Readiness::Limited, cause.to_owned(), fix.to_owned()));
-        if samples == 0 {
+        let shortfall = manifest.tally.diagnostics.first();
+        if samples == 0 && analysis.has_samples() {
             Err(unavailable("the sample program gave no samples"))
         } else if right * 2 < samples {
             limited(&format!("only {right} of {samples} samples had the expected names and a whole stack"), REPORT_IT)
-        } else if analysis == Analysis::Threading && joins == 0 {
-            limited("the sample's main thread was not seen waiting for the others", REPORT_IT)
+        } else if !complaint.is_empty() {
+            limited(
+                &format!("{complaint}, so only DRM's engines can be watched"),
+                "Install your GPU's OpenCL driver, or PoCL.",
+            )
+        } else if let Some(found) = shortfall {
+            limited(&lowered(found.message.trim_end_matches('.')), &found.fix)
+        } else if own == 0 {
+            limited(without_them, REPORT_IT)
         } else if analysis == Analysis::Threading && !manifest.sampling.has_wakers() {
             let fix = if engine == Engine::Perf { "Run Fathom with sudo." } else { "Use the perf engine, with sudo." };
             limited("who woke whom cannot be seen, so there is no blame and no critical path", fix)
-        } else if manifest.sampling.kernel == KernelTime::Unsampled {
+        } else if manifest.sampling.kernel == KernelTime::Unsampled
+            && matches!(analysis, Analysis::Hotspots | Analysis::Uarch)
+        {
             limited(
                 "time in the kernel cannot be sampled with these rights",
                 "Run `sudo sysctl kernel.perf_event_paranoid=1`, or run Fathom with sudo.",
             )
-        } else if let Some(found) = manifest.tally.diagnostics.first() {
-            limited(found.message.trim_end_matches('.'), &found.fix)
         } else if engine == Engine::Ptrace && machine::restricts_attaching() {
             limited(
                 "Yama allows launching a program, but not attaching to a running one",
@@ -175,8 +196,9 @@ pub fn examine(results: &Results, say: &dyn Fn(String)) -> Result<Examined> {
         deadline: Instant::now() + WHOLE_LIMIT,
     };
     let mut rows = Vec::new();
-    for (analysis, engine) in
-        Analysis::ALL.into_iter().flat_map(|analysis| Engine::ALL.map(|engine| (analysis, engine)))
+    let engines = |analysis: Analysis| if analysis.has_samples() { &Engine::ALL[..] } else { &[Engine::Counting] };
+    for (analysis, &engine) in
+        Analysis::ALL.iter().flat_map(|&analysis| engines(analysis).iter().map(move |engine| (analysis, engine)))
     {
         say(format!("Checking {} on the {} engine", analysis.name(), engine.name()));
         let outcome = results

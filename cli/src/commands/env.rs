@@ -1,18 +1,22 @@
-//! `fathom env`, and the agent that it names.
+//! `fathom env`, and the agents.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
-use fathom_collector::inject::{AGENT_VARIABLES, install_agent};
+use fathom_collector::inject::{AGENT, AGENT_VARIABLES, HEAP_AGENT, install_agent};
 use fathom_schemas::text::shell_line;
 use fathom_store::Results;
 
 use crate::output::print;
 
-static AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libfathom_agent.so"));
-
 pub fn agent(results: &Results) -> Result<PathBuf> {
-    Ok(std::path::absolute(install_agent(results, AGENT)?)?)
+    let library = include_bytes!(concat!(env!("OUT_DIR"), "/libfathom_agent.so"));
+    Ok(std::path::absolute(install_agent(results, AGENT, library)?)?)
+}
+
+pub fn heap_agent(results: &Results) -> Result<PathBuf> {
+    let library = include_bytes!(concat!(env!("OUT_DIR"), "/libfathom_heap.so"));
+    Ok(std::path::absolute(install_agent(results, HEAP_AGENT, library)?)?)
 }
 
 pub fn run(results: &Results) -> Result<()> {

@@ -12,6 +12,7 @@ pub mod report;
 pub mod runs;
 pub mod serve;
 pub mod share;
+mod sheet;
 pub mod sql;
 mod summary;
 mod threading;

@@ -7,6 +7,7 @@ use fathom_backend::profile::{Detail, Selection};
 use fathom_schemas::api::{Bulk, Label, Node};
 use fathom_schemas::events::title;
 use fathom_schemas::filter::FunctionName;
+use fathom_schemas::listings;
 use fathom_schemas::manifest::Severity;
 use fathom_schemas::row;
 use fathom_schemas::table::{Table, Value};
@@ -15,7 +16,7 @@ use fathom_schemas::units::{percent, share, weight};
 use fathom_schemas::view::Grouping;
 use fathom_store::Results;
 
-use super::{find_run, summary, threading};
+use super::{find_run, sheet, summary, threading};
 use crate::args::one_of;
 use crate::output::{Format, Printing, columns, complain, tell};
 use crate::selection::{FilterFlags, check_function, warn_if_all_is_filtered};
@@ -46,8 +47,42 @@ enum View {
     Threads,
     /// What threads waited on, by the time that it left cores idle, in a threading run
     Locks,
+    /// The figures of any analysis but Hotspots and Threading
+    Metrics,
+    /// uarch: top-down metrics and miss rates by function
+    Pipeline,
+    /// The totals of counted events
+    Counts,
+    /// hpc: OpenMP regions by their potential gain
+    Regions,
+    /// Scalar and packed time by function
+    Vectorization,
+    /// The same by hot loop
+    Loops,
+    /// memory-access: page faults and loads by the data that they touched
+    DataObjects,
+    /// memory-access: the same by function and line
+    AccessSites,
+    /// memory-access: loads by where their data was found
+    CacheLevels,
+    /// memory-access: cache lines that cores took from each other
+    ContendedLines,
+    /// memory-consumption: allocated, peak, live and never-freed bytes by line
+    Heap,
+    /// gpu: kernels by their time on the device
+    Kernels,
+    /// gpu: copies, fills and mappings
+    Transfers,
+    /// gpu: time by the source line of a kernel
+    KernelLines,
     /// The recorder's log
     Log,
+}
+
+impl View {
+    fn listing(self) -> Option<listings::Listing> {
+        self.to_possible_value()?.get_name().replace('-', "_").parse().ok()
+    }
 }
 
 #[derive(Debug, Args)]
@@ -124,16 +159,19 @@ impl Report {
         };
         let function = self.function.clone().map(|name| FunctionName { module: String::new(), name });
         function.as_ref().map(|function| check_function(&selection.profile, function)).transpose()?;
-        if !matches!(self.view, View::Threads | View::Locks) {
+        if let Some(listing) = self.view.listing() {
+            return sheet::print_listing(&selection, listing, self.printing, self.most_rows());
+        }
+        anyhow::ensure!(
+            whole.profile.manifest().analysis.has_samples() || matches!(self.view, View::Summary | View::Metrics),
+            "a snapshot only counts, so it has no samples. `fathom report {}` says which analysis to run",
+            run.id()
+        );
+        if !matches!(self.view, View::Threads | View::Locks | View::Metrics) {
             warn_if_all_is_filtered(&selection, &whole);
         }
         let listing = match self.view {
-            View::Summary | View::Log => {
-                let (summary, manifest) = (analysis::summary(&selection, &whole), whole.profile.manifest());
-                return Ok(self
-                    .printing
-                    .print(&summary::table(&summary, manifest), || summary::text(&summary, manifest))?);
-            }
+            View::Metrics => return sheet::print_metrics(&selection, self.printing),
             View::Threads => return threading::print_threads(&selection, self.printing, self.most_rows()),
             View::Locks => return threading::print_locks(&selection, self.printing, self.most_rows()),
             View::Hotspots => self.hotspots(&selection),
@@ -141,6 +179,12 @@ impl Report {
             View::Callers => neighbours(&selection, function, Side::Callers),
             View::Callees => neighbours(&selection, function, Side::Callees),
             View::Lines => lines(&selection, function)?,
+            _ => {
+                let (summary, sheet, manifest) =
+                    (analysis::summary(&selection, &whole), sheet::of(&selection)?, whole.profile.manifest());
+                let table = summary::table(&summary, &sheet, manifest);
+                return Ok(self.printing.print(&table, || summary::text(&summary, &sheet, manifest))?);
+            }
         };
         if listing.entries.is_empty() && whole.total() == 0 {
             let diagnostics = Trust::of(&whole).diagnostics.into_iter().filter(|found| found.severity > Severity::Info);
@@ -152,9 +196,7 @@ impl Report {
     /// A flag that the view would ignore is a mistake of usage.
     fn check_flags(&self) {
         let mistake = match self.view {
-            View::Summary | View::Hotspots | View::TopDown | View::Threads | View::Locks | View::Log
-                if self.function.is_some() =>
-            {
+            view if self.function.is_some() && !matches!(view, View::Callers | View::Callees | View::Lines) => {
                 "--function is for `callers`, `callees` and `lines`. To filter this view, use --search or --transform"
             }
             view if view != View::Hotspots && self.group_by != Grouping::Function => "--group-by is for `hotspots`",
@@ -233,7 +275,7 @@ impl Report {
             let own = if has_totals { format!(">Self {measure}") } else { format!(">{}", title(&event.name)) };
             let figures = [&own, ">Share", &format!(">Total {measure}"), ">Share"];
             let headings = [&figures[..if has_totals { 4 } else { 2 }], &listing.headings].concat();
-            let rounded = |value| [weight(value, event.is_time()), percent(share(value, all))];
+            let rounded = |value| [weight(value, event.measure()), percent(share(value, all))];
             let rows = listing
                 .entries
                 .iter()

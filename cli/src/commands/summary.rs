@@ -4,12 +4,13 @@ use fathom_schemas::api::Summary;
 use fathom_schemas::events::{CPU_TIME, title};
 use fathom_schemas::manifest::{Diagnostic, Manifest};
 use fathom_schemas::row;
+use fathom_schemas::sheet::Sheet;
 use fathom_schemas::table::Table;
 use fathom_schemas::text::{printable, shorten};
 use fathom_schemas::threading::Band;
 use fathom_schemas::units::{count, percent, seconds, share, weight};
 
-use super::threading;
+use super::{sheet, threading};
 use crate::output::columns;
 
 const TOP_ROWS: usize = 5;
@@ -22,8 +23,8 @@ fn explained(diagnostic: &Diagnostic) -> [String; 2] {
     ]
 }
 
-pub fn text(summary: &Summary, manifest: &Manifest) -> String {
-    let (event, amount) = (title(&summary.event), |value| weight(value, summary.is_time));
+pub fn text(summary: &Summary, sheet: &Sheet, manifest: &Manifest) -> String {
+    let (event, amount) = (title(&summary.event), |value| weight(value, summary.unit));
     let elapsed = manifest.elapsed_ns().map_or("not in the imported file".to_owned(), |_| seconds(summary.elapsed_ns));
     let mut lines = vec![format!("Elapsed Time: {elapsed}"), format!("    {event}: {}", amount(summary.total))];
     lines.extend((summary.event == CPU_TIME && manifest.has_utilization()).then(|| {
@@ -37,17 +38,23 @@ pub fn text(summary: &Summary, manifest: &Manifest) -> String {
     if let Some(figures) = &summary.concurrency {
         lines.splice(1.., threading::metrics(figures));
     }
+    if !sheet.metrics.is_empty() {
+        let own = sheet::metric_lines(sheet);
+        lines.truncate(usize::from(!own[0].starts_with("Elapsed Time")));
+        lines.extend(own);
+    }
     lines.extend(
         (manifest.tally.paused_ns > 0).then(|| format!("    Paused Time: {}", seconds(manifest.tally.paused_ns))),
     );
-    lines.extend(summary.findings.iter().map(|finding| format!("     | {}", finding.text)));
+    lines.extend(sheet.findings.iter().chain(&summary.findings).map(|finding| format!("     | {}", finding.text)));
 
     // Why a run is empty is the first thing to know about it.
     let (emptiness, shortfalls): (Vec<_>, Vec<_>) =
         summary.diagnostics.iter().partition(|found| found.code == "no_samples");
     lines.extend(emptiness.into_iter().flat_map(explained));
 
-    if let Some(figures) = &summary.concurrency {
+    lines.extend(sheet::table_lines(sheet));
+    if let Some(figures) = summary.concurrency.as_ref().filter(|_| sheet.metrics.is_empty()) {
         lines.extend(threading::sections(figures, &summary.locks).lines().map(str::to_owned));
     }
     if !summary.hotspots.is_empty() {
@@ -73,10 +80,11 @@ pub fn text(summary: &Summary, manifest: &Manifest) -> String {
     lines.extend(shortfalls.into_iter().flat_map(explained));
     lines.extend([String::new(), "Collection and Platform Info".to_owned()]);
     lines.extend(summary.facts.iter().map(|(label, value)| format!("    {label}: {value}")));
+    lines.extend(sheet::advice_lines(sheet));
     lines.iter().map(|line| format!("{}\n", printable(line))).collect()
 }
 
-pub fn table(summary: &Summary, manifest: &Manifest) -> Table {
+pub fn table(summary: &Summary, sheet: &Sheet, manifest: &Manifest) -> Table {
     let none = None::<String>;
     let metrics = [
         ("elapsed_ns", summary.elapsed_ns),
@@ -90,6 +98,18 @@ pub fn table(summary: &Summary, manifest: &Manifest) -> Table {
         |name: &str, value: i64| Some(value).filter(|_| name != "elapsed_ns" || manifest.elapsed_ns().is_some());
     let mut rows: Vec<_> =
         metrics.into_iter().map(|(name, value)| row!["metric", name, known(name, value), none.clone()]).collect();
+    // A snapshot has no samples, and its own figures.
+    rows.retain(|_| manifest.analysis.has_samples());
+    for found in &sheet.metrics {
+        rows.retain(|row| row[1] != found.name.as_str().into());
+        rows.push(row!["metric", &found.name, found.value.clone().ok(), found.value.clone().err()]);
+    }
+    rows.extend(
+        sheet
+            .advice
+            .iter()
+            .map(|next| row!["next", next.form.analysis.name(), next.form.command_line().ok(), &next.reason]),
+    );
     rows.extend(
         summary.hotspots.iter().map(|hotspot| row!["hotspot", &hotspot.label.name, hotspot.own, &hotspot.label.module]),
     );
@@ -103,7 +123,11 @@ pub fn table(summary: &Summary, manifest: &Manifest) -> Table {
         rows.extend(path.map(|found| row!["critical_path", &found.label.name, found.total, &found.label.module]));
     }
     rows.extend(
-        summary.findings.iter().map(|finding| row!["finding", &finding.code, &finding.text, finding.saving_ns]),
+        sheet
+            .findings
+            .iter()
+            .chain(&summary.findings)
+            .map(|finding| row!["finding", &finding.code, &finding.text, finding.saving_ns]),
     );
     rows.extend(summary.trust.iter().map(|item| row!["trust", &item.label, &item.value, item.fix.clone()]));
     rows.extend(summary.diagnostics.iter().map(|found| row!["diagnostic", &found.code, &found.message, &found.fix]));

@@ -6,9 +6,9 @@
 //! so a change to this layout needs a new `VERSION`, and a reader for the old one.
 
 /// The memfd's name.
-pub const NAME: &str = "fathom-agent";
+pub const NAME: &std::ffi::CStr = c"fathom-agent";
 /// Names an abstract socket, to which the agent sends its descriptor. A process may end before it is noticed otherwise.
-pub const SOCKET_VARIABLE: &str = "FATHOM_AGENT_SOCKET";
+pub const SOCKET_VARIABLE: &std::ffi::CStr = c"FATHOM_AGENT_SOCKET";
 pub const MAGIC: u64 = u64::from_le_bytes(*b"FATHOMAJ");
 pub const VERSION: u64 = 1;
 

@@ -1,22 +1,14 @@
-//! The host's memory and clock.
+//! The host's memory.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+pub use fathom_agent_trace::shared::{keeping_errno, now_ns, tid};
 
 const MAX_TEXT_BYTES: usize = 4096;
 const PAGE_BYTES: usize = 4096;
 
 /// Set where a sandbox forbids the checked calls. Pointers are then trusted, as Intel's own collector trusts them.
 static IS_UNCHECKED: AtomicBool = AtomicBool::new(false);
-
-pub fn keeping_errno<T>(act: impl FnOnce() -> T) -> T {
-    // SAFETY: the location is this thread's own, and lives as long as the thread.
-    unsafe {
-        let before = *libc::__errno_location();
-        let outcome = act();
-        *libc::__errno_location() = before;
-        outcome
-    }
-}
 
 /// Copies `length` bytes within this process. Returns false if either place is not all there.
 fn copy(from: usize, to: usize, length: usize) -> bool {
@@ -83,16 +75,4 @@ pub fn text(address: usize) -> Vec<u8> {
         }
     }
     text
-}
-
-pub fn now_ns() -> i64 {
-    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call writes one `timespec`.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
-    now.tv_sec * 1_000_000_000 + now.tv_nsec
-}
-
-pub fn tid() -> u32 {
-    // SAFETY: it takes nothing, and cannot fail.
-    unsafe { libc::gettid() as u32 }
 }

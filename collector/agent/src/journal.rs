@@ -3,11 +3,11 @@
 //! It is written only through its mapping, since the host may close the descriptor and reuse its number.
 
 use std::cell::Cell;
-use std::ffi::{CStr, CString};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize, fence};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
 
 use fathom_agent_journal::{self as layout, Entry, Event, Happening, header};
+use fathom_agent_trace::shared;
 
 use crate::host;
 
@@ -17,7 +17,6 @@ const FAILED: usize = 1;
 /// In a forked child, the parent's journal and how much of its log was there at the fork.
 static INHERITED: [AtomicUsize; 2] = [AtomicUsize::new(0), AtomicUsize::new(0)];
 static HAS_FORK_HANDLERS: AtomicBool = AtomicBool::new(false);
-static PID: AtomicI32 = AtomicI32::new(0);
 /// The last part of the log is kept for the short entries that stop old names from being given to new code.
 const RESERVED_BYTES: usize = layout::LOG_BYTES / 16;
 
@@ -94,66 +93,11 @@ extern "C" fn in_child() {
     BASE.store(0, Release);
 }
 
-/// The journal, its descriptor, and the executable page that shows it to a profiler among the process's code.
-fn create() -> Option<(Journal, i32)> {
-    let (name, mut limit) = (CString::new(layout::NAME).ok()?, libc::rlimit { rlim_cur: 0, rlim_max: 0 });
-    // SAFETY: the calls get a C string, a local and a descriptor that was just made, and map where the kernel likes.
-    unsafe {
-        // Passing the limit on file size would raise a signal.
-        (libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) == 0 && limit.rlim_cur >= layout::FILE_BYTES as u64)
-            .then_some(())?;
-        let first = libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING);
-        // In a host that has closed its standard streams, what it prints must not land here.
-        let fd = if (0..3).contains(&first) { libc::fcntl(first, libc::F_DUPFD_CLOEXEC, 3) } else { first };
-        if fd != first {
-            libc::close(first);
-        }
-        let is_sized = fd >= 0 && libc::ftruncate(fd, layout::FILE_BYTES as i64) == 0;
-        let base = libc::mmap(
-            std::ptr::null_mut(),
-            layout::FILE_BYTES,
-            libc::PROT_READ | libc::PROT_WRITE,
-            libc::MAP_SHARED,
-            fd,
-            0,
-        );
-        if !is_sized || base == libc::MAP_FAILED {
-            libc::close(fd);
-            return None;
-        }
-        // Shrinking it would make the next write a SIGBUS.
-        libc::fcntl(fd, libc::F_ADD_SEALS, libc::F_SEAL_SHRINK);
-        libc::madvise(base, layout::FILE_BYTES, libc::MADV_DONTDUMP);
-        PID.store(libc::getpid(), Relaxed);
-        Some((Journal(base as usize), fd))
-    }
-}
-
 /// Shows the journal among the process's code, where a profiler looks, and sends it to one that launched us.
-fn announce(fd: i32) -> Option<()> {
-    let variable = CString::new(layout::SOCKET_VARIABLE).ok()?;
-    // SAFETY: every pointer is to a local that outlives its call. The control buffer has room for one descriptor,
-    // the name is cut to the address's size, and zeros are valid for both structures.
-    unsafe {
-        libc::mmap(std::ptr::null_mut(), 1, libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE, fd, 0);
-        let name = CStr::from_ptr(Some(libc::getenv(variable.as_ptr())).filter(|name| !name.is_null())?).to_bytes();
-        let (mut address, mut message): (libc::sockaddr_un, libc::msghdr) = std::mem::zeroed();
-        address.sun_family = libc::AF_UNIX as _;
-        let length = address.sun_path.iter_mut().skip(1).zip(name).map(|(to, from)| *to = *from as _).count();
-        let mut control = [0u64; 3];
-        (message.msg_name, message.msg_namelen) =
-            ((&raw mut address).cast(), (size_of::<libc::sa_family_t>() + 1 + length) as _);
-        (message.msg_control, message.msg_controllen) = (control.as_mut_ptr().cast(), size_of_val(&control) as _);
-        let rights = libc::CMSG_FIRSTHDR(&message);
-        ((*rights).cmsg_level, (*rights).cmsg_type, (*rights).cmsg_len) =
-            (libc::SOL_SOCKET, libc::SCM_RIGHTS, libc::CMSG_LEN(4) as _);
-        libc::CMSG_DATA(rights).cast::<i32>().write_unaligned(fd);
-        let socket = Some(libc::socket(libc::AF_UNIX, libc::SOCK_DGRAM | libc::SOCK_CLOEXEC, 0))
-            .filter(|&socket| socket >= 0)?;
-        libc::sendmsg(socket, &message, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
-        libc::close(socket);
-    }
-    Some(())
+fn announce(fd: i32) {
+    // SAFETY: the descriptor is open, and the kernel chooses the place.
+    unsafe { libc::mmap(std::ptr::null_mut(), 1, libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE, fd, 0) };
+    shared::send(fd);
 }
 
 #[cold]
@@ -162,7 +106,8 @@ fn open() {
         // SAFETY: both handlers only store to atomics, and the library is never unloaded.
         unsafe { libc::pthread_atfork(Some(before_fork), None, Some(in_child)) };
     }
-    let Some((journal, fd)) = create() else {
+    let Some((journal, fd)) = shared::create(layout::NAME, layout::FILE_BYTES).map(|(base, fd)| (Journal(base), fd))
+    else {
         return BASE.compare_exchange(0, FAILED, AcqRel, Acquire).map_or((), drop);
     };
     if let parent @ 1.. = INHERITED[0].load(Relaxed) {
@@ -170,7 +115,7 @@ fn open() {
     }
     let facts = [
         (header::VERSION, layout::VERSION),
-        (header::PID, PID.load(Relaxed) as u64),
+        (header::PID, std::process::id().into()),
         (header::CREATED_NS, host::now_ns() as u64),
     ];
     facts

@@ -1,4 +1,4 @@
-//! A drop-in for the collectors that `INTEL_JIT_PROFILER64` and `INTEL_LIBITTNOTIFY64` name.
+//! A drop-in for the collectors that `INTEL_JIT_PROFILER64` and `INTEL_LIBITTNOTIFY64` name, and an OpenCL layer.
 //!
 //! It runs inside other people's programs, so it takes no lock, prints nothing, keeps `errno`, and reads the
 //! pointers that it is given through the kernel, where a bad one is an error and no crash.
@@ -12,3 +12,5 @@ mod jit;
 #[allow(unsafe_code)]
 mod journal;
 mod objects;
+#[allow(unsafe_code)]
+mod opencl;

@@ -1,16 +1,19 @@
 //! The ways of sampling. Each produces the same stream of events.
 
+mod counters;
+pub(crate) mod counting;
 pub(crate) mod perf;
 mod ptrace;
 mod subject;
 
 use fathom_schemas::daemon::Recording;
-use fathom_schemas::manifest::{self, Analysis, Diagnostic, Sampling};
+use fathom_schemas::manifest::{self, Diagnostic, Sampling, Tally};
 
 pub use subject::{Reach, Subject};
 
 use crate::arch::Registers;
 use crate::binary::MappedFile;
+use crate::pmu::data_source::Load;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +54,11 @@ pub enum Event {
         task: Task,
         mapping: MappedFile,
     },
+    /// The same for what is not code. Only Memory Access asks for these.
+    MapData {
+        task: Task,
+        mapping: MappedFile,
+    },
     /// Records were dropped since `since_ns`, and mappings may be among them.
     Lost {
         count: u64,
@@ -82,6 +90,21 @@ pub struct Sample {
     /// None for a thread of the kernel's own.
     pub registers: Option<Registers>,
     pub stack: UserStack,
+    pub extra: Extra,
+}
+
+#[derive(Debug, Default)]
+pub enum Extra {
+    #[default]
+    Nothing,
+    /// The values of its group, which its engine turns into `Weights`.
+    Values(Vec<u64>),
+    /// Further events that have happened since its thread's last sample.
+    Weights(Vec<(u8, i64)>),
+    /// It is of a page fault, or of this load.
+    Access { address: u64, load: Option<Load> },
+    /// An agent took it, so its innermost frames are Fathom's own.
+    InAgent,
 }
 
 #[derive(Debug)]
@@ -137,7 +160,12 @@ pub trait Engine {
 
     /// Whether the kernel itself selects the processes, so that none needs adding.
     fn covers_newcomers(&self) -> bool;
-    fn finish(self: Box<Self>, sink: &mut dyn Sink) -> Totals;
+
+    /// Puts what it has counted so far into `tally`.
+    fn account(&self, _tally: &mut Tally) {}
+
+    /// It also accounts a last time.
+    fn finish(self: Box<Self>, sink: &mut dyn Sink, tally: &mut Tally) -> Totals;
 }
 
 pub struct Started {
@@ -148,9 +176,12 @@ pub struct Started {
 
 /// Starts the engine that was asked for, or else the best that works here.
 pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
-    if request.analysis == Analysis::Threading && subject.reach == Reach::System {
+    if !request.analysis.has_samples() {
+        return counting::start(request, subject);
+    }
+    if request.analysis.has_waits() && subject.reach == Reach::System {
         return Err(Error::refused(
-            "the threading analysis is of one program, not of the whole system",
+            format!("the {} analysis is of one program, not of the whole system", request.analysis.name()),
             "Use --pid, --process or --cgroup, or launch it.",
         ));
     }
@@ -161,7 +192,7 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
     match request.engine {
         Some(manifest::Engine::Perf) => perf::start(request, subject).map(by_request),
         Some(manifest::Engine::Ptrace) => ptrace::start(request, subject).map(by_request),
-        None | Some(manifest::Engine::Import) => match perf::start(request, subject) {
+        _ => match perf::start(request, subject) {
             Err(Error::Refused { cause, fix }) if subject.reach != Reach::System => {
                 step_down(request, subject, cause, fix)
             }

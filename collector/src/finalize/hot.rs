@@ -14,8 +14,8 @@ use crate::symbols::DebugFiles;
 
 /// A file or function is hot from one part in this many of the run's CPU time.
 const HOT_SHARE: i64 = 200;
-/// The code that waits is a few frames above the library's call.
-const WAITING_FRAMES: usize = 12;
+/// The code that waits or allocates is a few frames above the library's call.
+const CALLER_FRAMES: usize = 12;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const SOURCE_BUDGET: usize = 4 << 20;
 const MAX_FUNCTION_BYTES: u64 = 64 << 10;
@@ -34,7 +34,8 @@ pub struct Hot {
     total: i64,
     /// Each with the time when the binary that it went into was written.
     files: FxHashMap<String, (i64, Option<i64>)>,
-    /// The same for the files on the stacks of waits. The longest waits are often harmless, so any length counts.
+    /// The same for the files on the stacks of waits and other events. The longest waits are often harmless, so any
+    /// weight counts.
     waiting_files: FxHashMap<String, (i64, Option<i64>)>,
     /// Generated code, with its weight.
     generated: Vec<(i64, Code)>,
@@ -47,11 +48,19 @@ impl Hot {
     pub fn add(&mut self, code: &CodeTables, first_module: u32, samples: impl Iterator<Item = Sample>) {
         let mut weights = vec![0; code.locations.len()];
         let mut by_stack = vec![0; code.stacks.len()];
-        for sample in samples.filter(|sample| sample.event == 0) {
-            if let Some(stack) = code.stacks.get(sample.stack as usize) {
+        let mut of_other_events = vec![0; code.stacks.len()];
+        for (sample, stack) in
+            samples.filter_map(|sample| code.stacks.get(sample.stack as usize).map(|stack| (sample, stack)))
+        {
+            if sample.event == 0 {
                 weights[stack.location as usize] += sample.weight;
                 by_stack[stack.id as usize] += sample.weight;
+            } else {
+                of_other_events[stack.id as usize] += 1;
             }
+        }
+        for (stack, count) in (0..).zip(of_other_events).filter(|(_, count)| *count > 0) {
+            self.add_callers(code, stack, count);
         }
         self.add_scripts(code, by_stack);
         self.add_generated(code, first_module, &weights);
@@ -111,13 +120,17 @@ impl Hot {
         let mut weights = vec![0; code.sites.len()];
         waits.for_each(|wait| weights.get_mut(wait.site as usize).into_iter().for_each(|sum| *sum += wait.duration_ns));
         for (site, weight) in code.sites.iter().zip(weights).filter(|(site, _)| site.call != Call::Preempted.name()) {
-            let path = std::iter::successors(Some(site.stack), |&stack| code.stacks[stack as usize].parent);
-            for stack in path.take(WAITING_FRAMES) {
-                let location = &code.locations[code.stacks[stack as usize].location as usize];
-                let built_ns = built_ns(&code.modules[location.module as usize]);
-                for file in code.frames_at(location.id).iter().filter_map(|frame| frame.file.as_ref()) {
-                    self.waiting_files.entry(file.clone()).or_insert((0, built_ns)).0 += weight;
-                }
+            self.add_callers(code, site.stack, weight);
+        }
+    }
+
+    fn add_callers(&mut self, code: &CodeTables, stack: u32, weight: i64) {
+        for stack in std::iter::successors(Some(stack), |&stack| code.stacks[stack as usize].parent).take(CALLER_FRAMES)
+        {
+            let location = &code.locations[code.stacks[stack as usize].location as usize];
+            let built_ns = built_ns(&code.modules[location.module as usize]);
+            for file in code.frames_at(location.id).iter().filter_map(|frame| frame.file.as_ref()) {
+                self.waiting_files.entry(file.clone()).or_insert((0, built_ns)).0 += weight;
             }
         }
     }

@@ -1,6 +1,7 @@
 //! From a journal to Parquet: at a run's end, or later for a run whose recorder died.
 
 mod hot;
+mod kernels;
 mod rename;
 
 use std::fs::{self, File};
@@ -9,8 +10,8 @@ use std::sync::Arc;
 
 use fathom_schemas::daemon::DebugSearch;
 use fathom_schemas::manifest::{Diagnostic, Manifest, Status, Tally};
-use fathom_schemas::stored::{Frame, Location, Sample, module_kind};
-use fathom_store::journal::Journal;
+use fathom_schemas::stored::{Access, Allocation, Frame, GpuOp, Location, Sample, module_kind};
+use fathom_store::journal::{Journal, Traced};
 use fathom_store::{CodeTables, Results, Run, Staging};
 use rustc_hash::FxHashMap;
 
@@ -20,6 +21,7 @@ use crate::log::Log;
 use crate::symbols::{DIAGNOSTIC_PREFIX, Namer};
 use crate::{Result, machine, sys};
 use hot::Hot;
+use kernels::Kernels;
 
 const RESERVE_FILE: &str = "reserve";
 const RESERVE_BYTES: u64 = 256 << 10;
@@ -88,11 +90,13 @@ pub(crate) fn publish_with(
     let staging = Staging::new(run)?;
     let (mut modules, mut locations, mut frames, mut stacks) =
         (staging.table()?, staging.table()?, staging.table()?, staging.table()?);
-    let (mut hot, mut sites) = (Hot::default(), staging.table()?);
+    let (mut hot, mut kernels, mut sites) = (Hot::default(), Kernels::default(), staging.table()?);
     let (journal, tasks) = Journal::scan(run, |mut part| {
         let late = name_stored(&part.code, part.code.nameless(), namer);
         part.code.frames.extend(late);
         part.code.fill_frames();
+        part.programs().for_each(|program| kernels.add(program));
+        kernels.rename_files(&mut part.code);
         let first = part.first_rows();
         hot.add(&part.code, first.module, part.samples().map(change));
         hot.add_waits(&part.code, part.waits());
@@ -111,7 +115,7 @@ pub(crate) fn publish_with(
     staging.write(&tasks.processes)?;
     staging.write(&tasks.threads)?;
     staging.write(&tasks.marks)?;
-    staging.write(&hot.sources())?;
+    staging.write(&[hot.sources(), kernels.sources].concat())?;
     staging.write(&hot.code(namer.files()))?;
 
     let mut waits = staging.table()?;
@@ -121,15 +125,26 @@ pub(crate) fn publish_with(
     journal.tasks().try_for_each(|rows| spans.append(&rows))?;
     journal.counters().try_for_each(|rows| counters.append(&rows))?;
     spans.finish().and(counters.finish())?;
-    let journal = Arc::new(journal);
-    let mut samples = staging.table()?;
-    journal.samples().try_for_each(|rows| samples.append(&Vec::from_iter(rows.into_iter().map(change))))?;
+    copy::<Allocation>(&journal, &staging).and_then(|()| copy::<Access>(&journal, &staging))?;
+    copy::<GpuOp>(&journal, &staging)?;
+    if status == Status::Recovered {
+        manifest.tally = Tally { is_paused: false, ..journal.tally_over(manifest.tally) };
+    }
+    // An event that took turns on a counter was sampled for only a part of the time.
+    let coverages: Vec<f64> =
+        manifest.sampling.events.iter().map(|event| manifest.tally.coverage_of(&event.name)).collect();
+    let scaled = |sample: Sample| match coverages.get(usize::from(sample.event)) {
+        Some(&coverage) if coverage > 0.0 && coverage < 1.0 => {
+            Sample { weight: (sample.weight as f64 / coverage) as i64, ..sample }
+        }
+        _ => sample,
+    };
+    let (journal, mut samples) = (Arc::new(journal), staging.table()?);
+    journal.samples().try_for_each(|rows| samples.append(&Vec::from_iter(rows.into_iter().map(change).map(scaled))))?;
     samples.finish()?;
     staging.publish()?;
 
-    if status == Status::Recovered {
-        manifest.tally = Tally { is_paused: false, ..journal.tally_over(manifest.tally) };
-    } else {
+    if status != Status::Recovered {
         manifest.tally.collector_cpu_ns += sys::thread_cpu_ns();
         manifest.tally.collector_peak_bytes = machine::peak_memory_bytes();
     }
@@ -137,6 +152,12 @@ pub(crate) fn publish_with(
     run.write_manifest(&Manifest { status, ..manifest })?;
     remove_leftovers(run);
     Ok(())
+}
+
+fn copy<R: Traced>(journal: &Journal, staging: &Staging) -> Result<()> {
+    let mut table = staging.table::<R>()?;
+    journal.traced().try_for_each(|rows| table.append(&rows))?;
+    Ok(table.finish()?)
 }
 
 fn remove_leftovers(run: &Run) {

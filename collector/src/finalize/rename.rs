@@ -5,7 +5,8 @@ use std::sync::Arc;
 use fathom_schemas::daemon::DebugSearch;
 use fathom_schemas::rows::Row;
 use fathom_schemas::stored::{
-    Code, Frame, Mark, Process, Reading, Sample, Site, Source, Stack, TaskSpan, Thread, Wait, module_kind,
+    Access, Allocation, Code, Frame, GpuOp, Mark, Process, Reading, Sample, Site, Source, Stack, TaskSpan, Thread,
+    Wait, module_kind,
 };
 use fathom_store::{CodeTables, Run, Snapshot, Staging};
 
@@ -64,6 +65,9 @@ pub fn rename(run: &Run, search: &DebugSearch) -> Result<Renamed> {
         Staging::keep::<Wait>,
         Staging::keep::<TaskSpan>,
         Staging::keep::<Reading>,
+        Staging::keep::<Allocation>,
+        Staging::keep::<Access>,
+        Staging::keep::<GpuOp>,
         Staging::keep::<Site>,
         Staging::keep::<Stack>,
         Staging::keep::<Process>,

@@ -3,11 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use fathom_schemas::events::{COUNT, CPU_TIME, Derived, NANOSECONDS, PARTS};
+use fathom_schemas::events::{COUNT, CPU_TIME, Derived, LOAD_LATENCY, NANOSECONDS, PARTS, plain_name};
 use fathom_schemas::manifest::{
     Analysis, Diagnostic, Engine, Event, FORMAT_VERSION, Import, Manifest, Sampling, Sight, Status,
 };
-use fathom_schemas::stored::{self, Frame, MAX_WAITS, NO_STACK, Process, Sample, Thread, Wait, module_kind};
+use fathom_schemas::stored::{
+    self, Access, Frame, MAX_TRACED, MAX_WAITS, NO_STACK, Process, Sample, Thread, Wait, module_kind,
+};
 use fathom_schemas::text::{clip, file_name};
 use fathom_schemas::units::{count, counted};
 use fathom_store::Run;
@@ -17,6 +19,7 @@ use rustc_hash::FxHashMap;
 use super::{Request, beyond};
 use crate::binary::Binary;
 use crate::log::Log;
+use crate::pmu::{Processor, core_kinds_of_import};
 use crate::record::interner::Interner;
 use crate::record::modules::Module;
 use crate::symbols::Namer;
@@ -50,6 +53,7 @@ pub struct Sketch {
     pub threads: Vec<Thread>,
     /// When the profile was made, or 0. A file of this machine that is newer cannot be what it sampled.
     pub written_unix_ns: i64,
+    pub processor: Processor,
     run: Run,
     log: Log,
     segment: Segment,
@@ -60,6 +64,7 @@ pub struct Sketch {
     depths: Vec<u32>,
     next_key: u64,
     waits: usize,
+    accesses: u64,
     /// What was skipped, how often, and where first.
     skipped: Vec<(&'static str, u64, String)>,
 }
@@ -123,6 +128,8 @@ impl Sketch {
             depths,
             next_key: 0,
             waits: 0,
+            accesses: 0,
+            processor: Processor::default(),
             skipped,
         })
     }
@@ -130,11 +137,12 @@ impl Sketch {
     /// A new event, under a name that needs no quoting and that no other has.
     pub fn event(&mut self, name: &str, unit: &str, rank: usize) -> Result<u8> {
         let index = u8::try_from(self.measures.len()).map_err(|_| beyond("256 events"))?;
-        let words: Vec<_> = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
-        let mut name = if words.is_empty() { "samples".to_owned() } else { clip(&words.join("_"), 100).into_owned() };
+        let name = plain_name(name);
+        let mut name = if name.is_empty() { "samples".to_owned() } else { clip(&name, 100).into_owned() };
         // Every heading then says that its numbers are scaled.
         name.extend(PARTS.iter().filter(|(part, _)| unit.starts_with(part)).flat_map(|(part, _)| ["_in_", part]));
-        let is_reserved = name.parse::<Derived>().is_ok() || (name == CPU_TIME && unit != NANOSECONDS);
+        let is_reserved =
+            name.parse::<Derived>().is_ok() || name == LOAD_LATENCY || (name == CPU_TIME && unit != NANOSECONDS);
         while is_reserved && !name.contains("imported") || self.measures.iter().any(|known| known.event.name == name) {
             name = if is_reserved { format!("imported_{name}") } else { format!("{name}_{index}") };
         }
@@ -308,6 +316,18 @@ impl Sketch {
         self.flush_if_full()
     }
 
+    /// Its sample follows.
+    pub fn access(&mut self, access: Access) -> Result<()> {
+        self.accesses += 1;
+        self.manifest.sampling.has_loads |= access.level.is_some();
+        self.commit.accesses.push(access);
+        if self.accesses > MAX_TRACED {
+            Err(beyond(format!("{} memory accesses", count(MAX_TRACED as i64))))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Counts a record that is left out. `place` is asked for the first of each kind.
     pub fn skip(&mut self, what: &'static str, place: impl FnOnce() -> String) {
         match self.skipped.iter_mut().find(|(known, ..)| *known == what) {
@@ -373,10 +393,20 @@ impl Sketch {
         sampling.events = order.iter().map(|&index| self.measures[index].event.clone()).collect();
         sampling.reason = format!("The file is {}.", self.import.format);
         sampling.waits = (self.waits > 0).then_some(Sight::Switches);
-        *analysis = if self.waits > 0 { Analysis::Threading } else { Analysis::Hotspots };
+        let names: Vec<&str> = sampling.events.iter().map(|event| event.name.as_str()).collect();
+        sampling.cores = core_kinds_of_import(&self.processor, &names);
+        // Cycles alone say no more than a clock does.
+        let has_ratios = !sampling.cores.is_empty()
+            && names.iter().any(|name| name.contains("instructions") || name.contains("topdown"));
+        *analysis = match () {
+            () if self.waits > 0 => Analysis::Threading,
+            () if self.accesses > 0 => Analysis::MemoryAccess,
+            () if has_ratios => Analysis::Uarch,
+            () => Analysis::Hotspots,
+        };
         *recorded = analysis
             .recorded_tables()
-            .filter(|table| !["tasks", "counters", "marks"].contains(table))
+            .filter(|table| !["tasks", "counters", "marks", "allocations", "counts"].contains(table))
             .map(str::to_owned)
             .collect();
         self.log.info(format_args!(

@@ -61,7 +61,7 @@ fn method_of(reported: layout::Method) -> Method {
 
 impl AgentJournal {
     pub fn is_mapped_by(mapping: &MappedFile) -> bool {
-        mapping.plain_path().to_str().and_then(|path| path.strip_prefix("/memfd:")) == Some(layout::NAME)
+        mapping.plain_path().to_str().and_then(|path| path.strip_prefix("/memfd:")) == layout::NAME.to_str().ok()
     }
 
     pub fn from_mapping(mapping: &MappedFile, tid: u32) -> Option<AgentJournal> {

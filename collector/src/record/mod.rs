@@ -1,7 +1,10 @@
 //! One run from start to end: events in, journal out, tables published.
 
+mod accesses;
 pub mod address_space;
+pub mod data;
 pub mod interner;
+mod levels;
 pub mod modules;
 mod pauses;
 mod recorder;
@@ -12,6 +15,7 @@ pub mod stacks;
 mod steering;
 mod tasks;
 mod threading;
+mod traces;
 mod writer;
 
 pub use session::record;

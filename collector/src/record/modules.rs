@@ -38,6 +38,8 @@ pub struct Modules {
     pub kernel: Arc<Module>,
     pub cut_stack: Arc<Module>,
     pub no_stack: Arc<Module>,
+    /// Kernels and transfers, as the innermost frames of the stacks that enqueued them.
+    pub gpu: Arc<Module>,
     /// Memory that holds code but no file, such as a JIT compiler's.
     pub anonymous: Arc<Module>,
     vdso: Arc<Module>,
@@ -66,8 +68,9 @@ impl Modules {
             anonymous: special(2, "[anonymous]", module_kind::ANONYMOUS, None),
             vdso: special(3, "[vdso]", module_kind::VDSO, binary::vdso()),
             no_stack: special(4, NO_STACK, module_kind::MARKER, None),
+            gpu: special(5, "[gpu]", module_kind::MARKER, None),
             files: FxHashMap::default(),
-            next_key: 5,
+            next_key: 6,
             cache,
             log,
         }

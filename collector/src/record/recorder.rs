@@ -7,6 +7,7 @@ use fathom_schemas::manifest::Tally;
 use fathom_schemas::stored::{self, Mark, StackState, mark_kind};
 use fathom_store::journal::Commit;
 
+use super::accesses::{Accesses, read_data_mappings};
 use super::address_space::{AddressSpace, Region};
 use super::interner::{Interner, Unnamed};
 use super::modules::Modules;
@@ -15,8 +16,10 @@ use super::runtimes::Runtimes;
 use super::stacks::Unwinder;
 use super::tasks::Tasks;
 use super::threading::Watch;
+use super::traces::Traces;
 use crate::binary::MappedFile;
-use crate::engine::{Event, Sample, Sink, Task, UserStack};
+use crate::engine::{Event, Extra, Sample, Sink, Task, UserStack};
+use crate::inject::is_agent;
 use crate::{procfs, sys};
 
 /// How long after a deep stack the engine is asked to hurry.
@@ -40,7 +43,11 @@ pub struct Recorder {
     pub sample_count: u64,
     /// The sum of the CPU time samples.
     pub sampled_cpu_ns: i64,
-    /// Only in a threading run.
+    /// Only where an agent reports allocations or GPU work.
+    pub traces: Option<Box<Traces>>,
+    /// Only in a Memory Access run.
+    pub accesses: Option<Box<Accesses>>,
+    /// Only in a run with waits.
     pub watch: Option<Box<Watch>>,
     /// None only while it has been lent this recorder.
     pub runtimes: Option<Box<Runtimes>>,
@@ -65,6 +72,8 @@ impl Recorder {
             tally: Tally::default(),
             sample_count: 0,
             sampled_cpu_ns: 0,
+            traces: None,
+            accesses: None,
             watch: None,
             runtimes: Some(Box::default()),
             pauses: Pauses::default(),
@@ -116,6 +125,24 @@ impl Recorder {
         outcome
     }
 
+    /// Takes in what agents have reported up to a time before which the engine has no more events.
+    pub fn advance(&mut self, time_ns: i64) {
+        let rings = self.with_runtimes(time_ns, |runtimes, at_ns, recorder| {
+            runtimes.advance(at_ns, recorder);
+            std::mem::take(&mut runtimes.rings)
+        });
+        let until_ns = self.origin.monotonic_ns + time_ns;
+        self.tracing(|traces, recorder| traces.advance(until_ns, rings, recorder));
+    }
+
+    /// Lends this recorder to its traces, if it has any.
+    pub fn tracing(&mut self, act: impl FnOnce(&mut Traces, &mut Recorder)) {
+        if let Some(mut traces) = self.traces.take() {
+            act(&mut traces, self);
+            self.traces = Some(traces);
+        }
+    }
+
     pub fn threads_of(pid: u32) -> Vec<Task> {
         let is_alive = |tid: &u32| procfs::Stat::of(pid, *tid).is_some_and(|stat| !stat.has_exited());
         procfs::tids(pid).into_iter().filter(is_alive).map(|tid| Task { pid, tid }).collect()
@@ -128,6 +155,9 @@ impl Recorder {
         self.watching(|watch, recorder| watch.meet(&tasks, 0, recorder));
         if let Some(&task) = tasks.first() {
             self.read_mappings(task, self.now_ns());
+            if self.accesses.is_some() {
+                read_data_mappings(task.tid, Arc::make_mut(&mut self.tasks.process(task).data));
+            }
         }
     }
 
@@ -188,6 +218,7 @@ impl Recorder {
         let region =
             Region { module: self.modules.of(&file, task.tid, parent_pid, self.origin.unix_ns + time_ns), file };
         self.with_runtimes(time_ns, |runtimes, at_ns, recorder| runtimes.mapped(task, &region, at_ns, recorder));
+        self.tracing(|traces, recorder| traces.mapped(&region, recorder));
         region
     }
 
@@ -232,7 +263,7 @@ impl Recorder {
                 | UserStack::Unsupported { is_stopped: true }
                 | UserStack::Asleep { sees_mappings: false }
         );
-        let process = self.tasks.process(sample.task);
+        let (is_in_agent, process) = (matches!(sample.extra, Extra::InAgent), self.tasks.process(sample.task));
         let is_generated = process.space.find(registers.pc()).is_some_and(|region| !region.file.is_file());
         // Its runtime may have mapped a dump or a journal since the last look.
         let awaits_name = |runtimes: &Runtimes| runtimes.lacks_name(sample.task.pid, registers.pc());
@@ -251,7 +282,7 @@ impl Recorder {
                 // In the middle of an exec, the registers are still those of the program before.
                 self.unwinder.frames.clear();
                 return StackState::Whole;
-            } else if self.records_stacks {
+            } else if self.records_stacks || is_in_agent {
                 let unwound = self.unwinder.unwind(sample.task.tid, monotonic_ns, registers, &sample.stack, &space);
                 self.hurried_until_ns = if unwound.was_deep { time_ns + HURRY_NS } else { self.hurried_until_ns };
                 (state, met_unmapped) = (unwound.state, met_unmapped || unwound.met_unmapped);
@@ -259,7 +290,7 @@ impl Recorder {
             let is_doubtful = |checked_ns: i64| match is_stopped {
                 true => !is_leaf_mapped || met_unmapped || !self.frames_are_current(sample.task.tid, &space, state),
                 // The kernel's word of a new mapping is later than a stop in it.
-                false if matches!(sample.stack, UserStack::Stopped { .. }) => {
+                false if is_in_agent || matches!(sample.stack, UserStack::Stopped { .. }) => {
                     !is_leaf_mapped || (met_unmapped && time_ns - checked_ns > RECHECK_NS)
                 }
                 false => !is_leaf_mapped && time_ns - checked_ns > RECHECK_NS,
@@ -278,6 +309,12 @@ impl Recorder {
             self.unwinder.frames.clear();
             StackState::Cut
         };
+        if matches!(sample.extra, Extra::InAgent) {
+            let (space, frames) = (&self.tasks.process(sample.task).space, &mut self.unwinder.frames);
+            let is_own = |address| space.find(address).is_some_and(|region| is_agent(&region.module.row.name));
+            frames.drain(..frames.iter().take_while(|frame| is_own(frame.address)).count());
+            frames.truncate(if self.records_stacks { usize::MAX } else { 1 });
+        }
         let mut located =
             self.with_runtimes(time_ns, |runtimes, at_ns, recorder| runtimes.locate(sample, state, at_ns, recorder));
         let Recorder { modules: Modules { kernel, cut_stack, .. }, interner, .. } = self;
@@ -309,7 +346,15 @@ impl Recorder {
         self.watching(|watch, recorder| watch.sampled(sample.task, stack, recorder));
         let state = state as u8;
         let Sample { cpu, event, weight, .. } = *sample;
-        self.commit.samples.push(stored::Sample { time_ns, thread, cpu, event, weight, stack, state, full_stack });
+        let others = if let Extra::Weights(others) = &sample.extra { &others[..] } else { &[] };
+        for &(event, weight) in std::iter::once(&(event, weight)).chain(others) {
+            let row = stored::Sample { time_ns, thread, cpu, event, weight, stack, state, full_stack };
+            if let Some(mut accesses) = self.accesses.take() {
+                accesses.take(sample, &row, self);
+                self.accesses = Some(accesses);
+            }
+            self.commit.samples.push(row);
+        }
         self.sample_count += 1;
         self.sampled_cpu_ns += if event == 0 { weight } else { 0 };
     }
@@ -321,7 +366,7 @@ impl Sink for Recorder {
         let since_origin = |monotonic_ns: i64| (monotonic_ns - origin_ns).max(0);
         let time_ns = since_origin(monotonic_ns);
         self.last_event_ns = self.last_event_ns.max(time_ns);
-        self.with_runtimes(time_ns, Runtimes::advance);
+        self.advance(time_ns);
         match event {
             Event::Held(tid) => self.watching(|watch, _| watch.held(tid, time_ns)),
             // A task at the very end of its exit has no id any more.
@@ -355,6 +400,7 @@ impl Sink for Recorder {
                 let region = self.region(task, mapping, time_ns);
                 Arc::make_mut(&mut self.tasks.process(task).space).insert(region);
             }
+            Event::MapData { task, mapping } => Arc::make_mut(&mut self.tasks.process(task).data).insert(&mapping),
             Event::Lost { count, since_ns } => {
                 self.tally.lost_samples += count;
                 self.tasks.distrust_mappings();
@@ -388,6 +434,8 @@ impl Sink for Recorder {
 
     fn is_in_a_hurry(&self) -> bool {
         let now_ns = self.now_ns();
-        now_ns < self.hurried_until_ns || self.watch.as_ref().is_some_and(|watch| watch.is_in_a_hurry(now_ns))
+        now_ns < self.hurried_until_ns
+            || self.traces.as_ref().is_some_and(|traces| traces.is_crowded())
+            || self.watch.as_ref().is_some_and(|watch| watch.is_in_a_hurry(now_ns))
     }
 }

@@ -1,18 +1,22 @@
 //! The loop of a live run: pump the engine, obey orders and timers, commit to the journal.
 
+use std::collections::VecDeque;
 use std::sync::mpsc::Receiver;
 
 use fathom_schemas::daemon::{Control, Recording, Update};
-use fathom_schemas::manifest::{Diagnostic, Tally};
-use fathom_schemas::stored::{MAX_WAITS, mark_kind};
+use fathom_schemas::manifest::{Analysis, Diagnostic, Tally};
+use fathom_schemas::measured::Usage;
+use fathom_schemas::stored::{MAX_TRACED, MAX_WAITS, mark_kind};
 use fathom_schemas::text::clip;
 use fathom_schemas::units::count;
 use rustc_hash::FxHashSet;
 
+use super::levels::Levels;
 use super::pauses::Pauser;
 use super::recorder::Recorder;
 use super::runtimes::Runtimes;
 use super::steering::Order;
+use super::traces::Traces;
 use super::writer::Writer;
 use crate::daemon::socket::Connection;
 use crate::engine::{Engine, Reach, Subject};
@@ -50,6 +54,10 @@ pub struct Sampler<'a> {
     log: &'a Log,
     /// The cgroup's or system's processes at the last look.
     members: FxHashSet<u32>,
+    levels: Levels,
+    /// The commits that are kept: when each was made, and its allocations, accesses and GPU operations.
+    traced: VecDeque<(i64, u64)>,
+    traced_rows: u64,
     is_engine_paused: bool,
     resumes_at_ns: Option<i64>,
     committed_ns: i64,
@@ -73,6 +81,9 @@ impl<'a> Sampler<'a> {
             writer,
             log,
             members: subject.pids.iter().copied().collect(),
+            levels: Levels::new(subject.reach == Reach::System, request.analysis == Analysis::Gpu),
+            traced: VecDeque::new(),
+            traced_rows: 0,
             is_engine_paused: request.start_paused,
             resumes_at_ns: request.resume_after_ns,
             committed_ns: 0,
@@ -87,9 +98,10 @@ impl<'a> Sampler<'a> {
         }
         let mut watched_ns = 0;
         loop {
+            self.levels.look_if_due(&self.subject.pids, &mut self.recorder);
             self.engine.pump(&mut self.recorder);
             let settled_ns = self.recorder.now_ns() - if self.is_engine_paused { 0 } else { ENGINE_DELAY_NS };
-            self.recorder.with_runtimes(settled_ns, Runtimes::advance);
+            self.recorder.advance(settled_ns);
             self.steer_engine();
             for order in orders.try_iter() {
                 if let Some((reason, order)) = self.obey(order) {
@@ -109,7 +121,7 @@ impl<'a> Sampler<'a> {
                 if self.writer.has_failed() {
                     return self.finish("the journal failed", None);
                 } else if self.is_full() {
-                    return self.finish("it reached the limit on waits", None);
+                    return self.finish("it reached its limit on rows", None);
                 } else if self.subject.has_ended() {
                     return self.finish("the target ended", None);
                 }
@@ -129,13 +141,23 @@ impl<'a> Sampler<'a> {
 
     fn is_full(&mut self) -> bool {
         let kept_from_ns = self.recorder.tally.kept_from_ns;
-        let is_full = self.recorder.watch.as_mut().is_some_and(|watch| watch.count_since(kept_from_ns) >= MAX_WAITS);
-        if is_full {
-            let message = format!("Recording stopped at the limit of {} waits.", count(MAX_WAITS as i64));
-            let fix = "Record a part of the run, with --resume-after, --duration or a short --keep-last.";
-            self.recorder.tally.note(Diagnostic::warning("too_many_waits", message, fix));
+        while let Some((_, rows)) = self.traced.pop_front_if(|(time_ns, _)| *time_ns < kept_from_ns) {
+            self.traced_rows -= rows;
         }
-        is_full
+        let (code, limit) =
+            if self.recorder.watch.as_mut().is_some_and(|watch| watch.count_since(kept_from_ns) >= MAX_WAITS) {
+                ("too_many_waits", format!("{} waits", count(MAX_WAITS as i64)))
+            } else if self.traced_rows >= MAX_TRACED {
+                (
+                    "too_many_rows",
+                    format!("{} sampled allocations, accesses and GPU operations", count(MAX_TRACED as i64)),
+                )
+            } else {
+                return false;
+            };
+        let fix = "Record a part of the run, with --resume-after, --duration or a short --keep-last.";
+        self.recorder.tally.note(Diagnostic::warning(code, format!("Recording stopped at the limit of {limit}."), fix));
+        true
     }
 
     /// Hands the order back if it ends the run.
@@ -143,7 +165,7 @@ impl<'a> Sampler<'a> {
         match &order.control {
             Control::Stop => return Some(("it was stopped", order)),
             Control::Discard => return Some(("the target did not start", order)),
-            Control::TargetExited { code } => {
+            Control::TargetExited { code, .. } => {
                 self.recorder.tally.exit_code = Some(*code);
                 return Some(("the target ended", order));
             }
@@ -233,15 +255,22 @@ impl<'a> Sampler<'a> {
         (tally.paused_ns, tally.is_paused) = (pauses.total_ns(now_ns), pauses.by().is_some());
         tally.kept_from_ns = self.request.keep_last_ns.map_or(0, |window_ns| (now_ns - window_ns).max(0));
         tally.collector_cpu_ns = sys::thread_cpu_ns();
+        tally.usage = (!self.request.analysis.has_samples()).then(|| self.levels.usage());
     }
 
     fn commit(&mut self, now_ns: i64) {
         self.update_tally(now_ns);
-        self.writer.commit(self.recorder.take_commit());
+        self.engine.account(&mut self.recorder.tally);
+        let (commit, unnamed) = self.recorder.take_commit();
+        let rows = (commit.allocations.len() + commit.accesses.len() + commit.gpu_ops.len()) as u64;
+        self.traced.extend((rows > 0 && self.request.keep_last_ns.is_some()).then_some((now_ns, rows)));
+        self.traced_rows += rows;
+        self.writer.commit((commit, unnamed));
         self.committed_ns = now_ns;
         let is_due = |window_ns: i64| now_ns - self.segment_began_ns >= window_ns / SEGMENTS_IN_WINDOW;
         if self.recorder.load() >= MAX_SEGMENT_LOAD || self.request.keep_last_ns.is_some_and(is_due) {
             self.recorder.begin_segment();
+            self.levels.begin_segment();
             self.writer.begin_segment();
             self.segment_began_ns = now_ns;
         }
@@ -254,12 +283,22 @@ impl<'a> Sampler<'a> {
             .filter(|order| matches!(order.control, Control::TargetExited { .. }))
             .map_or(0, |order| sys::now_ns() - order.time_ns);
         let end_ns = self.recorder.now_ns() - waited_ns;
+        self.levels.look(&[], end_ns, &mut self.recorder);
         self.update_tally(end_ns);
+        if let (Some(Control::TargetExited { usage: exact, .. }), Tally { usage: Some(seen), paused_ns: 0, .. }) =
+            (order.as_ref().map(|order| &order.control), &mut self.recorder.tally)
+        {
+            *seen = Usage { peak_bytes: seen.peak_bytes.max(exact.peak_bytes), ..**exact };
+        }
         self.recorder.tally.was_outlived = self.recorder.tally.exit_code.is_none() && !self.subject.has_ended();
 
         let mut recorder = self.recorder;
-        let totals = self.engine.finish(&mut recorder);
-        let end_ns = end_ns.max(recorder.last_event_ns);
+        let mut counted = recorder.tally.clone();
+        let totals = self.engine.finish(&mut recorder, &mut counted);
+        (recorder.tally.counts, recorder.tally.census) = (counted.counts, counted.census);
+        let end_ns = if self.request.analysis.has_samples() { end_ns.max(recorder.last_event_ns) } else { end_ns };
+        recorder.advance(end_ns);
+        recorder.tracing(Traces::finish);
         recorder.with_runtimes(end_ns, Runtimes::finish);
         recorder.watching(|watch, recorder| watch.end(|_| true, end_ns, recorder));
         recorder.resume(end_ns);

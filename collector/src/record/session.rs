@@ -5,10 +5,14 @@ use std::sync::mpsc::Receiver;
 use std::thread;
 
 use fathom_schemas::daemon::{Control, Injection, MAX_INTERVAL_NS, MIN_INTERVAL_NS, Recording, Target, Update};
-use fathom_schemas::manifest::{Diagnostic, FORMAT_VERSION, Manifest, Severity, Status, Tally};
-use fathom_schemas::units::duration;
+use fathom_schemas::events::{ALLOCATED_BYTES, DEVICE_TIME, PAGE_FAULTS};
+use fathom_schemas::manifest::{
+    Aim, Analysis, Diagnostic, Event, FORMAT_VERSION, Manifest, Sampling, Severity, Status, Tally,
+};
+use fathom_schemas::units::{Unit, duration};
 use fathom_store::{RecorderLock, Results, Run};
 
+use super::accesses::Accesses;
 use super::modules::Modules;
 use super::pauses::Pauser;
 use super::recorder::{Origin, Recorder};
@@ -17,6 +21,7 @@ use super::sampling::{Ending, Sampler};
 use super::steering::{ControlSocket, Order, Steering};
 use super::tasks::Tasks;
 use super::threading::Watch;
+use super::traces::Traces;
 use super::writer::{Writer, Written};
 use crate::cache::Cache;
 use crate::engine::{self, Reach, Subject};
@@ -70,6 +75,30 @@ fn on_own_thread<T: Send>(name: &str, work: impl FnOnce() -> Result<T> + Send) -
     })
 }
 
+fn aim_of(target: &Target) -> Aim {
+    match target.clone() {
+        Target::Launch { folder, .. } => Aim::Launch { folder },
+        Target::Pid(pid) => Aim::Pid(pid),
+        Target::Process(name) => Aim::Process(name),
+        Target::Cgroup(path) => Aim::Cgroup(path),
+        Target::System => Aim::System,
+    }
+}
+
+/// Adds the event that an agent's samples have, and returns its index. It also chooses the default event.
+fn complete_events(sampling: &mut Sampling, analysis: Analysis, is_traced: bool) -> Option<u8> {
+    let (name, unit) =
+        if analysis == Analysis::Gpu { (DEVICE_TIME, Unit::Time) } else { (ALLOCATED_BYTES, Unit::Bytes) };
+    sampling.events.extend(is_traced.then(|| Event::new(name, unit)));
+    let default = match analysis {
+        Analysis::MemoryConsumption => sampling.index_of(ALLOCATED_BYTES),
+        Analysis::MemoryAccess => sampling.index_of(PAGE_FAULTS),
+        _ => None,
+    };
+    sampling.default_event = default.unwrap_or(0);
+    sampling.index_of(name).map(|index| index as u8)
+}
+
 fn sample(
     request: &Recording,
     results: &Results,
@@ -90,9 +119,10 @@ fn sample(
     let subject = Subject::resolve(&request.target)?;
     let origin_now = || Origin { monotonic_ns: sys::now_ns(), unix_ns: sys::unix_ns() };
     let before_attach = origin_now();
-    let started = engine::start(request, &subject)?;
+    let mut started = engine::start(request, &subject)?;
     let injection =
         if let Target::Launch { injection, .. } = &request.target { injection.clone() } else { Injection::default() };
+    let traced_event = complete_events(&mut started.sampling, request.analysis, injection.is_traced);
     let mut manifest = Manifest {
         format_version: FORMAT_VERSION,
         fathom_version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -100,6 +130,7 @@ fn sample(
         name: request.name.clone(),
         analysis: request.analysis,
         command: subject.description.clone(),
+        aim: Some(aim_of(&request.target)),
         started_unix_ns: before_attach.unix_ns,
         injected: injection.additions.clone(),
         sampling: started.sampling,
@@ -130,9 +161,13 @@ fn sample(
     let tasks = Tasks::new(is_launch.then(|| subject.description.clone()));
     let mut recorder = Recorder::new(origin, request.stacks, tasks, Modules::new(cache.clone(), log.clone()));
     recorder.watch = manifest.sampling.waits.map(|sight| Box::new(Watch::new(sight)));
+    let (analysis, faults) = (request.analysis, manifest.sampling.index_of(PAGE_FAULTS));
+    recorder.traces =
+        (analysis.samples_heap() || analysis == Analysis::Gpu).then(|| Box::new(Traces::new(analysis, traced_event)));
+    recorder.accesses = (analysis == Analysis::MemoryAccess).then(|| Box::new(Accesses::new(faults)));
     recorder.runtimes = Some(Box::new(Runtimes::new(injection)));
     // Nobody expects a look at the whole system to stop or signal its programs.
-    recorder.may_touch = request.may_stop && subject.reach != Reach::System;
+    recorder.may_touch = request.may_stop && subject.reach != Reach::System && analysis.has_samples();
     if request.start_paused {
         recorder.pause(0, Pauser::Start);
     }

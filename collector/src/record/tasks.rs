@@ -8,6 +8,7 @@ use fathom_store::journal::Commit;
 use rustc_hash::FxHashMap;
 
 use super::address_space::AddressSpace;
+use super::data::DataMap;
 use crate::engine::Task;
 use crate::procfs::{self, Stat};
 
@@ -21,10 +22,38 @@ pub struct Process {
     pub parent_pid: Option<u32>,
     /// Shared with the parent until either maps something.
     pub space: Arc<AddressSpace>,
+    pub data: Arc<DataMap>,
     /// When `space` was last read from `/proc`; None if it must be before its next use.
     pub checked_ns: Option<i64>,
     live_threads: u32,
     command_tries: u8,
+}
+
+/// Our ids for a process's threads, by those that it knows them under.
+pub struct InnerIds {
+    pid: u32,
+    /// None if both are the same.
+    outer: Option<FxHashMap<u32, u32>>,
+}
+
+impl InnerIds {
+    pub fn of(pid: u32) -> InnerIds {
+        Self::known_as(pid, procfs::inner_id(pid).unwrap_or(pid))
+    }
+
+    pub fn known_as(pid: u32, inner_pid: u32) -> InnerIds {
+        InnerIds { pid, outer: (inner_pid != pid).then(FxHashMap::default) }
+    }
+
+    /// A thread that has gone from another namespace cannot be told any more, and its main thread stands in.
+    pub fn task(&mut self, inner_tid: u32) -> Task {
+        let pid = self.pid;
+        let Some(ids) = &mut self.outer else { return Task { pid, tid: inner_tid } };
+        if !ids.contains_key(&inner_tid) {
+            ids.extend(procfs::tids(pid).into_iter().filter_map(|tid| Some((procfs::inner_id(tid)?, tid))));
+        }
+        Task { pid, tid: *ids.entry(inner_tid).or_insert(pid) }
+    }
 }
 
 #[derive(Default)]
@@ -67,7 +96,20 @@ impl Tasks {
     }
 
     pub fn knows(&self, pid: u32) -> bool {
-        self.processes.get(&pid).is_some_and(|process| process.row.end_ns.is_none())
+        self.live_row(pid).is_some()
+    }
+
+    pub fn live_row(&self, pid: u32) -> Option<u32> {
+        self.processes.get(&pid).filter(|process| process.row.end_ns.is_none()).map(|process| process.row.id)
+    }
+
+    pub fn live_pids(&self) -> impl Iterator<Item = u32> {
+        self.processes.iter().filter(|(_, process)| process.row.end_ns.is_none()).map(|(pid, _)| *pid)
+    }
+
+    /// The row of the oldest that is running, or has only just ended.
+    pub fn first_process(&self) -> Option<u32> {
+        self.processes.values().map(|process| process.row.id).min()
     }
 
     /// Whether the process is running, or has only just ended.
@@ -133,8 +175,8 @@ impl Tasks {
         self.thread(parent);
         let name = self.threads.get(&parent.tid).map(|(_, row)| row.name.clone());
         if child.pid != parent.pid {
-            let Process { row, space, checked_ns, .. } = self.process(parent);
-            let inherited = (space.clone(), *checked_ns);
+            let Process { row, space, data, checked_ns, .. } = self.process(parent);
+            let inherited = (space.clone(), data.clone(), *checked_ns);
             let row = stored::Process {
                 pid: child.pid,
                 parent: Some(row.id),
@@ -143,7 +185,7 @@ impl Tasks {
                 ..row.clone()
             };
             let process = self.add_process(row, Some(parent.pid));
-            (process.space, process.checked_ns) = inherited;
+            (process.space, process.data, process.checked_ns) = inherited;
         }
         self.add_thread(child, name, time_ns);
     }

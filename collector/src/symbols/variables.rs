@@ -1,4 +1,4 @@
-//! A binary's global variables, which give locks their names.
+//! A binary's global variables, which give locks and data their names.
 
 use std::ops::Range;
 
@@ -34,14 +34,23 @@ impl Variables {
         variables
     }
 
-    pub fn name(&self, address: u64) -> Option<String> {
+    fn find(&self, address: u64) -> Option<(&Range<u64>, String)> {
         let (range, symbol) = self.all[..self.all.partition_point(|(range, _)| range.start <= address)].last()?;
         let name = demangle(symbol).0;
         // GCC numbers the statics of functions.
         let name = name.rsplit_once('.').filter(|(_, end)| end.parse::<u32>().is_ok()).map_or(&*name, |(name, _)| name);
-        range.contains(&address).then(|| match (address - range.start) & !7 {
+        range.contains(&address).then(|| (range, name.to_owned()))
+    }
+
+    pub fn whole_name(&self, address: u64) -> Option<String> {
+        self.find(address).map(|(_, name)| name)
+    }
+
+    /// Of a lock.
+    pub fn name(&self, address: u64) -> Option<String> {
+        self.find(address).map(|(range, name)| match (address - range.start) & !7 {
             offset if offset > 0 && range.end - range.start > ONE_LOCK_BYTES => format!("{name}+{offset:#x}"),
-            _ => name.to_owned(),
+            _ => name,
         })
     }
 

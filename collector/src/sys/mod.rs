@@ -42,6 +42,25 @@ pub fn thread_cpu_ns() -> i64 {
     clock_ns(ClockId::ThreadCPUTime)
 }
 
+/// The CPU time of all the threads that a process has had. `/proc` has it only in hundredths of a second.
+pub fn process_cpu_ns(pid: u32) -> Option<i64> {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: each call writes one local.
+    let is_read =
+        unsafe { libc::clock_getcpuclockid(pid as i32, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0 };
+    is_read.then_some(time.tv_sec * 1_000_000_000 + time.tv_nsec)
+}
+
+/// The resources of the children that this process has waited for.
+pub fn children_usage() -> libc::rusage {
+    // SAFETY: zeros are a valid `rusage`, and the call writes one.
+    unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    }
+}
+
 /// Gives the allocator's free pages back, so that an idle daemon is small.
 pub fn release_free_memory() {
     // SAFETY: `malloc_trim` has no preconditions.

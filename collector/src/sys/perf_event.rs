@@ -21,7 +21,18 @@ pub enum Scope<'a> {
 pub struct PerfEvent(File);
 
 impl PerfEvent {
-    pub fn open(mut attributes: perf_event_attr, scope: Scope, cpu: u32) -> io::Result<PerfEvent> {
+    pub fn open(attributes: perf_event_attr, scope: Scope, cpu: u32) -> io::Result<PerfEvent> {
+        Self::open_in(attributes, scope, Some(cpu), None)
+    }
+
+    /// With no `cpu` it follows its thread everywhere. With a `leader` it joins that one's group.
+    pub fn open_in(
+        mut attributes: perf_event_attr,
+        scope: Scope,
+        cpu: Option<u32>,
+        leader: Option<&PerfEvent>,
+    ) -> io::Result<PerfEvent> {
+        let (cpu, leader) = (cpu.map_or(-1, |cpu| cpu as i32), leader.map_or(-1, |leader| leader.0.as_raw_fd()));
         attributes.size = size_of::<perf_event_attr>() as u32;
         let (pid, flag) = match scope {
             Scope::Thread(tid) => (tid as i32, 0),
@@ -30,7 +41,7 @@ impl PerfEvent {
         };
         let flags = (flag | abi::PERF_FLAG_FD_CLOEXEC).into();
         // SAFETY: `attributes` is a whole struct that states its own size.
-        let fd = check(unsafe { perf_event_open(&mut attributes, pid, cpu as i32, -1, flags) })?;
+        let fd = check(unsafe { perf_event_open(&mut attributes, pid, cpu, leader, flags) })?;
         // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
         Ok(PerfEvent(unsafe { File::from_raw_fd(fd) }))
     }
@@ -60,11 +71,11 @@ impl PerfEvent {
         check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) }).map(drop)
     }
 
-    /// The count, inherited copies included, and the records lost (0 without PERF_FORMAT_LOST).
-    pub fn totals(&self) -> io::Result<(u64, u64)> {
-        let mut words = [[0; 8]; 2];
-        let _length = (&self.0).read(words.as_flattened_mut())?;
-        Ok((u64::from_ne_bytes(words[0]), u64::from_ne_bytes(words[1])))
+    /// Its count, inherited copies included, in its `read_format`. Empty if it cannot be read.
+    pub fn words(&self) -> Vec<u64> {
+        let mut words = [[0; 8]; 64];
+        let length = (&self.0).read(words.as_flattened_mut()).unwrap_or(0);
+        words[..length / 8].iter().map(|word| u64::from_ne_bytes(*word)).collect()
     }
 }
 
@@ -72,6 +83,11 @@ impl AsFd for PerfEvent {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+pub fn set_config(attributes: &mut perf_event_attr, kind: u32, [config, first, second]: [u64; 3]) {
+    (attributes.type_, attributes.config) = (kind, config);
+    (attributes.__bindgen_anon_3.config1, attributes.__bindgen_anon_4.config2) = (first, second);
 }
 
 /// Sets the fields that the bindings keep in unions.

@@ -54,6 +54,9 @@ impl Recipe {
         staging.write::<fathom_schemas::stored::Wait>(&[]).unwrap();
         staging.write::<fathom_schemas::stored::TaskSpan>(&[]).unwrap();
         staging.write::<fathom_schemas::stored::Reading>(&[]).unwrap();
+        staging.write::<fathom_schemas::stored::Allocation>(&[]).unwrap();
+        staging.write::<fathom_schemas::stored::Access>(&[]).unwrap();
+        staging.write::<fathom_schemas::stored::GpuOp>(&[]).unwrap();
         staging.write::<Mark>(&[]).unwrap();
         staging.write::<Source>(&[]).unwrap();
         staging.write::<Code>(&[]).unwrap();

@@ -1,5 +1,6 @@
 //! A folder for each screen.
 
+mod analysis;
 mod collect;
 mod compare;
 mod doctor;

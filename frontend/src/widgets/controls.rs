@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fathom_schemas::api::Label;
 use fathom_schemas::text::{printable, without_generics};
-use fathom_schemas::units::{percent, share, weight};
+use fathom_schemas::units::{Unit, percent, share, weight};
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 
@@ -71,10 +71,10 @@ pub fn function_name(label: &Label) -> impl IntoView + use<> {
 }
 
 /// A weight and its share of `total`, over a bar of that length. 0 and None are left empty.
-pub fn weight_cell(value: Option<i64>, total: i64, is_time: bool) -> impl IntoView {
+pub fn weight_cell(value: Option<i64>, total: i64, unit: Unit) -> impl IntoView {
     let figures = value.filter(|&value| value != 0).map(|value| {
         let part = share(value, total);
-        view! { <i style=format!("width:{:.1}%", (part * 100.0).min(100.0))></i><b>{weight(value, is_time)}</b><small>{percent(part)}</small> }
+        view! { <i style=format!("width:{:.1}%", (part * 100.0).min(100.0))></i><b>{weight(value, unit)}</b><small>{percent(part)}</small> }
     });
     view! { <span class="weight" role="gridcell">{figures}</span> }
 }

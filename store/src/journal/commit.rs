@@ -5,8 +5,10 @@ use std::io::{self, Read};
 use fathom_schemas::manifest::Tally;
 use fathom_schemas::rows::{Row, from_ipc, to_ipc};
 use fathom_schemas::stored::{
-    Code, Frame, Location, Mark, Module, Process, Reading, Sample, Site, Stack, TaskSpan, Thread, Wait,
+    Access, Allocation, Code, Frame, GpuOp, Location, Mark, Module, Placed, Process, Reading, Release, Sample, Site,
+    Source, Stack, TaskSpan, Thread, Wait,
 };
+use rustc_hash::FxHashMap;
 
 /// New rows. They refer only to rows of this commit or of earlier ones in the same segment.
 /// A process or thread that comes again replaces its earlier row.
@@ -27,7 +29,38 @@ pub struct Commit {
     pub generated: Vec<Code>,
     pub tasks: Vec<TaskSpan>,
     pub counters: Vec<Reading>,
+    pub allocations: Vec<Allocation>,
+    pub releases: Vec<Release>,
+    pub accesses: Vec<Access>,
+    pub gpu_ops: Vec<GpuOp>,
+    /// OpenCL programs. In place of a file, each has the names of its kernels with semicolons between.
+    pub programs: Vec<Source>,
     pub tally: Option<Tally>,
+}
+
+/// A table whose rows have a stack, and that is read whole.
+pub trait Traced: Placed {
+    /// Its place in a commit.
+    const PART: usize;
+
+    /// Takes in when the blocks ended that had not by their commit.
+    fn complete(&mut self, _freed_ns: &FxHashMap<u64, i64>) {}
+}
+
+impl Traced for Allocation {
+    const PART: usize = 15;
+
+    fn complete(&mut self, freed_ns: &FxHashMap<u64, i64>) {
+        self.freed_ns = self.freed_ns.or_else(|| freed_ns.get(&self.id).copied());
+    }
+}
+
+impl Traced for Access {
+    const PART: usize = 17;
+}
+
+impl Traced for GpuOp {
+    const PART: usize = 18;
 }
 
 fn part<R: Row>(rows: &[R]) -> io::Result<Vec<u8>> {
@@ -60,6 +93,11 @@ impl Commit {
             part(&self.generated)?,
             part(&self.tasks)?,
             part(&self.counters)?,
+            part(&self.allocations)?,
+            part(&self.releases)?,
+            part(&self.accesses)?,
+            part(&self.gpu_ops)?,
+            part(&self.programs)?,
         ];
         let mut body = Vec::new();
         for part in parts {
@@ -120,6 +158,18 @@ impl Sealed {
 
     pub fn counters(&self) -> Option<Vec<Reading>> {
         self.rows(14)
+    }
+
+    pub fn traced<R: Traced>(&self) -> Option<Vec<R>> {
+        self.rows(R::PART)
+    }
+
+    pub fn releases(&self) -> Option<Vec<Release>> {
+        self.rows(16)
+    }
+
+    pub fn programs(&self) -> Option<Vec<Source>> {
+        self.rows(19)
     }
 
     /// Everything but the tables that grow with each event.

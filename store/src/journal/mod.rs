@@ -8,6 +8,6 @@ mod commit;
 mod reader;
 mod segment;
 
-pub use commit::Commit;
+pub use commit::{Commit, Traced};
 pub use reader::{Journal, Part};
 pub use segment::Segment;

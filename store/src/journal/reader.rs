@@ -6,10 +6,10 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use fathom_schemas::manifest::Tally;
-use fathom_schemas::stored::{Process, Reading, Sample, TaskSpan, Thread, Wait};
+use fathom_schemas::stored::{Process, Reading, Sample, Source, TaskSpan, Thread, Wait};
 use rustc_hash::FxHashMap;
 
-use super::commit::{Commit, Sealed};
+use super::commit::{Commit, Sealed, Traced};
 use crate::{CodeTables, Dimensions, FirstRows, Result, Run, TaskTables};
 
 /// The valid part of a journal at the moment it was opened. Files stay open, so it outlives their deletion.
@@ -48,6 +48,10 @@ impl Part<'_> {
 
     pub fn waits(&self) -> impl Iterator<Item = Wait> + use<> {
         commits(&self.segment.file, self.segment.valid_bytes).filter_map(|sealed| sealed.waits()).flatten()
+    }
+
+    pub fn programs(&self) -> impl Iterator<Item = Source> + use<> {
+        commits(&self.segment.file, self.segment.valid_bytes).filter_map(|sealed| sealed.programs()).flatten()
     }
 }
 
@@ -191,6 +195,24 @@ impl Journal {
             (row.time_ns >= self.kept_from_ns()).then_some(Reading { process, ..row })
         };
         self.all_commits().filter_map(move |sealed| Some(sealed.counters()?.into_iter().filter_map(keep).collect()))
+    }
+
+    /// The same for allocations, accesses or GPU work.
+    pub fn traced<R: Traced>(&self) -> impl Iterator<Item = Vec<R>> {
+        let releases = self.all_commits().filter_map(|sealed| sealed.releases()).flatten();
+        let freed_ns: FxHashMap<u64, i64> = releases.map(|row| (row.id, row.time_ns)).collect();
+        let all = self.segments.iter().flat_map(|OpenSegment { file, valid_bytes, first }| {
+            commits(file, *valid_bytes).filter_map(|sealed| Some((sealed.traced::<R>()?, first.stack)))
+        });
+        all.map(move |(mut rows, first_stack)| {
+            rows.retain_mut(|row| {
+                row.complete(&freed_ns);
+                let (time_ns, thread, stack) = row.place();
+                *stack += first_stack;
+                self.thread_rows.get(thread).map(|&known| *thread = known).is_some() && time_ns >= self.kept_from_ns()
+            });
+            rows
+        })
     }
 
     /// The samples, a commit at a time, with the ids of the tables that `open` returned.

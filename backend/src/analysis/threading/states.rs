@@ -66,7 +66,7 @@ pub fn states(selection: &Selection, lanes: &[Lane], span: TimeRange, buckets: u
             Lane::All => true,
             Lane::Process(process) => thread.process == process,
             Lane::Thread(id) => thread.id == id,
-            Lane::Tasks(_) => false,
+            Lane::Tasks(_) | Lane::Counter(_) => false,
         });
         lane_states(threading, members.map(|thread| thread.id), grid)
     });

@@ -111,8 +111,7 @@ impl Escort {
     }
 
     pub fn finish(&mut self, drain: &Drain, sink: &mut dyn Sink) {
-        self.tracer
-            .take()
-            .map(|tracer| Box::new(tracer).finish(&mut Merger { sink, spans: &mut self.spans, drain: Some(drain) }));
+        let mut merger = Merger { sink, spans: &mut self.spans, drain: Some(drain) };
+        self.tracer.take().map(|tracer| Box::new(tracer).finish(&mut merger, &mut Default::default()));
     }
 }

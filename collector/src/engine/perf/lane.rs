@@ -28,7 +28,7 @@ pub struct Lane {
 impl Lane {
     pub fn open(plan: &Plan, cpu: u32, ring_bytes: usize) -> io::Result<Lane> {
         let buffer = |bytes| {
-            let mut attributes = plan.attributes(Role::Sampled(0));
+            let mut attributes = plan.attributes(Role::Clock);
             attributes.set_inherit(0);
             let owner = PerfEvent::open(attributes, Scope::Thread(0), cpu)?;
             Ok::<_, io::Error>(Buffer { ring: Ring::map(&owner, bytes)?, owner })

@@ -4,6 +4,7 @@ mod attributes;
 mod drain;
 mod escort;
 mod lane;
+mod readings;
 mod records;
 mod refusal;
 mod sources;
@@ -14,10 +15,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fathom_schemas::daemon::Recording;
-use fathom_schemas::manifest::{self, Diagnostic, KernelTime, Sampling};
+use fathom_schemas::manifest::{self, Diagnostic, KernelTime, Sampling, Tally};
 
 use super::{Engine, Reach, Sink, Started, Subject, Totals, attach_all};
 use crate::cache::lock;
+use crate::pmu::Payload;
 use crate::{Error, Result};
 use attributes::Plan;
 use drain::Drain;
@@ -69,7 +71,10 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
         interval_ns: request.interval_ns,
         stacks: request.stacks,
         kernel: if plan.has_kernel { KernelTime::Sampled } else { KernelTime::Unsampled },
-        events: plan.events(),
+        events: plan.events.clone(),
+        default_event: 0,
+        cores: plan.cores.clone(),
+        has_loads: plan.groups.iter().flat_map(|group| &group.members).any(|member| member.payload == Payload::Load),
         waits: plan.sight(),
     };
     let sources = Arc::new(Mutex::new(sources));
@@ -115,9 +120,14 @@ impl Engine for Perf {
         self.is_cpu_wide
     }
 
-    fn finish(mut self: Box<Self>, sink: &mut dyn Sink) -> Totals {
+    fn account(&self, tally: &mut Tally) {
+        tally.counts = lock(&self.sources).counts();
+    }
+
+    fn finish(mut self: Box<Self>, sink: &mut dyn Sink, tally: &mut Tally) -> Totals {
         lock(&self.sources).set_paused(true);
         self.escort.finish(&self.drain, sink);
+        self.account(tally);
         let own_cpu_ns = self.drain.finish(&mut self.escort.filter(sink));
         let (counted_cpu_ns, lost) = lock(&self.sources).totals();
         Totals {

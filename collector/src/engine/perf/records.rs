@@ -7,7 +7,9 @@ use perf_event_open_sys::bindings as abi;
 
 use crate::arch::{PERF_REGISTER_ORDER, Registers};
 use crate::binary::{Identity, MappedFile};
-use crate::engine::{Event, Sample, Task, Turn, UserStack};
+use crate::engine::{Event, Extra, Sample, Task, Turn, UserStack};
+use crate::pmu::data_source::Load;
+use crate::pmu::{Pace, Payload};
 
 /// Thread, time, CPU and id, at the end of every record but a sample.
 const TRAILER_BYTES: usize = 32;
@@ -17,7 +19,7 @@ pub const USER_MARKER: u64 = -512i64 as u64;
 
 #[derive(Debug)]
 pub enum Record {
-    /// A sample still lacks its event and weight, which follow from the id.
+    /// A sample still lacks its event, which follows from the id.
     Event(Event),
     Lost(u64),
     Throttle,
@@ -49,11 +51,12 @@ impl<'a> Fields<'a> {
 }
 
 /// The record's time, its event's id and its content; None for kinds that are of no use here.
-pub fn parse(bytes: &[u8]) -> Option<(i64, u64, Record)> {
+/// `counter` is set for the sample of a counter.
+pub fn parse(bytes: &[u8], counter: Option<(Pace, Payload)>) -> Option<(i64, u64, Record)> {
     let mut fields = Fields(bytes);
     let (kind, flags) = (fields.u32()?, u32::from(u16::from_ne_bytes(*fields.bytes(4)?.first_chunk()?)));
     if kind == abi::PERF_RECORD_SAMPLE {
-        return sample(fields);
+        return sample(fields, counter);
     }
     let mut trailer = Fields(fields.0.split_off(fields.0.len().checked_sub(TRAILER_BYTES)?..)?);
     let (task, time_ns, _, id) = (trailer.task()?, trailer.u64()?, trailer.u64()?, trailer.u64()?);
@@ -115,11 +118,29 @@ fn map(mut fields: Fields, flags: u32) -> Option<Event> {
     };
     let _protection_and_flags = fields.u64()?;
     let path = OsStr::from_bytes(fields.text()).into();
-    Some(Event::Map { task, mapping: MappedFile { start, end: start.checked_add(length)?, offset, path, identity } })
+    let mapping = MappedFile { start, end: start.checked_add(length)?, offset, path, identity };
+    Some(if flags & abi::PERF_RECORD_MISC_MMAP_DATA == 0 {
+        Event::Map { task, mapping }
+    } else {
+        Event::MapData { task, mapping }
+    })
 }
 
-fn sample(mut fields: Fields) -> Option<(i64, u64, Record)> {
-    let (id, task, time_ns, cpu, _) = (fields.u64()?, fields.task()?, fields.u64()?, fields.u32()?, fields.u32()?);
+fn sample(mut fields: Fields, counter: Option<(Pace, Payload)>) -> Option<(i64, u64, Record)> {
+    let (pace, payload) = counter.unwrap_or((Pace::Counted, Payload::Nothing));
+    let (id, task, time_ns) = (fields.u64()?, fields.task()?, fields.u64()?);
+    let address = if matches!(payload, Payload::Address | Payload::Load) { fields.u64()? } else { 0 };
+    let (cpu, _) = (fields.u32()?, fields.u32()?);
+    let weight = match pace {
+        Pace::Counted => 0,
+        Pace::Period(period) => period as i64,
+        Pace::PerSecond(_) => fields.u64()? as i64,
+    };
+    let mut extra = Extra::Nothing;
+    if payload == Payload::Group {
+        let (count, _times) = (fields.u64()?, fields.bytes(16)?);
+        extra = Extra::Values((0..count).map(|_| fields.u64()).collect::<Option<_>>()?);
+    }
     let (mut kernel, mut frame_pointer_chain, mut is_user) = (Vec::new(), Vec::new(), false);
     for _ in 0..fields.u64()? {
         match fields.u64()? {
@@ -143,7 +164,15 @@ fn sample(mut fields: Fields) -> Option<(i64, u64, Record)> {
     } else {
         UserStack::Copied { bytes: copy.get(..used)?.to_vec(), frame_pointer_chain }
     };
-    let sample = Sample { task, cpu, event: 0, weight: 0, kernel, registers, stack };
+    match payload {
+        Payload::Address => extra = Extra::Access { address, load: None },
+        Payload::Load => {
+            let (latency, source) = (fields.u64()?, fields.u64()?);
+            extra = Extra::Access { address, load: Load::of(source, latency) };
+        }
+        _ => {}
+    }
+    let sample = Sample { task, cpu, event: 0, weight, kernel, registers, stack, extra };
     Some((time_ns as i64, id, Record::Event(Event::Sample(Box::new(sample)))))
 }
 
@@ -152,6 +181,22 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_load_has_its_address_period_latency_and_level() {
+        let words =
+            [u64::from(abi::PERF_RECORD_SAMPLE), 7, 1 << 32 | 1, 99, 0x1234, 0, 10_007, 0, 0, 0, 81, 2 | 0x42 << 5];
+        let bytes: Vec<u8> = words.into_iter().flat_map(u64::to_ne_bytes).collect();
+        let Some((.., Record::Event(Event::Sample(sample)))) = parse(&bytes, Some((Pace::PerSecond(1), Payload::Load)))
+        else {
+            panic!("no sample")
+        };
+        let load = Some(Load { level: "L3", latency: 81, is_contended: false });
+        assert!(
+            sample.weight == 10_007
+                && matches!(sample.extra, Extra::Access { address: 0x1234, load: found } if found == load)
+        );
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(2), ..ProptestConfig::default() })]
@@ -162,8 +207,8 @@ mod tests {
             let size = 8 * stack.len() as u64;
             let words = [&[header, 7, 1 << 32 | 1, 99, 0, 3, -128i64 as u64, 0xabc, USER_MARKER, 2][..], &[5; 17], &[size], &stack, &[size - 8]];
             let bytes: Vec<u8> = words.concat().into_iter().flat_map(u64::to_ne_bytes).collect();
-            prop_assert_eq!(parse(&bytes[..bytes.len() - missing]).is_some(), missing == 0);
-            let Some((99, 7, Record::Event(Event::Sample(sample)))) = parse(&bytes) else { panic!("not the sample") };
+            prop_assert_eq!(parse(&bytes[..bytes.len() - missing], None).is_some(), missing == 0);
+            let Some((99, 7, Record::Event(Event::Sample(sample)))) = parse(&bytes, None) else { panic!("not the sample") };
             prop_assert_eq!(&sample.kernel, &[0xabc]);
             let is_partly_used = matches!(sample.stack, UserStack::Copied { bytes, .. } if bytes.len() as u64 == size - 8);
             prop_assert!(is_partly_used);

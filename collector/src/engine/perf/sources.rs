@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::AsFd;
 
 use fathom_schemas::manifest::Diagnostic;
+use fathom_schemas::measured::Count;
 use fathom_schemas::units::bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -12,10 +13,12 @@ use rustix::process::{Resource, getrlimit};
 
 use super::attributes::{Plan, Role, STACK_COPY_BYTES};
 use super::lane::{Lane, StackBudget};
+use super::readings::Readings;
 use super::records::{self, Record};
 use super::refusal;
 use super::waking::Aliases;
-use crate::engine::{Event, Reach};
+use crate::engine::{Event, Reach, counters};
+use crate::pmu::Pace;
 use crate::sys::perf_event::{PerfEvent, Scope};
 use crate::{Error, Result, procfs, sys};
 
@@ -29,13 +32,17 @@ const MIN_SAMPLES_IN_RING: usize = 32;
 /// Kept free for binaries, the journal and sockets.
 const SPARE_DESCRIPTORS: u64 = 32;
 const MAX_SCANS: usize = 8;
-/// A CPU's ring then holds the stacks of 12,000 switches a second.
-const SWITCHES_PATIENCE_NS: u64 = 10_000_000;
+/// A CPU's ring then holds the stacks of 12,000 switches a second, or twice as many faults.
+const BURSTS_PATIENCE_NS: u64 = 10_000_000;
 
 struct Source {
     event: PerfEvent,
-    id: u64,
+    role: Role,
+    cpu: u32,
 }
+
+/// By role and CPU: the count, the time that it was counting, and the records lost.
+type Sums = FxHashMap<(Role, u32), [u64; 3]>;
 
 pub struct Sources {
     plan: Plan,
@@ -46,10 +53,12 @@ pub struct Sources {
     stack_budget: StackBudget,
     aliases: Aliases,
     /// A thread born during an attach may inherit an event and get its own too. Only the first seen counts.
-    suspects: FxHashMap<u32, FxHashMap<(u32, u8), u64>>,
+    suspects: FxHashMap<u32, FxHashMap<(u32, Role), u64>>,
+    readings: Readings,
+    is_cpu_wide: bool,
     has_doubles: bool,
     is_paused: bool,
-    closed_totals: (u64, u64),
+    closed_sums: Sums,
     reported_lost: u64,
 }
 
@@ -68,8 +77,8 @@ impl Sources {
         let cpus = procfs::online_cpus();
         // Room for a tenth of a second.
         let wanted =
-            (plan.stack_bytes as usize + 512) * (100_000_000 / plan.period(0) as usize).max(MIN_SAMPLES_IN_RING);
-        let mut ring_bytes = ring_bytes_for(cpus.len(), if plan.has_switches { MAX_RING_BYTES } else { wanted });
+            (plan.stack_bytes as usize + 512) * (100_000_000 / plan.interval_ns as usize).max(MIN_SAMPLES_IN_RING);
+        let mut ring_bytes = ring_bytes_for(cpus.len(), if plan.has_bursts() { MAX_RING_BYTES } else { wanted });
         let lanes = loop {
             match cpus.iter().map(|&cpu| Lane::open(&plan, cpu, ring_bytes)).collect::<io::Result<Vec<_>>>() {
                 Ok(lanes) => break lanes,
@@ -97,7 +106,9 @@ impl Sources {
             suspects: FxHashMap::default(),
             has_doubles: false,
             is_paused,
-            closed_totals: (0, 0),
+            readings: Readings::default(),
+            is_cpu_wide: false,
+            closed_sums: Sums::default(),
             reported_lost: 0,
         })
     }
@@ -112,29 +123,32 @@ impl Sources {
 
     /// How long the rings may go unread.
     pub fn patience_ns(&self) -> u64 {
-        let fill_ns = self.plan.period(0) * (self.ring_bytes / (self.plan.stack_bytes as usize + 512)) as u64;
-        if self.plan.has_switches { SWITCHES_PATIENCE_NS.min(fill_ns / 5) } else { fill_ns / 5 }
+        let fill_ns = self.plan.interval_ns * (self.ring_bytes / (self.plan.stack_bytes as usize + 512)) as u64;
+        if self.plan.has_bursts() { BURSTS_PATIENCE_NS.min(fill_ns / 5) } else { fill_ns / 5 }
     }
 
     fn watch(&mut self, scope: Scope) -> io::Result<()> {
-        let roles = self.plan.roles();
-        let needed = (self.sources.len() + self.lanes.len() * (roles.len() + 2)) as u64;
+        let per_lane = self.lanes.iter().map(|lane| self.plan.roles(lane.cpu).len() + 2);
+        let needed = (self.sources.len() + per_lane.sum::<usize>()) as u64;
         if getrlimit(Resource::Nofile).current.is_some_and(|limit| needed + SPARE_DESCRIPTORS > limit) {
             return Err(io::Error::from_raw_os_error(libc::EMFILE));
         }
         for lane in &self.lanes {
-            for &role in &roles {
+            let first = self.sources.len();
+            for role in self.plan.roles(lane.cpu) {
                 let mut attributes = self.plan.attributes(role);
                 attributes.set_inherit(matches!(scope, Scope::Thread(_)).into());
-                attributes.set_enable_on_exec((self.plan.is_launch && !self.is_paused).into());
-                let event = PerfEvent::open(attributes, scope, lane.cpu)?;
-                event.share_ring_of(lane.owner_for(role))?;
-                let id = event.id()?;
-                self.roles.insert(id, role);
-                if !self.plan.is_launch && !self.is_paused {
-                    event.set_enabled(true)?;
+                attributes.set_enable_on_exec((self.plan.is_launch && !self.is_paused && role.place() == 0).into());
+                let leader = self.sources.get(self.sources.len() - role.place()).map(|leader| &leader.event);
+                let event = PerfEvent::open_in(attributes, scope, Some(lane.cpu), leader)?;
+                if self.plan.member(role).is_none_or(|member| member.pace != Pace::Counted) {
+                    event.share_ring_of(lane.owner_for(role))?;
                 }
-                self.sources.push(Source { event, id });
+                self.roles.insert(event.id()?, role);
+                self.sources.push(Source { event, role, cpu: lane.cpu });
+            }
+            if !self.plan.is_launch && !self.is_paused {
+                self.sources[first..].iter().try_for_each(|source| source.event.set_enabled(true))?;
             }
         }
         Ok(())
@@ -147,6 +161,7 @@ impl Sources {
             Reach::Cgroup(folder) => self.watch(Scope::Cgroup(File::open(folder)?.as_fd())),
             Reach::Launch | Reach::Processes => Err(io::ErrorKind::Unsupported.into()),
         };
+        self.is_cpu_wide = outcome.is_ok();
         outcome.inspect_err(|_| self.sources.clear())
     }
 
@@ -178,29 +193,61 @@ impl Sources {
         let _ = poll(&mut polled, Some(&Timespec::default()));
         let mut has_ended =
             polled.iter().map(|fd| fd.revents().contains(PollFlags::HUP)).collect::<Vec<_>>().into_iter();
-        let ended: Vec<_> = self.sources.extract_if(.., |_| has_ended.next().unwrap_or(false)).collect();
-        self.closed_totals = self.add_totals(self.closed_totals, &ended);
+        // An event that only counts has no ring, and always polls as ended. So each goes with the clock before it.
+        let mut is_over = false;
+        let goes = |source: &mut Source| {
+            let has_ended = has_ended.next().unwrap_or(false);
+            is_over = if source.role == Role::Clock { has_ended } else { is_over };
+            is_over
+        };
+        let ended: Vec<_> = self.sources.extract_if(.., goes).collect();
+        self.closed_sums = self.sums(&ended);
     }
 
     pub fn set_paused(&mut self, is_paused: bool) {
         self.is_paused = is_paused;
-        self.sources.iter().for_each(|source| _ = source.event.set_enabled(!is_paused));
+        let leaders = self.sources.iter().filter(|source| source.role.place() == 0);
+        leaders.for_each(|source| _ = source.event.set_enabled(!is_paused));
     }
 
-    fn add_totals(&self, start: (u64, u64), sources: &[Source]) -> (u64, u64) {
-        sources.iter().fold(start, |(cpu_ns, lost), source| {
-            let (count, more_lost) = source.event.totals().unwrap_or_default();
-            match self.roles.get(&source.id) {
-                Some(Role::Sampled(0)) => (cpu_ns + count, lost + more_lost),
-                Some(Role::Leaving) => (cpu_ns, lost),
-                _ => (cpu_ns, lost + more_lost),
-            }
-        })
+    /// Of the closed events and these.
+    fn sums(&self, sources: &[Source]) -> Sums {
+        let mut sums = self.closed_sums.clone();
+        for Source { event, role, cpu, .. } in sources.iter().filter(|source| source.role != Role::Leaving) {
+            let read = match self.plan.member(*role).map(|member| counters::read(event, member, role.place())) {
+                Some([value, _, running_ns]) => [value, running_ns, 0],
+                None => {
+                    let mut words = event.words().into_iter();
+                    [words.next().unwrap_or(0), 0, words.next().unwrap_or(0)]
+                }
+            };
+            sums.entry((*role, *cpu)).or_default().iter_mut().zip(read).for_each(|(sum, more)| *sum += more);
+        }
+        sums
+    }
+
+    /// An event of one CPU is also enabled while its thread is on another, so the clock says how long it should have run.
+    pub fn counts(&self) -> Vec<Count> {
+        let sums = if self.plan.groups.is_empty() { Sums::default() } else { self.sums(&self.sources) };
+        let mut counts = std::collections::BTreeMap::<Role, Count>::new();
+        for (&(role, cpu), &[value, running_ns, _]) in &sums {
+            let Some(member) = self.plan.member(role).filter(|member| !member.is_hidden) else { continue };
+            let count = counts.entry(role).or_insert_with(|| Count { event: member.name.clone(), ..Count::default() });
+            count.value += value;
+            count.running_ns += running_ns;
+            count.enabled_ns += match member.encoded.is_software() {
+                true => running_ns,
+                false => sums.get(&(Role::Clock, cpu)).map_or(0, |clock| clock[0]),
+            };
+        }
+        counts.into_values().collect()
     }
 
     /// The CPU time counted, and the records lost that the rings had no room left to tell of.
     pub fn totals(&self) -> (Option<i64>, u64) {
-        let (cpu_ns, lost) = self.add_totals(self.closed_totals, &self.sources);
+        let sums = self.sums(&self.sources);
+        let cpu_ns: u64 = sums.iter().filter(|((role, _), _)| *role == Role::Clock).map(|(_, sum)| sum[0]).sum();
+        let lost: u64 = sums.values().map(|sum| sum[2]).sum();
         ((!self.has_doubles).then_some(cpu_ns as i64), lost.saturating_sub(self.reported_lost))
     }
 
@@ -212,7 +259,7 @@ impl Sources {
             buffer.ring.drain(|bytes| {
                 if records::sample_id(bytes).is_some()
                     && self.stack_budget.take(reserved)
-                    && let Some((time_ns, _, Record::Event(Event::Sample(sample)))) = records::parse(bytes)
+                    && let Some((time_ns, _, Record::Event(Event::Sample(sample)))) = records::parse(bytes, None)
                 {
                     out.push((time_ns, Event::Leaving(sample)));
                 }
@@ -231,28 +278,36 @@ impl Sources {
         let mut fullest = 0f64;
         for Lane { main, last_record_ns, throttled_ns, .. } in &mut self.lanes {
             fullest = fullest.max(main.ring.drain(|bytes| {
-                if let Some(layout) = self.plan.waking
-                    && records::sample_id(bytes).is_some_and(|id| self.roles.get(&id) == Some(&Role::Waking))
-                {
+                let role = records::sample_id(bytes).and_then(|id| self.roles.get(&id).copied());
+                if let Some(layout) = self.plan.waking.filter(|_| role == Some(Role::Waking)) {
                     let wake = |(time_ns, tid, raw)| Some((time_ns, self.aliases.wake(layout, tid, raw)?));
                     return out.extend(records::traced(bytes).and_then(wake));
                 }
-                let Some((time_ns, id, record)) = records::parse(bytes) else { return };
+                let counter = role.and_then(|role| self.plan.member(role)).map(|member| (member.pace, member.payload));
+                let Some((time_ns, id, record)) = records::parse(bytes, counter) else { return };
                 let since_ns = std::mem::replace(last_record_ns, time_ns);
                 let event = match record {
                     Record::Event(Event::Sample(mut sample)) => {
-                        let Some(&Role::Sampled(event)) = self.roles.get(&id) else { return };
+                        let Some(role) = role else { return };
                         let first_ids = self.suspects.get_mut(&sample.task.tid);
-                        if first_ids.is_some_and(|ids| *ids.entry((sample.cpu, event)).or_insert(id) != id) {
+                        if first_ids.is_some_and(|ids| *ids.entry((sample.cpu, role)).or_insert(id) != id) {
                             self.has_doubles = true;
                             return;
                         }
-                        (sample.event, sample.weight) = (event, self.plan.period(event.into()) as i64);
-                        self.stack_budget.count_cpu_time(if event == 0 { sample.weight } else { 0 });
+                        if let Role::Counter(group, index) = role {
+                            let owner = (if self.is_cpu_wide { 0 } else { sample.task.tid }, id);
+                            if !self.readings.complete(&mut sample, (&self.plan.groups[group], index), owner) {
+                                return;
+                            }
+                        } else {
+                            sample.weight = self.plan.interval_ns as i64;
+                            self.stack_budget.count_cpu_time(sample.weight);
+                        }
                         Event::Sample(sample)
                     }
                     Record::Event(Event::Exit(task)) => {
                         self.suspects.remove(&task.tid);
+                        self.readings.forget(task.tid);
                         Event::Exit(task)
                     }
                     Record::Event(event) => event,

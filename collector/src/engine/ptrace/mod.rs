@@ -13,9 +13,12 @@ use std::io;
 use std::time::Duration;
 
 use fathom_schemas::daemon::Recording;
-use fathom_schemas::manifest::{self, Analysis, Diagnostic, KernelTime, Sampling, Sight};
+use fathom_schemas::events::{PAGE_FAULTS, plain_name};
+use fathom_schemas::manifest::{self, Analysis, Diagnostic, KernelTime, Sampling, Sight, Tally};
+use fathom_schemas::units::Unit;
 
-use super::{Engine, Event, Reach, Sample, Sink, Started, Subject, Task, Totals, UserStack, attach_all};
+use super::counters::lacks_without_perf;
+use super::{Engine, Event, Extra, Reach, Sample, Sink, Started, Subject, Task, Totals, UserStack, attach_all};
 use crate::procfs::{self, Stat};
 use crate::sys::ptrace::{self, Report};
 use crate::sys::{self, ticker::Ticker};
@@ -47,6 +50,8 @@ pub struct Ptrace {
     /// A launched child still runs Fathom's code until its exec.
     awaits_exec: bool,
     records_waits: bool,
+    /// Each sample then also has the page faults since the one before.
+    counts_faults: bool,
     counted_cpu_ns: i64,
     most_threads: usize,
 }
@@ -58,7 +63,10 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
             "Use --pid, --process or --cgroup, or the perf engine.",
         ));
     }
-    let records_waits = request.analysis == Analysis::Threading;
+    let records_waits = request.analysis.has_waits();
+    let (faults, others): (Vec<_>, Vec<_>) =
+        request.counters.iter().cloned().partition(|name| plain_name(name) == PAGE_FAULTS);
+    let counts_faults = !faults.is_empty() || matches!(request.analysis, Analysis::MemoryAccess | Analysis::Uarch);
     if records_waits && !std::path::Path::new("/proc/self/schedstat").exists() {
         return Err(Error::refused(
             "this kernel keeps no scheduler statistics, which the ptrace engine needs for waits",
@@ -67,11 +75,18 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
     }
     let escort =
         Ptrace::escort(request.interval_ns, request.start_paused).map_err(Error::system("start the sampling timer"))?;
-    let mut engine = Ptrace { is_escort: false, records_waits, awaits_exec: subject.reach == Reach::Launch, ..escort };
+    let mut engine = Ptrace {
+        is_escort: false,
+        records_waits,
+        counts_faults,
+        awaits_exec: subject.reach == Reach::Launch,
+        ..escort
+    };
     let mut diagnostics = Vec::from_iter(attach_all(subject, |pid| engine.add(pid), refusal::of_process)?);
-    if !request.counters.is_empty() {
+    diagnostics.extend(lacks_without_perf(request.analysis));
+    if !others.is_empty() {
         let message =
-            format!("{} was not sampled: the ptrace engine measures only CPU time.", request.counters.join(", "));
+            format!("{} was not sampled: the ptrace engine has only CPU time and page faults.", others.join(", "));
         diagnostics.push(Diagnostic::warning(
             "counter_unavailable",
             message,
@@ -84,8 +99,11 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
         interval_ns: request.interval_ns,
         stacks: request.stacks,
         kernel: KernelTime::InCaller,
-        events: vec![manifest::Event::cpu_time()],
+        events: std::iter::once(manifest::Event::cpu_time())
+            .chain(counts_faults.then(|| manifest::Event::new(PAGE_FAULTS, Unit::Count)))
+            .collect(),
         waits: records_waits.then_some(Sight::Counters),
+        ..Sampling::default()
     };
     Ok(Started { engine: Box::new(engine), sampling, diagnostics })
 }
@@ -95,6 +113,7 @@ impl Ptrace {
         Ok(Ptrace {
             is_escort: true,
             records_waits: false,
+            counts_faults: false,
             tracees: BTreeMap::new(),
             _ticker: Ticker::start(interval_ns.min(MAX_WAKE_NS))?,
             interval_ns,
@@ -239,7 +258,9 @@ impl Ptrace {
         } else {
             UserStack::Unsupported { is_stopped: true }
         };
+        let faults = Some(tracee.take_faults()).filter(|&faults| self.counts_faults && faults > 0);
         let sample = Sample {
+            extra: faults.map_or(Extra::Nothing, |faults| Extra::Weights(vec![(1, faults)])),
             task: tracee.task,
             cpu: tracee.cpu,
             event: 0,
@@ -356,7 +377,7 @@ impl Engine for Ptrace {
     ///
     /// A process that gets signals is the exception. An ignored one still wakes a tracee, and nobody would be left
     /// to repair that EINTR. Its main thread goes first, as that decides whether a signal to the process is queued.
-    fn finish(mut self: Box<Self>, sink: &mut dyn Sink) -> Totals {
+    fn finish(mut self: Box<Self>, sink: &mut dyn Sink, _: &mut Tally) -> Totals {
         let deadline_ns = sys::now_ns() + SETTLE_NS;
         let signalled = self.tracees.values().filter(|tracee| tracee.was_signalled);
         let signalled: BTreeSet<u32> = signalled.map(|tracee| tracee.task.pid).collect();

@@ -53,6 +53,8 @@ pub struct Tracee {
     counted_ns: i64,
     arrears: Arrears,
     system_time: SystemTime,
+    /// Its page faults at the last look, and at its last sample.
+    faults: (u64, Option<u64>),
     looks_asleep: u32,
     /// Set while an interrupt is on its way: whether the look before found the thread asleep.
     interrupted_after_sleep: Option<bool>,
@@ -77,6 +79,7 @@ impl Tracee {
             counted_ns: 0,
             arrears: Arrears::default(),
             system_time: SystemTime::from_birth(),
+            faults: (0, Some(0)),
             looks_asleep: 0,
             interrupted_after_sleep: None,
             has_just_woken: false,
@@ -91,7 +94,7 @@ impl Tracee {
         let mut tracee = Tracee::newborn(task);
         tracee.take_cpu_ns();
         tracee.arrears.streak = STEADY_SAMPLES;
-        tracee.system_time = SystemTime::default();
+        (tracee.system_time, tracee.faults.1) = (SystemTime::default(), None);
         tracee
     }
 
@@ -110,6 +113,7 @@ impl Tracee {
         }
         let stat = Stat::parse(&self.stat.read(&mut [0; 1024])?)?;
         self.system_time.observe(stat.system_ticks);
+        self.faults = (stat.faults, self.faults.1.or(Some(stat.faults)));
         let mut has_run = || !self.account.as_mut().is_some_and(Account::is_still_waiting);
         if stat.state == 'R' && has_run() && ptrace::interrupt(self.task.tid).is_ok() {
             self.interrupted_after_sleep = Some(std::mem::take(&mut self.looks_asleep) > 0);
@@ -136,6 +140,11 @@ impl Tracee {
     /// Returns whether the stop that has just come was asked for.
     pub fn take_interrupt(&mut self) -> bool {
         self.interrupted_after_sleep.take().inspect(|&after_sleep| self.has_just_woken = after_sleep).is_some()
+    }
+
+    /// The page faults since the last call.
+    pub fn take_faults(&mut self) -> i64 {
+        self.faults.0.saturating_sub(self.faults.1.replace(self.faults.0).unwrap_or(u64::MAX)) as i64
     }
 
     /// The CPU time that no sample stands for.

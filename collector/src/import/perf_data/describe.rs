@@ -8,6 +8,7 @@ use super::fields::Fields;
 use crate::Result;
 use crate::binary::hex;
 use crate::import::{bad, beyond};
+use crate::pmu::Processor;
 
 const BUILD_IDS: u64 = 2;
 const HOST: u64 = 3;
@@ -15,6 +16,7 @@ const KERNEL: u64 = 4;
 const ARCHITECTURE: u64 = 6;
 const CPUS: u64 = 7;
 const CPU: u64 = 8;
+const CPU_ID: u64 = 9;
 const MEMORY: u64 = 10;
 const COMMAND: u64 = 11;
 const EVENTS: u64 = 12;
@@ -57,6 +59,7 @@ pub struct Description {
     pub event_of_id: FxHashMap<u64, usize>,
     pub build_ids: FxHashMap<String, String>,
     pub machine: Machine,
+    pub processor: Processor,
     pub command: Option<String>,
     /// What turns the records' clock into nanoseconds since 1970.
     pub clock_offset_ns: Option<i64>,
@@ -151,6 +154,7 @@ impl Description {
             ARCHITECTURE => self.machine.architecture = fields.string()?,
             CPUS => self.machine.logical_cpus = fields.u32().and(fields.u32())?.min(1 << 16),
             CPU => self.machine.cpu = fields.string()?,
+            CPU_ID => self.processor = Processor::parse(&fields.string()?)?,
             MEMORY => self.machine.memory_bytes = fields.u64()?.saturating_mul(1024),
             COMMAND => {
                 self.command =

@@ -5,6 +5,7 @@ use perf_event_open_sys::bindings as abi;
 use super::describe::{Description, Event};
 use super::fields::Fields;
 use crate::binary::hex;
+use crate::pmu::data_source::Load;
 
 const MMAP: u32 = abi::PERF_RECORD_MMAP;
 const LOST: u32 = abi::PERF_RECORD_LOST;
@@ -33,6 +34,8 @@ const RAW: u64 = abi::PERF_SAMPLE_RAW as u64;
 const BRANCH_STACK: u64 = abi::PERF_SAMPLE_BRANCH_STACK as u64;
 const REGS_USER: u64 = abi::PERF_SAMPLE_REGS_USER as u64;
 const STACK_USER: u64 = abi::PERF_SAMPLE_STACK_USER as u64;
+const WEIGHT: u64 = (abi::PERF_SAMPLE_WEIGHT | abi::PERF_SAMPLE_WEIGHT_STRUCT) as u64;
+const DATA_SRC: u64 = abi::PERF_SAMPLE_DATA_SRC as u64;
 const IDENTIFIER: u64 = abi::PERF_SAMPLE_IDENTIFIER as u64;
 
 #[derive(Default)]
@@ -85,6 +88,9 @@ pub struct Sample {
     pub registers: Vec<u64>,
     /// Where the caller is to be found by unwinding.
     pub stack: Option<Vec<u8>>,
+    /// The address of the data that it touched.
+    pub data: Option<u64>,
+    pub load: Option<Load>,
 }
 
 pub struct Mapping {
@@ -94,6 +100,7 @@ pub struct Mapping {
     pub path: String,
     pub build_id: Option<String>,
     pub inode: Option<u64>,
+    pub is_data: bool,
     pub is_user: bool,
 }
 
@@ -133,7 +140,8 @@ fn sample(mut fields: Fields, index: usize, event: &Event, flags: u16) -> Option
         (record.pid, record.tid) = (fields.u32()?, fields.u32()?);
     }
     record.time_ns = Some(fields.u64_if(has(TIME))?).filter(|_| has(TIME));
-    fields.part((event.sample_type & (ADDR | ID | STREAM_ID)).count_ones().into(), 8)?;
+    sample.data = Some(fields.u64_if(has(ADDR))?).filter(|_| has(ADDR));
+    fields.part((event.sample_type & (ID | STREAM_ID)).count_ones().into(), 8)?;
     if has(CPU) {
         record.cpu = fields.part(1, 8)?.u32();
     }
@@ -163,6 +171,8 @@ fn sample(mut fields: Fields, index: usize, event: &Event, flags: u16) -> Option
     let room = fields.u64_if(has(STACK_USER))?;
     let (copy, used) = (fields.part(room, 1)?.rest, fields.u64_if(room > 0)?);
     sample.stack = (has(STACK_USER) && abi != 0).then(|| copy[..used.min(room) as usize].to_vec());
+    let (weight, source) = (fields.u64_if(has(WEIGHT))?, fields.u64_if(has(DATA_SRC))?);
+    sample.load = Load::of(source, weight);
     Some(Record { content: Content::Sample(Box::new(sample)), ..record })
 }
 
@@ -177,7 +187,16 @@ fn mapping(mut fields: Fields, kind: u32, flags: u16) -> Option<Mapping> {
             inode = identity.u64().and(identity.u64());
         }
     }
-    Some(Mapping { start, length, offset, path: fields.text(), build_id, inode, is_user: flags & 7 == 2 })
+    Some(Mapping {
+        start,
+        length,
+        offset,
+        path: fields.text(),
+        build_id,
+        inode,
+        is_data: flags >> 13 & 1 == 1,
+        is_user: flags & 7 == 2,
+    })
 }
 
 /// None if it is damaged, or of an unknown event.
@@ -198,8 +217,7 @@ pub fn parse(description: &Description, kind: u32, flags: u16, body: &[u8]) -> O
     }
     let is_set = |bit: u32| flags >> bit & 1 == 1;
     record.content = match kind {
-        // The flag marks a mapping of data.
-        MMAP | MMAP2 if !is_set(13) => {
+        MMAP | MMAP2 => {
             (record.pid, record.tid) = (fields.u32()?, fields.u32()?);
             Content::Map(Box::new(mapping(fields, kind, flags)?))
         }

@@ -14,6 +14,7 @@ use crate::binary::{Identity, MappedFile};
 use crate::engine::perf::{FIRST_MARKER, USER_MARKER};
 use crate::import::sketch::{KERNEL, Sketch};
 use crate::record::address_space::{AddressSpace, Region};
+use crate::record::data::{DataMap, DataNames};
 use crate::record::interner::Cause;
 use crate::record::modules::Module;
 use crate::record::stacks::Unwinder;
@@ -35,6 +36,8 @@ pub struct Replay<'a> {
     anonymous: Arc<Module>,
     files: FxHashMap<(String, Option<String>, Option<u64>), Arc<Module>>,
     spaces: FxHashMap<u32, Arc<AddressSpace>>,
+    data: FxHashMap<u32, Arc<DataMap>>,
+    data_names: DataNames,
     /// By tid. A thread gets a row only once it has something to show.
     names: FxHashMap<u32, String>,
     /// By pid: the process that forked it, and when its program began.
@@ -63,6 +66,8 @@ impl<'a> Replay<'a> {
             anonymous,
             files,
             spaces,
+            data: FxHashMap::default(),
+            data_names: DataNames::default(),
             names,
             births,
             turns,
@@ -132,7 +137,7 @@ impl<'a> Replay<'a> {
     }
 
     fn map(&mut self, pid: u32, mapping: Mapping, description: &Description) {
-        let Mapping { start, length, offset, path, build_id, inode, is_user } = mapping;
+        let Mapping { start, length, offset, path, build_id, inode, is_data, is_user } = mapping;
         let is_own_machine = (&description.machine.host, &description.machine.kernel)
             == (&self.own_machine.host, &self.own_machine.kernel);
         if !is_user {
@@ -149,6 +154,9 @@ impl<'a> Replay<'a> {
             path: path.clone().into(),
             identity: Identity::Inode(0),
         };
+        if is_data {
+            return Arc::make_mut(self.data.entry(pid).or_default()).insert(&file);
+        }
         let module = if file.is_file() || path == "[vdso]" {
             let key = (
                 file.plain_path().to_string_lossy().into_owned(),
@@ -227,6 +235,22 @@ impl<'a> Replay<'a> {
         self.turns.entry(thread).or_default().last_stack = Some((stack, is_at_switch));
         self.sketch.import.has_times |= record.time_ns.is_some();
         self.sketch.import.has_cpus |= record.cpu.is_some();
+        let is_fault = plain_event_name(&description.events[sample.event].name).ends_with("faults");
+        if sample.load.is_some() || (is_fault && sample.data.is_some()) {
+            let (data, touched) = (self.data.entry(record.pid).or_default(), (sample.data.unwrap_or(0), sample.load));
+            let (access, weight) = (
+                self.data_names.access(touched, None, &space, data),
+                sample.period.min(stored::MAX_AMOUNT as u64) as i64,
+            );
+            self.sketch.access(stored::Access {
+                time_ns: self.now_ns,
+                thread,
+                stack,
+                weight,
+                address: sample.data,
+                ..access
+            })?;
+        }
         let mut weights = Vec::from_iter(sample.readings.is_empty().then_some((sample.event, sample.period)));
         for (id, value) in &sample.readings {
             let grown = value.saturating_sub(self.readings.insert(*id, *value).unwrap_or(0));
@@ -284,6 +308,7 @@ impl<'a> Replay<'a> {
                 if is_exec {
                     self.end_thread(pid, tid)?;
                     self.spaces.remove(&pid);
+                    self.data.remove(&pid);
                     let parent = self.births.get(&pid).map_or(Some(pid), |(parent, _)| *parent);
                     self.births.insert(pid, (parent, self.now_ns));
                 }
@@ -296,6 +321,7 @@ impl<'a> Replay<'a> {
                 self.names.insert(tid, self.name(parent_tid));
                 if pid != parent_pid && pid == tid {
                     self.spaces.insert(pid, self.spaces.get(&parent_pid).cloned().unwrap_or_default());
+                    self.data.insert(pid, self.data.get(&parent_pid).cloned().unwrap_or_default());
                     self.births.insert(pid, (Some(parent_pid), self.now_ns));
                 }
             }
@@ -334,6 +360,7 @@ impl<'a> Replay<'a> {
             .map_or(0, |(offset, origin)| offset.wrapping_add(origin as i64).max(0));
         manifest.command = description.command.unwrap_or(std::mem::take(&mut manifest.command));
         manifest.machine = description.machine;
+        self.sketch.processor = description.processor;
         Ok(())
     }
 }

@@ -6,11 +6,11 @@ use fathom_schemas::stored::{Reading, TaskSpan, mark_kind};
 use rustc_hash::FxHashMap;
 
 use super::spans::{Name, Open, Spans};
-use crate::engine::Task;
 use crate::jit::agent::AgentJournal;
 use crate::procfs;
 use crate::record::pauses::Pauser;
 use crate::record::recorder::Recorder;
+use crate::record::tasks::InnerIds;
 
 /// Of tasks, marks and counter levels together. They are all in memory while the run is open.
 const MAX_ROWS: u64 = 5_000_000;
@@ -21,8 +21,7 @@ pub struct Agent {
     pid: u32,
     /// For the journal of a parent, when this process was forked from it. Only the code from before is its own.
     pub forked_ns: Option<i64>,
-    /// Our ids for its threads, by its own. None if both are the same.
-    outer_ids: Option<FxHashMap<u32, u32>>,
+    pub ids: InnerIds,
     spans: Spans,
     /// The levels from before the run.
     early_levels: FxHashMap<u64, f64>,
@@ -37,20 +36,10 @@ impl Agent {
             journal,
             pid,
             forked_ns,
-            outer_ids: (inner_pid != pid).then(FxHashMap::default),
+            ids: InnerIds::known_as(pid, inner_pid),
             spans: Spans::default(),
             early_levels: FxHashMap::default(),
         }
-    }
-
-    /// A thread that has gone from another namespace cannot be told any more, and its main thread stands in.
-    pub fn task(&mut self, inner_tid: u32) -> Task {
-        let pid = self.pid;
-        let Some(ids) = &mut self.outer_ids else { return Task { pid, tid: inner_tid } };
-        if !ids.contains_key(&inner_tid) {
-            ids.extend(procfs::tids(pid).into_iter().filter_map(|tid| Some((procfs::inner_id(tid)?, tid))));
-        }
-        Task { pid, tid: *ids.entry(inner_tid).or_insert(pid) }
     }
 
     fn name(&self, key: u64) -> String {
@@ -82,7 +71,7 @@ impl Agent {
                 Name::Key(key) => (self.name(key), false),
                 Name::Frame(number) => (format!("Frame {number}"), true),
             };
-            let thread = recorder.tasks.thread(self.task(open.tid));
+            let thread = recorder.tasks.thread(self.ids.task(open.tid));
             recorder.commit.tasks.push(TaskSpan {
                 name,
                 domain: self.name(open.domain),

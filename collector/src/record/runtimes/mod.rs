@@ -7,8 +7,10 @@ mod locate;
 mod spans;
 
 use std::collections::VecDeque;
+use std::os::fd::AsFd;
 
 use fathom_agent_journal::Event;
+use fathom_agent_trace::Ring;
 use fathom_schemas::daemon::Injection;
 use fathom_schemas::manifest::Diagnostic;
 use rustc_hash::FxHashMap;
@@ -56,6 +58,8 @@ pub struct Runtimes {
     /// Journals and their events wait for their turn, as the engine's events about their processes may still be coming.
     journals: Vec<(u32, bool, AgentJournal)>,
     events: VecDeque<(u32, Event)>,
+    /// They come the same way, and are for the recorder's traces.
+    pub rings: Vec<(u32, bool, Ring)>,
     polled_ns: i64,
     pub has_agents: bool,
     /// The processes whose threads should be stopped for their samples.
@@ -154,10 +158,15 @@ impl Runtimes {
     }
 
     fn receive(&mut self) {
-        let sent = self.announcer.iter().flat_map(|announcer| announcer.announcements.try_iter());
-        self.journals.extend(
-            sent.filter_map(|sent| Some((sent.pid, sent.is_own_users, AgentJournal::from_file(sent.journal)?))),
-        );
+        for sent in self.announcer.iter().flat_map(|announcer| announcer.announcements.try_iter()) {
+            let (pid, is_own_users) = (sent.pid, sent.is_own_users);
+            match Ring::open(sent.journal.as_fd()) {
+                Some(ring) => self.rings.push((pid, is_own_users, ring)),
+                None => {
+                    self.journals.extend(AgentJournal::from_file(sent.journal).map(|found| (pid, is_own_users, found)))
+                }
+            }
+        }
     }
 
     /// A forked child may have its parent's journal and its own, which has all that it needs of the other.
@@ -181,7 +190,9 @@ impl Runtimes {
                     .filter(|(time_ns, _)| agent.forked_ns.is_none_or(|forked_ns| *time_ns <= forked_ns)),
             );
             if agent.forked_ns.is_none() {
-                news.thread_names.into_iter().for_each(|(tid, name)| recorder.tasks.christen(agent.task(tid), name));
+                news.thread_names
+                    .into_iter()
+                    .for_each(|(tid, name)| recorder.tasks.christen(agent.ids.task(tid), name));
                 self.events.extend(news.events.into_iter().map(|event| (pid, event)));
             }
         }

@@ -2,7 +2,6 @@
 
 mod allowance;
 mod calls;
-mod capacity;
 mod descriptors;
 mod life;
 mod objects;
@@ -17,11 +16,11 @@ use rustc_hash::FxHashMap;
 use super::interner::Cause;
 use super::recorder::Recorder;
 use crate::arch::{self, Registers};
-use crate::engine::{Sample, Task, Turn, UserStack};
+use crate::capacity::Limits;
+use crate::engine::{Extra, Sample, Task, Turn, UserStack};
 use crate::procfs::Stat;
 use allowance::Allowance;
 use calls::{Blocked, Sleeper};
-use capacity::Limits;
 use life::{Life, Look, Place, Spell};
 use objects::Objects;
 
@@ -239,8 +238,16 @@ impl Watch {
         registers.set(arch::SP, Some(sleeper.sp));
         registers.set(arch::PC, Some(sleeper.pc));
         let stack = UserStack::Asleep { sees_mappings: self.sight != Sight::Counters };
-        let sample =
-            Sample { task, cpu: 0, event: 0, weight: 0, kernel: Vec::new(), registers: Some(registers), stack };
+        let sample = Sample {
+            task,
+            cpu: 0,
+            event: 0,
+            weight: 0,
+            kernel: Vec::new(),
+            registers: Some(registers),
+            stack,
+            extra: Extra::Nothing,
+        };
         let Some((stack, ..)) = recorder.stack_of(&sample, from_ns) else { return Ok(None) };
         let cause = self.objects.cause(sleeper.blocked, &sample, stack, recorder);
         // Switches will show whether it ran meanwhile. Counters are too coarse for that, so it is asked again.

@@ -18,6 +18,11 @@ use processes::ProcessPicker;
 
 const FORM_KEY: &str = "collect";
 
+/// The form that the page opens with.
+pub fn prefill(form: &CollectForm) {
+    remember(FORM_KEY, &serde_json::to_string(form).unwrap_or_default());
+}
+
 fn field(
     form: RwSignal<CollectForm>,
     label: &'static str,
@@ -34,10 +39,7 @@ fn field(
 }
 
 fn analysis_choice(form: RwSignal<CollectForm>, analysis: Analysis) -> impl IntoView {
-    let (name, about) = match analysis {
-        Analysis::Hotspots => ("Hotspots", "Where CPU time goes, by function, line and stack."),
-        Analysis::Threading => ("Threading", "Why the cores are not used: locks, waits and the critical path."),
-    };
+    let (name, about) = (analysis.label(), format!("{}.", analysis.about()));
     view! {
         <label class="option">
             <input type="radio" name="analysis" prop:checked=move || form.with(|form| form.analysis == analysis) on:change=move |_| form.update(|form| form.analysis = analysis) />
@@ -53,7 +55,7 @@ fn engine_choice(form: RwSignal<CollectForm>, check: SelfCheck, engine: Option<E
         check.outcome.get()?.ok()?.into_iter().find(|row| Some(row.engine) == engine && row.analysis == analysis)
     });
     let (name, about) = match engine {
-        None | Some(Engine::Import) => ("Automatic", "perf where it is allowed, ptrace elsewhere."),
+        None | Some(Engine::Import | Engine::Counting) => ("Automatic", "perf where it is allowed, ptrace elsewhere."),
         Some(Engine::Perf) => ("perf", "The kernel takes the samples. It costs the least, and sees kernel frames."),
         Some(Engine::Ptrace) => ("ptrace", "Stops running threads for a moment. It needs no rights."),
     };
@@ -80,19 +82,24 @@ fn engine_choice(form: RwSignal<CollectForm>, check: SelfCheck, engine: Option<E
 pub fn CollectScreen() -> impl IntoView {
     let (navigation, check) = (navigation(), SelfCheck::wanted());
     let last: CollectForm = remembered(FORM_KEY).and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
-    let form = RwSignal::new(CollectForm { pid: None, ..last });
+    let form = RwSignal::new(last);
     let (problem, is_starting) = (RwSignal::new(None::<String>), RwSignal::new(false));
     let (target, command_line) =
         (Memo::new(move |_| form.with(|form| form.target)), Memo::new(move |_| form.with(CollectForm::command_line)));
     let start = move |event: SubmitEvent| {
         event.prevent_default();
         let form = form.get_untracked();
-        remember(FORM_KEY, &serde_json::to_string(&form).unwrap_or_default());
+        // By the next time, its pid may be another process's.
+        prefill(&CollectForm { pid: None, ..form.clone() });
         is_starting.set(true);
         spawn_local(async move {
             match api::send::<String>("POST", "api/collect", &form).await {
                 Ok(run) => {
-                    let page = if form.analysis == Analysis::Threading { Page::Threading } else { Page::FlameGraph };
+                    let page = match form.analysis {
+                        Analysis::Hotspots => Page::FlameGraph,
+                        Analysis::Threading => Page::Threading,
+                        _ => Page::Analysis,
+                    };
                     navigation.push(|view| *view = ViewState::of_run(&run, page));
                 }
                 Err(failure) => _ = problem.try_set(Some(failure.message)),
@@ -110,6 +117,8 @@ pub fn CollectScreen() -> impl IntoView {
         }
         .into_any(),
         TargetKind::Pid => view! { <ProcessPicker form /> }.into_any(),
+        TargetKind::Process => field(form, "Process name", "nginx", |form| &mut form.process).into_any(),
+        TargetKind::Cgroup => field(form, "Cgroup", "/system.slice/nginx.service", |form| &mut form.cgroup).into_any(),
         TargetKind::System => view! { <p class="dim">"Every process on this machine. Without the rights for that, it is only your own, and the run says so."</p> }.into_any(),
     }
     };
@@ -124,9 +133,11 @@ pub fn CollectScreen() -> impl IntoView {
                 </section>
                 <section>
                     <h2>"How"</h2>
-                    {Analysis::ALL.map(|analysis| analysis_choice(form, analysis))}
-                    <h2>"Engine"</h2>
-                    {[None, Some(Engine::Perf), Some(Engine::Ptrace)].map(|engine| engine_choice(form, check, engine))}
+                    {Analysis::ALL.iter().map(|&analysis| analysis_choice(form, analysis)).collect_view()}
+                    <Show when=move || form.with(|form| form.analysis.has_samples())>
+                        <h2>"Engine"</h2>
+                        {[None, Some(Engine::Perf), Some(Engine::Ptrace)].map(|engine| engine_choice(form, check, engine))}
+                    </Show>
                     <div class="fields">
                         {field(form, "Name", "None", |form| &mut form.name)}
                         {field(form, "Interval", "1ms", |form| &mut form.interval)}
@@ -135,6 +146,9 @@ pub fn CollectScreen() -> impl IntoView {
                     </div>
                     <Toggle label="Start paused" is_on=Signal::derive(move || form.with(|form| form.start_paused)) set=move |is_on| form.update(|form| form.start_paused = is_on) />
                     <Toggle label="No stacks" is_on=Signal::derive(move || form.with(|form| form.no_stacks)) set=move |is_on| form.update(|form| form.no_stacks = is_on) />
+                    <Show when=move || form.with(|form| form.analysis == Analysis::Gpu)>
+                        <Toggle label="Kernel source" is_on=Signal::derive(move || form.with(|form| form.kernel_source)) set=move |is_on| form.update(|form| form.kernel_source = is_on) />
+                    </Show>
                 </section>
                 <footer>
                     <button class="primary" type="submit" disabled=move || is_starting.get() || command_line.with(Result::is_err)>"Start"</button>

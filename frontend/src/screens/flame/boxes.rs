@@ -27,7 +27,7 @@ fn modules(run: OpenRun) -> Memo<Vec<String>> {
 
 fn describe(flame: &Flame, place: Place, is_chart: bool) -> Option<Tip> {
     let (found, header) = (flame.get(place)?, &flame.header);
-    let amount = |value| format!("{} ({})", weight(value, header.is_time), percent(share(value, header.total)));
+    let amount = |value| format!("{} ({})", weight(value, header.unit), percent(share(value, header.total)));
     let mut facts = match is_chart {
         true => vec![("From", time_label(found.start, 100_000)), ("For", duration(found.total))],
         false => std::iter::once(("Total", amount(found.total)))
@@ -36,7 +36,7 @@ fn describe(flame: &Flame, place: Place, is_chart: bool) -> Option<Tip> {
     };
     if let Some(&[base, new]) = flame.sides.get(&found.path.hash) {
         let change = Difference { base: base as f64, new: new as f64, ..Difference::default() }.change_text();
-        facts = vec![("Base", weight(base, header.is_time)), ("New", weight(new, header.is_time)), ("Change", change)];
+        facts = vec![("Base", weight(base, header.unit)), ("New", weight(new, header.unit)), ("Change", change)];
     }
     let Some(label) = flame.label(found) else {
         return Some(Tip { title: "All samples".to_owned(), facts, ..Tip::default() });
@@ -150,11 +150,7 @@ pub fn Boxes(
     };
     let label = Signal::derive(move || {
         let total = |flame: &Flame| {
-            if flame.is_differential {
-                "both sides".to_owned()
-            } else {
-                weight(flame.header.total, flame.header.is_time)
-            }
+            if flame.is_differential { "both sides".to_owned() } else { weight(flame.header.total, flame.header.unit) }
         };
         let total = flame.with(|flame| format!(" of {}", total(flame))).unwrap_or_default();
         format!("Flame {}{total}", if viewport.is_some() { "chart" } else { "graph" })

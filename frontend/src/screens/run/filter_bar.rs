@@ -94,9 +94,15 @@ pub fn FilterBar(run: OpenRun) -> impl IntoView {
         |event: leptos::ev::KeyboardEvent| _ = (event.key() == "Enter").then(|| focus(".view [tabindex='0'], .view a"));
     let events = Memo::new(move |_| {
         let events = run.overview.with(|overview| overview.manifest.sampling.shown_events()).unwrap_or_default();
-        (0..)
-            .zip(events)
-            .map(|(index, event)| (if index == 0 { String::new() } else { event.name.clone() }, title(&event.name)))
+        let default = run.default_event();
+        events
+            .into_iter()
+            .map(|event| {
+                (
+                    if Some(&event.name) == default.as_ref() { String::new() } else { event.name.clone() },
+                    title(&event.name),
+                )
+            })
             .collect::<Vec<_>>()
     });
     let task = navigation.select(|view| view.filter.samples.task.clone().unwrap_or_default());

@@ -8,13 +8,14 @@ mod title;
 use std::time::Duration;
 
 use fathom_schemas::api::Overview;
-use fathom_schemas::manifest::Status;
+use fathom_schemas::manifest::{Analysis, Status};
 use fathom_schemas::view::{Page, Query, SqlDisplay};
 use leptos::ev;
 use leptos::portal::Portal;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 
+use super::analysis::AnalysisView;
 use super::compare::CompareView;
 use super::flame::{FlameChart, FlameGraph};
 use super::log::LogView;
@@ -72,6 +73,18 @@ impl OpenRun {
         self.navigation.with(|view| self.query().with_filter(&view.filter))
     }
 
+    pub fn analysis(self) -> Option<Analysis> {
+        self.overview.with(|overview| overview.manifest.analysis)
+    }
+
+    pub fn default_event(self) -> Option<String> {
+        let name = |overview: &Overview| {
+            let sampling = &overview.manifest.sampling;
+            Some(sampling.events.get(sampling.default_event)?.name.clone())
+        };
+        self.overview.with(name)?
+    }
+
     pub fn has_waits(self) -> bool {
         self.overview.with(|overview| overview.manifest.sampling.waits.is_some()) == Some(true)
     }
@@ -87,8 +100,7 @@ impl OpenRun {
 
     /// The heading of the weights: the event's name.
     pub fn event_title(self) -> String {
-        let default =
-            || self.overview.with(|overview| Some(overview.manifest.sampling.events.first()?.name.clone())).flatten();
+        let default = || self.default_event();
         fathom_schemas::events::title(
             &self.navigation.with(|view| view.filter.samples.event.clone()).or_else(default).unwrap_or_default(),
         )
@@ -141,12 +153,15 @@ pub fn RunScreen(run: String) -> impl IntoView {
     let page = navigation.select(|view| view.page);
     let is_filtered = Memo::new(move |_| !matches!(page.get(), Page::Sql | Page::Log));
     let is_broken = Memo::new(move |_| run.overview.failure.with(Option::is_some));
+    let analysis = Memo::new(move |_| run.analysis().unwrap_or_default());
     let tab = move |own: Page| {
-        view! { <a href=move || navigation.link(|view| turn_to(view, own)) aria-current=move || (page.get() == own).then_some("page")>{own.label()}</a> }
+        let label = if own == Page::Analysis { analysis.get().label() } else { own.label() };
+        view! { <a href=move || navigation.link(|view| turn_to(view, own)) aria-current=move || (page.get() == own).then_some("page")>{label}</a> }
     };
     let content = move || match page.get() {
         Page::Log => view! { <LogView run /> }.into_any(),
         _ if is_broken.get() => view! { <States of=run.overview /> }.into_any(),
+        Page::Analysis if analysis.get().has_sheet() => view! { <AnalysisView run /> }.into_any(),
         Page::Threading => view! { <ThreadingView run /> }.into_any(),
         Page::BottomUp => view! { <BottomUp run /> }.into_any(),
         Page::TopDown => view! { <TopDown run /> }.into_any(),
@@ -162,11 +177,11 @@ pub fn RunScreen(run: String) -> impl IntoView {
     let (has_waits, has_times) = (Memo::new(move |_| run.has_waits()), Memo::new(move |_| run.has_times()));
     let tabs = move || {
         let [first, views @ .., sql, log] = TABS;
-        let pages = std::iter::once(first).chain(has_waits.get().then_some(Page::Threading)).chain(views).chain([
-            Page::Compare,
-            sql,
-            log,
-        ]);
+        let own = [(analysis.get().has_sheet(), Page::Analysis), (has_waits.get(), Page::Threading)];
+        let pages = std::iter::once(first)
+            .chain(own.into_iter().filter(|(is_there, _)| *is_there).map(|(_, page)| page))
+            .chain(views.into_iter().chain([Page::Compare]).filter(|_| analysis.get().has_samples()))
+            .chain([sql, log]);
         pages
             .filter(|&page| access::has_page(page) && (page != Page::FlameChart || has_times.get()))
             .map(tab)
@@ -186,7 +201,7 @@ pub fn RunScreen(run: String) -> impl IntoView {
         </div>
         {move || run.problem.get().map(|message| view! { <div on:click=move |_| run.problem.set(None)><Problem message /></div> })}
         <Show when=shows_filter>
-            <FilterBar run />
+            <Show when=move || analysis.get().has_samples()><FilterBar run /></Show>
             <Show when=move || has_times.get()><TimelinePane run keys=timeline_keys /></Show>
             <Crumbs run />
         </Show>

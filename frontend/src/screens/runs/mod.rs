@@ -120,7 +120,7 @@ impl RunList {
         let row = view! {
             <tr>
                 <td class="pick">{self.picker(&id, manifest.uuid.clone())}</td>
-                <td><a href=href(&ViewState::of_run(&manifest.uuid, Page::Summary))>{id.clone()}</a></td>
+                <td><a href=href(&ViewState::of_run(&manifest.uuid, manifest.analysis.home()))>{id.clone()}</a></td>
                 <td>{manifest.name.clone()}</td>
                 <td><span class="badge" data-state=manifest.status.name()>{manifest.status.name()}</span></td>
                 <td class="command"><code title=command.clone()>{command.clone()}</code><p class="dim">{manifest.note.clone()}</p></td>

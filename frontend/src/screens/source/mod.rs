@@ -2,6 +2,7 @@
 
 use fathom_schemas::api::{self as replies, CodeKind, Instruction, Label};
 use fathom_schemas::text::printable;
+use fathom_schemas::units::Unit;
 use fathom_wasm_viewer::highlight::{self, Line, Token};
 use leptos::prelude::*;
 
@@ -24,7 +25,7 @@ struct CodeRow {
 struct Listing {
     function: Label,
     total: i64,
-    is_time: bool,
+    unit: Unit,
     /// The source, then the assembly.
     sides: [Vec<CodeRow>; 2],
     /// What each side lacks.
@@ -79,13 +80,7 @@ fn decode(bytes: &[u8], _: &str) -> Outcome<Listing> {
         total: found.total,
     };
     let sides = [source, view.instructions.iter().map(instruction).collect()];
-    Ok(Listing {
-        function: view.function,
-        total: view.total,
-        is_time: view.is_time,
-        sides,
-        notes: [source_note, code_note],
-    })
+    Ok(Listing { function: view.function, total: view.total, unit: view.unit, sides, notes: [source_note, code_note] })
 }
 
 fn coloured(line: &Line) -> impl IntoView + use<> {
@@ -143,8 +138,8 @@ pub fn SourceView(run: OpenRun) -> impl IntoView {
 
     let side = move |side: usize, headings: [&'static str; 2]| {
         let row = move |index: usize| {
-            let (row, total, is_time) = listing
-                .with(|listing| Some((listing.sides[side].get(index)?.clone(), listing.total, listing.is_time)))??;
+            let (row, total, unit) = listing
+                .with(|listing| Some((listing.sides[side].get(index)?.clone(), listing.total, listing.unit)))??;
             let own_line = row.line;
             let choose = move |_| {
                 line.set(own_line);
@@ -152,8 +147,8 @@ pub fn SourceView(run: OpenRun) -> impl IntoView {
             };
             let view = view! {
                 <div class="row code" role="row" aria-selected=move || (own_line.is_some() && line.get() == own_line).to_string() on:click=choose>
-                    {weight_cell(Some(row.own), total, is_time)}
-                    {weight_cell(Some(row.total), total, is_time)}
+                    {weight_cell(Some(row.own), total, unit)}
+                    {weight_cell(Some(row.total), total, unit)}
                     <span class="dim number" role="gridcell">{row.place}</span>
                     <code role="gridcell">{coloured(&row.text)}</code>
                 </div>

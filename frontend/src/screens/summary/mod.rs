@@ -15,18 +15,19 @@ use crate::navigation::{Navigation, href, turn_to};
 use crate::widgets::{States, function_name, prose, weight_cell};
 
 fn figures(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<> {
-    let busy = format!("{:.2} of {}", share(summary.total, summary.elapsed_ns), manifest.machine.logical_cpus);
+    let total = manifest.tally.usage.map_or(summary.total, |usage| usage.user_ns + usage.kernel_ns);
+    let busy = format!("{:.2} of {}", share(total, summary.elapsed_ns), manifest.machine.logical_cpus);
     let utilization = summary
         .concurrency
         .as_ref()
         .map(|figures| ("Effective CPU Utilization".to_owned(), threading::utilization(figures)));
     let figures = [
         manifest.elapsed_ns().map(|_| ("Elapsed Time".to_owned(), seconds(summary.elapsed_ns))),
-        Some((title(&summary.event), weight(summary.total, summary.is_time))),
+        Some((title(&summary.event), weight(total, summary.unit))),
         utilization
             .or((summary.event == CPU_TIME && manifest.has_utilization())
                 .then(|| ("Average Busy CPUs".to_owned(), busy))),
-        Some(("Sampled Threads".to_owned(), count(summary.threads.into()))),
+        manifest.analysis.has_samples().then(|| ("Sampled Threads".to_owned(), count(summary.threads.into()))),
         (manifest.tally.paused_ns > 0).then(|| ("Paused Time".to_owned(), seconds(manifest.tally.paused_ns))),
     ];
     view! { <dl class="figures">{figures.into_iter().flatten().map(|(label, value)| view! { <div><dt>{label}</dt><dd>{value}</dd></div> }).collect_view()}</dl> }
@@ -35,15 +36,13 @@ fn figures(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<> {
 fn finding(finding: &Finding) -> impl IntoView + use<> {
     let target = href(&Query::parse(&finding.link).view().unwrap_or_default());
     let link = (!finding.link.is_empty()).then(|| view! { <a href=target>{finding.link_text.clone()}</a> });
-    view! { <li>{printable(&finding.text).into_owned()}" "{link}</li> }
+    view! { <li>{prose(&printable(&finding.text))}" "{link}</li> }
 }
 
-pub fn findings(summary: &Summary) -> impl IntoView + use<> {
-    let none = summary
-        .findings
-        .is_empty()
-        .then(|| view! { <li class="dim">"No one cause stands out in what was recorded."</li> });
-    view! { <h2>"Findings"</h2><ul class="findings" aria-label="Findings">{summary.findings.iter().map(finding).collect_view()}{none}</ul> }
+pub fn findings<'a>(all: impl Iterator<Item = &'a Finding>) -> AnyView {
+    let items: Vec<_> = all.map(finding).collect();
+    let none = items.is_empty().then(|| view! { <li class="dim">"No one cause stands out in what was recorded."</li> });
+    view! { <h2>"Findings"</h2><ul class="findings" aria-label="Findings">{items}{none}</ul> }.into_any()
 }
 
 fn hotspots(summary: &Summary, navigation: Navigation) -> impl IntoView + use<> {
@@ -58,8 +57,8 @@ fn hotspots(summary: &Summary, navigation: Navigation) -> impl IntoView + use<> 
         view! {
             <a class="row functions" href=link>
                 <span class="tree">{function_name(&hotspot.label)}</span>
-                {weight_cell(Some(hotspot.own), summary.total, summary.is_time)}
-                {weight_cell(Some(hotspot.total), summary.total, summary.is_time)}
+                {weight_cell(Some(hotspot.own), summary.total, summary.unit)}
+                {weight_cell(Some(hotspot.total), summary.total, summary.unit)}
                 <span class="dim">{printable(&hotspot.label.module).into_owned()}</span>
             </a>
         }
@@ -83,7 +82,9 @@ fn diagnostic(found: &Diagnostic) -> impl IntoView + use<> {
 #[component]
 pub fn SummaryView(run: OpenRun) -> impl IntoView {
     let summary = Remote::<Summary>::json(move || Some(api::url("summary", run.filtered())));
+    let sheet = super::analysis::fetch(run);
     let content = move || {
+        let of_sheet = sheet.with(|sheet| sheet.findings.clone()).unwrap_or_default();
         let (summary, overview) = (summary.value.get()?, run.overview.value.get()?);
         let facts = summary
             .facts
@@ -92,11 +93,12 @@ pub fn SummaryView(run: OpenRun) -> impl IntoView {
             .collect_view();
         let main = match summary.diagnostics.iter().find(|found| found.code == "no_samples") {
             Some(empty) => view! { <ul class="diagnostics">{diagnostic(empty)}</ul> }.into_any(),
+            None if summary.hotspots.is_empty() && !of_sheet.is_empty() => findings(of_sheet.iter()),
             None if summary.hotspots.is_empty() && summary.concurrency.is_none() => {
                 view! { <p class="notice">"No sample is here yet, or the filter keeps none."</p> }.into_any()
             }
             None => view! {
-                {findings(&summary)}
+                {findings(of_sheet.iter().chain(&summary.findings))}
                 {summary.concurrency.is_some().then(|| threading::top_locks(&summary, run))}
                 <h2>"Top Hotspots"</h2>
                 {hotspots(&summary, run.navigation)}

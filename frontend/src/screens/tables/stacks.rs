@@ -22,7 +22,7 @@ pub fn StackPane(run: OpenRun) -> impl IntoView {
         stacks.with(|stacks| {
             let stack = stacks.stacks.get(shown())?;
             let more = (stack.more_frames > 0).then(|| view! { <li class="dim">{format!("… {} more frames", stack.more_frames)}</li> });
-            Some(view! { {weight_cell(Some(stack.weight), stacks.total, stacks.is_time)}<ol>{stack.frames.iter().map(frame).collect_view()}{more}</ol> })
+            Some(view! { {weight_cell(Some(stack.weight), stacks.total, stacks.unit)}<ol>{stack.frames.iter().map(frame).collect_view()}{more}</ol> })
         })
     };
     view! {

@@ -195,8 +195,8 @@ pub fn TreeTable(
 
     let row = move |position: usize| {
         let (index, layout) = (visible.with(|visible| visible.get(position).copied())?, layout.get());
-        let (row, total, is_time) =
-            tree.outline.with(|outline| Some((outline.rows.get(index)?.clone(), outline.total, outline.is_time)))?;
+        let (row, total, unit) =
+            tree.outline.with(|outline| Some((outline.rows.get(index)?.clone(), outline.total, outline.unit)))?;
         let ((own, all), depth, is_open) = (layout.weights(&row), row.node.depth - 1, row.is_open);
         let opens = row.node.has_children && !layout.is_flat();
         let (module, file) = (
@@ -211,8 +211,8 @@ pub fn TreeTable(
                     {(depth > MAX_INDENT).then(|| view! { <small>{depth}</small> })}
                     {function_name(&row.label)}
                 </span>
-                {weight_cell(own, total, is_time)}
-                {weight_cell(all, total, is_time)}
+                {weight_cell(own, total, unit)}
+                {weight_cell(all, total, unit)}
                 <span class="dim" role="gridcell" title=module.clone()>{module.clone()}</span>
                 <span class="dim file" role="gridcell" title=file.clone()>{file_name(&file).to_owned()}</span>
             </div>

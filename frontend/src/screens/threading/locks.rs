@@ -4,7 +4,7 @@ use fathom_schemas::api::Summary;
 use fathom_schemas::events::Derived;
 use fathom_schemas::text::{file_name, printable, shorten};
 use fathom_schemas::threading::{Lock, SyncObject, Top, WaitCost, Waiter};
-use fathom_schemas::units::{count, duration, percent, seconds, share};
+use fathom_schemas::units::{Unit, count, duration, percent, seconds, share};
 use fathom_schemas::view::Page;
 use leptos::prelude::*;
 
@@ -40,7 +40,7 @@ fn figures(cost: WaitCost, all_idle_ns: i64) -> impl IntoView {
     );
     let about = if share(cost.estimated_ns, cost.wait_ns) >= 0.1 { "≈ " } else { "" };
     view! {
-        {weight_cell(Some(cost.idle_ns), all_idle_ns, true)}
+        {weight_cell(Some(cost.idle_ns), all_idle_ns, Unit::Time)}
         <span class="number" title=title>{about}{seconds(cost.wait_ns)}</span>
         <span class="number">{count(cost.count)}</span><span class="number">{count(cost.threads.into())}</span>
     }

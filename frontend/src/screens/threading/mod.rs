@@ -7,7 +7,7 @@ mod threads;
 use fathom_schemas::api::Summary;
 use fathom_schemas::events::Derived;
 use fathom_schemas::threading::{Concurrency, SyncObject};
-use fathom_schemas::units::{count, percent, seconds};
+use fathom_schemas::units::{Unit, count, percent, seconds};
 use fathom_schemas::view::{Page, Query};
 use leptos::prelude::*;
 
@@ -69,7 +69,7 @@ fn critical_path(figures: &Concurrency, run: OpenRun) -> AnyView {
             })
         };
         let title = format!("Running {}, waiting {}", seconds(found.own), seconds(found.total - found.own));
-        view! { <a class="row path" href=link title=title><span class="tree">{function_name(&found.label)}</span>{weight_cell(Some(found.total), figures.observed_ns, true)}</a> }
+        view! { <a class="row path" href=link title=title><span class="tree">{function_name(&found.label)}</span>{weight_cell(Some(found.total), figures.observed_ns, Unit::Time)}</a> }
     };
     view! { <div aria-label="Critical path">{path.iter().map(row).collect_view()}</div> }.into_any()
 }
@@ -97,7 +97,7 @@ pub fn ThreadingView(run: OpenRun) -> impl IntoView {
         <section class="pane">
             <div class="scroll summary threading">
                 <div>
-                    {move || summary.with(findings)}
+                    {move || summary.with(|summary| findings(summary.findings.iter()))}
                     <h2>"Waits by Object"<nav aria-label="Flame graphs">"Flame graphs:"{links}</nav></h2>
                     <locks::Locks run />
                     <h2>"Threads"</h2>

@@ -49,7 +49,7 @@ pub fn HeatPane(run: OpenRun, viewport: Viewport) -> impl IntoView {
             let levels = levels.value.get_untracked()?;
             let level =
                 levels.rows.get(((cell.start_ns - levels.header.span.start_ns) / cell.length_ns()) as usize)?.value;
-            let amount = if levels.header.is_time {
+            let amount = if levels.header.unit == fathom_schemas::units::Unit::Time {
                 ("Busy CPUs", format!("{level:.2}"))
             } else {
                 ("Count", format!("{:.0}", level * cell.length_ns() as f32))

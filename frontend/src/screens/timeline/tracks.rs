@@ -4,22 +4,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fathom_schemas::api::{CallStack, Lane, Span};
-use fathom_schemas::events::{CPU_TIME, Derived, title};
+use fathom_schemas::events::{CPU_TIME, DEVICE_TIME, Derived, title};
 use fathom_schemas::filter::{SampleFilter, TimeRange};
 use fathom_schemas::text::{clip, printable, shorten};
-use fathom_schemas::units::duration;
+use fathom_schemas::units::{Unit, duration};
+use fathom_schemas::view::Page;
 
 use fathom_wasm_viewer::axis::time_label;
 use fathom_wasm_viewer::states::{Overlay, rows_of_threads};
 use fathom_wasm_viewer::tasks::task_at;
 use fathom_wasm_viewer::timeline::{Activity, Contents, HEADER_HEIGHT, Hit, TRACK_HEIGHT, Timeline, content_height};
-use fathom_wasm_viewer::tracks::{Track, tracks};
+use fathom_wasm_viewer::tracks::{Track, all_tracks};
 use leptos::ev::{KeyboardEvent, MouseEvent, PointerEvent, WheelEvent};
 use leptos::prelude::*;
 
 use super::{Drag, SETTLE, TimelineKeys, Viewport, clock, levels_query, sampled_event, states};
 use crate::api::{self, Outcome, Remote};
 use crate::browser::settled;
+use crate::navigation::turn_to;
 use crate::screens::run::OpenRun;
 use crate::widgets::{Canvas, States, Surface, Tip, tooltip};
 
@@ -38,7 +40,7 @@ fn decode(bytes: &[u8], url: &str) -> Outcome<Activity> {
 fn toggle(filter: &mut SampleFilter, lane: Lane, adds: bool) {
     let count = filter.processes.len() + filter.threads.len();
     let (id, list, other) = match lane {
-        Lane::All | Lane::Tasks(_) => return,
+        Lane::All | Lane::Tasks(_) | Lane::Counter(_) => return,
         Lane::Process(id) => (id, &mut filter.processes, &mut filter.threads),
         Lane::Thread(id) => (id, &mut filter.threads, &mut filter.processes),
     };
@@ -52,9 +54,8 @@ fn toggle(filter: &mut SampleFilter, lane: Lane, adds: bool) {
 pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl IntoView {
     let (surface, drag, tooltip) = (Surface::new(), Drag::new(run), tooltip());
     let (hover, cursor) = (RwSignal::new(None::<Hit>), RwSignal::new(None::<usize>));
-    let rows: Memo<Arc<Vec<Track>>> = Memo::new(move |_| {
-        Arc::new(run.overview.with(|overview| tracks(&overview.processes, &overview.task_tracks)).unwrap_or_default())
-    });
+    let rows: Memo<Arc<Vec<Track>>> =
+        Memo::new(move |_| Arc::new(run.overview.with(|overview| all_tracks(overview)).unwrap_or_default()));
     let layout = move |read: &mut dyn FnMut(&Timeline)| {
         read(&Timeline { tracks: &rows.get(), view: viewport.shown.get(), frame: surface.frame.get() })
     };
@@ -103,13 +104,16 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
     let task_of = move |hit: Hit| {
         let Lane::Tasks(row) = lane_of(hit) else { return None };
         let reach_ns = (viewport.shown.get().length_ns() as f64 * HOVER_PIXELS / axis().width) as i64;
-        tasks.with(|spans| task_at(spans, row, hit.time_ns?, reach_ns).map(|(label, range)| (label.clone(), range)))?
+        tasks.with(|spans| {
+            task_at(spans, row, hit.time_ns?, reach_ns).map(|(label, span)| (label.clone(), span.clone()))
+        })?
     };
     let rested = settled(Duration::from_millis(60), move || hover.get());
     let stack = Remote::<Option<CallStack>>::json(move || {
         let hit = rested
             .get()
-            .filter(|hit| hit.track.is_some() && hover.get() == Some(*hit) && crate::access::has_server())?;
+            .filter(|hit| hit.track.is_some() && hover.get() == Some(*hit) && crate::access::has_server())
+            .filter(|hit| !matches!(lane_of(*hit), Lane::Counter(_)))?;
         let interval_ns = run.overview.with(|overview| overview.manifest.sampling.interval_ns)?;
         let reach_ns =
             ((viewport.shown.get().length_ns() as f64 * HOVER_PIXELS / axis().width) as i64).max(interval_ns);
@@ -119,14 +123,24 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
     });
     let describe = move |hit: Hit| {
         if matches!(lane_of(hit), Lane::Tasks(_)) {
-            let (label, range) = task_of(hit)?;
+            let (label, span) = task_of(hit)?;
             let title = if label.name.is_empty() {
                 "Several short tasks".to_owned()
             } else {
                 printable(&label.name).into_owned()
             };
-            let mut facts = vec![("From", time_label(range.start_ns, 100_000)), ("For", duration(range.length_ns()))];
-            facts.extend((!label.module.is_empty()).then(|| ("Domain", printable(&label.module).into_owned())));
+            let mut facts =
+                vec![("From", time_label(span.start_ns, 100_000)), ("For", duration(span.end_ns - span.start_ns))];
+            facts.extend(span.queued_ns.map(|queued_ns| ("Queued for", duration(span.start_ns - queued_ns))));
+            let origin = if span.thread.is_some() { "Enqueued by" } else { "Domain" };
+            facts.extend((!label.module.is_empty()).then(|| (origin, shorten(&printable(&label.module), 60))));
+            let thread = run.overview.with(|overview| {
+                let mut threads = overview.processes.iter().flat_map(|process| &process.threads);
+                threads
+                    .find(|thread| Some(thread.id) == span.thread)
+                    .map(|thread| format!("{} ({})", printable(&thread.name), thread.tid))
+            });
+            facts.extend(thread.flatten().map(|thread| ("On thread", thread)));
             return Some(Tip { title, facts, ..Tip::default() });
         }
         let track = hit.track.and_then(|row| rows.with(|rows| rows.get(row).cloned()));
@@ -146,8 +160,13 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
         };
         let overview = run.overview.value.get()?;
         tip.facts = std::iter::once(("Time", time_label(time_ns, 100_000))).chain(clock(run, time_ns)).collect();
+        if let Some(counter) = track.and_then(|track| track.counter) {
+            let level = activity.with(|activity| activity.at(lane_of(hit), time_ns)).flatten();
+            tip.facts.extend(level.map(|level| ("Level", counter.unit.text(level.into()))));
+            return Some(tip);
+        }
         let level = activity
-            .with(|activity| activity.at(lane_of(hit), time_ns).filter(|_| activity.levels.header.is_time))
+            .with(|activity| activity.at(lane_of(hit), time_ns).filter(|_| activity.levels.header.unit == Unit::Time))
             .flatten();
         match lane_states.with(|found| found.at(lane_of(hit), time_ns).map(states::describe)).flatten() {
             Some(shares) => tip.facts.extend(shares),
@@ -197,10 +216,19 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
         keys.pointer_ns.set_value(hit_at(point).time_ns);
     };
     let on_double_click = move |event: MouseEvent| {
-        if let Some((label, _)) =
+        if let Some((label, span)) =
             untrack(|| task_of(hit_at(surface.point(&event)))).filter(|(label, _)| !label.name.is_empty())
         {
-            run.navigation.push(|view| view.filter.samples.task = Some(label.name));
+            run.navigation.push(|view| match span.thread {
+                None => view.filter.samples.task = Some(label.name),
+                // The stacks that enqueued it.
+                Some(thread) => {
+                    turn_to(view, Page::FlameGraph);
+                    (view.filter.samples.event, view.filter.samples.threads) =
+                        (Some(DEVICE_TIME.to_owned()), vec![thread]);
+                    (view.filter.shape.search, view.zoom) = (label.name, None);
+                }
+            });
         }
     };
     let on_leave = move |_| {
@@ -230,7 +258,7 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
 
     let chosen = run.navigation.select(|view| view.filter.samples.clone());
     let title = Memo::new(move |_| {
-        let default = || run.overview.with(|overview| Some(overview.manifest.sampling.events.first()?.name.clone()))?;
+        let default = || run.default_event();
         title(run.navigation.with(|view| sampled_event(view).cloned()).or_else(default).as_deref().unwrap_or(CPU_TIME))
     });
     let draw = move |frame, palette| {
@@ -240,6 +268,7 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
         let tasks = tasks.value.get();
         let contents = Contents {
             tasks: tasks.as_deref(),
+            thread_rows: &thread_rows,
             states: lane_states.as_deref(),
             overlay: handovers.as_deref().map(|handovers| Overlay { handovers, rows: &thread_rows }),
             activity: activity.as_deref(),
@@ -252,9 +281,12 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
         Timeline { tracks: &rows.get(), view: viewport.shown.get(), frame }.draw(&contents, palette)
     };
     let height = Signal::derive(move || content_height(rows.with(|rows| rows.len())));
+    let levels_height = Memo::new(move |_| {
+        rows.with(|rows| rows.iter().filter(|row| row.counter.is_some()).count().min(4)) as f64 * TRACK_HEIGHT
+    });
     let label = Signal::derive(move || format!("Timeline with {} tracks", rows.with(|rows| rows.len())));
     view! {
-        <section class="timeline" style=("--content", move || format!("{}px", height.get()))
+        <section class="timeline" style=("--content", move || format!("{}px", height.get())) style=("--levels", move || format!("{}px", levels_height.get()))
             on:pointerdown=on_down on:pointermove=on_move on:pointerup=move |_| drag.end() on:pointerleave=on_leave
             on:dblclick=on_double_click on:wheel=on_wheel on:keydown=on_key on:focusout=move |_| cursor.set(None)>
             <Canvas surface label content_height=height draw />

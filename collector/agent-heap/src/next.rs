@@ -1,0 +1,80 @@
+//! The allocator that the program would have had without us.
+
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+const EARLY_WORDS: usize = 2048;
+
+/// Before glibc 2.34, `dlsym` itself allocates. Those few blocks come from here, and are never used again.
+#[repr(align(16))]
+struct Early([AtomicUsize; EARLY_WORDS]);
+
+static EARLY: Early = Early([const { AtomicUsize::new(0) }; EARLY_WORDS]);
+static EARLY_USED: AtomicUsize = AtomicUsize::new(0);
+static IS_RESOLVING: AtomicBool = AtomicBool::new(false);
+
+pub struct Symbol(&'static CStr, AtomicUsize);
+
+macro_rules! symbols {
+    ($($name:ident = $text:literal),*) => {
+        $(pub static $name: Symbol = Symbol($text, AtomicUsize::new(0));)*
+        static ALL: &[&Symbol] = &[$(&$name),*];
+    };
+}
+symbols!(
+    FREE = c"free",
+    MALLOC = c"malloc",
+    CALLOC = c"calloc",
+    REALLOC = c"realloc",
+    POSIX_MEMALIGN = c"posix_memalign",
+    ALIGNED_ALLOC = c"aligned_alloc",
+    MEMALIGN = c"memalign",
+    VALLOC = c"valloc",
+    PVALLOC = c"pvalloc"
+);
+
+/// Starting a thread allocates, so this is over before there is a second one.
+#[cold]
+#[inline(never)]
+pub fn resolve() {
+    if !IS_RESOLVING.swap(true, Relaxed) {
+        // SAFETY: each name is a C string.
+        ALL.iter().for_each(|Symbol(name, at)| {
+            at.store(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) } as _, Relaxed)
+        });
+        // Libraries whose constructors run before ours allocate too.
+        // SAFETY: the pointer is only compared.
+        if unsafe { !environ.is_null() } {
+            crate::sampler::start();
+        }
+    }
+}
+
+unsafe extern "C" {
+    static environ: *const *const libc::c_char;
+}
+
+impl Symbol {
+    /// None only while the symbols are being looked up.
+    #[inline(always)]
+    pub fn address(&self) -> Option<usize> {
+        if self.1.load(Relaxed) == 0 {
+            resolve();
+        }
+        Some(self.1.load(Relaxed)).filter(|&address| address != 0)
+    }
+}
+
+/// A zeroed block, or 0.
+pub fn early(size: usize) -> usize {
+    let words = size.min(8 * EARLY_WORDS).div_ceil(16) * 2 + 2;
+    let first = EARLY_USED.fetch_add(words, Relaxed);
+    EARLY.0.get(first..first + words).map_or(0, |block| block.as_ptr() as usize)
+}
+
+/// For an early block, how many bytes may be read from it on.
+#[inline(always)]
+pub fn early_room(address: usize) -> Option<usize> {
+    let offset = address.wrapping_sub(EARLY.0.as_ptr() as usize);
+    (offset < 8 * EARLY_WORDS).then(|| 8 * EARLY_WORDS - offset)
+}

@@ -1,0 +1,71 @@
+//! Chooses the blocks to report: each thread counts down a random number of bytes.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use fathom_agent_trace::writer::{self, ThreadWord};
+use fathom_agent_trace::{Body, gap_from, scrambled, shared};
+
+use crate::sampled;
+
+/// From this many sixteenths on, each further one in the ring halves the samples that are kept.
+const CROWDED: u64 = 3;
+/// Beyond this the recorder has stopped reading.
+const STALLED: u64 = 12;
+
+/// The bytes to each thread's next sample.
+static LEFT: OnceLock<ThreadWord> = OnceLock::new();
+static STEP: AtomicU64 = AtomicU64::new(0);
+
+/// Until then nothing is sampled, as the environment may not be there yet.
+pub fn start() {
+    if LEFT.get().is_none() && writer::fullness().is_some() {
+        STEP.store(scrambled(shared::now_ns() as u64), Relaxed);
+        ThreadWord::new().map(|left| LEFT.set(left));
+    }
+}
+
+fn random() -> u64 {
+    scrambled(STEP.fetch_add(1, Relaxed))
+}
+
+#[inline(always)]
+pub fn allocated(address: usize, size: usize) {
+    let Some(&word) = LEFT.get() else { return };
+    match word.get() {
+        left if size < left => word.set(left - size),
+        left => reach_sample(word, left, address, size),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn reach_sample(word: ThreadWord, left: usize, address: usize, size: usize) {
+    shared::keeping_errno(|| {
+        // A new thread has not drawn a gap yet.
+        let left = if left == 0 { gap_from(random()) } else { left };
+        word.set(if size < left { left - size } else { gap_from(random()) });
+        let Some(fullness) = writer::fullness().filter(|_| size >= left && address != 0) else { return };
+        let thinning = 1 << fullness.min(STALLED).saturating_sub(CROWDED);
+        let body = Body::Allocated { address: address as u64, size: size as u64, thinning };
+        if random().is_multiple_of(thinning) && writer::report_with_stack(body, &[]) {
+            sampled::insert(address);
+        }
+    });
+}
+
+/// Call it before the block is given back, so that its end is reported before its address can be used again.
+#[inline(always)]
+pub fn freeing(address: usize) {
+    if sampled::may_have(address) {
+        release(address);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn release(address: usize) {
+    if address != 0 && sampled::remove(address) {
+        writer::report(Body::Freed { address: address as u64 }, &[]);
+    }
+}

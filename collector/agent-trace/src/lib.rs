@@ -1,0 +1,65 @@
+//! The ring through which a launched target's allocations and GPU work reach its recorder.
+//!
+//! Unlike the agent's journal it exists only while a recorder listens, and both ends are of the same build. A record
+//! may carry its thread's registers and stack, which the recorder unwinds, so the target pays only for a copy.
+//! Nothing on the writing side allocates or blocks: it runs inside `malloc`.
+
+mod record;
+#[allow(unsafe_code)]
+mod ring;
+#[allow(unsafe_code)]
+pub mod shared;
+#[allow(unsafe_code)]
+mod stack;
+#[allow(unsafe_code)]
+pub mod writer;
+
+pub use record::{Body, Operation, Record};
+pub use ring::Ring;
+pub use stack::DWARF_NUMBERS;
+
+/// Of the bytes between two samples of the heap.
+pub const MEAN_GAP_BYTES: f64 = 65_536.0;
+/// Set to 1, it has the OpenCL layer build kernels with line tables and report their source.
+pub const SOURCE_VARIABLE: &str = "FATHOM_KERNEL_SOURCE";
+
+/// The chance that a block of this size has a sample in it.
+pub fn chance_of(size: u64) -> f64 {
+    -(-(size as f64) / MEAN_GAP_BYTES).exp_m1()
+}
+
+/// The bytes to the next sample, from 64 random bits. The gaps have no memory, so no pattern of sizes can fall in step.
+pub fn gap_from(random: u64) -> usize {
+    let uniform = ((random >> 11) + 1) as f64 / (1u64 << 53) as f64;
+    (-uniform.ln() * MEAN_GAP_BYTES) as usize + 1
+}
+
+/// SplitMix64's bits for one step of a counter.
+pub fn scrambled(step: u64) -> u64 {
+    let mix = |bits: u64, shift: u32, factor: u64| (bits ^ bits >> shift).wrapping_mul(factor);
+    mix(mix(mix(step.wrapping_mul(0x9e37_79b9_7f4a_7c15), 30, 0xbf58_476d_1ce4_e5b9), 27, 0x94d0_49bb_1331_11eb), 31, 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_that_alternate_are_each_scaled_without_bias() {
+        let (sizes, rounds) = ([24, 1000, 65_536, 300_000], 400_000);
+        let (mut estimates, mut steps) = ([0.0; 4], 1..);
+        let mut next_gap = || gap_from(scrambled(steps.next().unwrap()));
+        let mut left = next_gap();
+        for (index, size) in std::iter::repeat_n(sizes.into_iter().enumerate(), rounds).flatten() {
+            if size >= left {
+                estimates[index] += size as f64 / chance_of(size as u64);
+            }
+            left = if size >= left { next_gap() } else { left - size };
+        }
+        for (estimate, size) in estimates.into_iter().zip(sizes) {
+            let truth = (size * rounds) as f64;
+            let error = (MEAN_GAP_BYTES / truth).sqrt();
+            assert!((estimate / truth - 1.0).abs() < 3.0 * error, "{estimate} for {truth}");
+        }
+    }
+}

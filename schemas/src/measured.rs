@@ -1,0 +1,116 @@
+//! What a run counts and does not sample: the kernel's accounts, and the totals of counters.
+
+use serde::{Deserialize, Serialize};
+
+/// What the target has used, by the kernel's accounts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub user_ns: i64,
+    pub kernel_ns: i64,
+    pub minor_faults: i64,
+    pub major_faults: i64,
+    /// Through system calls, from or to anything. None where that may not be read.
+    pub called_bytes: Option<[i64; 2]>,
+    /// Read and written at the disks.
+    pub disk_bytes: Option<[i64; 2]>,
+    /// Those in which a thread blocked, and those in which it was preempted.
+    pub switches: Option<[i64; 2]>,
+    /// 0 if it was gone before it could be seen.
+    pub peak_bytes: i64,
+}
+
+/// How the target's threads spent their lives, from looks at each of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Census {
+    pub running_ns: i64,
+    /// Waiting for a CPU.
+    pub ready_ns: i64,
+    /// Blocked on a disk, or in another wait that no signal ends.
+    pub disk_ns: i64,
+    /// Blocked on a futex: a lock, a condition or another thread's end.
+    pub futex_ns: i64,
+    pub asleep_ns: i64,
+    pub most_threads: u32,
+    pub uses_openmp: bool,
+    pub uses_gpu: bool,
+}
+
+/// An event's total over a run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Count {
+    pub event: String,
+    /// What the counter saw.
+    pub value: u64,
+    /// How long it should have counted.
+    pub enabled_ns: u64,
+    /// How long it did. That is less where events took turns on too few counters.
+    pub running_ns: u64,
+}
+
+impl Count {
+    /// The part of the time that it counted.
+    pub fn coverage(&self) -> f64 {
+        let part = self.running_ns as f64 / self.enabled_ns.max(1) as f64;
+        // Two clocks never quite agree.
+        if part > 0.98 || self.enabled_ns == 0 { 1.0 } else { part }
+    }
+
+    /// None if it never got a counter.
+    pub fn estimate(&self) -> Option<f64> {
+        (self.coverage() > 0.0).then(|| self.value as f64 / self.coverage())
+    }
+}
+
+/// A kind of core, and how its events give the top-down metrics.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CoreKind {
+    /// What the names of its events begin with: empty, or on a hybrid processor such as `cpu_atom_`.
+    pub prefix: String,
+    pub name: String,
+    /// Names and formulas, each of which may use those before it. Empty where no table fits the core.
+    pub formulas: Vec<(String, String)>,
+}
+
+/// The names of the counters that every run records.
+pub mod level {
+    pub const CPU: &str = "cpu";
+    pub const MEMORY: &str = "memory";
+    pub const READ: &str = "io_read";
+    pub const WRITTEN: &str = "io_written";
+    /// Before the name of one of a GPU's engines.
+    pub const GPU_PREFIX: &str = "gpu_busy:";
+
+    pub fn title(name: &str) -> String {
+        match name {
+            CPU => "CPU".to_owned(),
+            MEMORY => "Resident memory".to_owned(),
+            READ => "I/O read".to_owned(),
+            WRITTEN => "I/O written".to_owned(),
+            _ => name.strip_prefix(GPU_PREFIX).map_or(name.to_owned(), |engine| format!("GPU {engine}")),
+        }
+    }
+}
+
+/// The codes of the diagnostics that say why an analysis lacks something.
+pub mod lack {
+    pub const COUNTERS: &str = "no_hardware_counters";
+    pub const TABLE: &str = "no_pipeline_table";
+    pub const GROUPS: &str = "no_group_samples";
+    pub const LOADS: &str = "no_load_samples";
+    pub const ADDRESSES: &str = "no_fault_addresses";
+    pub const HEAP: &str = "no_heap_samples";
+    pub const GPU: &str = "gpu_not_traced";
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_that_took_turns_is_scaled_and_one_that_never_ran_is_unknown() {
+        let count = |running_ns| Count { value: 300, enabled_ns: 1000, running_ns, ..Count::default() }.estimate();
+        assert_eq!([count(1000), count(995), count(250), count(0)], [Some(300.0), Some(300.0), Some(1200.0), None]);
+    }
+}
