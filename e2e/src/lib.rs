@@ -9,6 +9,7 @@ mod binary;
 mod needs;
 mod process;
 mod server;
+mod sheets;
 mod stacks;
 mod workloads;
 
@@ -20,5 +21,6 @@ pub use process::{
 };
 pub use rustix::process::Signal;
 pub use server::Server;
+pub use sheets::assert_near;
 pub use stacks::Stacks;
 pub use workloads::{line_of, workload};

@@ -1,4 +1,4 @@
-// `allocating MODE` uses the heap in known ways, and prints `bytes FUNCTION N` for what each function asked for.
+// Uses the heap in known ways, and prints `bytes FUNCTION N` for each. `allocating N` times N steady allocations.
 #include "spin.h"
 
 #include <malloc.h>
@@ -6,6 +6,7 @@
 #include <ucontext.h>
 
 #include <cerrno>
+#include <chrono>
 #include <thread>
 #include <vector>
 
@@ -87,11 +88,13 @@ static void known() {
 static void steady(int count) {
     static void *live[1024];
     unsigned long value = 1;
+    auto began = std::chrono::steady_clock::now();
     for (int round = 0; round < count; round++) {
         for (int step = 0; step < 560; step++) __asm__ volatile("" : "+r"(value = value * 6364136223846793005UL + 1));
         void *&block = live[value >> 54];
         free(block), block = malloc(16 + (value >> 32) % 1009);
     }
+    dprintf(1, "seconds %f\n", std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
 }
 
 int main(int count, char **words) { count > 1 ? steady(atoi(words[1])) : known(); }

@@ -20,8 +20,8 @@ int main(void) {
     prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     if (fork() == 0) half(), _exit(0);
     wait(NULL);
-    char *volatile held = malloc(200 * MEGABYTE);
-    memset(held, 1, 200 * MEGABYTE);
+    volatile char *held = malloc(200 * MEGABYTE);
+    for (long at = 0; at < 200 * MEGABYTE; at += 4096) held[at] = 1;
     half();
     usleep(300000);
     struct rusage children;

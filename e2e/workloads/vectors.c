@@ -2,8 +2,8 @@
 #include "spin.h"
 
 enum { SIZE = 2048 };
-static float xs[SIZE], ys[SIZE];
-static int counts[SIZE], steps[SIZE];
+float xs[SIZE], ys[SIZE];
+int counts[SIZE], steps[SIZE];
 
 OWN_FRAME void scale(float factor) {
     for (int at = 0; at < SIZE; at++) ys[at] = factor * xs[at] + 1; // The loop of floats.

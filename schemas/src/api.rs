@@ -284,6 +284,13 @@ pub struct Summary {
     pub facts: Vec<(String, String)>,
 }
 
+impl Summary {
+    /// A sheet's findings, then its own. HPC's say what those about waits would, and the Threading view still has those.
+    pub fn findings_after<'a>(&'a self, of_sheet: &'a [Finding]) -> impl Iterator<Item = &'a Finding> {
+        of_sheet.iter().chain(self.findings.iter().filter(|_| of_sheet.is_empty() || self.concurrency.is_none()))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Hotspot {
     pub label: Label,

@@ -32,6 +32,8 @@ pub struct Census {
     /// Blocked on a futex: a lock, a condition or another thread's end.
     pub futex_ns: i64,
     pub asleep_ns: i64,
+    /// The elapsed time in which several threads did some work. A shell that only waits for a program does none.
+    pub shared_ns: i64,
     pub most_threads: u32,
     pub uses_openmp: bool,
     pub uses_gpu: bool,

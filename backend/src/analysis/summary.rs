@@ -2,6 +2,7 @@
 
 use fathom_schemas::api::{Hotspot, MarkSpan, Overview, ProcessTrack, Summary, ThreadTrack};
 use fathom_schemas::filter::TimeRange;
+use fathom_schemas::manifest::Analysis;
 use fathom_schemas::units::{Unit, bytes, duration};
 use rustc_hash::FxHashMap;
 
@@ -34,7 +35,11 @@ pub fn summary(selection: &Selection, whole: &Selection) -> Summary {
                 total: found.total,
             })
             .collect(),
-        findings: threading::findings(selection).unwrap_or_else(|_| findings(selection, &weights, &by_thread)),
+        findings: threading::findings(selection).unwrap_or_else(|_| {
+            // Their advice is about time. A sheet has its own about memory.
+            let is_covered = profile.manifest().analysis.has_sheet() && !selection.event().is_time() && profile.manifest().analysis != Analysis::Uarch;
+            if is_covered { Vec::new() } else { findings(selection, &weights, &by_thread) }
+        }),
         concurrency: threading::concurrency(selection).ok(),
         locks: threading::locks(selection, LOCKS).map(|top| top.rows).unwrap_or_default(),
         trust: trust.items,

@@ -18,12 +18,13 @@ use fathom_schemas::units::duration;
 
 pub use as_sql::as_sql;
 pub use sides::Sides;
+pub(crate) use sides::quantum;
 pub use tree::changes;
 
 use crate::Result;
 use crate::profile::Selection;
 use matching::Matcher;
-use sides::{iterations, quantum};
+use sides::iterations;
 use statistics::{Judgement, Series};
 
 fn title(side: &Selection) -> String {

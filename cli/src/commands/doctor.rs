@@ -30,10 +30,10 @@ const REPORT_LIMIT: Duration = Duration::from_secs(4);
 const STOP_LIMIT: Duration = Duration::from_secs(2);
 const BUNDLED_RUNS: usize = 5;
 const REPORT_IT: &str = "Please report it with the file that `fathom doctor --bundle FILE` writes.";
-/// The sample spends nearly all its time in two functions, under its threads' roots.
-const CHECK: &str = "select count(*) as samples, sum(case when stack_state <> 'cut' and stack_id in \
-    (select stack_id from stack_frames where function like '%multiply_by_%') then 1 else 0 end) as named \
-    from samples where event = 'cpu_time' and stack_id in (select stack_id from stack_frames where function like '%sample%' or function = '[cut stack]')";
+/// The sample's workers spend nearly all their time in two functions, under their roots.
+const CHECK: &str = "select (select count(*) from samples where event = 'cpu_time' and thread like 'worker%') as samples, \
+    count(*) as named from samples where event = 'cpu_time' and stack_state <> 'cut' \
+    and stack_id in (select stack_id from stack_frames where function like '%multiply_by_%')";
 
 /// What only this analysis would have seen of the sample: the rows that say so, and what it means if there are none.
 fn own_check(analysis: Analysis) -> (&'static str, &'static str) {

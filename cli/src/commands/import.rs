@@ -43,7 +43,8 @@ impl Import {
         let notable = manifest.tally.diagnostics.iter().filter(|found| found.severity != Severity::Info);
         notable.for_each(|found| complain("warning", &format!("{} {}", found.message, found.fix)));
         print(&format!("{id}\n"))?;
-        tell(&format!("Imported {title}. Explore it with `fathom serve`, or `fathom report {id} hotspots`.\n"));
+        let view = if manifest.analysis.has_sheet() { "" } else { " hotspots" };
+        tell(&format!("Imported {title}. Explore it with `fathom serve`, or `fathom report {id}{view}`.\n"));
         Ok(())
     }
 }

@@ -46,7 +46,7 @@ pub fn text(summary: &Summary, sheet: &Sheet, manifest: &Manifest) -> String {
     lines.extend(
         (manifest.tally.paused_ns > 0).then(|| format!("    Paused Time: {}", seconds(manifest.tally.paused_ns))),
     );
-    lines.extend(sheet.findings.iter().chain(&summary.findings).map(|finding| format!("     | {}", finding.text)));
+    lines.extend(summary.findings_after(&sheet.findings).map(|finding| format!("     | {}", finding.text)));
 
     // Why a run is empty is the first thing to know about it.
     let (emptiness, shortfalls): (Vec<_>, Vec<_>) =
@@ -123,10 +123,7 @@ pub fn table(summary: &Summary, sheet: &Sheet, manifest: &Manifest) -> Table {
         rows.extend(path.map(|found| row!["critical_path", &found.label.name, found.total, &found.label.module]));
     }
     rows.extend(
-        sheet
-            .findings
-            .iter()
-            .chain(&summary.findings)
+        summary.findings_after(&sheet.findings)
             .map(|finding| row!["finding", &finding.code, &finding.text, finding.saving_ns]),
     );
     rows.extend(summary.trust.iter().map(|item| row!["trust", &item.label, &item.value, item.fix.clone()]));

@@ -1,3 +1,4 @@
+use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 use libc::user_regs_struct;
 
 use super::Registers;
@@ -123,6 +124,13 @@ pub fn plt_slot(code: &[u8], address: u64) -> Option<u64> {
         relative_target(rest, address + (code.len() - rest.len()) as u64, JUMP_THROUGH)
     };
     relative_target(code, address, JUMP_THROUGH).or_else(after_index)
+}
+
+/// The address and a number for the operation of each instruction, but for those that only pad or move.
+pub fn operations(code: &[u8], address: u64) -> impl Iterator<Item = (u64, u32)> {
+    let decoded = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
+    let kept = decoded.filter(|found| !matches!(found.mnemonic(), Mnemonic::Nop | Mnemonic::Mov));
+    kept.map(|found| (found.ip(), found.mnemonic() as u32))
 }
 
 /// Where a function goes that does nothing but jump.

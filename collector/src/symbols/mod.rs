@@ -5,12 +5,13 @@ mod debuginfod;
 mod demangle;
 mod dwarf;
 mod kernel;
+mod launchers;
 mod table;
 mod variables;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use fathom_schemas::daemon::DebugSearch;
 use fathom_schemas::manifest::Diagnostic;
@@ -26,6 +27,7 @@ use crate::binary::{Binary, Stamp};
 use crate::cache::{Cache, lock};
 use crate::log::Log;
 use dwarf::Dwarf;
+use launchers::Twins;
 use table::SymbolTable;
 
 /// The codes of the diagnostics that naming gives begin with this, so that naming again can replace them.
@@ -45,14 +47,18 @@ pub struct Symbols {
     debug_file: Option<Arc<Binary>>,
     table: SymbolTable,
     dwarf: Option<Mutex<Dwarf>>,
+    twins: OnceLock<Twins>,
     problem: Option<String>,
 }
 
 impl Symbols {
     fn frames(&self, location: u32, module: &Module, address: u64, problem: &mut Option<String>) -> Vec<Frame> {
         let symbol = self.table.find(address);
-        let described = self.dwarf.as_ref().map(|dwarf| lock(dwarf).frames(address, problem));
-        let mut frames = described.unwrap_or_default();
+        let mut describe = |address| self.dwarf.as_ref().map_or(Vec::new(), |dwarf| lock(dwarf).frames(address, problem));
+        let mut frames = describe(address);
+        if frames.is_empty() && self.dwarf.is_some() && symbol.and_then(launchers::kernel_of).is_some() {
+            frames.extend(self.twins.get_or_init(|| Twins::of(&self.binary)).find(address).into_iter().flat_map(describe));
+        }
         if frames.is_empty() {
             frames.push(Frame::default());
         }
@@ -204,7 +210,7 @@ impl Namer {
         let is_reusable = binary.stamp.is_some() && dwarf.as_ref().is_none_or(|dwarf| !dwarf.is_split());
         let debug_file = debug_file.map(|(file, _)| file);
         let symbols =
-            Arc::new(Symbols { binary: binary.clone(), debug_file, table, dwarf: dwarf.map(Mutex::new), problem });
+            Arc::new(Symbols { binary: binary.clone(), debug_file, table, dwarf: dwarf.map(Mutex::new), twins: OnceLock::new(), problem });
         if is_reusable {
             self.cache.symbols.insert(key, symbols.clone(), bytes.max(256 << 10));
         }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark reports a broken step")]
 
 mod agreement;
+mod analyses;
 mod import;
 mod python;
 mod race;
@@ -13,8 +14,8 @@ use std::process::ExitCode;
 
 use fathom_e2e::{Bench, workload};
 
-const USAGE: &str = "usage: cargo bench --bench collector -- [--rounds N] [busy] [compile] [size] [threading] [python] [import] [agreement]";
-const PARTS: [&str; 7] = ["busy", "compile", "size", "threading", "python", "import", "agreement"];
+const USAGE: &str = "usage: cargo bench --bench collector -- [--rounds N] [busy] [compile] [size] [threading] [python] [snapshot] [heap] [import] [agreement]";
+const PARTS: [&str; 9] = ["busy", "compile", "size", "threading", "python", "snapshot", "heap", "import", "agreement"];
 
 /// A shell command that keeps every core busy for a second or two.
 fn busy(bench: &Bench) -> String {
@@ -54,6 +55,12 @@ fn main() -> ExitCode {
     }
     if is_wanted("python") {
         python::run(3 * rounds);
+    }
+    if is_wanted("snapshot") {
+        analyses::snapshot("every core busy", &busy(&bench), 3 * rounds);
+    }
+    if is_wanted("heap") {
+        analyses::heap(2 * rounds);
     }
     if is_wanted("import") {
         import::run(&cpp_compile());

@@ -106,8 +106,13 @@ pub fn slowdowns(title: &str, bench: &Bench, script: &str, field: &[Contender], 
         let times: Vec<f64> = String::from_utf8_lossy(&printed).lines().flat_map(str::parse).collect();
         times[1] - times[0]
     };
+    compare(title, lap, field, rounds);
+}
+
+/// `lap` gives the seconds that the target takes behind a prefix.
+pub fn compare(title: &str, lap: impl Fn(&str) -> f64, field: &[Contender], rounds: usize) {
     let prefixes = || std::iter::once("").chain(field.iter().map(|contender| contender.prefix.as_str()));
-    let laps: Vec<Vec<f64>> = (0..rounds).map(|_| prefixes().map(lap).collect()).collect();
+    let laps: Vec<Vec<f64>> = (0..rounds).map(|_| prefixes().map(&lap).collect()).collect();
     let fastest = |lane: usize| laps.iter().map(|lap| lap[lane]).fold(f64::MAX, f64::min);
     println!("{title}: {:.2} s alone; medians and quartiles of {rounds} rounds", fastest(0));
     for (lane, Contender { name, .. }) in (1..).zip(field) {

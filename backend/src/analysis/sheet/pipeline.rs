@@ -1,6 +1,6 @@
 //! Microarchitecture: top-down levels 1 and 2, IPC and miss rates, for the program and by function.
 
-use fathom_schemas::events::{CPU_TIME, PAGE_FAULTS, title};
+use fathom_schemas::events::{CPU_TIME, PAGE_FAULTS};
 use fathom_schemas::formula::evaluate_all;
 use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::Status;
@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use super::scope::{Entry, Scope, finding, part};
 use super::{Measured, Rows, metric};
 use crate::analysis::function_weights;
+use crate::compare::quantum;
 
 /// A name and a label.
 type Named = (&'static str, &'static str);
@@ -65,7 +66,10 @@ const STALLS: [(&str, f64, &str, &str); 5] = [
     ),
     ("back_end_bound", 0.4, "waits for memory or execution units", "The miss rates tell which."),
 ];
-const SOFTWARE: [&str; 4] = [PAGE_FAULTS, "major_faults", "context_switches", "cpu_migrations"];
+const SOFTWARE: [Named; 4] =
+    [(PAGE_FAULTS, "Page Faults"), ("major_faults", "Major Faults"), ("context_switches", "Context Switches"), ("cpu_migrations", "CPU Migrations")];
+/// With fewer samples of its cycles, a function's ratios are chance.
+const LEAST_SAMPLES: f64 = 10.0;
 const MANY_FAULTS_A_SECOND: f64 = 20_000.0;
 
 /// The metrics that a kind of core's events give. `count` takes their names without the kind's prefix.
@@ -197,6 +201,7 @@ pub fn by_function(scope: &Scope) -> Rows {
         for (index, core) in ran_on.into_iter().enumerate() {
             let (found, label) =
                 (metrics_of(core, &|name| weight(&format!("{}{name}", core.prefix), function)), scope.label(function));
+            let is_known = cycles(core).zip(scope.of(&format!("{}cycles", core.prefix))).is_none_or(|(own, all)| own >= LEAST_SAMPLES * quantum(all).0);
             // What is of no kind of core stands once.
             let common = |event| Value::from(weight(event, function).filter(|_| index == 0).map(|sum| sum as i64));
             let cell = |name| match name {
@@ -206,7 +211,7 @@ pub fn by_function(scope: &Scope) -> Rows {
                 "cpu_ns" => common(CPU_TIME),
                 "cycles" => cycles(core).map(|sum| sum as i64).into(),
                 PAGE_FAULTS | "context_switches" => common(name),
-                _ => found.get(name).copied().into(),
+                _ => found.get(name).copied().filter(|_| is_known).into(),
             };
             let order = [cycles(core), weight(CPU_TIME, function), weight(PAGE_FAULTS, function)]
                 .map(|sum| -sum.unwrap_or(0.0) as i64);
@@ -227,10 +232,10 @@ pub fn fill(scope: &Scope, sheet: &mut Sheet) {
         Unit::Time,
         cpu_ns.ok_or("The file has no clock among its events.".to_owned()),
     ));
-    for event in SOFTWARE.into_iter().filter(|event| scope.manifest.import.is_none() || scope.of(event).is_some()) {
+    for (event, label) in SOFTWARE.into_iter().filter(|(event, _)| scope.manifest.import.is_none() || scope.of(event).is_some()) {
         let value: Measured<f64> =
             total(scope, event).ok_or("It takes perf events with the kernel's side: use sudo.".to_owned());
-        sheet.metrics.push(metric(0, event, &title(event), Unit::Count, value));
+        sheet.metrics.push(metric(0, event, label, Unit::Count, value));
     }
     let whole = add_metrics(scope, sheet, false);
     let (functions, mut findings) = (Entry::all(&sheet.sections, Listing::Pipeline), Vec::new());

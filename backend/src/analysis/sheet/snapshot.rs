@@ -57,7 +57,7 @@ fn candidates(facts: Facts) -> Vec<(Analysis, String)> {
         ),
         (is_idle, Analysis::Threading, format!("It mostly waited: on average {busy:.2} CPUs were busy.")),
         (
-            threads > 1 && busy < 0.7 * cpus.min(threads.into()),
+            4 * census.shared_ns > facts.elapsed_ns && busy < 0.7 * cpus.min(threads.into()),
             Analysis::Threading,
             format!("With {threads} threads it kept only {busy:.1} of {cpus} CPUs busy."),
         ),
@@ -187,7 +187,8 @@ mod tests {
             candidates(facts).into_iter().map(|(analysis, _)| analysis.name()).collect::<Vec<_>>().join(" ")
         };
         assert_eq!(best(|_| {}), "hotspots");
-        assert_eq!(best(|facts| facts.census.most_threads = 4), "threading hotspots");
+        assert_eq!(best(|facts| facts.census.most_threads = 4), "hotspots");
+        assert_eq!(best(|facts| (facts.census.most_threads, facts.census.shared_ns) = (4, 900_000_000)), "threading hotspots");
         assert_eq!(best(|facts| facts.usage.user_ns = 1000), "threading hotspots");
         assert_eq!(
             best(|facts| (facts.usage.kernel_ns, facts.usage.minor_faults) = (900_000_000, 400_000)),

@@ -36,6 +36,8 @@ pub struct Looks {
     census: Census,
     limits: Limits,
     looked_ns: Option<i64>,
+    /// The threads that have run for a hundredth of the time since then.
+    working: u32,
 }
 
 fn program_of(pid: u32) -> Option<PathBuf> {
@@ -54,6 +56,7 @@ impl Looks {
             census: Census::default(),
             limits: Limits::default(),
             looked_ns: None,
+            working: 0,
         }
     }
 
@@ -91,6 +94,7 @@ impl Looks {
                 [0, 1].map(|index| (times[index] - before.map_or(0, |before| before[index])).max(0));
             self.census.running_ns += running_ns;
             self.census.ready_ns += ready_ns;
+            self.working += u32::from(100 * running_ns > passed_ns);
             // A newborn's life began somewhere since the last look.
             let blocked_ns = (passed_ns / if before.is_some() { 1 } else { 2 } - running_ns - ready_ns).max(0);
             *match stat.state {
@@ -169,6 +173,7 @@ impl Looks {
             }
             self.processes.extend((process.is_held || !process.threads.is_empty()).then_some((pid, process)));
         }
+        self.census.shared_ns += passed_ns.filter(|_| std::mem::take(&mut self.working) > 1).unwrap_or(0);
         let threads = self.processes.values().map(|process| process.threads.len() as u32).sum();
         (self.census.most_threads, self.looked_ns) = (self.census.most_threads.max(threads), Some(now_ns));
     }

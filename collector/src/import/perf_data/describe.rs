@@ -69,11 +69,14 @@ pub struct Description {
 pub fn plain_event_name(name: &str) -> String {
     let is_modifiers = |letters: &str| letters.chars().all(|letter| "ukhpPGHSDIWebR".contains(letter));
     let name = name.rsplit_once(':').filter(|(_, letters)| is_modifiers(letters)).map_or(name, |(name, _)| name);
+    // libpfm's names have their settings after colons.
+    let name = if name.contains('=') && !name.contains('/') { name.split(':').next().unwrap_or(name) } else { name };
     match name.split('/').collect::<Vec<_>>()[..] {
         ["cpu", terms, _] if !terms.starts_with("event=") => terms.split(',').next().unwrap_or(terms).to_owned(),
         [name, terms, _] if terms.contains('=') && is_clock(name) => name.to_owned(),
         [unit, terms, _] => format!("{unit}/{}", plain_event_name(terms)),
-        _ => name.to_owned(),
+        // perf prints the names of Intel's and Arm's events in either case.
+        _ => name.to_lowercase(),
     }
 }
 

@@ -98,7 +98,7 @@ pub fn SummaryView(run: OpenRun) -> impl IntoView {
                 view! { <p class="notice">"No sample is here yet, or the filter keeps none."</p> }.into_any()
             }
             None => view! {
-                {findings(of_sheet.iter().chain(&summary.findings))}
+                {findings(summary.findings_after(&of_sheet))}
                 {summary.concurrency.is_some().then(|| threading::top_locks(&summary, run))}
                 <h2>"Top Hotspots"</h2>
                 {hotspots(&summary, run.navigation)}
