@@ -1,4 +1,4 @@
-//! Builds the viewer and the agent with a nested Cargo, and leaves their files in `OUT_DIR` for the binary to embed.
+//! Builds the viewer, the agents and the sample with a nested Cargo, and leaves their files in `OUT_DIR` for the binary to embed.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -25,6 +25,7 @@ fn main() -> Result<()> {
         "collector/agent-heap",
         "collector/agent-journal",
         "collector/agent-trace",
+        "sample",
         "Cargo.toml",
         "Cargo.lock",
     ] {
@@ -37,6 +38,7 @@ fn main() -> Result<()> {
         None => build_bundle(&root, &out)?,
     };
     build_agent(&root, &out)?;
+    build_sample(&root, &out)?;
     let assets = root.join("frontend/assets");
     let mut sheets: Vec<_> =
         fs::read_dir(assets.join("styles"))?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
@@ -82,6 +84,19 @@ fn build_agent(root: &Path, out: &Path) -> Result<()> {
         fs::copy(folder.join(&target).join("agent").join(library), out.join(library))?;
     }
     Ok(())
+}
+
+fn build_sample(root: &Path, out: &Path) -> Result<()> {
+    let target = env::var("TARGET")?;
+    let (mut cargo, folder) =
+        nested_build(root, out, &["-pfathom-sample", "--profile", "sample", "--target", &target])?;
+    // With relative paths, its source is found beside it on any machine.
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", format!("--remap-path-prefix={}=.", root.canonicalize()?.display()));
+    ensure!(
+        cargo.env("RUSTC", env::var("RUSTC")?).status()?.success(),
+        "the sample did not build; its errors are above"
+    );
+    pack(&[folder.join(&target).join("sample/fathom-sample")], &out.join("sample.gz"))
 }
 
 fn build_bundle(root: &Path, out: &Path) -> Result<PathBuf> {

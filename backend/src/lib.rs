@@ -6,6 +6,7 @@ pub mod analysis;
 pub mod compare;
 mod error;
 pub mod export;
+mod history;
 mod library;
 pub mod profile;
 pub mod server;
@@ -13,4 +14,5 @@ pub mod sql;
 mod threading;
 
 pub use error::{Error, Result};
+pub use history::history;
 pub use library::{Library, list};

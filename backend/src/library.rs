@@ -18,14 +18,36 @@ const MAX_OPEN_ROWS: u64 = 60_000_000;
 /// A live run is read again after this long, or after a few times what reading it took.
 const LIVE_REFRESH: Duration = Duration::from_millis(500);
 
+/// More than there are CPUs to spare, as a bucket's runs mostly wait for the network.
+const READING_THREADS: usize = 8;
+
+/// In their order, with the work shared among a few threads.
+pub(crate) fn for_each_run<R: Sync, T: Send>(runs: &[R], work: impl Fn(&R) -> T + Sync) -> Vec<T> {
+    let of_part = |part: &[R]| part.iter().map(&work).collect::<Vec<_>>();
+    std::thread::scope(|scope| {
+        let start = |part| (part, std::thread::Builder::new().spawn_scoped(scope, move || of_part(part)));
+        let threads: Vec<_> = runs.chunks(runs.len().div_ceil(READING_THREADS).max(8)).map(start).collect();
+        let outcomes = threads.into_iter().flat_map(|(part, thread)| match thread {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(_) => of_part(part),
+        });
+        outcomes.collect()
+    })
+}
+
 /// Every run, oldest first. One that cannot be read has its problem in place of its manifest.
 pub fn list(results: &Results) -> Result<Vec<RunEntry>> {
-    let entry = |run: Run| {
-        let manifest = Snapshot::glance(&run);
+    let entry = |run: &Run| {
+        let manifest = Snapshot::glance(run);
         let problem = manifest.as_ref().err().map(ToString::to_string);
-        RunEntry { id: run.id().to_owned(), size_bytes: run.size_bytes(), manifest: manifest.ok(), problem }
+        RunEntry {
+            id: run.id().to_owned(),
+            size_bytes: run.size_bytes(),
+            facts: manifest.ok().map(Into::into),
+            problem,
+        }
     };
-    Ok(results.runs()?.into_iter().map(entry).collect())
+    Ok(for_each_run(&results.runs()?, entry))
 }
 
 struct Open {
@@ -58,7 +80,12 @@ impl Library {
             .iter()
             .map(|open| &open.profile.snapshot)
             .find(|open| open.manifest.uuid == name && open.run.path().exists());
-        Ok(known.map_or_else(|| self.results.find(name), |snapshot| Ok(snapshot.run.clone()))?)
+        if let Some(snapshot) = known {
+            return Ok(snapshot.run.clone());
+        }
+        drop(open);
+        let (results, name) = (self.results.clone(), name.to_owned());
+        Ok(tokio::task::spawn_blocking(move || results.find(&name)).await??)
     }
 
     pub async fn open(&self, run: &Run) -> Result<Arc<Profile>> {

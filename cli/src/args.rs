@@ -2,13 +2,18 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, Subcommand};
-use fathom_schemas::units::{SECOND_NS, parse_duration};
+use fathom_bucket::{Bucket, is_address};
+use fathom_schemas::units::{SECOND_NS, parse_duration, parse_size};
 use fathom_store::Results;
 
-use crate::commands::{collect, daemon, demo, diff, doctor, export, import, report, runs, serve, share, sql};
+use crate::commands::{
+    collect, daemon, demo, diff, doctor, export, history, import, prune, push, report, runs, serve, share, sql,
+};
+
+const DEFAULT_CACHE_BYTES: u64 = 5_000_000_000;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -24,7 +29,7 @@ RUN is an id such as r000hs, a --name, the path of a run's folder, or `last`.";
 #[derive(Debug, Parser)]
 #[command(name = "fathom", version, after_help = EXAMPLES, max_term_width = 110)]
 pub struct Cli {
-    /// The folder of runs [default: $FATHOM_RESULTS, else ~/.local/share/fathom]
+    /// The folder of runs, or s3://BUCKET/PREFIX [default: $FATHOM_RESULTS, else ~/.local/share/fathom]
     #[arg(long, global = true, value_name = "DIR", display_order = 100)]
     results: Option<PathBuf>,
     #[command(subcommand)]
@@ -48,12 +53,16 @@ pub enum Command {
     Serve(serve::Serve),
     /// List the runs
     List(runs::List),
-    /// Print a run's summary, hotspots, call tree, callers, lines, threads, locks or log
+    /// Print a run's summary, hotspots, call tree, or another of its tables
     Report(report::Report),
     /// Query runs with read-only SQL
     Sql(sql::Sql),
     /// Compare two runs, or two ranges of one
     Diff(diff::Diff),
+    /// Print a function's cost in each of the runs that have some labels
+    History(history::History),
+    /// Upload a run to a bucket, whole or not at all
+    Push(push::Push),
     /// Make, list or revoke read-only links
     Share(share::Share),
     /// Make a run of another tool's profile, or of a bundle
@@ -64,23 +73,45 @@ pub enum Command {
     Finalize(runs::Finalize),
     /// Delete runs
     Rm(runs::Remove),
+    /// Delete the oldest runs, by age or by size
+    Prune(prune::Prune),
     /// Check what works on this machine, by really collecting
     Doctor(doctor::Doctor),
     /// Look at the background recorder, or stop it
     #[command(subcommand)]
     Daemon(daemon::Daemon),
-    /// The program that `demo` and `doctor` profile
-    #[command(hide = true)]
-    Sample(demo::Sample),
+    /// Print a shell's script for completing commands
+    #[command(after_help = "Example:\n  source <(fathom completions bash)")]
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Manual { folder: PathBuf },
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// Fathom's part of one of the user's folders.
+fn own_folder(name: &str, in_home: &str) -> Option<PathBuf> {
+    Some(variable(name).or_else(|| Some(std::env::home_dir()?.join(in_home)))?.join("fathom"))
+}
+
+fn bucket_results(address: &str) -> anyhow::Result<Results> {
+    let caches =
+        own_folder("XDG_CACHE_HOME", ".cache").context("there is no home folder for a cache. Set XDG_CACHE_HOME")?;
+    let limit = variable("FATHOM_CACHE_SIZE").map(|size| parse_size(&size.to_string_lossy()));
+    let limit = limit.transpose().map_err(|why| anyhow!("in FATHOM_CACHE_SIZE, {why}"))?;
+    Ok(Bucket::at(address)?.results(&caches.join("buckets"), limit.unwrap_or(DEFAULT_CACHE_BYTES)))
 }
 
 impl Cli {
     pub fn results(&self) -> anyhow::Result<Results> {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let data = || variable("XDG_DATA_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/share")));
-        let folder =
-            self.results.clone().or_else(|| variable("FATHOM_RESULTS")).or_else(|| Some(data()?.join("fathom")));
-        folder
+        let chosen = self.results.clone().or_else(|| variable("FATHOM_RESULTS"));
+        if let Some(address) = chosen.as_deref().and_then(|path| path.to_str()).filter(|text| is_address(text)) {
+            return bucket_results(address);
+        }
+        chosen
+            .or_else(|| own_folder("XDG_DATA_HOME", ".local/share"))
             .map(Results::new)
             .context("there is no home folder to keep runs in. Pass --results DIR, or set FATHOM_RESULTS")
     }

@@ -79,13 +79,14 @@ impl Host for ThisMachine {
     }
 
     fn import(&self, file: fs::File, title: &str) -> Result<Run, String> {
-        let request = import::Request { title, name: None, debug_files: debug_search_from_environment(&[]) };
+        let debug_files = debug_search_from_environment(&[]);
+        let request = import::Request { title, name: None, provenance: Default::default(), debug_files };
         import::import(file, &self.0, &request).map_err(|error| error.to_string())
     }
 
     fn query_command(&self) -> Command {
         let mut command = Command::new(own_program());
-        command.arg("--results").arg(self.0.path()).args(["sql", "--for-server", "-"]);
+        command.arg("--results").arg(self.0.address()).args(["sql", "--for-server", "-"]);
         command
     }
 }

@@ -3,9 +3,11 @@
 mod args;
 mod assets;
 mod commands;
+mod embedded;
 mod host;
 mod output;
 mod progress;
+mod provenance;
 #[cfg(test)]
 mod reference;
 mod selection;

@@ -65,6 +65,13 @@ fn the_sql_reference_is_current() {
 }
 
 #[test]
+fn the_buckets_reference_is_current() {
+    use fathom_schemas::pushed::Pushed;
+    use fathom_schemas::rows::Row;
+    check("team.md", &table(Pushed::TABLE, Pushed::DESCRIPTION, &Pushed::columns()));
+}
+
+#[test]
 fn the_storage_reference_is_current() {
     let tables = fathom_schemas::stored::all()
         .into_iter()

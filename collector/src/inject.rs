@@ -1,16 +1,13 @@
 //! What a launch adds to its target: a few variables, and flags for `java`.
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::os::fd::IntoRawFd;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{env, fs, io};
 
 use fathom_agent_journal::SOCKET_VARIABLE;
 use fathom_agent_trace::SOURCE_VARIABLE;
 use fathom_schemas::daemon::Injection;
-use fathom_store::Results;
 
 pub const AGENT_VARIABLES: [&str; 2] = ["INTEL_JIT_PROFILER64", "INTEL_LIBITTNOTIFY64"];
 /// The first makes a perf map, and unlike `--perf-basic-prof` no log. The second gives interpreted functions a frame.
@@ -26,22 +23,6 @@ pub const HEAP_AGENT: &str = "libfathom_heap.so";
 
 pub(crate) fn is_agent(module: &str) -> bool {
     [AGENT, HEAP_AGENT].contains(&module)
-}
-
-/// Puts an agent at its one path in the results folder. A program that has loaded an earlier one keeps that.
-pub fn install_agent(results: &Results, name: &str, library: &[u8]) -> fathom_store::Result<PathBuf> {
-    let folder = results.path().join(".agent");
-    let path = folder.join(name);
-    let replace = || {
-        fs::create_dir_all(&folder)?;
-        let mut draft = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o755)).tempfile_in(&folder)?;
-        draft.write_all(library)?;
-        draft.persist(&path).map(drop).map_err(io::Error::from)
-    };
-    if !fs::read(&path).is_ok_and(|found| found == library) {
-        replace().map_err(fathom_store::Error::writing(&path))?;
-    }
-    Ok(path)
 }
 
 /// A command as it will be executed.

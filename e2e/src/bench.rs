@@ -132,6 +132,10 @@ impl Bench {
         command.args(words).current_dir(self.folder()).stdin(Stdio::null());
         command.env("FATHOM_RESULTS", &self.results).env("XDG_CACHE_HOME", self.path("cache"));
         command.env_remove("DEBUGINFOD_URLS").env_remove("DEBUGINFOD_CACHE_PATH").env_remove("FATHOM_LOG");
+        // No test may reach a real bucket.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_")) {
+            command.env_remove(name);
+        }
         if let Some(user) = self.user {
             command.uid(user).gid(user).env("HOME", self.folder()).env_remove("XDG_RUNTIME_DIR");
         }
@@ -230,6 +234,13 @@ impl Bench {
     #[track_caller]
     pub fn stacks_of(&self, run: &str) -> Stacks {
         Stacks::parse(&self.run(&["export", run, "--format", "folded"]).stdout)
+    }
+
+    /// Makes a run of folded stacks, with these further arguments of `fathom import`.
+    #[track_caller]
+    pub fn import_folded(&self, stacks: &str, arguments: &[&str]) {
+        std::fs::write(self.path("stacks.folded"), stacks).unwrap();
+        self.run(&[&["import", "stacks.folded"], arguments].concat());
     }
 
     /// Makes a file that a workload waits for.

@@ -8,6 +8,7 @@ mod bench;
 mod binary;
 mod needs;
 mod process;
+mod s3;
 mod server;
 mod sheets;
 mod stacks;
@@ -17,9 +18,11 @@ pub use bench::{Bench, ENGINES, NOBODY};
 pub use binary::fathom_binary;
 pub use needs::{has_perf_events, has_tool, is_root, python, python_with, quiet_machine, skip};
 pub use process::{
-    Finished, Running, cpu_time, finish, is_alive, send, thread_states, wait_for, wait_for_work, wait_until,
+    Finished, Running, cpu_time, finish, is_alive, memory_bytes, send, thread_states, wait_for, wait_for_work,
+    wait_until,
 };
 pub use rustix::process::Signal;
+pub use s3::{Relay, S3};
 pub use server::Server;
 pub use sheets::assert_near;
 pub use stacks::Stacks;

@@ -169,6 +169,13 @@ pub fn wait_for_work(pid: u32, milliseconds: u64) {
     wait_until("the target to work", || cpu_time(pid) >= wanted);
 }
 
+/// A line of its `status`, such as `VmRSS`.
+pub fn memory_bytes(pid: u32, field: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
+    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
+}
+
 /// A letter for each thread, as `ps` shows it.
 pub fn thread_states(pid: u32) -> String {
     let tids = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();

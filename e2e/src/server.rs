@@ -65,8 +65,10 @@ impl Server {
 
     /// The most memory that it has held.
     pub fn peak_bytes(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.pid())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
+        crate::memory_bytes(self.pid(), "VmHWM")
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.pid()
     }
 }

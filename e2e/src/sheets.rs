@@ -35,5 +35,8 @@ impl Bench {
 #[track_caller]
 pub fn assert_near(found: impl Into<Value>, truth: f64, tolerance: f64) {
     let found = found.into();
-    assert!(found.as_f64().is_some_and(|found| (found / truth - 1.0).abs() <= tolerance), "{found} is not near {truth}");
+    assert!(
+        found.as_f64().is_some_and(|found| (found / truth - 1.0).abs() <= tolerance),
+        "{found} is not near {truth}"
+    );
 }

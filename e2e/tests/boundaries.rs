@@ -13,6 +13,7 @@ fn no_crate_depends_on_what_it_must_not_know() {
         ("fathom-schemas", "fathom- tokio parquet rustix libc"),
         ("fathom-calls", "fathom-store fathom-backend fathom-collector leptos tokio parquet rustix libc"),
         ("fathom-store", "fathom-collector fathom-backend datafusion object axum"),
+        ("fathom-bucket", "fathom-collector fathom-backend datafusion axum"),
         ("fathom-collector", "fathom-backend datafusion axum tokio"),
         ("fathom-agent", "fathom-schemas fathom-store fathom-collector arrow tokio"),
         ("fathom-agent-heap", "fathom-schemas fathom-store fathom-collector arrow tokio"),

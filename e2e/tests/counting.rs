@@ -20,16 +20,28 @@ fn a_snapshot_has_what_the_program_used_and_takes_no_sample() {
         let bench = bench.analysing("snapshot");
         let finished = bench.collect(&["--", &bench.build("using.c", &[])]);
         assert_near(bench.metric("cpu_ns").unwrap(), finished.stdout.trim().parse().unwrap(), 0.1);
-        for (name, truth, tolerance) in
-            [("peak_bytes", 203e6, 0.03), ("read_bytes", 200e6, 0.01), ("written_bytes", 100e6, 0.01), ("page_faults", 49_500.0, 0.03), ("asleep_ns", 500e6, 0.5)]
-        {
+        for (name, truth, tolerance) in [
+            ("peak_bytes", 203e6, 0.03),
+            ("read_bytes", 200e6, 0.01),
+            ("written_bytes", 100e6, 0.01),
+            ("page_faults", 49_500.0, 0.03),
+            ("asleep_ns", 500e6, 0.5),
+        ] {
             assert_near(bench.metric(name).unwrap(), truth, tolerance);
         }
-        assert_eq!((bench.number("select count(*) from samples"), bench.number("select count(*) from processes")), (0, 2));
+        assert_eq!(
+            (bench.number("select count(*) from samples"), bench.number("select count(*) from processes")),
+            (0, 2)
+        );
         assert!(bench.attempt(&["report", "last", "hotspots"]).stderr.contains("only counts"));
 
         let command = finished.stderr.lines().find(|line| line.contains("fathom collect hotspots --")).unwrap();
-        finish(bench.command("sh").args(["-c", &command.replacen("fathom collect", &format!("{} collect", bench.binary().display()), 1)])).ok();
+        finish(
+            bench
+                .command("sh")
+                .args(["-c", &command.replacen("fathom collect", &format!("{} collect", bench.binary().display()), 1)]),
+        )
+        .ok();
         assert_eq!(bench.texts("select analysis from runs"), ["hotspots"]);
     }
 }
@@ -49,7 +61,10 @@ fn a_snapshot_recommends_what_fits_and_attaches_too() {
     assert_near(bench.metric("busy_cpus").unwrap(), 0.85, 0.3);
     assert!(bench.metric("voluntary_switches").is_err());
     bench.collect(&["--system", "--duration", "500ms"]);
-    assert!(bench.metric("busy_cpus").unwrap() > 0.5 && bench.number("select count(*) from counters where process_id is null") > 0);
+    assert!(
+        bench.metric("busy_cpus").unwrap() > 0.5
+            && bench.number("select count(*) from counters where process_id is null") > 0
+    );
 }
 
 #[test]
@@ -57,7 +72,9 @@ fn every_analysis_has_the_targets_levels() {
     for bench in Bench::each_engine() {
         let cpu_ns = bench.collect(&["--", &bench.build("using.c", &[])]).stdout.trim().parse().unwrap();
         let area = |name: &str| {
-            let steps = format!("select value, coalesce(lead(time_ns) over (order by time_ns), (select elapsed_ns from runs)) - time_ns as ns from counters where name = '{name}'");
+            let steps = format!(
+                "select value, coalesce(lead(time_ns) over (order by time_ns), (select elapsed_ns from runs)) - time_ns as ns from counters where name = '{name}'"
+            );
             bench.number(&format!("select cast(sum(value * ns) as bigint) from ({steps})")) as f64
         };
         assert_near(area("cpu"), cpu_ns, 0.15);
@@ -71,13 +88,22 @@ fn a_table_of_software_events_goes_the_whole_way() {
     if !has_perf_events() {
         return;
     }
-    for (bench, analysis) in [(Bench::new(), "uarch"), (Bench::unprivileged(), "uarch-exploration"), (Bench::new(), "snapshot")] {
+    for (bench, analysis) in
+        [(Bench::new(), "uarch"), (Bench::unprivileged(), "uarch-exploration"), (Bench::new(), "snapshot")]
+    {
         let bench = bench.analysing(analysis);
         if !bench.may_open_perf_events() {
             continue;
         }
         std::fs::write(bench.path("table.json"), FAULTS_TABLE).unwrap();
-        bench.collect(&["--pipeline-table", "table.json", "--count", "minor-faults", "--", &bench.build("faulting.c", &[])]);
+        bench.collect(&[
+            "--pipeline-table",
+            "table.json",
+            "--count",
+            "minor-faults",
+            "--",
+            &bench.build("faulting.c", &[]),
+        ]);
         assert_near(bench.metric("retiring").unwrap(), 0.75, 0.01);
         assert_near(bench.row_of("counts", "event", "minor_faults")["count"].clone(), 37_050.0, 0.01);
         if analysis == "snapshot" || bench.diagnostics().contains(&"no_group_samples".to_owned()) {
@@ -88,7 +114,11 @@ fn a_table_of_software_events_goes_the_whole_way() {
         let row = bench.row_of("pipeline", "function", "fill_heap");
         assert_near(row["retiring"].clone(), 0.75, 0.01);
         assert_near(row["page_faults"].clone(), 16_000.0, 0.1);
-        assert_near(bench.number("select total_weight from functions where function = 'fill_heap' and event = 'all'"), 16_000.0, 0.2);
+        assert_near(
+            bench.number("select total_weight from functions where function = 'fill_heap' and event = 'all'"),
+            16_000.0,
+            0.2,
+        );
     }
 }
 

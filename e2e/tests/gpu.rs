@@ -17,7 +17,8 @@ fn with_pocl(bench: Bench) -> Option<(Bench, String)> {
 fn each_command_has_its_times_size_queue_and_host_stack() {
     for (bench, program) in [Bench::new(), Bench::unprivileged().without_perf()].into_iter().filter_map(with_pocl) {
         let _quiet = quiet_machine();
-        let spent = bench.collect(&["--", &program, "device"]).stdout.trim().rsplit(' ').next().unwrap().parse().unwrap();
+        let spent =
+            bench.collect(&["--", &program, "device"]).stdout.trim().rsplit(' ').next().unwrap().parse().unwrap();
         let ops = bench.sql("select name, kind, left(queue, 7) as queue, function, count(duration_ns) as n, max(bytes) as bytes, max(items) as items from gpu_ops group by 1, 2, 3, 4 order by 1");
         let expected = [
             json!(["iterate", "kernel", "Queue 1", "launch", 11, null, 4096]),
@@ -26,9 +27,13 @@ fn each_command_has_its_times_size_queue_and_host_stack() {
             json!(["unmap", "map", "Queue 1", "main", 1, null, null]),
             json!(["write buffer", "copy", "Queue 2", "upload", 1, 16_384, null]),
         ];
-        assert_eq!(Vec::from_iter(ops.iter().map(|op| json!(Vec::from_iter(op.as_object().unwrap().values())))), expected);
+        assert_eq!(
+            Vec::from_iter(ops.iter().map(|op| json!(Vec::from_iter(op.as_object().unwrap().values())))),
+            expected
+        );
         assert_near(bench.row_of("kernels", "name", "iterate")["device_ns"].clone(), spent, 0.15);
-        let device_time = Stacks::parse(&bench.run(&["export", "last", "--format", "folded", "--event", "device_time"]).stdout);
+        let device_time =
+            Stacks::parse(&bench.run(&["export", "last", "--format", "folded", "--event", "device_time"]).stdout);
         device_time.assert_path(&["_start", "main", "launch", "iterate"]);
         // On the host's clock, each kernel lies between its enqueueing and the end of the wait for it.
         let within = "select count(*) from gpu_ops op join tasks wait on wait.name = 'Wait for device' and op.kind = 'kernel' \
@@ -40,7 +45,15 @@ fn each_command_has_its_times_size_queue_and_host_stack() {
 
         let server = Server::start(bench.fathom(&[]));
         let tracks = server.json("overview?run=last")["task_tracks"].clone();
-        assert_eq!(tracks.as_array().unwrap().iter().filter(|track| track["title"].as_str().unwrap().starts_with("Queue")).count(), 2);
+        assert_eq!(
+            tracks
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|track| track["title"].as_str().unwrap().starts_with("Queue"))
+                .count(),
+            2
+        );
     }
 }
 
@@ -61,7 +74,11 @@ fn source_mode_gives_time_by_the_kernels_line() {
     let hottest = &bench.json(&["report", "last", "kernel-lines"])[0];
     assert_eq!((&hottest["kernel"], &hottest["line"]), (&json!("iterate"), &json!(3)));
     assert!(hottest["source"].as_str().unwrap().starts_with("for (int round"));
-    assert_near(hottest["cpu_ns"].clone(), bench.number("select sum(weight) from samples where module = 'iterate.so'") as f64, 0.1);
+    assert_near(
+        hottest["cpu_ns"].clone(),
+        bench.number("select sum(weight) from samples where module = 'iterate.so'") as f64,
+        0.1,
+    );
     let view = Server::start(bench.fathom(&[])).json("source?run=last&function=iterate.so/iterate");
     assert!(view["text"].as_str().unwrap().starts_with("kernel void iterate"));
 }
@@ -71,7 +88,10 @@ fn clpeaks_many_short_launches_are_all_there() {
     let (Some((bench, _)), _quiet) = (with_pocl(Bench::new()), quiet_machine()) else { return };
     assert!(bench.collect(&["--", "clpeak", "--kernel-latency"]).stdout.contains("Kernel launch latency"));
     let calls = bench.json(&["report", "last", "kernels"])[0]["calls"].as_i64().unwrap();
-    assert!(calls > 1000 && calls == bench.number("select count(duration_ns) from gpu_ops where kind = 'kernel'"), "{calls}");
+    assert!(
+        calls > 1000 && calls == bench.number("select count(duration_ns) from gpu_ops where kind = 'kernel'"),
+        "{calls}"
+    );
 }
 
 #[test]

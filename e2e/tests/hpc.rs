@@ -12,7 +12,8 @@ fn the_uneven_region_has_its_imbalance_and_the_serial_part_its_time() {
     }
     let _quiet = quiet_machine();
     for (bench, policy) in Bench::each_footing().zip(["", "passive", "active"]) {
-        let bench = bench.analysing("hpc").with_variable("OMP_WAIT_POLICY", policy).with_variable("OMP_PROC_BIND", "true");
+        let bench =
+            bench.analysing("hpc").with_variable("OMP_WAIT_POLICY", policy).with_variable("OMP_PROC_BIND", "true");
         bench.collect(&["--", &bench.build("regions.c", &["-fopenmp"])]);
         let [uneven, even] = ["uneven", "even"].map(|function| bench.row_of("regions", "function", function));
         assert_eq!(uneven["threads"], 2);
@@ -36,15 +37,24 @@ fn the_same_loops_are_told_apart_with_and_without_avx2() {
         let kinds = |flags: &[&str]| {
             bench.collect(&["--", &bench.build("vectors.c", flags)]);
             assert_eq!(bench.row_of("loops", "function", "scale")["line"], line_of("vectors.c", "The loop of floats"));
-            let of = |view, function| json!([bench.row_of(view, "function", function)["kind"], bench.row_of(view, "function", function)["bits"]]);
+            let of = |view, function| {
+                json!([
+                    bench.row_of(view, "function", function)["kind"],
+                    bench.row_of(view, "function", function)["bits"]
+                ])
+            };
             ["scale", "tally", "recur"].map(|function| {
                 assert_eq!(of("vectorization", function), of("loops", function));
                 of("loops", function)
             })
         };
-        let [scalar, none, narrow, wide] = [json!(["scalar", null]), json!(["none", null]), json!(["packed", 128]), json!(["packed", 256])];
+        let [scalar, none, narrow, wide] =
+            [json!(["scalar", null]), json!(["none", null]), json!(["packed", 128]), json!(["packed", 256])];
         assert_eq!(kinds(&["-O1"]), [scalar.clone(), none, scalar.clone()]);
-        assert!(bench.metric("vectorization").unwrap() < 0.02 && bench.summary_names("finding").contains(&"scalar_loop".to_owned()));
+        assert!(
+            bench.metric("vectorization").unwrap() < 0.02
+                && bench.summary_names("finding").contains(&"scalar_loop".to_owned())
+        );
         assert_eq!(kinds(&["-O3"]), [narrow.clone(), narrow, scalar.clone()]);
         assert_eq!(kinds(&["-O3", "-mavx2"]), [wide.clone(), wide, scalar]);
         assert_near(bench.metric("vectorization").unwrap(), 0.65, 0.2);

@@ -42,7 +42,8 @@ fn every_way_to_allocate_has_its_bytes_and_only_the_leak_is_never_freed() {
 fn a_range_has_what_is_live_in_it_and_each_tables_query_returns_its_rows() {
     let bench = Bench::new().analysing("memory-consumption");
     bench.collect(&["--", &bench.build("allocating.cpp", &[])]);
-    let held = &bench.sql("select max(time_ns) + 1 as since, min(freed_ns) as till from allocations where function = 'holding'")[0];
+    let held = &bench
+        .sql("select max(time_ns) + 1 as since, min(freed_ns) as till from allocations where function = 'holding'")[0];
     let server = Server::start(bench.fathom(&[]));
     let sheet = server.json(&format!("sheet?run=last&range={}-{}", held["since"], held["till"]));
     let (section, layers) = (&sheet["sections"][0], sheet["curve"]["layers"].as_array().unwrap());
@@ -50,7 +51,10 @@ fn a_range_has_what_is_live_in_it_and_each_tables_query_returns_its_rows() {
     assert_eq!((&rows[0]["function"], &rows[0]["allocated_bytes"]), (&json!("holding"), &json!(0)));
     assert_near(rows[0]["live_bytes"].clone(), 96e6, 0.1);
     assert_eq!(section["rows"]["Ok"][0]["cells"][6], rows[0]["live_bytes"]);
-    assert!(layers[0][0].as_str().unwrap().starts_with("holding") && layers[0][1][100].as_f64() == layers[0][1][200].as_f64());
+    assert!(
+        layers[0][0].as_str().unwrap().starts_with("holding")
+            && layers[0][1][100].as_f64() == layers[0][1][200].as_f64()
+    );
     assert!(server.json("source?run=last&function=/leaking")["text"].as_str().unwrap().contains("The leak"));
 }
 
@@ -70,13 +74,17 @@ fn where_the_heap_cannot_be_sampled_the_run_says_why_and_shows_no_zero() {
 fn a_program_runs_on_unharmed_once_its_recording_has_ended() {
     let bench = Bench::new().analysing("memory-consumption");
     let program = bench.build("allocating.cpp", &[]);
-    let printed = bench.collect(&["--duration", "100ms", "--", "sh", "-c", &format!("{program} 3000000 && {program}")]).stdout;
+    let printed =
+        bench.collect(&["--duration", "100ms", "--", "sh", "-c", &format!("{program} 3000000 && {program}")]).stdout;
     assert_eq!(bytes_told(&printed).len(), 9);
 }
 
 #[test]
 fn page_faults_have_their_function_line_and_data() {
-    for bench in [Bench::new().on("perf"), Bench::unprivileged()].into_iter().filter(|bench| has_perf_events() && bench.may_open_perf_events()) {
+    for bench in [Bench::new().on("perf"), Bench::unprivileged()]
+        .into_iter()
+        .filter(|bench| has_perf_events() && bench.may_open_perf_events())
+    {
         let bench = bench.analysing("memory-access");
         bench.collect(&["--", &bench.build("faulting.c", &[])]);
         let buffer = format!("make_buffer (faulting.c:{})", line_of("faulting.c", "The allocation"));
@@ -91,8 +99,15 @@ fn page_faults_have_their_function_line_and_data() {
             assert_eq!((&row["kind"], &row["function"]), (&json!(kind), &json!(function)));
             assert_near(row["page_faults"].clone(), pages, 0.1);
         }
-        assert_eq!(bench.row_of("access-sites", "function", "fill_heap")["line"], line_of("faulting.c", "The most faults"));
-        assert_near(bench.number(&format!("select sum(weight) from accesses where object = '{buffer}'")), 16_000.0, 0.1);
+        assert_eq!(
+            bench.row_of("access-sites", "function", "fill_heap")["line"],
+            line_of("faulting.c", "The most faults")
+        );
+        assert_near(
+            bench.number(&format!("select sum(weight) from accesses where object = '{buffer}'")),
+            16_000.0,
+            0.1,
+        );
         assert_near(bench.stacks().weight(&["main", "fill_global"]), 8000.0, 0.1);
     }
 }

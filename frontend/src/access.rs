@@ -44,7 +44,7 @@ pub fn signed(query: Query) -> Query {
 pub fn has_page(page: Page) -> bool {
     match *ACCESS {
         Access::Owner => true,
-        Access::Guest(_) => !matches!(page, Page::Collect | Page::Doctor),
+        Access::Guest(_) => !matches!(page, Page::History | Page::Collect | Page::Doctor),
         Access::File(..) => {
             matches!(page, Page::Summary | Page::BottomUp | Page::TopDown | Page::CallerCallee | Page::FlameGraph)
         }

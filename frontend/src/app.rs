@@ -9,7 +9,7 @@ use crate::access;
 use crate::importing::Importer;
 use crate::keys::{Help, plain_key};
 use crate::navigation::{Navigation, href};
-use crate::screens::{CollectScreen, DoctorScreen, RunScreen, RunsScreen, SelfCheck, SqlScreen, TABS};
+use crate::screens::{CollectScreen, DoctorScreen, HistoryScreen, RunScreen, RunsScreen, SelfCheck, SqlScreen, TABS};
 use crate::theme::Theme;
 use crate::widgets::{Problem, Tooltip};
 
@@ -66,6 +66,7 @@ pub fn App() -> impl IntoView {
     };
     let content = move || match screen.get() {
         Screen::Run(run) => view! { <RunScreen run /> }.into_any(),
+        Screen::Page(Page::History) => view! { <HistoryScreen /> }.into_any(),
         Screen::Page(Page::Collect) => view! { <CollectScreen /> }.into_any(),
         Screen::Page(Page::Doctor) => view! { <DoctorScreen /> }.into_any(),
         Screen::Page(Page::Sql) => view! { <main class="view"><SqlScreen /></main> }.into_any(),
@@ -74,7 +75,7 @@ pub fn App() -> impl IntoView {
     view! {
         <header class="top">
             <a class="brand" href=href(&ViewState::default())><i inner_html=include_str!("../assets/icon.svg")></i>"Fathom"</a>
-            <nav aria-label="Fathom">{[Page::Runs, Page::Collect, Page::Sql, Page::Doctor].map(entry)}</nav>
+            <nav aria-label="Fathom">{[Page::Runs, Page::History, Page::Collect, Page::Sql, Page::Doctor].map(entry)}</nav>
             <div id="run-title" class="run-title"></div>
             {(access::has_server() && !access::is_owner()).then(|| view! { <span class="badge">"Shared, read-only"</span> })}
             <button class="quiet" title="Light or dark" on:click=move |_| theme.toggle()>"Theme"</button>

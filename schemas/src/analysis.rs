@@ -80,7 +80,7 @@ impl Analysis {
 
     pub fn recorded_tables(self) -> impl Iterator<Item = &'static str> {
         let groups: [(bool, &[&str]); 7] = [
-            (true, &["runs", "events", "processes", "threads", "marks", "counters", "diagnostics"]),
+            (true, &["runs", "labels", "events", "processes", "threads", "marks", "counters", "diagnostics"]),
             (self.has_samples(), &["samples", "stack_frames", "functions", "tasks"]),
             (self.has_waits(), &["waits"]),
             (self.samples_heap(), &["allocations"]),

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::filter::{FunctionName, TimeRange};
 pub use crate::form::{CollectForm, TargetKind};
-use crate::manifest::{Diagnostic, Engine, Manifest};
+use crate::history::Provenance;
+use crate::manifest::{Analysis, Diagnostic, Engine, Manifest, Status};
 use crate::named::named_enums;
 use crate::rows::{Row, from_ipc, tables, to_ipc};
 use crate::threading::{Concurrency, Lock};
@@ -22,8 +23,42 @@ pub struct RunEntry {
     pub id: String,
     pub size_bytes: u64,
     /// None if the run cannot be opened.
-    pub manifest: Option<Manifest>,
+    pub facts: Option<RunFacts>,
     pub problem: Option<String>,
+}
+
+/// What a list shows of a manifest.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunFacts {
+    pub uuid: String,
+    pub name: Option<String>,
+    pub note: String,
+    pub provenance: Provenance,
+    pub analysis: Analysis,
+    pub engine: Engine,
+    pub status: Status,
+    pub command: String,
+    pub started_unix_ns: Option<i64>,
+    pub elapsed_ns: Option<i64>,
+    pub exit_code: Option<i32>,
+}
+
+impl From<Manifest> for RunFacts {
+    fn from(manifest: Manifest) -> RunFacts {
+        RunFacts {
+            started_unix_ns: manifest.started_unix_ns(),
+            elapsed_ns: manifest.elapsed_ns(),
+            uuid: manifest.uuid,
+            name: manifest.name,
+            note: manifest.note,
+            provenance: manifest.provenance,
+            analysis: manifest.analysis,
+            engine: manifest.sampling.engine,
+            status: manifest.status,
+            command: manifest.command,
+            exit_code: manifest.tally.exit_code,
+        }
+    }
 }
 
 /// What a run's screens need once.
@@ -391,7 +426,7 @@ pub struct RunningProcess {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct RunLabels {
+pub struct Naming {
     pub name: String,
     pub note: String,
 }

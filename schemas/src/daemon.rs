@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::history::Provenance;
 use crate::manifest::{Analysis, Engine};
 use crate::measured::Usage;
 
@@ -38,6 +39,7 @@ pub struct Recording {
     pub analysis: Analysis,
     pub target: Target,
     pub name: Option<String>,
+    pub provenance: Provenance,
     /// Lets whoever starts a run find it. None has one made.
     pub uuid: Option<String>,
     /// None lets the collector choose.
@@ -65,6 +67,7 @@ impl Recording {
             analysis,
             target,
             name: None,
+            provenance: Provenance::default(),
             uuid: None,
             engine: None,
             interval_ns: DEFAULT_INTERVAL_NS,

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::analysis::Analysis;
 use crate::events;
+use crate::history::Provenance;
 use crate::measured::{Census, CoreKind, Count, Usage};
 use crate::units::Unit;
 
@@ -19,6 +20,8 @@ pub struct Manifest {
     /// The user's own words about the run.
     #[serde(default)]
     pub note: String,
+    #[serde(default)]
+    pub provenance: Provenance,
     pub analysis: Analysis,
     pub status: Status,
     /// The command line of a launch, or words for what was attached to.
@@ -84,6 +87,15 @@ impl Manifest {
 
     pub fn elapsed_ns(&self) -> Option<i64> {
         Some(self.tally.elapsed_ns).filter(|&ns| ns > 0 || self.import.is_none())
+    }
+
+    pub fn default_event(&self) -> Option<&Event> {
+        self.sampling.events.get(self.sampling.default_event)
+    }
+
+    /// How many times the target was launched.
+    pub fn iterations(&self) -> u32 {
+        self.tally.repeated_ns.len() as u32 + 1
     }
 
     /// Whether the CPU time over the elapsed time means anything.

@@ -116,7 +116,13 @@ fn recorded_tables() -> Vec<Table> {
                 text("status", "`recording`, `complete` or `recovered`."),
                 int("interval_ns", "The CPU time between samples."),
                 text("host", "The machine's name."),
+                text("git_commit", "The commit that was checked out where it was recorded; null if none."),
             ]],
+        ),
+        table(
+            "labels",
+            "A row for each `--label` of a run.",
+            &[&[text("key", "What stood before the first `=`."), text("value", "What stood after it.")]],
         ),
         table(
             "events",

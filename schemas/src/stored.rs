@@ -263,6 +263,18 @@ tables! {
         size: Option<i64>,
     }
 
+    /// Each function's weights in the run's default event, added up from the tables above.
+    Total in "totals" {
+        /// As in `frames.function`.
+        function: String,
+        /// As in `modules.name`.
+        module: String,
+        /// Of the samples where it is the innermost frame.
+        self_weight: i64,
+        /// Of those with it anywhere on the stack. Recursion counts once.
+        total_weight: i64,
+    }
+
     /// The text of the hottest source files.
     Source in "sources" {
         /// As in `frames.file`.
@@ -303,6 +315,7 @@ pub fn all() -> Vec<(&'static str, &'static str, Vec<Column>)> {
         entry::<Allocation>(),
         entry::<Access>(),
         entry::<GpuOp>(),
+        entry::<Total>(),
         entry::<Source>(),
         entry::<Code>(),
     ]

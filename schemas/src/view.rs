@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::compare::{Baseline, Presentation, Subject};
 use crate::filter::{Filter, FunctionName, MAX_TRANSFORMS, SampleFilter, Shape, TimeRange};
+use crate::history::RunLabel;
 use crate::named::named_enums;
 use crate::threading::SyncObject;
 
@@ -15,6 +16,7 @@ pub const URL_VERSION: u32 = 1;
 named_enums! {
     Page {
         Runs = "runs" "Runs",
+        History = "history" "History",
         Collect = "collect" "Collect",
         Doctor = "doctor" "Self-check",
         Summary = "summary" "Summary",
@@ -101,6 +103,8 @@ pub struct ViewState {
     pub run: Option<String>,
     pub filter: Filter,
     pub baseline: Baseline,
+    /// History keeps the runs that have all of these.
+    pub labels: Vec<RunLabel>,
     /// The selected function, which every view shares.
     pub function: Option<FunctionName>,
     /// The row that is open in the table of locks.
@@ -239,6 +243,7 @@ impl Query {
                 is_normalised: self.get_or_default("normalised")?,
                 presentation: self.get_or_default("show")?,
             },
+            labels: self.all("label")?,
             function: self.get("function")?,
             lock: self.get("lock")?,
             zoom: self.get("zoom")?,
@@ -273,6 +278,7 @@ impl ViewState {
             .with("view", [self.page.name()])
             .with_filter(&self.filter)
             .with_baseline(&self.baseline)
+            .with("label", &self.labels)
             .with("function", &self.function)
             .with("lock", &self.lock)
             .with("zoom", self.zoom)
@@ -317,6 +323,7 @@ mod tests {
                 },
                 baseline: Baseline { run: Some(text.clone()), range, subject: Subject::Line, is_normalised: flag, presentation: Presentation::SideBySide },
                 function: Some(function),
+                labels: vec![RunLabel { key: "flags".into(), value: text.chars().take(200).collect() }],
                 lock: object,
                 zoom: Some(PathKey { depth: 50_000, hash }),
                 is_inverted: !flag,

@@ -1,5 +1,6 @@
 //! A whole run as one file: a tar archive of its manifest, log and tables.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 
@@ -7,7 +8,7 @@ use fathom_schemas::manifest::{Manifest, Status};
 use fathom_schemas::rows::Row;
 use fathom_schemas::stored::{self, Process, Sample, Source};
 
-use crate::{Error, Result, Results, Run, Snapshot, Staging};
+use crate::{CHECKSUMS_PART, Error, LOG_PARTS, MANIFEST_FILE, Result, Results, Run, Snapshot, Staging, table_part};
 
 /// A bundle begins with this, as the name of its first entry does.
 pub const PREFIX: &str = "fathom-run/";
@@ -16,15 +17,17 @@ const MAX_MANIFEST_BYTES: u64 = 16 << 20;
 
 /// The only files that a bundle may have, the manifest first.
 fn parts() -> Vec<String> {
-    let tables = stored::all().into_iter().map(|(table, ..)| format!("tables/{table}.parquet"));
-    ["manifest.json", "log", "output", "tables/checksums.json"].map(str::to_owned).into_iter().chain(tables).collect()
+    let tables = stored::all().into_iter().map(|(table, ..)| table_part(table));
+    [MANIFEST_FILE].into_iter().chain(LOG_PARTS).chain([CHECKSUMS_PART]).map(str::to_owned).chain(tables).collect()
 }
 
 pub fn write(run: &Run, out: impl Write) -> io::Result<()> {
     let mut archive = tar::Builder::new(out);
     archive.mode(tar::HeaderMode::Deterministic);
-    for part in parts().iter().filter(|part| run.path().join(part).exists()) {
-        archive.append_file(format!("{PREFIX}{part}"), &mut File::open(run.path().join(part))?)?;
+    for part in parts() {
+        if let Some(path) = Some(run.part(&part).map_err(io::Error::other)?).filter(|path| path.exists()) {
+            archive.append_file(format!("{PREFIX}{part}"), &mut File::open(path)?)?;
+        }
     }
     archive.finish()
 }
@@ -33,13 +36,10 @@ pub fn write(run: &Run, out: impl Write) -> io::Result<()> {
 pub fn copy_without_source(run: &Run, to: &Run) -> Result<()> {
     let (snapshot, dimensions) = Snapshot::open(run)?;
     let staging = Staging::new(to)?;
-    for (table, ..) in stored::all().into_iter().filter(|(table, ..)| ![Process::TABLE, Source::TABLE].contains(table))
-    {
-        staging.take(run, table)?;
-    }
     let processes = dimensions.tasks.processes.into_iter().map(|row| Process { command: row.name.clone(), ..row });
     staging.write(&processes.collect::<Vec<_>>())?;
     staging.write::<Source>(&[])?;
+    staging.take_rest(run, None)?;
     staging.publish()?;
     to.write_manifest(&snapshot.manifest.without_commands())
 }
@@ -69,13 +69,18 @@ fn check(run: &Run) -> Result<Manifest> {
     let (snapshot, _) = Snapshot::open(run)?;
     snapshot.waits().and(snapshot.tasks()).and(snapshot.counters())?;
     snapshot.traced::<stored::Allocation>().and(snapshot.traced::<stored::Access>())?;
-    snapshot.traced::<stored::GpuOp>()?;
+    snapshot.traced::<stored::GpuOp>().and(run.totals(|_, _, _, _| {}))?;
     snapshot.samples(&Vec::from_iter(0..Sample::columns().len()), 0, 1)?.try_for_each(|batch| batch.map(drop))?;
     Ok(snapshot.manifest)
 }
 
 /// The inner error says what is wrong with the bundle. The run keeps its UUID, and so its links, unless one here has it.
-pub fn read(input: impl Read, results: &Results, name: Option<String>) -> Result<std::result::Result<Run, String>> {
+pub fn read(
+    input: impl Read,
+    results: &Results,
+    name: Option<String>,
+    labels: &BTreeMap<String, String>,
+) -> Result<std::result::Result<Run, String>> {
     let draft = results.draft()?;
     match unpack(input, &draft.run) {
         Err(cause) if cause.raw_os_error().is_some() => return Err(Error::writing(results.path())(cause)),
@@ -83,7 +88,7 @@ pub fn read(input: impl Read, results: &Results, name: Option<String>) -> Result
         Ok(()) => {}
     }
     let is_live = draft.run.manifest().is_ok_and(|manifest| manifest.status == Status::Recording);
-    let mut manifest = match std::panic::catch_unwind(|| check(&draft.run)) {
+    let mut manifest = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| check(&draft.run))) {
         Ok(Ok(manifest)) if !is_live => manifest,
         Ok(Err(Error::Damaged { file, cause, .. })) => return Ok(Err(format!("its {file} is damaged: {cause}"))),
         Ok(Err(Error::TooNew { version, .. })) => {
@@ -99,6 +104,7 @@ pub fn read(input: impl Read, results: &Results, name: Option<String>) -> Result
         Results::check_name(name).is_ok() && uuid::Uuid::parse_str(name).is_err() && results.find(name).is_err()
     };
     manifest.name = name.or(manifest.name.filter(is_plain));
+    manifest.provenance.labels.extend(labels.clone());
     draft.run.write_manifest(&manifest)?;
     results.adopt(draft).map(Ok)
 }

@@ -9,10 +9,15 @@ pub enum Error {
     Write { path: PathBuf, cause: io::Error },
     #[error("cannot read {}: {cause}. Check its permissions, or pass another folder with --results", path.display())]
     Read { path: PathBuf, cause: io::Error },
-    #[error("there are no runs in {}. Record one with `fathom collect hotspots -- PROGRAM`", .0.display())]
-    NoRuns(PathBuf),
-    #[error("there is no run `{name}` in {}. `fathom list` shows the runs", results.display())]
-    UnknownRun { name: String, results: PathBuf },
+    /// From an `Origin`, with the next step.
+    #[error("{0}")]
+    Origin(String),
+    #[error("runs cannot be made or changed in {0}. Do that in a folder, and then `fathom push RUN {0}`")]
+    ReadOnly(String),
+    #[error("there are no runs in {0}. Record one with `fathom collect hotspots -- PROGRAM`")]
+    NoRuns(String),
+    #[error("there is no run `{name}` in {results}. `fathom list` shows the runs")]
+    UnknownRun { name: String, results: String },
     #[error(
         "run {run} is damaged: {file}: {cause}. Restore that file from a copy, or remove the run with `fathom rm {run}`"
     )]

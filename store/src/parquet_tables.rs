@@ -6,7 +6,9 @@ use std::io::{self, BufRead, BufReader};
 use std::marker::PhantomData;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
+use arrow_array::RecordBatch;
 use arrow_schema::DataType;
 use fathom_schemas::rows::Row;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
@@ -21,6 +23,7 @@ use crate::{Error, Result, Run};
 
 /// Parquet notices little damage by itself, so each file's CRC-32 is kept here.
 const CHECKSUMS_FILE: &str = "checksums.json";
+pub const CHECKSUMS_PART: &str = "tables/checksums.json";
 const CHANGED: &str = "it was cut short or changed after it was written";
 const BATCH_ROWS: usize = 32_768;
 const ROW_GROUP_ROWS: usize = 1 << 19;
@@ -29,6 +32,27 @@ const DELTA_COLUMNS: [&str; 6] = ["id", "parent", "time_ns", "start_ns", "durati
 
 fn file_name(table: &str) -> String {
     format!("{table}.parquet")
+}
+
+/// A table's path within a run's folder.
+pub fn table_part(table: &str) -> String {
+    format!("tables/{}", file_name(table))
+}
+
+/// Reads `columns` from every `parts`-th row group, beginning with `part`.
+fn reader<R: Row>(
+    path: &Path,
+    columns: &[usize],
+    part: usize,
+    parts: usize,
+) -> parquet::errors::Result<ParquetRecordBatchReader> {
+    let builder = ParquetRecordBatchReaderBuilder::try_new(File::open(path)?)?;
+    if builder.schema().fields() != R::schema().fields() {
+        return Err(ParquetError::General("it has other columns than expected".to_owned()));
+    }
+    let projection = ProjectionMask::roots(builder.parquet_schema(), columns.iter().copied());
+    let row_groups = (part..builder.metadata().num_row_groups()).step_by(parts.max(1)).collect();
+    builder.with_projection(projection).with_row_groups(row_groups).with_batch_size(BATCH_ROWS).build()
 }
 
 fn checksum(path: &Path) -> io::Result<u32> {
@@ -100,19 +124,38 @@ impl Staging {
         table.finish()
     }
 
-    /// Takes a table over unchanged from the published set.
-    pub fn keep<R: Row>(&self) -> Result<()> {
-        self.link(&self.published, R::TABLE)
+    /// Takes over from `run`, unchanged, each table that is not staged yet and is not `except`.
+    pub fn take_rest(&self, run: &Run, except: Option<&str>) -> Result<()> {
+        for (table, ..) in fathom_schemas::stored::all() {
+            let to = self.folder.join(file_name(table));
+            if !to.exists() && Some(table) != except {
+                let from = run.part(&table_part(table))?;
+                fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop)).map_err(Error::writing(&to))?;
+            }
+        }
+        Ok(())
     }
 
-    /// The same from another run.
-    pub(crate) fn take(&self, run: &Run, table: &str) -> Result<()> {
-        self.link(&run.tables_path(), table)
+    /// Reads these columns of a staged table back, in the table's order.
+    pub(crate) fn batches<R: Row>(
+        &self,
+        columns: &[&str],
+        mut each: impl FnMut(RecordBatch) -> parquet::errors::Result<()>,
+    ) -> Result<()> {
+        let path = self.folder.join(file_name(R::TABLE));
+        let wanted = (0..).zip(R::columns()).filter(|(_, column)| columns.contains(&column.name));
+        reader::<R>(&path, &Vec::from_iter(wanted.map(|(index, _)| index)), 0, 1)
+            .and_then(|mut batches| batches.try_for_each(|batch| each(batch?)))
+            .map_err(io_error)
+            .map_err(Error::reading(&path))
     }
 
-    fn link(&self, folder: &Path, table: &str) -> Result<()> {
-        let (from, to) = (folder.join(file_name(table)), self.folder.join(file_name(table)));
-        fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop)).map_err(Error::writing(&to))
+    pub(crate) fn each<R: Row>(&self, mut each: impl FnMut(R)) -> Result<()> {
+        let columns = Vec::from_iter(R::columns().iter().map(|column| column.name));
+        self.batches::<R>(&columns, |batch| {
+            R::from_batch(&batch)?.into_iter().for_each(&mut each);
+            Ok(())
+        })
     }
 
     pub fn publish(self) -> Result<()> {
@@ -176,55 +219,56 @@ pub(crate) struct Published {
 
 impl Published {
     pub fn open(run: &Run) -> Result<Published> {
-        let listed = format!("tables/{CHECKSUMS_FILE}");
-        let bytes = fs::read(run.path().join(&listed)).map_err(|cause| run.unreadable(&listed, cause))?;
-        let checksums = serde_json::from_slice(&bytes).map_err(|cause| run.damaged(&listed, cause))?;
+        let bytes = fs::read(run.path().join(CHECKSUMS_PART)).map_err(|cause| run.unreadable(CHECKSUMS_PART, cause))?;
+        let checksums = serde_json::from_slice(&bytes).map_err(|cause| run.damaged(CHECKSUMS_PART, cause))?;
         Ok(Published { run: run.clone(), checksums })
     }
 
-    pub fn verify<R: Row>(&self) -> Result<()> {
-        let file = format!("tables/{}", file_name(R::TABLE));
-        let found = checksum(&self.run.path().join(&file)).map_err(|cause| self.run.unreadable(&file, cause))?;
-        if self.checksums.get(&file_name(R::TABLE)) == Some(&found) { Ok(()) } else { Err(self.damaged::<R>(CHANGED)) }
+    pub fn verify(&self, table: &str) -> Result<()> {
+        let part = table_part(table);
+        let found = checksum(&self.run.part(&part)?).map_err(|cause| self.run.unreadable(&part, cause))?;
+        if self.checksums.get(&file_name(table)) == Some(&found) { Ok(()) } else { Err(self.damaged(table, CHANGED)) }
     }
 
     /// Checks only that each file is there and ends as Parquet does.
     pub fn glance(run: &Run) -> Result<()> {
-        fathom_schemas::stored::all().into_iter().try_for_each(|(table, ..)| {
-            let (file, mut end) = (format!("tables/{}", file_name(table)), [0; 4]);
-            let read = File::open(run.path().join(&file))
+        static PARTS: LazyLock<Vec<String>> =
+            LazyLock::new(|| fathom_schemas::stored::all().into_iter().map(|(table, ..)| table_part(table)).collect());
+        PARTS.iter().filter(|_| !run.is_remote()).try_for_each(|part| {
+            let mut end = [0; 4];
+            let read = File::open(run.path().join(part))
                 .and_then(|found| found.read_exact_at(&mut end, found.metadata()?.len().saturating_sub(4)));
-            read.map_err(|cause| run.unreadable(&file, cause))?;
-            if &end == b"PAR1" { Ok(()) } else { Err(run.damaged(&file, CHANGED)) }
+            read.map_err(|cause| run.unreadable(part, cause))?;
+            if &end == b"PAR1" { Ok(()) } else { Err(run.damaged(part, CHANGED)) }
         })
     }
 
-    pub fn damaged<R: Row>(&self, cause: impl ToString) -> Error {
-        self.run.damaged(&format!("tables/{}", file_name(R::TABLE)), cause)
+    pub fn damaged(&self, table: &str, cause: impl ToString) -> Error {
+        self.run.damaged(&table_part(table), cause)
     }
 
-    /// Reads `columns` from every `parts`-th row group, beginning with `part`. The caller has called `verify`.
+    /// The caller has called `verify`.
     pub fn reader<R: Row>(&self, columns: &[usize], part: usize, parts: usize) -> Result<ParquetRecordBatchReader> {
-        let open = || {
-            let builder = ParquetRecordBatchReaderBuilder::try_new(File::open(
-                self.run.tables_path().join(file_name(R::TABLE)),
-            )?)?;
-            if builder.schema().fields() != R::schema().fields() {
-                return Err(ParquetError::General("it has other columns than expected".to_owned()));
-            }
-            let projection = ProjectionMask::roots(builder.parquet_schema(), columns.iter().copied());
-            let row_groups = (part..builder.metadata().num_row_groups()).step_by(parts.max(1)).collect();
-            builder.with_projection(projection).with_row_groups(row_groups).with_batch_size(BATCH_ROWS).build()
-        };
-        open().map_err(|cause| self.damaged::<R>(cause))
+        reader::<R>(&self.run.part(&table_part(R::TABLE))?, columns, part, parts)
+            .map_err(|cause| self.damaged(R::TABLE, cause))
     }
 
     pub fn rows<R: Row>(&self) -> Result<Vec<R>> {
-        self.verify::<R>()?;
+        self.verify(R::TABLE)?;
         let mut rows = Vec::new();
         for batch in self.reader::<R>(&Vec::from_iter(0..R::columns().len()), 0, 1)? {
-            rows.append(&mut batch.and_then(|batch| R::from_batch(&batch)).map_err(|cause| self.damaged::<R>(cause))?);
+            rows.append(
+                &mut batch.and_then(|batch| R::from_batch(&batch)).map_err(|cause| self.damaged(R::TABLE, cause))?,
+            );
         }
         Ok(rows)
+    }
+}
+
+impl Run {
+    /// Checks every table of a finished run against its checksum.
+    pub fn verify(&self) -> Result<()> {
+        let tables = Published::open(self)?;
+        fathom_schemas::stored::all().into_iter().try_for_each(|(table, ..)| tables.verify(table))
     }
 }

@@ -4,11 +4,12 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use fathom_schemas::manifest::Manifest;
 
 use crate::run::{RecorderLock, Run};
-use crate::{Error, Result};
+use crate::{Error, Origin, Result};
 
 /// Holds the next run's number, so that a removed run's number is never used again.
 const COUNTER_FILE: &str = ".next-run";
@@ -18,6 +19,7 @@ const MAX_NAME_CHARS: usize = 100;
 #[derive(Clone, Debug)]
 pub struct Results {
     path: PathBuf,
+    origin: Option<Arc<dyn Origin>>,
 }
 
 /// A run that is being made out of sight. Dropping it removes it.
@@ -35,7 +37,22 @@ impl Drop for Draft {
 impl Results {
     pub fn new(path: impl Into<PathBuf>) -> Results {
         let path = path.into();
-        Results { path: std::path::absolute(&path).unwrap_or(path) }
+        Results { path: std::path::absolute(&path).unwrap_or(path), origin: None }
+    }
+
+    /// The runs of `origin`, with this folder as their cache. They can be read and removed, but not made or changed.
+    pub fn caching(self, origin: Arc<dyn Origin>) -> Results {
+        Results { origin: Some(origin), ..self }
+    }
+
+    /// What `--results` takes for these runs.
+    pub fn address(&self) -> &Path {
+        self.origin.as_ref().map_or(&self.path, |origin| Path::new(origin.address()))
+    }
+
+    /// Fails for a cache.
+    pub fn ensure_local(&self) -> Result<()> {
+        self.origin.as_ref().map_or(Ok(()), |origin| Err(Error::ReadOnly(origin.address().to_owned())))
     }
 
     pub fn path(&self) -> &Path {
@@ -48,6 +65,7 @@ impl Results {
     }
 
     fn open_counter(&self) -> Result<File> {
+        self.ensure_local()?;
         fs::create_dir_all(&self.path)
             .and_then(|()| {
                 File::options().read(true).write(true).create(true).truncate(false).open(self.path.join(COUNTER_FILE))
@@ -57,6 +75,7 @@ impl Results {
 
     /// The runs, oldest first. None is opened, so a damaged one hides no other.
     pub fn runs(&self) -> Result<Vec<Run>> {
+        self.origin.as_ref().map(|origin| origin.refresh()).transpose()?;
         let entries = match fs::read_dir(&self.path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.map_err(Error::reading(&self.path))?,
@@ -64,7 +83,7 @@ impl Results {
         let mut runs: Vec<Run> = entries
             .flatten()
             .filter(|entry| Run::number_in(&entry.file_name().to_string_lossy()).is_some() && entry.path().is_dir())
-            .map(|entry| Run::at(entry.path()))
+            .map(|entry| Run::at(entry.path()).caching(self.origin.clone()))
             .collect();
         runs.sort_by(|a, b| (a.number(), a.id()).cmp(&(b.number(), b.id())));
         Ok(runs)
@@ -74,13 +93,13 @@ impl Results {
     pub fn find(&self, name: &str) -> Result<Run> {
         let mut runs = self.runs()?;
         if name == "last" {
-            return runs.pop().ok_or_else(|| Error::NoRuns(self.path.clone()));
+            return runs.pop().ok_or_else(|| Error::NoRuns(self.address().display().to_string()));
         }
         let is_called =
             |run: &Run| run.manifest().is_ok_and(|found| found.uuid == name || found.name.as_deref() == Some(name));
         match runs.iter().rposition(|run| run.id() == name).or_else(|| runs.iter().rposition(is_called)) {
             Some(index) => Ok(runs.swap_remove(index)),
-            None => Err(Error::UnknownRun { name: name.to_owned(), results: self.path.clone() }),
+            None => Err(Error::UnknownRun { name: name.to_owned(), results: self.address().display().to_string() }),
         }
     }
 
@@ -152,7 +171,7 @@ impl Results {
         let after_existing = self.runs()?.last().map_or(0, |run| run.number().saturating_add(1));
         let number = stored.trim().parse().unwrap_or(0).max(after_existing);
         counter.write_all_at(format!("{:<10}\n", number.saturating_add(1)).as_bytes(), 0).map_err(&failed)?;
-        Ok((counter, self.path.join(format!("r{number:03}{}", manifest.analysis.suffix()))))
+        Ok((counter, self.path.join(Run::id_of(number, manifest.analysis))))
     }
 }
 

@@ -3,18 +3,22 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use fathom_schemas::manifest::{FORMAT_VERSION, Manifest};
+use fathom_schemas::manifest::{Analysis, FORMAT_VERSION, Manifest};
 
-use crate::{Error, Result};
+use crate::{Error, Origin, Result};
 
-const MANIFEST_FILE: &str = "manifest.json";
+pub const MANIFEST_FILE: &str = "manifest.json";
+/// The recorder's log, and the target's output, which most runs lack.
+pub const LOG_PARTS: [&str; 2] = ["log", "output"];
 const LOCK_FILE: &str = "lock";
 
 #[derive(Clone, Debug)]
 pub struct Run {
     id: String,
     path: PathBuf,
+    origin: Option<Arc<dyn Origin>>,
 }
 
 /// Held by whoever writes a run. The kernel drops it when its holder dies, which is how a crash is noticed.
@@ -23,7 +27,27 @@ pub struct RecorderLock(#[expect(dead_code, reason = "held for its lock")] File)
 
 impl Run {
     pub(crate) fn at(path: PathBuf) -> Run {
-        Run { id: path.file_name().unwrap_or_default().to_string_lossy().into_owned(), path }
+        Run { id: path.file_name().unwrap_or_default().to_string_lossy().into_owned(), path, origin: None }
+    }
+
+    pub(crate) fn caching(self, origin: Option<Arc<dyn Origin>>) -> Run {
+        Run { origin, ..self }
+    }
+
+    /// Whether its files are fetched when they are needed.
+    pub fn is_remote(&self) -> bool {
+        self.origin.is_some()
+    }
+
+    /// The path of one of its files, which is there unless the run lacks it.
+    pub fn part(&self, part: &str) -> Result<PathBuf> {
+        let path = self.path.join(part);
+        self.origin.as_ref().filter(|_| !path.exists()).map(|origin| origin.fetch(self, part)).transpose()?;
+        Ok(path)
+    }
+
+    pub fn id_of(number: u32, analysis: Analysis) -> String {
+        format!("r{number:03}{}", analysis.suffix())
     }
 
     pub(crate) fn is_run_folder(path: &Path) -> bool {
@@ -32,7 +56,7 @@ impl Run {
     }
 
     /// The number in an id such as `r004hs`.
-    pub(crate) fn number_in(id: &str) -> Option<u32> {
+    pub fn number_in(id: &str) -> Option<u32> {
         let rest = id.strip_prefix('r')?;
         let digits = rest.trim_end_matches(|c: char| c.is_ascii_lowercase());
         let is_id = digits.len() >= 3 && digits.len() < rest.len() && digits.bytes().all(|b| b.is_ascii_digit());
@@ -52,11 +76,11 @@ impl Run {
     }
 
     pub fn log_path(&self) -> PathBuf {
-        self.path.join("log")
+        self.path.join(LOG_PARTS[0])
     }
 
     pub fn output_path(&self) -> PathBuf {
-        self.path.join("output")
+        self.path.join(LOG_PARTS[1])
     }
 
     pub fn journal_path(&self) -> PathBuf {
@@ -80,14 +104,19 @@ impl Run {
     }
 
     pub fn manifest(&self) -> Result<Manifest> {
-        let damaged = |cause| self.damaged(MANIFEST_FILE, cause);
         let bytes = fs::read(self.path.join(MANIFEST_FILE)).map_err(|cause| self.unreadable(MANIFEST_FILE, cause))?;
-        let json: serde_json::Value = serde_json::from_slice(&bytes).map_err(damaged)?;
-        match json["format_version"].as_u64() {
+        let manifest = serde_json::from_slice::<Manifest>(&bytes);
+        let version = match &manifest {
+            Ok(manifest) => Some(manifest.format_version.into()),
+            Err(_) => serde_json::from_slice::<serde_json::Value>(&bytes)
+                .ok()
+                .and_then(|json| json["format_version"].as_u64()),
+        };
+        match version {
             Some(version) if version > u64::from(FORMAT_VERSION) => {
                 Err(Error::TooNew { run: self.id.clone(), version })
             }
-            _ => serde_json::from_value(json).map_err(damaged),
+            _ => manifest.map_err(|cause| self.damaged(MANIFEST_FILE, cause)),
         }
     }
 
@@ -109,6 +138,9 @@ impl Run {
 
     /// Takes the right to write the run, or fails with `Error::Live`.
     pub fn lock(&self) -> Result<RecorderLock> {
+        if let Some(origin) = &self.origin {
+            return Err(Error::ReadOnly(origin.address().to_owned()));
+        }
         let path = self.path.join(LOCK_FILE);
         let file = File::options().append(true).create(true).open(&path).map_err(Error::writing(&path))?;
         // A reader's probe holds the lock for an instant, so one refusal proves nothing.
@@ -131,10 +163,16 @@ impl Run {
         if self.has_writer() {
             return Err(Error::Live(self.id.clone()));
         }
-        fs::remove_dir_all(&self.path).map_err(Error::writing(&self.path))
+        match &self.origin {
+            Some(origin) => origin.remove(self),
+            None => fs::remove_dir_all(&self.path).map_err(Error::writing(&self.path)),
+        }
     }
 
     pub fn size_bytes(&self) -> u64 {
+        if let Some(origin) = &self.origin {
+            return origin.size_bytes(self);
+        }
         [self.path.clone(), self.tables_path(), self.journal_path()]
             .iter()
             .flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten())
@@ -151,8 +189,9 @@ impl Run {
             file.take(limit).read_to_end(&mut bytes)?;
             Ok(String::from_utf8_lossy(&bytes).into_owned())
         };
-        let log = tail(self.log_path()).map_err(|cause| self.unreadable("log", cause))?;
-        Ok(tail(self.output_path()).map_or(log.clone(), |output| format!("{log}\nOutput\n\n{output}")))
+        let [log, output] = LOG_PARTS.map(|part| self.part(part));
+        let log = tail(log?).map_err(|cause| self.unreadable(LOG_PARTS[0], cause))?;
+        Ok(tail(output?).map_or(log.clone(), |output| format!("{log}\nOutput\n\n{output}")))
     }
 
     /// Changes the manifest of a run that is not recording.

@@ -190,10 +190,10 @@ impl Snapshot {
 /// Reads the dimensions, and checks the other tables. The large files take a thread each.
 fn read_checked(tables: &Published) -> Result<Dimensions> {
     std::thread::scope(|scope| {
-        let (stacks, samples) = (beside(scope, || tables.rows()), beside(scope, || tables.verify::<Sample>()));
+        let (stacks, samples) = (beside(scope, || tables.rows()), beside(scope, || tables.verify(Sample::TABLE)));
         let (modules, locations, frames) = (tables.rows()?, tables.rows()?, tables.rows()?);
         let tasks = TaskTables { processes: tables.rows()?, threads: tables.rows()?, marks: tables.rows()? };
-        tables.verify::<stored::Source>().and(tables.verify::<stored::Code>()).and(samples())?;
+        tables.verify(stored::Source::TABLE).and(tables.verify(stored::Code::TABLE)).and(samples())?;
         Ok(Dimensions {
             code: CodeTables {
                 modules,

@@ -37,7 +37,9 @@ pub fn summary(selection: &Selection, whole: &Selection) -> Summary {
             .collect(),
         findings: threading::findings(selection).unwrap_or_else(|_| {
             // Their advice is about time. A sheet has its own about memory.
-            let is_covered = profile.manifest().analysis.has_sheet() && !selection.event().is_time() && profile.manifest().analysis != Analysis::Uarch;
+            let is_covered = profile.manifest().analysis.has_sheet()
+                && !selection.event().is_time()
+                && profile.manifest().analysis != Analysis::Uarch;
             if is_covered { Vec::new() } else { findings(selection, &weights, &by_thread) }
         }),
         concurrency: threading::concurrency(selection).ok(),
@@ -62,7 +64,9 @@ fn facts(selection: &Selection) -> Vec<(String, String)> {
     let added: Vec<_> = manifest.injected.iter().filter_map(|addition| addition.split('=').next()).collect();
     let facts = [
         (if manifest.import.is_some() { "Origin" } else { "Command Line" }, Some(manifest.command.clone())),
-        ("Iterations", (!tally.repeated_ns.is_empty()).then(|| (tally.repeated_ns.len() + 1).to_string())),
+        ("Labels", Some(manifest.provenance.labels_text())),
+        ("Git Commit", manifest.provenance.git_commit.clone()),
+        ("Iterations", (manifest.iterations() > 1).then(|| manifest.iterations().to_string())),
         ("Unit", Some(unit.clone()).filter(|unit| unit.parse::<Unit>().is_err())),
         ("Note", Some(manifest.note.clone()).filter(|note| !note.is_empty())),
         ("Exit Status", tally.exit_code.map(|code| code.to_string())),

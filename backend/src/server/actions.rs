@@ -1,11 +1,11 @@
-//! The routes that list, start, steer, label and remove runs.
+//! The routes that list, start, steer, rename and remove runs.
 
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
-use fathom_schemas::api::{CollectForm, RunLabels};
+use fathom_schemas::api::{CollectForm, Naming};
 use fathom_schemas::daemon::Control;
 use fathom_store::Results;
 use tokio::task::spawn_blocking;
@@ -24,27 +24,36 @@ pub async fn runs(Ask { app, caller, .. }: Ask) -> Result<Response> {
         app.host.recover();
         let mut runs = crate::list(app.library.results())?;
         if let Caller::Guest(share) = caller {
-            runs.retain(|run| run.manifest.as_ref().is_some_and(|manifest| share.runs.contains(&manifest.uuid)));
+            runs.retain(|run| run.facts.as_ref().is_some_and(|facts| share.runs.contains(&facts.uuid)));
         }
         json(runs)
     })
     .await?
 }
 
-pub async fn log(ask: Ask) -> Result<Response> {
-    json(ask.run().await?.log_tail(LOG_BYTES)?)
+pub async fn history(Ask { app, view, .. }: Ask) -> Result<Response> {
+    spawn_blocking(move || {
+        let runs = app.library.results().runs()?;
+        json(crate::history(&runs, &view.labels, view.filter.samples.event.as_deref(), view.function.as_ref())?)
+    })
+    .await?
 }
 
-pub async fn relabel(ask: Ask, Json(labels): Json<RunLabels>) -> Result<Response> {
-    let name = Some(labels.name.trim().to_owned()).filter(|name| !name.is_empty());
+pub async fn log(ask: Ask) -> Result<Response> {
+    let run = ask.run().await?;
+    spawn_blocking(move || json(run.log_tail(LOG_BYTES)?)).await?
+}
+
+pub async fn rename(ask: Ask, Json(naming): Json<Naming>) -> Result<Response> {
+    let name = Some(naming.name.trim().to_owned()).filter(|name| !name.is_empty());
     name.as_deref().map(Results::check_name).transpose()?;
-    if labels.note.chars().count() > MAX_NOTE_CHARS {
+    if naming.note.chars().count() > MAX_NOTE_CHARS {
         return Err(Error::Request(format!(
             "the note is longer than the limit of {MAX_NOTE_CHARS} characters. Shorten it"
         )));
     }
     let run = ask.run().await?;
-    spawn_blocking(move || json(run.amend(|manifest| (manifest.name, manifest.note) = (name, labels.note))?)).await?
+    spawn_blocking(move || json(run.amend(|manifest| (manifest.name, manifest.note) = (name, naming.note))?)).await?
 }
 
 pub async fn remove(ask: Ask) -> Result<Response> {

@@ -81,7 +81,8 @@ fn asset(asset: Asset, headers: &HeaderMap) -> Response {
 
 fn owners_routes() -> Router<Arc<App>> {
     Router::new()
-        .route("/api/run", post(actions::relabel).delete(actions::remove))
+        .route("/api/run", post(actions::rename).delete(actions::remove))
+        .route("/api/history", get(actions::history))
         .route("/api/control", post(actions::control))
         .route("/api/collect", post(actions::collect))
         .route("/api/processes", get(actions::processes))

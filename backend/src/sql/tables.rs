@@ -50,6 +50,7 @@ pub async fn rows(library: &Library, table: &str, scan: Scan) -> Result<Rows> {
     let open = || library.open(&scan.run);
     Ok(match table {
         "runs" => run(&scan, &Snapshot::glance(&scan.run)?),
+        "labels" => labels(&scan),
         "events" => events(&scan, &scan.manifest),
         "samples" => match scan.filter.clone() {
             Some(filter) => super::waits::kept_samples(open().await?, &filter, scan).await?,
@@ -97,8 +98,16 @@ fn run(scan: &Scan, manifest: &Manifest) -> Rows {
             "status" => texts([manifest.status.name()]),
             "interval_ns" => ints([manifest.import.is_none().then_some(manifest.sampling.interval_ns)]),
             "host" => texts([manifest.machine.host.as_str()]),
+            "git_commit" => texts([manifest.provenance.git_commit.as_deref()]),
             _ => return None,
         })
+    })
+}
+
+fn labels(scan: &Scan) -> Rows {
+    let labels = &scan.manifest.provenance.labels;
+    scan.one(labels.len(), |name| {
+        Some(texts(labels.iter().map(|(key, value)| if name == "key" { key.as_str() } else { value })))
     })
 }
 

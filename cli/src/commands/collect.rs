@@ -19,15 +19,18 @@ use fathom_collector::signals::{self, SIGHUP, SIGINT, SIGKILL, SIGTERM, SignalSe
 use fathom_collector::usage::Children;
 use fathom_collector::{debug_search_from_environment, pmu};
 use fathom_schemas::daemon::{Control, MAX_INTERVAL_NS, MIN_INTERVAL_NS, Recording, Target, Update};
+use fathom_schemas::history::Provenance;
 use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::{Analysis, Engine};
 use fathom_schemas::units::{SECOND_NS, count, parse_duration};
 use fathom_store::Results;
 
-use super::{env, find_run, sheet, summary};
+use super::{find_run, sheet, summary};
 use crate::args::length_of_time;
+use crate::embedded;
 use crate::output::{complain, tell};
 use crate::progress::Progress;
+use crate::provenance::Labelling;
 use crate::selection::FilterFlags;
 
 /// With --kill, SIGKILL follows SIGTERM after this long.
@@ -79,6 +82,8 @@ pub struct Collect {
     /// A name to refer to the run by
     #[arg(long)]
     name: Option<String>,
+    #[command(flatten)]
+    labelling: Labelling,
     /// Launch the program this many times in one run, so that `fathom diff` knows how its runs vary.
     /// An iteration that fails is the last
     #[arg(long, value_name = "N", conflicts_with_all = ["pid", "process", "cgroup", "system", "keep_last"],
@@ -241,8 +246,9 @@ impl Collect {
         }
     }
 
-    fn request(&self, target: Target) -> Recording {
+    fn request(&self, target: Target, provenance: Provenance) -> Recording {
         Recording {
+            provenance,
             analysis: self.analysis,
             target,
             name: self.name.clone(),
@@ -289,9 +295,10 @@ impl Collect {
             _ if self.system => Target::System,
             _ => return self.launch(results).map(|(_, code)| ExitCode::from(code as u8)),
         };
+        let request = self.request(attach_to, self.labelling.provenance()?);
         let recorder = Recorder::connect(results, !self.no_daemon)?;
         ending_signals().block();
-        let session = recorder.record(self.request(attach_to))?;
+        let session = recorder.record(request)?;
         let (run, steerer) = (session.run.clone(), session.steerer()?);
         self.say(&format!("Recording {run}. Ctrl-C or `fathom control {run} stop` saves it.\n"));
         let outcome = await_end(&run, &follow(session, |_| {})?, None, || steerer.send(&Control::Stop));
@@ -303,14 +310,14 @@ impl Collect {
         if self.no_inject || !self.analysis.has_samples() {
             return Prepared::untouched(&self.command);
         }
-        let agent = env::agent(results).ok();
+        let agent = embedded::agent(results).ok();
         let mut prepared = Prepared::injected(&self.command, agent.as_deref());
         let outcome = match agent {
             Some(agent) if self.analysis == Analysis::Gpu => {
                 prepared.trace_opencl(&agent, self.kernel_source).map_err(Into::into)
             }
             _ if self.analysis.samples_heap() => {
-                env::heap_agent(results).and_then(|library| Ok(prepared.sample_heap(&library)?))
+                embedded::heap_agent(results).and_then(|library| Ok(prepared.sample_heap(&library)?))
             }
             _ => Ok(()),
         };
@@ -321,6 +328,7 @@ impl Collect {
     /// Returns the run's id and the program's status. Once the program has started, nothing is an error any more.
     pub fn launch(&self, results: &Results) -> Result<(String, i32)> {
         self.command.first().map(|program| launch::check_program(program)).transpose()?;
+        let provenance = self.labelling.provenance()?;
         let recorder = Recorder::connect(results, !self.no_daemon)?;
         let (prepared, recorder_pid) = (self.prepared(results), recorder.pid());
         let held = Held::fork(&prepared, recorder_pid)?;
@@ -328,7 +336,7 @@ impl Collect {
             (held.pid(), self.command.iter().map(|word| word.to_string_lossy().into_owned()).collect());
         let (folder, injection) =
             (std::env::current_dir().unwrap_or_default().display().to_string(), prepared.injection.clone());
-        let session = recorder.record(self.request(Target::Launch { pid, command, folder, injection }))?;
+        let session = recorder.record(self.request(Target::Launch { pid, command, folder, injection }, provenance))?;
         let (run, steerer) = (session.run.clone(), session.steerer()?);
 
         // The sender is dropped when the program has ended.

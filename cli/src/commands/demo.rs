@@ -1,4 +1,4 @@
-//! `fathom demo`, and the sample that it profiles.
+//! `fathom demo`.
 
 use std::ffi::OsString;
 
@@ -9,8 +9,8 @@ use fathom_schemas::view::{Page, ViewState};
 use fathom_store::Results;
 
 use super::collect::Collect;
-use super::own_program;
 use super::serve::Serve;
+use crate::embedded;
 use crate::output::tell;
 
 const ITERATIONS: u32 = 5;
@@ -24,8 +24,7 @@ pub struct Demo {
 /// Returns the run's UUID.
 fn profile(results: &Results, version: &str, flags: &[&str]) -> Result<String> {
     tell(&format!("Profiling the {version} version of a threaded matrix multiply, {ITERATIONS} times.\n"));
-    let words = std::iter::once("sample").chain(flags.iter().copied()).map(OsString::from);
-    let command = std::iter::once(own_program().into()).chain(words).collect();
+    let command = std::iter::once(embedded::sample(results)?.into()).chain(flags.iter().map(OsString::from)).collect();
     let (id, code) = Collect::of(command, &format!("demo-{version}"), ITERATIONS).launch(results)?;
     ensure!(code == 0, "the sample ended with status {code}. Run `fathom doctor` to check this machine");
     Ok(results.find(&id)?.manifest()?.uuid)
@@ -39,29 +38,5 @@ impl Demo {
         let mut view = ViewState::of_run(&fixed, Page::Compare);
         view.baseline.run = Some(slow);
         self.serve.run(results, Some(view))
-    }
-}
-
-#[derive(Debug, Args)]
-pub struct Sample {
-    /// The rows and columns of each matrix
-    #[arg(long, default_value_t = 768, value_parser = clap::value_parser!(u16).range(1..=4096))]
-    size: u16,
-    #[arg(long, default_value_t = 1)]
-    rounds: usize,
-    #[arg(long)]
-    fixed: bool,
-    /// First use OpenCL, and print why if that fails
-    #[arg(long)]
-    opencl: bool,
-}
-
-impl Sample {
-    pub fn run(&self) -> Result<()> {
-        if let Some(Err(why)) = self.opencl.then(fathom_sample::opencl::write_a_buffer) {
-            crate::output::print(why)?;
-        }
-        std::hint::black_box(fathom_sample::run(self.fixed, self.size.into(), self.rounds)?);
-        Ok(())
     }
 }

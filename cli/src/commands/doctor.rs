@@ -133,11 +133,11 @@ impl Bench<'_> {
     }
 
     fn check(&mut self, analysis: Analysis, engine: Engine) -> Result<(), Shortfall> {
-        let (program, name) =
-            (own_program().to_string_lossy().into_owned(), format!("{}-{}", analysis.name(), engine.name()));
+        let sample = crate::embedded::sample(&self.results).map_err(|error| unavailable(&format!("{error:#}")))?;
+        let (program, name) = (sample.to_string_lossy(), format!("{}-{}", analysis.name(), engine.name()));
         let mut collect = vec!["collect", analysis.name(), "--quiet", "--name", &name];
         collect.extend(["--engine", engine.name()].into_iter().filter(|_| analysis.has_samples()));
-        collect.extend(["--", &program, "sample", "--size=384", "--rounds=2"]);
+        collect.extend(["--", &program, "--small"]);
         collect.extend((analysis == Analysis::Gpu).then_some("--opencl"));
         let complaint = self.stage("collecting and finalizing", COLLECT_LIMIT, &collect)?;
         let run = self.results.find(&name).map_err(|error| unavailable(&error.to_string()))?;

@@ -13,6 +13,7 @@ use fathom_store::Results;
 
 use crate::output::{complain, print, tell};
 use crate::progress::Progress;
+use crate::provenance::Labelling;
 
 #[derive(Debug, Args)]
 pub struct Import {
@@ -22,6 +23,8 @@ pub struct Import {
     /// A name to refer to the run by
     #[arg(long)]
     name: Option<String>,
+    #[command(flatten)]
+    labelling: Labelling,
     /// Also look for the binaries and debug files of a perf.data in this folder. Repeatable
     #[arg(long, value_name = "DIR")]
     search_dir: Vec<PathBuf>,
@@ -35,9 +38,10 @@ impl Import {
         };
         let file = opened.map_err(|cause| anyhow!("cannot open {title}: {cause}. Check its path and your rights"))?;
         ensure!(!file.metadata()?.is_dir(), "{title} is a folder. Name the profile in it");
+        let provenance = self.labelling.provenance()?;
         let progress = Progress::start(&format!("Importing {title}"));
         let debug_files = debug_search_from_environment(&self.search_dir);
-        let run = import(file, results, &Request { title: &title, name: self.name, debug_files })?;
+        let run = import(file, results, &Request { title: &title, name: self.name, provenance, debug_files })?;
         drop(progress);
         let (id, manifest) = (run.id(), run.manifest()?);
         let notable = manifest.tally.diagnostics.iter().filter(|found| found.severity != Severity::Info);

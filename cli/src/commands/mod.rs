@@ -7,7 +7,11 @@ pub mod diff;
 pub mod doctor;
 mod env;
 pub mod export;
+pub mod history;
 pub mod import;
+mod manual;
+pub mod prune;
+pub mod push;
 pub mod report;
 pub mod runs;
 pub mod serve;
@@ -20,7 +24,7 @@ mod threading;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use fathom_collector::{debug_search_from_environment, finalize};
 use fathom_store::{Results, Run};
 
@@ -28,28 +32,31 @@ use crate::args::{Cli, Command};
 use crate::progress::Progress;
 
 pub fn run(cli: Cli) -> Result<ExitCode> {
-    if let Command::Sample(sample) = &cli.command {
-        return sample.run().map(|()| ExitCode::SUCCESS);
-    }
-    let results = &cli.results()?;
+    let chosen = cli.results();
+    let any = || chosen.as_ref().map_err(|error| anyhow!("{error:#}"));
+    let local = || any().and_then(|results| Ok(results.ensure_local().map(|()| results)?));
     match cli.command {
-        Command::Collect(collect) => return collect.run(results),
-        Command::Doctor(doctor) => return doctor.run(results),
-        Command::Diff(diff) => return diff.run(results),
-        Command::Share(share) => share.run(results),
-        Command::Import(import) => import.run(results),
-        Command::Daemon(daemon) => daemon.run(results),
-        Command::Demo(demo) => demo.run(results),
-        Command::Env => env::run(results),
-        Command::Control(steer) => steer.run(results),
-        Command::Serve(serve) => serve.run(results, None),
-        Command::List(list) => list.run(results),
-        Command::Report(report) => report.run(results),
-        Command::Sql(sql) => sql.run(results),
-        Command::Export(export) => export.run(results),
-        Command::Finalize(finalize) => finalize.run(results),
-        Command::Rm(remove) => remove.run(results),
-        Command::Sample(sample) => sample.run(),
+        Command::Collect(collect) => return collect.run(local()?),
+        Command::Doctor(doctor) => return doctor.run(local()?),
+        Command::Diff(diff) => return diff.run(any()?),
+        Command::Demo(demo) => demo.run(local()?),
+        Command::Control(steer) => steer.run(local()?),
+        Command::Env => env::run(local()?),
+        Command::Import(import) => import.run(local()?),
+        Command::Finalize(finalize) => finalize.run(local()?),
+        Command::Daemon(daemon) => daemon.run(local()?),
+        Command::Serve(serve) => serve.run(any()?, None),
+        Command::List(list) => list.run(any()?),
+        Command::Report(report) => report.run(any()?),
+        Command::Sql(sql) => sql.run(any()?),
+        Command::History(history) => history.run(any()?),
+        Command::Push(push) => push.run(any()?),
+        Command::Share(share) => share.run(any()?),
+        Command::Export(export) => export.run(any()?),
+        Command::Rm(remove) => remove.run(any()?),
+        Command::Prune(prune) => prune.run(any()?),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Manual { folder } => manual::write_pages(&folder),
     }
     .map(|()| ExitCode::SUCCESS)
 }

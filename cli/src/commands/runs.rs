@@ -8,9 +8,9 @@ use clap::{Args, ValueEnum};
 use fathom_collector::{daemon, debug_search_from_environment, finalize};
 use fathom_schemas::api::RunEntry;
 use fathom_schemas::daemon::Control;
-use fathom_schemas::manifest::Manifest;
+use fathom_schemas::manifest::Status;
 use fathom_schemas::row;
-use fathom_schemas::table::Table;
+use fathom_schemas::table::{Table, Value};
 use fathom_schemas::text::clip;
 use fathom_schemas::units::{bytes, count, seconds};
 use fathom_store::Results;
@@ -18,70 +18,98 @@ use fathom_store::Results;
 use super::recover_all;
 use crate::output::{Format, Printing, columns, complain, tell};
 use crate::progress::Progress;
+use crate::provenance::Matching;
+
+const LIST_COLUMNS: [&str; 14] = [
+    "run",
+    "name",
+    "analysis",
+    "engine",
+    "status",
+    "started_at",
+    "elapsed_ns",
+    "exit_code",
+    "size_bytes",
+    "command",
+    "uuid",
+    "problem",
+    "git_commit",
+    "labels",
+];
+
+pub fn exact_time(unix_ns: i64) -> String {
+    DateTime::from_timestamp_nanos(unix_ns).to_rfc3339_opts(SecondsFormat::Millis, true)
+}
+
+pub fn local_time(unix_ns: i64) -> String {
+    DateTime::from_timestamp_nanos(unix_ns).with_timezone(&Local).format("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+fn status(run: &RunEntry) -> &'static str {
+    run.facts.as_ref().map_or("damaged", |facts| facts.status.name())
+}
+
+fn exact_row(run: &RunEntry) -> Vec<Value> {
+    let facts = run.facts.as_ref();
+    row![
+        &run.id,
+        facts.and_then(|facts| facts.name.clone()),
+        facts.map(|facts| facts.analysis.name()),
+        facts.map(|facts| facts.engine.name()),
+        status(run),
+        facts.and_then(|facts| facts.started_unix_ns).map(exact_time),
+        facts.and_then(|facts| facts.elapsed_ns),
+        facts.and_then(|facts| facts.exit_code),
+        run.size_bytes,
+        facts.map(|facts| &facts.command),
+        facts.map(|facts| &facts.uuid),
+        run.problem.clone(),
+        facts.and_then(|facts| facts.provenance.git_commit.clone()),
+        facts.map(|facts| facts.provenance.labels_text()),
+    ]
+}
+
+fn cells(run: &RunEntry) -> Vec<String> {
+    let [name, started, elapsed, labels, command] = run.facts.as_ref().map_or_else(Default::default, |facts| {
+        [
+            facts.name.clone().unwrap_or_default(),
+            facts.started_unix_ns.map(local_time).unwrap_or_default(),
+            facts.elapsed_ns.map(seconds).unwrap_or_default(),
+            clip(&facts.provenance.labels_text(), 60).into_owned(),
+            clip(&facts.command, 70).into_owned(),
+        ]
+    });
+    vec![run.id.clone(), name, status(run).to_owned(), started, elapsed, bytes(run.size_bytes), labels, command]
+}
 
 #[derive(Debug, Args)]
 pub struct List {
+    #[command(flatten)]
+    matching: Matching,
     #[command(flatten)]
     printing: Printing,
 }
 
 impl List {
     pub fn run(self, results: &Results) -> Result<()> {
-        recover_all(results);
-        let runs = fathom_backend::list(results)?;
+        let mut runs = fathom_backend::list(results)?;
+        if runs.iter().any(|run| status(run) == Status::Recovered.name()) {
+            recover_all(results);
+            runs = fathom_backend::list(results)?;
+        }
         runs.iter().filter_map(|run| run.problem.as_ref()).for_each(|problem| complain("warning", problem));
         if runs.is_empty() && self.printing.format == Format::Text {
-            tell(&format!("There are no runs in {}. Try `fathom demo`.\n", results.path().display()));
+            let first_step = if results.ensure_local().is_ok() { "fathom demo" } else { "fathom push" };
+            tell(&format!("There are no runs in {}. Try `{first_step}`.\n", results.address().display()));
             return Ok(());
         }
-        let status = |run: &RunEntry| run.manifest.as_ref().map_or("damaged", |manifest| manifest.status.name());
-        let started = |manifest: &Manifest| manifest.started_unix_ns().map(DateTime::from_timestamp_nanos);
-        let exact = runs.iter().map(|run| {
-            let manifest = run.manifest.as_ref();
-            row![
-                &run.id,
-                manifest.and_then(|found| found.name.clone()),
-                manifest.map(|found| found.analysis.name()),
-                manifest.map(|found| found.sampling.engine.name()),
-                status(run),
-                manifest.and_then(started).map(|started| started.to_rfc3339_opts(SecondsFormat::Millis, true)),
-                manifest.and_then(Manifest::elapsed_ns),
-                manifest.and_then(|found| found.tally.exit_code),
-                run.size_bytes,
-                manifest.map(|found| &found.command),
-                manifest.map(|found| &found.uuid),
-                run.problem.clone(),
-            ]
+        let wanted = &self.matching.labels;
+        runs.retain(|run| {
+            wanted.is_empty() || run.facts.as_ref().is_some_and(|facts| facts.provenance.has_all(wanted))
         });
-        let names = [
-            "run",
-            "name",
-            "analysis",
-            "engine",
-            "status",
-            "started_at",
-            "elapsed_ns",
-            "exit_code",
-            "size_bytes",
-            "command",
-            "uuid",
-            "problem",
-        ];
-        let cells = |run: &RunEntry| {
-            let [name, started, elapsed, command] = run.manifest.as_ref().map_or_else(Default::default, |found| {
-                let started =
-                    started(found).map(|started| started.with_timezone(&Local).format("%Y-%m-%d %H:%M:%S").to_string());
-                [
-                    found.name.clone().unwrap_or_default(),
-                    started.unwrap_or_default(),
-                    found.elapsed_ns().map(seconds).unwrap_or_default(),
-                    clip(&found.command, 70).into_owned(),
-                ]
-            });
-            vec![run.id.clone(), name, status(run).to_owned(), started, elapsed, bytes(run.size_bytes), command]
-        };
-        let headings = ["Run", "Name", "Status", "Started", ">Elapsed", ">Size", "Command"];
-        Ok(self.printing.print(&Table::new(&names, exact), || columns(&headings, runs.iter().map(cells)))?)
+        let headings = ["Run", "Name", "Status", "Started", ">Elapsed", ">Size", "Labels", "Command"];
+        let table = Table::new(&LIST_COLUMNS, runs.iter().map(exact_row));
+        Ok(self.printing.print(&table, || columns(&headings, runs.iter().map(cells)))?)
     }
 }
 

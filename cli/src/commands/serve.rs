@@ -90,6 +90,8 @@ impl Serve {
 
     /// Serves until a signal ends it. The link opens `view`, or else the list of runs.
     pub fn run(mut self, results: &Results, view: Option<ViewState>) -> Result<()> {
+        // A bucket that cannot be read is better found out here than in the browser.
+        results.runs()?;
         let listener = self.listen()?;
         let mut address = listener.local_addr()?;
         if !self.bind.is_loopback() {
@@ -124,7 +126,7 @@ impl Serve {
             let (mut interrupted, mut terminated) =
                 (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
             print(&format!("{own_link}\n"))?;
-            tell(&format!("Serving the runs in {}. Ctrl-C ends it.\n", results.path().display()));
+            tell(&format!("Serving the runs in {}. Ctrl-C ends it.\n", results.address().display()));
             browser_link.iter().for_each(|link| open_browser(link));
             tokio::select! {
                 outcome = server::serve(tokio::net::TcpListener::from_std(listener)?, app) => Ok(outcome?),

@@ -123,7 +123,8 @@ pub fn table(summary: &Summary, sheet: &Sheet, manifest: &Manifest) -> Table {
         rows.extend(path.map(|found| row!["critical_path", &found.label.name, found.total, &found.label.module]));
     }
     rows.extend(
-        summary.findings_after(&sheet.findings)
+        summary
+            .findings_after(&sheet.findings)
             .map(|finding| row!["finding", &finding.code, &finding.text, finding.saving_ns]),
     );
     rows.extend(summary.trust.iter().map(|item| row!["trust", &item.label, &item.value, item.fix.clone()]));

@@ -124,7 +124,9 @@ impl Prober<'_> {
         }
         let members = || wishes.groups.iter().flat_map(|group| &group.members);
         let lack = match analysis {
-            Analysis::Snapshot | Analysis::Uarch if members().all(|member| member.encoded.is_software() || member.is_asked) => {
+            Analysis::Snapshot | Analysis::Uarch
+                if members().all(|member| member.encoded.is_software() || member.is_asked) =>
+            {
                 wishes.diagnostics.retain(|found| found.code != lack::TABLE);
                 Some(Diagnostic::info(lack::COUNTERS, "This machine offers no hardware counters.", NO_PMU_FIX))
             }

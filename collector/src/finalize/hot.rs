@@ -1,42 +1,33 @@
 //! Picks the source files and machine code that a run keeps, so that it stands alone.
 
 use std::collections::BTreeMap;
-use std::io::Read;
-use std::path::Path;
 
 use fathom_schemas::stored::{Code, Module, Sample, Source, Wait, module_kind};
 use fathom_schemas::threading::Call;
 use fathom_store::CodeTables;
 use rustc_hash::FxHashMap;
 
-use crate::binary::{Stamp, open_regular};
+use super::source::Build;
 use crate::symbols::DebugFiles;
 
 /// A file or function is hot from one part in this many of the run's CPU time.
 const HOT_SHARE: i64 = 200;
 /// The code that waits or allocates is a few frames above the library's call.
 const CALLER_FRAMES: usize = 12;
-const MAX_FILE_BYTES: u64 = 1 << 20;
 const SOURCE_BUDGET: usize = 4 << 20;
 const MAX_FUNCTION_BYTES: u64 = 64 << 10;
 const MAX_TRACKED_ADDRESSES: usize = 200_000;
-/// Debug information can name any path, and a run may be shared, so only what looks like source is read.
-const SOURCE_EXTENSIONS: [&str; 37] = [
-    "py", "pyx", "js", "mjs", "cjs", "ts", "java", "cs", "lua", "hx", "jl", "wat", "c", "h", "cc", "cpp", "cxx", "c++",
-    "hh", "hpp", "hxx", "inl", "ipp", "tcc", "inc", "rs", "go", "s", "asm", "f", "f90", "f95", "zig", "d", "cu",
-    "swift", "m",
-];
 
 type WeightByAddress = FxHashMap<u64, i64>;
 
 #[derive(Default)]
 pub struct Hot {
     total: i64,
-    /// Each with the time when the binary that it went into was written.
-    files: FxHashMap<String, (i64, Option<i64>)>,
+    /// Each with a binary that it went into.
+    files: FxHashMap<String, (i64, Build)>,
     /// The same for the files on the stacks of waits and other events. The longest waits are often harmless, so any
     /// weight counts.
-    waiting_files: FxHashMap<String, (i64, Option<i64>)>,
+    waiting_files: FxHashMap<String, (i64, Build)>,
     /// Generated code, with its weight.
     generated: Vec<(i64, Code)>,
     /// By path and build: a module has a new row in each journal segment.
@@ -67,9 +58,8 @@ impl Hot {
         for (location, weight) in code.locations.iter().zip(weights).filter(|(_, weight)| *weight > 0) {
             self.total += weight;
             let module = &code.modules[location.module as usize];
-            let built_ns = built_ns(module);
             for file in code.frames_at(location.id).iter().filter_map(|frame| frame.file.as_ref()) {
-                self.files.entry(file.clone()).or_insert((0, built_ns)).0 += weight;
+                self.files.entry(file.clone()).or_insert_with(|| (0, Build::of(module))).0 += weight;
             }
             if module.kind == module_kind::FILE {
                 let key = (module.path.clone(), module.build_id.clone().or_else(|| module.stamp.clone()));
@@ -95,7 +85,7 @@ impl Hot {
                 .filter(|_| is_script(module))
                 .filter_map(|frame| frame.file.as_ref())
             {
-                self.files.entry(file.clone()).or_insert((0, built_ns(module))).0 += weight;
+                self.files.entry(file.clone()).or_insert_with(|| (0, Build::of(module))).0 += weight;
             }
         }
     }
@@ -128,9 +118,9 @@ impl Hot {
         for stack in std::iter::successors(Some(stack), |&stack| code.stacks[stack as usize].parent).take(CALLER_FRAMES)
         {
             let location = &code.locations[code.stacks[stack as usize].location as usize];
-            let built_ns = built_ns(&code.modules[location.module as usize]);
+            let module = &code.modules[location.module as usize];
             for file in code.frames_at(location.id).iter().filter_map(|frame| frame.file.as_ref()) {
-                self.waiting_files.entry(file.clone()).or_insert((0, built_ns)).0 += weight;
+                self.waiting_files.entry(file.clone()).or_insert_with(|| (0, Build::of(module))).0 += weight;
             }
         }
     }
@@ -147,9 +137,9 @@ impl Hot {
         waiting.sort_by_key(|(file, (weight, _))| (-weight, *file));
         files.extend(waiting);
         let mut room = SOURCE_BUDGET;
-        let read = files.into_iter().filter_map(|(file, (_, built_ns))| {
-            Some(Source { file: file.clone(), text: read_source(file, *built_ns)? })
-        });
+        let read = files
+            .into_iter()
+            .filter_map(|(file, (_, build))| Some(Source { file: file.clone(), text: build.read_source(file)? }));
         read.filter(|source| room.checked_sub(source.text.len()).map(|left| room = left).is_some()).collect()
     }
 
@@ -173,23 +163,4 @@ impl Hot {
         }
         code
     }
-}
-
-fn built_ns(module: &Module) -> Option<i64> {
-    module.stamp.as_ref()?.split_once(':')?.1.parse().ok()
-}
-
-/// A file that was edited after the build is left out: its lines no longer match.
-fn read_source(file: &str, built_ns: Option<i64>) -> Option<String> {
-    let path = Some(Path::new(file)).filter(|path| path.is_absolute())?.canonicalize().ok()?;
-    let looks_like_source = match path.extension() {
-        Some(extension) => SOURCE_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)),
-        None => path.components().any(|part| part.as_os_str() == "c++"),
-    };
-    let (mut opened, metadata) = open_regular(&path).ok().filter(|_| looks_like_source)?;
-    let stamp = Stamp::of(&metadata);
-    (stamp.size <= MAX_FILE_BYTES && built_ns.is_none_or(|built_ns| stamp.modified_ns <= built_ns)).then_some(())?;
-    let mut bytes = Vec::new();
-    opened.read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
 }

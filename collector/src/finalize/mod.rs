@@ -3,6 +3,7 @@
 mod hot;
 mod kernels;
 mod rename;
+mod source;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -142,6 +143,7 @@ pub(crate) fn publish_with(
     let (journal, mut samples) = (Arc::new(journal), staging.table()?);
     journal.samples().try_for_each(|rows| samples.append(&Vec::from_iter(rows.into_iter().map(change).map(scaled))))?;
     samples.finish()?;
+    staging.write_totals(manifest.sampling.default_event)?;
     staging.publish()?;
 
     if status != Status::Recovered {

@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use fathom_schemas::daemon::DebugSearch;
 use fathom_schemas::rows::Row;
-use fathom_schemas::stored::{
-    Access, Allocation, Code, Frame, GpuOp, Mark, Process, Reading, Sample, Site, Source, Stack, TaskSpan, Thread,
-    Wait, module_kind,
-};
+use fathom_schemas::stored::{Frame, Sample, Source, Total, module_kind};
 use fathom_store::{CodeTables, Run, Snapshot, Staging};
 
 use super::hot::Hot;
@@ -60,23 +57,8 @@ pub fn rename(run: &Run, search: &DebugSearch) -> Result<Renamed> {
     staging.write(&code.locations)?;
     staging.write(&code.frames)?;
     staging.write(&with_new_sources(&snapshot, &code)?)?;
-    for keep in [
-        Staging::keep::<Sample>,
-        Staging::keep::<Wait>,
-        Staging::keep::<TaskSpan>,
-        Staging::keep::<Reading>,
-        Staging::keep::<Allocation>,
-        Staging::keep::<Access>,
-        Staging::keep::<GpuOp>,
-        Staging::keep::<Site>,
-        Staging::keep::<Stack>,
-        Staging::keep::<Process>,
-        Staging::keep::<Thread>,
-        Staging::keep::<Mark>,
-        Staging::keep::<Code>,
-    ] {
-        keep(&staging)?;
-    }
+    staging.take_rest(run, Some(Total::TABLE))?;
+    staging.write_totals(snapshot.manifest.sampling.default_event)?;
     staging.publish()?;
     let mut manifest = snapshot.manifest;
     replace_naming_diagnostics(&mut manifest, &namer);

@@ -33,6 +33,8 @@ pub struct Request<'a> {
     /// What messages call the file.
     pub title: &'a str,
     pub name: Option<String>,
+    /// A bundle gains only the labels.
+    pub provenance: fathom_schemas::history::Provenance,
     pub debug_files: DebugSearch,
 }
 
@@ -96,7 +98,7 @@ fn make_run(file: File, results: &Results, request: &Request) -> Result<Run> {
     let stamp = file.metadata().ok().filter(|found| found.is_file()).map(|found| Stamp::of(&found));
     let mut input = Input::open(file.try_clone().map_err(input::unreadable)?, stamp.map(|stamp| stamp.size))?;
     if input.head().starts_with(bundle::PREFIX.as_bytes()) {
-        return bundle::read(input, results, request.name.clone())?
+        return bundle::read(input, results, request.name.clone(), &request.provenance.labels)?
             .map_err(|cause| Error::refused(cause, "Export the run again"));
     }
     let draft = results.draft()?;

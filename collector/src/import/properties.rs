@@ -19,14 +19,16 @@ fn imported(bytes: &[u8]) -> Result<BTreeMap<Vec<String>, i64>, String> {
     let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
     let (mut file, results) = (tempfile::tempfile_in(folder.path()).unwrap(), Results::new(folder.path()));
     file.write_all(bytes).and_then(|()| file.rewind()).unwrap();
-    let run = import(file, &results, &Request { title: "it", name: None, debug_files: Default::default() }).map_err(
-        |error| {
-            let left: Vec<_> =
-                folder.path().read_dir().unwrap().flatten().filter(|entry| entry.path().is_dir()).collect();
-            assert!(left.is_empty() && !error.to_string().contains("fault of its own"), "{error}: {left:?}");
-            error.to_string()
-        },
-    )?;
+    let run = import(
+        file,
+        &results,
+        &Request { title: "it", name: None, provenance: Default::default(), debug_files: Default::default() },
+    )
+    .map_err(|error| {
+        let left: Vec<_> = folder.path().read_dir().unwrap().flatten().filter(|entry| entry.path().is_dir()).collect();
+        assert!(left.is_empty() && !error.to_string().contains("fault of its own"), "{error}: {left:?}");
+        error.to_string()
+    })?;
     let (snapshot, dimensions) = Snapshot::open(&run).unwrap();
     let (code, mut weights) = (dimensions.code, BTreeMap::new());
     snapshot.waits().unwrap();

@@ -103,6 +103,7 @@ impl Sketch {
             fathom_version: env!("CARGO_PKG_VERSION").to_owned(),
             uuid: uuid::Uuid::new_v4().to_string(),
             name: request.name.clone(),
+            provenance: request.provenance.clone(),
             command: file_name(request.title).to_owned(),
             sampling: Sampling { engine: Engine::Import, stacks: true, ..Sampling::default() },
             ..Manifest::default()

@@ -128,6 +128,7 @@ fn sample(
         fathom_version: env!("CARGO_PKG_VERSION").to_owned(),
         uuid: request.uuid.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
         name: request.name.clone(),
+        provenance: request.provenance.clone(),
         analysis: request.analysis,
         command: subject.description.clone(),
         aim: Some(aim_of(&request.target)),

@@ -27,16 +27,24 @@ impl Twins {
     pub fn of(binary: &Binary) -> Twins {
         let (mut twins, elf) = (BTreeMap::new(), binary.elf());
         let symbols = elf.iter().flat_map(|elf| elf.dynamic_symbols());
-        let symbols: BTreeMap<&str, _> = symbols.filter_map(|symbol| Some((symbol.name().ok()?, (symbol.address(), symbol.size())))).collect();
+        let symbols: BTreeMap<&str, _> =
+            symbols.filter_map(|symbol| Some((symbol.name().ok()?, (symbol.address(), symbol.size())))).collect();
         let code = |&(address, size): &(u64, u64)| {
             let bytes = binary.bytes_from(address)?.slice(0, size)?;
             Some(arch::operations(&bytes, address).unzip::<_, _, Vec<u64>, Vec<u32>>())
         };
         for (name, launcher) in &symbols {
             let Some(kernel) = kernel_of(name).and_then(|kernel| symbols.get(kernel)) else { continue };
-            let Some(((places, operations), (twin_places, twin_operations))) = code(launcher).zip(code(kernel)) else { continue };
+            let Some(((places, operations), (twin_places, twin_operations))) = code(launcher).zip(code(kernel)) else {
+                continue;
+            };
             twins.insert(launcher.0, kernel.0);
-            for step in capture_diff_slices_deadline(Algorithm::Myers, &operations, &twin_operations, Some(Instant::now() + PATIENCE)) {
+            for step in capture_diff_slices_deadline(
+                Algorithm::Myers,
+                &operations,
+                &twin_operations,
+                Some(Instant::now() + PATIENCE),
+            ) {
                 if let DiffOp::Equal { old_index, new_index, len } = step {
                     twins.extend((0..len).map(|offset| (places[old_index + offset], twin_places[new_index + offset])));
                 }

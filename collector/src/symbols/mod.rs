@@ -54,10 +54,13 @@ pub struct Symbols {
 impl Symbols {
     fn frames(&self, location: u32, module: &Module, address: u64, problem: &mut Option<String>) -> Vec<Frame> {
         let symbol = self.table.find(address);
-        let mut describe = |address| self.dwarf.as_ref().map_or(Vec::new(), |dwarf| lock(dwarf).frames(address, problem));
+        let mut describe =
+            |address| self.dwarf.as_ref().map_or(Vec::new(), |dwarf| lock(dwarf).frames(address, problem));
         let mut frames = describe(address);
         if frames.is_empty() && self.dwarf.is_some() && symbol.and_then(launchers::kernel_of).is_some() {
-            frames.extend(self.twins.get_or_init(|| Twins::of(&self.binary)).find(address).into_iter().flat_map(describe));
+            frames.extend(
+                self.twins.get_or_init(|| Twins::of(&self.binary)).find(address).into_iter().flat_map(describe),
+            );
         }
         if frames.is_empty() {
             frames.push(Frame::default());
@@ -209,8 +212,14 @@ impl Namer {
         // Split DWARF that is missing now may be there for the next run.
         let is_reusable = binary.stamp.is_some() && dwarf.as_ref().is_none_or(|dwarf| !dwarf.is_split());
         let debug_file = debug_file.map(|(file, _)| file);
-        let symbols =
-            Arc::new(Symbols { binary: binary.clone(), debug_file, table, dwarf: dwarf.map(Mutex::new), twins: OnceLock::new(), problem });
+        let symbols = Arc::new(Symbols {
+            binary: binary.clone(),
+            debug_file,
+            table,
+            dwarf: dwarf.map(Mutex::new),
+            twins: OnceLock::new(),
+            problem,
+        });
         if is_reusable {
             self.cache.symbols.insert(key, symbols.clone(), bytes.max(256 << 10));
         }

@@ -37,7 +37,7 @@ test("the demo's link opens a comparison of its slow and its fixed run", async (
     await demo.serve("demo");
     await page.goto(demo.link);
     await expect(page.getByLabel("Verdict")).toContainText("CPU Time went from");
-    await expect(viewer.row("fathom_sample::multiply_by_columns")).toContainText("gone");
+    await expect(viewer.row("fathom_sample::matrix::multiply_by_columns")).toContainText("gone");
     await viewer.rest();
   } finally {
     await demo.close();

@@ -5,6 +5,7 @@ mod collect;
 mod compare;
 mod doctor;
 mod flame;
+mod history;
 mod log;
 mod run;
 mod runs;
@@ -17,6 +18,7 @@ mod timeline;
 
 pub use collect::CollectScreen;
 pub use doctor::{DoctorScreen, SelfCheck};
+pub use history::HistoryScreen;
 pub use run::{RunScreen, TABS};
 pub use runs::RunsScreen;
 pub use sql::SqlScreen;

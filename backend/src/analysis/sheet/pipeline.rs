@@ -66,8 +66,12 @@ const STALLS: [(&str, f64, &str, &str); 5] = [
     ),
     ("back_end_bound", 0.4, "waits for memory or execution units", "The miss rates tell which."),
 ];
-const SOFTWARE: [Named; 4] =
-    [(PAGE_FAULTS, "Page Faults"), ("major_faults", "Major Faults"), ("context_switches", "Context Switches"), ("cpu_migrations", "CPU Migrations")];
+const SOFTWARE: [Named; 4] = [
+    (PAGE_FAULTS, "Page Faults"),
+    ("major_faults", "Major Faults"),
+    ("context_switches", "Context Switches"),
+    ("cpu_migrations", "CPU Migrations"),
+];
 /// With fewer samples of its cycles, a function's ratios are chance.
 const LEAST_SAMPLES: f64 = 10.0;
 const MANY_FAULTS_A_SECOND: f64 = 20_000.0;
@@ -201,7 +205,9 @@ pub fn by_function(scope: &Scope) -> Rows {
         for (index, core) in ran_on.into_iter().enumerate() {
             let (found, label) =
                 (metrics_of(core, &|name| weight(&format!("{}{name}", core.prefix), function)), scope.label(function));
-            let is_known = cycles(core).zip(scope.of(&format!("{}cycles", core.prefix))).is_none_or(|(own, all)| own >= LEAST_SAMPLES * quantum(all).0);
+            let is_known = cycles(core)
+                .zip(scope.of(&format!("{}cycles", core.prefix)))
+                .is_none_or(|(own, all)| own >= LEAST_SAMPLES * quantum(all).0);
             // What is of no kind of core stands once.
             let common = |event| Value::from(weight(event, function).filter(|_| index == 0).map(|sum| sum as i64));
             let cell = |name| match name {
@@ -232,7 +238,9 @@ pub fn fill(scope: &Scope, sheet: &mut Sheet) {
         Unit::Time,
         cpu_ns.ok_or("The file has no clock among its events.".to_owned()),
     ));
-    for (event, label) in SOFTWARE.into_iter().filter(|(event, _)| scope.manifest.import.is_none() || scope.of(event).is_some()) {
+    for (event, label) in
+        SOFTWARE.into_iter().filter(|(event, _)| scope.manifest.import.is_none() || scope.of(event).is_some())
+    {
         let value: Measured<f64> =
             total(scope, event).ok_or("It takes perf events with the kernel's side: use sudo.".to_owned());
         sheet.metrics.push(metric(0, event, label, Unit::Count, value));

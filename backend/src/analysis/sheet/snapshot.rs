@@ -188,7 +188,10 @@ mod tests {
         };
         assert_eq!(best(|_| {}), "hotspots");
         assert_eq!(best(|facts| facts.census.most_threads = 4), "hotspots");
-        assert_eq!(best(|facts| (facts.census.most_threads, facts.census.shared_ns) = (4, 900_000_000)), "threading hotspots");
+        assert_eq!(
+            best(|facts| (facts.census.most_threads, facts.census.shared_ns) = (4, 900_000_000)),
+            "threading hotspots"
+        );
         assert_eq!(best(|facts| facts.usage.user_ns = 1000), "threading hotspots");
         assert_eq!(
             best(|facts| (facts.usage.kernel_ns, facts.usage.minor_faults) = (900_000_000, 400_000)),

@@ -33,9 +33,9 @@ pub fn BaseChooser(run: OpenRun) -> impl IntoView {
     let options = Memo::new(move |_| {
         let (own, base) = (run.overview.with(|overview| overview.id.clone()), base.get());
         let option = |entry: &RunEntry| {
-            let manifest = entry.manifest.as_ref().filter(|_| Some(&entry.id) != own.as_ref())?;
-            let about = clip(&printable(manifest.name.as_ref().unwrap_or(&manifest.command)), 40).into_owned();
-            Some((manifest.uuid.clone(), format!("{} {about}", entry.id)))
+            let facts = entry.facts.as_ref().filter(|_| Some(&entry.id) != own.as_ref())?;
+            let about = clip(&printable(facts.name.as_ref().unwrap_or(&facts.command)), 40).into_owned();
+            Some((facts.uuid.clone(), format!("{} {about}", entry.id)))
         };
         let mut options: Vec<_> = runs.with(|runs| runs.iter().rev().filter_map(option).collect()).unwrap_or_default();
         options.insert(0, (String::new(), "This run".to_owned()));

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use fathom_schemas::api::{RunEntry, RunLabels};
-use fathom_schemas::manifest::{Manifest, Status};
+use fathom_schemas::api::{Naming, RunEntry, RunFacts};
+use fathom_schemas::manifest::Status;
 use fathom_schemas::text::printable;
 use fathom_schemas::units::{bytes, seconds};
 use fathom_schemas::view::{Page, Query, ViewState};
@@ -19,12 +19,40 @@ use crate::navigation::{href, navigation};
 use crate::widgets::{Problem, States, prose};
 
 const REFRESH: Duration = Duration::from_secs(2);
+const PAGE_ROWS: usize = 50;
+
+/// Whether each word is somewhere in what the list shows of the run.
+fn matches(run: &RunEntry, words: &str) -> bool {
+    let text = run.facts.as_ref().filter(|_| !words.is_empty()).map(|facts| {
+        let (name, commit) =
+            (facts.name.as_deref().unwrap_or_default(), facts.provenance.git_commit.as_deref().unwrap_or_default());
+        [name, &facts.note, &facts.command, facts.analysis.name(), commit, &facts.provenance.labels_text()].join(" ")
+    });
+    words.split_whitespace().all(|word| run.id.contains(word) || text.as_ref().is_some_and(|text| text.contains(word)))
+}
+
+/// Each label leads to its history.
+fn provenance(facts: &RunFacts) -> impl IntoView + use<> {
+    let label = |label: fathom_schemas::history::RunLabel| {
+        let text = printable(&label.to_string()).into_owned();
+        let link =
+            is_owner().then(|| href(&ViewState { page: Page::History, labels: vec![label], ..ViewState::default() }));
+        view! { <a class="badge" href=link>{text}</a> }
+    };
+    view! {
+        <p class="dim provenance">
+            {facts.provenance.short_commit().map(|hash| view! { <span title="Git commit">{hash}</span> })}
+            {facts.provenance.labels().map(label).collect_view()}
+            {facts.note.clone()}
+        </p>
+    }
+}
 
 #[derive(Clone, Copy)]
 struct RunList {
     runs: Remote<Vec<RunEntry>>,
     problem: RwSignal<Option<String>>,
-    /// The id of the run whose labels are being changed.
+    /// The id of the run whose name and note are being changed.
     editing: RwSignal<Option<String>>,
     /// The UUIDs of the last two runs that were ticked.
     picked: RwSignal<Vec<String>>,
@@ -47,7 +75,7 @@ impl RunList {
     fn comparison(self) -> Option<ViewState> {
         let uuids = self
             .runs
-            .with(|runs| runs.iter().filter_map(|run| Some(run.manifest.as_ref()?.uuid.clone())).collect::<Vec<_>>())?;
+            .with(|runs| runs.iter().filter_map(|run| Some(run.facts.as_ref()?.uuid.clone())).collect::<Vec<_>>())?;
         let [base, new] = uuids
             .into_iter()
             .filter(|uuid| self.picked.with(|picked| picked.contains(uuid)))
@@ -59,11 +87,11 @@ impl RunList {
         Some(view)
     }
 
-    /// Changes the run's labels, or with None deletes it.
-    fn change(self, id: &str, labels: Option<RunLabels>) {
+    /// Changes the run's name and note, or with None deletes it.
+    fn change(self, id: &str, naming: Option<Naming>) {
         let url = api::of_run("run", id);
         spawn_local(async move {
-            let failure = api::send::<()>(if labels.is_some() { "POST" } else { "DELETE" }, &url, &labels).await.err();
+            let failure = api::send::<()>(if naming.is_some() { "POST" } else { "DELETE" }, &url, &naming).await.err();
             if failure.is_none() {
                 self.editing.try_set(None);
             }
@@ -82,17 +110,16 @@ impl RunList {
         view! { <button class="quiet" aria-label=label on:click=delete>"Delete"</button> }
     }
 
-    fn editor(self, id: String, manifest: &Manifest) -> impl IntoView + use<> {
-        let (name, note) =
-            (RwSignal::new(manifest.name.clone().unwrap_or_default()), RwSignal::new(manifest.note.clone()));
-        request_animation_frame(|| _ = focus(".labels input"));
+    fn editor(self, id: String, facts: &RunFacts) -> impl IntoView + use<> {
+        let (name, note) = (RwSignal::new(facts.name.clone().unwrap_or_default()), RwSignal::new(facts.note.clone()));
+        request_animation_frame(|| _ = focus(".naming input"));
         let save = move |event: SubmitEvent| {
             event.prevent_default();
-            self.change(&id, Some(RunLabels { name: name.get_untracked(), note: note.get_untracked() }));
+            self.change(&id, Some(Naming { name: name.get_untracked(), note: note.get_untracked() }));
         };
         view! {
             <tr><td colspan="9">
-                <form class="labels" on:submit=save>
+                <form class="naming" on:submit=save>
                     <input aria-label="Name" placeholder="Name" bind:value=name />
                     <input aria-label="Note" placeholder="A note, such as what you changed" bind:value=note />
                     <button class="primary" type="submit">"Save"</button>
@@ -103,8 +130,8 @@ impl RunList {
     }
 
     fn row(self, run: RunEntry) -> AnyView {
-        let RunEntry { id, size_bytes, manifest, problem } = run;
-        let Some(manifest) = manifest else {
+        let RunEntry { id, size_bytes, facts, problem } = run;
+        let Some(facts) = facts else {
             return view! {
                 <tr>
                     <td></td><td>{id.clone()}</td><td></td><td><span class="badge" data-state="unavailable">"damaged"</span></td>
@@ -113,27 +140,25 @@ impl RunList {
             }
             .into_any();
         };
-        let (command, own_id, edit_id) = (printable(&manifest.command).into_owned(), id.clone(), id.clone());
-        let actions = (is_owner() && manifest.status != Status::Recording).then(|| {
+        let (command, own_id, edit_id) = (printable(&facts.command).into_owned(), id.clone(), id.clone());
+        let actions = (is_owner() && facts.status != Status::Recording).then(|| {
             view! { <button class="quiet" aria-label=format!("Edit {id}") on:click=move |_| self.editing.set(Some(edit_id.clone()))>"Edit"</button>{self.delete_button(id.clone())} }
         });
         let row = view! {
             <tr>
-                <td class="pick">{self.picker(&id, manifest.uuid.clone())}</td>
-                <td><a href=href(&ViewState::of_run(&manifest.uuid, manifest.analysis.home()))>{id.clone()}</a></td>
-                <td>{manifest.name.clone()}</td>
-                <td><span class="badge" data-state=manifest.status.name()>{manifest.status.name()}</span></td>
-                <td class="command"><code title=command.clone()>{command.clone()}</code><p class="dim">{manifest.note.clone()}</p></td>
-                <td>{manifest.started_unix_ns().map(date_and_time)}</td>
-                <td class="number">{manifest.elapsed_ns().map(seconds)}</td>
+                <td class="pick">{self.picker(&id, facts.uuid.clone())}</td>
+                <td><a href=href(&ViewState::of_run(&facts.uuid, facts.analysis.home()))>{id.clone()}</a></td>
+                <td>{facts.name.clone()}</td>
+                <td><span class="badge" data-state=facts.status.name()>{facts.status.name()}</span></td>
+                <td class="command"><code title=command.clone()>{command.clone()}</code>{provenance(&facts)}</td>
+                <td>{facts.started_unix_ns.map(date_and_time)}</td>
+                <td class="number">{facts.elapsed_ns.map(seconds)}</td>
                 <td class="number">{bytes(size_bytes)}</td>
                 <td class="actions">{actions}</td>
             </tr>
         };
         (row, move || {
-            self.editing
-                .with(|editing| editing.as_ref() == Some(&own_id))
-                .then(|| self.editor(own_id.clone(), &manifest))
+            self.editing.with(|editing| editing.as_ref() == Some(&own_id)).then(|| self.editor(own_id.clone(), &facts))
         })
             .into_any()
     }
@@ -150,8 +175,15 @@ pub fn RunsScreen() -> impl IntoView {
         problem: RwSignal::default(),
         editing: RwSignal::default(),
     };
-    let newest_first =
-        move || list.runs.with(|runs| runs.iter().rev().cloned().collect::<Vec<_>>()).unwrap_or_default();
+    let (words, room) = (RwSignal::new(String::new()), RwSignal::new(PAGE_ROWS));
+    let kept = move |runs: &Vec<RunEntry>| {
+        words.with(|words| {
+            runs.iter().rev().filter(|run| matches(run, words)).take(room.get() + 1).cloned().collect::<Vec<_>>()
+        })
+    };
+    let kept = Memo::new(move |_| list.runs.with(kept).unwrap_or_default());
+    let newest_first = move || kept.with(|runs| runs.iter().take(room.get()).cloned().collect::<Vec<_>>());
+    let has_more = move || kept.with(Vec::len) > room.get();
     let none = match is_owner() {
         true => {
             "There are no runs yet. Start one under Collect or with `fathom collect hotspots -- ./program`, or drop a profile here."
@@ -165,7 +197,8 @@ pub fn RunsScreen() -> impl IntoView {
         <main class="view"><section class="pane">
             <div class="scroll"><div class="page">
                 <div class="heading">
-                    <h1>"Runs"</h1>
+                    <h1>"Runs "<small class="dim">{move || list.runs.with(Vec::len).filter(|&count| count > PAGE_ROWS)}</small></h1>
+                    <input type="search" aria-label="Find runs" placeholder="Name, label or commit" bind:value=words />
                     <button title="Tick two runs first" disabled=move || list.comparison().is_none() on:click=compare>"Compare"</button>
                     {is_owner().then(|| view! { <ImportButton /> })}
                 </div>
@@ -177,6 +210,7 @@ pub fn RunsScreen() -> impl IntoView {
                     // A row is made again only when it has changed, so a refresh does not disturb typing.
                     <tbody><For each=newest_first key=|run| serde_json::to_string(run).unwrap_or_default() children=move |run| list.row(run) /></tbody>
                 </table>
+                <Show when=has_more><button on:click=move |_| room.update(|room| *room *= 4)>"Show older runs"</button></Show>
                 {move || (list.runs.with(Vec::is_empty) == Some(true)).then(|| view! { <p class="notice">{prose(none)}</p> })}
             </div></div>
             <States of=list.runs />

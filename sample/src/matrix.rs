@@ -1,10 +1,6 @@
-//! The program that `fathom demo` and `fathom doctor` profile: a threaded matrix multiply, slow or fixed.
+//! A threaded matrix multiply, slow or fixed.
 //!
-//! It is a crate of its own so that it is optimised, and has line tables, in every profile. Its inner loops use no
-//! iterators, so that their time is shown on their own lines and not in inlined library code.
-
-#[allow(unsafe_code)]
-pub mod opencl;
+//! Its inner loops use no iterators, so that their time is shown on their own lines and not in inlined library code.
 
 use std::hint::black_box;
 use std::thread;

@@ -1,0 +1,144 @@
+//! Uploads a run. Its record goes last, and readers know a run only by its record.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::time::Duration;
+
+use fathom_schemas::manifest::{Manifest, Status};
+use fathom_schemas::pushed::Pushed;
+use fathom_store::{CHECKSUMS_PART, Error, MANIFEST_FILE, Result, Run};
+use futures::stream::{self, StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{MultipartUpload, ObjectStoreExt, PutMode, PutPayload};
+
+use crate::layout::{NUMBERS, Place};
+use crate::{Bucket, record};
+
+/// A larger file goes in parts of this size.
+const PART_BYTES: u64 = 8 << 20;
+const FILES_AT_ONCE: usize = 8;
+const KEPT_NUMBERS: u32 = 100;
+const CLEANING_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Each with the run's id in the bucket.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Uploaded(String),
+    AlreadyThere(String),
+}
+
+fn describe(run: &Run, manifest: &Manifest, number: u32) -> Result<Pushed> {
+    let text = |part| fs::read_to_string(run.path().join(part)).map_err(Error::reading(run.path()));
+    Ok(Pushed {
+        id: Run::id_of(number, manifest.analysis),
+        name: manifest.name.clone(),
+        analysis: manifest.analysis.name().to_owned(),
+        started_unix_ns: manifest.started_unix_ns(),
+        iterations: manifest.iterations(),
+        git_commit: manifest.provenance.git_commit.clone(),
+        labels: serde_json::json!(manifest.provenance.labels).to_string(),
+        event: manifest.sampling.default_event as u8,
+        event_name: manifest.default_event().map(|event| event.name.clone()).unwrap_or_default(),
+        size_bytes: run.size_bytes() as i64,
+        manifest: text(MANIFEST_FILE)?,
+        checksums: text(CHECKSUMS_PART)?,
+    })
+}
+
+impl Bucket {
+    pub fn push(&self, run: &Run) -> Result<Outcome> {
+        // So that it is not named again meanwhile. A run that cannot be locked can still be read.
+        let _lock = match run.lock() {
+            Err(live @ Error::Live(_)) => return Err(live),
+            lock => lock.ok(),
+        };
+        let manifest = run.manifest()?;
+        if manifest.status == Status::Recording {
+            let id = run.id();
+            return Err(Error::Origin(format!("run {id} has only its journal. Run `fathom finalize {id}` first")));
+        }
+        run.verify()?;
+        let place = Place::of(&manifest.uuid, manifest.started_unix_ns);
+        let place = place.ok_or_else(|| run.damaged(MANIFEST_FILE, "its `uuid` is none"))?;
+        self.wait(async {
+            if let Some(id) = self.id_at(&place).await? {
+                return Ok(Outcome::AlreadyThere(id));
+            }
+            let outcome = self.upload_run(run, &manifest, &place).await;
+            if outcome.is_err() {
+                let _ = tokio::time::timeout(CLEANING_PATIENCE, self.clean_up(&place)).await;
+            }
+            outcome.map(Outcome::Uploaded)
+        })
+    }
+
+    async fn id_at(&self, place: &Place) -> Result<Option<String>> {
+        match self.store.head(&self.layout.record(place)).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            found => Ok(self.record(&found.map_err(self.failed("read"))?).await?.map(|record| record.id)),
+        }
+    }
+
+    /// The record may have arrived though its answer did not, and then the run must stay whole.
+    async fn clean_up(&self, place: &Place) -> Result<()> {
+        if self.id_at(place).await?.is_some() { Ok(()) } else { self.delete_parts(place).await }
+    }
+
+    async fn upload_run(&self, run: &Run, manifest: &Manifest, place: &Place) -> Result<String> {
+        let parts = self.layout.parts(place);
+        let uploads = Vec::from_iter(parts.iter().map(|(part, key)| self.upload(run, part, key)));
+        stream::iter(uploads).buffer_unordered(FILES_AT_ONCE).try_collect::<()>().await?;
+        let row = describe(run, manifest, self.claim_number().await?)?;
+        let id = row.id.clone();
+        let bytes = record::encode(row).map_err(|cause| run.damaged(MANIFEST_FILE, cause))?;
+        self.store.put(&self.layout.record(place), bytes.into()).await.map_err(self.failed("write to"))?;
+        Ok(id)
+    }
+
+    async fn upload(&self, run: &Run, part: &str, key: &Path) -> Result<()> {
+        let (path, failed) = (run.part(part)?, self.failed("write to"));
+        if !path.exists() {
+            return Ok(());
+        }
+        let file = File::open(&path).map_err(Error::reading(&path))?;
+        let next = || {
+            let mut bytes = Vec::new();
+            (&file).take(PART_BYTES).read_to_end(&mut bytes).map(|_| bytes).map_err(Error::reading(&path))
+        };
+        let mut bytes = next()?;
+        if (bytes.len() as u64) < PART_BYTES {
+            return self.store.put(key, bytes.into()).await.map(drop).map_err(failed);
+        }
+        let mut upload = self.store.put_multipart(key).await.map_err(&failed)?;
+        let outcome = async {
+            while !bytes.is_empty() {
+                upload.put_part(bytes.into()).await.map_err(&failed)?;
+                bytes = next()?;
+            }
+            upload.complete().await.map(drop).map_err(&failed)
+        };
+        let outcome = outcome.await;
+        if outcome.is_err() {
+            let _ = tokio::time::timeout(CLEANING_PATIENCE, upload.abort()).await;
+        }
+        outcome
+    }
+
+    /// Only one of many machines can create a number's object, so an id means the same to all.
+    async fn claim_number(&self) -> Result<u32> {
+        let taken: Vec<_> =
+            self.store.list(Some(&self.layout.folder(NUMBERS))).try_collect().await.map_err(self.failed("list"))?;
+        let taken = taken.iter().filter_map(|object| object.location.filename()?.parse::<u32>().ok());
+        let mut number = taken.max().map_or(0, |last| last.saturating_add(1));
+        loop {
+            match self.store.put_opts(&self.layout.number(number), PutPayload::new(), PutMode::Create.into()).await {
+                Err(object_store::Error::AlreadyExists { .. }) if number < u32::MAX => number += 1,
+                outcome => break outcome.map(drop).map_err(self.failed("write to"))?,
+            }
+        }
+        if let Some(old) = number.checked_sub(KEPT_NUMBERS) {
+            let _ = self.store.delete(&self.layout.number(old)).await;
+        }
+        Ok(number)
+    }
+}

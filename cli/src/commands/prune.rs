@@ -1,0 +1,92 @@
+//! `fathom prune`.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+use clap::{ArgGroup, Args};
+use fathom_bucket::{Bucket, is_address};
+use fathom_schemas::units::{bytes, counted, parse_size};
+use fathom_store::{Results, Run};
+
+use crate::args::length_of_time;
+use crate::output::{complain, print, tell};
+use crate::provenance::Matching;
+
+const EXAMPLES: &str = "\
+Examples:
+  fathom prune --older-than 30d --dry-run
+  fathom prune --max-size 10GB
+  fathom prune --older-than 7d --label branch=preview --results s3://profiles/shop
+
+It prints the id of each run that it removes. A run that is recording, or whose manifest cannot be read, stays.";
+
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES, group = ArgGroup::new("limit").required(true).multiple(true))]
+pub struct Prune {
+    /// Remove the runs that began longer ago than this, such as 30d or 12h
+    #[arg(long, group = "limit", value_name = "TIME", value_parser = age)]
+    older_than: Option<Duration>,
+    /// Remove the oldest runs until the rest take at most this much, such as 10GB
+    #[arg(long, group = "limit", value_name = "SIZE", value_parser = size)]
+    max_size: Option<u64>,
+    #[command(flatten)]
+    matching: Matching,
+    /// Only say which runs would go
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+}
+
+/// A bare number that was meant as days or gigabytes would remove nearly everything.
+fn with_unit<'a>(text: &'a str, example: &str) -> Result<&'a str, String> {
+    let has_unit = text == "0" || text.ends_with(char::is_alphabetic);
+    has_unit.then_some(text).ok_or_else(|| format!("it needs a unit, as in {example}"))
+}
+
+fn age(text: &str) -> Result<Duration, String> {
+    length_of_time(with_unit(text, "30d")?).map(|ns| Duration::from_nanos(ns as u64))
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    parse_size(with_unit(text, "10GB")?)
+}
+
+impl Prune {
+    /// Oldest first, each with its start and size.
+    fn candidates(&self, results: &Results) -> Result<Vec<(SystemTime, u64, Run)>> {
+        let mut runs = Vec::new();
+        for run in results.runs()? {
+            match run.manifest() {
+                Ok(manifest) if manifest.provenance.has_all(&self.matching.labels) => {
+                    let started = manifest.started_unix_ns().map(|ns| UNIX_EPOCH + Duration::from_nanos(ns as u64));
+                    runs.push((started.or(run.manifest_time()).unwrap_or_else(SystemTime::now), run.size_bytes(), run));
+                }
+                Ok(_) => {}
+                Err(problem) => complain("warning", &problem.to_string()),
+            }
+        }
+        runs.sort_by_key(|(started, ..)| *started);
+        Ok(runs)
+    }
+
+    pub fn run(self, results: &Results) -> Result<()> {
+        let runs = self.candidates(results)?;
+        let (all_bytes, mut freed_bytes, mut removed) = (runs.iter().map(|run| run.1).sum::<u64>(), 0, 0);
+        for (started, size_bytes, run) in runs.iter().filter(|(.., run)| !run.has_writer()) {
+            let is_old = self.older_than.is_some_and(|age| started.elapsed().is_ok_and(|elapsed| elapsed > age));
+            if is_old || self.max_size.is_some_and(|limit| all_bytes - freed_bytes > limit) {
+                (!self.dry_run).then(|| run.remove()).transpose()?;
+                print(&format!("{}\n", run.id()))?;
+                (freed_bytes, removed) = (freed_bytes + size_bytes, removed + 1);
+            }
+        }
+        let (verb, kept) = (if self.dry_run { "Would remove" } else { "Removed" }, runs.len() as i64 - removed);
+        let [freed, left] = [freed_bytes, all_bytes - freed_bytes].map(bytes);
+        tell(&format!("{verb} {} ({freed}), leaving {} ({left}).\n", counted(removed, "run"), counted(kept, "run")));
+        if let Some(address) = results.address().to_str().filter(|address| is_address(address) && !self.dry_run)
+            && let swept @ 1.. = Bucket::at(address)?.sweep()?
+        {
+            tell(&format!("Removed {} of interrupted pushes.\n", counted(swept as i64, "file")));
+        }
+        Ok(())
+    }
+}
