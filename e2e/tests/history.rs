@@ -17,22 +17,15 @@ fn a_run_has_its_labels_and_the_commit_that_was_checked_out() {
         let flags = ["--label", "branch=old", "--label", "flags=-O2 -DN=1", "--label", "branch=main", "--", "true"];
         bench.collect(&flags);
         assert_eq!(bench.sql("select git_commit from runs"), [json!({"git_commit": null})]);
-        bench.tool(&["git", "init", "--quiet"]);
-        bench.tool(&[
-            "git",
-            "-c",
-            "user.name=test",
-            "-c",
-            "user.email=test@example.com",
-            "commit",
-            "--allow-empty",
-            "--message=1",
-        ]);
+        // As in many CI jobs, the folder may belong to another user than the one who records.
+        let git = |words: &str| {
+            let script = format!("git -c 'safe.directory=*' -c user.name=test -c user.email=test@example.com {words}");
+            bench.tool(&["sh", "-c", &script]).stdout
+        };
+        git("init");
+        git("commit --allow-empty --no-gpg-sign --message=first");
         bench.collect(&flags);
-        assert_eq!(
-            bench.texts("select git_commit from runs"),
-            [bench.tool(&["git", "rev-parse", "HEAD"]).stdout.trim()]
-        );
+        assert_eq!(bench.texts("select git_commit from runs"), [git("rev-parse HEAD").trim()]);
         assert_eq!(
             bench.texts("select key || ':' || value from labels order by 1"),
             ["branch:main", "flags:-O2 -DN=1"]
