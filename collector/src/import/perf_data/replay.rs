@@ -132,7 +132,11 @@ impl<'a> Replay<'a> {
         let Some(thread) = self.known_thread(pid, tid) else { return Ok(()) };
         let row = &mut self.sketch.threads[thread as usize];
         row.end_ns = Some(self.now_ns);
-        self.sketch.processes[row.process as usize].end_ns = Some(self.now_ns).filter(|_| pid == tid);
+        let process = &mut self.sketch.processes[row.process as usize];
+        // Other threads can end after the main one.
+        if pid == tid || process.end_ns.is_some() {
+            process.end_ns = Some(self.now_ns);
+        }
         self.end_wait(thread)
     }
 
@@ -362,5 +366,28 @@ impl<'a> Replay<'a> {
         manifest.machine = description.machine;
         self.sketch.processor = description.processor;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::import::Request;
+
+    #[test]
+    fn a_process_ends_with_a_thread_that_outlives_its_main_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let results = fathom_store::Results::new(folder.path());
+        let draft = results.draft().unwrap();
+        let request =
+            Request { title: "it", name: None, provenance: Default::default(), debug_files: Default::default() };
+        let mut sketch = Sketch::new(&draft.run, &request, 0).unwrap();
+        let mut replay = Replay::new(&mut sketch);
+        for (tid, now_ns, end_ns) in [(8, 1, None), (7, 2, Some(2)), (9, 3, Some(3))] {
+            replay.now_ns = now_ns;
+            replay.thread(7, tid).unwrap();
+            replay.end_thread(7, tid).unwrap();
+            assert_eq!(replay.sketch.processes[0].end_ns, end_ns);
+        }
     }
 }
