@@ -1,5 +1,6 @@
 //! Picks the source files and machine code that a run keeps, so that it stands alone.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use fathom_schemas::stored::{Code, Module, Sample, Source, Wait, module_kind};
@@ -19,19 +20,30 @@ const MAX_FUNCTION_BYTES: u64 = 64 << 10;
 const MAX_TRACKED_ADDRESSES: usize = 200_000;
 
 type WeightByAddress = FxHashMap<u64, i64>;
+/// Each with a binary that it went into.
+type WeightByFile = FxHashMap<String, (i64, Build)>;
 
 #[derive(Default)]
 pub struct Hot {
     total: i64,
-    /// Each with a binary that it went into.
-    files: FxHashMap<String, (i64, Build)>,
+    files: WeightByFile,
     /// The same for the files on the stacks of waits and other events. The longest waits are often harmless, so any
     /// weight counts.
-    waiting_files: FxHashMap<String, (i64, Build)>,
+    waiting_files: WeightByFile,
     /// Generated code, with its weight.
     generated: Vec<(i64, Code)>,
     /// By path and build: a module has a new row in each journal segment.
     modules: BTreeMap<(String, Option<String>), (Module, WeightByAddress)>,
+}
+
+/// Adds `weight` to the file of each frame at `location`.
+fn credit(files: &mut WeightByFile, code: &CodeTables, location: u32, weight: i64) {
+    let module = &code.modules[code.locations[location as usize].module as usize];
+    for file in code.frames_at(location).iter().filter_map(|frame| frame.file.as_ref()) {
+        let (sum, _) = files.entry(file.clone()).or_insert_with(|| (0, Build::of(module)));
+        // A file counts once for each of its frames in a stack, so its sum can pass the run's.
+        *sum = sum.saturating_add(weight);
+    }
 }
 
 impl Hot {
@@ -58,9 +70,7 @@ impl Hot {
         for (location, weight) in code.locations.iter().zip(weights).filter(|(_, weight)| *weight > 0) {
             self.total += weight;
             let module = &code.modules[location.module as usize];
-            for file in code.frames_at(location.id).iter().filter_map(|frame| frame.file.as_ref()) {
-                self.files.entry(file.clone()).or_insert_with(|| (0, Build::of(module))).0 += weight;
-            }
+            credit(&mut self.files, code, location.id, weight);
             if module.kind == module_kind::FILE {
                 let key = (module.path.clone(), module.build_id.clone().or_else(|| module.stamp.clone()));
                 let row = || (Module { id: module.id + first_module, ..module.clone() }, FxHashMap::default());
@@ -79,13 +89,8 @@ impl Hot {
             let (weight, module) =
                 (by_stack[stack.id as usize], &code.modules[code.locations[stack.location as usize].module as usize]);
             stack.parent.into_iter().for_each(|parent| by_stack[parent as usize] += weight);
-            for file in code
-                .frames_at(stack.location)
-                .iter()
-                .filter(|_| is_script(module))
-                .filter_map(|frame| frame.file.as_ref())
-            {
-                self.files.entry(file.clone()).or_insert_with(|| (0, Build::of(module))).0 += weight;
+            if is_script(module) {
+                credit(&mut self.files, code, stack.location, weight);
             }
         }
     }
@@ -117,11 +122,7 @@ impl Hot {
     fn add_callers(&mut self, code: &CodeTables, stack: u32, weight: i64) {
         for stack in std::iter::successors(Some(stack), |&stack| code.stacks[stack as usize].parent).take(CALLER_FRAMES)
         {
-            let location = &code.locations[code.stacks[stack as usize].location as usize];
-            let module = &code.modules[location.module as usize];
-            for file in code.frames_at(location.id).iter().filter_map(|frame| frame.file.as_ref()) {
-                self.waiting_files.entry(file.clone()).or_insert_with(|| (0, Build::of(module))).0 += weight;
-            }
+            credit(&mut self.waiting_files, code, code.stacks[stack as usize].location, weight);
         }
     }
 
@@ -131,10 +132,10 @@ impl Hot {
 
     pub fn sources(&self) -> Vec<Source> {
         let mut files: Vec<_> = self.files.iter().filter(|(_, (weight, _))| self.is_hot(*weight)).collect();
-        files.sort_by_key(|(file, (weight, _))| (-weight, *file));
+        files.sort_by_key(|(file, (weight, _))| (Reverse(*weight), *file));
         let is_new = |(file, _): &(&String, _)| files.iter().all(|(hot, _)| hot != file);
         let mut waiting: Vec<_> = self.waiting_files.iter().filter(is_new).collect();
-        waiting.sort_by_key(|(file, (weight, _))| (-weight, *file));
+        waiting.sort_by_key(|(file, (weight, _))| (Reverse(*weight), *file));
         files.extend(waiting);
         let mut room = SOURCE_BUDGET;
         let read = files

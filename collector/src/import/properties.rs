@@ -152,6 +152,18 @@ fn fractions_are_kept_in_a_smaller_unit_and_signs_as_they_are() {
 }
 
 #[test]
+fn a_weight_near_the_limit_may_be_under_many_frames_of_one_script() {
+    let weight = 2_000_000_000_000_000_000i64;
+    let node = |id: i64| {
+        let (call, hits) = (serde_json::json!({"functionName": format!("f{id}"), "url": "a.js"}), id / 5 * weight);
+        serde_json::json!({"id": id, "callFrame": call, "children": [id + 1], "hitCount": hits})
+    };
+    let nodes: Vec<_> = (1..=5).map(node).collect();
+    let text = serde_json::json!({"nodes": nodes}).to_string();
+    assert_eq!(imported(text.as_bytes()).unwrap().into_values().collect::<Vec<_>>(), [weight]);
+}
+
+#[test]
 fn each_refusal_names_its_cause_and_place() {
     let deep = format!("{}f 1\n", "f;".repeat(70_000));
     for (text, wanted) in [
