@@ -35,7 +35,8 @@ impl Scratch {
         let is_ours =
             |folder: &File| folder.metadata().ok().map(identity) == Path::new("/tmp").metadata().ok().map(identity);
         Scratch {
-            folder: File::open(format!("/proc/{pid}/root/tmp")).ok().filter(|folder| !is_ours(folder)),
+            // The last slash admits only a folder. Opening a pipe of that name would block the recorder.
+            folder: File::open(format!("/proc/{pid}/root/tmp/")).ok().filter(|folder| !is_ours(folder)),
             pid: procfs::inner_id(pid).unwrap_or(pid),
             user: procfs::status_number(pid, "Uid"),
             started_unix_ns: procfs::started_ns(pid).unwrap_or(seen_ns) + sys::unix_ns() - sys::now_ns(),
