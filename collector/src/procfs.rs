@@ -117,6 +117,10 @@ impl Stat {
         })
     }
 
+    pub fn is_alive(pid: u32, tid: u32) -> bool {
+        Self::of(pid, tid).is_some_and(|stat| !stat.has_exited())
+    }
+
     pub fn has_exited(&self) -> bool {
         matches!(self.state, 'Z' | 'X')
     }

@@ -144,8 +144,11 @@ impl Recorder {
     }
 
     pub fn threads_of(pid: u32) -> Vec<Task> {
-        let is_alive = |tid: &u32| procfs::Stat::of(pid, *tid).is_some_and(|stat| !stat.has_exited());
-        procfs::tids(pid).into_iter().filter(is_alive).map(|tid| Task { pid, tid }).collect()
+        procfs::tids(pid)
+            .into_iter()
+            .filter(|&tid| procfs::Stat::is_alive(pid, tid))
+            .map(|tid| Task { pid, tid })
+            .collect()
     }
 
     /// Takes note of a process that was there before its events: its threads, and its files while they can be had.

@@ -163,7 +163,7 @@ impl Looks {
         let mut waiting = std::mem::take(&mut self.processes);
         while let Some((pid, mut process)) = waiting.pop_first() {
             for (child, parent) in self.look_at_process(pid, &mut process, passed_ns, sink) {
-                let is_alive = || Stat::of(child, child).is_some_and(|stat| !stat.has_exited());
+                let is_alive = || Stat::is_alive(child, child);
                 if !self.processes.contains_key(&child) && !waiting.contains_key(&child) && is_alive() {
                     waiting.insert(
                         child,

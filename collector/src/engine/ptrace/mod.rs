@@ -290,7 +290,7 @@ impl Ptrace {
     /// Stops the threads that pass and detaches from them, sleepers too.
     fn let_go(&mut self, is_chosen: impl Fn(Task) -> bool, deadline_ns: i64, sink: &mut dyn Sink) {
         for tracee in self.tracees.values_mut().filter(|tracee| is_chosen(tracee.task)) {
-            let is_alive = Stat::of(tracee.task.pid, tracee.task.tid).is_some_and(|stat| !stat.has_exited());
+            let is_alive = Stat::is_alive(tracee.task.pid, tracee.task.tid);
             tracee.is_leaving = is_alive && ptrace::interrupt(tracee.task.tid).is_ok();
         }
         while self.tracees.values().any(|tracee| tracee.is_leaving) && sys::now_ns() < deadline_ns && self.serve(sink) {

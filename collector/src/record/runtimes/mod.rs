@@ -332,7 +332,7 @@ impl Runtimes {
     pub fn finish(&mut self, time_ns: i64, recorder: &mut Recorder) {
         self.advance(time_ns, recorder);
         for pid in self.hosts.keys().copied().collect::<Vec<_>>() {
-            self.end(pid, time_ns, procfs::Stat::of(pid, pid).is_some_and(|stat| !stat.has_exited()), recorder);
+            self.end(pid, time_ns, procfs::Stat::is_alive(pid, pid), recorder);
         }
     }
 }

@@ -214,9 +214,7 @@ impl Watch {
                 watched.refused_looks = if outcome.is_err() { watched.refused_looks + 1 } else { 0 };
                 outcome.into_iter().flatten().for_each(|look| watched.life.looked(look));
                 watched.queue_if_unseen(&mut self.unseen);
-                if watched.refused_looks == MAX_REFUSED_LOOKS
-                    && Stat::of(task.pid, tid).is_some_and(|stat| !stat.has_exited())
-                {
+                if watched.refused_looks == MAX_REFUSED_LOOKS && Stat::is_alive(task.pid, tid) {
                     let message = "Some sleeping threads could not be looked at, so their waits may lack a stack.";
                     let fix = "Run `sudo sysctl kernel.yama.ptrace_scope=0`, or run Fathom with sudo.";
                     recorder.tally.note(Diagnostic::warning("sleepers_unreadable", message, fix));
