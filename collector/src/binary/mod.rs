@@ -143,6 +143,11 @@ impl Binary {
         })
     }
 
+    /// The build id as a run stores it.
+    pub fn hex_id(&self) -> Option<String> {
+        self.build_id.as_deref().map(hex)
+    }
+
     pub fn elf(&self) -> Option<object::File<'_>> {
         object::File::parse(&*self.bytes).ok()
     }

@@ -60,9 +60,7 @@ fn name_stored<'a>(
         let module = &code.modules[module as usize];
         let binary = match module.kind.as_str() {
             module_kind::FILE => namer.files().binary(module),
-            module_kind::VDSO => {
-                crate::binary::vdso().filter(|own| own.build_id.as_deref().map(crate::binary::hex) == module.build_id)
-            }
+            module_kind::VDSO => crate::binary::vdso().filter(|own| own.hex_id() == module.build_id),
             _ => None,
         };
         frames.extend(namer.name(module, binary.as_ref(), &locations));

@@ -175,7 +175,7 @@ impl Sketch {
     pub fn binary(&mut self, path: &str, build_id: Option<String>, inode: Option<u64>) -> Arc<Module> {
         let mut row = stored::Module { path: path.to_owned(), build_id, ..Default::default() };
         let open = |path: &Path| Binary::open(path, &Default::default()).ok();
-        let has_id = |found: &Arc<Binary>| found.build_id.as_deref().map(crate::binary::hex) == row.build_id;
+        let has_id = |found: &Arc<Binary>| found.hex_id() == row.build_id;
         let (binary, kind) = match (&row.build_id, path) {
             (_, "[vdso]") => (crate::binary::vdso().filter(|own| has_id(own) || inode.is_some()), module_kind::VDSO),
             (Some(id), _) => {
@@ -203,7 +203,7 @@ impl Sketch {
         };
         row.kind = if binary.is_some() { kind } else { module_kind::UNREADABLE }.to_owned();
         row.stamp = binary.as_ref().and_then(|binary| Some(binary.stamp?.text()));
-        row.build_id = row.build_id.or_else(|| binary.as_ref()?.build_id.as_deref().map(crate::binary::hex));
+        row.build_id = row.build_id.or_else(|| binary.as_ref()?.hex_id());
         self.add_module(row, binary)
     }
 

@@ -52,7 +52,7 @@ pub struct Modules {
 impl Modules {
     pub fn new(cache: Arc<Cache>, log: Log) -> Modules {
         let special = |key, name: &str, kind: &str, binary: Option<Arc<Binary>>| {
-            let build_id = binary.as_ref().and_then(|binary| binary.build_id.as_deref().map(hex));
+            let build_id = binary.as_ref().and_then(|binary| binary.hex_id());
             let row = stored::Module {
                 name: name.into(),
                 path: name.into(),

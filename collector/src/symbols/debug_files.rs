@@ -75,7 +75,7 @@ impl DebugFiles {
                     if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                         folders.push(entry.path());
                     } else if let Ok(binary) = Binary::open(&entry.path(), &Cache::default()) {
-                        files.push((entry.path(), binary.build_id.as_deref().map(hex)));
+                        files.push((entry.path(), binary.hex_id()));
                     }
                 }
             }
@@ -183,7 +183,7 @@ fn system_path(build_id: &str) -> Option<PathBuf> {
 
 fn is_build_of(module: &Module, file: &Binary) -> bool {
     match &module.build_id {
-        Some(id) => file.build_id.as_deref().map(hex).as_ref() == Some(id),
+        Some(id) => file.hex_id().as_ref() == Some(id),
         None => file.stamp.is_some_and(|stamp| Some(stamp.text()) == module.stamp),
     }
 }
