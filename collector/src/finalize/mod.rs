@@ -19,6 +19,7 @@ use rustc_hash::FxHashMap;
 pub use rename::{Renamed, rename};
 
 use crate::log::Log;
+use crate::record::CONTROL_FILE;
 use crate::symbols::{DIAGNOSTIC_PREFIX, Namer};
 use crate::{Result, machine, sys};
 use hot::Hot;
@@ -162,7 +163,7 @@ fn copy<R: Traced>(journal: &Journal, staging: &Staging) -> Result<()> {
 
 fn remove_leftovers(run: &Run) {
     let _ = fs::remove_dir_all(run.journal_path());
-    for file in [RESERVE_FILE, "control"] {
+    for file in [RESERVE_FILE, CONTROL_FILE] {
         let _ = fs::remove_file(run.path().join(file));
     }
 }

@@ -19,4 +19,4 @@ mod traces;
 mod writer;
 
 pub use session::record;
-pub use steering::{Steering, control};
+pub use steering::{CONTROL_FILE, Steering, control};

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::sync::Arc;
 
-use fathom_schemas::manifest::Tally;
+use fathom_schemas::manifest::{Diagnostic, Tally};
 use fathom_schemas::stored::{self, Mark, StackState, mark_kind};
 use fathom_store::journal::Commit;
 
@@ -186,6 +186,12 @@ impl Recorder {
         }
     }
 
+    /// The stack that stands in where none was seen.
+    pub fn no_stack(&mut self) -> u32 {
+        let marker = self.interner.location(&self.modules.no_stack, 0);
+        self.interner.stack(None, marker)
+    }
+
     pub fn has_new_module(&self) -> bool {
         self.interner.has_new_module()
     }
@@ -365,9 +371,7 @@ impl Recorder {
 
 impl Sink for Recorder {
     fn handle(&mut self, monotonic_ns: i64, event: Event) {
-        let origin_ns = self.origin.monotonic_ns;
-        let since_origin = |monotonic_ns: i64| (monotonic_ns - origin_ns).max(0);
-        let time_ns = since_origin(monotonic_ns);
+        let time_ns = self.since_origin(monotonic_ns);
         self.last_event_ns = self.last_event_ns.max(time_ns);
         self.advance(time_ns);
         match event {
@@ -407,16 +411,16 @@ impl Sink for Recorder {
             Event::Lost { count, since_ns } => {
                 self.tally.lost_samples += count;
                 self.tasks.distrust_mappings();
-                self.mark(mark_kind::LOST, "Samples were lost".to_owned(), since_origin(since_ns), time_ns);
+                self.mark(mark_kind::LOST, "Samples were lost".to_owned(), self.since_origin(since_ns), time_ns);
             }
             Event::Throttled { since_ns } => {
                 let message = "The kernel held back sampling for a while, as the rate was above its limit.";
                 let fix = "Use a longer --interval, or run `sudo sysctl kernel.perf_event_max_sample_rate=100000`.";
-                self.tally.note(fathom_schemas::manifest::Diagnostic::warning("throttled", message, fix));
+                self.tally.note(Diagnostic::warning("throttled", message, fix));
                 self.mark(
                     mark_kind::THROTTLED,
                     "The kernel held back sampling".to_owned(),
-                    since_origin(since_ns),
+                    self.since_origin(since_ns),
                     time_ns,
                 );
             }

@@ -13,7 +13,8 @@ use fathom_store::Run;
 use crate::daemon::socket::{Connection, Listener};
 use crate::{Error, Result, sys};
 
-const SOCKET_FILE: &str = "control";
+/// The socket in a live run's folder.
+pub const CONTROL_FILE: &str = "control";
 const CALLER_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Order {
@@ -55,8 +56,8 @@ pub struct ControlSocket {
 
 impl ControlSocket {
     pub fn open(run: &Run, steering: Steering) -> std::io::Result<ControlSocket> {
-        let listener = Arc::new(Listener::bind(run.path(), SOCKET_FILE)?);
-        let socket = ControlSocket { listener: listener.clone(), path: run.path().join(SOCKET_FILE) };
+        let listener = Arc::new(Listener::bind(run.path(), CONTROL_FILE)?);
+        let socket = ControlSocket { listener: listener.clone(), path: run.path().join(CONTROL_FILE) };
         thread::Builder::new().name("fathom-control".into()).spawn(move || {
             while let Ok(mut caller) = listener.accept() {
                 if let Some(control) = caller.receive_within(CALLER_PATIENCE) {
@@ -79,7 +80,7 @@ impl Drop for ControlSocket {
 pub fn control(run: &Run, control: &Control) -> Result<()> {
     let not_live =
         || Error::refused(format!("run {} is not recording", run.id()), "`fathom list` shows which runs are.");
-    let mut connection = Connection::open(run.path(), SOCKET_FILE).map_err(|_| not_live())?;
+    let mut connection = Connection::open(run.path(), CONTROL_FILE).map_err(|_| not_live())?;
     connection.send(control).map_err(|_| not_live())?;
     match connection.receive() {
         Some(Update::Failed { message }) => Err(Error::Recorder(message)),

@@ -65,10 +65,7 @@ pub struct Watch {
 fn row_of(spell: Spell, thread: u32, end_ns: i64, recorder: &mut Recorder) -> Option<Wait> {
     let duration_ns = Some(end_ns - spell.start_ns).filter(|&ns| ns > 0)?;
     let mut without_cause = |stack: Option<u32>, call| {
-        let stack = stack.unwrap_or_else(|| {
-            let location = recorder.interner.location(&recorder.modules.no_stack, 0);
-            recorder.interner.stack(None, location)
-        });
+        let stack = stack.unwrap_or_else(|| recorder.no_stack());
         recorder.interner.site(stack, Cause { call, ..Cause::default() })
     };
     let site = match spell.place {

@@ -6,6 +6,7 @@ mod heap;
 use fathom_agent_trace::{Body, DWARF_NUMBERS, Record, Ring};
 use fathom_schemas::manifest::{Analysis, Diagnostic};
 use fathom_schemas::measured::lack;
+use fathom_schemas::stored::StackState;
 
 use super::address_space::Region;
 use super::recorder::Recorder;
@@ -52,10 +53,7 @@ fn stack_of(record: &mut Record, task: Task, time_ns: i64, recorder: &mut Record
             Sample { task, cpu: 0, event: 0, weight: 0, kernel: Vec::new(), registers, stack, extra: Extra::InAgent };
         recorder.stack_of(&sample, time_ns).map(|(stack, _, state)| (stack, state as u8))
     });
-    unwound.unwrap_or_else(|| {
-        let marker = recorder.interner.location(&recorder.modules.no_stack, 0);
-        (recorder.interner.stack(None, marker), fathom_schemas::stored::StackState::Cut as u8)
-    })
+    unwound.unwrap_or_else(|| (recorder.no_stack(), StackState::Cut as u8))
 }
 
 impl Trace {
