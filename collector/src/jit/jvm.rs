@@ -10,6 +10,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
+use memchr::memmem;
+
 use super::perf_map::{self, Scratch};
 use super::{Change, names};
 use crate::daemon::socket;
@@ -45,7 +47,6 @@ impl Snapshot {
 
 /// Whether attaching is turned off, by a flag or by what the JVM says of itself.
 fn refuses_attach(pid: u32, scratch: &Scratch) -> bool {
-    let has = |text: &[u8], part: &[u8]| text.windows(part.len()).position(|found| found == part);
     let options =
         ["cmdline", "environ"].map(|file| fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).concat();
     let folders = scratch.folder().read_dir().into_iter().flatten().flatten();
@@ -61,9 +62,9 @@ fn refuses_attach(pid: u32, scratch: &Scratch) -> bool {
         Some(bytes)
     });
     let key = b"sun.rt.jvmCapabilities\0";
-    let capability =
-        counters.and_then(|bytes| bytes[has(&bytes, key)? + key.len()..].iter().copied().find(|&byte| byte != 0));
-    capability == Some(b'0') || has(&options, b"+DisableAttachMechanism").is_some()
+    let capability = counters
+        .and_then(|bytes| bytes[memmem::find(&bytes, key)? + key.len()..].iter().copied().find(|&byte| byte != 0));
+    capability == Some(b'0') || memmem::find(&options, b"+DisableAttachMechanism").is_some()
 }
 
 fn is_ready(pid: u32) -> bool {
