@@ -9,6 +9,7 @@ pub mod modules;
 mod pauses;
 mod recorder;
 mod runtimes;
+mod sample_stack;
 mod sampling;
 mod session;
 pub mod stacks;
