@@ -6,8 +6,9 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::amounts::nanoseconds_in;
 use super::bad;
-use super::sketch::{KERNEL, Sketch, frame, nanoseconds_in};
+use super::sketch::{KERNEL, Sketch, frame};
 use crate::Result;
 
 #[derive(Deserialize)]

@@ -4,9 +4,10 @@ use fathom_schemas::events::COUNT;
 use fathom_schemas::stored::{Sample, module_kind};
 use rustc_hash::FxHashMap;
 
+use super::amounts::{billionths, in_units, unit_for};
 use super::cut;
 use super::input::{Line, Lines};
-use super::sketch::{KERNEL, Sketch, UNKNOWN, billionths, frame, in_units, unit_for};
+use super::sketch::{KERNEL, Sketch, UNKNOWN, frame};
 use crate::{Error, Result};
 
 /// The frames, and the last word if that is made like a number.

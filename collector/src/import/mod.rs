@@ -2,6 +2,7 @@
 //!
 //! Each format's parser fills a [`Sketch`]. The run is made out of sight, and appears whole or not at all.
 
+mod amounts;
 mod cpuprofile;
 mod firefox;
 mod folded;

@@ -9,7 +9,8 @@ use prost::Message;
 use prost::encoding::decode_varint;
 use rustc_hash::FxHashMap;
 
-use super::sketch::{KERNEL, Sketch, UNKNOWN, frame, nanoseconds_in};
+use super::amounts::nanoseconds_in;
+use super::sketch::{KERNEL, Sketch, UNKNOWN, frame};
 use super::{bad, cut};
 use crate::Result;
 

@@ -5,7 +5,8 @@ use fathom_schemas::stored::{Sample, module_kind};
 use fathom_schemas::text::file_name;
 use serde::Deserialize;
 
-use super::sketch::{Sketch, billionths, frame, in_units, nanoseconds_in, unit_for};
+use super::amounts::{billionths, in_units, nanoseconds_in, unit_for};
+use super::sketch::{Sketch, frame};
 use crate::Result;
 
 #[derive(Deserialize)]
