@@ -64,11 +64,8 @@ impl Bucket {
             if let Some(id) = self.id_at(&place).await? {
                 return Ok(Outcome::AlreadyThere(id));
             }
-            let outcome = self.upload_run(run, &manifest, &place).await;
-            if outcome.is_err() {
-                let _ = tokio::time::timeout(CLEANING_PATIENCE, self.clean_up(&place)).await;
-            }
-            outcome.map(Outcome::Uploaded)
+            // What a failure leaves is for `sweep`: the record may yet arrive, from this push or from another.
+            self.upload_run(run, &manifest, &place).await.map(Outcome::Uploaded)
         })
     }
 
@@ -77,11 +74,6 @@ impl Bucket {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             found => Ok(self.record(&found.map_err(self.failed("read"))?).await?.map(|record| record.id)),
         }
-    }
-
-    /// The record may have arrived though its answer did not, and then the run must stay whole.
-    async fn clean_up(&self, place: &Place) -> Result<()> {
-        if self.id_at(place).await?.is_some() { Ok(()) } else { self.delete_parts(place).await }
     }
 
     async fn upload_run(&self, run: &Run, manifest: &Manifest, place: &Place) -> Result<String> {

@@ -26,13 +26,9 @@ impl Bucket {
         Ok(())
     }
 
-    pub(crate) async fn delete_parts(&self, place: &Place) -> Result<()> {
-        self.delete(self.layout.parts(place).into_iter().map(|(_, key)| key).collect()).await
-    }
-
     pub(crate) async fn delete_run(&self, place: &Place) -> Result<()> {
         self.delete(vec![self.layout.record(place)]).await?;
-        self.delete_parts(place).await
+        self.delete(self.layout.parts(place).into_iter().map(|(_, key)| key).collect()).await
     }
 
     /// Deletes the old objects that belong to no run, and returns how many there were.
