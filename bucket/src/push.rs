@@ -1,12 +1,12 @@
 //! Uploads a run. Its record goes last, and readers know a run only by its record.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::time::Duration;
 
 use fathom_schemas::manifest::{Manifest, Status};
 use fathom_schemas::pushed::Pushed;
-use fathom_store::{CHECKSUMS_PART, Error, MANIFEST_FILE, Result, Run};
+use fathom_store::{CHECKSUMS_PART, Error, LOG_PARTS, MANIFEST_FILE, Result, Run};
 use futures::stream::{self, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{MultipartUpload, ObjectStoreExt, PutMode, PutPayload};
@@ -89,10 +89,10 @@ impl Bucket {
 
     async fn upload(&self, run: &Run, part: &str, key: &Path) -> Result<()> {
         let (path, failed) = (run.part(part)?, self.failed("write to"));
-        if !path.exists() {
-            return Ok(());
-        }
-        let file = File::open(&path).map_err(Error::reading(&path))?;
+        let file = match File::open(&path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound && LOG_PARTS.contains(&part) => return Ok(()),
+            file => file.map_err(Error::reading(&path))?,
+        };
         let next = || {
             let mut bytes = Vec::new();
             (&file).take(PART_BYTES).read_to_end(&mut bytes).map(|_| bytes).map_err(Error::reading(&path))
