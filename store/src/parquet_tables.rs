@@ -224,10 +224,23 @@ impl Published {
         Ok(Published { run: run.clone(), checksums })
     }
 
+    /// A cache's copy may be spoilt, or evicted just now, while the run itself is whole. So it is fetched once more.
+    fn with_file<T>(&self, part: &str, read: impl Fn(&Path) -> Result<T>) -> Result<T> {
+        let path = self.run.part(part)?;
+        let outcome = read(&path);
+        if outcome.is_ok() || !self.run.is_remote() {
+            return outcome;
+        }
+        let _ = fs::remove_file(&path);
+        read(&self.run.part(part)?)
+    }
+
     pub fn verify(&self, table: &str) -> Result<()> {
-        let part = table_part(table);
-        let found = checksum(&self.run.part(&part)?).map_err(|cause| self.run.unreadable(&part, cause))?;
-        if self.checksums.get(&file_name(table)) == Some(&found) { Ok(()) } else { Err(self.damaged(table, CHANGED)) }
+        let (part, expected) = (table_part(table), self.checksums.get(&file_name(table)));
+        self.with_file(&part, |path| {
+            let found = checksum(path).map_err(|cause| self.run.unreadable(&part, cause))?;
+            if expected == Some(&found) { Ok(()) } else { Err(self.damaged(table, CHANGED)) }
+        })
     }
 
     /// Checks only that each file is there and ends as Parquet does.
@@ -249,8 +262,9 @@ impl Published {
 
     /// The caller has called `verify`.
     pub fn reader<R: Row>(&self, columns: &[usize], part: usize, parts: usize) -> Result<ParquetRecordBatchReader> {
-        reader::<R>(&self.run.part(&table_part(R::TABLE))?, columns, part, parts)
-            .map_err(|cause| self.damaged(R::TABLE, cause))
+        self.with_file(&table_part(R::TABLE), |path| {
+            reader::<R>(path, columns, part, parts).map_err(|cause| self.damaged(R::TABLE, cause))
+        })
     }
 
     pub fn rows<R: Row>(&self) -> Result<Vec<R>> {
