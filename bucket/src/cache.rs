@@ -157,12 +157,18 @@ impl Origin for Cache {
     }
 
     fn fetch(&self, run: &Run, part: &str) -> Result<()> {
-        let parts = self.bucket.layout.parts(&self.place_of(run)?);
+        let place = self.place_of(run)?;
+        let parts = self.bucket.layout.parts(&place);
         let Some((_, key)) = parts.into_iter().find(|(known, _)| known == part) else { return Ok(()) };
         let (failed, unwritable) = (self.bucket.failed("read"), |cause| self.unwritable(cause));
         self.bucket.wait(async {
             let found = match self.bucket.store.get(&key).await {
                 Err(object_store::Error::NotFound { .. }) if LOG_PARTS.contains(&part) => return Ok(()),
+                // One run's lack must not pass for a bucket that cannot be reached.
+                Err(cause @ object_store::Error::NotFound { .. }) => {
+                    let is_listed = self.bucket.id_at(&place).await?.is_some();
+                    return Err(if is_listed { run.damaged(part, "it is not in the bucket") } else { failed(cause) });
+                }
                 found => found.map_err(&failed)?,
             };
             self.make_room(found.meta.size, run)?;

@@ -69,7 +69,7 @@ impl Bucket {
         })
     }
 
-    async fn id_at(&self, place: &Place) -> Result<Option<String>> {
+    pub(crate) async fn id_at(&self, place: &Place) -> Result<Option<String>> {
         match self.store.head(&self.layout.record(place)).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             found => Ok(self.record(&found.map_err(self.failed("read"))?).await?.map(|record| record.id)),
