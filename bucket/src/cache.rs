@@ -187,6 +187,11 @@ impl Origin for Cache {
 
     fn remove(&self, run: &Run) -> Result<()> {
         self.bucket.wait(self.bucket.delete_run(&self.place_of(run)?))?;
-        fs::remove_dir_all(run.path()).map_err(|cause| self.unwritable(cause))
+        // Another command's refresh may be dropping the folder, or have done so.
+        let _lock = self.lock().map_err(|cause| self.unwritable(cause))?;
+        match fs::remove_dir_all(run.path()) {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(self.unwritable(cause)),
+            _ => Ok(()),
+        }
     }
 }
