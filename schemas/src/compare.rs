@@ -72,6 +72,12 @@ pub struct Difference {
     pub verdict: Verdict,
 }
 
+/// From 1000% on a decimal says nothing, and would not fit its column.
+fn signed_percent(change: f64) -> String {
+    let percent = 100.0 * change;
+    if percent.abs() < 999.95 { format!("{percent:+.1}%") } else { format!("{percent:+.0}%") }
+}
+
 impl Difference {
     /// As a share of the base, with the ends of its interval. None for what the base does not have.
     pub fn change(&self) -> Option<[f64; 3]> {
@@ -83,14 +89,14 @@ impl Difference {
         match self.change() {
             None => if self.new == 0.0 { "" } else { "new" }.to_owned(),
             Some(_) if self.new == 0.0 => "gone".to_owned(),
-            Some([change, ..]) => format!("{:+.1}%", 100.0 * change),
+            Some([change, ..]) => signed_percent(change),
         }
     }
 
     pub fn interval_text(&self) -> String {
         let known = self.change().filter(|_| self.verdict != Verdict::Unknown && self.new != 0.0);
         known
-            .map(|[_, low, high]| format!("{:+.1}% to {:+.1}%", 100.0 * low.max(-1.0), 100.0 * high))
+            .map(|[_, low, high]| format!("{} to {}", signed_percent(low.max(-1.0)), signed_percent(high)))
             .unwrap_or_default()
     }
 }

@@ -105,8 +105,8 @@ pub fn DifferenceTable(run: OpenRun, comparison: Remote<Comparison>) -> impl Int
                 on:click=move |_| choose(position) on:dblclick=move |_| enter(position)>
                 <span class="tree" role="gridcell">{function_name(&row.label)}</span>
                 {amount(row.base)}{amount(row.new)}
-                <span class="number change" role="gridcell">{row.change_text()}</span>
-                <span class="number dim" role="gridcell">{row.interval_text()}</span>
+                <span class="number change" role="gridcell" title=row.change_text()>{row.change_text()}</span>
+                <span class="number dim" role="gridcell" title=row.interval_text()>{row.interval_text()}</span>
                 <span class="change" role="gridcell">{row.verdict.label()}</span>
                 <span class="dim" role="gridcell" title=place.clone()>{place.clone()}</span>
             </div>
