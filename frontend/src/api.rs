@@ -167,6 +167,14 @@ impl<T: Send + Sync + 'static> Remote<T> {
         self.attempts.try_update(|attempts| *attempts += 1);
     }
 
+    /// Another form of the same answer, with no request of its own.
+    pub fn converted<U: Send + Sync + 'static>(self, convert: fn(&T) -> U) -> Remote<U> {
+        let Remote { failure, is_loading, flight, attempts, .. } = self;
+        let value = RwSignal::new(None::<Arc<U>>);
+        Effect::new(move || value.set(self.with(convert).map(Arc::new)));
+        Remote { value, failure, is_loading, flight, attempts }
+    }
+
     /// Reads the answer, if there is one.
     pub fn with<U>(self, read: impl FnOnce(&T) -> U) -> Option<U> {
         self.value.with(|value| value.as_deref().map(read))

@@ -3,7 +3,7 @@
 mod base;
 mod table;
 
-use fathom_schemas::compare::{Baseline, Comparison, Presentation};
+use fathom_schemas::compare::{Baseline, Change, Comparison, Presentation};
 use fathom_schemas::text::printable;
 use fathom_schemas::view::Query;
 use fathom_wasm_viewer::differential::{self, Shown};
@@ -69,8 +69,9 @@ fn graph(run: OpenRun) -> impl IntoView {
 
 /// Zoom, search and selection are the view's, so both sides follow them.
 fn side_by_side(run: OpenRun, comparison: Remote<Comparison>) -> impl IntoView {
-    let base = Remote::new(changes(run), |bytes, _| Ok(differential::flame(&api::bulk(bytes)?, Shown::Base)));
-    let new = Remote::new(changes(run), |bytes, _| Ok(differential::flame(&api::bulk(bytes)?, Shown::New)));
+    let both = Remote::new(changes(run), |bytes, _| api::bulk::<Change>(bytes));
+    let base = both.converted(|tree| differential::flame(tree, Shown::Base));
+    let new = both.converted(|tree| differential::flame(tree, Shown::New));
     let side = move |index: usize, name: &'static str, flame| {
         let title = move || comparison.with(|found| printable(&found.titles[index]).into_owned());
         view! {
