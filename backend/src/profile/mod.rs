@@ -203,13 +203,24 @@ impl Profile {
     ) -> Result<Arc<Samples>> {
         let samples = self.samples_by_waits(event, &SampleFilter { task: None, ..filter.clone() }).await?;
         let Some(during) = during else { return Ok(samples) };
-        let (profile, key) =
-            (self.clone(), SampleFilter { processes: Vec::new(), threads: Vec::new(), ..filter.clone() });
-        let make = move || {
-            let kept = || samples.only(&profile, |point| during.at(point.thread, point.time_ns).is_some());
-            profile.derived.get_or_make(key, || kept().map(Arc::new).map_err(|error| error.to_string()))
+        let key = SampleFilter { processes: Vec::new(), threads: Vec::new(), ..filter.clone() };
+        self.worked_out(key, move |profile| {
+            samples.only(profile, |point| during.at(point.thread, point.time_ns).is_some())
+        })
+        .await
+    }
+
+    /// Samples that are made from others, and kept under `key` for the next requests.
+    async fn worked_out(
+        self: &Arc<Self>,
+        key: SampleFilter,
+        make: impl FnOnce(&Profile) -> Result<Samples> + Send + 'static,
+    ) -> Result<Arc<Samples>> {
+        let profile = self.clone();
+        let find = move || {
+            profile.derived.get_or_make(key, || make(&profile).map(Arc::new).map_err(|error| error.to_string()))
         };
-        Arc::unwrap_or_clone(tokio::task::spawn_blocking(make).await?).map_err(Error::Request)
+        Arc::unwrap_or_clone(tokio::task::spawn_blocking(find).await?).map_err(Error::Request)
     }
 
     /// The samples that stand for the heap's blocks, or for the latency of loads.
@@ -227,13 +238,10 @@ impl Profile {
         let name = self.events[event].name.clone();
         let derived = name.parse::<Derived>().ok();
         if derived.is_none() && event >= self.samples.len() {
-            let (profile, range) = (self.clone(), filter.range);
-            let make = move || {
-                let rows = || Samples::from_rows(&profile, &profile.traced_rows(&name, range));
-                let key = SampleFilter { event: Some(name.clone()), range, ..SampleFilter::default() };
-                profile.derived.get_or_make(key, || rows().map(Arc::new).map_err(|error| error.to_string()))
-            };
-            return Arc::unwrap_or_clone(tokio::task::spawn_blocking(make).await?).map_err(Error::Request);
+            let range = filter.range;
+            let key = SampleFilter { event: Some(name.clone()), range, ..SampleFilter::default() };
+            let make = move |profile: &Profile| Samples::from_rows(profile, &profile.traced_rows(&name, range));
+            return self.worked_out(key, make).await;
         }
         if derived.is_none() && filter.busy_cpus.is_empty() && filter.object.is_none() {
             return self.samples(event, filter.shows_interpreter).await;
@@ -245,12 +253,10 @@ impl Profile {
             )
         })?;
         let key = SampleFilter { event: Some(name), processes: Vec::new(), threads: Vec::new(), ..filter.clone() };
-        let profile = self.clone();
-        let make = move || {
-            let rows = || Samples::from_rows(&profile, &threading::samples(&threading, derived, &key));
-            profile.derived.get_or_make(key.clone(), || rows().map(Arc::new).map_err(|error| error.to_string()))
-        };
-        Arc::unwrap_or_clone(tokio::task::spawn_blocking(make).await?).map_err(Error::Request)
+        self.worked_out(key.clone(), move |profile| {
+            Samples::from_rows(profile, &threading::samples(&threading, derived, &key))
+        })
+        .await
     }
 
     pub fn tree(&self, shape: &Shape) -> Arc<CallTree> {
