@@ -2,12 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::filter::{FunctionName, TimeRange};
+pub use crate::bulk::{Bulk, BulkHeader, Level, Node, Span};
+use crate::filter::FunctionName;
 pub use crate::form::{CollectForm, TargetKind};
 use crate::history::Provenance;
 use crate::manifest::{Analysis, Diagnostic, Engine, Manifest, Status};
 use crate::named::named_enums;
-use crate::rows::{Row, from_ipc, tables, to_ipc};
+pub use crate::overview::{CounterTrack, Lane, MarkSpan, Overview, ProcessTrack, TaskTrack, ThreadTrack};
 use crate::threading::{Concurrency, Lock};
 use crate::units::Unit;
 
@@ -59,67 +60,6 @@ impl From<Manifest> for RunFacts {
             exit_code: manifest.tally.exit_code,
         }
     }
-}
-
-/// What a run's screens need once.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Overview {
-    pub id: String,
-    pub manifest: Manifest,
-    pub span: TimeRange,
-    /// The modules that samples fell in, heaviest first.
-    pub modules: Vec<String>,
-    pub processes: Vec<ProcessTrack>,
-    pub marks: Vec<MarkSpan>,
-    pub task_tracks: Vec<TaskTrack>,
-    pub counter_tracks: Vec<CounterTrack>,
-    /// The names that the filter can keep, the longest in all first.
-    pub task_names: Vec<String>,
-    pub has_python: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ProcessTrack {
-    pub id: u32,
-    pub pid: u32,
-    pub parent: Option<u32>,
-    pub name: String,
-    pub command: String,
-    pub life: TimeRange,
-    pub threads: Vec<ThreadTrack>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ThreadTrack {
-    pub id: u32,
-    pub tid: u32,
-    pub name: String,
-    pub life: TimeRange,
-    pub cpu_ns: i64,
-}
-
-/// A level over time. Its lane is its place in the list.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct CounterTrack {
-    pub title: String,
-    pub unit: Unit,
-    pub highest: f64,
-}
-
-/// A row of tasks that do not overlap, of one domain's frames, or of a GPU queue. Its lane is its place in the list.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct TaskTrack {
-    pub process: u32,
-    /// None for frames and queues.
-    pub thread: Option<u32>,
-    pub title: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct MarkSpan {
-    pub kind: String,
-    pub name: String,
-    pub range: TimeRange,
 }
 
 named_enums! {
@@ -179,122 +119,6 @@ pub struct Label {
 impl Label {
     pub fn function(&self) -> Option<FunctionName> {
         self.kind.map(|_| FunctionName { module: self.module.clone(), name: self.name.clone() })
-    }
-}
-
-/// A bulk reply is `length, this as JSON, Arrow IPC stream`, where the rows refer to `labels`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct BulkHeader {
-    pub labels: Vec<Label>,
-    /// The weight of all that the filter keeps.
-    pub total: i64,
-    pub unit: Unit,
-    /// How many of the first rows are only the path down to the one that was asked for, itself included.
-    pub path_rows: u32,
-    /// What the rows are of, where the server chose that.
-    pub title: String,
-    pub span: TimeRange,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Bulk<R> {
-    pub header: BulkHeader,
-    pub rows: Vec<R>,
-}
-
-impl<R: Row> Bulk<R> {
-    pub fn encode(&self) -> Result<Vec<u8>, String> {
-        let header = serde_json::to_vec(&self.header).map_err(|cause| cause.to_string())?;
-        let rows = to_ipc(&self.rows).map_err(|cause| cause.to_string())?;
-        Ok([&(header.len() as u32).to_le_bytes()[..], &header, &rows].concat())
-    }
-
-    pub fn decode(bytes: &[u8]) -> Result<Bulk<R>, String> {
-        let parts = bytes
-            .split_first_chunk()
-            .and_then(|(length, rest)| rest.split_at_checked(u32::from_le_bytes(*length) as usize));
-        let (header, rows) = parts.ok_or("it is cut short")?;
-        Ok(Bulk {
-            header: serde_json::from_slice(header).map_err(|cause| cause.to_string())?,
-            rows: from_ipc(rows).map_err(|cause| cause.to_string())?,
-        })
-    }
-}
-
-tables! {
-    /// A row of a tree or list. Trees come in pre-order.
-    Node in "nodes" {
-        /// 1 for a root.
-        depth: u32,
-        /// With `depth`, the call path. For a group, its own key.
-        key: u64,
-        /// An index into the labels.
-        label: u32,
-        /// The weight with this as the innermost frame.
-        own: i64,
-        /// The weight of it and all below it.
-        total: i64,
-        /// Whether there are rows below it, sent or not.
-        has_children: bool,
-    }
-
-    /// The weights of one timeline lane after another, each divided by its bucket's length in nanoseconds.
-    Level in "levels" {
-        /// For CPU time, the number of CPUs that were busy.
-        value: f32,
-    }
-
-    /// A box of the flame chart, or a task on the timeline.
-    Span in "spans" {
-        /// 1 for a root. For a task, the number of its lane.
-        depth: u32,
-        /// An index into the labels.
-        label: u32,
-        /// When the first of its samples began.
-        start_ns: i64,
-        /// When the last was taken.
-        end_ns: i64,
-        /// For GPU work, the thread that enqueued it.
-        thread: Option<u32>,
-        /// When it did.
-        queued_ns: Option<i64>,
-    }
-}
-
-/// A row of the timeline.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Lane {
-    All,
-    Process(u32),
-    Thread(u32),
-    Tasks(u32),
-    Counter(u32),
-}
-
-impl std::fmt::Display for Lane {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Lane::All => f.write_str("all"),
-            Lane::Process(id) => write!(f, "p{id}"),
-            Lane::Thread(id) => write!(f, "t{id}"),
-            Lane::Tasks(id) => write!(f, "k{id}"),
-            Lane::Counter(id) => write!(f, "c{id}"),
-        }
-    }
-}
-
-impl std::str::FromStr for Lane {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Lane, String> {
-        match text.split_at_checked(1).map(|(kind, id)| (kind, id.parse())) {
-            Some(("p", Ok(id))) => Ok(Lane::Process(id)),
-            Some(("t", Ok(id))) => Ok(Lane::Thread(id)),
-            Some(("k", Ok(id))) => Ok(Lane::Tasks(id)),
-            Some(("c", Ok(id))) => Ok(Lane::Counter(id)),
-            _ if text == "all" => Ok(Lane::All),
-            _ => Err(format!("`{text}` is not a lane")),
-        }
     }
 }
 

@@ -4,6 +4,7 @@
 
 pub mod analysis;
 pub mod api;
+mod bulk;
 pub mod compare;
 pub mod daemon;
 pub mod events;
@@ -15,6 +16,7 @@ pub mod listings;
 pub mod manifest;
 pub mod measured;
 mod named;
+mod overview;
 pub mod pushed;
 pub mod rows;
 pub mod sheet;

@@ -1,0 +1,87 @@
+//! The replies that are too large for JSON: their encoding, and their rows.
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::Label;
+use crate::filter::TimeRange;
+use crate::rows::{Row, from_ipc, tables, to_ipc};
+use crate::units::Unit;
+
+/// A bulk reply is `length, this as JSON, Arrow IPC stream`, where the rows refer to `labels`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BulkHeader {
+    pub labels: Vec<Label>,
+    /// The weight of all that the filter keeps.
+    pub total: i64,
+    pub unit: Unit,
+    /// How many of the first rows are only the path down to the one that was asked for, itself included.
+    pub path_rows: u32,
+    /// What the rows are of, where the server chose that.
+    pub title: String,
+    pub span: TimeRange,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Bulk<R> {
+    pub header: BulkHeader,
+    pub rows: Vec<R>,
+}
+
+impl<R: Row> Bulk<R> {
+    pub fn encode(&self) -> Result<Vec<u8>, String> {
+        let header = serde_json::to_vec(&self.header).map_err(|cause| cause.to_string())?;
+        let rows = to_ipc(&self.rows).map_err(|cause| cause.to_string())?;
+        Ok([&(header.len() as u32).to_le_bytes()[..], &header, &rows].concat())
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Bulk<R>, String> {
+        let parts = bytes
+            .split_first_chunk()
+            .and_then(|(length, rest)| rest.split_at_checked(u32::from_le_bytes(*length) as usize));
+        let (header, rows) = parts.ok_or("it is cut short")?;
+        Ok(Bulk {
+            header: serde_json::from_slice(header).map_err(|cause| cause.to_string())?,
+            rows: from_ipc(rows).map_err(|cause| cause.to_string())?,
+        })
+    }
+}
+
+tables! {
+    /// A row of a tree or list. Trees come in pre-order.
+    Node in "nodes" {
+        /// 1 for a root.
+        depth: u32,
+        /// With `depth`, the call path. For a group, its own key.
+        key: u64,
+        /// An index into the labels.
+        label: u32,
+        /// The weight with this as the innermost frame.
+        own: i64,
+        /// The weight of it and all below it.
+        total: i64,
+        /// Whether there are rows below it, sent or not.
+        has_children: bool,
+    }
+
+    /// The weights of one timeline lane after another, each divided by its bucket's length in nanoseconds.
+    Level in "levels" {
+        /// For CPU time, the number of CPUs that were busy.
+        value: f32,
+    }
+
+    /// A box of the flame chart, or a task on the timeline.
+    Span in "spans" {
+        /// 1 for a root. For a task, the number of its lane.
+        depth: u32,
+        /// An index into the labels.
+        label: u32,
+        /// When the first of its samples began.
+        start_ns: i64,
+        /// When the last was taken.
+        end_ns: i64,
+        /// For GPU work, the thread that enqueued it.
+        thread: Option<u32>,
+        /// When it did.
+        queued_ns: Option<i64>,
+    }
+}
