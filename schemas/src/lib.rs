@@ -7,6 +7,7 @@ pub mod api;
 mod bulk;
 pub mod compare;
 pub mod daemon;
+mod diagnostic;
 pub mod events;
 pub mod filter;
 mod form;

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 pub use crate::analysis::Analysis;
+pub use crate::diagnostic::{Diagnostic, Severity};
 use crate::events;
 use crate::history::Provenance;
 use crate::measured::{Census, CoreKind, Count, Usage};
@@ -323,51 +324,5 @@ impl Tally {
             Some(known) => known.count += diagnostic.count,
             None => self.diagnostics.push(diagnostic),
         }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Severity {
-    Info,
-    Warning,
-    Error,
-}
-
-impl Severity {
-    pub fn name(self) -> &'static str {
-        match self {
-            Severity::Info => "info",
-            Severity::Warning => "warning",
-            Severity::Error => "error",
-        }
-    }
-}
-
-/// A shortfall of a run, with what mends it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Diagnostic {
-    pub code: String,
-    pub severity: Severity,
-    pub count: u64,
-    pub message: String,
-    pub fix: String,
-}
-
-impl Diagnostic {
-    pub fn new(severity: Severity, code: &str, message: impl Into<String>, fix: impl Into<String>) -> Diagnostic {
-        Diagnostic { code: code.to_owned(), severity, count: 1, message: message.into(), fix: fix.into() }
-    }
-
-    pub fn info(code: &str, message: impl Into<String>, fix: impl Into<String>) -> Diagnostic {
-        Self::new(Severity::Info, code, message, fix)
-    }
-
-    pub fn warning(code: &str, message: impl Into<String>, fix: impl Into<String>) -> Diagnostic {
-        Self::new(Severity::Warning, code, message, fix)
-    }
-
-    pub fn times(self, count: u64) -> Diagnostic {
-        Diagnostic { count, ..self }
     }
 }

@@ -1,0 +1,49 @@
+//! Shortfalls, as a recorder notes them and as the backend works them out.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Info,
+    Warning,
+    Error,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Severity::Info => "info",
+            Severity::Warning => "warning",
+            Severity::Error => "error",
+        }
+    }
+}
+
+/// A shortfall of a run, with what mends it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Diagnostic {
+    pub code: String,
+    pub severity: Severity,
+    pub count: u64,
+    pub message: String,
+    pub fix: String,
+}
+
+impl Diagnostic {
+    pub fn new(severity: Severity, code: &str, message: impl Into<String>, fix: impl Into<String>) -> Diagnostic {
+        Diagnostic { code: code.to_owned(), severity, count: 1, message: message.into(), fix: fix.into() }
+    }
+
+    pub fn info(code: &str, message: impl Into<String>, fix: impl Into<String>) -> Diagnostic {
+        Self::new(Severity::Info, code, message, fix)
+    }
+
+    pub fn warning(code: &str, message: impl Into<String>, fix: impl Into<String>) -> Diagnostic {
+        Self::new(Severity::Warning, code, message, fix)
+    }
+
+    pub fn times(self, count: u64) -> Diagnostic {
+        Diagnostic { count, ..self }
+    }
+}
