@@ -126,6 +126,11 @@ pub fn one_of<T: Copy + Default + Send + Sync + 'static>(
         .map(move |text| all.iter().copied().find(|&value| name(value) == text).unwrap_or_default())
 }
 
+/// Ends the command as clap does for flags that do not go together.
+pub fn refuse_flags(mistake: &str) -> ! {
+    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{mistake}\n")).exit()
+}
+
 /// Nanoseconds, above 0. A bare number is seconds.
 pub fn length_of_time(text: &str) -> Result<i64, String> {
     Some(parse_duration(text, SECOND_NS)?).filter(|&ns| ns > 0).ok_or_else(|| "it must be longer than 0".to_owned())

@@ -26,7 +26,7 @@ use fathom_schemas::units::{SECOND_NS, count, parse_duration};
 use fathom_store::Results;
 
 use super::{find_run, sheet, summary};
-use crate::args::length_of_time;
+use crate::args::{length_of_time, refuse_flags};
 use crate::embedded;
 use crate::output::{complain, tell};
 use crate::progress::Progress;
@@ -283,7 +283,7 @@ impl Collect {
             _ if self.pipeline_table.is_some() => "--pipeline-table is for `uarch` and `snapshot`",
             _ => return,
         };
-        clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{mistake}\n")).exit()
+        refuse_flags(mistake)
     }
 
     pub fn run(self, results: &Results) -> Result<ExitCode> {

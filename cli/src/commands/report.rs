@@ -17,7 +17,7 @@ use fathom_schemas::view::Grouping;
 use fathom_store::Results;
 
 use super::{find_run, sheet, summary, threading};
-use crate::args::one_of;
+use crate::args::{one_of, refuse_flags};
 use crate::output::{Format, Printing, columns, complain, tell};
 use crate::selection::{FilterFlags, check_function, warn_if_all_is_filtered};
 
@@ -202,7 +202,7 @@ impl Report {
             view if view != View::Hotspots && self.group_by != Grouping::Function => "--group-by is for `hotspots`",
             _ => return,
         };
-        clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{mistake}\n")).exit()
+        refuse_flags(mistake)
     }
 
     fn hotspots(&self, selection: &Selection) -> Listing {
