@@ -1,8 +1,5 @@
-//! `fathom collect`: launch or attach, wait, and print the summary.
+//! Launches or attaches, waits, and prints the summary.
 
-use std::ffi::OsString;
-use std::io::Read;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -10,174 +7,28 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use clap::{ArgGroup, Args, ValueEnum};
 use fathom_collector::daemon::{self, Recorder, Session, Steerer};
 use fathom_collector::inject::Prepared;
 use fathom_collector::launch::{self, Held};
 use fathom_collector::signals::{self, SIGHUP, SIGINT, SIGKILL, SIGTERM, SignalSet};
 use fathom_collector::usage::Children;
-use fathom_collector::{debug_search_from_environment, pmu};
-use fathom_schemas::daemon::{Control, MAX_INTERVAL_NS, MIN_INTERVAL_NS, Recording, Target, Update};
-use fathom_schemas::history::Provenance;
+use fathom_schemas::daemon::{Control, Target, Update};
 use fathom_schemas::listings::Listing;
-use fathom_schemas::manifest::{Analysis, Engine};
-use fathom_schemas::units::{SECOND_NS, count, parse_duration};
+use fathom_schemas::manifest::Analysis;
+use fathom_schemas::units::{SECOND_NS, count};
 use fathom_store::Results;
 
-use super::{find_run, sheet, summary};
-use crate::args::{length_of_time, refuse_flags};
+use super::Collect;
+use crate::commands::{find_run, sheet, summary};
 use crate::embedded;
 use crate::output::{complain, tell};
 use crate::progress::Progress;
-use crate::provenance::Labelling;
 use crate::selection::FilterFlags;
 
 /// With --kill, SIGKILL follows SIGTERM after this long.
 const KILL_GRACE: Duration = Duration::from_secs(5);
 /// Signals during a finalization are ignored for this long, as they often come twice. A later one ends the wait.
 const SIGNAL_GRACE: Duration = Duration::from_secs(3);
-const MAX_TABLE_BYTES: u64 = 32 << 10;
-const EXAMPLES: &str = "\
-Examples:
-  fathom collect snapshot -- ./program
-  fathom collect hotspots -- ./program --its-flag
-  fathom collect hotspots --repeat 5 --name before -- ./program
-  fathom collect threading --pid 1234 --duration 10s
-  fathom collect hotspots --process nginx --keep-last 60s
-
-A launch exits with its program's status. All of Fathom's own output goes to standard error.";
-
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
-enum EngineChoice {
-    #[default]
-    Auto,
-    Perf,
-    Ptrace,
-}
-
-#[derive(Debug, Default, Args)]
-#[command(after_help = EXAMPLES, group = ArgGroup::new("target").required(true))]
-#[command(override_usage = "fathom collect <ANALYSIS> [OPTIONS] -- <PROGRAM> [ARGUMENTS]...\n       \
-                            fathom collect <ANALYSIS> [OPTIONS] <--pid <PID> | --process <NAME> | --cgroup <PATH> | --system>")]
-pub struct Collect {
-    /// What to find out. If in doubt, begin with `snapshot`
-    #[arg(value_parser = analysis())]
-    analysis: Analysis,
-    /// The program to launch, and its arguments
-    #[arg(last = true, group = "target", value_name = "PROGRAM")]
-    command: Vec<OsString>,
-    /// Attach to this process and its descendants
-    #[arg(long, group = "target", alias = "target-pid")]
-    pid: Option<u32>,
-    /// Attach to every process of this name
-    #[arg(long, group = "target", alias = "target-process", value_name = "NAME")]
-    process: Option<String>,
-    /// Attach to a cgroup, such as a container's, and to those below it
-    #[arg(long, group = "target", value_name = "PATH")]
-    cgroup: Option<String>,
-    /// Sample the whole system
-    #[arg(long, group = "target")]
-    system: bool,
-    /// A name to refer to the run by
-    #[arg(long)]
-    name: Option<String>,
-    #[command(flatten)]
-    labelling: Labelling,
-    /// Launch the program this many times in one run, so that `fathom diff` knows how its runs vary.
-    /// An iteration that fails is the last
-    #[arg(long, value_name = "N", conflicts_with_all = ["pid", "process", "cgroup", "system", "keep_last"],
-          value_parser = clap::value_parser!(u32).range(1..=1000))]
-    repeat: Option<u32>,
-    /// CPU time between samples, from 0.1ms to 1s
-    #[arg(long, default_value = "1ms", value_name = "TIME", value_parser = interval)]
-    interval: i64,
-    /// How to sample. `auto` takes perf where it is allowed, and ptrace elsewhere
-    #[arg(long, value_enum, default_value_t)]
-    engine: EngineChoice,
-    /// Also count and sample an event: one of perf's generic names, one in sysfs, or `cpu/event=0xc5/`. Repeatable
-    #[arg(long, value_name = "EVENT", value_parser = counter)]
-    count: Vec<String>,
-    /// For uarch and snapshot: events and top-down formulas, in place of the built-in ones
-    #[arg(long, value_name = "FILE", value_parser = pipeline_table)]
-    pipeline_table: Option<String>,
-    /// For gpu: build kernels with line tables and keep their source, for time by line
-    #[arg(long, requires = "command", conflicts_with = "no_inject")]
-    kernel_source: bool,
-    /// Record only the innermost function of each sample
-    #[arg(long)]
-    no_stacks: bool,
-    /// End the recording after this long, paused time included. The target goes on
-    #[arg(long, value_name = "TIME", value_parser = length_of_time)]
-    duration: Option<i64>,
-    /// Also end a launched program when --duration or `fathom control` ends the recording
-    #[arg(long, requires = "command")]
-    kill: bool,
-    /// Take no samples until `fathom control RUN resume`
-    #[arg(long)]
-    start_paused: bool,
-    /// Start paused, and resume after this long
-    #[arg(long, value_name = "TIME", value_parser = length_of_time)]
-    resume_after: Option<i64>,
-    /// Record in bounded space, and keep only this much before the end. At least 1s
-    #[arg(long, value_name = "TIME", value_parser = window)]
-    keep_last: Option<i64>,
-    /// Also look for debug files in this folder. Repeatable
-    #[arg(long, value_name = "DIR")]
-    search_dir: Vec<PathBuf>,
-    /// Add no variable or flag to a launch. The heap and OpenCL are then not traced, and JIT code has names only if
-    /// its runtime was told to give them
-    #[arg(long)]
-    no_inject: bool,
-    /// On the perf engine, never stop Python's threads or ask a JVM for its names. Those frames are then missing
-    #[arg(long)]
-    no_stops: bool,
-    /// Record in a process of this command's own, and leave no daemon behind
-    #[arg(long)]
-    no_daemon: bool,
-    /// Print only warnings and errors
-    #[arg(long, short, alias = "no-summary")]
-    quiet: bool,
-    #[arg(long, hide = true)]
-    uuid: Option<String>,
-}
-
-fn interval(text: &str) -> Result<i64, String> {
-    // VTune's interval is a bare number of milliseconds.
-    let ns = parse_duration(text, 1_000_000)?;
-    if (MIN_INTERVAL_NS..=MAX_INTERVAL_NS).contains(&ns) {
-        Ok(ns)
-    } else {
-        Err("it must be from 0.1ms to 1s".to_owned())
-    }
-}
-
-fn window(text: &str) -> Result<i64, String> {
-    Some(length_of_time(text)?).filter(|&ns| ns >= SECOND_NS).ok_or_else(|| "it must be at least 1s".to_owned())
-}
-
-fn analysis() -> impl TypedValueParser<Value = Analysis> {
-    let value =
-        |analysis: &Analysis| PossibleValue::new(analysis.name()).aliases(analysis.aliases()).help(analysis.about());
-    PossibleValuesParser::new(Analysis::ALL.iter().map(value)).map(move |text| {
-        Analysis::ALL.iter().copied().find(|analysis| value(analysis).matches(&text, false)).unwrap_or_default()
-    })
-}
-
-fn counter(text: &str) -> Result<String, String> {
-    pmu::check_event(text).map(|()| text.to_owned())
-}
-
-/// The file's text.
-fn pipeline_table(path: &str) -> Result<String, String> {
-    let mut text = String::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_TABLE_BYTES + 1).read_to_string(&mut text));
-    if read.map_err(|cause| format!("it cannot be read: {cause}"))? as u64 > MAX_TABLE_BYTES {
-        return Err("it is larger than the limit of 32 KiB".to_owned());
-    }
-    let text = text.trim_start_matches('\u{feff}');
-    pmu::Table::parse(text).map(|_| text.to_owned()).map_err(|why| format!("{why}. docs/analyses.md has the format"))
-}
 
 fn ending_signals() -> SignalSet {
     SignalSet::of(&[SIGINT, SIGTERM, SIGHUP])
@@ -234,58 +85,6 @@ fn await_end(run: &str, news: &Receiver<News>, mut stopped: Option<Instant>, sto
 }
 
 impl Collect {
-    /// A quiet launch with the default options.
-    pub fn of(command: Vec<OsString>, name: &str, iterations: u32) -> Collect {
-        Collect {
-            command,
-            repeat: Some(iterations),
-            quiet: true,
-            name: Some(name.to_owned()),
-            interval: fathom_schemas::daemon::DEFAULT_INTERVAL_NS,
-            ..Collect::default()
-        }
-    }
-
-    fn request(&self, target: Target, provenance: Provenance) -> Recording {
-        Recording {
-            provenance,
-            analysis: self.analysis,
-            target,
-            name: self.name.clone(),
-            uuid: self.uuid.clone(),
-            engine: match self.engine {
-                EngineChoice::Auto => None,
-                EngineChoice::Perf => Some(Engine::Perf),
-                EngineChoice::Ptrace => Some(Engine::Ptrace),
-            },
-            interval_ns: self.interval,
-            stacks: !self.no_stacks,
-            counters: self.count.clone(),
-            pipeline_table: self.pipeline_table.clone(),
-            start_paused: self.start_paused || self.resume_after.is_some(),
-            resume_after_ns: self.resume_after,
-            duration_ns: self.duration,
-            keep_last_ns: self.keep_last,
-            may_stop: !self.no_stops,
-            debug_files: debug_search_from_environment(&self.search_dir),
-            debug_log: std::env::var("FATHOM_LOG").is_ok_and(|level| level == "debug"),
-        }
-    }
-
-    /// A flag that the analysis would ignore is a mistake of usage.
-    fn check_flags(&self) {
-        let mistake = match self.analysis {
-            analysis if self.kernel_source && analysis != Analysis::Gpu => "--kernel-source is for `gpu`",
-            Analysis::Snapshot if self.keep_last.is_some() => {
-                "a snapshot's totals are of its whole run. Use --duration, not --keep-last"
-            }
-            Analysis::Snapshot | Analysis::Uarch => return,
-            _ if self.pipeline_table.is_some() => "--pipeline-table is for `uarch` and `snapshot`",
-            _ => return,
-        };
-        refuse_flags(mistake)
-    }
-
     pub fn run(self, results: &Results) -> Result<ExitCode> {
         self.check_flags();
         let attach_to = match (self.pid, &self.process, &self.cgroup) {
