@@ -1,12 +1,12 @@
 //! Uploads a run. Its record goes last, and readers know a run only by its record.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::time::Duration;
 
 use fathom_schemas::manifest::{Manifest, Status};
 use fathom_schemas::pushed::Pushed;
-use fathom_store::{CHECKSUMS_PART, Error, MANIFEST_FILE, Result, Run};
+use fathom_store::{CHECKSUMS_PART, Error, LOG_PARTS, MANIFEST_FILE, Result, Run};
 use futures::stream::{self, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{MultipartUpload, ObjectStoreExt, PutMode, PutPayload};
@@ -64,24 +64,16 @@ impl Bucket {
             if let Some(id) = self.id_at(&place).await? {
                 return Ok(Outcome::AlreadyThere(id));
             }
-            let outcome = self.upload_run(run, &manifest, &place).await;
-            if outcome.is_err() {
-                let _ = tokio::time::timeout(CLEANING_PATIENCE, self.clean_up(&place)).await;
-            }
-            outcome.map(Outcome::Uploaded)
+            // What a failure leaves is for `sweep`: the record may yet arrive, from this push or from another.
+            self.upload_run(run, &manifest, &place).await.map(Outcome::Uploaded)
         })
     }
 
-    async fn id_at(&self, place: &Place) -> Result<Option<String>> {
+    pub(crate) async fn id_at(&self, place: &Place) -> Result<Option<String>> {
         match self.store.head(&self.layout.record(place)).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             found => Ok(self.record(&found.map_err(self.failed("read"))?).await?.map(|record| record.id)),
         }
-    }
-
-    /// The record may have arrived though its answer did not, and then the run must stay whole.
-    async fn clean_up(&self, place: &Place) -> Result<()> {
-        if self.id_at(place).await?.is_some() { Ok(()) } else { self.delete_parts(place).await }
     }
 
     async fn upload_run(&self, run: &Run, manifest: &Manifest, place: &Place) -> Result<String> {
@@ -97,10 +89,10 @@ impl Bucket {
 
     async fn upload(&self, run: &Run, part: &str, key: &Path) -> Result<()> {
         let (path, failed) = (run.part(part)?, self.failed("write to"));
-        if !path.exists() {
-            return Ok(());
-        }
-        let file = File::open(&path).map_err(Error::reading(&path))?;
+        let file = match File::open(&path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound && LOG_PARTS.contains(&part) => return Ok(()),
+            file => file.map_err(Error::reading(&path))?,
+        };
         let next = || {
             let mut bytes = Vec::new();
             (&file).take(PART_BYTES).read_to_end(&mut bytes).map(|_| bytes).map_err(Error::reading(&path))

@@ -4,8 +4,10 @@
 
 pub mod analysis;
 pub mod api;
+mod bulk;
 pub mod compare;
 pub mod daemon;
+mod diagnostic;
 pub mod events;
 pub mod filter;
 mod form;
@@ -15,6 +17,7 @@ pub mod listings;
 pub mod manifest;
 pub mod measured;
 mod named;
+mod overview;
 pub mod pushed;
 pub mod rows;
 pub mod sheet;
