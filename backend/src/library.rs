@@ -62,11 +62,13 @@ pub struct Library {
     detail: Detail,
     /// The most recently used last.
     open: Mutex<Vec<Open>>,
+    /// A run is opened under the one that its number picks, so only once, and while others are served.
+    gates: [Mutex<()>; 4],
 }
 
 impl Library {
     pub fn new(results: Results, detail: Detail) -> Library {
-        Library { results, detail, open: Mutex::default() }
+        Library { results, detail, open: Mutex::default(), gates: Default::default() }
     }
 
     pub fn results(&self) -> &Results {
@@ -88,38 +90,46 @@ impl Library {
         Ok(tokio::task::spawn_blocking(move || results.find(&name)).await??)
     }
 
+    /// Closes the run if it has changed since it was opened.
+    async fn current(&self, run: &Run) -> Option<Arc<Profile>> {
+        let (manifest_time, mut open) = (run.manifest_time(), self.open.lock().await);
+        let index = open.iter().position(|open| open.profile.snapshot.run.path() == run.path())?;
+        let known = Some(open.remove(index)).filter(|known| {
+            known.manifest_time == manifest_time && known.stale_at.is_none_or(|at| Instant::now() < at)
+        })?;
+        let profile = known.profile.clone();
+        keep(&mut open, known);
+        Some(profile)
+    }
+
     pub async fn open(&self, run: &Run) -> Result<Arc<Profile>> {
-        let manifest_time = run.manifest_time();
-        let mut open = self.open.lock().await;
-        let known =
-            open.iter().position(|open| open.profile.snapshot.run.path() == run.path()).map(|index| open.remove(index));
-        let is_current =
-            |known: &Open| known.manifest_time == manifest_time && known.stale_at.is_none_or(|at| Instant::now() < at);
-        let entry = match known.filter(is_current) {
-            Some(known) => known,
-            None => {
-                let (run, detail, started) = (run.clone(), self.detail, Instant::now());
-                let profile = Arc::new(tokio::task::spawn_blocking(move || Profile::open(&run, detail)).await??);
-                if self.detail == Detail::Samples {
-                    // Nearly every view needs the tree, and it can grow while the samples load.
-                    let profile = profile.clone();
-                    tokio::task::spawn_blocking(move || profile.tree(&Shape::default()));
-                }
-                let is_live = profile.snapshot.manifest.status == Status::Recording;
-                Open {
-                    profile,
-                    manifest_time,
-                    stale_at: is_live.then(|| Instant::now() + LIVE_REFRESH.max(started.elapsed() * 4)),
-                }
-            }
-        };
-        let profile = entry.profile.clone();
-        while !open.is_empty()
-            && (open.len() >= MAX_OPEN_RUNS || open.iter().map(|open| open.profile.rows()).sum::<u64>() > MAX_OPEN_ROWS)
-        {
-            open.remove(0);
+        if let Some(profile) = self.current(run).await {
+            return Ok(profile);
         }
-        open.push(entry);
+        let _gate = self.gates[run.number() as usize % self.gates.len()].lock().await;
+        if let Some(profile) = self.current(run).await {
+            return Ok(profile);
+        }
+        let (manifest_time, run, detail, started) = (run.manifest_time(), run.clone(), self.detail, Instant::now());
+        let profile = Arc::new(tokio::task::spawn_blocking(move || Profile::open(&run, detail)).await??);
+        if self.detail == Detail::Samples {
+            // Nearly every view needs the tree, and it can grow while the samples load.
+            let profile = profile.clone();
+            tokio::task::spawn_blocking(move || profile.tree(&Shape::default()));
+        }
+        let is_live = profile.snapshot.manifest.status == Status::Recording;
+        let stale_at = is_live.then(|| Instant::now() + LIVE_REFRESH.max(started.elapsed() * 4));
+        keep(&mut *self.open.lock().await, Open { profile: profile.clone(), manifest_time, stale_at });
         Ok(profile)
     }
+}
+
+/// Adds it as the most recently used, and closes the least.
+fn keep(open: &mut Vec<Open>, entry: Open) {
+    while !open.is_empty()
+        && (open.len() >= MAX_OPEN_RUNS || open.iter().map(|open| open.profile.rows()).sum::<u64>() > MAX_OPEN_ROWS)
+    {
+        open.remove(0);
+    }
+    open.push(entry);
 }

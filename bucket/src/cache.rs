@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use fathom_schemas::manifest::Analysis;
 use fathom_schemas::pushed::Pushed;
 use fathom_schemas::rows::Row;
 use fathom_store::{CHECKSUMS_PART, Error, LOG_PARTS, MANIFEST_FILE, Origin, Result, Results, Run};
@@ -22,6 +21,8 @@ use crate::{Bucket, REQUESTS};
 
 /// A server lists the bucket again after this long.
 const FRESH_FOR: Duration = Duration::from_secs(5);
+/// So that the sizes that records claim can be added up.
+const MAX_SIZE_BYTES: i64 = 1 << 44;
 const TICKET_FILE: &str = "origin.json";
 
 /// Which of the bucket's runs a folder stands for.
@@ -80,15 +81,16 @@ impl Cache {
     /// A record that cannot be read gives a damaged run, which can be seen and removed.
     fn add(&self, place: Place, object: &ObjectMeta, record: Pushed) -> io::Result<()> {
         let draft = tempfile::tempdir_in(self.folder.path())?;
-        let ticket = Ticket { place, version: version(object), size_bytes: record.size_bytes.max(0) as u64 };
+        let ticket =
+            Ticket { place, version: version(object), size_bytes: record.size_bytes.clamp(0, MAX_SIZE_BYTES) as u64 };
         fs::write(draft.path().join(TICKET_FILE), serde_json::to_vec(&ticket)?)?;
         fs::create_dir(draft.path().join("tables"))?;
         fs::write(draft.path().join(CHECKSUMS_PART), record.checksums)?;
         let mut manifest = File::create(draft.path().join(MANIFEST_FILE))?;
         manifest.write_all(record.manifest.as_bytes())?;
         manifest.set_modified(object.last_modified.into())?;
-        // A server without conditional writes can give two runs one id.
-        let spare = (1_000_000..1 << 30).map(|number| Run::id_of(number, Analysis::Hotspots));
+        // For those, and for the second of two runs with one id. Low numbers keep them from passing for `last`.
+        let spare = (0..u32::MAX).map(|number| format!("r{number:03}odd"));
         let ids = Run::number_in(&record.id).map(|_| record.id).into_iter().chain(spare);
         let path = ids.map(|id| self.folder.path().join(id)).find(|path| !path.exists());
         fs::rename(draft.path(), path.ok_or(io::ErrorKind::AlreadyExists)?)
@@ -172,7 +174,7 @@ impl Origin for Cache {
                 found => found.map_err(&failed)?,
             };
             self.make_room(found.meta.size, run)?;
-            let mut draft = tempfile::NamedTempFile::new_in(run.path()).map_err(unwritable)?;
+            let mut draft = tempfile::NamedTempFile::new_in(run.tables_path()).map_err(unwritable)?;
             let mut pieces = found.into_stream();
             while let Some(bytes) = pieces.try_next().await.map_err(&failed)? {
                 draft.write_all(&bytes).map_err(unwritable)?;

@@ -14,7 +14,9 @@ fn the_uneven_region_has_its_imbalance_and_the_serial_part_its_time() {
     for (bench, policy) in Bench::each_footing().zip(["", "passive", "active"]) {
         let bench =
             bench.analysing("hpc").with_variable("OMP_WAIT_POLICY", policy).with_variable("OMP_PROC_BIND", "true");
-        bench.collect(&["--", &bench.build("regions.c", &["-fopenmp"])]);
+        let program = bench.build("regions.c", &["-fopenmp"]);
+        // A new daemon takes a CPU for a while to read symbols, which two pinned threads cannot avoid.
+        (0..2).for_each(|_| _ = bench.collect(&["--", &program]));
         let [uneven, even] = ["uneven", "even"].map(|function| bench.row_of("regions", "function", function));
         assert_eq!(uneven["threads"], 2);
         assert_near(uneven["work_ns"].clone(), 500e6, 0.15);

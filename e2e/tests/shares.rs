@@ -131,15 +131,13 @@ fn time_in_the_kernel_is_sampled_or_else_declared() {
 fn page_faults_are_counted_where_they_happen() {
     for bench in Bench::each_engine() {
         bench.collect(&["--count", "page_faults", "--", &bench.build("system_time.c", &[]), "faults"]);
-        if bench.engine() == "ptrace" {
-            assert!(bench.diagnostics().contains(&"counter_unavailable".to_owned()));
-            continue;
-        }
+        // The ptrace engine gives the faults since its last look to the stack that it finds.
+        let tolerance = if bench.engine() == "ptrace" { 3 } else { 10 };
         for pages in [30_000, 10_000] {
             let faults = bench.number(&format!(
                 "select total_weight from functions where event = 'page_faults' and function = 'touch_{pages}_pages'"
             ));
-            assert!((faults - pages).abs() < pages / 10, "{faults} faults for {pages} pages");
+            assert!((faults - pages).abs() < pages / tolerance, "{faults} faults for {pages} pages");
         }
     }
 }

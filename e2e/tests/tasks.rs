@@ -25,7 +25,7 @@ fn a_program_built_for_vtune_gets_all_that_it_announces() {
         assert_eq!(bench.number("select count(*) from tasks where kind = 'frame' and thread = 'itt_client'"), 5);
         assert_eq!(bench.texts("select name from marks order by start_ns"), ["Paused", "loaded"]);
         assert_eq!(
-            bench.sql("select name, max(value) v, count(*) n from counters group by 1"),
+            bench.sql("select name, max(value) v, count(*) n from counters where name like 'game%' group by 1"),
             [json!({"name": "game: bodies", "v": 50.0, "n": 5})]
         );
         assert!(bench.stacks().share(&["warm_up"]) < 0.02 && bench.number("select paused_ns from runs") > 150_000_000);

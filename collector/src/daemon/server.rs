@@ -32,6 +32,7 @@ struct Daemon {
     clients: Mutex<HashMap<ThreadId, Option<Steering>>>,
     last_used: Mutex<Instant>,
     is_retiring: AtomicBool,
+    is_shutting_down: AtomicBool,
     /// Clients that hear of the exit by the end of their connection.
     mourners: Mutex<Vec<Connection>>,
 }
@@ -58,6 +59,7 @@ impl Daemon {
             clients: Mutex::default(),
             last_used: Mutex::new(Instant::now()),
             is_retiring: AtomicBool::new(false),
+            is_shutting_down: AtomicBool::new(false),
             mourners: Mutex::default(),
         };
         (Arc::new(daemon), signals)
@@ -91,6 +93,9 @@ impl Daemon {
     fn record(&self, request: &Recording, mut connection: Connection) -> Option<()> {
         let (replies, (steering, orders)) = (connection.sender().ok()?, Steering::new());
         lock(&self.clients).insert(thread::current().id(), Some(steering.clone()));
+        if self.is_shutting_down.load(SeqCst) {
+            steering.send(Control::Stop, None);
+        }
         let from_client = steering.clone();
         let listen = move || {
             while let Some(control) = connection.receive() {
@@ -109,6 +114,7 @@ impl Daemon {
     }
 
     fn shut_down(&self) {
+        self.is_shutting_down.store(true, SeqCst);
         self.is_retiring.store(true, SeqCst);
         lock(&self.clients).values().flatten().for_each(|run| run.send(Control::Stop, None));
     }

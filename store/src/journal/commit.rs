@@ -126,6 +126,8 @@ impl Sealed {
         8 + self.0.len() as u64
     }
 
+    // Inlined with a constant index, the loop is unrolled, and LLVM takes exponential time over its bounds checks.
+    #[inline(never)]
     fn part(&self, index: usize) -> Option<&[u8]> {
         let mut rest = self.0.as_slice();
         let mut parts = std::iter::from_fn(|| {
