@@ -10,6 +10,7 @@ use fathom_backend::server::Host;
 use fathom_collector::{daemon, debug_search_from_environment, finalize, import, machine};
 use fathom_schemas::api::{CollectForm, DoctorRow, RunningProcess, TargetKind};
 use fathom_schemas::daemon::Control;
+use fathom_schemas::manifest::Analysis;
 use fathom_store::{Results, Run};
 
 use crate::commands::{doctor, error_in, own_program};
@@ -62,8 +63,8 @@ impl Host for ThisMachine {
         finalize::recover_all(&self.0, &debug_search_from_environment(&[]));
     }
 
-    fn doctor(&self) -> Result<Vec<DoctorRow>, String> {
-        doctor::examine(&self.0, &|_| {}).map(|examined| examined.rows).map_err(|error| format!("{error:#}"))
+    fn doctor(&self, analyses: &[Analysis]) -> Result<Vec<DoctorRow>, String> {
+        doctor::examine(&self.0, analyses, &|_| {}).map(|examined| examined.rows).map_err(|error| format!("{error:#}"))
     }
 
     fn processes(&self) -> Vec<RunningProcess> {

@@ -179,7 +179,15 @@ pub fn warn_if_all_is_filtered(selection: &Selection, whole: &Selection) {
     if selection.by_stack().is_empty() && !whole.by_stack().is_empty() {
         let (run, elapsed_ns) = (whole.profile.snapshot.run.id(), whole.profile.manifest().elapsed_ns());
         let length = elapsed_ns.map(|ns| format!(", which took {}", seconds(ns))).unwrap_or_default();
-        complain("warning", &format!("the filter keeps no samples of {run}{length}. Widen it"));
+        complain(
+            "warning",
+            &match selection.samples.count {
+                0 if selection.event() != whole.event() => {
+                    format!("{run} has no samples of `{}`", selection.event().name)
+                }
+                _ => format!("the filter keeps no samples of {run}{length}. Widen it"),
+            },
+        );
     }
 }
 

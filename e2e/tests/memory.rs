@@ -59,6 +59,37 @@ fn a_range_has_what_is_live_in_it_and_each_tables_query_returns_its_rows() {
 }
 
 #[test]
+fn a_comparison_has_each_iterations_own_peak_and_says_what_it_cannot_see() {
+    let bench = Bench::new().analysing("memory-consumption");
+    for size in ["20M", "60M"] {
+        bench.collect(&["--repeat", "3", "--", "dd", "if=/dev/zero", "of=/dev/null", "count=1", &format!("bs={size}")]);
+    }
+    let gate = bench.attempt(&["diff", "r000mc", "r001mc", "--event", "peak_bytes", "--fail-above", "10%"]);
+    assert!(gate.code != 0 && gate.stdout.contains("from 21.") && gate.stdout.contains("to 6"), "{gate:?}");
+    let server = Server::start(bench.fathom(&[]));
+    let query = server.json("as-sql?run=r001mc&base=r000mc&view=compare&event=peak_bytes");
+    assert_near(bench.json(&["sql", query.as_str().unwrap()])[0]["new"].clone(), 62.9e6, 0.02);
+
+    bench.collect(&["--keep-last", "1s", "--", "sleep", "1.5"]);
+    assert_eq!(bench.summary_names("finding")[0], "partial_heap");
+    assert!(bench.run(&["diff", "r000mc", "last"]).stdout.contains("Only the last 1"));
+    bench.run(&["collect", "snapshot", "--", "true"]);
+    assert!(bench.attempt(&["diff", "r000mc", "last"]).stderr.contains("is a snapshot"));
+}
+
+#[test]
+fn pythons_allocations_raise_no_warning_about_its_frames() {
+    let (bench, Some(python)) = (Bench::new().analysing("memory-consumption"), fathom_e2e::python("python3.12")) else {
+        return;
+    };
+    bench.collect(&["--", &python, "-c", "for _ in range(5000): bytearray(200_000)"]);
+    assert!(
+        bench.metric("allocated_bytes").unwrap() > 9e8
+            && !bench.diagnostics().contains(&"python_frames_missing".to_owned())
+    );
+}
+
+#[test]
 fn where_the_heap_cannot_be_sampled_the_run_says_why_and_shows_no_zero() {
     let bench = Bench::new().analysing("memory-consumption");
     bench.collect(&["--", &bench.build("using.c", &["-static"])]);

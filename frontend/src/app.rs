@@ -9,7 +9,7 @@ use crate::access;
 use crate::importing::Importer;
 use crate::keys::{Help, plain_key};
 use crate::navigation::{Navigation, href};
-use crate::screens::{CollectScreen, DoctorScreen, HistoryScreen, RunScreen, RunsScreen, SelfCheck, SqlScreen, TABS};
+use crate::screens::{CollectScreen, DoctorScreen, HistoryScreen, RunScreen, RunsScreen, SqlScreen, TABS};
 use crate::theme::Theme;
 use crate::widgets::{Problem, Tooltip};
 
@@ -33,7 +33,6 @@ fn screen_of(view: &ViewState) -> Screen {
 #[component]
 pub fn App() -> impl IntoView {
     let (navigation, theme, tooltip) = (Navigation::provide(), Theme::provide(), Tooltip::provide());
-    SelfCheck::provide();
     let importer = Importer::provide();
     let (screen, shows_help) = (navigation.select(screen_of), RwSignal::new(false));
     Effect::new(move || {

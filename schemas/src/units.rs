@@ -101,7 +101,7 @@ pub fn percent(share: f64) -> String {
 
 /// Reads `250ms`, `1.5s` or `2h`. A bare number is in units of `bare_ns`.
 pub fn parse_duration(text: &str, bare_ns: i64) -> Result<i64, String> {
-    let wrong = || format!("`{text}` is not a duration; write it like 500us, 10ms, 2s, 5m or 1h");
+    let wrong = || format!("`{text}` is not a duration; write it like 500us, 10ms, 2s, 5m, 1h or 30d");
     let text = text.trim();
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     let unit_ns = match unit.trim() {

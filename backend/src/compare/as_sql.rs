@@ -17,16 +17,21 @@ pub fn as_sql(Sides(sides): &Sides, subject: Subject) -> Result<String> {
         Subject::Lock => (Page::Threading, Grouping::Function, "kind, object", "wait_ns"),
     };
     let rows = |side: &Selection, is_base: bool| {
-        let (parts, mut filter) = (iterations(side), side.filter.clone());
+        let parts = iterations(side);
         let ends = parts.first().and_then(Selection::range).zip(parts.last().and_then(Selection::range));
-        filter.samples.range = ends
+        let whole = ends
             .filter(|_| side.profile.manifest().has_times())
             .map(|(first, last)| TimeRange::between(first.start_ns, last.end_ns));
-        let query = analysis::as_sql(&side.profile, &ViewState { page, grouping, filter, ..ViewState::default() })?
-            .replace('\n', "\n    ");
+        let ranges = if side.is_of_a_moment() { parts.iter().map(Selection::range).collect() } else { vec![whole] };
         let mean = format!("{value} / {}.0", parts.len());
         let (base, new) = if is_base { (mean.as_str(), "0") } else { ("0", mean.as_str()) };
-        Result::Ok(format!("  select {keys}, {base} as base, {new} as new from (\n    {query}\n  )"))
+        let select = |range| {
+            let mut view = ViewState { page, grouping, filter: side.filter.clone(), ..ViewState::default() };
+            view.filter.samples.range = range;
+            let query = analysis::as_sql(&side.profile, &view)?.replace('\n', "\n    ");
+            Ok(format!("  select {keys}, {base} as base, {new} as new from (\n    {query}\n  )"))
+        };
+        ranges.into_iter().map(select).collect::<Result<Vec<_>>>().map(|selects| selects.join("\n  union all\n"))
     };
     let (base, new) = (rows(&sides[0], true)?, rows(&sides[1], false)?);
     Ok(format!(

@@ -58,8 +58,12 @@ fn footing(sides: &[Selection; 2], parts: &[Vec<Selection>; 2], is_guessed: bool
     if left_out == 0 { noise } else { format!("{noise} Left out as failed, cut off or paused: {left_out}.") }
 }
 
-/// A program that died early is not faster.
+/// A program that died early is not faster, and nor is one of which less was kept.
 fn mishap(sides: &[Selection; 2]) -> Option<String> {
+    if let Some(cut) = sides.iter().find(|side| side.range().is_none() && side.profile.span().start_ns > 0) {
+        let (id, kept) = (cut.profile.snapshot.run.id(), duration(cut.profile.span().length_ns()));
+        return Some(format!("Only the last {kept} of {id} were kept, so the two may not show the same work."));
+    }
     let [base, new] = sides.each_ref().map(|side| side.profile.manifest().tally.exit_code);
     let (base, new) = base.zip(new).filter(|(base, new)| base != new)?;
     Some(format!(

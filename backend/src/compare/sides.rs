@@ -43,6 +43,13 @@ fn carried_over(filter: &Filter, from: &Profile, to: &Profile) -> Filter {
 impl Sides {
     /// The base gets the filter of `new`, and `base_range` in place of its range. Without that, another run gets the same range.
     pub async fn new(new: Selection, base: &Arc<Profile>, base_range: Option<TimeRange>) -> Result<Sides> {
+        if let Some(counted) = [base, &new.profile].into_iter().find(|side| !side.manifest().analysis.has_samples()) {
+            let id = counted.snapshot.run.id();
+            return Err(format!(
+                "{id} is a snapshot, with no samples to compare. Record both sides with `hotspots --repeat 5`"
+            )
+            .into());
+        }
         let is_same_run = base.snapshot.run.path() == new.profile.snapshot.run.path();
         let mut filter = if is_same_run { new.filter.clone() } else { carried_over(&new.filter, &new.profile, base) };
         filter.samples.range = base_range.or(new.range().filter(|_| !is_same_run));

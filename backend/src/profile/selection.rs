@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use fathom_schemas::events::OfHeap;
 use fathom_schemas::filter::{Filter, SampleFilter, TimeRange};
 use fathom_schemas::manifest::Event;
 
@@ -109,7 +110,17 @@ impl Selection {
     pub fn during(&self, range: TimeRange) -> Selection {
         let mut part = self.unsummed();
         part.filter.samples.range = Some(range);
+        if self.is_of_a_moment() {
+            let mut rows = self.profile.traced_rows(&self.event().name, Some(range));
+            rows.retain(|row| self.during.as_ref().is_none_or(|during| during.at(row.thread, row.time_ns).is_some()));
+            part.samples = Samples::from_rows(&self.profile, &rows).map_or(part.samples, Arc::new);
+        }
         part
+    }
+
+    /// Whether its event is what the heap held at one moment of the range, so that ranges do not add up.
+    pub fn is_of_a_moment(&self) -> bool {
+        self.event >= self.profile.samples.len() && matches!(self.event().name.parse(), Ok(OfHeap::Peak | OfHeap::Live))
     }
 
     /// Takes these weights of stored stacks in place of the samples' own.

@@ -7,6 +7,7 @@ use axum::extract::State;
 use axum::response::Response;
 use fathom_schemas::api::{CollectForm, Naming};
 use fathom_schemas::daemon::Control;
+use fathom_schemas::manifest::Analysis;
 use fathom_store::Results;
 use tokio::task::spawn_blocking;
 
@@ -77,6 +78,7 @@ pub async fn processes(State(app): State<Arc<App>>) -> Result<Response> {
     spawn_blocking(move || json(app.host.processes())).await?
 }
 
-pub async fn doctor(State(app): State<Arc<App>>) -> Result<Response> {
-    spawn_blocking(move || json(app.host.doctor()?)).await?
+pub async fn doctor(Ask { app, query, .. }: Ask) -> Result<Response> {
+    let analyses = query.get("analysis")?.map_or(Analysis::ALL.to_vec(), |only| vec![only]);
+    spawn_blocking(move || json(app.host.doctor(&analyses)?)).await?
 }

@@ -16,6 +16,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use fathom_schemas::api::{CollectForm, DoctorRow, Reach, RunningProcess};
 use fathom_schemas::daemon::Control;
+use fathom_schemas::manifest::Analysis;
 use fathom_store::Run;
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::set_header::SetResponseHeaderLayer;
@@ -49,7 +50,7 @@ impl Asset {
 pub trait Host: Send + Sync {
     /// Finalizes the runs whose recorder has died.
     fn recover(&self);
-    fn doctor(&self) -> Result<Vec<DoctorRow>, String>;
+    fn doctor(&self, analyses: &[Analysis]) -> Result<Vec<DoctorRow>, String>;
     fn processes(&self) -> Vec<RunningProcess>;
     /// Returns the new run's UUID once it is recording.
     fn collect(&self, form: &CollectForm) -> Result<String, String>;

@@ -19,6 +19,9 @@ use crate::analysis::sheet;
 use crate::profile::Profile;
 use crate::threading::Reader;
 
+/// All the rows, and the thread and stack of one.
+type Accessors<R> = (fn(&Profile) -> &[R], fn(&R) -> (u32, u32));
+
 /// For each of `stacks`, the row of the frames table of its innermost function outside the libraries.
 fn callers(profile: &Profile, stacks: impl Iterator<Item = u32>) -> FxHashMap<u32, u32> {
     let (reader, mut known) = (Reader::new(profile, &[]), FxHashMap::default());
@@ -30,7 +33,7 @@ fn callers(profile: &Profile, stacks: impl Iterator<Item = u32>) -> FxHashMap<u3
 fn placed<R: 'static>(
     profile: Arc<Profile>,
     scan: Scan,
-    (all, place): (fn(&Profile) -> &[R], fn(&R) -> (u32, u32)),
+    (all, place): Accessors<R>,
     own: impl Fn(&[R], usize, &str) -> Option<ArrayRef> + Send + 'static,
 ) -> Rows {
     let count = all(&profile).len();

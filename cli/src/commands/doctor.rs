@@ -185,7 +185,7 @@ impl Bench<'_> {
 }
 
 /// The user's own results folder is only checked for being writable; the runs go into a scratch folder.
-pub fn examine(results: &Results, say: &dyn Fn(String)) -> Result<Examined> {
+pub fn examine(results: &Results, analyses: &[Analysis], say: &dyn Fn(String)) -> Result<Examined> {
     let scratch = tempfile::tempdir()
         .or_else(|_| tempfile::tempdir_in(results.path()))
         .context("set TMPDIR to a writable folder, as the check needs one")?;
@@ -198,7 +198,7 @@ pub fn examine(results: &Results, say: &dyn Fn(String)) -> Result<Examined> {
     let mut rows = Vec::new();
     let engines = |analysis: Analysis| if analysis.has_samples() { &Engine::ALL[..] } else { &[Engine::Counting] };
     for (analysis, &engine) in
-        Analysis::ALL.iter().flat_map(|&analysis| engines(analysis).iter().map(move |engine| (analysis, engine)))
+        analyses.iter().flat_map(|&analysis| engines(analysis).iter().map(move |engine| (analysis, engine)))
     {
         say(format!("Checking {} on the {} engine", analysis.name(), engine.name()));
         let outcome = results
@@ -266,7 +266,7 @@ fn bundle(results: &Results, examined: &Examined) -> String {
 impl Doctor {
     pub fn run(self, results: &Results) -> Result<ExitCode> {
         let progress = Progress::start("Checking");
-        let examined = examine(results, &|message| progress.say(message))?;
+        let examined = examine(results, Analysis::ALL, &|message| progress.say(message))?;
         drop(progress);
         let rows = examined
             .rows

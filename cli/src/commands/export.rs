@@ -10,6 +10,7 @@ use clap::Args;
 use fathom_backend::export::{self, Written};
 use fathom_backend::profile::Detail;
 use fathom_schemas::api::ExportFormat;
+use fathom_schemas::manifest::Analysis;
 use fathom_store::Results;
 
 use super::find_run;
@@ -79,6 +80,12 @@ impl Export {
             complain(
                 "note",
                 &format!("this adds up {iterations} iterations. Only a bundle keeps them apart for `fathom diff`"),
+            );
+        }
+        if format == ExportFormat::Html && whole.profile.manifest().analysis != Analysis::Hotspots {
+            complain(
+                "note",
+                "a page has one event's stacks, and not the analysis's own view. A bundle or `fathom share` has that",
             );
         }
         let export =

@@ -40,7 +40,11 @@ impl History {
         };
         if let Some(FunctionName { name, .. }) = function {
             let is_there = history.points.iter().any(|point| point.cost != Default::default());
-            ensure!(is_there, "no matching run has a function `{name}`. `fathom report RUN hotspots` shows the names");
+            ensure!(
+                is_there,
+                "no matching run has a function `{name}` in `{}`. Check it with `fathom report RUN hotspots`, or choose another --event",
+                event.name
+            );
         }
         let exact = history.points.iter().map(|Point { id, run, cost }| {
             let (started, commit) = (run.started_unix_ns.map(exact_time), run.provenance.git_commit.clone());

@@ -99,7 +99,13 @@ impl List {
         }
         runs.iter().filter_map(|run| run.problem.as_ref()).for_each(|problem| complain("warning", problem));
         if runs.is_empty() && self.printing.format == Format::Text {
-            let first_step = if results.ensure_local().is_ok() { "fathom demo" } else { "fathom push" };
+            let first_step = match results.ensure_local() {
+                Ok(()) if results.path().join("runs").is_dir() => {
+                    format!("--results file://{}", results.path().display())
+                }
+                Ok(()) => "fathom demo".to_owned(),
+                Err(_) => "fathom push".to_owned(),
+            };
             tell(&format!("There are no runs in {}. Try `{first_step}`.\n", results.address().display()));
             return Ok(());
         }

@@ -38,10 +38,10 @@ symbols!(
 #[inline(never)]
 pub fn resolve() {
     if !IS_RESOLVING.swap(true, Relaxed) {
-        // SAFETY: each name is a C string.
-        ALL.iter().for_each(|Symbol(name, at)| {
-            at.store(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) } as _, Relaxed)
-        });
+        for Symbol(name, at) in ALL {
+            // SAFETY: the name is a C string.
+            at.store(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) } as _, Relaxed);
+        }
         // Libraries whose constructors run before ours allocate too.
         // SAFETY: the pointer is only compared.
         if unsafe { !environ.is_null() } {

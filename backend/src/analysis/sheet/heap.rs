@@ -117,6 +117,11 @@ pub fn fill(scope: &Scope, sheet: &mut Sheet) {
     let flame = |event: OfHeap| Some(scope.link(Page::FlameGraph, Some(event.name()), None));
     let of_whole = |row: Entry, name| format!("{} of it from {}", percent(row.number(name) / sum(name)), row.place());
     let mut findings = Vec::new();
+    let tally = &scope.manifest.tally;
+    if tally.kept_from_ns > 0 || tally.paused_ns > 0 {
+        let text = "Blocks from a pause, or from before the time that was kept, are missing, so the heap may have been larger.";
+        findings.push(finding("partial_heap", text.to_owned(), "", None));
+    }
     if let Some(row) = most("peak_bytes").filter(|_| sum("peak_bytes") >= NOTABLE_BYTES) {
         let text = format!(
             "The heap peaked at {} after {}, {}.",

@@ -18,6 +18,8 @@ use crate::threading::Threading;
 use crate::threading::names::Activity;
 
 const NOTABLE_SHARE: f64 = 0.1;
+/// The packed part of less than this share of the CPU time says nothing about a program.
+const LEAST_ARITHMETIC: f64 = 0.05;
 
 pub fn regions(scope: &Scope) -> Rows {
     let threading = scope.first().threading().ok();
@@ -80,9 +82,9 @@ pub fn fill(scope: &Scope, sheet: &mut Sheet) {
     let (decoded, cpu_ns) = (vectors::decoded(scope).map(|decoded| decoded.whole), scope.first().total() as f64);
     let vectorization = decoded.clone().and_then(|mix| {
         let arithmetic = vectors::packed(&mix) + mix[SCALAR];
-        (arithmetic > 0.0)
+        (arithmetic > LEAST_ARITHMETIC * cpu_ns)
             .then(|| vectors::packed(&mix) / arithmetic)
-            .ok_or("The hot code has no floating-point or vector work.".to_owned())
+            .ok_or("Under 5% of the CPU time is in floating-point or vector code that could be decoded.".to_owned())
     });
     let gain = has_regions.then_some(gain_ns as f64).ok_or("No OpenMP region was seen.".to_owned());
     let mut metrics = vec![

@@ -152,7 +152,8 @@ pub fn fill(scope: &Scope, sheet: &mut Sheet) {
     ];
     let census = census.unwrap_or_default();
     let of_threads = [
-        ("Running", Tone::Green, census.running_ns),
+        // The looks miss each thread's last moments, which the kernel's total has.
+        ("Running", Tone::Green, if census.most_threads > 0 { cpu_ns } else { 0 }),
         ("Waiting for a CPU", Tone::Orange, census.ready_ns),
         ("Locks and threads", Tone::Red, census.futex_ns),
         ("Disks", Tone::Purple, census.disk_ns),

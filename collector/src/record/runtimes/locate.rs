@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fathom_schemas::stored::StackState;
 
 use super::{Host, Runtimes};
-use crate::engine::{Sample, UserStack};
+use crate::engine::{Extra, Sample, UserStack};
 use crate::python::interleave::{Native, hosts};
 use crate::python::{self, Group};
 use crate::record::address_space::{AddressSpace, Region};
@@ -36,7 +36,8 @@ impl Python {
 
     fn groups(&mut self, sample: &Sample, is_in_python: bool, recorder: &mut Recorder) -> Vec<Group> {
         if !matches!(sample.stack, UserStack::Stopped { .. } | UserStack::Asleep { .. }) {
-            self.unread += u64::from(is_in_python && sample.event == 0);
+            let is_of_cpu_time = sample.event == 0 && !matches!(sample.extra, Extra::InAgent);
+            self.unread += u64::from(is_in_python && is_of_cpu_time);
             return Vec::new();
         }
         let read =

@@ -80,9 +80,12 @@ fn engine_choice(form: RwSignal<CollectForm>, check: SelfCheck, engine: Option<E
 
 #[component]
 pub fn CollectScreen() -> impl IntoView {
-    let (navigation, check) = (navigation(), SelfCheck::wanted());
+    let (navigation, check) = (navigation(), SelfCheck::default());
     let last: CollectForm = remembered(FORM_KEY).and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
     let form = RwSignal::new(last);
+    // A check of them all could still be running when the user's own run begins.
+    let analysis = Memo::new(move |_| form.with(|form| form.analysis));
+    Effect::new(move || check.start(Some(analysis.get())));
     let (problem, is_starting) = (RwSignal::new(None::<String>), RwSignal::new(false));
     let (target, command_line) =
         (Memo::new(move |_| form.with(|form| form.target)), Memo::new(move |_| form.with(CollectForm::command_line)));

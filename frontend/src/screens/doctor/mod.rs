@@ -1,49 +1,42 @@
 //! The self-check, as `fathom doctor` prints it.
 
 use fathom_schemas::api::DoctorRow;
+use fathom_schemas::manifest::Analysis;
+use fathom_schemas::view::Query;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 
 use crate::api::{self, Outcome};
 use crate::widgets::{Problem, prose};
 
-/// The last check. It takes a few seconds, so the pages that need it share it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct SelfCheck {
     pub outcome: RwSignal<Option<Outcome<Vec<DoctorRow>>>>,
     pub is_running: RwSignal<bool>,
+    /// Only the last request's answer counts.
+    requests: StoredValue<u32>,
 }
 
 impl SelfCheck {
-    pub fn provide() -> SelfCheck {
-        let check = SelfCheck { outcome: RwSignal::default(), is_running: RwSignal::default() };
-        provide_context(check);
-        check
-    }
-
-    /// Starts the check if it has never run.
-    pub fn wanted() -> SelfCheck {
-        let check = use_context().unwrap_or_else(SelfCheck::provide);
-        if check.outcome.with_untracked(Option::is_none) {
-            check.start();
-        }
-        check
-    }
-
-    fn start(self) {
-        if !self.is_running.get_untracked() {
-            self.is_running.set(true);
-            spawn_local(async move {
-                self.outcome.set(Some(api::send("POST", "api/doctor", &()).await));
+    /// Of every analysis, which keeps the CPUs busy for a few seconds, or of only one.
+    pub fn start(self, only: Option<Analysis>) {
+        self.requests.update_value(|count| *count += 1);
+        self.is_running.set(true);
+        let (request, query) = (self.requests.get_value(), Query::default().with("analysis", only.map(Analysis::name)));
+        spawn_local(async move {
+            let outcome = api::send("POST", &api::url("doctor", query), &()).await;
+            if self.requests.try_get_value() == Some(request) {
+                self.outcome.set(Some(outcome));
                 self.is_running.set(false);
-            });
-        }
+            }
+        });
     }
 }
 
 #[component]
 pub fn DoctorScreen() -> impl IntoView {
-    let check = SelfCheck::wanted();
+    let check = SelfCheck::default();
+    check.start(None);
     let row = |row: DoctorRow| {
         view! {
             <tr>
@@ -72,7 +65,7 @@ pub fn DoctorScreen() -> impl IntoView {
             <h1>"Self-check"</h1>
             <p class="lead">{prose("Each row is a real collection, finalization and report of a built-in sample, with the rights of this server. For a bug report, run `fathom doctor --bundle FILE`.")}</p>
             {move || check.outcome.get().map(outcome)}
-            <p><button disabled=check.is_running on:click=move |_| check.start()>{move || if check.is_running.get() { "Checking, for at most 30 seconds…" } else { "Check again" }}</button></p>
+            <p><button disabled=check.is_running on:click=move |_| check.start(None)>{move || if check.is_running.get() { "Checking, for at most 30 seconds…" } else { "Check again" }}</button></p>
         </div></div></section></main>
     }
 }

@@ -84,8 +84,11 @@ fn content(history: &History, event: &Event, navigation: Navigation) -> impl Int
     let title =
         format!("{} of {subject}, in {}", events::title(&event.name), counted(history.points.len() as i64, "run"));
     let is_absent = function.is_some() && history.points.iter().all(|point| point.cost == Cost::default());
+    let is_mixed = navigation.current().labels.is_empty()
+        && history.points.windows(2).any(|pair| pair[0].run.command != pair[1].run.command);
     view! {
         <h2>{title.clone()}</h2>
+        {is_mixed.then(|| view! { <p class="dim">{prose("These runs are of different commands. Give each benchmark a `--label`, and keep only its runs.")}</p> })}
         {is_absent.then(|| view! { <p class="notice">"None of these runs has a function of that whole name. Pick one below."</p> })}
         {(!is_absent).then(|| plot::plot(history, function.as_ref(), unit, title))}
         <div class="pair">{steps(history, function.as_ref(), unit)}{functions(history, navigation, unit)}</div>

@@ -206,6 +206,6 @@ pub fn RunScreen(run: String) -> impl IntoView {
             <Crumbs run />
         </Show>
         <main class="view">{content}</main>
-        <Show when=shows_filter><Selected navigation /></Show>
+        <Show when=move || shows_filter() && analysis.get().has_samples()><Selected navigation /></Show>
     }
 }
