@@ -26,7 +26,7 @@ def wasm(profiler):
 
 
 def llvm():
-    import llvmlite.binding as binding
+    from llvmlite import binding
 
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
@@ -45,7 +45,7 @@ def llvm():
     engine.finalize_object()
     for name, seconds in ("wide", 0.45), ("narrow", 0.15):
         function = ctypes.CFUNCTYPE(None, ctypes.c_int64)(engine.get_function_address(name))
-        timed(name, lambda: function(5_000_000), seconds)
+        timed(name, lambda function=function: function(5_000_000), seconds)
 
 
 def skipped():

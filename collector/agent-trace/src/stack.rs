@@ -2,8 +2,7 @@
 
 use std::sync::OnceLock;
 
-/// The stack pointer, the program counter, and the registers that calls preserve.
-#[cfg(target_arch = "x86_64")]
+/// The stack pointer, the program counter, and the registers that calls preserve on x86-64.
 pub const DWARF_NUMBERS: [u16; 8] = [7, 16, 3, 6, 12, 13, 14, 15];
 
 const PAGE_BYTES: usize = 4096;
@@ -85,6 +84,7 @@ impl Stack {
     /// Of the function that it is inlined into, which must not return before the stack has been copied.
     #[inline(always)]
     pub fn here() -> Stack {
+        #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut, reason = "no stack is taken there"))]
         let mut registers = [0u64; DWARF_NUMBERS.len()];
         // SAFETY: it stores eight words into the array, and changes only a register that it declares.
         #[cfg(target_arch = "x86_64")]
@@ -95,7 +95,7 @@ impl Stack {
                 in("rdi") registers.as_mut_ptr(), out("rax") _, options(preserves_flags),
             );
         }
-        Stack { registers, length: copyable_from(registers[0] as usize) }
+        Stack { registers, length: if registers[0] == 0 { 0 } else { copyable_from(registers[0] as usize) } }
     }
 
     pub fn pointer(&self) -> usize {

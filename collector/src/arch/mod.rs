@@ -1,12 +1,12 @@
 //! The seam for processors: all that depends on one is behind these names.
 
-#[cfg(target_arch = "x86_64")]
+#[cfg_attr(target_arch = "x86_64", path = "host_x86_64.rs")]
+#[cfg_attr(not(target_arch = "x86_64"), path = "host_other.rs")]
+mod host;
 mod x86_64;
-#[cfg(target_arch = "x86_64")]
-pub use x86_64::*;
 
-#[cfg(not(target_arch = "x86_64"))]
-compile_error!("Fathom's collector supports x86-64 only; another processor needs a module in collector/src/arch");
+pub use host::*;
+pub use x86_64::*;
 
 /// A thread's general registers by DWARF number. Unwinding may lose some, which then read as None.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

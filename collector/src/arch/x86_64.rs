@@ -1,8 +1,11 @@
+//! The registers and instructions of x86-64. Any machine needs them, to import what was recorded on one.
+
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
-use libc::user_regs_struct;
 
 use super::Registers;
 
+/// As `uname` and perf.data spell it.
+pub const NAME: &str = "x86_64";
 pub const REGISTER_COUNT: usize = 17;
 pub const FP: u16 = 6;
 pub const SP: u16 = 7;
@@ -16,9 +19,6 @@ pub const PERF_REGISTER_ORDER: [u16; REGISTER_COUNT] = [0, 3, 2, 1, 4, 5, FP, SP
 
 pub const PLT_ENTRY_BYTES: usize = 16;
 const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
-const USER_CODE_SEGMENT_64: u64 = 0x33;
-/// The kernel's own "restart the call unless a handler runs", which user code never sees.
-const ERESTARTNOHAND: i64 = 514;
 
 /// The registers of a sample whose event asked for those in `mask`. None without the two that unwinding starts from.
 pub fn perf_registers(mask: u64, values: &[u64]) -> Option<Registers> {
@@ -28,40 +28,6 @@ pub fn perf_registers(mask: u64, values: &[u64]) -> Option<Registers> {
         registers.set(register, values.get((mask & ((1 << bit) - 1)).count_ones() as usize).copied());
     }
     registers.get(PC).and(registers.get(SP)).map(|_| registers)
-}
-
-/// The registers of a thread that ptrace has stopped.
-pub struct StoppedRegisters(pub user_regs_struct);
-
-impl StoppedRegisters {
-    pub fn general(&self) -> Registers {
-        let r = &self.0;
-        let values = [
-            r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14,
-            r.r15, r.rip,
-        ];
-        Registers { values, known: (1 << REGISTER_COUNT) - 1 }
-    }
-
-    pub fn is_64_bit(&self) -> bool {
-        self.0.cs == USER_CODE_SEGMENT_64
-    }
-
-    pub fn is_leaving_syscall(&self) -> bool {
-        self.0.orig_rax as i64 >= 0
-    }
-
-    /// Turns an EINTR that only a tracer caused into a restart. A signal handler still gets its EINTR.
-    /// Returns whether the registers changed.
-    pub fn undo_eintr(&mut self) -> bool {
-        // `close` has released its descriptor even when it fails, so it must not run twice.
-        let is_repeatable = self.0.orig_rax as i64 != if self.is_64_bit() { libc::SYS_close } else { 6 };
-        let was_broken_off = self.is_leaving_syscall() && self.0.rax as i64 == -i64::from(libc::EINTR) && is_repeatable;
-        if was_broken_off {
-            self.0.rax = (-ERESTARTNOHAND) as u64;
-        }
-        was_broken_off
-    }
 }
 
 /// How much code before a system call is searched for its number.

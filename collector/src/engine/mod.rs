@@ -179,6 +179,12 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
     if !request.analysis.has_samples() {
         return counting::start(request, subject);
     }
+    if !crate::arch::CAN_SAMPLE {
+        return Err(Error::refused(
+            format!("Fathom samples on x86-64 only, and this machine is {}", std::env::consts::ARCH),
+            "Record with `perf record -g`, and read that with `fathom import perf.data`.",
+        ));
+    }
     if request.analysis.has_waits() && subject.reach == Reach::System {
         return Err(Error::refused(
             format!("the {} analysis is of one program, not of the whole system", request.analysis.name()),

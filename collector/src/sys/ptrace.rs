@@ -4,7 +4,7 @@ use std::io;
 use std::mem::MaybeUninit;
 
 use super::check;
-use crate::arch::StoppedRegisters;
+use crate::arch::{GET_REGISTERS, SET_REGISTERS, StoppedRegisters};
 
 /// What a tracee has to report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,17 +62,17 @@ pub fn event_tid(tid: u32) -> io::Result<u32> {
 }
 
 pub fn registers(tid: u32) -> io::Result<StoppedRegisters> {
-    let mut registers = MaybeUninit::<libc::user_regs_struct>::zeroed();
-    // SAFETY: the request writes one `user_regs_struct`, for which zeros are valid too.
+    let mut registers = MaybeUninit::zeroed();
+    // SAFETY: the request writes the one field of `StoppedRegisters`, for which zeros are valid too.
     unsafe {
-        check(libc::ptrace(libc::PTRACE_GETREGS, tid, 0usize, registers.as_mut_ptr()))?;
+        check(libc::ptrace(GET_REGISTERS, tid, 0usize, registers.as_mut_ptr()))?;
         Ok(StoppedRegisters(registers.assume_init()))
     }
 }
 
 pub fn set_registers(tid: u32, registers: &StoppedRegisters) -> io::Result<()> {
-    // SAFETY: the request reads one `user_regs_struct`.
-    check(unsafe { libc::ptrace(libc::PTRACE_SETREGS, tid, 0usize, &raw const registers.0) }).map(drop)
+    // SAFETY: the request reads the one field of `StoppedRegisters`.
+    check(unsafe { libc::ptrace(SET_REGISTERS, tid, 0usize, &raw const registers.0) }).map(drop)
 }
 
 /// Only this thread's tracees, not those of another run.

@@ -197,7 +197,7 @@ impl<'a> Replay<'a> {
         addresses.extend(sample.address.filter(|_| addresses.is_empty()).map(|address| (address, sample.is_user)));
         let Some(copy) = &sample.stack else { return (addresses, StackState::Whole) };
         let registers = arch::perf_registers(description.events[sample.event].user_registers, &sample.registers);
-        match registers.filter(|_| description.machine.architecture == self.own_machine.architecture) {
+        match registers.filter(|_| description.machine.architecture == arch::NAME) {
             Some(registers) if space.find(registers.pc()).is_some() => {
                 let state = self.unwinder.unwind_copy(registers, copy, space);
                 addresses.retain(|(_, is_user)| !is_user);

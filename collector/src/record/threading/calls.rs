@@ -40,22 +40,20 @@ fn futex([address, operation, value, _]: [u64; 4]) -> Option<Blocked> {
 #[expect(non_upper_case_globals, reason = "libc spells the numbers of system calls so")]
 pub fn interpret(number: Option<i64>, arguments: [u64; 4]) -> Blocked {
     use libc::*;
-    let found = match number {
+    let found = match number.map(crate::arch::portable_syscall) {
         // Of the calls that block, only a futex wait takes an aligned address and then one of these flagged operations.
         None => futex(arguments)
             .filter(|_| arguments[0] > 0xffff && arguments[0].is_multiple_of(4) && arguments[1] & FUTEX_FLAGS != 0),
         Some(SYS_futex) => futex(arguments),
         Some(FUTEX_WAITV | SYS_semop | SYS_semtimedop) => Some(Blocked::Other(Call::Futex)),
-        Some(SYS_nanosleep | SYS_clock_nanosleep | SYS_pause | SYS_rt_sigsuspend | SYS_rt_sigtimedwait) => {
+        Some(SYS_nanosleep | SYS_clock_nanosleep | SYS_rt_sigsuspend | SYS_rt_sigtimedwait) => {
             Some(Blocked::Other(Call::Sleep))
         }
-        Some(SYS_wait4 | SYS_waitid | SYS_vfork) => Some(Blocked::Other(Call::Join)),
+        Some(SYS_wait4 | SYS_waitid) => Some(Blocked::Other(Call::Join)),
         // With no descriptor, these are an old way to sleep.
-        Some(SYS_select | SYS_pselect6) if arguments[0] as u32 == 0 => Some(Blocked::Other(Call::Sleep)),
-        Some(SYS_poll | SYS_ppoll) if arguments[1] as u32 == 0 => Some(Blocked::Other(Call::Sleep)),
-        Some(SYS_select | SYS_pselect6 | SYS_poll | SYS_ppoll | SYS_epoll_wait | SYS_epoll_pwait) => {
-            Some(Blocked::Other(Call::Poll))
-        }
+        Some(SYS_pselect6) if arguments[0] as u32 == 0 => Some(Blocked::Other(Call::Sleep)),
+        Some(SYS_ppoll) if arguments[1] as u32 == 0 => Some(Blocked::Other(Call::Sleep)),
+        Some(SYS_pselect6 | SYS_ppoll | SYS_epoll_pwait) => Some(Blocked::Other(Call::Poll)),
         Some(number) if NEWER_POLLS.contains(&number) => Some(Blocked::Other(Call::Poll)),
         Some(
             SYS_read | SYS_write | SYS_pread64 | SYS_pwrite64 | SYS_readv | SYS_writev | SYS_preadv | SYS_pwritev
@@ -65,8 +63,8 @@ pub fn interpret(number: Option<i64>, arguments: [u64; 4]) -> Blocked {
             | SYS_ftruncate | SYS_getdents64 | SYS_mq_timedreceive | SYS_mq_timedsend,
         ) => Some(Blocked::Descriptor(arguments[0] as u32)),
         Some(
-            SYS_open | SYS_openat | SYS_close | SYS_sync | SYS_msync | SYS_rename | SYS_renameat2 | SYS_unlink
-            | SYS_unlinkat | SYS_newfstatat | SYS_statx | SYS_io_getevents | SYS_msgrcv | SYS_msgsnd,
+            SYS_openat | SYS_close | SYS_sync | SYS_msync | SYS_renameat2 | SYS_unlinkat | SYS_newfstatat | SYS_statx
+            | SYS_io_getevents | SYS_msgrcv | SYS_msgsnd,
         ) => Some(Blocked::Other(Call::Io)),
         Some(_) => None,
     };
