@@ -29,6 +29,7 @@ fn the_uneven_region_has_its_imbalance_and_the_serial_part_its_time() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn the_same_loops_are_told_apart_with_and_without_avx2() {
     if !std::arch::is_x86_feature_detected!("avx2") {
         return skip("this processor has no AVX2");

@@ -11,7 +11,7 @@ const USER_CODE_SEGMENT_64: u64 = 0x33;
 /// The kernel's own "restart the call unless a handler runs", which user code never sees.
 const ERESTARTNOHAND: i64 = 514;
 
-/// For a system call that newer processors lack, one of theirs that blocks in the same way.
+/// For a system call that other processors lack or name differently, one of theirs that blocks in the same way.
 pub fn portable_syscall(number: i64) -> i64 {
     match number {
         libc::SYS_pause => libc::SYS_rt_sigsuspend,
@@ -22,6 +22,7 @@ pub fn portable_syscall(number: i64) -> i64 {
         libc::SYS_open => libc::SYS_openat,
         libc::SYS_rename => libc::SYS_renameat2,
         libc::SYS_unlink => libc::SYS_unlinkat,
+        libc::SYS_sync_file_range => libc::SYS_fdatasync,
         _ => number,
     }
 }

@@ -58,9 +58,9 @@ pub fn interpret(number: Option<i64>, arguments: [u64; 4]) -> Blocked {
         Some(
             SYS_read | SYS_write | SYS_pread64 | SYS_pwrite64 | SYS_readv | SYS_writev | SYS_preadv | SYS_pwritev
             | SYS_preadv2 | SYS_pwritev2 | SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg | SYS_sendto | SYS_sendmsg
-            | SYS_sendmmsg | SYS_accept | SYS_accept4 | SYS_connect | SYS_fsync | SYS_fdatasync | SYS_sync_file_range
-            | SYS_flock | SYS_fcntl | SYS_ioctl | SYS_sendfile | SYS_splice | SYS_copy_file_range | SYS_fallocate
-            | SYS_ftruncate | SYS_getdents64 | SYS_mq_timedreceive | SYS_mq_timedsend,
+            | SYS_sendmmsg | SYS_accept | SYS_accept4 | SYS_connect | SYS_fsync | SYS_fdatasync | SYS_flock | SYS_fcntl
+            | SYS_ioctl | SYS_sendfile | SYS_splice | SYS_copy_file_range | SYS_fallocate | SYS_ftruncate
+            | SYS_getdents64 | SYS_mq_timedreceive | SYS_mq_timedsend,
         ) => Some(Blocked::Descriptor(arguments[0] as u32)),
         Some(
             SYS_openat | SYS_close | SYS_sync | SYS_msync | SYS_renameat2 | SYS_unlinkat | SYS_newfstatat | SYS_statx
