@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fathom_schemas::events::fraction_of;
 use fathom_schemas::filter::{Filter, TimeRange};
 use fathom_schemas::stored::mark_kind;
+use fathom_schemas::units::Unit;
 
 use crate::Result;
 use crate::profile::{Profile, Selection};
@@ -104,8 +105,11 @@ pub fn quantum(side: &Selection) -> (f64, bool) {
         .as_ref()
         .and_then(|import| import.sample_weight)
         .filter(|_| manifest.sampling.events.first() == Some(side.event()));
+    let grain = side.profile.heap.grain().filter(|_| side.event().measure() == Unit::Bytes).unwrap_or(i64::MAX);
     match stated {
-        _ if manifest.has_times() => ((total as f64 / side.samples.count.max(1) as f64).max(1.0), false),
+        _ if manifest.has_times() => {
+            ((total as f64 / side.samples.count.max(1) as f64).min(grain as f64).max(1.0), false)
+        }
         Some(weight) => (weight as f64, false),
         None if total <= MOST_COUNTED && !side.event().is_time() => (fraction_of(&side.event().unit).1, true),
         // Most stacks of a real profile were sampled once.

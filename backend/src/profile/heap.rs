@@ -24,6 +24,11 @@ impl Heap {
         TimeRange { start_ns: block.time_ns, end_ns: end_ns.max(block.time_ns + 1) }
     }
 
+    /// The most bytes that sampling has added to a block, which bounds its noise. A large block is certain to be seen, and has none.
+    pub fn grain(&self) -> Option<i64> {
+        self.blocks.iter().map(|block| block.bytes - block.size).max()
+    }
+
     /// The first moment of `range` at which the most bytes are live.
     pub fn peak_ns(&self, range: TimeRange) -> i64 {
         let lives = self.blocks.iter().filter_map(|block| Some((self.life(block).within(range)?, block.bytes)));
