@@ -16,13 +16,15 @@ fn the_uneven_region_has_its_imbalance_and_the_serial_part_its_time() {
             bench.analysing("hpc").with_variable("OMP_WAIT_POLICY", policy).with_variable("OMP_PROC_BIND", "true");
         let program = bench.build("regions.c", &["-fopenmp"]);
         // A new daemon takes a CPU for a while to read symbols, which two pinned threads cannot avoid.
-        (0..2).for_each(|_| _ = bench.collect(&["--", &program]));
+        bench.collect(&["--", &program]);
+        let printed = bench.collect(&["--", &program]).stdout;
+        let told: Vec<f64> = printed.split_whitespace().map(|word| word.parse().unwrap()).collect();
         let [uneven, even] = ["uneven", "even"].map(|function| bench.row_of("regions", "function", function));
         assert_eq!(uneven["threads"], 2);
         assert_near(uneven["work_ns"].clone(), 500e6, 0.15);
-        assert_near(uneven["imbalance_ns"].clone(), 150e6, 0.35);
+        assert_near(uneven["imbalance_ns"].clone(), told[1], 0.35);
         assert!(even["gain_ns"].as_f64() < uneven["gain_ns"].as_f64().map(|gain_ns| gain_ns / 2.0), "{even} {uneven}");
-        assert_near(bench.metric("serial_ns").unwrap(), 200e6, 0.3);
+        assert_near(bench.metric("serial_ns").unwrap(), told[0], 0.25);
         assert_near(bench.metric("busy_cores").unwrap() * bench.metric("elapsed_ns").unwrap(), 1100e6, 0.3);
         assert_eq!(bench.summary_names("finding")[0], "region_gain");
     }

@@ -42,8 +42,8 @@ fn every_way_to_allocate_has_its_bytes_and_only_the_leak_is_never_freed() {
 fn a_range_has_what_is_live_in_it_and_each_tables_query_returns_its_rows() {
     let bench = Bench::new().analysing("memory-consumption");
     bench.collect(&["--", &bench.build("allocating.cpp", &[])]);
-    let held = &bench
-        .sql("select max(time_ns) + 1 as since, min(freed_ns) as till from allocations where function = 'holding'")[0];
+    let held =
+        &bench.sql("select max(time_ns) + 1 as since, min(freed_ns) as till from allocations where size = 1000000")[0];
     let server = Server::start(bench.fathom(&[]));
     let sheet = server.json(&format!("sheet?run=last&range={}-{}", held["since"], held["till"]));
     let (section, layers) = (&sheet["sections"][0], sheet["curve"]["layers"].as_array().unwrap());

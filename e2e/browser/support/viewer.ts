@@ -5,6 +5,7 @@ import { type Locator, type Page, expect } from "@playwright/test";
 import type { Fathom } from "./fathom.ts";
 
 const FLAME_ROW_PIXELS = 18;
+const TRACK_PIXELS = 16;
 
 async function boxOf(locator: Locator): Promise<{ x: number; y: number; width: number; height: number }> {
   const box = await locator.boundingBox();
@@ -82,12 +83,13 @@ export class Viewer {
     await this.page.evaluate(() => new Promise(requestAnimationFrame));
   }
 
-  /** Moves the pointer to a share of the time on show, `y` pixels down the timeline. A negative share is over the names. */
+  /** Moves the pointer to a share of the time on show, `y` pixels down the timeline, not counting its levels. A negative share is over the names. */
   async pointAtTimeline(share: number, y = 56): Promise<void> {
-    await expect(this.timeline).not.toHaveAttribute("aria-label", "Timeline with 0 tracks");
+    await expect(this.timeline).not.toHaveAttribute("aria-label", / 0 tracks/);
+    const levels = Number(/(\d+) levels/.exec((await this.timeline.getAttribute("aria-label")) ?? "")?.[1] ?? 0);
     const box = await boxOf(this.timeline);
     const left = Math.round(box.width * 0.2);
-    await this.page.mouse.move(box.x + left + share * (box.width - left), box.y + y, { steps: 3 });
+    await this.page.mouse.move(box.x + left + share * (box.width - left), box.y + levels * TRACK_PIXELS + y, { steps: 3 });
   }
 
   async dragTimeline(from: number, to: number): Promise<void> {

@@ -2,7 +2,7 @@ import { expect, test } from "../support/test.ts";
 
 test("a snapshot marks what it lacks, and its button starts the next analysis", async ({ page, viewer, fathom }) => {
   fathom.run("collect", "snapshot", "--name", "first", "--", fathom.build("shares"));
-  await viewer.open({ run: "first" });
+  await viewer.open({ run: "first", view: "analysis" });
   await expect(page.getByRole("img", { name: "Time of the Threads" })).toContainText(/Running \d/);
   await expect(page.getByLabel("Metrics")).toContainText(/Peak Memory\d/);
 
@@ -16,7 +16,7 @@ test("a snapshot marks what it lacks, and its button starts the next analysis", 
 test("a data object leads to its line, and its table to SQL", async ({ page, viewer, fathom }) => {
   fathom.run("collect", "memory-access", "--name", "faults", "--", fathom.build("faulting"));
   test.skip(fathom.number("faults", "select count(address) from accesses") === 0, "addresses need perf events");
-  await viewer.open({ run: "faults" });
+  await viewer.open({ run: "faults", view: "analysis" });
   await expect(page.getByRole("table", { name: "Data Objects" }).getByRole("row").nth(1)).toContainText(/make_buffer.*heap/);
 
   await page.getByRole("table", { name: "Accesses by Line" }).getByRole("link", { name: "fill_heap" }).click();
@@ -29,7 +29,7 @@ test("a data object leads to its line, and its table to SQL", async ({ page, vie
 
 test("the heap's tables follow the filter", async ({ page, viewer, fathom }) => {
   fathom.run("collect", "memory-consumption", "--name", "heap", "--", fathom.build("using"));
-  await viewer.open({ run: "heap" });
+  await viewer.open({ run: "heap", view: "analysis" });
   const table = page.getByRole("table", { name: "Allocations by Line" });
   await expect(table.getByRole("row").nth(1)).toContainText(/using\.c.*20\d(\.\d)? MB/);
   await expect(page.locator(".curve polygon").first()).toBeVisible();

@@ -10,7 +10,7 @@ function lengthOf(range: string | null): number {
 
 test("hovering shows the stack and the time of day, and a track's name filters to it", async ({ page, viewer, fathom }) => {
   await viewer.open({ run: "phases", view: "bottom-up" });
-  await expect(viewer.timeline).toHaveAttribute("aria-label", "Timeline with 3 tracks");
+  await expect(viewer.timeline).toHaveAttribute("aria-label", /^Timeline with [1-9] levels and 3 tracks$/);
   const middle = "select approx_median(time_ns) * 1.0 / max(elapsed_ns) from samples, runs where function = 'parse_input'";
   let tries = 0;
   await expect(async () => {

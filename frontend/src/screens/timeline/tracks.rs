@@ -54,8 +54,7 @@ fn toggle(filter: &mut SampleFilter, lane: Lane, adds: bool) {
 pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl IntoView {
     let (surface, drag, tooltip) = (Surface::new(), Drag::new(run), tooltip());
     let (hover, cursor) = (RwSignal::new(None::<Hit>), RwSignal::new(None::<usize>));
-    let rows: Memo<Arc<Vec<Track>>> =
-        Memo::new(move |_| Arc::new(run.overview.with(|overview| all_tracks(overview)).unwrap_or_default()));
+    let rows: Memo<Arc<Vec<Track>>> = Memo::new(move |_| Arc::new(run.overview.with(all_tracks).unwrap_or_default()));
     let layout = move |read: &mut dyn FnMut(&Timeline)| {
         read(&Timeline { tracks: &rows.get(), view: viewport.shown.get(), frame: surface.frame.get() })
     };
@@ -281,12 +280,13 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
         Timeline { tracks: &rows.get(), view: viewport.shown.get(), frame }.draw(&contents, palette)
     };
     let height = Signal::derive(move || content_height(rows.with(|rows| rows.len())));
-    let levels_height = Memo::new(move |_| {
-        rows.with(|rows| rows.iter().filter(|row| row.counter.is_some()).count().min(4)) as f64 * TRACK_HEIGHT
+    let levels = Memo::new(move |_| rows.with(|rows| rows.iter().filter(|row| row.counter.is_some()).count()));
+    let levels_height = move || format!("{}px", levels.get().min(4) as f64 * TRACK_HEIGHT);
+    let label = Signal::derive(move || {
+        format!("Timeline with {} levels and {} tracks", levels.get(), rows.with(|rows| rows.len()) - levels.get())
     });
-    let label = Signal::derive(move || format!("Timeline with {} tracks", rows.with(|rows| rows.len())));
     view! {
-        <section class="timeline" style=("--content", move || format!("{}px", height.get())) style=("--levels", move || format!("{}px", levels_height.get()))
+        <section class="timeline" style=("--content", move || format!("{}px", height.get())) style=("--levels", levels_height)
             on:pointerdown=on_down on:pointermove=on_move on:pointerup=move |_| drag.end() on:pointerleave=on_leave
             on:dblclick=on_double_click on:wheel=on_wheel on:keydown=on_key on:focusout=move |_| cursor.set(None)>
             <Canvas surface label content_height=height draw />
