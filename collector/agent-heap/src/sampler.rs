@@ -4,14 +4,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fathom_agent_trace::writer::{self, ThreadWord};
-use fathom_agent_trace::{Body, gap_from, scrambled, shared};
+use fathom_agent_trace::{Body, gap_from, scrambled, shared, thinning_of};
 
 use crate::sampled;
-
-/// From this many sixteenths on, each further one in the ring halves the samples that are kept.
-const CROWDED: u64 = 3;
-/// Beyond this the recorder has stopped reading.
-const STALLED: u64 = 12;
 
 /// The bytes to each thread's next sample.
 static LEFT: OnceLock<ThreadWord> = OnceLock::new();
@@ -46,7 +41,7 @@ fn reach_sample(word: ThreadWord, left: usize, address: usize, size: usize) {
         let left = if left == 0 { gap_from(random()) } else { left };
         word.set(if size < left { left - size } else { gap_from(random()) });
         let Some(fullness) = writer::fullness().filter(|_| size >= left && address != 0) else { return };
-        let thinning = 1 << fullness.min(STALLED).saturating_sub(CROWDED);
+        let thinning = thinning_of(size, fullness);
         let body = Body::Allocated { address: address as u64, size: size as u64, thinning };
         if random().is_multiple_of(thinning) && writer::report_with_stack(body, &[]) {
             sampled::insert(address);

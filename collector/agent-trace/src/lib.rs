@@ -28,6 +28,18 @@ pub fn chance_of(size: u64) -> f64 {
     -(-(size as f64) / MEAN_GAP_BYTES).exp_m1()
 }
 
+/// One in how many samples of a block to keep, with `fullness` sixteenths of the ring in use.
+///
+/// Each sixteenth beyond the third halves them. A large block would sway a total, so it is spared while there is room.
+pub fn thinning_of(size: usize, fullness: u64) -> u64 {
+    const CROWDED: u64 = 3;
+    // Beyond this the recorder has stopped reading.
+    const STALLED: u64 = 12;
+    let fullness = fullness.min(STALLED);
+    let doublings = (size / MEAN_GAP_BYTES as usize).checked_ilog2().map_or(0, u64::from);
+    1 << fullness.saturating_sub(CROWDED + doublings.min(STALLED - fullness))
+}
+
 /// The bytes to the next sample, from 64 random bits. The gaps have no memory, so no pattern of sizes can fall in step.
 pub fn gap_from(random: u64) -> usize {
     let uniform = ((random >> 11) + 1) as f64 / (1u64 << 53) as f64;
@@ -43,6 +55,14 @@ pub fn scrambled(step: u64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn large_blocks_are_thinned_last_and_a_stalled_ring_thins_all_alike() {
+        let by_fullness = |size| [3, 4, 6, 8, 12, 16].map(|fullness| thinning_of(size, fullness));
+        assert_eq!(by_fullness(40), [1, 2, 8, 32, 512, 512]);
+        assert_eq!(by_fullness(1_280_000), [1, 1, 1, 2, 512, 512]);
+        assert_eq!(by_fullness(usize::MAX), [1, 1, 1, 2, 512, 512]);
+    }
 
     #[test]
     fn sizes_that_alternate_are_each_scaled_without_bias() {
