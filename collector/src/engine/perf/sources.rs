@@ -37,6 +37,7 @@ const BURSTS_PATIENCE_NS: u64 = 10_000_000;
 
 struct Source {
     event: PerfEvent,
+    id: u64,
     role: Role,
     cpu: u32,
 }
@@ -50,6 +51,8 @@ pub struct Sources {
     ring_bytes: usize,
     sources: Vec<Source>,
     roles: FxHashMap<u64, Role>,
+    /// Their last records may still be in the rings.
+    closed_ids: Vec<u64>,
     stack_budget: StackBudget,
     aliases: Aliases,
     /// A thread born during an attach may inherit an event and get its own too. Only the first seen counts.
@@ -101,6 +104,7 @@ impl Sources {
             ring_bytes,
             sources: Vec::new(),
             roles: FxHashMap::default(),
+            closed_ids: Vec::new(),
             stack_budget: StackBudget::new(cpus.len(), sys::now_ns()),
             aliases: Aliases::default(),
             suspects: FxHashMap::default(),
@@ -144,8 +148,9 @@ impl Sources {
                 if self.plan.member(role).is_none_or(|member| member.pace != Pace::Counted) {
                     event.share_ring_of(lane.owner_for(role))?;
                 }
-                self.roles.insert(event.id()?, role);
-                self.sources.push(Source { event, role, cpu: lane.cpu });
+                let id = event.id()?;
+                self.roles.insert(id, role);
+                self.sources.push(Source { event, id, role, cpu: lane.cpu });
             }
             if !self.plan.is_launch && !self.is_paused {
                 self.sources[first..].iter().try_for_each(|source| source.event.set_enabled(true))?;
@@ -202,6 +207,7 @@ impl Sources {
         };
         let ended: Vec<_> = self.sources.extract_if(.., goes).collect();
         self.closed_sums = self.sums(&ended);
+        self.closed_ids.extend(ended.iter().map(|source| source.id));
     }
 
     pub fn set_paused(&mut self, is_paused: bool) {
@@ -321,6 +327,7 @@ impl Sources {
                 out.push((time_ns, event));
             }));
         }
+        self.closed_ids.drain(..).for_each(|id| _ = self.roles.remove(&id));
         fullest
     }
 }
