@@ -49,7 +49,7 @@ impl Bucket {
     pub fn push(&self, run: &Run) -> Result<Outcome> {
         // So that it is not named again meanwhile. A run that cannot be locked can still be read.
         let _lock = match run.lock() {
-            Err(live @ Error::Live(_)) => return Err(live),
+            Err(held @ (Error::Live(_) | Error::Busy(_))) => return Err(held),
             lock => lock.ok(),
         };
         let manifest = run.manifest()?;

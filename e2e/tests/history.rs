@@ -101,5 +101,7 @@ fn prune_removes_the_oldest_by_age_or_size_and_never_a_live_run() {
     }
     let _live = bench.last_run().lock().unwrap();
     assert_eq!(pruned(&["--max-size", "0"]), "r003hs ");
+    let refused = bench.attempt(&["push", "last", &format!("file://{}-team", bench.results().display())]);
+    assert!(refused.stderr.contains("by another command"), "{refused:?}");
     assert_eq!(column(&bench.json(&["list"]), "run"), json!(["r004hs"]));
 }

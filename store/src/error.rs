@@ -26,6 +26,8 @@ pub enum Error {
     TooNew { run: String, version: u64 },
     #[error("run {0} is still recording. End it first with `fathom control {0} stop`")]
     Live(String),
+    #[error("run {0} is being pushed or changed by another command. Try again when that has ended")]
+    Busy(String),
     #[error("there is no shared link `{0}`. `fathom share --list` shows them")]
     UnknownShare(String),
     #[error("`{name}` cannot name a run: {why}. Choose another --name")]

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use fathom_schemas::manifest::{Analysis, FORMAT_VERSION, Manifest};
+use fathom_schemas::manifest::{Analysis, FORMAT_VERSION, Manifest, Status};
 
 use crate::{Error, Origin, Result};
 
@@ -136,7 +136,7 @@ impl Run {
         write().map_err(Error::writing(&path))
     }
 
-    /// Takes the right to write the run, or fails with `Error::Live`.
+    /// Takes the right to write the run, or fails with `Error::Live` or `Error::Busy`.
     pub fn lock(&self) -> Result<RecorderLock> {
         if let Some(origin) = &self.origin {
             return Err(Error::ReadOnly(origin.address().to_owned()));
@@ -151,7 +151,12 @@ impl Run {
                 Err(TryLockError::Error(cause)) => return Err(Error::Write { path, cause }),
             }
         }
-        Err(Error::Live(self.id.clone()))
+        Err(self.held())
+    }
+
+    fn held(&self) -> Error {
+        let has_ended = self.manifest().is_ok_and(|manifest| manifest.status != Status::Recording);
+        if has_ended { Error::Busy(self.id.clone()) } else { Error::Live(self.id.clone()) }
     }
 
     pub fn has_writer(&self) -> bool {
@@ -161,7 +166,7 @@ impl Run {
 
     pub fn remove(&self) -> Result<()> {
         if self.has_writer() {
-            return Err(Error::Live(self.id.clone()));
+            return Err(self.held());
         }
         match &self.origin {
             Some(origin) => origin.remove(self),

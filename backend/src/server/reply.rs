@@ -22,7 +22,7 @@ impl IntoResponse for Error {
                 (StatusCode::NOT_FOUND, None)
             }
             Error::NotShared => (StatusCode::FORBIDDEN, None),
-            Error::Store(Store::Live(_) | Store::ReadOnly(_)) => (StatusCode::CONFLICT, None),
+            Error::Store(Store::Live(_) | Store::Busy(_) | Store::ReadOnly(_)) => (StatusCode::CONFLICT, None),
             Error::Store(Store::Origin(_)) => (StatusCode::BAD_GATEWAY, None),
             Error::Store(_) | Error::Fault(_) => (StatusCode::INTERNAL_SERVER_ERROR, None),
         };
