@@ -1,14 +1,16 @@
 //! Builds the viewer, the agents and the sample with a nested Cargo, and leaves their files in `OUT_DIR` for the binary to embed.
 
-use std::io::Write;
+use std::io::Read;
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use flate2::{Compression, write::GzEncoder};
+use flate2::{Compression, read::GzEncoder};
 
 const WASM_TARGET: &str = "wasm32-unknown-unknown";
+const ZOPFLI_PASSES: NonZeroU64 = NonZeroU64::MIN.saturating_add(3);
 /// What the nested Cargo keeps of this one's settings: where its files are, and how to reach the network.
 const KEPT_SETTINGS: [&str; 6] =
     ["CARGO_HOME", "CARGO_NET_", "CARGO_HTTP_", "CARGO_REGISTR", "CARGO_SOURCE_", "CARGO_MAKEFLAGS"];
@@ -127,9 +129,16 @@ fn build_bundle(root: &Path, out: &Path) -> Result<PathBuf> {
 
 /// Writes the files, one after another, as one gzip stream.
 fn pack(files: &[PathBuf], to: &Path) -> Result<()> {
-    let mut packed = GzEncoder::new(Vec::new(), Compression::best());
+    let (mut plain, mut packed) = (Vec::new(), Vec::new());
     for file in files {
-        packed.write_all(&fs::read(file).with_context(|| format!("cannot read {}", file.display()))?)?;
+        plain.extend(fs::read(file).with_context(|| format!("cannot read {}", file.display()))?);
     }
-    Ok(fs::write(to, packed.finish()?)?)
+    // Zopfli's is 4% smaller, and takes half a minute.
+    if env::var("PROFILE")? == "release" {
+        let options = zopfli::Options { iteration_count: ZOPFLI_PASSES, ..zopfli::Options::default() };
+        zopfli::compress(options, zopfli::Format::Gzip, &*plain, &mut packed)?;
+    } else {
+        GzEncoder::new(&*plain, Compression::best()).read_to_end(&mut packed)?;
+    }
+    Ok(fs::write(to, packed)?)
 }
