@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::RunFacts;
 use crate::filter::FunctionName;
 use crate::manifest::Event;
+use crate::order::Order;
 
 pub const MAX_LABELS: usize = 32;
 const MAX_KEY_CHARS: usize = 64;
@@ -104,7 +105,7 @@ impl History {
     pub fn steps(&self) -> Vec<usize> {
         let size = |index: usize| self.points[index].cost.total.abs_diff(self.points[index - 1].cost.total);
         let mut steps: Vec<_> = (1..self.points.len()).filter(|&index| size(index) > 0).collect();
-        steps.sort_by_key(|&index| std::cmp::Reverse(size(index)));
+        steps.order_by_key(|&index| std::cmp::Reverse(size(index)));
         steps
     }
 }

@@ -17,6 +17,7 @@ pub mod listings;
 pub mod manifest;
 pub mod measured;
 mod named;
+pub mod order;
 mod overview;
 pub mod pushed;
 pub mod rows;

@@ -1,5 +1,6 @@
 //! One of a sheet's tables. Its first rows are shown, and a heading sorts those that were sent.
 
+use fathom_schemas::order::Order;
 use fathom_schemas::sheet::{Section, Sheet, SheetRow};
 use fathom_schemas::table::Value;
 use fathom_schemas::text::printable;
@@ -76,7 +77,7 @@ pub fn table(section: &Section, sheet: &Sheet, run: OpenRun) -> AnyView {
         sorted_by
             .get()
             .into_iter()
-            .for_each(|field| rows.sort_by(|a, b| number(b, field).total_cmp(&number(a, field))));
+            .for_each(|field| rows.order_by(|a, b| number(b, field).total_cmp(&number(a, field))));
         rows.into_iter()
             .take(if is_open.get() { count } else { FIRST_ROWS })
             .map(|found| row(&section, found, (&plain, &parts)))

@@ -5,6 +5,7 @@ use std::time::Duration;
 use fathom_schemas::api::{Overview, ProcessTrack};
 use fathom_schemas::events::title;
 use fathom_schemas::filter::StackMode;
+use fathom_schemas::order::Order;
 use fathom_schemas::text::{clip, printable};
 use fathom_schemas::view::{TimelineMode, ViewState};
 use leptos::prelude::*;
@@ -57,7 +58,7 @@ fn menu<T: ToString + std::str::FromStr + 'static>(
     });
     let options = Memo::new(move |_| {
         let (mut entries, value) = (run.overview.with(entries).unwrap_or_default(), value.get());
-        entries.sort_by_key(|(.., weight)| -weight);
+        entries.order_by_key(|(.., weight)| -weight);
         let listed = entries
             .into_iter()
             .enumerate()
