@@ -109,9 +109,9 @@ test("each transform is one key, with a breadcrumb and Back as undo", async ({ p
   await expect(viewer.crumbs).not.toContainText("Collapse recursion");
 
   await apply("first_phase", "m", "Merge first_phase");
-  await expect.poll(() => column(0.45)).toMatch(/main parse_input/);
+  await expect.poll(() => column(0.2)).toMatch(/main parse_input/);
   await apply("first_phase", "d", "Drop first_phase");
-  await expect.poll(() => column(0.45)).not.toContain("parse_input");
+  await expect.poll(() => column(0.2)).not.toContain("parse_input");
   await apply("main", "c", "Collapse library viewer");
   await expect.poll(() => column(0.8)).toMatch(/ viewer$/);
 });
