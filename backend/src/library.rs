@@ -57,6 +57,12 @@ struct Open {
     stale_at: Option<Instant>,
 }
 
+impl Open {
+    fn is_fresh(&self) -> bool {
+        self.stale_at.is_none_or(|at| Instant::now() < at)
+    }
+}
+
 pub struct Library {
     results: Results,
     detail: Detail,
@@ -94,9 +100,8 @@ impl Library {
     async fn current(&self, run: &Run) -> Option<Arc<Profile>> {
         let (manifest_time, mut open) = (run.manifest_time(), self.open.lock().await);
         let index = open.iter().position(|open| open.profile.snapshot.run.path() == run.path())?;
-        let known = Some(open.remove(index)).filter(|known| {
-            known.manifest_time == manifest_time && known.stale_at.is_none_or(|at| Instant::now() < at)
-        })?;
+        let known =
+            Some(open.remove(index)).filter(|known| known.manifest_time == manifest_time && known.is_fresh())?;
         let profile = known.profile.clone();
         keep(&mut open, known);
         Some(profile)
@@ -126,6 +131,8 @@ impl Library {
 
 /// Adds it as the most recently used, and closes the least.
 fn keep(open: &mut Vec<Open>, entry: Open) {
+    // An old look at a live run is never used again, and holds the files of its journal.
+    open.retain(Open::is_fresh);
     while !open.is_empty()
         && (open.len() >= MAX_OPEN_RUNS || open.iter().map(|open| open.profile.rows()).sum::<u64>() > MAX_OPEN_ROWS)
     {

@@ -73,7 +73,12 @@ pub fn arguments(tid: u32) -> Option<Vec<String>> {
 }
 
 pub fn command_line(arguments: &[String]) -> String {
-    clip(&shell_line(arguments), MAX_COMMAND_CHARS).into_owned()
+    // A server that has put a title in place of its arguments leaves one word, and often padding.
+    let line = match arguments.split_first() {
+        Some((title, rest)) if title.contains(": ") && rest.iter().all(String::is_empty) => title.trim_end().to_owned(),
+        _ => shell_line(arguments),
+    };
+    clip(&line, MAX_COMMAND_CHARS).into_owned()
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,7 +2,9 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
-use fathom_e2e::{Bench, Server, Signal, fathom_binary, has_tool, quiet_machine, send, wait_until};
+use fathom_e2e::{
+    Bench, Server, Signal, fathom_binary, has_perf_events, has_tool, quiet_machine, send, wait_for_work, wait_until,
+};
 
 const WAITERS: [(&str, &str, &str); 10] = [
     ("on_mutex", "mutex", "shop::till"),
@@ -129,6 +131,27 @@ fn a_flood_of_switches_is_counted_in_full_and_the_run_says_what_it_estimated() {
         // The kernel's count includes the stops of the ptrace engine.
         assert!((0.9..1.01).contains(&(counted / slept)), "{counted} of {slept}");
         assert!(bench.diagnostics().iter().any(|code| code == "thinned_stacks" || code == "short_waits"));
+    }
+}
+
+#[test]
+fn switches_that_overflow_the_buffers_are_not_counted_as_samples() {
+    let _quiet = quiet_machine();
+    if has_perf_events() {
+        let bench = Bench::new().analysing("threading");
+        let script = format!("echo ready $$; exec {} 1 2000000000 3000", bench.build("switches.c", &[]));
+        let collecting = bench.start_collecting(&["--kill", "--", "sh", "-c", &script]);
+        let (pid, daemon) = (collecting.announced_pid(), bench.daemon_pid().unwrap());
+        send(daemon, Signal::STOP);
+        wait_for_work(pid, 600);
+        send(daemon, Signal::CONT);
+        wait_for_work(pid, 200);
+        bench.run(&["control", "last", "stop"]);
+        collecting.wait();
+        let lost = |code: &str| bench.number(&format!("select sum(count) from diagnostics where code = '{code}'"));
+        let (samples, switches, elapsed_ms) =
+            (lost("lost_samples"), lost("lost_switches"), bench.number("select elapsed_ns from runs") / 1_000_000);
+        assert!((200..2 * elapsed_ms).contains(&samples) && switches > 10 * samples, "{samples} and {switches}");
     }
 }
 

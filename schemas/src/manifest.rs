@@ -299,6 +299,8 @@ pub struct Tally {
     pub lost_samples: u64,
     /// CPU time that the kernel counted and that no sample stands for. Null where it was not measured.
     pub unsampled_ns: Option<i64>,
+    /// Under `--repeat`, the CPU time that the kernel had counted by the end of each iteration.
+    pub counted_ns: Vec<i64>,
     /// Whether the perf engine stopped Python threads to read their frames.
     pub stopped_python: bool,
     /// Only a run with waits has it, and a snapshot.

@@ -414,9 +414,12 @@ placed! {
 }
 
 impl Allocation {
-    /// How many allocations it stands for.
+    /// How many allocations it stands for. Its id decides which way that is rounded, so that sums have no bias.
     pub fn calls(&self) -> i64 {
-        (self.bytes + self.size / 2) / self.size
+        /// Its multiples spread evenly over the range of a u64.
+        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        let dither = (u128::from(self.id.wrapping_mul(GOLDEN_RATIO)) * self.size as u128) >> 64;
+        ((self.bytes as u128 + dither) / self.size as u128) as i64
     }
 }
 
@@ -464,5 +467,18 @@ impl Frame {
             _ => format!("{}+{start:#x}", module.name),
         };
         Frame { location, function, named: module.kind == module_kind::MARKER, ..Frame::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_calls_that_blocks_stand_for_add_up_without_bias() {
+        for (bytes, calls) in [(103_677, 1582), (65_536, 1000), (85_000, 1297)] {
+            let block = |id| Allocation { id, bytes, size: 65_536, ..Allocation::default() };
+            assert!(((0..1000).map(|id| block(id).calls()).sum::<i64>() - calls).abs() <= 3, "{bytes}");
+        }
     }
 }

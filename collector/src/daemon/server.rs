@@ -17,7 +17,7 @@ use super::{SOCKET_FILE, build, make_home};
 use crate::cache::{Cache, lock};
 use crate::record::{Steering, record};
 use crate::signals::{self, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SignalSet};
-use crate::{Error, Result, machine};
+use crate::{Error, Result, machine, sys};
 
 const IDLE_EXIT: Duration = Duration::from_secs(120);
 const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
@@ -52,6 +52,7 @@ impl Daemon {
         signals.block();
         signals::set_ignored(libc::SIGCHLD, false);
         machine::raise_limits();
+        sys::keep_allocator_lean();
         let daemon = Daemon {
             results: results.clone(),
             cache: Arc::default(),

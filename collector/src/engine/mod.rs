@@ -61,13 +61,20 @@ pub enum Event {
     },
     /// Records were dropped since `since_ns`, and mappings may be among them.
     Lost {
-        count: u64,
+        loss: Loss,
         since_ns: i64,
     },
     /// The kernel took no samples since `since_ns`, as they cost it too much.
     Throttled {
         since_ns: i64,
     },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Loss {
+    pub samples: u64,
+    /// And wake-ups.
+    pub switches: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,7 +146,7 @@ pub struct Totals {
     /// The target's CPU time by the kernel's count, sampled or not.
     pub counted_cpu_ns: Option<i64>,
     /// Records lost that no `Event::Lost` has reported.
-    pub lost: u64,
+    pub loss: Loss,
     pub own_cpu_ns: i64,
     /// Whether an engine that needs no stops made some because it was asked to.
     pub has_stopped_some: bool,
@@ -163,6 +170,11 @@ pub trait Engine {
 
     /// Puts what it has counted so far into `tally`.
     fn account(&self, _tally: &mut Tally) {}
+
+    /// The target's CPU time so far by the kernel's count, where its samples may lack some of that.
+    fn counted_cpu_ns(&self) -> Option<i64> {
+        None
+    }
 
     /// It also accounts a last time.
     fn finish(self: Box<Self>, sink: &mut dyn Sink, tally: &mut Tally) -> Totals;

@@ -91,7 +91,10 @@ impl Subject {
                 match pids.as_slice() {
                     [] => Err(Error::refused(
                         format!("no process is named `{name}`"),
-                        "Check its name with `ps -e`, or use --pid.",
+                        match others().find(|(_, stat)| stat.name.contains(name.as_str())) {
+                            Some((_, near)) => format!("Did you mean `{}`?", near.name),
+                            None => "Check its name with `ps -e`, or use --pid.".to_owned(),
+                        },
                     )),
                     [pid] => Ok(Self::of_processes(pids.clone(), format!("pid {pid}: {}", command_of(*pid)))),
                     _ => Ok(Self::of_processes(pids.clone(), format!("{} processes named {name}", pids.len()))),

@@ -15,7 +15,8 @@ use super::stacks::Unwinder;
 use super::tasks::Tasks;
 use super::threading::Watch;
 use super::traces::Traces;
-use crate::engine::{Event, Extra, Sample, Sink, Task};
+use crate::engine::{Event, Extra, Loss, Sample, Sink, Task};
+use crate::inject::is_agent;
 use crate::{procfs, sys};
 
 const MAX_MARKS_IN_COMMIT: usize = 100;
@@ -100,6 +101,15 @@ impl Recorder {
         if let Some(pause) = self.pauses.end(time_ns) {
             self.mark(mark_kind::PAUSED, "Paused".to_owned(), pause.start_ns, pause.end_ns);
             self.watching(|watch, recorder| watch.resume(pause.end_ns, recorder));
+        }
+    }
+
+    pub fn count_loss(&mut self, Loss { samples, switches }: Loss) {
+        self.tally.lost_samples += samples;
+        if switches > 0 {
+            let message = "Threads switched faster than that could be taken in, so some waits are missing or too long.";
+            let fix = "Leave Fathom a CPU, as with `taskset`, or record when the machine is quieter.";
+            self.tally.note(Diagnostic::warning("lost_switches", message, fix).times(switches));
         }
     }
 
@@ -212,12 +222,22 @@ impl Recorder {
         self.tasks.repeat_all();
     }
 
+    /// What an agent of ours touches says nothing about the target's memory.
+    fn is_agents_access(&mut self, sample: &Sample) -> bool {
+        let Extra::Access { address, .. } = sample.extra else { return false };
+        let owner = self.tasks.process(sample.task).space.owner_of(address);
+        owner.is_some_and(|(module, _)| is_agent(&module.row.name))
+    }
+
     fn sample(&mut self, sample: &Sample, time_ns: i64) {
         let thread = self.tasks.thread(sample.task);
         self.tasks.read_command(sample.task.pid);
         if self.pauses.cover(time_ns) {
             // It is not missing from the kernel's count.
             return self.sampled_cpu_ns += if sample.event == 0 { sample.weight } else { 0 };
+        }
+        if self.is_agents_access(sample) {
+            return;
         }
         let Some((stack, full_stack, state)) = self.stack_of(sample, time_ns) else { return };
         self.watching(|watch, recorder| watch.sampled(sample.task, stack, recorder));
@@ -276,8 +296,8 @@ impl Sink for Recorder {
                 Arc::make_mut(&mut self.tasks.process(task).space).insert(region);
             }
             Event::MapData { task, mapping } => Arc::make_mut(&mut self.tasks.process(task).data).insert(&mapping),
-            Event::Lost { count, since_ns } => {
-                self.tally.lost_samples += count;
+            Event::Lost { loss, since_ns } => {
+                self.count_loss(loss);
                 self.tasks.distrust_mappings();
                 self.mark(mark_kind::LOST, "Samples were lost".to_owned(), self.since_origin(since_ns), time_ns);
             }

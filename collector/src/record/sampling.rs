@@ -194,10 +194,12 @@ impl<'a> Sampler<'a> {
     }
 
     fn repeat(&mut self, pid: u32) -> std::io::Result<()> {
+        let counted_ns = self.engine.counted_cpu_ns();
         self.engine.add_held(pid)?;
+        self.recorder.tally.counted_ns.extend(counted_ns);
         let now_ns = self.recorder.now_ns();
         self.recorder.tally.repeated_ns.push(now_ns);
-        let label = format!("Iteration {}", self.recorder.tally.repeated_ns.len());
+        let label = format!("Iteration {}", self.recorder.tally.repeated_ns.len() + 1);
         self.recorder.mark(mark_kind::MARK, label, now_ns, now_ns);
         Ok(())
     }
@@ -302,11 +304,11 @@ impl<'a> Sampler<'a> {
         recorder.with_runtimes(end_ns, Runtimes::finish);
         recorder.watching(|watch, recorder| watch.end(|_| true, end_ns, recorder));
         recorder.resume(end_ns);
+        recorder.count_loss(totals.loss);
         let tally = &mut recorder.tally;
         (tally.paused_ns, tally.is_paused, tally.stopped_python) =
             (recorder.pauses.total_ns(end_ns), false, totals.has_stopped_some);
         tally.elapsed_ns = end_ns;
-        tally.lost_samples += totals.lost;
         tally.collector_cpu_ns = sys::thread_cpu_ns() + totals.own_cpu_ns;
         totals.diagnostics.into_iter().for_each(|diagnostic| tally.note(diagnostic));
         // The kernel's count is of the whole run, so it says nothing about a flight recorder's window.
@@ -315,6 +317,10 @@ impl<'a> Sampler<'a> {
             .counted_cpu_ns
             .filter(|_| tally.kept_from_ns == 0)
             .map(|counted_ns| (counted_ns - accounted_ns).max(0));
+        tally.counted_ns.extend(totals.counted_cpu_ns.filter(|_| !tally.counted_ns.is_empty()));
+        if tally.counted_ns.len() != tally.repeated_ns.len() + 1 || tally.kept_from_ns > 0 || tally.paused_ns > 0 {
+            tally.counted_ns.clear();
+        }
         self.writer.commit(recorder.take_commit());
         let (control, caller) = order.map(|order| (order.control, order.caller)).unzip();
         Ending { reason, control, callers: Vec::from_iter(caller.flatten()), tally: recorder.tally }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::thread;
+use std::time::Duration;
 
 use fathom_schemas::daemon::{Control, Injection, MAX_INTERVAL_NS, MIN_INTERVAL_NS, Recording, Target, Update};
 use fathom_schemas::events::{ALLOCATED_BYTES, DEVICE_TIME, PAGE_FAULTS};
@@ -29,6 +30,9 @@ use crate::finalize::{self, Reserve};
 use crate::log::Log;
 use crate::symbols::{self, Namer};
 use crate::{Error, Result, machine, sys};
+
+/// Reading symbols takes a CPU for some tenths of a second. In a short run, that would show as the target's preemption.
+const NAMING_DELAY_WITH_WAITS: Duration = Duration::from_secs(3);
 
 /// A run whose sampling is over.
 struct Sampled {
@@ -142,7 +146,9 @@ fn sample(
     };
     let (run, lock) = results.create(&manifest)?;
     let (log, reserve) = (Log::open(&run, request.debug_log), Reserve::take(&run));
-    let writer = Writer::start(&run, Namer::new(request.debug_files.clone(), cache.clone(), log.clone()))?;
+    let naming_delay = if request.analysis.has_waits() { NAMING_DELAY_WITH_WAITS } else { Duration::ZERO };
+    let writer =
+        Writer::start(&run, Namer::new(request.debug_files.clone(), cache.clone(), log.clone()), naming_delay)?;
     let sampling = &manifest.sampling;
     log.info(format_args!(
         "Fathom {} records {} every {} on the {} engine. {}",

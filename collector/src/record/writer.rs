@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use fathom_store::Run;
 use fathom_store::journal::{Commit, Segment};
@@ -43,13 +44,16 @@ pub struct Written {
 }
 
 impl Writer {
-    pub fn start(run: &Run, namer: Namer) -> Result<Writer> {
+    /// Naming begins after `naming_delay`, or at the end if that comes first.
+    pub fn start(run: &Run, namer: Namer, naming_delay: Duration) -> Result<Writer> {
         let (segment, run) = (Arc::new(Segment::create(run, 0)?), run.clone());
         let ((jobs, waiting), (to_name, unnamed)) = (sync_channel(MAX_WAITING_COMMITS), channel());
         let failure = Failure::default();
         let journal = Journal { run, segment, number: 0, last_ns: 0, synced_ns: sys::now_ns(), older: VecDeque::new() };
         let spawn = |name: &str| thread::Builder::new().name(name.to_owned());
-        let naming = spawn("fathom-names").stack_size(symbols::STACK_BYTES).spawn(move || name_all(namer, &unnamed));
+        let naming = spawn("fathom-names")
+            .stack_size(symbols::STACK_BYTES)
+            .spawn(move || name_all(namer, &unnamed, naming_delay));
         let journaling = spawn("fathom-journal").spawn({
             let failure = failure.clone();
             move || {
@@ -136,8 +140,13 @@ impl Journal {
     }
 }
 
-fn name_all(mut namer: Namer, jobs: &Receiver<Naming>) -> (Namer, i64) {
-    for (segment, unnamed) in jobs {
+fn name_all(mut namer: Namer, jobs: &Receiver<Naming>, delay: Duration) -> (Namer, i64) {
+    let begins = Instant::now() + delay;
+    let held: Vec<_> =
+        std::iter::from_fn(|| jobs.recv_timeout(begins.checked_duration_since(Instant::now())?).ok()).collect();
+    // Names can wait, while a ring that is not read overflows.
+    sys::scheduling::give_way();
+    for (segment, unnamed) in held.into_iter().chain(jobs) {
         let frames =
             unnamed.iter().flat_map(|(module, locations)| namer.name(&module.row, module.binary.as_ref(), locations));
         // Names that cannot be written are worked out again at finalization.

@@ -11,6 +11,7 @@ use perf_event_open_sys::bindings::perf_event_mmap_page;
 use super::perf_event::PerfEvent;
 
 const HEADER_BYTES: usize = 8;
+const RELEASE_EVERY_BYTES: u64 = 128 << 10;
 
 #[derive(Debug)]
 pub struct Ring {
@@ -54,6 +55,10 @@ impl Ring {
             }
             tail += size as u64;
             left -= size;
+            // A reader that is preempted half-way has then made room already.
+            if tail % RELEASE_EVERY_BYTES < size as u64 {
+                tail_word.store(tail, Ordering::Release);
+            }
         }
         // Release keeps the reads above from moving past the point where the kernel may write again.
         tail_word.store(head, Ordering::Release);

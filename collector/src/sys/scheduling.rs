@@ -5,6 +5,14 @@ use std::mem::MaybeUninit;
 /// The shortest that the scheduler allows.
 const SHORT_SLICE_NS: u64 = 100_000;
 
+/// Leaves a thread about a quarter of a core that it shares with another. More would delay a run's end on a busy machine.
+const POLITE_NICENESS: i32 = 5;
+
+/// Lets other threads go before the calling one, for the rest of its life.
+pub fn give_way() {
+    let _ = rustix::process::nice(POLITE_NICENESS);
+}
+
 /// Lets the calling thread take a core as soon as it wakes, without giving it a larger share. It needs no rights,
 /// and changes nothing before Linux 6.12.
 pub fn wake_promptly() {

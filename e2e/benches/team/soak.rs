@@ -71,9 +71,12 @@ fn run_away(server: &Server) {
     }
 }
 
-/// Its memory and its open descriptors.
-fn holdings(pid: u32) -> [u64; 2] {
-    [memory_bytes(pid, "RssAnon"), std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as u64]
+/// Its memory, its open descriptors, and how many of those are not sockets.
+fn holdings(pid: u32) -> [u64; 3] {
+    let entries = std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
+    let targets: Vec<_> = entries.filter_map(|entry| entry.path().read_link().ok()).collect();
+    let others = targets.iter().filter(|target| !target.to_string_lossy().starts_with("socket:"));
+    [memory_bytes(pid, "RssAnon"), targets.len() as u64, others.count() as u64]
 }
 
 /// Prints the median of each fifth of the time, and returns whether the last has not outgrown the second.
@@ -124,9 +127,9 @@ pub fn run(length: Duration) -> bool {
     let mut holds = true;
     for (index, name) in ["server", "daemon"].into_iter().enumerate() {
         holds &= is_steady(&format!("The {name}'s memory"), looks.iter().map(|look| look[index][0]), bytes);
-        holds &= is_steady(&format!("The {name}'s descriptors"), looks.iter().map(|look| look[index][1]), |value| {
-            value.to_string()
-        });
+        let number = |value: u64| value.to_string();
+        holds &= is_steady("Its descriptors", looks.iter().map(|look| look[index][1]), number);
+        holds &= is_steady("Those that are not sockets", looks.iter().map(|look| look[index][2]), number);
         println!("Its descriptors at rest: {} before, {} after", at_rest[index][1], holdings(pids[index])[1]);
     }
     holds

@@ -9,6 +9,7 @@ use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 
 use super::refusal;
 use super::waking::Waking;
+use crate::engine::Loss;
 use crate::engine::counters::{self, Prober};
 use crate::pmu::{Group, Member, Pace, Payload, Wishes};
 use crate::sys::perf_event::{PerfEvent, Scope, set_period_and_watermark};
@@ -126,6 +127,13 @@ impl Plan {
     /// Whether records may come much faster than the clock's.
     pub fn has_bursts(&self) -> bool {
         self.has_switches || self.has_data_mappings || self.events.len() > 3
+    }
+
+    /// The kernel counts lost records of all kinds together. The clock gives at most one for each interval of
+    /// `cpu_ns`, so any more were switches.
+    pub fn loss_of(&self, records: u64, cpu_ns: i64) -> Loss {
+        let most = if self.has_switches { (cpu_ns.max(0) as u64).div_ceil(self.interval_ns) } else { records };
+        Loss { samples: records.min(most), switches: records.saturating_sub(most) }
     }
 
     pub fn sight(&self) -> Option<Sight> {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::sources::Sources;
 use crate::cache::lock;
-use crate::engine::{Event, Sink, UserStack};
+use crate::engine::{Event, Loss, Sink, UserStack};
 use crate::sys;
 
 const CALM_PERIOD_NS: u64 = 25_000_000;
@@ -20,6 +20,9 @@ const EXEC_HURRY_NS: i64 = 30_000_000;
 const CATCH_UP_PATIENCE_NS: i64 = 10_000_000;
 /// Samples beyond this are dropped and counted as lost.
 const MAX_QUEUED_BYTES: usize = 48 << 20;
+/// The recorder is behind once this much waits for it, or a ring was this full.
+const BEHIND_BYTES: usize = MAX_QUEUED_BYTES / 4;
+const BEHIND_FULLNESS: f64 = 0.4;
 
 type Batch = Vec<(i64, Event)>;
 
@@ -46,6 +49,17 @@ fn size(event: &Event) -> usize {
         }
         _ => 0,
     }
+}
+
+/// Drops all that takes room in the queue.
+fn shed(batch: &mut Batch) -> Loss {
+    let mut loss = Loss::default();
+    batch.retain(|(_, event)| {
+        loss.samples += u64::from(matches!(event, Event::Sample(_)));
+        loss.switches += u64::from(matches!(event, Event::Switch(..) | Event::Wake { .. }));
+        size(event) == 0
+    });
+    loss
 }
 
 impl Drain {
@@ -107,24 +121,22 @@ impl Drop for Drain {
 fn run(sources: &Mutex<Sources>, shared: &Shared, batches: &Sender<Batch>, consumer: &Thread) -> i64 {
     sys::scheduling::wake_promptly();
     let calm_ns = lock(sources).patience_ns().clamp(500_000, CALM_PERIOD_NS);
-    let (mut held, mut hurried_until_ns) = (Batch::new(), sys::now_ns() + EXEC_HURRY_NS);
+    let (mut held, mut hurried_until_ns, mut fullness) = (Batch::new(), sys::now_ns() + EXEC_HURRY_NS, 0.0);
     loop {
         let is_ending = shared.is_ending.load(Relaxed);
         // Whatever led up to an event before this moment is in some ring by now, so those can be put in order.
         let settled_ns = sys::now_ns();
-        let fullness = lock(sources).drain(&mut held);
+        let is_behind = fullness > BEHIND_FULLNESS || shared.queued_bytes.load(Relaxed) > BEHIND_BYTES;
+        fullness = lock(sources).drain(&mut held, is_behind);
         held.sort_by_key(|(time_ns, _)| *time_ns);
         let unsettled = held.split_off(held.partition_point(|(time_ns, _)| *time_ns <= settled_ns || is_ending));
         let mut batch = std::mem::replace(&mut held, unsettled);
 
         if shared.queued_bytes.load(Relaxed) > MAX_QUEUED_BYTES {
-            batch.retain(|(_, event)| !matches!(event, Event::Leaving(_)));
-            let (before, since_ns) = (batch.len(), batch.first().map_or(settled_ns, |(time_ns, _)| *time_ns));
-            batch.retain(|(_, event)| size(event) == 0);
-            let count = (before - batch.len()) as u64;
-            batch.extend((count > 0).then_some((settled_ns, Event::Lost { count, since_ns })));
+            let (since_ns, loss) = (batch.first().map_or(settled_ns, |(time_ns, _)| *time_ns), shed(&mut batch));
+            batch.extend((loss != Loss::default()).then_some((settled_ns, Event::Lost { loss, since_ns })));
         }
-        if fullness > 0.4 || batch.iter().any(|(_, event)| matches!(event, Event::Exec { .. })) {
+        if fullness > BEHIND_FULLNESS || batch.iter().any(|(_, event)| matches!(event, Event::Exec { .. })) {
             hurried_until_ns = settled_ns + EXEC_HURRY_NS;
         }
         if !batch.is_empty() {

@@ -58,6 +58,8 @@ impl StackBudget {
     const EVERY_BUSY_NS: i64 = 1_000_000;
     const REFILL_NS: i64 = 50_000_000;
     const BURST: i64 = 2_000;
+    /// Enough for a target whose waits are rare.
+    const TIGHT: i64 = 32;
 
     pub fn new(cpus: usize, now_ns: i64) -> StackBudget {
         StackBudget { cpus: cpus as i64, left: Self::BURST, refilled_ns: now_ns, sampled_ns: 0, is_spent: false }
@@ -74,6 +76,10 @@ impl StackBudget {
             let every_ns = if is_busy { (Self::EVERY_BUSY_NS / self.cpus).max(Self::EVERY_NS) } else { Self::EVERY_NS };
             (self.left, self.refilled_ns) = ((self.left + passed_ns / every_ns).min(Self::BURST), now_ns);
         }
+    }
+
+    pub fn tighten(&mut self) {
+        self.left = self.left.min(Self::TIGHT.max(self.cpus));
     }
 
     /// Whether it is spent, if that has changed since the last call.

@@ -124,15 +124,19 @@ impl Engine for Perf {
         tally.counts = lock(&self.sources).counts();
     }
 
+    fn counted_cpu_ns(&self) -> Option<i64> {
+        lock(&self.sources).totals().0
+    }
+
     fn finish(mut self: Box<Self>, sink: &mut dyn Sink, tally: &mut Tally) -> Totals {
         lock(&self.sources).set_paused(true);
         self.escort.finish(&self.drain, sink);
         self.account(tally);
         let own_cpu_ns = self.drain.finish(&mut self.escort.filter(sink));
-        let (counted_cpu_ns, lost) = lock(&self.sources).totals();
+        let (counted_cpu_ns, loss) = lock(&self.sources).totals();
         Totals {
             counted_cpu_ns: counted_cpu_ns.filter(|_| !self.counts_idle_time),
-            lost,
+            loss,
             own_cpu_ns,
             has_stopped_some: self.escort.was_needed,
             diagnostics: Vec::new(),

@@ -17,7 +17,7 @@ use super::readings::Readings;
 use super::records::{self, Record};
 use super::refusal;
 use super::waking::Aliases;
-use crate::engine::{Event, Reach, counters};
+use crate::engine::{Event, Loss, Reach, counters};
 use crate::pmu::Pace;
 use crate::sys::perf_event::{PerfEvent, Scope};
 use crate::{Error, Result, procfs, sys};
@@ -250,16 +250,21 @@ impl Sources {
     }
 
     /// The CPU time counted, and the records lost that the rings had no room left to tell of.
-    pub fn totals(&self) -> (Option<i64>, u64) {
+    pub fn totals(&self) -> (Option<i64>, Loss) {
         let sums = self.sums(&self.sources);
         let cpu_ns: u64 = sums.iter().filter(|((role, _), _)| *role == Role::Clock).map(|(_, sum)| sum[0]).sum();
         let lost: u64 = sums.values().map(|sum| sum[2]).sum();
-        ((!self.has_doubles).then_some(cpu_ns as i64), lost.saturating_sub(self.reported_lost))
+        let silent_ns: i64 = self.lanes.iter().map(|lane| sys::now_ns() - lane.last_record_ns).sum();
+        let loss = self.plan.loss_of(lost.saturating_sub(self.reported_lost), silent_ns.min(cpu_ns as i64));
+        ((!self.has_doubles).then_some(cpu_ns as i64), loss)
     }
 
-    fn drain_switch_stacks(&mut self, out: &mut Vec<(i64, Event)>) {
+    fn drain_switch_stacks(&mut self, out: &mut Vec<(i64, Event)>, is_behind: bool) {
         let count = self.lanes.len();
         self.stack_budget.refill(sys::now_ns());
+        if is_behind {
+            self.stack_budget.tighten();
+        }
         for (index, buffer) in self.lanes.iter_mut().filter_map(|lane| lane.leaving.as_mut()).enumerate() {
             let reserved = self.stack_budget.reserve_for(count - index - 1, count - index);
             buffer.ring.drain(|bytes| {
@@ -277,10 +282,11 @@ impl Sources {
         }
     }
 
-    /// Empties the rings into `out`, and returns how full the fullest was.
-    pub fn drain(&mut self, out: &mut Vec<(i64, Event)>) -> f64 {
+    /// Empties the rings into `out`, and returns how full the fullest was. A reader that is behind gets few stacks
+    /// of switches: a wait can borrow its stack, but nothing makes up for a switch or a sample.
+    pub fn drain(&mut self, out: &mut Vec<(i64, Event)>, is_behind: bool) -> f64 {
         // First, so that a stack stays before its switch where both have one time.
-        self.drain_switch_stacks(out);
+        self.drain_switch_stacks(out, is_behind);
         let mut fullest = 0f64;
         for Lane { main, last_record_ns, throttled_ns, .. } in &mut self.lanes {
             fullest = fullest.max(main.ring.drain(|bytes| {
@@ -319,7 +325,7 @@ impl Sources {
                     Record::Event(event) => event,
                     Record::Lost(count) => {
                         self.reported_lost += count;
-                        Event::Lost { count, since_ns }
+                        Event::Lost { loss: self.plan.loss_of(count, time_ns - since_ns), since_ns }
                     }
                     Record::Throttle => return *throttled_ns = Some(time_ns),
                     Record::Unthrottle => Event::Throttled { since_ns: throttled_ns.take().unwrap_or(time_ns) },

@@ -46,10 +46,9 @@ pub fn interpret(number: Option<i64>, arguments: [u64; 4]) -> Blocked {
             .filter(|_| arguments[0] > 0xffff && arguments[0].is_multiple_of(4) && arguments[1] & FUTEX_FLAGS != 0),
         Some(SYS_futex) => futex(arguments),
         Some(FUTEX_WAITV | SYS_semop | SYS_semtimedop) => Some(Blocked::Other(Call::Futex)),
-        Some(SYS_nanosleep | SYS_clock_nanosleep | SYS_rt_sigsuspend | SYS_rt_sigtimedwait) => {
-            Some(Blocked::Other(Call::Sleep))
-        }
-        Some(SYS_wait4 | SYS_waitid) => Some(Blocked::Other(Call::Join)),
+        Some(SYS_nanosleep | SYS_clock_nanosleep) => Some(Blocked::Other(Call::Sleep)),
+        // Wrappers such as `timeout` wait for their child by its signal.
+        Some(SYS_wait4 | SYS_waitid | SYS_rt_sigsuspend | SYS_rt_sigtimedwait) => Some(Blocked::Other(Call::Join)),
         // With no descriptor, these are an old way to sleep.
         Some(SYS_pselect6) if arguments[0] as u32 == 0 => Some(Blocked::Other(Call::Sleep)),
         Some(SYS_ppoll) if arguments[1] as u32 == 0 => Some(Blocked::Other(Call::Sleep)),
