@@ -25,6 +25,32 @@ fn each_iteration_is_sampled_whole_under_its_number() {
 }
 
 #[test]
+fn time_in_the_kernel_counts_even_where_it_may_not_be_sampled() {
+    let bench = Bench::unprivileged();
+    let (program, kernel) = (bench.build("shares.c", &[]), bench.build("system_time.c", &[]));
+    for (name, more) in [("before", "none"), ("after", "kernel")] {
+        bench.collect(&["--repeat", "3", "--name", name, "--", "sh", "-c", &format!("{program} 50; {kernel} {more}")]);
+    }
+    let gate = bench.attempt(&["diff", "before", "after", "--fail-above", "50%"]);
+    assert_eq!(gate.code, 3, "{gate:?}");
+    if bench.diagnostics().contains(&"kernel_unsampled".to_owned()) {
+        assert_eq!(verdict(&bench.json(&["diff", "before", "after"]), "function", "[kernel, not sampled]"), "slower");
+        let summary = bench.run(&["report", "after"]).stdout;
+        assert!(summary.contains("Kernel, Not Sampled: ") && summary.contains("is in the kernel"), "{summary}");
+        assert!(!bench.run(&["report", "after", "--search", "heavy"]).stdout.contains("Kernel, Not Sampled"));
+    }
+}
+
+#[test]
+fn each_iteration_reads_a_file_on_standard_input_from_the_same_place() {
+    let bench = Bench::new();
+    std::fs::write(bench.path("input"), "heading\nbody\n").unwrap();
+    let script = "{ read heading; \"$0\" collect hotspots -q --repeat 3 -- cat; } < input";
+    let printed = finish(bench.command("sh").args(["-c", script]).arg(fathom_e2e::fathom_binary())).ok().stdout;
+    assert_eq!(printed, "body\n".repeat(3));
+}
+
+#[test]
 fn a_failure_or_an_interrupt_ends_the_iterations_and_keeps_the_run() {
     let bench = Bench::new();
     let failed = finish(&mut bench.collector(&[

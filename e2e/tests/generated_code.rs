@@ -106,9 +106,12 @@ fn code_that_nobody_named_keeps_its_callers_and_its_assembly_and_the_run_says_wh
     for bench in Bench::each_engine() {
         bench.collect(&["--", &bench.build("generated.c", &[])]);
         assert!(bench.stacks().share(&["_start", "main", "enter_generated", "[anonymous]"]) > 0.9);
-        let fix = bench.texts("select fix from diagnostics where code = 'anonymous_code'").concat();
-        assert!(fix.contains("fathom env") && fix.contains("INTEL_JIT_PROFILER64"), "{fix}");
         assert!(assembly_of(&bench, "%5Banonymous%5D").contains("dec     rsi"));
+        let fix = || bench.texts("select fix from diagnostics where code = 'anonymous_code'").concat();
+        assert!(fix().contains("its own switch") && !fix().contains("Launch it"), "{}", fix());
+        bench.run(&["rm", "last"]);
+        bench.collect(&["--no-inject", "--", &bench.build("generated.c", &[])]);
+        assert!(fix().contains("fathom env") && fix().contains("INTEL_JIT_PROFILER64"), "{}", fix());
     }
 }
 

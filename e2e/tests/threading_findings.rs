@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
-use fathom_e2e::{Bench, Stacks, is_root, quiet_machine, skip};
+use fathom_e2e::{Bench, Stacks, has_tool, is_root, quiet_machine, skip};
 use serde_json::Value;
 
 /// Runs `check` with each footing's bench and what the program printed.
@@ -119,6 +119,20 @@ fn twelve_threads_on_two_cpus_are_too_many() {
 fn a_serial_phase_is_told_from_uneven_shares() {
     on_each_footing("teams.c", &[], "serial", |bench, _| assert_first_finding(bench, "serial_phase", &["load_input"]));
     on_each_footing("teams.c", &[], "uneven", |bench, _| assert_first_finding(bench, "imbalance", &[]));
+}
+
+#[test]
+fn javas_synchronized_is_one_lock_and_its_resting_compilers_are_no_finding() {
+    let (_quiet, bench) = (quiet_machine(), Bench::new().analysing("threading"));
+    if has_tool("javac") && std::thread::available_parallelism().unwrap().get() >= 2 {
+        bench.tool(&["javac", &bench.script("Monitor.java")]);
+        bench.collect(&["--", "java", "Monitor"]);
+        let findings = summary(&bench, "finding");
+        let has = |code: &str, words: &str| {
+            findings.iter().any(|row| row["name"] == code && row["value"].as_str().unwrap().contains(words))
+        };
+        assert!(has("convoy", "Java monitors") && !has("starvation", ""), "{findings:#?}");
+    }
 }
 
 #[test]

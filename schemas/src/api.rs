@@ -131,6 +131,10 @@ pub struct Summary {
     pub total: i64,
     pub threads: u32,
     pub samples: u64,
+    /// The part of `elapsed_ns` in which the recording was paused.
+    pub paused_ns: i64,
+    /// CPU time in the kernel that `total` lacks, as it could not be sampled.
+    pub unsampled_ns: i64,
     pub hotspots: Vec<Hotspot>,
     pub findings: Vec<Finding>,
     /// Only a threading run has these two.

@@ -78,10 +78,15 @@ pub fn without_generics(name: &str) -> Cow<'_, str> {
 }
 
 /// The name in at most `limit` characters. Generic arguments go first, then leading namespaces, then its end.
+/// A path loses its beginning.
 pub fn shorten(name: &str, limit: usize) -> String {
     let fits = |text: &str| text.chars().nth(limit).is_none();
     if fits(name) {
         return name.to_owned();
+    }
+    if name.starts_with('/') {
+        let end: String = name.chars().skip(name.chars().count() + 1 - limit.max(1)).collect();
+        return format!("…{end}");
     }
     let plain = without_generics(name);
     let mut depth = 0i32;
@@ -104,6 +109,11 @@ pub fn shorten(name: &str, limit: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_path_keeps_its_end() {
+        assert_eq!(shorten("/var/lib/pg_wal/0001", 12), "…pg_wal/0001");
+    }
 
     #[test]
     fn escapes_never_reach_a_terminal() {

@@ -1,17 +1,20 @@
 //! What stands out in a profile, in plain words, each with a link to its evidence.
 
 use fathom_schemas::api::{CodeKind, Finding, Label};
+use fathom_schemas::events::CPU_TIME;
 use fathom_schemas::text::shorten;
 use fathom_schemas::units::{percent, share};
 use fathom_schemas::view::{Grouping, Page, ViewState};
 
-use super::FunctionWeights;
+use super::{FunctionWeights, unsampled_kernel_ns};
 use crate::profile::{Selection, weighted};
 
 const DOMINANT_SHARE: f64 = 0.2;
 const KERNEL_SHARE: f64 = 0.2;
 const FAMILY_SHARE: f64 = 0.1;
 const NAME_CHARS: usize = 80;
+/// In fewer samples of CPU time than this, anything can stand out.
+const LEAST_SAMPLES: i64 = 10;
 
 /// Functions whose time has one usual cure: what they do, the cure, and how their names begin.
 const FAMILIES: [(&str, &str, &[&str]); 3] = [
@@ -79,14 +82,23 @@ pub fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &
         let members: Vec<_> = weights.iter().filter(|found| is_member(label(found))).collect();
         Some((share(members.iter().map(|found| found.own).sum(), total), label(members.first()?)))
     };
-    let what = if selection.event().name == fathom_schemas::events::CPU_TIME {
-        "CPU time".to_owned()
-    } else {
-        selection.event().name.replace('_', " ")
+    let (is_cpu_time, unsampled_ns) = (selection.event().name == CPU_TIME, unsampled_kernel_ns(selection));
+    let what = match (is_cpu_time, unsampled_ns) {
+        (true, 0) => "CPU time".to_owned(),
+        (true, _) => "sampled CPU time".to_owned(),
+        (false, _) => selection.event().name.replace('_', " "),
     };
+    let least_ns = LEAST_SAMPLES * profile.manifest().sampling.interval_ns;
     let mut findings = Vec::new();
+    if unsampled_ns >= least_ns && share(unsampled_ns, unsampled_ns + total) >= KERNEL_SHARE {
+        let text = format!(
+            "{} of the CPU time is in the kernel, which these rights cannot sample. Record with sudo to see what enters it.",
+            percent(share(unsampled_ns, unsampled_ns + total))
+        );
+        findings.push(Finding { code: "kernel_time".to_owned(), text, ..Finding::default() });
+    }
     // Shares mean nothing where weights cancel.
-    if selection.by_stack().iter().any(|(_, weight)| *weight < 0) {
+    if (is_cpu_time && total < least_ns) || selection.by_stack().iter().any(|(_, weight)| *weight < 0) {
         return findings;
     }
 

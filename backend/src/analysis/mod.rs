@@ -13,6 +13,7 @@ mod task_spans;
 pub mod threading;
 mod timeline;
 mod trust;
+mod unsampled;
 
 pub use as_sql::as_sql;
 pub use fathom_calls::{
@@ -27,3 +28,4 @@ pub use summary::{overview, summary};
 pub use task_spans::task_spans;
 pub use timeline::{levels, levels_of};
 pub use trust::Trust;
+pub(crate) use unsampled::{UNSAMPLED_KERNEL, unsampled_kernel_ns};

@@ -7,7 +7,7 @@ use fathom_schemas::units::{Unit, bytes, duration};
 use rustc_hash::FxHashMap;
 
 use super::findings::findings;
-use super::{Trust, function_weights, threading};
+use super::{Trust, function_weights, threading, unsampled_kernel_ns};
 use crate::profile::Selection;
 
 const HOTSPOTS: usize = 10;
@@ -21,7 +21,20 @@ pub fn summary(selection: &Selection, whole: &Selection) -> Summary {
     let by_thread = selection.by_thread();
     let hotspots = weights.iter().take(HOTSPOTS).filter(|found| found.own > 0);
     let (span, range) = (profile.span(), selection.range().unwrap_or(profile.span()));
+    let concurrency = threading::concurrency(selection).ok();
+    let unsampled_ns = match (unsampled_kernel_ns(selection), &concurrency) {
+        // Switches give the CPU time too, and a run should show one figure.
+        (1.., Some(figures)) => (figures.times.cpu_ns() - selection.total()).max(0),
+        (ns, _) => ns,
+    };
     Summary {
+        paused_ns: profile
+            .pauses()
+            .iter()
+            .filter_map(|pause| pause.within(range)?.within(span))
+            .map(TimeRange::length_ns)
+            .sum(),
+        unsampled_ns,
         event: selection.event().name.clone(),
         unit: selection.event().measure(),
         elapsed_ns: (range.end_ns.min(span.end_ns - 1) - range.start_ns.max(span.start_ns)).max(0),
@@ -42,7 +55,7 @@ pub fn summary(selection: &Selection, whole: &Selection) -> Summary {
                 && profile.manifest().analysis != Analysis::Uarch;
             if is_covered { Vec::new() } else { findings(selection, &weights, &by_thread) }
         }),
-        concurrency: threading::concurrency(selection).ok(),
+        concurrency,
         locks: threading::locks(selection, LOCKS).map(|top| top.rows).unwrap_or_default(),
         trust: trust.items,
         diagnostics: trust.diagnostics,

@@ -5,7 +5,7 @@
 use fathom_schemas::api::TrustItem;
 use fathom_schemas::manifest::{Diagnostic, Engine, KernelTime, Severity, Status};
 use fathom_schemas::stored::{StackState, module_kind};
-use fathom_schemas::units::{bytes, count, duration, percent, seconds, share};
+use fathom_schemas::units::{bytes, count, counted, duration, percent, seconds, share};
 use rustc_hash::FxHashMap;
 
 use crate::profile::Selection;
@@ -141,6 +141,14 @@ impl Trust {
                 "Run `sudo sysctl kernel.kptr_restrict=0`, and record again.",
             ),
         };
+        let to_name_generated = if profile.manifest().injected.is_empty() {
+            "Launch it with `fathom collect`, or start it after `eval \"$(fathom env)\"`, which sets INTEL_JIT_PROFILER64 and \
+             INTEL_LIBITTNOTIFY64. Its runtime may need its own switch for VTune, a perf map or a jitdump, as Node needs \
+             `--perf-basic-prof`."
+        } else {
+            "Its runtime did not answer to INTEL_JIT_PROFILER64, which was set. Turn on its own switch for VTune, a perf map or a \
+             jitdump. Node names regular expressions only with `--perf-basic-prof`."
+        };
         for (kind, code, cause, fix) in [
             (
                 module_kind::FILE,
@@ -158,8 +166,7 @@ impl Trust {
                 module_kind::ANONYMOUS,
                 "anonymous_code",
                 "has no file, and that no JIT compiler has named",
-                "Launch it with `fathom collect`, or start it after `eval \"$(fathom env)\"`, which sets INTEL_JIT_PROFILER64 and \
-                 INTEL_LIBITTNOTIFY64. Its runtime may need its own switch for VTune, a perf map or a jitdump.",
+                to_name_generated,
             ),
             (
                 module_kind::JIT,
@@ -285,8 +292,12 @@ impl Trust {
             ),
             few @ 1..FEW_SAMPLES => {
                 return self.diagnostics.push(
-                    Diagnostic::info("few_samples", format!("With only {few} samples, the shares are rough."), more)
-                        .times(few),
+                    Diagnostic::info(
+                        "few_samples",
+                        format!("With only {}, the shares are rough.", counted(few as i64, "sample")),
+                        more,
+                    )
+                    .times(few),
                 );
             }
             _ => return,

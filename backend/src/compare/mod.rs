@@ -13,8 +13,8 @@ mod tree;
 use fathom_schemas::api::Label;
 use fathom_schemas::compare::{Baseline, Comparison, Difference, Subject, Verdict};
 use fathom_schemas::events::Derived;
-use fathom_schemas::units::Unit;
-use fathom_schemas::units::duration;
+use fathom_schemas::filter::TimeRange;
+use fathom_schemas::units::{Unit, duration};
 
 pub use as_sql::as_sql;
 pub use sides::Sides;
@@ -22,6 +22,7 @@ pub(crate) use sides::quantum;
 pub use tree::changes;
 
 use crate::Result;
+use crate::analysis::unsampled_kernel_ns;
 use crate::profile::Selection;
 use matching::Matcher;
 use sides::iterations;
@@ -43,7 +44,7 @@ fn difference(
 }
 
 /// What is known of the noise.
-fn footing(sides: &[Selection; 2], parts: &[Vec<Selection>; 2], is_guessed: bool) -> String {
+fn footing(sides: &[Selection; 2], parts: &[Vec<Selection>; 2], is_guessed: bool, is_normalised: bool) -> String {
     let counts = parts.each_ref().map(Vec::len);
     let left_out: usize = (0..2)
         .filter(|&side| sides[side].range().is_none())
@@ -54,6 +55,12 @@ fn footing(sides: &[Selection; 2], parts: &[Vec<Selection>; 2], is_guessed: bool
         [1, 1] if sides.iter().any(|side| side.range().is_some()) => "A range is one iteration, so only sampling noise is known.".to_owned(),
         [1, 1] => "With one iteration a side, only sampling noise is known. Record with `--repeat 5` to take in how runs vary.".to_owned(),
         [base, new] => format!("The values are means of {base} and {new} iterations."),
+    };
+    let [base_ns, new_ns] =
+        sides.each_ref().map(|side| side.range()?.within(side.profile.span()).map(TimeRange::length_ns));
+    let noise = match base_ns.zip(new_ns).filter(|(base, new)| 20 * (base - new).abs() > *base) {
+        Some(_) if !is_normalised => format!("{noise} The ranges differ in length: normalised, they compare by share."),
+        _ => noise,
     };
     if left_out == 0 { noise } else { format!("{noise} Left out as failed, cut off or paused: {left_out}.") }
 }
@@ -80,7 +87,9 @@ pub fn compare(both @ Sides(sides): &Sides, baseline: &Baseline) -> Result<Compa
     let mut total = match is_of_locks {
         true => Series::sum(&rows, parts.each_ref().map(Vec::len)),
         false => Series {
-            values: parts.each_ref().map(|side| side.iter().map(|part| part.total() as f64).collect()),
+            values: parts
+                .each_ref()
+                .map(|side| side.iter().map(|part| (part.total() + unsampled_kernel_ns(part)) as f64).collect()),
             quantum,
         },
     };
@@ -104,7 +113,7 @@ pub fn compare(both @ Sides(sides): &Sides, baseline: &Baseline) -> Result<Compa
     Ok(Comparison {
         titles: sides.each_ref().map(title),
         iterations: parts.each_ref().map(|side| side.len() as u32),
-        footing: footing(sides, &parts, base_guess || new_guess),
+        footing: footing(sides, &parts, base_guess || new_guess, baseline.is_normalised),
         mishap: mishap(sides),
         event: if is_of_locks { Derived::WaitTime.name() } else { &sides[0].event().name }.to_owned(),
         unit: if is_of_locks { Unit::Time } else { sides[0].event().measure() },

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::matching::{Matcher, plain_module};
 use super::statistics::Series;
 use crate::Result;
-use crate::analysis::{function_weights, line_weights, threading};
+use crate::analysis::{UNSAMPLED_KERNEL, function_weights, line_weights, threading, unsampled_kernel_ns};
 use crate::profile::Selection;
 
 /// A label, and a detail.
@@ -47,7 +47,7 @@ fn entries(subject: Subject, part: &Selection, side: usize, matcher: &Matcher, t
         count,
     };
     let functions = || function_weights(part).into_iter();
-    Ok(match subject {
+    let mut entries: Vec<Entry> = match subject {
         Subject::Function => {
             functions().map(|found| of_function(found.function, String::new(), String::new(), found.own)).collect()
         }
@@ -91,9 +91,11 @@ fn entries(subject: Subject, part: &Selection, side: usize, matcher: &Matcher, t
                 let name = if is_passing { format!("in {}", lock.function) } else { name.clone() };
                 of_group(format!("{} {name}", lock.object.kind.name()), lock.cost.wait_ns, lock.cost.count)
             };
-            threading::locks(part, usize::MAX)?.rows.into_iter().map(entry).collect()
+            return Ok(threading::locks(part, usize::MAX)?.rows.into_iter().map(entry).collect());
         }
-    })
+    };
+    entries.push(of_group(UNSAMPLED_KERNEL.to_owned(), unsampled_kernel_ns(part), 0));
+    Ok(entries)
 }
 
 /// `parts` are the iterations of each side.

@@ -21,7 +21,7 @@ use std::sync::{Arc, OnceLock};
 use fathom_schemas::events::{CPU_TIME, Derived, LOAD_LATENCY, OfHeap, plain_name};
 use fathom_schemas::filter::{SampleFilter, Shape, TimeRange};
 use fathom_schemas::manifest::{Event, Manifest};
-use fathom_schemas::stored::{Access, GpuOp, Sample, module_kind};
+use fathom_schemas::stored::{Access, GpuOp, Sample, mark_kind, module_kind};
 use fathom_store::{CodeTables, Run, Snapshot, TaskTables};
 use tokio::sync::OnceCell;
 
@@ -133,6 +133,17 @@ impl Profile {
             .zip(ends)
             .map(|(start_ns, end_ns)| TimeRange { start_ns, end_ns })
             .collect()
+    }
+
+    pub fn pauses(&self) -> Vec<TimeRange> {
+        let (tally, end_ns) = (&self.manifest().tally, self.span().end_ns);
+        let marks = self.tasks.marks.iter().filter(|mark| mark.kind == mark_kind::PAUSED);
+        let mut pauses: Vec<_> =
+            marks.map(|mark| TimeRange::between(mark.start_ns, mark.start_ns + mark.duration_ns)).collect();
+        // A pause gets its mark only when it is over.
+        let unmarked_ns = tally.paused_ns - pauses.iter().map(|pause| pause.length_ns()).sum::<i64>();
+        pauses.extend(tally.is_paused.then(|| TimeRange::between(end_ns - 1 - unmarked_ns, end_ns)));
+        pauses
     }
 
     /// A measure of the memory held.

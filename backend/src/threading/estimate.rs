@@ -83,7 +83,14 @@ mod tests {
 
     #[test]
     fn a_site_comes_from_the_nearest_wait_of_about_the_same_length() {
-        let place = |is_unseen| Place { stack: 0, is_unseen, kind: WaitKind::Mutex, object: 0, caller: (0, 0) };
+        let place = |is_unseen| Place {
+            stack: 0,
+            is_unseen,
+            kind: WaitKind::Mutex,
+            runtime_wait: None,
+            object: 0,
+            caller: (0, 0),
+        };
         let wait = |(start_ns, duration_ns, site)| Wait { start_ns, duration_ns, site, count: 1, ..Wait::default() };
         let mut waits =
             [(0, 100, 1), (1000, 90_000, 2), (92_000, 110, 0), (900_000, 100, 3), (990_000, 2, 0)].map(wait);

@@ -16,7 +16,7 @@ use std::sync::OnceLock;
 
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::manifest::Manifest;
-use fathom_schemas::stored::{Wait, mark_kind};
+use fathom_schemas::stored::Wait;
 use fathom_schemas::threading::{Evidence, SyncObject};
 use rustc_hash::FxHashMap;
 
@@ -179,13 +179,7 @@ pub fn usable_cpus(manifest: &Manifest) -> f64 {
 impl Threading {
     pub fn load(profile: &Profile, cpu_time: &Samples) -> Result<Threading> {
         let (manifest, span, threads) = (profile.manifest(), profile.span(), Threads::load(profile, cpu_time)?);
-        let pauses = profile.tasks.marks.iter().filter(|mark| mark.kind == mark_kind::PAUSED);
-        let mut pauses: Vec<_> =
-            pauses.map(|mark| TimeRange::between(mark.start_ns, mark.start_ns + mark.duration_ns)).collect();
-        // A pause gets its mark only when it is over.
-        let unmarked_ns = manifest.tally.paused_ns - pauses.iter().map(|pause| pause.length_ns()).sum::<i64>();
-        pauses.extend(manifest.tally.is_paused.then(|| TimeRange::between(span.end_ns - 1 - unmarked_ns, span.end_ns)));
-        let usage = Usage::of(&threads, span, &pauses, manifest.sampling.interval_ns, usable_cpus(manifest));
+        let usage = Usage::of(&threads, span, &profile.pauses(), manifest.sampling.interval_ns, usable_cpus(manifest));
         Ok(Threading { threads, usage, has_wakers: manifest.sampling.has_wakers(), critical_path: OnceLock::new() })
     }
 

@@ -76,6 +76,17 @@ const KINDS: [(WaitKind, &[&str]); 9] = [
     (WaitKind::Io, &["libc_read", "libc_write", "libc_recv", "libc_send", "fsync"]),
     (WaitKind::Futex, &["sem_wait", "sem_timedwait"]),
 ];
+/// Where a runtime's own threads wait for something to do.
+const HELPERS_AT_REST: [&str; 8] = [
+    "compilequeue::get",
+    "workertaskdispatcher::worker_run_task",
+    "gangworker::loop",
+    "vmthread::wait_for_operation",
+    "watcherthread::sleep",
+    "g1concurrentrefinethread::wait_for_completed_buffers",
+    "delayedtaskscheduler::run",
+    "runtime.sysmon",
+];
 const SPINNING: [&str; 13] = [
     "spin_lock",
     "spinlock",
@@ -127,6 +138,17 @@ impl Activity {
     }
 }
 
+/// A wait of a language's runtime that is not what its system call and library make it seem.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RuntimeWait {
+    /// A compiler's or collector's thread has nothing to do, which holds nobody up.
+    Helper,
+    /// Go's scheduler has no goroutine to run.
+    NoGoroutine,
+    /// Java's `synchronized`. Each waiter sleeps on a condition of its own.
+    Monitor,
+}
+
 /// All that one function's name tells.
 #[derive(Clone, Copy, Debug)]
 pub struct Meaning {
@@ -134,6 +156,7 @@ pub struct Meaning {
     is_kernel: bool,
     pub is_openmp: bool,
     is_pool: bool,
+    pub runtime_wait: Option<RuntimeWait>,
     kind: Option<WaitKind>,
     activity: Activity,
 }
@@ -162,7 +185,13 @@ impl Meaning {
             _ => Activity::Effective,
         };
         let is_pool = label.module.starts_with("libtbb") || name.starts_with("tbb::detail::r1");
-        Meaning { is_library, is_kernel: label.kind == Some(CodeKind::Kernel), is_openmp, is_pool, kind, activity }
+        let runtime_wait = match name.as_str() {
+            "runtime.stopm" => Some(RuntimeWait::NoGoroutine),
+            "objectmonitor::enter" | "objectmonitor::enteri" => Some(RuntimeWait::Monitor),
+            _ => has(&HELPERS_AT_REST).then_some(RuntimeWait::Helper),
+        };
+        let is_kernel = label.kind == Some(CodeKind::Kernel);
+        Meaning { is_library, is_kernel, is_openmp, is_pool, runtime_wait, kind, activity }
     }
 }
 

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use fathom_schemas::stored::{Code, Site};
-use fathom_schemas::threading::{Call, SyncObject, WaitKind};
+use fathom_schemas::threading::{Call, GIL, SyncObject, WaitKind};
 use rustc_hash::FxHashMap;
 
-use super::names::{Activity, Meaning, activity_of, kind_of};
+use super::names::{Activity, Meaning, RuntimeWait, activity_of, kind_of};
 use super::spin_loops;
 use crate::profile::Profile;
 
@@ -18,6 +18,7 @@ pub struct Place {
     pub stack: u32,
     pub is_unseen: bool,
     pub kind: WaitKind,
+    pub runtime_wait: Option<RuntimeWait>,
     /// An index into the run's objects.
     pub object: u32,
     /// The row of the frames table, and the function, of the code that asked to wait.
@@ -89,15 +90,25 @@ impl<'a> Reader<'a> {
         let (mut objects, mut ids) = (Vec::new(), FxHashMap::default());
         let place = |site: &Site| {
             let call = site.call.parse().unwrap_or_default();
-            let kind = kind_of(call, self.meanings(site.stack));
+            let is_blocked = call != Call::Preempted;
+            let runtime_wait = self.meanings(site.stack).find_map(|frame| frame.runtime_wait).filter(|_| is_blocked);
+            let (is_monitor, caller) = (runtime_wait == Some(RuntimeWait::Monitor), self.caller(site.stack));
+            let kind = match is_monitor || site.object.as_deref() == Some(GIL) {
+                true => WaitKind::Mutex,
+                false => kind_of(call, self.meanings(site.stack)),
+            };
             // glibc's condition has two futexes side by side, which take turns.
             let address = site.address.map(|address| if kind == WaitKind::Condvar { address & !7 } else { address });
-            let name = site.object.clone().or_else(|| Some(format!("{:#x}", address?))).unwrap_or_default();
+            let name = match runtime_wait {
+                Some(RuntimeWait::Monitor) => "Java monitors".to_owned(),
+                Some(RuntimeWait::NoGoroutine) => "Go's scheduler".to_owned(),
+                _ => site.object.clone().or_else(|| Some(format!("{:#x}", address?))).unwrap_or_default(),
+            };
             let object = *ids.entry(SyncObject { kind, name }).or_insert_with_key(|object| {
                 objects.push(object.clone());
                 objects.len() as u32 - 1
             });
-            Place { stack: site.stack, is_unseen: call == Call::Unseen, kind, object, caller: self.caller(site.stack) }
+            Place { stack: site.stack, is_unseen: call == Call::Unseen, kind, runtime_wait, object, caller }
         };
         (self.profile.code.sites.iter().map(place).collect(), objects)
     }

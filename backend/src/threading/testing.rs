@@ -1,5 +1,6 @@
 //! Threading runs on two CPUs, written as text. A line is a thread and its spans in milliseconds:
-//! `0: 0-40 run FUNCTION; 40-90 KIND OBJECT by THREAD`. A function named `spin` is `pthread_spin_lock`.
+//! `0: 0-40 run FUNCTION; 40-90 KIND OBJECT by THREAD`. A function named `spin` is `pthread_spin_lock`, and a
+//! KIND with a dot or colon is a function that sleeps on a futex.
 
 use std::sync::Arc;
 
@@ -24,6 +25,8 @@ fn add_span(commit: &mut Commit, thread: u32, span: &str) -> i64 {
         ("condvar", _) => ("pthread_cond_wait", "futex"),
         ("barrier", _) => ("pthread_barrier_wait", "futex"),
         ("sleep", _) => ("usleep", "sleep"),
+        ("io", _) => ("write", "io"),
+        (function, _) if function.contains([':', '.']) => (function, "futex"),
         (other, _) => (other, other),
     };
     let id = commit.stacks.len() as u32;

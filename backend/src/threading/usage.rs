@@ -9,7 +9,8 @@ use fathom_schemas::threading::{Band, WaitKind};
 
 use super::Threads;
 use super::curve::{Cover, Grid};
-use super::names::Activity;
+use super::names::{Activity, RuntimeWait};
+use super::sites::Place;
 
 const MAX_BUCKETS: usize = 100_000;
 /// A thread with less than one part in this many of the busiest one's CPU time is only standing by.
@@ -86,7 +87,7 @@ impl Usage {
         live(&mut observed, span);
         threads.lives.iter().for_each(|&life| live(&mut running, life));
         for wait in &threads.waits {
-            let rank = usage.rank(wait, threads.place(wait).kind);
+            let rank = usage.rank(wait, threads.place(wait));
             running.add(wait.range(), -1);
             rank.into_iter().for_each(|rank| waiting[rank as usize].add(wait.range(), 1));
             let ready_ns = if rank == Some(Rank::Preempted) { wait.start_ns } else { wait.woken_ns() };
@@ -126,9 +127,9 @@ impl Usage {
     }
 
     /// None for a wait that explains no idle core.
-    pub fn rank(&self, wait: &Wait, kind: WaitKind) -> Option<Rank> {
-        let is_worker = self.is_worker[wait.thread as usize];
-        match kind {
+    pub fn rank(&self, wait: &Wait, place: &Place) -> Option<Rank> {
+        let is_worker = self.is_worker[wait.thread as usize] && place.runtime_wait != Some(RuntimeWait::Helper);
+        match place.kind {
             WaitKind::Preempted => Some(Rank::Preempted),
             WaitKind::Mutex | WaitKind::RwLock => Some(Rank::Lock),
             WaitKind::Barrier => Some(Rank::Barrier),

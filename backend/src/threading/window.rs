@@ -73,7 +73,7 @@ impl<'a> Window<'a> {
     pub fn cost(&self, wait: &Wait, evidence: Evidence) -> Option<WaitCost> {
         let Threading { threads, usage, .. } = self.threading;
         let wait_ns = Some(self.kept(wait.range())).filter(|&ns| ns > 0)?;
-        let rank = usage.rank(wait, threads.place(wait).kind);
+        let rank = usage.rank(wait, threads.place(wait));
         Some(WaitCost {
             idle_ns: rank.map_or(0, |rank| self.over(&self.idle[rank as usize], wait.range())),
             wait_ns,

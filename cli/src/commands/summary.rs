@@ -26,11 +26,15 @@ fn explained(diagnostic: &Diagnostic) -> [String; 2] {
 pub fn text(summary: &Summary, sheet: &Sheet, manifest: &Manifest) -> String {
     let (event, amount) = (title(&summary.event), |value| weight(value, summary.unit));
     let elapsed = manifest.elapsed_ns().map_or("not in the imported file".to_owned(), |_| seconds(summary.elapsed_ns));
-    let mut lines = vec![format!("Elapsed Time: {elapsed}"), format!("    {event}: {}", amount(summary.total))];
+    let total = summary.total + summary.unsampled_ns;
+    let mut lines = vec![format!("Elapsed Time: {elapsed}"), format!("    {event}: {}", amount(total))];
+    lines.extend(
+        (summary.unsampled_ns > 0).then(|| format!("        Kernel, Not Sampled: {}", seconds(summary.unsampled_ns))),
+    );
     lines.extend((summary.event == CPU_TIME && manifest.has_utilization()).then(|| {
         format!(
             "    Average Busy CPUs: {:.2} out of {}",
-            share(summary.total, summary.elapsed_ns),
+            share(total, summary.elapsed_ns - summary.paused_ns),
             manifest.machine.logical_cpus
         )
     }));
@@ -43,9 +47,7 @@ pub fn text(summary: &Summary, sheet: &Sheet, manifest: &Manifest) -> String {
         lines.truncate(usize::from(!own[0].starts_with("Elapsed Time")));
         lines.extend(own);
     }
-    lines.extend(
-        (manifest.tally.paused_ns > 0).then(|| format!("    Paused Time: {}", seconds(manifest.tally.paused_ns))),
-    );
+    lines.extend((summary.paused_ns > 0).then(|| format!("    Paused Time: {}", seconds(summary.paused_ns))));
     lines.extend(summary.findings_after(&sheet.findings).map(|finding| format!("     | {}", finding.text)));
 
     // Why a run is empty is the first thing to know about it.
@@ -88,8 +90,9 @@ pub fn table(summary: &Summary, sheet: &Sheet, manifest: &Manifest) -> Table {
     let none = None::<String>;
     let metrics = [
         ("elapsed_ns", summary.elapsed_ns),
-        ("paused_ns", manifest.tally.paused_ns),
+        ("paused_ns", summary.paused_ns),
         (&summary.event, summary.total),
+        ("unsampled_kernel_ns", summary.unsampled_ns),
         ("threads", summary.threads.into()),
         ("samples", summary.samples as i64),
         ("lost_samples", manifest.tally.lost_samples as i64),

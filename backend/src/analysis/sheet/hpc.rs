@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use fathom_schemas::api::CodeKind;
 use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::Analysis;
 use fathom_schemas::row;
@@ -14,8 +15,9 @@ use super::regions::{self, Region};
 use super::scope::{Entry, Scope, Site, finding, part, ranked};
 use super::{Rows, metric, vectors};
 use crate::analysis::threading::concurrency;
-use crate::threading::Threading;
 use crate::threading::names::Activity;
+use crate::threading::usage::{Moment, Rank};
+use crate::threading::{Threading, Window};
 
 const NOTABLE_SHARE: f64 = 0.1;
 /// The packed part of less than this share of the CPU time says nothing about a program.
@@ -37,6 +39,13 @@ pub fn regions(scope: &Scope) -> Rows {
         .into_iter()
         .map(row)
         .collect())
+}
+
+/// The time in which several threads had work. That another program had their CPUs does not make it serial.
+fn shared_ns(scope: &Scope, threading: &Threading) -> i64 {
+    let window = Window::new(threading, &scope.first().filter.samples);
+    let is_shared = |moment: &Moment| moment.effective + moment.waiting[Rank::Preempted as usize] >= 1.5;
+    window.moments().filter(|(_, moment, _)| is_shared(moment)).map(|(.., ns)| ns).sum()
 }
 
 /// The time in which a physical core did effective work, added over the cores.
@@ -73,8 +82,7 @@ pub fn fill(scope: &Scope, sheet: &mut Sheet) {
     let of_regions = |name: &str| regions.clone().map(|row| row.number(name)).sum::<f64>() as i64;
     let has_regions = regions.clone().next().is_some();
     // As in VTune, with OpenMP all that is outside its regions is serial.
-    let parallel_ns =
-        if has_regions { of_regions("elapsed_ns") } else { figures.histogram.iter().skip(2).sum() }.min(elapsed_ns);
+    let parallel_ns = if has_regions { of_regions("elapsed_ns") } else { shared_ns(scope, threading) }.min(elapsed_ns);
     let (serial_ns, gain_ns) = (elapsed_ns - parallel_ns, of_regions("gain_ns").min(parallel_ns));
     let cores = (scope.manifest.machine.core_of_cpu.iter().collect::<BTreeSet<_>>().len().max(1) as f64)
         .min(figures.usable_cpus);
@@ -156,15 +164,26 @@ pub fn fill(scope: &Scope, sheet: &mut Sheet) {
         let text = format!("{} of the run is serial{limit}.", percent(share(serial_ns, elapsed_ns)));
         findings.push(finding("serial_time", text, "See the threads", Some(scope.link(Page::Threading, None, None))));
     }
-    for row in Entry::all(&sheet.sections, Listing::Loops).filter(|row| row.number("cpu_ns") >= NOTABLE_SHARE * cpu_ns)
-    {
+    // The user's flags do not change a system library.
+    let is_own = |name| {
+        let mut labels = scope.profile.functions.all.iter().map(|function| &function.label);
+        labels.any(|label| Some(label.name.as_str()) == name && label.kind.is_some_and(CodeKind::is_own))
+    };
+    let hot = Entry::all(&sheet.sections, Listing::Loops).filter(|row| row.number("cpu_ns") >= NOTABLE_SHARE * cpu_ns);
+    for row in hot.filter(|row| is_own(row.text("function"))) {
+        let (optimising, native) = match row.text("file").is_some_and(|file| file.ends_with(".rs")) {
+            true => ("-C opt-level=3", "-C target-cpu=native"),
+            false => ("-O3", "-march=native"),
+        };
         let (code, verdict) = match (row.text("kind"), row.number("bits") as u32) {
             (Some("scalar"), _) => (
                 "scalar_loop",
-                "is scalar. Try `-O3 -march=native`; the compiler's vectorization report says what prevents it.",
+                format!(
+                    "is scalar. Try `{optimising} {native}`; the compiler's vectorization report says what prevents it."
+                ),
             ),
             (Some("packed"), 128) => {
-                ("narrow_loop", "uses vectors of only 128 bits. `-march=native` allows wider ones.")
+                ("narrow_loop", format!("uses vectors of only 128 bits. `{native}` allows wider ones."))
             }
             _ => continue,
         };

@@ -4,7 +4,7 @@ use fathom_schemas::api::CollectForm;
 use fathom_schemas::manifest::{Aim, Analysis};
 use fathom_schemas::measured::{Census, Usage};
 use fathom_schemas::sheet::{Advice, Bar, Sheet, Tone};
-use fathom_schemas::units::{Unit, bytes, count, percent, share};
+use fathom_schemas::units::{Unit, bytes, count, percent, seconds, share};
 
 use super::scope::{Scope, finding, part};
 use super::{Measured, metric, pipeline};
@@ -12,6 +12,8 @@ use crate::threading::usable_cpus;
 
 const MAX_ADVICE: usize = 3;
 const LARGE_BYTES: i64 = 500_000_000;
+const TAKEN_SHARE: f64 = 0.25;
+const LEAST_TAKEN_NS: i64 = 100_000_000;
 const MANY_FAULTS_A_SECOND: f64 = 20_000.0;
 
 /// All that the advice depends on.
@@ -37,7 +39,9 @@ fn candidates(facts: Facts) -> Vec<(Analysis, String)> {
         (usage.minor_faults + usage.major_faults, share(census.ready_ns, census.ready_ns + census.running_ns));
     let is_faulting = usage.major_faults > 1000
         || (faults > 10_000 && share(faults, cpu_ns) * 1e9 > MANY_FAULTS_A_SECOND && in_kernel > 0.3);
-    let (peak, is_idle) = (bytes(usage.peak_bytes as u64), busy < 0.5 * cpus.min(1.0));
+    // A thread that another program keeps from its CPU has work all the same.
+    let wanted = busy + share(census.ready_ns, facts.elapsed_ns);
+    let (peak, is_idle) = (bytes(usage.peak_bytes as u64), wanted < 0.5 * cpus.min(1.0));
     let all = [
         (census.uses_gpu, Analysis::Gpu, "It has loaded a GPU library, so its time may be the device's.".to_owned()),
         (census.uses_openmp, Analysis::Hpc, format!("It uses OpenMP or MPI, and kept {busy:.1} of {cpus} CPUs busy.")),
@@ -57,16 +61,16 @@ fn candidates(facts: Facts) -> Vec<(Analysis, String)> {
         ),
         (is_idle, Analysis::Threading, format!("It mostly waited: on average {busy:.2} CPUs were busy.")),
         (
-            4 * census.shared_ns > facts.elapsed_ns && busy < 0.7 * cpus.min(threads.into()),
+            4 * census.shared_ns > facts.elapsed_ns && wanted < 0.7 * cpus.min(threads.into()),
             Analysis::Threading,
             format!("With {threads} threads it kept only {busy:.1} of {cpus} CPUs busy."),
         ),
+        (true, Analysis::Hotspots, format!("It kept {busy:.2} CPUs busy, so see which functions take that time.")),
         (
             ready > 0.4 && f64::from(threads) > cpus,
             Analysis::Threading,
             format!("Its {threads} threads waited for a CPU {} of the time that they could run.", percent(ready)),
         ),
-        (true, Analysis::Hotspots, format!("It kept {busy:.2} CPUs busy, so see which functions take that time.")),
         (
             facts.back_end_bound.is_some_and(|share| share > 0.4),
             Analysis::MemoryAccess,
@@ -171,6 +175,16 @@ pub fn fill(scope: &Scope, sheet: &mut Sheet) {
     sheet.findings.extend(chosen.first().map(|(analysis, reason)| {
         finding("next_analysis", format!("{reason} Run `{}` next.", analysis.name()), "", None)
     }));
+    let taken_ns = census.ready_ns.min((elapsed_ns as f64 * cpus) as i64 - cpu_ns);
+    sheet
+        .findings
+        .extend((share(taken_ns, taken_ns + cpu_ns) >= TAKEN_SHARE && taken_ns >= LEAST_TAKEN_NS).then(|| {
+        let text = format!(
+            "Its threads were ready for {} while CPUs that they may use were not theirs. Record on a quieter machine.",
+            seconds(taken_ns)
+        );
+        finding("cpus_taken", text, "", None)
+    }));
     let advice = |(analysis, reason)| Some(Advice { reason, form: CollectForm::again(manifest, analysis)? });
     sheet.advice = chosen.into_iter().filter_map(advice).take(MAX_ADVICE).collect();
 }
@@ -194,6 +208,10 @@ mod tests {
             "threading hotspots"
         );
         assert_eq!(best(|facts| facts.usage.user_ns = 1000), "threading hotspots");
+        let crowded_out = |facts: &mut Facts| {
+            facts.census = Census { most_threads: 4, shared_ns: 900_000_000, ready_ns: 3_000_000_000, ..facts.census }
+        };
+        assert_eq!(best(crowded_out), "hotspots");
         assert_eq!(
             best(|facts| (facts.usage.kernel_ns, facts.usage.minor_faults) = (900_000_000, 400_000)),
             "memory-access hotspots"

@@ -9,14 +9,14 @@ use fathom_schemas::units::{counted, percent, seconds, share};
 use fathom_schemas::view::{Page, ViewState};
 use rustc_hash::FxHashMap;
 
-use super::locks::{Group, groups};
+use super::locks::{Group, groups, main_callers};
 use super::phases::{Phase, serial_phases};
 use super::times::{by_thread, concurrency};
 use crate::Result;
 use crate::profile::Selection;
 use crate::threading::curve::{Curve, merged};
-use crate::threading::names::Activity;
-use crate::threading::usage::Rank;
+use crate::threading::names::{Activity, RuntimeWait};
+use crate::threading::usage::{Moment, Rank};
 use crate::threading::{Threading, Window};
 
 /// A cause is worth a finding from this share of the time of the cores that the threads could fill.
@@ -27,6 +27,8 @@ const NOTABLE_IF_MEANT: f64 = 0.2;
 const STARVED_WAITS: i64 = 10;
 /// A generous price for one preemption, cold caches included.
 const SWITCH_NS: i64 = 20_000;
+/// With this many CPUs busy during the waits on a pipe, its other end is at work and sets the pace.
+const PIPELINE_CPUS: f64 = 0.7;
 const MAX_OBJECTS: usize = 3;
 const NAME_CHARS: usize = 60;
 
@@ -83,22 +85,38 @@ impl Examiner<'_> {
         });
     }
 
-    /// The time in which somebody waited on the object while a core was free. Ending those waits cannot save more.
-    fn time_held_up(&self, object: u32) -> i64 {
+    /// The sum of `level` over the time in which somebody waited on the object.
+    fn during_waits(&self, object: u32, level: impl Fn(&Moment) -> f32) -> i64 {
         let Threading { threads, usage, .. } = self.threading;
-        let free = Curve::new(usage.grid, |at| (usage.cpus as f32 - usage.moments[at].running).clamp(0.0, 1.0));
+        let curve = Curve::new(usage.grid, |at| level(&usage.moments[at]));
         let waits = self.window.waits().filter(|(wait, _)| threads.place(wait).object == object);
         merged(waits.filter_map(|(wait, _)| wait.range().within(self.window.range)).collect())
             .into_iter()
-            .map(|range| free.over(range))
+            .map(|range| curve.over(range))
             .sum()
+    }
+
+    /// Ending the waits on an object saves time only while a core was free, and the work still has to be done.
+    fn most_saved(&self, object: u32, idle_ns: i64) -> i64 {
+        let cpus = self.figures.usable_cpus;
+        let held_up_ns = self.during_waits(object, |moment| (cpus as f32 - moment.running).clamp(0.0, 1.0));
+        let spare_ns = self.figures.observed_ns as f64 * (1.0 - self.figures.effective_cpus() / cpus);
+        held_up_ns.min(idle_ns).min(spare_ns as i64)
+    }
+
+    fn is_back_pressure(&self, object: u32) -> bool {
+        self.threading.threads.objects[object as usize].name.starts_with("pipe:")
+            && share(self.during_waits(object, |moment| moment.runnable.min(1.0)), self.during_waits(object, |_| 1.0))
+                >= PIPELINE_CPUS
     }
 
     fn objects(&mut self) {
         let all = &self.threading.threads;
         let costliest = groups(self.selection, self.threading, &self.window, |wait| Some(all.place(wait).object));
+        let callers = main_callers(self.selection, self.threading, &self.window);
         for (id, Group { cost, longest, .. }) in costliest.into_iter().take(MAX_OBJECTS) {
-            let (object, function) = (&all.objects[id as usize], self.name(all.place(longest).caller.1));
+            let (object, place) = (&all.objects[id as usize], all.place(longest));
+            let function = self.name(*callers.get(&id).unwrap_or(&place.caller.1));
             let (who, name) = (
                 counted(cost.threads.div_ceil(self.iterations as u32).into(), "thread"),
                 shorten(&object.title(), NAME_CHARS),
@@ -117,6 +135,13 @@ impl Examiner<'_> {
                         "Python runs one thread at a time: {who} queued on its GIL for {waited}. Use processes, or native code that releases it."
                     ),
                 ),
+                _ if place.runtime_wait == Some(RuntimeWait::NoGoroutine) && is_meant => (
+                    "no_goroutine",
+                    format!(
+                        "Go had no goroutine to run, which left cores idle for {}. Goroutines wait without their threads, so see Go's own block and mutex profiles for the cause.",
+                        seconds(cost.idle_ns)
+                    ),
+                ),
                 WaitKind::Mutex | WaitKind::RwLock if self.is_notable(cost.idle_ns, NOTABLE) => (
                     "convoy",
                     format!("A lock convoy: {who} queued on {name} for {waited}. Hold it for less, or split it."),
@@ -127,7 +152,7 @@ impl Examiner<'_> {
                         "Work comes too slowly: {who} waited on {name} for {waited}. Speed up the thread that signals it."
                     ),
                 ),
-                WaitKind::Io | WaitKind::Poll if is_meant => (
+                WaitKind::Io | WaitKind::Poll if is_meant && !self.is_back_pressure(id) => (
                     "io_bound",
                     format!(
                         "Input and output hold it up: {who} waited on {name} for {waited}. Overlap that with work."
@@ -138,7 +163,7 @@ impl Examiner<'_> {
                 }
                 _ => continue,
             };
-            self.add(code, text, self.time_held_up(id), ("See who waits", Page::Threading), |view| {
+            self.add(code, text, self.most_saved(id, cost.idle_ns), ("See who waits", Page::Threading), |view| {
                 view.lock = Some(object.clone())
             });
         }
@@ -331,8 +356,29 @@ mod tests {
     fn taking_turns_at_a_lock_is_a_convoy_and_no_serial_phase() {
         assert_eq!(
             found("0: 0-500 run read; 500-1000 mutex gate\n1: 0-500 mutex gate; 500-1000 run write"),
-            "convoy 1000"
+            "convoy 500"
         );
+    }
+
+    #[test]
+    fn a_full_pipe_is_no_input_or_output_while_its_reader_works() {
+        assert_eq!(found("0: 0-1000 run zip\n1: 0-50 run read; 50-1000 io pipe:[7]"), "serial_phase 475");
+        assert_eq!(found("0: 0-100 run zip; 100-1000 io pipe:[7]"), "io_bound 900");
+    }
+
+    #[test]
+    fn the_waits_of_runtimes_are_taken_for_what_they_are() {
+        let java =
+            "0: 0-500 run read; 500-1000 ObjectMonitor::enter -\n1: 0-500 ObjectMonitor::enter -; 500-1000 run write";
+        assert_eq!(found(java), "convoy 500");
+        let resting = |function: &str| {
+            let waits: String =
+                (1..20).map(|step| format!("; {}-{} {function} queue", step * 50, step * 50 + 50)).collect();
+            found(&format!("0: 0-1000 run work\n1: 0-50 run work{waits}"))
+        };
+        assert!(resting("Pool::take").contains("starvation"));
+        assert!(!resting("CompileQueue::get").contains("starvation"));
+        assert!(resting("runtime.stopm").contains("no_goroutine"));
     }
 
     #[test]

@@ -51,15 +51,18 @@ pub fn groups<'a, K: Hash + Ord + Copy>(
     groups
 }
 
+/// For each object, the function whose waits on it cost most.
+pub fn main_callers(selection: &Selection, threading: &Threading, window: &Window) -> FxHashMap<u32, u32> {
+    let key = |wait: &Wait| Some(threading.threads.place(wait)).map(|place| (place.object, place.caller.1));
+    groups(selection, threading, window, key).into_iter().rev().map(|(key, _)| key).collect()
+}
+
 /// The filter's own object is not applied: the table is where that is chosen.
 pub fn locks(selection: &Selection, limit: usize) -> Result<Top<Lock>> {
     let threading = selection.threading()?;
     let (threads, window) = (&threading.threads, Window::new(threading, &selection.filter.samples));
     let all = groups(selection, threading, &window, |wait| Some(threads.place(wait).object));
-    let mut callers =
-        groups(selection, threading, &window, |wait| Some((threads.place(wait).object, threads.place(wait).caller.1)));
-    callers.sort_by_key(|(_, group)| group.cost.wait_ns);
-    let function_of: FxHashMap<u32, u32> = callers.into_iter().map(|(key, _)| key).collect();
+    let function_of = main_callers(selection, threading, &window);
     let rows = all.iter().take(limit).map(|(object, group)| Lock {
         object: threads.objects[*object as usize].clone(),
         cost: group.cost,

@@ -15,8 +15,10 @@ use crate::navigation::{Navigation, href, turn_to};
 use crate::widgets::{States, function_name, prose, weight_cell};
 
 fn figures(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<> {
-    let total = manifest.tally.usage.map_or(summary.total, |usage| usage.user_ns + usage.kernel_ns);
-    let busy = format!("{:.2} of {}", share(total, summary.elapsed_ns), manifest.machine.logical_cpus);
+    let total =
+        manifest.tally.usage.map_or(summary.total + summary.unsampled_ns, |usage| usage.user_ns + usage.kernel_ns);
+    let busy =
+        format!("{:.2} of {}", share(total, summary.elapsed_ns - summary.paused_ns), manifest.machine.logical_cpus);
     let utilization = summary
         .concurrency
         .as_ref()
@@ -24,11 +26,12 @@ fn figures(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<> {
     let figures = [
         manifest.elapsed_ns().map(|_| ("Elapsed Time".to_owned(), seconds(summary.elapsed_ns))),
         Some((title(&summary.event), weight(total, summary.unit))),
+        (summary.unsampled_ns > 0).then(|| ("Of It Kernel, Not Sampled".to_owned(), seconds(summary.unsampled_ns))),
         utilization
             .or((summary.event == CPU_TIME && manifest.has_utilization())
                 .then(|| ("Average Busy CPUs".to_owned(), busy))),
         manifest.analysis.has_samples().then(|| ("Sampled Threads".to_owned(), count(summary.threads.into()))),
-        (manifest.tally.paused_ns > 0).then(|| ("Paused Time".to_owned(), seconds(manifest.tally.paused_ns))),
+        (summary.paused_ns > 0).then(|| ("Paused Time".to_owned(), seconds(summary.paused_ns))),
     ];
     view! { <dl class="figures">{figures.into_iter().flatten().map(|(label, value)| view! { <div><dt>{label}</dt><dd>{value}</dd></div> }).collect_view()}</dl> }
 }
