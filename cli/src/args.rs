@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Parser, Subcommand};
 use fathom_bucket::{Bucket, is_address};
 use fathom_schemas::units::{SECOND_NS, parse_duration, parse_size};
@@ -34,6 +35,22 @@ pub struct Cli {
     results: Option<PathBuf>,
     #[command(subcommand)]
     pub command: Command,
+}
+
+impl Cli {
+    /// Exits on a mistake, with clap's message and a tip for the most common one.
+    pub fn from_arguments() -> Cli {
+        Cli::try_parse().unwrap_or_else(|mut error| {
+            let stray =
+                error.get(ContextKind::InvalidArg).map(ToString::to_string).filter(|word| !word.starts_with('-'));
+            let is_collect = std::env::args_os().any(|word| word == "collect");
+            if let Some(program) = stray.filter(|_| is_collect && error.kind() == ErrorKind::UnknownArgument) {
+                let tip = format!("put `--` before the program, as in `fathom collect hotspots -- {program}`");
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+            }
+            error.exit()
+        })
+    }
 }
 
 #[derive(Debug, Subcommand)]

@@ -36,8 +36,10 @@ impl ThisMachine {
             .args(&arguments[2..]);
         command.stdin(Stdio::null()).stdout(output.as_file().try_clone()?).stderr(output.as_file().try_clone()?);
         if form.target == TargetKind::Launch && !form.folder.is_empty() {
-            ensure!(Path::new(&form.folder).is_dir(), "there is no folder `{}`. Check the working folder", form.folder);
-            command.current_dir(&form.folder);
+            let in_home = Path::new(&form.folder).strip_prefix("~").ok().zip(std::env::home_dir());
+            let folder = in_home.map_or_else(|| form.folder.as_str().into(), |(rest, home)| home.join(rest));
+            ensure!(folder.is_dir(), "there is no folder `{}`. Check the working folder", form.folder);
+            command.current_dir(folder);
         }
         fathom_collector::detach(&mut command);
         let (mut child, started, mut appeared) =

@@ -14,13 +14,11 @@ mod selection;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use args::Cli;
 
 fn main() -> ExitCode {
     fathom_collector::signals::survive_file_size_limit();
-    match commands::run(Cli::parse()) {
+    match commands::run(Cli::from_arguments()) {
         Ok(code) => code,
         // The reader, such as `head`, has all that it wants.
         Err(error)

@@ -92,17 +92,32 @@ fn resolve<'a>(
         ids.extend(
             rows.clone().filter(|(_, number, name)| *name == text || number.to_string() == *text).map(|(id, ..)| id),
         );
-        ensure!(
-            ids.len() > before,
-            "the run has no {what} `{text}`. `fathom report RUN hotspots --group-by {what}` lists them"
-        );
+        if ids.len() == before {
+            match rows.clone().find(|(.., name)| name.to_lowercase().contains(&text.to_lowercase())) {
+                Some((.., near)) => bail!("the run has no {what} `{text}`. Did you mean `{near}`?"),
+                None => {
+                    bail!("the run has no {what} `{text}`. `fathom report RUN hotspots --group-by {what}` lists them")
+                }
+            }
+        }
     }
     Ok(ids)
 }
 
 /// Fails with the nearest names if the run has no such function.
 pub fn check_function(profile: &Profile, function: &FunctionName) -> Result<()> {
-    if profile.functions.named(function).contains(&true) {
+    let all = profile.functions.all.iter().zip(profile.functions.named(function));
+    let modules: Vec<_> = all.filter(|(_, is_named)| *is_named).map(|(known, _)| known.label.module.as_str()).collect();
+    if let [first, second, ..] = modules[..] {
+        let (count, name) = (modules.len(), &function.name);
+        complain(
+            "note",
+            &format!(
+                "{count} functions are called `{name}`, as in {first} and {second}. --module keeps one's own time"
+            ),
+        );
+    }
+    if !modules.is_empty() {
         return Ok(());
     }
     let names = profile.functions.all.iter().map(|known| known.label.name.as_str());
@@ -191,11 +206,12 @@ pub fn warn_if_all_is_filtered(selection: &Selection, whole: &Selection) {
     }
 }
 
-/// Runs `work` on a runtime of its own, and does not wait for the tasks that it leaves behind.
+/// Runs `work` on a runtime of its own, and waits only briefly for the tasks that it leaves behind.
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     // DataFusion's planner recurses as deep as a query nests.
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(64 << 20).build()?;
     let outcome = runtime.block_on(work);
-    runtime.shutdown_background();
+    // Idle threads are joined. To detach one just as it exits can crash glibc, which then reads its freed stack.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(500));
     outcome
 }

@@ -86,3 +86,29 @@ fn runs_are_listed_queried_together_and_removed() {
     bench.collect(&["--", "true"]);
     assert_eq!(column(&bench.json(&["list"]), "run"), ["r000hs", "r002hs"]);
 }
+
+#[test]
+fn a_limited_tree_keeps_its_heaviest_branches() {
+    let bench = Bench::new();
+    std::fs::write(bench.path("stacks.txt"), "main;a;x 40\nmain;a;y 1\nmain;a;z 1\nmain;b 30\n").unwrap();
+    bench.run(&["import", "stacks.txt"]);
+    let rows = bench.json(&["report", "last", "top-down", "--limit", "4"]);
+    assert_eq!(Vec::from_iter(rows.as_array().unwrap().iter().map(|row| &row["function"])), ["main", "a", "x", "b"]);
+}
+
+#[test]
+fn common_slips_are_told_their_fix() {
+    let bench = Bench::new();
+    bench.collect(&["--", &bench.build("shares.c", &[]), "30"]);
+    for (arguments, fix) in [
+        ("collect hotspots ls -l", "hotspots -- ls"),
+        ("report last --module libc", "Did you mean `libc.so.6`"),
+        ("export last -o page.txt", "Add --format"),
+        ("export last -o missing/page.html", "folder does not exist"),
+    ] {
+        let refusal = bench.attempt(&arguments.split(' ').collect::<Vec<_>>());
+        assert!(refusal.code != 0 && refusal.stderr.contains(fix), "{refusal:?}");
+    }
+    bench.run(&["export", "last", "-o", "stacks.folded"]);
+    assert!(std::fs::read_to_string(bench.path("stacks.folded")).unwrap().contains("main;"));
+}

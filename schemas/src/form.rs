@@ -29,6 +29,8 @@ pub struct CollectForm {
     pub process: String,
     pub cgroup: String,
     pub name: String,
+    /// Words of the form `KEY=VALUE`.
+    pub labels: String,
     pub engine: Option<Engine>,
     pub interval: String,
     pub duration: String,
@@ -85,6 +87,8 @@ impl CollectForm {
             .filter(|(on, _)| *on)
             .map(|(_, flag)| flag.to_string()),
         );
+        let labels = shlex::split(&self.labels).ok_or("The labels have an unclosed quote.")?;
+        words.extend(labels.iter().map(|label| format!("--label={label}")));
         match self.target {
             TargetKind::System => words.push("--system".to_owned()),
             TargetKind::Pid => words.push(format!("--pid={}", self.pid.ok_or("Choose a process.")?)),

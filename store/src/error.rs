@@ -22,6 +22,8 @@ pub enum Error {
         "run {run} is damaged: {file}: {cause}. Restore that file from a copy, or remove the run with `fathom rm {run}`"
     )]
     Damaged { run: String, file: String, cause: String },
+    #[error("run {run} is another user's, as after recording with sudo. Use sudo, or `sudo chown -R $USER {}`", path.display())]
+    Foreign { run: String, path: PathBuf },
     #[error("run {run} has format version {version}, which is newer than this Fathom reads. Upgrade Fathom")]
     TooNew { run: String, version: u64 },
     #[error("run {0} is still recording. End it first with `fathom control {0} stop`")]

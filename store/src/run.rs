@@ -98,9 +98,18 @@ impl Run {
     /// An error for a file of the run that cannot be read. Only a lack of rights is not damage.
     pub(crate) fn unreadable(&self, file: &str, cause: io::Error) -> Error {
         match cause.kind() {
-            io::ErrorKind::PermissionDenied => Error::Read { path: self.path.join(file), cause },
+            io::ErrorKind::PermissionDenied => {
+                self.foreign().unwrap_or(Error::Read { path: self.path.join(file), cause })
+            }
             _ => self.damaged(file, cause),
         }
+    }
+
+    /// Why it is out of reach, if its folder is closed and has another owner than the folder of runs.
+    fn foreign(&self) -> Option<Error> {
+        let owner = |path: &Path| path.metadata().ok().map(|found| std::os::unix::fs::MetadataExt::uid(&found));
+        (owner(&self.path)? != owner(self.path.parent()?)? && fs::read_dir(&self.path).is_err())
+            .then(|| Error::Foreign { run: self.id.clone(), path: self.path.clone() })
     }
 
     pub fn manifest(&self) -> Result<Manifest> {
@@ -170,7 +179,8 @@ impl Run {
         }
         match &self.origin {
             Some(origin) => origin.remove(self),
-            None => fs::remove_dir_all(&self.path).map_err(Error::writing(&self.path)),
+            None => fs::remove_dir_all(&self.path)
+                .map_err(|cause| self.foreign().unwrap_or_else(|| Error::writing(&self.path)(cause))),
         }
     }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Subcommand;
 use fathom_collector::daemon;
-use fathom_schemas::units::bytes;
+use fathom_schemas::units::{bytes, counted};
 use fathom_store::Results;
 
 use crate::output::{Format, Printing, print, tell};
@@ -63,10 +63,10 @@ fn status(results: &Results, printing: Printing) -> Result<()> {
     }
     let describe = || match found {
         Some(hello) => format!(
-            "The daemon is running: pid {}, version {}, {} live runs, {} cached.\n",
+            "The daemon is running: pid {}, version {}, {}, {} cached.\n",
             hello.pid,
             hello.version,
-            hello.recordings,
+            counted(hello.recordings.into(), "live run"),
             bytes(hello.cache_bytes)
         ),
         None => "No daemon is running. The next `fathom collect` starts one.\n".to_owned(),

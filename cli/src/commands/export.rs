@@ -33,9 +33,9 @@ Formats:
 pub struct Export {
     /// An id such as r000hs, a name, a path, or `last`
     run: String,
-    /// What to write
-    #[arg(long, value_parser = one_of(ExportFormat::ALL, ExportFormat::name))]
-    format: ExportFormat,
+    /// What to write [default: what the extension after -o says]
+    #[arg(long, value_parser = one_of(ExportFormat::ALL, ExportFormat::name), required_unless_present = "output")]
+    format: Option<ExportFormat>,
     /// The file to write, or `-` for standard output [default: standard output for folded, else the run's id with
     /// the format's extension]
     #[arg(long, short, value_name = "FILE")]
@@ -58,13 +58,21 @@ fn write_file(path: &Path, write: impl Fn(&mut dyn Write) -> Written) -> Written
         Ok(draft) => {
             Ok(through(draft.as_file())?.and_then(|()| draft.persist(path).map(drop).map_err(io::Error::from)))
         }
+        Err(_) if !folder.is_dir() => Ok(Err(io::Error::other("its folder does not exist"))),
         Err(cause) => Ok(Err(cause.kind().into())),
     }
 }
 
 impl Export {
+    fn format(&self) -> Result<ExportFormat> {
+        let name = self.output.as_deref().map(Path::to_string_lossy).unwrap_or_default();
+        let by_name =
+            ExportFormat::ALL.iter().copied().find(|format| name.ends_with(&format!(".{}", format.extension())));
+        self.format.or(by_name).ok_or_else(|| anyhow!("the name `{name}` does not say what to write. Add --format"))
+    }
+
     pub fn run(self, results: &Results) -> Result<()> {
-        let (run, format) = (find_run(results, &self.run)?, self.format);
+        let (format, run) = (self.format()?, find_run(results, &self.run)?);
         ensure!(
             format != ExportFormat::Bundle || self.filter == FilterFlags::default(),
             "a bundle holds the whole run. Leave out the filter, or use --format html"

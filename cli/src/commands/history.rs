@@ -6,6 +6,7 @@ use fathom_schemas::filter::FunctionName;
 use fathom_schemas::history::Point;
 use fathom_schemas::row;
 use fathom_schemas::table::Table;
+use fathom_schemas::text::shorten;
 use fathom_schemas::units::weight;
 use fathom_store::Results;
 
@@ -13,6 +14,8 @@ use super::recover_all;
 use super::runs::{exact_time, local_time};
 use crate::output::{Printing, columns, complain};
 use crate::provenance::Matching;
+
+const NAME_CHARS: usize = 50;
 
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  fathom history parse_order --label branch=main")]
@@ -54,9 +57,10 @@ impl History {
         let cells = history.points.iter().map(|Point { id, run, cost }| {
             let [own, total] = [cost.own, cost.total].map(|value| weight(value, event.measure()));
             let [started, commit] = [run.started_unix_ns.map(local_time), run.provenance.short_commit()];
-            vec![id.clone(), started.unwrap_or_default(), commit.unwrap_or_default(), own, total]
+            let what = shorten(run.name.as_ref().unwrap_or(&run.command), NAME_CHARS);
+            vec![id.clone(), started.unwrap_or_default(), commit.unwrap_or_default(), own, total, what]
         });
-        let headings = ["Run", "Started", "Commit", ">Self", ">Total"];
+        let headings = ["Run", "Started", "Commit", ">Self", ">Total", "Name or Command"];
         Ok(self.printing.print(&Table::new(&names, exact), || columns(&headings, cells))?)
     }
 }

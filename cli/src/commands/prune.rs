@@ -81,7 +81,8 @@ impl Prune {
         }
         let (verb, kept) = (if self.dry_run { "Would remove" } else { "Removed" }, runs.len() as i64 - removed);
         let [freed, left] = [freed_bytes, all_bytes - freed_bytes].map(bytes);
-        tell(&format!("{verb} {} ({freed}), leaving {} ({left}).\n", counted(removed, "run"), counted(kept, "run")));
+        let kept = counted(kept, if self.matching.labels.is_empty() { "run" } else { "matching run" });
+        tell(&format!("{verb} {} ({freed}), leaving {kept} ({left}).\n", counted(removed, "run")));
         if let Some(address) = results.address().to_str().filter(|address| is_address(address) && !self.dry_run)
             && let swept @ 1.. = Bucket::at(address)?.sweep()?
         {

@@ -17,6 +17,8 @@ use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::Analysis;
 use fathom_schemas::units::{SECOND_NS, count};
 use fathom_store::Results;
+use rustix::fs::{SeekFrom, seek};
+use rustix::stdio::stdin;
 
 use super::Collect;
 use crate::commands::{find_run, sheet, summary};
@@ -179,6 +181,12 @@ impl Collect {
     /// Lets each iteration run, and returns the last one's status. `hold_next` has the next one ready and attached to.
     fn iterate(&self, first: Held, steerer: &Steerer, hold_next: impl Fn() -> Result<Held>) -> Result<i32> {
         let (wanted, mut was_told) = (self.repeat.unwrap_or(1), false);
+        // A file that is the program's input is read from the same place each time. A pipe or terminal cannot be.
+        let input_at = seek(stdin(), SeekFrom::Current(0));
+        let hold_next = || {
+            let _ = input_at.and_then(|at| seek(stdin(), SeekFrom::Start(at)));
+            hold_next()
+        };
         let mut code = first.release()?.wait(&mut was_told, || steerer.send(&Control::Stop));
         for done in 1..wanted {
             let next = match code {
@@ -221,8 +229,11 @@ impl Collect {
                     (Analysis::Snapshot, _) => "metrics".to_owned(),
                     (_, listing) => listing.map_or("hotspots".to_owned(), |&listing| sheet::view_name(listing)),
                 };
+                // The run is root's, and most likely in root's folder.
+                let is_sudo = rustix::process::geteuid().is_root() && std::env::var_os("SUDO_USER").is_some();
+                let fathom = if is_sudo { "sudo fathom" } else { "fathom" };
                 tell(&format!(
-                    "\n{}\nSaved as {id}. Explore it with `fathom serve`, or `fathom report {id} {view}`.\n",
+                    "\n{}\nSaved as {id}. Explore it with `{fathom} serve`, or `{fathom} report {id} {view}`.\n",
                     summary::text(&summary, &sheet::of(&selection)?, whole.profile.manifest())
                 ));
             }

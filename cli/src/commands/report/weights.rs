@@ -1,5 +1,7 @@
 //! The views whose rows have a self and a total weight: functions, groups, trees and lines.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use fathom_backend::analysis::{self, Side, TreeRequest, Unfolding};
 use fathom_backend::profile::Selection;
@@ -84,6 +86,12 @@ impl Report {
             TreeRequest { is_inverted: false, path: None, unfolding: Unfolding::Heavy(least, u32::MAX) },
         );
         bulk.rows.retain(|row| share(row.total, bulk.header.total) >= least);
+        // The heaviest rows, in the tree's order. A caller is at least as heavy as its callee and before it, so it stays.
+        let mut places: Vec<usize> = (0..bulk.rows.len()).filter(|&place| bulk.rows[place].depth > 0).collect();
+        places.sort_by_key(|&place| std::cmp::Reverse(bulk.rows[place].total));
+        let light: HashSet<usize> = places.into_iter().skip(self.most_rows()).collect();
+        let mut is_kept = (0..).map(|place| !light.contains(&place));
+        bulk.rows.retain(|_| is_kept.next().unwrap_or(false));
         let entries = listed(&bulk, |row, label| {
             let depth = row.depth as usize - 1;
             let indent = if depth > MAX_INDENT { format!("{depth:<MAX_INDENT$}") } else { " ".repeat(depth) };
@@ -95,7 +103,11 @@ impl Report {
                 total: Some(row.total),
             }
         });
-        let heading = (least > 0.0).then(|| format!("Branches of {} or more; --limit 0 prints all", percent(least)));
+        let heading = match (least > 0.0, light.is_empty()) {
+            (true, _) => Some(format!("Branches of {} or more; --limit 0 prints all", percent(least))),
+            (false, false) => Some("The heaviest branches; --limit 0 prints all".to_owned()),
+            (false, true) => None,
+        };
         Listing { heading, columns: vec!["depth", "function", "module"], headings: vec!["Function", "Module"], entries }
     }
 

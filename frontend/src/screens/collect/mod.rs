@@ -143,6 +143,7 @@ pub fn CollectScreen() -> impl IntoView {
                     </Show>
                     <div class="fields">
                         {field(form, "Name", "None", |form| &mut form.name)}
+                        {field(form, "Labels", "branch=main os=linux", |form| &mut form.labels)}
                         {field(form, "Interval", "1ms", |form| &mut form.interval)}
                         {field(form, "Duration", "Until stopped", |form| &mut form.duration)}
                         {field(form, "Keep last", "Everything", |form| &mut form.keep_last)}
