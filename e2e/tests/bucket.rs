@@ -153,7 +153,7 @@ fn the_cache_keeps_to_its_limit_and_damage_is_neither_pushed_nor_hidden() {
     let listed = ask(&bench, &address, &["list"]);
     assert_eq!(
         Vec::from_iter(
-            listed.as_array().unwrap().iter().map(|run| &run["status"]).filter(|status| *status != "damaged")
+            listed.as_array().unwrap().iter().map(|run| &run["status"]).filter(|status| *status != "unreadable")
         ),
         [&json!("complete"); 2]
     );

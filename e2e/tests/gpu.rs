@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
-use fathom_e2e::{Bench, Server, Stacks, assert_near, has_tool, quiet_machine};
+use fathom_e2e::{Bench, Server, Stacks, assert_near, has_tool, python_with, quiet_machine};
 use serde_json::json;
 
 /// With the program, built. Its kernels are compiled afresh for each bench, as that has its own cache.
@@ -92,6 +92,13 @@ fn clpeaks_many_short_launches_are_all_there() {
         calls > 1000 && calls == bench.number("select count(duration_ns) from gpu_ops where kind = 'kernel'"),
         "{calls}"
     );
+}
+
+#[test]
+fn pyopencl_is_traced_through_the_newer_loader_in_its_wheel() {
+    let (Some((bench, _)), Some(python)) = (with_pocl(Bench::new()), python_with("pyopencl")) else { return };
+    bench.collect(&["--", &python, &bench.script("offload.py")]);
+    assert_eq!(bench.number("select count(duration_ns) from gpu_ops where name = 'fill' and items = 1024"), 7);
 }
 
 #[test]

@@ -179,7 +179,7 @@ pub fn usable_cpus(manifest: &Manifest) -> f64 {
 impl Threading {
     pub fn load(profile: &Profile, cpu_time: &Samples) -> Result<Threading> {
         let (manifest, span, threads) = (profile.manifest(), profile.span(), Threads::load(profile, cpu_time)?);
-        let usage = Usage::of(&threads, span, &profile.pauses(), manifest.sampling.interval_ns, usable_cpus(manifest));
+        let usage = Usage::of(&threads, span, &profile.pauses(), manifest);
         Ok(Threading { threads, usage, has_wakers: manifest.sampling.has_wakers(), critical_path: OnceLock::new() })
     }
 

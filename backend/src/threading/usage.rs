@@ -4,13 +4,14 @@
 //! surely work if they could come first, so a pool's spare workers get only what nothing else explains.
 
 use fathom_schemas::filter::TimeRange;
+use fathom_schemas::manifest::Manifest;
 use fathom_schemas::stored::Wait;
 use fathom_schemas::threading::{Band, WaitKind};
 
-use super::Threads;
 use super::curve::{Cover, Grid};
 use super::names::{Activity, RuntimeWait};
 use super::sites::Place;
+use super::{Threads, usable_cpus};
 
 const MAX_BUCKETS: usize = 100_000;
 /// A thread with less than one part in this many of the busiest one's CPU time is only standing by.
@@ -64,8 +65,9 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub fn of(threads: &Threads, span: TimeRange, pauses: &[TimeRange], interval_ns: i64, cpus: f64) -> Usage {
-        let grid = Grid::over(span, MAX_BUCKETS, (2 * interval_ns).min(span.length_ns() / 100));
+    pub fn of(threads: &Threads, span: TimeRange, pauses: &[TimeRange], manifest: &Manifest) -> Usage {
+        let (cpus, machine_cpus) = (usable_cpus(manifest), manifest.machine.logical_cpus.max(1) as f32);
+        let grid = Grid::over(span, MAX_BUCKETS, (2 * manifest.sampling.interval_ns).min(span.length_ns() / 100));
         let ran_ns = |thread: usize| {
             let paused =
                 pauses.iter().filter_map(|pause| pause.within(threads.lives[thread])).map(TimeRange::length_ns);
@@ -105,7 +107,10 @@ impl Usage {
         let ([running, wasted, barrier_spin, ready], waiting) =
             ([running, wasted, barrier_spin, ready].map(levels), waiting.map(levels));
         let moment = |at: usize| {
-            let waiting: [f32; RANKS] = std::array::from_fn(|rank| waiting[rank][at]);
+            let mut waiting: [f32; RANKS] = std::array::from_fn(|rank| waiting[rank][at]);
+            // Without perf events a preemption's place is estimated, so more threads can seem to run than there are CPUs.
+            let on_cpus = if running[at] > machine_cpus { machine_cpus / running[at] } else { 1.0 };
+            waiting[Rank::Preempted as usize] += running[at] * (1.0 - on_cpus);
             let mut free = (cpus as f32 - running[at]).max(0.0);
             let idle = waiting.map(|threads| {
                 let taken = threads.min(free);
@@ -114,9 +119,9 @@ impl Usage {
             });
             Moment {
                 observed: observed[at] as f32 / grid.bucket(at).length_ns() as f32,
-                running: running[at],
-                effective: (running[at] - wasted[at]).max(0.0),
-                barrier_spin: barrier_spin[at],
+                running: running[at] * on_cpus,
+                effective: (running[at] - wasted[at]).max(0.0) * on_cpus,
+                barrier_spin: barrier_spin[at] * on_cpus,
                 runnable: running[at] + ready[at],
                 waiting,
                 idle,

@@ -46,7 +46,7 @@ pub fn local_time(unix_ns: i64) -> String {
 }
 
 fn status(run: &RunEntry) -> &'static str {
-    run.facts.as_ref().map_or("damaged", |facts| facts.status.name())
+    run.facts.as_ref().map_or("unreadable", |facts| facts.status.name())
 }
 
 fn exact_row(run: &RunEntry) -> Vec<Value> {

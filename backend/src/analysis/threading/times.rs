@@ -135,4 +135,10 @@ mod tests {
         let histogram = concurrency(&select(RUN, "")).unwrap().histogram;
         assert_eq!(histogram.iter().map(|ns| ns / 1_000_000).collect::<Vec<_>>(), [20, 60, 20]);
     }
+
+    #[test]
+    fn no_more_cpus_are_busy_than_the_machine_has() {
+        let crowd = concurrency(&select("0: 0-50 run a\n1: 0-50 run b\n2: 0-30 run c", "")).unwrap();
+        assert_eq!((crowd.histogram, crowd.oversubscribed_ns), (vec![0, 0, 50_000_000], 30_000_000));
+    }
 }

@@ -38,9 +38,14 @@ extern "C" fn clGetLayerInfo(name: u32, room: usize, value: *mut u32, size: *mut
     SUCCESS
 }
 
-/// A launch within a launch may list the layer twice, and only the first is taken.
 #[unsafe(no_mangle)]
 extern "C" fn clInitLayer(count: u32, below: *const usize, own_count: *mut u32, own: *mut *const usize) -> i32 {
+    start_layer(count, below, own_count, own)
+}
+
+/// The exports do not call each other, as the program may have a function of the same name.
+/// A launch within a launch may list the layer twice, and only the first is taken.
+fn start_layer(count: u32, below: *const usize, own_count: *mut u32, own: *mut *const usize) -> i32 {
     static TABLE: OnceLock<Vec<usize>> = OnceLock::new();
     if below.is_null() || own_count.is_null() || own.is_null() || TABLE.get().is_some() {
         return INVALID_VALUE;
@@ -63,6 +68,24 @@ extern "C" fn clInitLayer(count: u32, below: *const usize, own_count: *mut u32, 
     });
     // SAFETY: neither is null, and the table lives as long as the process.
     unsafe { (*own_count, *own) = (count, table.as_ptr()) };
+    SUCCESS
+}
+
+/// Newer loaders, such as ocl-icd 2.3.5, reject a layer that lacks this or `clDeinitLayer`.
+#[unsafe(no_mangle)]
+extern "C" fn clInitLayerWithProperties(
+    count: u32,
+    below: *const usize,
+    own_count: *mut u32,
+    own: *mut *const usize,
+    _properties: *const u64,
+) -> i32 {
+    start_layer(count, below, own_count, own)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn clDeinitLayer() -> i32 {
+    await_callbacks();
     SUCCESS
 }
 

@@ -134,7 +134,7 @@ impl RunList {
         let Some(facts) = facts else {
             return view! {
                 <tr>
-                    <td></td><td>{id.clone()}</td><td></td><td><span class="badge" data-state="unavailable">"damaged"</span></td>
+                    <td></td><td>{id.clone()}</td><td></td><td><span class="badge" data-state="unavailable">"unreadable"</span></td>
                     <td colspan="4" class="wrap">{prose(&problem.unwrap_or_default())}</td><td class="actions">{self.delete_button(id.clone())}</td>
                 </tr>
             }
