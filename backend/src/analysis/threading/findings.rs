@@ -42,7 +42,6 @@ struct Examiner<'a> {
     iterations: usize,
     /// The cores that the workers could fill.
     fillable: f64,
-    phases: Vec<Phase>,
     findings: Vec<Finding>,
 }
 
@@ -110,8 +109,9 @@ impl Examiner<'_> {
                 >= PIPELINE_CPUS
     }
 
-    fn objects(&mut self) {
-        let all = &self.threading.threads;
+    /// Returns those on which threads starve.
+    fn objects(&mut self) -> Vec<u32> {
+        let (all, mut starved) = (&self.threading.threads, Vec::new());
         let costliest = groups(self.selection, self.threading, &self.window, |wait| Some(all.place(wait).object));
         let callers = main_callers(self.selection, self.threading, &self.window);
         for (id, Group { cost, longest, .. }) in costliest.into_iter().take(MAX_OBJECTS) {
@@ -163,16 +163,18 @@ impl Examiner<'_> {
                 }
                 _ => continue,
             };
+            starved.extend((code == "starvation").then_some(id));
             self.add(code, text, self.most_saved(id, cost.idle_ns), ("See who waits", Page::Threading), |view| {
                 view.lock = Some(object.clone())
             });
         }
+        starved
     }
 
-    fn serial_phase(&mut self) {
-        let serial_ns: i64 = self.phases.iter().map(|phase| self.window.observed(phase.range)).sum();
+    fn serial_phase(&mut self, phases: &[Phase]) {
+        let serial_ns: i64 = phases.iter().map(|phase| self.window.observed(phase.range)).sum();
         let saving_ns = (serial_ns as f64 * (1.0 - 1.0 / self.figures.usable_cpus)) as i64;
-        let longest = self.phases.iter().copied().max_by_key(|phase| phase.range.length_ns());
+        let longest = phases.iter().copied().max_by_key(|phase| phase.range.length_ns());
         let Some(Phase { thread, range, function }) =
             longest.filter(|_| share(saving_ns, self.figures.observed_ns) >= NOTABLE)
         else {
@@ -203,8 +205,8 @@ impl Examiner<'_> {
     }
 
     /// Workers that are done wait at a barrier, or have ended while another thread joins the rest.
-    fn imbalance(&mut self) {
-        let is_serial = |bucket: TimeRange| self.phases.iter().any(|phase| phase.range.contains(bucket.start_ns));
+    fn imbalance(&mut self, phases: &[Phase]) {
+        let is_serial = |bucket: TimeRange| phases.iter().any(|phase| phase.range.contains(bucket.start_ns));
         let lost =
             self.window.moments().filter(|(bucket, moment, _)| moment.effective >= 0.5 && !is_serial(*bucket)).map(
                 |(_, moment, ns)| {
@@ -320,13 +322,14 @@ pub fn findings(selection: &Selection) -> Result<Vec<Finding>> {
     let all = selection.profile.iterations();
     let iterations = all.iter().filter(|iteration| iteration.within(window.range).is_some()).count().max(1);
     let workers = threading.usage.is_worker.iter().filter(|&&is_worker| is_worker).count().div_ceil(all.len());
-    let phases = serial_phases(threading, &window, selection.profile.manifest().sampling.interval_ns);
     let fillable = figures.usable_cpus.min(workers.max(1) as f64);
     let mut examiner =
-        Examiner { selection, threading, window, figures, workers, iterations, fillable, phases, findings: Vec::new() };
-    examiner.objects();
-    examiner.serial_phase();
-    examiner.imbalance();
+        Examiner { selection, threading, window, figures, workers, iterations, fillable, findings: Vec::new() };
+    let starved = examiner.objects();
+    let phases =
+        serial_phases(threading, &examiner.window, selection.profile.manifest().sampling.interval_ns, &starved);
+    examiner.serial_phase(&phases);
+    examiner.imbalance(&phases);
     examiner.wasted(Activity::LockSpin, "spinning", "spinning", "Hold the lock for less, or let its waiters sleep.");
     examiner.wasted(Activity::Overhead, "overhead", "the threading library", "Make the pieces of work larger.");
     examiner.too_few_cpus();
@@ -389,6 +392,15 @@ mod tests {
         );
         assert_eq!(found("0: 0-1000 run work\n1: 0-400 run work; 400-1000 barrier team"), "imbalance 300");
         assert_eq!(found("0: 0-1000 run work\n1: 0-400 run work\n2: 0-1000 join -"), "imbalance 300");
+    }
+
+    #[test]
+    fn a_producer_that_feeds_a_light_consumer_is_no_serial_phase() {
+        let turn = |at: i64| format!("{at}-{} condvar queue; {}-{} run eat", at + 18, at + 18, at + 20);
+        let turns = |from: i64| (from..1000).step_by(20).map(turn).collect::<Vec<_>>().join(";");
+        assert_eq!(found(&format!("0: 0-1000 run cook\n1: {}", turns(0))), "starvation 450");
+        let late = format!("0: 0-400 run load; 400-1000 run cook\n1: 0-400 condvar start; {}", turns(400));
+        assert!(found(&late).starts_with("starvation 470|serial_phase"), "{}", found(&late));
     }
 
     #[test]

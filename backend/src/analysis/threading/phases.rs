@@ -1,18 +1,21 @@
 //! Finds the stretches in which one thread works alone, on something that the others do not do.
 
 use fathom_schemas::filter::TimeRange;
+use fathom_schemas::threading::WaitKind;
 use rustc_hash::FxHashMap;
 
 use crate::threading::curve::Grid;
 use crate::threading::names::Activity;
 use crate::threading::usage::Rank;
-use crate::threading::{Threading, Window};
+use crate::threading::{Threading, Threads, Window};
 
 const CELLS: usize = 200;
 /// A shorter stretch than this share of the time is no phase.
 const LEAST_SHARE: f64 = 0.04;
 /// If other threads spend this share of a stretch's length in its function, its thread is only the slowest of several.
 const SHARED_WORK: f64 = 0.1;
+/// A thread that runs for this share of a wait after it was handed work, and did not just time out.
+const FED_WORK: f64 = 0.03;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Phase {
@@ -41,13 +44,32 @@ fn soloists(threading: &Threading, window: &Window, grid: Grid) -> Vec<Option<u3
     cells.iter().map(|cell| is_alone(cell).then_some(cell.2)).collect()
 }
 
-pub fn serial_phases(threading: &Threading, window: &Window, interval_ns: i64) -> Vec<Phase> {
+/// Each short wait for work on one of the objects, with the work that followed. Its waker is a producer.
+fn feedings<'a>(threads: &'a Threads, objects: &'a [u32], longest_ns: i64) -> impl Iterator<Item = TimeRange> + 'a {
+    let pairs = (0..threads.lives.len() as u32).flat_map(|thread| {
+        let blocked = threads.waits_of(thread).iter().filter(|wait| threads.place(wait).kind != WaitKind::Preempted);
+        blocked.clone().zip(blocked.skip(1))
+    });
+    pairs
+        .filter(move |(wait, next)| {
+            objects.contains(&threads.place(wait).object)
+                && wait.duration_ns < longest_ns
+                && (next.start_ns - wait.range().end_ns) as f64 >= FED_WORK * wait.duration_ns as f64
+        })
+        .map(|(wait, next)| TimeRange { start_ns: wait.start_ns, end_ns: next.start_ns })
+}
+
+/// `starved` are the objects whose waits are already explained as a lack of work.
+pub fn serial_phases(threading: &Threading, window: &Window, interval_ns: i64, starved: &[u32]) -> Vec<Phase> {
     let (ticks, least_ns) = (&threading.threads.ticks, (window.range.length_ns() as f64 * LEAST_SHARE) as i64);
     if window.range.length_ns() == 0 {
         return Vec::new();
     }
     let grid = Grid::over(window.range, CELLS, 5 * interval_ns);
     let mut cells: Vec<_> = soloists(threading, window, grid).into_iter().enumerate().collect();
+    for fed in feedings(&threading.threads, starved, least_ns).filter_map(|fed| fed.within(window.range)) {
+        (grid.bucket_at(fed.start_ns)..=grid.bucket_at(fed.end_ns - 1)).for_each(|at| cells[at].1 = None);
+    }
     // One odd cell does not end a phase.
     for at in 2..cells.len() {
         cells[at - 1].1 = cells[at - 1].1.or(cells[at].1.filter(|_| cells[at].1 == cells[at - 2].1));
