@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -16,7 +17,9 @@ use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::errors::ParquetError;
+use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::statistics::Statistics;
 use rustix::fs::{CWD, RenameFlags};
 
 use crate::{Error, Result, Run};
@@ -29,6 +32,36 @@ const BATCH_ROWS: usize = 32_768;
 const ROW_GROUP_ROWS: usize = 1 << 19;
 /// Columns that mostly count upwards, or have small values that seldom repeat.
 const DELTA_COLUMNS: [&str; 6] = ["id", "parent", "time_ns", "start_ns", "duration_ns", "ready_ns"];
+/// Where samples have more distinct stacks than fit in this dictionary, most are new and their ids count upwards.
+const STACK_DICTIONARY_BYTES: usize = 64 << 10;
+/// Call paths repeat far apart, and zstd sees one page at a time.
+const STACKS_PAGE_ROWS: usize = 1 << 18;
+
+fn properties<R: Row>() -> WriterProperties {
+    let mut properties = WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::try_new(5).unwrap_or_default()))
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
+    for column in R::columns() {
+        let (place, path) = ((R::TABLE, column.name), || column.name.into());
+        let is_delta = DELTA_COLUMNS.contains(&column.name) || place == ("frames", "location");
+        let is_stack = matches!(place, ("samples", "stack" | "full_stack"));
+        if is_delta || is_stack {
+            properties = properties.set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED);
+        }
+        if is_stack {
+            properties = properties.set_column_dictionary_page_size_limit(path(), STACK_DICTIONARY_BYTES);
+        }
+        // zstd finds the repeats in these better than a dictionary's packed indexes do.
+        if is_delta || column.data_type == DataType::UInt64 || place == ("stacks", "location") {
+            properties = properties.set_column_dictionary_enabled(path(), false);
+        }
+    }
+    if R::TABLE == "stacks" {
+        properties = properties.set_data_page_row_count_limit(STACKS_PAGE_ROWS);
+    }
+    properties.build()
+}
 
 fn file_name(table: &str) -> String {
     format!("{table}.parquet")
@@ -39,20 +72,27 @@ pub fn table_part(table: &str) -> String {
     format!("tables/{}", file_name(table))
 }
 
-/// Reads `columns` from every `parts`-th row group, beginning with `part`.
 fn reader<R: Row>(
     path: &Path,
     columns: &[usize],
-    part: usize,
-    parts: usize,
+    is_wanted: impl Fn(usize, &RowGroupMetaData) -> bool,
 ) -> parquet::errors::Result<ParquetRecordBatchReader> {
     let builder = ParquetRecordBatchReaderBuilder::try_new(File::open(path)?)?;
     if builder.schema().fields() != R::schema().fields() {
         return Err(ParquetError::General("it has other columns than expected".to_owned()));
     }
     let projection = ProjectionMask::roots(builder.parquet_schema(), columns.iter().copied());
-    let row_groups = (part..builder.metadata().num_row_groups()).step_by(parts.max(1)).collect();
+    let all = builder.metadata().row_groups().iter().enumerate();
+    let row_groups = all.filter(|&(index, group)| is_wanted(index, group)).map(|(index, _)| index).collect();
     builder.with_projection(projection).with_row_groups(row_groups).with_batch_size(BATCH_ROWS).build()
+}
+
+/// Whether the row group's statistics allow one of `ids` in the column.
+pub(crate) fn may_hold(group: &RowGroupMetaData, column: &str, ids: &Range<u32>) -> bool {
+    let chunk = group.columns().iter().find(|chunk| chunk.column_descr().name() == column);
+    let Some(Statistics::Int32(known)) = chunk.and_then(|chunk| chunk.statistics()) else { return true };
+    let bounds = known.min_opt().zip(known.max_opt());
+    bounds.is_none_or(|(least, most)| least.cast_unsigned() < ids.end && most.cast_unsigned() >= ids.start)
 }
 
 fn checksum(path: &Path) -> io::Result<u32> {
@@ -96,21 +136,7 @@ impl Staging {
     }
 
     pub fn table<R: Row>(&self) -> Result<TableWriter<R>> {
-        let mut properties = WriterProperties::builder()
-            .set_compression(Compression::ZSTD(ZstdLevel::try_new(5).unwrap_or_default()))
-            .set_statistics_enabled(EnabledStatistics::Chunk)
-            .set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
-        for column in R::columns() {
-            let is_delta = DELTA_COLUMNS.contains(&column.name) || (R::TABLE, column.name) == ("frames", "location");
-            if is_delta {
-                properties = properties.set_column_encoding(column.name.into(), Encoding::DELTA_BINARY_PACKED);
-            }
-            // zstd finds the repeats in these better than a dictionary's packed indexes do.
-            if is_delta || column.data_type == DataType::UInt64 || (R::TABLE, column.name) == ("stacks", "location") {
-                properties = properties.set_column_dictionary_enabled(column.name.into(), false);
-            }
-        }
-        let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
+        let options = ArrowWriterOptions::new().with_properties(properties::<R>()).with_skip_arrow_metadata(true);
         let path = self.folder.join(file_name(R::TABLE));
         let writer = File::create(&path)
             .and_then(|file| ArrowWriter::try_new_with_options(file, R::schema(), options).map_err(io_error))
@@ -136,23 +162,32 @@ impl Staging {
         Ok(())
     }
 
-    /// Reads these columns of a staged table back, in the table's order.
+    /// Reads these columns of a staged table's wanted row groups back, in the table's order.
     pub(crate) fn batches<R: Row>(
         &self,
         columns: &[&str],
+        is_wanted: impl Fn(&RowGroupMetaData) -> bool,
         mut each: impl FnMut(RecordBatch) -> parquet::errors::Result<()>,
     ) -> Result<()> {
         let path = self.folder.join(file_name(R::TABLE));
         let wanted = (0..).zip(R::columns()).filter(|(_, column)| columns.contains(&column.name));
-        reader::<R>(&path, &Vec::from_iter(wanted.map(|(index, _)| index)), 0, 1)
+        reader::<R>(&path, &Vec::from_iter(wanted.map(|(index, _)| index)), |_, group| is_wanted(group))
             .and_then(|mut batches| batches.try_for_each(|batch| each(batch?)))
             .map_err(io_error)
             .map_err(Error::reading(&path))
     }
 
-    pub(crate) fn each<R: Row>(&self, mut each: impl FnMut(R)) -> Result<()> {
+    pub(crate) fn each<R: Row>(&self, each: impl FnMut(R)) -> Result<()> {
+        self.each_among(|_| true, each)
+    }
+
+    pub(crate) fn each_among<R: Row>(
+        &self,
+        is_wanted: impl Fn(&RowGroupMetaData) -> bool,
+        mut each: impl FnMut(R),
+    ) -> Result<()> {
         let columns = Vec::from_iter(R::columns().iter().map(|column| column.name));
-        self.batches::<R>(&columns, |batch| {
+        self.batches::<R>(&columns, is_wanted, |batch| {
             R::from_batch(&batch)?.into_iter().for_each(&mut each);
             Ok(())
         })
@@ -260,10 +295,11 @@ impl Published {
         self.run.damaged(&table_part(table), cause)
     }
 
-    /// The caller has called `verify`.
+    /// Reads `columns` from every `parts`-th row group, beginning with `part`. The caller has called `verify`.
     pub fn reader<R: Row>(&self, columns: &[usize], part: usize, parts: usize) -> Result<ParquetRecordBatchReader> {
         self.with_file(&table_part(R::TABLE), |path| {
-            reader::<R>(path, columns, part, parts).map_err(|cause| self.damaged(R::TABLE, cause))
+            reader::<R>(path, columns, |index, _| index % parts.max(1) == part)
+                .map_err(|cause| self.damaged(R::TABLE, cause))
         })
     }
 

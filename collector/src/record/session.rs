@@ -222,6 +222,8 @@ fn publish(sampled: Sampled, request: &Recording, cache: &Arc<Cache>) -> Result<
         duration(tally.elapsed_ns),
         tally.lost_samples
     ));
+    // What the recorder has freed is in other threads' arenas, where finalization could not use it.
+    sys::release_free_memory();
     match finalize::publish(&run, manifest, status, &mut namer) {
         Ok(()) => Ok(()),
         Err(cause) => {
