@@ -20,9 +20,15 @@ pub struct Functions {
     first_frame: Vec<u32>,
 }
 
+/// CPython and its standard library's extensions, which pyenv, uv and conda keep outside the system's folders.
+fn is_cpython(module: &Module) -> bool {
+    let version = module.name.trim_start_matches("lib").strip_prefix("python3.");
+    version.is_some_and(|version| version.starts_with(char::is_numeric)) || module.path.contains("/lib-dynload/")
+}
+
 fn kind_of(module: &Module, frame: &Frame) -> CodeKind {
-    let is_system_library =
-        module.name.contains(".so") && SYSTEM_FOLDERS.iter().any(|folder| module.path.starts_with(folder));
+    let is_system_library = is_cpython(module)
+        || (module.name.contains(".so") && SYSTEM_FOLDERS.iter().any(|folder| module.path.starts_with(folder)));
     let is_system_source =
         frame.file.as_ref().is_some_and(|file| SYSTEM_SOURCES.iter().any(|folder| file.starts_with(folder)))
             || (frame.language.as_deref() == Some("go") && frame.function.starts_with("runtime."));
@@ -76,5 +82,24 @@ impl Functions {
     #[inline]
     pub fn at(&self, location: u32) -> &[u32] {
         &self.of_frame[self.frame_rows(location)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpython_is_the_systems_wherever_it_is_installed() {
+        let kind_at = |path: &str| {
+            let name = path.rsplit('/').next().unwrap().to_owned();
+            kind_of(&Module { name, path: path.to_owned(), ..Module::default() }, &Frame::default())
+        };
+        for path in ["/usr/bin/python3.11", "/opt/py/lib/libpython3.13.so.1.0", "/opt/py/lib-dynload/_json.so"] {
+            assert_eq!(kind_at(path), CodeKind::System, "{path}");
+        }
+        for path in ["/srv/python3.server", "/srv/libpythonic.so", "/opt/py/site-packages/shop/_price.so"] {
+            assert_eq!(kind_at(path), CodeKind::User, "{path}");
+        }
     }
 }
