@@ -24,8 +24,11 @@ fn only_the_token_opens_it_and_the_link_turns_it_into_a_cookie() {
     assert_eq!(header("location"), "./?view=sql");
     let (cookie, attributes) = header("set-cookie").split_once(';').unwrap();
     assert!(attributes.contains("HttpOnly") && attributes.contains("SameSite"));
-    let page = server.send("GET", "/", &[("Cookie", cookie)], "");
-    assert!(page.status() == 200 && page.headers().contains_key("content-security-policy"));
+    // It is for the viewer to say what is wrong with a link.
+    for path in ["/", "/?run=missing", "/?run=missing&range=soon"] {
+        let page = server.send("GET", path, &[("Cookie", cookie)], "");
+        assert!(page.status() == 200 && page.headers().contains_key("content-security-policy"), "{path}");
+    }
     assert!(!bench.path("started").exists());
 }
 

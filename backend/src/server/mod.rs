@@ -24,6 +24,8 @@ use tower_http::set_header::SetResponseHeaderLayer;
 pub use axum::http::Uri;
 pub use guard::Guard;
 
+use self::ask::Ask;
+use crate::profile::Selection;
 use crate::{Error, Library};
 
 /// Nothing but the app's own files may run or be fetched. Leptos sets inline styles, and wasm must be compiled.
@@ -131,9 +133,19 @@ fn router(app: App) -> Router {
     let with_asset = |router: Router<Arc<App>>, &file: &Asset| {
         router.route(file.path, get(move |headers: HeaderMap| async move { asset(file, &headers) }))
     };
+    let with_page = |router: Router<Arc<App>>, &file: &Asset| {
+        let page = move |ask: crate::Result<Ask>, headers: HeaderMap| async move {
+            // The run loads while the browser starts the viewer, whose own requests then meet any error.
+            if let Ok(ask) = ask {
+                tokio::spawn(async move { Selection::whole(&ask.profile().await?).await.map(drop) });
+            }
+            asset(file, &headers)
+        };
+        router.route(file.path, get(page))
+    };
     // The viewer's own code is no secret, and a page asks for it without its link's token.
     let (page, code): (Vec<_>, Vec<_>) = app.assets.iter().partition(|file| file.path == "/");
-    let guarded = page.into_iter().fold(owners_routes().merge(reading_routes()), with_asset);
+    let guarded = page.into_iter().fold(owners_routes().merge(reading_routes()), with_page);
     let always = |name: HeaderName, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
     let guarded = guarded
         .fallback(|| async {
