@@ -92,6 +92,8 @@ pub(crate) fn publish_with(
         (staging.table()?, staging.table()?, staging.table()?, staging.table()?);
     let (mut hot, mut kernels, mut sites) = (Hot::default(), Kernels::default(), staging.table()?);
     let (journal, tasks) = Journal::scan(run, |mut part| {
+        // The last segment's names have left holes that this one's large arrays cannot use.
+        sys::release_free_memory();
         let late = name_stored(&part.code, part.code.nameless(), namer);
         part.code.frames.extend(late);
         part.code.fill_frames();
