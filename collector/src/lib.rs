@@ -9,6 +9,7 @@ mod capacity;
 pub mod daemon;
 mod engine;
 mod error;
+pub mod family;
 pub mod finalize;
 pub mod import;
 pub mod inject;

@@ -155,6 +155,19 @@ fn only_what_happens_between_resume_and_pause_is_sampled() {
 }
 
 #[test]
+fn kill_reaches_what_a_wrapper_started_even_if_that_ignores_sigterm() {
+    for trap in ["", "trap '' TERM;"] {
+        let bench = Bench::new();
+        let script = format!("({trap} {}; :) & wait", bench.build("phases.c", &[]));
+        let collecting = bench.start_collecting(&["--kill", "--", "sh", "-c", &script]);
+        let pid = collecting.announced_pid();
+        bench.run(&["control", "last", "stop"]);
+        collecting.wait_for_output("Saved as");
+        wait_until("the wrapper's grandchild has ended", || !is_alive(pid));
+    }
+}
+
+#[test]
 fn resume_after_leaves_out_the_start() {
     for bench in Bench::each_engine() {
         bench.record_a_while(&["--resume-after", "300ms", "--kill", "--", &bench.build("phases.c", &[])]);

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use fathom_schemas::daemon::Target;
 use fathom_schemas::text::{file_name, shell_line};
 
+use crate::family::{others, running, with_descendants};
 use crate::procfs::{self, Stat};
 use crate::{Error, Result};
 
@@ -29,26 +30,6 @@ pub struct Subject {
     pub description: String,
     /// An attach ends when all of these have. Each is a pid and its start time.
     roots: Vec<(u32, u64)>,
-}
-
-fn others() -> impl Iterator<Item = (u32, Stat)> {
-    procfs::pids().into_iter().filter(|&pid| pid != std::process::id()).filter_map(|pid| Some((pid, running(pid)?)))
-}
-
-/// A process whose main thread has exited runs on as long as another thread does.
-fn running(pid: u32) -> Option<Stat> {
-    Stat::of(pid, pid).filter(|stat| !stat.has_exited() || stat.threads > 1)
-}
-
-fn with_descendants(mut pids: Vec<u32>) -> Vec<u32> {
-    let all: Vec<_> = others().collect();
-    let mut next = 0;
-    while let Some(&parent) = pids.get(next) {
-        let children = all.iter().filter(|(pid, stat)| stat.parent == parent && !pids.contains(pid));
-        pids.extend(children.map(|(pid, _)| *pid).collect::<Vec<_>>());
-        next += 1;
-    }
-    pids
 }
 
 fn cgroup_members(folder: &Path) -> Vec<u32> {

@@ -3,14 +3,15 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, channel, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError, channel, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use fathom_collector::daemon::{self, Recorder, Session, Steerer};
+use fathom_collector::family;
 use fathom_collector::inject::Prepared;
 use fathom_collector::launch::{self, Held};
-use fathom_collector::signals::{self, SIGHUP, SIGINT, SIGKILL, SIGTERM, SignalSet};
+use fathom_collector::signals::{SIGHUP, SIGINT, SIGTERM, SignalSet};
 use fathom_collector::usage::Children;
 use fathom_schemas::daemon::{Control, Target, Update};
 use fathom_schemas::listings::Listing;
@@ -146,13 +147,10 @@ impl Collect {
         let (is_quiet, current) = (self.quiet, Arc::new(AtomicU32::new(pid)));
         let to_kill = current.clone();
         let news = follow(session, move |is_saved| {
-            let still_runs = |patience| has_ended.recv_timeout(patience) == Err(RecvTimeoutError::Timeout);
-            if is_saved && kills {
-                [(Duration::ZERO, SIGTERM), (KILL_GRACE, SIGKILL)]
-                    .into_iter()
-                    .take_while(|(patience, _)| still_runs(*patience))
-                    .for_each(|(_, signal)| signals::send(to_kill.load(Ordering::SeqCst), signal));
-            } else if is_saved && !is_quiet && still_runs(Duration::ZERO) {
+            let runs_on = is_saved && has_ended.try_recv() == Err(TryRecvError::Empty);
+            if runs_on && kills {
+                family::end(to_kill.load(Ordering::SeqCst), KILL_GRACE);
+            } else if runs_on && !is_quiet {
                 tell(&note);
             }
         })?;
