@@ -70,15 +70,46 @@ pub struct Library {
     open: Mutex<Vec<Open>>,
     /// A run is opened under the one that its number picks, so only once, and while others are served.
     gates: [Mutex<()>; 4],
+    /// The last list of runs, and when its reading began.
+    listed: Mutex<Option<(Instant, Arc<[RunEntry]>)>>,
+    /// Reading every run takes several threads and files, so such scans take turns.
+    scanning: Mutex<()>,
 }
 
 impl Library {
     pub fn new(results: Results, detail: Detail) -> Library {
-        Library { results, detail, open: Mutex::default(), gates: Default::default() }
+        let (open, gates, listed, scanning) = Default::default();
+        Library { results, detail, open, gates, listed, scanning }
     }
 
     pub fn results(&self) -> &Results {
         &self.results
+    }
+
+    /// Every run, as read after `prepare`. Callers that wait together share a reading that began after they asked.
+    pub(crate) async fn list(&self, prepare: impl FnOnce() + Send + 'static) -> Result<Arc<[RunEntry]>> {
+        let asked = Instant::now();
+        let mut listed = self.listed.lock().await;
+        if let Some((_, runs)) = listed.as_ref().filter(|(began, _)| *began > asked) {
+            return Ok(runs.clone());
+        }
+        let (began, results) = (Instant::now(), self.results.clone());
+        let read = move || {
+            prepare();
+            list(&results)
+        };
+        let runs: Arc<[RunEntry]> = tokio::task::spawn_blocking(read).await??.into();
+        *listed = Some((began, runs.clone()));
+        Ok(runs)
+    }
+
+    /// Does work that reads every run, when its turn has come.
+    pub(crate) async fn scan<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&[Run]) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (_turn, results) = (self.scanning.lock().await, self.results.clone());
+        tokio::task::spawn_blocking(move || work(&results.runs()?)).await?
     }
 
     /// Finds a run by id, UUID or name. An open one is found without reading every manifest.
@@ -139,4 +170,26 @@ fn keep(open: &mut Vec<Open>, entry: Open) {
         open.remove(0);
     }
     open.push(entry);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn waiting_callers_share_one_reading_and_a_later_caller_gets_its_own() {
+        static READINGS: AtomicUsize = AtomicUsize::new(0);
+        let folder = tempfile::tempdir().unwrap();
+        let library = Library::new(Results::new(folder.path()), Detail::Totals);
+        let ask = || library.list(|| _ = READINGS.fetch_add(1, SeqCst));
+        let reading = library.listed.lock().await;
+        let (lists, ()) =
+            tokio::join!(biased; futures::future::join_all([ask(), ask(), ask()]), async { drop(reading) });
+        assert!(lists.into_iter().all(|runs| runs.unwrap().is_empty()));
+        assert_eq!(READINGS.load(SeqCst), 1);
+        let _run = library.results.create(&Default::default()).unwrap();
+        assert_eq!(ask().await.unwrap().len(), 1);
+    }
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
-use fathom_schemas::api::{CollectForm, Naming};
+use fathom_schemas::api::{CollectForm, Naming, RunEntry};
 use fathom_schemas::daemon::Control;
 use fathom_schemas::manifest::Analysis;
-use fathom_store::Results;
+use fathom_store::{Results, Run};
 use tokio::task::spawn_blocking;
 
 use super::App;
@@ -21,23 +21,19 @@ const LOG_BYTES: u64 = 256 << 10;
 const MAX_NOTE_CHARS: usize = 2000;
 
 pub async fn runs(Ask { app, caller, .. }: Ask) -> Result<Response> {
-    spawn_blocking(move || {
-        app.host.recover();
-        let mut runs = crate::list(app.library.results())?;
-        if let Caller::Guest(share) = caller {
-            runs.retain(|run| run.facts.as_ref().is_some_and(|facts| share.runs.contains(&facts.uuid)));
-        }
-        json(runs)
-    })
-    .await?
+    let host = app.host.clone();
+    let runs = app.library.list(move || host.recover()).await?;
+    let is_shown = |run: &&RunEntry| match &caller {
+        Caller::Guest(share) => run.facts.as_ref().is_some_and(|facts| share.runs.contains(&facts.uuid)),
+        Caller::Owner => true,
+    };
+    json(Vec::from_iter(runs.iter().filter(is_shown)))
 }
 
 pub async fn history(Ask { app, view, .. }: Ask) -> Result<Response> {
-    spawn_blocking(move || {
-        let runs = app.library.results().runs()?;
-        json(crate::history(&runs, &view.labels, view.filter.samples.event.as_deref(), view.function.as_ref())?)
-    })
-    .await?
+    let event = view.filter.samples.event;
+    let plot = move |runs: &[Run]| json(crate::history(runs, &view.labels, event.as_deref(), view.function.as_ref())?);
+    app.library.scan(plot).await
 }
 
 pub async fn log(ask: Ask) -> Result<Response> {
