@@ -8,7 +8,21 @@ use crate::signals::{self, SIGKILL, SIGTERM};
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 /// A pid with its start time, which tells the process from a later one with that pid.
-type Member = (u32, u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Member {
+    pid: u32,
+    started_ticks: u64,
+}
+
+impl Member {
+    pub fn of(pid: u32) -> Option<Member> {
+        Some(Member { pid, started_ticks: running(pid)?.started_ticks })
+    }
+
+    pub fn is_running(&self) -> bool {
+        Member::of(self.pid) == Some(*self)
+    }
+}
 
 pub(crate) fn others() -> impl Iterator<Item = (u32, Stat)> {
     procfs::pids().into_iter().filter(|&pid| pid != std::process::id()).filter_map(|pid| Some((pid, running(pid)?)))
@@ -33,18 +47,19 @@ pub(crate) fn with_descendants(mut pids: Vec<u32>) -> Vec<u32> {
 
 fn members_from(pids: impl IntoIterator<Item = u32>) -> Vec<Member> {
     let roots = pids.into_iter().filter(|&pid| running(pid).is_some()).collect();
-    with_descendants(roots).into_iter().filter_map(|pid| Some((pid, running(pid)?.started_ticks))).collect()
+    with_descendants(roots).into_iter().filter_map(Member::of).collect()
 }
 
 /// Sends SIGTERM to a process and its descendants, and SIGKILL to those that are left after `grace`.
 pub fn end(pid: u32, grace: Duration) {
     let (mut members, began) = (members_from([pid]), Instant::now());
-    members.iter().for_each(|&(pid, _)| signals::send(pid, SIGTERM));
+    members.iter().for_each(|member| signals::send(member.pid, SIGTERM));
     while !members.is_empty() && began.elapsed() < grace {
         std::thread::sleep(LOOK_EVERY);
-        members.retain(|&(pid, started)| running(pid).is_some_and(|stat| stat.started_ticks == started));
+        members.retain(Member::is_running);
     }
-    members_from(members.into_iter().map(|(pid, _)| pid)).into_iter().for_each(|(pid, _)| signals::send(pid, SIGKILL));
+    let left = members_from(members.iter().map(|member| member.pid));
+    left.iter().for_each(|member| signals::send(member.pid, SIGKILL));
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use fathom_schemas::daemon::Target;
 use fathom_schemas::text::{file_name, shell_line};
 
-use crate::family::{others, running, with_descendants};
+use crate::family::{Member, others, running, with_descendants};
 use crate::procfs::{self, Stat};
 use crate::{Error, Result};
 
@@ -28,8 +28,8 @@ pub struct Subject {
     /// The processes at the start, parents before their children.
     pub pids: Vec<u32>,
     pub description: String,
-    /// An attach ends when all of these have. Each is a pid and its start time.
-    roots: Vec<(u32, u64)>,
+    /// An attach ends when all of these have.
+    roots: Vec<Member>,
 }
 
 fn cgroup_members(folder: &Path) -> Vec<u32> {
@@ -104,7 +104,7 @@ impl Subject {
 
     fn of_processes(roots: Vec<u32>, description: String) -> Subject {
         let pids = with_descendants(roots.clone());
-        let roots = roots.into_iter().filter_map(|pid| Some((pid, running(pid)?.started_ticks))).collect();
+        let roots = roots.into_iter().filter_map(Member::of).collect();
         Subject { reach: Reach::Processes, pids, description, roots }
     }
 
@@ -131,9 +131,7 @@ impl Subject {
     /// The end of a launch is told by the client, which alone learns the exit status.
     pub fn has_ended(&self) -> bool {
         match &self.reach {
-            Reach::Processes => {
-                self.roots.iter().all(|&(pid, started)| running(pid).is_none_or(|now| now.started_ticks != started))
-            }
+            Reach::Processes => !self.roots.iter().any(Member::is_running),
             Reach::Cgroup(folder) => !folder.exists(),
             Reach::Launch | Reach::System => false,
         }
