@@ -168,15 +168,17 @@ mod tests {
     use crate::Results;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(9), cases: 96, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(9), ..ProptestConfig::default() })]
 
         #[test]
         fn the_walk_agrees_with_following_each_stack(
             inlined in prop::collection::vec(prop::collection::vec(0..5u32, 1..4), 6),
             nodes in prop::collection::vec((any::<Option<u32>>(), 0..6u32, 1..100i64), 0..40),
             block_stacks in 1..12u32,
+            // Near parents make many blocks, and far ones few.
+            reach in prop_oneof![Just(3u32), Just(40)],
         ) {
-            let parent_of = |id: u32, parent: Option<u32>| parent.and_then(|back| id.checked_sub(1 + back % 3)).unwrap_or(NONE);
+            let parent_of = |id: u32, parent: Option<u32>| parent.and_then(|back| Some(id - back.checked_rem(id.min(reach))? - 1)).unwrap_or(NONE);
             let stacks: Vec<_> = (0..).zip(&nodes).map(|(id, node)| (parent_of(id, node.0), node.1)).collect();
             let named = Vec::from_iter((0..5).map(|id| Total { function: id.to_string(), ..Total::default() }));
             let mut expected = named.clone();
