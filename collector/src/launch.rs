@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, WaitOptions, waitpid};
+use rustix::process::{Pid, WaitId, WaitIdOptions, WaitIdStatus, WaitOptions, waitid, waitpid};
 
 use crate::inject::Prepared;
 use crate::signals::{
@@ -144,13 +144,24 @@ pub struct Running {
 }
 
 impl Running {
+    /// Where this process is also the recorder, the kernel reports each stop for a sample here too. Those are left
+    /// for the tracer.
+    fn take_status(&self) -> rustix::io::Result<Option<WaitIdStatus>> {
+        let Some(pid) = Pid::from_raw(self.pid as i32) else { return Err(rustix::io::Errno::CHILD) };
+        let options = WaitIdOptions::EXITED | WaitIdOptions::STOPPED | WaitIdOptions::NOHANG;
+        match waitid(WaitId::Pid(pid), options | WaitIdOptions::NOWAIT)? {
+            Some(status) if !status.trapped() => waitid(WaitId::Pid(pid), options),
+            _ => Ok(None),
+        }
+    }
+
     /// Waits for the target's end and returns its status as a shell would. `save` is called if we were told
     /// to end and the target stays. `was_told` is set if we were told to end at all.
     pub fn wait(mut self, was_told: &mut bool, mut save: impl FnMut()) -> i32 {
         let (mut save_at, mut was_suspended) = (None::<Instant>, false);
         loop {
-            match waitpid(Pid::from_raw(self.pid as i32), WaitOptions::NOHANG | WaitOptions::UNTRACED) {
-                Ok(Some((_, status))) => {
+            match self.take_status() {
+                Ok(Some(status)) => {
                     match (status.exit_status(), status.terminating_signal(), status.stopping_signal()) {
                         (Some(code), ..) => return code,
                         (_, Some(signal), _) => return 128 + signal,

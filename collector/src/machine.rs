@@ -50,7 +50,12 @@ pub(crate) fn peak_memory_bytes() -> u64 {
 
 /// Whether Yama keeps this user from tracing their own running processes.
 pub fn restricts_attaching() -> bool {
-    procfs::sysctl("kernel.yama.ptrace_scope").is_some_and(|scope| scope > 0) && !rustix::process::geteuid().is_root()
+    procfs::sysctl("kernel.yama.ptrace_scope").is_some_and(|scope| scope > 0) && !may_trace_anyone()
+}
+
+/// Root in a container usually may not.
+pub(crate) fn may_trace_anyone() -> bool {
+    rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(rustix::thread::CapabilitySet::SYS_PTRACE))
 }
 
 pub(crate) fn is_under_seccomp() -> bool {

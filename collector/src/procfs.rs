@@ -36,6 +36,19 @@ pub fn tids(pid: u32) -> Vec<u32> {
     numbered_entries(&format!("/proc/{pid}/task"))
 }
 
+/// The processes that this thread has forked and not yet waited for.
+pub fn children(pid: u32, tid: u32) -> Vec<u32> {
+    let listed = read(format!("/proc/{pid}/task/{tid}/children")).unwrap_or_default();
+    listed.split_ascii_whitespace().filter_map(|child| child.parse().ok()).collect()
+}
+
+/// The value of an entry of the auxiliary vector, such as `AT_EXECFN`.
+pub fn auxiliary_value(tid: u32, key: u64) -> Option<u64> {
+    let bytes = fs::read(format!("/proc/{tid}/auxv")).ok()?;
+    let words: Vec<u64> = bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
+    words.as_chunks().0.iter().find(|[found, _]| *found == key).map(|[_, value]| *value)
+}
+
 pub fn sysctl(name: &str) -> Option<i64> {
     read(format!("/proc/sys/{}", name.replace('.', "/")))?.trim().parse().ok()
 }
@@ -94,6 +107,25 @@ pub struct Stat {
     /// Tells a process from a later one with its pid.
     pub started_ticks: u64,
     pub cpu: u32,
+    pub process_group: u32,
+    pub session: u32,
+    /// It has executed no program since its fork.
+    pub is_fresh_fork: bool,
+    /// What its parent gets when it ends; 0 for none.
+    pub exit_signal: i32,
+    /// Whether SIGCHLD is neither caught nor explicitly ignored.
+    pub has_default_sigchld: bool,
+    pub layout: Layout,
+}
+
+/// Where a process has its program and its stack, which changes with an exec.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// It is in the middle of an exec or an exit.
+    Changing,
+    /// We lack the right to trace it.
+    Hidden,
+    Known { code_start: u64, code_end: u64, stack_start: u64 },
 }
 
 impl Stat {
@@ -109,6 +141,12 @@ impl Stat {
         // The name may hold spaces and brackets.
         let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
         let fields: Vec<&str> = rest.split_ascii_whitespace().take(37).collect();
+        let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
+        let layout = match (number(23)?, number(24)?, number(25)?) {
+            (0, ..) | (_, 0, _) => Layout::Changing,
+            (1, 1, _) => Layout::Hidden,
+            (code_start, code_end, stack_start) => Layout::Known { code_start, code_end, stack_start },
+        };
         Some(Stat {
             name: name.to_owned(),
             state: fields.first()?.chars().next()?,
@@ -119,6 +157,13 @@ impl Stat {
             threads: fields.get(17)?.parse().ok()?,
             started_ticks: fields.get(19)?.parse().ok()?,
             cpu: fields.get(36)?.parse().ok()?,
+            // Both are -1 for a task that is nearly gone.
+            process_group: number(2).unwrap_or(0) as u32,
+            session: number(3).unwrap_or(0) as u32,
+            is_fresh_fork: number(6)? & libc::PF_FORKNOEXEC as u64 != 0,
+            exit_signal: fields.get(35)?.parse().ok()?,
+            has_default_sigchld: (number(30)? | number(31)?) & 1 << (libc::SIGCHLD - 1) == 0,
+            layout,
         })
     }
 
@@ -188,7 +233,13 @@ mod tests {
                 faults: 22,
                 threads: 20,
                 started_ticks: 22,
-                cpu: 39
+                cpu: 39,
+                process_group: 5,
+                session: 6,
+                is_fresh_fork: false,
+                exit_signal: 38,
+                has_default_sigchld: true,
+                layout: Layout::Known { code_start: 26, code_end: 27, stack_start: 28 },
             }
         );
     }

@@ -17,8 +17,6 @@ export default defineConfig({
   testDir: "tests",
   workers: 1,
   forbidOnly: true,
-  // As in scripts/test: the programs are sampled for real. The report lists such a test as flaky.
-  retries: 1,
   timeout: 120_000,
   expect: { timeout: 30_000 },
   reporter: "list",

@@ -23,7 +23,7 @@ pub const NOBODY: u32 = 65534;
 pub struct Bench {
     folder: TempDir,
     results: PathBuf,
-    user: Option<u32>,
+    pub(crate) user: Option<u32>,
     analysis: &'static str,
     engine: Option<&'static str>,
     /// Programs that every command runs through.

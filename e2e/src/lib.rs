@@ -9,6 +9,7 @@ mod binary;
 mod needs;
 mod process;
 mod s3;
+mod sampling;
 mod server;
 mod sheets;
 mod stacks;
@@ -16,13 +17,14 @@ mod workloads;
 
 pub use bench::{Bench, ENGINES, NOBODY};
 pub use binary::fathom_binary;
-pub use needs::{has_perf_events, has_tool, is_root, python, python_with, quiet_machine, skip};
+pub use needs::{has_perf_events, has_tool, has_two_cpus, is_root, python, python_with, quiet_machine, skip};
 pub use process::{
     Finished, Running, cpu_time, finish, is_alive, memory_bytes, send, thread_states, wait_for, wait_for_work,
     wait_until,
 };
 pub use rustix::process::Signal;
 pub use s3::{Relay, S3};
+pub use sampling::{UNLUCKY, resampling};
 pub use server::Server;
 pub use sheets::assert_near;
 pub use stacks::Stacks;

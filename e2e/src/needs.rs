@@ -6,13 +6,17 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use crate::{Bench, finish};
 
-/// Writes past the test runner's capture, which would hide the line.
+/// Says that the test, or a part of it, cannot run here. Under `FATHOM_TEST_ALL=1` that is a failure.
+#[track_caller]
 pub fn skip(reason: &str) {
+    let needs_all = std::env::var_os("FATHOM_TEST_ALL").is_some_and(|value| value == "1");
+    assert!(!needs_all, "FATHOM_TEST_ALL is set, and this cannot run: {reason}");
+    // Past the test runner's capture, which would hide the line.
     let thread = std::thread::current();
     let _ = writeln!(std::io::stderr(), "SKIPPED in {}: {reason}", thread.name().unwrap_or("a test"));
 }
 
-/// Whether `program` is on the PATH. Its absence is a skip, or a failure under `FATHOM_TEST_ALL=1`.
+/// Whether `program` is on the PATH. Its absence is a skip.
 pub fn has_tool(program: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
     is_there(program, std::env::split_paths(&path).any(|folder| folder.join(program).is_file()))
@@ -36,9 +40,7 @@ fn interpreter(name: &str, package: &str) -> Option<String> {
 
 fn is_there(program: &str, is_found: bool) -> bool {
     if !is_found {
-        let needs_all = std::env::var_os("FATHOM_TEST_ALL").is_some_and(|value| value == "1");
-        assert!(!needs_all, "`{program}` is not installed. scripts/test installs it");
-        skip(&format!("`{program}` is not installed"));
+        skip(&format!("`{program}` is not installed; scripts/test installs it"));
     }
     is_found
 }
@@ -64,6 +66,15 @@ pub fn has_perf_events() -> bool {
     *ALLOWED
 }
 
+/// Whether there are two CPUs or more. If not, that is a skip.
+pub fn has_two_cpus() -> bool {
+    let has_two = std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() >= 2);
+    if !has_two {
+        skip("it needs two CPUs");
+    }
+    has_two
+}
+
 /// Keeps other tests of this file off the CPUs while it is held, for one that judges how those were used.
 pub fn quiet_machine() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
@@ -75,13 +86,27 @@ impl Bench {
     pub fn each_footing() -> impl Iterator<Item = Bench> {
         let benches: [fn() -> Option<Bench>; 3] = [
             || (is_root() && has_perf_events()).then(Bench::new),
-            || Some(Bench::unprivileged()).filter(Bench::may_open_perf_events),
+            || Some(Bench::unprivileged()).filter(Bench::has_perf_events),
             || Some(Bench::unprivileged().without_perf()),
         ];
         (1..).zip(benches).filter_map(|(footing, bench)| {
             eprintln!("on footing {footing} of 3");
             Some(bench()?.analysing("threading"))
         })
+    }
+
+    /// Whether the bench's user may open perf events. If not, that is a skip.
+    pub fn has_perf_events(&self) -> bool {
+        let is_allowed = self.may_open_perf_events();
+        if !is_allowed {
+            skip("perf_event_open is forbidden for this user");
+        }
+        is_allowed
+    }
+
+    /// Whether its commands run as root.
+    pub fn is_privileged(&self) -> bool {
+        runs_as_root() && self.user.is_none()
     }
 
     /// Asks the kernel itself, so that a broken engine fails its tests and does not skip them.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::Bench;
+use crate::{Bench, assert_sampled};
 
 impl Bench {
     /// A metric of the last run, or why it was not measured.
@@ -35,7 +35,7 @@ impl Bench {
 #[track_caller]
 pub fn assert_near(found: impl Into<Value>, truth: f64, tolerance: f64) {
     let found = found.into();
-    assert!(
+    assert_sampled!(
         found.as_f64().is_some_and(|found| (found / truth - 1.0).abs() <= tolerance),
         "{found} is not near {truth}"
     );

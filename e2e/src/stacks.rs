@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use crate::assert_sampled;
+
 /// How far a function's share of the time may be from the truth.
 const SHARE_TOLERANCE: f64 = 0.06;
 
@@ -43,7 +45,7 @@ impl Stacks {
     #[track_caller]
     pub fn assert_path(&self, path: &[&str]) {
         let (under, all) = (self.weight(path), self.weight(&path[path.len() - 1..]));
-        assert!(all > 0 && under as f64 >= 0.95 * all as f64, "{under} of {all} ns are under {path:?}:\n{self:?}");
+        assert_sampled!(all > 0 && under as f64 >= 0.95 * all as f64, "{under} of {all} ns are under {path:?}:\n{self:?}");
     }
 
     /// Asserts that shares and the total match the `spent FUNCTION NANOSECONDS` lines that a workload printed.
@@ -56,10 +58,10 @@ impl Stacks {
         let true_total: f64 = spent.values().sum();
         let seen_total: f64 = spent.keys().map(|name| self.weight(&[name]) as f64).sum();
         let covered = seen_total / true_total;
-        assert!((0.8..1.3).contains(&covered), "the samples cover {covered:.2} of {spent:?}:\n{self:?}");
+        assert_sampled!((0.8..1.3).contains(&covered), "the samples cover {covered:.2} of {spent:?}:\n{self:?}");
         for (name, ns) in &spent {
             let (seen, truth) = (self.weight(&[name]) as f64 / seen_total, ns / true_total);
-            assert!((seen - truth).abs() < SHARE_TOLERANCE, "{name} has {seen:.3}, not {truth:.3}:\n{self:?}");
+            assert_sampled!((seen - truth).abs() < SHARE_TOLERANCE, "{name} has {seen:.3}, not {truth:.3}:\n{self:?}");
         }
     }
 }

@@ -89,7 +89,7 @@ fn a_rebuild_is_compared_by_function_and_line_and_gates_ci() {
     }
     let rows = bench.json(&["diff", "before", "after"]);
     let verdicts = ["constant", "varying", "retired", "added"].map(|name| verdict(&rows, "function", name));
-    assert_eq!(verdicts, ["same", "slower", "faster", "slower"], "{rows}");
+    assert_sampled!(verdicts == ["same", "slower", "faster", "slower"], "{rows}");
     assert!(
         (1.6..2.4).contains(&rows[0]["change"].as_f64().unwrap())
             && rows[0]["change_low"].as_f64() < rows[0]["change"].as_f64()
@@ -137,7 +137,7 @@ fn an_iteration_that_was_cut_off_paused_or_failed_is_not_taken_for_a_fast_one() 
     for run in ["cut", "paused"] {
         let printed = bench.run(&["diff", "whole", run]).stdout;
         assert!(printed.contains("Left out as failed, cut off or paused"), "{printed}");
-        assert_eq!(verdict(&bench.json(&["diff", "whole", run]), "function", "constant"), "same");
+        assert_sampled!(verdict(&bench.json(&["diff", "whole", run]), "function", "constant") == "same");
     }
     finish(&mut bench.collector(&["--repeat", "3", "--", "sh", "-c", "kill -SEGV $$"]));
     let gate = bench.attempt(&["diff", "whole", "last", "--fail-above", "10%"]);
@@ -166,12 +166,9 @@ fn imports_are_judged_by_their_samples_and_not_by_their_units() {
             .filter(|row| row["verdict"] == "slower" || row["verdict"] == "faster")
             .count()
     };
-    assert_eq!(
-        changed(&["diff", "a-pprof", "b-pprof"])
+    assert_sampled!(changed(&["diff", "a-pprof", "b-pprof"])
             + changed(&["diff", "a-folded", "b-folded"])
-            + changed(&["diff", "a", "a-pprof"]),
-        0
-    );
+            + changed(&["diff", "a", "a-pprof"]) == 0);
     assert!(bench.attempt(&["diff", "a", "a-folded"]).stderr.contains("normalised"));
     assert_eq!(verdict(&bench.json(&["diff", "a", "a-folded", "--normalised"]), "function", "constant"), "same");
     assert!(bench.attempt(&["diff", "a-pprof", "b-pprof", "--range", "0s:1s"]).stderr.contains("without times"));

@@ -49,15 +49,16 @@ fn a_snapshot_has_what_the_program_used_and_takes_no_sample() {
 #[test]
 fn a_snapshot_recommends_what_fits_and_attaches_too() {
     let (bench, _quiet) = (Bench::new().analysing("performance-snapshot"), quiet_machine());
-    let best = |words: &[&str]| {
+    let assert_best = |words: &[&str], expected: &str| {
         bench.collect(words);
-        bench.summary_names("next")[0].clone()
+        let found = bench.summary_names("next")[0].clone();
+        assert_sampled!(found == expected, "{found} is recommended for {words:?}");
     };
-    assert_eq!(best(&["--", "sh", "-c", &format!("{}; true", bench.build("shares.c", &[]))]), "hotspots");
-    assert_eq!(best(&["--", "sleep", "0.3"]), "threading");
-    assert_eq!(best(&["--", &bench.build("regions.c", &["-fopenmp"])]), "hpc");
+    assert_best(&["--", "sh", "-c", &format!("{}; true", bench.build("shares.c", &[]))], "hotspots");
+    assert_best(&["--", "sleep", "0.3"], "threading");
+    assert_best(&["--", &bench.build("regions.c", &["-fopenmp"])], "hpc");
     let busy = bench.start(&["sh", "-c", "echo ready $$; while :; do :; done"]);
-    assert_eq!(best(&["--pid", &busy.announced_pid().to_string(), "--duration", "1s"]), "hotspots");
+    assert_best(&["--pid", &busy.announced_pid().to_string(), "--duration", "1s"], "hotspots");
     assert_near(bench.metric("busy_cpus").unwrap(), 0.85, 0.3);
     assert!(bench.metric("voluntary_switches").is_err());
     bench.collect(&["--system", "--duration", "500ms"]);
@@ -92,7 +93,7 @@ fn a_table_of_software_events_goes_the_whole_way() {
         [(Bench::new(), "uarch"), (Bench::unprivileged(), "uarch-exploration"), (Bench::new(), "snapshot")]
     {
         let bench = bench.analysing(analysis);
-        if !bench.may_open_perf_events() {
+        if !bench.has_perf_events() {
             continue;
         }
         std::fs::write(bench.path("table.json"), FAULTS_TABLE).unwrap();
@@ -106,7 +107,11 @@ fn a_table_of_software_events_goes_the_whole_way() {
         ]);
         assert_near(bench.metric("retiring").unwrap(), 0.75, 0.01);
         assert_near(bench.row_of("counts", "event", "minor_faults")["count"].clone(), 37_050.0, 0.01);
-        if analysis == "snapshot" || bench.diagnostics().contains(&"no_group_samples".to_owned()) {
+        if analysis == "snapshot" {
+            continue;
+        }
+        if bench.diagnostics().contains(&"no_group_samples".to_owned()) {
+            skip("this kernel cannot sample a group of inherited events");
             continue;
         }
         assert_near(bench.metric("core_bound").unwrap(), 0.2, 0.02);
@@ -132,15 +137,17 @@ fn hardware_counters_agree_with_perf_or_are_marked_as_missing() {
         return;
     }
     let theirs = finish(bench.command("perf").args(["stat", "-x,", "-e", "instructions,cycles", &program])).stderr;
-    let counts: Vec<f64> = theirs.lines().filter_map(|line| line.split(',').next()?.parse().ok()).collect();
-    if let [instructions, cycles] = counts[..] {
-        return assert_near(bench.metric("ipc").unwrap(), instructions / cycles, 0.2);
-    }
-    if counts.is_empty() {
+    // A hybrid processor has a line for each kind of core.
+    let count_of = |event: &str| -> f64 {
+        let lines = theirs.lines().filter(|line| line.contains(event));
+        lines.filter_map(|line| line.split(',').next()?.parse::<f64>().ok()).sum()
+    };
+    if count_of("cycles") > 0.0 {
+        assert_near(bench.metric("ipc").unwrap(), count_of("instructions") / count_of("cycles"), 0.2);
+    } else {
         assert!(bench.metric("ipc").unwrap_err().contains("ardware counters"));
         assert_eq!(bench.sql("select value from metrics where name = 'retiring'"), [json!({"value": null})]);
     }
-    skip("there is no one count of instructions and cycles to compare with");
 }
 
 #[test]

@@ -98,7 +98,11 @@ fn symbols_packed_in_gnu_debugdata() {
 fn compressed_sections() {
     let bench = Bench::new();
     let offered = bench.tool(&["objcopy", "--help"]).stdout;
-    for format in ["zlib", "zlib-gnu", "zstd"].into_iter().filter(|format| offered.contains(format)) {
+    for format in ["zlib", "zlib-gnu", "zstd"] {
+        if !offered.contains(format) {
+            fathom_e2e::skip(&format!("objcopy cannot compress with {format}"));
+            continue;
+        }
         bench.build("shares.c", &[]);
         bench.tool(&["objcopy", &format!("--compress-debug-sections={format}"), "shares"]);
         collect(&bench, &[]);

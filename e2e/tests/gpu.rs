@@ -40,7 +40,7 @@ fn each_command_has_its_times_size_queue_and_host_stack() {
             and op.queued_ns <= op.start_ns and op.start_ns + op.duration_ns between wait.start_ns - 5000000 and wait.start_ns + wait.duration_ns \
             and wait.start_ns between op.queued_ns and op.queued_ns + 30000000";
         assert!(bench.number(within) >= 11);
-        assert_eq!(bench.summary_names("finding")[0], "device_bound");
+        assert_sampled!(bench.summary_names("finding")[0] == "device_bound");
         assert!(bench.attempt(&["report", "last", "kernel-lines"]).stderr.contains("--kernel-source"));
 
         let server = Server::start(bench.fathom(&[]));

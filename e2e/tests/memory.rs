@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use fathom_e2e::{Bench, Server, Stacks, assert_near, has_perf_events, line_of, quiet_machine};
+use fathom_e2e::{Bench, Server, Stacks, assert_near, line_of, quiet_machine};
 use serde_json::json;
 
 fn bytes_told(printed: &str) -> BTreeMap<&str, f64> {
@@ -114,7 +114,7 @@ fn a_program_runs_on_unharmed_once_its_recording_has_ended() {
 fn page_faults_have_their_function_line_and_data() {
     for bench in [Bench::new().on("perf"), Bench::unprivileged()]
         .into_iter()
-        .filter(|bench| has_perf_events() && bench.may_open_perf_events())
+        .filter(Bench::has_perf_events)
     {
         let bench = bench.analysing("memory-access");
         bench.collect(&["--", &bench.build("faulting.c", &[])]);

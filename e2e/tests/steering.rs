@@ -90,7 +90,7 @@ fn a_cgroup_is_sampled_with_those_that_join_it_later_and_nobody_else() {
 
 #[test]
 fn the_whole_system_or_else_the_users_own_part_of_it() {
-    for bench in [Bench::new(), Bench::unprivileged()].into_iter().filter(Bench::may_open_perf_events) {
+    for bench in [Bench::new(), Bench::unprivileged()].into_iter().filter(Bench::has_perf_events) {
         let target = start_phases(&bench, "in-the-system");
         let collecting = bench.start_collecting(&["--system"]);
         collecting.wait_for_output("Recording");
@@ -229,16 +229,15 @@ fn a_flight_recorder_keeps_its_last_window_in_bounded_space() {
 }
 
 #[test]
-fn two_runs_can_sample_one_process_with_perf_but_not_with_ptrace() {
+fn several_runs_can_sample_one_process_at_once() {
     let bench = Bench::new();
     let target = start_phases(&bench, "phases");
-    let attach = |engine| bench.start_collecting(&["--engine", engine, "--pid", &target.pid().to_string()]);
-    let first = attach("ptrace");
-    first.wait_for_output("Recording");
-    assert!(attach("ptrace").wait().stderr.contains("already traced"));
-    if has_perf_events() {
-        let _second = attach("perf");
-        wait_until("a second run", || bench.last_run().id() == "r001hs");
+    let engines = ["ptrace", "ptrace", "perf"].into_iter().filter(|engine| *engine != "perf" || has_perf_events());
+    let mut runs = Vec::new();
+    for engine in engines {
+        let collecting = bench.start_collecting(&["--engine", engine, "--pid", &target.pid().to_string()]);
+        collecting.wait_for_output("Recording");
         bench.wait_for_samples(20);
+        runs.push(collecting);
     }
 }

@@ -2,14 +2,14 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
-use fathom_e2e::{Bench, Stacks, has_tool, is_root, quiet_machine, skip};
+use fathom_e2e::{has_two_cpus, Bench, Stacks, has_tool, is_root, quiet_machine, skip};
 use serde_json::Value;
 
 /// Runs `check` with each footing's bench and what the program printed.
 fn on_each_footing(source: &str, flags: &[&str], mode: &str, check: impl Fn(&Bench, &str)) {
     let _quiet = quiet_machine();
-    if std::thread::available_parallelism().unwrap().get() < 2 {
-        return skip("it needs two CPUs");
+    if !has_two_cpus() {
+        return;
     }
     for bench in Bench::each_footing() {
         let finished = bench.collect(&["--", &bench.build(source, flags), mode]);
@@ -45,7 +45,11 @@ fn assert_near(found: i64, printed: &str, key: &str, tolerance: f64) {
 }
 
 fn has_wakers(bench: &Bench) -> bool {
-    !bench.diagnostics().contains(&"wakers_unseen".to_owned())
+    let has_wakers = !bench.diagnostics().contains(&"wakers_unseen".to_owned());
+    if bench.is_privileged() && !has_wakers {
+        skip("the scheduler's tracepoints cannot be opened");
+    }
+    has_wakers
 }
 
 fn stacks(bench: &Bench, flags: &[&str]) -> Stacks {
@@ -89,7 +93,7 @@ fn a_consumer_is_starved_by_its_producer() {
 fn an_openmp_barrier_shows_imbalance_whether_its_waiters_spin_or_sleep() {
     for policy in ["active", "passive"] {
         let _quiet = quiet_machine();
-        for bench in Bench::each_footing().filter(|_| std::thread::available_parallelism().unwrap().get() >= 2) {
+        for bench in Bench::each_footing().filter(|_| has_two_cpus()) {
             let bench = bench.with_variable("OMP_WAIT_POLICY", policy);
             let printed = bench.collect(&["--", &bench.build("openmp.c", &["-fopenmp"])]).stdout;
             assert_first_finding(&bench, "imbalance", &[]);
@@ -124,7 +128,7 @@ fn a_serial_phase_is_told_from_uneven_shares() {
 #[test]
 fn javas_synchronized_is_one_lock_and_its_resting_compilers_are_no_finding() {
     let (_quiet, bench) = (quiet_machine(), Bench::new().analysing("threading"));
-    if has_tool("javac") && std::thread::available_parallelism().unwrap().get() >= 2 {
+    if has_tool("javac") && has_two_cpus() {
         bench.tool(&["javac", &bench.script("Monitor.java")]);
         bench.collect(&["--", "java", "Monitor"]);
         let findings = summary(&bench, "finding");
@@ -137,7 +141,10 @@ fn javas_synchronized_is_one_lock_and_its_resting_compilers_are_no_finding() {
 
 #[test]
 fn a_well_parallelised_program_gets_no_finding() {
-    on_each_footing("teams.c", &[], "even", |bench, _| assert_eq!(summary(bench, "finding"), [] as [Value; 0]));
+    on_each_footing("teams.c", &[], "even", |bench, _| {
+let findings = summary(bench, "finding");
+assert_sampled!(findings.is_empty(), "{findings:#?}");
+});
 }
 
 #[test]

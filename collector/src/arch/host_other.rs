@@ -1,6 +1,6 @@
 //! A processor on which Fathom counts, imports and serves, but refuses to sample. Nothing reaches what follows `CAN_SAMPLE`.
 
-use super::Registers;
+use super::{Continuation, Registers, SystemCall, trampoline};
 
 pub const CAN_SAMPLE: bool = false;
 /// No kernel knows this request.
@@ -11,6 +11,7 @@ pub fn portable_syscall(number: i64) -> i64 {
     number
 }
 
+#[derive(Clone, Copy)]
 pub struct StoppedRegisters(pub ());
 
 impl StoppedRegisters {
@@ -22,11 +23,19 @@ impl StoppedRegisters {
         false
     }
 
-    pub fn is_leaving_syscall(&self) -> bool {
+    pub fn returning_call(&self) -> Option<(SystemCall, i64)> {
+        None
+    }
+
+    pub fn is_native_call(&self) -> bool {
         false
     }
 
-    pub fn undo_eintr(&mut self) -> bool {
-        false
+    pub fn restart_call(&mut self) {}
+
+    pub fn enter_trampoline(&mut self, _address: u64, continuation: &Continuation) -> Vec<u64> {
+        trampoline::frame(continuation, [0; 7])
     }
+
+    pub fn leave_trampoline(&mut self, _frame: [u64; trampoline::SAVED_WORDS]) {}
 }

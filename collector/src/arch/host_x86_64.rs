@@ -2,7 +2,7 @@
 
 use libc::user_regs_struct;
 
-use super::{REGISTER_COUNT, Registers};
+use super::{Continuation, REGISTER_COUNT, Registers, SystemCall, trampoline};
 
 pub const CAN_SAMPLE: bool = true;
 pub const GET_REGISTERS: libc::c_uint = libc::PTRACE_GETREGS;
@@ -28,6 +28,7 @@ pub fn portable_syscall(number: i64) -> i64 {
 }
 
 /// The registers of a thread that ptrace has stopped.
+#[derive(Clone, Copy)]
 pub struct StoppedRegisters(pub user_regs_struct);
 
 impl StoppedRegisters {
@@ -44,19 +45,45 @@ impl StoppedRegisters {
         self.0.cs == USER_CODE_SEGMENT_64
     }
 
-    pub fn is_leaving_syscall(&self) -> bool {
-        self.0.orig_rax as i64 >= 0
+    /// The system call that the thread is returning from, with its result.
+    pub fn returning_call(&self) -> Option<(SystemCall, i64)> {
+        let r = &self.0;
+        let call = SystemCall { number: r.orig_rax as i64, arguments: [r.rdi, r.rsi, r.rdx, r.r10, r.r8] };
+        (call.number >= 0).then_some((call, r.rax as i64))
     }
 
-    /// Turns an EINTR that only a tracer caused into a restart. A signal handler still gets its EINTR.
-    /// Returns whether the registers changed.
-    pub fn undo_eintr(&mut self) -> bool {
-        // `close` has released its descriptor even when it fails, so it must not run twice.
-        let is_repeatable = self.0.orig_rax as i64 != if self.is_64_bit() { libc::SYS_close } else { 6 };
-        let was_broken_off = self.is_leaving_syscall() && self.0.rax as i64 == -i64::from(libc::EINTR) && is_repeatable;
-        if was_broken_off {
-            self.0.rax = (-ERESTARTNOHAND) as u64;
-        }
-        was_broken_off
+    /// Whether the call was made with `syscall`. `int 0x80` has other numbers and registers.
+    pub fn is_native_call(&self) -> bool {
+        self.is_64_bit() && self.0.rcx == self.0.rip
+    }
+
+    /// Has the kernel make the call again. If a signal handler runs first, the call fails with EINTR, as it should.
+    pub fn restart_call(&mut self) {
+        self.0.rax = -ERESTARTNOHAND as u64;
+    }
+
+    /// Sends the thread to the trampoline at `address`. Returns the words that must lie at its new stack pointer.
+    pub fn enter_trampoline(&mut self, address: u64, continuation: &Continuation) -> Vec<u64> {
+        let r = &mut self.0;
+        let SystemCall { number, arguments } = continuation.first;
+        let frame = trampoline::frame(continuation, [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.eflags, r.rip]);
+        [r.rdi, r.rsi, r.rdx, r.r10, r.r8] = arguments;
+        r.orig_rax = number as u64;
+        r.rsp -= trampoline::FRAME_BYTES;
+        r.rip = address + trampoline::AFTER_CALL;
+        r.rcx = r.rip;
+        self.restart_call();
+        frame
+    }
+
+    /// The reverse, once the trampoline's call has returned a count: the program's own call, with the total so far.
+    pub fn leave_trampoline(&mut self, frame: [u64; trampoline::SAVED_WORDS]) {
+        let r = &mut self.0;
+        let done;
+        [done, _, _, _, _, r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.eflags, r.rip] = frame;
+        r.rax = r.rax.wrapping_add(done);
+        r.rcx = r.rip;
+        r.r11 = r.eflags;
+        r.rsp += trampoline::FRAME_BYTES;
     }
 }

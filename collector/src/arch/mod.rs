@@ -3,9 +3,13 @@
 #[cfg_attr(target_arch = "x86_64", path = "host_x86_64.rs")]
 #[cfg_attr(not(target_arch = "x86_64"), path = "host_other.rs")]
 mod host;
+mod system_call;
+#[path = "trampoline_x86_64.rs"]
+pub mod trampoline;
 mod x86_64;
 
 pub use host::*;
+pub use system_call::*;
 pub use x86_64::*;
 
 /// A thread's general registers by DWARF number. Unwinding may lose some, which then read as None.

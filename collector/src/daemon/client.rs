@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use fathom_schemas::daemon::{Control, Hello, Recording, Request, Update};
 use fathom_store::Results;
 
+use super::server::record_in_process;
 use super::socket::Connection;
 use super::{SOCKET_FILE, build, home, log_path, make_home};
 use crate::{Error, Result, machine, sys};
@@ -26,6 +27,8 @@ pub struct Recorder {
     pid: u32,
     /// Set if it is this command's own, and so ends with the run.
     private: Option<Child>,
+    /// Set if it is to be a thread of this process: its end of the connection.
+    in_process: Option<(Results, UnixStream)>,
 }
 
 fn greet(results: &Results) -> Option<(Connection, Hello)> {
@@ -61,6 +64,17 @@ impl Recorder {
         }
     }
 
+    /// Yama lets a process read and trace only its own descendants. Where that applies, this one does the recording.
+    pub fn for_launch(results: &Results, may_share: bool) -> Result<Recorder> {
+        if !machine::restricts_attaching() {
+            return Self::connect(results, may_share);
+        }
+        results.ensure_writable()?;
+        let (ours, theirs) = UnixStream::pair().map_err(Error::system("start a recorder"))?;
+        let in_process = Some((results.clone(), theirs));
+        Ok(Recorder { connection: Connection::new(ours), pid: std::process::id(), private: None, in_process })
+    }
+
     fn daemon(results: &Results) -> Option<Recorder> {
         make_home(results).ok()?;
         let (deadline, mut started) = (Instant::now() + PATIENCE, None::<Child>);
@@ -72,6 +86,7 @@ impl Recorder {
                         connection,
                         pid: hello.pid,
                         private: None,
+                        in_process: None,
                     });
                 }
                 // One that lost the race to another, or to one that was leaving, exits well. Any other has failed.
@@ -91,7 +106,7 @@ impl Recorder {
         let (child, mut connection) = (spawn(results, Some(theirs))?, Connection::new(ours));
         let hello: Hello =
             connection.receive_within(PRIVATE_PATIENCE).ok_or_else(|| io::Error::other("it did not answer"))?;
-        Ok(Recorder { connection, pid: hello.pid, private: Some(child) })
+        Ok(Recorder { connection, pid: hello.pid, private: Some(child), in_process: None })
     }
 
     pub fn pid(&self) -> u32 {
@@ -100,7 +115,13 @@ impl Recorder {
 
     /// Returns once sampling has begun.
     pub fn record(mut self, request: Recording) -> Result<Session> {
-        let _ = self.connection.send(&Request::Record(Box::new(request)));
+        match self.in_process.take() {
+            // Only now, as the launch has blocked its signals by now and each new thread inherits that.
+            Some((results, socket)) => {
+                record_in_process(results, request, Connection::new(socket)).map_err(Error::system("start a recorder"))?
+            }
+            None => _ = self.connection.send(&Request::Record(Box::new(request))),
+        }
         match self.connection.receive() {
             Some(Update::Started { run }) => Ok(Session { run, recorder: self }),
             Some(Update::Failed { message }) => Err(Error::Recorder(message)),

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
@@ -15,7 +16,7 @@ use fathom_store::Results;
 use super::socket::{Connection, Listener};
 use super::{SOCKET_FILE, build, make_home};
 use crate::cache::{Cache, lock};
-use crate::record::{Steering, record};
+use crate::record::{Order, Steering, record};
 use crate::signals::{self, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SignalSet};
 use crate::{Error, Result, machine, sys};
 
@@ -91,27 +92,13 @@ impl Daemon {
         Some(())
     }
 
-    fn record(&self, request: &Recording, mut connection: Connection) -> Option<()> {
-        let (replies, (steering, orders)) = (connection.sender().ok()?, Steering::new());
+    fn record(&self, request: &Recording, connection: Connection) -> Option<()> {
+        let (steering, orders) = Steering::new();
         lock(&self.clients).insert(thread::current().id(), Some(steering.clone()));
         if self.is_shutting_down.load(SeqCst) {
             steering.send(Control::Stop, None);
         }
-        let from_client = steering.clone();
-        let listen = move || {
-            while let Some(control) = connection.receive() {
-                from_client.send(control, None);
-            }
-            // A client that was killed leaves a saved run, not one that records for ever.
-            from_client.send(Control::Stop, None);
-        };
-        thread::Builder::new().name("fathom-orders".into()).spawn(listen).ok()?;
-        record(request, &self.results, &self.cache, (steering, orders), &|update| match update {
-            Update::Progress { .. } => replies.offer(&update),
-            _ => _ = replies.send(&update),
-        });
-        replies.close();
-        Some(())
+        record_for_client(request, &self.results, &self.cache, (steering, orders), connection)
     }
 
     fn shut_down(&self) {
@@ -132,6 +119,37 @@ impl Daemon {
     fn has_clients(&self) -> bool {
         !lock(&self.clients).is_empty()
     }
+}
+
+fn record_for_client(
+    request: &Recording,
+    results: &Results,
+    cache: &Arc<Cache>,
+    (steering, orders): (Steering, Receiver<Order>),
+    mut connection: Connection,
+) -> Option<()> {
+    let replies = connection.sender().ok()?;
+        let from_client = steering.clone();
+        let listen = move || {
+            while let Some(control) = connection.receive() {
+                from_client.send(control, None);
+            }
+            // A client that was killed leaves a saved run, not one that records for ever.
+            from_client.send(Control::Stop, None);
+        };
+        thread::Builder::new().name("fathom-orders".into()).spawn(listen).ok()?;
+        record(request, results, cache, (steering, orders), &|update| match update {
+            Update::Progress { .. } => replies.offer(&update),
+            _ => _ = replies.send(&update),
+        });
+        replies.close();
+        Some(())
+    }
+
+/// Records one run on a thread of this process.
+pub(super) fn record_in_process(results: Results, request: Recording, client: Connection) -> std::io::Result<()> {
+    let recording = move || record_for_client(&request, &results, &Arc::default(), Steering::new(), client);
+    thread::Builder::new().name("fathom-client".into()).spawn(recording).map(drop)
 }
 
 /// Runs the daemon of `results` until it is idle. It returns at once if there already is one.

@@ -176,6 +176,9 @@ pub trait Engine {
         None
     }
 
+    /// Tells it what a launched program has used, with the children that it waited for.
+    fn launch_ended(&mut self, _cpu_ns: i64) {}
+
     /// It also accounts a last time.
     fn finish(self: Box<Self>, sink: &mut dyn Sink, tally: &mut Tally) -> Totals;
 }

@@ -47,10 +47,12 @@ pub struct Group {
 #[derive(Debug)]
 pub struct Damaged;
 
+/// A thread's states, one for each interpreter that it has entered, each with its `pthread_t`.
+type States = Vec<(u64, u64)>;
+
 #[derive(Clone, Default)]
 struct Known {
-    /// Its thread states, one for each interpreter that it has entered, each with its `pthread_t`.
-    states: Vec<(u64, u64)>,
+    states: States,
     misses: u32,
 }
 
@@ -59,12 +61,14 @@ pub struct Interpreter {
     /// The address of `_PyRuntime`.
     runtime: u64,
     threads: FxHashMap<u32, Known>,
+    /// What the last search found for other threads.
+    unclaimed: FxHashMap<u32, States>,
     code: CodeObjects,
 }
 
 impl Interpreter {
     pub fn new(layout: Layout, runtime: u64) -> Interpreter {
-        Interpreter { layout, runtime, threads: FxHashMap::default(), code: CodeObjects::default() }
+        Interpreter { layout, runtime, threads: FxHashMap::default(), unclaimed: FxHashMap::default(), code: CodeObjects::default() }
     }
 
     pub fn for_child(&self) -> Interpreter {
@@ -75,9 +79,11 @@ impl Interpreter {
         self.threads.remove(&tid);
     }
 
-    fn search(&self, tid: u32) -> Option<Vec<(u64, u64)>> {
-        let (layout, own_id, mut found, mut budget) =
-            (&self.layout, procfs::inner_id(tid)?, Vec::new(), 0..MAX_THREADS);
+    /// Every thread's states, by the id that it has in its own pid namespace.
+    fn list_states(&self, tid: u32) -> Option<FxHashMap<u32, States>> {
+        let layout = &self.layout;
+        let mut found = FxHashMap::<u32, States>::default();
+        let mut budget = 0..MAX_THREADS;
         let pointer = |address: u64, offset: u64| field(&memory::bytes(tid, address.wrapping_add(offset), 8), 0);
         let mut interpreter = pointer(self.runtime, layout.first_interpreter)?;
         while interpreter != 0 {
@@ -86,18 +92,29 @@ impl Interpreter {
                 let bytes = memory::bytes(tid, state, THREAD_BYTES);
                 let pthread = field(&bytes, layout.pthread)?;
                 // The state's own copy of the id is stale after a fork in some versions, and older ones have none.
-                let is_by_pthread = || {
-                    let fields = memory::bytes(tid, pthread, TID_IN_PTHREAD[0] + 8);
-                    TID_IN_PTHREAD.iter().any(|&at| field(&fields, at as u64).is_some_and(|word| word as u32 == own_id))
-                };
-                if layout.native_id.and_then(|at| field(&bytes, at)) == Some(own_id.into()) || is_by_pthread() {
-                    found.push((state, pthread));
+                let descriptor = memory::bytes(tid, pthread, TID_IN_PTHREAD[0] + 8);
+                let ids = TID_IN_PTHREAD.iter().filter_map(|&at| field(&descriptor, at as u64));
+                for id in ids.chain(layout.native_id.and_then(|at| field(&bytes, at))) {
+                    let states = found.entry(id as u32).or_default();
+                    if states.last() != Some(&(state, pthread)) {
+                        states.push((state, pthread));
+                    }
                 }
                 state = field(&bytes, layout.next_thread)?;
             }
             interpreter = budget.next().and(pointer(interpreter, layout.next_interpreter))?;
         }
         Some(found)
+    }
+
+    /// One pass over the interpreter's list serves the first search of each thread, so that hundreds of threads
+    /// do not each stand still for a pass of their own.
+    fn search(&mut self, tid: u32) -> Option<States> {
+        let own_id = procfs::inner_id(tid)?;
+        if !self.unclaimed.contains_key(&own_id) {
+            self.unclaimed = self.list_states(tid)?;
+        }
+        Some(self.unclaimed.remove(&own_id).unwrap_or_default())
     }
 
     /// The thread's innermost frame, and the `_PyCFrame` or thread state that points to it. None if it runs no Python.

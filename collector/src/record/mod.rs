@@ -20,4 +20,4 @@ mod traces;
 mod writer;
 
 pub use session::record;
-pub use steering::{CONTROL_FILE, Steering, control};
+pub use steering::{CONTROL_FILE, Order, Steering, control};

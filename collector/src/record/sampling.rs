@@ -165,7 +165,8 @@ impl<'a> Sampler<'a> {
         match &order.control {
             Control::Stop => return Some(("it was stopped", order)),
             Control::Discard => return Some(("the target did not start", order)),
-            Control::TargetExited { code, .. } => {
+            Control::TargetExited { code, usage } => {
+                self.engine.launch_ended(usage.user_ns + usage.kernel_ns);
                 self.recorder.tally.exit_code = Some(*code);
                 return Some(("the target ended", order));
             }

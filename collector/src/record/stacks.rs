@@ -6,7 +6,7 @@ use fathom_schemas::stored::StackState;
 use rustc_hash::FxHashMap;
 
 use super::address_space::AddressSpace;
-use crate::arch::{self, Registers};
+use crate::arch::{self, Registers, trampoline};
 use crate::engine::UserStack;
 use crate::sys;
 use crate::unwind::join::{Joiner, Live, Unfinished};
@@ -108,6 +108,8 @@ impl Unwinder {
         stack: &UserStack,
         space: &AddressSpace,
     ) -> Unwound {
+        let copy_start = registers.sp();
+        let registers = outside_trampoline(tid, registers, stack, space).unwrap_or(registers);
         self.keep_leaf(&registers);
         let (mut code, frames) = (ProcessCode { space, steps: &mut self.steps }, &mut self.frames);
         let cursor = Cursor { registers, is_interrupted: true };
@@ -130,7 +132,7 @@ impl Unwinder {
                 end
             }
             UserStack::Copied { bytes, frame_pointer_chain } => {
-                let mut copy = StackCopy { start: registers.sp(), bytes };
+                let mut copy = StackCopy { start: copy_start, bytes };
                 let end = walk(cursor, &mut code, &mut copy, frames);
                 if matches!(end, End::OtherStack | End::NeedsMemory(_))
                     && follow_go_chain(frame_pointer_chain, space, &mut code, frames)
@@ -172,6 +174,22 @@ impl Unwinder {
     pub fn forget(&mut self) {
         self.steps = Steps::default();
     }
+}
+
+/// For a thread that is finishing a system call in our trampoline, its registers at its own call.
+fn outside_trampoline(tid: u32, mut registers: Registers, stack: &UserStack, space: &AddressSpace) -> Option<Registers> {
+    let file = &space.find(registers.pc())?.file;
+    if file.end - registers.pc() != trampoline::CODE_FROM_VDSO_END - trampoline::AFTER_CALL || file.path.as_os_str() != "[vdso]" {
+        return None;
+    }
+    let slot = registers.sp() + trampoline::RETURN_ADDRESS_OFFSET;
+    let return_address = match stack {
+        UserStack::Copied { bytes, .. } => StackCopy { start: registers.sp(), bytes }.word(slot)?,
+        _ => Remote::of(tid).word(slot)?,
+    };
+    registers.set(arch::PC, Some(return_address));
+    registers.set(arch::SP, Some(registers.sp() + trampoline::FRAME_BYTES));
+    Some(registers)
 }
 
 /// Go always keeps frame pointers, and they cross from its system stack to the goroutine's. The kernel followed

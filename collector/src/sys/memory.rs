@@ -26,6 +26,12 @@ pub fn read_each<const N: usize>(tid: u32, addresses: &[u64]) -> Vec<[u8; N]> {
     parts
 }
 
+/// `count` words at `address`, if all are mapped.
+pub fn words(tid: u32, address: u64, count: usize) -> Option<Vec<u64>> {
+    let bytes = bytes(tid, address, 8 * count);
+    (bytes.len() == 8 * count).then(|| bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect())
+}
+
 /// As many of the `length` bytes at `address` as are mapped.
 pub fn bytes(tid: u32, address: u64, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];

@@ -1,5 +1,6 @@
 //! Every `unsafe` block of the project, each module a thin and safe face on a few system calls.
 
+pub mod alarm;
 pub mod bytes;
 pub mod fork;
 pub mod memory;
@@ -8,7 +9,6 @@ pub mod ptrace;
 pub mod ring;
 pub mod scheduling;
 pub mod signals;
-pub mod ticker;
 pub mod tracefs;
 
 use std::io;

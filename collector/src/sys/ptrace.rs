@@ -15,50 +15,44 @@ pub enum Report {
     Signal(i32),
     /// Job control has stopped it.
     GroupStop,
-    /// It was interrupted, continued, or has just been born.
+    /// It has stopped because of `interrupt`.
     Trap,
-    Cloned,
-    Execed,
 }
 
-fn plain_request(request: libc::c_uint, tid: u32, data: usize) -> io::Result<()> {
-    // SAFETY: callers pass only requests that take `data` as a number, and so touch none of our memory.
-    check(unsafe { libc::ptrace(request as _, tid, 0usize, data) }).map(drop)
+fn plain_request(request: libc::c_uint, tid: u32, address: u64, data: u64) -> io::Result<()> {
+    // SAFETY: callers pass only requests that touch none of our memory.
+    check(unsafe { libc::ptrace(request as _, tid, address, data) }).map(drop)
 }
 
-/// Starts tracing the thread and all that it creates. It is not stopped, and it runs on if the tracer dies.
-/// A child of `vfork` only ever executes another program, so it can be left out.
-pub fn seize(tid: u32, follows_vfork: bool) -> io::Result<()> {
-    let vfork = if follows_vfork { libc::PTRACE_O_TRACEVFORK } else { 0 };
-    let options = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEEXEC | vfork;
-    plain_request(libc::PTRACE_SEIZE as _, tid, options as usize)
+/// Whether this process may call ptrace at all, which a seccomp filter can forbid.
+pub fn check_allowed() -> io::Result<()> {
+    // No thread has the id 0.
+    match plain_request(libc::PTRACE_SEIZE as _, 0, 0, 0) {
+        Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Starts tracing the thread, but not its children. It is not stopped, and it runs on if the tracer dies.
+pub fn seize(tid: u32) -> io::Result<()> {
+    plain_request(libc::PTRACE_SEIZE as _, tid, 0, 0)
 }
 
 pub fn interrupt(tid: u32) -> io::Result<()> {
-    plain_request(libc::PTRACE_INTERRUPT as _, tid, 0)
+    plain_request(libc::PTRACE_INTERRUPT as _, tid, 0, 0)
 }
 
-/// Lets it run, with `signal` delivered unless that is 0.
-pub fn resume(tid: u32, signal: i32) -> io::Result<()> {
-    plain_request(libc::PTRACE_CONT as _, tid, signal as usize)
-}
-
-/// The same, and it is no longer traced.
+/// Lets a stopped thread go, with `signal` delivered unless that is 0.
 pub fn detach(tid: u32, signal: i32) -> io::Result<()> {
-    plain_request(libc::PTRACE_DETACH as _, tid, signal as usize)
+    plain_request(libc::PTRACE_DETACH as _, tid, 0, signal as u64)
 }
 
-/// Leaves it stopped by job control, so that SIGCONT wakes it as usual.
-pub fn listen(tid: u32) -> io::Result<()> {
-    plain_request(libc::PTRACE_LISTEN as _, tid, 0)
-}
-
-/// The new thread after `Cloned`; the thread's earlier id after `Execed`.
-pub fn event_tid(tid: u32) -> io::Result<u32> {
-    let mut message: libc::c_ulong = 0;
-    // SAFETY: the request writes one `c_ulong`.
-    check(unsafe { libc::ptrace(libc::PTRACE_GETEVENTMSG, tid, 0usize, &mut message) })?;
-    Ok(message as u32)
+/// Writes to a stopped thread's memory. A read-only page becomes a private copy, as for a debugger's breakpoint.
+pub fn write_words(tid: u32, address: u64, words: &[u64]) -> io::Result<()> {
+    for (index, &word) in (0..).zip(words) {
+        plain_request(libc::PTRACE_POKEDATA as _, tid, address + 8 * index, word)?;
+    }
+    Ok(())
 }
 
 pub fn registers(tid: u32) -> io::Result<StoppedRegisters> {
@@ -75,17 +69,24 @@ pub fn set_registers(tid: u32, registers: &StoppedRegisters) -> io::Result<()> {
     check(unsafe { libc::ptrace(SET_REGISTERS, tid, 0usize, &raw const registers.0) }).map(drop)
 }
 
-/// Only this thread's tracees, not those of another run.
-const OWN_TRACEES: libc::c_int = libc::__WALL | libc::__WNOTHREAD;
-
-/// The next report; None if there is none yet, or a signal ended the wait. The report is left with the kernel until
-/// the tracee is resumed, so a signal that it was about to get is still delivered if the tracer is killed in between.
+/// The next report of one of this thread's tracees; None if there is none yet, or a signal ended the wait.
 pub fn wait(blocks: bool) -> io::Result<Option<(u32, Report)>> {
-    let flags = libc::WEXITED | libc::WNOWAIT | OWN_TRACEES | if blocks { 0 } else { libc::WNOHANG };
+    peek(libc::P_ALL, 0, libc::__WNOTHREAD | if blocks { 0 } else { libc::WNOHANG })
+}
+
+/// Whether a tracee of any of our threads is a zombie.
+pub fn has_ended(tid: u32) -> bool {
+    matches!(peek(libc::P_PID, tid, libc::WNOHANG), Ok(Some((_, Report::Ended))))
+}
+
+/// The report is left with the kernel until the tracee is let go, so a signal that it was about to get is still
+/// delivered if the tracer is killed in between.
+fn peek(kind: libc::idtype_t, id: u32, flags: libc::c_int) -> io::Result<Option<(u32, Report)>> {
+    let flags = flags | libc::WEXITED | libc::WNOWAIT | libc::__WALL;
     let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
     // SAFETY: `waitid` writes one `siginfo_t`, of the kind that has a pid and a status.
     let (tid, code, status) = unsafe {
-        match check(libc::waitid(libc::P_ALL, 0, info.as_mut_ptr(), flags)) {
+        match check(libc::waitid(kind, id, info.as_mut_ptr(), flags)) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(None),
             result => result?,
         };
@@ -96,16 +97,14 @@ pub fn wait(blocks: bool) -> io::Result<Option<(u32, Report)>> {
         _ if tid == 0 => return Ok(None),
         (libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED, ..) => Report::Ended,
         (_, 0, signal) => Report::Signal(signal),
-        (_, libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Report::Trap,
-        (_, libc::PTRACE_EVENT_STOP, _) => Report::GroupStop,
-        (_, libc::PTRACE_EVENT_EXEC, _) => Report::Execed,
-        _ => Report::Cloned,
+        (_, _, libc::SIGTRAP) => Report::Trap,
+        _ => Report::GroupStop,
     };
     Ok(Some((tid, report)))
 }
 
-/// Takes a report off the kernel's hands. An ended tracee then passes to its real parent.
+/// Lets an ended tracee pass to its real parent.
 pub fn reap(tid: u32) {
     // SAFETY: a null status pointer is allowed.
-    unsafe { libc::waitpid(tid as i32, std::ptr::null_mut(), libc::WNOHANG | OWN_TRACEES) };
+    unsafe { libc::waitpid(tid as i32, std::ptr::null_mut(), libc::WNOHANG | libc::__WALL) };
 }

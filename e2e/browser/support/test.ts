@@ -48,3 +48,12 @@ export const test = base.extend<Fixtures, { fathom: Fathom }>({
 });
 
 export { expect };
+
+/** Skips the test unless the machine has what it needs. Under FATHOM_TEST_ALL=1 that is a failure. */
+export function need(isThere: boolean, reason: string): void {
+  if (!isThere) {
+    expect(process.env.FATHOM_TEST_ALL, reason).not.toBe("1");
+    console.log(`SKIPPED in ${test.info().title}: ${reason}`);
+    test.skip();
+  }
+}

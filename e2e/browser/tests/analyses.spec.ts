@@ -1,4 +1,4 @@
-import { expect, test } from "../support/test.ts";
+import { expect, need, test } from "../support/test.ts";
 
 test("a snapshot marks what it lacks, and its button starts the next analysis", async ({ page, viewer, fathom }) => {
   fathom.run("collect", "snapshot", "--name", "first", "--", fathom.build("shares"));
@@ -15,7 +15,7 @@ test("a snapshot marks what it lacks, and its button starts the next analysis", 
 
 test("a data object leads to its line, and its table to SQL", async ({ page, viewer, fathom }) => {
   fathom.run("collect", "memory-access", "--name", "faults", "--", fathom.build("faulting"));
-  test.skip(fathom.number("faults", "select count(*) from runs where engine = 'perf'") === 0, "addresses need perf events");
+  need(fathom.number("faults", "select count(*) from runs where engine = 'perf'") === 1, "addresses need perf events");
   await viewer.open({ run: "faults", view: "analysis" });
   await expect(page.getByRole("table", { name: "Data Objects" }).getByRole("row").nth(1)).toContainText(/make_buffer.*heap/);
 

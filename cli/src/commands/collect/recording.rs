@@ -131,7 +131,7 @@ impl Collect {
     pub fn launch(&self, results: &Results) -> Result<(String, i32)> {
         self.command.first().map(|program| launch::check_program(program)).transpose()?;
         let provenance = self.labelling.provenance()?;
-        let recorder = Recorder::connect(results, !self.no_daemon)?;
+        let recorder = Recorder::for_launch(results, !self.no_daemon)?;
         let (prepared, recorder_pid) = (self.prepared(results), recorder.pid());
         let held = Held::fork(&prepared, recorder_pid)?;
         let (pid, command) =

@@ -142,8 +142,7 @@ impl Looks {
             if is_new && self.looked_ns.is_some() && task != main {
                 sink.handle(now_ns, Event::Fork { parent: main, child: task });
             }
-            let listed = of_task(task, "children").unwrap_or_default();
-            children.extend(listed.split(' ').filter_map(|child| Some((child.parse::<u32>().ok()?, task))));
+            children.extend(procfs::children(pid, task.tid).into_iter().map(|child| (child, task)));
         }
         for tid in gone {
             process.threads.remove(&tid);

@@ -130,7 +130,7 @@ impl Engine for Perf {
 
     fn finish(mut self: Box<Self>, sink: &mut dyn Sink, tally: &mut Tally) -> Totals {
         lock(&self.sources).set_paused(true);
-        self.escort.finish(&self.drain, sink);
+        let diagnostics = self.escort.finish(&self.drain, sink);
         self.account(tally);
         let own_cpu_ns = self.drain.finish(&mut self.escort.filter(sink));
         let (counted_cpu_ns, loss) = lock(&self.sources).totals();
@@ -139,7 +139,7 @@ impl Engine for Perf {
             loss,
             own_cpu_ns,
             has_stopped_some: self.escort.was_needed,
-            diagnostics: Vec::new(),
+            diagnostics,
         }
     }
 }

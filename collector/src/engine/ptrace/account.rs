@@ -1,6 +1,6 @@
-//! Reads a traced thread's scheduler counters, and reports the switches that they imply.
+//! Reads a thread's scheduler counters, and reports the switches that they imply.
 
-use super::gauge::Gauge;
+use super::gauge::{Gauge, Schedstat};
 use super::ledger::{Change, Reading, between};
 use crate::engine::{Event, Sink, Task};
 
@@ -15,14 +15,7 @@ pub struct Account {
     /// How long the tracer has held the thread since.
     held_ns: i64,
     /// How often it had got a CPU at the last reading.
-    turns: i64,
-}
-
-/// Its time on a CPU, its time waiting for one, and how often it has got one.
-fn times(schedstat: &mut Gauge) -> Option<(i64, i64, i64)> {
-    let text = schedstat.read(&mut [0; 96])?;
-    let mut numbers = text.split_ascii_whitespace().map(str::parse);
-    Some((numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next()?.ok()?))
+    timeslices: i64,
 }
 
 /// Whether it is running or ready, and its counts of sleeps and of preemptions.
@@ -41,20 +34,17 @@ impl Account {
     /// None where the kernel keeps no scheduler statistics.
     pub fn open(task: Task) -> Option<Account> {
         let (mut schedstat, mut status) = (Gauge::new(task, "schedstat"), Gauge::new(task, "status"));
-        let ((cpu_ns, delay_ns, turns), (_, sleeps, preemptions)) = (times(&mut schedstat)?, switches(&mut status)?);
+        let Schedstat { cpu_ns, delay_ns, timeslices } = Schedstat::read(&mut schedstat)?;
+        let (_, sleeps, preemptions) = switches(&mut status)?;
         let last = Reading { time_ns: sys::now_ns(), cpu_ns, delay_ns, sleeps, preemptions, is_asleep: false };
-        Some(Account { task, schedstat, status, last, held_ns: 0, turns })
-    }
-
-    /// Whether it has not run since it was last seen asleep. Stopping it then would only lengthen its wait.
-    pub fn is_still_waiting(&mut self) -> bool {
-        self.last.is_asleep && times(&mut self.schedstat).is_some_and(|(.., turns)| turns == self.turns)
+        Some(Account { task, schedstat, status, last, held_ns: 0, timeslices })
     }
 
     /// The thread was just seen asleep, or else it is stopped or has ended.
     pub fn settle(&mut self, is_asleep: bool, sink: &mut dyn Sink) -> Option<()> {
-        let (time_ns, (cpu_ns, delay_ns, turns)) = (sys::now_ns(), times(&mut self.schedstat)?);
-        if is_asleep && self.last.is_asleep && turns == self.turns {
+        let time_ns = sys::now_ns();
+        let Schedstat { cpu_ns, delay_ns, timeslices } = Schedstat::read(&mut self.schedstat)?;
+        if is_asleep && self.last.is_asleep && timeslices == self.timeslices {
             self.last.time_ns = time_ns;
             return Some(());
         }
@@ -62,7 +52,7 @@ impl Account {
             switches(&mut self.status).filter(|(is_running, ..)| !(is_asleep && *is_running))?;
         // A thread that has reported its stop may not have left the CPU yet.
         let sleeps = sleeps.wrapping_add(is_running.into());
-        self.turns = turns;
+        self.timeslices = timeslices;
         let now = Reading { time_ns, cpu_ns, delay_ns, sleeps, preemptions, is_asleep };
         for (at_ns, change) in between(std::mem::replace(&mut self.last, now), now, std::mem::take(&mut self.held_ns)) {
             let event = match change {

@@ -21,7 +21,11 @@ pub struct Gauge {
 
 impl Gauge {
     pub fn new(Task { pid, tid }: Task, name: &str) -> Gauge {
-        Gauge { path: format!("/proc/{pid}/task/{tid}/{name}"), file: None }
+        Gauge::at(format!("/proc/{pid}/task/{tid}/{name}"))
+    }
+
+    pub fn at(path: String) -> Gauge {
+        Gauge { path, file: None }
     }
 
     pub fn read(&mut self, buffer: &mut [u8]) -> Option<String> {
@@ -44,5 +48,23 @@ impl Gauge {
 impl Drop for Gauge {
     fn drop(&mut self) {
         KEPT.fetch_sub(self.file.is_some().into(), Relaxed);
+    }
+}
+
+/// A thread's scheduler counters.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Schedstat {
+    pub cpu_ns: i64,
+    /// Time spent ready, with no CPU.
+    pub delay_ns: i64,
+    /// How often it has got a CPU.
+    pub timeslices: i64,
+}
+
+impl Schedstat {
+    pub fn read(gauge: &mut Gauge) -> Option<Schedstat> {
+        let text = gauge.read(&mut [0; 96])?;
+        let mut numbers = text.split_ascii_whitespace().map(|word| word.parse().ok());
+        Some(Schedstat { cpu_ns: numbers.next()??, delay_ns: numbers.next()??, timeslices: numbers.next()?? })
     }
 }

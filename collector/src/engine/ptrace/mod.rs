@@ -1,58 +1,83 @@
-//! The ptrace engine, for where perf events are forbidden. It briefly stops threads that are running, and
-//! weights each sample by the CPU time that its thread has used since the last. Sleepers are never touched.
+//! The ptrace engine, for where perf events are forbidden.
+//!
+//! It attaches to a running thread only for the moment of a sample. A lasting tracer would take away setuid rights,
+//! keep other tracers out, and let ignored signals break the target's calls. Sleepers are never touched.
 
 mod account;
+mod births;
+mod family;
 mod gauge;
+mod hazards;
 mod ledger;
 mod refusal;
-mod reports;
-mod system_time;
-mod tracee;
+mod repair;
+mod sampling;
+mod thread;
+mod tracer;
+mod weights;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
+use std::num::NonZeroU64;
 use std::time::Duration;
 
-use fathom_schemas::daemon::Recording;
+use fathom_agent_journal::SOCKET_VARIABLE;
+use fathom_agent_trace::scrambled;
+use fathom_schemas::daemon::{Recording, Target};
 use fathom_schemas::events::{PAGE_FAULTS, plain_name};
 use fathom_schemas::manifest::{self, Analysis, Diagnostic, KernelTime, Sampling, Sight, Tally};
+use fathom_schemas::text::file_name;
 use fathom_schemas::units::Unit;
 
 use super::counters::lacks_without_perf;
-use super::{Engine, Reach, Sink, Started, Subject, Task, Totals, attach_all};
+use super::{Engine, Reach, Sink, Started, Subject, Totals, attach_all};
 use crate::procfs::{self, Stat};
-use crate::sys::{self, ptrace, ticker::Ticker};
+use crate::sys;
 use crate::{Error, Result};
-use account::Account;
-use tracee::Tracee;
+use family::Family;
+use hazards::Hazard;
+use thread::FRESH_LOOK_NS;
+use tracer::Tracer;
 
-/// The longest that `pump` goes without returning.
-const MAX_WAKE_NS: i64 = 10_000_000;
+/// `pump` returns after this long, or three times as long while a stop is on its way.
+const PUMP_NS: i64 = 5_000_000;
+/// Threads are looked at this often even when no sample is due, to see their births and exits.
+const MAX_LOOK_GAP_NS: i64 = 10_000_000;
+/// While a launched program has not begun.
+const EXEC_LOOK_GAP_NS: i64 = 250_000;
 /// Looking at a thread costs a read of `/proc`, so idle ones take turns, this many a millisecond.
 const IDLE_LOOKS_PER_MS: i64 = 8;
 const MANY_THREADS: usize = 100;
-const SETTLE_NS: i64 = 500_000_000;
-const MAX_SCANS: usize = 100;
-/// A thread on another CPU stops within this long. Sleeping meanwhile would add a wake-up to the time that it stands.
-const SPIN_NS: i64 = 40_000;
+/// How long the end of a run waits for stops that are on their way.
+const SETTLE_NS: i64 = 2_000_000_000;
+/// Threads that were left alone are reported once they had one part in this many of the CPU time.
+const NOTABLE_SHARE: i64 = 50;
 
 pub struct Ptrace {
-    /// Set where it samples only some processes, for the perf engine. It lets go of one that executes another program.
+    /// Set where it samples only some processes, for the perf engine. It drops one that executes another program.
     is_escort: bool,
-    tracees: BTreeMap<u32, Tracee>,
-    _ticker: Ticker,
+    family: Family,
+    tracer: Tracer,
     interval_ns: i64,
-    next_tick_ns: i64,
-    spins_until_ns: i64,
+    next_sample_ns: i64,
+    looked_ns: i64,
+    /// The CPU on which the tracer last woke, and so took from whatever ran there.
+    tick_cpu: u32,
+    ticks: u64,
+    stale_looks: u32,
     /// The idle thread whose turn is next.
     next_idle: u32,
     is_paused: bool,
-    /// A launched child still runs Fathom's code until its exec.
-    awaits_exec: bool,
+    was_paused: bool,
     records_waits: bool,
     /// Each sample then also has the page faults since the one before.
     counts_faults: bool,
     counted_cpu_ns: i64,
+    /// What a launched program and the children that it waited for have used.
+    launch_cpu_ns: i64,
+    left_alone_ns: BTreeMap<Hazard, i64>,
+    /// For the perf engine, whose own samples then serve: threads that were left alone, and for how much CPU time.
+    pub skipped: Vec<(u32, i64)>,
     most_threads: usize,
 }
 
@@ -73,16 +98,15 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
             "Use the perf engine, or a kernel built with CONFIG_SCHED_INFO.",
         ));
     }
-    let escort =
-        Ptrace::escort(request.interval_ns, request.start_paused).map_err(Error::system("start the sampling timer"))?;
-    let mut engine = Ptrace {
-        is_escort: false,
-        records_waits,
-        counts_faults,
-        awaits_exec: subject.reach == Reach::Launch,
-        ..escort
-    };
-    let mut diagnostics = Vec::from_iter(attach_all(subject, |pid| engine.add(pid), refusal::of_process)?);
+    let escort = Ptrace::escort(request.interval_ns, request.start_paused).map_err(Error::system("start the tracer"))?;
+    let mut engine = Ptrace { is_escort: false, family: Family::new(true), records_waits, counts_faults, ..escort };
+    if let Target::Launch { command, injection, .. } = &request.target {
+        engine.family.launched_name = command.first().map_or("", |program| file_name(program)).to_owned();
+        engine.family.launch_marker =
+            injection.socket.as_ref().map(|socket| format!("{}={socket}", SOCKET_VARIABLE.to_string_lossy()));
+    }
+    let is_held = subject.reach == Reach::Launch;
+    let mut diagnostics = Vec::from_iter(attach_all(subject, |pid| engine.take_on(pid, is_held), refusal::of_process)?);
     diagnostics.extend(lacks_without_perf(request.analysis));
     if !others.is_empty() {
         let message =
@@ -110,175 +134,189 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
 
 impl Ptrace {
     pub fn escort(interval_ns: i64, is_paused: bool) -> io::Result<Ptrace> {
+        // With slack, the kernel would wake us together with the target's own timers.
+        let _ = rustix::thread::set_current_timer_slack(Some(NonZeroU64::MIN));
         Ok(Ptrace {
             is_escort: true,
-            records_waits: false,
-            counts_faults: false,
-            tracees: BTreeMap::new(),
-            _ticker: Ticker::start(interval_ns.min(MAX_WAKE_NS))?,
+            family: Family::new(false),
+            tracer: Tracer::new()?,
             interval_ns,
-            next_tick_ns: sys::now_ns() + interval_ns,
-            spins_until_ns: 0,
+            next_sample_ns: sys::now_ns() + interval_ns,
+            looked_ns: sys::now_ns(),
+            tick_cpu: 0,
+            ticks: 0,
+            stale_looks: 0,
             next_idle: 0,
             is_paused,
-            awaits_exec: false,
+            was_paused: is_paused,
+            records_waits: false,
+            counts_faults: false,
             counted_cpu_ns: 0,
+            launch_cpu_ns: 0,
+            left_alone_ns: BTreeMap::new(),
+            skipped: Vec::new(),
             most_threads: 0,
         })
     }
 
     pub fn pids(&self) -> impl Iterator<Item = u32> {
-        self.tracees.values().map(|tracee| tracee.task.pid)
+        self.family.pids()
     }
 
-    /// Interrupts the threads that are running.
+    fn take_on(&mut self, pid: u32, is_held: bool) -> io::Result<()> {
+        let no_process = || io::Error::from_raw_os_error(libc::ESRCH);
+        let main = Stat::of(pid, pid).ok_or_else(no_process)?;
+        let tids = procfs::tids(pid);
+        let tid = tids.iter().copied().find(|&tid| Stat::is_alive(pid, tid)).ok_or_else(no_process)?;
+        Tracer::check_rights(tid)?;
+        if refusal::lasting_tracer(tid).is_some() {
+            return Err(io::Error::from_raw_os_error(libc::EPERM));
+        }
+        self.family.add(pid, main, is_held);
+        for tid in tids {
+            self.open_account(tid);
+        }
+        Ok(())
+    }
+
+    /// When the threads are next looked at, which may be before a sample is due.
+    fn next_look_ns(&self) -> i64 {
+        let longest_gap_ns = if self.family.awaits_exec() { EXEC_LOOK_GAP_NS } else { MAX_LOOK_GAP_NS };
+        let latest_ns = self.looked_ns + longest_gap_ns;
+        if self.is_paused {
+            return latest_ns;
+        }
+        // Whether a thread may be stopped is judged against a recent look.
+        let needs_fresh_look = self.next_sample_ns - self.looked_ns > FRESH_LOOK_NS * 2 / 3;
+        latest_ns.min(self.next_sample_ns - if needs_fresh_look { FRESH_LOOK_NS / 3 } else { 0 })
+    }
+
+    /// Looks at the threads, and samples those at work if that is due.
     fn tick(&mut self, now_ns: i64, sink: &mut dyn Sink) {
-        self.most_threads = self.most_threads.max(self.tracees.len());
-        let turns = (IDLE_LOOKS_PER_MS * self.interval_ns / 1_000_000).max(2) as usize;
-        let in_turn = self.tracees.range(self.next_idle..).chain(self.tracees.range(..self.next_idle));
-        let mut tids: Vec<u32> =
-            in_turn.filter(|(_, tracee)| tracee.is_idle()).map(|(tid, _)| *tid).take(turns).collect();
-        self.next_idle = tids.last().map_or(0, |tid| tid + 1);
-        tids.extend(self.tracees.iter().filter(|(_, tracee)| !tracee.is_idle()).map(|(tid, _)| *tid));
-        for tid in &tids {
-            self.tracees.get_mut(tid).and_then(|tracee| tracee.look(now_ns, sink));
+        let is_sample_due = !self.is_paused && now_ns >= self.next_sample_ns;
+        self.tick_cpu = rustix::thread::sched_getcpu() as u32;
+        self.family.find_newcomers(sink);
+        let threads = &self.family.threads;
+        self.most_threads = self.most_threads.max(threads.len());
+
+        let passed_ns = (now_ns - self.looked_ns).min(MAX_LOOK_GAP_NS);
+        let idle_looks = (IDLE_LOOKS_PER_MS * passed_ns / 1_000_000).max(2) as usize;
+        let in_turn = threads.range(self.next_idle..).chain(threads.range(..self.next_idle));
+        let idle: Vec<u32> = in_turn.filter(|(_, thread)| thread.is_idle()).map(|(tid, _)| *tid).take(idle_looks).collect();
+        let busy: Vec<u32> = threads.iter().filter(|(_, thread)| !thread.is_idle()).map(|(tid, _)| *tid).collect();
+        self.next_idle = idle.last().map_or(0, |tid| tid + 1);
+        for tid in busy.into_iter().chain(idle) {
+            self.visit(tid, is_sample_due, sink);
+            if !self.tracer.is_idle() {
+                self.serve(0, sink);
+            }
         }
-        sink.caught_up();
-        let mut stopping =
-            tids.iter().filter_map(|tid| self.tracees.get(tid)).filter(|tracee| tracee.awaits_stop()).peekable();
-        let own_cpu = rustix::thread::sched_getcpu() as u32;
-        if stopping.peek().is_some() && stopping.all(|tracee| tracee.cpu != own_cpu) {
-            self.spins_until_ns = sys::now_ns() + SPIN_NS;
-        }
-    }
-
-    fn track(&mut self, mut tracee: Tracee) {
-        tracee.account = self.account_for(tracee.task);
-        self.tracees.insert(tracee.task.tid, tracee);
-    }
-
-    fn account_for(&self, task: Task) -> Option<Account> {
-        (self.records_waits && !self.is_paused && !self.awaits_exec).then(|| Account::open(task))?
-    }
-
-    /// Counts the CPU time since the thread's last sample, which no sample will stand for.
-    fn count_rest(&mut self, tracee: &mut Tracee) {
-        let rest_ns = tracee.take_rest_ns();
-        self.counted_cpu_ns += if self.is_paused || self.awaits_exec { 0 } else { rest_ns };
-    }
-
-    fn count_rest_of_all(&mut self) {
-        let mut tracees = std::mem::take(&mut self.tracees);
-        tracees.values_mut().for_each(|tracee| self.count_rest(tracee));
-        self.tracees = tracees;
-    }
-
-    /// Stops the threads that pass and detaches from them, sleepers too.
-    fn let_go(&mut self, is_chosen: impl Fn(Task) -> bool, deadline_ns: i64, sink: &mut dyn Sink) {
-        for tracee in self.tracees.values_mut().filter(|tracee| is_chosen(tracee.task)) {
-            let is_alive = Stat::is_alive(tracee.task.pid, tracee.task.tid);
-            tracee.is_leaving = is_alive && ptrace::interrupt(tracee.task.tid).is_ok();
-        }
-        while self.tracees.values().any(|tracee| tracee.is_leaving) && sys::now_ns() < deadline_ns && self.serve(sink) {
+        self.looked_ns = now_ns;
+        if is_sample_due {
+            // Uneven gaps keep samples from falling in step with the target, or with the kernel's tick.
+            self.ticks += 1;
+            let gap_ns = self.interval_ns * 3 / 4 + (scrambled(self.ticks) % (self.interval_ns as u64 / 2)) as i64;
+            // A tick that overran must leave the target some time.
+            self.next_sample_ns = (self.next_sample_ns + gap_ns).max(sys::now_ns() + self.interval_ns / 2);
         }
     }
 
-    /// Handles the next report. Returns false if there was no tracee to wait for.
-    fn serve(&mut self, sink: &mut dyn Sink) -> bool {
-        let Ok(report) = ptrace::wait(sys::now_ns() >= self.spins_until_ns) else { return false };
-        if let Some((tid, report)) = report {
-            self.spins_until_ns = 0;
-            self.handle(tid, report, sink);
+    /// Counts the CPU time since each thread's last sample, which no sample will stand for.
+    fn count_unsampled(&mut self) {
+        let mut unsampled_ns = std::mem::take(&mut self.family.departed_cpu_ns);
+        for thread in self.family.threads.values_mut().filter(|thread| !thread.has_exited) {
+            unsampled_ns += thread.take_unsampled_ns();
         }
-        true
+        if !self.is_paused {
+            self.counted_cpu_ns += unsampled_ns;
+        }
     }
-}
 
-fn is_traced_by_us(tid: u32) -> bool {
-    procfs::status_number(tid, "TracerPid") == Some(rustix::thread::gettid().as_raw_nonzero().get() as u32)
+    fn diagnostics(&self) -> Vec<Diagnostic> {
+        let mut diagnostics = Vec::new();
+        if let Some((hazard, &cpu_ns)) = self.left_alone_ns.iter().max_by_key(|(_, cpu_ns)| **cpu_ns)
+            && cpu_ns * NOTABLE_SHARE > self.counted_cpu_ns
+        {
+            diagnostics.push(hazard.diagnostic(cpu_ns));
+        }
+        if self.most_threads >= MANY_THREADS {
+            let every_ms = self.most_threads as i64 / IDLE_LOOKS_PER_MS;
+            let message = format!(
+                "With {} threads, idle ones were looked at only every {every_ms} ms, so a shorter burst of work may be charged to a later stack.",
+                self.most_threads
+            );
+            let fix = "Use the perf engine, for Python with --no-stops; `fathom doctor` says what that needs.";
+            diagnostics.push(Diagnostic::info("many_threads", message, fix));
+        }
+        diagnostics
+    }
 }
 
 impl Engine for Ptrace {
     fn pump(&mut self, sink: &mut dyn Sink) {
-        let (started_ns, early_ns) = (sys::now_ns(), self.interval_ns.min(MAX_WAKE_NS) / 2);
-        let mut now_ns = started_ns;
-        while now_ns - started_ns < MAX_WAKE_NS / 2 {
-            if now_ns + early_ns >= self.next_tick_ns {
-                if !self.is_paused && !self.awaits_exec {
-                    self.tick(now_ns, sink);
-                }
-                // A tick that overran must leave time to serve the threads that it stopped.
-                self.next_tick_ns =
-                    (self.next_tick_ns + self.interval_ns).max(sys::now_ns() + self.interval_ns * 3 / 4);
+        let started_ns = sys::now_ns();
+        let mut has_ticked = false;
+        loop {
+            let now_ns = sys::now_ns();
+            let is_idle = self.tracer.is_idle();
+            // Slow work waits until no thread can be standing for us.
+            if is_idle && std::mem::take(&mut has_ticked) {
+                self.family.list_if_due(sink);
+                sink.caught_up();
+                continue;
             }
-            if !self.serve(sink) {
-                return std::thread::park_timeout(Duration::from_nanos(MAX_WAKE_NS as u64));
+            if now_ns - started_ns >= if is_idle { PUMP_NS } else { 3 * PUMP_NS } {
+                return sink.caught_up();
             }
-            now_ns = sys::now_ns();
+            let wait_ns = (self.next_look_ns() - now_ns).min(PUMP_NS);
+            if wait_ns <= 0 {
+                self.tick(now_ns, sink);
+                has_ticked = true;
+            } else if is_idle {
+                std::thread::park_timeout(Duration::from_nanos(wait_ns as u64));
+            } else {
+                self.serve(wait_ns, sink);
+            }
         }
     }
 
     fn set_paused(&mut self, is_paused: bool) {
-        self.count_rest_of_all();
+        self.count_unsampled();
         self.is_paused = is_paused;
-        std::mem::take(&mut self.tracees).into_values().for_each(|tracee| self.track(tracee));
+        self.was_paused |= is_paused;
+        for tid in self.family.threads.keys().copied().collect::<Vec<_>>() {
+            self.family.threads.entry(tid).and_modify(|thread| thread.account = None);
+            self.open_account(tid);
+        }
     }
 
     fn add_held(&mut self, pid: u32) -> io::Result<()> {
-        self.awaits_exec = true;
-        self.add(pid)
+        self.take_on(pid, true)
     }
 
-    /// Seizes each thread, and scans again until none is new. The kernel attaches those born after that.
     fn add(&mut self, pid: u32) -> io::Result<()> {
-        let mut outcome = Err(io::Error::from_raw_os_error(libc::ESRCH));
-        for _ in 0..MAX_SCANS {
-            let before = self.tracees.len();
-            for tid in procfs::tids(pid) {
-                if self.tracees.contains_key(&tid) {
-                    continue;
-                }
-                match ptrace::seize(tid, !self.is_escort) {
-                    Ok(()) => {
-                        self.track(Tracee::running(Task { pid, tid }));
-                        outcome = Ok(());
-                    }
-                    Err(_) if is_traced_by_us(tid) => outcome = Ok(()),
-                    Err(cause) => outcome = outcome.or(Err(cause)),
-                }
-            }
-            if self.tracees.len() == before {
-                break;
-            }
-        }
-        outcome
+        self.take_on(pid, false)
     }
 
     fn covers_newcomers(&self) -> bool {
         false
     }
 
-    /// Detaching would have to stop every thread, sleepers too. The kernel needs no stop to let go of them when
-    /// this thread exits, so only the interrupts that are already on their way are seen through.
-    ///
-    /// A process that gets signals is the exception. An ignored one still wakes a tracee, and nobody would be left
-    /// to repair that EINTR. Its main thread goes first, as that decides whether a signal to the process is queued.
+    fn launch_ended(&mut self, cpu_ns: i64) {
+        self.launch_cpu_ns = cpu_ns;
+    }
+
     fn finish(mut self: Box<Self>, sink: &mut dyn Sink, _: &mut Tally) -> Totals {
         let deadline_ns = sys::now_ns() + SETTLE_NS;
-        let signalled = self.tracees.values().filter(|tracee| tracee.was_signalled);
-        let signalled: BTreeSet<u32> = signalled.map(|tracee| tracee.task.pid).collect();
-        self.let_go(|task| signalled.contains(&task.tid), deadline_ns, sink);
-        self.let_go(|task| signalled.contains(&task.pid), deadline_ns, sink);
-        while self.tracees.values().any(Tracee::awaits_stop) && sys::now_ns() < deadline_ns && self.serve(sink) {}
-        self.count_rest_of_all();
-        let many = (self.most_threads >= MANY_THREADS).then(|| {
-            let every_ms = self.most_threads as i64 / IDLE_LOOKS_PER_MS;
-            let message = format!(
-                "With {} threads, idle ones were looked at only every {every_ms} ms, so a shorter burst of work may be charged to a later stack.",
-                self.most_threads
-            );
-            Diagnostic::info("many_threads", message, "Use the perf engine; `fathom doctor` says what that needs.")
-        });
-        Totals { counted_cpu_ns: Some(self.counted_cpu_ns), diagnostics: Vec::from_iter(many), ..Totals::default() }
+        while !self.tracer.is_idle() && sys::now_ns() < deadline_ns {
+            self.serve(PUMP_NS, sink);
+        }
+        for tid in self.family.threads.keys().copied().collect::<Vec<_>>() {
+            self.visit(tid, false, sink);
+        }
+        self.count_unsampled();
+        // The launch's own account also has the children that lived only between two looks.
+        let counted_cpu_ns = self.counted_cpu_ns.max(if self.was_paused { 0 } else { self.launch_cpu_ns });
+        Totals { counted_cpu_ns: Some(counted_cpu_ns), diagnostics: self.diagnostics(), ..Totals::default() }
     }
 }

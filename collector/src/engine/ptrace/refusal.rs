@@ -5,11 +5,20 @@ use std::io;
 use crate::engine::out_of_reach;
 use crate::{Error, machine, procfs};
 
+/// The thread's debugger. Another recording of ours comes and goes, and does not count.
+pub fn lasting_tracer(tid: u32) -> Option<u32> {
+    let mut tracer = None;
+    for _ in 0..20 {
+        tracer = Some(procfs::status_number(tid, "TracerPid").filter(|&tracer| tracer != 0)?);
+        std::thread::sleep(std::time::Duration::from_millis(3));
+    }
+    tracer
+}
+
 pub fn of_process(pid: u32, cause: io::Error) -> Error {
-    let is_root = rustix::process::geteuid().is_root();
-    if let Some(tracer @ 1..) = procfs::status_number(pid, "TracerPid") {
+    if let Some(tracer) = lasting_tracer(pid) {
         let cause = format!("process {pid} is already traced by {tracer}, and can have only one tracer");
-        return Error::refused(cause, "End that debugger or recording first.");
+        return Error::refused(cause, "End that debugger first.");
     }
     if let Some(error) = out_of_reach(pid) {
         return error;
@@ -18,7 +27,7 @@ pub fn of_process(pid: u32, cause: io::Error) -> Error {
         Some(3) => {
             Error::refused("kernel.yama.ptrace_scope is 3, which forbids ptrace until a reboot", "Use the perf engine.")
         }
-        Some(scope @ 1..) if !is_root => Error::refused(
+        Some(scope @ 1..) if !machine::may_trace_anyone() => Error::refused(
             format!("kernel.yama.ptrace_scope is {scope}, which forbids tracing process {pid}"),
             "Run `sudo sysctl kernel.yama.ptrace_scope=0`, or run Fathom with sudo.",
         ),

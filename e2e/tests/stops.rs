@@ -1,6 +1,6 @@
 //! The ptrace engine breaks no blocking call, swallows no signal and leaves no thread stopped.
 
-use fathom_e2e::{Bench, Running, Signal, send, thread_states, wait_for_work, wait_until};
+use fathom_e2e::{assert_near, assert_sampled, finish, has_tool, is_root, resampling, skip, Bench, Running, Signal, send, thread_states, wait_for_work, wait_until};
 
 fn is_traced(pid: u32) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|status| !status.contains("TracerPid:\t0\n"))
@@ -68,6 +68,60 @@ fn a_target_that_job_control_has_stopped_stays_stopped_until_it_is_continued() {
     wait_until("the stop to outlast the tracer", || thread_states(pid) == "T");
     target.signal(Signal::CONT);
     wait_for_work(pid, 20);
+}
+
+#[test]
+fn work_between_system_calls_gets_its_own_time() {
+    resampling(|| {
+        for bench in Bench::each_engine() {
+            let printed = bench.collect(&["--", &bench.build("transfers.c", &[]), "2000", "pipe"]).stdout;
+            let spent = printed.lines().find_map(|line| line.strip_prefix("spent compute ")).unwrap();
+            let stacks = bench.stacks();
+            assert_near(stacks.weight(&["compute"]), spent.parse().unwrap(), 0.15);
+            // A write that is being finished for the program keeps its callers.
+            assert_sampled!(stacks.share(&["main", "transfer"]) > 0.95, "{stacks:?}");
+        }
+    });
+}
+
+#[test]
+fn a_debugger_can_attach_while_the_target_sleeps() {
+    let bench = Bench::new().on("ptrace");
+    let target = bench.start(&["sleep", "300"]);
+    let collecting = bench.start_collecting(&["--pid", &target.pid().to_string()]);
+    collecting.wait_for_output("Recording");
+    wait_until("the target to sleep", || thread_states(target.pid()) == "S");
+    assert!(!is_traced(target.pid()));
+}
+
+#[test]
+fn an_orphan_is_sampled_though_its_parent_was_gone_at_once() {
+    for bench in Bench::each_engine() {
+        let script = format!("(setsid {} 300 &) | cat", bench.build("shares.c", &[]));
+        bench.collect(&["--", "sh", "-c", &script]);
+        assert!(bench.stacks().weight(&["main", "heavy"]) > 0);
+    }
+}
+
+/// Yama lets only an ancestor trace a process. This shows Fathom the setting, whether or not the kernel has it.
+#[test]
+fn under_yama_the_command_itself_records_and_keeps_the_targets_status() {
+    if !is_root() || !has_tool("unshare") {
+        return;
+    }
+    let pretend = "mount -t tmpfs none /proc/sys/kernel && mkdir /proc/sys/kernel/yama && \
+        echo 1 > /proc/sys/kernel/yama/ptrace_scope && exec setpriv --bounding-set -sys_ptrace \"$@\"";
+    for bench in Bench::each_engine() {
+        let bench = bench.through(&["unshare", "--mount", "sh", "-c", pretend, "sh"]);
+        if finish(&mut bench.command("true")).code != 0 {
+            return skip("mount namespaces are forbidden here");
+        }
+        let script = format!("{} 200; exec {} 8", bench.build("shares.c", &[]), bench.build("transfers.c", &[]));
+        let finished = finish(&mut bench.collector(&["--interval", "0.1ms", "--", "sh", "-c", &script]));
+        assert_eq!((finished.code, finished.stdout.matches(": 0 short").count()), (7, 10), "{finished:?}");
+        assert_eq!(bench.daemon_pid(), None);
+        assert!(bench.stacks().weight(&["main", "heavy"]) > 0);
+    }
 }
 
 #[test]
