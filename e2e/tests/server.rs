@@ -1,6 +1,11 @@
 //! The server's guards, and its answers about a real run.
 
-use fathom_e2e::{Bench, Server};
+#![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
+
+use std::io::Write;
+use std::net::TcpStream;
+
+use fathom_e2e::{Bench, Server, has_tool, wait_for};
 use fathom_schemas::api::Node;
 use fathom_schemas::view::Query;
 
@@ -71,6 +76,94 @@ fn a_query_that_outgrows_its_memory_is_stopped_and_the_server_lives() {
     let reply = server.call("GET", &asking(&format!("select length({swelling})")), "");
     assert_eq!(reply.status(), 400, "{}", String::from_utf8_lossy(reply.body()));
     assert_eq!(server.json(&asking("select 6 * 7"))["table"]["rows"][0][0], 42);
+}
+
+/// Sends `text`, and reads nothing.
+fn send_raw(server: &Server, text: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(server.origin.trim_start_matches("http://")).unwrap();
+    stream.write_all(text.as_bytes()).unwrap();
+    stream
+}
+
+fn is_unanswered(stream: &TcpStream) -> bool {
+    stream.set_nonblocking(true).unwrap();
+    stream.peek(&mut [0]).is_err_and(|cause| cause.kind() == std::io::ErrorKind::WouldBlock)
+}
+
+#[test]
+fn half_sent_requests_do_not_lock_the_owner_out() {
+    if has_tool("prlimit") {
+        let bench = Bench::new().through(&["prlimit", "--nofile=128"]);
+        let server = Server::start(bench.fathom(&[]));
+        let half_sent: Vec<_> = (0..300).map(|_| send_raw(&server, "GET / HTTP/1.1\r\nHost: local")).collect();
+        assert_eq!(server.json(&asking("select 6 * 7"))["table"]["rows"][0][0], 42);
+        // The pool has a quarter of the limit, and the owner's connection has passed through it.
+        assert!(half_sent.iter().filter(|stream| is_unanswered(stream)).count() <= 32);
+    }
+}
+
+/// The niceness of each of the server's query processes.
+fn query_priorities(server: &Server) -> Vec<i32> {
+    let niceness_of_child = |process: std::fs::DirEntry| {
+        let stat = std::fs::read_to_string(process.path().join("stat")).ok()?;
+        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        (fields[1] == server.pid().to_string() && fields[0] != "Z").then(|| fields[16].parse().unwrap())
+    };
+    std::fs::read_dir("/proc").unwrap().flatten().filter_map(niceness_of_child).collect()
+}
+
+#[test]
+fn the_owners_query_does_not_wait_for_guests() {
+    let bench = Bench::new();
+    bench.import_folded("main;work 1\n", &[]);
+    let server = Server::start(bench.fathom(&[]));
+    let link = bench.run(&["share", "last"]).stdout;
+    let token = link.trim().rsplit_once("share=").unwrap().1;
+    let endless = asking("select sum(value % 7) from generate_series(1, 1000000000000)");
+    let request = format!("GET /api/{endless}&share={token} HTTP/1.1\r\nHost: localhost\r\n\r\n");
+    let guests = [(); 4].map(|()| send_raw(&server, &request));
+    let lowered = (rustix::process::getpriority_process(None).unwrap() + 5).min(19);
+    wait_for("a guest's query at a lower priority", || (query_priorities(&server) == [lowered]).then_some(()));
+    assert_eq!(server.json(&asking("select 6 * 7"))["table"]["rows"][0][0], 42);
+    // The first guest's query is answered only at its limit on time, and those that wait for it even later.
+    assert!(guests.iter().filter(|stream| is_unanswered(stream)).count() >= 3);
+    drop(guests);
+    wait_for("the end of the guests' queries", || query_priorities(&server).is_empty().then_some(()));
+}
+
+#[test]
+fn a_deep_or_long_query_is_refused_here_and_by_the_command() {
+    let bench = Bench::new();
+    let server = Server::start(bench.fathom(&[]));
+    let chain = |start: &str, link: &str, count: usize| format!("{start}{}", link.repeat(count));
+    let named: String = (1..1000).map(|n| format!(",t{n} as (from t{})", n - 1)).collect();
+    for (query, cause) in [
+        (chain("select 1", "+1", 14_000), "256 operators"),
+        (chain("select true", " or true", 3000), "256 operators"),
+        (chain("select 1", "::int", 5000), "256 operators"),
+        (chain("explain select 1", " is null", 3000), "256 operators"),
+        (chain("select 1", " union select 1", 1500), "512 tables"),
+        (chain("select 1 from runs", ",runs", 5000), "512 tables"),
+        (chain("from runs", "|>limit 1", 2000), "512 tables"),
+        (format!("with t0 as (select 1){named} from t999"), "512 tables"),
+        (chain("select null::int", "[]", 9000), "nests too deeply"),
+        (chain("", "explain ", 3000) + "select 1", "nests too deeply"),
+        (chain("select ", "(", 9000) + "1" + &")".repeat(9000), "nests too deeply"),
+        (chain("select ", "not ", 7000) + "true", "nests too deeply"),
+        (chain("select null::", "array<", 3000) + "int" + &">".repeat(3000), "nests too deeply"),
+        (chain("select ", "case when ", 2000) + "true", "nests too deeply"),
+        (chain("select arrow_cast(1, '", "List(", 4000) + "Int8" + &")".repeat(4000) + "')", "nests too deeply"),
+        (chain("from runs", &format!("|>select {} a", chain("a", "+1", 250)), 50), "levels in all"),
+        (chain("copy (select 1", "+1", 14_000) + ") to 'a.csv'", "read-only"),
+        (chain("select 1", "1", 31_000), "30000 bytes"),
+    ] {
+        let reply = server.call("GET", &asking(&query), "");
+        let message = String::from_utf8_lossy(reply.body());
+        assert!(reply.status() == 400 && message.contains(cause), "{}: {message}", &query[..40]);
+        let outcome = bench.attempt(&["sql", &query]);
+        assert!(outcome.code == 1 && outcome.stderr.contains(cause), "{}: {outcome:?}", &query[..40]);
+    }
+    assert_eq!(server.json(&asking(&chain("select 1", "+1", 255)))["table"]["rows"][0][0], 256);
 }
 
 #[test]

@@ -65,6 +65,8 @@ async fn request(method: &str, url: &str, body: Option<JsValue>, signal: Option<
     };
     match exchange.await {
         Ok((200, bytes)) => Ok(bytes),
+        // The HTTP library sends this one by itself, without a message.
+        Ok((414, _)) => Err(failure("The query or filter is too long for a link, whose limit is 64 KiB. Shorten it")),
         Ok((status, bytes)) => {
             Err(json(&bytes)
                 .unwrap_or_else(|_| failure(format!("The server refused the request with status {status}"))))

@@ -71,20 +71,30 @@ impl Ask {
         self,
         work: impl FnOnce(&Selection, &Ask) -> Result<Response> + Send + 'static,
     ) -> Result<Response> {
+        let permit = self.caller.view_permit().await;
         let selection = Selection::new(&self.profile().await?, &self.view.filter).await?;
-        spawn_blocking(move || work(&selection, &self)).await?
+        spawn_blocking(move || {
+            let _permit = permit;
+            work(&selection, &self)
+        })
+        .await?
     }
 
     pub async fn compare(
         self,
         work: impl FnOnce(&Sides, &ViewState) -> Result<Response> + Send + 'static,
     ) -> Result<Response> {
+        let permit = self.caller.view_permit().await;
         let (base, new) = (
             self.app.library.open(&self.base().await?).await?,
             Selection::new(&self.profile().await?, &self.view.filter).await?,
         );
         let sides = Sides::new(new, &base, self.view.baseline.range).await?;
-        spawn_blocking(move || work(&sides, &self.view)).await?
+        spawn_blocking(move || {
+            let _permit = permit;
+            work(&sides, &self.view)
+        })
+        .await?
     }
 
     /// A wait may reach far beyond the span on show, so the samples that stand for waits are cut to it.
@@ -121,8 +131,13 @@ impl Ask {
             (None, Caller::Owner) => None,
         };
         let runs = runs.map(|runs| runs.iter().map(|run| run.id().to_owned()).collect());
-        let question =
-            Question { runs, query: self.view.sql.clone(), limits: Limits { rows, ..Limits::default() }, form };
+        let question = Question {
+            runs,
+            query: self.view.sql.clone(),
+            limits: Limits { rows, ..Limits::default() },
+            form,
+            is_guest: self.caller.is_guest(),
+        };
         apart::ask(self.app.host.query_command(), question).await
     }
 }

@@ -10,13 +10,29 @@ use axum::response::{IntoResponse, Response};
 use fathom_schemas::api::Share;
 use fathom_schemas::view::Query;
 use subtle::ConstantTimeEq;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::connections::{Connection, Pool};
 use super::{App, reply};
 
 #[derive(Clone, Debug)]
 pub enum Caller {
     Owner,
     Guest(Share),
+}
+
+/// Guests' views are computed a few at a time, so that they leave CPU time and memory for the owner's.
+static GUEST_VIEWS: Semaphore = Semaphore::const_new(2);
+
+impl Caller {
+    pub fn is_guest(&self) -> bool {
+        matches!(self, Caller::Guest(_))
+    }
+
+    /// Waits until the caller may compute a view. The owner never waits.
+    pub async fn view_permit(&self) -> Option<SemaphorePermit<'static>> {
+        if self.is_guest() { GUEST_VIEWS.acquire().await.ok() } else { None }
+    }
 }
 
 pub struct Guard {
@@ -114,7 +130,7 @@ impl Guard {
     }
 }
 
-pub async fn admit(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Response {
+pub async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     let (guard, is_page) = (&app.guard, request.uri().path() == "/" && request.method() == Method::GET);
     let refuse = |status, why: &str| {
         if is_page { (status, why.to_owned()).into_response() } else { reply::failure(status, why.to_owned(), None) }
@@ -131,8 +147,7 @@ pub async fn admit(State(app): State<Arc<App>>, mut request: Request, next: Next
                 "This link has been revoked, or is incomplete. Ask its owner for another.",
             );
         };
-        request.extensions_mut().insert(Caller::Guest(share));
-        return next.run(request).await;
+        return run_as(Caller::Guest(share), request, next).await;
     }
     if is_page && query.get::<String>("token").ok().flatten().is_some_and(|given| guard.accepts_from_link(&given)) {
         // The token leaves the address bar, so that a copied link does not give the server away.
@@ -147,7 +162,14 @@ pub async fn admit(State(app): State<Arc<App>>, mut request: Request, next: Next
             "This server needs its token. Open the link that `fathom serve` printed; it changes at each start.",
         );
     }
-    request.extensions_mut().insert(Caller::Owner);
+    run_as(Caller::Owner, request, next).await
+}
+
+async fn run_as(caller: Caller, mut request: Request, next: Next) -> Response {
+    if let Some(connection) = request.extensions().get::<Connection>() {
+        connection.move_to(if caller.is_guest() { Pool::Guests } else { Pool::Owner });
+    }
+    request.extensions_mut().insert(caller);
     next.run(request).await
 }
 

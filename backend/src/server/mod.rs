@@ -2,9 +2,11 @@
 
 mod actions;
 mod ask;
+mod connections;
 mod exchange;
 mod guard;
 mod reply;
+mod socket;
 mod views;
 
 use std::sync::Arc;
@@ -162,8 +164,7 @@ fn router(app: App) -> Router {
         .with_state(app)
 }
 
-/// Serves until the future is dropped.
-pub async fn serve(listener: tokio::net::TcpListener, app: App) -> std::io::Result<()> {
-    use axum::serve::ListenerExt;
-    axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), router(app)).await
+/// Serves until the future is dropped. `open_files` is the process's limit on those.
+pub async fn serve(listener: tokio::net::TcpListener, app: App, open_files: u64) {
+    connections::serve(listener, router(app), connections::Limits::for_open_files(open_files)).await
 }

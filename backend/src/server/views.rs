@@ -44,6 +44,7 @@ pub async fn summary(ask: Ask) -> Result<Response> {
 }
 
 pub async fn sheet(ask: Ask) -> Result<Response> {
+    let _permit = ask.caller.view_permit().await;
     let mut sheet = analysis::sheet::sheet(&ask.profile().await?, &ask.view.filter).await?;
     sheet.keep_rows(SHEET_ROWS);
     json(sheet)

@@ -15,8 +15,9 @@ use tokio::sync::Semaphore;
 use super::{Limits, Watchdog};
 use crate::{Error, Result};
 
-/// Further queries wait, which bounds the memory of all together.
-static RUNNING: Semaphore = Semaphore::const_new(2);
+/// Further queries wait, which bounds the memory of all together. The owner's never wait for a guest's.
+static OWNER_QUERIES: Semaphore = Semaphore::const_new(2);
+static GUEST_QUERIES: Semaphore = Semaphore::const_new(1);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Form {
@@ -32,6 +33,17 @@ pub struct Question {
     pub query: String,
     pub limits: Limits,
     pub form: Form,
+    /// Whether it came through a shared link.
+    pub is_guest: bool,
+}
+
+impl Question {
+    /// The child's first step.
+    pub fn from_stdin() -> io::Result<Question> {
+        let mut line = String::new();
+        io::stdin().read_line(&mut line)?;
+        Ok(serde_json::from_str(&line)?)
+    }
 }
 
 fn fault(cause: impl ToString) -> Error {
@@ -40,7 +52,8 @@ fn fault(cause: impl ToString) -> Error {
 
 /// The server's side. Dropping the future ends the child.
 pub async fn ask(mut command: Command, question: Question) -> Result<Vec<u8>> {
-    let _turn = RUNNING.acquire().await.map_err(fault)?;
+    let queue = if question.is_guest { &GUEST_QUERIES } else { &OWNER_QUERIES };
+    let _permit = queue.acquire().await.map_err(fault)?;
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().map_err(fault)?;
     let (input, line) = (child.stdin.take(), serde_json::to_string(&question).map_err(fault)? + "\n");
@@ -48,12 +61,13 @@ pub async fn ask(mut command: Command, question: Question) -> Result<Vec<u8>> {
     // A child that cannot be written to has ended, and its status says why.
     let write = move || input.inspect(|mut input| _ = input.write_all(line.as_bytes()));
     let _input = tokio::task::spawn_blocking(write).await?;
-    let output = output.await?.map_err(fault)?;
-    let (mut body, mut verdict) = (output.stdout.as_slice(), String::new());
-    body.read_line(&mut verdict).map_err(fault)?;
+    let mut output = output.await?.map_err(fault)?;
+    let mut verdict = String::new();
+    output.stdout.as_slice().read_line(&mut verdict).map_err(fault)?;
+    output.stdout.drain(..verdict.len());
     match serde_json::from_str(&verdict) {
         Ok(Some(Failure { message, place })) => Err(Error::Sql { message, place }),
-        Ok(None) if output.status.success() => Ok(body.to_vec()),
+        Ok(None) if output.status.success() => Ok(output.stdout),
         _ => Err(Error::Request(format!(
             "the query's process ended without an answer ({}), as when it runs out of memory. Narrow the query",
             output.status
@@ -89,10 +103,7 @@ fn reply_and_exit(outcome: Result<Vec<u8>>) -> ! {
 }
 
 /// The child's side. It returns only if it cannot begin.
-pub async fn answer(results: &Results) -> io::Result<()> {
-    let mut line = String::new();
-    io::stdin().read_line(&mut line)?;
-    let question: Question = serde_json::from_str(&line)?;
+pub async fn answer(results: &Results, question: Question) -> io::Result<()> {
     std::thread::Builder::new().spawn(|| {
         let _ = io::stdin().read(&mut [0]);
         std::process::exit(1)

@@ -1,9 +1,11 @@
 //! DataFusion's errors as one message with a place and a next step.
 
 use datafusion::error::DataFusionError;
+use fathom_schemas::text::clip;
 
 use crate::Error;
 
+const MAX_CAUSE_CHARS: usize = 2000;
 pub const OUT_OF_MEMORY: &str = "the query needs more memory than its limit. Narrow it, or use `fathom sql --memory`";
 
 /// The parser ends its messages with `at Line: 1, Column: 8`.
@@ -18,7 +20,8 @@ pub fn explain(error: &DataFusionError) -> Error {
     let mut place = span.map(|span| (span.start.line as u32, span.start.column as u32)).filter(|(line, _)| *line > 0);
     let root = error.find_root();
     let plain = root.message();
-    let plain = plain.lines().next().unwrap_or_default().trim_end_matches('.');
+    // It may quote the whole query.
+    let plain = clip(plain.lines().next().unwrap_or_default().trim_end_matches('.'), MAX_CAUSE_CHARS);
     let message = match root {
         DataFusionError::External(cause) => return Error::Request(cause.to_string()),
         DataFusionError::SQL(cause, _) => {

@@ -4,6 +4,7 @@ mod announced;
 mod answer;
 pub mod apart;
 mod columns;
+mod depth;
 mod errors;
 mod provider;
 mod tables;
@@ -17,7 +18,7 @@ use std::time::Duration;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 pub use fathom_schemas::api::Answer;
 use fathom_schemas::listings::Listing;
 use fathom_schemas::units::duration;
@@ -31,7 +32,7 @@ use crate::profile::Detail;
 use crate::{Error, Library, Result};
 use provider::{Catalog, Filtered, PublicTable};
 
-const MAX_QUERY_BYTES: usize = 30_000;
+pub const MAX_QUERY_BYTES: usize = 30_000;
 /// Each with the table whose columns it has.
 const TABLE_FUNCTIONS: [(&str, &str); 3] =
     [("shaped_frames", "stack_frames"), ("kept_samples", "samples"), ("kept_waits", "waits")];
@@ -81,12 +82,23 @@ pub async fn run(results: &Results, runs: Option<&[Run]>, query: &str, limits: L
     let catalog = Arc::new(Catalog::new(Library::new(results.clone(), Detail::Totals), runs)?);
     let (context, query) = (context(&catalog, limits)?, query.to_owned());
     let task = tokio::spawn(async move {
-        let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-        answer::collect(context.sql_with_options(&query, read_only).await?.execute_stream().await?, limits).await
+        let rows = plan(&context, &query).await?.execute_stream().await?;
+        answer::collect(rows, limits).await
     });
     let _abort = AbortOnDrop(task.abort_handle());
     let table = tokio::time::timeout(limits.time, task).await.map_err(|_| limits.out_of_time())???;
     Ok(Answer { table, skipped: catalog.skipped() })
+}
+
+async fn plan(context: &SessionContext, query: &str) -> Result<DataFrame> {
+    let state = context.state();
+    depth::check_tokens(query)?;
+    let statement = state.sql_to_statement(query, &state.config_options().sql_parser.dialect)?;
+    depth::check_statement(&statement)?;
+    let plan = state.statement_to_plan(statement).await?;
+    let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+    read_only.verify_plan(&plan)?;
+    Ok(context.execute_logical_plan(plan).await?)
 }
 
 fn context(catalog: &Arc<Catalog>, limits: Limits) -> Result<SessionContext> {

@@ -13,6 +13,7 @@ use fathom_backend::server::{self, App, Guard, Uri};
 use fathom_schemas::api::Reach;
 use fathom_schemas::view::{Query, ViewState};
 use fathom_store::Results;
+use rustix::process::{Resource, getrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::assets::ASSETS;
@@ -122,6 +123,7 @@ impl Serve {
             assets: &ASSETS,
         };
         listener.set_nonblocking(true)?;
+        let open_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         block_on(async {
             let (mut interrupted, mut terminated) =
                 (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -129,7 +131,7 @@ impl Serve {
             tell(&format!("Serving the runs in {}. Ctrl-C ends it.\n", results.address().display()));
             browser_link.iter().for_each(|link| open_browser(link));
             tokio::select! {
-                outcome = server::serve(tokio::net::TcpListener::from_std(listener)?, app) => Ok(outcome?),
+                () = server::serve(tokio::net::TcpListener::from_std(listener)?, app, open_files) => Ok(()),
                 _ = interrupted.recv() => Ok(()),
                 _ = terminated.recv() => Ok(()),
             }

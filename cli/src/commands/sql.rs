@@ -1,10 +1,12 @@
 //! `fathom sql`.
 
+use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
 use fathom_backend::Error;
+use fathom_backend::sql::apart::Question;
 use fathom_backend::sql::{self, Limits, Watchdog};
 use fathom_store::Results;
 
@@ -13,6 +15,8 @@ use crate::args::length_of_time;
 use crate::output::{Printing, complain, plain};
 use crate::progress::Progress;
 use crate::selection::block_on;
+
+const GUEST_NICENESS: i32 = 5;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -43,12 +47,28 @@ pub struct Sql {
     for_server: bool,
 }
 
+/// Reads no more than it takes to see that the query is too long.
+fn read_query() -> Result<String> {
+    let mut bytes = Vec::new();
+    std::io::stdin().take(sql::MAX_QUERY_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn answer_server(results: &Results) -> Result<()> {
+    let question = Question::from_stdin()?;
+    if question.is_guest {
+        // Priority belongs to a thread, so it is lowered before the runtime starts its own.
+        let _ = rustix::process::nice(GUEST_NICENESS);
+    }
+    block_on(async { Ok(sql::apart::answer(results, question).await?) })
+}
+
 impl Sql {
     pub fn run(self, results: &Results) -> Result<()> {
         if self.for_server {
-            return block_on(async { Ok(sql::apart::answer(results).await?) });
+            return answer_server(results);
         }
-        let query = if self.query == "-" { std::io::read_to_string(std::io::stdin())? } else { self.query };
+        let query = if self.query == "-" { read_query()? } else { self.query };
         let run = self.run.map(|name| find_run(results, &name)).transpose()?;
         if run.is_none() {
             recover_all(results);
