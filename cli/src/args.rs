@@ -7,6 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Parser, Subcommand};
 use fathom_bucket::{Bucket, is_address};
+use fathom_schemas::text::is_unprintable;
 use fathom_schemas::units::{SECOND_NS, parse_duration, parse_size};
 use fathom_store::Results;
 
@@ -47,6 +48,11 @@ impl Cli {
             if let Some(program) = stray.filter(|_| is_collect && error.kind() == ErrorKind::UnknownArgument) {
                 let tip = format!("put `--` before the program, as in `fathom collect hotspots -- {program}`");
                 error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+            }
+            // clap quotes the mistaken word as it is.
+            if error.use_stderr() && std::env::args_os().any(|word| word.to_string_lossy().contains(is_unprintable)) {
+                crate::output::tell(&error.render().to_string());
+                std::process::exit(error.exit_code());
             }
             error.exit()
         })

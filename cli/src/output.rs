@@ -1,10 +1,10 @@
 //! Tables as text, CSV and JSON, and messages on standard error.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use clap::{Args, ValueEnum};
 use fathom_schemas::table::{Table, Value};
-use fathom_schemas::text::printable;
+use fathom_schemas::text::{is_unprintable, printable};
 use unicode_width::UnicodeWidthStr;
 
 /// A longer cell overflows its column and does not widen it.
@@ -31,19 +31,50 @@ impl Printing {
         match self.format {
             Format::Text => print(&for_people()),
             Format::Csv => print(&table.csv()),
-            Format::Json => print(&json(table)),
+            Format::Json => print_json(&json(table)),
         }
     }
 }
 
-pub fn print(text: &str) -> io::Result<()> {
+/// Names come from targets and from other people's files, so no control character gets through but line ends and tabs.
+fn disarmed(text: &str) -> String {
+    let piece = |piece: &str| {
+        let content = piece.trim_end_matches(['\n', '\t']);
+        printable(content).into_owned() + &piece[content.len()..]
+    };
+    text.split_inclusive(['\n', '\t']).map(piece).collect()
+}
+
+fn write_out(text: &str) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     out.write_all(text.as_bytes()).and_then(|()| out.flush())
 }
 
+pub fn print(text: &str) -> io::Result<()> {
+    write_out(&disarmed(text))
+}
+
+/// For text that a program will read, which must get it unchanged. A terminal gets what [`print`] gives.
+pub fn print_exact(text: &str) -> io::Result<()> {
+    if io::stdout().is_terminal() { print(text) } else { write_out(text) }
+}
+
+/// serde_json escapes only the control characters below a space. This escapes the rest, which can only be in strings.
+pub fn print_json(json: &str) -> io::Result<()> {
+    let mut safe = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c != '\n' && is_unprintable(c) {
+            safe.push_str(&format!("\\u{:04x}", u32::from(c)));
+        } else {
+            safe.push(c);
+        }
+    }
+    write_out(&safe)
+}
+
 /// Standard error may be a terminal that has hung up, which must not end us before the run is saved.
 pub fn tell(text: &str) {
-    let _ = io::stderr().write_all(text.as_bytes());
+    let _ = io::stderr().write_all(disarmed(text).as_bytes());
 }
 
 pub fn complain(level: &str, message: &str) {

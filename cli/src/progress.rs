@@ -4,6 +4,7 @@ use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use fathom_schemas::text::printable;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 const DELAY: Duration = Duration::from_millis(300);
@@ -19,7 +20,7 @@ impl Progress {
     pub fn start(message: &str) -> Progress {
         let style =
             ProgressStyle::with_template("{spinner} {wide_msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
-        let bar = ProgressBar::hidden().with_style(style).with_message(message.to_owned());
+        let bar = ProgressBar::hidden().with_style(style).with_message(printable(message).into_owned());
         let ((alive, ended), shown) = (channel::<()>(), bar.clone());
         let tick = move || {
             if ended.recv_timeout(DELAY) == Err(RecvTimeoutError::Timeout) {
@@ -41,7 +42,7 @@ impl Progress {
     }
 
     pub fn say(&self, message: String) {
-        self.bar.set_message(message);
+        self.bar.set_message(printable(&message).into_owned());
     }
 }
 

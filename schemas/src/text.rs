@@ -2,15 +2,19 @@
 
 use std::borrow::Cow;
 
-/// For terminals and logs: control characters, and those that reorder text, are written as escapes.
+/// Control characters, and those that reorder text.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// For terminals and logs: unprintable characters are written as escapes.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_active = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(is_active) {
+    if !text.contains(is_unprintable) {
         return Cow::Borrowed(text);
     }
     let mut safe = String::new();
     for c in text.chars() {
-        if is_active(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+        if is_unprintable(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
     }
     Cow::Owned(safe)
 }

@@ -6,7 +6,7 @@ use fathom_collector::daemon;
 use fathom_schemas::units::{bytes, counted};
 use fathom_store::Results;
 
-use crate::output::{Format, Printing, print, tell};
+use crate::output::{Format, Printing, print_json, tell};
 use crate::progress::Progress;
 
 #[derive(Debug, Subcommand)]
@@ -59,7 +59,7 @@ fn status(results: &Results, printing: Printing) -> Result<()> {
     if printing.format == Format::Json {
         let fields =
             names.iter().zip(&values).map(|(name, value)| Ok((name.to_string(), serde_json::to_value(value)?)));
-        return Ok(print(&format!("{}\n", serde_json::Value::Object(fields.collect::<Result<_>>()?)))?);
+        return Ok(print_json(&format!("{}\n", serde_json::Value::Object(fields.collect::<Result<_>>()?)))?);
     }
     let describe = || match found {
         Some(hello) => format!(

@@ -6,9 +6,9 @@ use fathom_schemas::text::shell_line;
 use fathom_store::Results;
 
 use crate::embedded;
-use crate::output::print;
+use crate::output::print_exact;
 
 pub fn run(results: &Results) -> Result<()> {
     let path = shell_line(&[embedded::agent(results)?.to_string_lossy()]);
-    Ok(print(&AGENT_VARIABLES.map(|name| format!("export {name}={path}\n")).concat())?)
+    Ok(print_exact(&AGENT_VARIABLES.map(|name| format!("export {name}={path}\n")).concat())?)
 }

@@ -107,6 +107,11 @@ impl Export {
         let Some(path) = self.output.or_else(by_default).filter(|path| path != Path::new("-")) else {
             let is_binary = matches!(format, ExportFormat::Pprof | ExportFormat::Bundle);
             ensure!(!is_binary || !io::stdout().is_terminal(), "that format is not text. Name a file with -o");
+            if io::stdout().is_terminal() {
+                let mut text = Vec::new();
+                write(&mut text)??;
+                return Ok(crate::output::print(&String::from_utf8_lossy(&text))?);
+            }
             return Ok(write(&mut io::stdout().lock())??);
         };
         let progress = Progress::start(&format!("Exporting {}", run.id()));
