@@ -179,7 +179,7 @@ fn folded_stacks_are_the_same_however_they_were_saved() {
         let rows = bench.sql("select function, weight, time_ns from samples order by 2");
         assert_eq!(
             rows,
-            [("vec<[é; 4]>", 2), ("run (a b.py:3)", 5)]
+            [("vec<[é; 4]>", 2), ("run", 5)]
                 .map(|(name, weight)| json!({"function": name, "weight": weight, "time_ns": null}))
         );
     }

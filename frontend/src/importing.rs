@@ -14,8 +14,8 @@ use crate::{access, api};
 #[derive(Clone, Copy)]
 pub struct Importer {
     navigation: Navigation,
-    /// The file that is on its way, or why the last one was refused.
-    state: RwSignal<Option<Result<String, String>>>,
+    /// The file that is on its way, or why some were refused.
+    state: RwSignal<Option<Result<String, Vec<String>>>>,
 }
 
 impl Importer {
@@ -37,21 +37,22 @@ impl Importer {
         importer
     }
 
-    /// One after another, until one is refused.
+    /// One after another. A refusal does not stop the rest, and all are shown at the end.
     fn take(self, files: Option<FileList>) {
         let files: Vec<_> =
             files.iter().flat_map(|files| (0..files.length()).filter_map(|index| files.get(index))).collect();
         spawn_local(async move {
+            let mut refusals = Vec::new();
             for file in files {
                 self.state.set(Some(Ok(file.name())));
                 match api::upload::<String>(&api::url("import", Query::default().with("file", [file.name()])), file)
                     .await
                 {
                     Ok(run) => self.navigation.push(|view| *view = ViewState::of_run(&run, Page::Summary)),
-                    Err(failure) => return self.state.set(Some(Err(failure.message))),
+                    Err(failure) => refusals.push(failure.message),
                 }
             }
-            self.state.set(None);
+            self.state.set((!refusals.is_empty()).then_some(Err(refusals)));
         });
     }
 
@@ -61,8 +62,9 @@ impl Importer {
                 Ok(name) => {
                     view! { <p class="note" role="status">{format!("Importing {}…", printable(&name))}</p> }.into_any()
                 }
-                Err(message) => {
-                    view! { <div on:click=move |_| self.state.set(None)><Problem message /></div> }.into_any()
+                Err(refusals) => {
+                    let problems = refusals.into_iter().map(|message| view! { <Problem message /> }).collect_view();
+                    view! { <div on:click=move |_| self.state.set(None)>{problems}</div> }.into_any()
                 }
             })
         }
@@ -79,7 +81,7 @@ pub fn ImportButton() -> impl IntoView {
         });
     };
     view! {
-        <button title="perf.data, pprof, folded stacks, speedscope, .cpuprofile or a bundle. A drop on any page does the same"
+        <button title="perf.data, pprof, folded stacks, speedscope, .cpuprofile, a Chrome trace, a Firefox profile or a bundle. A drop on any page does the same"
             on:click=move |_| _ = chooser.get_untracked().inspect(|chooser| chooser.click())>"Import…"</button>
         <input type="file" node_ref=chooser multiple hidden aria-label="Profile to import" on:change=take />
     }

@@ -66,6 +66,7 @@ fn unpack(input: impl Read, to: &Run) -> io::Result<()> {
 
 /// Reads all of it, so that a run which passes here cannot fail later.
 fn check(run: &Run) -> Result<Manifest> {
+    crate::unpacked_size::check(run)?;
     let (snapshot, _) = Snapshot::open(run)?;
     snapshot.waits().and(snapshot.tasks()).and(snapshot.counters())?;
     snapshot.traced::<stored::Allocation>().and(snapshot.traced::<stored::Access>())?;

@@ -14,6 +14,7 @@ mod run;
 mod shares;
 mod snapshot;
 mod totals;
+mod unpacked_size;
 
 pub use dimensions::{CodeTables, Dimensions, FirstRows, TaskTables};
 pub use error::{Error, Result};

@@ -1,118 +1,105 @@
-//! V8's `.cpuprofile`, from Chrome and Node. Its samples are of wall time, so they include idle time.
+//! `.cpuprofile`, from Chrome and Node: with a list of `nodes`, or in the older form with a tree under `head`.
 
 use fathom_schemas::events::{COUNT, NANOSECONDS};
-use fathom_schemas::stored::{Sample, module_kind};
-use fathom_schemas::text::file_name;
-use rustc_hash::FxHashMap;
+use fathom_schemas::stored::Sample;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 
-use super::sketch::{Sketch, frame};
+use super::json::{self, List};
+use super::sketch::Sketch;
+use super::v8::{self, CallFrame, Node, Stacks};
+use super::{beyond, foreign};
 use crate::Result;
+
+/// The text of a tree's node is scanned once for each of its ancestors.
+const MAX_SCANNED_BYTES: usize = 2 << 30;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct File {
-    nodes: Vec<Node>,
-    samples: Vec<i64>,
+pub struct File<'a> {
+    nodes: List<Node>,
+    #[serde(borrow)]
+    head: Option<&'a RawValue>,
+    samples: List<i64>,
     /// In microseconds, each since the sample before.
-    time_deltas: Vec<f64>,
+    time_deltas: List<f64>,
+    /// The older form has these instead, in microseconds of a monotonic clock.
+    timestamps: List<f64>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Node {
-    id: i64,
-    call_frame: CallFrame,
-    #[serde(default)]
-    children: Vec<i64>,
-    parent: Option<i64>,
-    #[serde(default)]
-    hit_count: i64,
-}
-
-#[derive(Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct CallFrame {
+struct TreeNode<'a> {
+    id: Option<i64>,
     function_name: String,
     url: String,
+    /// Counted from 1.
     line_number: i64,
+    hit_count: i64,
+    /// Left as text, as serde_json stops at 128 levels, which is 63 frames.
+    #[serde(borrow)]
+    children: List<&'a RawValue>,
+    /// Only a `.heapprofile` has this.
+    self_size: Option<IgnoredAny>,
 }
 
-/// The line is where the function begins, not where the sample fell, so it only tells nameless ones apart.
-fn location(call: &CallFrame, sketch: &mut Sketch) -> u32 {
-    let script = file_name(call.url.split(['?', '#']).next().unwrap_or_default());
-    let name = if call.function_name.is_empty() {
-        format!("(anonymous {script}:{})", call.line_number.saturating_add(1))
-    } else {
-        call.function_name.clone()
-    };
-    let module = if call.url.is_empty() {
-        sketch.module("[v8]", module_kind::IMPORTED)
-    } else {
-        sketch.module(script, module_kind::JIT)
-    };
-    let mut frame = frame(&name, Some(call.url.strip_prefix("file://").unwrap_or(&call.url)), None);
-    frame.language = (!call.url.is_empty()).then(|| "javascript".to_owned());
-    sketch.named(&module, vec![frame])
-}
-
-/// The stack of each node that a root leads to. None is that of `(root)` itself.
-fn stacks(nodes: &[Node], sketch: &mut Sketch) -> Result<FxHashMap<i64, Option<u32>>> {
-    let mut parents: FxHashMap<i64, i64> = nodes.iter().filter_map(|node| Some((node.id, node.parent?))).collect();
-    parents.extend(nodes.iter().flat_map(|node| node.children.iter().map(|&child| (child, node.id))));
-    let mut children = FxHashMap::<Option<i64>, Vec<&Node>>::default();
-    nodes.iter().for_each(|node| children.entry(parents.get(&node.id).copied()).or_default().push(node));
-    let (mut stacks, mut locations, mut waiting) = (FxHashMap::default(), FxHashMap::default(), vec![(None, None)]);
-    while let Some((parent, above)) = waiting.pop() {
-        for node in children.remove(&parent).unwrap_or_default() {
-            let mut stack = None;
-            if parent.is_some() || node.call_frame.function_name != "(root)" {
-                let location = *locations.entry(&node.call_frame).or_insert_with(|| location(&node.call_frame, sketch));
-                stack = Some(sketch.stack(above, location)?);
-            }
-            stacks.insert(node.id, stack);
-            waiting.push((Some(node.id), stack));
+fn flatten(head: &RawValue) -> Result<Vec<Node>> {
+    let mut nodes = Vec::new();
+    let mut waiting = vec![(head, None)];
+    let mut scanned_bytes = 0;
+    while let Some((text, parent)) = waiting.pop() {
+        scanned_bytes += text.get().len();
+        if scanned_bytes > MAX_SCANNED_BYTES {
+            return Err(beyond("2 GiB for the size of the tree under `head` times its depth"));
         }
+        json::charge(size_of::<Node>())?;
+        let node: TreeNode = json::parse(text.get().as_bytes())?;
+        if node.self_size.is_some() {
+            return Err(foreign::refusal("a V8 heap profile"));
+        }
+        // Files that only count hits have no ids.
+        let id = node.id.unwrap_or(-1 - nodes.len() as i64);
+        waiting.extend(node.children.iter().map(|&child| (child, Some(id))));
+        let line_number = node.line_number.saturating_sub(1);
+        let call_frame = CallFrame { function_name: node.function_name, url: node.url, line_number };
+        nodes.push(Node { id, call_frame, children: List::default(), parent, hit_count: node.hit_count });
     }
-    Ok(stacks)
+    Ok(nodes)
+}
+
+/// A file without times has its samples, or else only a count of hits in each node.
+fn add_counts(nodes: &[Node], samples: &[i64], stacks: &Stacks, thread: u32, sketch: &mut Sketch) -> Result<()> {
+    let event = sketch.event("samples", COUNT, 0)?;
+    let mut add = |index, node, weight| match stacks.find(node, index, sketch)? {
+        Some(stack) => sketch.sample(Sample { thread, event, stack, weight, ..Sample::default() }),
+        None => Ok(()),
+    };
+    if samples.is_empty() {
+        let mut hit = nodes.iter().filter(|node| node.hit_count > 0).enumerate();
+        hit.try_for_each(|(index, node)| add(index, node.id, node.hit_count))
+    } else {
+        samples.iter().enumerate().try_for_each(|(index, &node)| add(index, node, 1))
+    }
 }
 
 pub fn read(file: File, sketch: &mut Sketch) -> Result<()> {
     sketch.import.format = "a V8 CPU profile".to_owned();
-    sketch.import.has_times = !file.time_deltas.is_empty();
-    let (stacks, thread) = (stacks(&file.nodes, sketch)?, sketch.only_thread()?);
-    let event = if sketch.import.has_times {
-        sketch.event("time", NANOSECONDS, 0)?
-    } else {
-        sketch.event("samples", COUNT, 0)?
+    let nodes = match file.head {
+        Some(head) => flatten(head)?,
+        None => file.nodes.0,
     };
-    // Each is a node, a time and a weight.
-    let mut rows: Vec<(i64, i64, i64)> = file.samples.iter().map(|&node| (node, 0, 1)).collect();
-    if sketch.import.has_times {
-        for index in file.time_deltas.len()..rows.len() {
-            sketch.skip("with no time", || format!("sample {}", index + 1));
-        }
-        rows.truncate(file.time_deltas.len());
-        let mut time_ns = 0i64;
-        for (row, delta) in rows.iter_mut().zip(&file.time_deltas) {
-            time_ns = time_ns.saturating_add((delta * 1e3).round() as i64);
-            row.1 = time_ns.max(0);
-        }
-        // A delta can be negative. The first is the profiler's start, and nothing's time.
-        rows.sort_by_key(|(_, time_ns, _)| *time_ns);
-        let mut last_ns = rows.first().map_or(0, |(_, time_ns, _)| *time_ns);
-        rows.iter_mut().for_each(|(_, time_ns, weight)| *weight = *time_ns - std::mem::replace(&mut last_ns, *time_ns));
-    } else if rows.is_empty() {
-        rows.extend(file.nodes.iter().filter(|node| node.hit_count > 0).map(|node| (node.id, 0, node.hit_count)));
+    let stacks = Stacks::of(&nodes, sketch)?;
+    let thread = sketch.only_thread()?;
+    let times_ns = match file.timestamps.iter().copied().reduce(f64::min) {
+        Some(first) => file.timestamps.iter().map(|time| ((time - first) * 1e3).round() as i64).collect(),
+        None => v8::times_ns(0, &file.time_deltas),
+    };
+    if times_ns.is_empty() {
+        return add_counts(&nodes, &file.samples, &stacks, thread, sketch);
     }
-    for (index, (node, time_ns, weight)) in rows.into_iter().enumerate() {
-        match stacks.get(&node) {
-            Some(stack) => {
-                let stack = stack.map_or_else(|| sketch.path([]), Ok)?;
-                sketch.sample(Sample { time_ns, thread, event, stack, weight, ..Sample::default() })?;
-            }
-            None => sketch.skip("with an unknown node", || format!("sample {}", index + 1)),
-        }
-    }
-    Ok(())
+    sketch.import.has_times = true;
+    let template = Sample { thread, event: sketch.event("time", NANOSECONDS, 0)?, ..Sample::default() };
+    let samples = v8::timed_samples(&stacks, &file.samples, &times_ns, template, sketch)?;
+    samples.into_iter().try_for_each(|sample| sketch.sample(sample))
 }

@@ -1,32 +1,62 @@
 //! A file's bytes: inflated, decoded, and within the limits on size.
 
+use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::rc::Rc;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
+use super::limits::{SizeLimit, Unpacking};
 use super::{bad, beyond, cut};
 use crate::{Error, Result};
 
 const HEAD_BYTES: usize = 64 << 10;
-const MAX_BYTES: u64 = 32 << 30;
+/// The most that gzip can reach is 1,032, on one repeated byte.
+const MAX_GZIP_RATIO: u64 = 500;
+const FILE_LIMIT: SizeLimit = SizeLimit { gibibytes: 32, subject: "for a file", ratio: MAX_GZIP_RATIO };
 /// JSON and pprof are parsed in memory.
-const MAX_WHOLE_BYTES: u64 = 1 << 30;
+const WHOLE_LIMIT: SizeLimit = SizeLimit { gibibytes: 1, subject: "for JSON and pprof", ratio: MAX_GZIP_RATIO };
 const MAX_LINE_BYTES: usize = 16 << 20;
+
+/// The file under all layers of gzip and decoding.
+#[derive(Clone)]
+struct Source {
+    read_bytes: Rc<Cell<u64>>,
+    /// Unknown for a pipe.
+    size: Option<u64>,
+    is_gzip: bool,
+}
+
+struct CountingReader<R> {
+    file: R,
+    read_bytes: Rc<Cell<u64>>,
+}
+
+impl<R: Read> Read for CountingReader<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read(buffer)?;
+        self.read_bytes.set(self.read_bytes.get() + count as u64);
+        Ok(count)
+    }
+}
 
 /// A stream whose first bytes can be looked at before they are read.
 pub struct Input {
     head: Cursor<Vec<u8>>,
     rest: Box<dyn Read>,
     read_bytes: u64,
-    /// Known only where these are a regular file's own bytes.
-    pub size: Option<u64>,
+    source: Source,
+    limit: SizeLimit,
 }
 
 pub fn unreadable(cause: io::Error) -> Error {
+    let cause = match cause.downcast::<Error>() {
+        Ok(broken_limit) => return broken_limit,
+        Err(cause) => cause,
+    };
     match cause.kind() {
         io::ErrorKind::UnexpectedEof => cut("in the middle of its gzip stream"),
-        io::ErrorKind::FileTooLarge => beyond("32 GiB"),
         io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => {
             bad(format!("its gzip stream is damaged ({cause})"))
         }
@@ -38,36 +68,52 @@ impl Read for Input {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = (&mut self.head).chain(&mut self.rest).read(buffer)?;
         self.read_bytes += count as u64;
-        if self.read_bytes.max(self.size.unwrap_or(0)) > MAX_BYTES {
-            Err(io::ErrorKind::FileTooLarge.into())
-        } else {
-            Ok(count)
-        }
+        self.check_limit().map_err(io::Error::other)?;
+        Ok(count)
     }
 }
 
 impl Input {
-    fn of(mut rest: Box<dyn Read>, size: Option<u64>) -> Result<Input> {
+    fn of(mut rest: Box<dyn Read>, source: Source) -> Result<Input> {
         let mut head = Vec::new();
         rest.by_ref().take(HEAD_BYTES as u64).read_to_end(&mut head).map_err(unreadable)?;
-        Ok(Input { head: Cursor::new(head), rest, read_bytes: 0, size })
+        Ok(Input { head: Cursor::new(head), rest, read_bytes: 0, source, limit: FILE_LIMIT })
     }
 
     pub fn open(file: impl Read + 'static, size: Option<u64>) -> Result<Input> {
-        let mut input = Input::of(Box::new(file), size)?;
+        let source = Source { read_bytes: Rc::default(), size, is_gzip: false };
+        let file = CountingReader { file, read_bytes: source.read_bytes.clone() };
+        let mut input = Input::of(Box::new(file), source.clone())?;
         // A pprof file is gzipped to begin with, and may have been once more.
         for _ in 0..2 {
             if input.head().starts_with(&[0x1f, 0x8b]) {
-                input = Input::of(Box::new(MultiGzDecoder::new(input)), None)?;
+                input = Input::of(Box::new(MultiGzDecoder::new(input)), Source { is_gzip: true, ..source.clone() })?;
             }
         }
+        input.check_limit()?;
         Ok(input)
+    }
+
+    fn check_limit(&self) -> Result<()> {
+        if !self.source.is_gzip {
+            return self.limit.check_size(self.read_bytes.max(self.source.size.unwrap_or(0)));
+        }
+        self.limit.check_unpacking(Unpacking {
+            packed_bytes: self.source.read_bytes.get(),
+            file_bytes: self.source.size,
+            unpacked_bytes: self.read_bytes,
+        })
+    }
+
+    /// Known only where these are a regular file's own bytes.
+    pub fn size(&self) -> Option<u64> {
+        self.source.size.filter(|_| !self.source.is_gzip)
     }
 
     /// As UTF-8, where a byte order mark says what it is.
     pub fn decoded(self) -> Result<Input> {
-        let size = self.size;
-        Input::of(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(self)), size)
+        let source = self.source.clone();
+        Input::of(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(self)), source)
     }
 
     pub fn head(&self) -> &[u8] {
@@ -78,13 +124,17 @@ impl Input {
         self.head().len() < HEAD_BYTES
     }
 
-    pub fn whole(self) -> Result<Vec<u8>> {
-        let (mut bytes, too_large) = (Vec::new(), || beyond("1 GiB for JSON and pprof"));
-        if self.size.is_some_and(|size| size > MAX_WHOLE_BYTES) {
-            return Err(too_large());
+    pub fn whole(mut self) -> Result<Vec<u8>> {
+        self.limit = WHOLE_LIMIT;
+        let mut bytes = Vec::new();
+        // `read_to_end` would ask for ever larger pieces, and the limit is checked only between them.
+        let mut piece = vec![0; HEAD_BYTES];
+        loop {
+            match self.read(&mut piece).map_err(unreadable)? {
+                0 => return Ok(bytes),
+                count => bytes.extend_from_slice(&piece[..count]),
+            }
         }
-        let count = self.take(MAX_WHOLE_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
-        if count as u64 > MAX_WHOLE_BYTES { Err(too_large()) } else { Ok(bytes) }
     }
 
     pub fn lines(self) -> Lines {

@@ -3,10 +3,16 @@
 //! Each format's parser fills a [`Sketch`]. The run is made out of sight, and appears whole or not at all.
 
 mod amounts;
+mod chrome_trace;
 mod cpuprofile;
 mod firefox;
 mod folded;
+mod foreign;
+#[cfg(test)]
+mod format_tests;
 mod input;
+mod json;
+mod limits;
 mod perf_data;
 mod perf_script;
 mod pprof;
@@ -14,21 +20,20 @@ mod pprof;
 mod properties;
 mod sketch;
 mod speedscope;
+mod v8;
 
 use std::fs::File;
 use std::io::{Read, Seek};
 
 use fathom_schemas::daemon::DebugSearch;
 use fathom_store::{Results, Run, bundle};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use crate::binary::Stamp;
 use crate::{Error, Result, symbols};
 use input::Input;
 use sketch::Sketch;
 
-const FORMATS: &str = "Fathom imports perf.data, `perf script` text, folded stacks, pprof, speedscope, .cpuprofile, Firefox Profiler and its own bundles";
+const FORMATS: &str = "Fathom imports perf.data, `perf script` text, folded stacks, pprof, speedscope, .cpuprofile, Chrome traces, Firefox Profiler and its own bundles";
 
 pub struct Request<'a> {
     /// What messages call the file.
@@ -51,37 +56,16 @@ fn beyond(limit: impl std::fmt::Display) -> Error {
     Error::refused(format!("it is beyond the limit of {limit}"), "Import a part of it, or record less")
 }
 
-fn json<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T> {
-    serde_json::from_slice(text).map_err(|cause| match cause.is_eof() {
-        true => cut(format!("at line {}, column {}", cause.line(), cause.column())),
-        false => bad(format!("its JSON is wrong: {cause}")),
-    })
-}
-
-fn read_json(text: &[u8], sketch: &mut Sketch) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Keys {
-        nodes: Option<IgnoredAny>,
-        profiles: Option<IgnoredAny>,
-        threads: Option<IgnoredAny>,
-    }
-    match json(text)? {
-        Keys { profiles: Some(_), .. } => speedscope::read(json(text)?, sketch),
-        Keys { nodes: Some(_), .. } => cpuprofile::read(json(text)?, sketch),
-        Keys { threads: Some(_), .. } => firefox::read(json(text)?, sketch),
-        _ => Err(Error::refused("it is JSON, but has no `nodes`, `profiles` or `threads` at its top", FORMATS)),
-    }
-}
-
 fn read_profile(mut input: Input, sketch: &mut Sketch) -> Result<()> {
+    foreign::check_bytes(input.head())?;
     if pprof::is_it(input.head()) {
         return pprof::read(&input.whole()?, sketch);
     }
     input = input.decoded()?;
     let head = String::from_utf8_lossy(input.head()).into_owned();
-    let after_brace = head.trim_start().strip_prefix('{').map(str::trim_start);
-    if after_brace.is_some_and(|rest| rest.is_empty() || rest.starts_with(['"', '}'])) {
-        read_json(&input.whole()?, sketch)
+    foreign::check_text(&head)?;
+    if json::is_it(&head) {
+        json::read(&input.whole()?, sketch)
     } else if perf_script::is_it(&head) {
         perf_script::read(input.lines(), sketch)
     } else if folded::is_it(&head, input.is_all_head()) {
@@ -107,7 +91,7 @@ fn make_run(file: File, results: &Results, request: &Request) -> Result<Run> {
     match perf_data::mode_of(input.head()) {
         None => read_profile(input, &mut sketch)?,
         Some(perf_data::Mode::Pipe) => perf_data::read_pipe(input, &mut sketch)?,
-        Some(perf_data::Mode::File) if input.size.is_some() => perf_data::read_file(file, &mut sketch)?,
+        Some(perf_data::Mode::File) if input.size().is_some() => perf_data::read_file(file, &mut sketch)?,
         // What describes its records comes after them.
         Some(perf_data::Mode::File) => {
             let mut copy =

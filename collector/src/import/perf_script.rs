@@ -2,17 +2,24 @@
 
 use fathom_schemas::events::{COUNT, CPU_TIME, NANOSECONDS};
 use fathom_schemas::stored::{Frame, Sample, module_kind};
-use fathom_schemas::text::file_name;
+use fathom_schemas::text::{clip, file_name};
 use rustc_hash::FxHashMap;
 
-use super::cut;
+use super::foreign::LineTally;
 use super::input::{Line, Lines};
+use super::limits::check_depth;
 use super::perf_data::{is_clock, plain_event_name};
 use super::sketch::{KERNEL, Sketch, UNKNOWN, frame};
+use super::{beyond, cut};
 use crate::Result;
 use crate::symbols::demangle;
 
+const FORMAT: &str = "perf script text";
+/// Linux keeps 15 bytes of a name.
+const MAX_THREAD_NAME_CHARS: usize = 100;
 const INLINED: &str = "inlined";
+/// A sample's lines are held until its end, as they begin with its innermost frame.
+const MAX_SAMPLE_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Default, PartialEq)]
 struct Heading<'a> {
@@ -121,13 +128,15 @@ struct Reader {
     origin_ns: Option<i64>,
     sample: Option<Sample>,
     frames: Vec<Printed>,
+    sample_bytes: usize,
+    lines: LineTally,
     /// The frame in the heading, which counts only if none follows.
     leaf: Option<String>,
     has_modules: bool,
 }
 
 /// `printed` are the frames at one address, innermost first.
-fn location(printed: &[Printed], sketch: &mut Sketch) -> u32 {
+fn location(printed: &[Printed], sketch: &mut Sketch) -> Result<u32> {
     let path = printed.last().and_then(|(line, _)| place(line)?.2).filter(|path| *path != INLINED).unwrap_or(UNKNOWN);
     let module = match path.trim_end_matches(" (deleted)") {
         path if path.starts_with("[kernel") || path.contains("vmlinux") || path.contains(".ko") => {
@@ -157,9 +166,12 @@ impl Reader {
             None if key.1 && is_clock(&key.0) => sketch.event(CPU_TIME, NANOSECONDS, 0)?,
             None => sketch.event(&plain_event_name(&key.0), COUNT, 1 + self.events.len())?,
         };
-        self.events.insert(key, event);
+        let key_bytes = key.0.len();
+        if self.events.insert(key, event).is_none() {
+            sketch.hold_names(key_bytes)?;
+        }
         let thread = sketch.thread(heading.pid, heading.tid, heading.name)?;
-        heading.name.clone_into(&mut sketch.threads[thread as usize].name);
+        clip(heading.name, MAX_THREAD_NAME_CHARS).as_ref().clone_into(&mut sketch.threads[thread as usize].name);
         sketch.import.has_times |= heading.time_ns.is_some();
         sketch.import.has_cpus |= heading.cpu.is_some();
         let time_ns = heading.time_ns.map_or(0, |time_ns| time_ns - *self.origin_ns.get_or_insert(time_ns));
@@ -175,7 +187,21 @@ impl Reader {
         Ok(())
     }
 
+    fn location(&mut self, printed: &[Printed], sketch: &mut Sketch) -> Result<u32> {
+        if let Some(&known) = self.locations.get(printed) {
+            return Ok(known);
+        }
+        let bytes = |(line, source): &Printed| {
+            size_of::<Printed>() + line.len() + source.as_ref().map_or(0, |(file, _)| file.len())
+        };
+        sketch.hold_names(printed.iter().map(bytes).sum())?;
+        let new = location(printed, sketch)?;
+        self.locations.insert(printed.to_vec(), new);
+        Ok(new)
+    }
+
     fn end(&mut self, sketch: &mut Sketch) -> Result<()> {
+        self.sample_bytes = 0;
         let Some(sample) = self.sample.take() else { return Ok(()) };
         let mut frames = std::mem::take(&mut self.frames);
         frames.extend(self.leaf.take().filter(|_| frames.is_empty()).map(|leaf| (leaf, None)));
@@ -184,10 +210,7 @@ impl Reader {
         };
         let mut locations = Vec::new();
         for printed in frames.chunk_by(is_inlined_into) {
-            let known = self.locations.get(printed).copied();
-            locations.push(
-                known.unwrap_or_else(|| *self.locations.entry(printed.to_vec()).or_insert(location(printed, sketch))),
-            );
+            locations.push(self.location(printed, sketch)?);
         }
         let stack = sketch.path(locations.into_iter().rev())?;
         sketch.sample(Sample { stack, ..sample })
@@ -200,6 +223,7 @@ impl Reader {
             return Ok(());
         }
         if let Some(heading) = heading(text) {
+            self.lines.add_fitting();
             self.end(sketch)?;
             if heading.event.starts_with("PERF_RECORD_") {
                 sketch.skip("of other kinds than samples", at);
@@ -217,6 +241,7 @@ impl Reader {
             (Some((.., module)), _) => {
                 self.has_modules |= module.is_some();
                 self.frames.push((text.trim().to_owned(), None));
+                check_depth(self.frames.len())?;
             }
             (None, Some((line, known @ None)))
                 if text.starts_with("  ") && (source.is_some() || text.ends_with(']')) =>
@@ -225,16 +250,25 @@ impl Reader {
                 *known = source.filter(|(file, _)| file != "??");
             }
             _ if !is_ended => return Err(cut(format!("at {}", at()))),
-            _ => sketch.skip("that could not be read", at),
+            _ => {
+                sketch.skip("that could not be read", at);
+                return self.lines.add_odd(number, FORMAT);
+            }
+        }
+        self.lines.add_fitting();
+        self.sample_bytes += text.len();
+        if self.sample_bytes > MAX_SAMPLE_BYTES {
+            return Err(beyond(format!("{} MiB for the text of a sample, at {}", MAX_SAMPLE_BYTES >> 20, at())));
         }
         Ok(())
     }
 }
 
 pub fn read(lines: Lines, sketch: &mut Sketch) -> Result<()> {
-    sketch.import.format = "perf script text".to_owned();
+    sketch.import.format = FORMAT.to_owned();
     let mut reader = Reader::default();
     lines.each(|line| reader.take(line, sketch))?;
+    reader.lines.check(FORMAT)?;
     reader.end(sketch)
 }
 

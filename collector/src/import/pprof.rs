@@ -6,13 +6,19 @@ use fathom_schemas::events::{CPU_TIME, NANOSECONDS};
 use fathom_schemas::stored::{Frame, Sample, module_kind};
 use fathom_store::pprof::{self, Profile};
 use prost::Message;
-use prost::encoding::decode_varint;
+use prost::encoding::{DecodeContext, decode_key, decode_varint, skip_field};
 use rustc_hash::FxHashMap;
 
 use super::amounts::nanoseconds_in;
+use super::limits::{check_depth, check_parsed};
 use super::sketch::{KERNEL, Sketch, UNKNOWN, frame};
-use super::{bad, cut};
+use super::{bad, beyond, cut};
 use crate::Result;
+
+/// A sample, a location or a string. It bounds what one step of decoding can allocate.
+const MAX_FIELD_BYTES: usize = 16 << 20;
+/// More than a name keeps.
+const MAX_STRING_BYTES: usize = 16 << 10;
 
 /// The length of the first field, if it is one that a profile has.
 fn field_length(bytes: &[u8]) -> Option<u64> {
@@ -43,12 +49,61 @@ pub fn is_it(head: &[u8]) -> bool {
         && (head.len() - end < 12 || field_length(&head[end..]).is_some())
 }
 
+/// Decodes one field into `profile`, and returns the memory that it takes there.
+fn append(profile: &mut Profile, field: &[u8]) -> std::result::Result<usize, prost::DecodeError> {
+    let (samples, locations, strings) = (profile.samples.len(), profile.locations.len(), profile.strings.len());
+    profile.merge(field)?;
+    if let Some(sample) = profile.samples.get(samples) {
+        let lists = size_of_val(&*sample.locations) + size_of_val(&*sample.values) + size_of_val(&*sample.labels);
+        return Ok(size_of::<pprof::Sample>() + lists);
+    }
+    if let Some(location) = profile.locations.get(locations) {
+        return Ok(size_of::<pprof::Location>() + size_of_val(&*location.lines));
+    }
+    if let Some(string) = profile.strings.get_mut(strings) {
+        string.truncate(MAX_STRING_BYTES);
+        string.shrink_to_fit();
+        return Ok(size_of::<Vec<u8>>() + string.len());
+    }
+    // The largest of the entries that have no lists.
+    Ok(size_of::<pprof::Mapping>())
+}
+
+/// Decodes one field at a time, to check the limits between them.
+fn decode(bytes: &[u8]) -> Result<Profile> {
+    let mut profile = Profile::default();
+    let mut parsed_bytes = 0;
+    let mut rest = bytes;
+    while !rest.is_empty() {
+        let start = rest;
+        let skipped = decode_key(&mut rest)
+            .and_then(|(tag, wire_type)| skip_field(wire_type, tag, &mut rest, DecodeContext::default()));
+        let at = bytes.len() - start.len();
+        let damaged = |cause| bad(format!("the field at byte {at} is damaged ({cause})"));
+        match skipped {
+            Err(_) if start.len() < 12 || field_length(start).is_some() => {
+                return Err(cut(format!("in the field at byte {at}")));
+            }
+            other => other.map_err(damaged)?,
+        }
+        let field = &start[..start.len() - rest.len()];
+        if field.len() > MAX_FIELD_BYTES {
+            return Err(beyond(format!("{} MiB for a field, at byte {at}", MAX_FIELD_BYTES >> 20)));
+        }
+        parsed_bytes += append(&mut profile, field).map_err(damaged)?;
+        check_parsed(parsed_bytes)?;
+        check_depth(profile.samples.last().map_or(0, |sample| sample.locations.len()))?;
+        check_depth(profile.locations.last().map_or(0, |location| location.lines.len()))?;
+    }
+    Ok(profile)
+}
+
 fn text(profile: &Profile, index: i64) -> Cow<'_, str> {
     profile.strings.get(index as usize).map(|bytes| String::from_utf8_lossy(bytes)).unwrap_or_default()
 }
 
 /// The run's location for each of the profile's.
-fn locations(profile: &Profile, sketch: &mut Sketch) -> FxHashMap<u64, u32> {
+fn locations(profile: &Profile, sketch: &mut Sketch) -> Result<FxHashMap<u64, u32>> {
     let functions: FxHashMap<_, _> = profile.functions.iter().map(|function| (function.id, function)).collect();
     let mappings: FxHashMap<_, _> = profile.mappings.iter().map(|mapping| (mapping.id, mapping)).collect();
     let described = |line: &pprof::Line| {
@@ -68,19 +123,23 @@ fn locations(profile: &Profile, sketch: &mut Sketch) -> FxHashMap<u64, u32> {
             } else {
                 sketch.module(&path, module_kind::IMPORTED)
             };
-            return (location.id, sketch.named(&module, frames));
+            return Ok((location.id, sketch.named(&module, frames)?));
         }
         let build_id = Some(text(profile, mapping.build_id).to_lowercase())
             .filter(|id| !id.is_empty() && id.chars().all(|c| c.is_ascii_hexdigit()));
         let module = binaries.entry(mapping.id).or_insert_with(|| sketch.binary(&path, build_id, None));
         let offset = location.address.wrapping_sub(mapping.start).wrapping_add(mapping.offset);
-        (location.id, sketch.interner.location(module, module.address_of(offset)))
+        sketch.hold_names(size_of::<Frame>())?;
+        Ok((location.id, sketch.interner.location(module, module.address_of(offset))))
     };
     profile.locations.iter().map(locate).collect()
 }
 
 fn thread(profile: &Profile, sample: &pprof::Sample, sketch: &mut Sketch) -> Result<u32> {
-    let label = |key: &str| sample.labels.iter().find(|label| text(profile, label.key) == key);
+    let is_key = |label: &pprof::Label, key: &str| {
+        profile.strings.get(label.key as usize).is_some_and(|found| found == key.as_bytes())
+    };
+    let label = |key: &str| sample.labels.iter().find(|label| is_key(label, key));
     let Some(tid) = label("tid") else { return sketch.only_thread() };
     let name = |key| label(key).map_or(UNKNOWN.into(), |label| text(profile, label.text));
     let pid = label("pid").map_or(0, |label| label.number as u32);
@@ -109,12 +168,7 @@ fn sample_weight(profile: &Profile, event: usize) -> Option<i64> {
 
 pub fn read(bytes: &[u8], sketch: &mut Sketch) -> Result<()> {
     sketch.import.format = "pprof".to_owned();
-    let profile = &Profile::decode(bytes).map_err(|cause| match fields(bytes).0 {
-        end if end < bytes.len() && (bytes.len() - end < 12 || field_length(&bytes[end..]).is_some()) => {
-            cut(format!("in the field at byte {end}"))
-        }
-        _ => bad(cause.to_string()),
-    })?;
+    let profile = &decode(bytes)?;
     let names = profile
         .sample_types
         .iter()
@@ -141,7 +195,7 @@ pub fn read(bytes: &[u8], sketch: &mut Sketch) -> Result<()> {
     }
     sketch.import.sample_weight =
         sample_weight(profile, default).map(|weight| weight.saturating_mul(events[default].1));
-    let locations = locations(profile, sketch);
+    let locations = locations(profile, sketch)?;
     for (number, sample) in (1..).zip(&profile.samples) {
         let path: Option<Vec<u32>> = sample.locations.iter().rev().map(|id| locations.get(id).copied()).collect();
         let Some(path) = path.filter(|_| sample.values.len() == events.len()) else {

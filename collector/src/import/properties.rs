@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{Seek, Write};
 
 use fathom_schemas::rows::Row;
-use fathom_schemas::stored::Sample;
-use fathom_store::{Results, Snapshot};
+use fathom_schemas::stored::{Frame, Sample};
+use fathom_store::{Dimensions, Results, Snapshot};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -13,8 +13,8 @@ use super::{Request, import};
 
 type Stacks = Vec<(Vec<String>, u32)>;
 
-/// The weight of each stack, or the message.
-fn imported(bytes: &[u8]) -> Result<BTreeMap<Vec<String>, i64>, String> {
+/// What `read` finds in the run, or the message.
+fn with_run<T>(bytes: &[u8], read: impl FnOnce(Snapshot, Dimensions) -> T) -> Result<T, String> {
     // In memory where that can be had, as each import syncs its files.
     let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
     let (mut file, results) = (tempfile::tempfile_in(folder.path()).unwrap(), Results::new(folder.path()));
@@ -30,6 +30,29 @@ fn imported(bytes: &[u8]) -> Result<BTreeMap<Vec<String>, i64>, String> {
         error.to_string()
     })?;
     let (snapshot, dimensions) = Snapshot::open(&run).unwrap();
+    Ok(read(snapshot, dimensions))
+}
+
+/// The weight of each stack, or the message.
+pub fn imported(bytes: &[u8]) -> Result<BTreeMap<Vec<String>, i64>, String> {
+    with_run(bytes, weights)
+}
+
+/// Every frame, with its place and module, in order of name.
+pub fn imported_frames(bytes: &[u8]) -> Vec<String> {
+    let code = with_run(bytes, |_, dimensions| dimensions.code).unwrap();
+    let describe = |frame: &Frame| {
+        let module = &code.modules[code.locations[frame.location as usize].module as usize].name;
+        let place = frame.file.as_ref().zip(frame.line).map(|(file, line)| format!(" at {file}:{line}"));
+        let unnamed = if frame.named { "" } else { " unnamed" };
+        format!("{}{unnamed}{} in {module}", frame.function, place.unwrap_or_default())
+    };
+    let mut frames: Vec<String> = code.frames.iter().map(describe).collect();
+    frames.sort();
+    frames
+}
+
+fn weights(snapshot: Snapshot, dimensions: Dimensions) -> BTreeMap<Vec<String>, i64> {
     let (code, mut weights) = (dimensions.code, BTreeMap::new());
     snapshot.waits().unwrap();
     for batch in snapshot.samples(&Vec::from_iter(0..Sample::columns().len()), 0, 1).unwrap() {
@@ -44,7 +67,7 @@ fn imported(bytes: &[u8]) -> Result<BTreeMap<Vec<String>, i64>, String> {
             *sum = sum.saturating_add(sample.weight);
         }
     }
-    Ok(weights)
+    weights
 }
 
 fn summed(stacks: &Stacks) -> BTreeMap<Vec<String>, i64> {
@@ -172,7 +195,7 @@ fn each_refusal_names_its_cause_and_place() {
         ("a;b 1\na;b;c", "cut short at line 2"),
         ("a;b 1\na;c 1,5\n", "`1,5` at line 2"),
         ("{\"nodes\": [\n{\"id\": 1", "cut short at line 2, column 8"),
-        ("{\"traceEvents\": []}", "it is JSON, but"),
+        ("{\"traceEvents\": []}", "has no CPU profile"),
         ("a 9000000000000000000\n", "sum of an event's weights"),
         (&deep, "65,536 frames"),
     ] {
@@ -181,4 +204,31 @@ fn each_refusal_names_its_cause_and_place() {
     }
     let pipe = perf_pipe(&vec![(vec!["a".to_owned()], 1)], false);
     assert!(imported(&pipe[..pipe.len() - 3]).unwrap_err().contains("in the record at byte 152"));
+}
+
+fn perf_record(kind: u32, flags: u16, body: &[u8]) -> Vec<u8> {
+    [&kind.to_le_bytes()[..], &flags.to_le_bytes(), &(8 + body.len() as u16).to_le_bytes(), body].concat()
+}
+
+#[test]
+fn perf_records_cannot_inflate_without_end() {
+    let unknown_record = perf_record(200, 0, &[0; (1 << 15) - 8]);
+    let packed = zstd::encode_all(&unknown_record.repeat(512)[..], 9).unwrap();
+    let file = [perf_pipe(&Vec::new(), false), perf_record(81, 0, &packed).repeat(100)].concat();
+    let message = imported(&file).unwrap_err();
+    assert!(message.contains("limit of 5000 times"), "{message}");
+}
+
+#[test]
+fn forks_cannot_multiply_mappings_without_end() {
+    let words = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<u8>>();
+    let task = |pid: u64| pid << 32 | pid;
+    let path = u64::from_le_bytes(*b"//anon\0\0");
+    let map = |pid, page: u64| perf_record(1, 2, &words(&[task(pid), page << 12, 4096, 0, path, task(pid), 1]));
+    let fork = |pid: u64| perf_record(7, 0, &words(&[1 << 32 | pid, 1 << 32 | pid, 1, task(pid), 1]));
+    let mut file = perf_pipe(&Vec::new(), false);
+    file.extend((1..=10_000).flat_map(|page| map(1, page)));
+    file.extend((2..1000).flat_map(|pid| [fork(pid), map(pid, 1)].concat()));
+    let message = imported(&file).unwrap_err();
+    assert!(message.contains("4,000,000 memory mappings"), "{message}");
 }

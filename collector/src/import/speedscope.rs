@@ -6,18 +6,20 @@ use fathom_schemas::text::file_name;
 use serde::Deserialize;
 
 use super::amounts::{billionths, in_units, nanoseconds_in, unit_for};
+use super::json::{Entry, List};
+use super::limits::{check_depth, check_entries};
 use super::sketch::{Sketch, frame};
 use crate::Result;
 
 #[derive(Deserialize)]
 pub struct File {
     shared: Shared,
-    profiles: Vec<Profile>,
+    profiles: List<Profile>,
 }
 
 #[derive(Deserialize)]
 struct Shared {
-    frames: Vec<Frame>,
+    frames: List<Frame>,
 }
 
 #[derive(Deserialize)]
@@ -33,9 +35,9 @@ struct Profile {
     name: String,
     unit: String,
     start_value: f64,
-    samples: Vec<Vec<usize>>,
-    weights: Vec<f64>,
-    events: Vec<Event>,
+    samples: List<List<FrameIndex>>,
+    weights: List<f64>,
+    events: List<Event>,
 }
 
 #[derive(Deserialize)]
@@ -46,13 +48,26 @@ struct Event {
     frame: usize,
 }
 
+#[derive(Deserialize)]
+struct FrameIndex(u32);
+
+impl Entry for FrameIndex {
+    fn check_length(length: usize) -> Result<()> {
+        check_depth(length)
+    }
+}
+
+impl Entry for Frame {}
+impl Entry for Profile {}
+impl Entry for Event {}
+
 /// A stack, when it ended and how long it lasted, in billionths of the profile's unit.
 type Stretch = (u32, i128, i128);
 
 fn sampled(profile: &Profile, locations: &[u32], sketch: &mut Sketch) -> Result<Vec<Stretch>> {
     let (mut stretches, mut end) = (Vec::new(), billionths(profile.start_value));
     for (index, frames) in profile.samples.iter().enumerate() {
-        let path: Option<Vec<u32>> = frames.iter().map(|&frame| locations.get(frame).copied()).collect();
+        let path: Option<Vec<u32>> = frames.iter().map(|frame| locations.get(frame.0 as usize).copied()).collect();
         let weight = profile.weights.get(index).copied().or(profile.weights.is_empty().then_some(1.0)).map(billionths);
         end = end.saturating_add(weight.unwrap_or(0));
         match path.zip(weight) {
@@ -83,11 +98,13 @@ fn evented(profile: &Profile, locations: &[u32], sketch: &mut Sketch) -> Result<
 
 pub fn read(file: File, sketch: &mut Sketch) -> Result<()> {
     sketch.import.format = "speedscope".to_owned();
+    let records = file.profiles.iter().map(|profile| profile.samples.len() + profile.events.len());
+    check_entries(records.sum(), "samples in a JSON file")?;
     let locate = |found: &Frame| {
         let module = sketch.module(file_name(found.file.as_deref().unwrap_or_default()), module_kind::IMPORTED);
         sketch.named(&module, vec![frame(&found.name, found.file.as_deref(), found.line.map(|line| line as u32))])
     };
-    let locations: Vec<u32> = file.shared.frames.iter().map(locate).collect();
+    let locations: Vec<u32> = file.shared.frames.iter().map(locate).collect::<Result<_>>()?;
     // By event: its name and unit, and the stretches of each thread.
     let mut events = [("time", NANOSECONDS), ("bytes", "bytes"), ("samples", COUNT)].map(|event| (event, Vec::new()));
     let process = sketch.manifest.command.clone();
@@ -96,14 +113,13 @@ pub fn read(file: File, sketch: &mut Sketch) -> Result<()> {
         command: process,
         ..Default::default()
     });
-    for (tid, profile) in (0..).zip(&file.profiles) {
+    for (tid, profile) in (0..).zip(file.profiles.0) {
         let (thread, scale) = (sketch.thread(0, tid, &profile.name)?, nanoseconds_in(&profile.unit));
         let scaled = |value: i128| value.saturating_mul(scale.unwrap_or(1).into());
-        let stretches = [sampled(profile, &locations, sketch)?, evented(profile, &locations, sketch)?].concat();
+        let stretches =
+            sampled(&profile, &locations, sketch)?.into_iter().chain(evented(&profile, &locations, sketch)?);
         let event = if scale.is_some() { 0 } else { 1 + usize::from(profile.unit != "bytes") };
-        events[event]
-            .1
-            .extend(stretches.into_iter().map(|(stack, end, weight)| (thread, stack, scaled(end), scaled(weight))));
+        events[event].1.extend(stretches.map(|(stack, end, weight)| (thread, stack, scaled(end), scaled(weight))));
     }
     sketch.import.has_times =
         events[1].1.is_empty() && events[2].1.is_empty() && events[0].1.iter().all(|(.., weight)| *weight >= 0);

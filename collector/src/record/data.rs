@@ -32,6 +32,10 @@ impl DataMap {
         self.0.insert(start, (end, mapping.plain_path().to_string_lossy().into()));
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     /// The mapping's start and path.
     pub fn find(&self, address: u64) -> Option<(u64, &str)> {
         self.0

@@ -123,7 +123,10 @@ test.describe("with a file that is refused", () => {
         page.getByLabel("Profile to import").setInputFiles({ name: "notes.txt", mimeType: "text/plain", buffer: Buffer.from(text) });
       await choose("Dear diary");
       await expect(page.getByRole("alert")).toContainText("Cannot import notes.txt");
-      await choose("main;work 3\n");
+      const texts = { "first.txt": "Dear diary", "good.txt": "main;work 3\n", "last.txt": "Dear reader" };
+      const files = Object.entries(texts).map(([name, text]) => ({ name, mimeType: "text/plain", buffer: Buffer.from(text) }));
+      await page.getByLabel("Profile to import").setInputFiles(files);
+      await expect(page.getByRole("alert")).toContainText(["Cannot import first.txt", "Cannot import last.txt"]);
       await expect(page.locator(".hotspots")).toContainText("work");
       await expect(viewer.timeline).toHaveCount(0);
 

@@ -19,7 +19,7 @@ use super::{find_run, sheet, summary, threading};
 use crate::args::{one_of, refuse_flags};
 use crate::output::{Format, Printing, complain};
 use crate::selection::{FilterFlags, check_function, warn_if_all_is_filtered};
-use weights::{lines, neighbours};
+use weights::{lines, neighbours, threads};
 
 const TEXT_ROWS: usize = 40;
 
@@ -39,7 +39,7 @@ enum View {
     Callees,
     /// Source lines by their own time, or the lines of one function
     Lines,
-    /// Where each thread's wall time went, in a threading run
+    /// Each thread's CPU time, or in a threading run where its wall time went
     Threads,
     /// What threads waited on, by the time that it left cores idle, in a threading run
     Locks,
@@ -127,12 +127,15 @@ impl Report {
             "a snapshot only counts, so it has no samples. `fathom report {}` says which analysis to run",
             run.id()
         );
-        if !matches!(self.view, View::Threads | View::Locks | View::Metrics) {
+        let has_waits = whole.profile.manifest().sampling.waits.is_some();
+        let is_of_waits = self.view == View::Locks || (self.view == View::Threads && has_waits);
+        if !is_of_waits && self.view != View::Metrics {
             warn_if_all_is_filtered(&selection, &whole);
         }
         let listing = match self.view {
             View::Metrics => return sheet::print_metrics(&selection, self.printing),
-            View::Threads => return threading::print_threads(&selection, self.printing, self.most_rows()),
+            View::Threads if has_waits => return threading::print_threads(&selection, self.printing, self.most_rows()),
+            View::Threads => threads(&selection),
             View::Locks => return threading::print_locks(&selection, self.printing, self.most_rows()),
             View::Hotspots => self.hotspots(&selection),
             View::TopDown => self.top_down(&selection),

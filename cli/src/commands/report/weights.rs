@@ -64,6 +64,23 @@ fn functions(heading: Option<String>, bulk: &Bulk<Node>) -> Listing {
     Listing { heading, columns: vec!["function", "module", "file"], headings: vec!["Function", "Module"], entries }
 }
 
+/// The threads of a run without waits, by their weight.
+pub(super) fn threads(selection: &Selection) -> Listing {
+    let tasks = &selection.profile.tasks;
+    let mut entries = Vec::new();
+    for (thread, own) in tasks.threads.iter().zip(selection.by_thread()).filter(|(_, own)| *own != 0) {
+        let process = &tasks.processes[thread.process as usize].name;
+        entries.push(Entry {
+            values: row![&thread.name, thread.tid, process],
+            cells: vec![format!("{} ({})", thread.name, thread.tid), process.clone()],
+            own,
+            total: None,
+        });
+    }
+    entries.sort_by_key(|entry| std::cmp::Reverse(entry.own));
+    Listing { heading: None, columns: vec!["thread", "tid", "process"], headings: vec!["Thread", "Process"], entries }
+}
+
 impl Report {
     pub(super) fn hotspots(&self, selection: &Selection) -> Listing {
         let bulk = analysis::groups(selection, self.group_by);
@@ -118,6 +135,7 @@ impl Report {
         let has_totals = match self.view {
             View::Hotspots => self.group_by == Grouping::Function,
             View::Lines => self.function.is_some(),
+            View::Threads => false,
             _ => true,
         };
 

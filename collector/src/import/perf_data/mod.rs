@@ -45,7 +45,8 @@ pub fn mode_of(head: &[u8]) -> Option<Mode> {
 pub fn read_pipe(mut input: Input, sketch: &mut Sketch) -> Result<()> {
     let description = Description::new(is_big_endian(input.head()));
     input.read_exact(&mut [0; PIPE_HEADER_BYTES as usize]).map_err(unreadable)?;
-    stream::read(input, PIPE_HEADER_BYTES, description, sketch)
+    let file_bytes = input.size();
+    stream::read(input, PIPE_HEADER_BYTES, file_bytes, description, sketch)
 }
 
 pub fn read_file(mut file: File, sketch: &mut Sketch) -> Result<()> {
@@ -91,7 +92,9 @@ pub fn read_file(mut file: File, sketch: &mut Sketch) -> Result<()> {
     let mut description = Description::new(is_big);
     for entry in section("list of events", (events_at, events_bytes))?.chunks_exact(entry_bytes as usize) {
         let (attributes, ids) = entry.split_at(entry.len() - 16);
-        description.add_event(attributes, &section("event ids", (words(ids)[0], words(ids)[1]))?)?;
+        let ids = section("event ids", (words(ids)[0], words(ids)[1]))?;
+        sketch.hold_names(4 * ids.len())?;
+        description.add_event(attributes, &ids)?;
     }
     let places = words(&section("list of features", (data_end, 16 * features.len() as u64))?);
     for (&feature, place) in features.iter().zip(places.chunks_exact(2)) {
@@ -101,5 +104,5 @@ pub fn read_file(mut file: File, sketch: &mut Sketch) -> Result<()> {
         }
     }
     file.seek(SeekFrom::Start(data_at)).map_err(unreadable)?;
-    stream::read(file.take(data_bytes), data_at, description, sketch)
+    stream::read(file.take(data_bytes), data_at, Some(length), description, sketch)
 }

@@ -6,12 +6,14 @@ use fathom_schemas::events::{COUNT, CPU_TIME, NANOSECONDS};
 use fathom_schemas::manifest::Diagnostic;
 use fathom_schemas::stored::{self, CUT_STACK, Process, StackState, Wait, module_kind};
 use fathom_schemas::threading::Call;
+use fathom_schemas::units::count;
 use rustc_hash::FxHashMap;
 
 use super::describe::{Description, is_clock, plain_event_name};
 use super::records::{Content, Mapping, Record, Sample};
 use crate::binary::{Identity, MappedFile};
 use crate::engine::perf::{FIRST_MARKER, USER_MARKER};
+use crate::import::beyond;
 use crate::import::sketch::{KERNEL, Sketch};
 use crate::record::address_space::{AddressSpace, Region};
 use crate::record::data::{DataMap, DataNames};
@@ -19,6 +21,11 @@ use crate::record::interner::Cause;
 use crate::record::modules::Module;
 use crate::record::stacks::Unwinder;
 use crate::{Result, arch, machine};
+
+/// In all address spaces together. A fork shares its parent's until either maps something.
+const MAX_MAPPINGS: usize = 4_000_000;
+/// The kernel's own limit on pids, and so on the threads that have names.
+const MAX_TASKS: usize = 1 << 22;
 
 /// What is known of a thread between its switches.
 #[derive(Default)]
@@ -38,6 +45,7 @@ pub struct Replay<'a> {
     spaces: FxHashMap<u32, Arc<AddressSpace>>,
     data: FxHashMap<u32, Arc<DataMap>>,
     data_names: DataNames,
+    mappings: usize,
     /// By tid. A thread gets a row only once it has something to show.
     names: FxHashMap<u32, String>,
     /// By pid: the process that forked it, and when its program began.
@@ -68,6 +76,7 @@ impl<'a> Replay<'a> {
             spaces,
             data: FxHashMap::default(),
             data_names: DataNames::default(),
+            mappings: 0,
             names,
             births,
             turns,
@@ -138,6 +147,13 @@ impl<'a> Replay<'a> {
             process.end_ns = Some(self.now_ns);
         }
         self.end_wait(thread)
+    }
+
+    /// The mappings that only this process holds, and that its exec would free.
+    fn unshared_mappings(&self, pid: u32) -> usize {
+        let code = self.spaces.get(&pid).filter(|space| Arc::strong_count(space) == 1);
+        let data = self.data.get(&pid).filter(|data| Arc::strong_count(data) == 1);
+        code.map_or(0, |space| space.regions().len()) + data.map_or(0, |data| data.count())
     }
 
     fn map(&mut self, pid: u32, mapping: Mapping, description: &Description) {
@@ -307,10 +323,19 @@ impl<'a> Replay<'a> {
             Content::Switch { is_out, is_preempted } if tid != 0 && tid != u32::MAX && record.time_ns.is_some() => {
                 self.switch(&record, is_out, is_preempted)?
             }
-            Content::Map(mapping) => self.map(pid, *mapping, description),
-            Content::Name { name, is_exec } => {
+            Content::Map(mapping) => {
+                let before = self.unshared_mappings(pid);
+                self.map(pid, *mapping, description);
+                self.mappings = (self.mappings + self.unshared_mappings(pid)).saturating_sub(before);
+                self.sketch.check_names()?;
+            }
+            Content::Name { mut name, is_exec } => {
+                // Linux keeps 15 bytes of a name, and a fork copies it.
+                name.truncate(name.floor_char_boundary(64));
+                name.shrink_to_fit();
                 if is_exec {
                     self.end_thread(pid, tid)?;
+                    self.mappings = self.mappings.saturating_sub(self.unshared_mappings(pid));
                     self.spaces.remove(&pid);
                     self.data.remove(&pid);
                     let parent = self.births.get(&pid).map_or(Some(pid), |(parent, _)| *parent);
@@ -324,6 +349,7 @@ impl<'a> Replay<'a> {
             Content::Fork { parent_pid, parent_tid } => {
                 self.names.insert(tid, self.name(parent_tid));
                 if pid != parent_pid && pid == tid {
+                    self.mappings = self.mappings.saturating_sub(self.unshared_mappings(pid));
                     self.spaces.insert(pid, self.spaces.get(&parent_pid).cloned().unwrap_or_default());
                     self.data.insert(pid, self.data.get(&parent_pid).cloned().unwrap_or_default());
                     self.births.insert(pid, (Some(parent_pid), self.now_ns));
@@ -339,6 +365,12 @@ impl<'a> Replay<'a> {
                 "Record with a lower `perf record -F`.",
             )),
             Content::Switch { .. } | Content::Other => {}
+        }
+        if self.mappings > MAX_MAPPINGS {
+            return Err(beyond(format!("{} memory mappings", count(MAX_MAPPINGS as i64))));
+        }
+        if self.names.len().max(self.births.len()).max(self.readings.len()) > MAX_TASKS {
+            return Err(beyond(format!("{} thread or counter ids", count(MAX_TASKS as i64))));
         }
         Ok(())
     }

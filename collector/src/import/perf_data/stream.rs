@@ -9,8 +9,9 @@ use super::records::{self, Record};
 use super::replay::Replay;
 use crate::Result;
 use crate::import::input::unreadable;
+use crate::import::limits::{SizeLimit, Unpacking};
 use crate::import::sketch::Sketch;
-use crate::import::{bad, beyond, cut};
+use crate::import::{bad, cut};
 
 /// The kinds from here up are perf's own.
 const ATTRIBUTES: u32 = 64;
@@ -26,7 +27,8 @@ const COMPRESSED_WITH_SIZE: u32 = 83;
 const HEADER_BYTES: usize = 8;
 /// Old files have no rounds. Past this much, the earlier half of what waits is taken as complete.
 const MAX_WAITING_BYTES: usize = 128 << 20;
-const MAX_INFLATED_BYTES: u64 = 256 << 30;
+/// Copies of a steady stack compress very well.
+const INFLATED_LIMIT: SizeLimit = SizeLimit { gibibytes: 256, subject: "for inflated records", ratio: 5000 };
 
 struct Stream<'a> {
     description: Description,
@@ -42,6 +44,8 @@ struct Stream<'a> {
     decoder: Option<Decoder<'static>>,
     inflated: Vec<u8>,
     inflated_bytes: u64,
+    /// Unknown for a pipe.
+    file_bytes: Option<u64>,
 }
 
 impl Stream<'_> {
@@ -66,6 +70,7 @@ impl Stream<'_> {
 
     fn inflate(&mut self, mut packed: &[u8]) -> Result<()> {
         let at = self.at;
+        let record_bytes = packed.len();
         let damaged = |cause: io::Error| bad(format!("the compressed record at byte {at} is damaged ({cause})"));
         let mut decoder = self.decoder.take().map_or_else(Decoder::new, Ok).map_err(damaged)?;
         let (mut inflated, mut piece) = (std::mem::take(&mut self.inflated), vec![0; 1 << 17]);
@@ -80,9 +85,12 @@ impl Stream<'_> {
                 self.take(record)?;
             }
             inflated.drain(..inflated.len() - rest.len());
-            if self.inflated_bytes > MAX_INFLATED_BYTES {
-                return Err(beyond("256 GiB of inflated records"));
-            } else if packed.is_empty() && status.bytes_written < piece.len() {
+            INFLATED_LIMIT.check_unpacking(Unpacking {
+                packed_bytes: at + (record_bytes - packed.len()) as u64,
+                file_bytes: self.file_bytes,
+                unpacked_bytes: self.inflated_bytes,
+            })?;
+            if packed.is_empty() && status.bytes_written < piece.len() {
                 (self.decoder, self.inflated) = (Some(decoder), inflated);
                 return Ok(());
             }
@@ -121,12 +129,22 @@ impl Stream<'_> {
             PROCESSOR_TRACE => self.replay.sketch.skip("of processor trace", place),
             _ => {}
         }
+        // These add to the description, which is held to the end.
+        if matches!(kind, ATTRIBUTES | BUILD_ID | FEATURE | EVENT_UPDATE) {
+            self.replay.sketch.hold_names(4 * size)?;
+        }
         if self.waiting_bytes > MAX_WAITING_BYTES { self.release(|all| all.len().div_ceil(2)) } else { Ok(()) }
     }
 }
 
 /// `at` is where `input` begins in the file.
-pub fn read(input: impl Read, at: u64, description: Description, sketch: &mut Sketch) -> Result<()> {
+pub fn read(
+    input: impl Read,
+    at: u64,
+    file_bytes: Option<u64>,
+    description: Description,
+    sketch: &mut Sketch,
+) -> Result<()> {
     let (waiting, decoder, inflated) = Default::default();
     let mut stream = Stream {
         description,
@@ -139,6 +157,7 @@ pub fn read(input: impl Read, at: u64, description: Description, sketch: &mut Sk
         decoder,
         inflated,
         inflated_bytes: 0,
+        file_bytes,
     };
     let (mut input, mut buffer) = (BufReader::with_capacity(1 << 20, input), vec![0; 1 << 16]);
     while !input.fill_buf().map_err(unreadable)?.is_empty() {

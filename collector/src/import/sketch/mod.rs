@@ -17,6 +17,7 @@ use fathom_store::journal::{Commit, Segment};
 use rustc_hash::FxHashMap;
 
 use super::amounts::MAX_SUM;
+use super::limits::check_depth;
 use super::{Request, beyond};
 use crate::Result;
 use crate::binary::Binary;
@@ -25,13 +26,14 @@ use crate::pmu::Processor;
 use crate::record::interner::Interner;
 use crate::record::modules::Module;
 use crate::symbols::Namer;
-use crate::unwind::MAX_FRAMES;
 
 pub const UNKNOWN: &str = "[unknown]";
 pub const KERNEL: &str = "[kernel]";
 const MAX_STACKS: usize = 20_000_000;
 const MAX_THREADS: usize = 1_000_000;
 const MAX_NAME_CHARS: usize = 4096;
+/// The memory for the rows of frames, modules, processes and threads, with their names.
+const MAX_NAME_BYTES: usize = 512 << 20;
 const COMMIT_ROWS: usize = 1 << 18;
 
 struct Measure {
@@ -62,21 +64,27 @@ pub struct Sketch {
     measures: Vec<Measure>,
     depths: Vec<u32>,
     next_key: u64,
+    name_bytes: usize,
     waits: usize,
     accesses: u64,
     /// What was skipped, how often, and where first.
     skipped: Vec<(&'static str, u64, String)>,
 }
 
+/// Tools write a frame's address where they have no name for it.
+pub fn is_address(name: &str) -> bool {
+    name.strip_prefix("0x").is_some_and(|digits| u64::from_str_radix(digits, 16).is_ok())
+}
+
 /// A frame that came with its name.
 pub fn frame(function: &str, file: Option<&str>, line: Option<u32>) -> Frame {
     let file = file.filter(|file| !file.is_empty()).map(|file| clip(file, MAX_NAME_CHARS).into_owned());
-    let (named, line) = (!function.is_empty() && function != UNKNOWN, line.filter(|&line| line > 0));
+    let function = if function.is_empty() { UNKNOWN } else { function };
     Frame {
-        function: clip(if named { function } else { UNKNOWN }, MAX_NAME_CHARS).into_owned(),
-        named,
+        function: clip(function, MAX_NAME_CHARS).into_owned(),
+        named: function != UNKNOWN && !is_address(function),
         file,
-        line,
+        line: line.filter(|&line| line > 0),
         ..Frame::default()
     }
 }
@@ -116,6 +124,7 @@ impl Sketch {
             measures,
             depths,
             next_key: 0,
+            name_bytes: 0,
             waits: 0,
             accesses: 0,
             processor: Processor::default(),
@@ -140,7 +149,23 @@ impl Sketch {
         Ok(index)
     }
 
+    /// Counts memory that a parser holds for names until the end of the file.
+    pub fn hold_names(&mut self, bytes: usize) -> Result<()> {
+        self.name_bytes += bytes;
+        self.check_names()
+    }
+
+    pub fn check_names(&self) -> Result<()> {
+        if self.name_bytes > MAX_NAME_BYTES {
+            return Err(beyond(format!("{} MiB of memory for distinct frames and names", MAX_NAME_BYTES >> 20)));
+        }
+        Ok(())
+    }
+
     fn add_module(&mut self, row: stored::Module, binary: Option<Arc<Binary>>) -> Arc<Module> {
+        // The row is held here and by the interner, and its name is a part of its path.
+        let id_bytes = row.build_id.as_ref().map_or(0, String::len);
+        self.name_bytes += 2 * (size_of::<Module>() + 2 * row.path.len() + id_bytes);
         self.next_key += 1;
         let name = if row.path.is_empty() { UNKNOWN } else { file_name(&row.path) }.to_owned();
         Arc::new(Module { key: self.next_key, row: stored::Module { name, ..row }, binary })
@@ -196,11 +221,15 @@ impl Sketch {
     }
 
     /// A new location with these frames, innermost first.
-    pub fn named(&mut self, module: &Module, frames: Vec<Frame>) -> u32 {
+    pub fn named(&mut self, module: &Module, frames: Vec<Frame>) -> Result<u32> {
+        check_depth(frames.len())?;
+        let bytes =
+            |frame: &Frame| size_of::<Frame>() + frame.function.len() + frame.file.as_ref().map_or(0, String::len);
+        self.hold_names(frames.iter().map(bytes).sum())?;
         self.next_key += 1;
         let (location, _) = self.interner.bare_location(module, self.next_key);
         self.interner.describe(location, frames);
-        location
+        Ok(location)
     }
 
     pub fn marker(&mut self, name: &str) -> u32 {
@@ -213,14 +242,11 @@ impl Sketch {
         if stack as usize == self.depths.len() {
             self.depths.push(parent.map_or(0, |parent| self.depths[parent as usize]) + 1);
         }
-        if self.depths[stack as usize] as usize > MAX_FRAMES {
-            return Err(beyond(format!("{} frames in a stack", count(MAX_FRAMES as i64))));
-        }
+        check_depth(self.depths[stack as usize] as usize)?;
         if self.depths.len() > MAX_STACKS {
-            Err(beyond(format!("{} call paths", count(MAX_STACKS as i64))))
-        } else {
-            Ok(stack)
+            return Err(beyond(format!("{} call paths", count(MAX_STACKS as i64))));
         }
+        Ok(stack)
     }
 
     /// The stack of these locations, outermost first.
@@ -239,7 +265,10 @@ impl Sketch {
     pub fn add_process(&mut self, row: Process) -> u32 {
         let id = self.processes.len() as u32;
         self.ids.insert((row.pid, None), id);
-        self.processes.push(Process { id, ..row });
+        let name = clip(&row.name, MAX_NAME_CHARS).into_owned();
+        let command = clip(&row.command, MAX_NAME_CHARS).into_owned();
+        self.name_bytes += size_of::<Process>() + name.len() + command.len();
+        self.processes.push(Process { id, name, command, ..row });
         id
     }
 
@@ -268,7 +297,9 @@ impl Sketch {
             }
             _ => self.ids.insert((pid, Some(tid)), id),
         };
-        self.threads.push(Thread { id, process, tid, name: name(), ..Thread::default() });
+        let name = name();
+        self.hold_names(size_of::<Thread>() + name.len())?;
+        self.threads.push(Thread { id, process, tid, name, ..Thread::default() });
         Ok(id)
     }
 
@@ -321,7 +352,7 @@ impl Sketch {
     pub fn skip(&mut self, what: &'static str, place: impl FnOnce() -> String) {
         match self.skipped.iter_mut().find(|(known, ..)| *known == what) {
             Some((_, count, _)) => *count += 1,
-            None => self.skipped.push((what, 1, place())),
+            None => self.skipped.push((what, 1, clip(&place(), 200).into_owned())),
         }
     }
 

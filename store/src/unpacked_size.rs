@@ -1,0 +1,64 @@
+//! Checks that a bundle's tables are not far larger in memory than on disk, before any is read whole.
+
+use std::fs::File;
+
+use fathom_schemas::stored;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::errors::{ParquetError, Result as ParquetResult};
+
+use crate::{Result, Run, table_part};
+
+/// Any table may take this much, however small its file.
+const BASE_BYTES: u64 = 64 << 20;
+const MAX_RATIO: u64 = 500;
+const BATCH_ROWS: usize = 1024;
+
+fn check_file(file: File) -> ParquetResult<()> {
+    let limit = BASE_BYTES + MAX_RATIO * file.metadata()?.len();
+    let too_large = || ParquetError::General(format!("it unpacks beyond the limit of {MAX_RATIO} times its size"));
+    let builder = ParquetRecordBatchReaderBuilder::try_new(file)?;
+    if builder.metadata().row_groups().iter().any(|group| group.total_byte_size().unsigned_abs() > limit) {
+        return Err(too_large());
+    }
+    // The footer counts a run of equal values as one, so the rows themselves are measured too.
+    let mut bytes = 0;
+    for batch in builder.with_batch_size(BATCH_ROWS).build()? {
+        bytes += batch?.get_array_memory_size() as u64;
+        if bytes > limit {
+            return Err(too_large());
+        }
+    }
+    Ok(())
+}
+
+/// A missing table is left for its reader to judge.
+pub(crate) fn check(run: &Run) -> Result<()> {
+    for (table, ..) in stored::all() {
+        let part = table_part(table);
+        if let Ok(file) = File::open(run.path().join(&part)) {
+            check_file(file).map_err(|cause| run.damaged(&part, cause))?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use fathom_schemas::stored::Frame;
+
+    use crate::{Results, Staging, bundle};
+
+    #[test]
+    fn a_small_bundle_with_a_huge_table_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let results = Results::new(folder.path());
+        let draft = results.draft().unwrap();
+        let staging = Staging::new(&draft.run).unwrap();
+        staging.write(&vec![Frame { function: "f".repeat(10_000), ..Frame::default() }; 10_000]).unwrap();
+        staging.publish().unwrap();
+        let mut bytes = Vec::new();
+        bundle::write(&draft.run, &mut bytes).unwrap();
+        let cause = bundle::read(&bytes[..], &results, None, &Default::default()).unwrap().unwrap_err();
+        assert!(bytes.len() < 100_000 && cause.contains("500 times its size"), "{cause}");
+    }
+}
