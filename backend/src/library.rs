@@ -120,7 +120,7 @@ impl Library {
             .map(|open| &open.profile.snapshot)
             .find(|open| open.manifest.uuid == name && open.run.path().exists());
         if let Some(snapshot) = known {
-            return Ok(snapshot.run.clone());
+            return Ok(snapshot.run.clone().with_redaction(false));
         }
         drop(open);
         let (results, name) = (self.results.clone(), name.to_owned());
@@ -130,7 +130,9 @@ impl Library {
     /// Closes the run if it has changed since it was opened.
     async fn current(&self, run: &Run) -> Option<Arc<Profile>> {
         let (manifest_time, mut open) = (run.manifest_time(), self.open.lock().await);
-        let index = open.iter().position(|open| open.profile.snapshot.run.path() == run.path())?;
+        // A guest's redacted profile and the owner's are kept apart.
+        let is_same = |known: &Run| known.path() == run.path() && known.is_redacted() == run.is_redacted();
+        let index = open.iter().position(|open| is_same(&open.profile.snapshot.run))?;
         let known =
             Some(open.remove(index)).filter(|known| known.manifest_time == manifest_time && known.is_fresh())?;
         let profile = known.profile.clone();

@@ -1,12 +1,11 @@
 //! Uploads a run. Its record goes last, and readers know a run only by its record.
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Read};
+use std::io::{self, Read};
 use std::time::Duration;
 
-use fathom_schemas::manifest::{Manifest, Status};
+use fathom_schemas::manifest::Status;
 use fathom_schemas::pushed::Pushed;
-use fathom_store::{CHECKSUMS_PART, Error, LOG_PARTS, MANIFEST_FILE, Result, Run};
+use fathom_store::{CHECKSUMS_PART, Error, MANIFEST_FILE, OutgoingFile, OutgoingRun, Result, Run};
 use futures::stream::{self, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{MultipartUpload, ObjectStoreExt, PutMode, PutPayload};
@@ -27,8 +26,9 @@ pub enum Outcome {
     AlreadyThere(String),
 }
 
-fn describe(run: &Run, manifest: &Manifest, number: u32) -> Result<Pushed> {
-    let text = |part| fs::read_to_string(run.path().join(part)).map_err(Error::reading(run.path()));
+fn describe(run: &OutgoingRun, number: u32) -> io::Result<Pushed> {
+    let manifest = &run.manifest;
+    let text = |part| io::read_to_string(run.file(part).ok_or(io::ErrorKind::NotFound)?.open()?);
     Ok(Pushed {
         id: Run::id_of(number, manifest.analysis),
         name: manifest.name.clone(),
@@ -46,6 +46,7 @@ fn describe(run: &Run, manifest: &Manifest, number: u32) -> Result<Pushed> {
 }
 
 impl Bucket {
+    /// Uploads what can be read through `run`, which may be redacted.
     pub fn push(&self, run: &Run) -> Result<Outcome> {
         // So that it is not named again meanwhile. A run that cannot be locked can still be read.
         let _lock = match run.lock() {
@@ -60,12 +61,13 @@ impl Bucket {
         run.verify()?;
         let place = Place::of(&manifest.uuid, manifest.started_unix_ns);
         let place = place.ok_or_else(|| run.damaged(MANIFEST_FILE, "its `uuid` is none"))?;
+        let outgoing = OutgoingRun::of(run)?;
         self.wait(async {
             if let Some(id) = self.id_at(&place).await? {
                 return Ok(Outcome::AlreadyThere(id));
             }
             // What a failure leaves is for `sweep`: the record may yet arrive, from this push or from another.
-            self.upload_run(run, &manifest, &place).await.map(Outcome::Uploaded)
+            self.upload_run(run, &outgoing, &place).await.map(Outcome::Uploaded)
         })
     }
 
@@ -76,26 +78,31 @@ impl Bucket {
         }
     }
 
-    async fn upload_run(&self, run: &Run, manifest: &Manifest, place: &Place) -> Result<String> {
+    async fn upload_run(&self, run: &Run, outgoing: &OutgoingRun, place: &Place) -> Result<String> {
         let parts = self.layout.parts(place);
-        let uploads = Vec::from_iter(parts.iter().map(|(part, key)| self.upload(run, part, key)));
+        let uploads = Vec::from_iter(parts.iter().map(|(part, key)| self.upload(run, outgoing.file(part), key)));
         stream::iter(uploads).buffer_unordered(FILES_AT_ONCE).try_collect::<()>().await?;
-        let row = describe(run, manifest, self.claim_number().await?)?;
+        let row = describe(outgoing, self.claim_number().await?).map_err(Error::reading(run.path()))?;
         let id = row.id.clone();
         let bytes = record::encode(row).map_err(|cause| run.damaged(MANIFEST_FILE, cause))?;
         self.store.put(&self.layout.record(place), bytes.into()).await.map_err(self.failed("write to"))?;
         Ok(id)
     }
 
-    async fn upload(&self, run: &Run, part: &str, key: &Path) -> Result<()> {
-        let (path, failed) = (run.part(part)?, self.failed("write to"));
-        let file = match File::open(&path) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound && LOG_PARTS.contains(&part) => return Ok(()),
-            file => file.map_err(Error::reading(&path))?,
+    async fn upload(&self, run: &Run, file: Option<&OutgoingFile>, key: &Path) -> Result<()> {
+        let failed = self.failed("write to");
+        let Some(file) = file else {
+            // A push with secrets that broke off may have left the output, which readers would take for this run's.
+            return match self.store.head(key).await {
+                Err(object_store::Error::NotFound { .. }) => Ok(()),
+                Err(cause) => Err(self.failed("read")(cause)),
+                Ok(_) => self.store.delete(key).await.map_err(failed),
+            };
         };
-        let next = || {
+        let mut reader = file.open().map_err(Error::reading(run.path()))?;
+        let mut next = || {
             let mut bytes = Vec::new();
-            (&file).take(PART_BYTES).read_to_end(&mut bytes).map(|_| bytes).map_err(Error::reading(&path))
+            reader.by_ref().take(PART_BYTES).read_to_end(&mut bytes).map(|_| bytes).map_err(Error::reading(run.path()))
         };
         let mut bytes = next()?;
         if (bytes.len() as u64) < PART_BYTES {

@@ -107,7 +107,7 @@ fn a_connection_that_drops_leaves_a_run_whole_or_absent() {
     let log: String = (0..2_500_000).map(|line| format!("{line}\n")).collect();
     fs::write(bench.last_run().log_path(), &log).unwrap();
     relay.cut(12_000_000, 2);
-    bench.run(&["push", "last", BUCKET]);
+    bench.run(&["push", "last", BUCKET, "--with-secrets"]);
     assert!(relay.has_cut_all());
     relay.cut(5_000_000, i64::MAX);
     assert_eq!(bench.attempt(&["--results", BUCKET, "report", "last", "log"]).code, 1);

@@ -60,7 +60,7 @@ fn go_reads_the_pprof_and_fathom_reads_what_go_writes() {
 fn a_bundle_shows_its_source_elsewhere_unless_that_was_left_out() {
     let (bench, elsewhere) = (Bench::new(), Bench::new());
     bench.collect(&["--", &bench.build("drifting.c", &[]), "60", "--password=swordfish"]);
-    for (flags, has_source) in [(&[][..], true), (&["--no-source"], false)] {
+    for (flags, has_source) in [(&["--with-secrets"][..], true), (&["--with-secrets", "--no-source"], false)] {
         let file = elsewhere.path("run.fathom").display().to_string();
         bench.run(&[&["export", "last", "--format", "bundle", "-o", &file], flags].concat());
         elsewhere.run(&["import", "run.fathom"]);

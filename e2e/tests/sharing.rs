@@ -117,3 +117,47 @@ fn it_outlasts_the_server_and_ends_when_it_is_revoked() {
     assert!(status == 401 && message.contains("revoked"));
     assert!(guest.bench.attempt(&["share", "--revoke", "../r000hs"]).stderr.contains("share --list"));
 }
+
+#[test]
+fn a_view_is_offered_only_the_links_that_have_exactly_its_runs() {
+    let bench = Bench::new();
+    for name in ["a", "b", "c"] {
+        bench.import_folded("main 1\n", &["--name", name]);
+    }
+    let server = Server::start(bench.fathom(&[]));
+    for view in ["run=a", "run=a&base=b", "run=a&base=c", "run=a&with-secrets=true"] {
+        assert!(server.call("POST", &format!("shares?{view}"), "null").status().is_success());
+    }
+    bench.run(&["share", "a", "b", "c"]);
+    for (view, titles) in [
+        ("run=a", json!([["r000hs a"]])),
+        ("run=a&with-secrets=true", json!([["r000hs a"]])),
+        ("run=a&base=b", json!([["r001hs b", "r000hs a"]])),
+        ("run=c&base=a", json!([["r002hs c", "r000hs a"]])),
+        ("run=b", json!([])),
+        ("run=b&base=c", json!([])),
+    ] {
+        let sharing = server.json(&format!("shares?{view}"));
+        let offered = sharing["shares"].as_array().unwrap();
+        assert_eq!(Value::from_iter(offered.iter().map(|share| share["titles"].clone())), titles, "{view}");
+        assert!(offered.iter().all(|share| share["with_secrets"] == view.contains("with-secrets")), "{view}");
+    }
+    let others = server.json("shares?run=a")["others"].as_array().unwrap().clone();
+    assert!(others.len() == 4 && others.iter().all(|share| share["token"].is_null()), "{others:?}");
+}
+
+#[test]
+fn the_list_names_a_comparisons_runs_and_keeps_its_sides() {
+    let bench = Bench::new();
+    bench.import_folded("main 1\n", &["--name", "new"]);
+    bench.import_folded("main 2\n", &["--name", "base"]);
+    let base_uuid = bench.last_run().manifest().unwrap().uuid;
+    let server = Server::start(bench.fathom(&[]));
+    server.call("POST", "shares?run=new&base=base", "null");
+    bench.run(&["share", "base", "new"]);
+    let listed = bench.json(&["share", "--list"]);
+    for share in [&listed[0], &listed[1]] {
+        assert_eq!([&share["runs"], &share["names"], &share["secrets"]], ["r001hs r000hs", "base, new", "masked"]);
+        assert!(share["link"].as_str().unwrap().contains(&format!("base={base_uuid}")), "{share}");
+    }
+}

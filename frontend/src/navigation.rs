@@ -141,5 +141,6 @@ impl Navigation {
 pub fn turn_to(view: &mut ViewState, page: Page) {
     if view.page != page {
         (view.page, view.sort, view.is_sort_reversed) = (page, Default::default(), false);
+        view.shows_base_source = false;
     }
 }

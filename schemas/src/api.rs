@@ -208,6 +208,8 @@ pub struct SourceView {
     pub text: Option<String>,
     pub lines: Vec<LineCost>,
     pub instructions: Vec<Instruction>,
+    /// The title of a comparison's base, if this is the base's function and not the run's.
+    pub base: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -264,8 +266,11 @@ pub struct Naming {
 pub struct Share {
     pub id: String,
     pub token: String,
-    /// UUIDs.
+    /// UUIDs. A comparison has its base first.
     pub runs: Vec<String>,
+    /// Whether its holder also gets credentials and the program's output.
+    #[serde(default)]
+    pub with_secrets: bool,
     pub created_unix_ns: i64,
 }
 
@@ -284,5 +289,22 @@ pub struct Reach {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sharing {
     pub reach: Reach,
-    pub shares: Vec<Share>,
+    /// The UUID of the view's base.
+    pub base: String,
+    /// The links that open exactly the view's runs, and have secrets only if those were asked for.
+    pub shares: Vec<ListedShare>,
+    /// The run's other links. They are listed so that they can be revoked, and have no token.
+    pub others: Vec<ListedShare>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ListedShare {
+    pub id: String,
+    pub token: Option<String>,
+    /// UUIDs.
+    pub runs: Vec<String>,
+    pub with_secrets: bool,
+    pub created_unix_ns: i64,
+    /// The id and name of each of its runs that is still there.
+    pub titles: Vec<String>,
 }

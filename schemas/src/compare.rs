@@ -59,6 +59,12 @@ pub struct Baseline {
     pub presentation: Presentation,
 }
 
+impl Baseline {
+    pub fn is_chosen(&self) -> bool {
+        self.run.is_some() || self.range.is_some()
+    }
+}
+
 /// Both values are means of an iteration.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Difference {

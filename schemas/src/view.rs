@@ -107,6 +107,8 @@ pub struct ViewState {
     pub labels: Vec<RunLabel>,
     /// The selected function, which every view shares.
     pub function: Option<FunctionName>,
+    /// Whether Source shows that function as the base has it.
+    pub shows_base_source: bool,
     /// The row that is open in the table of locks.
     pub lock: Option<SyncObject>,
     /// The flame graph's zoom.
@@ -245,6 +247,7 @@ impl Query {
             },
             labels: self.all("label")?,
             function: self.get("function")?,
+            shows_base_source: self.get_or_default("base-source")?,
             lock: self.get("lock")?,
             zoom: self.get("zoom")?,
             is_inverted: self.get_or_default("inverted")?,
@@ -280,6 +283,7 @@ impl ViewState {
             .with_baseline(&self.baseline)
             .with("label", &self.labels)
             .with("function", &self.function)
+            .with_flag("base-source", self.shows_base_source)
             .with("lock", &self.lock)
             .with("zoom", self.zoom)
             .with_flag("inverted", self.is_inverted)
@@ -324,6 +328,7 @@ mod tests {
                 baseline: Baseline { run: Some(text.clone()), range, subject: Subject::Line, is_normalised: flag, presentation: Presentation::SideBySide },
                 function: Some(function),
                 labels: vec![RunLabel { key: "flags".into(), value: text.chars().take(200).collect() }],
+                shows_base_source: flag,
                 lock: object,
                 zoom: Some(PathKey { depth: 50_000, hash }),
                 is_inverted: !flag,

@@ -6,9 +6,9 @@ use std::io::{self, Read, Write};
 
 use fathom_schemas::manifest::{Manifest, Status};
 use fathom_schemas::rows::Row;
-use fathom_schemas::stored::{self, Process, Sample, Source};
+use fathom_schemas::stored::{self, Sample};
 
-use crate::{CHECKSUMS_PART, Error, LOG_PARTS, MANIFEST_FILE, Result, Results, Run, Snapshot, Staging, table_part};
+use crate::{CHECKSUMS_PART, Error, LOG_PARTS, MANIFEST_FILE, OutgoingRun, Result, Results, Run, Snapshot, table_part};
 
 /// A bundle begins with this, as the name of its first entry does.
 pub const PREFIX: &str = "fathom-run/";
@@ -21,27 +21,17 @@ fn parts() -> Vec<String> {
     [MANIFEST_FILE].into_iter().chain(LOG_PARTS).chain([CHECKSUMS_PART]).map(str::to_owned).chain(tables).collect()
 }
 
-pub fn write(run: &Run, out: impl Write) -> io::Result<()> {
+pub fn write(run: &OutgoingRun, out: impl Write) -> io::Result<()> {
     let mut archive = tar::Builder::new(out);
-    archive.mode(tar::HeaderMode::Deterministic);
     for part in parts() {
-        if let Some(path) = Some(run.part(&part).map_err(io::Error::other)?).filter(|path| path.exists()) {
-            archive.append_file(format!("{PREFIX}{part}"), &mut File::open(path)?)?;
-        }
+        let Some(file) = run.file(&part) else { continue };
+        let mut header = tar::Header::new_gnu();
+        header.set_size(file.size_bytes);
+        header.set_mode(0o644);
+        // The output of a program that outlives its run may still grow.
+        archive.append_data(&mut header, format!("{PREFIX}{part}"), file.open()?.take(file.size_bytes))?;
     }
     archive.finish()
-}
-
-/// Fills the empty folder `to` with `run`, without its source text, command lines, log and output.
-pub fn copy_without_source(run: &Run, to: &Run) -> Result<()> {
-    let (snapshot, dimensions) = Snapshot::open(run)?;
-    let staging = Staging::new(to)?;
-    let processes = dimensions.tasks.processes.into_iter().map(|row| Process { command: row.name.clone(), ..row });
-    staging.write(&processes.collect::<Vec<_>>())?;
-    staging.write::<Source>(&[])?;
-    staging.take_rest(run, None)?;
-    staging.publish()?;
-    to.write_manifest(&snapshot.manifest.without_commands())
 }
 
 /// Unpacks into the empty folder `to`. No name in the bundle is ever used as a path.

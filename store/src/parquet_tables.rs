@@ -63,6 +63,11 @@ fn properties<R: Row>() -> WriterProperties {
     properties.build()
 }
 
+fn writer<R: Row, W: io::Write + Send>(out: W) -> parquet::errors::Result<ArrowWriter<W>> {
+    let options = ArrowWriterOptions::new().with_properties(properties::<R>()).with_skip_arrow_metadata(true);
+    ArrowWriter::try_new_with_options(out, R::schema(), options)
+}
+
 fn file_name(table: &str) -> String {
     format!("{table}.parquet")
 }
@@ -136,10 +141,9 @@ impl Staging {
     }
 
     pub fn table<R: Row>(&self) -> Result<TableWriter<R>> {
-        let options = ArrowWriterOptions::new().with_properties(properties::<R>()).with_skip_arrow_metadata(true);
         let path = self.folder.join(file_name(R::TABLE));
         let writer = File::create(&path)
-            .and_then(|file| ArrowWriter::try_new_with_options(file, R::schema(), options).map_err(io_error))
+            .and_then(|file| writer::<R, _>(file).map_err(io_error))
             .map_err(Error::writing(&path))?;
         Ok(TableWriter { writer, path, rows: PhantomData })
     }
@@ -312,6 +316,24 @@ impl Published {
             );
         }
         Ok(rows)
+    }
+
+    /// The file of a table that has these rows instead, for a copy of the run. Its checksum replaces the stored one here.
+    pub fn encode_replacement<R: Row>(&mut self, rows: &[R]) -> Result<Vec<u8>> {
+        let encode = || {
+            let mut writer = writer::<R, _>(Vec::new())?;
+            for chunk in rows.chunks(BATCH_ROWS) {
+                writer.write(&R::to_batch(chunk)?)?;
+            }
+            writer.into_inner()
+        };
+        let bytes = encode().map_err(|cause| self.damaged(R::TABLE, cause))?;
+        self.checksums.insert(file_name(R::TABLE), crc32fast::hash(&bytes));
+        Ok(bytes)
+    }
+
+    pub fn checksums_file(&self) -> Result<Vec<u8>> {
+        serde_json::to_vec_pretty(&self.checksums).map_err(|cause| self.run.damaged(CHECKSUMS_PART, cause))
     }
 }
 

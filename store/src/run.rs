@@ -19,6 +19,7 @@ pub struct Run {
     id: String,
     path: PathBuf,
     origin: Option<Arc<dyn Origin>>,
+    is_redacted: bool,
 }
 
 /// Held by whoever writes a run. The kernel drops it when its holder dies, which is how a crash is noticed.
@@ -27,11 +28,21 @@ pub struct RecorderLock(#[expect(dead_code, reason = "held for its lock")] File)
 
 impl Run {
     pub(crate) fn at(path: PathBuf) -> Run {
-        Run { id: path.file_name().unwrap_or_default().to_string_lossy().into_owned(), path, origin: None }
+        let id = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Run { id, path, origin: None, is_redacted: false }
     }
 
     pub(crate) fn caching(self, origin: Option<Arc<dyn Origin>>) -> Run {
         Run { origin, ..self }
+    }
+
+    /// A redacted run reads with its credentials masked and without its output. It is only for reading.
+    pub fn with_redaction(self, is_redacted: bool) -> Run {
+        Run { is_redacted, ..self }
+    }
+
+    pub fn is_redacted(&self) -> bool {
+        self.is_redacted
     }
 
     /// Whether its files are fetched when they are needed.
@@ -125,7 +136,7 @@ impl Run {
             Some(version) if version > u64::from(FORMAT_VERSION) => {
                 Err(Error::TooNew { run: self.id.clone(), version })
             }
-            _ => manifest.map_err(|cause| self.damaged(MANIFEST_FILE, cause)),
+            _ => manifest.map(|manifest| self.shown(manifest)).map_err(|cause| self.damaged(MANIFEST_FILE, cause)),
         }
     }
 
@@ -198,6 +209,9 @@ impl Run {
 
     /// The recorder's log, then the output of a target that had no terminal: the last `limit` bytes of each.
     pub fn log_tail(&self, limit: u64) -> Result<String> {
+        if self.is_redacted {
+            return self.redacted_log(limit);
+        }
         let tail = |path: PathBuf| {
             let (mut file, mut bytes) = (File::open(path)?, Vec::new());
             file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(limit)))?;

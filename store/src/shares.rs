@@ -61,13 +61,19 @@ impl Results {
         shares
     }
 
-    pub fn share(&self, runs: &[Run]) -> Result<Share> {
+    /// Of two runs, the base comes first.
+    pub fn share(&self, runs: &[Run], with_secrets: bool) -> Result<Share> {
         let [mut id, token] = [(); 2].map(|()| uuid::Uuid::new_v4().simple().to_string());
         id.truncate(8);
         let mut runs = runs.iter().map(|run| Ok(run.manifest()?.uuid)).collect::<Result<Vec<_>>>()?;
         runs.dedup();
-        let share =
-            Share { id, token, runs, created_unix_ns: UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64 };
+        let share = Share {
+            id,
+            token,
+            runs,
+            with_secrets,
+            created_unix_ns: UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64,
+        };
         let write = || {
             DirBuilder::new().recursive(true).mode(0o700).create(self.shares_path())?;
             fs::write(self.shares_path().join(&share.id), serde_json::to_vec_pretty(&share)?)

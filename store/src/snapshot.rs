@@ -64,6 +64,9 @@ impl Snapshot {
         dimensions.code.check(run)?;
         dimensions.tasks.check(run)?;
         dimensions.code.fill_frames();
+        dimensions.tasks = run.shown(dimensions.tasks);
+        // A journal has diagnostics of its own.
+        let manifest = run.shown(manifest);
         if manifest.sampling.default_event >= manifest.sampling.events.len() {
             return Err(run.damaged("manifest.json", "it lists no event"));
         }

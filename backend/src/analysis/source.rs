@@ -142,6 +142,7 @@ pub fn source(selection: &Selection, function: Option<&FunctionName>) -> Result<
         lines: lines.collect(),
         instructions,
         function: label,
+        base: None,
     })
 }
 

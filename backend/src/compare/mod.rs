@@ -6,6 +6,7 @@ mod matching;
 mod sides;
 #[cfg(test)]
 mod simulation;
+mod source;
 mod statistics;
 mod subjects;
 mod tree;
@@ -19,6 +20,7 @@ use fathom_schemas::units::{Unit, duration};
 pub use as_sql::as_sql;
 pub use sides::Sides;
 pub(crate) use sides::quantum;
+pub use source::{source, source_as_sql};
 pub use tree::changes;
 
 use crate::Result;
@@ -155,6 +157,20 @@ mod tests {
             sides("main;parse.isra.0|main;draw;fill|main;old", "main;parse.constprop.2|main;draw;+fill|main;new", "");
         assert_eq!(verdicts(&sides, ""), "fill same|new slower|old faster|parse same");
         assert_eq!(verdicts(&sides, "by=module"), "app same");
+    }
+
+    #[test]
+    fn each_row_has_its_source_on_the_side_that_sampled_it() {
+        let sides = sides("main;old.isra.0|main;both.part.1", "main;new|main;both.part.2", "");
+        let shown = |query: &str| {
+            let found = source(&sides, &Query::parse(query).view().unwrap())?;
+            Ok::<_, crate::Error>(format!("{} in {}", found.function.name, found.base.map_or("new", |_| "base")))
+        };
+        assert_eq!(shown("function=app/old").unwrap(), "old.isra.0 in base");
+        assert_eq!(shown("function=app/new&base-source=true").unwrap(), "new in new");
+        assert_eq!(shown("function=app/both").unwrap(), "both.part.2 in new");
+        assert_eq!(shown("function=app/both&base-source=true").unwrap(), "both.part.1 in base");
+        assert!(shown("function=app/neither").unwrap_err().to_string().contains("no sample has `neither`"));
     }
 
     #[test]

@@ -9,17 +9,18 @@ use std::io::{self, Write};
 
 use fathom_schemas::api::ExportFormat;
 use fathom_schemas::manifest::Status;
-use fathom_store::{Run, bundle};
+use fathom_store::{OutgoingRun, Run, bundle};
 
 pub use folded::write_folded;
 
+use crate::Result;
 use crate::profile::Selection;
 use crate::server::Asset;
-use crate::{Error, Result};
 
 /// Each writer returns the errors of its output apart from its own, as only the caller knows where that goes.
 pub type Written = Result<io::Result<()>>;
 
+/// It has secrets unless its selections are of a redacted run.
 pub struct Export<'a> {
     pub selection: &'a Selection,
     /// The run's default event with no filter.
@@ -33,14 +34,9 @@ fn write_bundle(run: &Run, has_source: bool, out: impl Write) -> Written {
     if run.manifest()?.status == Status::Recording {
         return Err(fathom_store::Error::Live(run.id().to_owned()).into());
     }
-    if has_source {
-        return Ok(bundle::write(run, out));
-    }
-    let scratch = tempfile::tempdir()
-        .map_err(|cause| Error::Request(format!("cannot make a temporary folder: {cause}. Set TMPDIR")))?;
-    let draft = fathom_store::Results::new(scratch.path()).draft()?;
-    bundle::copy_without_source(run, &draft.run)?;
-    Ok(bundle::write(&draft.run, out))
+    let outgoing = OutgoingRun::of(run)?;
+    let outgoing = if has_source { outgoing } else { outgoing.without_source()? };
+    Ok(bundle::write(&outgoing, out))
 }
 
 impl Export<'_> {

@@ -8,6 +8,7 @@ use axum::response::Response;
 use fathom_schemas::api::{CollectForm, Naming, RunEntry};
 use fathom_schemas::daemon::Control;
 use fathom_schemas::manifest::Analysis;
+use fathom_store::redact::Redact;
 use fathom_store::{Results, Run};
 use tokio::task::spawn_blocking;
 
@@ -20,14 +21,20 @@ use crate::{Error, Result};
 const LOG_BYTES: u64 = 256 << 10;
 const MAX_NOTE_CHARS: usize = 2000;
 
-pub async fn runs(Ask { app, caller, .. }: Ask) -> Result<Response> {
+pub async fn runs(Ask { app, caller, is_redacted, .. }: Ask) -> Result<Response> {
     let host = app.host.clone();
     let runs = app.library.list(move || host.recover()).await?;
     let is_shown = |run: &&RunEntry| match &caller {
         Caller::Guest(share) => run.facts.as_ref().is_some_and(|facts| share.runs.contains(&facts.uuid)),
         Caller::Owner => true,
     };
-    json(Vec::from_iter(runs.iter().filter(is_shown)))
+    let mut shown: Vec<RunEntry> = runs.iter().filter(is_shown).cloned().collect();
+    if is_redacted {
+        for entry in &mut shown {
+            entry.facts.redact();
+        }
+    }
+    json(shown)
 }
 
 pub async fn history(Ask { app, view, .. }: Ask) -> Result<Response> {

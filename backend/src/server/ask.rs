@@ -26,6 +26,8 @@ pub struct Ask {
     pub caller: Caller,
     pub query: Query,
     pub view: ViewState,
+    /// Whether its runs are read with credentials masked and without their output.
+    pub is_redacted: bool,
 }
 
 impl FromRequestParts<Arc<App>> for Ask {
@@ -35,7 +37,8 @@ impl FromRequestParts<Arc<App>> for Ask {
         let query = Query::parse(parts.uri.query().unwrap_or_default());
         let caller =
             parts.extensions.get().cloned().ok_or_else(|| Error::Fault("a request passed no guard".to_owned()))?;
-        Ok(Ask { app: app.clone(), caller, view: query.view()?, query })
+        let is_redacted = matches!(&caller, Caller::Guest(share) if !share.with_secrets);
+        Ok(Ask { app: app.clone(), caller, is_redacted, view: query.view()?, query })
     }
 }
 
@@ -46,7 +49,7 @@ pub fn required<T>(value: Option<T>, key: &str) -> Result<T> {
 impl Ask {
     /// A guest cannot tell a run that is not shared from one that is not there.
     async fn find(&self, name: &str) -> Result<Run> {
-        let found = self.app.library.find(name).await;
+        let found = self.app.library.find(name).await.map(|run| run.with_redaction(self.is_redacted));
         let Caller::Guest(share) = &self.caller else { return found };
         found
             .ok()
@@ -85,10 +88,8 @@ impl Ask {
         work: impl FnOnce(&Sides, &ViewState) -> Result<Response> + Send + 'static,
     ) -> Result<Response> {
         let permit = self.caller.view_permit().await;
-        let (base, new) = (
-            self.app.library.open(&self.base().await?).await?,
-            Selection::new(&self.profile().await?, &self.view.filter).await?,
-        );
+        let base = self.app.library.open(&self.base().await?).await?;
+        let new = Selection::new(&self.profile().await?, &self.view.filter).await?;
         let sides = Sides::new(new, &base, self.view.baseline.range).await?;
         spawn_blocking(move || {
             let _permit = permit;
@@ -133,6 +134,7 @@ impl Ask {
         let runs = runs.map(|runs| runs.iter().map(|run| run.id().to_owned()).collect());
         let question = Question {
             runs,
+            is_redacted: self.is_redacted,
             query: self.view.sql.clone(),
             limits: Limits { rows, ..Limits::default() },
             form,

@@ -1,11 +1,13 @@
 //! The routes that take runs in and give them out: shared links, exports and imports.
 
+use std::collections::{BTreeSet, HashMap};
 use std::io::{Seek, Write};
 
 use axum::body::Body;
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
-use fathom_schemas::api::{ExportFormat, Sharing};
+use fathom_schemas::api::{ExportFormat, ListedShare, Sharing};
+use fathom_store::Run;
 use futures::TryStreamExt;
 use tokio::task::spawn_blocking;
 
@@ -19,22 +21,53 @@ use crate::{Error, Result};
 const MAX_BUNDLE_BYTES: u64 = 1 << 30;
 const MAX_UPLOAD_BYTES: u64 = 8 << 30;
 
-pub async fn shares(ask: Ask) -> Result<Response> {
-    let (uuid, mut shares) = (ask.run().await?.manifest()?.uuid, ask.app.library.results().shares());
-    shares.retain(|share| share.runs.contains(&uuid));
-    json(Sharing { reach: ask.app.reach.clone(), shares })
+fn wants_secrets(ask: &Ask) -> Result<bool> {
+    Ok(ask.query.get("with-secrets")?.unwrap_or(false))
 }
 
-/// The link is for the view's run, then its base.
+/// Each run's id and name.
+fn titles_by_uuid(runs: &[Run]) -> HashMap<String, String> {
+    let entry = |run: &Run| {
+        let manifest = run.manifest().ok()?;
+        let title = manifest.name.map_or_else(|| run.id().to_owned(), |name| format!("{} {name}", run.id()));
+        Some((manifest.uuid, title))
+    };
+    runs.iter().filter_map(entry).collect()
+}
+
+/// A link that has another run, or lacks the base, would not open this view. So it comes without its token.
+pub async fn shares(ask: Ask) -> Result<Response> {
+    let run = ask.run().await?.manifest()?.uuid;
+    let base = ask.base().await?.manifest()?.uuid;
+    let with_secrets = wants_secrets(&ask)?;
+    let titles = ask.app.library.scan(|runs| Ok(titles_by_uuid(runs))).await?;
+    let mut sharing = Sharing { reach: ask.app.reach.clone(), base: base.clone(), ..Sharing::default() };
+    for share in ask.app.library.results().shares().into_iter().filter(|share| share.runs.contains(&run)) {
+        let has_same_runs = BTreeSet::from_iter(&share.runs) == BTreeSet::from([&run, &base]);
+        let is_offered = has_same_runs && share.with_secrets == with_secrets;
+        let list = if is_offered { &mut sharing.shares } else { &mut sharing.others };
+        list.push(ListedShare {
+            id: share.id,
+            token: is_offered.then_some(share.token),
+            titles: share.runs.iter().filter_map(|uuid| titles.get(uuid).cloned()).collect(),
+            runs: share.runs,
+            with_secrets: share.with_secrets,
+            created_unix_ns: share.created_unix_ns,
+        });
+    }
+    json(sharing)
+}
+
 pub async fn share(ask: Ask) -> Result<Response> {
-    json(ask.app.library.results().share(&[ask.run().await?, ask.base().await?])?)
+    json(ask.app.library.results().share(&[ask.base().await?, ask.run().await?], wants_secrets(&ask)?)?)
 }
 
 pub async fn revoke(ask: Ask) -> Result<Response> {
     json(ask.app.library.results().revoke(&ask.required::<String>("id")?)?)
 }
 
-pub async fn export(ask: Ask) -> Result<Response> {
+pub async fn export(mut ask: Ask) -> Result<Response> {
+    ask.is_redacted = !wants_secrets(&ask)?;
     let (format, run) = (ask.required::<ExportFormat>("format")?, ask.run().await?);
     if format == ExportFormat::Bundle && run.size_bytes() > MAX_BUNDLE_BYTES {
         return Err(Error::Request(format!(

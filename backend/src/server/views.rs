@@ -141,7 +141,24 @@ pub async fn chart(ask: Ask) -> Result<Response> {
         .await
 }
 
+/// Whether Source must look at both sides of a comparison. The base is opened only then.
+async fn source_needs_base(ask: &Ask) -> Result<bool> {
+    let Some(function) = ask.view.function.clone().filter(|_| ask.view.baseline.is_chosen()) else { return Ok(false) };
+    if ask.view.shows_base_source {
+        return Ok(true);
+    }
+    let selection = Selection::new(&ask.profile().await?, &ask.view.filter).await?;
+    let is_sampled = move || {
+        let is_named = selection.profile.functions.named(&function);
+        analysis::function_weights(&selection).iter().any(|weights| is_named[weights.function as usize])
+    };
+    Ok(!spawn_blocking(is_sampled).await?)
+}
+
 pub async fn source(ask: Ask) -> Result<Response> {
+    if source_needs_base(&ask).await? {
+        return ask.compare(|sides, view| json(crate::compare::source(sides, view)?)).await;
+    }
     ask.answer(|selection, ask| json(analysis::source(selection, ask.view.function.as_ref())?)).await
 }
 
@@ -174,6 +191,9 @@ pub async fn handovers(ask: Ask) -> Result<Response> {
 pub async fn as_sql(ask: Ask) -> Result<Response> {
     if ask.view.page == Page::Compare {
         return ask.compare(|sides, view| json(crate::compare::as_sql(sides, view.baseline.subject)?)).await;
+    }
+    if ask.view.page == Page::Source && source_needs_base(&ask).await? {
+        return ask.compare(|sides, view| json(crate::compare::source_as_sql(sides, view)?)).await;
     }
     ask.answer(|selection, Ask { view, .. }| {
         // With no function chosen, Source shows the hottest.

@@ -30,6 +30,8 @@ pub enum Form {
 pub struct Question {
     /// The ids of the runs that it may see; None is all.
     pub runs: Option<Vec<String>>,
+    /// Whether it sees those runs redacted.
+    pub is_redacted: bool,
     pub query: String,
     pub limits: Limits,
     pub form: Form,
@@ -76,8 +78,8 @@ pub async fn ask(mut command: Command, question: Question) -> Result<Vec<u8>> {
 }
 
 async fn body(results: &Results, question: &Question) -> Result<Vec<u8>> {
-    let runs: Option<Vec<_>> =
-        question.runs.as_ref().map(|ids| ids.iter().map(|id| results.find(id)).collect()).transpose()?;
+    let find = |id: &String| results.find(id).map(|run| run.with_redaction(question.is_redacted));
+    let runs: Option<Vec<_>> = question.runs.as_ref().map(|ids| ids.iter().map(find).collect()).transpose()?;
     let answer = super::run(results, runs.as_deref(), &question.query, question.limits).await?;
     match question.form {
         Form::Json => serde_json::to_vec(&answer).map_err(fault),

@@ -63,6 +63,9 @@ pub struct Diff {
     /// How to print. Markdown suits a pull request
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    /// Keep the credentials in command lines. Text, which is for your own terminal, always has them
+    #[arg(long)]
+    with_secrets: bool,
     #[command(flatten)]
     filter: FilterFlags,
 }
@@ -89,7 +92,9 @@ fn code_span(text: &str) -> String {
 
 impl Diff {
     pub fn run(self, results: &Results) -> Result<ExitCode> {
-        let (base, new) = (find_run(results, &self.base)?, find_run(results, &self.new)?);
+        let is_redacted = !self.with_secrets && !matches!(self.format, Format::Text);
+        let base = find_run(results, &self.base)?.with_redaction(is_redacted);
+        let new = find_run(results, &self.new)?.with_redaction(is_redacted);
         let ((new, whole), base) =
             (self.filter.open_with(&new, Detail::Samples)?, Arc::new(Profile::open(&base, Detail::Samples)?));
         warn_if_all_is_filtered(&new, &whole);

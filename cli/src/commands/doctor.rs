@@ -17,6 +17,7 @@ use fathom_schemas::row;
 use fathom_schemas::table::Table;
 use fathom_schemas::text::printable;
 use fathom_store::Results;
+use fathom_store::redact::mask_credentials;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::{error_in, own_program};
@@ -241,6 +242,7 @@ fn bundle(results: &Results, examined: &Examined) -> String {
         .chain(machine::rights())
         .map(|(name, value)| format!("{name}: {value}\n"))
         .collect();
+    let daemon_log = fs::read_to_string(daemon::log_path(results)).unwrap_or_default();
     let mut parts = vec![
         (format!("Fathom {}", env!("CARGO_PKG_VERSION")), verdict(&examined.rows)),
         (
@@ -248,17 +250,16 @@ fn bundle(results: &Results, examined: &Examined) -> String {
             format!("{}\n{facts}", serde_json::to_string_pretty(&machine::describe()).unwrap_or_default()),
         ),
         ("Self-check".to_owned(), examined.transcript.clone()),
-        ("Daemon's log".to_owned(), fs::read_to_string(daemon::log_path(results)).unwrap_or_default()),
+        ("Daemon's log".to_owned(), daemon_log.lines().map(|line| mask_credentials(line) + "\n").collect()),
     ];
-    for run in results.runs().unwrap_or_default().iter().rev().take(BUNDLED_RUNS) {
+    for run in results.runs().unwrap_or_default().into_iter().rev().take(BUNDLED_RUNS) {
+        let run = run.with_redaction(true);
         let manifest = run.manifest().map_or_else(
             |error| error.to_string(),
             |manifest| serde_json::to_string_pretty(&manifest).unwrap_or_default(),
         );
-        parts.push((
-            format!("Run {}", run.id()),
-            format!("{manifest}\n{}", fs::read_to_string(run.log_path()).unwrap_or_default()),
-        ));
+        parts
+            .push((format!("Run {}", run.id()), format!("{manifest}\n{}", run.log_tail(u64::MAX).unwrap_or_default())));
     }
     parts.into_iter().map(|(title, text)| format!("===== {title} =====\n{text}\n")).collect()
 }
@@ -278,7 +279,7 @@ impl Doctor {
             fs::write(path, bundle(results, &examined))
                 .with_context(|| format!("choose another --bundle, as {} cannot be written", path.display()))?;
             tell(&format!(
-                "Wrote {}. It has the command lines of your last runs, so read it before you send it.\n",
+                "Wrote {}. It has the command lines of your last runs, with credentials masked. Read it before you send it.\n",
                 path.display()
             ));
         }

@@ -43,6 +43,9 @@ pub struct Export {
     /// Leave out source text and command lines
     #[arg(long)]
     no_source: bool,
+    /// Keep the credentials in command lines, and the program's output
+    #[arg(long)]
+    with_secrets: bool,
     #[command(flatten)]
     filter: FilterFlags,
 }
@@ -72,7 +75,7 @@ impl Export {
     }
 
     pub fn run(self, results: &Results) -> Result<()> {
-        let (format, run) = (self.format()?, find_run(results, &self.run)?);
+        let (format, run) = (self.format()?, find_run(results, &self.run)?.with_redaction(!self.with_secrets));
         ensure!(
             format != ExportFormat::Bundle || self.filter == FilterFlags::default(),
             "a bundle holds the whole run. Leave out the filter, or use --format html"

@@ -23,13 +23,16 @@ pub struct Push {
     run: String,
     /// s3://BUCKET/PREFIX, or file:///FOLDER for the same layout on a shared disk
     address: String,
+    /// Keep the credentials in command lines, and the program's output
+    #[arg(long)]
+    with_secrets: bool,
 }
 
 impl Push {
     pub fn run(self, results: &Results) -> Result<()> {
         let (bucket, run) = (Bucket::at(&self.address)?, find_run(results, &self.run)?);
         let progress = Progress::start(&format!("Pushing {}", run.id()));
-        let (id, verb) = match bucket.push(&run)? {
+        let (id, verb) = match bucket.push(&run.clone().with_redaction(!self.with_secrets))? {
             Outcome::Uploaded(id) => (id, "is now"),
             Outcome::AlreadyThere(id) => (id, "was already"),
         };

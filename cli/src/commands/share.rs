@@ -7,7 +7,7 @@ use fathom_schemas::api;
 use fathom_schemas::row;
 use fathom_schemas::table::Table;
 use fathom_schemas::view::{Page, ViewState};
-use fathom_store::Results;
+use fathom_store::{Results, Run};
 
 use super::serve::DEFAULT_PORT;
 use crate::output::{Printing, plain, print, tell};
@@ -24,6 +24,9 @@ pub struct Share {
     /// End a link, at once
     #[arg(long, value_name = "ID", group = "action")]
     revoke: Option<String>,
+    /// Keep the credentials in command lines, and the program's output
+    #[arg(long, conflicts_with_all = ["list", "revoke"])]
+    with_secrets: bool,
     #[command(flatten)]
     printing: Printing,
 }
@@ -40,6 +43,11 @@ fn link(address: &str, share: &api::Share) -> String {
     format!("{address}?{}", view.query().with("share", [&share.token]))
 }
 
+/// Those that are still there, with a comparison's base first.
+fn runs_in_order(results: &Results, share: &api::Share) -> Vec<Run> {
+    share.runs.iter().filter_map(|uuid| results.find(uuid).ok()).collect()
+}
+
 impl Share {
     pub fn run(self, results: &Results) -> Result<()> {
         if let Some(id) = &self.revoke {
@@ -52,19 +60,25 @@ impl Share {
             server.as_ref().map_or_else(|| format!("http://127.0.0.1:{DEFAULT_PORT}/"), |reach| reach.address.clone());
         let table = |shares: Vec<api::Share>| {
             let row = |share: api::Share| {
-                let runs: Vec<_> =
-                    results.runs_of(&share).unwrap_or_default().iter().map(|run| run.id().to_owned()).collect();
+                let runs = runs_in_order(results, &share);
+                let ids: Vec<_> = runs.iter().map(Run::id).collect();
+                let name = |run: &Run| {
+                    run.manifest().ok().and_then(|manifest| manifest.name).unwrap_or_else(|| run.id().to_owned())
+                };
+                let names: Vec<_> = runs.iter().map(name).collect();
+                let secrets = if share.with_secrets { "shown" } else { "masked" };
                 let created =
                     DateTime::from_timestamp_nanos(share.created_unix_ns).to_rfc3339_opts(SecondsFormat::Secs, true);
-                row![&share.id, runs.join(" "), created, link(&address, &share)]
+                row![&share.id, ids.join(" "), created, link(&address, &share), names.join(", "), secrets]
             };
-            Table::new(&["id", "runs", "created_at", "link"], shares.into_iter().map(row))
+            Table::new(&["id", "runs", "created_at", "link", "names", "secrets"], shares.into_iter().map(row))
         };
         if self.list {
             let table = table(results.shares());
             return Ok(self.printing.print(&table, || plain(&table))?);
         }
-        let share = results.share(&self.runs.iter().map(|name| results.find(name)).collect::<Result<Vec<_>, _>>()?)?;
+        let runs = self.runs.iter().map(|name| results.find(name)).collect::<Result<Vec<_>, _>>()?;
+        let share = results.share(&runs, self.with_secrets)?;
         match self.printing.format {
             crate::output::Format::Text => print(&format!("{}\n", link(&address, &share)))?,
             _ => self.printing.print(&table(vec![share.clone()]), String::new)?,
@@ -73,8 +87,13 @@ impl Share {
             || "No server is running. The link works once `fathom serve` runs at that address.".to_owned(),
             |reach| reach.audience,
         );
+        let secrets = if share.with_secrets {
+            "That includes credentials and the program's output."
+        } else {
+            "Credentials are masked, and the program's output is left out."
+        };
         tell(&format!(
-            "{audience}\nIts holder can read these runs, their source and command lines too. `fathom share --revoke {}` ends that.\n",
+            "{audience}\nIts holder can read these runs, their source and command lines too. {secrets}\n`fathom share --revoke {}` ends the link.\n",
             share.id
         ));
         Ok(())

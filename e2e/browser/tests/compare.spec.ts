@@ -52,6 +52,23 @@ test("the differential keeps removed code, and two sides zoom together", async (
   await expect(viewer.tooltip).toHaveCount(0);
 });
 
+test("a function that only the base has opens there, also for SQL and for a guest", async ({ page, viewer, fathom }) => {
+  record(fathom);
+  await viewer.open({ run: "after", base: "before", view: "compare" });
+  await viewer.row("retired").click();
+  await viewer.show("Source");
+  await expect(page.getByText(/In the base: .* before/)).toBeVisible();
+  await expect.poll(() => viewer.state("base-source")).toBe("true");
+
+  await page.getByRole("button", { name: "Share" }).click();
+  await page.getByRole("button", { name: "Create link" }).click();
+  await page.goto(await page.getByLabel("Shared link").inputValue());
+  await expect(page.getByText(/In the base: .* before/)).toBeVisible();
+  await page.getByRole("button", { name: "Open as SQL" }).click();
+  await expect(page).toHaveURL(/view=sql/);
+  await expect(viewer.rows().first()).toContainText("drifting.c");
+});
+
 test("two ranges of one run are compared", async ({ page, viewer, fathom }) => {
   const turn = fathom.number("phases", "select max(time_ns) * 1.0 / max(elapsed_ns) from samples, runs where function = 'parse_input'");
   await viewer.open({ run: "phases" });
@@ -64,4 +81,7 @@ test("two ranges of one run are compared", async ({ page, viewer, fathom }) => {
   await expect(viewer.row("parse_input")).toContainText("gone");
   await expect(viewer.row("render_page")).toContainText("new");
   await expect(page.getByLabel("Verdict")).toContainText("only sampling noise is known");
+  await viewer.row("parse_input").dblclick();
+  await expect(viewer.rows("Source").filter({ hasText: "The hottest line" })).toBeVisible();
+  await expect(page.getByText(/In the base: .* from /)).toBeVisible();
 });

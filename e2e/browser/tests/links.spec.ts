@@ -31,14 +31,25 @@ test("the printed link leads to a range, a changed flame graph, and a URL that r
   await expect.poll(() => viewer.flameSeconds()).toBe(whole);
 });
 
-test("the demo's link opens a comparison of its slow and its fixed run", async ({ page, viewer }) => {
+test("the demo's link leads to the slow line", async ({ page, viewer }) => {
   const demo = new Fathom();
   try {
     await demo.serve("demo");
     await page.goto(demo.link);
     await expect(page.getByLabel("Verdict")).toContainText("CPU Time went from");
-    await expect(viewer.row("fathom_sample::matrix::multiply_by_columns")).toContainText("gone");
+    await expect(viewer.rows().first()).toContainText(/multiply_by_columns.*gone/);
+    await viewer.rows().first().click();
+    await page.keyboard.press("Enter");
+    await expect(viewer.rows("Source").filter({ hasText: "b[k * size + column]" })).toBeInViewport();
+    await expect(page.getByText(/In the base: .* demo-slow/)).toBeVisible();
+    await expect(page.getByRole("alert")).toHaveCount(0);
+
+    await viewer.show("Compare");
+    await viewer.row("fathom_sample::matrix::multiply_by_rows").dblclick();
+    await expect(viewer.rows("Source").first()).toBeVisible();
+    await expect(page.getByText("In the base")).toHaveCount(0);
     await viewer.rest();
+    await page.goto("about:blank");
   } finally {
     await demo.close();
   }

@@ -40,6 +40,31 @@ test("a shared link opens the very view in a clean browser, read-only, until it 
   }
 });
 
+test("Share offers only the links to this view, names the others, and has secrets only if asked", async ({ page }) => {
+  const own = new Fathom();
+  try {
+    for (const name of ["old", "new"]) {
+      own.run("collect", "hotspots", "--name", name, "--", "true", "--password=hunter2");
+    }
+    own.run("share", "old", "new");
+    await own.serve();
+    for (const shown of ["***", "hunter2"]) {
+      await page.goto(own.linkTo({ run: "new" }));
+      await page.getByRole("button", { name: "Share" }).click();
+      await page.getByRole("group", { name: "New link" }).getByRole("checkbox").setChecked(shown === "hunter2");
+      await expect(page.getByRole("list", { name: "Other links" })).toContainText("r000hs old and r001hs new");
+      await expect(page.getByLabel("Shared link")).toHaveCount(0);
+      await page.getByRole("button", { name: "Create link" }).click();
+      await expect(page.getByRole("list", { name: "Links to this view" })).toContainText("r001hs new");
+      await page.goto(await page.getByLabel("Shared link").inputValue());
+      await expect(page.locator("#run-title")).toContainText(`--password=${shown}`);
+    }
+    await page.goto("about:blank");
+  } finally {
+    await own.close();
+  }
+});
+
 test("it all works behind a reverse proxy under a path prefix", async ({ page, viewer, fathom }) => {
   const behind = new Fathom(fathom.results);
   // Like nginx by default, it does not pass on the host that it was asked for.

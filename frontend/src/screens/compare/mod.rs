@@ -87,7 +87,7 @@ fn side_by_side(run: OpenRun, comparison: Remote<Comparison>) -> impl IntoView {
 #[component]
 pub fn CompareView(run: OpenRun) -> impl IntoView {
     let navigation = run.navigation;
-    let has_base = navigation.select(|view| view.baseline.run.is_some() || view.baseline.range.is_some());
+    let has_base = navigation.select(|view| view.baseline.is_chosen());
     let presentation = navigation.select(|view| view.baseline.presentation);
     let comparison = Remote::<Comparison>::json(move || has_base.get().then(|| api::url("compare", query(run))));
     let content = move || match presentation.get() {

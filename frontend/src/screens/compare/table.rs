@@ -9,6 +9,7 @@ use leptos::prelude::*;
 
 use crate::api::Remote;
 use crate::keys::plain_key;
+use crate::navigation::turn_to;
 use crate::screens::run::{NO_SAMPLES, OpenRun};
 use crate::widgets::{Choice, CopyButton, ROW_HEIGHT, States, Surface, VirtualList, function_name};
 
@@ -80,7 +81,15 @@ pub fn DifferenceTable(run: OpenRun, comparison: Remote<Comparison>) -> impl Int
             .for_each(|function| navigation.replace(|view| view.function = Some(function)));
     };
     let enter = move |position: usize| {
-        function_at(position).into_iter().for_each(|function| navigation.show(Page::Source, Some(function)))
+        let Some(function) = function_at(position) else { return };
+        // A line may be gone from a function that both sides have.
+        let is_gone =
+            untrack(|| comparison.with(|found| Some(found.rows.get(*shown.read().get(position)?)?.new == 0.0)));
+        navigation.push(|view| {
+            turn_to(view, Page::Source);
+            view.function = Some(function);
+            view.shows_base_source = is_gone.flatten().unwrap_or(false);
+        });
     };
     let on_key = move |event: KeyboardEvent| {
         let (at, last) = (cursor.get_untracked(), shown.with_untracked(Vec::len).saturating_sub(1));

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fathom_schemas::api::Overview;
 use fathom_schemas::manifest::{Analysis, Status};
-use fathom_schemas::view::{Page, Query, SqlDisplay};
+use fathom_schemas::view::{Page, Query, SqlDisplay, ViewState};
 use leptos::ev;
 use leptos::portal::Portal;
 use leptos::prelude::*;
@@ -113,12 +113,27 @@ impl OpenRun {
                 Ok(sql) => self.navigation.push(|view| {
                     // A comparison's query reads both runs.
                     view.run.take_if(|_| view.page == Page::Compare);
+                    if view.shows_base_source {
+                        turn_to_base(view);
+                    }
                     turn_to(view, Page::Sql);
                     (view.sql, view.sql_display) = (sql, SqlDisplay::Table);
                 }),
                 Err(failure) => _ = self.problem.try_set(Some(failure.message)),
             }
         });
+    }
+}
+
+/// Makes the base the run on show. Processes and threads are numbered within a run, so a filter on them cannot go along.
+fn turn_to_base(view: &mut ViewState) {
+    let baseline = std::mem::take(&mut view.baseline);
+    view.filter.samples.range = baseline.range;
+    if baseline.run.is_some() {
+        view.run = baseline.run;
+        view.viewport = None;
+        view.filter.samples.processes.clear();
+        view.filter.samples.threads.clear();
     }
 }
 

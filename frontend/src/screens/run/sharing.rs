@@ -1,7 +1,8 @@
 //! The Share dialog: read-only links to the view on screen, and the run as a file.
 
-use fathom_schemas::api::{ExportFormat, Share, Sharing};
+use fathom_schemas::api::{ExportFormat, ListedShare, Sharing};
 use fathom_schemas::compare::Baseline;
+use fathom_schemas::text::printable;
 use fathom_schemas::view::{Page, Query, ViewState};
 use leptos::prelude::*;
 use leptos::task::spawn_local;
@@ -11,31 +12,44 @@ use crate::api::{self, Remote};
 use crate::browser::{date_and_time, download, focus};
 use crate::widgets::{CopyButton, Problem, Toggle, prose};
 
+const SECRETS: &str = "Include credentials and the program's output";
+
 /// A base that is not on show is not given away.
 fn shared_view(run: OpenRun) -> ViewState {
-    let view = run.navigation.current();
-    ViewState { baseline: if view.page == Page::Compare { view.baseline.clone() } else { Baseline::default() }, ..view }
+    let mut view = run.navigation.current();
+    if view.page != Page::Compare && !view.shows_base_source {
+        view.baseline = Baseline::default();
+    }
+    view
 }
 
 /// Its runs are named by UUID, so it outlasts a change of their names.
-fn link(run: OpenRun, sharing: &Sharing, share: &Share) -> Option<String> {
-    let (mut view, uuid, place) =
-        (shared_view(run), run.overview.with(|overview| overview.manifest.uuid.clone())?, window().location());
-    let other = || share.runs.iter().find(|other| **other != uuid).cloned();
-    view.baseline.run =
-        view.baseline.run.and_then(|base| if share.runs.contains(&base) { Some(base) } else { other() });
-    view.run = Some(uuid);
+fn link(run: OpenRun, sharing: &Sharing, token: &str) -> Option<String> {
+    let mut view = shared_view(run);
+    view.run = Some(run.overview.with(|overview| overview.manifest.uuid.clone())?);
+    view.baseline.run = view.baseline.run.map(|_| sharing.base.clone());
+    let place = window().location();
     // Through a tunnel, only the browser knows the address.
     let address = if sharing.reach.is_public {
         sharing.reach.address.clone()
     } else {
         place.origin().ok()? + &place.pathname().ok()?
     };
-    Some(format!("{address}?{}", view.query().with("share", [&share.token])))
+    Some(format!("{address}?{}", view.query().with("share", [token])))
+}
+
+fn describe(share: &ListedShare) -> String {
+    let mut runs: Vec<_> = share.titles.iter().map(|title| printable(title).into_owned()).collect();
+    runs.resize(share.runs.len(), "a deleted run".to_owned());
+    let secrets = if share.with_secrets { ", with credentials and output" } else { "" };
+    format!("{}{secrets} · {}", runs.join(" and "), date_and_time(share.created_unix_ns))
 }
 
 fn links(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoView {
-    let sharing = Remote::<Sharing>::json(move || Some(api::url("shares", run.query())));
+    let with_secrets = RwSignal::new(false);
+    let query =
+        move || run.query().with("base", shared_view(run).baseline.run).with("with-secrets", [with_secrets.get()]);
+    let sharing = Remote::<Sharing>::json(move || Some(api::url("shares", query())));
     let change = move |method: &'static str, query: Query| {
         spawn_local(async move {
             let outcome = api::send::<serde_json::Value>(method, &api::url("shares", query), &()).await;
@@ -43,39 +57,49 @@ fn links(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoView {
             sharing.reload();
         });
     };
-    let row = move |sharing: &Sharing, share: &Share| {
-        let (link, id) = (link(run, sharing, share)?, share.id.clone());
-        let about = format!(
-            "{}, {} {}",
-            date_and_time(share.created_unix_ns),
-            share.runs.len(),
-            if share.runs.len() == 1 { "run" } else { "runs" }
-        );
+    let revoke = move |share: &ListedShare| {
+        let id = share.id.clone();
+        view! { <button on:click=move |_| change("DELETE", Query::default().with("id", [&id]))>"Revoke"</button> }
+    };
+    let offered = move |sharing: &Sharing, share: &ListedShare| {
+        let link = link(run, sharing, share.token.as_ref()?)?;
         let select_all = |event: leptos::ev::FocusEvent| event_target::<web_sys::HtmlInputElement>(&event).select();
         Some(view! {
             <li>
                 <input readonly aria-label="Shared link" value=link.clone() on:focus=select_all />
-                <span class="dim">{about}</span>
                 <CopyButton label="Copy" text=move || link.clone() />
-                <button on:click=move |_| change("DELETE", Query::default().with("id", [&id]))>"Revoke"</button>
+                {revoke(share)}
+                <span class="dim about">{describe(share)}</span>
             </li>
         })
     };
+    let others = move |sharing: &Sharing| {
+        let row = |share| view! { <li><span class="dim spacer">{describe(share)}</span>{revoke(share)}</li> };
+        let rows = sharing.others.iter().rev().map(row).collect_view();
+        (!sharing.others.is_empty())
+            .then(|| view! { <h2>"Other links to this run"</h2><ul aria-label="Other links">{rows}</ul> }.into_any())
+    };
     view! {
         <h2>"Link"</h2>
-        <p>"Its holder opens this very view, and can read the run, with its source and command lines, and query it. Nothing else on this server is open to them."</p>
+        <p>"Its holder opens this very view, and can read and query its runs, with their source and command lines. By default credentials are masked, and the program's output is left out. Nothing else on this server is open to them."</p>
         <p class="dim">{move || sharing.with(|sharing| prose(&sharing.reach.audience))}</p>
-        <ul>{move || sharing.with(|sharing| sharing.shares.iter().rev().map(|share| row(sharing, share)).collect_view())}</ul>
+        <ul aria-label="Links to this view">{move || sharing.with(|sharing| sharing.shares.iter().rev().map(|share| offered(sharing, share)).collect_view())}</ul>
         {move || sharing.failure.get().map(|failure| view! { <Problem message=failure.message /> })}
-        <div><button class="primary" on:click=move |_| change("POST", shared_view(run).query())>"Create link"</button></div>
+        <div role="group" aria-label="New link">
+            <button class="primary" on:click=move |_| change("POST", query())>"Create link"</button>
+            <Toggle label=SECRETS is_on=with_secrets set=move |is_on| with_secrets.set(is_on) />
+        </div>
+        {move || sharing.with(others)}
     }
 }
 
 fn files(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoView {
     let (has_source, is_busy) = (RwSignal::new(true), RwSignal::new(false));
+    let with_secrets = RwSignal::new(false);
     let button = move |format: ExportFormat| {
         let export = move |_| {
             let query = run.filtered().with("format", [format.name()]).with("no-source", [!has_source.get()]);
+            let query = query.with("with-secrets", [with_secrets.get()]);
             let name = format!(
                 "{}.{}",
                 run.overview.with(|overview| overview.id.clone()).unwrap_or_default(),
@@ -95,7 +119,10 @@ fn files(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoView {
         <p>"The page opens from disk with no server. A bundle is the whole run, for another Fathom. The others hold what the filter keeps."</p>
         <div>
             {[ExportFormat::Html, ExportFormat::Bundle, ExportFormat::Pprof, ExportFormat::Firefox, ExportFormat::Folded].map(button)}
+        </div>
+        <div role="group" aria-label="In the file">
             <Toggle label="Source and command lines" is_on=has_source set=move |is_on| has_source.set(is_on) />
+            <Toggle label=SECRETS is_on=with_secrets set=move |is_on| with_secrets.set(is_on) />
         </div>
     }
 }

@@ -3,6 +3,7 @@
 use fathom_schemas::api::{self as replies, CodeKind, Instruction, Label};
 use fathom_schemas::text::printable;
 use fathom_schemas::units::Unit;
+use fathom_schemas::view::ViewState;
 use fathom_wasm_viewer::highlight::{self, Line, Token};
 use leptos::prelude::*;
 
@@ -24,6 +25,8 @@ struct CodeRow {
 
 struct Listing {
     function: Label,
+    /// The title of the comparison's base, if the function is shown as that has it.
+    base: Option<String>,
     total: i64,
     unit: Unit,
     /// The source, then the assembly.
@@ -80,7 +83,14 @@ fn decode(bytes: &[u8], _: &str) -> Outcome<Listing> {
         total: found.total,
     };
     let sides = [source, view.instructions.iter().map(instruction).collect()];
-    Ok(Listing { function: view.function, total: view.total, unit: view.unit, sides, notes: [source_note, code_note] })
+    Ok(Listing {
+        function: view.function,
+        base: view.base,
+        total: view.total,
+        unit: view.unit,
+        sides,
+        notes: [source_note, code_note],
+    })
 }
 
 fn coloured(line: &Line) -> impl IntoView + use<> {
@@ -97,18 +107,18 @@ fn coloured(line: &Line) -> impl IntoView + use<> {
 #[component]
 pub fn SourceView(run: OpenRun) -> impl IntoView {
     let navigation = run.navigation;
-    let listing = Remote::new(
-        move || {
-            Some(api::url(
-                "source",
-                navigation
-                    .with(|view| view.function.clone())
-                    .into_iter()
-                    .fold(run.filtered(), |query, function| query.with("function", [function])),
-            ))
-        },
-        decode,
-    );
+    let query = move |view: &ViewState| {
+        let query = run.filtered().with_baseline(&view.baseline).with("function", &view.function);
+        query.with("base-source", view.shows_base_source.then_some(true))
+    };
+    let listing = Remote::new(move || Some(api::url("source", navigation.with(query))), decode);
+    // The server chooses the side that has the function. The link follows, so that Share and SQL know of the base.
+    let is_of_base = Memo::new(move |_| listing.with(|listing| listing.base.is_some()));
+    Effect::new(move || {
+        if let Some(is_of_base) = is_of_base.get() {
+            navigation.replace(|view| view.shows_base_source = is_of_base);
+        }
+    });
     let (surfaces, line) = ([Surface::new(), Surface::new()], RwSignal::new(None::<u32>));
 
     // Centres the heaviest row of a side that passes, and returns its line.
@@ -171,8 +181,12 @@ pub fn SourceView(run: OpenRun) -> impl IntoView {
     let heading = move || {
         listing.with(|Listing { function, .. }| view! { {function_name(function)}<span class="hint">{printable(function.file.as_deref().unwrap_or(&function.module)).into_owned()}</span> })
     };
+    let base_badge = move || {
+        let title = listing.with(|listing| listing.base.clone())??;
+        Some(view! { <span class="badge">{format!("In the base: {}", printable(&title))}</span> })
+    };
     view! {
-        <div class="bar tools">{heading}<span class="spacer"></span><button on:click=move |_| show_hottest()>"Go to the hottest line"</button></div>
+        <div class="bar tools">{base_badge}{heading}<span class="spacer"></span><button on:click=move |_| show_hottest()>"Go to the hottest line"</button></div>
         <div class="split source">{side(0, ["Line", "Source"])}{side(1, ["Address", "Assembly"])}<States of=listing /></div>
     }
 }

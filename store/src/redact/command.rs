@@ -1,0 +1,90 @@
+//! Masks the credentials in a command line, or in any text that may quote one. All else stays as it is written.
+
+use std::ops::Range;
+
+use fathom_schemas::text::file_name;
+
+use super::names::{is_credential, is_name_character, is_switch};
+use super::programs::Programs;
+use super::shell::{Word, simple_commands};
+use super::values;
+
+const MASK: &str = "***";
+/// Quotes within quotes are followed this far. What lies deeper is masked whole.
+const MAX_DEPTH: usize = 8;
+/// The argument of their `-c` is a script.
+const SHELLS: [&str; 9] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "fish", "su", "runuser"];
+
+pub fn mask_credentials(text: &str) -> String {
+    let mut credentials = find(text, 0);
+    credentials.sort_by_key(|range| range.start);
+    let mut masked = String::new();
+    let mut copied_to = 0;
+    for range in credentials {
+        // Several rules may find the same credential.
+        if masked.is_empty() || range.start > copied_to {
+            masked.push_str(&text[copied_to..range.start]);
+            masked.push_str(MASK);
+        }
+        copied_to = copied_to.max(range.end);
+    }
+    masked + &text[copied_to..]
+}
+
+/// Byte ranges of `line`, which may overlap.
+fn find(line: &str, depth: usize) -> Vec<Range<usize>> {
+    if depth > MAX_DEPTH {
+        let whole_line = 0..line.len();
+        return vec![whole_line];
+    }
+    simple_commands(line).iter().flat_map(|words| find_in_command(words, depth)).collect()
+}
+
+fn find_in_command(words: &[Word], depth: usize) -> Vec<Range<usize>> {
+    let mut found = Vec::new();
+    let mut programs = Programs::default();
+    let mut has_shell = false;
+    for (index, word) in words.iter().enumerate() {
+        let earlier = |steps: usize| index.checked_sub(steps).map_or("", |at| words[at].text.as_str());
+        let previous = earlier(1);
+        let mut parts = Vec::new();
+        if is_value_of(earlier(2), previous, &word.text) {
+            parts.push(0..word.text.len());
+        }
+        parts.extend(programs.credential(previous, &word.text));
+        // As one argument, the script `TOKEN=x make` would read as a token with a space in it.
+        let is_script = has_shell && word.is_quoted && is_script_option(previous);
+        if !is_script {
+            parts.extend(values::credentials(&word.text));
+        }
+        // Any quoted argument may be a command line of its own, as for ssh or in JAVA_OPTS.
+        if word.is_quoted {
+            parts.extend(find(&word.text, depth + 1));
+        }
+        found.extend(parts.into_iter().filter_map(|part| word.source_of(part)));
+        programs.note(previous, &word.text);
+        has_shell = !is_script && (has_shell || SHELLS.contains(&file_name(&word.text)));
+    }
+    found
+}
+
+/// `-c`, or a cluster such as `-lc`.
+fn is_script_option(word: &str) -> bool {
+    word.starts_with('-') && !word.starts_with("--") && word.ends_with('c')
+}
+
+/// Whether the two words before `word` announce it as a credential.
+fn is_value_of(before_previous: &str, previous: &str, word: &str) -> bool {
+    // SQL's `IDENTIFIED BY 'x'` and `PASSWORD 'x'`, and an HTTP header that has lost its quotes.
+    let is_identified_by = before_previous.eq_ignore_ascii_case("identified") && previous.eq_ignore_ascii_case("by");
+    let is_with_password = before_previous.eq_ignore_ascii_case("with") && previous.eq_ignore_ascii_case("password");
+    if is_identified_by || is_with_password || matches!(previous, "PASSWORD" | "Bearer") {
+        return true;
+    }
+    // As in `JAVA_OPTS=--password x`, an option may follow an equals sign.
+    let name = previous.rsplit_once("=-").map_or(previous, |(before, _)| &previous[before.len() + 1..]);
+    // `set` is as in `aws configure set aws_secret_access_key x`.
+    let takes_value = (name.starts_with('-') && !is_switch(name)) || before_previous == "set";
+    let is_option = word.starts_with("--") || (word.starts_with('-') && word.len() <= 2);
+    takes_value && !is_option && name.chars().all(is_name_character) && is_credential(name, word)
+}

@@ -1,0 +1,141 @@
+//! Keeps secrets out of what leaves the results folder.
+//!
+//! A run is stored whole. Whoever passes it on reads it through a redacted [`Run`], whose manifest, tables and log come
+//! with their credentials masked, and which has no output. So no view, query or exporter masks anything itself.
+
+mod command;
+mod names;
+mod programs;
+mod shell;
+mod values;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+
+use fathom_schemas::api::RunFacts;
+use fathom_schemas::history::Provenance;
+use fathom_schemas::manifest::{Aim, Manifest};
+use fathom_schemas::stored::{Mark, Process, Thread};
+use fathom_schemas::text::printable;
+
+pub use command::mask_credentials;
+
+use crate::{LOG_PARTS, Result, Run, TaskTables};
+
+/// Has texts that may quote a command line.
+pub trait Redact {
+    /// Masks the credentials in them.
+    fn redact(&mut self);
+}
+
+impl Redact for String {
+    fn redact(&mut self) {
+        *self = mask_credentials(self);
+    }
+}
+
+impl<T: Redact> Redact for Option<T> {
+    fn redact(&mut self) {
+        if let Some(value) = self {
+            value.redact();
+        }
+    }
+}
+
+impl<T: Redact> Redact for Vec<T> {
+    fn redact(&mut self) {
+        self.iter_mut().for_each(T::redact);
+    }
+}
+
+impl Redact for Provenance {
+    fn redact(&mut self) {
+        self.labels.values_mut().for_each(String::redact);
+    }
+}
+
+impl Redact for Manifest {
+    fn redact(&mut self) {
+        self.command.redact();
+        self.name.redact();
+        self.note.redact();
+        self.provenance.redact();
+        self.injected.redact();
+        if let Some(Aim::Process(name)) = &mut self.aim {
+            name.redact();
+        }
+        for diagnostic in &mut self.tally.diagnostics {
+            diagnostic.message.redact();
+            diagnostic.fix.redact();
+        }
+    }
+}
+
+impl Redact for RunFacts {
+    fn redact(&mut self) {
+        self.command.redact();
+        self.name.redact();
+        self.note.redact();
+        self.provenance.redact();
+    }
+}
+
+impl Redact for Process {
+    fn redact(&mut self) {
+        self.command.redact();
+        // Other tools' profiles name a process or a thread by its command line.
+        self.name.redact();
+    }
+}
+
+impl Redact for Thread {
+    fn redact(&mut self) {
+        self.name.redact();
+    }
+}
+
+impl Redact for Mark {
+    fn redact(&mut self) {
+        self.name.redact();
+    }
+}
+
+impl Redact for TaskTables {
+    fn redact(&mut self) {
+        self.processes.redact();
+        self.threads.redact();
+        self.marks.redact();
+    }
+}
+
+impl Run {
+    /// `value` as the readers of this run may see it.
+    pub(crate) fn shown<T: Redact>(&self, mut value: T) -> T {
+        if self.is_redacted() {
+            value.redact();
+        }
+        value
+    }
+
+    /// The whole lines in the last `limit` bytes of the recorder's log, with their credentials masked.
+    pub(crate) fn redacted_log(&self, limit: u64) -> Result<String> {
+        // The log has a script's line ends as escapes, behind which its commands would not be recognized.
+        let command = self.clone().with_redaction(false).manifest()?.command;
+        let logged_command = printable(&command).into_owned();
+        let masked_command = printable(&mask_credentials(&command)).into_owned();
+        let path = self.part(LOG_PARTS[0])?;
+        let read = || -> io::Result<String> {
+            let mut file = File::open(path)?;
+            let start = file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(limit)))?;
+            // A line that is cut may have lost the option that marks its password.
+            let lines = BufReader::new(file).split(b'\n').skip(usize::from(start > 0));
+            let mut log = String::new();
+            for line in lines {
+                log += &mask_credentials(&String::from_utf8_lossy(&line?).replace(&logged_command, &masked_command));
+                log.push('\n');
+            }
+            Ok(log)
+        };
+        read().map_err(|cause| self.unreadable(LOG_PARTS[0], cause))
+    }
+}

@@ -1,0 +1,109 @@
+//! The options that take a credential only in certain programs: `-p` is a password to mysql and a port to ssh.
+
+use std::ops::Range;
+
+use fathom_schemas::text::file_name;
+
+#[derive(Clone, Copy)]
+enum Value {
+    Password,
+    /// `-pSECRET`. After a space comes another argument.
+    AttachedPassword,
+    /// The user, this separator, and the password.
+    UserAndPassword(char),
+}
+
+struct Rule {
+    /// The beginnings of their names.
+    programs: &'static [&'static str],
+    options: &'static [&'static str],
+    value: Value,
+}
+
+const RULES: [Rule; 12] = [
+    Rule { programs: &["mysql", "mariadb", "7z", "rar", "unrar"], options: &["-p"], value: Value::AttachedPassword },
+    // `login` is the subcommand of docker, podman, helm, az and oc.
+    Rule {
+        programs: &["sshpass", "mongo", "cqlsh", "login", "rabbitmqadmin"],
+        options: &["-p"],
+        value: Value::Password,
+    },
+    Rule { programs: &["redis-", "valkey-"], options: &["-a", "AUTH"], value: Value::Password },
+    Rule {
+        programs: &["sqlcmd", "bcp", "ipmitool", "mosquitto_", "zip", "unzip"],
+        options: &["-P"],
+        value: Value::Password,
+    },
+    Rule { programs: &["ldap"], options: &["-w"], value: Value::Password },
+    Rule { programs: &["openssl"], options: &["-k", "-K", "-hmac"], value: Value::Password },
+    Rule { programs: &["curl"], options: &["-b"], value: Value::Password },
+    Rule {
+        programs: &["curl"],
+        options: &["-u", "--user", "-U", "--proxy-user", "-E", "--cert"],
+        value: Value::UserAndPassword(':'),
+    },
+    Rule { programs: &["http", "xh", "hey"], options: &["-a"], value: Value::UserAndPassword(':') },
+    Rule { programs: &["ab"], options: &["-A", "-P"], value: Value::UserAndPassword(':') },
+    Rule { programs: &["lftp"], options: &["-u"], value: Value::UserAndPassword(',') },
+    Rule { programs: &["smbclient", "rpcclient"], options: &["-U", "--user"], value: Value::UserAndPassword('%') },
+];
+const DATA_FOLDERS: [&str; 7] = ["etc", "include", "lib", "log", "run", "share", "src"];
+/// curl's options without a value, which may come before another in one word, as in `-sSu`.
+const CLUSTERED_SWITCHES: [char; 9] = ['s', 'S', 'f', 'L', 'k', 'v', 'i', 'I', 'O'];
+
+/// The rules of the programs that a command has named so far. Any word may be one, as after `sudo` or `docker exec`.
+#[derive(Default)]
+pub struct Programs {
+    is_named: [bool; RULES.len()],
+}
+
+impl Programs {
+    pub fn note(&mut self, previous: &str, word: &str) {
+        let name = file_name(word);
+        // Neither `cc mysql.c -o mysql -pthread` nor `find /var/lib/mysql -print` runs mysql.
+        let folder = file_name(word[..word.len() - name.len()].trim_end_matches('/'));
+        let is_data = name.contains('.') || DATA_FOLDERS.contains(&folder) || matches!(previous, "-o" | "--name");
+        if is_data || word.starts_with('-') {
+            return;
+        }
+        // sshpass's own options end where the program that it runs begins.
+        if name == "ssh" {
+            *self = Programs::default();
+        }
+        for (rule, is_named) in RULES.iter().zip(&mut self.is_named) {
+            *is_named |= rule.programs.iter().any(|program| name.starts_with(program));
+        }
+    }
+
+    /// The credential in `word`, which comes after `previous`.
+    pub fn credential(&self, previous: &str, word: &str) -> Option<Range<usize>> {
+        let mut rules = RULES.iter().zip(self.is_named).filter(|(_, is_named)| *is_named);
+        rules.find_map(|(rule, _)| rule.options.iter().find_map(|option| rule.value.find(option, previous, word)))
+    }
+}
+
+/// What follows `option` in `word`. None if it is another option.
+fn after_option<'a>(option: &str, word: &'a str) -> Option<&'a str> {
+    match option.strip_prefix('-').filter(|letter| letter.len() == 1) {
+        Some(letter) => {
+            let cluster = word.strip_prefix('-')?;
+            cluster.strip_prefix(letter).or_else(|| cluster.trim_start_matches(CLUSTERED_SWITCHES).strip_prefix(letter))
+        }
+        None if word == option => Some(""),
+        None => word.strip_prefix(option)?.strip_prefix('='),
+    }
+}
+
+impl Value {
+    fn find(self, option: &str, previous: &str, word: &str) -> Option<Range<usize>> {
+        let is_next_word = after_option(option, previous) == Some("") && !matches!(self, Value::AttachedPassword);
+        let value = if is_next_word { word } else { after_option(option, word)? };
+        let start = word.len() - value.len();
+        let Value::UserAndPassword(separator) = self else { return Some(start..word.len()) };
+        match value.split_once(separator)? {
+            // An API key often stands as the user, with no password.
+            (key, "") => Some(start..start + key.len()),
+            (_, password) => Some(word.len() - password.len()..word.len()),
+        }
+    }
+}
