@@ -64,6 +64,7 @@ pub fn history(
         match manifest {
             Ok(found) if found.status == Status::Recording || !found.analysis.has_samples() => {}
             Ok(found) => kept.extend(found.provenance.has_all(labels).then(|| (run.clone(), found))),
+            Err(problem) if problem.is_unknown_run() => {}
             Err(problem) => history.problems.push(problem.to_string()),
         }
     }
@@ -78,6 +79,7 @@ pub fn history(
         match outcome {
             Ok(point) => history.points.push(point),
             Err(unreachable @ fathom_store::Error::Origin(_)) => return Err(unreachable.into()),
+            Err(problem) if problem.is_unknown_run() => {}
             Err(problem) => history.problems.push(problem.to_string()),
         }
     }

@@ -39,15 +39,18 @@ pub(crate) fn for_each_run<R: Sync, T: Send>(runs: &[R], work: impl Fn(&R) -> T 
 pub fn list(results: &Results) -> Result<Vec<RunEntry>> {
     let entry = |run: &Run| {
         let manifest = Snapshot::glance(run);
+        if manifest.as_ref().is_err_and(fathom_store::Error::is_unknown_run) {
+            return None;
+        }
         let problem = manifest.as_ref().err().map(ToString::to_string);
-        RunEntry {
+        Some(RunEntry {
             id: run.id().to_owned(),
             size_bytes: run.size_bytes(),
             facts: manifest.ok().map(Into::into),
             problem,
-        }
+        })
     };
-    Ok(for_each_run(&results.runs()?, entry))
+    Ok(for_each_run(&results.runs()?, entry).into_iter().flatten().collect())
 }
 
 struct Open {

@@ -18,6 +18,7 @@ pub mod launch;
 mod log;
 pub mod machine;
 pub mod pmu;
+pub mod private_maps;
 mod procfs;
 mod python;
 mod record;

@@ -57,6 +57,8 @@ fn samples_that_overflow_the_buffers_are_counted_and_marked() {
         let accounted = lost + bench.number("select count(*) from samples where event = 'cpu_time'");
         assert!(lost > 200 && (spent_ms * 8 / 10..spent_ms * 14 / 10).contains(&accounted), "{lost} of {accounted}");
         assert!(bench.number("select count(*) from marks where kind = 'lost'") > 0);
+        let gate = bench.attempt(&["diff", "last", "last", "--fail-above", "10%"]);
+        assert!(gate.code == 1 && gate.stderr.contains("of its samples were lost"), "{gate:?}");
     }
 }
 

@@ -31,6 +31,8 @@ pub fn write(run: &OutgoingRun, out: impl Write) -> io::Result<()> {
         // The output of a program that outlives its run may still grow.
         archive.append_data(&mut header, format!("{PREFIX}{part}"), file.open()?.take(file.size_bytes))?;
     }
+    // A run that was removed meanwhile would seem only to lack its later parts.
+    run.manifest().map_err(io::Error::other)?;
     archive.finish()
 }
 
@@ -65,7 +67,7 @@ fn check(run: &Run) -> Result<Manifest> {
     Ok(snapshot.manifest)
 }
 
-/// The inner error says what is wrong with the bundle. The run keeps its UUID, and so its links, unless one here has it.
+/// The inner error says what is wrong with the bundle. The run keeps its UUID, unless one here has it.
 pub fn read(
     input: impl Read,
     results: &Results,

@@ -47,6 +47,11 @@ fn write_fix(cause: &io::Error) -> &'static str {
 }
 
 impl Error {
+    /// Whoever goes through all runs passes over one that another command has removed meanwhile.
+    pub fn is_unknown_run(&self) -> bool {
+        matches!(self, Error::UnknownRun { .. })
+    }
+
     pub fn writing(path: &Path) -> impl Fn(io::Error) -> Error {
         |cause| Error::Write { path: path.to_owned(), cause }
     }

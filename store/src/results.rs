@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use fathom_schemas::manifest::Manifest;
 
+use crate::removal::hidden_name;
 use crate::run::{RecorderLock, Run};
 use crate::{Error, Origin, Result};
 
 /// Holds the next run's number, so that a removed run's number is never used again.
 const COUNTER_FILE: &str = ".next-run";
-const DRAFT_PREFIX: &str = ".draft-";
+pub(crate) const DRAFT_PREFIX: &str = ".draft-";
 const MAX_NAME_CHARS: usize = 100;
 
 #[derive(Clone, Debug)]
@@ -73,6 +74,13 @@ impl Results {
             .map_err(Error::writing(&self.path))
     }
 
+    /// Nobody else makes a run or a draft while the file is held.
+    pub(crate) fn lock_counter(&self) -> Result<File> {
+        let counter = self.open_counter()?;
+        counter.lock().map_err(Error::writing(&self.path))?;
+        Ok(counter)
+    }
+
     /// The runs, oldest first. None is opened, so a damaged one hides no other.
     pub fn runs(&self) -> Result<Vec<Run>> {
         self.origin.as_ref().map(|origin| origin.refresh()).transpose()?;
@@ -126,13 +134,11 @@ impl Results {
         Err(Error::BadName { name: name.to_owned(), why })
     }
 
-    /// Removes the drafts of commands that were killed, too.
+    /// Clears what killed commands have left, too.
     pub fn draft(&self) -> Result<Draft> {
-        let counter = self.open_counter()?;
-        counter.lock().map_err(Error::writing(&self.path))?;
-        let drafts = fs::read_dir(&self.path).into_iter().flatten().flatten().map(|entry| Run::at(entry.path()));
-        drafts.filter(|run| run.id().starts_with(DRAFT_PREFIX)).for_each(|run| _ = run.remove());
-        let (run, _lock) = self.private_folder(&format!("{DRAFT_PREFIX}{}", uuid::Uuid::new_v4().simple()))?;
+        self.clear_leftovers();
+        let _counter = self.lock_counter()?;
+        let (run, _lock) = self.private_folder(&hidden_name(DRAFT_PREFIX))?;
         Ok(Draft { run, _lock })
     }
 
@@ -146,7 +152,10 @@ impl Results {
 
     /// Makes a finished draft the next run.
     pub fn adopt(&self, draft: Draft) -> Result<Run> {
-        let (_counter, path) = self.next_path(&draft.run.manifest()?)?;
+        let manifest = draft.run.manifest()?;
+        // An earlier run with this UUID may have been deleted by hand, which left its links.
+        self.revoke_links_to(&manifest.uuid)?;
+        let (_counter, path) = self.next_path(&manifest)?;
         fs::rename(draft.run.path(), &path).map_err(Error::writing(&self.path))?;
         Ok(Run::at(path))
     }
@@ -163,8 +172,7 @@ impl Results {
     /// Nobody else makes a run while the file is held.
     fn next_path(&self, manifest: &Manifest) -> Result<(File, PathBuf)> {
         let failed = Error::writing(&self.path);
-        let mut counter = self.open_counter()?;
-        counter.lock().map_err(&failed)?;
+        let mut counter = self.lock_counter()?;
         let mut stored = String::new();
         // A damaged counter is no reason to refuse a run: the folders give a floor.
         let _ = counter.read_to_string(&mut stored);

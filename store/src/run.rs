@@ -12,7 +12,7 @@ use crate::{Error, Origin, Result};
 pub const MANIFEST_FILE: &str = "manifest.json";
 /// The recorder's log, and the target's output, which most runs lack.
 pub const LOG_PARTS: [&str; 2] = ["log", "output"];
-const LOCK_FILE: &str = "lock";
+pub(crate) const LOCK_FILE: &str = "lock";
 
 #[derive(Clone, Debug)]
 pub struct Run {
@@ -43,6 +43,10 @@ impl Run {
 
     pub fn is_redacted(&self) -> bool {
         self.is_redacted
+    }
+
+    pub(crate) fn origin(&self) -> Option<&dyn Origin> {
+        self.origin.as_deref()
     }
 
     /// Whether its files are fetched when they are needed.
@@ -102,8 +106,20 @@ impl Run {
         self.path.join("tables")
     }
 
+    /// An error for a file that is not as it should be. A run that has just been removed is not damaged, but unknown.
     pub fn damaged(&self, file: &str, cause: impl ToString) -> Error {
-        Error::Damaged { run: self.id.clone(), file: file.to_owned(), cause: cause.to_string() }
+        let damaged = || Error::Damaged { run: self.id.clone(), file: file.to_owned(), cause: cause.to_string() };
+        self.removed().unwrap_or_else(damaged)
+    }
+
+    /// The error for a run whose folder has gone since it was found.
+    fn removed(&self) -> Option<Error> {
+        let results = self.path.parent()?.display().to_string();
+        matches!(self.path.try_exists(), Ok(false)).then(|| Error::UnknownRun { name: self.id.clone(), results })
+    }
+
+    pub(crate) fn unwritable(&self, path: &Path, cause: io::Error) -> Error {
+        self.removed().or_else(|| self.foreign()).unwrap_or_else(|| Error::writing(path)(cause))
     }
 
     /// An error for a file of the run that cannot be read. Only a lack of rights is not damage.
@@ -153,7 +169,7 @@ impl Run {
             file.sync_data()?;
             fs::rename(&draft, &path)
         };
-        write().map_err(Error::writing(&path))
+        write().map_err(|cause| self.unwritable(&path, cause))
     }
 
     /// Takes the right to write the run, or fails with `Error::Live` or `Error::Busy`.
@@ -162,7 +178,8 @@ impl Run {
             return Err(Error::ReadOnly(origin.address().to_owned()));
         }
         let path = self.path.join(LOCK_FILE);
-        let file = File::options().append(true).create(true).open(&path).map_err(Error::writing(&path))?;
+        let file =
+            File::options().append(true).create(true).open(&path).map_err(|cause| self.unwritable(&path, cause))?;
         // A reader's probe holds the lock for an instant, so one refusal proves nothing.
         for _ in 0..5 {
             match file.try_lock() {
@@ -174,7 +191,7 @@ impl Run {
         Err(self.held())
     }
 
-    fn held(&self) -> Error {
+    pub(crate) fn held(&self) -> Error {
         let has_ended = self.manifest().is_ok_and(|manifest| manifest.status != Status::Recording);
         if has_ended { Error::Busy(self.id.clone()) } else { Error::Live(self.id.clone()) }
     }
@@ -182,17 +199,6 @@ impl Run {
     pub fn has_writer(&self) -> bool {
         File::open(self.path.join(LOCK_FILE))
             .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
-    }
-
-    pub fn remove(&self) -> Result<()> {
-        if self.has_writer() {
-            return Err(self.held());
-        }
-        match &self.origin {
-            Some(origin) => origin.remove(self),
-            None => fs::remove_dir_all(&self.path)
-                .map_err(|cause| self.foreign().unwrap_or_else(|| Error::writing(&self.path)(cause))),
-        }
     }
 
     pub fn size_bytes(&self) -> u64 {

@@ -3,6 +3,7 @@
 mod as_sql;
 mod circumstances;
 mod matching;
+mod mishap;
 mod sides;
 #[cfg(test)]
 mod simulation;
@@ -27,6 +28,7 @@ use crate::Result;
 use crate::analysis::unsampled_kernel_ns;
 use crate::profile::Selection;
 use matching::Matcher;
+use mishap::mishap;
 use sides::iterations;
 use statistics::{Judgement, Series};
 
@@ -65,19 +67,6 @@ fn footing(sides: &[Selection; 2], parts: &[Vec<Selection>; 2], is_guessed: bool
         _ => noise,
     };
     if left_out == 0 { noise } else { format!("{noise} Left out as failed, cut off or paused: {left_out}.") }
-}
-
-/// A program that died early is not faster, and nor is one of which less was kept.
-fn mishap(sides: &[Selection; 2]) -> Option<String> {
-    if let Some(cut) = sides.iter().find(|side| side.range().is_none() && side.profile.span().start_ns > 0) {
-        let (id, kept) = (cut.profile.snapshot.run.id(), duration(cut.profile.span().length_ns()));
-        return Some(format!("Only the last {kept} of {id} were kept, so the two may not show the same work."));
-    }
-    let [base, new] = sides.each_ref().map(|side| side.profile.manifest().tally.exit_code);
-    let (base, new) = base.zip(new).filter(|(base, new)| base != new)?;
-    Some(format!(
-        "The base ended with status {base} and the new run with {new}, so they may not have done the same work."
-    ))
 }
 
 pub fn compare(both @ Sides(sides): &Sides, baseline: &Baseline) -> Result<Comparison> {

@@ -123,6 +123,7 @@ impl PublicTable {
             tables::rows(&self.catalog.library, self.name, scan).await
         };
         match (rows.await, &self.catalog.skipped) {
+            (Err(Error::Store(problem)), Some(_)) if problem.is_unknown_run() => Ok(stream::empty().boxed()),
             // Without its network a query would quietly be of fewer runs.
             (Err(Error::Store(problem)), Some(skipped)) if !matches!(problem, fathom_store::Error::Origin(_)) => {
                 skipped.lock().unwrap_or_else(PoisonError::into_inner).insert(problem.to_string());

@@ -54,7 +54,8 @@ pub struct Diff {
     /// The base's own range of time [default: that of --range]
     #[arg(long, value_name = "FROM:TO", value_parser = range)]
     base_range: Option<TimeRange>,
-    /// Exit with 3 if the total grew by this much, such as 10%, and beyond noise; with 1 if the programs' statuses differ
+    /// Exit with 3 if the total grew by this much, such as 10%, and beyond noise; with 1 if a run is incomplete or the
+    /// programs' statuses differ
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     fail_above: Option<f64>,
     /// The most rows to print; 0 for all [default: as text or Markdown, 20 that have enough samples; else all]

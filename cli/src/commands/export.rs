@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
@@ -11,7 +10,7 @@ use fathom_backend::export::{self, Written};
 use fathom_backend::profile::Detail;
 use fathom_schemas::api::ExportFormat;
 use fathom_schemas::manifest::Analysis;
-use fathom_store::Results;
+use fathom_store::{PendingFile, Results};
 
 use super::find_run;
 use crate::args::one_of;
@@ -56,12 +55,9 @@ fn write_file(path: &Path, write: impl Fn(&mut dyn Write) -> Written) -> Written
     if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
         return File::create(path).map_or_else(|cause| Ok(Err(cause)), |file| through(&file));
     }
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    match tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder) {
-        Ok(draft) => {
-            Ok(through(draft.as_file())?.and_then(|()| draft.persist(path).map(drop).map_err(io::Error::from)))
-        }
-        Err(_) if !folder.is_dir() => Ok(Err(io::Error::other("its folder does not exist"))),
+    match PendingFile::create(path) {
+        Ok(pending) => Ok(through(&pending.file)?.and_then(|()| pending.publish())),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Err(io::Error::other("its folder does not exist"))),
         Err(cause) => Ok(Err(cause.kind().into())),
     }
 }

@@ -33,6 +33,9 @@ use crate::progress::Progress;
 
 pub fn run(cli: Cli) -> Result<ExitCode> {
     let chosen = cli.results();
+    if let Ok(results) = &chosen {
+        clear_leftovers(results);
+    }
     let any = || chosen.as_ref().map_err(|error| anyhow!("{error:#}"));
     let local = || any().and_then(|results| Ok(results.ensure_local().map(|()| results)?));
     match cli.command {
@@ -59,6 +62,12 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Manual { folder } => manual::write_pages(&folder),
     }
     .map(|()| ExitCode::SUCCESS)
+}
+
+/// A killed command cannot clean up, so the next one does.
+fn clear_leftovers(results: &Results) {
+    results.clear_leftovers();
+    fathom_collector::private_maps::remove_orphans(results);
 }
 
 /// Finds a run, and finalizes it if its recorder has died. If that fails, it still opens from its journal.

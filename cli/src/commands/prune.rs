@@ -50,31 +50,46 @@ fn size(text: &str) -> Result<u64, String> {
     parse_size(with_unit(text, "10GB")?)
 }
 
+struct Candidate {
+    run: Run,
+    started: SystemTime,
+    size_bytes: u64,
+}
+
 impl Prune {
-    /// Oldest first, each with its start and size.
-    fn candidates(&self, results: &Results) -> Result<Vec<(SystemTime, u64, Run)>> {
+    /// Oldest first.
+    fn candidates(&self, results: &Results) -> Result<Vec<Candidate>> {
         let mut runs = Vec::new();
         for run in results.runs()? {
             match run.manifest() {
                 Ok(manifest) if manifest.provenance.has_all(&self.matching.labels) => {
                     let started = manifest.started_unix_ns().map(|ns| UNIX_EPOCH + Duration::from_nanos(ns as u64));
-                    runs.push((started.or(run.manifest_time()).unwrap_or_else(SystemTime::now), run.size_bytes(), run));
+                    let started = started.or(run.manifest_time()).unwrap_or_else(SystemTime::now);
+                    runs.push(Candidate { started, size_bytes: run.size_bytes(), run });
                 }
                 Ok(_) => {}
+                Err(problem) if problem.is_unknown_run() => {}
                 Err(problem) => complain("warning", &problem.to_string()),
             }
         }
-        runs.sort_by_key(|(started, ..)| *started);
+        runs.sort_by_key(|candidate| candidate.started);
         Ok(runs)
     }
 
     pub fn run(self, results: &Results) -> Result<()> {
         let runs = self.candidates(results)?;
-        let (all_bytes, mut freed_bytes, mut removed) = (runs.iter().map(|run| run.1).sum::<u64>(), 0, 0);
-        for (started, size_bytes, run) in runs.iter().filter(|(.., run)| !run.has_writer()) {
+        let all_bytes: u64 = runs.iter().map(|candidate| candidate.size_bytes).sum();
+        let (mut freed_bytes, mut removed) = (0, 0);
+        for Candidate { run, started, size_bytes } in runs.iter().filter(|candidate| !candidate.run.has_writer()) {
             let is_old = self.older_than.is_some_and(|age| started.elapsed().is_ok_and(|elapsed| elapsed > age));
             if is_old || self.max_size.is_some_and(|limit| all_bytes - freed_bytes > limit) {
-                (!self.dry_run).then(|| run.remove()).transpose()?;
+                // Another command may have removed it meanwhile.
+                if !self.dry_run
+                    && let Err(error) = run.remove()
+                    && !error.is_unknown_run()
+                {
+                    return Err(error.into());
+                }
                 print(&format!("{}\n", run.id()))?;
                 (freed_bytes, removed) = (freed_bytes + size_bytes, removed + 1);
             }

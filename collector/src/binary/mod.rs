@@ -76,6 +76,7 @@ pub struct Binary {
     go: OnceLock<Option<go::Table>>,
     python: OnceLock<Option<python::Build>>,
     gdb_descriptor: OnceLock<Option<u64>>,
+    is_node: OnceLock<bool>,
 }
 
 /// Opens a path that a target named: it may be a pipe or a device, which must not block or be disturbed.
@@ -126,7 +127,7 @@ impl Binary {
             .sections()
             .filter(|section| section.name().is_ok_and(|name| name.starts_with(".plt") || name == ".iplt"));
         let stubs = stubs.map(|section| section.address()..section.address().saturating_add(section.size())).collect();
-        let (cfi, go, python, gdb_descriptor) = Default::default();
+        let (cfi, go, python, gdb_descriptor, is_node) = Default::default();
         Ok(Binary {
             bytes,
             build_id,
@@ -140,6 +141,7 @@ impl Binary {
             go,
             python,
             gdb_descriptor,
+            is_node,
         })
     }
 
@@ -215,6 +217,10 @@ impl Binary {
 
     pub fn gdb_descriptor(&self) -> Option<u64> {
         *self.gdb_descriptor.get_or_init(|| crate::jit::gdb::descriptor_in(self))
+    }
+
+    pub fn is_node(&self) -> bool {
+        *self.is_node.get_or_init(|| crate::jit::perf_map::is_node(self))
     }
 
     fn cfi(&self) -> &Cfi {

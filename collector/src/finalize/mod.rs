@@ -74,7 +74,8 @@ fn replace_naming_diagnostics(manifest: &mut Manifest, namer: &Namer) {
     manifest.tally.diagnostics.extend(namer.diagnostics());
 }
 
-/// Writes the run's tables from its journal, publishes them, and deletes the journal. The caller holds the lock.
+/// Writes the run's tables from its journal, publishes them, and deletes the journal unless it is damaged.
+/// The caller holds the lock.
 pub(crate) fn publish(run: &Run, manifest: Manifest, status: Status, namer: &mut Namer) -> Result<()> {
     publish_with(run, manifest, status, namer, |sample| sample)
 }
@@ -131,6 +132,8 @@ pub(crate) fn publish_with(
     copy::<GpuOp>(&journal, &staging)?;
     if status == Status::Recovered {
         manifest.tally = Tally { is_paused: false, ..journal.tally_over(manifest.tally) };
+    } else {
+        manifest.tally.diagnostics.extend(journal.damage());
     }
     // An event that took turns on a counter was sampled for only a part of the time.
     let coverages: Vec<f64> =
@@ -152,7 +155,13 @@ pub(crate) fn publish_with(
         manifest.tally.collector_peak_bytes = machine::peak_memory_bytes();
     }
     replace_naming_diagnostics(&mut manifest, namer);
+    let is_damaged = journal.damage().is_some();
+    let status = if is_damaged { Status::Recovered } else { status };
     run.write_manifest(&Manifest { status, ..manifest })?;
+    // The tables lack what could not be read, and a later repair might still get at it.
+    if !is_damaged {
+        let _ = fs::remove_dir_all(run.journal_path());
+    }
     remove_leftovers(run);
     Ok(())
 }
@@ -164,7 +173,6 @@ fn copy<R: Traced>(journal: &Journal, staging: &Staging) -> Result<()> {
 }
 
 fn remove_leftovers(run: &Run) {
-    let _ = fs::remove_dir_all(run.journal_path());
     for file in [RESERVE_FILE, CONTROL_FILE] {
         let _ = fs::remove_file(run.path().join(file));
     }

@@ -91,6 +91,10 @@ impl CodeMap {
             .filter(|method| method.range.contains(&address))
     }
 
+    pub fn methods(&self) -> impl ExactSizeIterator<Item = &Rc<Method>> {
+        self.methods.values()
+    }
+
     /// The frames at an address of `method`, innermost first.
     pub fn frames(&self, method: &Rc<Method>, address: u64) -> Vec<Frame> {
         let inner =

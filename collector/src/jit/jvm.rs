@@ -4,8 +4,9 @@
 //! stacks, or kills it, so the signal is sent only to one that is known to be ready for it.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::ops::Range;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
@@ -15,9 +16,11 @@ use memchr::memmem;
 use super::perf_map::{self, Scratch};
 use super::{Change, names};
 use crate::daemon::socket;
+use crate::private_maps::{Ledger, PrivateMap};
 use crate::{procfs, signals};
 
 pub const MODULE: &str = "[jvm]";
+const NO_ANSWER: &str = "it did not answer";
 const PATIENCE: Duration = Duration::from_secs(3);
 const FIRST_REST: Duration = Duration::from_millis(300);
 const LONGEST_REST: Duration = Duration::from_secs(3);
@@ -32,11 +35,10 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Reads the map that the JVM has written, and removes it.
+    /// Reads the map that the JVM has written.
     pub fn take(scratch: &Scratch, asked_ns: i64) -> Option<Snapshot> {
         let mut bytes = Vec::new();
         scratch.open_map()?.take(MAX_MAP_BYTES).read_to_end(&mut bytes).ok()?;
-        let _ = fs::remove_file(scratch.map_path());
         Some(Snapshot { asked_ns, entries: Ok(perf_map::parse(&bytes).collect()) })
     }
 
@@ -75,15 +77,15 @@ fn is_ready(pid: u32) -> bool {
         && procfs::tids(pid).into_iter().any(is_dispatcher)
 }
 
-/// Ok(false) if the JVM is not ready yet, or has gone.
-fn write_map(pid: u32, scratch: &Scratch) -> Result<bool, &'static str> {
+/// None if the JVM is not ready yet, or has gone.
+fn connect(pid: u32, scratch: &Scratch) -> Result<Option<UnixStream>, &'static str> {
     let (folder, name) = (scratch.folder(), format!(".java_pid{}", scratch.pid));
     let mut stream = socket::connect(&folder, &name);
     if stream.is_err() {
         if refuses_attach(pid, scratch) {
             return Err("it was started with -XX:+DisableAttachMechanism");
         } else if !is_ready(pid) {
-            return Ok(false);
+            return Ok(None);
         }
         let (trigger, began) = (folder.join(format!(".attach_pid{}", scratch.pid)), Instant::now());
         let _ = fs::remove_file(&trigger);
@@ -95,17 +97,46 @@ fn write_map(pid: u32, scratch: &Scratch) -> Result<bool, &'static str> {
         }
         let _ = fs::remove_file(&trigger);
     }
+    match stream {
+        _ if !is_ready(pid) => Ok(None),
+        Err(_) => Err(NO_ANSWER),
+        Ok(stream) => Ok(Some(stream)),
+    }
+}
+
+fn ask_for_map(mut stream: UnixStream) -> io::Result<String> {
     let mut answer = String::new();
-    let asked = stream.and_then(|mut stream| {
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.write_all(b"1\0jcmd\0Compiler.perfmap\0\0\0")?;
-        stream.take(4096).read_to_string(&mut answer)
-    });
-    match asked {
-        _ if !is_ready(pid) => Ok(false),
-        Err(_) => Err("it did not answer"),
-        Ok(_) if answer.starts_with("0\n") => Ok(true),
-        Ok(_) => Err("it has no Compiler.perfmap, which came with Java 16"),
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.write_all(b"1\0jcmd\0Compiler.perfmap\0\0\0")?;
+    stream.take(4096).read_to_string(&mut answer)?;
+    Ok(answer)
+}
+
+/// A JVM that may be asked for its map.
+pub struct Target {
+    pub pid: u32,
+    pub scratch: Arc<Scratch>,
+    pub ledger: Ledger,
+    /// Whether we have told it to write a map at its exit too. The private file must then stay.
+    pub writes_at_exit: bool,
+}
+
+impl Target {
+    /// None if the JVM is not ready yet, or has gone.
+    fn snapshot(&self, asked_ns: i64) -> Result<Option<Snapshot>, &'static str> {
+        let Some(stream) = connect(self.pid, &self.scratch)? else { return Ok(None) };
+        let map = PrivateMap::claim(&self.ledger, self.pid, self.scratch.clone());
+        let outcome = match ask_for_map(stream) {
+            _ if !is_ready(self.pid) => Ok(None),
+            // It may still write the map, so the file stays until its end.
+            Err(_) => return Err(NO_ANSWER),
+            Ok(answer) if answer.starts_with("0\n") => Ok(Snapshot::take(&self.scratch, asked_ns)),
+            Ok(_) => Err("it has no Compiler.perfmap, which came with Java 16"),
+        };
+        if !self.writes_at_exit {
+            map.remove();
+        }
+        outcome
     }
 }
 
@@ -116,14 +147,14 @@ pub struct Jvm {
 }
 
 impl Jvm {
-    pub fn watch(pid: u32, scratch: Arc<Scratch>) -> Option<Jvm> {
+    pub fn watch(target: Target) -> Option<Jvm> {
         let ((hurry, hurried), (results, snapshots)) = (channel(), channel());
         let ask = move || {
             let mut rest = FIRST_REST;
             while hurried.recv_timeout(rest) != Err(std::sync::mpsc::RecvTimeoutError::Disconnected) {
                 let (began, asked_ns) = (Instant::now(), crate::sys::now_ns());
-                let snapshot = match write_map(pid, &scratch) {
-                    Ok(is_written) => is_written.then(|| Snapshot::take(&scratch, asked_ns)).flatten(),
+                let snapshot = match target.snapshot(asked_ns) {
+                    Ok(snapshot) => snapshot,
                     Err(why) => return results.send(Snapshot { asked_ns, entries: Err(why) }).unwrap_or(()),
                 };
                 let _ = results.send(snapshot.unwrap_or(Snapshot { asked_ns: 0, entries: Ok(Vec::new()) }));

@@ -9,6 +9,7 @@ pub mod jvm;
 mod names;
 mod object;
 pub mod perf_map;
+pub mod unmapped;
 
 pub use code_map::{Change, CodeMap, Method};
 

@@ -1,13 +1,15 @@
 //! `/tmp/perf-PID.map`: a line of start, size and name for each function. A later line wins.
 
-use std::fs::File;
+use std::fs::{self, File, Permissions};
 use std::io::Read;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
+use object::{Object, ObjectSymbol};
+
 use super::{Change, names, text};
-use crate::binary::{Stamp, open_regular};
+use crate::binary::{Binary, Stamp, open_regular};
 use crate::{procfs, sys};
 
 /// The most that is read in one go. The rest comes at the next look.
@@ -16,6 +18,29 @@ const LINE_PATIENCE_NS: i64 = 5_000_000;
 const MAX_LINE_BYTES: usize = 1 << 20;
 /// File times are coarse, and so is a process's start.
 const CLOCK_SLACK_NS: i64 = 50_000_000;
+const PRIVATE_MODE: u32 = 0o600;
+
+pub fn map_name(pid: u32) -> String {
+    format!("perf-{pid}.map")
+}
+
+pub fn pid_in_map_name(name: &str) -> Option<u32> {
+    name.strip_prefix("perf-")?.strip_suffix(".map")?.parse().ok()
+}
+
+/// Whether a binary holds Node, under any name. Each build exports this function to its addons.
+pub fn is_node(binary: &Binary) -> bool {
+    let is_it = |symbol: object::Symbol| symbol.is_definition() && symbol.name() == Ok("node_module_register");
+    binary.elf().is_some_and(|elf| elf.dynamic_symbols().any(is_it))
+}
+
+/// The user who will own the files that a process makes. None if it has several, and so may yet change.
+fn sole_user(pid: u32) -> Option<u32> {
+    let users = procfs::field(&format!("/proc/{pid}/status"), "Uid")?;
+    let mut users = users.split_whitespace();
+    let real = users.next()?;
+    users.all(|user| user == real).then(|| real.parse().ok())?
+}
 
 /// A process's `/tmp`, which stays within reach when the process has gone.
 #[derive(Debug)]
@@ -25,6 +50,7 @@ pub struct Scratch {
     /// As its own namespace has it.
     pub pid: u32,
     user: Option<u32>,
+    sole_user: Option<u32>,
     started_unix_ns: i64,
 }
 
@@ -39,6 +65,7 @@ impl Scratch {
             folder: File::open(format!("/proc/{pid}/root/tmp/")).ok().filter(|folder| !is_ours(folder)),
             pid: procfs::inner_id(pid).unwrap_or(pid),
             user: procfs::status_number(pid, "Uid"),
+            sole_user: sole_user(pid),
             started_unix_ns: procfs::started_ns(pid).unwrap_or(seen_ns) + sys::unix_ns() - sys::now_ns(),
         }
     }
@@ -50,8 +77,46 @@ impl Scratch {
             .map_or("/tmp".into(), |folder| format!("/proc/{}/fd/{}", std::process::id(), folder.as_raw_fd()).into())
     }
 
-    pub fn map_path(&self) -> PathBuf {
-        self.folder().join(format!("perf-{}.map", self.pid))
+    pub fn is_our_tmp(&self) -> bool {
+        self.folder.is_none()
+    }
+
+    fn map_path(&self) -> PathBuf {
+        self.folder().join(map_name(self.pid))
+    }
+
+    /// Leaves a map that only the process's user can read: an empty one, or the one that is there.
+    pub fn make_map_private(&self) {
+        if self.create_private_map().is_none() {
+            self.restrict_map();
+        }
+    }
+
+    /// The file gets its name last, as V8 aborts if it cannot open its map.
+    fn create_private_map(&self) -> Option<()> {
+        let user = self.sole_user?;
+        let draft = tempfile::NamedTempFile::new_in(self.folder()).ok()?;
+        draft.as_file().set_permissions(Permissions::from_mode(PRIVATE_MODE)).ok()?;
+        fchown(draft.as_file(), Some(user), None).ok()?;
+        draft.persist_noclobber(self.map_path()).ok().map(drop)
+    }
+
+    /// Anyone can put a link in its place, and that must not lead us to change another file.
+    fn restrict_map(&self) -> Option<()> {
+        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
+        let file = File::options().read(true).custom_flags(flags).open(self.map_path()).ok()?;
+        let found = file.metadata().ok()?;
+        let is_its_own = [self.user, Some(rustix::process::geteuid().as_raw())].contains(&Some(found.uid()));
+        if !found.is_file() || found.nlink() != 1 || !is_its_own {
+            return None;
+        }
+        file.set_permissions(Permissions::from_mode(PRIVATE_MODE)).ok()
+    }
+
+    pub fn remove_map(&self) {
+        if self.open_map().is_some() {
+            let _ = fs::remove_file(self.map_path());
+        }
     }
 
     /// None if there is no map, or it is a link, another user's, or left by an earlier process with this pid.
@@ -121,6 +186,32 @@ mod tests {
         let found: Vec<_> =
             parse(b"\xef\xbb\xbf0x10 0x8 a b\r\n\n# note\n20  4\tc\nffffffffffffffff 2 wraps\n30 1\n").collect();
         assert_eq!(found, [(0x10..0x18, "a b".to_owned()), (0x20..0x24, "c".to_owned())]);
+    }
+
+    #[test]
+    fn a_map_is_made_private_before_or_after_it_is_begun_but_never_through_a_link() {
+        let folder = tempfile::tempdir().unwrap();
+        let scratch = Scratch { folder: File::open(folder.path()).ok(), ..Scratch::of(std::process::id(), 0) };
+        let (map, other) = (scratch.map_path(), folder.path().join("other"));
+        let mode = |path: &Path| path.metadata().unwrap().mode() & 0o777;
+        let write_public = |path: &Path| {
+            fs::write(path, "10 8 f\n").unwrap();
+            fs::set_permissions(path, Permissions::from_mode(0o644)).unwrap();
+        };
+        scratch.make_map_private();
+        assert_eq!(mode(&map), 0o600);
+
+        write_public(&map);
+        scratch.make_map_private();
+        assert_eq!((mode(&map), fs::read_to_string(&map).unwrap().as_str()), (0o600, "10 8 f\n"));
+
+        write_public(&other);
+        for link in [std::os::unix::fs::symlink, fs::hard_link] {
+            fs::remove_file(&map).unwrap();
+            link(&other, &map).unwrap();
+            scratch.make_map_private();
+            assert_eq!(mode(&other), 0o644);
+        }
     }
 
     #[test]

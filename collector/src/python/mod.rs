@@ -79,6 +79,10 @@ impl Interpreter {
         self.threads.remove(&tid);
     }
 
+    pub fn evict_unused(&mut self) {
+        self.code.evict_unused();
+    }
+
     /// Every thread's states, by the id that it has in its own pid namespace.
     fn list_states(&self, tid: u32) -> Option<FxHashMap<u32, States>> {
         let layout = &self.layout;

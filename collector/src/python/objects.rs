@@ -32,10 +32,18 @@ pub struct Function {
     pub number: std::cell::Cell<Option<u32>>,
 }
 
+struct Known {
+    /// The words that tell it from a later object at its address.
+    identity: [u64; 5],
+    function: Rc<Function>,
+    /// Whether it has been on a stack since the last eviction.
+    is_used: bool,
+}
+
 #[derive(Default)]
 pub struct CodeObjects {
-    /// By address, each with the words that tell it from a later object there.
-    known: FxHashMap<u64, ([u64; 5], Rc<Function>)>,
+    /// By address.
+    known: FxHashMap<u64, Known>,
     code_type: Option<u64>,
 }
 
@@ -76,14 +84,20 @@ impl CodeObjects {
             let [of_type, file, name, table, line] =
                 [TYPE, layout.file, layout.name, layout.line_table, layout.first_line].map(|at| field(head, at));
             let identity = [of_type?, file?, name?, table?, u64::from(line? as u32)];
-            if self.known.get(&address).is_none_or(|(known, _)| *known != identity) {
-                match self.read(tid, identity, layout) {
-                    Some(function) => self.known.insert(address, (identity, Rc::new(function))),
-                    None => self.known.remove(&address),
-                };
+            if let Some(known) = self.known.get_mut(&address).filter(|known| known.identity == identity) {
+                known.is_used = true;
+            } else if let Some(function) = self.read(tid, identity, layout) {
+                self.known.insert(address, Known { identity, function: Rc::new(function), is_used: true });
+            } else {
+                self.known.remove(&address);
             }
         }
-        Some(addresses.iter().map(|address| self.known.get(address).map(|(_, function)| function.clone())).collect())
+        Some(addresses.iter().map(|address| self.known.get(address).map(|known| known.function.clone())).collect())
+    }
+
+    /// Forgets the objects that no stack has had since the last call. They are read again if one does.
+    pub fn evict_unused(&mut self) {
+        self.known.retain(|_, known| std::mem::take(&mut known.is_used));
     }
 
     fn read(
@@ -101,5 +115,22 @@ impl CodeObjects {
         );
         let (name, file) = (string(tid, name, layout)?, string(tid, file, layout)?);
         Some(Function { name, file, first_line: first_line as u32, lines, number: Default::default() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_is_kept_for_one_eviction_after_its_last_use() {
+        let mut objects = CodeObjects::default();
+        let function =
+            Function { name: "f".into(), file: "f.py".into(), first_line: 1, lines: Vec::new(), number: None.into() };
+        objects.known.insert(8, Known { identity: [0; 5], function: Rc::new(function), is_used: true });
+        for kept in [1, 0] {
+            objects.evict_unused();
+            assert_eq!(objects.known.len(), kept);
+        }
     }
 }

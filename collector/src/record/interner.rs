@@ -1,5 +1,6 @@
 //! Gives modules, locations, stacks and the sites of waits their ids within one journal segment.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -13,6 +14,16 @@ use super::modules::Module;
 /// A module's new locations, as pairs of id and address, for the thread that names them.
 pub type Unnamed = (Arc<Module>, Vec<(u32, u64)>);
 
+/// A location of this journal segment or of an earlier one.
+#[derive(Clone, Copy, Debug)]
+pub struct SegmentLocation {
+    pub segment: u32,
+    pub id: u32,
+}
+
+/// Frames for the locations of earlier segments, by the segment's number.
+pub type LateFrames = BTreeMap<u32, Vec<Frame>>;
+
 /// What a thread waits in, and on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Cause {
@@ -23,6 +34,8 @@ pub struct Cause {
 
 #[derive(Default)]
 pub struct Interner {
+    segment: u32,
+    late_frames: LateFrames,
     site_ids: FxHashMap<(u32, Cause), u32>,
     new_sites: Vec<Site>,
     new_frames: Vec<Frame>,
@@ -39,6 +52,16 @@ pub struct Interner {
 }
 
 impl Interner {
+    /// The number of the journal segment that the ids are of.
+    pub fn segment(&self) -> u32 {
+        self.segment
+    }
+
+    /// Forgets every id.
+    pub fn begin_segment(&mut self) {
+        *self = Interner { segment: self.segment + 1, late_frames: self.take_late_frames(), ..Interner::default() };
+    }
+
     fn module(&mut self, module: &Module) -> u32 {
         let id = self.module_ids.len() as u32;
         *self.module_ids.entry(module.key).or_insert_with(|| {
@@ -59,14 +82,24 @@ impl Interner {
     }
 
     /// `frames` are innermost first.
-    pub fn describe(&mut self, location: u32, frames: Vec<Frame>) {
+    pub fn describe(&mut self, id: u32, frames: Vec<Frame>) {
+        self.describe_in_segment(SegmentLocation { segment: self.segment, id }, frames);
+    }
+
+    /// The same for a location whose name comes long after its first sample.
+    pub fn describe_in_segment(&mut self, location: SegmentLocation, frames: Vec<Frame>) {
+        let rows = match location.segment == self.segment {
+            true => &mut self.new_frames,
+            false => self.late_frames.entry(location.segment).or_default(),
+        };
         let count = frames.len() as u32;
-        self.new_frames.extend((0..).zip(frames).map(|(depth, frame)| Frame {
-            location,
-            depth,
-            inlined: depth + 1 < count,
-            ..frame
-        }));
+        for (depth, frame) in (0..).zip(frames) {
+            rows.push(Frame { location: location.id, depth, inlined: depth + 1 < count, ..frame });
+        }
+    }
+
+    pub fn take_late_frames(&mut self) -> LateFrames {
+        std::mem::take(&mut self.late_frames)
     }
 
     /// A location that another thread names, from its module's file.

@@ -213,9 +213,9 @@ impl Recorder {
 
     /// Forgets all that grows with the length of a run. Call it right after `take_commit`.
     pub fn begin_segment(&mut self) {
-        self.interner = Interner::default();
+        self.interner.begin_segment();
         self.watching(|watch, _| watch.forget_ids());
-        self.runtimes.iter_mut().for_each(|runtimes| runtimes.begin_segment());
+        self.with_runtimes(self.last_event_ns, Runtimes::begin_segment);
         self.announced_rows = if self.tally.kept_from_ns > 0 { 0 } else { self.announced_rows };
         self.unwinder.forget();
         self.modules.forget_unused();

@@ -269,6 +269,7 @@ impl<'a> Sampler<'a> {
         self.traced.extend((rows > 0 && self.request.keep_last_ns.is_some()).then_some((now_ns, rows)));
         self.traced_rows += rows;
         self.writer.commit((commit, unnamed));
+        self.writer.add_late_frames(self.recorder.interner.take_late_frames());
         self.committed_ns = now_ns;
         let is_due = |window_ns: i64| now_ns - self.segment_began_ns >= window_ns / SEGMENTS_IN_WINDOW;
         if self.recorder.load() >= MAX_SEGMENT_LOAD || self.request.keep_last_ns.is_some_and(is_due) {
@@ -323,6 +324,7 @@ impl<'a> Sampler<'a> {
             tally.counted_ns.clear();
         }
         self.writer.commit(recorder.take_commit());
+        self.writer.add_late_frames(recorder.interner.take_late_frames());
         let (control, caller) = order.map(|order| (order.control, order.caller)).unzip();
         Ending { reason, control, callers: Vec::from_iter(caller.flatten()), tally: recorder.tally }
     }

@@ -172,7 +172,7 @@ fn sample(
     recorder.traces =
         (analysis.samples_heap() || analysis == Analysis::Gpu).then(|| Box::new(Traces::new(analysis, traced_event)));
     recorder.accesses = (analysis == Analysis::MemoryAccess).then(|| Box::new(Accesses::new(faults)));
-    recorder.runtimes = Some(Box::new(Runtimes::new(injection)));
+    recorder.runtimes = Some(Box::new(Runtimes::new(injection, results)));
     // Nobody expects a look at the whole system to stop or signal its programs.
     recorder.may_touch = request.may_stop && subject.reach != Reach::System && analysis.has_samples();
     if request.start_paused {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use fathom_store::Run;
 use fathom_store::journal::{Commit, Segment};
 
-use super::interner::Unnamed;
+use super::interner::{LateFrames, Unnamed};
 use crate::cache::lock;
 use crate::symbols::{self, Namer};
 use crate::{Error, Result, sys};
@@ -18,9 +18,12 @@ use crate::{Error, Result, sys};
 /// A stalled disk holds the recorder back once this many commits wait.
 const MAX_WAITING_COMMITS: usize = 64;
 const SYNC_EVERY_NS: i64 = 350_000_000;
+/// This many earlier segments stay open for names that come late. That is more than a flight recorder keeps.
+pub const OPEN_SEGMENTS: u32 = 8;
 
 enum Job {
     Commit(Box<Commit>, Vec<Unnamed>),
+    LateFrames(LateFrames),
     BeginSegment,
     Tell(Box<dyn FnOnce() + Send>),
 }
@@ -69,6 +72,12 @@ impl Writer {
         let _ = self.jobs.send(Job::Commit(Box::new(commit), unnamed));
     }
 
+    pub fn add_late_frames(&self, frames: LateFrames) {
+        if !frames.is_empty() {
+            let _ = self.jobs.send(Job::LateFrames(frames));
+        }
+    }
+
     pub fn begin_segment(&self) {
         let _ = self.jobs.send(Job::BeginSegment);
     }
@@ -98,8 +107,15 @@ struct Journal {
     /// The run's time at the last commit.
     last_ns: i64,
     synced_ns: i64,
-    /// Earlier segments, each with the time of its last commit.
-    older: VecDeque<(u32, i64)>,
+    older: VecDeque<OlderSegment>,
+}
+
+struct OlderSegment {
+    number: u32,
+    /// The run's time at its last commit.
+    last_ns: i64,
+    /// None once it is too old for late names.
+    open: Option<Arc<Segment>>,
 }
 
 impl Journal {
@@ -107,6 +123,7 @@ impl Journal {
         for job in jobs {
             match job {
                 Job::Commit(commit, unnamed) => self.append(&commit, unnamed, to_name)?,
+                Job::LateFrames(frames) => self.append_late(frames)?,
                 Job::BeginSegment => self.begin_segment()?,
                 Job::Tell(tell) => tell(),
             }
@@ -125,15 +142,31 @@ impl Journal {
         }
         let Some(tally) = &commit.tally else { return Ok(()) };
         self.last_ns = tally.elapsed_ns;
-        while let Some((number, _)) = self.older.pop_front_if(|(_, last_ns)| *last_ns < tally.kept_from_ns) {
-            Segment::delete(&self.run, number)?;
+        while let Some(expired) = self.older.pop_front_if(|older| older.last_ns < tally.kept_from_ns) {
+            Segment::delete(&self.run, expired.number)?;
+        }
+        Ok(())
+    }
+
+    /// A segment that has been deleted needs no names.
+    fn append_late(&self, frames: LateFrames) -> fathom_store::Result<()> {
+        for (number, frames) in frames {
+            let older = self.older.iter().rfind(|older| older.number == number);
+            if let Some(segment) = older.and_then(|older| older.open.as_ref()) {
+                segment.append(&Commit { frames, ..Commit::default() })?;
+                segment.sync()?;
+            }
         }
         Ok(())
     }
 
     fn begin_segment(&mut self) -> fathom_store::Result<()> {
         self.segment.sync()?;
-        self.older.push_back((self.number, self.last_ns));
+        let open = Some(self.segment.clone());
+        self.older.push_back(OlderSegment { number: self.number, last_ns: self.last_ns, open });
+        if let Some(too_old) = self.older.iter_mut().nth_back(OPEN_SEGMENTS as usize) {
+            too_old.open = None;
+        }
         self.number += 1;
         self.segment = Arc::new(Segment::create(&self.run, self.number)?);
         Ok(())

@@ -80,7 +80,7 @@ fn holdings(pid: u32) -> [u64; 3] {
 }
 
 /// Prints the median of each fifth of the time, and returns whether the last has not outgrown the second.
-fn is_steady(name: &str, values: impl Iterator<Item = u64>, text: fn(u64) -> String) -> bool {
+pub fn is_steady(name: &str, values: impl Iterator<Item = u64>, text: fn(u64) -> String) -> bool {
     let mut values: Vec<_> = values.collect();
     let fifth = values.len().div_ceil(5);
     let medians: Vec<_> = values.chunks_mut(fifth).map(|part| *part.select_nth_unstable(part.len() / 2).1).collect();

@@ -1,6 +1,6 @@
 //! The bytes of one commit: `length, crc32, parts`, where each part is `length, Arrow IPC stream`.
 
-use std::io::{self, Read};
+use std::io;
 
 use fathom_schemas::manifest::Tally;
 use fathom_schemas::rows::{Row, from_ipc, to_ipc};
@@ -9,6 +9,10 @@ use fathom_schemas::stored::{
     Source, Stack, TaskSpan, Thread, Wait,
 };
 use rustc_hash::FxHashMap;
+
+/// The length and the checksum.
+pub(super) const HEADER_BYTES: u64 = 8;
+pub(super) const PART_COUNT: usize = 20;
 
 /// New rows. They refer only to rows of this commit or of earlier ones in the same segment.
 /// A process or thread that comes again replaces its earlier row.
@@ -77,7 +81,7 @@ pub(super) struct Sealed(Vec<u8>);
 impl Commit {
     pub(super) fn encode(&self) -> io::Result<Vec<u8>> {
         let tally = self.tally.as_ref().map(serde_json::to_vec).transpose()?.unwrap_or_default();
-        let parts = [
+        let parts: [Vec<u8>; PART_COUNT] = [
             part(&self.samples)?,
             part(&self.modules)?,
             part(&self.locations)?,
@@ -109,21 +113,14 @@ impl Commit {
 }
 
 impl Sealed {
-    /// The next commit; None at the end, or where the segment was cut or damaged.
-    pub fn read(input: &mut impl Read) -> Option<Sealed> {
-        let mut word = || {
-            let mut bytes = [0; 4];
-            input.read_exact(&mut bytes).ok().map(|()| u32::from_le_bytes(bytes))
-        };
-        let (length, checksum) = (word()?, word()?);
-        let mut body = Vec::new();
-        input.take(length.into()).read_to_end(&mut body).ok()?;
+    /// None if the checksum does not hold.
+    pub fn checked(body: Vec<u8>, checksum: u32) -> Option<Sealed> {
         // A crash can leave zeros, which would pass as an empty body with a right checksum.
-        (length > 0 && body.len() == length as usize && crc32fast::hash(&body) == checksum).then_some(Sealed(body))
+        (!body.is_empty() && crc32fast::hash(&body) == checksum).then_some(Sealed(body))
     }
 
     pub fn size(&self) -> u64 {
-        8 + self.0.len() as u64
+        HEADER_BYTES + self.0.len() as u64
     }
 
     // Inlined with a constant index, the loop is unrolled, and LLVM takes exponential time over its bounds checks.

@@ -3,8 +3,12 @@
 //! It is a folder of segments. Each segment stands alone, with its own ids for stacks, locations and
 //! modules, so a recorder can forget what it interned and a flight recorder can delete old segments.
 //! A segment is a series of commits. A commit has a length and a checksum, and so is there whole or not at all.
+//! Damage costs the commits that it touches, and a reader goes on with the next.
 
 mod commit;
+mod damage;
+mod framing;
+mod placeholders;
 mod reader;
 mod segment;
 

@@ -1,40 +1,59 @@
 //! Reads a journal, live or abandoned, as if it were one set of tables.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read};
-use std::os::unix::fs::FileExt;
+use std::io;
 use std::sync::Arc;
 
-use fathom_schemas::manifest::Tally;
-use fathom_schemas::stored::{Process, Reading, Sample, Source, TaskSpan, Thread, Wait};
+use fathom_schemas::manifest::{Diagnostic, Tally};
+use fathom_schemas::stored::{Mark, Process, Reading, Sample, Source, StackState, TaskSpan, Thread, Wait, mark_kind};
 use rustc_hash::FxHashMap;
 
 use super::commit::{Commit, Sealed, Traced};
+use super::damage::Damage;
+use super::framing::{Piece, SegmentFile};
+use super::placeholders::{self, References};
+use super::segment;
 use crate::{CodeTables, Dimensions, FirstRows, Result, Run, TaskTables};
 
-/// The valid part of a journal at the moment it was opened. Files stay open, so it outlives their deletion.
+/// The key of the process that threads get whose own row was lost. No recorder counts this far.
+const UNKNOWN_PROCESS: u32 = u32::MAX;
+
+/// What could be read of a journal when it was opened. Files stay open, so it outlives their deletion.
 #[derive(Debug, Default)]
 pub struct Journal {
-    segments: Vec<OpenSegment>,
+    segments: Vec<Arc<OpenSegment>>,
     thread_rows: FxHashMap<u32, u32>,
     process_rows: FxHashMap<u32, u32>,
     /// The recorder's last word; None if it wrote none.
     tally: Option<Tally>,
     /// As of that tally, with the first site of their segment.
     open_waits: (Vec<Wait>, u32),
+    damage: Damage,
+    /// The run's time before the damage that no tally has followed yet.
+    damaged_since_ns: Option<i64>,
 }
 
 #[derive(Debug)]
 struct OpenSegment {
-    file: Arc<File>,
-    valid_bytes: u64,
+    file: SegmentFile,
+    /// Where each commit that can be read begins.
+    starts: Vec<u64>,
     first: FirstRows,
+    /// For each stack, whether damage has taken its outer frames. Empty if the segment is whole.
+    cut_stacks: Vec<bool>,
+}
+
+impl OpenSegment {
+    fn commits(self: &Arc<Self>) -> impl Iterator<Item = Sealed> + use<> {
+        let segment = self.clone();
+        (0..self.starts.len()).filter_map(move |index| segment.file.commit_at(segment.starts[index]))
+    }
 }
 
 /// One segment's tables of code, with the segment's own ids.
 pub struct Part<'a> {
     pub code: CodeTables,
-    segment: &'a OpenSegment,
+    segment: &'a Arc<OpenSegment>,
 }
 
 impl Part<'_> {
@@ -43,30 +62,28 @@ impl Part<'_> {
     }
 
     pub fn samples(&self) -> impl Iterator<Item = Sample> + use<> {
-        commits(&self.segment.file, self.segment.valid_bytes).filter_map(|sealed| sealed.samples()).flatten()
+        self.segment.commits().filter_map(|sealed| sealed.samples()).flatten()
     }
 
     pub fn waits(&self) -> impl Iterator<Item = Wait> + use<> {
-        commits(&self.segment.file, self.segment.valid_bytes).filter_map(|sealed| sealed.waits()).flatten()
+        self.segment.commits().filter_map(|sealed| sealed.waits()).flatten()
     }
 
     pub fn programs(&self) -> impl Iterator<Item = Source> + use<> {
-        commits(&self.segment.file, self.segment.valid_bytes).filter_map(|sealed| sealed.programs()).flatten()
+        self.segment.commits().filter_map(|sealed| sealed.programs()).flatten()
     }
 }
 
-/// Reads from its own position, so that several readers can share a file.
-struct Cursor(Arc<File>, u64);
-
-impl Read for Cursor {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read_at(buffer, self.1).inspect(|&count| self.1 += count as u64)
-    }
-}
-
-fn commits(file: &Arc<File>, limit: u64) -> impl Iterator<Item = Sealed> + use<> {
-    let mut input = BufReader::new(Cursor(file.clone(), 0)).take(limit);
-    std::iter::from_fn(move || Sealed::read(&mut input))
+/// In rising order.
+fn segment_numbers(run: &Run) -> Result<Vec<u32>> {
+    let entries = match fs::read_dir(run.journal_path()) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.map_err(|cause| run.unreadable("journal", cause))?,
+    };
+    let mut numbers: Vec<u32> =
+        entries.flatten().filter_map(|entry| segment::number_in(entry.file_name().to_str()?)).collect();
+    numbers.sort_unstable();
+    Ok(numbers)
 }
 
 /// Puts the row that the recorder calls `key` into its place, which is a new one the first time.
@@ -92,48 +109,132 @@ impl Journal {
 
     /// Like `open`, but hands over the tables of code a segment at a time, so that memory stays bounded.
     pub fn scan(run: &Run, mut each: impl FnMut(Part) -> Result<()>) -> Result<(Journal, TaskTables)> {
-        let mut paths: Vec<_> = match fs::read_dir(run.journal_path()) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
-            entries => entries.map_err(|cause| run.unreadable("journal", cause))?.flatten().map(|e| e.path()).collect(),
-        };
-        paths.retain(|path| path.extension().is_some_and(|extension| extension == "commits"));
-        paths.sort();
+        let numbers = segment_numbers(run)?;
         let (mut journal, mut tasks, mut first) = (Journal::default(), TaskTables::default(), FirstRows::default());
-        for path in paths {
-            let file = match File::open(&path) {
+        for (index, &number) in numbers.iter().enumerate() {
+            if index > 0 && numbers[index - 1] + 1 < number {
+                journal.damage.add_missing_file(&segment::file_name(number - 1));
+                journal.begin_damaged_span();
+            }
+            let file = match File::open(segment::path_of(run, number)).and_then(SegmentFile::new) {
                 // A flight recorder has just dropped it.
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
-                file => Arc::new(file.map_err(|cause| run.unreadable("journal", cause))?),
+                file => file.map_err(|cause| run.unreadable("journal", cause))?,
             };
-            let (mut code, mut valid_bytes) = (CodeTables::default(), 0);
-            for sealed in commits(&file, u64::MAX) {
-                let Some(mut commit) = sealed.dimensions() else { break };
-                if commit.tally.is_some() {
-                    journal.open_waits = (std::mem::take(&mut commit.open_waits), first.site);
-                }
-                journal.absorb(commit, &mut code, &mut tasks);
-                valid_bytes += sealed.size();
-            }
+            let mut segment = OpenSegment { file, starts: Vec::new(), first, cut_stacks: Vec::new() };
+            let is_last = index + 1 == numbers.len();
+            let code = journal.read_segment(&mut segment, number, is_last, &mut tasks);
             code.check(run)?;
-            let segment = OpenSegment { file, valid_bytes, first };
             first = first.after(&code);
+            let segment = Arc::new(segment);
             each(Part { code, segment: &segment })?;
             journal.segments.push(segment);
         }
         let kept_from_ns = journal.kept_from_ns();
+        // Only a flight recorder deletes segments.
+        if kept_from_ns == 0 && journal.tally.is_some() && numbers.first() != Some(&0) {
+            journal.damage.add_missing_file(&segment::file_name(0));
+        }
         tasks.marks.retain(|mark| mark.start_ns + mark.duration_ns >= kept_from_ns);
         Ok((journal, tasks))
+    }
+
+    /// Finds the segment's commits, takes in their processes, threads and marks, and returns its tables of code.
+    fn read_segment(
+        &mut self,
+        segment: &mut OpenSegment,
+        number: u32,
+        is_last: bool,
+        tasks: &mut TaskTables,
+    ) -> CodeTables {
+        let mut code = CodeTables::default();
+        let mut references = References::default();
+        let mut damaged_bytes = 0;
+        for (range, piece) in segment.file.pieces() {
+            let readable = match piece {
+                Piece::Commit(sealed) => sealed.dimensions().map(|commit| (sealed, commit)),
+                // An earlier segment was complete when the next began.
+                Piece::Unfinished if is_last => break,
+                Piece::Unfinished | Piece::Damaged => None,
+            };
+            let Some((sealed, mut commit)) = readable else {
+                damaged_bytes += range.end - range.start;
+                self.damage.add_bytes(&segment::file_name(number), &range);
+                self.begin_damaged_span();
+                continue;
+            };
+            if damaged_bytes > 0 {
+                references.add(&sealed, &commit.open_waits);
+                for thread in &commit.threads {
+                    self.stand_in_for_process(thread.process, tasks);
+                }
+            }
+            if let Some(tally) = &commit.tally {
+                self.open_waits = (std::mem::take(&mut commit.open_waits), segment.first.site);
+                self.end_damaged_span(tally.elapsed_ns, tasks);
+            }
+            self.absorb(commit, &mut code, tasks);
+            segment.starts.push(range.start);
+        }
+        if damaged_bytes > 0 {
+            // If this fails, so does the caller's check of the ids.
+            segment.cut_stacks = references.fill(&mut code, damaged_bytes).unwrap_or_default();
+            for key in references.processes {
+                self.stand_in_for_process(key, tasks);
+            }
+            for key in references.threads {
+                self.stand_in_for_thread(key, tasks);
+            }
+        }
+        code
+    }
+
+    /// Gives the process a placeholder if it has no row. Should its row come again, that takes the place.
+    fn stand_in_for_process(&mut self, key: u32, tasks: &mut TaskTables) -> u32 {
+        *self.process_rows.entry(key).or_insert_with(|| {
+            let id = tasks.processes.len() as u32;
+            tasks.processes.push(placeholders::process(id));
+            id
+        })
+    }
+
+    fn stand_in_for_thread(&mut self, key: u32, tasks: &mut TaskTables) {
+        if !self.thread_rows.contains_key(&key) {
+            let process = self.stand_in_for_process(UNKNOWN_PROCESS, tasks);
+            upsert(&mut tasks.threads, &mut self.thread_rows, key, |id| placeholders::thread(id, process));
+        }
+    }
+
+    fn begin_damaged_span(&mut self) {
+        self.damaged_since_ns = Some(self.tally.as_ref().map_or(0, |tally| tally.elapsed_ns));
+    }
+
+    /// Marks the span on the timeline, where it would otherwise look idle.
+    fn end_damaged_span(&mut self, end_ns: i64, tasks: &mut TaskTables) {
+        if let Some(start_ns) = self.damaged_since_ns.take() {
+            tasks.marks.push(Mark {
+                kind: mark_kind::LOST.to_owned(),
+                name: "The journal is damaged".to_owned(),
+                start_ns,
+                duration_ns: (end_ns - start_ns).max(0),
+            });
+        }
+    }
+
+    /// What could not be read, or None if the journal is whole.
+    pub fn damage(&self) -> Option<Diagnostic> {
+        self.damage.diagnostic()
     }
 
     fn kept_from_ns(&self) -> i64 {
         self.tally.as_ref().map_or(0, |tally| tally.kept_from_ns)
     }
 
-    /// The recorder's last tally, with what it could only put into the manifest once the journal had failed.
+    /// The recorder's last tally, with any damage, and what it could only put into the manifest once the journal had failed.
     pub fn tally_over(&self, manifest: Tally) -> Tally {
-        let Some(mut tally) = self.tally.clone() else { return manifest };
+        let mut tally = self.tally.clone().unwrap_or_else(|| manifest.clone());
         tally.exit_code = tally.exit_code.or(manifest.exit_code);
-        for diagnostic in manifest.diagnostics {
+        for diagnostic in self.damage().into_iter().chain(manifest.diagnostics) {
             if tally.diagnostics.iter().all(|known| known.code != diagnostic.code) {
                 tally.diagnostics.push(diagnostic);
             }
@@ -159,9 +260,10 @@ impl Journal {
 
     /// The waits, a commit at a time and cut to the kept window, with the ids of the tables that `open` returned.
     pub fn waits(&self) -> impl Iterator<Item = Vec<Wait>> {
-        let ended = self.segments.iter().flat_map(|OpenSegment { file, valid_bytes, first }| {
-            commits(file, *valid_bytes).filter_map(|sealed| Some((sealed.waits()?, first.site)))
-        });
+        let ended = self
+            .segments
+            .iter()
+            .flat_map(|segment| segment.commits().filter_map(|sealed| Some((sealed.waits()?, segment.first.site))));
         ended.chain([self.open_waits.clone()]).map(|(rows, first_site)| {
             let kept = rows.into_iter().filter_map(|row| {
                 let start_ns = row.start_ns.max(self.kept_from_ns());
@@ -175,7 +277,7 @@ impl Journal {
     }
 
     fn all_commits(&self) -> impl Iterator<Item = Sealed> {
-        self.segments.iter().flat_map(|segment| commits(&segment.file, segment.valid_bytes))
+        self.segments.iter().flat_map(OpenSegment::commits)
     }
 
     /// The same for tasks.
@@ -201,8 +303,8 @@ impl Journal {
     pub fn traced<R: Traced>(&self) -> impl Iterator<Item = Vec<R>> {
         let releases = self.all_commits().filter_map(|sealed| sealed.releases()).flatten();
         let freed_ns: FxHashMap<u64, i64> = releases.map(|row| (row.id, row.time_ns)).collect();
-        let all = self.segments.iter().flat_map(|OpenSegment { file, valid_bytes, first }| {
-            commits(file, *valid_bytes).filter_map(|sealed| Some((sealed.traced::<R>()?, first.stack)))
+        let all = self.segments.iter().flat_map(|segment| {
+            segment.commits().filter_map(|sealed| Some((sealed.traced::<R>()?, segment.first.stack)))
         });
         all.map(move |(mut rows, first_stack)| {
             rows.retain_mut(|row| {
@@ -218,19 +320,20 @@ impl Journal {
     /// The samples, a commit at a time, with the ids of the tables that `open` returned.
     pub fn samples(self: &Arc<Self>) -> impl Iterator<Item = Vec<Sample>> + Send + use<> {
         let journal = self.clone();
-        let sealed = (0..self.segments.len()).flat_map(move |index| {
-            let OpenSegment { file, valid_bytes, first } = &journal.segments[index];
-            let first_stack = first.stack;
-            commits(file, *valid_bytes).map(move |sealed| (sealed, first_stack))
-        });
-        let journal = self.clone();
-        sealed.filter_map(move |(sealed, first_stack)| {
+        let commits = self
+            .segments
+            .clone()
+            .into_iter()
+            .flat_map(|segment| segment.commits().map(move |sealed| (sealed, segment.clone())));
+        commits.filter_map(move |(sealed, segment)| {
             let kept_from_ns = journal.kept_from_ns();
             let samples = sealed.samples()?.into_iter().filter(|row| row.time_ns >= kept_from_ns).filter_map(|row| {
+                let is_cut = segment.cut_stacks.get(row.stack as usize) == Some(&true);
                 Some(Sample {
                     thread: *journal.thread_rows.get(&row.thread)?,
-                    stack: row.stack + first_stack,
-                    full_stack: row.full_stack.map(|stack| stack + first_stack),
+                    stack: row.stack + segment.first.stack,
+                    full_stack: row.full_stack.map(|stack| stack + segment.first.stack),
+                    state: if is_cut { StackState::Cut as u8 } else { row.state },
                     ..row
                 })
             });

@@ -17,8 +17,16 @@ pub struct Segment {
     length: Mutex<u64>,
 }
 
-fn path_of(run: &Run, number: u32) -> PathBuf {
-    run.journal_path().join(format!("{number:08}.commits"))
+pub(super) fn file_name(number: u32) -> String {
+    format!("{number:08}.commits")
+}
+
+pub(super) fn number_in(file_name: &str) -> Option<u32> {
+    file_name.strip_suffix(".commits")?.parse().ok()
+}
+
+pub(super) fn path_of(run: &Run, number: u32) -> PathBuf {
+    run.journal_path().join(file_name(number))
 }
 
 impl Segment {
@@ -32,11 +40,14 @@ impl Segment {
         Ok(Segment { path, file, length: Mutex::new(0) })
     }
 
-    /// A commit that fails is overwritten by the next, so it leaves no gap for a reader to stop at.
+    /// A commit that fails is cut off again, as a reader would take its remains for damage.
     pub fn append(&self, commit: &Commit) -> Result<()> {
         let bytes = commit.encode().map_err(Error::writing(&self.path))?;
         let mut length = self.length.lock().unwrap_or_else(PoisonError::into_inner);
-        self.file.write_all_at(&bytes, *length).map_err(Error::writing(&self.path))?;
+        if let Err(cause) = self.file.write_all_at(&bytes, *length) {
+            let _ = self.file.set_len(*length);
+            return Err(Error::writing(&self.path)(cause));
+        }
         *length += bytes.len() as u64;
         Ok(())
     }

@@ -11,13 +11,14 @@ use fathom_collector::daemon::{self, Recorder, Session, Steerer};
 use fathom_collector::family;
 use fathom_collector::inject::Prepared;
 use fathom_collector::launch::{self, Held};
+use fathom_collector::private_maps::{self, LateMaps};
 use fathom_collector::signals::{SIGHUP, SIGINT, SIGTERM, SignalSet};
 use fathom_collector::usage::Children;
 use fathom_schemas::daemon::{Control, Target, Update};
 use fathom_schemas::listings::Listing;
-use fathom_schemas::manifest::Analysis;
+use fathom_schemas::manifest::{Analysis, Severity};
 use fathom_schemas::units::{SECOND_NS, count};
-use fathom_store::Results;
+use fathom_store::{Results, Snapshot};
 use rustix::fs::{SeekFrom, seek};
 use rustix::stdio::stdin;
 
@@ -133,7 +134,12 @@ impl Collect {
         let provenance = self.labelling.provenance()?;
         let recorder = Recorder::for_launch(results, !self.no_daemon)?;
         let (prepared, recorder_pid) = (self.prepared(results), recorder.pid());
-        let held = Held::fork(&prepared, recorder_pid)?;
+        let hold = || -> Result<Held> {
+            let held = Held::fork(&prepared, recorder_pid)?;
+            private_maps::prepare_launch(results, &prepared, held.pid());
+            Ok(held)
+        };
+        let held = hold()?;
         let (pid, command) =
             (held.pid(), self.command.iter().map(|word| word.to_string_lossy().into_owned()).collect());
         let (folder, injection) =
@@ -146,18 +152,24 @@ impl Collect {
             (channel::<()>(), self.kill, format!("Saved {run}. Waiting for the program to end.\n"));
         let (is_quiet, current) = (self.quiet, Arc::new(AtomicU32::new(pid)));
         let to_kill = current.clone();
+        let late_maps = LateMaps::new(results, &prepared.injection);
         let news = follow(session, move |is_saved| {
-            let runs_on = is_saved && has_ended.try_recv() == Err(TryRecvError::Empty);
-            if runs_on && kills {
+            if has_ended.try_recv() != Err(TryRecvError::Empty) {
+                return;
+            }
+            if is_saved && kills {
                 family::end(to_kill.load(Ordering::SeqCst), KILL_GRACE);
-            } else if runs_on && !is_quiet {
+                return;
+            }
+            if is_saved && !is_quiet {
                 tell(&note);
             }
+            late_maps.watch_while(|| has_ended.try_recv() == Err(TryRecvError::Empty));
         })?;
         let children = Children::so_far();
         let ended = self.iterate(held, &steerer, || {
             current.store(0, Ordering::SeqCst);
-            let next = Held::fork(&prepared, recorder_pid)?;
+            let next = hold()?;
             match daemon::control(&results.find(&run)?, &Control::Repeat { pid: next.pid() }) {
                 Err(fathom_collector::Error::Refused { .. }) => {
                     anyhow::bail!("the recording had ended, by --duration or an order")
@@ -171,6 +183,7 @@ impl Collect {
         let usage = Box::new(children.used_since());
         steerer.send(&ended.as_ref().map_or(Control::Discard, |&code| Control::TargetExited { code, usage }));
         let outcome = await_end(&run, &news, Some(Instant::now()), || {});
+        private_maps::remove_orphans(results);
         let code = ended?;
         self.conclude(results, &run, outcome, Some(code));
         Ok((run, code))
@@ -239,6 +252,13 @@ impl Collect {
         };
         let failures: Vec<_> = [outcome, show()].into_iter().filter_map(Result::err).collect();
         failures.iter().for_each(|error| complain("warning", &format!("{id}: {error:#}")));
-        failures.is_empty()
+        // These are said under --quiet too, and last, as the run lacks a part of what was asked for.
+        let manifest = results.find(id).and_then(|run| Snapshot::glance(&run));
+        let mut errors = manifest.map(|manifest| manifest.tally.diagnostics).unwrap_or_default();
+        errors.retain(|diagnostic| diagnostic.severity == Severity::Error);
+        for error in &errors {
+            complain("error", &format!("{id}: {} {}", error.message, error.fix));
+        }
+        failures.is_empty() && errors.is_empty()
     }
 }

@@ -8,16 +8,28 @@ use crate::jit::gdb::GdbList;
 use crate::jit::jitdump::JitDump;
 use crate::jit::jvm::{Jvm, Snapshot};
 use crate::jit::perf_map::{PerfMap, Scratch};
+use crate::jit::unmapped::{CodeAreas, Unmapped};
 use crate::jit::{Change, CodeMap};
 use crate::record::address_space::AddressSpace;
-use crate::record::interner::Interner;
+use crate::record::interner::{Interner, SegmentLocation};
 use crate::record::modules::Module;
+use crate::record::writer::OPEN_SEGMENTS;
 use crate::sys;
 
 /// A source is read again this often, as it may tell that an address was used again.
 const FRESH_NS: i64 = 20_000_000;
 /// The least time between two looks for a source that was not there, or at the debuggers' list.
 const SEARCH_NS: i64 = 100_000_000;
+
+/// A smaller map is not worth a look at the process's mappings.
+const MIN_METHODS_TO_EVICT: usize = 1000;
+
+/// A location that waits for a JVM's next snapshot.
+pub struct Nameless {
+    pub location: SegmentLocation,
+    pub address: u64,
+    pub sampled_ns: i64,
+}
 
 /// A JVM tells of its code only in snapshots, so what is sampled first is named later.
 pub struct Java {
@@ -26,8 +38,7 @@ pub struct Java {
     pub module: Arc<Module>,
     /// What is added to their addresses, to keep them apart from another JVM's.
     pub shift: u64,
-    /// Each with its address, and when it was sampled.
-    pub nameless: Vec<(u32, u64, i64)>,
+    pub nameless: Vec<Nameless>,
     pub problem: Option<&'static str>,
 }
 
@@ -42,6 +53,7 @@ pub struct Generated {
     scratch: Option<Arc<Scratch>>,
     perf_map: Option<PerfMap>,
     gdb: GdbList,
+    unmapped: Unmapped,
     read_ns: i64,
     searched_ns: i64,
 }
@@ -109,6 +121,18 @@ impl Generated {
         }
     }
 
+    /// Forgets what no sample after `sampled_ns` can need.
+    pub fn begin_segment(&mut self, pid: u32, sampled_ns: i64, interner: &Interner) {
+        if let Some(java) = &mut self.java {
+            java.nameless.retain(|waiting| interner.segment() - waiting.location.segment <= OPEN_SEGMENTS);
+        }
+        if self.map.methods().len() >= MIN_METHODS_TO_EVICT
+            && let Some(areas) = CodeAreas::of(pid)
+        {
+            self.unmapped.evict(&mut self.map, &areas, sampled_ns, sys::now_ns());
+        }
+    }
+
     /// Takes a JVM's snapshots in, and names the locations that waited for them.
     pub fn take_snapshots(&mut self, snapshots: Vec<Snapshot>, interner: &mut Interner) {
         for snapshot in snapshots {
@@ -117,10 +141,10 @@ impl Generated {
             let Some(java) = &mut self.java else { return };
             java.problem = java.problem.or(problem);
             // What a later snapshot has at an address that this one lacks is other code.
-            java.nameless.retain(|&(location, address, sampled_ns)| {
+            java.nameless.retain(|&Nameless { location, address, sampled_ns }| {
                 match self.map.find(address).filter(|_| sampled_ns <= asked_ns) {
                     Some(method) => {
-                        interner.describe(location, self.map.frames(method, address));
+                        interner.describe_in_segment(location, self.map.frames(method, address));
                         false
                     }
                     None => sampled_ns > asked_ns && problem.is_none(),

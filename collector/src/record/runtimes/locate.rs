@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use fathom_schemas::stored::StackState;
 
+use super::generated::Nameless;
 use super::{Host, Runtimes};
 use crate::engine::{Extra, Sample, UserStack};
 use crate::python::interleave::{Native, hosts};
 use crate::python::{self, Group};
 use crate::record::address_space::{AddressSpace, Region};
+use crate::record::interner::SegmentLocation;
 use crate::record::modules::Module;
 use crate::record::recorder::Recorder;
 
@@ -80,7 +82,10 @@ impl Runtimes {
         match (&mut generated.java, space.find(address)) {
             (Some(java), Some(region)) if !region.file.is_file() => {
                 let (location, is_new) = interner.bare_location(&java.module, address | java.shift);
-                java.nameless.extend((is_new && java.problem.is_none()).then_some((location, address, monotonic_ns)));
+                if is_new && java.problem.is_none() {
+                    let location = SegmentLocation { segment: interner.segment(), id: location };
+                    java.nameless.push(Nameless { location, address, sampled_ns: monotonic_ns });
+                }
                 location
             }
             (_, Some(region)) if region.file.is_file() => {

@@ -13,17 +13,19 @@ use fathom_agent_journal::Event;
 use fathom_agent_trace::Ring;
 use fathom_schemas::daemon::Injection;
 use fathom_schemas::manifest::Diagnostic;
+use fathom_store::Results;
 use rustc_hash::FxHashMap;
 
 use super::address_space::Region;
 use super::recorder::Recorder;
 use crate::binary::Identity;
 use crate::engine::Task;
-use crate::inject::JAVA_FRAME_POINTERS;
+use crate::inject::{self, JAVA_FRAME_POINTERS};
 use crate::jit::agent::AgentJournal;
 use crate::jit::announcer::Announcer;
 use crate::jit::jitdump::JitDump;
 use crate::jit::jvm::{self, Jvm, Snapshot};
+use crate::private_maps::{Ledger, PrivateMap};
 use crate::python::Interpreter;
 use crate::{procfs, sys};
 use announced::Agent;
@@ -45,6 +47,8 @@ struct Host {
     agent: Option<Agent>,
     python: Option<Python>,
     is_node: bool,
+    /// The perf map that it writes because of our flags.
+    caused_map: Option<PrivateMap>,
     has_ended: bool,
 }
 
@@ -54,6 +58,7 @@ pub struct Runtimes {
     hosts: FxHashMap<u32, Host>,
     catalog: Catalog,
     injection: Injection,
+    ledger: Ledger,
     announcer: Option<Announcer>,
     /// Journals and their events wait for their turn, as the engine's events about their processes may still be coming.
     journals: Vec<(u32, bool, AgentJournal)>,
@@ -68,9 +73,9 @@ pub struct Runtimes {
 }
 
 impl Runtimes {
-    pub fn new(injection: Injection) -> Runtimes {
+    pub fn new(injection: Injection, results: &Results) -> Runtimes {
         let announcer = injection.socket.as_ref().and_then(|name| Announcer::listen(name).ok());
-        Runtimes { announcer, injection, ..Runtimes::default() }
+        Runtimes { announcer, injection, ledger: Ledger::of(results), ..Runtimes::default() }
     }
 
     fn host(&mut self, pid: u32) -> &mut Host {
@@ -102,9 +107,8 @@ impl Runtimes {
             self.host(task.pid).generated.jitdump = JitDump::open(file, task.tid);
         }
         let name = module.row.name.as_str();
-        if ["node", "libnode", "electron"].iter().any(|prefix| name.starts_with(prefix)) {
-            self.host(task.pid).is_node = true;
-            self.host(task.pid).generated.scratch(task.pid, time_ns);
+        if module.binary.as_ref().is_some_and(|binary| binary.is_node()) && !self.host(task.pid).is_node {
+            self.meet_node(task.pid, time_ns);
         } else if name == "libjvm.so" && self.host(task.pid).generated.java.is_none() {
             self.meet_jvm(task.pid, time_ns, recorder);
         }
@@ -138,11 +142,26 @@ impl Runtimes {
         }
     }
 
+    fn meet_node(&mut self, pid: u32, time_ns: i64) {
+        let host = self.hosts.entry(pid).or_default();
+        host.is_node = true;
+        let scratch = host.generated.scratch(pid, time_ns);
+        if inject::causes_node_map(&self.injection, pid) {
+            host.caused_map = Some(PrivateMap::claim(&self.ledger, pid, scratch));
+        }
+    }
+
     fn meet_jvm(&mut self, pid: u32, time_ns: i64, recorder: &mut Recorder) {
         let (module, shift) = (recorder.modules.invent(jit_row(jvm::MODULE)), self.jvms << USE_SHIFT);
         self.jvms += 1;
-        let generated = &mut self.host(pid).generated;
-        let watcher = recorder.may_touch.then(|| Jvm::watch(pid, generated.scratch(pid, time_ns))).flatten();
+        let Host { generated, caused_map, .. } = self.hosts.entry(pid).or_default();
+        let scratch = generated.scratch(pid, time_ns);
+        let writes_at_exit = inject::causes_java_exit_map(&self.injection, pid);
+        if writes_at_exit {
+            *caused_map = Some(PrivateMap::claim(&self.ledger, pid, scratch.clone()));
+        }
+        let target = jvm::Target { pid, scratch, ledger: self.ledger.clone(), writes_at_exit };
+        let watcher = recorder.may_touch.then(|| Jvm::watch(target)).flatten();
         let problem = watcher.is_none().then_some("Fathom was not to disturb it");
         generated.java = Some(Java { watcher, module, shift, nameless: Vec::new(), problem });
         let options =
@@ -269,21 +288,21 @@ impl Runtimes {
             self.events.retain(|(of, _)| *of != pid);
             agent.finish(time_ns, recorder);
         }
-        if host.is_node && self.injection.causes_node_maps {
-            let scratch = host.generated.scratch(pid, time_ns);
-            let _ = scratch.open_map().map(|_| std::fs::remove_file(scratch.map_path()));
-        }
+        // A process that runs on still writes to its map, and a later attach needs it.
+        let finished_map = host.caused_map.take().filter(|_| !is_running);
         if let Some(java) = &mut host.generated.java {
             let mut snapshots = java
                 .watcher
                 .take()
                 .map(|watcher| watcher.finish(is_running && !java.nameless.is_empty()))
                 .unwrap_or_default();
-            let writes_at_exit = !is_running && self.injection.additions.iter().any(|flag| flag == JAVA_FRAME_POINTERS);
-            snapshots.extend(
-                writes_at_exit.then(|| Snapshot::take(&host.generated.scratch(pid, time_ns), time_ns)).flatten(),
-            );
+            if finished_map.is_some() {
+                snapshots.extend(Snapshot::take(&host.generated.scratch(pid, time_ns), time_ns));
+            }
             host.generated.take_snapshots(snapshots, &mut recorder.interner);
+        }
+        if let Some(map) = finished_map {
+            map.remove();
         }
         if let Some(why) = host.generated.java.as_ref().and_then(|java| java.problem) {
             let message = format!("A JVM's methods have no names, as {why}.");
@@ -324,9 +343,15 @@ impl Runtimes {
         }
     }
 
-    pub fn begin_segment(&mut self) {
-        self.catalog.begin_segment();
-        self.hosts.values_mut().filter_map(|host| host.generated.java.as_mut()).for_each(|java| java.nameless.clear());
+    /// Forgets what would otherwise grow with the length of a run. The events up to `time_ns` have been handled.
+    pub fn begin_segment(&mut self, time_ns: i64, recorder: &mut Recorder) {
+        self.catalog.begin_segment(recorder.tally.elapsed_ns, recorder.tally.kept_from_ns);
+        for (&pid, host) in &mut self.hosts {
+            host.generated.begin_segment(pid, time_ns, &recorder.interner);
+            if let Some(python) = &mut host.python {
+                python.interpreter.evict_unused();
+            }
+        }
     }
 
     pub fn finish(&mut self, time_ns: i64, recorder: &mut Recorder) {

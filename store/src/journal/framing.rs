@@ -1,0 +1,114 @@
+//! Finds the commits in a segment's file, also those that follow damage.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use super::commit::{HEADER_BYTES, PART_COUNT, Sealed};
+
+/// A search reads this much at a time, so a sector that cannot be read costs little more than itself.
+const SEARCH_BYTES: u64 = 4096;
+
+/// A stretch of a segment's file.
+pub(super) enum Piece {
+    Commit(Sealed),
+    /// Bytes that are no commit.
+    Damaged,
+    /// The start of a commit, at the end of the file: its writer was interrupted, or is still at work.
+    Unfinished,
+}
+
+/// A segment's file, with the length that it had when it was opened.
+#[derive(Debug)]
+pub(super) struct SegmentFile {
+    file: File,
+    length: u64,
+}
+
+impl SegmentFile {
+    pub fn new(file: File) -> io::Result<SegmentFile> {
+        Ok(SegmentFile { length: file.metadata()?.len(), file })
+    }
+
+    /// The whole file, in order, each piece with its range of bytes.
+    pub fn pieces(&self) -> impl Iterator<Item = (Range<u64>, Piece)> {
+        let mut next = 0;
+        std::iter::from_fn(move || {
+            let start = next;
+            if start >= self.length {
+                return None;
+            }
+            let (end, piece) = self.piece_at(start);
+            next = end;
+            Some((start..end, piece))
+        })
+    }
+
+    fn piece_at(&self, start: u64) -> (u64, Piece) {
+        if let Some(commit) = self.commit_at(start) {
+            return (start + commit.size(), Piece::Commit(commit));
+        }
+        match self.search_from(start + 1) {
+            Some(next_commit) => (next_commit, Piece::Damaged),
+            None if self.is_unfinished(start) => (self.length, Piece::Unfinished),
+            None => (self.length, Piece::Damaged),
+        }
+    }
+
+    /// None unless a commit begins there and its checksum holds.
+    pub fn commit_at(&self, start: u64) -> Option<Sealed> {
+        let body_start = start + HEADER_BYTES;
+        let body = self.bytes(body_start..body_start + u64::from(self.word(start)?))?;
+        Sealed::checked(body, self.word(start + 4)?)
+    }
+
+    /// Commits have no marker. One is recognised by its lengths first, which is cheap, and then by its checksum.
+    fn search_from(&self, from: u64) -> Option<u64> {
+        for window_start in (from..self.length).step_by(SEARCH_BYTES as usize) {
+            // Three bytes more complete the window's last word.
+            let window_end = self.length.min(window_start + SEARCH_BYTES + 3);
+            let Some(window) = self.bytes(window_start..window_end) else { continue };
+            for (start, word) in (window_start..).zip(window.array_windows()) {
+                let body_length = u64::from(u32::from_le_bytes(*word));
+                let end = start + HEADER_BYTES + body_length;
+                let is_plausible = body_length > 0 && end <= self.length && self.end_of_parts(start) == Some(end);
+                if is_plausible && self.commit_at(start).is_some() {
+                    return Some(start);
+                }
+            }
+        }
+        None
+    }
+
+    /// Where a commit ends according to the lengths of its parts. None if that is beyond the file.
+    fn end_of_parts(&self, start: u64) -> Option<u64> {
+        let mut end = start + HEADER_BYTES;
+        for _ in 0..PART_COUNT {
+            end += 4 + u64::from(self.word(end)?);
+        }
+        (end <= self.length).then_some(end)
+    }
+
+    /// Whether both its own length and those of its parts reach beyond the file. Damage seldom changes both.
+    fn is_unfinished(&self, start: u64) -> bool {
+        if start + HEADER_BYTES > self.length {
+            return true;
+        }
+        let is_too_long = self.word(start).is_some_and(|length| start + HEADER_BYTES + u64::from(length) > self.length);
+        is_too_long && self.end_of_parts(start).is_none()
+    }
+
+    fn word(&self, start: u64) -> Option<u32> {
+        Some(u32::from_le_bytes(*self.bytes(start..start + 4)?.first_chunk()?))
+    }
+
+    fn bytes(&self, range: Range<u64>) -> Option<Vec<u8>> {
+        if range.end > self.length {
+            return None;
+        }
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        self.file.read_exact_at(&mut bytes, range.start).ok()?;
+        Some(bytes)
+    }
+}

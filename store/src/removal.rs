@@ -1,0 +1,143 @@
+//! Removes runs, and what interrupted commands have left in a results folder.
+//!
+//! A run is first renamed out of sight, so it is whole or gone whenever its removal is interrupted.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Access;
+use uuid::Uuid;
+
+use crate::results::DRAFT_PREFIX;
+use crate::run::LOCK_FILE;
+use crate::{Error, Result, Results, Run};
+
+const REMOVED_PREFIX: &str = ".removed-";
+
+/// A name that no list of runs shows, and that no folder of the user's has.
+pub(crate) fn hidden_name(prefix: &str) -> String {
+    format!("{prefix}{}", Uuid::new_v4().simple())
+}
+
+fn has_hidden_name(path: &Path, prefix: &str) -> bool {
+    let name = path.file_name().and_then(|name| name.to_str());
+    name.and_then(|name| name.strip_prefix(prefix)).is_some_and(|rest| Uuid::try_parse(rest).is_ok())
+}
+
+impl Run {
+    /// Also revokes the shared links that include it.
+    pub fn remove(&self) -> Result<()> {
+        let _no_writers = self.keep_writers_out()?;
+        let results = Results::new(self.path().parent().unwrap_or(self.path()));
+        if self.origin().is_none() {
+            // Otherwise the rename would hide a folder that this user cannot empty.
+            rustix::fs::access(self.path(), Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK)
+                .map_err(|cause| self.unwritable(self.path(), cause.into()))?;
+        }
+        if let Ok(manifest) = self.manifest() {
+            results.revoke_links_to(&manifest.uuid)?;
+        }
+        if let Some(origin) = self.origin() {
+            return origin.remove(self);
+        }
+        let hidden = results.path().join(hidden_name(REMOVED_PREFIX));
+        fs::rename(self.path(), &hidden).map_err(|cause| self.unwritable(self.path(), cause))?;
+        results.clear_leftovers();
+        match fs::remove_dir_all(&hidden) {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(Error::Write { path: hidden, cause }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Unlike `lock`, this makes no file, so it works on a full disk.
+    fn keep_writers_out(&self) -> Result<Option<File>> {
+        let Ok(file) = File::open(self.path().join(LOCK_FILE)) else { return Ok(None) };
+        match file.try_lock_shared() {
+            Err(TryLockError::WouldBlock) => Err(self.held()),
+            _ => Ok(Some(file)),
+        }
+    }
+}
+
+impl Results {
+    /// A link knows its runs by UUID, so it would open a run that came back with the same one.
+    pub(crate) fn revoke_links_to(&self, uuid: &str) -> Result<()> {
+        for share in self.shares().iter().filter(|share| share.runs.iter().any(|run| run == uuid)) {
+            match self.revoke(&share.id) {
+                // Another command may have been first.
+                Err(error) if self.shares().contains(share) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes what killed removals, imports and exports have left. What cannot be deleted stays for the next call.
+    pub fn clear_leftovers(&self) {
+        let paths: Vec<PathBuf> =
+            fs::read_dir(self.path()).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        for path in paths {
+            if has_hidden_name(&path, REMOVED_PREFIX) || self.is_abandoned_draft(&path) {
+                let _ = fs::remove_dir_all(path);
+            }
+        }
+    }
+
+    fn is_abandoned_draft(&self, path: &Path) -> bool {
+        if !has_hidden_name(path, DRAFT_PREFIX) {
+            return false;
+        }
+        // A new draft has no writer for a moment, during which its maker holds the counter.
+        let Ok(_counter) = self.lock_counter() else { return false };
+        !Run::at(path.to_owned()).has_writer()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fathom_schemas::manifest::Manifest;
+
+    use super::*;
+
+    fn create(results: &Results, uuid: &str) -> Run {
+        results.create(&Manifest { uuid: uuid.to_owned(), ..Manifest::default() }).unwrap().0
+    }
+
+    #[test]
+    fn leftovers_go_and_live_drafts_and_the_users_own_folders_stay() {
+        let folder = tempfile::tempdir().unwrap();
+        let results = Results::new(folder.path());
+        let live = results.draft().unwrap();
+        let names = [hidden_name(REMOVED_PREFIX), hidden_name(DRAFT_PREFIX), format!("{DRAFT_PREFIX}notes")];
+        let paths = names.map(|name| folder.path().join(name));
+        for path in &paths {
+            fs::create_dir_all(path.join("tables")).unwrap();
+        }
+        assert!(results.runs().unwrap().is_empty());
+        results.clear_leftovers();
+        assert_eq!(paths.map(|path| path.exists()), [false, false, true]);
+        assert!(live.run.path().exists());
+    }
+
+    #[test]
+    fn a_run_that_was_found_and_then_removed_is_unknown_and_not_damaged() {
+        let folder = tempfile::tempdir().unwrap();
+        let run = create(&Results::new(folder.path()), "a");
+        run.remove().unwrap();
+        let errors = [run.manifest().err(), run.log_tail(1).err(), run.lock().err(), run.remove().err()];
+        assert!(errors.iter().all(|error| matches!(error, Some(Error::UnknownRun { .. }))), "{errors:?}");
+    }
+
+    #[test]
+    fn a_removal_revokes_the_links_that_include_the_run_and_no_other() {
+        let folder = tempfile::tempdir().unwrap();
+        let results = Results::new(folder.path());
+        let runs = [create(&results, "a"), create(&results, "b")];
+        results.share(&runs).unwrap();
+        results.share(&runs[..1]).unwrap();
+        let other = results.share(&runs[1..]).unwrap();
+        runs[0].remove().unwrap();
+        assert_eq!(results.shares(), [other]);
+    }
+}
