@@ -8,7 +8,8 @@ use std::path::Path;
 use std::{env, fs, io};
 
 use fathom_agent_journal::SOCKET_VARIABLE;
-use fathom_agent_trace::SOURCE_VARIABLE;
+pub use fathom_agent_trace::HEAP_AGENT;
+use fathom_agent_trace::{SOURCE_VARIABLE, sandbox};
 use fathom_schemas::daemon::Injection;
 
 use crate::procfs;
@@ -24,7 +25,6 @@ const JAVA_EXIT_MAP: [&str; 3] =
 const JAVA_DUMP_AT_EXIT: &str = "-XX:+DumpPerfMapAtExit";
 
 pub const AGENT: &str = "libfathom_agent.so";
-pub const HEAP_AGENT: &str = "libfathom_heap.so";
 
 pub(crate) fn is_agent(module: &str) -> bool {
     [AGENT, HEAP_AGENT].contains(&module)
@@ -93,6 +93,12 @@ impl Prepared {
             AGENT_VARIABLES.iter().for_each(|name| prepared.set(name, agent.into(), &agent.to_string_lossy()));
             prepared.set(&SOCKET_VARIABLE.to_string_lossy(), socket.clone().into(), &socket);
             prepared.injection.socket = Some(socket);
+            // The filters that Fathom itself lives under, such as a container's, allow what an agent needs.
+            let filters = sandbox::filter_count(&fs::read("/proc/self/status").unwrap_or_default());
+            if filters > 0 {
+                let count = filters.to_string();
+                prepared.set(&sandbox::FILTERS_VARIABLE.to_string_lossy(), count.clone().into(), &count);
+            }
         }
         // A user who has asked for a map or a dump keeps theirs.
         let mut options = env::var_os("NODE_OPTIONS").unwrap_or_default();

@@ -55,7 +55,8 @@ pub fn restricts_attaching() -> bool {
 
 /// Root in a container usually may not.
 pub(crate) fn may_trace_anyone() -> bool {
-    rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(rustix::thread::CapabilitySet::SYS_PTRACE))
+    rustix::thread::capabilities(None)
+        .is_ok_and(|sets| sets.effective.contains(rustix::thread::CapabilitySet::SYS_PTRACE))
 }
 
 pub(crate) fn is_under_seccomp() -> bool {

@@ -125,7 +125,11 @@ pub enum Layout {
     Changing,
     /// We lack the right to trace it.
     Hidden,
-    Known { code_start: u64, code_end: u64, stack_start: u64 },
+    Known {
+        code_start: u64,
+        code_end: u64,
+        stack_start: u64,
+    },
 }
 
 impl Stat {

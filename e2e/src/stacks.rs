@@ -45,7 +45,10 @@ impl Stacks {
     #[track_caller]
     pub fn assert_path(&self, path: &[&str]) {
         let (under, all) = (self.weight(path), self.weight(&path[path.len() - 1..]));
-        assert_sampled!(all > 0 && under as f64 >= 0.95 * all as f64, "{under} of {all} ns are under {path:?}:\n{self:?}");
+        assert_sampled!(
+            all > 0 && under as f64 >= 0.95 * all as f64,
+            "{under} of {all} ns are under {path:?}:\n{self:?}"
+        );
     }
 
     /// Asserts that shares and the total match the `spent FUNCTION NANOSECONDS` lines that a workload printed.

@@ -34,7 +34,7 @@ impl Bench {
     pub fn build_for_vtune(&self, source: &str) -> String {
         let [headers, itt, jit] = ["include", "src/ittnotify/ittnotify_static.c", "src/ittnotify/jitprofiling.c"]
             .map(|path| INTEL_LIBRARY.join(path).display().to_string());
-        self.build(source, &["-I", &headers, if source.starts_with("itt") { &itt } else { &jit }, "-ldl"])
+        self.build(source, &["-I", &headers, if source.starts_with("jit") { &jit } else { &itt }, "-ldl"])
     }
 
     /// Copies a script into the bench's folder, and returns its path.

@@ -4,7 +4,7 @@
 
 use std::fs;
 
-use fathom_e2e::{Bench, Running, finish, has_tool, is_root, skip};
+use fathom_e2e::{Bench, Running, finish, has_tool, is_root, resampling, skip};
 
 fn plugin(bench: &Bench, name: &str, flags: &[&str]) -> String {
     bench.build_as(name, "plugin.c", &[&["-shared", "-fPIC", &format!("-DNAME={name}")], flags].concat())
@@ -22,62 +22,73 @@ fn assert_attach_names(bench: &Bench, target: &Running, function: &str) {
 
 #[test]
 fn a_program_and_a_library_that_were_deleted_and_replaced_before_the_attach() {
-    for bench in benches() {
-        let (host, library) = (bench.build("host.c", &["-ldl"]), plugin(&bench, "original", &[]));
-        let target = bench.start(&[&host, "load", &library, "serve"]);
-        target.wait_for_output("ready");
-        fs::remove_file(&host).unwrap();
-        fs::rename(plugin(&bench, "impostor", &[]), &library).unwrap();
-        assert_attach_names(&bench, &target, "original");
-    }
+    resampling(|| {
+        for bench in benches() {
+            let (host, library) = (bench.build("host.c", &["-ldl"]), plugin(&bench, "original", &[]));
+            let target = bench.start(&[&host, "load", &library, "serve"]);
+            target.wait_for_output("ready");
+            fs::remove_file(&host).unwrap();
+            fs::rename(plugin(&bench, "impostor", &[]), &library).unwrap();
+            assert_attach_names(&bench, &target, "original");
+        }
+    });
 }
 
 #[test]
 fn a_library_that_is_rebuilt_in_place_during_the_run() {
-    for (bench, flags) in Bench::each_engine().flat_map(|bench| {
-        let twin = Bench::new().on(bench.engine());
-        [(bench, &[][..]), (twin, &["-Wl,--build-id=none"])]
-    }) {
-        let (old, new) = (plugin(&bench, "old", flags), plugin(&bench, "new", flags));
-        let (host, overwrite) = (bench.build("host.c", &["-ldl"]), format!("cat {new} > {old}"));
-        let turn = |ms| ["load", &old, "run", ms, "unload"];
-        let finished =
-            bench.collect(&[&["--", &host][..], &turn("300"), &["shell", &overwrite], &turn("200")].concat());
-        bench.stacks().assert_matches(&finished.stdout);
-    }
+    resampling(|| {
+        for (bench, flags) in Bench::each_engine().flat_map(|bench| {
+            let twin = Bench::new().on(bench.engine());
+            [(bench, &[][..]), (twin, &["-Wl,--build-id=none"])]
+        }) {
+            let (old, new) = (plugin(&bench, "old", flags), plugin(&bench, "new", flags));
+            let (host, overwrite) = (bench.build("host.c", &["-ldl"]), format!("cat {new} > {old}"));
+            let turn = |ms| ["load", &old, "run", ms, "unload"];
+            let finished =
+                bench.collect(&[&["--", &host][..], &turn("300"), &["shell", &overwrite], &turn("200")].concat());
+            bench.stacks().assert_matches(&finished.stdout);
+        }
+    });
 }
 
 #[test]
 fn a_program_that_is_rebuilt_between_two_runs_of_one_daemon() {
-    let bench = Bench::new();
-    for name in ["before", "after"] {
-        let program = bench.build("shares.c", &[&format!("-Dheavy={name}"), "-Wl,--build-id=none"]);
-        bench.collect(&["--", &program, "100"]);
-        bench.stacks().assert_path(&["main", name]);
-    }
+    resampling(|| {
+        let bench = Bench::new();
+        for name in ["before", "after"] {
+            let program = bench.build("shares.c", &[&format!("-Dheavy={name}"), "-Wl,--build-id=none"]);
+            bench.collect(&["--", &program, "100"]);
+            bench.stacks().assert_path(&["main", name]);
+        }
+    });
 }
 
 #[test]
 fn a_library_in_a_memfd() {
-    for bench in benches() {
-        let (host, library) = (bench.build("host.c", &["-ldl"]), plugin(&bench, "in_memory", &[]));
-        bench.collect(&["--", &host, "memfd", &library, "run", "300"]);
-        bench.stacks().assert_path(&["_start", "main", "call", "run", "in_memory"]);
-    }
+    resampling(|| {
+        for bench in benches() {
+            let (host, library) = (bench.build("host.c", &["-ldl"]), plugin(&bench, "in_memory", &[]));
+            bench.collect(&["--", &host, "memfd", &library, "run", "300"]);
+            bench.stacks().assert_path(&["_start", "main", "call", "run", "in_memory"]);
+        }
+    });
 }
 
 #[test]
 fn a_library_in_another_mount_namespace_is_not_confused_with_ours_at_its_path() {
-    for bench in Bench::each_engine().filter(|_| is_root() && has_tool("unshare")) {
-        if finish(bench.command("unshare").args(["--mount", "true"])).code != 0 {
-            return skip("mount namespaces are forbidden here");
+    resampling(|| {
+        for bench in Bench::each_engine().filter(|_| is_root() && has_tool("unshare")) {
+            if finish(bench.command("unshare").args(["--mount", "true"])).code != 0 {
+                return skip("mount namespaces are forbidden here");
+            }
+            let (host, inside) = (bench.build("host.c", &["-ldl"]), plugin(&bench, "inside", &[]));
+            fs::create_dir(bench.path("lib")).unwrap();
+            fs::rename(plugin(&bench, "outside", &[]), bench.path("lib/plugin")).unwrap();
+            let script =
+                format!("mount -t tmpfs none lib && mv {inside} lib/plugin && exec {host} load lib/plugin serve");
+            let target = bench.start(&["unshare", "--mount", "--pid", "--fork", "--kill-child", "sh", "-c", &script]);
+            target.wait_for_output("ready");
+            assert_attach_names(&bench, &target, "inside");
         }
-        let (host, inside) = (bench.build("host.c", &["-ldl"]), plugin(&bench, "inside", &[]));
-        fs::create_dir(bench.path("lib")).unwrap();
-        fs::rename(plugin(&bench, "outside", &[]), bench.path("lib/plugin")).unwrap();
-        let script = format!("mount -t tmpfs none lib && mv {inside} lib/plugin && exec {host} load lib/plugin serve");
-        let target = bench.start(&["unshare", "--mount", "--pid", "--fork", "--kill-child", "sh", "-c", &script]);
-        target.wait_for_output("ready");
-        assert_attach_names(&bench, &target, "inside");
-    }
+    });
 }

@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
-use fathom_e2e::{Bench, Server, Signal, finish};
+use fathom_e2e::{Bench, Server, Signal, assert_sampled, finish, resampling};
 use fathom_schemas::view::Query;
 use serde_json::Value;
 
@@ -14,14 +14,16 @@ fn verdict<'a>(rows: &'a Value, column: &str, text: &str) -> &'a str {
 
 #[test]
 fn each_iteration_is_sampled_whole_under_its_number() {
-    for bench in Bench::each_engine().chain([Bench::unprivileged()]) {
-        let printed = bench.collect(&["--repeat", "3", "--", &bench.build("shares.c", &[]), "150"]).stdout;
-        bench.stacks().assert_matches(&printed);
-        let rows = bench.sql(
+    resampling(|| {
+        for bench in Bench::each_engine().chain([Bench::unprivileged()]) {
+            let printed = bench.collect(&["--repeat", "3", "--", &bench.build("shares.c", &[]), "150"]).stdout;
+            bench.stacks().assert_matches(&printed);
+            let rows = bench.sql(
             "select iteration, count(distinct pid) as pids from samples where function = 'heavy' group by 1 order by 1",
         );
-        assert_eq!(rows, [0, 1, 2].map(|iteration| serde_json::json!({"iteration": iteration, "pids": 1})));
-    }
+            assert_eq!(rows, [0, 1, 2].map(|iteration| serde_json::json!({"iteration": iteration, "pids": 1})));
+        }
+    });
 }
 
 #[test]
@@ -79,109 +81,130 @@ fn a_failure_or_an_interrupt_ends_the_iterations_and_keeps_the_run() {
 
 #[test]
 fn a_rebuild_is_compared_by_function_and_line_and_gates_ci() {
-    let bench = Bench::new();
-    let (old, new) = (
-        bench.build_as("app-old", "drifting.c", &[]),
-        bench.build_as("app-new", "drifting.c", &["-DNEWER", "-O1", "-no-pie"]),
-    );
-    for (name, program, ms) in [("before", &old, "60"), ("same", &old, "60"), ("after", &new, "180")] {
-        bench.collect(&["--name", name, "--repeat", "5", "--", program, ms]);
-    }
-    let rows = bench.json(&["diff", "before", "after"]);
-    let verdicts = ["constant", "varying", "retired", "added"].map(|name| verdict(&rows, "function", name));
-    assert_sampled!(verdicts == ["same", "slower", "faster", "slower"], "{rows}");
-    assert!(
-        (1.6..2.4).contains(&rows[0]["change"].as_f64().unwrap())
-            && rows[0]["change_low"].as_f64() < rows[0]["change"].as_f64()
-    );
-    assert_eq!(
-        verdict(&bench.json(&["diff", "before", "after", "--by", "line"]), "line", "The line that varies"),
-        "slower"
-    );
-    assert_eq!(verdict(&bench.json(&["diff", "before", "after", "--normalised"]), "function", "constant"), "faster");
+    resampling(|| {
+        let bench = Bench::new();
+        let (old, new) = (
+            bench.build_as("app-old", "drifting.c", &[]),
+            bench.build_as("app-new", "drifting.c", &["-DNEWER", "-O1", "-no-pie"]),
+        );
+        for (name, program, ms) in [("before", &old, "60"), ("same", &old, "60"), ("after", &new, "180")] {
+            bench.collect(&["--name", name, "--repeat", "5", "--", program, ms]);
+        }
+        let rows = bench.json(&["diff", "before", "after"]);
+        let verdicts = ["constant", "varying", "retired", "added"].map(|name| verdict(&rows, "function", name));
+        assert_sampled!(verdicts == ["same", "slower", "faster", "slower"], "{rows}");
+        assert_sampled!(
+            (1.6..2.4).contains(&rows[0]["change"].as_f64().unwrap())
+                && rows[0]["change_low"].as_f64() < rows[0]["change"].as_f64()
+        );
+        assert_eq!(
+            verdict(&bench.json(&["diff", "before", "after", "--by", "line"]), "line", "The line that varies"),
+            "slower"
+        );
+        assert_eq!(
+            verdict(&bench.json(&["diff", "before", "after", "--normalised"]), "function", "constant"),
+            "faster"
+        );
 
-    let gate =
-        |new: &str, limit: &str| bench.attempt(&["diff", "before", new, "--fail-above", limit, "--format", "markdown"]);
-    assert_eq!([gate("same", "10%"), gate("after", "10%"), gate("after", "200%")].map(|ended| ended.code), [0, 3, 0]);
-    let markdown = gate("after", "10%").stdout;
-    assert!(
-        markdown.starts_with("**Slower**") && markdown.contains("| `varying` |") && markdown.contains("app-new 180"),
-        "{markdown}"
-    );
+        let gate = |new: &str, limit: &str| {
+            bench.attempt(&["diff", "before", new, "--fail-above", limit, "--format", "markdown"])
+        };
+        assert_eq!(
+            [gate("same", "10%"), gate("after", "10%"), gate("after", "200%")].map(|ended| ended.code),
+            [0, 3, 0]
+        );
+        let markdown = gate("after", "10%").stdout;
+        assert!(
+            markdown.starts_with("**Slower**")
+                && markdown.contains("| `varying` |")
+                && markdown.contains("app-new 180"),
+            "{markdown}"
+        );
 
-    let server = Server::start(bench.fathom(&[]));
-    let query = server.json("as-sql?run=after&base=before&view=compare");
-    let answer = server.json(&format!("sql?{}", Query::default().with("sql", query.as_str())));
-    let first = answer["table"]["rows"][0].as_array().unwrap();
-    assert_eq!(first[0], "varying");
-    for (column, value) in ["base", "new"].into_iter().zip(&first[first.len() - 2..]) {
-        assert!((rows[0][column].as_f64().unwrap() - value.as_f64().unwrap()).abs() < 1.0, "{column}: {answer}");
-    }
+        let server = Server::start(bench.fathom(&[]));
+        let query = server.json("as-sql?run=after&base=before&view=compare");
+        let answer = server.json(&format!("sql?{}", Query::default().with("sql", query.as_str())));
+        let first = answer["table"]["rows"][0].as_array().unwrap();
+        assert_eq!(first[0], "varying");
+        for (column, value) in ["base", "new"].into_iter().zip(&first[first.len() - 2..]) {
+            assert_sampled!(
+                (rows[0][column].as_f64().unwrap() - value.as_f64().unwrap()).abs() < 1.0,
+                "{column}: {answer}"
+            );
+        }
+    });
 }
 
 #[test]
 fn an_iteration_that_was_cut_off_paused_or_failed_is_not_taken_for_a_fast_one() {
-    let bench = Bench::new();
-    let program = bench.build("drifting.c", &[]);
-    bench.collect(&["--name", "whole", "--repeat", "3", "--", &program]);
-    // The third iteration waits until the recording is over.
-    let stalling = format!(
-        "echo >> count; test $(wc -l < count) = 3 && echo stalled && until test -e go; do sleep 0.01; done; {program}"
-    );
-    let collecting = bench.start_collecting(&["--name", "cut", "--repeat", "5", "--", "sh", "-c", &stalling]);
-    collecting.wait_for_output("stalled");
-    bench.run(&["control", "cut", "stop"]);
-    bench.touch("go");
-    assert!(collecting.wait().ok().stderr.contains("only 3 of 5 iterations ran: the recording had ended"));
-    bench.collect(&["--name", "paused", "--repeat", "4", "--resume-after", "100ms", "--", &program]);
-    for run in ["cut", "paused"] {
-        let printed = bench.run(&["diff", "whole", run]).stdout;
-        assert!(printed.contains("Left out as failed, cut off or paused"), "{printed}");
-        assert_sampled!(verdict(&bench.json(&["diff", "whole", run]), "function", "constant") == "same");
-    }
-    finish(&mut bench.collector(&["--repeat", "3", "--", "sh", "-c", "kill -SEGV $$"]));
-    let gate = bench.attempt(&["diff", "whole", "last", "--fail-above", "10%"]);
-    assert!(gate.code == 1 && gate.stderr.contains("the new run with 139"), "{gate:?}");
+    resampling(|| {
+        let bench = Bench::new();
+        let program = bench.build("drifting.c", &[]);
+        bench.collect(&["--name", "whole", "--repeat", "3", "--", &program]);
+        // The third iteration waits until the recording is over.
+        let stalling = format!(
+            "echo >> count; test $(wc -l < count) = 3 && echo stalled && until test -e go; do sleep 0.01; done; {program}"
+        );
+        let collecting = bench.start_collecting(&["--name", "cut", "--repeat", "5", "--", "sh", "-c", &stalling]);
+        collecting.wait_for_output("stalled");
+        bench.run(&["control", "cut", "stop"]);
+        bench.touch("go");
+        assert!(collecting.wait().ok().stderr.contains("only 3 of 5 iterations ran: the recording had ended"));
+        bench.collect(&["--name", "paused", "--repeat", "4", "--resume-after", "100ms", "--", &program]);
+        for run in ["cut", "paused"] {
+            let printed = bench.run(&["diff", "whole", run]).stdout;
+            assert!(printed.contains("Left out as failed, cut off or paused"), "{printed}");
+            assert_sampled!(verdict(&bench.json(&["diff", "whole", run]), "function", "constant") == "same");
+        }
+        finish(&mut bench.collector(&["--repeat", "3", "--", "sh", "-c", "kill -SEGV $$"]));
+        let gate = bench.attempt(&["diff", "whole", "last", "--fail-above", "10%"]);
+        assert!(gate.code == 1 && gate.stderr.contains("the new run with 139"), "{gate:?}");
+    });
 }
 
 #[test]
 fn imports_are_judged_by_their_samples_and_not_by_their_units() {
-    let bench = Bench::new().on("ptrace");
-    let program = bench.build("drifting.c", &[]);
-    for name in ["a", "b"] {
-        bench.collect(&["--name", name, "--", &program]);
-        for format in ["pprof", "folded"] {
-            bench.run(&["export", name, "--format", format, "-o", "file"]);
-            bench.run(&["import", "file", "--name", &format!("{name}-{format}")]);
+    resampling(|| {
+        let bench = Bench::new().on("ptrace");
+        let program = bench.build("drifting.c", &[]);
+        for name in ["a", "b"] {
+            bench.collect(&["--name", name, "--", &program]);
+            for format in ["pprof", "folded"] {
+                bench.run(&["export", name, "--format", format, "-o", "file"]);
+                bench.run(&["import", "file", "--name", &format!("{name}-{format}")]);
+            }
         }
-    }
-    let changed = |words: &[&str]| {
-        bench
-            .json(words)
-            .as_array()
-            .unwrap()
-            .iter()
-            // Only these take the same time by design. Start-up and reading the clock do differ between runs.
-            .filter(|row| ["constant", "varying", "retired"].iter().any(|name| row["function"] == *name))
-            .filter(|row| row["verdict"] == "slower" || row["verdict"] == "faster")
-            .count()
-    };
-    assert_sampled!(changed(&["diff", "a-pprof", "b-pprof"])
-            + changed(&["diff", "a-folded", "b-folded"])
-            + changed(&["diff", "a", "a-pprof"]) == 0);
-    assert!(bench.attempt(&["diff", "a", "a-folded"]).stderr.contains("normalised"));
-    assert_eq!(verdict(&bench.json(&["diff", "a", "a-folded", "--normalised"]), "function", "constant"), "same");
-    assert!(bench.attempt(&["diff", "a-pprof", "b-pprof", "--range", "0s:1s"]).stderr.contains("without times"));
+        let changed = |words: &[&str]| {
+            bench
+                .json(words)
+                .as_array()
+                .unwrap()
+                .iter()
+                // Only these take the same time by design. Start-up and reading the clock do differ between runs.
+                .filter(|row| ["constant", "varying", "retired"].iter().any(|name| row["function"] == *name))
+                .filter(|row| row["verdict"] == "slower" || row["verdict"] == "faster")
+                .count()
+        };
+        assert_sampled!(
+            changed(&["diff", "a-pprof", "b-pprof"])
+                + changed(&["diff", "a-folded", "b-folded"])
+                + changed(&["diff", "a", "a-pprof"])
+                == 0
+        );
+        assert!(bench.attempt(&["diff", "a", "a-folded"]).stderr.contains("normalised"));
+        assert_eq!(verdict(&bench.json(&["diff", "a", "a-folded", "--normalised"]), "function", "constant"), "same");
+        assert!(bench.attempt(&["diff", "a-pprof", "b-pprof", "--range", "0s:1s"]).stderr.contains("without times"));
 
-    for (name, text) in [("counts", "main;a 500\nmain;b 300\n"), ("fractions", "main;a 1500.5\nmain;b 300\n")] {
-        std::fs::write(bench.path("file"), text).unwrap();
-        bench.run(&["import", "file", "--name", name]);
-    }
-    let rows = bench.json(&["diff", "counts", "fractions"]);
-    assert_eq!(
-        (&rows[0]["new"], verdict(&rows, "function", "a"), verdict(&rows, "function", "b")),
-        (&1500.5.into(), "slower", "same")
-    );
+        for (name, text) in [("counts", "main;a 500\nmain;b 300\n"), ("fractions", "main;a 1500.5\nmain;b 300\n")] {
+            std::fs::write(bench.path("file"), text).unwrap();
+            bench.run(&["import", "file", "--name", name]);
+        }
+        let rows = bench.json(&["diff", "counts", "fractions"]);
+        assert_eq!(
+            (&rows[0]["new"], verdict(&rows, "function", "a"), verdict(&rows, "function", "b")),
+            (&1500.5.into(), "slower", "same")
+        );
+    });
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
-use fathom_e2e::{Bench, has_tool, workload};
+use fathom_e2e::{Bench, assert_sampled, has_tool, resampling, workload};
 use fathom_schemas::stored::{Code, Source};
 use fathom_store::{Results, Snapshot};
 
@@ -34,15 +34,17 @@ fn build_id(bench: &Bench) -> String {
 
 #[test]
 fn code_without_a_symbol_is_grouped_by_function_and_never_takes_a_neighbours_name() {
-    let bench = Bench::new();
-    bench.build("shares.c", &[]);
-    let symbols = bench.tool(&["nm", "shares"]).stdout;
-    let address = symbols.lines().find_map(|line| line.strip_suffix(" T medium")).unwrap().trim_start_matches('0');
-    bench.tool(&["objcopy", "--strip-debug", "--strip-symbol=medium", "shares"]);
-    let finished = bench.collect(&["--", "./shares"]);
-    let printed = finished.stdout.replace("medium", &format!("shares+0x{address}"));
-    bench.stacks().assert_matches(&printed.lines().take(2).collect::<Vec<_>>().join("\n"));
-    assert!(bench.diagnostics().contains(&"no_symbols".to_owned()));
+    resampling(|| {
+        let bench = Bench::new();
+        bench.build("shares.c", &[]);
+        let symbols = bench.tool(&["nm", "shares"]).stdout;
+        let address = symbols.lines().find_map(|line| line.strip_suffix(" T medium")).unwrap().trim_start_matches('0');
+        bench.tool(&["objcopy", "--strip-debug", "--strip-symbol=medium", "shares"]);
+        let finished = bench.collect(&["--", "./shares"]);
+        let printed = finished.stdout.replace("medium", &format!("shares+0x{address}"));
+        bench.stacks().assert_matches(&printed.lines().take(2).collect::<Vec<_>>().join("\n"));
+        assert!(bench.diagnostics().contains(&"no_symbols".to_owned()));
+    });
 }
 
 #[test]
@@ -69,29 +71,33 @@ fn a_debuglink_is_followed_only_to_the_right_file() {
 
 #[test]
 fn debug_information_shared_by_dwz() {
-    if has_tool("dwz") {
-        let bench = Bench::new();
-        let [program, twin] = ["shares", "twin"].map(|name| bench.build_as(name, "shares.c", &[]));
-        bench.tool(&["dwz", "--multifile=common.debug", "--relative", &program, &twin]);
-        collect(&bench, &[]);
-        assert!(has_dwarf_names(&bench));
-        fs::remove_file(bench.path("common.debug")).unwrap();
-        collect(&bench, &[]);
-        assert!(bench.diagnostics().contains(&"debug_file_unusable".to_owned()));
-        bench.stacks().assert_path(&["main", "outer", "medium"]);
-    }
+    resampling(|| {
+        if has_tool("dwz") {
+            let bench = Bench::new();
+            let [program, twin] = ["shares", "twin"].map(|name| bench.build_as(name, "shares.c", &[]));
+            bench.tool(&["dwz", "--multifile=common.debug", "--relative", &program, &twin]);
+            collect(&bench, &[]);
+            assert!(has_dwarf_names(&bench));
+            fs::remove_file(bench.path("common.debug")).unwrap();
+            collect(&bench, &[]);
+            assert!(bench.diagnostics().contains(&"debug_file_unusable".to_owned()));
+            bench.stacks().assert_path(&["main", "outer", "medium"]);
+        }
+    });
 }
 
 #[test]
 fn symbols_packed_in_gnu_debugdata() {
-    if has_tool("xz") {
-        let bench = Bench::new();
-        build_stripped(&bench, "mini", &["-g0"]);
-        bench.tool(&["xz", "mini"]);
-        bench.tool(&["objcopy", "--add-section", ".gnu_debugdata=mini.xz", "shares"]);
-        collect(&bench, &[]);
-        bench.stacks().assert_path(&["main", "outer", "medium"]);
-    }
+    resampling(|| {
+        if has_tool("xz") {
+            let bench = Bench::new();
+            build_stripped(&bench, "mini", &["-g0"]);
+            bench.tool(&["xz", "mini"]);
+            bench.tool(&["objcopy", "--add-section", ".gnu_debugdata=mini.xz", "shares"]);
+            collect(&bench, &[]);
+            bench.stacks().assert_path(&["main", "outer", "medium"]);
+        }
+    });
 }
 
 #[test]
@@ -133,13 +139,15 @@ fn split_dwarf_in_dwo_files_and_in_a_package() {
 
 #[test]
 fn broken_debug_information_costs_only_itself() {
-    let bench = Bench::new();
-    bench.build("shares.c", &[]);
-    fs::write(bench.path("noise"), [0xee; 300]).unwrap();
-    bench.tool(&["objcopy", "--update-section", ".debug_info=noise", "shares"]);
-    collect(&bench, &[]);
-    bench.stacks().assert_path(&["main", "outer", "medium"]);
-    assert!(bench.diagnostics().contains(&"debug_file_unusable".to_owned()));
+    resampling(|| {
+        let bench = Bench::new();
+        bench.build("shares.c", &[]);
+        fs::write(bench.path("noise"), [0xee; 300]).unwrap();
+        bench.tool(&["objcopy", "--update-section", ".debug_info=noise", "shares"]);
+        collect(&bench, &[]);
+        bench.stacks().assert_path(&["main", "outer", "medium"]);
+        assert!(bench.diagnostics().contains(&"debug_file_unusable".to_owned()));
+    });
 }
 
 /// A bench whose debuginfod server is `listener`.
@@ -172,12 +180,14 @@ fn debuginfod_supplies_a_debug_file_which_is_then_cached() {
 
 #[test]
 fn a_debuginfod_server_that_never_answers_is_given_up() {
-    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-    let bench = client_of(&silent).with_variable("DEBUGINFOD_MAXTIME", "1");
-    build_stripped(&bench, "unused/file", &[]);
-    collect(&bench, &[]);
-    assert!(bench.diagnostics().contains(&"debuginfod_failed".to_owned()));
-    assert!(bench.stacks().total() > 100_000_000);
+    resampling(|| {
+        let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+        let bench = client_of(&silent).with_variable("DEBUGINFOD_MAXTIME", "1");
+        build_stripped(&bench, "unused/file", &[]);
+        collect(&bench, &[]);
+        assert!(bench.diagnostics().contains(&"debuginfod_failed".to_owned()));
+        assert_sampled!(bench.stacks().total() > 100_000_000);
+    });
 }
 
 #[test]

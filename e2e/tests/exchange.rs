@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use fathom_e2e::{Bench, Server, finish, has_perf_events, has_tool};
+use fathom_e2e::{Bench, Server, assert_sampled, finish, has_perf_events, has_tool, resampling};
 use serde_json::json;
 
 fn weights(bench: &Bench) -> BTreeMap<Vec<String>, i64> {
@@ -105,68 +105,74 @@ fn a_bundle_writes_nowhere_but_its_own_run() {
 
 #[test]
 fn what_perf_records_has_its_shares_in_every_form() {
-    if !has_tool("perf") || !has_perf_events() {
-        return;
-    }
-    let bench = Bench::new();
-    let record = format!(
-        "perf record -q -N -e cpu-clock:u -F 1000 --call-graph dwarf,4096 $@ -- sh -c '{} > spent'",
-        bench.build("shares.c", &[])
-    );
-    for (flags, afterwards) in [
-        ("-o file", ""),
-        ("-o - ", "> file"),
-        ("-z -o file", ""),
-        ("-e page-faults:u -o file", ""),
-        ("-o data", "&& gzip -c data > file"),
-        ("-o data", "&& perf script -i data > file"),
-    ] {
-        bench.tool(&["sh", "-c", &format!("rm -f file data; {} {afterwards}", record.replace("$@", flags))]);
-        bench.run(&["import", "file"]);
-        let stacks = bench.stacks();
-        stacks.assert_matches(&fs::read_to_string(bench.path("spent")).unwrap());
-        stacks.assert_path(&["main", "outer", "medium"]);
-    }
-    let whole = bench.tool(&["sh", "-c", "head -c $(($(wc -c < data) / 2)) data > half"]);
-    let refused = bench.attempt(&["import", "half"]);
-    assert!(whole.code == 0 && refused.code == 1 && refused.stderr.contains("cut short"), "{refused:?}");
+    resampling(|| {
+        if !has_tool("perf") || !has_perf_events() {
+            return;
+        }
+        let bench = Bench::new();
+        let record = format!(
+            "perf record -q -N -e cpu-clock:u -F 1000 --call-graph dwarf,4096 $@ -- sh -c '{} > spent'",
+            bench.build("shares.c", &[])
+        );
+        for (flags, afterwards) in [
+            ("-o file", ""),
+            ("-o - ", "> file"),
+            ("-z -o file", ""),
+            ("-e page-faults:u -o file", ""),
+            ("-o data", "&& gzip -c data > file"),
+            ("-o data", "&& perf script -i data > file"),
+        ] {
+            bench.tool(&["sh", "-c", &format!("rm -f file data; {} {afterwards}", record.replace("$@", flags))]);
+            bench.run(&["import", "file"]);
+            let stacks = bench.stacks();
+            stacks.assert_matches(&fs::read_to_string(bench.path("spent")).unwrap());
+            stacks.assert_path(&["main", "outer", "medium"]);
+        }
+        let whole = bench.tool(&["sh", "-c", "head -c $(($(wc -c < data) / 2)) data > half"]);
+        let refused = bench.attempt(&["import", "half"]);
+        assert!(whole.code == 0 && refused.code == 1 && refused.stderr.contains("cut short"), "{refused:?}");
+    });
 }
 
 #[test]
 fn context_switches_become_waits() {
-    if has_tool("perf") && has_perf_events() {
-        let bench = Bench::new();
-        bench.tool(&[
-            "perf",
-            "record",
-            "-q",
-            "-N",
-            "-e",
-            "cpu-clock:u",
-            "--switch-events",
-            "-g",
-            "--",
-            "sh",
-            "-c",
-            "i=0; while [ $((i+=1)) -lt 20000 ]; do :; done; exec sleep 0.3",
-        ]);
-        bench.run(&["import", "perf.data"]);
-        let longest_ns = bench.number("select max(duration_ns) from waits where kind <> 'preempted'");
-        assert!((300_000_000..2_000_000_000).contains(&longest_ns), "{longest_ns}");
-        assert!(bench.run(&["report", "last", "threads"]).stdout.contains("sleep"));
-    }
+    resampling(|| {
+        if has_tool("perf") && has_perf_events() {
+            let bench = Bench::new();
+            bench.tool(&[
+                "perf",
+                "record",
+                "-q",
+                "-N",
+                "-e",
+                "cpu-clock:u",
+                "--switch-events",
+                "-g",
+                "--",
+                "sh",
+                "-c",
+                "i=0; while [ $((i+=1)) -lt 20000 ]; do :; done; exec sleep 0.3",
+            ]);
+            bench.run(&["import", "perf.data"]);
+            let longest_ns = bench.number("select max(duration_ns) from waits where kind <> 'preempted'");
+            assert_sampled!((300_000_000..2_000_000_000).contains(&longest_ns), "{longest_ns}");
+            assert!(bench.run(&["report", "last", "threads"]).stdout.contains("sleep"));
+        }
+    });
 }
 
 #[test]
 fn nodes_own_profile_has_its_shares() {
-    if has_tool("node") {
-        let bench = Bench::new();
-        bench.tool(&["node", "--cpu-prof", "--cpu-prof-name=node.cpuprofile", &bench.script("shares.js")]);
-        bench.run(&["import", "node.cpuprofile"]);
-        bench.stacks().assert_path(&["timed", "wide"]);
-        assert!(bench.stacks().weight(&["wide"]) > bench.stacks().weight(&["narrow"]));
-        assert!(bench.texts("select file from samples where function = 'wide' limit 1")[0].ends_with("shares.js"));
-    }
+    resampling(|| {
+        if has_tool("node") {
+            let bench = Bench::new();
+            bench.tool(&["node", "--cpu-prof", "--cpu-prof-name=node.cpuprofile", &bench.script("shares.js")]);
+            bench.run(&["import", "node.cpuprofile"]);
+            bench.stacks().assert_path(&["timed", "wide"]);
+            assert!(bench.stacks().weight(&["wide"]) > bench.stacks().weight(&["narrow"]));
+            assert!(bench.texts("select file from samples where function = 'wide' limit 1")[0].ends_with("shares.js"));
+        }
+    });
 }
 
 #[test]

@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use fathom_e2e::{Bench, Server, Stacks, finish, has_tool, is_root, line_of, python_with};
+use fathom_e2e::{Bench, Server, Stacks, assert_sampled, finish, has_tool, is_root, line_of, python_with, resampling};
 use serde_json::json;
 
 fn assembly_of(bench: &Bench, function: &str) -> String {
@@ -21,38 +21,45 @@ fn files_in(bench: &Bench) -> Vec<String> {
 
 #[test]
 fn every_event_of_intels_api_counts_at_its_time_and_across_a_fork() {
-    for bench in Bench::each_engine().chain([Bench::unprivileged()]) {
-        let printed = bench.collect(&["--", &bench.build_for_vtune("jit_client.c"), "events"]).stdout;
-        let stacks = bench.stacks();
-        stacks.assert_matches(&printed);
-        stacks.assert_path(&["main", "enter_generated", "outer", "inner"]);
-        let lines = bench.sql(
-            "select file, line from samples where function = 'Toy::first' group by 1, 2 order by sum(weight) desc",
-        );
-        assert_eq!(lines, [json!({"file": "/toy/main.hx", "line": 10}), json!({"file": "/toy/main.hx", "line": 20})]);
-        assert_eq!(bench.texts("select distinct module from samples where function = 'outer'"), ["toy-module"]);
-        assert!(assembly_of(&bench, "Toy::reused").contains("dec     rsi"));
-    }
+    resampling(|| {
+        for bench in Bench::each_engine().chain([Bench::unprivileged()]) {
+            let printed = bench.collect(&["--", &bench.build_for_vtune("jit_client.c"), "events"]).stdout;
+            let stacks = bench.stacks();
+            stacks.assert_matches(&printed);
+            stacks.assert_path(&["main", "enter_generated", "outer", "inner"]);
+            let lines = bench.sql(
+                "select file, line from samples where function = 'Toy::first' group by 1, 2 order by sum(weight) desc",
+            );
+            assert_eq!(
+                lines,
+                [json!({"file": "/toy/main.hx", "line": 10}), json!({"file": "/toy/main.hx", "line": 20})]
+            );
+            assert_eq!(bench.texts("select distinct module from samples where function = 'outer'"), ["toy-module"]);
+            assert!(assembly_of(&bench, "Toy::reused").contains("dec     rsi"));
+        }
+    });
 }
 
 #[test]
 fn a_first_and_a_second_attach_name_code_from_before_and_after() {
-    for bench in Bench::each_engine().chain([Bench::unprivileged()]).map(Bench::with_agent) {
-        let server = bench.start(&[&bench.build_for_vtune("jit_client.c"), "server"]);
-        let pid = server.announced_pid().to_string();
-        let collecting = bench.start_collecting(&["--pid", &pid]);
-        let before = bench.wait_for_samples(100);
-        bench.touch("later");
-        bench.wait_for_samples(before + 700);
-        bench.run(&["control", "last", "stop"]);
-        collecting.wait();
-        bench.record_a_while(&["--pid", &pid]);
-        for stacks in ["r000hs", "r001hs"].map(|run| bench.stacks_of(run)) {
-            let [before, after] = ["Toy::before", "Toy::after"].map(|name| stacks.share(&[name]));
-            assert!(before > 0.2 && after > 0.1 && before + after > 0.9, "{stacks:?}");
+    resampling(|| {
+        for bench in Bench::each_engine().chain([Bench::unprivileged()]).map(Bench::with_agent) {
+            let server = bench.start(&[&bench.build_for_vtune("jit_client.c"), "server"]);
+            let pid = server.announced_pid().to_string();
+            let collecting = bench.start_collecting(&["--pid", &pid]);
+            let before = bench.wait_for_samples(100);
+            bench.touch("later");
+            bench.wait_for_samples(before + 700);
+            bench.run(&["control", "last", "stop"]);
+            collecting.wait();
+            bench.record_a_while(&["--pid", &pid]);
+            for stacks in ["r000hs", "r001hs"].map(|run| bench.stacks_of(run)) {
+                let [before, after] = ["Toy::before", "Toy::after"].map(|name| stacks.share(&[name]));
+                assert_sampled!(before > 0.2 && after > 0.1 && before + after > 0.9, "{stacks:?}");
+            }
+            assert_eq!(files_in(&bench), ["jit_client", "later"]);
         }
-        assert_eq!(files_in(&bench), ["jit_client", "later"]);
-    }
+    });
 }
 
 #[test]
@@ -78,80 +85,92 @@ fn no_inject_leaves_the_environment_alone_and_a_run_says_what_was_added() {
 
 #[test]
 fn without_the_agent_a_map_a_dump_or_the_debuggers_list_serves() {
-    for (bench, way) in
-        ["map", "dump", "gdb"].into_iter().flat_map(|way| Bench::each_engine().map(move |bench| (bench, way)))
-    {
-        let printed = bench.collect(&["--no-inject", "--", &bench.build("generated.c", &[]), way]).stdout;
-        bench.stacks().assert_matches(&printed);
-        assert_eq!(
-            bench.number("select max(line) from samples where file = 'toy.lua'"),
-            if way == "dump" { 42 } else { 0 }
-        );
-    }
+    resampling(|| {
+        for (bench, way) in
+            ["map", "dump", "gdb"].into_iter().flat_map(|way| Bench::each_engine().map(move |bench| (bench, way)))
+        {
+            let printed = bench.collect(&["--no-inject", "--", &bench.build("generated.c", &[]), way]).stdout;
+            bench.stacks().assert_matches(&printed);
+            assert_eq!(
+                bench.number("select max(line) from samples where file = 'toy.lua'"),
+                if way == "dump" { 42 } else { 0 }
+            );
+        }
+    });
 }
 
 #[test]
 fn a_map_is_found_in_another_pid_and_mount_namespace() {
-    for bench in Bench::each_engine().filter(|_| is_root()) {
-        // The program's own folder is under /tmp too, so it is started from there by a relative path.
-        bench.build("generated.c", &[]);
-        let script = "mount -t tmpfs none /tmp && ./generated map";
-        let printed = bench.collect(&["--", "unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", script]).stdout;
-        bench.stacks().assert_matches(&printed);
-    }
+    resampling(|| {
+        for bench in Bench::each_engine().filter(|_| is_root()) {
+            // The program's own folder is under /tmp too, so it is started from there by a relative path.
+            bench.build("generated.c", &[]);
+            let script = "mount -t tmpfs none /tmp && ./generated map";
+            let printed =
+                bench.collect(&["--", "unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", script]).stdout;
+            bench.stacks().assert_matches(&printed);
+        }
+    });
 }
 
 #[test]
 fn code_that_nobody_named_keeps_its_callers_and_its_assembly_and_the_run_says_what_to_set() {
-    for bench in Bench::each_engine() {
-        bench.collect(&["--", &bench.build("generated.c", &[])]);
-        assert!(bench.stacks().share(&["_start", "main", "enter_generated", "[anonymous]"]) > 0.9);
-        assert!(assembly_of(&bench, "%5Banonymous%5D").contains("dec     rsi"));
-        let fix = || bench.texts("select fix from diagnostics where code = 'anonymous_code'").concat();
-        assert!(fix().contains("its own switch") && !fix().contains("Launch it"), "{}", fix());
-        bench.run(&["rm", "last"]);
-        bench.collect(&["--no-inject", "--", &bench.build("generated.c", &[])]);
-        assert!(fix().contains("fathom env") && fix().contains("INTEL_JIT_PROFILER64"), "{}", fix());
-    }
+    resampling(|| {
+        for bench in Bench::each_engine() {
+            bench.collect(&["--", &bench.build("generated.c", &[])]);
+            assert_sampled!(bench.stacks().share(&["_start", "main", "enter_generated", "[anonymous]"]) > 0.9);
+            assert!(assembly_of(&bench, "%5Banonymous%5D").contains("dec     rsi"));
+            let fix = || bench.texts("select fix from diagnostics where code = 'anonymous_code'").concat();
+            assert!(fix().contains("its own switch") && !fix().contains("Launch it"), "{}", fix());
+            bench.run(&["rm", "last"]);
+            bench.collect(&["--no-inject", "--", &bench.build("generated.c", &[])]);
+            assert!(fix().contains("fathom env") && fix().contains("INTEL_JIT_PROFILER64"), "{}", fix());
+        }
+    });
 }
 
 #[test]
 fn wasmtime_and_llvmlite_are_named_by_each_way_that_they_have() {
-    let ways: [(&str, &[&str]); 4] = [
-        ("wasmtime", &["wasm", "vtune"]),
-        ("wasmtime", &["wasm", "jitdump"]),
-        ("llvmlite", &["llvm"]),
-        ("llvmlite", &["llvm"]),
-    ];
-    for (index, (package, arguments)) in ways.into_iter().enumerate() {
-        let Some(python) = python_with(package) else { continue };
-        let bench = Bench::new().with_variable("INTEL_JIT_BACKWARD_COMPATIBILITY", if index == 3 { "1" } else { "0" });
-        let printed = bench.collect(&[&["--", &python, &bench.script("compilers.py")], arguments].concat()).stdout;
-        let mut stacks = bench.stacks();
-        // wasmtime's dump has `wasm[0]::function[0]::wide`.
-        stacks
-            .0
-            .iter_mut()
-            .flat_map(|(frames, _)| frames)
-            .for_each(|frame| *frame = frame.rsplit("::").next().unwrap().to_owned());
-        stacks.assert_matches(&printed);
-    }
+    resampling(|| {
+        let ways: [(&str, &[&str]); 4] = [
+            ("wasmtime", &["wasm", "vtune"]),
+            ("wasmtime", &["wasm", "jitdump"]),
+            ("llvmlite", &["llvm"]),
+            ("llvmlite", &["llvm"]),
+        ];
+        for (index, (package, arguments)) in ways.into_iter().enumerate() {
+            let Some(python) = python_with(package) else { continue };
+            let bench =
+                Bench::new().with_variable("INTEL_JIT_BACKWARD_COMPATIBILITY", if index == 3 { "1" } else { "0" });
+            let printed = bench.collect(&[&["--", &python, &bench.script("compilers.py")], arguments].concat()).stdout;
+            let mut stacks = bench.stacks();
+            // wasmtime's dump has `wasm[0]::function[0]::wide`.
+            stacks
+                .0
+                .iter_mut()
+                .flat_map(|(frames, _)| frames)
+                .for_each(|frame| *frame = frame.rsplit("::").next().unwrap().to_owned());
+            stacks.assert_matches(&printed);
+        }
+    });
 }
 
 #[test]
 fn node_has_names_callers_and_source_with_no_flag_and_leaves_nothing_behind() {
-    for bench in Bench::each_engine().filter(|_| has_tool("node")) {
-        let printed = bench.collect(&["--", "node", &bench.script("shares.js")]).stdout;
-        let stacks = bench.stacks();
-        stacks.assert_matches(&printed);
-        stacks.assert_path(&["timed", "wide"]);
-        let view = Server::start(bench.fathom(&[])).json("source?run=last&function=/wide");
-        assert!(view["text"].as_str().unwrap().contains("function wide") && view["function"]["kind"] == "jit");
-        assert_eq!(view["lines"][0]["line"], line_of("shares.js", "function wide"));
-        let pid = printed.lines().next().unwrap().trim_start_matches("pid ");
-        assert!(printed.lines().count() == 3 && !Path::new(&format!("/tmp/perf-{pid}.map")).exists());
-        assert_eq!(files_in(&bench), ["shares.js"]);
-    }
+    resampling(|| {
+        for bench in Bench::each_engine().filter(|_| has_tool("node")) {
+            let printed = bench.collect(&["--", "node", &bench.script("shares.js")]).stdout;
+            let stacks = bench.stacks();
+            stacks.assert_matches(&printed);
+            stacks.assert_path(&["timed", "wide"]);
+            let view = Server::start(bench.fathom(&[])).json("source?run=last&function=/wide");
+            assert!(view["text"].as_str().unwrap().contains("function wide") && view["function"]["kind"] == "jit");
+            assert_eq!(view["lines"][0]["line"], line_of("shares.js", "function wide"));
+            let pid = printed.lines().next().unwrap().trim_start_matches("pid ");
+            assert!(printed.lines().count() == 3 && !Path::new(&format!("/tmp/perf-{pid}.map")).exists());
+            assert_eq!(files_in(&bench), ["shares.js"]);
+        }
+    });
 }
 
 fn assert_no_trace_of_java(stdout: &str, stderr: &str) {
@@ -164,19 +183,21 @@ fn assert_no_trace_of_java(stdout: &str, stderr: &str) {
 
 #[test]
 fn java_has_names_and_callers_on_a_launch_and_names_on_an_attach() {
-    for bench in Bench::each_engine().filter(|_| has_tool("javac")) {
-        bench.tool(&["javac", &bench.script("Shares.java")]);
-        let java = ["java", "-XX:-Inline", "Shares"];
-        let finished = bench.collect(&[&["--"], &java[..]].concat());
-        let stacks: Stacks = bench.stacks();
-        stacks.assert_matches(&finished.stdout);
-        stacks.assert_path(&["JavaMain", "Shares.wide"]);
-        assert_no_trace_of_java(&finished.stdout, &finished.stderr);
+    resampling(|| {
+        for bench in Bench::each_engine().filter(|_| has_tool("javac")) {
+            bench.tool(&["javac", &bench.script("Shares.java")]);
+            let java = ["java", "-XX:-Inline", "Shares"];
+            let finished = bench.collect(&[&["--"], &java[..]].concat());
+            let stacks: Stacks = bench.stacks();
+            stacks.assert_matches(&finished.stdout);
+            stacks.assert_path(&["JavaMain", "Shares.wide"]);
+            assert_no_trace_of_java(&finished.stdout, &finished.stderr);
 
-        let running = bench.start(&[&java[..], &["on"]].concat());
-        bench.record_a_while(&["--pid", &running.announced_pid().to_string()]);
-        assert!(bench.stacks().share(&["Shares.wide"]) > 0.8, "{:?}", bench.stacks());
-        assert!(bench.texts("select fix from diagnostics").concat().contains("-XX:+PreserveFramePointer"));
-        assert_no_trace_of_java(&running.stdout(), &running.stderr());
-    }
+            let running = bench.start(&[&java[..], &["on"]].concat());
+            bench.record_a_while(&["--pid", &running.announced_pid().to_string()]);
+            assert_sampled!(bench.stacks().share(&["Shares.wide"]) > 0.8, "{:?}", bench.stacks());
+            assert!(bench.texts("select fix from diagnostics").concat().contains("-XX:+PreserveFramePointer"));
+            assert_no_trace_of_java(&running.stdout(), &running.stderr());
+        }
+    });
 }

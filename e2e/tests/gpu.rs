@@ -2,7 +2,9 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
-use fathom_e2e::{Bench, Server, Stacks, assert_near, has_tool, python_with, quiet_machine};
+use fathom_e2e::{
+    Bench, Server, Stacks, assert_near, assert_sampled, has_tool, python_with, quiet_machine, resampling,
+};
 use serde_json::json;
 
 /// With the program, built. Its kernels are compiled afresh for each bench, as that has its own cache.
@@ -15,46 +17,48 @@ fn with_pocl(bench: Bench) -> Option<(Bench, String)> {
 
 #[test]
 fn each_command_has_its_times_size_queue_and_host_stack() {
-    for (bench, program) in [Bench::new(), Bench::unprivileged().without_perf()].into_iter().filter_map(with_pocl) {
-        let _quiet = quiet_machine();
-        let spent =
-            bench.collect(&["--", &program, "device"]).stdout.trim().rsplit(' ').next().unwrap().parse().unwrap();
-        let ops = bench.sql("select name, kind, left(queue, 7) as queue, function, count(duration_ns) as n, max(bytes) as bytes, max(items) as items from gpu_ops group by 1, 2, 3, 4 order by 1");
-        let expected = [
-            json!(["iterate", "kernel", "Queue 1", "launch", 11, null, 4096]),
-            json!(["map buffer", "map", "Queue 1", "main", 1, 512, null]),
-            json!(["read buffer", "copy", "Queue 1", "main", 1, 128, null]),
-            json!(["unmap", "map", "Queue 1", "main", 1, null, null]),
-            json!(["write buffer", "copy", "Queue 2", "upload", 1, 16_384, null]),
-        ];
-        assert_eq!(
-            Vec::from_iter(ops.iter().map(|op| json!(Vec::from_iter(op.as_object().unwrap().values())))),
-            expected
-        );
-        assert_near(bench.row_of("kernels", "name", "iterate")["device_ns"].clone(), spent, 0.15);
-        let device_time =
-            Stacks::parse(&bench.run(&["export", "last", "--format", "folded", "--event", "device_time"]).stdout);
-        device_time.assert_path(&["_start", "main", "launch", "iterate"]);
-        // On the host's clock, each kernel lies between its enqueueing and the end of the wait for it.
-        let within = "select count(*) from gpu_ops op join tasks wait on wait.name = 'Wait for device' and op.kind = 'kernel' \
+    resampling(|| {
+        for (bench, program) in [Bench::new(), Bench::unprivileged().without_perf()].into_iter().filter_map(with_pocl) {
+            let _quiet = quiet_machine();
+            let spent =
+                bench.collect(&["--", &program, "device"]).stdout.trim().rsplit(' ').next().unwrap().parse().unwrap();
+            let ops = bench.sql("select name, kind, left(queue, 7) as queue, function, count(duration_ns) as n, max(bytes) as bytes, max(items) as items from gpu_ops group by 1, 2, 3, 4 order by 1");
+            let expected = [
+                json!(["iterate", "kernel", "Queue 1", "launch", 11, null, 4096]),
+                json!(["map buffer", "map", "Queue 1", "main", 1, 512, null]),
+                json!(["read buffer", "copy", "Queue 1", "main", 1, 128, null]),
+                json!(["unmap", "map", "Queue 1", "main", 1, null, null]),
+                json!(["write buffer", "copy", "Queue 2", "upload", 1, 16_384, null]),
+            ];
+            assert_eq!(
+                Vec::from_iter(ops.iter().map(|op| json!(Vec::from_iter(op.as_object().unwrap().values())))),
+                expected
+            );
+            assert_near(bench.row_of("kernels", "name", "iterate")["device_ns"].clone(), spent, 0.15);
+            let device_time =
+                Stacks::parse(&bench.run(&["export", "last", "--format", "folded", "--event", "device_time"]).stdout);
+            device_time.assert_path(&["_start", "main", "launch", "iterate"]);
+            // On the host's clock, each kernel lies between its enqueueing and the end of the wait for it.
+            let within = "select count(*) from gpu_ops op join tasks wait on wait.name = 'Wait for device' and op.kind = 'kernel' \
             and op.queued_ns <= op.start_ns and op.start_ns + op.duration_ns between wait.start_ns - 5000000 and wait.start_ns + wait.duration_ns \
             and wait.start_ns between op.queued_ns and op.queued_ns + 30000000";
-        assert!(bench.number(within) >= 11);
-        assert_sampled!(bench.summary_names("finding")[0] == "device_bound");
-        assert!(bench.attempt(&["report", "last", "kernel-lines"]).stderr.contains("--kernel-source"));
+            assert!(bench.number(within) >= 11);
+            assert_sampled!(bench.summary_names("finding")[0] == "device_bound");
+            assert!(bench.attempt(&["report", "last", "kernel-lines"]).stderr.contains("--kernel-source"));
 
-        let server = Server::start(bench.fathom(&[]));
-        let tracks = server.json("overview?run=last")["task_tracks"].clone();
-        assert_eq!(
-            tracks
-                .as_array()
-                .unwrap()
-                .iter()
-                .filter(|track| track["title"].as_str().unwrap().starts_with("Queue"))
-                .count(),
-            2
-        );
-    }
+            let server = Server::start(bench.fathom(&[]));
+            let tracks = server.json("overview?run=last")["task_tracks"].clone();
+            assert_eq!(
+                tracks
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .filter(|track| track["title"].as_str().unwrap().starts_with("Queue"))
+                    .count(),
+                2
+            );
+        }
+    });
 }
 
 #[test]
@@ -69,18 +73,20 @@ fn the_verdict_names_what_sets_the_pace() {
 
 #[test]
 fn source_mode_gives_time_by_the_kernels_line() {
-    let (Some((bench, program)), _quiet) = (with_pocl(Bench::new()), quiet_machine()) else { return };
-    bench.collect(&["--kernel-source", "--", &program, "device"]);
-    let hottest = &bench.json(&["report", "last", "kernel-lines"])[0];
-    assert_eq!((&hottest["kernel"], &hottest["line"]), (&json!("iterate"), &json!(3)));
-    assert!(hottest["source"].as_str().unwrap().starts_with("for (int round"));
-    assert_near(
-        hottest["cpu_ns"].clone(),
-        bench.number("select sum(weight) from samples where module = 'iterate.so'") as f64,
-        0.1,
-    );
-    let view = Server::start(bench.fathom(&[])).json("source?run=last&function=iterate.so/iterate");
-    assert!(view["text"].as_str().unwrap().starts_with("kernel void iterate"));
+    resampling(|| {
+        let (Some((bench, program)), _quiet) = (with_pocl(Bench::new()), quiet_machine()) else { return };
+        bench.collect(&["--kernel-source", "--", &program, "device"]);
+        let hottest = &bench.json(&["report", "last", "kernel-lines"])[0];
+        assert_eq!((&hottest["kernel"], &hottest["line"]), (&json!("iterate"), &json!(3)));
+        assert!(hottest["source"].as_str().unwrap().starts_with("for (int round"));
+        assert_near(
+            hottest["cpu_ns"].clone(),
+            bench.number("select sum(weight) from samples where module = 'iterate.so'") as f64,
+            0.1,
+        );
+        let view = Server::start(bench.fathom(&[])).json("source?run=last&function=iterate.so/iterate");
+        assert!(view["text"].as_str().unwrap().starts_with("kernel void iterate"));
+    });
 }
 
 #[test]

@@ -1,43 +1,49 @@
 //! Under tight limits and heavy load the collector adapts, and says so.
 
-use fathom_e2e::{Bench, Signal, has_perf_events, has_tool, send, wait_for_work};
+use fathom_e2e::{Bench, Signal, assert_sampled, has_perf_events, has_tool, resampling, send, wait_for_work};
 
 #[test]
 fn a_thousand_threads_whose_main_thread_has_exited() {
-    for bench in Bench::each_engine() {
-        let target = bench.start(&[&bench.build("crowd.c", &[]), "1000"]);
-        bench.record_a_while(&["--pid", &target.announced_pid().to_string()]);
-        assert!(bench.number("select count(*) from threads") >= 1000);
-        let stacks = bench.stacks();
-        assert!(stacks.share(&["work"]) > 0.9 && stacks.share(&["[cut stack]"]) < 0.05, "{stacks:?}");
-        let is_traced = bench.texts("select engine from runs") == ["ptrace"];
-        assert_eq!(bench.diagnostics().contains(&"many_threads".to_owned()), is_traced);
-    }
+    resampling(|| {
+        for bench in Bench::each_engine() {
+            let target = bench.start(&[&bench.build("crowd.c", &[]), "1000"]);
+            bench.record_a_while(&["--pid", &target.announced_pid().to_string()]);
+            assert!(bench.number("select count(*) from threads") >= 1000);
+            let stacks = bench.stacks();
+            assert_sampled!(stacks.share(&["work"]) > 0.9 && stacks.share(&["[cut stack]"]) < 0.05, "{stacks:?}");
+            let is_traced = bench.texts("select engine from runs") == ["ptrace"];
+            assert_eq!(bench.diagnostics().contains(&"many_threads".to_owned()), is_traced);
+        }
+    });
 }
 
 #[test]
 fn too_few_descriptors_for_perf_events_leave_the_work_to_ptrace() {
-    if has_tool("prlimit") && has_perf_events() {
-        let bench = Bench::new().through(&["prlimit", "--nofile=100"]);
-        let target = bench.start(&[&bench.build("crowd.c", &[]), "200"]);
-        bench.record_a_while(&["--pid", &target.announced_pid().to_string()]);
-        assert!(bench.stacks().share(&["work"]) > 0.9);
-        let told = bench.texts("select message || fix from diagnostics where code = 'perf_unavailable'").concat();
-        assert!(told.contains("limit on open files") && told.contains("prlimit"), "{told}");
-    }
+    resampling(|| {
+        if has_tool("prlimit") && has_perf_events() {
+            let bench = Bench::new().through(&["prlimit", "--nofile=100"]);
+            let target = bench.start(&[&bench.build("crowd.c", &[]), "200"]);
+            bench.record_a_while(&["--pid", &target.announced_pid().to_string()]);
+            assert_sampled!(bench.stacks().share(&["work"]) > 0.9);
+            let told = bench.texts("select message || fix from diagnostics where code = 'perf_unavailable'").concat();
+            assert!(told.contains("limit on open files") && told.contains("prlimit"), "{told}");
+        }
+    });
 }
 
 #[test]
 fn no_locked_memory_gives_smaller_buffers_or_the_other_engine() {
-    if has_tool("prlimit") {
-        let bench = Bench::unprivileged().through(&["prlimit", "--memlock=0"]);
-        bench.collect(&["--", &bench.build("shares.c", &[])]);
-        bench.stacks().assert_path(&["_start", "main", "outer", "medium"]);
-        let allowance = std::fs::read_to_string("/proc/sys/kernel/perf_event_mlock_kb").unwrap_or_default();
-        let paranoia = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
-        let is_told = bench.diagnostics().iter().any(|code| code == "small_buffers" || code == "perf_unavailable");
-        assert!(is_told || allowance.trim() != "516" || paranoia.trim() == "-1");
-    }
+    resampling(|| {
+        if has_tool("prlimit") {
+            let bench = Bench::unprivileged().through(&["prlimit", "--memlock=0"]);
+            bench.collect(&["--", &bench.build("shares.c", &[])]);
+            bench.stacks().assert_path(&["_start", "main", "outer", "medium"]);
+            let allowance = std::fs::read_to_string("/proc/sys/kernel/perf_event_mlock_kb").unwrap_or_default();
+            let paranoia = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+            let is_told = bench.diagnostics().iter().any(|code| code == "small_buffers" || code == "perf_unavailable");
+            assert!(is_told || allowance.trim() != "516" || paranoia.trim() == "-1");
+        }
+    });
 }
 
 #[test]
@@ -64,14 +70,16 @@ fn samples_that_overflow_the_buffers_are_counted_and_marked() {
 
 #[test]
 fn ever_new_stacks_go_into_new_segments_and_come_out_as_one_run() {
-    let bench = Bench::new().on("ptrace");
-    let collecting = bench.start_collecting(&["--kill", "--", &bench.build("wander.c", &[]), "300000", "1000"]);
-    bench.wait_for_samples(0);
-    let second_segment = bench.last_run().journal_path().join("00000001.commits");
-    fathom_e2e::wait_until("a second segment", || second_segment.metadata().is_ok_and(|found| found.len() > 0));
-    bench.run(&["control", "last", "stop"]);
-    collecting.wait();
-    let stacks = bench.stacks();
-    assert!(stacks.share(&["_start", "main"]) > 0.95, "{stacks:?}");
-    assert!(bench.last_run().manifest().unwrap().tally.collector_peak_bytes < 200 << 20);
+    resampling(|| {
+        let bench = Bench::new().on("ptrace");
+        let collecting = bench.start_collecting(&["--kill", "--", &bench.build("wander.c", &[]), "300000", "1000"]);
+        bench.wait_for_samples(0);
+        let second_segment = bench.last_run().journal_path().join("00000001.commits");
+        fathom_e2e::wait_until("a second segment", || second_segment.metadata().is_ok_and(|found| found.len() > 0));
+        bench.run(&["control", "last", "stop"]);
+        collecting.wait();
+        let stacks = bench.stacks();
+        assert_sampled!(stacks.share(&["_start", "main"]) > 0.95, "{stacks:?}");
+        assert!(bench.last_run().manifest().unwrap().tally.collector_peak_bytes < 200 << 20);
+    });
 }

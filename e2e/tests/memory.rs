@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use fathom_e2e::{Bench, Server, Stacks, assert_near, line_of, quiet_machine};
+use fathom_e2e::{Bench, Server, Stacks, assert_near, assert_sampled, line_of, quiet_machine, resampling};
 use serde_json::json;
 
 fn bytes_told(printed: &str) -> BTreeMap<&str, f64> {
@@ -18,87 +18,107 @@ fn bytes_of(bench: &Bench, event: &str) -> Stacks {
 
 #[test]
 fn every_way_to_allocate_has_its_bytes_and_only_the_leak_is_never_freed() {
-    let _quiet = quiet_machine();
-    for bench in Bench::each_engine().chain([Bench::unprivileged().with_results("a folder: with spaces")]) {
-        let bench = bench.analysing("memory-consumption");
-        let printed = bench.collect(&["--", &bench.build("allocating.cpp", &[])]).stdout;
-        let (told, allocated) = (bytes_told(&printed), bench.stacks());
-        assert_eq!(told.len(), 9, "{printed}");
-        told.iter().for_each(|(function, &bytes)| assert_near(allocated.weight(&[function]), bytes, 0.25));
-        allocated.assert_path(&["_start", "main", "with_new", "operator new"]);
-        assert_near(bytes_of(&bench, "allocations").weight(&["small_and_brief"]), 3e6, 0.25);
+    resampling(|| {
+        let _quiet = quiet_machine();
+        for bench in Bench::each_engine().chain([Bench::unprivileged().with_results("a folder: with spaces")]) {
+            let bench = bench.analysing("memory-consumption");
+            let printed = bench.collect(&["--", &bench.build("allocating.cpp", &[])]).stdout;
+            let (told, allocated) = (bytes_told(&printed), bench.stacks());
+            assert_eq!(told.len(), 9, "{printed}");
+            told.iter().for_each(|(function, &bytes)| assert_near(allocated.weight(&[function]), bytes, 0.25));
+            allocated.assert_path(&["_start", "main", "with_new", "operator new"]);
+            assert_near(bytes_of(&bench, "allocations").weight(&["small_and_brief"]), 3e6, 0.25);
 
-        let (unfreed, peak) = (bytes_of(&bench, "unfreed_bytes"), bytes_of(&bench, "peak_bytes"));
-        assert!(unfreed.share(&["leaking"]) > 0.98, "{unfreed:?}");
-        assert_near(peak.weight(&["holding"]), told["holding"], 0.1);
-        assert_near(bench.metric("peak_bytes").unwrap(), told["holding"] + told["leaking"], 0.1);
-        assert_eq!(bench.number("select sum(bytes) from allocations where freed_ns is null"), unfreed.total());
-        assert_eq!(bench.row_of("heap", "function", "leaking")["line"], line_of("allocating.cpp", "The leak"));
-        assert_eq!(bench.summary_names("finding")[..2], ["heap_peak", "never_freed"]);
-    }
+            let (unfreed, peak) = (bytes_of(&bench, "unfreed_bytes"), bytes_of(&bench, "peak_bytes"));
+            assert_sampled!(unfreed.share(&["leaking"]) > 0.98, "{unfreed:?}");
+            assert_near(peak.weight(&["holding"]), told["holding"], 0.1);
+            assert_near(bench.metric("peak_bytes").unwrap(), told["holding"] + told["leaking"], 0.1);
+            assert_eq!(bench.number("select sum(bytes) from allocations where freed_ns is null"), unfreed.total());
+            assert_eq!(bench.row_of("heap", "function", "leaking")["line"], line_of("allocating.cpp", "The leak"));
+            assert_eq!(bench.summary_names("finding")[..2], ["heap_peak", "never_freed"]);
+        }
+    });
 }
 
 #[test]
 fn a_range_has_what_is_live_in_it_and_each_tables_query_returns_its_rows() {
-    let bench = Bench::new().analysing("memory-consumption");
-    bench.collect(&["--", &bench.build("allocating.cpp", &[])]);
-    let held =
-        &bench.sql("select max(time_ns) + 1 as since, min(freed_ns) as till from allocations where size = 1000000")[0];
-    let server = Server::start(bench.fathom(&[]));
-    let sheet = server.json(&format!("sheet?run=last&range={}-{}", held["since"], held["till"]));
-    let (section, layers) = (&sheet["sections"][0], sheet["curve"]["layers"].as_array().unwrap());
-    let rows = bench.sql(section["sql"].as_str().unwrap());
-    assert_eq!((&rows[0]["function"], &rows[0]["allocated_bytes"]), (&json!("holding"), &json!(0)));
-    assert_near(rows[0]["live_bytes"].clone(), 96e6, 0.1);
-    assert_eq!(section["rows"]["Ok"][0]["cells"][6], rows[0]["live_bytes"]);
-    assert!(
-        layers[0][0].as_str().unwrap().starts_with("holding")
-            && layers[0][1][100].as_f64() == layers[0][1][200].as_f64()
-    );
-    assert!(server.json("source?run=last&function=/leaking")["text"].as_str().unwrap().contains("The leak"));
+    resampling(|| {
+        let bench = Bench::new().analysing("memory-consumption");
+        bench.collect(&["--", &bench.build("allocating.cpp", &[])]);
+        let held = &bench
+            .sql("select max(time_ns) + 1 as since, min(freed_ns) as till from allocations where size = 1000000")[0];
+        let server = Server::start(bench.fathom(&[]));
+        let sheet = server.json(&format!("sheet?run=last&range={}-{}", held["since"], held["till"]));
+        let (section, layers) = (&sheet["sections"][0], sheet["curve"]["layers"].as_array().unwrap());
+        let rows = bench.sql(section["sql"].as_str().unwrap());
+        assert_eq!((&rows[0]["function"], &rows[0]["allocated_bytes"]), (&json!("holding"), &json!(0)));
+        assert_near(rows[0]["live_bytes"].clone(), 96e6, 0.1);
+        assert_eq!(section["rows"]["Ok"][0]["cells"][6], rows[0]["live_bytes"]);
+        assert!(
+            layers[0][0].as_str().unwrap().starts_with("holding")
+                && layers[0][1][100].as_f64() == layers[0][1][200].as_f64()
+        );
+        assert!(server.json("source?run=last&function=/leaking")["text"].as_str().unwrap().contains("The leak"));
+    });
 }
 
 #[test]
 fn a_comparison_has_each_iterations_own_peak_and_says_what_it_cannot_see() {
-    let bench = Bench::new().analysing("memory-consumption");
-    for size in ["20M", "60M"] {
-        bench.collect(&["--repeat", "3", "--", "dd", "if=/dev/zero", "of=/dev/null", "count=1", &format!("bs={size}")]);
-    }
-    let gate = bench.attempt(&["diff", "r000mc", "r001mc", "--event", "peak_bytes", "--fail-above", "10%"]);
-    assert!(gate.code != 0 && gate.stdout.contains("from 21.") && gate.stdout.contains("to 6"), "{gate:?}");
-    let server = Server::start(bench.fathom(&[]));
-    let query = server.json("as-sql?run=r001mc&base=r000mc&view=compare&event=peak_bytes");
-    assert_near(bench.json(&["sql", query.as_str().unwrap()])[0]["new"].clone(), 62.9e6, 0.02);
+    resampling(|| {
+        let bench = Bench::new().analysing("memory-consumption");
+        for size in ["20M", "60M"] {
+            bench.collect(&[
+                "--repeat",
+                "3",
+                "--",
+                "dd",
+                "if=/dev/zero",
+                "of=/dev/null",
+                "count=1",
+                &format!("bs={size}"),
+            ]);
+        }
+        let gate = bench.attempt(&["diff", "r000mc", "r001mc", "--event", "peak_bytes", "--fail-above", "10%"]);
+        assert!(gate.code != 0 && gate.stdout.contains("from 21.") && gate.stdout.contains("to 6"), "{gate:?}");
+        let server = Server::start(bench.fathom(&[]));
+        let query = server.json("as-sql?run=r001mc&base=r000mc&view=compare&event=peak_bytes");
+        assert_near(bench.json(&["sql", query.as_str().unwrap()])[0]["new"].clone(), 62.9e6, 0.02);
 
-    bench.collect(&["--keep-last", "1s", "--", "sleep", "1.5"]);
-    assert_eq!(bench.summary_names("finding")[0], "partial_heap");
-    assert!(bench.run(&["diff", "r000mc", "last"]).stdout.contains("Only the last 1"));
-    bench.run(&["collect", "snapshot", "--", "true"]);
-    assert!(bench.attempt(&["diff", "r000mc", "last"]).stderr.contains("is a snapshot"));
+        bench.collect(&["--keep-last", "1s", "--", "sleep", "1.5"]);
+        assert_eq!(bench.summary_names("finding")[0], "partial_heap");
+        assert!(bench.run(&["diff", "r000mc", "last"]).stdout.contains("Only the last 1"));
+        bench.run(&["collect", "snapshot", "--", "true"]);
+        assert!(bench.attempt(&["diff", "r000mc", "last"]).stderr.contains("is a snapshot"));
+    });
 }
 
 #[test]
 fn pythons_allocations_raise_no_warning_about_its_frames() {
-    let (bench, Some(python)) = (Bench::new().analysing("memory-consumption"), fathom_e2e::python("python3.12")) else {
-        return;
-    };
-    bench.collect(&["--", &python, "-c", "for _ in range(5000): bytearray(200_000)"]);
-    assert!(
-        bench.metric("allocated_bytes").unwrap() > 9e8
-            && !bench.diagnostics().contains(&"python_frames_missing".to_owned())
-    );
+    resampling(|| {
+        let (bench, Some(python)) = (Bench::new().analysing("memory-consumption"), fathom_e2e::python("python3.12"))
+        else {
+            return;
+        };
+        bench.collect(&["--", &python, "-c", "for _ in range(5000): bytearray(200_000)"]);
+        assert_sampled!(
+            bench.metric("allocated_bytes").unwrap() > 9e8
+                && !bench.diagnostics().contains(&"python_frames_missing".to_owned())
+        );
+    });
 }
 
 #[test]
 fn where_the_heap_cannot_be_sampled_the_run_says_why_and_shows_no_zero() {
-    let bench = Bench::new().analysing("memory-consumption");
-    bench.collect(&["--", &bench.build("using.c", &["-static"])]);
-    assert!(bench.metric("allocated_bytes").unwrap_err().contains("static"));
-    assert_near(bench.metric("resident_bytes").unwrap(), 203e6, 0.05);
-    let refused = bench.attempt(&["report", "last", "heap"]);
-    assert!(refused.code == 1 && refused.stderr.contains("Link it dynamically"), "{refused:?}");
-    bench.collect(&["--no-inject", "--", "true"]);
-    assert!(bench.metric("peak_bytes").unwrap_err().contains("--no-inject"));
+    resampling(|| {
+        let bench = Bench::new().analysing("memory-consumption");
+        bench.collect(&["--", &bench.build("using.c", &["-static"])]);
+        assert!(bench.metric("allocated_bytes").unwrap_err().contains("static"));
+        assert_near(bench.metric("resident_bytes").unwrap(), 203e6, 0.05);
+        let refused = bench.attempt(&["report", "last", "heap"]);
+        assert!(refused.code == 1 && refused.stderr.contains("Link it dynamically"), "{refused:?}");
+        bench.collect(&["--no-inject", "--", "true"]);
+        assert!(bench.metric("peak_bytes").unwrap_err().contains("--no-inject"));
+    });
 }
 
 #[test]
@@ -112,42 +132,43 @@ fn a_program_runs_on_unharmed_once_its_recording_has_ended() {
 
 #[test]
 fn page_faults_have_their_function_line_and_data() {
-    for bench in [Bench::new().on("perf"), Bench::unprivileged()]
-        .into_iter()
-        .filter(Bench::has_perf_events)
-    {
-        let bench = bench.analysing("memory-access");
-        bench.collect(&["--", &bench.build("faulting.c", &[])]);
-        let buffer = format!("make_buffer (faulting.c:{})", line_of("faulting.c", "The allocation"));
-        for (object, kind, function, pages) in [
-            (buffer.as_str(), "heap", "fill_heap", 16_000.0),
-            ("table", "global", "fill_global", 8000.0),
-            ("[anonymous]", "anonymous", "fill_mapping", 6000.0),
-            ("data.bin", "file", "fill_file", 4000.0),
-            ("[stack]", "stack", "fill_stack", 3000.0),
-        ] {
-            let row = bench.row_of("data-objects", "object", object);
-            assert_eq!((&row["kind"], &row["function"]), (&json!(kind), &json!(function)));
-            assert_near(row["page_faults"].clone(), pages, 0.1);
+    resampling(|| {
+        for bench in [Bench::new().on("perf"), Bench::unprivileged()].into_iter().filter(Bench::has_perf_events) {
+            let bench = bench.analysing("memory-access");
+            bench.collect(&["--", &bench.build("faulting.c", &[])]);
+            let buffer = format!("make_buffer (faulting.c:{})", line_of("faulting.c", "The allocation"));
+            for (object, kind, function, pages) in [
+                (buffer.as_str(), "heap", "fill_heap", 16_000.0),
+                ("table", "global", "fill_global", 8000.0),
+                ("[anonymous]", "anonymous", "fill_mapping", 6000.0),
+                ("data.bin", "file", "fill_file", 4000.0),
+                ("[stack]", "stack", "fill_stack", 3000.0),
+            ] {
+                let row = bench.row_of("data-objects", "object", object);
+                assert_eq!((&row["kind"], &row["function"]), (&json!(kind), &json!(function)));
+                assert_near(row["page_faults"].clone(), pages, 0.1);
+            }
+            assert_eq!(
+                bench.row_of("access-sites", "function", "fill_heap")["line"],
+                line_of("faulting.c", "The most faults")
+            );
+            assert_near(
+                bench.number(&format!("select sum(weight) from accesses where object = '{buffer}'")),
+                16_000.0,
+                0.1,
+            );
+            assert_near(bench.stacks().weight(&["main", "fill_global"]), 8000.0, 0.1);
         }
-        assert_eq!(
-            bench.row_of("access-sites", "function", "fill_heap")["line"],
-            line_of("faulting.c", "The most faults")
-        );
-        assert_near(
-            bench.number(&format!("select sum(weight) from accesses where object = '{buffer}'")),
-            16_000.0,
-            0.1,
-        );
-        assert_near(bench.stacks().weight(&["main", "fill_global"]), 8000.0, 0.1);
-    }
+    });
 }
 
 #[test]
 fn without_perf_events_faults_still_have_their_function() {
-    let (bench, _quiet) = (Bench::new().without_perf().analysing("memory-access"), quiet_machine());
-    bench.collect(&["--", &bench.build("faulting.c", &[])]);
-    assert_near(bench.stacks().weight(&["fill_heap"]), 16_000.0, 0.25);
-    assert!(bench.attempt(&["report", "last", "data-objects"]).stderr.contains("only through perf events"));
-    assert!(bench.metric("mean_latency").is_err());
+    resampling(|| {
+        let (bench, _quiet) = (Bench::new().without_perf().analysing("memory-access"), quiet_machine());
+        bench.collect(&["--", &bench.build("faulting.c", &[])]);
+        assert_near(bench.stacks().weight(&["fill_heap"]), 16_000.0, 0.25);
+        assert!(bench.attempt(&["report", "last", "data-objects"]).stderr.contains("only through perf events"));
+        assert!(bench.metric("mean_latency").is_err());
+    });
 }

@@ -4,7 +4,9 @@
 
 use std::path::Path;
 
-use fathom_e2e::{Bench, Server, Stacks, has_perf_events, has_tool, line_of, python, quiet_machine, skip};
+use fathom_e2e::{
+    Bench, Server, Stacks, assert_sampled, has_perf_events, has_tool, line_of, python, quiet_machine, resampling, skip,
+};
 use serde_json::json;
 
 /// Debian's is static and stripped, and any user may run it.
@@ -42,131 +44,151 @@ fn assert_mixed_stacks(bench: &Bench, host: &str) -> Stacks {
 
 #[test]
 fn every_version_has_its_functions_lines_threads_and_children() {
-    for (minor, python) in (8..=14).filter_map(|minor| Some((minor, python(&format!("python3.{minor}"))?))) {
-        let engines: Vec<Bench> = Bench::each_engine().collect();
-        assert_mixed_stacks(&engines[minor % engines.len()], &python);
-    }
+    resampling(|| {
+        for (minor, python) in (8..=14).filter_map(|minor| Some((minor, python(&format!("python3.{minor}"))?))) {
+            let engines: Vec<Bench> = Bench::each_engine().collect();
+            assert_mixed_stacks(&engines[minor % engines.len()], &python);
+        }
+    });
 }
 
 #[test]
 fn an_ordinary_user_gets_the_same_on_both_engines() {
-    for python in system_python().into_iter() {
-        assert_mixed_stacks(&Bench::unprivileged(), python);
-        assert_mixed_stacks(&Bench::unprivileged().without_perf(), python);
-    }
+    resampling(|| {
+        for python in system_python().into_iter() {
+            assert_mixed_stacks(&Bench::unprivileged(), python);
+            assert_mixed_stacks(&Bench::unprivileged().without_perf(), python);
+        }
+    });
 }
 
 #[test]
 fn an_embedded_interpreter_stands_under_its_hosts_frames() {
-    let Some(python) = python("python3.11") else { return };
-    let bench = Bench::new();
-    let settings =
-        "import sysconfig as s; print(s.get_path('include'), s.get_config_var('LIBDIR'), s.get_config_var('prefix'))";
-    let printed = bench.tool(&[&python, "-c", settings]).stdout;
-    let [headers, library, home] = printed.split_whitespace().collect::<Vec<_>>()[..] else { panic!("{printed}") };
-    let editor =
-        bench.build("editor.c", &["-I", headers, "-L", library, &format!("-Wl,-rpath,{library}"), "-lpython3.11"]);
-    assert_mixed_stacks(&bench.with_variable("PYTHONHOME", home), &editor).assert_path(&[
-        "main",
-        "run_macro",
-        "<module>",
-        "hot",
-    ]);
+    resampling(|| {
+        let Some(python) = python("python3.11") else { return };
+        let bench = Bench::new();
+        let settings = "import sysconfig as s; print(s.get_path('include'), s.get_config_var('LIBDIR'), s.get_config_var('prefix'))";
+        let printed = bench.tool(&[&python, "-c", settings]).stdout;
+        let [headers, library, home] = printed.split_whitespace().collect::<Vec<_>>()[..] else { panic!("{printed}") };
+        let editor =
+            bench.build("editor.c", &["-I", headers, "-L", library, &format!("-Wl,-rpath,{library}"), "-lpython3.11"]);
+        assert_mixed_stacks(&bench.with_variable("PYTHONHOME", home), &editor).assert_path(&[
+            "main",
+            "run_macro",
+            "<module>",
+            "hot",
+        ]);
+    });
 }
 
 #[test]
 fn an_attach_has_python_frames_their_source_and_on_request_the_interpreters_own() {
-    let Some(python) = python("python3") else { return };
-    for bench in Bench::each_engine() {
-        let running = bench.start(&[&python, &bench.script("scripted.py"), "serve"]);
-        bench.record_a_while(&["--pid", &running.announced_pid().to_string()]);
-        // Until the interpreter has been found, the perf engine has only the kernel's samples.
-        let found_ns = bench.number("select min(time_ns) from samples where stack_id in (select stack_id from stack_frames where function = 'serve')");
-        let range = format!("{found_ns}ns:");
-        let later = Stacks::parse(&bench.run(&["export", "last", "--format", "folded", "--range", &range]).stdout);
-        assert!(later.share(&["serve", "timed"]) > 0.9 && 2 * later.total() > bench.stacks().total(), "{later:?}");
-        let full = Stacks::parse(&bench.run(&["export", "last", "--format", "folded", "--interpreter-frames"]).stdout);
-        full.assert_path(&["_PyEval_EvalFrameDefault", "hot"]);
-        assert_eq!(full.total(), bench.stacks().total());
-        let query = "select sum(weight) from samples s where s.full_stack_id in (select stack_id from stack_frames where function = 'hot')";
-        assert_eq!(bench.number(query), full.weight(&["hot"]));
-        std::fs::remove_file(bench.path("scripted.py")).unwrap();
-        let view = Server::start(bench.fathom(&[])).json("source?run=last&function=/hot");
-        assert!(view["text"].as_str().unwrap().contains("The hot line") && view["function"]["kind"] == "python");
-        assert_eq!(running.exit_code(), None);
-    }
+    resampling(|| {
+        let Some(python) = python("python3") else { return };
+        for bench in Bench::each_engine() {
+            let running = bench.start(&[&python, &bench.script("scripted.py"), "serve"]);
+            bench.record_a_while(&["--pid", &running.announced_pid().to_string()]);
+            // Until the interpreter has been found, the perf engine has only the kernel's samples.
+            let found_ns = bench.number("select min(time_ns) from samples where stack_id in (select stack_id from stack_frames where function = 'serve')");
+            let range = format!("{found_ns}ns:");
+            let later = Stacks::parse(&bench.run(&["export", "last", "--format", "folded", "--range", &range]).stdout);
+            assert_sampled!(
+                later.share(&["serve", "timed"]) > 0.9 && 2 * later.total() > bench.stacks().total(),
+                "{later:?}"
+            );
+            let full =
+                Stacks::parse(&bench.run(&["export", "last", "--format", "folded", "--interpreter-frames"]).stdout);
+            full.assert_path(&["_PyEval_EvalFrameDefault", "hot"]);
+            assert_eq!(full.total(), bench.stacks().total());
+            let query = "select sum(weight) from samples s where s.full_stack_id in (select stack_id from stack_frames where function = 'hot')";
+            assert_eq!(bench.number(query), full.weight(&["hot"]));
+            std::fs::remove_file(bench.path("scripted.py")).unwrap();
+            let view = Server::start(bench.fathom(&[])).json("source?run=last&function=/hot");
+            assert!(view["text"].as_str().unwrap().contains("The hot line") && view["function"]["kind"] == "python");
+            assert_eq!(running.exit_code(), None);
+        }
+    });
 }
 
 #[test]
 fn waits_have_python_frames_and_the_gil_has_its_name() {
-    let (Some(python), _quiet) = (system_python(), quiet_machine()) else { return };
-    for bench in Bench::each_footing() {
-        bench.collect(&["--", python, &bench.script("scripted.py"), "contend"]);
-        let waited = |condition: &str| bench.number(&format!("select sum(duration_ns) from waits where {condition}"));
-        assert!(
-            waited("object = 'Python GIL' and function = 'hot'") > 600_000_000,
-            "{}",
-            bench.run(&["report", "last", "locks"]).stdout
-        );
-        assert!(waited("kind = 'sleep' and function = 'nap'") > 280_000_000);
-        assert!(bench.run(&["report", "last"]).stdout.contains("Python runs one thread at a time"));
-    }
+    resampling(|| {
+        let (Some(python), _quiet) = (system_python(), quiet_machine()) else { return };
+        for bench in Bench::each_footing() {
+            bench.collect(&["--", python, &bench.script("scripted.py"), "contend"]);
+            let waited =
+                |condition: &str| bench.number(&format!("select sum(duration_ns) from waits where {condition}"));
+            assert_sampled!(
+                waited("object = 'Python GIL' and function = 'hot'") > 600_000_000,
+                "{}",
+                bench.run(&["report", "last", "locks"]).stdout
+            );
+            assert_sampled!(waited("kind = 'sleep' and function = 'nap'") > 280_000_000);
+            assert!(bench.run(&["report", "last"]).stdout.contains("Python runs one thread at a time"));
+        }
+    });
 }
 
 #[test]
 fn an_unknown_or_damaged_interpreter_gives_native_stacks_and_one_diagnostic() {
-    for version in ["0x036300f0", "0x030c01f0"] {
-        for bench in Bench::each_engine() {
-            let printed = bench
-                .collect(&["--", &bench.build("impostor.c", &["-rdynamic", &format!("-DVERSION={version}")])])
-                .stdout;
-            bench.stacks().assert_matches(&printed);
-            assert_eq!(
-                bench.texts("select code from diagnostics where message like '%Python%'"),
-                ["python_frames_missing"]
-            );
+    resampling(|| {
+        for version in ["0x036300f0", "0x030c01f0"] {
+            for bench in Bench::each_engine() {
+                let printed = bench
+                    .collect(&["--", &bench.build("impostor.c", &["-rdynamic", &format!("-DVERSION={version}")])])
+                    .stdout;
+                bench.stacks().assert_matches(&printed);
+                assert_eq!(
+                    bench.texts("select code from diagnostics where message like '%Python%'"),
+                    ["python_frames_missing"]
+                );
+            }
         }
-    }
+    });
 }
 
 #[test]
 fn no_stops_keeps_to_the_kernels_samples_and_says_what_that_costs() {
-    let (Some(python), true) = (python("python3"), has_perf_events()) else { return };
-    let bench = Bench::new().on("perf");
-    let summary = bench.collect(&["--no-stops", "--", &python, &bench.script("scripted.py"), "shares"]).stderr;
-    assert!(
-        bench.stacks().share(&["_PyEval_EvalFrameDefault"]) > 0.8 && summary.contains("without --no-stops"),
-        "{summary}"
-    );
+    resampling(|| {
+        let (Some(python), true) = (python("python3"), has_perf_events()) else { return };
+        let bench = Bench::new().on("perf");
+        let summary = bench.collect(&["--no-stops", "--", &python, &bench.script("scripted.py"), "shares"]).stderr;
+        assert_sampled!(
+            bench.stacks().share(&["_PyEval_EvalFrameDefault"]) > 0.8 && summary.contains("without --no-stops"),
+            "{summary}"
+        );
+    });
 }
 
 #[test]
 fn shares_agree_with_py_spy() {
-    let (Some(python), true) = (python("python3"), has_tool("py-spy")) else { return };
-    let (bench, _quiet) = (Bench::new(), quiet_machine());
-    let running = bench.start(&[&python, &bench.script("scripted.py"), "serve"]);
-    let pid = running.announced_pid().to_string();
-    bench.tool(&[
-        "py-spy",
-        "record",
-        "--pid",
-        &pid,
-        "--rate",
-        "500",
-        "--duration",
-        "2",
-        "--format",
-        "raw",
-        "--output",
-        "spy",
-    ]);
-    let theirs = Stacks::parse(&std::fs::read_to_string(bench.path("spy")).unwrap());
-    bench.collect(&["--pid", &pid, "--duration", "2s"]);
-    let their_share = theirs.weight_where(|frames| frames.iter().any(|frame| frame.starts_with("hot "))) as f64
-        / theirs.total() as f64;
-    assert!(
-        (bench.stacks().share(&["hot"]) - their_share).abs() < 0.15,
-        "{their_share} in {theirs:?}, and {:?}",
-        bench.stacks()
-    );
+    resampling(|| {
+        let (Some(python), true) = (python("python3"), has_tool("py-spy")) else { return };
+        let (bench, _quiet) = (Bench::new(), quiet_machine());
+        let running = bench.start(&[&python, &bench.script("scripted.py"), "serve"]);
+        let pid = running.announced_pid().to_string();
+        bench.tool(&[
+            "py-spy",
+            "record",
+            "--pid",
+            &pid,
+            "--rate",
+            "500",
+            "--duration",
+            "2",
+            "--format",
+            "raw",
+            "--output",
+            "spy",
+        ]);
+        let theirs = Stacks::parse(&std::fs::read_to_string(bench.path("spy")).unwrap());
+        bench.collect(&["--pid", &pid, "--duration", "2s"]);
+        let their_share = theirs.weight_where(|frames| frames.iter().any(|frame| frame.starts_with("hot "))) as f64
+            / theirs.total() as f64;
+        assert_sampled!(
+            (bench.stacks().share(&["hot"]) - their_share).abs() < 0.15,
+            "{their_share} in {theirs:?}, and {:?}",
+            bench.stacks()
+        );
+    });
 }

@@ -3,7 +3,10 @@
 use std::fs;
 use std::path::Path;
 
-use fathom_e2e::{Bench, Running, Signal, has_perf_events, is_alive, is_root, skip, wait_for_work, wait_until};
+use fathom_e2e::{
+    Bench, Running, Signal, assert_sampled, has_perf_events, is_alive, is_root, resampling, skip, wait_for_work,
+    wait_until,
+};
 use fathom_store::Snapshot;
 
 fn start_phases(bench: &Bench, name: &str) -> Running {
@@ -14,14 +17,16 @@ fn start_phases(bench: &Bench, name: &str) -> Running {
 
 #[test]
 fn an_attach_by_pid_ends_after_its_duration_and_leaves_the_target_running() {
-    for bench in Bench::each_engine().chain([Bench::unprivileged()]) {
-        let target = start_phases(&bench, "phases");
-        bench.collect(&["--pid", &target.pid().to_string(), "--duration", "500ms"]);
-        bench.stacks().assert_path(&["_start", "main", "first_phase"]);
-        assert!(bench.number("select elapsed_ns from runs") >= 500_000_000);
-        bench.touch("end");
-        target.wait().ok();
-    }
+    resampling(|| {
+        for bench in Bench::each_engine().chain([Bench::unprivileged()]) {
+            let target = start_phases(&bench, "phases");
+            bench.collect(&["--pid", &target.pid().to_string(), "--duration", "500ms"]);
+            bench.stacks().assert_path(&["_start", "main", "first_phase"]);
+            assert!(bench.number("select elapsed_ns from runs") >= 500_000_000);
+            bench.touch("end");
+            target.wait().ok();
+        }
+    });
 }
 
 #[test]
@@ -66,26 +71,29 @@ fn another_users_process_is_refused_with_the_way_to_reach_it() {
 
 #[test]
 fn a_cgroup_is_sampled_with_those_that_join_it_later_and_nobody_else() {
-    let roots = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(Path::new);
-    for bench in Bench::each_engine().filter(|_| is_root()) {
-        let root = roots.iter().find(|root| root.join("cgroup.controllers").exists());
-        let Some(mut group) = root.and_then(|root| tempfile::tempdir_in(root).ok()) else {
-            return skip("no cgroup can be made here");
-        };
-        group.disable_cleanup(true);
-        let targets = ["member", "newcomer", "stranger"].map(|name| start_phases(&bench, name));
-        let join = |target: &Running| fs::write(group.path().join("cgroup.procs"), target.pid().to_string()).unwrap();
-        join(&targets[0]);
-        let collecting = bench.start_collecting(&["--cgroup", group.path().to_str().unwrap()]);
-        bench.wait_for_samples(20);
-        join(&targets[1]);
-        wait_until("the newcomer's samples", || bench.number("select count(distinct pid) from samples") > 1);
-        drop(targets);
-        wait_until("an empty cgroup", || fs::remove_dir(group.path()).is_ok());
-        collecting.wait().ok();
-        assert_eq!(bench.texts("select distinct process from samples order by 1"), ["member", "newcomer"]);
-        bench.stacks().assert_path(&["_start", "main", "first_phase"]);
-    }
+    resampling(|| {
+        let roots = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(Path::new);
+        for bench in Bench::each_engine().filter(|_| is_root()) {
+            let root = roots.iter().find(|root| root.join("cgroup.controllers").exists());
+            let Some(mut group) = root.and_then(|root| tempfile::tempdir_in(root).ok()) else {
+                return skip("no cgroup can be made here");
+            };
+            group.disable_cleanup(true);
+            let targets = ["member", "newcomer", "stranger"].map(|name| start_phases(&bench, name));
+            let join =
+                |target: &Running| fs::write(group.path().join("cgroup.procs"), target.pid().to_string()).unwrap();
+            join(&targets[0]);
+            let collecting = bench.start_collecting(&["--cgroup", group.path().to_str().unwrap()]);
+            bench.wait_for_samples(20);
+            join(&targets[1]);
+            wait_until("the newcomer's samples", || bench.number("select count(distinct pid) from samples") > 1);
+            drop(targets);
+            wait_until("an empty cgroup", || fs::remove_dir(group.path()).is_ok());
+            collecting.wait().ok();
+            assert_eq!(bench.texts("select distinct process from samples order by 1"), ["member", "newcomer"]);
+            bench.stacks().assert_path(&["_start", "main", "first_phase"]);
+        }
+    });
 }
 
 #[test]
@@ -124,34 +132,36 @@ fn a_launch_outlives_its_duration_unless_it_is_to_be_killed() {
 
 #[test]
 fn only_what_happens_between_resume_and_pause_is_sampled() {
-    for bench in Bench::each_engine() {
-        let collecting = bench.start_collecting(&["--start-paused", "--", &bench.build("phases.c", &[])]);
-        let pid = collecting.announced_pid();
-        let is_paused = || Snapshot::open(&bench.last_run()).unwrap().0.manifest.tally.is_paused;
-        assert!(is_paused());
-        wait_for_work(pid, 100);
-        bench.touch("second");
-        collecting.wait_for_output("second");
-        bench.run(&["control", "last", "resume"]);
-        assert!(!is_paused());
-        bench.run(&["control", "last", "mark", "halfway"]);
-        wait_for_work(pid, 100);
-        bench.run(&["control", "last", "pause"]);
-        assert!(is_paused());
-        wait_for_work(pid, 100);
-        bench.run(&["control", "last", "stop"]);
-        assert!(!is_paused());
+    resampling(|| {
+        for bench in Bench::each_engine() {
+            let collecting = bench.start_collecting(&["--start-paused", "--", &bench.build("phases.c", &[])]);
+            let pid = collecting.announced_pid();
+            let is_paused = || Snapshot::open(&bench.last_run()).unwrap().0.manifest.tally.is_paused;
+            assert!(is_paused());
+            wait_for_work(pid, 100);
+            bench.touch("second");
+            collecting.wait_for_output("second");
+            bench.run(&["control", "last", "resume"]);
+            assert!(!is_paused());
+            bench.run(&["control", "last", "mark", "halfway"]);
+            wait_for_work(pid, 100);
+            bench.run(&["control", "last", "pause"]);
+            assert!(is_paused());
+            wait_for_work(pid, 100);
+            bench.run(&["control", "last", "stop"]);
+            assert!(!is_paused());
 
-        let stacks = bench.stacks();
-        stacks.assert_path(&["_start", "main", "second_phase"]);
-        assert_eq!(stacks.weight(&["first_phase"]), 0);
-        assert_eq!(bench.texts("select name from marks order by start_ns"), ["Paused", "halfway", "Paused"]);
-        let in_pauses = "select count(*) from samples, marks \
+            let stacks = bench.stacks();
+            stacks.assert_path(&["_start", "main", "second_phase"]);
+            assert_eq!(stacks.weight(&["first_phase"]), 0);
+            assert_eq!(bench.texts("select name from marks order by start_ns"), ["Paused", "halfway", "Paused"]);
+            let in_pauses = "select count(*) from samples, marks \
             where kind = 'paused' and time_ns > start_ns and time_ns < start_ns + duration_ns";
-        assert_eq!(bench.number(in_pauses), 0);
-        assert!(bench.attempt(&["control", "last", "pause"]).stderr.contains("is not recording"));
-        assert!(is_alive(pid));
-    }
+            assert_eq!(bench.number(in_pauses), 0);
+            assert!(bench.attempt(&["control", "last", "pause"]).stderr.contains("is not recording"));
+            assert!(is_alive(pid));
+        }
+    });
 }
 
 #[test]
@@ -169,63 +179,72 @@ fn kill_reaches_what_a_wrapper_started_even_if_that_ignores_sigterm() {
 
 #[test]
 fn resume_after_leaves_out_the_start() {
-    for bench in Bench::each_engine() {
-        bench.record_a_while(&["--resume-after", "300ms", "--kill", "--", &bench.build("phases.c", &[])]);
-        assert!(bench.number("select min(time_ns) from samples") >= 300_000_000);
-        assert!(bench.number("select paused_ns from runs") >= 300_000_000);
-        bench.stacks().assert_path(&["_start", "main", "first_phase"]);
-    }
+    resampling(|| {
+        for bench in Bench::each_engine() {
+            bench.record_a_while(&["--resume-after", "300ms", "--kill", "--", &bench.build("phases.c", &[])]);
+            assert!(bench.number("select min(time_ns) from samples") >= 300_000_000);
+            assert!(bench.number("select paused_ns from runs") >= 300_000_000);
+            bench.stacks().assert_path(&["_start", "main", "first_phase"]);
+        }
+    });
 }
 
 #[test]
 fn the_shortest_interval_gives_more_samples_of_the_same_time() {
-    for bench in Bench::each_engine() {
-        bench.collect(&["--interval", "0.1ms", "--", &bench.build("shares.c", &[]), "300"]);
-        let lost = bench.number("select sum(count) from diagnostics where code = 'lost_samples'");
-        let total = bench.stacks().total() + lost * 100_000;
-        assert!((240_000_000..400_000_000).contains(&total), "{total}");
-        assert!(bench.engine() == "ptrace" || bench.number("select count(*) from samples") + lost > 2000);
-    }
+    resampling(|| {
+        for bench in Bench::each_engine() {
+            bench.collect(&["--interval", "0.1ms", "--", &bench.build("shares.c", &[]), "300"]);
+            let lost = bench.number("select sum(count) from diagnostics where code = 'lost_samples'");
+            let total = bench.stacks().total() + lost * 100_000;
+            assert_sampled!((240_000_000..400_000_000).contains(&total), "{total}");
+            assert!(bench.engine() == "ptrace" || bench.number("select count(*) from samples") + lost > 2000);
+        }
+    });
 }
 
 #[test]
 fn the_longest_interval_gives_a_sample_a_second() {
-    for bench in Bench::each_engine() {
-        let target = start_phases(&bench, "phases");
-        let collecting = bench.start_collecting(&["--interval", "1s", "--pid", &target.pid().to_string()]);
-        bench.wait_for_samples(1);
-        collecting.signal(Signal::INT);
-        collecting.wait().ok();
-        assert!(
-            bench.number("select count(*) from samples") <= bench.number("select elapsed_ns from runs") / 900_000_000
-        );
-    }
+    resampling(|| {
+        for bench in Bench::each_engine() {
+            let target = start_phases(&bench, "phases");
+            let collecting = bench.start_collecting(&["--interval", "1s", "--pid", &target.pid().to_string()]);
+            bench.wait_for_samples(1);
+            collecting.signal(Signal::INT);
+            collecting.wait().ok();
+            assert_sampled!(
+                bench.number("select count(*) from samples")
+                    <= bench.number("select elapsed_ns from runs") / 900_000_000
+            );
+        }
+    });
 }
 
 #[test]
 fn a_flight_recorder_keeps_its_last_window_in_bounded_space() {
-    let bench = Bench::new();
-    let collecting = bench.start_collecting(&["--keep-last", "1s", "--", &bench.build("phases.c", &[])]);
-    collecting.announced_pid();
-    bench.wait_for_samples(20);
-    bench.touch("second");
-    collecting.wait_for_output("second");
-    let journal = bench.last_run().journal_path();
-    let segments = || -> Vec<u32> {
-        let names = fs::read_dir(&journal).unwrap().map(|entry| entry.unwrap().file_name());
-        names.map(|name| name.to_str().unwrap().trim_end_matches(".commits").parse().unwrap()).collect()
-    };
-    let switched_in = segments().into_iter().max().unwrap();
-    wait_until("the first phase to be dropped", || {
-        assert!(segments().len() <= 8);
-        segments().into_iter().min().unwrap() > switched_in + 1
+    resampling(|| {
+        let bench = Bench::new();
+        let collecting = bench.start_collecting(&["--keep-last", "1s", "--", &bench.build("phases.c", &[])]);
+        collecting.announced_pid();
+        bench.wait_for_samples(20);
+        bench.touch("second");
+        collecting.wait_for_output("second");
+        let journal = bench.last_run().journal_path();
+        let segments = || -> Vec<u32> {
+            let names = fs::read_dir(&journal).unwrap().map(|entry| entry.unwrap().file_name());
+            names.map(|name| name.to_str().unwrap().trim_end_matches(".commits").parse().unwrap()).collect()
+        };
+        let switched_in = segments().into_iter().max().unwrap();
+        wait_until("the first phase to be dropped", || {
+            assert!(segments().len() <= 8);
+            segments().into_iter().min().unwrap() > switched_in + 1
+        });
+        bench.run(&["control", "last", "stop"]);
+        let stacks = bench.stacks();
+        stacks.assert_path(&["_start", "main", "second_phase"]);
+        assert_eq!(stacks.weight(&["first_phase"]), 0);
+        let kept_ns = bench.number("select elapsed_ns from runs") - bench.number("select min(time_ns) from samples");
+        assert_sampled!((500_000_000..=1_000_000_000).contains(&kept_ns), "{kept_ns}");
     });
-    bench.run(&["control", "last", "stop"]);
-    let stacks = bench.stacks();
-    stacks.assert_path(&["_start", "main", "second_phase"]);
-    assert_eq!(stacks.weight(&["first_phase"]), 0);
-    let kept_ns = bench.number("select elapsed_ns from runs") - bench.number("select min(time_ns) from samples");
-    assert!((500_000_000..=1_000_000_000).contains(&kept_ns), "{kept_ns}");
 }
 
 #[test]

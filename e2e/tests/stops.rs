@@ -1,6 +1,9 @@
 //! The ptrace engine breaks no blocking call, swallows no signal and leaves no thread stopped.
 
-use fathom_e2e::{assert_near, assert_sampled, finish, has_tool, is_root, resampling, skip, Bench, Running, Signal, send, thread_states, wait_for_work, wait_until};
+use fathom_e2e::{
+    Bench, Running, Signal, assert_near, assert_sampled, finish, has_tool, is_root, resampling, send, skip,
+    thread_states, wait_for_work, wait_until,
+};
 
 fn is_traced(pid: u32) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|status| !status.contains("TracerPid:\t0\n"))

@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
-use fathom_e2e::{Bench, Server, Stacks, python_with};
+use fathom_e2e::{Bench, Server, Stacks, assert_sampled, python_with, resampling};
 use fathom_schemas::api::Span;
 use serde_json::json;
 
@@ -12,34 +12,45 @@ fn during(bench: &Bench, task: &str) -> Stacks {
 
 #[test]
 fn a_program_built_for_vtune_gets_all_that_it_announces() {
-    for bench in Bench::each_engine().chain([Bench::unprivileged().analysing("threading")]) {
-        let printed = bench.collect(&["--", &bench.build_for_vtune("itt_client.c")]).stdout;
-        for name in ["physics", "collisions", "render", "<script>"] {
-            let lengths =
-                printed.lines().filter_map(|line| line.strip_prefix(&format!("lasted {name} "))?.parse::<f64>().ok());
-            let found =
-                bench.number(&format!("select sum(duration_ns) from tasks where name = '{name}' and domain = 'game'"));
-            assert!((0.9..1.001).contains(&(found as f64 / lengths.sum::<f64>())), "{name}: {found} in {printed}");
-        }
-        assert_eq!(bench.texts("select thread from tasks where name = '<script>'"), ["asset loader of the game"]);
-        assert_eq!(bench.number("select count(*) from tasks where kind = 'frame' and thread = 'itt_client'"), 5);
-        assert_eq!(bench.texts("select name from marks order by start_ns"), ["Paused", "loaded"]);
-        assert_eq!(
-            bench.sql("select name, max(value) v, count(*) n from counters where name like 'game%' group by 1"),
-            [json!({"name": "game: bodies", "v": 50.0, "n": 5})]
-        );
-        assert!(bench.stacks().share(&["warm_up"]) < 0.02 && bench.number("select paused_ns from runs") > 150_000_000);
+    resampling(|| {
+        for bench in Bench::each_engine().chain([Bench::unprivileged().analysing("threading")]) {
+            let printed = bench.collect(&["--", &bench.build_for_vtune("itt_client.c")]).stdout;
+            for name in ["physics", "collisions", "render", "<script>"] {
+                let lengths = printed
+                    .lines()
+                    .filter_map(|line| line.strip_prefix(&format!("lasted {name} "))?.parse::<f64>().ok());
+                let found = bench
+                    .number(&format!("select sum(duration_ns) from tasks where name = '{name}' and domain = 'game'"));
+                assert_sampled!(
+                    (0.9..1.001).contains(&(found as f64 / lengths.sum::<f64>())),
+                    "{name}: {found} in {printed}"
+                );
+            }
+            assert_eq!(bench.texts("select thread from tasks where name = '<script>'"), ["asset loader of the game"]);
+            assert_eq!(bench.number("select count(*) from tasks where kind = 'frame' and thread = 'itt_client'"), 5);
+            assert_eq!(bench.texts("select name from marks order by start_ns"), ["Paused", "loaded"]);
+            assert_eq!(
+                bench.sql("select name, max(value) v, count(*) n from counters where name like 'game%' group by 1"),
+                [json!({"name": "game: bodies", "v": 50.0, "n": 5})]
+            );
+            assert_sampled!(
+                bench.stacks().share(&["warm_up"]) < 0.02 && bench.number("select paused_ns from runs") > 150_000_000
+            );
 
-        let physics = during(&bench, "physics");
-        assert!(physics.share(&["step"]) > 0.95 && (0.25..0.42).contains(&physics.share(&["collide"])), "{physics:?}");
-        assert!(
-            (0.15..0.25)
-                .contains(&(during(&bench, "Frame 2").total() as f64 / bench.stacks().weight(&["main"]) as f64))
-        );
-        let groups = bench.json(&["report", "last", "hotspots", "--group-by", "task"]);
-        let by_sql = bench.sql("select task, sum(weight) as self_weight from samples group by 1 order by 2 desc");
-        assert_eq!((&groups[0]["task"], &groups[0]["self_weight"]), (&json!("physics"), &by_sql[0]["self_weight"]));
-    }
+            let physics = during(&bench, "physics");
+            assert_sampled!(
+                physics.share(&["step"]) > 0.95 && (0.25..0.42).contains(&physics.share(&["collide"])),
+                "{physics:?}"
+            );
+            assert_sampled!(
+                (0.15..0.25)
+                    .contains(&(during(&bench, "Frame 2").total() as f64 / bench.stacks().weight(&["main"]) as f64))
+            );
+            let groups = bench.json(&["report", "last", "hotspots", "--group-by", "task"]);
+            let by_sql = bench.sql("select task, sum(weight) as self_weight from samples group by 1 order by 2 desc");
+            assert_eq!((&groups[0]["task"], &groups[0]["self_weight"]), (&json!("physics"), &by_sql[0]["self_weight"]));
+        }
+    });
 }
 
 #[test]
@@ -58,9 +69,13 @@ fn tasks_are_tracks_whose_spans_merge_when_they_are_too_small_to_see() {
 
 #[test]
 fn pythons_ittapi_pauses_and_its_tasks_filter_python_frames() {
-    let Some(python) = python_with("ittapi") else { return };
-    for bench in Bench::each_engine() {
-        bench.collect(&["--", &python, &bench.script("compilers.py"), "tasks"]);
-        assert!(during(&bench, "parse").share(&["tasks", "parsed"]) > 0.9 && bench.stacks().share(&["skipped"]) < 0.02);
-    }
+    resampling(|| {
+        let Some(python) = python_with("ittapi") else { return };
+        for bench in Bench::each_engine() {
+            bench.collect(&["--", &python, &bench.script("compilers.py"), "tasks"]);
+            assert_sampled!(
+                during(&bench, "parse").share(&["tasks", "parsed"]) > 0.9 && bench.stacks().share(&["skipped"]) < 0.02
+            );
+        }
+    });
 }

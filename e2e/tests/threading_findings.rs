@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
-use fathom_e2e::{has_two_cpus, Bench, Stacks, has_tool, is_root, quiet_machine, skip};
+use fathom_e2e::{Bench, Stacks, assert_sampled, has_tool, has_two_cpus, is_root, quiet_machine, resampling, skip};
 use serde_json::Value;
 
 /// Runs `check` with each footing's bench and what the program printed.
@@ -31,7 +31,7 @@ fn metric(bench: &Bench, name: &str) -> i64 {
 fn assert_first_finding(bench: &Bench, code: &str, words: &[&str]) {
     let findings = summary(bench, "finding");
     let first = findings.first().cloned().unwrap_or_default();
-    assert!(
+    assert_sampled!(
         first["name"] == code && words.iter().all(|word| first["value"].as_str().unwrap().contains(word)),
         "{findings:#?}"
     );
@@ -41,7 +41,7 @@ fn assert_first_finding(bench: &Bench, code: &str, words: &[&str]) {
 #[track_caller]
 fn assert_near(found: i64, printed: &str, key: &str, tolerance: f64) {
     let truth: f64 = printed.lines().find_map(|line| line.strip_prefix(key)).unwrap().trim().parse().unwrap();
-    assert!((found as f64 / truth - 1.0).abs() < tolerance, "{key}: {found}, not {truth}");
+    assert_sampled!((found as f64 / truth - 1.0).abs() < tolerance, "{key}: {found}, not {truth}");
 }
 
 fn has_wakers(bench: &Bench) -> bool {
@@ -58,126 +58,157 @@ fn stacks(bench: &Bench, flags: &[&str]) -> Stacks {
 
 #[test]
 fn a_convoy_tops_the_locks_above_a_pools_idle_workers_and_its_holder_gets_the_blame() {
-    on_each_footing("teams.c", &[], "convoy", |bench, printed| {
-        assert_first_finding(bench, "convoy", &["ledger_lock", "take_ledger"]);
-        let locks = bench.json(&["report", "last", "locks"]);
-        assert_eq!((&locks[0]["object"], &locks[0]["kind"]), (&"ledger_lock".into(), &"mutex".into()));
-        assert_near(locks[0]["wait_ns"].as_i64().unwrap(), printed, "waited take_ledger", 0.1);
-        assert_near(
-            stacks(bench, &["--event", "wait_time"]).weight(&["convoy", "take_ledger"]),
-            printed,
-            "waited take_ledger",
-            0.1,
-        );
-        let pool = locks.as_array().unwrap().iter().find(|lock| lock["object"] == "never").unwrap();
-        assert!(pool["wait_ns"].as_i64() > locks[0]["wait_ns"].as_i64() && pool["idle_ns"] == 0, "{pool}");
-        if has_wakers(bench) {
-            assert!(stacks(bench, &["--event", "blame", "--object", "mutex:ledger_lock"]).share(&["post_entry"]) > 0.4);
-        }
+    resampling(|| {
+        on_each_footing("teams.c", &[], "convoy", |bench, printed| {
+            assert_first_finding(bench, "convoy", &["ledger_lock", "take_ledger"]);
+            let locks = bench.json(&["report", "last", "locks"]);
+            assert_eq!((&locks[0]["object"], &locks[0]["kind"]), (&"ledger_lock".into(), &"mutex".into()));
+            assert_near(locks[0]["wait_ns"].as_i64().unwrap(), printed, "waited take_ledger", 0.1);
+            assert_near(
+                stacks(bench, &["--event", "wait_time"]).weight(&["convoy", "take_ledger"]),
+                printed,
+                "waited take_ledger",
+                0.1,
+            );
+            let pool = locks.as_array().unwrap().iter().find(|lock| lock["object"] == "never").unwrap();
+            assert!(pool["wait_ns"].as_i64() > locks[0]["wait_ns"].as_i64() && pool["idle_ns"] == 0, "{pool}");
+            if has_wakers(bench) {
+                assert_sampled!(
+                    stacks(bench, &["--event", "blame", "--object", "mutex:ledger_lock"]).share(&["post_entry"]) > 0.4
+                );
+            }
+        });
     });
 }
 
 #[test]
 fn a_consumer_is_starved_by_its_producer() {
-    on_each_footing("teams.c", &[], "pipeline", |bench, printed| {
-        assert_first_finding(bench, "starvation", &["has_items", "take_item"]);
-        let waited = bench.number("select sum(duration_ns) from waits where kind = 'condvar' and object = 'has_items'");
-        assert_near(waited, printed, "waited take_item", 0.15);
-        if has_wakers(bench) {
-            assert!(stacks(bench, &["--event", "blame", "--object", "condvar:has_items"]).share(&["make_item"]) > 0.8);
-        }
+    resampling(|| {
+        on_each_footing("teams.c", &[], "pipeline", |bench, printed| {
+            assert_first_finding(bench, "starvation", &["has_items", "take_item"]);
+            let waited =
+                bench.number("select sum(duration_ns) from waits where kind = 'condvar' and object = 'has_items'");
+            assert_near(waited, printed, "waited take_item", 0.15);
+            if has_wakers(bench) {
+                assert_sampled!(
+                    stacks(bench, &["--event", "blame", "--object", "condvar:has_items"]).share(&["make_item"]) > 0.8
+                );
+            }
+        });
     });
 }
 
 #[test]
 fn an_openmp_barrier_shows_imbalance_whether_its_waiters_spin_or_sleep() {
-    for policy in ["active", "passive"] {
-        let _quiet = quiet_machine();
-        for bench in Bench::each_footing().filter(|_| has_two_cpus()) {
-            let bench = bench.with_variable("OMP_WAIT_POLICY", policy);
-            let printed = bench.collect(&["--", &bench.build("openmp.c", &["-fopenmp"])]).stdout;
-            assert_first_finding(&bench, "imbalance", &[]);
-            let blocked = bench.number("select sum(duration_ns) from waits where kind = 'barrier'");
-            assert_near(blocked + metric(&bench, "spin_ns"), &printed, "waited main", 0.3);
+    resampling(|| {
+        for policy in ["active", "passive"] {
+            let _quiet = quiet_machine();
+            for bench in Bench::each_footing().filter(|_| has_two_cpus()) {
+                let bench = bench.with_variable("OMP_WAIT_POLICY", policy);
+                let printed = bench.collect(&["--", &bench.build("openmp.c", &["-fopenmp"])]).stdout;
+                assert_first_finding(&bench, "imbalance", &[]);
+                let blocked = bench.number("select sum(duration_ns) from waits where kind = 'barrier'");
+                assert_near(blocked + metric(&bench, "spin_ns"), &printed, "waited main", 0.3);
+            }
         }
-    }
+    });
 }
 
 #[test]
 fn a_programs_own_spin_lock_is_found_by_its_code() {
-    on_each_footing("teams.c", &[], "spinners", |bench, printed| {
-        assert_first_finding(bench, "spinning", &["enter"]);
-        assert_near(metric(bench, "spin_ns"), printed, "waited enter", 0.15);
+    resampling(|| {
+        on_each_footing("teams.c", &[], "spinners", |bench, printed| {
+            assert_first_finding(bench, "spinning", &["enter"]);
+            assert_near(metric(bench, "spin_ns"), printed, "waited enter", 0.15);
+        });
     });
 }
 
 #[test]
 fn twelve_threads_on_two_cpus_are_too_many() {
-    on_each_footing("teams.c", &[], "crowd", |bench, _| {
-        assert_first_finding(bench, "oversubscription", &["of 2 CPUs"]);
-        assert!(metric(bench, "preempted_ns") > 3 * metric(bench, "cpu_ns"));
+    resampling(|| {
+        on_each_footing("teams.c", &[], "crowd", |bench, _| {
+            assert_first_finding(bench, "oversubscription", &["of 2 CPUs"]);
+            assert!(metric(bench, "preempted_ns") > 3 * metric(bench, "cpu_ns"));
+        });
     });
 }
 
 #[test]
 fn a_serial_phase_is_told_from_uneven_shares() {
-    on_each_footing("teams.c", &[], "serial", |bench, _| assert_first_finding(bench, "serial_phase", &["load_input"]));
-    on_each_footing("teams.c", &[], "uneven", |bench, _| assert_first_finding(bench, "imbalance", &[]));
+    resampling(|| {
+        on_each_footing("teams.c", &[], "serial", |bench, _| {
+            assert_first_finding(bench, "serial_phase", &["load_input"])
+        });
+        on_each_footing("teams.c", &[], "uneven", |bench, _| assert_first_finding(bench, "imbalance", &[]));
+    });
 }
 
 #[test]
 fn javas_synchronized_is_one_lock_and_its_resting_compilers_are_no_finding() {
-    let (_quiet, bench) = (quiet_machine(), Bench::new().analysing("threading"));
-    if has_tool("javac") && has_two_cpus() {
-        bench.tool(&["javac", &bench.script("Monitor.java")]);
-        bench.collect(&["--", "java", "Monitor"]);
-        let findings = summary(&bench, "finding");
-        let has = |code: &str, words: &str| {
-            findings.iter().any(|row| row["name"] == code && row["value"].as_str().unwrap().contains(words))
-        };
-        assert!(has("convoy", "Java monitors") && !has("starvation", ""), "{findings:#?}");
-    }
+    resampling(|| {
+        let (_quiet, bench) = (quiet_machine(), Bench::new().analysing("threading"));
+        if has_tool("javac") && has_two_cpus() {
+            bench.tool(&["javac", &bench.script("Monitor.java")]);
+            bench.collect(&["--", "java", "Monitor"]);
+            let findings = summary(&bench, "finding");
+            let has = |code: &str, words: &str| {
+                findings.iter().any(|row| row["name"] == code && row["value"].as_str().unwrap().contains(words))
+            };
+            assert_sampled!(has("convoy", "Java monitors") && !has("starvation", ""), "{findings:#?}");
+        }
+    });
 }
 
 #[test]
 fn a_well_parallelised_program_gets_no_finding() {
-    on_each_footing("teams.c", &[], "even", |bench, _| {
-let findings = summary(bench, "finding");
-assert_sampled!(findings.is_empty(), "{findings:#?}");
-});
+    resampling(|| {
+        on_each_footing("teams.c", &[], "even", |bench, _| {
+            let findings = summary(bench, "finding");
+            assert_sampled!(findings.is_empty(), "{findings:#?}");
+        });
+    });
 }
 
 #[test]
 fn the_critical_path_has_both_legs_and_not_the_longer_job_beside_them() {
-    on_each_footing("teams.c", &[], "relay", |bench, _| {
-        if !has_wakers(bench) {
-            let refusal = bench.attempt(&["report", "last", "hotspots", "--event", "critical_path"]);
-            return assert!(refusal.code == 1 && refusal.stderr.contains("as root"), "{refusal:?}");
-        }
-        let path = stacks(bench, &["--event", "critical_path", "--transform", "drop:side_job"]);
-        assert!((0.9..1.1).contains(&(path.total() as f64 / metric(bench, "elapsed_ns") as f64)), "{path:?}");
-        assert!(path.share(&["first_leg"]) + path.share(&["second_leg"]) > 0.9, "{path:?}");
-        let listed: Vec<Value> = summary(bench, "critical_path").iter().map(|row| row["name"].clone()).collect();
-        assert!(listed.contains(&"first_leg".into()) && listed.contains(&"second_leg".into()), "{listed:?}");
+    resampling(|| {
+        on_each_footing("teams.c", &[], "relay", |bench, _| {
+            if !has_wakers(bench) {
+                let refusal = bench.attempt(&["report", "last", "hotspots", "--event", "critical_path"]);
+                return assert!(refusal.code == 1 && refusal.stderr.contains("as root"), "{refusal:?}");
+            }
+            let path = stacks(bench, &["--event", "critical_path", "--transform", "drop:side_job"]);
+            assert_sampled!(
+                (0.9..1.1).contains(&(path.total() as f64 / metric(bench, "elapsed_ns") as f64)),
+                "{path:?}"
+            );
+            assert_sampled!(path.share(&["first_leg"]) + path.share(&["second_leg"]) > 0.9, "{path:?}");
+            let listed: Vec<Value> = summary(bench, "critical_path").iter().map(|row| row["name"].clone()).collect();
+            assert!(listed.contains(&"first_leg".into()) && listed.contains(&"second_leg".into()), "{listed:?}");
+        });
     });
 }
 
 #[test]
 fn a_cgroups_quota_sets_the_cpus_and_its_throttling_is_found() {
-    let _quiet = quiet_machine();
-    let places = [("/sys/fs/cgroup/cpu", "cpu.cfs_quota_us"), ("/sys/fs/cgroup", "cpu.max")];
-    let limited = places.into_iter().filter(|_| is_root()).find_map(|(root, file)| {
-        let group = tempfile::Builder::new().prefix("fathom-test-").tempdir_in(root).ok()?;
-        let is_limited = group.path().join(file).exists() && std::fs::write(group.path().join(file), "50000").is_ok();
-        // Its files cannot be removed, only the folder itself.
-        let group = group.keep();
-        is_limited.then(|| group.clone()).or_else(|| std::fs::remove_dir(group).ok().and(None))
+    resampling(|| {
+        let _quiet = quiet_machine();
+        let places = [("/sys/fs/cgroup/cpu", "cpu.cfs_quota_us"), ("/sys/fs/cgroup", "cpu.max")];
+        let limited = places.into_iter().filter(|_| is_root()).find_map(|(root, file)| {
+            let group = tempfile::Builder::new().prefix("fathom-test-").tempdir_in(root).ok()?;
+            let is_limited =
+                group.path().join(file).exists() && std::fs::write(group.path().join(file), "50000").is_ok();
+            // Its files cannot be removed, only the folder itself.
+            let group = group.keep();
+            is_limited.then(|| group.clone()).or_else(|| std::fs::remove_dir(group).ok().and(None))
+        });
+        let Some(group) = limited else { return skip("no cgroup with a CPU quota can be made") };
+        let bench = Bench::new().analysing("threading");
+        let script = format!("echo $$ > {}/cgroup.procs; exec {} uneven", group.display(), bench.build("teams.c", &[]));
+        let finished = bench.start_collecting(&["--", "sh", "-c", &script]).wait();
+        std::fs::remove_dir(group).unwrap();
+        assert!(finished.ok().stderr.contains("out of 0.5 CPUs"));
+        assert_first_finding(&bench, "throttled", &["0.50 CPUs"]);
     });
-    let Some(group) = limited else { return skip("no cgroup with a CPU quota can be made") };
-    let bench = Bench::new().analysing("threading");
-    let script = format!("echo $$ > {}/cgroup.procs; exec {} uneven", group.display(), bench.build("teams.c", &[]));
-    let finished = bench.start_collecting(&["--", "sh", "-c", &script]).wait();
-    std::fs::remove_dir(group).unwrap();
-    assert!(finished.ok().stderr.contains("out of 0.5 CPUs"));
-    assert_first_finding(&bench, "throttled", &["0.50 CPUs"]);
 }

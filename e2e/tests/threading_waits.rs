@@ -3,7 +3,8 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
 use fathom_e2e::{
-    Bench, Server, Signal, fathom_binary, has_perf_events, has_tool, quiet_machine, send, wait_for_work, wait_until,
+    Bench, Server, Signal, assert_sampled, fathom_binary, has_perf_events, has_tool, quiet_machine, resampling, send,
+    wait_for_work, wait_until,
 };
 
 const WAITERS: [(&str, &str, &str); 10] = [
@@ -75,16 +76,18 @@ fn waits_that_never_end_are_in_a_live_run_and_outlast_a_killed_daemon() {
 
 #[test]
 fn waits_are_cut_to_a_flight_recorders_window_and_leave_pauses_out() {
-    for bench in each_cpp_footing() {
-        let target = bench.start(&[&bench.build("waiters.cpp", &["-std=c++17"])]);
-        let pid = target.announced_pid().to_string();
-        let waited = || bench.number("select sum(duration_ns) from waits where object = 'shop::till'");
-        bench.collect(&["--pid", &pid, "--keep-last", "1s", "--duration", "1.9s"]);
-        assert!((900_000_000..=1_000_000_000).contains(&waited()), "{}", waited());
-        bench.collect(&["--pid", &pid, "--resume-after", "300ms", "--duration", "700ms"]);
-        let observed_ns = bench.number("select elapsed_ns - paused_ns from runs");
-        assert!((observed_ns * 8 / 10..=observed_ns).contains(&waited()), "{} of {observed_ns}", waited());
-    }
+    resampling(|| {
+        for bench in each_cpp_footing() {
+            let target = bench.start(&[&bench.build("waiters.cpp", &["-std=c++17"])]);
+            let pid = target.announced_pid().to_string();
+            let waited = || bench.number("select sum(duration_ns) from waits where object = 'shop::till'");
+            bench.collect(&["--pid", &pid, "--keep-last", "1s", "--duration", "1.9s"]);
+            assert_sampled!((900_000_000..=1_000_000_000).contains(&waited()), "{}", waited());
+            bench.collect(&["--pid", &pid, "--resume-after", "300ms", "--duration", "700ms"]);
+            let observed_ns = bench.number("select elapsed_ns - paused_ns from runs");
+            assert!((observed_ns * 8 / 10..=observed_ns).contains(&waited()), "{} of {observed_ns}", waited());
+        }
+    });
 }
 
 #[test]
@@ -108,30 +111,37 @@ fn rusts_own_locks_and_parking_lots_are_named() {
 
 #[test]
 fn what_a_thread_did_not_wait_is_the_cpu_time_that_it_measured_itself() {
-    let _quiet = quiet_machine();
-    for bench in Bench::each_footing() {
-        bench.collect(&["--", &bench.build("teams.c", &[]), "crowd"]);
-        let ran = bench.sql(
-            "select max(end_ns - t.start_ns) - sum(duration_ns) as ns from threads t join waits using (thread_id) \
+    resampling(|| {
+        let _quiet = quiet_machine();
+        for bench in Bench::each_footing() {
+            bench.collect(&["--", &bench.build("teams.c", &[]), "crowd"]);
+            let ran = bench.sql(
+                "select max(end_ns - t.start_ns) - sum(duration_ns) as ns from threads t join waits using (thread_id) \
              where t.thread_id in (select s.thread_id from samples s where s.function = 'work') group by t.thread_id",
-        );
-        assert_eq!(ran.len(), 12);
-        // A virtual machine's stolen time is on a CPU too.
-        assert!(ran.iter().all(|row| (140_000_000..210_000_000).contains(&row["ns"].as_i64().unwrap())), "{ran:?}");
-    }
+            );
+            assert_eq!(ran.len(), 12);
+            // A virtual machine's stolen time is on a CPU too.
+            assert_sampled!(
+                ran.iter().all(|row| (140_000_000..210_000_000).contains(&row["ns"].as_i64().unwrap())),
+                "{ran:?}"
+            );
+        }
+    });
 }
 
 #[test]
 fn a_flood_of_switches_is_counted_in_full_and_the_run_says_what_it_estimated() {
-    let _quiet = quiet_machine();
-    for bench in Bench::each_footing() {
-        let printed = bench.collect(&["--", &bench.build("switches.c", &[]), "1", "60000", "3000"]).stdout;
-        let slept: f64 = printed.lines().find_map(|line| line.strip_prefix("slept ")).unwrap().parse().unwrap();
-        let counted = bench.number("select sum(count) from waits where kind <> 'preempted'") as f64;
-        // The kernel's count includes the stops of the ptrace engine.
-        assert!((0.9..1.01).contains(&(counted / slept)), "{counted} of {slept}");
-        assert!(bench.diagnostics().iter().any(|code| code == "thinned_stacks" || code == "short_waits"));
-    }
+    resampling(|| {
+        let _quiet = quiet_machine();
+        for bench in Bench::each_footing() {
+            let printed = bench.collect(&["--", &bench.build("switches.c", &[]), "1", "60000", "3000"]).stdout;
+            let slept: f64 = printed.lines().find_map(|line| line.strip_prefix("slept ")).unwrap().parse().unwrap();
+            let counted = bench.number("select sum(count) from waits where kind <> 'preempted'") as f64;
+            // The kernel's count includes the stops of the ptrace engine.
+            assert_sampled!((0.9..1.01).contains(&(counted / slept)), "{counted} of {slept}");
+            assert!(bench.diagnostics().iter().any(|code| code == "thinned_stacks" || code == "short_waits"));
+        }
+    });
 }
 
 #[test]

@@ -31,8 +31,6 @@ pub fn write(run: &OutgoingRun, out: impl Write) -> io::Result<()> {
         // The output of a program that outlives its run may still grow.
         archive.append_data(&mut header, format!("{PREFIX}{part}"), file.open()?.take(file.size_bytes))?;
     }
-    // A run that was removed meanwhile would seem only to lack its later parts.
-    run.manifest().map_err(io::Error::other)?;
     archive.finish()
 }
 

@@ -69,6 +69,8 @@ impl OutgoingRun {
                 outgoing.add_stored(part)?;
             }
         }
+        // A run that was removed meanwhile would seem only to lack some parts.
+        run.manifest()?;
         outgoing.seal()
     }
 

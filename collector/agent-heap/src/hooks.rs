@@ -2,30 +2,10 @@
 
 use std::ffi::c_void;
 
-use crate::{next, sampler};
+use crate::next::{self, forward};
+use crate::sampler;
 
 type Block = *mut c_void;
-
-extern "C" fn at_load() {
-    fathom_agent_trace::writer::follow_forks();
-    next::resolve();
-    sampler::start();
-}
-
-#[used]
-#[unsafe(link_section = ".init_array")]
-static AT_LOAD: extern "C" fn() = at_load;
-
-/// Calls the next function of a name, if it has been found.
-macro_rules! forward {
-    ($symbol:ident($($argument:ident: $type:ty),*) -> $result:ty) => {
-        next::$symbol.address().map(|address| {
-            // SAFETY: the symbol is of a function with the signature of the hook that has its name.
-            let function = unsafe { std::mem::transmute::<usize, extern "C" fn($($type),*) -> $result>(address) };
-            function($($argument),*)
-        })
-    };
-}
 
 macro_rules! allocators {
     ($($name:ident = $symbol:ident($($argument:ident),*) of $size:expr;)*) => {$(

@@ -1,4 +1,4 @@
-//! The allocator that the program would have had without us.
+//! The functions that the program would have had without us.
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -30,8 +30,47 @@ symbols!(
     ALIGNED_ALLOC = c"aligned_alloc",
     MEMALIGN = c"memalign",
     VALLOC = c"valloc",
-    PVALLOC = c"pvalloc"
+    PVALLOC = c"pvalloc",
+    PRCTL = c"prctl",
+    SYSCALL = c"syscall",
+    EXECVE = c"execve",
+    EXECVPE = c"execvpe",
+    FEXECVE = c"fexecve",
+    EXECV = c"execv",
+    EXECVP = c"execvp",
+    EXECL = c"execl",
+    EXECLP = c"execlp",
+    EXECLE = c"execle",
+    POSIX_SPAWN = c"posix_spawn",
+    POSIX_SPAWNP = c"posix_spawnp",
+    SYSTEM = c"system",
+    POPEN = c"popen"
 );
+
+/// Calls the next function of a name, if it has been found.
+macro_rules! forward {
+    ($symbol:ident($($argument:ident: $type:ty),*) -> $result:ty) => {
+        $crate::next::$symbol.address().map(|address| {
+            // SAFETY: the symbol is of a function with the signature of the hook that has its name.
+            let function = unsafe { std::mem::transmute::<usize, extern "C" fn($($type),*) -> $result>(address) };
+            function($($argument),*)
+        })
+    };
+}
+pub(crate) use forward;
+
+/// Before glibc 2.36, `RTLD_NEXT` finds the oldest version of a symbol, and the oldest `posix_spawn` behaves otherwise.
+fn find(name: &CStr) -> usize {
+    // SAFETY: the name and the versions are C strings.
+    unsafe {
+        let found = libc::dlsym(libc::RTLD_NEXT, name.as_ptr());
+        let has_versions = cfg!(target_arch = "x86_64") && name.to_bytes().starts_with(b"posix_spawn");
+        if has_versions && found == libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), c"GLIBC_2.2.5".as_ptr()) {
+            return libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), c"GLIBC_2.15".as_ptr()) as usize;
+        }
+        found as usize
+    }
+}
 
 /// Starting a thread allocates, so this is over before there is a second one.
 #[cold]
@@ -39,19 +78,11 @@ symbols!(
 pub fn resolve() {
     if !IS_RESOLVING.swap(true, Relaxed) {
         for Symbol(name, at) in ALL {
-            // SAFETY: the name is a C string.
-            at.store(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) } as _, Relaxed);
+            at.store(find(name), Relaxed);
         }
         // Libraries whose constructors run before ours allocate too.
-        // SAFETY: the pointer is only compared.
-        if unsafe { !environ.is_null() } {
-            crate::sampler::start();
-        }
+        crate::startup::start();
     }
-}
-
-unsafe extern "C" {
-    static environ: *const *const libc::c_char;
 }
 
 impl Symbol {

@@ -3,20 +3,20 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use fathom_agent_trace::writer::{self, ThreadWord};
-use fathom_agent_trace::{Body, gap_from, scrambled, shared, thinning_of};
+use fathom_agent_trace::{Body, clock, gap_from, scrambled, shared, thinning_of, writer};
 
 use crate::sampled;
+use crate::thread_word::ThreadWord;
 
 /// The bytes to each thread's next sample.
 static LEFT: OnceLock<ThreadWord> = OnceLock::new();
 static STEP: AtomicU64 = AtomicU64::new(0);
 
-/// Until then nothing is sampled, as the environment may not be there yet.
+/// Until then nothing is sampled.
 pub fn start() {
-    if LEFT.get().is_none() && writer::fullness().is_some() {
-        STEP.store(scrambled(shared::now_ns() as u64), Relaxed);
-        ThreadWord::new().map(|left| LEFT.set(left));
+    STEP.store(scrambled(clock::now_ns() as u64), Relaxed);
+    if let Some(left) = ThreadWord::new() {
+        LEFT.get_or_init(|| left);
     }
 }
 

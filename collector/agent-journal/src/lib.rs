@@ -4,6 +4,9 @@
 //! what an attach at any later time needs: code and names. The ring has what matters only for a while: tasks,
 //! marks and counters. Times are `CLOCK_MONOTONIC`. A running program may be older than the Fathom that reads it,
 //! so a change to this layout needs a new `VERSION`, and a reader for the old one.
+//!
+//! A forked child goes on writing to its parent's journal, since a seccomp filter may forbid the calls that make a new
+//! one. So each entry and event has a *writer*: 0 for the process that made the journal, else the child's pid.
 
 /// The memfd's name.
 pub const NAME: &std::ffi::CStr = c"fathom-agent";
@@ -16,6 +19,8 @@ pub const LOG_START: usize = 4096;
 pub const LOG_BYTES: usize = 64 << 20;
 pub const RING_START: usize = LOG_START + LOG_BYTES;
 pub const SLOT_WORDS: usize = 8;
+/// The word of a slot that has the writer of its event.
+pub const SLOT_WRITER: usize = 6;
 pub const RING_SLOTS: usize = 1 << 17;
 pub const FILE_BYTES: usize = RING_START + 8 * SLOT_WORDS * RING_SLOTS;
 
@@ -30,6 +35,8 @@ pub mod header {
     pub const LOG_END: usize = 4;
     /// Entries that the log had no room for.
     pub const DROPPED: usize = 5;
+    /// 1 once a forked child has written something.
+    pub const HAS_CHILD_WRITERS: usize = 6;
     /// The events so far. Each has the slot of its number, modulo their count.
     pub const EVENTS: usize = 8;
     pub const WORDS: usize = 9;
@@ -91,6 +98,8 @@ pub enum Entry<'a> {
 type Plain<'a> = (u32, [u64; 3], [&'a [u8]; 6]);
 
 const FIXED_BYTES: usize = 8 + 8 + 3 * 8 + 6 * 4;
+/// An entry's first word has its size in 32 bits, its kind in 8, and its writer in the rest. The size is stored first.
+const WRITER_SHIFT: u32 = 40;
 
 impl<'a> Entry<'a> {
     fn plain(&self) -> Plain<'a> {
@@ -149,17 +158,27 @@ impl<'a> Entry<'a> {
     }
 
     /// Hands over all but its first word, in order, and returns that. Storing it last makes the entry count.
-    pub fn write(&self, time_ns: i64, mut put: impl FnMut(&[u8])) -> u64 {
+    pub fn write(&self, time_ns: i64, writer: u32, mut put: impl FnMut(&[u8])) -> u64 {
         let (kind, numbers, parts) = self.plain();
         put(&time_ns.to_le_bytes());
         numbers.iter().for_each(|number| put(&number.to_le_bytes()));
         parts.iter().for_each(|part| put(&(part.len() as u32).to_le_bytes()));
         parts.into_iter().for_each(put);
-        u64::from(kind) << 32 | self.size() as u64
+        u64::from(writer) << WRITER_SHIFT | u64::from(kind) << 32 | self.size() as u64
     }
 
     /// The size of the entry that `bytes` begin with. None if it is still being written, or is cut off.
     pub fn size_of(bytes: &[u8]) -> Option<usize> {
+        let has_kind = bytes.get(4).is_some_and(|&kind| kind != 0);
+        Self::claimed_size_of(bytes).filter(|_| has_kind)
+    }
+
+    pub fn writer_of(bytes: &[u8]) -> Option<u32> {
+        Some((u64::from_le_bytes(*bytes.first_chunk()?) >> WRITER_SHIFT) as u32)
+    }
+
+    /// The same as `size_of`, but also for an entry that its writer has not finished.
+    pub fn claimed_size_of(bytes: &[u8]) -> Option<usize> {
         Some(u32::from_le_bytes(*bytes.first_chunk()?) as usize)
             .filter(|size| (FIXED_BYTES..=bytes.len()).contains(size))
     }
@@ -172,7 +191,7 @@ impl<'a> Entry<'a> {
         for (part, length) in parts.iter_mut().zip(lengths.as_chunks::<4>().0) {
             *part = bytes.split_off(..u32::from_le_bytes(*length) as usize)?;
         }
-        let kind = (u64::from_le_bytes(head) >> 32) as u32;
+        let kind = u32::from((u64::from_le_bytes(head) >> 32) as u8);
         Some((i64::from_le_bytes(time_ns), Entry::of((kind, [a, b, c].map(u64::from_le_bytes), parts))?))
     }
 }
@@ -263,11 +282,13 @@ mod tests {
         fn an_entry_reads_back_whole_and_never_in_part(id: u32, parent: u32, address: u64, name: Vec<u8>, code: Vec<u8>, cut: prop::sample::Index) {
             let entry = Entry::Load(Method { id, parent, address, name: &name, code: &code, ..Method::default() });
             let mut bytes = vec![0; 8];
-            let head = entry.write(5, |part| bytes.extend(part));
+            let head = entry.write(5, 4_000_000, |part| bytes.extend(part));
             bytes.resize(entry.size(), 0);
-            prop_assert_eq!(Entry::size_of(&bytes), None);
+            bytes[..4].copy_from_slice(&head.to_le_bytes()[..4]);
+            prop_assert_eq!((Entry::size_of(&bytes), Entry::claimed_size_of(&bytes)), (None, Some(bytes.len())));
             bytes[..8].copy_from_slice(&head.to_le_bytes());
             prop_assert_eq!((Entry::size_of(&bytes), Entry::read(&bytes)), (Some(bytes.len()), Some((5, entry))));
+            prop_assert_eq!(Entry::writer_of(&bytes), Some(4_000_000));
             prop_assert_eq!(Entry::size_of(&bytes[..cut.index(bytes.len())]), None);
         }
 

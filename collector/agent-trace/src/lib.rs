@@ -2,11 +2,17 @@
 //!
 //! Unlike the agent's journal it exists only while a recorder listens, and both ends are of the same build. A record
 //! may carry its thread's registers and stack, which the recorder unwinds, so the target pays only for a copy.
-//! Nothing on the writing side allocates or blocks: it runs inside `malloc`.
+//! Nothing on the writing side allocates or blocks, as it runs inside `malloc`, and nothing needs a system call once
+//! the ring is there, as the target may have a seccomp filter by then.
 
+#[allow(unsafe_code)]
+pub mod clock;
+#[allow(unsafe_code)]
+pub mod ids;
 mod record;
 #[allow(unsafe_code)]
 mod ring;
+pub mod sandbox;
 #[allow(unsafe_code)]
 pub mod shared;
 #[allow(unsafe_code)]
@@ -14,10 +20,12 @@ mod stack;
 #[allow(unsafe_code)]
 pub mod writer;
 
-pub use record::{Body, Operation, Record};
-pub use ring::Ring;
+pub use record::{Author, Body, Operation, Record};
+pub use ring::{Ring, Unfinished};
 pub use stack::DWARF_NUMBERS;
 
+/// The file name of the heap sampler.
+pub const HEAP_AGENT: &str = "libfathom_heap.so";
 /// Of the bytes between two samples of the heap.
 pub const MEAN_GAP_BYTES: f64 = 65_536.0;
 /// Set to 1, it has the OpenCL layer build kernels with line tables and report their source.

@@ -46,13 +46,43 @@ pub enum Body {
     },
     /// Its text is a program's kernels with semicolons between, a 0, and its source.
     Program,
+    /// The process is about to execute a program without the heap sampler: because it has a seccomp filter, or else
+    /// because the sampler is out of its reach.
+    LeftOut {
+        is_filtered: bool,
+    },
+}
+
+/// Who wrote a record. The ids are those of its own pid namespace.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Author {
+    /// Tells the processes of a ring apart, as pids are reused. The one that made the ring has 0.
+    pub serial: u32,
+    pub parent_serial: u32,
+    pub pid: u32,
+    pub tid: u32,
+}
+
+impl Author {
+    pub(crate) fn words(self) -> [u64; 2] {
+        let join = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+        [join(self.serial, self.parent_serial), join(self.pid, self.tid)]
+    }
+
+    pub(crate) fn of([serials, ids]: [u64; 2]) -> Author {
+        Author {
+            serial: (serials >> 32) as u32,
+            parent_serial: serials as u32,
+            pid: (ids >> 32) as u32,
+            tid: ids as u32,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub time_ns: i64,
-    /// As the process itself sees it.
-    pub tid: u32,
+    pub author: Author,
     pub body: Body,
     pub text: Vec<u8>,
     /// In the order of `DWARF_NUMBERS`, with the stack from its pointer up.
@@ -72,6 +102,7 @@ impl Body {
             Body::Completed { id, stamps: None } => [5, id, 0, 0, 0, 0],
             Body::HostCall { is_build, called_ns } => [6, is_build.into(), called_ns, 0, 0, 0],
             Body::Program => [7, 0, 0, 0, 0, 0],
+            Body::LeftOut { is_filtered } => [8, is_filtered.into(), 0, 0, 0, 0],
         }
     }
 
@@ -88,6 +119,7 @@ impl Body {
             5 => Body::Completed { id: a, stamps: (b == 1).then_some([c, d, e]) },
             6 => Body::HostCall { is_build: a == 1, called_ns: b },
             7 => Body::Program,
+            8 => Body::LeftOut { is_filtered: a == 1 },
             _ => return None,
         })
     }

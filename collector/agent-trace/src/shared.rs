@@ -1,7 +1,6 @@
-//! The system calls that both agents make: shared memory, its way to a recorder, and the clock.
+//! The system calls that both agents make as they are set up: shared memory, and its way to a recorder.
 
 use std::ffi::CStr;
-use std::sync::OnceLock;
 
 use fathom_agent_journal::SOCKET_VARIABLE;
 
@@ -15,16 +14,27 @@ pub fn keeping_errno<T>(act: impl FnOnce() -> T) -> T {
     }
 }
 
-pub fn now_ns() -> i64 {
-    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call writes one `timespec`.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
-    now.tv_sec * 1_000_000_000 + now.tv_nsec
+/// An environment variable. Use it before the program can change its environment.
+pub(crate) fn variable(name: &CStr) -> Option<&'static [u8]> {
+    // SAFETY: `getenv` gives null or a C string.
+    unsafe {
+        Some(libc::getenv(name.as_ptr())).filter(|value| !value.is_null()).map(|value| CStr::from_ptr(value).to_bytes())
+    }
 }
 
-pub fn tid() -> u32 {
-    // SAFETY: it takes nothing, and cannot fail.
-    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+/// The start of a file. It uses only the calls and flags with which the loader reads a library.
+pub(crate) fn read_file<'a>(path: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    // SAFETY: the path is a C string, the read stays within the buffer, and the descriptor is this function's own.
+    let length = unsafe {
+        let fd = libc::open(path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
+        if fd < 0 {
+            return None;
+        }
+        let length = libc::read(fd, buffer.as_mut_ptr().cast(), buffer.len());
+        libc::close(fd);
+        length
+    };
+    buffer.get(..usize::try_from(length).ok()?)
 }
 
 /// A sparse memfd: where it is mapped, and its descriptor.
@@ -53,17 +63,13 @@ pub fn create(name: &CStr, bytes: usize) -> Option<(usize, i32)> {
     }
 }
 
-/// It is read once, as a program may overwrite its environment and fork afterwards.
 fn recorders_address() -> Option<(libc::sockaddr_un, usize)> {
-    static ADDRESS: OnceLock<Option<(libc::sockaddr_un, usize)>> = OnceLock::new();
-    // SAFETY: `getenv` gives null or a C string, zeros are a valid address, and the name is cut to its size.
-    *ADDRESS.get_or_init(|| unsafe {
-        let name = Some(libc::getenv(SOCKET_VARIABLE.as_ptr())).filter(|name| !name.is_null())?;
-        let (name, mut address) = (CStr::from_ptr(name).to_bytes(), std::mem::zeroed::<libc::sockaddr_un>());
-        address.sun_family = libc::AF_UNIX as _;
-        let length = address.sun_path.iter_mut().skip(1).zip(name).map(|(to, from)| *to = *from as _).count();
-        Some((address, size_of::<libc::sa_family_t>() + 1 + length))
-    })
+    let name = variable(SOCKET_VARIABLE)?;
+    // SAFETY: zeros are a valid address.
+    let mut address = unsafe { std::mem::zeroed::<libc::sockaddr_un>() };
+    address.sun_family = libc::AF_UNIX as _;
+    let length = address.sun_path.iter_mut().skip(1).zip(name).map(|(to, from)| *to = *from as _).count();
+    Some((address, size_of::<libc::sa_family_t>() + 1 + length))
 }
 
 /// Sends a descriptor to the recorder that launched us. Returns whether one has got it.

@@ -1,42 +1,26 @@
 //! The calling thread's registers, and how much of its stack can be copied.
 
-use std::sync::OnceLock;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::{sandbox, shared};
 
 /// The stack pointer, the program counter, and the registers that calls preserve on x86-64.
 pub const DWARF_NUMBERS: [u16; 8] = [7, 16, 3, 6, 12, 13, 14, 15];
 
 const PAGE_BYTES: usize = 4096;
 const MAX_COPY_BYTES: usize = 128 << 10;
-/// Setting a later key than this allocates.
-const FIRST_KEYS: libc::pthread_key_t = 32;
+/// The kernel places no mapping within 128 MiB of the top of the main stack.
+const MAX_MAIN_STACK_BYTES: usize = 64 << 20;
+/// How much of glibc's thread descriptor is searched for the stack's bounds. It has 2304 bytes or more on x86-64.
+const DESCRIPTOR_WORDS: usize = 240;
+/// The descriptor begins within this many bytes of the end of the stack's block.
+const MAX_DESCRIPTOR_BYTES: usize = 16 << 10;
+
+static MAIN_STACK_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 unsafe extern "C" {
     static __libc_stack_end: usize;
-}
-
-/// A word for each thread. Rust's own thread-locals may call `malloc` when a library has been loaded.
-#[derive(Clone, Copy, Debug)]
-pub struct ThreadWord(libc::pthread_key_t);
-
-impl ThreadWord {
-    pub fn new() -> Option<ThreadWord> {
-        let mut key = 0;
-        // SAFETY: the call writes one key.
-        (unsafe { libc::pthread_key_create(&mut key, None) } == 0 && key < FIRST_KEYS).then_some(ThreadWord(key))
-    }
-
-    /// 0 until it is set.
-    #[inline]
-    pub fn get(self) -> usize {
-        // SAFETY: the key is never deleted.
-        unsafe { libc::pthread_getspecific(self.0) as usize }
-    }
-
-    #[inline]
-    pub fn set(self, word: usize) {
-        // SAFETY: the key is never deleted, and has no destructor that would take the word for a pointer.
-        unsafe { libc::pthread_setspecific(self.0, word as *const libc::c_void) };
-    }
 }
 
 pub struct Stack {
@@ -46,7 +30,7 @@ pub struct Stack {
 }
 
 /// How many of `length` bytes at `start` can be read, found by asking the kernel for a byte of each page.
-fn readable(start: usize, length: usize) -> usize {
+fn readable(start: usize, length: usize) -> Option<usize> {
     const PAGES: usize = MAX_COPY_BYTES / PAGE_BYTES + 1;
     let (first, mut bytes) = (start / PAGE_BYTES, [0u8; PAGES]);
     let count = (start + length).div_ceil(PAGE_BYTES) - first;
@@ -54,30 +38,49 @@ fn readable(start: usize, length: usize) -> usize {
     let pages: [_; PAGES] = std::array::from_fn(|index| part((first + index) * PAGE_BYTES, 1));
     let to = part(bytes.as_mut_ptr() as usize, count);
     // SAFETY: `length` is at most `MAX_COPY_BYTES`, so both arrays have `count` entries. The kernel checks the rest.
-    let read = unsafe { libc::process_vm_readv(crate::shared::tid() as i32, &to, 1, pages.as_ptr(), count as _, 0) };
-    // Where a sandbox forbids that call, the page that we stand on is still there.
-    length.min((first + read.max(1) as usize) * PAGE_BYTES - start)
+    let read = unsafe { libc::process_vm_readv(libc::gettid(), &to, 1, pages.as_ptr(), count as _, 0) };
+    (read > 0).then(|| length.min((first + read as usize) * PAGE_BYTES - start))
 }
 
-/// A coroutine's stack may end anywhere, so only what was seen to reach up to the thread's own top is remembered.
+/// Makes a system call.
+pub(crate) fn set_up() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the call writes one `rlimit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_STACK, &mut limit) };
+    MAIN_STACK_BYTES.store(MAX_MAIN_STACK_BYTES.min(limit.rlim_cur as usize), Relaxed);
+}
+
+fn main_stack() -> Range<usize> {
+    // SAFETY: the loader sets the variable before any library runs.
+    let top = unsafe { __libc_stack_end } + 16;
+    top.saturating_sub(MAIN_STACK_BYTES.load(Relaxed))..top
+}
+
+/// The stack that the calling thread was created with. `pthread_getattr_np` would allocate and make a system call.
+///
+/// glibc puts a thread's descriptor at the top of its stack, and keeps the stack's base and size side by side in it.
+/// Their offset differs between versions, so they are found as the pair that ends just above the descriptor.
+fn thread_stack() -> Option<Range<usize>> {
+    // SAFETY: the call cannot fail.
+    let descriptor = unsafe { libc::pthread_self() } as usize;
+    // SAFETY: the index is within the descriptor, which lives as long as the thread.
+    let word = |index: usize| unsafe { (descriptor as *const usize).add(index).read_volatile() };
+    (1..DESCRIPTOR_WORDS).find_map(|index| {
+        let (base, size) = (word(index - 1), word(index));
+        let bytes_above = base.checked_add(size)?.checked_sub(descriptor)?;
+        let is_stack = size >= libc::PTHREAD_STACK_MIN && (PAGE_BYTES..descriptor).contains(&base);
+        (is_stack && (8 * DESCRIPTOR_WORDS..MAX_DESCRIPTOR_BYTES).contains(&bytes_above)).then_some(base..descriptor)
+    })
+}
+
 fn copyable_from(pointer: usize) -> usize {
-    static LOWEST_CHECKED: OnceLock<Option<ThreadWord>> = OnceLock::new();
-    // SAFETY: the loader sets the variable before any library runs, and the call cannot fail.
-    let tops = unsafe { [libc::pthread_self() as usize, __libc_stack_end + 16] };
-    // The C library keeps a thread's descriptor at the top of its stack, but for the main thread's.
-    let to_top = tops.into_iter().filter_map(|top| top.checked_sub(pointer)).min().unwrap_or(usize::MAX);
-    let (length, lowest) = (to_top.min(MAX_COPY_BYTES), LOWEST_CHECKED.get_or_init(ThreadWord::new));
-    let checked = lowest.map_or(0, ThreadWord::get);
-    if to_top == length
-        && checked != 0
-        && (checked..pointer + to_top).contains(&pointer)
-        && pointer + to_top - checked <= MAX_COPY_BYTES
-    {
-        return length;
+    let has_pointer = |stack: &Range<usize>| stack.contains(&pointer);
+    if let Some(stack) = Some(main_stack()).filter(has_pointer).or_else(|| thread_stack().filter(has_pointer)) {
+        return (stack.end - pointer).min(MAX_COPY_BYTES);
     }
-    let found = readable(pointer, length);
-    lowest.iter().filter(|_| found == to_top).for_each(|lowest| lowest.set(pointer));
-    found
+    // A coroutine's stack may end anywhere. Without the kernel's word, only the page that we stand on is sure.
+    let checked = sandbox::unless_filtered(|| shared::keeping_errno(|| readable(pointer, MAX_COPY_BYTES)));
+    checked.flatten().unwrap_or(PAGE_BYTES - pointer % PAGE_BYTES)
 }
 
 impl Stack {
@@ -100,5 +103,19 @@ impl Stack {
 
     pub fn pointer(&self) -> usize {
         self.registers[0] as usize
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_threads_stack_is_found_in_its_descriptor() {
+        for size in [64 << 10, 8 << 20] {
+            let look = || (thread_stack().unwrap(), Stack::here().pointer());
+            let (stack, pointer) = std::thread::Builder::new().stack_size(size).spawn(look).unwrap().join().unwrap();
+            assert!(stack.contains(&pointer) && stack.len() > size / 2, "{stack:x?} for {pointer:x}");
+        }
     }
 }

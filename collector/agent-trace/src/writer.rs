@@ -1,65 +1,59 @@
-//! This process's own ring.
+//! The ring of this process. A program makes one when the agent is loaded, and its forked children share that.
 
-use std::mem::ManuallyDrop;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::os::fd::AsRawFd;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use crate::stack::Stack;
-pub use crate::stack::ThreadWord;
-use crate::{Body, Ring, shared};
+use crate::stack::{self, Stack};
+use crate::{Author, Body, Ring, ids, shared};
 
-/// Where the ring is mapped: 0 before the first record, and `ABSENT` while it is being made or if nobody listens.
-static BASE: AtomicUsize = AtomicUsize::new(0);
-const ABSENT: usize = 1;
+static RING: OnceLock<Ring> = OnceLock::new();
+/// See [`Author`].
+static SERIAL: AtomicU32 = AtomicU32::new(0);
+static PARENT_SERIAL: AtomicU32 = AtomicU32::new(0);
 
-/// Most children only exec, so a ring of their own is made at their first record.
 extern "C" fn in_child() {
-    if let base @ 2.. = BASE.swap(0, AcqRel) {
-        drop(Ring(base));
+    ids::after_fork();
+    if let Some(ring) = RING.get() {
+        PARENT_SERIAL.store(SERIAL.swap(ring.next_serial(), Relaxed), Relaxed);
     }
 }
 
 /// Call it once. It takes the C library's lock on fork handlers, so not from within `malloc`.
 pub fn follow_forks() {
-    // SAFETY: the handler only unmaps the parent's ring, and the library is never unloaded.
+    // SAFETY: the handler only stores to atomics, and the library is never unloaded.
     unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
 }
 
-#[cold]
-fn open() {
-    if BASE.compare_exchange(0, ABSENT, AcqRel, Acquire).is_ok()
-        && let Some((ring, fd)) = Ring::create()
-    {
-        if shared::send(fd) {
-            BASE.store(ManuallyDrop::new(ring).0, Release);
-        }
-        // SAFETY: the descriptor was just made, and nothing else has it.
-        unsafe { libc::close(fd) };
-    }
-}
-
-fn ring() -> Option<ManuallyDrop<Ring>> {
-    if BASE.load(Acquire) == 0 {
-        shared::keeping_errno(open);
-    }
-    Some(BASE.load(Acquire)).filter(|&base| base > ABSENT).map(|base| ManuallyDrop::new(Ring(base)))
+/// Makes the ring and sends it to the recorder. Returns whether one listens. Call it once, and only if
+/// [`crate::sandbox::allows_setup`]: nothing else here needs a system call.
+pub fn open() -> bool {
+    let Some((ring, file)) = ids::set_up().and_then(|()| Ring::create()) else { return false };
+    stack::set_up();
+    shared::send(file.as_raw_fd()) && RING.set(ring).is_ok()
 }
 
 /// In sixteenths; None if no recorder listens.
 pub fn fullness() -> Option<u64> {
-    ring().map(|ring| ring.fullness())
+    RING.get().map(Ring::fullness)
+}
+
+fn append(body: Body, text: &[u8], stack: Option<&Stack>) -> bool {
+    let (Some(ring), Some(pid)) = (RING.get(), ids::pid()) else { return false };
+    let author =
+        Author { serial: SERIAL.load(Relaxed), parent_serial: PARENT_SERIAL.load(Relaxed), pid, tid: ids::tid() };
+    ring.append(author, body, text, stack)
 }
 
 /// Returns whether there was room.
 pub fn report(body: Body, text: &[u8]) -> bool {
-    ring().is_some_and(|ring| ring.append(body, text, None))
+    append(body, text, None)
 }
 
 /// The same, with the calling thread's stack.
 #[inline(never)]
 pub fn report_with_stack(body: Body, text: &[u8]) -> bool {
-    let Some(ring) = ring() else { return false };
     let stack = Stack::here();
     // As a tail call, this would give up the frame that the registers describe.
-    std::hint::black_box(ring.append(body, text, Some(&stack)))
+    std::hint::black_box(append(body, text, Some(&stack)))
 }

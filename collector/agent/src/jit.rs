@@ -22,8 +22,10 @@ fn low(word: usize) -> usize {
     word as u32 as usize
 }
 
-fn code_at(address: usize, size: usize) -> Vec<u8> {
-    host::bytes(address, if size <= MAX_CODE_BYTES && journal::has_room_for_code(size) { size } else { 0 })
+/// Code may be execute-only, or in another process. Where the kernel cannot be asked, a profiler reads it later.
+fn code_at(address: usize, size: usize) -> host::Bytes {
+    let is_wanted = size <= MAX_CODE_BYTES && journal::has_room_for_code(size) && host::is_checked();
+    host::bytes(address, if is_wanted { size } else { 0 })
 }
 
 /// Every form begins with ids, name, address, size and line count, and line table. They differ in what follows.

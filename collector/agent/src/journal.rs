@@ -2,29 +2,22 @@
 //!
 //! It is written only through its mapping, since the host may close the descriptor and reuse its number.
 
-use std::cell::Cell;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 
 use fathom_agent_journal::{self as layout, Entry, Event, Happening, header};
-use fathom_agent_trace::shared;
+use fathom_agent_trace::{ids, sandbox, shared};
 
-use crate::host;
+use crate::{host, imports};
 
-/// Where the journal is mapped: 0 before the first event, and `FAILED` if there can be none.
-static BASE: AtomicUsize = AtomicUsize::new(0);
-const FAILED: usize = 1;
-/// In a forked child, the parent's journal and how much of its log was there at the fork.
-static INHERITED: [AtomicUsize; 2] = [AtomicUsize::new(0), AtomicUsize::new(0)];
-static HAS_FORK_HANDLERS: AtomicBool = AtomicBool::new(false);
+/// None if there can be none.
+static JOURNAL: OnceLock<Option<Journal>> = OnceLock::new();
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
 /// The last part of the log is kept for the short entries that stop old names from being given to new code.
 const RESERVED_BYTES: usize = layout::LOG_BYTES / 16;
 
-thread_local! {
-    /// The journal in whose time the thread's id was read, and that id. A fork changes both.
-    static TID: Cell<(usize, u32)> = const { Cell::new((0, 0)) };
-}
-
+/// Where it is mapped.
 #[derive(Clone, Copy)]
 struct Journal(usize);
 
@@ -48,10 +41,24 @@ impl Journal {
         Some(layout::LOG_START + self.header(header::LOG_END).fetch_update(Relaxed, Relaxed, grown).ok()? as usize)
     }
 
-    fn append(self, entry: Entry, limit: usize) -> Option<()> {
+    /// The writer of what this process appends. None for a process that does not know its pid.
+    fn writer(self) -> Option<u32> {
+        let pid = ids::pid()?;
+        if !IS_FORKED.load(Relaxed) {
+            return Some(0);
+        }
+        if self.header(header::HAS_CHILD_WRITERS).load(Relaxed) == 0 {
+            self.header(header::HAS_CHILD_WRITERS).store(1, Relaxed);
+        }
+        Some(pid)
+    }
+
+    fn append(self, entry: Entry, writer: u32, limit: usize) -> Option<()> {
         let start = self.claim(entry.size(), limit)?;
+        // With its size, a reader can pass over the entry if this process is killed now.
+        self.word(start).store(entry.size() as u64, Relaxed);
         let mut at = self.0 + start + 8;
-        let head = entry.write(host::now_ns(), |part| {
+        let head = entry.write(host::now_ns(), writer, |part| {
             // SAFETY: the parts add up to at most the entry's size, and that room is this call's alone.
             unsafe { std::ptr::copy_nonoverlapping(part.as_ptr(), at as *mut u8, part.len()) };
             at += part.len();
@@ -59,38 +66,13 @@ impl Journal {
         self.word(start).store(head, Release);
         Some(())
     }
-
-    /// Takes over the entries that were whole at the fork.
-    fn inherit(self, parent: Journal, length: usize) {
-        let mut whole = 0;
-        while let size @ 1.. = parent.word(layout::LOG_START + whole).load(Acquire) as u32 as usize
-            && size.is_multiple_of(8)
-            && whole + size <= length
-        {
-            whole += size;
-        }
-        // SAFETY: both logs have `whole` bytes. The parent never changes a whole entry, and no one else has ours yet.
-        unsafe {
-            std::ptr::copy_nonoverlapping(
-                (parent.0 + layout::LOG_START) as *const u8,
-                (self.0 + layout::LOG_START) as *mut u8,
-                whole,
-            )
-        };
-        self.header(header::LOG_END).store(whole as u64, Release);
-    }
 }
 
-extern "C" fn before_fork() {
-    if let base @ 2.. = BASE.load(Acquire) {
-        INHERITED[0].store(base, Relaxed);
-        INHERITED[1].store(Journal(base).log_end(), Relaxed);
-    }
-}
-
-/// Most children only exec, so a journal of their own is made at their first event.
 extern "C" fn in_child() {
-    BASE.store(0, Release);
+    ids::after_fork();
+    IS_FORKED.store(true, Relaxed);
+    // Looking at the imports takes a lock of the loader's, which another thread may have had at the fork.
+    sandbox::expect_filter();
 }
 
 /// Shows the journal among the process's code, where a profiler looks, and sends it to one that launched us.
@@ -100,44 +82,31 @@ fn announce(fd: i32) {
     shared::send(fd);
 }
 
-#[cold]
-fn open() {
-    if !HAS_FORK_HANDLERS.swap(true, Relaxed) {
-        // SAFETY: both handlers only store to atomics, and the library is never unloaded.
-        unsafe { libc::pthread_atfork(Some(before_fork), None, Some(in_child)) };
+fn create() -> Option<Journal> {
+    if !sandbox::allows_setup() {
+        return None;
     }
-    let Some((journal, fd)) = shared::create(layout::NAME, layout::FILE_BYTES).map(|(base, fd)| (Journal(base), fd))
-    else {
-        return BASE.compare_exchange(0, FAILED, AcqRel, Acquire).map_or((), drop);
-    };
-    if let parent @ 1.. = INHERITED[0].load(Relaxed) {
-        journal.inherit(Journal(parent), INHERITED[1].load(Relaxed));
-    }
-    let facts = [
-        (header::VERSION, layout::VERSION),
-        (header::PID, std::process::id().into()),
-        (header::CREATED_NS, host::now_ns() as u64),
-    ];
-    facts
-        .into_iter()
-        .chain([(header::MAGIC, layout::MAGIC)])
-        .for_each(|(index, value)| journal.header(index).store(value, Release));
-    if BASE.compare_exchange(0, journal.0, AcqRel, Acquire).is_ok() {
-        announce(fd);
-    } else {
-        // SAFETY: another thread was quicker, so nobody has seen this mapping or descriptor.
-        unsafe {
-            libc::munmap(journal.0 as *mut libc::c_void, layout::FILE_BYTES);
-            libc::close(fd);
-        }
-    }
+    imports::check();
+    // SAFETY: the handler only stores to atomics, and the library is never unloaded.
+    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    ids::set_up()?;
+    let (base, fd) = shared::create(layout::NAME, layout::FILE_BYTES)?;
+    let journal = Journal(base);
+    journal.header(header::VERSION).store(layout::VERSION, Relaxed);
+    journal.header(header::PID).store(std::process::id().into(), Relaxed);
+    journal.header(header::CREATED_NS).store(host::now_ns() as u64, Relaxed);
+    journal.header(header::MAGIC).store(layout::MAGIC, Release);
+    announce(fd);
+    Some(journal)
+}
+
+/// Call it when a stub has just loaded the agent. Only the first call makes system calls.
+pub fn open() {
+    JOURNAL.get_or_init(|| shared::keeping_errno(create));
 }
 
 fn current() -> Option<Journal> {
-    if BASE.load(Acquire) == 0 {
-        host::keeping_errno(open);
-    }
-    Some(BASE.load(Acquire)).filter(|&base| base > FAILED).map(Journal)
+    *JOURNAL.get()?
 }
 
 /// Machine code may fill the first half of the log. After that a profiler reads it from the process.
@@ -147,12 +116,13 @@ pub fn has_room_for_code(size: usize) -> bool {
 
 pub fn append(entry: Entry) {
     let Some(journal) = current() else { return };
+    let Some(writer) = journal.writer() else { return };
     let is_short =
         matches!(entry, Entry::Stub | Entry::Unload { .. } | Entry::Forget { .. } | Entry::ObjectGone { .. });
-    if journal.append(entry, layout::LOG_BYTES - if is_short { 0 } else { RESERVED_BYTES }).is_none() {
+    if journal.append(entry, writer, layout::LOG_BYTES - if is_short { 0 } else { RESERVED_BYTES }).is_none() {
         journal.header(header::DROPPED).fetch_add(1, Relaxed);
         if let Entry::Load(layout::Method { parent: 0, address, size, .. }) = entry {
-            journal.append(Entry::Forget { address, size }, layout::LOG_BYTES);
+            journal.append(Entry::Forget { address, size }, writer, layout::LOG_BYTES);
         }
     }
 }
@@ -163,18 +133,14 @@ pub fn record(what: Happening) {
 
 pub fn record_at(time_ns: i64, what: Happening) {
     let Some(journal) = current() else { return };
-    let tid = TID.with(|known| {
-        if known.get().0 != journal.0 {
-            known.set((journal.0, host::tid()));
-        }
-        known.get().1
-    });
+    let Some(writer) = journal.writer() else { return };
     let number = journal.header(header::EVENTS).fetch_add(1, Relaxed);
     let slot = layout::RING_START + 8 * layout::SLOT_WORDS * (number as usize % layout::RING_SLOTS);
     journal.word(slot).store(0, Relaxed);
     fence(Release);
     (1..)
-        .zip(Event { time_ns, tid, what }.words())
+        .zip(Event { time_ns, tid: host::tid(), what }.words())
         .for_each(|(index, word)| journal.word(slot + 8 * index).store(word, Relaxed));
+    journal.word(slot + 8 * layout::SLOT_WRITER).store(writer.into(), Relaxed);
     journal.word(slot).store(number + 1, Release);
 }

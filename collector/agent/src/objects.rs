@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use fathom_agent_journal::Entry;
 
-use crate::journal;
+use crate::{host, journal};
 
 const CAPACITY: usize = 1 << 16;
 const MAX_PROBES: usize = 64;
@@ -67,19 +67,18 @@ impl Object {
         probes(hash).find_map(take).unwrap_or((&TABLE[0], false))
     }
 
-    pub fn named(kind: Kind, mut name: Vec<u8>) -> &'static Object {
-        let (object, is_new) = Object::claim(kind, &name);
+    pub fn named(kind: Kind, name: &[u8]) -> &'static Object {
+        let (object, is_new) = Object::claim(kind, name);
         if is_new {
-            journal::append(Entry::Name { key: object.key(), text: &name });
+            journal::append(Entry::Name { key: object.key(), text: name });
         }
         // A thread that loses the race may be the first to use it, so each sees to the fields itself.
         let field = &object.fields[usize::from(kind == Kind::Domain)];
         if matches!(kind, Kind::Domain | Kind::Text) && field.load(Acquire) == 0 {
-            name.push(0);
             if kind == Kind::Domain {
                 object.fields[0].store(1, Release);
             }
-            field.store(name.leak().as_ptr() as u64, Release);
+            field.store(host::keep(name), Release);
         }
         object
     }

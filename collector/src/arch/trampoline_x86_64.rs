@@ -60,7 +60,9 @@ pub fn scratch_address(stack_pointer: u64) -> u64 {
 pub fn frame(continuation: &Continuation, saved: [u64; 7]) -> Vec<u64> {
     let number = continuation.first.number as u64;
     let mut frame = match &continuation.second {
-        Some(second) => vec![continuation.done, second.whole_first_result, number, second.buffers, second.third_argument],
+        Some(second) => {
+            vec![continuation.done, second.whole_first_result, number, second.buffers, second.third_argument]
+        }
         None => vec![continuation.done, u64::MAX, number, 0, 0],
     };
     frame.extend(saved);

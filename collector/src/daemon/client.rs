@@ -117,9 +117,8 @@ impl Recorder {
     pub fn record(mut self, request: Recording) -> Result<Session> {
         match self.in_process.take() {
             // Only now, as the launch has blocked its signals by now and each new thread inherits that.
-            Some((results, socket)) => {
-                record_in_process(results, request, Connection::new(socket)).map_err(Error::system("start a recorder"))?
-            }
+            Some((results, socket)) => record_in_process(results, request, Connection::new(socket))
+                .map_err(Error::system("start a recorder"))?,
             None => _ = self.connection.send(&Request::Record(Box::new(request))),
         }
         match self.connection.receive() {

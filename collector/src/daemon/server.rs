@@ -129,22 +129,22 @@ fn record_for_client(
     mut connection: Connection,
 ) -> Option<()> {
     let replies = connection.sender().ok()?;
-        let from_client = steering.clone();
-        let listen = move || {
-            while let Some(control) = connection.receive() {
-                from_client.send(control, None);
-            }
-            // A client that was killed leaves a saved run, not one that records for ever.
-            from_client.send(Control::Stop, None);
-        };
-        thread::Builder::new().name("fathom-orders".into()).spawn(listen).ok()?;
-        record(request, results, cache, (steering, orders), &|update| match update {
-            Update::Progress { .. } => replies.offer(&update),
-            _ => _ = replies.send(&update),
-        });
-        replies.close();
-        Some(())
-    }
+    let from_client = steering.clone();
+    let listen = move || {
+        while let Some(control) = connection.receive() {
+            from_client.send(control, None);
+        }
+        // A client that was killed leaves a saved run, not one that records for ever.
+        from_client.send(Control::Stop, None);
+    };
+    thread::Builder::new().name("fathom-orders".into()).spawn(listen).ok()?;
+    record(request, results, cache, (steering, orders), &|update| match update {
+        Update::Progress { .. } => replies.offer(&update),
+        _ => _ = replies.send(&update),
+    });
+    replies.close();
+    Some(())
+}
 
 /// Records one run on a thread of this process.
 pub(super) fn record_in_process(results: Results, request: Recording, client: Connection) -> std::io::Result<()> {

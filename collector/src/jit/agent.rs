@@ -2,27 +2,76 @@
 
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
 
 use fathom_agent_journal::{self as layout, Entry, Event, header};
 use rustc_hash::FxHashMap;
 
 use super::{Change, Method, number, object, text};
 use crate::binary::{Identity, MappedFile};
-use crate::procfs;
+use crate::procfs::{self, Stat};
+use crate::sys;
 
 const SLOT_BYTES: usize = 8 * layout::SLOT_WORDS;
+/// An entry or event that stays unfinished this long has lost its writer.
+const PATIENCE_NS: i64 = 500_000_000;
+/// A fork is reported within this long.
+const FORK_DELAY_NS: i64 = 300_000_000;
 
+/// How far a journal had been read at some time.
+#[derive(Clone, Copy, Default)]
+struct Bookmark {
+    time_ns: i64,
+    log: u64,
+    events: Option<u64>,
+}
+
+/// The writers whose entries a forked child has inherited, each with the time of the fork that ended that.
+#[derive(Clone, Default)]
+pub struct Lineage(Vec<(u32, i64)>);
+
+impl Lineage {
+    pub fn of(pid: u32) -> Lineage {
+        let tick_ns = 1_000_000_000 / rustix::param::clock_ticks_per_second() as i64;
+        let (mut ancestors, mut child) = (Vec::new(), pid);
+        loop {
+            let forked_ns = procfs::started_ns(child).map_or(i64::MAX, |started_ns| started_ns + tick_ns);
+            let parent = Stat::of(child, child).map(|stat| stat.parent);
+            match parent.filter(|&parent| Stat::of(parent, parent).is_some_and(|stat| stat.is_fresh_fork)) {
+                Some(parent) => {
+                    ancestors.extend(procfs::inner_id(parent).map(|writer| (writer, forked_ns)));
+                    child = parent;
+                }
+                None => return Lineage([ancestors, vec![(0, forked_ns)]].concat()),
+            }
+        }
+    }
+
+    fn includes(&self, writer: u32, time_ns: i64) -> bool {
+        self.0.iter().any(|&(ancestor, forked_ns)| ancestor == writer && time_ns <= forked_ns)
+    }
+}
+
+/// A journal as one process has it. Forked children share their parent's, and each takes its own entries from it.
+#[derive(Clone)]
 pub struct AgentJournal {
-    file: File,
+    file: Arc<File>,
     /// Where the journal begins in `file`, which is the process's whole memory if it has closed the descriptor.
     base: u64,
     pub inode: u64,
-    /// The process that writes it, as that sees itself. A forked child has its parent's until it has an event of its own.
+    /// The process that made it, as that sees itself.
     pub pid: u32,
     pub created_ns: i64,
+    writer: u32,
+    lineage: Lineage,
     log_read: u64,
     events_read: Option<u64>,
-    pub names: FxHashMap<u64, String>,
+    /// The older one is from before any fork that has not been reported yet.
+    bookmarks: [Bookmark; 2],
+    /// Since when an unfinished entry, and an unfinished event, have held up the reading.
+    stalled_ns: [Option<i64>; 2],
+    patience_ns: i64,
+    pub names: Arc<FxHashMap<u64, String>>,
     pub dropped_entries: u64,
     pub lost_events: u64,
 }
@@ -83,16 +132,20 @@ impl AgentJournal {
     }
 
     fn open(file: File, base: u64, inode: u64) -> Option<AgentJournal> {
-        let (names, log_read, events_read) = Default::default();
         let mut journal = AgentJournal {
-            file,
+            file: Arc::new(file),
             base,
             inode,
             pid: 0,
             created_ns: 0,
-            log_read,
-            events_read,
-            names,
+            writer: 0,
+            lineage: Lineage::default(),
+            log_read: 0,
+            events_read: None,
+            bookmarks: Default::default(),
+            stalled_ns: [None; 2],
+            patience_ns: PATIENCE_NS,
+            names: Arc::default(),
             dropped_entries: 0,
             lost_events: 0,
         };
@@ -112,16 +165,67 @@ impl AgentJournal {
         Some(self.bytes(0, 8 * header::WORDS)?.as_chunks().0.first_chunk()?.map(u64::from_le_bytes))
     }
 
+    /// For a process that was forked before the run. `pid` is as it sees itself.
+    pub fn read_as_child(&mut self, pid: u32, lineage: Lineage) {
+        (self.writer, self.lineage) = (pid, lineage);
+    }
+
+    /// The same for one that was forked just now, which needs only what it writes itself.
+    pub fn for_child(&self, pid: u32) -> AgentJournal {
+        let Bookmark { log, events, .. } = self.bookmarks[0];
+        AgentJournal {
+            writer: pid,
+            lineage: Lineage::default(),
+            log_read: log,
+            events_read: events,
+            stalled_ns: [None; 2],
+            dropped_entries: 0,
+            lost_events: 0,
+            ..self.clone()
+        }
+    }
+
+    pub fn forks_are_known_until(&mut self, time_ns: i64) {
+        if time_ns - self.bookmarks[1].time_ns > FORK_DELAY_NS {
+            let here = Bookmark { time_ns: sys::now_ns(), log: self.log_read, events: self.events_read };
+            self.bookmarks = [self.bookmarks[1], here];
+        }
+    }
+
+    /// For the last reading: what others have left unfinished must not hide this process's last words.
+    pub fn stop_waiting(&mut self) {
+        self.patience_ns = 0;
+    }
+
+    /// Whether what holds up the log (0) or the events (1) is given up on.
+    fn has_waited(&mut self, part: usize) -> bool {
+        let now_ns = sys::now_ns();
+        now_ns - *self.stalled_ns[part].get_or_insert(now_ns) >= self.patience_ns
+    }
+
     pub fn read_new(&mut self) -> News {
         let mut news = News::default();
-        if let Some(words) = self.header() {
+        let Some(words) = self.header() else { return news };
+        let is_child = self.writer != 0;
+        // Most children only exec, and then there is nothing to read.
+        if is_child && self.lineage.0.is_empty() && words[header::HAS_CHILD_WRITERS] == 0 {
+            self.events_read = None;
+            return news;
+        }
+        let lost_before = self.lost_events;
+        let log_end = words[header::LOG_END].min(layout::LOG_BYTES as u64);
+        while self.read_log(log_end, &mut news).is_some() {}
+        self.read_events(words[header::EVENTS], &mut news);
+        if is_child && news.events.is_empty() {
+            self.lost_events = lost_before;
+        }
+        if !is_child || !news.code.is_empty() {
             self.dropped_entries = words[header::DROPPED];
-            self.read_log(words[header::LOG_END].min(layout::LOG_BYTES as u64), &mut news);
-            self.read_events(words[header::EVENTS], &mut news);
         }
         news
     }
 
+    /// Reads up to an unfinished entry. Returns Some if it has passed over that, so that more can be read.
     fn read_log(&mut self, end: u64, news: &mut News) -> Option<()> {
         let start = layout::LOG_START + self.log_read as usize;
         let claimed = self.bytes(start, end.checked_sub(self.log_read).filter(|&length| length > 0)? as usize)?;
@@ -130,7 +234,11 @@ impl AgentJournal {
         let bytes = self.bytes(start, whole)?;
         let mut rest = &bytes[..];
         while let Some(entry) = Entry::size_of(rest).and_then(|size| rest.split_off(..size)) {
-            let Some((time_ns, entry)) = Entry::read(entry) else { continue };
+            let Some((writer, (time_ns, entry))) = Entry::writer_of(entry).zip(Entry::read(entry)) else { continue };
+            let is_own = writer == self.writer;
+            if !is_own && !self.lineage.includes(writer, time_ns) {
+                continue;
+            }
             let mut change = |change| news.code.push((time_ns, change));
             match entry {
                 Entry::Stub => change(Change::Stub),
@@ -148,11 +256,17 @@ impl AgentJournal {
                     object::loads(key | 1, elf, &places).into_iter().for_each(change);
                 }
                 Entry::ObjectGone { key } => change(Change::ObjectGone(key | 1)),
-                Entry::Name { key, text: name } => _ = self.names.insert(key, text(name)),
-                Entry::ThreadName { tid, text: name } => news.thread_names.push((tid, text(name))),
+                Entry::Name { key, text: name } => _ = Arc::make_mut(&mut self.names).insert(key, text(name)),
+                Entry::ThreadName { tid, text: name } => news.thread_names.extend(is_own.then(|| (tid, text(name)))),
             }
         }
         self.log_read += whole as u64;
+        if whole > 0 {
+            self.stalled_ns[0] = None;
+        }
+        let unfinished = Entry::claimed_size_of(&claimed[whole..]).filter(|_| self.has_waited(0))?;
+        self.log_read += unfinished as u64;
+        self.stalled_ns[0] = None;
         Some(())
     }
 
@@ -163,23 +277,25 @@ impl AgentJournal {
         let mut next = *self.events_read.insert(self.events_read.unwrap_or(0).clamp(oldest, end));
         while next < end {
             let slot = next as usize % layout::RING_SLOTS;
-            let read = || {
-                self.bytes(
-                    layout::RING_START + slot * SLOT_BYTES,
-                    ((end - next) as usize).min(layout::RING_SLOTS - slot) * SLOT_BYTES,
-                )
-            };
+            let length = ((end - next) as usize).min(layout::RING_SLOTS - slot) * SLOT_BYTES;
+            let read = || self.bytes(layout::RING_START + slot * SLOT_BYTES, length);
+            let (first_copy, second_copy) = (read()?, read()?);
             // An event counts if its slot had its number both before and as it was copied.
-            for (before, now) in read()?.chunks(SLOT_BYTES).zip(read()?.chunks(SLOT_BYTES)) {
+            for (before, now) in first_copy.chunks(SLOT_BYTES).zip(second_copy.chunks(SLOT_BYTES)) {
                 let words = now.as_chunks().0.first_chunk::<6>()?.map(u64::from_le_bytes);
+                let is_own = number::<8>(now, 8 * layout::SLOT_WRITER)? == u64::from(self.writer);
                 match number::<8>(before, 0)? {
-                    // It is still being written, unless its thread has long been left behind.
-                    stamp if stamp <= next && end - next < layout::RING_SLOTS as u64 / 2 => return Some(()),
+                    // It is still being written, unless its thread has been killed or long been left behind.
+                    stamp if stamp <= next && end - next < layout::RING_SLOTS as u64 / 2 && !self.has_waited(1) => {
+                        return Some(());
+                    }
+                    stamp if stamp <= next && self.patience_ns == 0 => {}
                     stamp if stamp == next + 1 && words[0] == stamp => {
-                        news.events.extend(Event::from_words(*words.last_chunk()?))
+                        news.events.extend(Event::from_words(*words.last_chunk()?).filter(|_| is_own))
                     }
                     _ => self.lost_events += 1,
                 }
+                self.stalled_ns[1] = None;
                 next += 1;
                 self.events_read = Some(next);
             }

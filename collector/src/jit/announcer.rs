@@ -12,16 +12,23 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, UCred};
 /// Further ones are left to be found by their mapping.
 const MAX_WAITING: usize = 256;
 
-pub struct Announcement {
+/// A journal or a ring, and who has sent it.
+pub struct Announced<T> {
     pub pid: u32,
     /// Anyone can reach the socket, so the journal of another user counts only for a process of the run.
     pub is_own_users: bool,
-    pub journal: File,
+    pub what: T,
+}
+
+impl<T> Announced<T> {
+    pub fn with<U>(&self, what: U) -> Announced<U> {
+        Announced { pid: self.pid, is_own_users: self.is_own_users, what }
+    }
 }
 
 pub struct Announcer {
     socket: UnixDatagram,
-    pub announcements: Receiver<Announcement>,
+    pub announcements: Receiver<Announced<File>>,
 }
 
 /// None once the socket has been shut down.
@@ -53,7 +60,7 @@ impl Announcer {
             while let Some((sender, journal)) = receive(&theirs) {
                 let (pid, is_own_users) =
                     (sender.pid.as_raw_nonzero().get() as u32, sender.uid == rustix::process::geteuid());
-                let _ = journal.map(|journal| waiting.try_send(Announcement { pid, is_own_users, journal }));
+                let _ = journal.map(|what| waiting.try_send(Announced { pid, is_own_users, what }));
                 sampler.unpark();
             }
         })?;

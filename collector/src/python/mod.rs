@@ -68,7 +68,13 @@ pub struct Interpreter {
 
 impl Interpreter {
     pub fn new(layout: Layout, runtime: u64) -> Interpreter {
-        Interpreter { layout, runtime, threads: FxHashMap::default(), unclaimed: FxHashMap::default(), code: CodeObjects::default() }
+        Interpreter {
+            layout,
+            runtime,
+            threads: FxHashMap::default(),
+            unclaimed: FxHashMap::default(),
+            code: CodeObjects::default(),
+        }
     }
 
     pub fn for_child(&self) -> Interpreter {

@@ -20,6 +20,8 @@ use crate::inject::is_agent;
 use crate::{procfs, sys};
 
 const MAX_MARKS_IN_COMMIT: usize = 100;
+/// The ptrace engine has seen a fork or an exec by this long after it.
+const POLLING_DELAY_NS: i64 = 25_000_000;
 
 /// The run's beginning on both clocks.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +47,8 @@ pub struct Recorder {
     pub pauses: Pauses,
     /// Whether runtimes may be stopped or asked, for their frames and names.
     pub may_touch: bool,
+    /// Whether the engine finds forks and execs by looking for them, and so a little late.
+    pub is_polling: bool,
     pub(super) announced_rows: u64,
     pub(super) origin: Origin,
     pub(super) records_stacks: bool,
@@ -69,6 +73,7 @@ impl Recorder {
             runtimes: Some(Box::default()),
             pauses: Pauses::default(),
             may_touch: false,
+            is_polling: false,
             announced_rows: 0,
             origin,
             records_stacks,
@@ -133,6 +138,37 @@ impl Recorder {
         });
         let until_ns = self.origin.monotonic_ns + time_ns;
         self.tracing(|traces, recorder| traces.advance(until_ns, rings, recorder));
+    }
+
+    /// Whether the engine has told of the exec before an agent's start at `started_ns`, or never will.
+    pub fn is_ready_for(&self, pid: u32, started_ns: i64, until_ns: i64) -> bool {
+        let is_behind = || procfs::Stat::of(pid, pid).is_some_and(|stat| self.tasks.name_of(pid) != Some(&stat.name));
+        started_ns <= until_ns && !(self.is_polling && until_ns - started_ns < POLLING_DELAY_NS && is_behind())
+    }
+
+    fn fork(&mut self, parent: Task, child: Task, time_ns: i64) {
+        if parent.pid != child.pid && !self.tasks.knows(child.pid) {
+            self.with_runtimes(time_ns, |runtimes, at_ns, recorder| {
+                runtimes.fork(parent.pid, child.pid, at_ns, recorder)
+            });
+        }
+        self.tasks.fork(parent, child, time_ns);
+        self.watching(|watch, recorder| watch.born(child, parent, time_ns, recorder));
+    }
+
+    /// For a forked child that an agent has heard from, perhaps before the engine has.
+    pub fn sighted_child(&mut self, parent: u32, child: u32, time_ns: i64) {
+        if self.tasks.has(parent) && !self.tasks.has(child) {
+            let [parent, child] = [parent, child].map(|pid| Task { pid, tid: pid });
+            self.fork(parent, child, time_ns);
+            self.tasks.mark_unconfirmed(child, time_ns);
+        }
+    }
+
+    fn exit(&mut self, task: Task, time_ns: i64) {
+        self.watching(|watch, recorder| watch.exit(task, time_ns, recorder));
+        self.tasks.exit(task, time_ns);
+        self.with_runtimes(time_ns, |runtimes, at_ns, recorder| runtimes.exit(task, at_ns, recorder));
     }
 
     /// Lends this recorder to its traces, if it has any.
@@ -202,6 +238,9 @@ impl Recorder {
 
     /// The rows since the last call, and the locations among them that need names.
     pub fn take_commit(&mut self) -> (Commit, Vec<Unnamed>) {
+        for (task, seen_ns) in self.tasks.take_vanished() {
+            self.exit(task, seen_ns);
+        }
         self.watching(Watch::prepare_commit);
         self.with_runtimes(0, |runtimes, _, recorder| runtimes.prepare_commit(recorder));
         let mut commit = std::mem::take(&mut self.commit);
@@ -270,26 +309,14 @@ impl Sink for Recorder {
             Event::Switch(task, turn) => self.watching(|watch, recorder| watch.switch(task, turn, time_ns, recorder)),
             Event::Leaving(sample) => self.watching(|watch, recorder| _ = watch.leaving(&sample, time_ns, recorder)),
             Event::Wake { tid, waker_tid } => self.watching(|watch, _| watch.wake(tid, waker_tid, time_ns)),
-            Event::Fork { parent, child } => {
-                if parent.pid != child.pid && !self.tasks.knows(child.pid) {
-                    self.with_runtimes(time_ns, |runtimes, at_ns, recorder| {
-                        runtimes.fork(parent.pid, child.pid, at_ns, recorder)
-                    });
-                }
-                self.tasks.fork(parent, child, time_ns);
-                self.watching(|watch, recorder| watch.born(child, parent, time_ns, recorder));
-            }
+            Event::Fork { parent, child } => self.fork(parent, child, time_ns),
             Event::Exec { pid, name } => {
                 self.watching(|watch, recorder| watch.end(|task| task.pid == pid, time_ns, recorder));
                 self.with_runtimes(time_ns, |runtimes, at_ns, recorder| runtimes.replace(pid, at_ns, recorder));
                 self.tasks.exec(pid, name, time_ns);
             }
             Event::Rename { task, name } => self.tasks.rename(task, name),
-            Event::Exit(task) => {
-                self.watching(|watch, recorder| watch.exit(task, time_ns, recorder));
-                self.tasks.exit(task, time_ns);
-                self.with_runtimes(time_ns, |runtimes, at_ns, recorder| runtimes.exit(task, at_ns, recorder));
-            }
+            Event::Exit(task) => self.exit(task, time_ns),
             Event::Map { task, mapping } => {
                 self.tasks.read_command(task.pid);
                 let region = self.region(task, mapping, time_ns);

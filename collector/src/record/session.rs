@@ -175,6 +175,7 @@ fn sample(
     recorder.runtimes = Some(Box::new(Runtimes::new(injection, results)));
     // Nobody expects a look at the whole system to stop or signal its programs.
     recorder.may_touch = request.may_stop && subject.reach != Reach::System && analysis.has_samples();
+    recorder.is_polling = manifest.sampling.engine == fathom_schemas::manifest::Engine::Ptrace;
     if request.start_paused {
         recorder.pause(0, Pauser::Start);
     }

@@ -177,9 +177,16 @@ impl Unwinder {
 }
 
 /// For a thread that is finishing a system call in our trampoline, its registers at its own call.
-fn outside_trampoline(tid: u32, mut registers: Registers, stack: &UserStack, space: &AddressSpace) -> Option<Registers> {
+fn outside_trampoline(
+    tid: u32,
+    mut registers: Registers,
+    stack: &UserStack,
+    space: &AddressSpace,
+) -> Option<Registers> {
     let file = &space.find(registers.pc())?.file;
-    if file.end - registers.pc() != trampoline::CODE_FROM_VDSO_END - trampoline::AFTER_CALL || file.path.as_os_str() != "[vdso]" {
+    if file.end - registers.pc() != trampoline::CODE_FROM_VDSO_END - trampoline::AFTER_CALL
+        || file.path.as_os_str() != "[vdso]"
+    {
         return None;
     }
     let slot = registers.sp() + trampoline::RETURN_ADDRESS_OFFSET;

@@ -26,6 +26,7 @@ pub struct Process {
     /// When `space` was last read from `/proc`; None if it must be before its next use.
     pub checked_ns: Option<i64>,
     live_threads: u32,
+    last_exit_ns: i64,
     command_tries: u8,
 }
 
@@ -37,8 +38,8 @@ pub struct InnerIds {
 }
 
 impl InnerIds {
-    pub fn of(pid: u32) -> InnerIds {
-        Self::known_as(pid, procfs::inner_id(pid).unwrap_or(pid))
+    pub fn pid(&self) -> u32 {
+        self.pid
     }
 
     pub fn known_as(pid: u32, inner_pid: u32) -> InnerIds {
@@ -64,6 +65,8 @@ pub struct Tasks {
     changed_threads: BTreeMap<u32, stored::Thread>,
     /// By tid. A name can come before its thread's birth has been seen.
     announced_names: FxHashMap<u32, String>,
+    /// Threads that only an agent has told of, with the time of their last word. Their exit may never be reported.
+    unconfirmed: FxHashMap<u32, (Task, i64)>,
     process_count: u32,
     thread_count: u32,
     /// The command line of a launch, which stands in if its first process is gone before `/proc` is read.
@@ -167,9 +170,42 @@ impl Tasks {
         }
     }
 
+    /// The same for a thread that an agent has heard from. It may have lived between two looks of the ptrace engine.
+    pub fn sighted(&mut self, task: Task, time_ns: i64) -> u32 {
+        if self.find(task).is_none() {
+            let is_new_process = !self.has(task.pid);
+            self.add_thread(task, Stat::of(task.pid, task.tid).map(|stat| stat.name), time_ns);
+            self.mark_unconfirmed(task, time_ns);
+            if is_new_process {
+                let row = &mut self.process(task).row;
+                row.start_ns = time_ns;
+                let row = row.clone();
+                self.changed_processes.insert(row.id, row);
+            }
+        }
+        if let Some((_, seen_ns)) = self.unconfirmed.get_mut(&task.tid) {
+            *seen_ns = time_ns.max(*seen_ns);
+        }
+        self.thread(task)
+    }
+
+    pub fn mark_unconfirmed(&mut self, task: Task, time_ns: i64) {
+        self.unconfirmed.insert(task.tid, (task, time_ns));
+    }
+
+    /// Those of them that have gone, and when each was last heard from.
+    pub fn take_vanished(&mut self) -> Vec<(Task, i64)> {
+        self.unconfirmed.extract_if(|_, (task, _)| !Stat::is_alive(task.pid, task.tid)).map(|(_, gone)| gone).collect()
+    }
+
+    pub fn name_of(&self, pid: u32) -> Option<&str> {
+        self.processes.get(&pid).map(|process| process.row.name.as_str())
+    }
+
     pub fn fork(&mut self, parent: Task, child: Task, time_ns: i64) {
         // A thread with two events reports its children twice.
         if self.threads.get(&child.tid).is_some_and(|(pid, row)| *pid == child.pid && row.end_ns.is_none()) {
+            self.unconfirmed.remove(&child.tid);
             return;
         }
         self.thread(parent);
@@ -238,8 +274,9 @@ impl Tasks {
         self.changed_threads.insert(row.id, row.clone());
         if let Some(process) = self.processes.get_mut(pid).filter(|process| process.row.id == row.process) {
             process.live_threads = process.live_threads.saturating_sub(1);
+            process.last_exit_ns = process.last_exit_ns.max(time_ns);
             if process.live_threads == 0 {
-                process.row.end_ns = Some(time_ns);
+                process.row.end_ns = Some(process.last_exit_ns);
                 self.changed_processes.insert(process.row.id, process.row.clone());
             }
         }

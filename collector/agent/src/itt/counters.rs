@@ -10,14 +10,33 @@ use crate::{host, journal};
 
 /// Where a counter keeps its `__itt_metadata_type`.
 const TYPE: usize = 2;
+const MAX_NAME_BYTES: usize = 1024;
 
-fn full_name(name: usize, domain: usize) -> Vec<u8> {
-    let (name, domain) = (host::text(name), host::text(domain));
-    if domain.is_empty() { name } else { [&domain[..], b": ", &name].concat() }
+/// `domain: name`. It is kept on the stack, as `malloc` may make system calls.
+struct FullName {
+    buffer: [u8; MAX_NAME_BYTES],
+    length: usize,
+}
+
+impl FullName {
+    fn read(name: usize, domain: usize) -> FullName {
+        let (name, domain) = (host::text(name), host::text(domain));
+        let separator: &[u8] = if domain.is_empty() { b"" } else { b": " };
+        let mut full = FullName { buffer: [0; MAX_NAME_BYTES], length: 0 };
+        for (to, from) in full.buffer.iter_mut().zip(domain.iter().chain(separator).chain(name.iter())) {
+            *to = *from;
+            full.length += 1;
+        }
+        full
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.buffer[..self.length]
+    }
 }
 
 pub extern "C" fn create_typed(name: usize, domain: usize, value_type: u32) -> u64 {
-    let counter = Object::named(Kind::Counter, full_name(name, domain));
+    let counter = Object::named(Kind::Counter, FullName::read(name, domain).bytes());
     counter.fields[TYPE].store(value_type.into(), Relaxed);
     counter.key()
 }
@@ -34,7 +53,7 @@ pub extern "C" fn create_in_domain(domain: usize, name: usize, value_type: u32) 
 pub fn adopt(pointer: usize, name: usize, domain: usize, value_type: u32) {
     let (counter, _) = Object::claim(Kind::Adopted, pointer);
     counter.fields[TYPE].store(value_type.into(), Relaxed);
-    journal::append(Entry::Name { key: counter.key(), text: &full_name(name, domain) });
+    journal::append(Entry::Name { key: counter.key(), text: FullName::read(name, domain).bytes() });
 }
 
 fn change(counter: Option<&Object>, time_ns: i64, new: impl Fn(f64) -> f64) {
@@ -86,7 +105,7 @@ pub extern "C" fn add_by_name<const SIGN: i8>(domain: usize, handle: usize, amou
     if is_new {
         let (name, domain) =
             (host::words(handle).map_or(0, |[text]| text), host::words(domain).map_or(0, |[_flags, name]| name));
-        journal::append(Entry::Name { key: counter.key(), text: &full_name(name, domain) });
+        journal::append(Entry::Name { key: counter.key(), text: FullName::read(name, domain).bytes() });
     }
     add::<SIGN>(counter.key() as usize, amount);
 }

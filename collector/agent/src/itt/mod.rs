@@ -23,11 +23,11 @@ const MAX_LISTED: usize = 4096;
 struct Id([usize; 3]);
 
 extern "C" fn domain_create(name: usize) -> u64 {
-    Object::named(Kind::Domain, host::text(name)).key()
+    Object::named(Kind::Domain, &host::text(name)).key()
 }
 
 extern "C" fn string_handle_create(name: usize) -> u64 {
-    Object::named(Kind::Text, host::text(name)).key()
+    Object::named(Kind::Text, &host::text(name)).key()
 }
 
 extern "C" fn task_begin(domain: u64, _id: Id, _parent: Id, name: u64) {

@@ -8,11 +8,10 @@ mod setup;
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
 
-use fathom_agent_trace::{Body, Operation, writer};
+use fathom_agent_trace::{Body, Operation, sandbox, shared, writer};
 
-use crate::host;
+use crate::{host, imports};
 use next::{SUCCESS, call, slot};
 
 const LAYER_API_VERSION: u32 = 0x4240;
@@ -20,7 +19,7 @@ const INVALID_VALUE: i32 = -30;
 const COMPLETE: usize = 0;
 /// A command's times of queueing, start and end.
 const STAMPS: [usize; 3] = [0x1280, 0x1282, 0x1283];
-const EXIT_PATIENCE_MS: u32 = 50;
+const EXIT_PATIENCE_NS: i64 = 50_000_000;
 
 static ENQUEUED: AtomicU64 = AtomicU64::new(0);
 static COMPLETED: AtomicU64 = AtomicU64::new(0);
@@ -56,7 +55,7 @@ fn start_layer(count: u32, below: *const usize, own_count: *mut u32, own: *mut *
         let mut table = below.to_vec();
         next::set(below);
         // With no recorder there, the program gets the functions that it would have had.
-        if writer::fullness().is_some() {
+        if shared::keeping_errno(|| sandbox::allows_setup() && writer::open()) {
             writer::follow_forks();
             // SAFETY: the library is never unloaded.
             unsafe { libc::atexit(await_callbacks) };
@@ -91,8 +90,11 @@ extern "C" fn clDeinitLayer() -> i32 {
 
 /// A runtime may end a wait before it has called back, and the program may exit at once.
 extern "C" fn await_callbacks() {
-    let is_owed = |_: &u32| COMPLETED.load(Relaxed) < ENQUEUED.load(Relaxed);
-    (0..EXIT_PATIENCE_MS).take_while(is_owed).for_each(|_| std::thread::sleep(Duration::from_millis(1)));
+    let deadline_ns = host::now_ns() + EXIT_PATIENCE_NS;
+    // Sleeping is a system call.
+    while COMPLETED.load(Relaxed) < ENQUEUED.load(Relaxed) && host::now_ns() < deadline_ns {
+        std::hint::spin_loop();
+    }
 }
 
 extern "C" fn on_completion(event: usize, status: i32, id: usize) {
@@ -124,6 +126,8 @@ impl Command {
 
     /// The runtime has accepted it, so its arguments are sound.
     fn follow(mut self, operation: Operation, name: &[u8], size: usize) {
+        // The copy of a coroutine's stack makes a system call where it may.
+        imports::check();
         // SAFETY: the runtime has just stored the event there.
         let event = unsafe { (self.place() as *const usize).read_volatile() };
         let (id, queue, called_ns) = (ENQUEUED.fetch_add(1, Relaxed), self.queue as u64, self.called_ns as u64);

@@ -81,7 +81,9 @@ impl Sink for Merger<'_> {
                 }
                 drain.catch_up(&mut Merger { sink: self.sink, coverage: self.coverage, drain: None });
             }
-            Event::Exec { pid, .. } => self.coverage.spans.get_mut(&pid).into_iter().for_each(|span| span.end = time_ns),
+            Event::Exec { pid, .. } => {
+                self.coverage.spans.get_mut(&pid).into_iter().for_each(|span| span.end = time_ns)
+            }
             _ => {}
         }
     }
@@ -99,7 +101,14 @@ impl Sink for Merger<'_> {
 
 impl Escort {
     pub fn new(interval_ns: i64, is_paused: bool) -> Escort {
-        Escort { tracer: None, coverage: Coverage::default(), interval_ns, is_paused, was_needed: false, diagnostics: Vec::new() }
+        Escort {
+            tracer: None,
+            coverage: Coverage::default(),
+            interval_ns,
+            is_paused,
+            was_needed: false,
+            diagnostics: Vec::new(),
+        }
     }
 
     /// A sink for the kernel's events, which drops the samples that stops have replaced.

@@ -279,7 +279,8 @@ impl Family {
         }
         self.threads.remove(&task.tid);
         if task.tid == task.pid {
-            let others: Vec<Task> = self.threads.values().map(|thread| thread.task).filter(|other| other.pid == task.pid).collect();
+            let others: Vec<Task> =
+                self.threads.values().map(|thread| thread.task).filter(|other| other.pid == task.pid).collect();
             for other in others {
                 self.exit(other, false, sink);
             }

@@ -39,7 +39,8 @@ impl Hazard {
                 "End any debugger, or run Fathom with sudo.",
             ),
         };
-        let message = format!("{} of CPU time has no samples. Its threads were not stopped, as {why}.", duration(cpu_ns));
+        let message =
+            format!("{} of CPU time has no samples. Its threads were not stopped, as {why}.", duration(cpu_ns));
         Diagnostic::warning("threads_left_alone", message, fix)
     }
 }

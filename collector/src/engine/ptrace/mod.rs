@@ -98,7 +98,8 @@ pub fn start(request: &Recording, subject: &Subject) -> Result<Started> {
             "Use the perf engine, or a kernel built with CONFIG_SCHED_INFO.",
         ));
     }
-    let escort = Ptrace::escort(request.interval_ns, request.start_paused).map_err(Error::system("start the tracer"))?;
+    let escort =
+        Ptrace::escort(request.interval_ns, request.start_paused).map_err(Error::system("start the tracer"))?;
     let mut engine = Ptrace { is_escort: false, family: Family::new(true), records_waits, counts_faults, ..escort };
     if let Target::Launch { command, injection, .. } = &request.target {
         engine.family.launched_name = command.first().map_or("", |program| file_name(program)).to_owned();
@@ -202,7 +203,8 @@ impl Ptrace {
         let passed_ns = (now_ns - self.looked_ns).min(MAX_LOOK_GAP_NS);
         let idle_looks = (IDLE_LOOKS_PER_MS * passed_ns / 1_000_000).max(2) as usize;
         let in_turn = threads.range(self.next_idle..).chain(threads.range(..self.next_idle));
-        let idle: Vec<u32> = in_turn.filter(|(_, thread)| thread.is_idle()).map(|(tid, _)| *tid).take(idle_looks).collect();
+        let idle: Vec<u32> =
+            in_turn.filter(|(_, thread)| thread.is_idle()).map(|(tid, _)| *tid).take(idle_looks).collect();
         let busy: Vec<u32> = threads.iter().filter(|(_, thread)| !thread.is_idle()).map(|(tid, _)| *tid).collect();
         self.next_idle = idle.last().map_or(0, |tid| tid + 1);
         for tid in busy.into_iter().chain(idle) {

@@ -6,7 +6,7 @@ use fathom_schemas::stored::{Reading, TaskSpan, mark_kind};
 use rustc_hash::FxHashMap;
 
 use super::spans::{Name, Open, Spans};
-use crate::jit::agent::AgentJournal;
+use crate::jit::agent::{AgentJournal, Lineage};
 use crate::procfs;
 use crate::record::pauses::Pauser;
 use crate::record::recorder::Recorder;
@@ -19,8 +19,6 @@ pub struct Agent {
     pub journal: AgentJournal,
     /// The process, as we see it.
     pid: u32,
-    /// For the journal of a parent, when this process was forked from it. Only the code from before is its own.
-    pub forked_ns: Option<i64>,
     pub ids: InnerIds,
     spans: Spans,
     /// The levels from before the run.
@@ -28,18 +26,23 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn new(journal: AgentJournal, pid: u32) -> Agent {
+    pub fn new(mut journal: AgentJournal, pid: u32) -> Agent {
         let inner_pid = procfs::inner_id(pid).unwrap_or(journal.pid);
-        let tick_ns = 1_000_000_000 / rustix::param::clock_ticks_per_second() as i64;
-        let forked_ns = (inner_pid != journal.pid).then(|| procfs::started_ns(pid).map_or(i64::MAX, |ns| ns + tick_ns));
-        Agent {
-            journal,
-            pid,
-            forked_ns,
-            ids: InnerIds::known_as(pid, inner_pid),
-            spans: Spans::default(),
-            early_levels: FxHashMap::default(),
+        if inner_pid != journal.pid {
+            journal.read_as_child(inner_pid, Lineage::of(pid));
         }
+        Self::reading(journal, pid, inner_pid)
+    }
+
+    fn reading(journal: AgentJournal, pid: u32, inner_pid: u32) -> Agent {
+        let ids = InnerIds::known_as(pid, inner_pid);
+        Agent { journal, pid, ids, spans: Spans::default(), early_levels: FxHashMap::default() }
+    }
+
+    /// For a child that was forked during the run, and already has its parent's code.
+    pub fn for_child(&self, pid: u32) -> Agent {
+        let inner_pid = procfs::inner_id(pid).unwrap_or(pid);
+        Self::reading(self.journal.for_child(inner_pid), pid, inner_pid)
     }
 
     fn name(&self, key: u64) -> String {
@@ -71,7 +74,9 @@ impl Agent {
                 Name::Key(key) => (self.name(key), false),
                 Name::Frame(number) => (format!("Frame {number}"), true),
             };
-            let thread = recorder.tasks.thread(self.ids.task(open.tid));
+            let task = self.ids.task(open.tid);
+            recorder.tasks.sighted(task, start_ns);
+            let thread = recorder.tasks.sighted(task, end_ns);
             recorder.commit.tasks.push(TaskSpan {
                 name,
                 domain: self.name(open.domain),

@@ -7,10 +7,8 @@ mod locate;
 mod spans;
 
 use std::collections::VecDeque;
-use std::os::fd::AsFd;
 
 use fathom_agent_journal::Event;
-use fathom_agent_trace::Ring;
 use fathom_schemas::daemon::Injection;
 use fathom_schemas::manifest::Diagnostic;
 use fathom_store::Results;
@@ -18,11 +16,12 @@ use rustc_hash::FxHashMap;
 
 use super::address_space::Region;
 use super::recorder::Recorder;
+use super::traces::SentRing;
 use crate::binary::Identity;
 use crate::engine::Task;
 use crate::inject::{self, JAVA_FRAME_POINTERS};
 use crate::jit::agent::AgentJournal;
-use crate::jit::announcer::Announcer;
+use crate::jit::announcer::{Announced, Announcer};
 use crate::jit::jitdump::JitDump;
 use crate::jit::jvm::{self, Jvm, Snapshot};
 use crate::private_maps::{Ledger, PrivateMap};
@@ -61,10 +60,10 @@ pub struct Runtimes {
     ledger: Ledger,
     announcer: Option<Announcer>,
     /// Journals and their events wait for their turn, as the engine's events about their processes may still be coming.
-    journals: Vec<(u32, bool, AgentJournal)>,
+    journals: Vec<Announced<AgentJournal>>,
     events: VecDeque<(u32, Event)>,
     /// They come the same way, and are for the recorder's traces.
-    pub rings: Vec<(u32, bool, Ring)>,
+    pub rings: Vec<Announced<SentRing>>,
     polled_ns: i64,
     pub has_agents: bool,
     /// The processes whose threads should be stopped for their samples.
@@ -98,9 +97,9 @@ impl Runtimes {
             self.receive();
             let is_it = |journal: &AgentJournal| file.identity == Identity::Inode(journal.inode);
             let is_known = self.host(task.pid).agent.as_ref().is_some_and(|agent| is_it(&agent.journal));
-            let sent = self.journals.extract_if(.., |(pid, _, journal)| *pid == task.pid && is_it(journal)).next();
+            let sent = self.journals.extract_if(.., |sent| sent.pid == task.pid && is_it(&sent.what)).next();
             let found = sent
-                .map(|(.., journal)| journal)
+                .map(|sent| sent.what)
                 .or_else(|| (!is_known).then(|| AgentJournal::from_mapping(file, task.tid))?);
             found.into_iter().for_each(|journal| self.adopt(task.pid, journal, recorder));
         } else if module.binary.is_none() && file.is_file() && self.host(task.pid).generated.jitdump.is_none() {
@@ -178,17 +177,17 @@ impl Runtimes {
 
     fn receive(&mut self) {
         for sent in self.announcer.iter().flat_map(|announcer| announcer.announcements.try_iter()) {
-            let (pid, is_own_users) = (sent.pid, sent.is_own_users);
-            match Ring::open(sent.journal.as_fd()) {
-                Some(ring) => self.rings.push((pid, is_own_users, ring)),
+            match SentRing::open(&sent.what) {
+                Some(ring) => self.rings.push(sent.with(ring)),
                 None => {
-                    self.journals.extend(AgentJournal::from_file(sent.journal).map(|found| (pid, is_own_users, found)))
+                    let sender = sent.with(());
+                    self.journals.extend(AgentJournal::from_file(sent.what).map(|journal| sender.with(journal)));
                 }
             }
         }
     }
 
-    /// A forked child may have its parent's journal and its own, which has all that it needs of the other.
+    /// With the agent of release 0.1, a forked child may have its parent's journal and then its own, which has it all.
     fn adopt(&mut self, pid: u32, journal: AgentJournal, recorder: &mut Recorder) {
         let host = self.host(pid);
         if host.agent.as_ref().is_none_or(|known| known.journal.created_ns < journal.created_ns) {
@@ -198,22 +197,24 @@ impl Runtimes {
         }
     }
 
+    fn adopt_sent(&mut self, Announced { pid, is_own_users, what }: Announced<AgentJournal>, recorder: &mut Recorder) {
+        if is_own_users || recorder.tasks.has(pid) {
+            let started_ns = recorder.since_origin(what.created_ns);
+            recorder.tasks.sighted(Task { pid, tid: pid }, started_ns);
+            self.adopt(pid, what, recorder);
+        }
+    }
+
     fn poll(&mut self, recorder: &mut Recorder) {
         self.polled_ns = sys::now_ns();
         for (&pid, Host { generated, agent, .. }) in &mut self.hosts {
             let Some(agent) = agent else { continue };
             let news = agent.journal.read_new();
-            generated.expect(
-                news.code
-                    .into_iter()
-                    .filter(|(time_ns, _)| agent.forked_ns.is_none_or(|forked_ns| *time_ns <= forked_ns)),
-            );
-            if agent.forked_ns.is_none() {
-                news.thread_names
-                    .into_iter()
-                    .for_each(|(tid, name)| recorder.tasks.christen(agent.ids.task(tid), name));
-                self.events.extend(news.events.into_iter().map(|event| (pid, event)));
+            generated.expect(news.code);
+            for (tid, name) in news.thread_names {
+                recorder.tasks.christen(agent.ids.task(tid), name);
             }
+            self.events.extend(news.events.into_iter().map(|event| (pid, event)));
         }
     }
 
@@ -221,17 +222,17 @@ impl Runtimes {
     pub fn advance(&mut self, time_ns: i64, recorder: &mut Recorder) {
         if self.announcer.is_some() {
             self.receive();
-            for (pid, is_own_users, journal) in
-                self.journals.extract_if(.., |(.., journal)| journal.created_ns <= time_ns).collect::<Vec<_>>()
-            {
-                if is_own_users || recorder.tasks.has(pid) {
-                    recorder.tasks.process_row(pid);
-                    self.adopt(pid, journal, recorder);
-                }
+            let is_due =
+                |sent: &mut Announced<AgentJournal>| recorder.is_ready_for(sent.pid, sent.what.created_ns, time_ns);
+            for sent in self.journals.extract_if(.., is_due).collect::<Vec<_>>() {
+                self.adopt_sent(sent, recorder);
             }
         }
         if self.has_agents && time_ns > self.polled_ns + POLL_NS {
             self.poll(recorder);
+            for agent in self.hosts.values_mut().filter_map(|host| host.agent.as_mut()) {
+                agent.journal.forks_are_known_until(time_ns);
+            }
         }
         while let Some((pid, event)) = self.events.pop_front_if(|(_, event)| event.time_ns <= time_ns) {
             self.host(pid).agent.iter_mut().for_each(|agent| agent.follow(event, recorder));
@@ -243,7 +244,7 @@ impl Runtimes {
         if self.hosts.get(&parent).is_some_and(|host| host.agent.is_some()) {
             self.poll(recorder);
         }
-        let Some(Host { generated, python, .. }) = self.hosts.get_mut(&parent) else { return };
+        let Some(Host { generated, python, agent, .. }) = self.hosts.get_mut(&parent) else { return };
         let python = python.as_ref().map(|python| Python {
             module: python.module.clone(),
             interpreter: python.interpreter.for_child(),
@@ -252,7 +253,8 @@ impl Runtimes {
             unread: 0,
             ..*python
         });
-        let host = Host { generated: generated.for_child(time_ns), python, ..Host::default() };
+        let agent = agent.as_ref().map(|agent| agent.for_child(child));
+        let host = Host { generated: generated.for_child(time_ns), python, agent, ..Host::default() };
         self.hosts.insert(child, host);
     }
 
@@ -275,15 +277,18 @@ impl Runtimes {
 
     /// Its names stay for the samples that come after its end.
     fn end(&mut self, pid: u32, time_ns: i64, is_running: bool, recorder: &mut Recorder) {
-        if self.hosts.get(&pid).is_some_and(|host| host.agent.is_some()) {
+        if let Some(agent) = self.hosts.get_mut(&pid).and_then(|host| host.agent.as_mut()) {
+            agent.journal.stop_waiting();
             self.poll(recorder);
         }
         let Some(host) = self.hosts.get_mut(&pid).filter(|host| !host.has_ended) else { return };
         host.has_ended = true;
         if let Some(mut agent) = host.agent.take() {
+            // An exit that the engine has missed comes with the time of the last event that was followed.
+            let until_ns = if is_running || !recorder.is_polling { time_ns } else { i64::MAX };
             self.events
                 .iter()
-                .filter(|(of, event)| *of == pid && event.time_ns <= time_ns)
+                .filter(|(of, event)| *of == pid && event.time_ns <= until_ns)
                 .for_each(|(_, event)| agent.follow(*event, recorder));
             self.events.retain(|(of, _)| *of != pid);
             agent.finish(time_ns, recorder);
@@ -356,6 +361,9 @@ impl Runtimes {
 
     pub fn finish(&mut self, time_ns: i64, recorder: &mut Recorder) {
         self.advance(time_ns, recorder);
+        for sent in std::mem::take(&mut self.journals) {
+            self.adopt_sent(sent, recorder);
+        }
         for pid in self.hosts.keys().copied().collect::<Vec<_>>() {
             self.end(pid, time_ns, procfs::Stat::is_alive(pid, pid), recorder);
         }

@@ -2,41 +2,35 @@
 
 mod gpu;
 mod heap;
+mod trace;
 
-use fathom_agent_trace::{Body, DWARF_NUMBERS, Record, Ring};
+use fathom_agent_trace::{DWARF_NUMBERS, Record};
 use fathom_schemas::manifest::{Analysis, Diagnostic};
 use fathom_schemas::measured::lack;
 use fathom_schemas::stored::StackState;
 
 use super::address_space::Region;
 use super::recorder::Recorder;
-use super::tasks::InnerIds;
 use crate::arch::Registers;
 use crate::engine::{Extra, Sample, Task, UserStack};
-use gpu::Queues;
-use heap::Heap;
+use crate::jit::announcer::Announced;
+pub use trace::SentRing;
+use trace::Trace;
 
 /// How the names of the libraries begin that take C++'s `new` past `malloc`.
 const OTHER_ALLOCATORS: [&str; 4] = ["libjemalloc", "libtcmalloc", "libmimalloc", "libasan"];
 
-/// One process's ring, and what has come of it so far.
-struct Trace {
-    ring: Ring,
-    pid: u32,
-    /// The process's row, which an exec changes.
-    row: u32,
-    ids: InnerIds,
-    heap: Heap,
-    queues: Queues,
-}
+/// How often rings and writers are checked for their end.
+const SWEEP_NS: i64 = 50_000_000;
 
 pub struct Traces {
     analysis: Analysis,
     /// The index of the event that their samples have. None if no agent was added to the target.
     event: Option<u8>,
-    /// Each with its process, and whether that is of our own user.
-    waiting: Vec<(u32, bool, Ring)>,
+    waiting: Vec<Announced<SentRing>>,
     traces: Vec<Trace>,
+    read_ns: i64,
+    swept_ns: i64,
     allocations: u64,
     has_had_ring: bool,
     /// A GPU library that the target has loaded.
@@ -56,39 +50,14 @@ fn stack_of(record: &mut Record, task: Task, time_ns: i64, recorder: &mut Record
     unwound.unwrap_or_else(|| (recorder.no_stack(), StackState::Cut as u8))
 }
 
-impl Trace {
-    fn read(&mut self, until_ns: i64, event: u8, allocations: &mut u64, recorder: &mut Recorder) {
-        while let Some(record) = self.ring.take(until_ns) {
-            let task = self.ids.task(record.tid);
-            match record.body {
-                Body::Allocated { .. } | Body::Freed { .. } => {
-                    self.heap.follow(record, task, event, allocations, recorder)
-                }
-                _ => self.queues.follow(record, task, event, recorder),
-            }
-        }
-    }
-
-    fn finish(self, event: u8, recorder: &mut Recorder) {
-        self.queues.finish(event, recorder);
-        let dropped = self.ring.dropped();
-        if dropped > 0 {
-            let message =
-                "The target reported allocations or GPU work faster than they could be read, and some were lost.";
-            let fix = "Leave a CPU free for Fathom, or record a part of the run with --resume-after.";
-            recorder.tally.note(Diagnostic::warning("trace_overrun", message, fix).times(dropped));
-        }
-    }
-}
-
 impl Traces {
     pub fn new(analysis: Analysis, event: Option<u8>) -> Traces {
         let (waiting, traces, allocations, has_had_ring, gpu_library) = Default::default();
-        Traces { analysis, event, waiting, traces, allocations, has_had_ring, gpu_library }
+        Traces { analysis, event, waiting, traces, read_ns: 0, swept_ns: 0, allocations, has_had_ring, gpu_library }
     }
 
     pub fn is_crowded(&self) -> bool {
-        self.traces.iter().any(|trace| trace.ring.fullness() > 0)
+        self.traces.iter().any(Trace::is_crowded)
     }
 
     pub fn mapped(&mut self, Region { module, .. }: &Region, recorder: &mut Recorder) {
@@ -112,27 +81,44 @@ impl Traces {
     }
 
     /// Takes in what was reported up to a time before which the engine has no more events.
-    pub fn advance(&mut self, until_ns: i64, arrived: Vec<(u32, bool, Ring)>, recorder: &mut Recorder) {
+    pub fn advance(&mut self, until_ns: i64, arrived: Vec<Announced<SentRing>>, recorder: &mut Recorder) {
         let Some(event) = self.event else { return };
         self.waiting.extend(arrived);
-        for (pid, is_own_users, ring) in self.waiting.extract_if(.., |(.., ring)| ring.created_ns() <= until_ns) {
-            if is_own_users || recorder.tasks.has(pid) {
-                recorder.tasks.read_command(pid);
-                let (row, ids, (heap, queues)) =
-                    (recorder.tasks.process_row(pid), InnerIds::of(pid), Default::default());
-                self.traces.push(Trace { ring, pid, row, ids, heap, queues });
-                self.has_had_ring = true;
+        let is_due =
+            |found: &mut Announced<SentRing>| recorder.is_ready_for(found.pid, found.what.ring.created_ns(), until_ns);
+        for found in self.waiting.extract_if(.., is_due).collect::<Vec<_>>() {
+            self.adopt(found, recorder);
+        }
+        self.read_ns = until_ns;
+        for trace in &mut self.traces {
+            trace.read(until_ns, event, &mut self.allocations, recorder);
+        }
+        if until_ns - self.swept_ns > SWEEP_NS {
+            self.swept_ns = until_ns;
+            for trace in self.traces.extract_if(.., |trace| trace.sweep(until_ns, event, recorder)).collect::<Vec<_>>()
+            {
+                trace.finish(until_ns, event, &mut self.allocations, recorder);
             }
         }
-        self.traces.iter_mut().for_each(|trace| trace.read(until_ns, event, &mut self.allocations, recorder));
-        let has_ended = |trace: &mut Trace| recorder.tasks.live_row(trace.pid) != Some(trace.row);
-        for trace in self.traces.extract_if(.., has_ended).collect::<Vec<_>>() {
-            trace.finish(event, recorder);
+    }
+
+    fn adopt(&mut self, found: Announced<SentRing>, recorder: &mut Recorder) {
+        if found.is_own_users || recorder.tasks.has(found.pid) {
+            recorder.tasks.read_command(found.pid);
+            self.traces.push(Trace::new(found.what, found.pid));
+            self.has_had_ring = true;
         }
     }
 
     pub fn finish(&mut self, recorder: &mut Recorder) {
-        std::mem::take(&mut self.traces).into_iter().for_each(|trace| trace.finish(self.event.unwrap_or(0), recorder));
+        for found in std::mem::take(&mut self.waiting) {
+            self.adopt(found, recorder);
+        }
+        let event = self.event.unwrap_or(0);
+        for mut trace in std::mem::take(&mut self.traces) {
+            trace.read(self.read_ns, event, &mut self.allocations, recorder);
+            trace.finish(self.read_ns, event, &mut self.allocations, recorder);
+        }
         let launch = "Launch it with `fathom collect`, without --no-inject.";
         let (code, message, fix) = match (self.analysis, self.event, &self.gpu_library) {
             _ if self.has_had_ring => return,
@@ -141,7 +127,7 @@ impl Traces {
             }
             (Analysis::MemoryConsumption, ..) => (
                 lack::HEAP,
-                "The heap sampler was not loaded, as happens with a static or setuid program.".to_owned(),
+                "The heap sampler was not loaded, as happens with a static or setuid program, and under a seccomp filter.".to_owned(),
                 "Link it dynamically, and keep LD_PRELOAD in its environment. For a Go program, import Go's own heap profile.",
             ),
             (Analysis::Gpu, None, _) => {

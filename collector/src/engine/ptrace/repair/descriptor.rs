@@ -9,8 +9,14 @@ const MEMORY_DEVICES: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Descriptor {
-    Pipe { blocks: bool },
-    Socket { blocks: bool, is_stream: bool, is_unix: bool },
+    Pipe {
+        blocks: bool,
+    },
+    Socket {
+        blocks: bool,
+        is_stream: bool,
+        is_unix: bool,
+    },
     Terminal,
     /// It gives or takes any number of bytes.
     Endless,

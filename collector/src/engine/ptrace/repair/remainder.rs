@@ -122,7 +122,12 @@ impl<T: Target> Cut<'_, T> {
     }
 
     fn continuation(&self, arguments: [u64; 5]) -> Continuation {
-        Continuation { done: self.done, first: SystemCall { arguments, ..self.call }, second: None, scratch: Vec::new() }
+        Continuation {
+            done: self.done,
+            first: SystemCall { arguments, ..self.call },
+            second: None,
+            scratch: Vec::new(),
+        }
     }
 
     fn with(&self, arguments: [u64; 5]) -> Option<Remainder> {
@@ -154,7 +159,11 @@ impl<T: Target> Cut<'_, T> {
         for (index, &[base, length]) in (1..).zip(words.as_chunks().0) {
             if skipped < length && self.done < MAX_TRANSFER {
                 let begun = [base + skipped, length - skipped];
-                return Some(VectorRest { begun, later_address: address + IOVEC_BYTES * index, later_count: count - index });
+                return Some(VectorRest {
+                    begun,
+                    later_address: address + IOVEC_BYTES * index,
+                    later_count: count - index,
+                });
             }
             skipped = skipped.checked_sub(length)?;
         }

@@ -1,0 +1,96 @@
+//! The functions that start another program. Inside the C library they call each other directly, so each has a hook.
+
+use libc::c_int;
+
+use crate::next::forward;
+use crate::preload::{Environment, before_exec, own_environment};
+
+macro_rules! hooks {
+    ($($name:ident = $symbol:ident($($argument:ident),*) with $environment:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name($($argument: usize),*) -> c_int {
+            before_exec($environment);
+            forward!($symbol($($argument: usize),*) -> c_int).unwrap_or(-1)
+        }
+    )*};
+}
+hooks! {
+    execve = EXECVE(path, arguments, variables) with variables as Environment;
+    execvpe = EXECVPE(name, arguments, variables) with variables as Environment;
+    fexecve = FEXECVE(fd, arguments, variables) with variables as Environment;
+    execv = EXECV(path, arguments) with own_environment();
+    execvp = EXECVP(name, arguments) with own_environment();
+    posix_spawn = POSIX_SPAWN(pid, path, actions, attributes, arguments, variables) with variables as Environment;
+    posix_spawnp = POSIX_SPAWNP(pid, name, actions, attributes, arguments, variables) with variables as Environment;
+    system = SYSTEM(command) with own_environment();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn popen(command: usize, mode: usize) -> usize {
+    before_exec(own_environment());
+    forward!(POPEN(command: usize, mode: usize) -> usize).unwrap_or(0)
+}
+
+/// Older C libraries lack it. In the others it is only this system call, which has its hook.
+#[unsafe(no_mangle)]
+extern "C" fn execveat(folder: c_int, path: usize, arguments: usize, variables: usize, flags: c_int) -> c_int {
+    // SAFETY: the kernel checks the arguments.
+    unsafe { libc::syscall(libc::SYS_execveat, folder, path, arguments, variables, flags) as c_int }
+}
+
+/// Rust cannot pass variadic arguments on. These hooks save the registers, call us, and jump to the next function.
+#[cfg(target_arch = "x86_64")]
+mod variadic {
+    use super::{Environment, before_exec, own_environment};
+    use crate::next;
+
+    const REGISTER_ARGUMENTS: usize = 6;
+    /// `rax` and the return address lie between the saved registers and the arguments on the stack.
+    const GAP_WORDS: usize = 2;
+
+    extern "C" fn fail() -> libc::c_int {
+        -1
+    }
+
+    fn prepare(symbol: &next::Symbol, environment: Environment) -> usize {
+        before_exec(environment);
+        symbol.address().unwrap_or(fail as *const () as usize)
+    }
+
+    extern "C" fn prepare_execl() -> usize {
+        prepare(&next::EXECL, own_environment())
+    }
+
+    extern "C" fn prepare_execlp() -> usize {
+        prepare(&next::EXECLP, own_environment())
+    }
+
+    extern "C" fn prepare_execle(saved: *const usize) -> usize {
+        // SAFETY: `execle` takes arguments up to a null one, and then the environment. No later one is read.
+        let argument =
+            |index| unsafe { *saved.add(if index < REGISTER_ARGUMENTS { index } else { index + GAP_WORDS }) };
+        let mut index = 1;
+        while argument(index) != 0 {
+            index += 1;
+        }
+        prepare(&next::EXECLE, argument(index + 1) as Environment)
+    }
+
+    macro_rules! hooks {
+        ($($name:ident => $prepare:ident),*) => {$(
+            // SAFETY: seven pushes align the stack for the call, and every register with an argument is restored.
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            extern "C" fn $name() {
+                std::arch::naked_asm!(
+                    "push rax", "push r9", "push r8", "push rcx", "push rdx", "push rsi", "push rdi",
+                    "mov rdi, rsp", "call {}", "mov r11, rax",
+                    "pop rdi", "pop rsi", "pop rdx", "pop rcx", "pop r8", "pop r9", "pop rax",
+                    "jmp r11",
+                    sym $prepare,
+                )
+            }
+        )*};
+    }
+    hooks!(execl => prepare_execl, execlp => prepare_execlp, execle => prepare_execle);
+}

@@ -1,0 +1,123 @@
+//! Takes this library out of `LD_PRELOAD` when the next program could not load it, as after a `chroot`.
+//!
+//! The loader would print a message then, or fail for want of a library that only we need. All of this may run in the
+//! child of a `vfork`, so it allocates nothing.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use fathom_agent_trace::{Body, HEAP_AGENT, shared, writer};
+
+pub type Environment = *const *mut c_char;
+
+const PREFIX: &[u8] = b"LD_PRELOAD=";
+
+/// This library and those that it needs. Not set if the program had a seccomp filter from its start.
+static LIBRARIES: OnceLock<[Option<Library>; 4]> = OnceLock::new();
+static HAS_FILTER: AtomicBool = AtomicBool::new(false);
+
+unsafe extern "C" {
+    static environ: Environment;
+    fn _Unwind_GetIP();
+    fn log(number: f64) -> f64;
+    fn gnu_get_libc_version() -> *const c_char;
+}
+
+struct Library {
+    path: &'static CStr,
+    file: FileId,
+}
+
+#[derive(PartialEq)]
+struct FileId {
+    device: libc::dev_t,
+    inode: libc::ino_t,
+}
+
+impl FileId {
+    fn of(path: &CStr) -> Option<FileId> {
+        // SAFETY: zeros are a valid `stat`, and the call writes one.
+        unsafe {
+            let mut status: libc::stat = std::mem::zeroed();
+            (libc::stat(path.as_ptr(), &mut status) == 0)
+                .then_some(FileId { device: status.st_dev, inode: status.st_ino })
+        }
+    }
+}
+
+impl Library {
+    fn containing(function: *const c_void) -> Option<Library> {
+        // SAFETY: zeros are a valid `Dl_info`. The name is the loader's, of a library that is never unloaded.
+        let path = unsafe {
+            let mut found: libc::Dl_info = std::mem::zeroed();
+            (libc::dladdr(function, &mut found) != 0).then(|| CStr::from_ptr(found.dli_fname))?
+        };
+        Some(Library { path, file: FileId::of(path)? })
+    }
+
+    /// `access` leaves out the capabilities that an exec would take away.
+    fn is_in_reach(&self) -> bool {
+        // SAFETY: the path is a C string.
+        let is_readable = unsafe { libc::access(self.path.as_ptr(), libc::R_OK) } == 0;
+        is_readable && FileId::of(self.path).is_some_and(|file| file == self.file)
+    }
+}
+
+pub fn own_environment() -> Environment {
+    // SAFETY: it is one word, which the C library sets.
+    unsafe { environ }
+}
+
+/// Makes system calls.
+pub fn remember_libraries() {
+    let functions = [note_filter as _, _Unwind_GetIP as _, log as _, gnu_get_libc_version as *const c_void];
+    LIBRARIES.get_or_init(|| functions.map(Library::containing));
+}
+
+/// Under a filter the libraries cannot be checked, and the next program's sampler would have to stay idle anyway.
+pub fn note_filter() {
+    HAS_FILTER.store(true, Relaxed);
+}
+
+/// Removes our entries from a list of libraries, and fills its end with zeros.
+fn remove_from(list: &mut [u8]) {
+    let (mut read, mut written) = (0, 0);
+    while read < list.len() {
+        let length = list[read..].iter().take_while(|byte| !b": ".contains(byte)).count();
+        let end = list.len().min(read + length + 1);
+        if !list[read..read + length].ends_with(HEAP_AGENT.as_bytes()) {
+            list.copy_within(read..end, written);
+            written += end - read;
+        }
+        read = end;
+    }
+    list[written..].fill(0);
+}
+
+/// The variable is shortened in place, since the caller owns the array and may free each string in it.
+pub fn before_exec(environment: Environment) {
+    if environment.is_null() {
+        return;
+    }
+    for index in 0.. {
+        // SAFETY: an environment is an array of C strings that ends with a null.
+        let variable = unsafe { *environment.add(index) };
+        if variable.is_null() {
+            return;
+        }
+        // SAFETY: as above.
+        let Some(list) = unsafe { CStr::from_ptr(variable) }.to_bytes().strip_prefix(PREFIX) else { continue };
+        if !list.split(|byte| b": ".contains(byte)).any(|entry| entry.ends_with(HEAP_AGENT.as_bytes())) {
+            continue;
+        }
+        let libraries = LIBRARIES.get().filter(|_| !HAS_FILTER.load(Relaxed));
+        if libraries.is_some_and(|all| shared::keeping_errno(|| all.iter().flatten().all(Library::is_in_reach))) {
+            return;
+        }
+        let length = list.len();
+        // SAFETY: a string with our path in it was made at run time, so it can be written to.
+        remove_from(unsafe { std::slice::from_raw_parts_mut(variable.add(PREFIX.len()).cast(), length) });
+        writer::report(Body::LeftOut { is_filtered: libraries.is_none() }, &[]);
+    }
+}
