@@ -134,9 +134,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let results = Results::new(folder.path());
         let runs = [create(&results, "a"), create(&results, "b")];
-        results.share(&runs).unwrap();
-        results.share(&runs[..1]).unwrap();
-        let other = results.share(&runs[1..]).unwrap();
+        results.share(&runs, false).unwrap();
+        results.share(&runs[..1], false).unwrap();
+        let other = results.share(&runs[1..], false).unwrap();
         runs[0].remove().unwrap();
         assert_eq!(results.shares(), [other]);
     }

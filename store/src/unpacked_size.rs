@@ -57,7 +57,7 @@ mod tests {
         staging.write(&vec![Frame { function: "f".repeat(10_000), ..Frame::default() }; 10_000]).unwrap();
         staging.publish().unwrap();
         let mut bytes = Vec::new();
-        bundle::write(&draft.run, &mut bytes).unwrap();
+        bundle::write(&crate::OutgoingRun::of(&draft.run).unwrap(), &mut bytes).unwrap();
         let cause = bundle::read(&bytes[..], &results, None, &Default::default()).unwrap().unwrap_err();
         assert!(bytes.len() < 100_000 && cause.contains("500 times its size"), "{cause}");
     }
