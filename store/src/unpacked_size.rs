@@ -53,6 +53,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let results = Results::new(folder.path());
         let draft = results.draft().unwrap();
+        draft.run.write_manifest(&Default::default()).unwrap();
         let staging = Staging::new(&draft.run).unwrap();
         staging.write(&vec![Frame { function: "f".repeat(10_000), ..Frame::default() }; 10_000]).unwrap();
         staging.publish().unwrap();

@@ -145,12 +145,13 @@ impl Ptrace {
             self.family.observe(task, stat.as_ref(), sink).then_some(())?;
         }
         let is_in_call = registers.returning_call().is_some();
+        let weights = &mut self.family.threads.get_mut(&tid)?.weights;
         // A thread that was waiting for a CPU in a call had most likely just woken, so its time went elsewhere.
+        // One that works in a call between many short sleeps looks the same, and the kernel's count tells them apart.
         let was_preempted_by_us = request.stat.cpu == self.tick_cpu;
-        if self.is_paused || (is_in_call && !was_on_cpu && !was_preempted_by_us) {
+        if self.is_paused || (is_in_call && !was_on_cpu && !was_preempted_by_us && !weights.owes_calls()) {
             return None;
         }
-        let weights = &mut self.family.threads.get_mut(&tid)?.weights;
         let weight = weights.weigh(counters.map(|counters| counters.cpu_ns), is_in_call, self.interval_ns)?;
         self.counted_cpu_ns += weight;
         let extra = match weights.take_faults() {

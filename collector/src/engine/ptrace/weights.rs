@@ -7,6 +7,8 @@ use crate::procfs::Stat;
 
 /// `/proc` rounds a thread's system time down to this.
 const CLOCK_TICK_NS: i64 = 10_000_000;
+/// About what a page fault costs. That is system time too, but its stops are not in a call.
+const FAULT_NS: i64 = 1_500;
 /// So that a kernel which miscounts still leaves samples.
 const MAX_REFUSALS_IN_A_ROW: u8 = 8;
 /// After this many samples with no sleep between, a thread is likely to have more.
@@ -23,12 +25,14 @@ pub struct Weights {
     has_slept: bool,
     faults: u64,
     /// None until the first look at a thread that is older than the run.
+    first_faults: Option<u64>,
     sampled_faults: Option<u64>,
 }
 
 impl Weights {
     pub fn from_birth() -> Weights {
-        Weights { system_time: SystemTime::from_birth(), sampled_faults: Some(0), ..Weights::default() }
+        let system_time = SystemTime::from_birth();
+        Weights { system_time, first_faults: Some(0), sampled_faults: Some(0), ..Weights::default() }
     }
 
     pub fn from_now(cpu_ns: i64) -> Weights {
@@ -39,6 +43,7 @@ impl Weights {
         self.system_time.observe(stat.system_ticks);
         self.has_slept |= stat.state != 'R';
         self.faults = stat.faults;
+        self.first_faults.get_or_insert(stat.faults);
         self.sampled_faults.get_or_insert(stat.faults);
     }
 
@@ -55,6 +60,12 @@ impl Weights {
         let weight = self.arrears.weigh(gap_ns, interval_ns, std::mem::take(&mut self.has_slept));
         self.system_time.charge(weight, is_in_call);
         Some(weight)
+    }
+
+    /// Whether system calls have been charged less than the kernel has counted for them.
+    pub fn owes_calls(&self) -> bool {
+        let faults = self.faults.saturating_sub(self.first_faults.unwrap_or(self.faults));
+        self.system_time.charged_ns < self.system_time.counted_ns - faults as i64 * FAULT_NS
     }
 
     /// Gives up on the CPU time that has no sample yet, but for `kept_ns`. Returns how much that was.

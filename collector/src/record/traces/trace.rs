@@ -58,6 +58,7 @@ pub struct Trace {
     sent: SentRing,
     /// The process that made the ring.
     pid: u32,
+    started_ns: Option<i64>,
     is_in_other_namespace: bool,
     /// By their serial numbers.
     writers: FxHashMap<u32, Writer>,
@@ -68,7 +69,7 @@ pub struct Trace {
 impl Trace {
     pub fn new(sent: SentRing, pid: u32) -> Trace {
         let is_in_other_namespace = procfs::inner_id(pid).is_some_and(|inner| inner != pid);
-        Trace { sent, pid, is_in_other_namespace, writers: FxHashMap::default(), stalled_at: None }
+        Trace { sent, pid, started_ns: procfs::started_ns(pid), is_in_other_namespace, writers: FxHashMap::default(), stalled_at: None }
     }
 
     pub fn is_crowded(&self) -> bool {
@@ -85,8 +86,9 @@ impl Trace {
         }
         let is_author = |&pid: &u32| procfs::inner_id(pid) == Some(author.pid) && self.sent.is_mapped_by(pid);
         let found = std::iter::once(author.pid).chain(recorder.tasks.live_pids()).find(is_author);
-        let has_gone = || !self.is_in_other_namespace && !Stat::is_alive(author.pid, author.pid);
-        found.unwrap_or_else(|| if has_gone() { author.pid } else { self.pid })
+        // A child in a new namespace has a low pid, which here is that of a process older than the ring's maker.
+        let is_older = || procfs::started_ns(author.pid).zip(self.started_ns).is_some_and(|(its, ours)| its < ours);
+        found.unwrap_or_else(|| if self.is_in_other_namespace || is_older() { self.pid } else { author.pid })
     }
 
     fn writer(&mut self, author: Author, time_ns: i64, recorder: &mut Recorder) -> &mut Writer {
