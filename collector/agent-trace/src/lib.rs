@@ -9,6 +9,8 @@
 pub mod clock;
 #[allow(unsafe_code)]
 pub mod ids;
+#[allow(unsafe_code)]
+pub mod linkage;
 mod record;
 #[allow(unsafe_code)]
 mod ring;

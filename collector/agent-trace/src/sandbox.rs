@@ -71,6 +71,50 @@ pub fn expect_filter() {
     }
 }
 
+/// What a call of the program's is about to do to its sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Nothing,
+    /// A filter often follows, and its own call may bypass the C library.
+    DropsPrivileges,
+    ForbidsTsc,
+    /// Strict mode forbids reading the time stamp counter too.
+    Filters {
+        is_strict: bool,
+    },
+}
+
+impl Step {
+    pub fn of_prctl(option: libc::c_int, argument: usize) -> Step {
+        match option {
+            libc::PR_SET_SECCOMP => Step::Filters { is_strict: argument as u32 == libc::SECCOMP_MODE_STRICT },
+            libc::PR_SET_NO_NEW_PRIVS => Step::DropsPrivileges,
+            libc::PR_SET_TSC => Step::ForbidsTsc,
+            _ => Step::Nothing,
+        }
+    }
+
+    pub fn of_syscall(number: libc::c_long, [a, b, c]: [usize; 3]) -> Step {
+        // libseccomp probes the kernel with calls that must fail: strict mode with flags, and a null filter.
+        match (number, a as u32) {
+            (libc::SYS_prctl, _) => Step::of_prctl(a as libc::c_int, b),
+            (libc::SYS_seccomp, libc::SECCOMP_SET_MODE_STRICT) if b as u32 == 0 => Step::Filters { is_strict: true },
+            (libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER) if c != 0 => Step::Filters { is_strict: false },
+            _ => Step::Nothing,
+        }
+    }
+
+    /// Gives up what the step may forbid.
+    pub fn prepare(self) {
+        if matches!(self, Step::ForbidsTsc | Step::Filters { is_strict: true }) {
+            clock::avoid_tsc();
+        }
+        if matches!(self, Step::DropsPrivileges | Step::Filters { .. }) {
+            expect_filter();
+        }
+    }
+}
+
 pub fn may_be_filtered() -> bool {
     MAY_BE_FILTERED.load(SeqCst)
 }

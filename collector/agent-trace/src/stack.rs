@@ -68,7 +68,8 @@ fn thread_stack() -> Option<Range<usize>> {
     (1..DESCRIPTOR_WORDS).find_map(|index| {
         let (base, size) = (word(index - 1), word(index));
         let bytes_above = base.checked_add(size)?.checked_sub(descriptor)?;
-        let is_stack = size >= libc::PTHREAD_STACK_MIN && (PAGE_BYTES..descriptor).contains(&base);
+        // A thread id beside a pointer into the descriptor adds up the same way, so the size must be the lesser.
+        let is_stack = (libc::PTHREAD_STACK_MIN..base).contains(&size) && base < descriptor;
         (is_stack && (8 * DESCRIPTOR_WORDS..MAX_DESCRIPTOR_BYTES).contains(&bytes_above)).then_some(base..descriptor)
     })
 }

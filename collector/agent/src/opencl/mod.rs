@@ -56,6 +56,7 @@ fn start_layer(count: u32, below: *const usize, own_count: *mut u32, own: *mut *
         next::set(below);
         // With no recorder there, the program gets the functions that it would have had.
         if shared::keeping_errno(|| sandbox::allows_setup() && writer::open()) {
+            imports::check();
             writer::follow_forks();
             // SAFETY: the library is never unloaded.
             unsafe { libc::atexit(await_callbacks) };
