@@ -117,8 +117,8 @@ fn a_killed_export_leaves_no_file_and_keeps_the_earlier_one() {
         fs::write(bench.path("out/run"), "earlier").unwrap();
         let before = names_in(bench.results());
         let export = ["export", "last", "--format", "bundle", "--no-source", "-o", "out/run"];
-        // That syncs the copy without source, while the export is under way.
-        kill_at(&bench, "fdatasync", 1, &export);
+        // By then all of it has been written, and it is about to get its name.
+        kill_at(&bench, "linkat", 1, &export);
         bench.run(&["list"]);
         assert_eq!(fs::read_to_string(bench.path("out/run")).unwrap(), "earlier");
         assert_eq!(names_in(&bench.path("out")), ["run"]);

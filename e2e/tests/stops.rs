@@ -134,3 +134,18 @@ fn with_both_engines_forbidden_the_message_has_both_causes_and_the_program_does_
     assert_eq!((finished.code, finished.stdout.as_str()), (1, ""));
     assert!(finished.stderr.contains("forbids perf events") && finished.stderr.contains("ptrace"), "{finished:?}");
 }
+
+#[test]
+fn an_attach_to_python_with_500_threads_does_not_hold_up_the_one_that_works() {
+    resampling(|| {
+        for bench in Bench::each_engine() {
+            let Some(python) = fathom_e2e::python("python3") else { return };
+            let target = bench.start(&[&python, &bench.script("many_threads.py")]);
+            bench.record_a_while(&["--pid", &target.announced_pid().to_string()]);
+            bench.touch("end");
+            let printed = target.wait().ok().stdout;
+            let longest: f64 = printed.split("longest gap").last().unwrap().trim().parse().unwrap();
+            assert_sampled!(longest < 0.25 && bench.stacks().share(&["work"]) > 0.5, "{printed}{:?}", bench.stacks());
+        }
+    });
+}

@@ -190,6 +190,12 @@ impl Family {
     }
 
     fn adopt_process(&mut self, pid: u32, stat: Stat, parent_pid: u32, sink: &mut dyn Sink) {
+        // A child that has the layout of its parent's new program was forked after that exec.
+        if self.processes.get(&parent_pid).is_some_and(|parent| parent.main.layout != stat.layout)
+            && let Some(now) = Stat::of(parent_pid, parent_pid).filter(|now| now.layout == stat.layout)
+        {
+            self.observe(Task { pid: parent_pid, tid: parent_pid }, Some(&now), sink);
+        }
         let Some(parent) = self.processes.get_mut(&parent_pid) else { return };
         // A child that is to trace its parent is cloned without an exit signal, so that the program never learns of it.
         if stat.exit_signal == 0 && stat.is_fresh_fork {
@@ -251,7 +257,7 @@ impl Family {
         *process = Process::new(stat.clone(), false);
         sink.handle(sys::now_ns(), Event::Exec { pid: task.pid, name: stat.name.clone() });
         let is_alone = self.threads.values().filter(|thread| thread.task.pid == task.pid).count() == 1;
-        let keeps_counters = is_alone && !was_held && self.threads.get(&task.tid).is_some_and(|main| !main.has_exited);
+        let keeps_counters = is_alone && !was_held && self.threads.get_mut(&task.tid).is_some_and(Thread::is_same_task);
         if !self.follows_exec {
             self.remove(task.pid);
         } else if keeps_counters {

@@ -29,6 +29,9 @@ impl Ptrace {
         let now_ns = sys::now_ns();
         let counters = thread.read_counters();
         if thread.sleeps_on(counters, now_ns) {
+            if may_stop {
+                thread.weights.take_turn(now_ns);
+            }
             return None;
         }
         let stat = thread.read_stat();
@@ -40,6 +43,9 @@ impl Ptrace {
         let had_breakable_waits = thread.has_breakable_waits;
         let activity = thread.look(counters, &stat, now_ns, sink);
         let is_wanted = may_stop && activity != Activity::Resting && !thread.is_spared(now_ns);
+        if may_stop && activity == Activity::Resting {
+            thread.weights.take_turn(now_ns);
+        }
         if thread.has_breakable_waits && !had_breakable_waits {
             self.family.count_breakable_thread(task.pid);
         }
@@ -89,7 +95,11 @@ impl Ptrace {
         }
         self.stale_looks = 0;
         match self.tracer.request_stop(task) {
-            Ok(()) => self.family.threads.get_mut(&task.tid)?.request = Some(request),
+            Ok(()) => {
+                let thread = self.family.threads.get_mut(&task.tid)?;
+                thread.weights.take_turn(request.time_ns);
+                thread.request = Some(request);
+            }
             Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => return None,
             Err(_) => return self.leave_alone(task, Hazard::Refused),
         }
@@ -124,7 +134,9 @@ impl Ptrace {
             }
         }
         if let Some(thread) = self.family.threads.get_mut(&tid) {
-            thread.spare_after(stopped_ns, sys::now_ns());
+            let now_ns = sys::now_ns();
+            thread.spare_after(stopped_ns, now_ns);
+            thread.weights.note_release(now_ns);
             if let Some(account) = &mut thread.account {
                 account.release();
             }
@@ -149,7 +161,7 @@ impl Ptrace {
         // A thread that was waiting for a CPU in a call had most likely just woken, so its time went elsewhere.
         // One that works in a call between many short sleeps looks the same, and the kernel's count tells them apart.
         let was_preempted_by_us = request.stat.cpu == self.tick_cpu;
-        if self.is_paused || (is_in_call && !was_on_cpu && !was_preempted_by_us && !weights.owes_calls()) {
+        if self.is_paused || (is_in_call && !was_on_cpu && !was_preempted_by_us && weights.owed_to_calls_ns() <= 0) {
             return None;
         }
         let weight = weights.weigh(counters.map(|counters| counters.cpu_ns), is_in_call, self.interval_ns)?;

@@ -142,6 +142,9 @@ impl Thread {
         let activity = if stat.state == 'R' { self.activity_of_runnable(counters, now_ns) } else { Activity::Resting };
         let has_run = counters.is_none() || counters != self.last.counters;
         self.has_run |= has_run;
+        if counters.zip(self.last.counters).is_some_and(|(now, before)| now.timeslices > before.timeslices + 1) {
+            self.weights.note_switches();
+        }
         self.last = Look { time_ns: now_ns, counters, activity };
         self.looks_resting = match activity {
             Activity::Resting if has_run && counters.is_some() => 1,
@@ -203,6 +206,11 @@ impl Thread {
             counters.timeslices += 1;
         }
         was_on_cpu
+    }
+
+    /// False if another thread has taken over its id by an exec, as far as the counters show.
+    pub fn is_same_task(&mut self) -> bool {
+        !self.has_exited && self.read_counters().is_none_or(|now| now.cpu_ns >= self.cpu_ns())
     }
 
     /// What it waited in says nothing about its new program.

@@ -9,6 +9,7 @@ use crate::procfs::Stat;
 const CLOCK_TICK_NS: i64 = 10_000_000;
 /// About what a page fault costs. That is system time too, but its stops are not in a call.
 const FAULT_NS: i64 = 1_500;
+const MAX_HELD_INTERVALS: i64 = 8;
 /// So that a kernel which miscounts still leaves samples.
 const MAX_REFUSALS_IN_A_ROW: u8 = 8;
 /// After this many samples with no sleep between, a thread is likely to have more.
@@ -22,7 +23,13 @@ pub struct Weights {
     counted_ns: i64,
     arrears: Arrears,
     system_time: SystemTime,
+    user_time: UserTime,
+    turn_ns: i64,
+    since_turn_ns: i64,
+    /// How long a stop keeps the thread from its work.
+    stop_ns: i64,
     has_slept: bool,
+    has_switched: bool,
     faults: u64,
     /// None until the first look at a thread that is older than the run.
     first_faults: Option<u64>,
@@ -58,21 +65,41 @@ impl Weights {
         }
         self.counted_ns += gap_ns;
         let weight = self.arrears.weigh(gap_ns, interval_ns, std::mem::take(&mut self.has_slept));
+        let is_limited = std::mem::take(&mut self.has_switched) && self.system_time.has_room();
+        let allowance_ns = if is_limited { (self.since_turn_ns - self.stop_ns).max(0) } else { i64::MAX };
+        let weight = self.user_time.weigh(weight, is_in_call, allowance_ns, interval_ns);
+        if weight == 0 {
+            return None;
+        }
         self.system_time.charge(weight, is_in_call);
         Some(weight)
     }
 
-    /// Whether system calls have been charged less than the kernel has counted for them.
-    pub fn owes_calls(&self) -> bool {
+    /// A sample was due, and the thread was found asleep or is about to be stopped.
+    pub fn take_turn(&mut self, now_ns: i64) {
+        self.since_turn_ns = now_ns - std::mem::replace(&mut self.turn_ns, now_ns);
+    }
+
+    pub fn note_release(&mut self, now_ns: i64) {
+        self.stop_ns += (now_ns - self.turn_ns - self.stop_ns) / 8;
+    }
+
+    /// The thread has left its CPU more often than our own looks explain.
+    pub fn note_switches(&mut self) {
+        self.has_switched = true;
+    }
+
+    /// How much less system calls have been charged than the kernel has counted for them.
+    pub fn owed_to_calls_ns(&self) -> i64 {
         let faults = self.faults.saturating_sub(self.first_faults.unwrap_or(self.faults));
-        self.system_time.charged_ns < self.system_time.counted_ns - faults as i64 * FAULT_NS
+        self.system_time.counted_ns - faults as i64 * FAULT_NS - self.system_time.charged_ns
     }
 
     /// Gives up on the CPU time that has no sample yet, but for `kept_ns`. Returns how much that was.
     pub fn write_off(&mut self, cpu_ns: i64, kept_ns: i64) -> i64 {
         let lost_ns = (cpu_ns - kept_ns - self.counted_ns).max(0);
         self.counted_ns += lost_ns;
-        lost_ns + std::mem::take(&mut self.arrears.owed_ns)
+        lost_ns + std::mem::take(&mut self.arrears.owed_ns) + std::mem::take(&mut self.user_time.held_ns)
     }
 
     /// The page faults since the last call.
@@ -106,6 +133,34 @@ impl Arrears {
     }
 }
 
+/// Keeps the samples outside system calls to the wall time that they stand for.
+///
+/// Work in a call that keeps falling asleep, such as a write to a pipe, is seldom met by a stop, so the code after the
+/// call would get its time. That code was found at its share of the turns, and cannot have run for longer than those.
+#[derive(Debug, Default)]
+struct UserTime {
+    /// Wall time that such samples have stood for, and not been charged.
+    credit_ns: i64,
+    /// CPU time that they were spared. What the credit does not cover goes to the next sample in a call.
+    held_ns: i64,
+}
+
+impl UserTime {
+    fn weigh(&mut self, gap_ns: i64, is_in_call: bool, wall_ns: i64, interval_ns: i64) -> i64 {
+        let limit_ns = MAX_HELD_INTERVALS * interval_ns;
+        if is_in_call {
+            let taken_ns = (self.held_ns - self.credit_ns).max(0);
+            self.held_ns -= taken_ns;
+            return gap_ns + taken_ns;
+        }
+        let (available_ns, allowed_ns) = (gap_ns + self.held_ns, self.credit_ns.saturating_add(wall_ns));
+        let weight = available_ns.min(allowed_ns).max(available_ns - limit_ns);
+        self.held_ns = available_ns - weight;
+        self.credit_ns = if wall_ns == i64::MAX { self.credit_ns } else { (allowed_ns - weight).clamp(0, limit_ns) };
+        weight
+    }
+}
+
 /// Keeps stops in system calls to the share that the kernel counted.
 ///
 /// A request to stop takes a while to reach another CPU, above all on a crowded hypervisor, and any system call
@@ -128,11 +183,18 @@ impl SystemTime {
         self.counted_ns = ticks.saturating_sub(*self.first_ticks.get_or_insert(ticks)) as i64 * CLOCK_TICK_NS;
     }
 
+    /// The kernel's figure comes from samples too.
+    fn error_ns(&self) -> i64 {
+        CLOCK_TICK_NS + (self.counted_ns as f64 * CLOCK_TICK_NS as f64).sqrt() as i64
+    }
+
+    fn has_room(&self) -> bool {
+        self.charged_ns < self.counted_ns + self.error_ns() / 2
+    }
+
     /// Whether a stop in a system call may become a sample. If not, its time goes to the next one.
     fn admits_stop(&mut self) -> bool {
-        // The kernel's figure comes from samples too.
-        let error_ns = CLOCK_TICK_NS + (self.counted_ns as f64 * CLOCK_TICK_NS as f64).sqrt() as i64;
-        let is_admitted = self.charged_ns < self.counted_ns + error_ns || self.refusals >= MAX_REFUSALS_IN_A_ROW;
+        let is_admitted = self.charged_ns < self.counted_ns + self.error_ns() || self.refusals >= MAX_REFUSALS_IN_A_ROW;
         self.refusals += u8::from(!is_admitted);
         is_admitted
     }

@@ -241,6 +241,11 @@ impl Runtimes {
 
     pub fn fork(&mut self, parent: u32, child: u32, time_ns: i64, recorder: &mut Recorder) {
         self.replace(child, time_ns, recorder);
+        self.receive();
+        let is_inherited = |sent: &mut Announced<AgentJournal>| sent.pid == parent && sent.what.created_ns <= time_ns;
+        for sent in self.journals.extract_if(.., is_inherited).collect::<Vec<_>>() {
+            self.adopt_sent(sent, recorder);
+        }
         if self.hosts.get(&parent).is_some_and(|host| host.agent.is_some()) {
             self.poll(recorder);
         }

@@ -57,7 +57,9 @@ impl Objects {
             Blocked::Futex { address, value, call, is_shared } => (address, value, call, is_shared),
         };
         // The kernel clears a thread's id and wakes that futex when the thread ends.
-        if is_shared && value != task.tid && recorder.tasks.find(Task { pid: task.pid, tid: value }).is_some() {
+        let is_known = || recorder.tasks.find(Task { pid: task.pid, tid: value }).is_some();
+        let is_not_seen_yet = || recorder.is_polling && crate::procfs::Stat::is_alive(task.pid, value);
+        if is_shared && value != task.tid && (is_known() || is_not_seen_yet()) {
             return Cause { call: Call::Join, object: Some(format!("thread {value}").into()), address: Some(address) };
         }
         let space = &recorder.tasks.process(task).space;

@@ -69,7 +69,14 @@ pub struct Trace {
 impl Trace {
     pub fn new(sent: SentRing, pid: u32) -> Trace {
         let is_in_other_namespace = procfs::inner_id(pid).is_some_and(|inner| inner != pid);
-        Trace { sent, pid, started_ns: procfs::started_ns(pid), is_in_other_namespace, writers: FxHashMap::default(), stalled_at: None }
+        Trace {
+            sent,
+            pid,
+            started_ns: procfs::started_ns(pid),
+            is_in_other_namespace,
+            writers: FxHashMap::default(),
+            stalled_at: None,
+        }
     }
 
     pub fn is_crowded(&self) -> bool {
