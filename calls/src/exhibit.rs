@@ -65,7 +65,7 @@ impl OpenExhibit {
     pub fn new(exhibit: Exhibit) -> Option<OpenExhibit> {
         let (mut functions, mut libraries) = (Functions::default(), rustc_hash::FxHashMap::default());
         let add = |label: &Label| {
-            let whole = || Label { name: label.module.clone(), file: None, ..label.clone() };
+            let whole = || Label { name: label.module.clone(), variant: None, file: None, ..label.clone() };
             let library = *libraries.entry(label.module.clone()).or_insert_with(|| functions.add(whole(), true, None));
             functions.add(label.clone(), true, Some(library))
         };

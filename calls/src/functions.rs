@@ -42,7 +42,18 @@ impl Functions {
         self.all.iter().map(|function| is_wanted(&function.label)).collect()
     }
 
+    /// The functions of a module. Where several files had that name, each has its folders before it, and all match.
+    pub fn in_module(&self, wanted: &str) -> Vec<bool> {
+        let (exact, ending) = (self.mask(|label| label.module == wanted), format!(".{wanted}"));
+        if exact.contains(&true) { exact } else { self.mask(|label| label.module.ends_with(&ending)) }
+    }
+
+    /// A name without its variant stands for all variants.
     pub fn named(&self, wanted: &FunctionName) -> Vec<bool> {
-        self.mask(|label| label.name == wanted.name && (wanted.module.is_empty() || label.module == wanted.module))
+        let mut mask = self.mask(|label| label.name == wanted.name || label.plain_name() == wanted.name);
+        if !wanted.module.is_empty() {
+            mask.iter_mut().zip(self.in_module(&wanted.module)).for_each(|(is_it, is_in)| *is_it &= is_in);
+        }
+        mask
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fathom_schemas::api::CodeKind;
 use fathom_schemas::filter::{Shape, StackMode, Transform, TransformKind};
+use fathom_schemas::search::Search;
 
 use crate::{Builder, CallTree, DROPPED, Functions, ROOT};
 
@@ -46,11 +47,14 @@ fn keeping(tree: &CallTree, is_kept: impl Fn(usize) -> bool) -> CallTree {
 }
 
 fn chosen(tree: &CallTree, functions: &Functions, shape: &Shape) -> CallTree {
-    let search = shape.search.to_lowercase();
-    let matches = |text: &str| text.to_lowercase().contains(&search);
-    let found = (!search.is_empty())
-        .then(|| under(tree, &functions.mask(|label| matches(&label.name) || matches(&label.module))));
-    let in_modules = functions.mask(|label| shape.modules.is_empty() || shape.modules.contains(&label.module));
+    let found = (!shape.search.is_empty()).then(|| {
+        let search = Search::new(&shape.search, functions.all.iter().map(|function| &function.label));
+        under(tree, &functions.mask(|label| search.finds(label)))
+    });
+    let mut in_modules = vec![shape.modules.is_empty(); functions.all.len()];
+    for module in &shape.modules {
+        in_modules.iter_mut().zip(functions.in_module(module)).for_each(|(is_kept, is_in)| *is_kept |= is_in);
+    }
     keeping(tree, |node| {
         in_modules[tree.nodes.functions[node] as usize] && found.as_ref().is_none_or(|found| found[node])
     })
@@ -92,7 +96,7 @@ fn without_system(tree: &CallTree, functions: &Functions, mode: StackMode) -> Ca
 
 pub fn transformed(tree: &CallTree, functions: &Functions, transform: &Transform) -> CallTree {
     let mask = match transform.kind {
-        TransformKind::CollapseLibrary => functions.mask(|label| label.module == transform.function.module),
+        TransformKind::CollapseLibrary => functions.in_module(&transform.function.module),
         _ => functions.named(&transform.function),
     };
     let function = |node: usize| tree.nodes.functions[node];

@@ -30,7 +30,7 @@ pub struct FilterFlags {
     /// Keep a process, by name or pid. Repeatable
     #[arg(long, value_name = "PROCESS")]
     process: Vec<String>,
-    /// Keep a thread, by name or tid. Repeatable
+    /// Keep a thread, by name or tid, of the kept processes. Repeatable
     #[arg(long, value_name = "THREAD")]
     thread: Vec<String>,
     /// In a threading run, keep the moments at which this many CPUs did effective work. Repeatable
@@ -45,7 +45,7 @@ pub struct FilterFlags {
     /// Keep the samples whose innermost frame is in this module. Repeatable
     #[arg(long, value_name = "MODULE")]
     module: Vec<String>,
-    /// Keep the samples with this text in a function or module on their stack, in any case
+    /// Keep the samples with this text in a function or module on their stack, or with code of this package or path
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
     /// Which frames of system libraries and the kernel to show. A hidden frame's time goes to its caller
@@ -107,17 +107,16 @@ fn resolve<'a>(
 /// Fails with the nearest names if the run has no such function.
 pub fn check_function(profile: &Profile, function: &FunctionName) -> Result<()> {
     let all = profile.functions.all.iter().zip(profile.functions.named(function));
-    let modules: Vec<_> = all.filter(|(_, is_named)| *is_named).map(|(known, _)| known.label.module.as_str()).collect();
-    if let [first, second, ..] = modules[..] {
-        let (count, name) = (modules.len(), &function.name);
-        complain(
-            "note",
-            &format!(
-                "{count} functions are called `{name}`, as in {first} and {second}. --module keeps one's own time"
-            ),
-        );
+    let labels: Vec<_> = all.filter(|(_, is_named)| *is_named).map(|(known, _)| &known.label).collect();
+    if let [first, second, ..] = labels[..] {
+        let (count, name) = (labels.len(), &function.name);
+        let way_out = match first.name == second.name {
+            true => format!("as in {} and {}. --module keeps one's own time", first.module, second.module),
+            false => format!("such as `{}` and `{}`. Give a whole name for one of them", first.name, second.name),
+        };
+        complain("note", &format!("{count} functions are called `{name}`, {way_out}"));
     }
-    if !modules.is_empty() {
+    if !labels.is_empty() {
         return Ok(());
     }
     let names = profile.functions.all.iter().map(|known| known.label.name.as_str());
@@ -143,8 +142,9 @@ impl FilterFlags {
         let (libraries, functions): (Vec<_>, Vec<_>) =
             self.transform.iter().partition(|transform| transform.kind == TransformKind::CollapseLibrary);
         functions.iter().try_for_each(|transform| check_function(profile, &transform.function))?;
-        let modules: Vec<String> =
+        let mut modules: Vec<String> =
             self.module.iter().chain(libraries.iter().map(|transform| &transform.function.module)).cloned().collect();
+        modules.retain(|module| !profile.functions.in_module(module).contains(&true));
         resolve("module", &modules, profile.code.modules.iter().map(|row| (row.id, u32::MAX, &row.name)))?;
         if let Some(task) = self.task.as_ref().filter(|task| !profile.announced.texts.contains(task)) {
             bail!("the run has no task `{task}`. `fathom report RUN hotspots --group-by task` lists them");

@@ -17,6 +17,7 @@ mod jit;
 pub mod launch;
 mod log;
 pub mod machine;
+mod perf_records;
 pub mod pmu;
 pub mod private_maps;
 mod procfs;

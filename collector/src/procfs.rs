@@ -74,6 +74,14 @@ pub fn inner_id(tid: u32) -> Option<u32> {
     field(&path, "NSpid").or_else(|| field(&path, "Pid"))?.split_whitespace().last()?.parse().ok()
 }
 
+/// Whether we are in any pid namespace but the machine's first, which has a fixed inode.
+pub fn is_in_pid_namespace() -> bool {
+    static IS_NESTED: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+        std::fs::read_link("/proc/self/ns/pid").is_ok_and(|name| name.as_os_str() != "pid:[4026531836]")
+    });
+    *IS_NESTED
+}
+
 /// When a process began, on the clock of events. It is early by up to a clock tick.
 pub fn started_ns(pid: u32) -> Option<i64> {
     let since_boot_ns = Stat::of(pid, pid)?.started_ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second());

@@ -109,7 +109,10 @@ impl CodeKind {
 /// What a row or box stands for: a function, or a group such as a thread.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Label {
+    /// It ends with `variant`.
     pub name: String,
+    /// What tells a function from others of its name, such as `(double)` or `(shop/views.py)`. None if there are none.
+    pub variant: Option<String>,
     pub module: String,
     pub file: Option<String>,
     /// None for a group.
@@ -117,6 +120,11 @@ pub struct Label {
 }
 
 impl Label {
+    pub fn plain_name(&self) -> &str {
+        let plain = self.variant.as_ref().and_then(|variant| self.name.strip_suffix(variant.as_str()));
+        plain.map_or(&self.name, str::trim_end)
+    }
+
     pub fn function(&self) -> Option<FunctionName> {
         self.kind.map(|_| FunctionName { module: self.module.clone(), name: self.name.clone() })
     }

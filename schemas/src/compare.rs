@@ -19,6 +19,7 @@ named_enums! {
         Slower = "slower" "Slower",
         Faster = "faster" "Faster",
         Unknown = "unknown" "Too few samples",
+        Incomparable = "incomparable" "Not comparable",
     }
 
     /// What a comparison has a row for.
@@ -85,6 +86,10 @@ fn signed_percent(change: f64) -> String {
 }
 
 impl Difference {
+    fn is_judged(&self) -> bool {
+        !matches!(self.verdict, Verdict::Unknown | Verdict::Incomparable)
+    }
+
     /// As a share of the base, with the ends of its interval. None for what the base does not have.
     pub fn change(&self) -> Option<[f64; 3]> {
         (self.base != 0.0)
@@ -100,7 +105,7 @@ impl Difference {
     }
 
     pub fn interval_text(&self) -> String {
-        let known = self.change().filter(|_| self.verdict != Verdict::Unknown && self.new != 0.0);
+        let known = self.change().filter(|_| self.is_judged() && self.new != 0.0);
         known
             .map(|[_, low, high]| format!("{} to {}", signed_percent(low.max(-1.0)), signed_percent(high)))
             .unwrap_or_default()
@@ -122,6 +127,8 @@ pub struct Comparison {
     pub whole: Option<f64>,
     /// Never normalised. None where the sides measure different things.
     pub total: Option<Difference>,
+    /// An iteration's elapsed time, where that changed in a way that the CPU time does not explain.
+    pub elapsed: Option<Difference>,
     /// Those that changed, then those that did not, then the unknown; each by the size of their change.
     pub rows: Vec<Difference>,
     /// What else differs: a label, then its value on each side.
@@ -144,24 +151,32 @@ impl Comparison {
         let values = |row: &Difference| {
             let ([base, new], change) =
                 ([row.base, row.new].map(|value| value / self.whole.unwrap_or(1.0)), row.change());
-            let end = |index: usize| change.filter(|_| row.verdict != Verdict::Unknown).map(|ends| ends[index]);
+            let end = |index: usize| change.filter(|_| row.is_judged()).map(|ends| ends[index]);
             let mut values =
-                row![&row.label.name, base, new, change.map(|ends| ends[0]), row.verdict.name(), end(1), end(2)];
+                row![row.label.plain_name(), base, new, change.map(|ends| ends[0]), row.verdict.name(), end(1), end(2)];
             values.extend(row![&row.label.module, &row.detail].into_iter().take(subject.further_columns().len()));
+            values.extend((name == "function").then(|| row.label.variant.clone().into()));
             values
         };
-        let columns =
-            [&[name, "base", "new", "change", "verdict", "change_low", "change_high"], subject.further_columns()]
-                .concat();
+        let mut columns = vec![name, "base", "new", "change", "verdict", "change_low", "change_high"];
+        columns.extend(subject.further_columns().iter().copied().chain((name == "function").then_some("variant")));
         Table::new(&columns, rows.into_iter().map(values))
     }
 
     pub fn notes(&self) -> String {
-        self.mishap.as_ref().map_or(self.footing.clone(), |mishap| format!("{mishap} {}", self.footing))
+        let of_elapsed =
+            self.elapsed.as_ref().map(|_| "The difference is in waiting or parallelism, which `threading` shows.");
+        let notes = [self.mishap.as_deref(), of_elapsed, Some(&self.footing)];
+        notes.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
     pub fn verdict(&self) -> Option<Verdict> {
         self.total.as_ref().map(|total| total.verdict)
+    }
+
+    pub fn verdict_text(&self) -> String {
+        let label = self.verdict().map_or("Shares only", Verdict::label);
+        if self.elapsed.is_some() { format!("{label} in CPU time") } else { label.to_owned() }
     }
 
     pub fn headline(&self) -> String {
@@ -172,7 +187,10 @@ impl Comparison {
         let figures = [total.change_text(), total.interval_text()].into_iter().filter(|text| !text.is_empty());
         let figures = figures.collect::<Vec<_>>().join(", likely ");
         let change = if figures.is_empty() { figures } else { format!(" ({figures})") };
-        format!("{} went from {base} to {new}{change}.", crate::events::title(&self.event))
+        let of_event = format!("{} went from {base} to {new}{change}.", crate::events::title(&self.event));
+        let Some(elapsed) = &self.elapsed else { return of_event };
+        let [base, new] = [elapsed.base, elapsed.new].map(|ns| weight(ns.round() as i64, Unit::Time));
+        format!("{of_event} But elapsed time went from {base} to {new} ({}).", elapsed.change_text())
     }
 }
 

@@ -22,7 +22,7 @@ pub struct SampleFilter {
     /// None is the run's default event.
     pub event: Option<String>,
     pub range: Option<TimeRange>,
-    /// Row numbers in the run. A sample is kept if its process or its thread is listed, or if both lists are empty.
+    /// Row numbers in the run. A sample is kept if both its process and its thread are listed. An empty list keeps all.
     pub processes: Vec<u32>,
     pub threads: Vec<u32>,
     /// In a threading run, keeps the moments at which one of these numbers of CPUs did effective work.
@@ -40,7 +40,7 @@ pub struct SampleFilter {
 pub struct Shape {
     /// Keeps samples whose innermost frame is in one of these.
     pub modules: Vec<String>,
-    /// Keeps samples that have a function or module with this in its name, in any case.
+    /// Keeps samples that have a function or module with this in its name, or with it as its package or path, in any case.
     pub search: String,
     pub stack_mode: StackMode,
     pub hides_inlined: bool,
@@ -83,6 +83,15 @@ named_enums! {
         Drop = "drop" "Drop",
         CollapseRecursion = "collapse-recursion" "Collapse recursion",
         CollapseLibrary = "collapse-library" "Collapse library",
+    }
+}
+
+impl Shape {
+    /// Whether the stacks that it keeps have other frames than the stored ones.
+    pub fn changes_frames(&self) -> bool {
+        self.hides_inlined
+            || self.stack_mode != StackMode::All
+            || self.transforms.iter().any(|transform| transform.kind != TransformKind::Drop)
     }
 }
 

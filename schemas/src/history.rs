@@ -88,6 +88,8 @@ pub struct Point {
 pub struct History {
     /// None if no run matches.
     pub event: Option<Event>,
+    /// The function that the points are of, with its variant. None for the whole program, or if no run has it.
+    pub function: Option<String>,
     /// Oldest first.
     pub points: Vec<Point>,
     /// The default events of the runs that have the labels.
@@ -96,7 +98,7 @@ pub struct History {
     pub labels: Vec<RunLabel>,
     /// The newest run's heaviest.
     pub functions: Vec<(FunctionName, Cost)>,
-    /// Why each run that was left out could not be read.
+    /// Why each run was left out: it could not be read, or it does not show the same work as the others.
     pub problems: Vec<String>,
 }
 

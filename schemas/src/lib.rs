@@ -21,6 +21,7 @@ pub mod order;
 mod overview;
 pub mod pushed;
 pub mod rows;
+pub mod search;
 pub mod sheet;
 pub mod sql;
 pub mod stored;

@@ -10,7 +10,7 @@ use crate::measured::{Census, CoreKind, Count, Usage};
 use crate::units::Unit;
 
 /// The version of the run folder's layout.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -80,6 +80,11 @@ impl Manifest {
 
     pub fn has_cpus(&self) -> bool {
         self.import.as_ref().is_none_or(|import| import.has_cpus)
+    }
+
+    /// Whether the stored samples of an event say which CPU they were taken on. An agent's do not.
+    pub fn has_cpus_for(&self, event: &str) -> bool {
+        self.has_cpus() && (self.import.is_some() || ![events::ALLOCATED_BYTES, events::DEVICE_TIME].contains(&event))
     }
 
     pub fn started_unix_ns(&self) -> Option<i64> {
@@ -294,6 +299,8 @@ pub struct Tally {
     pub was_outlived: bool,
     /// Whether a live run is paused just now.
     pub is_paused: bool,
+    /// Whether the target chose what was recorded, by pausing or resuming.
+    pub is_steered_by_target: bool,
     /// A launched target's exit status; 128 plus the number of a signal that ended it.
     pub exit_code: Option<i32>,
     pub lost_samples: u64,

@@ -107,13 +107,17 @@ impl<T: Scalar> Cell for Option<T> {
     }
 }
 
-/// Copies the column `name` of `batch` into the field that `field` picks from each row.
+/// Copies the column `name` of `batch` into the field that `field` picks from each row. An earlier format may
+/// lack a column that can be null.
 pub fn read_column<R, C: Cell>(
     batch: &RecordBatch,
     name: &str,
     rows: &mut [R],
     field: impl Fn(&mut R) -> &mut C,
 ) -> Result<(), ArrowError> {
+    if C::NULLABLE && batch.column_by_name(name).is_none() {
+        return Ok(());
+    }
     let wrong = || ArrowError::SchemaError(format!("the column `{name}` is missing or has another type"));
     let values = batch.column_by_name(name).and_then(C::Scalar::values).ok_or_else(wrong)?;
     for (row, value) in rows.iter_mut().zip(values) {

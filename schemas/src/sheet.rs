@@ -95,6 +95,9 @@ pub struct SheetRow {
     pub link: Option<String>,
 }
 
+/// How many rows of a table the browser shows, in any order.
+pub const SHOWN_ROWS: usize = 50;
+
 impl Sheet {
     /// The parts of a metric that was not measured are left out, unless they were.
     pub fn shown_metrics(&self) -> impl Iterator<Item = &Metric> {
@@ -124,9 +127,20 @@ impl Sheet {
         metric.value.as_ref().map_or_else(|reason| self.unmeasured(reason), |&value| metric.unit.text(value))
     }
 
+    /// Keeps each table's first rows, and those that would be first if it were sorted by any of its numbers.
     pub fn keep_rows(&mut self, most: usize) {
-        for Section { rows, left_out, .. } in &mut self.sections {
-            *left_out += rows.as_mut().map_or(0, |rows| rows.drain(most.min(rows.len())..).count());
+        for Section { listing, rows, left_out, .. } in &mut self.sections {
+            let Ok(rows) = rows else { continue };
+            let mut is_kept: Vec<bool> = (0..rows.len()).map(|place| place < most).collect();
+            for (field, _) in listing.fields().iter().enumerate().filter(|(_, field)| field.unit.is_some()) {
+                let number = |place: &usize| rows[*place].cells.get(field).and_then(Value::number).unwrap_or(0.0);
+                let mut places: Vec<usize> = (0..rows.len()).collect();
+                places.sort_by(|a, b| number(b).total_cmp(&number(a)));
+                places.into_iter().take(most).for_each(|place| is_kept[place] = true);
+            }
+            *left_out += is_kept.iter().filter(|is_kept| !**is_kept).count();
+            let mut is_kept = is_kept.into_iter();
+            rows.retain(|_| is_kept.next().unwrap_or(false));
         }
     }
 }

@@ -91,9 +91,16 @@ fn recorded_tables() -> Vec<Table> {
     let event = [text("event", "The event, such as `cpu_time`.")];
     let function = [
         text("function", "The demangled name without parameters, or module plus offset where there is no symbol."),
-        text("module", "The binary's file name, or a name in brackets such as `[kernel]`."),
+        text(
+            "module",
+            "The file's name, after its folders where several have that name, or a name in brackets such as `[kernel]`.",
+        ),
     ];
     let source = [text("file", "The source file; null without debug information."), int("line", "The line in `file`.")];
+    let variant = [text(
+        "variant",
+        "What tells `function` from others of its name, such as `(double)` or `(shop/views.py)`; null if the run has none.",
+    )];
     let caller = [text("function", "The innermost function on its stack that is outside the libraries.")];
     vec![
         table(
@@ -126,7 +133,7 @@ fn recorded_tables() -> Vec<Table> {
         ),
         table(
             "events",
-            "The events that a run sampled.",
+            "The events that a run sampled, and those that are worked out from its other tables, such as `wall_time`.",
             &[
                 &event,
                 &[
@@ -142,7 +149,7 @@ fn recorded_tables() -> Vec<Table> {
                 &iteration,
                 &time,
                 &thread,
-                &[int("cpu", "The logical CPU.")],
+                &[int("cpu", "The logical CPU; null for what was not sampled on one.")],
                 &event,
                 &[int("weight", "In the event's unit.")],
                 &stack,
@@ -154,6 +161,7 @@ fn recorded_tables() -> Vec<Table> {
                     text("task", "The innermost of `tasks` that its thread was in; null outside any."),
                     text("frame", "The same for the frames of its process."),
                 ],
+                &variant,
             ],
         ),
         table(
@@ -180,6 +188,7 @@ fn recorded_tables() -> Vec<Table> {
                     ),
                     text("function_file", "One file for the whole function, which is what views group by."),
                 ],
+                &variant,
             ],
         ),
         table(
@@ -192,6 +201,7 @@ fn recorded_tables() -> Vec<Table> {
                     int("self_weight", "The weight of samples where it is the innermost frame."),
                     int("total_weight", "The weight of samples with it anywhere on the stack. Recursion counts once."),
                 ],
+                &variant,
             ],
         ),
         table(
@@ -254,6 +264,7 @@ fn recorded_tables() -> Vec<Table> {
                 ],
                 &caller,
                 &source,
+                &variant,
             ],
         ),
         table(
@@ -296,6 +307,7 @@ fn recorded_tables() -> Vec<Table> {
                 &[int("size", "The size that was asked for."), column("address", DataType::UInt64, "Where it lay.")],
                 &caller,
                 &source,
+                &variant,
             ],
         ),
         table(
@@ -318,6 +330,7 @@ fn recorded_tables() -> Vec<Table> {
                 &stack,
                 &caller,
                 &source,
+                &variant,
             ],
         ),
         table(
@@ -337,6 +350,7 @@ fn recorded_tables() -> Vec<Table> {
                 &[int("items", "A kernel's global size.")],
                 &caller,
                 &source,
+                &variant,
             ],
         ),
         table(

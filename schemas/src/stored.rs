@@ -95,6 +95,13 @@ tables! {
         inlined: bool,
         /// `c`, `c++`, `rust`, `go`, `fortran`, `asm`, `python`, `javascript` or `java`; null if unknown.
         language: Option<String>,
+        /// The file of a function whose name holds only there, such as a C static. Empty if the name holds in the whole
+        /// module, and null if that is unknown. A Python function's is its `file`.
+        defined_in: Option<String>,
+        /// The line where the function begins, in a language that allows a name twice in one file.
+        defined_at: Option<u32>,
+        /// Such as `(int, double) const`, in a language that has overloads.
+        parameters: Option<String>,
     }
 
     /// Binaries and other regions of code.
@@ -273,6 +280,12 @@ tables! {
         self_weight: i64,
         /// Of those with it anywhere on the stack. Recursion counts once.
         total_weight: i64,
+        /// As in `frames`, but also given for a Python function.
+        defined_in: Option<String>,
+        /// As in `frames`.
+        defined_at: Option<u32>,
+        /// As in `frames`.
+        parameters: Option<String>,
     }
 
     /// The text of the hottest source files.
@@ -458,6 +471,11 @@ impl Wait {
 }
 
 impl Frame {
+    /// `defined_in`, or a Python function's file.
+    pub fn defining_file(&self, module: &Module) -> Option<&str> {
+        self.defined_in.as_deref().or(self.file.as_deref().filter(|_| module.kind == module_kind::PYTHON))
+    }
+
     /// The frame of code that has no symbol, grouped by `start`. It never borrows a neighbour's name.
     pub fn unnamed(location: u32, module: &Module, start: u64) -> Frame {
         let function = match module.kind.as_str() {

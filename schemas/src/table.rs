@@ -76,6 +76,12 @@ macro_rules! row {
     ($($value:expr),* $(,)?) => { vec![$($crate::table::Value::from($value)),*] };
 }
 
+/// What the rows of the tables that have stacks weigh.
+const WEIGHT_COLUMNS: [&str; 3] = ["weight", "duration_ns", "bytes"];
+/// Numbers that name or place something, and mean nothing when added up.
+const NUMBERED_COLUMNS: [&str; 9] =
+    ["line", "pid", "tid", "waker_tid", "cpu", "iteration", "address", "time_ns", "start_ns"];
+
 impl Table {
     pub fn new(columns: &[&str], rows: impl IntoIterator<Item = Vec<Value>>) -> Table {
         Table {
@@ -94,9 +100,11 @@ impl Table {
         first.is_some_and(|value| value.number().is_some())
     }
 
-    /// The column of stacks and the last other one of numbers, if the table can be shown as a flame graph.
+    /// The column of stacks and that of weights, if the table can be shown as a flame graph.
     pub fn flame_columns(&self) -> Option<(usize, usize)> {
-        self.with_values(self.column("stack_id")?)
+        let stacks = self.column("stack_id")?;
+        let weights = WEIGHT_COLUMNS.iter().filter_map(|name| self.column(name)).find(|&found| self.is_numeric(found));
+        weights.map(|weights| (stacks, weights)).or_else(|| self.with_values(stacks))
     }
 
     /// The first column of times and the last other one of numbers, if the table can be shown as a chart.
@@ -108,8 +116,8 @@ impl Table {
     }
 
     fn with_values(&self, key: usize) -> Option<(usize, usize)> {
-        let is_value =
-            |&column: &usize| column != key && self.is_numeric(column) && !self.columns[column].ends_with("_id");
+        let is_label = |name: &str| name.ends_with("_id") || NUMBERED_COLUMNS.contains(&name);
+        let is_value = |&column: &usize| column != key && self.is_numeric(column) && !is_label(&self.columns[column]);
         Some((key, (0..self.columns.len()).rfind(is_value)?))
     }
 

@@ -207,6 +207,31 @@ pub struct Lock {
     pub cost: WaitCost,
     /// The function that waited on it longest.
     pub function: String,
+    pub holder: Holder,
+}
+
+/// Who had a lock while others waited for it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Holder {
+    /// The object is no lock, or no thread of the run handed it over.
+    #[default]
+    None,
+    /// The run lacked the rights to see who woke whom.
+    Hidden,
+    /// The function that has most of the blame, at the line that has most of that.
+    Found { function: String, file: Option<String>, line: Option<u32> },
+}
+
+impl Holder {
+    /// Such as `commit (store.c:12)`, with the name in at most `limit` characters.
+    pub fn text(&self, limit: usize) -> Option<String> {
+        let Holder::Found { function, file, line } = self else {
+            return (*self == Holder::Hidden).then(|| "hidden: record as root".to_owned());
+        };
+        let place =
+            file.as_deref().zip(*line).map(|(file, line)| format!(" ({}:{line})", crate::text::file_name(file)));
+        Some(crate::text::shorten(function, limit) + &place.unwrap_or_default())
+    }
 }
 
 /// The waits on one object from one stack.

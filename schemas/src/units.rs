@@ -1,6 +1,8 @@
 //! Numbers as people read and type them.
 
 pub const SECOND_NS: i64 = 1_000_000_000;
+/// Weights are whole numbers, so fractions are counted in this many parts.
+pub const MILLIONTHS: f64 = 1e6;
 
 crate::named::named_enums! {
     /// What a number is of, which decides how it is written.
@@ -12,6 +14,7 @@ crate::named::named_enums! {
         Ratio = "ratio" "",
         Rate = "bytes/s" "",
         Cpus = "CPUs" "",
+        Millionths = "millionths" "",
     }
 }
 
@@ -19,7 +22,7 @@ impl Unit {
     pub fn text(self, value: f64) -> String {
         match self {
             Unit::Time if value != 0.0 && value.abs() < 1e7 => duration(significant(value) as i64),
-            Unit::Count | Unit::Time | Unit::Bytes => weight(value.round() as i64, self),
+            Unit::Count | Unit::Time | Unit::Bytes | Unit::Millionths => weight(value.round() as i64, self),
             Unit::Share => percent(value),
             Unit::Ratio | Unit::Cpus => format!("{value:.2}"),
             Unit::Rate => format!("{}/s", bytes(value as u64)),
@@ -73,6 +76,7 @@ pub fn weight(value: i64, unit: Unit) -> String {
     match unit {
         Unit::Time => seconds(value),
         Unit::Bytes => format!("{}{}", if value < 0 { "-" } else { "" }, bytes(value.unsigned_abs())),
+        Unit::Millionths => (value as f64 / MILLIONTHS).to_string(),
         _ => count(value),
     }
 }

@@ -60,7 +60,7 @@ fn check(run: &Run) -> Result<Manifest> {
     let (snapshot, _) = Snapshot::open(run)?;
     snapshot.waits().and(snapshot.tasks()).and(snapshot.counters())?;
     snapshot.traced::<stored::Allocation>().and(snapshot.traced::<stored::Access>())?;
-    snapshot.traced::<stored::GpuOp>().and(run.totals(|_, _, _, _| {}))?;
+    snapshot.traced::<stored::GpuOp>().and(run.totals(|_| false))?;
     snapshot.samples(&Vec::from_iter(0..Sample::columns().len()), 0, 1)?.try_for_each(|batch| batch.map(drop))?;
     Ok(snapshot.manifest)
 }

@@ -83,10 +83,14 @@ fn reader<R: Row>(
     is_wanted: impl Fn(usize, &RowGroupMetaData) -> bool,
 ) -> parquet::errors::Result<ParquetRecordBatchReader> {
     let builder = ParquetRecordBatchReaderBuilder::try_new(File::open(path)?)?;
-    if builder.schema().fields() != R::schema().fields() {
+    // A table grows only by columns at its end that can be null, which the files of an earlier format lack.
+    let (found, expected) = (builder.schema().fields(), R::schema());
+    let added = expected.fields().strip_prefix(&found[..]);
+    if !added.is_some_and(|added| added.iter().all(|field| field.is_nullable())) {
         return Err(ParquetError::General("it has other columns than expected".to_owned()));
     }
-    let projection = ProjectionMask::roots(builder.parquet_schema(), columns.iter().copied());
+    let present = columns.iter().copied().filter(|&column| column < found.len());
+    let projection = ProjectionMask::roots(builder.parquet_schema(), present);
     let all = builder.metadata().row_groups().iter().enumerate();
     let row_groups = all.filter(|&(index, group)| is_wanted(index, group)).map(|(index, _)| index).collect();
     builder.with_projection(projection).with_row_groups(row_groups).with_batch_size(BATCH_ROWS).build()

@@ -63,19 +63,23 @@ struct Sums {
 impl Sums {
     fn new(staging: &Staging) -> Result<Sums> {
         let (mut sums, mut modules, mut module_at) = (Sums::default(), Vec::new(), Vec::new());
-        staging.each(|module: Module| modules.push(module.name))?;
+        staging.each(|module: Module| modules.push(module))?;
         staging.each(|location: Location| module_at.push(location.module))?;
         let mut ids = FxHashMap::default();
         staging.each(|frame: Frame| {
             let module = module_at.get(frame.location as usize).and_then(|&module| modules.get(module as usize));
+            let defined_in = module.and_then(|module| frame.defining_file(module)).map(str::to_owned);
+            let key =
+                (module.map(|module| &module.name), frame.function, defined_in, frame.defined_at, frame.parameters);
             let next = ids.len() as u32;
-            sums.frames.push((frame.location, *ids.entry((module, frame.function)).or_insert(next)));
+            sums.frames.push((frame.location, *ids.entry(key).or_insert(next)));
         })?;
         sums.frames.sort_by_key(|&(location, _)| location);
         sums.totals.resize(ids.len(), Total::default());
-        for ((module, function), id) in ids {
+        for ((module, function, defined_in, defined_at, parameters), id) in ids {
+            let module = module.cloned().unwrap_or_default();
             sums.totals[id as usize] =
-                Total { function, module: module.cloned().unwrap_or_default(), ..Total::default() };
+                Total { function, module, defined_in, defined_at, parameters, ..Total::default() };
         }
         Ok(sums)
     }
@@ -142,18 +146,20 @@ impl Staging {
 }
 
 impl Run {
-    /// Calls `each` with a finished run's functions, the heaviest first: name, module, self and total weight.
-    pub fn totals(&self, mut each: impl FnMut(&str, &str, i64, i64)) -> Result<()> {
-        let tables = Published::open(self)?;
+    /// Those of a finished run's functions whose names pass, the heaviest first, and the sum of all self weights.
+    pub fn totals(&self, mut is_wanted: impl FnMut(&str) -> bool) -> Result<(Vec<Total>, i64)> {
+        let (tables, mut rows, mut sum) = (Published::open(self)?, Vec::new(), 0i64);
         tables.verify(Total::TABLE)?;
-        for batch in tables.reader::<Total>(&[0, 1, 2, 3], 0, 1)? {
-            let batch = batch.map_err(|cause| tables.damaged(Total::TABLE, cause))?;
-            let [functions, modules] = [0, 1].map(|column| batch.column(column).as_string::<i32>());
-            let [own, total] = [2, 3].map(|column| batch.column(column).as_primitive::<Int64Type>());
-            (0..batch.num_rows())
-                .for_each(|row| each(functions.value(row), modules.value(row), own.value(row), total.value(row)));
+        let damaged = |cause| tables.damaged(Total::TABLE, cause);
+        for batch in tables.reader::<Total>(&Vec::from_iter(0..Total::columns().len()), 0, 1)? {
+            let batch = batch.map_err(damaged)?;
+            let (functions, own) = (batch.column(0).as_string::<i32>(), batch.column(2).as_primitive::<Int64Type>());
+            sum = own.values().iter().fold(sum, |sum, weight| sum.saturating_add(*weight));
+            for row in (0..batch.num_rows()).filter(|&row| is_wanted(functions.value(row))) {
+                rows.extend(Total::from_batch(&batch.slice(row, 1)).map_err(damaged)?);
+            }
         }
-        Ok(())
+        Ok((rows, sum))
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use fathom_schemas::api::{Bulk, BulkHeader, Label, Node, Span};
 use fathom_schemas::filter::{FunctionName, TimeRange};
 use fathom_schemas::order::Order;
+use fathom_schemas::search::Search;
 use fathom_schemas::text::{printable, shorten};
 use fathom_schemas::view::PathKey;
 
@@ -147,12 +148,10 @@ impl Flame {
 
     /// Draws the rows that are in `frame`, beginning `top` pixels down.
     pub fn draw(&self, scene: &mut Scene, view: TimeRange, frame: Frame, top: f64, style: &Style) {
-        let (palette, search) = (style.scheme.palette, style.search.to_lowercase());
+        let (palette, search) = (style.scheme.palette, Search::new(style.search, self.header.labels.iter()));
         let scale = frame.width / view.length_ns().max(1) as f64;
         let mut colours = vec![None; self.header.labels.len()];
-        let colour_of = |label: &Label| match !search.is_empty()
-            && [&label.name, &label.module].iter().any(|text| text.to_lowercase().contains(&search))
-        {
+        let colour_of = |label: &Label| match !style.search.is_empty() && search.finds(label) {
             true => palette.matched,
             false => style.scheme.colour(label),
         };

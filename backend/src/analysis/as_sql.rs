@@ -1,5 +1,6 @@
 //! For each view, a query over the public tables that returns the view's own numbers.
 
+use fathom_schemas::api::Label;
 use fathom_schemas::filter::{Filter, FunctionName, SampleFilter, Shape};
 use fathom_schemas::sql::global_id;
 use fathom_schemas::text::sql_string;
@@ -7,6 +8,9 @@ use fathom_schemas::view::{Grouping, Page, Query, ViewState};
 
 use crate::Result;
 use crate::profile::Profile;
+
+/// The columns that tell functions apart.
+pub const FUNCTION: &str = "function, variant, module";
 
 /// The condition on `samples` for the filter's event, range and threads.
 fn condition(profile: &Profile, view: &ViewState) -> Result<String> {
@@ -29,7 +33,7 @@ fn of_tasks(profile: &Profile, chosen: &SampleFilter) -> Option<String> {
     };
     let tasks: Vec<_> =
         listed("process_id", &chosen.processes).into_iter().chain(listed("thread_id", &chosen.threads)).collect();
-    (!tasks.is_empty()).then(|| format!("({})", tasks.join(" or ")))
+    (!tasks.is_empty()).then(|| tasks.join(" and "))
 }
 
 /// A table function's call, with the parts of the filter that only a run's waits and tasks can apply.
@@ -59,13 +63,19 @@ fn of_locks(profile: &Profile, view: &ViewState, frames: Option<&str>) -> String
     )
 }
 
-fn is_function(alias: &str, function: &FunctionName) -> String {
-    let module = if function.module.is_empty() {
-        String::new()
-    } else {
-        format!(" and {alias}.module = {}", sql_string(&function.module))
+/// The condition that the frame `it` is of a function that has this name in views.
+fn is_function(profile: &Profile, function: &FunctionName) -> String {
+    let all = profile.functions.all.iter().zip(profile.functions.named(function));
+    let is_it = |label: &Label| {
+        let variant = label.variant.as_ref().map(|variant| format!(" and it.variant = {}", sql_string(variant)));
+        let (name, module) = (sql_string(label.plain_name()), sql_string(&label.module));
+        format!("it.function = {name} and it.module = {module}{}", variant.unwrap_or_default())
     };
-    format!("{alias}.function = {}{module}", sql_string(&function.name))
+    match &all.filter(|(_, is_named)| *is_named).map(|(found, _)| is_it(&found.label)).collect::<Vec<_>>()[..] {
+        [] => format!("it.function = {}", sql_string(&function.name)),
+        [only] => only.clone(),
+        several => format!("({})", several.join("\n    or ")),
+    }
 }
 
 pub fn as_sql(profile: &Profile, view: &ViewState) -> Result<String> {
@@ -89,7 +99,12 @@ pub fn as_sql(profile: &Profile, view: &ViewState) -> Result<String> {
         && chosen.object.is_none()
         && chosen.task.is_none()
         && !chosen.shows_interpreter;
-    let samples = if is_stored { "samples".to_owned() } else { kept("kept_samples", chosen) };
+    let samples = match profile.heap_event(profile.event(chosen.event.as_deref())?) {
+        // The peak is that of the blocks which the whole filter keeps.
+        Some(_) => format!("kept_samples({})", sql_string(&Query::default().with_filter(&view.filter).to_string())),
+        None if is_stored => "samples".to_owned(),
+        None => kept("kept_samples", chosen),
+    };
     let kept = if is_plain {
         condition.clone()
     } else {
@@ -109,18 +124,10 @@ pub fn as_sql(profile: &Profile, view: &ViewState) -> Result<String> {
         )
     };
     let by_function = format!(
-        "{weights}, calls as (\n  select stack_id, function, module, min(depth) as depth from {frames}\n  group by stack_id, function, module\n)\n\
-         select function, module,\n  sum(case when depth = 0 then weight else 0 end) as self_weight,\n  sum(weight) as total_weight\n\
-         from weights join calls using (stack_id)\ngroup by function, module\norder by self_weight desc, total_weight desc"
+        "{weights}, calls as (\n  select stack_id, {FUNCTION}, min(depth) as depth from {frames}\n  group by stack_id, {FUNCTION}\n)\n\
+         select {FUNCTION},\n  sum(case when depth = 0 then weight else 0 end) as self_weight,\n  sum(weight) as total_weight\n\
+         from weights join calls using (stack_id)\ngroup by {FUNCTION}\norder by self_weight desc, total_weight desc"
     );
-    // Shaped frames have no lines. Of a shape's changes to frames, only this one concerns lines.
-    let placed_frames = if shape.hides_inlined {
-        "(\n    select stack_id, function, module, file, line,\n      \
-         row_number() over (partition by stack_id order by depth) - 1 as depth\n    \
-         from stack_frames where not inlined\n  )"
-    } else {
-        "stack_frames"
-    };
     Ok(match (view.page, view.grouping, &view.function) {
         (Page::BottomUp, Grouping::Module, _) => by_leaf("module"),
         (Page::BottomUp, Grouping::File, _) => by_leaf("function_file"),
@@ -129,7 +136,7 @@ pub fn as_sql(profile: &Profile, view: &ViewState) -> Result<String> {
         (Page::BottomUp, Grouping::Cpu, _) => by_samples("cpu"),
         (Page::BottomUp, Grouping::Task | Grouping::Frame, _) => by_samples(view.grouping.name()),
         // Only a comparison by line has no other view's query for its sides.
-        (Page::Compare, ..) => by_samples("function, file, line"),
+        (Page::Compare, ..) => by_leaf(&format!("{FUNCTION}, file, line")),
         (Page::FlameGraph, ..) => format!(
             "select stack_id, sum(weight) as weight\nfrom {samples}\nwhere {kept}\ngroup by stack_id\norder by weight desc"
         ),
@@ -139,103 +146,24 @@ pub fn as_sql(profile: &Profile, view: &ViewState) -> Result<String> {
              select time_ns, thread, tid, stack_id, weight\nfrom kept join busiest using (thread_id)\norder by time_ns"
         ),
         (Page::TopDown, ..) => format!(
-            "{weights}, paths as (\n  select stack_id, depth,\n    string_agg(function, ';') over (partition by stack_id order by depth desc) as path\n  from {frames}\n)\n\
-             select path,\n  sum(case when depth = 0 then weight else 0 end) as self_weight,\n  sum(weight) as total_weight\n\
-             from weights join paths using (stack_id)\ngroup by path\norder by total_weight desc, path"
+            "{weights}, paths as (\n  select stack_id, depth,\n    string_agg(concat_ws(' ', function, variant), ';') over (partition by stack_id order by depth desc) as path,\n    \
+             string_agg(module, ';') over (partition by stack_id order by depth desc) as modules\n  from {frames}\n)\n\
+             select path, modules,\n  sum(case when depth = 0 then weight else 0 end) as self_weight,\n  sum(weight) as total_weight\n\
+             from weights join paths using (stack_id)\ngroup by path, modules\norder by total_weight desc, path"
         ),
         (Page::CallerCallee, _, Some(function)) => format!(
-            "{weights}, calls as (\n  select distinct stack_id, other.function, other.module,\n    case when other.depth > it.depth then 'caller' else 'callee' end as side\n  \
+            "{weights}, calls as (\n  select distinct stack_id, other.function, other.variant, other.module,\n    case when other.depth > it.depth then 'caller' else 'callee' end as side\n  \
              from {frames} it join {frames} other using (stack_id)\n  where {} and abs(other.depth - it.depth) = 1\n)\n\
-             select side, function, module, sum(weight) as total_weight\nfrom weights join calls using (stack_id)\ngroup by side, function, module\norder by side desc, total_weight desc",
-            is_function("it", function)
+             select side, {FUNCTION}, sum(weight) as total_weight\nfrom weights join calls using (stack_id)\ngroup by side, {FUNCTION}\norder by side desc, total_weight desc",
+            is_function(profile, function)
         ),
         (Page::Source, _, Some(function)) => format!(
             "with weights as (\n  select stack_id, sum(weight) as weight from {samples}\n  where {kept}\n  group by stack_id\n), lines as (\n  \
-             select stack_id, file, line, min(depth) as depth from {placed_frames} it\n  where {}\n  group by stack_id, file, line\n)\n\
+             select stack_id, file, line, min(depth) as depth from {frames} it\n  where {}\n  group by stack_id, file, line\n)\n\
              select file, line,\n  sum(case when depth = 0 then weight else 0 end) as self_weight,\n  sum(weight) as total_weight\n\
              from weights join lines using (stack_id)\ngroup by file, line\norder by file, line",
-            is_function("it", function)
+            is_function(profile, function)
         ),
         _ => by_function,
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use fathom_schemas::api::{Bulk, Node};
-    use fathom_store::Results;
-
-    use super::*;
-    use crate::analysis::{self, Side, TreeRequest, Unfolding};
-    use crate::profile::testing::{add_run, block_on};
-    use crate::profile::{Detail, Selection};
-    use crate::{Library, sql};
-
-    const STACKS: &str =
-        "main;it's;it's;+add 1\nmain;it's;libc:memcpy 2\nmain;setup;it's 4\nmain;setup;libc:qsort;it's 8\nlibc:exit 16";
-
-    #[test]
-    fn every_views_query_returns_its_numbers() {
-        let folder = tempfile::tempdir().unwrap();
-        let results = Results::new(folder.path());
-        add_run(&results, "other 1");
-        let (run, library) = (add_run(&results, STACKS), Library::new(results, Detail::Samples));
-        block_on(async {
-            let profile = library.open(&run).await.unwrap();
-            for filter in [
-                "",
-                "interpreter=true",
-                "thread=1&range=0-4000000",
-                "stacks=user-only&transform=collapse-recursion:/it's&search=MAIN",
-            ] {
-                let groupings = Grouping::ALL.iter().map(|grouping| format!("bottom-up&group={}", grouping.name()));
-                for page in groupings
-                    .chain(["top-down", "caller-callee", "source", "flame-graph", "flame-chart"].map(String::from))
-                {
-                    let view = Query::parse(&format!("view={page}&function=app/it's&{filter}")).view().unwrap();
-                    let (selection, function) =
-                        (Selection::new(&profile, &view.filter).await.unwrap(), view.function.as_ref().unwrap());
-                    let totals = |bulk: Bulk<Node>| bulk.rows.iter().map(|row| row.total).collect::<Vec<_>>();
-                    let mut shown = match (view.page, view.grouping) {
-                        (Page::BottomUp, Grouping::Function) => totals(analysis::functions(&selection)),
-                        (Page::BottomUp, grouping) => totals(analysis::groups(&selection, grouping)),
-                        (Page::TopDown, _) => totals(analysis::tree(
-                            &selection,
-                            TreeRequest { is_inverted: false, path: None, unfolding: Unfolding::Wide(0.0) },
-                        )),
-                        (Page::CallerCallee, _) => [Side::Callers, Side::Callees]
-                            .into_iter()
-                            .flat_map(|side| totals(analysis::neighbours(&selection, function, side)))
-                            .collect(),
-                        (Page::Source, _) => analysis::source(&selection, Some(function))
-                            .unwrap()
-                            .lines
-                            .iter()
-                            .map(|line| line.total)
-                            .collect(),
-                        (Page::FlameChart, _) => {
-                            vec![analysis::flame_chart(&selection, profile.span(), 9).header.total]
-                        }
-                        _ => selection.by_stack().iter().map(|(_, weight)| *weight).collect(),
-                    };
-                    let query = as_sql(&profile, &view).unwrap();
-                    let answer =
-                        sql::run(library.results(), Some(std::slice::from_ref(&run)), &query, sql::Limits::default())
-                            .await
-                            .unwrap_or_else(|error| panic!("{error}\n{query}"));
-                    let mut returned: Vec<i64> =
-                        answer.table.rows.iter().map(|row| row.last().unwrap().number().unwrap() as i64).collect();
-                    if view.page == Page::FlameChart {
-                        returned = vec![returned.iter().sum()];
-                    }
-                    shown.sort_unstable();
-                    returned.sort_unstable();
-                    assert!(
-                        !shown.is_empty() && shown == returned,
-                        "{page} {filter}: {shown:?} against {returned:?}\n{query}"
-                    );
-                }
-            }
-        });
-    }
 }

@@ -3,7 +3,7 @@
 use fathom_schemas::api::{Bulk, Label, Node};
 use fathom_schemas::view::Grouping;
 
-use crate::profile::{Point, Selection, weighted};
+use crate::profile::{NO_CPU, Point, Selection, weighted};
 
 const CPU_LIMIT: usize = 1 << 16;
 
@@ -45,12 +45,12 @@ pub fn groups(selection: &Selection, grouping: Grouping) -> Bulk<Node> {
                 |id: usize| names.get(id).cloned().unwrap_or_else(|| format!("[outside any {}]", grouping.name()));
             by_id(selection.sums_by(names.len() + 1, span_of(selection, grouping)), &|id| group(name(id), ""))
         }
-        Grouping::Cpu => by_id(selection.sums_by(CPU_LIMIT, |point| point.cpu.into()), &|cpu| {
-            group(
-                if selection.profile.manifest().has_cpus() { format!("CPU {cpu}") } else { "[unknown]".to_owned() },
-                "",
-            )
-        }),
+        Grouping::Cpu => {
+            let cpu_of = selection.cpu_of();
+            let name = |cpu| if cpu == usize::from(NO_CPU) { "[unknown]".to_owned() } else { format!("CPU {cpu}") };
+            let sums = selection.sums_by(CPU_LIMIT, |point| cpu_of(point).unwrap_or(NO_CPU).into());
+            by_id(sums, &|cpu| group(name(cpu), ""))
+        }
     };
     fathom_calls::group_rows(selection.into(), found)
 }
@@ -64,8 +64,11 @@ pub fn functions_in(selection: &Selection, grouping: Grouping, key: u64) -> Bulk
             Some(selection.narrowed(|thread| u64::from(profile.tasks.threads[thread as usize].process) == key))
         }
         Grouping::Cpu | Grouping::Task | Grouping::Frame => {
-            let span_of = span_of(selection, grouping);
-            let group = |point: Point| if grouping == Grouping::Cpu { point.cpu.into() } else { span_of(point) as u64 };
+            let (span_of, cpu_of) = (span_of(selection, grouping), selection.cpu_of());
+            let group = |point: Point| match grouping {
+                Grouping::Cpu => cpu_of(point).unwrap_or(NO_CPU).into(),
+                _ => span_of(point) as u64,
+            };
             let is_there = |point: Point| group(point) == key && selection.has_thread(point.thread);
             Some(selection.with_weights(selection.samples.by_stack_where(selection.range(), is_there)))
         }

@@ -9,7 +9,7 @@ use crate::profile::Selection;
 
 pub(super) fn trust(whole: &Selection, import: &Import, trust: &mut Trust) {
     let (cut, tally) = (whole.samples.weight_by_state[StackState::Cut as usize], &whole.profile.manifest().tally);
-    let fix = "Import it where its binaries are, or with `--search-dir FOLDER`. For deep stacks, record with `--call-graph dwarf,65528`.";
+    let fix = "Record with `--call-graph dwarf`, or `dwarf,65528` for deep stacks. Import it where its binaries are, or with `--search-dir FOLDER`.";
     let message = format!(
         "{} of the weight has stacks that could not be unwound. They are under [cut stack].",
         percent(share(cut, whole.total()))

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use fathom_schemas::api::{CodeKind, Instruction, Label, LineCost, SourceView};
 use fathom_schemas::filter::FunctionName;
-use fathom_schemas::stored::{Code, Frame, Source};
+use fathom_schemas::stored::{Code, Source};
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
 use rustc_hash::FxHashMap;
 
 use super::function_weights;
-use crate::profile::Selection;
+use crate::profile::{Selection, ShownFrame};
 use crate::{Error, Result};
 
 /// An inlined function can be in many others; the code of this many is shown.
@@ -25,11 +25,10 @@ pub fn line_weights(selection: &Selection) -> Vec<(Place<'_>, i64)> {
     let profile = &selection.profile;
     let mut sums: FxHashMap<Place, i64> = FxHashMap::default();
     for &(stack, weight) in selection.by_stack() {
-        let location = profile.code.stacks[stack as usize].location;
-        let functions = profile.functions.at(location);
-        let depth = if selection.filter.shape.hides_inlined { functions.len() - 1 } else { 0 };
-        let frame = &profile.code.frames[profile.functions.frame_rows(location).start + depth];
-        *sums.entry((functions[depth], frame.file.as_ref(), frame.line)).or_default() += weight;
+        let Some(ShownFrame { function, stored }) = selection.frames(stack).next() else { continue };
+        let frame = stored.map(|(_, row)| &profile.code.frames[row]);
+        let place = (function, frame.and_then(|frame| frame.file.as_ref()), frame.and_then(|frame| frame.line));
+        *sums.entry(place).or_default() += weight;
     }
     let mut sums: Vec<_> = sums.into_iter().collect();
     sums.sort_by_key(|&(key, weight)| (-weight, key));
@@ -46,24 +45,75 @@ pub fn lines(selection: &Selection) -> Vec<(Label, LineCost)> {
     line_weights(selection).into_iter().map(row).collect()
 }
 
-/// Self and total weights by some key. A stack adds to each total once, however often it passes there.
+/// Self and total weights by some key. A stack adds to each total once, however often it passes there, and comes first with its innermost frame.
 struct Costs<K>(BTreeMap<K, (i64, i64, u32)>);
 
 impl<K: Ord> Costs<K> {
     fn add(&mut self, key: K, stack: u32, weight: i64, is_own: bool) {
         let (own, total, last_stack) = self.0.entry(key).or_insert((0, 0, u32::MAX));
-        *own += if is_own { weight } else { 0 };
-        *total += if std::mem::replace(last_stack, stack) == stack { 0 } else { weight };
+        if std::mem::replace(last_stack, stack) != stack {
+            *own += if is_own { weight } else { 0 };
+            *total += weight;
+        }
     }
+}
+
+/// A frame of a function on a kept stack.
+struct Visit {
+    leaf: u32,
+    weight: i64,
+    /// As in `ShownFrame`.
+    stored: Option<(u32, usize)>,
+    is_innermost: bool,
+    /// Whether the innermost frame has the same address, as one that is inlined into it does.
+    is_running: bool,
+}
+
+/// Goes through the kept stacks, and through each from its innermost frame.
+fn each_visit(selection: &Selection, function: u32, mut visit: impl FnMut(Visit)) {
+    let (functions, stacks) = (&selection.profile.functions, &selection.profile.code.stacks);
+    if selection.filter.shape.changes_frames() {
+        for &(leaf, weight) in selection.by_stack() {
+            let mut running = None;
+            for (depth, ShownFrame { function: found, stored }) in selection.frames(leaf).enumerate() {
+                let stack = stored.map(|(stack, _)| stack);
+                let is_running = *running.get_or_insert(stack) == stack;
+                if found == function {
+                    visit(Visit { leaf, weight, stored, is_innermost: depth == 0, is_running });
+                }
+            }
+        }
+        return;
+    }
+    // For each stack, the nearest one at or above it whose location is in the function. A walk skips the rest.
+    let mut nearest = Vec::<Option<u32>>::with_capacity(stacks.len());
+    for stack in stacks {
+        let above = || stack.parent.and_then(|parent| nearest[parent as usize]);
+        nearest.push(functions.at(stack.location).contains(&function).then_some(stack.id).or_else(above));
+    }
+    for &(leaf, weight) in selection.by_stack() {
+        let next = |&stack: &u32| nearest[stacks[stack as usize].parent? as usize];
+        for stack in std::iter::successors(nearest[leaf as usize], next) {
+            let (rows, is_running) = (functions.frame_rows(stacks[stack as usize].location), stack == leaf);
+            for row in rows.clone().filter(|&row| functions.of_frame(row) == function) {
+                let is_innermost = is_running && row == rows.start;
+                visit(Visit { leaf, weight, stored: Some((stack, row)), is_innermost, is_running });
+            }
+        }
+    }
+}
+
+/// The function with the most self weight among those of a name, or among all.
+pub fn hottest_named(selection: &Selection, name: Option<&FunctionName>) -> Option<u32> {
+    let is_wanted = name.map(|name| selection.profile.functions.named(name));
+    let mut sampled = function_weights(selection).into_iter().map(|found| found.function);
+    sampled.find(|&function| is_wanted.as_ref().is_none_or(|is_wanted| is_wanted[function as usize]))
 }
 
 /// The source and code of `function`, or of the hottest function if none is given.
 pub fn source(selection: &Selection, function: Option<&FunctionName>) -> Result<SourceView> {
-    let (profile, is_wanted) = (&selection.profile, function.map(|name| selection.profile.functions.named(name)));
-    let found = function_weights(selection)
-        .into_iter()
-        .find(|found| is_wanted.as_ref().is_none_or(|is_wanted| is_wanted[found.function as usize]));
-    let found = found.ok_or_else(|| match function {
+    let profile = &selection.profile;
+    let found = hottest_named(selection, function).ok_or_else(|| match function {
         Some(function) => Error::Request(format!(
             "no sample has `{}` on its stack. Choose a function from the hotspots, or widen the filter",
             function.name
@@ -71,41 +121,19 @@ pub fn source(selection: &Selection, function: Option<&FunctionName>) -> Result<
         None => Error::Request("there are no samples here. Widen the filter".to_owned()),
     })?;
 
-    let hides_inlined = selection.filter.shape.hides_inlined;
-    let frames_at = |location: u32| {
-        let frames =
-            profile.code.frames[profile.functions.frame_rows(location)].iter().zip(profile.functions.at(location));
-        let shown = frames.skip(if hides_inlined { profile.functions.at(location).len() - 1 } else { 0 });
-        shown.filter(|(_, function)| **function == found.function).map(|(frame, _)| frame).collect::<Vec<&Frame>>()
-    };
-    let frames: Vec<_> = profile.code.locations.iter().map(|location| frames_at(location.id)).collect();
-    // For each stack, the nearest one at or above it whose location is in the function.
-    let (stacks, mut nearest) = (&profile.code.stacks, Vec::<Option<u32>>::with_capacity(profile.code.stacks.len()));
-    for stack in stacks {
-        nearest.push(if frames[stack.location as usize].is_empty() {
-            stack.parent.and_then(|parent| nearest[parent as usize])
-        } else {
-            Some(stack.id)
-        });
-    }
     let (mut by_line, mut by_address) = (Costs(BTreeMap::new()), Costs(BTreeMap::new()));
     let mut line_at = BTreeMap::new();
-    for &(leaf, weight) in selection.by_stack() {
-        for stack in
-            std::iter::successors(nearest[leaf as usize], |&stack| nearest[stacks[stack as usize].parent? as usize])
-        {
-            let location = &profile.code.locations[stacks[stack as usize].location as usize];
-            let place = (&profile.code.modules[location.module as usize].build_id, location.address);
-            by_address.add(place, leaf, weight, stack == leaf);
-            for frame in &frames[location.id as usize] {
-                let is_innermost = frame.depth == 0 || hides_inlined;
-                by_line.add((&frame.file, frame.line), leaf, weight, stack == leaf && is_innermost);
-                line_at.entry(place).or_insert((&frame.file, frame.line));
-            }
-        }
-    }
+    each_visit(selection, found, |Visit { leaf, weight, stored, is_innermost, is_running }| {
+        let Some((stack, row)) = stored else { return by_line.add((&None, None), leaf, weight, is_innermost) };
+        let frame = &profile.code.frames[row];
+        by_line.add((&frame.file, frame.line), leaf, weight, is_innermost);
+        let location = &profile.code.locations[profile.code.stacks[stack as usize].location as usize];
+        let place = (&profile.code.modules[location.module as usize].build_id, location.address);
+        by_address.add(place, leaf, weight, is_running);
+        line_at.entry(place).or_insert((&frame.file, frame.line));
+    });
 
-    let mut label = profile.functions.get(found.function).label.clone();
+    let mut label = profile.functions.get(found).label.clone();
     label.file = by_line.0.iter().max_by_key(|(_, (_, total, _))| *total).and_then(|((file, _), _)| (*file).clone());
     let text = profile
         .snapshot
@@ -195,6 +223,19 @@ mod tests {
             view.lines.iter().map(|cost| (cost.line, cost.own, cost.total)).collect::<Vec<_>>(),
             [(Some(1), 1, 1), (Some(2), 0, 2)]
         );
+    }
+
+    #[test]
+    fn a_line_has_the_time_of_the_callees_that_the_shape_hides() {
+        for shape in ["transform=merge:/memcpy", "stacks=user-only"] {
+            let selection = select("main;walk 1\nmain;walk;libc:memcpy 2", shape);
+            let view = source(&selection, Some(&"/walk".parse().unwrap())).unwrap();
+            assert_eq!(
+                Vec::from_iter(view.lines.iter().map(|cost| (cost.line, cost.own))),
+                [(Some(1), 1), (Some(2), 2)]
+            );
+            assert!(lines(&selection).iter().all(|(label, _)| label.name == "walk"));
+        }
     }
 
     #[test]

@@ -105,10 +105,10 @@ impl Trust {
             [StackState::Cut, StackState::Joined].map(|state| whole.samples.weight_by_state[state as usize]);
         let fix = match sampling.engine {
             Engine::Perf => {
-                "For deep stacks that change quickly, record with `--engine ptrace`. Give code without unwind tables `-fno-omit-frame-pointer`."
+                "Look under [cut stack] for the code where they end. If its stacks are deep, `--engine ptrace` reads them whole. Generated code needs frame pointers."
             }
             _ => {
-                "Build the code at the top of the cut stacks with `-fasynchronous-unwind-tables` or `-fno-omit-frame-pointer`."
+                "Look under [cut stack] for the code where they end. Generated code needs frame pointers, and other code intact unwind tables."
             }
         };
         let message = format!(

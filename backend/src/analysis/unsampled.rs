@@ -2,7 +2,7 @@
 
 use fathom_schemas::events::CPU_TIME;
 use fathom_schemas::filter::{SampleFilter, Shape};
-use fathom_schemas::manifest::KernelTime;
+use fathom_schemas::manifest::{KernelTime, Manifest};
 
 use crate::profile::Selection;
 
@@ -30,6 +30,16 @@ pub fn unsampled_kernel_ns(selection: &Selection) -> i64 {
         None => tally.unsampled_ns,
         Some(range) => of_iteration(range),
     };
-    let least_ns = (2 * manifest.sampling.interval_ns).max((LEAST_SHARE * selection.total() as f64) as i64);
-    ns.filter(|&ns| ns > least_ns).unwrap_or(0)
+    notable(manifest, ns, selection.total())
+}
+
+/// The same for a whole run whose default event has this sum.
+pub fn unsampled_kernel_of_run(manifest: &Manifest, sampled: i64) -> i64 {
+    let is_cpu_time = manifest.default_event().is_some_and(|event| event.name == CPU_TIME);
+    notable(manifest, manifest.tally.unsampled_ns.filter(|_| is_cpu_time), sampled)
+}
+
+fn notable(manifest: &Manifest, ns: Option<i64>, sampled_ns: i64) -> i64 {
+    let least_ns = (2 * manifest.sampling.interval_ns).max((LEAST_SHARE * sampled_ns as f64) as i64);
+    ns.filter(|&ns| manifest.sampling.kernel == KernelTime::Unsampled && ns > least_ns).unwrap_or(0)
 }

@@ -1,9 +1,10 @@
 //! Two runs, or two ranges of one: what changed, by how much, and whether that is beyond noise.
 
 mod as_sql;
+mod carrying;
 mod circumstances;
-mod matching;
-mod mishap;
+pub(crate) mod matching;
+pub(crate) mod mishap;
 mod sides;
 #[cfg(test)]
 mod simulation;
@@ -14,13 +15,13 @@ mod tree;
 
 use fathom_schemas::api::Label;
 use fathom_schemas::compare::{Baseline, Comparison, Difference, Subject, Verdict};
-use fathom_schemas::events::Derived;
+use fathom_schemas::events::{CPU_TIME, Derived};
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::units::{Unit, duration};
 
 pub use as_sql::as_sql;
 pub use sides::Sides;
-pub(crate) use sides::quantum;
+pub(crate) use sides::{iterations, quantum};
 pub use source::{source, source_as_sql};
 pub use tree::changes;
 
@@ -29,8 +30,12 @@ use crate::analysis::unsampled_kernel_ns;
 use crate::profile::Selection;
 use matching::Matcher;
 use mishap::mishap;
-use sides::iterations;
 use statistics::{Judgement, Series};
+
+/// Elapsed time is judged as if it were sampled this often.
+const ELAPSED_GRAIN_NS: f64 = 1e6;
+/// It varies more than CPU time, with whatever else the machine does.
+const LEAST_ELAPSED_CHANGE: f64 = 0.2;
 
 fn title(side: &Selection) -> String {
     let (run, name) = (side.profile.snapshot.run.id(), side.profile.manifest().name.iter());
@@ -45,6 +50,23 @@ fn difference(
     Judgement { means: [base, new], margin, verdict }: Judgement,
 ) -> Difference {
     Difference { label, detail, base, new, margin, verdict }
+}
+
+/// The change in an iteration's elapsed time, if it is large, and if the sides are all the CPU time of whole executions.
+fn elapsed(parts: &[Vec<Selection>; 2]) -> Option<Difference> {
+    let length = |part: &Selection| {
+        let (manifest, mut others) = (part.profile.manifest(), part.filter.clone());
+        let range = others.samples.range.take().filter(|range| part.profile.iterations().contains(range))?;
+        let is_whole =
+            others.samples.threads.is_empty() && others.samples.processes.is_empty() && !part.chooses_by_work();
+        let length_ns = range.within(part.profile.span())?.length_ns();
+        (is_whole && mishap::is_launch(manifest) && part.event().name == CPU_TIME).then_some(length_ns as f64)
+    };
+    let [base, new] = parts.each_ref().map(|side| side.iter().map(length).collect::<Option<Vec<f64>>>());
+    let (judged, _) = statistics::judge(&Series { values: [base?, new?], quantum: ELAPSED_GRAIN_NS }, &[], false);
+    let found = difference(Label::default(), String::new(), judged);
+    let is_large = found.change().is_some_and(|[change, ..]| change.abs() >= LEAST_ELAPSED_CHANGE);
+    (is_large && matches!(found.verdict, Verdict::Slower | Verdict::Faster)).then_some(found)
 }
 
 /// What is known of the noise.
@@ -74,7 +96,7 @@ pub fn compare(both @ Sides(sides): &Sides, baseline: &Baseline) -> Result<Compa
     let (factor, [(base_quantum, base_guess), (new_quantum, new_guess)]) =
         (both.factor(baseline.is_normalised)?, sides.each_ref().map(quantum));
     let quantum = base_quantum.max(new_quantum * factor);
-    let (subjects, mut rows) = subjects::measure(baseline.subject, &Matcher::new(sides), &parts, quantum)?;
+    let (subjects, mut rows) = subjects::measure(baseline.subject, &Matcher::of(sides), &parts, quantum)?;
     let mut total = match is_of_locks {
         true => Series::sum(&rows, parts.each_ref().map(Vec::len)),
         false => Series {
@@ -101,15 +123,23 @@ pub fn compare(both @ Sides(sides): &Sides, baseline: &Baseline) -> Result<Compa
             .then((b.new - b.base).abs().total_cmp(&(a.new - a.base).abs()))
             .then_with(|| a.label.name.cmp(&b.label.name))
     });
+    let (mishap, mut total) = (mishap(sides, !is_of_locks), difference(Label::default(), String::new(), overall));
+    if mishap.as_ref().is_some_and(|mishap| !mishap.allows_verdicts) {
+        rows.iter_mut()
+            .filter(|row| row.verdict != Verdict::Unknown)
+            .for_each(|row| row.verdict = Verdict::Incomparable);
+        total.verdict = Verdict::Incomparable;
+    }
     Ok(Comparison {
         titles: sides.each_ref().map(title),
         iterations: parts.each_ref().map(|side| side.len() as u32),
         footing: footing(sides, &parts, base_guess || new_guess, baseline.is_normalised),
-        mishap: mishap(sides),
+        elapsed: elapsed(&parts).filter(|elapsed| mishap.is_none() && !is_of_locks && elapsed.verdict != total.verdict),
+        mishap: mishap.map(|mishap| mishap.text),
         event: if is_of_locks { Derived::WaitTime.name() } else { &sides[0].event().name }.to_owned(),
         unit: if is_of_locks { Unit::Time } else { sides[0].event().measure() },
         whole,
-        total: both.conversion().map(|_| difference(Label::default(), String::new(), overall)),
+        total: both.conversion().map(|_| total),
         rows,
         circumstances: circumstances::differing(sides, &parts),
     })
@@ -160,6 +190,25 @@ mod tests {
         assert_eq!(shown("function=app/both").unwrap(), "both.part.2 in new");
         assert_eq!(shown("function=app/both&base-source=true").unwrap(), "both.part.1 in base");
         assert!(shown("function=app/neither").unwrap_err().to_string().contains("no sample has `neither`"));
+    }
+
+    #[test]
+    fn functions_of_one_name_are_compared_apart() {
+        let sides = sides("step@/v1/a.c|step@/v1/b.c", "step@/v2/a.c|step@/v2/b.c|step@/v2/b.c", "");
+        assert_eq!(verdicts(&sides, ""), "step (a.c) same|step (b.c) slower");
+    }
+
+    #[test]
+    fn a_transform_goes_to_the_same_function_of_the_base() {
+        let sides = sides("step@a.c|main", "step@a.c|step@b.c|main", "transform=drop:app/step (a.c)");
+        assert_eq!(verdicts(&sides, ""), "main same|step (b.c) slower");
+    }
+
+    #[test]
+    fn a_filter_that_keeps_nothing_of_one_side_gives_no_verdict() {
+        let sides = sides("main;old", "main;new", "search=new");
+        assert_eq!(verdicts(&sides, ""), "new incomparable");
+        assert!(compare(&sides, &Baseline::default()).unwrap().notes().contains("keeps nothing of"));
     }
 
     #[test]

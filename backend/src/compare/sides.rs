@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use fathom_schemas::events::fraction_of;
-use fathom_schemas::filter::{Filter, TimeRange};
+use fathom_schemas::filter::TimeRange;
 use fathom_schemas::stored::mark_kind;
 use fathom_schemas::units::Unit;
 
+use super::carrying::carried_over;
 use crate::Result;
 use crate::profile::{Profile, Selection};
 
@@ -17,29 +18,6 @@ const FEWEST_SAMPLES: i64 = 100;
 
 /// The base, then the new.
 pub struct Sides(pub(super) [Selection; 2]);
-
-/// The same filter for another run, whose processes, threads and modules can be matched only by name.
-fn carried_over(filter: &Filter, from: &Profile, to: &Profile) -> Filter {
-    let by_name = |ids: &[u32], from: Vec<&String>, to: Vec<&String>| {
-        let same = (0..).zip(to).filter(|(_, name)| ids.iter().any(|&id| from.get(id as usize) == Some(name)));
-        // An empty list would keep everything.
-        same.map(|(id, _)| id).chain((!ids.is_empty()).then_some(u32::MAX)).collect()
-    };
-    let [processes, their_processes] = [from, to].map(|run| run.tasks.processes.iter().map(|row| &row.name).collect());
-    let [threads, their_threads] = [from, to].map(|run| run.tasks.threads.iter().map(|row| &row.name).collect());
-    let mut filter = filter.clone();
-    filter.samples.processes = by_name(&filter.samples.processes, processes, their_processes);
-    filter.samples.threads = by_name(&filter.samples.threads, threads, their_threads);
-    let is_missing = |module: &&mut String| to.code.modules.iter().all(|row| row.name != **module);
-    filter
-        .shape
-        .transforms
-        .iter_mut()
-        .map(|transform| &mut transform.function.module)
-        .filter(is_missing)
-        .for_each(String::clear);
-    filter
-}
 
 impl Sides {
     /// The base gets the filter of `new`, and `base_range` in place of its range. Without that, another run gets the same range.
@@ -52,7 +30,11 @@ impl Sides {
             .into());
         }
         let is_same_run = base.snapshot.run.path() == new.profile.snapshot.run.path();
-        let mut filter = if is_same_run { new.filter.clone() } else { carried_over(&new.filter, &new.profile, base) };
+        let [mut filter, new_filter] = match is_same_run {
+            true => [new.filter.clone(), new.filter.clone()],
+            false => carried_over(&new.filter, [base, &new.profile]),
+        };
+        let new = if new_filter == new.filter { new } else { Selection::new(&new.profile, &new_filter).await? };
         filter.samples.range = base_range.or(new.range().filter(|_| !is_same_run));
         // Tools have their own names for what they sample, so two default events may meet.
         let event = Some(new.event().name.clone()).filter(|name| base.event(Some(name)).is_ok());

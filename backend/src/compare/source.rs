@@ -22,12 +22,11 @@ struct Located<'a> {
 
 /// Where neither side has a sample of the view's function, it is left to the new one to say so.
 fn locate<'a>(Sides(sides): &'a Sides, view: &ViewState) -> Located<'a> {
-    let matcher = Matcher::new(sides);
+    let matcher = Matcher::of(sides);
     let on_side = |index: usize| {
         let side = &sides[index];
         let wanted = view.function.as_ref()?;
-        let by_own_name = side.profile.functions.named(wanted);
-        let by_row_name = matcher.functions.named(wanted);
+        let (by_own_name, by_row_name) = (side.profile.functions.named(wanted), matcher.functions.named(wanted));
         let mut sampled = function_weights(side).into_iter().map(|weights| weights.function as usize);
         let found = sampled.find(|&id| by_own_name[id] || by_row_name[matcher.ids[index][id] as usize])?;
         Some(Located { side, is_base: index == BASE, function: side.profile.functions.all[found].label.function() })

@@ -5,9 +5,9 @@ use fathom_schemas::compare::Subject;
 use fathom_schemas::stored::Source;
 use fathom_schemas::text::file_name;
 use fathom_schemas::threading::WaitKind;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::matching::{Matcher, plain_module};
+use super::matching::{Matcher, plain_module, same_files};
 use super::statistics::Series;
 use crate::Result;
 use crate::analysis::{UNSAMPLED_KERNEL, function_weights, line_weights, threading, unsampled_kernel_ns};
@@ -25,14 +25,25 @@ struct Entry {
     count: i64,
 }
 
-/// For each side, the lines of each file that it has kept, by the file's name.
-type Texts = [FxHashMap<String, Vec<String>>; 2];
+/// The source files that the two sides have kept.
+#[derive(Default)]
+struct Texts {
+    /// For each side, the lines of each file.
+    lines: [FxHashMap<String, Vec<String>>; 2],
+    /// For each side, the files that the other has too.
+    shared: [FxHashSet<String>; 2],
+}
 
-fn texts(side: &Selection) -> Result<FxHashMap<String, Vec<String>>> {
-    let lines = |source: Source| {
-        (file_name(&source.file).to_owned(), source.text.lines().map(|line| line.trim().to_owned()).collect())
-    };
-    Ok(side.profile.snapshot.published_rows()?.into_iter().map(lines).collect())
+impl Texts {
+    fn of(sides: [&Selection; 2]) -> Result<Texts> {
+        let split = |source: Source| (source.file, source.text.lines().map(|line| line.trim().to_owned()).collect());
+        let read =
+            |side: &Selection| side.profile.snapshot.published_rows().map(|rows| rows.into_iter().map(split).collect());
+        let lines: [FxHashMap<String, Vec<String>>; 2] = [read(sides[0])?, read(sides[1])?];
+        let same = same_files(lines.each_ref().map(|side| side.keys().map(String::as_str).collect()));
+        let (new, base) = same.into_iter().map(|(new, base)| (new.to_owned(), base.to_owned())).unzip();
+        Ok(Texts { lines, shared: [base, new] })
+    }
 }
 
 fn entries(subject: Subject, part: &Selection, side: usize, matcher: &Matcher, texts: &Texts) -> Result<Vec<Entry>> {
@@ -65,9 +76,10 @@ fn entries(subject: Subject, part: &Selection, side: usize, matcher: &Matcher, t
             .collect(),
         Subject::Line => {
             let entry = |((function, file, line), weight): ((u32, Option<&String>, Option<u32>), i64)| {
-                let (file, line) = (file_name(file.map_or("", String::as_str)), line.unwrap_or(0) as usize);
-                let text = texts[side]
-                    .get(file)
+                let (path, line) = (file.map_or("", String::as_str), line.unwrap_or(0) as usize);
+                let file = file_name(path);
+                let text = texts.lines[side]
+                    .get(path)
                     .and_then(|lines| lines.get(line.checked_sub(1)?))
                     .cloned()
                     .unwrap_or_default();
@@ -75,7 +87,7 @@ fn entries(subject: Subject, part: &Selection, side: usize, matcher: &Matcher, t
                     if file.is_empty() || line == 0 { "[no line]".to_owned() } else { format!("{file}:{line}") };
                 // An edit moves the lines below it, so they are matched by their text where both sides have that.
                 let key =
-                    if !text.is_empty() && texts[1 - side].contains_key(file) { text.clone() } else { place.clone() };
+                    if !text.is_empty() && texts.shared[side].contains(path) { text.clone() } else { place.clone() };
                 of_function(function, key, format!("{place}  {text}").trim_end().to_owned(), weight)
             };
             line_weights(part).into_iter().map(entry).collect()
@@ -111,7 +123,7 @@ pub fn measure(
     {
         return Err(format!("run {} has no lines. Compare by function", side.profile.snapshot.run.id()).into());
     }
-    let texts = if subject == Subject::Line { [texts(&parts[0][0])?, texts(&parts[1][0])?] } else { Texts::default() };
+    let texts = if subject == Subject::Line { Texts::of([&parts[0][0], &parts[1][0]])? } else { Texts::default() };
     let empty = Series { values: parts.each_ref().map(|side| vec![0.0; side.len()]), quantum };
     let (mut places, mut headings, mut rows) = (FxHashMap::default(), Vec::new(), Vec::new());
     // The new side is first, so that a row that both have gets its heading.

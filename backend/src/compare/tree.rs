@@ -41,7 +41,7 @@ fn weigh(calls: Calls, is_inverted: bool, weights: &mut FxHashMap<u64, i64>) {
 
 /// The first row is the whole.
 pub fn changes(compared @ Sides(sides): &Sides, view: &ViewState) -> crate::Result<Bulk<Change>> {
-    let (matcher, leaves) = (Matcher::new(sides), sides.each_ref().map(leaves));
+    let (matcher, leaves) = (Matcher::of(sides), sides.each_ref().map(leaves));
     let totals = leaves.each_ref().map(|side| side.iter().map(|(_, weight)| weight).sum::<f64>());
     let scales = [
         1.0,

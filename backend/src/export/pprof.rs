@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use fathom_schemas::events::CPU_TIME;
-use fathom_schemas::filter::Shape;
+use fathom_schemas::stored::Frame;
 use fathom_store::pprof::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType};
 use flate2::write::GzEncoder;
 use prost::Message;
@@ -66,11 +66,11 @@ impl<'a> Tables<'a> {
             let at = &code.locations[code.stacks[stack as usize].location as usize];
             self.location(at.id, |tables| {
                 let module = &code.modules[at.module as usize];
-                let lines = code
-                    .frames_at(at.id)
-                    .iter()
-                    .map(|frame| tables.line(&frame.function, frame.file.as_ref(), frame.line))
-                    .collect();
+                let functions = &selection.profile.functions;
+                let line = |(frame, &function): (&'a Frame, &u32)| {
+                    tables.line(&functions.get(function).label.name, frame.file.as_ref(), frame.line)
+                };
+                let lines = code.frames_at(at.id).iter().zip(functions.at(at.id)).map(line).collect();
                 Location {
                     id: 0,
                     mapping: tables.mapping(&module.path, module.build_id.as_ref()),
@@ -109,8 +109,7 @@ pub fn write(selection: &Selection, out: impl Write) -> io::Result<()> {
     selection.points().into_iter().for_each(|point| {
         *weights.entry((point.thread, selection.samples.stack_of(point))).or_default() += point.weight
     });
-    let is_shaped =
-        Shape { modules: Vec::new(), search: String::new(), ..selection.filter.shape.clone() } != Shape::default();
+    let is_shaped = selection.filter.shape.changes_frames();
     for ((thread, stack), weight) in weights {
         let thread = &run.tasks.threads[thread as usize];
         let process = &run.tasks.processes[thread.process as usize];

@@ -6,6 +6,9 @@ use fathom_schemas::filter::TimeRange;
 
 use crate::{Error, Result};
 
+/// The CPU of a sample that stands for something else than a moment on one, such as a wait.
+pub const NO_CPU: u16 = u16::MAX;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Point {
     pub time_ns: i64,

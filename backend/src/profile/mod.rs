@@ -5,6 +5,7 @@ mod announced;
 mod chunk;
 mod functions;
 mod heap;
+pub(crate) mod identity;
 mod levels;
 mod recent;
 mod samples;
@@ -19,20 +20,21 @@ mod tree_tests;
 use std::sync::{Arc, OnceLock};
 
 use fathom_schemas::events::{CPU_TIME, Derived, LOAD_LATENCY, OfHeap, plain_name};
-use fathom_schemas::filter::{SampleFilter, Shape, TimeRange};
+use fathom_schemas::filter::{Filter, SampleFilter, Shape, TimeRange};
 use fathom_schemas::manifest::{Event, Manifest};
 use fathom_schemas::stored::{Access, GpuOp, Sample, mark_kind, module_kind};
 use fathom_store::{CodeTables, Run, Snapshot, TaskTables};
 use tokio::sync::OnceCell;
 
 pub use announced::{Announced, Cover};
-pub use chunk::Point;
+pub use chunk::{NO_CPU, Point};
 pub use fathom_calls::{CallTree, DROPPED};
 pub use functions::Functions;
-pub use heap::Heap;
+pub use heap::{Heap, Moments};
 pub use levels::Series;
 pub use samples::{MAX_THREADS, Samples, StackWeights, weighted};
 pub use selection::Selection;
+pub use shaping::ShownFrame;
 
 use crate::threading::{self, Threading};
 use crate::{Error, Result};
@@ -65,7 +67,7 @@ pub struct Profile {
     /// The sampled ones, then those that are worked out from other tables.
     pub events: Vec<Event>,
     threading: OnceCell<Arc<Threading>>,
-    derived: Recent<SampleFilter, std::result::Result<Arc<Samples>, String>>,
+    derived: Recent<Filter, std::result::Result<Arc<Samples>, String>>,
     /// By sampled event: without and with the Python interpreter's own frames.
     samples: Vec<[OnceCell<Arc<Samples>>; 2]>,
     detail: Detail,
@@ -81,11 +83,11 @@ impl std::fmt::Debug for Profile {
 
 impl Profile {
     pub fn open(run: &Run, detail: Detail) -> Result<Profile> {
-        let (snapshot, dimensions) = Snapshot::open(run)?;
+        let (snapshot, mut dimensions) = Snapshot::open(run)?;
         let mut gpu_ops: Vec<GpuOp> = snapshot.traced()?;
         gpu_ops.sort_by_key(|op| op.time_ns);
         Ok(Profile {
-            functions: Functions::of(&dimensions.code),
+            functions: Functions::of(&mut dimensions.code),
             announced: Announced::new(snapshot.tasks()?, &dimensions.tasks.threads).with_queues(&gpu_ops),
             heap: Heap::new(snapshot.traced()?, &dimensions.tasks),
             accesses: snapshot.traced()?,
@@ -215,7 +217,7 @@ impl Profile {
         let samples = self.samples_by_waits(event, &SampleFilter { task: None, ..filter.clone() }).await?;
         let Some(during) = during else { return Ok(samples) };
         let key = SampleFilter { processes: Vec::new(), threads: Vec::new(), ..filter.clone() };
-        self.worked_out(key, move |profile| {
+        self.worked_out(Filter { samples: key, ..Filter::default() }, move |profile| {
             samples.only(profile, |point| during.at(point.thread, point.time_ns).is_some())
         })
         .await
@@ -224,7 +226,7 @@ impl Profile {
     /// Samples that are made from others, and kept under `key` for the next requests.
     async fn worked_out(
         self: &Arc<Self>,
-        key: SampleFilter,
+        key: Filter,
         make: impl FnOnce(&Profile) -> Result<Samples> + Send + 'static,
     ) -> Result<Arc<Samples>> {
         let profile = self.clone();
@@ -234,25 +236,26 @@ impl Profile {
         Arc::unwrap_or_clone(tokio::task::spawn_blocking(find).await?).map_err(Error::Request)
     }
 
-    /// The samples that stand for the heap's blocks, or for the latency of loads.
-    fn traced_rows(&self, event: &str, range: Option<TimeRange>) -> Vec<Sample> {
+    /// Which of the heap's figures an event is, if it is worked out from the sampled blocks.
+    pub(crate) fn heap_event(&self, event: usize) -> Option<OfHeap> {
+        self.events[event].name.parse().ok().filter(|_| event >= self.samples.len())
+    }
+
+    /// The samples that stand for the latency of loads.
+    fn latency_rows(&self) -> Vec<Sample> {
         let of_load = |&Access { time_ns, thread, stack, latency, .. }: &Access| {
-            Some(Sample { time_ns, thread, stack, weight: latency?.into(), ..Sample::default() })
+            Some(Sample { time_ns, thread, stack, cpu: NO_CPU.into(), weight: latency?.into(), ..Sample::default() })
         };
-        match event.parse::<OfHeap>() {
-            Ok(event) => self.heap.samples(event, range.unwrap_or(self.span())),
-            Err(_) => self.accesses.iter().filter(|_| event == LOAD_LATENCY).filter_map(of_load).collect(),
-        }
+        self.accesses.iter().filter_map(of_load).collect()
     }
 
     async fn samples_by_waits(self: &Arc<Self>, event: usize, filter: &SampleFilter) -> Result<Arc<Samples>> {
         let name = self.events[event].name.clone();
         let derived = name.parse::<Derived>().ok();
-        if derived.is_none() && event >= self.samples.len() {
-            let range = filter.range;
-            let key = SampleFilter { event: Some(name.clone()), range, ..SampleFilter::default() };
-            let make = move |profile: &Profile| Samples::from_rows(profile, &profile.traced_rows(&name, range));
-            return self.worked_out(key, make).await;
+        if name == LOAD_LATENCY && event >= self.samples.len() {
+            let samples = SampleFilter { event: Some(name), ..SampleFilter::default() };
+            let make = |profile: &Profile| Samples::from_rows(profile, &profile.latency_rows());
+            return self.worked_out(Filter { samples, ..Filter::default() }, make).await;
         }
         if derived.is_none() && filter.busy_cpus.is_empty() && filter.object.is_none() {
             return self.samples(event, filter.shows_interpreter).await;
@@ -264,7 +267,7 @@ impl Profile {
             )
         })?;
         let key = SampleFilter { event: Some(name), processes: Vec::new(), threads: Vec::new(), ..filter.clone() };
-        self.worked_out(key.clone(), move |profile| {
+        self.worked_out(Filter { samples: key.clone(), ..Filter::default() }, move |profile| {
             Samples::from_rows(profile, &threading::samples(&threading, derived, &key))
         })
         .await

@@ -5,8 +5,10 @@ use std::sync::{Arc, OnceLock};
 use fathom_schemas::events::OfHeap;
 use fathom_schemas::filter::{Filter, SampleFilter, TimeRange};
 use fathom_schemas::manifest::Event;
+use fathom_schemas::stored::{Allocation, Thread};
 
-use super::{CallTree, Cover, DROPPED, Point, Profile, Samples, StackWeights};
+use super::heap::Moments;
+use super::{CallTree, Cover, DROPPED, NO_CPU, Point, Profile, Samples, ShownFrame, StackWeights};
 use crate::threading::Threading;
 use crate::{Error, Result};
 
@@ -35,6 +37,11 @@ impl<'a> From<&'a Selection> for fathom_calls::Calls<'a> {
     }
 }
 
+fn is_narrowing(filter: &Filter) -> bool {
+    let samples = SampleFilter { event: None, shows_interpreter: false, ..filter.samples.clone() };
+    samples != SampleFilter::default() || fathom_calls::can_drop(&filter.shape)
+}
+
 impl Selection {
     pub async fn new(profile: &Arc<Profile>, filter: &Filter) -> Result<Selection> {
         let chosen = &filter.samples;
@@ -45,19 +52,24 @@ impl Selection {
                 "run {run} was imported from a file without times. Leave out the range"
             )));
         }
+        if !profile.manifest().analysis.has_samples() && is_narrowing(filter) {
+            let run = profile.snapshot.run.id();
+            return Err(Error::Request(format!(
+                "run {run} is a snapshot, which has only totals. Clear the filter, or record with `hotspots`"
+            )));
+        }
         let threads = (!chosen.threads.is_empty() || !chosen.processes.is_empty()).then(|| {
-            profile
-                .tasks
-                .threads
-                .iter()
-                .map(|thread| chosen.threads.contains(&thread.id) || chosen.processes.contains(&thread.process))
-                .collect()
+            let has = |ids: &[u32], id| ids.is_empty() || ids.contains(&id);
+            let is_kept = |thread: &Thread| has(&chosen.threads, thread.id) && has(&chosen.processes, thread.process);
+            profile.tasks.threads.iter().map(is_kept).collect()
         });
         let during = chosen.task.as_ref().map(|task| Arc::new(profile.announced.during(task)));
-        let (samples, threading) =
-            (profile.chosen_samples(event, chosen, during.clone()).await?, profile.threading().await?);
-        let (tree, by_stack) = (OnceLock::new(), OnceLock::new());
-        Ok(Selection {
+        let samples = match profile.heap_event(event) {
+            Some(_) => Arc::new(Samples::from_rows(profile, &[])?),
+            None => profile.chosen_samples(event, chosen, during.clone()).await?,
+        };
+        let (threading, tree, by_stack) = (profile.threading().await?, OnceLock::new(), OnceLock::new());
+        let mut selection = Selection {
             profile: profile.clone(),
             filter: filter.clone(),
             samples,
@@ -67,7 +79,50 @@ impl Selection {
             during,
             tree,
             by_stack,
-        })
+        };
+        if let Some(event) = profile.heap_event(event) {
+            let chooser = selection.unsummed();
+            selection.samples = profile.worked_out(filter.clone(), move |_| chooser.heap_samples(event)).await?;
+        }
+        Ok(selection)
+    }
+
+    /// When the blocks that the filter keeps were most, and what counts as their end.
+    pub fn heap_moments(&self) -> Moments {
+        let (profile, span) = (&self.profile, self.profile.span());
+        let range = self.range().map_or(span, |range| range.within(span).unwrap_or_default());
+        let is_kept = |block: &Allocation| self.has_row(block.time_ns, block.thread, block.stack);
+        profile.heap.moments(range, is_kept, &profile.manifest().tally.repeated_ns)
+    }
+
+    fn heap_samples(&self, event: OfHeap) -> Result<Samples> {
+        let is_in_task = |block: &Allocation| self.is_in_task(block.thread, block.time_ns);
+        Samples::from_rows(&self.profile, &self.profile.heap.samples(event, &self.heap_moments(), is_in_task))
+    }
+
+    fn is_in_task(&self, thread: u32, time_ns: i64) -> bool {
+        self.during.as_ref().is_none_or(|during| during.at(thread, time_ns).is_some())
+    }
+
+    /// Whether the filter leaves anything of its event out.
+    pub fn is_narrowed(&self) -> bool {
+        is_narrowing(&self.filter)
+    }
+
+    /// Whether it chooses among a thread's moments by their stack or task.
+    pub fn chooses_by_work(&self) -> bool {
+        self.during.is_some() || fathom_calls::can_drop(&self.filter.shape)
+    }
+
+    /// The frames of a kept stack, innermost first.
+    pub fn frames(&self, stack: u32) -> impl Iterator<Item = ShownFrame> {
+        self.profile.shown_frames(&self.filter.shape, self.tree(), stack)
+    }
+
+    /// None for a sample that was not taken on a CPU, or where that is not known.
+    pub fn cpu_of(&self) -> impl Fn(Point) -> Option<u16> + Sync + use<> {
+        let is_known = self.profile.manifest().has_cpus_for(&self.event().name);
+        move |point| Some(point.cpu).filter(|&cpu| is_known && cpu != NO_CPU)
     }
 
     /// The run's CPU time with no filter. For an import it is the default event.
@@ -83,9 +138,7 @@ impl Selection {
 
     /// Whether all of the filter but its range keeps what a thread did at a moment, with that stack.
     pub fn has_row(&self, time_ns: i64, thread: u32, stack: u32) -> bool {
-        self.has_thread(thread)
-            && self.has_stack(stack)
-            && self.during.as_ref().is_none_or(|during| during.at(thread, time_ns).is_some())
+        self.has_thread(thread) && self.has_stack(stack) && self.is_in_task(thread, time_ns)
     }
 
     pub(crate) fn threading(&self) -> Result<&Threading> {
@@ -110,17 +163,15 @@ impl Selection {
     pub fn during(&self, range: TimeRange) -> Selection {
         let mut part = self.unsummed();
         part.filter.samples.range = Some(range);
-        if self.is_of_a_moment() {
-            let mut rows = self.profile.traced_rows(&self.event().name, Some(range));
-            rows.retain(|row| self.during.as_ref().is_none_or(|during| during.at(row.thread, row.time_ns).is_some()));
-            part.samples = Samples::from_rows(&self.profile, &rows).map_or(part.samples, Arc::new);
+        if let Some(event) = self.profile.heap_event(self.event).filter(|_| self.is_of_a_moment()) {
+            part.samples = part.heap_samples(event).map_or(part.samples.clone(), Arc::new);
         }
         part
     }
 
     /// Whether its event is what the heap held at one moment of the range, so that ranges do not add up.
     pub fn is_of_a_moment(&self) -> bool {
-        self.event >= self.profile.samples.len() && matches!(self.event().name.parse(), Ok(OfHeap::Peak | OfHeap::Live))
+        self.profile.heap_event(self.event).is_some_and(|event| event != OfHeap::Calls)
     }
 
     /// Takes these weights of stored stacks in place of the samples' own.
@@ -167,8 +218,7 @@ impl Selection {
 
     /// Whether the filter's threads and task keep a wait. It belongs to the task that it ends in.
     pub fn has_wait(&self, wait: &fathom_schemas::stored::Wait) -> bool {
-        self.has_thread(wait.thread)
-            && self.during.as_ref().is_none_or(|during| during.at(wait.thread, wait.range().end_ns - 1).is_some())
+        self.has_thread(wait.thread) && self.is_in_task(wait.thread, wait.range().end_ns - 1)
     }
 
     /// The tree, if the shape leaves stacks out. Most shapes cannot, and then it need not be built.

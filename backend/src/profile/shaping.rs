@@ -1,6 +1,7 @@
 //! The call tree of a run's stored stacks.
 
-use fathom_calls::{Builder, CallTree, ROOT};
+use fathom_calls::{Builder, CallTree, DROPPED, ROOT};
+use fathom_schemas::filter::Shape;
 
 use super::Profile;
 
@@ -15,6 +16,42 @@ pub fn plain(profile: &Profile, shows_inlined: bool) -> CallTree {
         of_stack.push(outermost_first.fold(parent, |parent, &function| builder.child(parent, function)));
     }
     builder.finish(of_stack)
+}
+
+/// A frame of a stack as a shape has left it.
+#[derive(Clone, Copy, Debug)]
+pub struct ShownFrame {
+    pub function: u32,
+    /// The stored stack that ends with it, and its row of the frames table. None where it stands for a whole module.
+    pub stored: Option<(u32, usize)>,
+}
+
+impl Profile {
+    /// The frames of a stored stack that are in the tree of `shape`, innermost first. A shape only takes frames out or puts a module
+    /// in their place, so each is the next stored frame of its function.
+    pub fn shown_frames<'a>(
+        &'a self,
+        shape: &Shape,
+        tree: &'a CallTree,
+        stack: u32,
+    ) -> impl Iterator<Item = ShownFrame> + use<'a> {
+        let (stacks, hides_inlined) = (&self.code.stacks, shape.hides_inlined);
+        let path = std::iter::successors(Some(stack), |&stack| stacks[stack as usize].parent);
+        let mut stored = path
+            .flat_map(|stack| self.functions.frame_rows(stacks[stack as usize].location).map(move |row| (stack, row)));
+        let leaf = Some(tree.of_stack[stack as usize]).filter(|&leaf| leaf != DROPPED);
+        leaf.into_iter().flat_map(|leaf| tree.nodes.path(leaf)).map(move |node| {
+            let (function, mut rest) = (tree.nodes.functions[node as usize], stored.clone());
+            let is_shown = |&(_, row): &(u32, usize)| {
+                self.functions.of_frame(row) == function && !(hides_inlined && self.code.frames[row].inlined)
+            };
+            let found = rest.find(is_shown);
+            if found.is_some() {
+                stored = rest;
+            }
+            ShownFrame { function, stored: found }
+        })
+    }
 }
 
 #[cfg(test)]

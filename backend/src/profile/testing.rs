@@ -1,6 +1,6 @@
 //! Test runs written as text: a line a sample, `outer;inner weight`. A frame is `name`, `module:name`,
 //! or `+name` for one inlined into the frame before. Line n is sampled at n ms, on thread n % 2.
-//! A name that begins with `std_` is from a system header.
+//! A name that begins with `std_` is from a system header, and `name@file` is local to that file.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use fathom_store::{Results, Run};
 
 use super::{Detail, Profile, Selection};
 
-fn commit_of(text: &str) -> Commit {
+pub fn commit_of(text: &str) -> Commit {
     let module = |id, name: &str, path: &str, kind: &str| Module {
         id,
         name: name.into(),
@@ -47,12 +47,13 @@ fn commit_of(text: &str) -> Commit {
             commit.frames.extend((0..).zip(names.rsplit('+')).map(|(depth, name)| Frame {
                 location: id,
                 depth,
-                function: name.into(),
+                function: name.split('@').next().unwrap().into(),
                 named: true,
                 inlined: depth + 1 < count,
                 file: Some(format!("{}{name}.c", if name.starts_with("std_") { "/usr/include/" } else { "" })),
                 line: Some(index + 1),
-                language: None,
+                defined_in: name.split_once('@').map(|(_, file)| file.into()),
+                ..Frame::default()
             }));
         }
         let (time_ns, weight) = (i64::from(index) * 1_000_000, weight.parse().unwrap());
@@ -70,10 +71,14 @@ fn commit_of(text: &str) -> Commit {
 }
 
 pub fn add_run(results: &Results, text: &str) -> Run {
+    add_commit(results, &commit_of(text))
+}
+
+pub fn add_commit(results: &Results, commit: &Commit) -> Run {
     let sampling = Sampling { events: vec![Event::cpu_time()], stacks: true, interval_ns: 1, ..Sampling::default() };
     let (run, _lock) =
         results.create(&Manifest { format_version: FORMAT_VERSION, sampling, ..Manifest::default() }).unwrap();
-    Segment::create(&run, 0).unwrap().append(&commit_of(text)).unwrap();
+    Segment::create(&run, 0).unwrap().append(commit).unwrap();
     run
 }
 

@@ -2,8 +2,7 @@
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use fathom_schemas::table::Value;
-use fathom_schemas::units::Unit;
+use fathom_schemas::sheet::SHOWN_ROWS;
 use fathom_schemas::view::{Page, ViewState};
 use tokio::task::spawn_blocking;
 
@@ -17,7 +16,6 @@ use crate::{Error, Result};
 
 const PAGE_ROWS: usize = 10_000;
 const LISTED_ROWS: usize = 200;
-const SHEET_ROWS: usize = 50;
 
 pub async fn compare(ask: Ask) -> Result<Response> {
     ask.compare(|sides, view| {
@@ -46,41 +44,20 @@ pub async fn summary(ask: Ask) -> Result<Response> {
 pub async fn sheet(ask: Ask) -> Result<Response> {
     let _permit = ask.caller.view_permit().await;
     let mut sheet = analysis::sheet::sheet(&ask.profile().await?, &ask.view.filter).await?;
-    sheet.keep_rows(SHEET_ROWS);
+    sheet.keep_rows(SHOWN_ROWS);
     json(sheet)
 }
 
-/// With `sql`, the weights are that query's and not the samples'.
-pub async fn flame(ask: Ask) -> Result<Response> {
-    let answer = if ask.view.sql.is_empty() { None } else { Some(ask.sql(Limits::default().rows, Form::Json).await?) };
-    ask.answer(|selection, ask| {
-        let request = TreeRequest::flame(&ask.view);
-        let Some(answer) = answer else { return bulk(analysis::tree(selection, request)) };
+/// With `sql`, it is the graph of that query's rows, and no filter applies.
+pub async fn flame(mut ask: Ask) -> Result<Response> {
+    if ask.view.sql.is_empty() {
+        return ask.answer(|selection, ask| bulk(analysis::tree(selection, TreeRequest::flame(&ask.view)))).await;
+    }
+    let answer = ask.sql(Limits::default().rows, Form::Json).await?;
+    ask.view.filter = Default::default();
+    ask.answer(move |whole, Ask { view, .. }| {
         let Answer { table, .. } = serde_json::from_slice(&answer).map_err(|cause| Error::Fault(cause.to_string()))?;
-        let (stack, weight) = table
-            .flame_columns()
-            .ok_or("a flame graph needs a `stack_id` column and a column of weights".to_owned())?;
-        if table.is_cut {
-            return Err(Error::Request(
-                "the query has too many rows for a flame graph. Add `group by stack_id`".to_owned(),
-            ));
-        }
-        let pair = |row: &Vec<Value>| {
-            if let Value::Int(id) = row[stack] { Some((id as u32, row[weight].number()?.round() as i64)) } else { None }
-        };
-        let weights: Vec<_> = table.rows.iter().filter_map(pair).collect();
-        weights
-            .iter()
-            .try_fold(0i64, |sum, (_, weight)| sum.checked_add(*weight.max(&0)))
-            .ok_or("the weights add up to more than 64 bits hold. Divide them".to_owned())?;
-        let mut graph = analysis::tree(&selection.with_weights(weights), request);
-        graph.header.unit = match table.columns[weight].as_str() {
-            "weight" => graph.header.unit,
-            name if name.ends_with("_ns") => Unit::Time,
-            name if name.ends_with("bytes") => Unit::Bytes,
-            _ => Unit::Count,
-        };
-        bulk(graph)
+        bulk(analysis::query_flame(whole, &view.sql, &table, TreeRequest::flame(view))?)
     })
     .await
 }
@@ -190,15 +167,16 @@ pub async fn handovers(ask: Ask) -> Result<Response> {
 
 pub async fn as_sql(ask: Ask) -> Result<Response> {
     if ask.view.page == Page::Compare {
-        return ask.compare(|sides, view| json(crate::compare::as_sql(sides, view.baseline.subject)?)).await;
+        return ask.compare(|sides, view| json(crate::compare::as_sql(sides, &view.baseline)?)).await;
     }
     if ask.view.page == Page::Source && source_needs_base(&ask).await? {
         return ask.compare(|sides, view| json(crate::compare::source_as_sql(sides, view)?)).await;
     }
     ask.answer(|selection, Ask { view, .. }| {
-        // With no function chosen, Source shows the hottest.
-        let hottest = || (view.page == Page::Source).then(|| analysis::hottest(selection))?;
-        let view = ViewState { function: view.function.clone().or_else(hottest), ..view.clone() };
+        // Source shows one function: the hottest of that name, or of all.
+        let shown = (view.page == Page::Source).then(|| analysis::hottest_named(selection, view.function.as_ref()));
+        let shown = shown.flatten().and_then(|function| selection.profile.functions.get(function).label.function());
+        let view = ViewState { function: shown.or(view.function.clone()), ..view.clone() };
         json(analysis::as_sql(&selection.profile, &view)?)
     })
     .await

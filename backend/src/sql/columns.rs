@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions, StringViewArray, new_null_array,
+    ArrayRef, AsArray, Int64Array, NullArray, RecordBatch, RecordBatchOptions, StringViewArray, new_null_array,
 };
 use datafusion::arrow::datatypes::Int64Type;
 use fathom_schemas::sql::global_id;
@@ -21,8 +21,13 @@ pub fn texts<'a>(values: impl IntoIterator<Item = impl Into<Option<&'a str>>>) -
     Arc::new(values.into_iter().map(Into::into).collect::<StringViewArray>())
 }
 
-/// A batch of `rows` rows. `run` and `iteration` are filled in here. A column that `column` does not know is null,
-/// as is what an import lacks.
+/// A column that is null on purpose, of any type and length.
+pub fn nulls() -> ArrayRef {
+    Arc::new(NullArray::new(0))
+}
+
+/// A batch of `rows` rows. `run` and `iteration` are filled in here. What an import lacks is null. It is a fault if
+/// `column` does not know a column.
 pub fn batch(scan: &Scan, rows: usize, mut column: impl FnMut(&str) -> Option<ArrayRef>) -> Result<RecordBatch> {
     let (schema, manifest) = (&scan.schema, &scan.manifest);
     let arrays = schema.fields().iter().map(|field| {
@@ -34,14 +39,14 @@ pub fn batch(scan: &Scan, rows: usize, mut column: impl FnMut(&str) -> Option<Ar
                     |time_ns: &i64| manifest.tally.repeated_ns.partition_point(|began_ns| began_ns <= time_ns) as i64;
                 ints(times.as_primitive::<Int64Type>().values().iter().map(iteration))
             }),
-            "time_ns" | "start_ns" if !manifest.has_times() => None,
-            "cpu" if !manifest.has_cpus() => None,
+            "time_ns" | "start_ns" if !manifest.has_times() => Some(nulls()),
             name => column(name),
         };
-        array.unwrap_or_else(|| new_null_array(field.data_type(), rows))
+        let array = array.ok_or_else(|| Error::Fault(format!("nothing fills the column `{}`", field.name())))?;
+        Ok(if array.data_type().is_null() { new_null_array(field.data_type(), rows) } else { array })
     });
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    RecordBatch::try_new_with_options(schema.clone(), arrays.collect(), &options)
+    RecordBatch::try_new_with_options(schema.clone(), arrays.collect::<Result<_>>()?, &options)
         .map_err(|cause| Error::Fault(cause.to_string()))
 }
 
@@ -78,9 +83,11 @@ pub fn of_frames(profile: &Profile, name: &str) -> Option<ArrayRef> {
     let frames = code.frames.iter();
     let has_addresses = profile.manifest().import.as_ref().is_none_or(|import| import.has_addresses);
     let locations = frames.clone().map(|frame| &code.locations[frame.location as usize]);
+    let labels = (0..code.frames.len()).map(|row| &profile.functions.get(profile.functions.of_frame(row)).label);
     let modules = locations.clone().map(|location| &code.modules[location.module as usize]);
     Some(match name {
         "function" => texts(frames.map(|frame| frame.function.as_str())),
+        "variant" => texts(labels.map(|label| label.variant.as_deref())),
         "file" => texts(frames.map(|frame| frame.file.as_deref())),
         "line" => ints(frames.map(|frame| frame.line.map(i64::from))),
         "language" => texts(frames.map(|frame| frame.language.as_deref())),
@@ -90,10 +97,7 @@ pub fn of_frames(profile: &Profile, name: &str) -> Option<ArrayRef> {
         }
         "module" => texts(modules.map(|module| module.name.as_str())),
         "build_id" => texts(modules.map(|module| module.build_id.as_deref())),
-        "function_file" => {
-            let functions = code.locations.iter().flat_map(|location| profile.functions.at(location.id));
-            texts(functions.map(|&function| profile.functions.get(function).label.file.as_deref()))
-        }
+        "function_file" => texts(labels.map(|label| label.file.as_deref())),
         _ => return None,
     })
 }
@@ -102,7 +106,8 @@ pub fn of_frames(profile: &Profile, name: &str) -> Option<ArrayRef> {
 pub fn of_functions(profile: &Profile, name: &str) -> Option<ArrayRef> {
     let labels = profile.functions.all.iter().map(|function| &function.label);
     Some(match name {
-        "function" => texts(labels.map(|label| label.name.as_str())),
+        "function" => texts(labels.map(|label| label.plain_name())),
+        "variant" => texts(labels.map(|label| label.variant.as_deref())),
         "module" => texts(labels.map(|label| label.module.as_str())),
         "function_file" => texts(labels.map(|label| label.file.as_deref())),
         _ => return None,

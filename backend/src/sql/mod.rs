@@ -127,10 +127,12 @@ fn context(catalog: &Arc<Catalog>, limits: Limits) -> Result<SessionContext> {
 
 #[cfg(test)]
 mod tests {
+    use fathom_schemas::stored;
     use fathom_schemas::table::Table;
+    use fathom_store::journal::Commit;
 
     use super::*;
-    use crate::profile::testing::{add_run, block_on};
+    use crate::profile::testing::{add_commit, add_run, block_on, commit_of};
 
     fn ask(query: &str, limits: Limits) -> Result<Table> {
         let folder = tempfile::tempdir().unwrap();
@@ -144,13 +146,58 @@ mod tests {
         ask(query, Limits::default()).unwrap().csv()
     }
 
+    /// Each table has rows here, since a column that nothing fills shows only then.
     #[test]
-    fn every_table_answers_with_its_declared_columns() {
-        for table in fathom_schemas::sql::tables() {
-            let answer = ask(&format!("select * from {}", table.name), Limits::default()).unwrap();
-            assert_eq!(answer.columns, table.columns.iter().map(|column| column.name).collect::<Vec<_>>());
-            assert_eq!(csv(&format!("select count(*) n from {}", table.name)), format!("n\n{}\n", answer.rows.len()));
+    fn every_table_fills_its_declared_columns() {
+        let folder = tempfile::tempdir().unwrap();
+        let results = Results::new(folder.path());
+        let waits = crate::threading::testing::add_run(&results, "0: 0-5 run work; 5-9 mutex gate");
+        let commit = Commit {
+            allocations: vec![stored::Allocation { bytes: 1, size: 1, ..Default::default() }],
+            accesses: vec![Default::default()],
+            gpu_ops: vec![Default::default()],
+            tasks: vec![Default::default()],
+            counters: vec![Default::default()],
+            ..commit_of("main;a 1")
+        };
+        let traced = add_commit(&results, &commit);
+        let is_filled = |from: &str, run: &Run| {
+            let query = format!("select * from {from}");
+            let answer = block_on(super::run(&results, Some(std::slice::from_ref(run)), &query, Limits::default()));
+            !answer.unwrap_or_else(|error| panic!("{from}: {error}")).table.rows.is_empty()
+        };
+        let functions = TABLE_FUNCTIONS.map(|(function, _)| format!("{function}('')"));
+        for from in fathom_schemas::sql::tables().iter().map(|table| table.name.to_owned()).chain(functions) {
+            let is_streamed =
+                ["samples", "stack_frames", "waits", "tasks", "counters", "allocations", "accesses", "gpu_ops"];
+            let has_rows = is_filled(&from, &waits) | is_filled(&from, &traced);
+            assert!(has_rows || !(is_streamed.contains(&from.as_str()) || from.ends_with(')')), "{from}");
         }
+    }
+
+    #[test]
+    fn a_condition_on_the_run_keeps_the_others_from_being_opened() {
+        let folder = tempfile::tempdir().unwrap();
+        let results = Results::new(folder.path());
+        add_run(&results, "main;a 1");
+        std::fs::write(add_run(&results, "main;b 2").path().join("manifest.json"), "broken").unwrap();
+        let skipped = |query| block_on(run(&results, None, query, Limits::default())).unwrap().skipped.len();
+        assert_eq!(skipped("select * from samples where weight > 0"), 1);
+        assert_eq!(skipped("select * from samples s where s.run = 'r000hs' and weight > 0"), 0);
+        assert_eq!(skipped("select * from functions where run like 'r000%'"), 0);
+        assert_eq!(
+            skipped("select 1 from samples s join stack_frames using (run, stack_id) where s.run in ('r000hs')"),
+            0
+        );
+    }
+
+    #[test]
+    fn events_that_are_worked_out_are_in_events_and_functions() {
+        let folder = tempfile::tempdir().unwrap();
+        let results = Results::new(folder.path());
+        crate::threading::testing::add_run(&results, "0: 0-5 run work; 5-9 mutex gate");
+        let query = "select sum(self_weight) w from functions join events using (run, event) where event = 'wall_time'";
+        assert_eq!(block_on(run(&results, None, query, Limits::default())).unwrap().table.csv(), "w\n9000000\n");
     }
 
     #[test]

@@ -4,16 +4,18 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::compute::is_not_null;
 use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
-use datafusion::common::plan_err;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, plan_err};
 use datafusion::error::{DataFusionError, Result as PlanResult};
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder, TaskContext};
-use datafusion::logical_expr::TableType;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::{TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
@@ -25,6 +27,7 @@ use fathom_schemas::view::Query;
 use fathom_store::Run;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
+use super::columns::texts;
 use super::tables::{self, Scan};
 use crate::profile::{MAX_THREADS, Profile};
 use crate::{Error, Library, Result};
@@ -56,9 +59,30 @@ impl Catalog {
         })
     }
 
+    /// The indexes of the runs that pass conditions on `run`. The others are never opened.
+    fn runs_where(&self, state: &dyn Session, conditions: &[Expr]) -> PlanResult<Vec<usize>> {
+        let ids = texts(self.runs.iter().map(|(run, _)| run.id()));
+        let batch = RecordBatch::try_from_iter_with_nullable([("run", ids, true)])?;
+        let (schema, mut kept) = (DFSchema::try_from(batch.schema())?, Vec::from_iter(0..self.runs.len()));
+        for condition in conditions.iter().filter(|condition| is_of_runs(condition)) {
+            let holds = state.create_physical_expr(unnormalize_col(condition.clone()), &schema)?.evaluate(&batch)?;
+            if let Some(holds) = holds.into_array(batch.num_rows())?.as_boolean_opt() {
+                let holds: Vec<Option<bool>> = holds.iter().collect();
+                kept.retain(|&index| holds[index] == Some(true));
+            }
+        }
+        Ok(kept)
+    }
+
     pub fn skipped(&self) -> Vec<String> {
         self.skipped.iter().flat_map(|skipped| skipped.lock().unwrap_or_else(PoisonError::into_inner).clone()).collect()
     }
+}
+
+/// Whether a condition depends on nothing but the column `run`.
+fn is_of_runs(condition: &Expr) -> bool {
+    let has_subquery = condition.exists(|part| Ok(matches!(part, Expr::ScalarSubquery(_)))).unwrap_or(true);
+    !condition.is_volatile() && !has_subquery && condition.column_refs().iter().all(|column| column.name == "run")
 }
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -144,22 +168,31 @@ impl TableProvider for PublicTable {
         TableType::Base
     }
 
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> PlanResult<Vec<TableProviderFilterPushDown>> {
+        let support = |filter: &&Expr| match is_of_runs(filter) {
+            true => TableProviderFilterPushDown::Inexact,
+            false => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
     async fn scan(
         &self,
         state: &dyn Session,
         projection: Option<&[usize]>,
-        _filters: &[Expr],
+        filters: &[Expr],
         limit: Option<usize>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
         let schema =
             projection.map_or(Ok(self.schema.clone()), |columns| self.schema.project(columns).map(Arc::new))?;
+        let runs = self.catalog.runs_where(state, filters)?;
         // The samples of a single run are shared out by row group. Otherwise one partition keeps the rows in order.
-        let is_shared = self.name == "samples" && self.filter.is_none() && self.catalog.runs.len() == 1;
+        let is_shared = self.name == "samples" && self.filter.is_none() && runs.len() == 1;
         let parts = if is_shared { state.config().target_partitions() } else { 1 };
         let (table, projected) = (self.clone(), schema.clone());
         let open = move |part| {
             let (table, schema) = (table.clone(), projected.clone());
-            stream::iter(0..table.catalog.runs.len())
+            stream::iter(runs.clone())
                 .then(move |index| table.clone().rows_of(index, schema.clone(), (part, parts)))
                 .try_flatten()
                 .boxed()

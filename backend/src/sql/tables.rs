@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, TimestampNanosecondArray, UInt32Array};
 use datafusion::arrow::compute::{cast, take};
-use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef, UInt32Type};
+use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef, UInt8Type, UInt32Type};
 use fathom_schemas::filter::{Filter, SampleFilter};
-use fathom_schemas::manifest::Manifest;
+use fathom_schemas::manifest::{Event, Manifest};
 use fathom_schemas::rows::Row;
 use fathom_schemas::sql::global_id;
 use fathom_schemas::stored::{Sample, StackState};
@@ -15,7 +15,7 @@ use fathom_store::{Run, Snapshot};
 
 use super::columns::{batch, ints, of_frames, of_functions, of_moments, of_threads, texts};
 use crate::analysis::{Trust, function_weights};
-use crate::profile::{DROPPED, Profile, Selection};
+use crate::profile::{Profile, Selection};
 use crate::{Library, Result};
 
 pub const BATCH_ROWS: usize = 8192;
@@ -106,19 +106,22 @@ fn run(scan: &Scan, manifest: &Manifest) -> Rows {
 
 fn labels(scan: &Scan) -> Rows {
     let labels = &scan.manifest.provenance.labels;
-    scan.one(labels.len(), |name| {
-        Some(texts(labels.iter().map(|(key, value)| if name == "key" { key.as_str() } else { value })))
+    scan.one(labels.len(), |name| match name {
+        "key" => Some(texts(labels.keys().map(String::as_str))),
+        "value" => Some(texts(labels.values().map(String::as_str))),
+        _ => None,
     })
 }
 
 fn events(scan: &Scan, manifest: &Manifest) -> Rows {
-    let events = &manifest.sampling.events;
+    let events = manifest.sampling.shown_events();
     scan.one(events.len(), |name| match name {
         "event" => Some(texts(events.iter().map(|event| event.name.as_str()))),
         "unit" => Some(texts(events.iter().map(|event| event.unit.as_str()))),
-        _ => Some(Arc::new(
+        "is_default" => Some(Arc::new(
             (0..events.len()).map(|index| Some(index == manifest.sampling.default_event)).collect::<BooleanArray>(),
         )),
+        _ => None,
     })
 }
 
@@ -127,11 +130,14 @@ fn samples(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
     let by_frame = scan.lookups(|name| of_frames(&profile, name));
     let (event_names, state_names) =
         (texts(profile.manifest().sampling.events.iter().map(|event| event.name.as_str())), texts(StackState::NAMES));
+    let manifest = profile.manifest();
+    let has_cpus: Vec<bool> = manifest.sampling.events.iter().map(|event| manifest.has_cpus_for(&event.name)).collect();
     let mut needed = BTreeSet::new();
     for field in scan.schema.fields() {
         needed.extend(match field.name().as_str() {
             "stack_state" => vec!["state"],
             "iteration" => vec!["time_ns"],
+            "cpu" => vec!["cpu", "event"],
             "full_stack_id" => vec!["stack", "full_stack"],
             "task" | "frame" => vec!["thread", "time_ns"],
             name if by_thread.contains_key(name) => vec!["thread"],
@@ -169,6 +175,13 @@ fn samples(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
                 let times = stored.column_by_name("time_ns")?.as_primitive::<Int64Type>().values().iter().copied();
                 Some(of_moments(&profile, name, threads.zip(times)))
             }
+            ("cpu", ..) => {
+                let events = stored.column_by_name("event")?.as_primitive::<UInt8Type>().values().iter();
+                let cpus = stored.column_by_name("cpu")?.as_primitive::<UInt32Type>().values().iter();
+                Some(ints(
+                    cpus.zip(events).map(|(&cpu, &event)| has_cpus[usize::from(event)].then_some(i64::from(cpu))),
+                ))
+            }
             ("stack_state", ..) => take(&state_names, stored.column_by_name("state")?, None).ok(),
             ("event", ..) => take(&event_names, stored.column_by_name("event")?, None).ok(),
             _ => cast(stored.column_by_name(name)?, &DataType::Int64).ok(),
@@ -176,57 +189,49 @@ fn samples(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
     })))
 }
 
-async fn each_event(profile: &Arc<Profile>, shows_interpreter: bool) -> Result<Vec<Selection>> {
-    let mut selections = Vec::new();
-    for event in &profile.manifest().sampling.events {
-        let samples = SampleFilter { event: Some(event.name.clone()), shows_interpreter, ..SampleFilter::default() };
-        selections.push(Selection::new(profile, &Filter { samples, ..Filter::default() }).await?);
-    }
-    Ok(selections)
+async fn select(profile: &Arc<Profile>, event: &Event, shows_interpreter: bool) -> Result<Selection> {
+    let samples = SampleFilter { event: Some(event.name.clone()), shows_interpreter, ..SampleFilter::default() };
+    Selection::new(profile, &Filter { samples, ..Filter::default() }).await
 }
 
-/// Shaped frames are functions, not places, so they have no address, file or line.
+/// Under a shape, a frame that stands for a whole module has no address, file or line.
 async fn stack_frames(profile: Arc<Profile>, scan: Scan) -> Result<Rows> {
     let mut sampled = BTreeSet::<u32>::new();
     for shows_interpreter in [false].into_iter().chain(profile.has_python().then_some(true)) {
-        sampled.extend(
-            each_event(&profile, shows_interpreter)
-                .await?
-                .iter()
-                .flat_map(Selection::by_stack)
-                .map(|(stack, _)| *stack),
-        );
+        for event in &profile.manifest().sampling.events {
+            sampled
+                .extend(select(&profile, event, shows_interpreter).await?.by_stack().iter().map(|(stack, _)| *stack));
+        }
     }
     sampled.extend(profile.threading().await?.iter().flat_map(|found| found.threads.wait_stacks()));
     sampled.extend(profile.gpu_ops.iter().map(|op| op.stack).chain(profile.accesses.iter().map(|access| access.stack)));
-    let tree = scan.filter.as_ref().map(|filter| profile.tree(&filter.shape));
-    let lookups =
-        scan.lookups(|name| if tree.is_some() { of_functions(&profile, name) } else { of_frames(&profile, name) });
+    let shaped = scan.filter.as_ref().map(|filter| (filter.shape.clone(), profile.tree(&filter.shape)));
+    let by_function = scan.lookups(|name| of_functions(&profile, name));
+    let by_frame = scan.lookups(|name| of_frames(&profile, name).filter(|_| !by_function.contains_key(name)));
     let mut sampled = sampled.into_iter().peekable();
     Ok(Box::new(std::iter::from_fn(move || {
         sampled.peek()?;
-        let (mut stack_ids, mut depths, mut rows) = (Vec::new(), Vec::new(), Vec::<u32>::new());
-        while let Some(stack) = sampled.next_if(|_| rows.len() < BATCH_ROWS) {
-            let (before, stacks) = (rows.len(), &profile.code.stacks);
-            match tree.as_ref().map(|tree| (&tree.nodes, tree.of_stack[stack as usize])) {
-                Some((_, DROPPED)) => {}
-                Some((nodes, leaf)) => rows.extend(nodes.path(leaf).map(|node| nodes.functions[node as usize])),
-                None => {
-                    let path = std::iter::successors(Some(stack), |&stack| stacks[stack as usize].parent);
-                    rows.extend(
-                        path.flat_map(|stack| profile.functions.frame_rows(stacks[stack as usize].location))
-                            .map(|row| row as u32),
-                    );
-                }
+        let (mut stack_ids, mut depths, mut frames) = (Vec::new(), Vec::new(), Vec::<(u32, Option<usize>)>::new());
+        while let Some(stack) = sampled.next_if(|_| frames.len() < BATCH_ROWS) {
+            let (before, stacks, functions) = (frames.len(), &profile.code.stacks, &profile.functions);
+            if let Some((shape, tree)) = &shaped {
+                let shown = profile.shown_frames(shape, tree, stack);
+                frames.extend(shown.map(|frame| (frame.function, frame.stored.map(|(_, row)| row))));
+            } else {
+                let path = std::iter::successors(Some(stack), |&stack| stacks[stack as usize].parent);
+                let rows = path.flat_map(|stack| functions.frame_rows(stacks[stack as usize].location));
+                frames.extend(rows.map(|row| (functions.of_frame(row), Some(row))));
             }
-            stack_ids.resize(rows.len(), global_id(scan.number, stack));
-            depths.extend(0..(rows.len() - before) as i64);
+            stack_ids.resize(frames.len(), global_id(scan.number, stack));
+            depths.extend(0..(frames.len() - before) as i64);
         }
-        let rows = UInt32Array::from(rows);
-        Some(batch(&scan, rows.len(), |name| match name {
-            "stack_id" => Some(ints(stack_ids.iter().copied())),
-            "depth" => Some(ints(depths.iter().copied())),
-            _ => take(lookups.get(name)?, &rows, None).ok(),
+        let functions = UInt32Array::from_iter_values(frames.iter().map(|(function, _)| *function));
+        let rows: UInt32Array = frames.iter().map(|(_, row)| row.map(|row| row as u32)).collect();
+        Some(batch(&scan, frames.len(), |name| match (name, by_function.get(name)) {
+            ("stack_id", _) => Some(ints(stack_ids.iter().copied())),
+            ("depth", _) => Some(ints(depths.iter().copied())),
+            (_, Some(values)) => take(values, &functions, None).ok(),
+            _ => take(by_frame.get(name)?, &rows, None).ok(),
         }))
     })))
 }
@@ -242,7 +247,11 @@ async fn functions(profile: &Arc<Profile>, scan: &Scan) -> Result<Rows> {
             _ => take(&of_functions(profile, name)?, &rows, None).ok(),
         })
     };
-    Ok(Box::new(each_event(profile, false).await?.iter().flat_map(of_event).collect::<Vec<_>>().into_iter()))
+    let mut batches = Vec::new();
+    for event in &profile.events {
+        batches.extend(of_event(&select(profile, event, false).await?));
+    }
+    Ok(Box::new(batches.into_iter()))
 }
 
 fn processes(profile: &Profile, scan: &Scan) -> Rows {

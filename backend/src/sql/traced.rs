@@ -41,8 +41,8 @@ fn placed<R: 'static>(
         return Box::new(std::iter::empty());
     }
     let by_thread = scan.lookups(|name| of_threads(&profile, scan.number, name));
-    let by_frame =
-        scan.lookups(|name| ["function", "file", "line"].contains(&name).then(|| of_frames(&profile, name))?);
+    let by_frame = scan
+        .lookups(|name| ["function", "file", "line", "variant"].contains(&name).then(|| of_frames(&profile, name))?);
     let callers = callers(&profile, all(&profile).iter().filter(|_| !by_frame.is_empty()).map(|row| place(row).1));
     Box::new((0..count).step_by(BATCH_ROWS).map(move |first| {
         let rows = &all(&profile)[first..count.min(first + BATCH_ROWS)];
@@ -130,7 +130,8 @@ pub async fn metrics(profile: &Arc<Profile>, scan: &Scan) -> Result<Rows> {
             "name" => texts(rows.map(|row| row.name.as_str())),
             "value" => Arc::new(rows.map(|row| row.value.as_ref().ok().copied()).collect::<Float64Array>()),
             "unit" => texts(rows.map(|row| row.unit.name())),
-            _ => texts(rows.map(|row| row.value.as_ref().err().map(String::as_str))),
+            "reason" => texts(rows.map(|row| row.value.as_ref().err().map(String::as_str))),
+            _ => return None,
         })
     }))
 }

@@ -7,7 +7,7 @@ use datafusion::arrow::compute::take;
 use fathom_schemas::filter::{Filter, SampleFilter};
 use fathom_schemas::sql::global_id;
 
-use super::columns::{batch, ints, of_frames, of_moments, of_threads, texts};
+use super::columns::{batch, ints, nulls, of_frames, of_moments, of_threads, texts};
 use super::tables::{BATCH_ROWS, Rows, Scan};
 use crate::Result;
 use crate::profile::{Profile, Selection};
@@ -88,7 +88,9 @@ pub async fn kept_samples(profile: Arc<Profile>, filter: &Filter, scan: Scan) ->
             Some(match name {
                 "time_ns" => ints(points.map(|point| point.time_ns)),
                 "weight" => ints(points.map(|point| point.weight)),
-                "cpu" => ints(points.map(|point| i64::from(point.cpu))),
+                "cpu" => ints(points.copied().map(selection.cpu_of()).map(|cpu| cpu.map(i64::from))),
+                // The samples in memory do not keep these.
+                "stack_state" | "full_stack_id" => nulls(),
                 "task" | "frame" => of_moments(&profile, name, points.map(|point| (point.thread, point.time_ns))),
                 "event" => texts(points.map(|_| selection.event().name.as_str())),
                 "stack_id" => ints(stacks.map(|stack| global_id(scan.number, stack))),

@@ -4,39 +4,10 @@ use fathom_schemas::events::Derived;
 use fathom_schemas::filter::{SampleFilter, TimeRange};
 use fathom_schemas::stored::{Sample, Wait};
 use fathom_schemas::threading::WaitKind;
-use rustc_hash::FxHashMap;
 
+use super::blame::{Cause, causes};
 use super::{Threading, Tick, Window};
-
-/// How many threads wait for one thread, over time.
-struct Dependants {
-    /// Each change, with the number from then on and the waited time before it.
-    steps: Vec<(i64, i64, i64)>,
-}
-
-impl Dependants {
-    fn new(mut changes: Vec<(i64, i64)>) -> Dependants {
-        changes.sort_unstable();
-        let steps = changes.into_iter().scan((0, 0, 0), |last, (time_ns, change)| {
-            *last = (time_ns, last.1 + change, last.2 + last.1 * (time_ns - last.0));
-            Some(*last)
-        });
-        Dependants { steps: steps.collect() }
-    }
-
-    fn step_at(&self, time_ns: i64) -> (i64, i64, i64) {
-        self.steps[..self.steps.partition_point(|step| step.0 <= time_ns)].last().copied().unwrap_or_default()
-    }
-
-    /// The time that they waited during `range`.
-    fn over(&self, range: TimeRange) -> i64 {
-        let before = |time_ns| {
-            let (from_ns, count, sum) = self.step_at(time_ns);
-            sum + count * (time_ns - from_ns)
-        };
-        before(range.end_ns) - before(range.start_ns)
-    }
-}
+use crate::profile::NO_CPU;
 
 struct Maker<'a> {
     threading: &'a Threading,
@@ -64,39 +35,23 @@ impl Maker<'_> {
         }));
     }
 
-    /// A sample at the end of the kept part of `part`, which weighs that part's length times `factor`.
-    fn wait(&mut self, wait: &Wait, part: Option<TimeRange>, factor: impl Fn(TimeRange) -> f64) {
+    /// A sample at the end of the kept part of `part`, which weighs `count` times that part's length.
+    fn wait(&mut self, wait: &Wait, part: Option<TimeRange>, count: i64) {
         let Some(part) = part.and_then(|part| part.within(self.window.range)) else { return };
-        let weight = (self.window.kept(part) as f64 * factor(part)).round() as i64;
+        let (thread, weight) = (wait.thread, self.window.kept(part) * count);
         let (time_ns, stack) = (part.end_ns - 1, self.threading.threads.place(wait).stack);
-        self.rows.extend((weight > 0).then(|| Sample {
-            time_ns,
-            thread: wait.thread,
-            weight,
-            stack,
-            ..Sample::default()
-        }));
+        let sample = Sample { time_ns, thread, cpu: NO_CPU.into(), weight, stack, ..Sample::default() };
+        self.rows.extend((weight > 0).then_some(sample));
     }
 
     fn blame(&mut self) {
         let threads = &self.threading.threads;
-        let mut changes = FxHashMap::<u32, Vec<(i64, i64)>>::default();
-        for wait in
-            threads.waits.iter().filter(|wait| self.wants(wait) && threads.place(wait).kind != WaitKind::Preempted)
-        {
-            if let Some(waker) = threads.waker_of(wait) {
-                changes.entry(waker).or_default().extend([(wait.start_ns, 1), (wait.woken_ns(), -1)]);
-            }
-        }
-        for (waker, changes) in changes {
-            let dependants = Dependants::new(changes);
-            for tick in threads.ticks_in(waker, self.window.range) {
-                self.tick(tick, tick.weight * dependants.step_at(tick.time_ns).1);
-            }
-            for wait in threads.waits_in(waker, self.window.range) {
-                self.wait(wait, Some(wait.range()), |part| dependants.over(part) as f64 / part.length_ns() as f64);
-            }
-        }
+        let is_blocked = |wait: &&Wait| self.wants(wait) && threads.place(wait).kind != WaitKind::Preempted;
+        let waits = threads.waits.iter().filter(is_blocked).collect();
+        causes(threads, waits, self.window.range, |cause, count| match cause {
+            Cause::Work(tick) => self.tick(tick, tick.weight * count),
+            Cause::Wait(wait, part) => self.wait(wait, Some(part), count),
+        });
     }
 }
 
@@ -125,7 +80,7 @@ pub fn samples(threading: &Threading, event: Option<Derived>, filter: &SampleFil
                 && filter.object.is_none()
                 && threads.place(wait).kind == WaitKind::Preempted;
             if maker.wants(wait) && !is_apart {
-                maker.wait(wait, wait.range().within(span), |_| 1.0);
+                maker.wait(wait, wait.range().within(span), 1);
             }
         }
     }
@@ -161,6 +116,16 @@ mod tests {
     #[test]
     fn blame_goes_to_what_the_waker_did_meanwhile() {
         assert_eq!(folded(RELAY, "event=blame"), "produce 40");
+    }
+
+    #[test]
+    fn blame_follows_a_queue_back_to_the_holder() {
+        let queue = "
+            0: 0-80 run hold; 80-100 run other
+            1: 0-80 mutex gate by 0; 80-85 run brief
+            2: 0-85 mutex gate by 1; 85-90 run brief
+            3: 0-40 run other; 40-90 mutex gate by 2; 90-95 run brief";
+        assert_eq!(folded(queue, "event=blame"), "brief 15|hold 200");
     }
 
     #[test]

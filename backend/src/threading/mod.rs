@@ -1,5 +1,6 @@
 //! A threading run in memory: each thread's waits and samples, how the CPUs were used, and the critical path.
 
+pub mod blame;
 mod critical_path;
 pub mod curve;
 mod derived;
@@ -59,6 +60,8 @@ pub struct Threads {
     /// By wait.
     pub evidence: Vec<Evidence>,
     pub objects: Vec<SyncObject>,
+    /// By sampled stack, the row of the frames table and the function of its innermost frame outside the libraries.
+    pub callers: FxHashMap<u32, (usize, u32)>,
     /// By site.
     places: Vec<Place>,
     tids: Vec<u32>,
@@ -91,8 +94,8 @@ impl Threads {
         let mut of_stack = FxHashMap::default();
         let ticks = ticks.into_iter().map(|point| {
             let stack = cpu_time.stack_of(point);
-            let (function, activity) =
-                *of_stack.entry(stack).or_insert_with(|| (reader.caller(stack).1, reader.activity(stack)));
+            let ((_, function), activity) =
+                *of_stack.entry(stack).or_insert_with(|| (reader.caller(stack), reader.activity(stack)));
             Tick {
                 time_ns: point.time_ns,
                 // An import may have sampled only cycles.
@@ -113,6 +116,7 @@ impl Threads {
         Ok(Threads {
             lives: rows.iter().map(|row| life(row.start_ns, row.end_ns)).collect(),
             ticks: ticks.collect(),
+            callers: of_stack.into_iter().map(|(stack, (caller, _))| (stack, caller)).collect(),
             tids: rows.iter().map(|row| row.tid).collect(),
             waits,
             evidence,
@@ -166,7 +170,7 @@ impl Threads {
 pub struct Threading {
     pub threads: Threads,
     pub usage: Usage,
-    has_wakers: bool,
+    pub has_wakers: bool,
     critical_path: OnceLock<Vec<(u32, TimeRange)>>,
 }
 

@@ -164,11 +164,11 @@ pub struct Meaning {
 impl Meaning {
     pub fn of(label: &Label) -> Meaning {
         // A type among the generic arguments says nothing about what the function does.
-        let name = fathom_schemas::text::without_generics(&label.name).to_lowercase();
+        let name = fathom_schemas::text::without_generics(label.plain_name()).to_lowercase();
         let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
         let is_library = !label.kind.is_some_and(CodeKind::is_own)
             || label.file.as_ref().is_some_and(|file| file.contains("/lib/python3") && !file.contains("-packages/"))
-            || LIBRARY_FUNCTIONS.contains(&label.name.as_str())
+            || LIBRARY_FUNCTIONS.contains(&label.plain_name())
             || LIBRARY_PREFIXES.iter().any(|prefix| label.name.trim_start_matches('<').starts_with(prefix));
         let is_openmp = OPENMP_MODULES.iter().any(|module| label.module.starts_with(module));
         let kind = KINDS.iter().find(|(_, parts)| has(parts)).map(|(kind, _)| *kind);
@@ -246,7 +246,7 @@ mod tests {
         text.split(' ').map(|frame| {
             let (module, name) = frame.split_once('/').unwrap_or(("app", frame));
             let kind = Some(if module == "app" { CodeKind::User } else { CodeKind::System });
-            Meaning::of(&Label { name: name.into(), module: module.into(), file: None, kind })
+            Meaning::of(&Label { name: name.into(), module: module.into(), kind, ..Label::default() })
         })
     }
 

@@ -55,7 +55,11 @@ fn add_span(commit: &mut Commit, thread: u32, span: &str) -> i64 {
 
 pub fn add_run(results: &Results, text: &str) -> Run {
     let module = Module { name: "app".into(), kind: "file".into(), ..Module::default() };
-    let mut commit = Commit { modules: vec![module], processes: vec![Process::default()], ..Commit::default() };
+    let mut commit = Commit {
+        modules: vec![module],
+        processes: vec![Process { name: "app".into(), ..Process::default() }],
+        ..Commit::default()
+    };
     for (id, line) in (0..).zip(text.trim().lines()) {
         let end_ns = line.split_once(':').unwrap().1.split(';').map(|span| add_span(&mut commit, id, span)).max();
         commit.threads.push(Thread { id, tid: id, name: format!("thread{id}"), end_ns, ..Thread::default() });

@@ -169,7 +169,7 @@ impl Diff {
             .map(|cells| cells.iter().map(|cell| clip(cell, NAME_CHARS).into_owned()).collect());
         let others = (!found.circumstances.is_empty())
             .then(|| format!("\n{}", columns(&["What Else Differs", "Base", "New"], circumstances)));
-        let (verdict, others) = (found.verdict().map_or("Shares only", Verdict::label), others.unwrap_or_default());
+        let (verdict, others) = (found.verdict_text(), others.unwrap_or_default());
         format!(
             "Base: {base}\nNew:  {new}\n\n{verdict}: {}\n{}\n\n{table}{others}",
             printable(&found.headline()),
@@ -195,11 +195,8 @@ impl Diff {
         });
         // An import names its own event.
         let headline: String = found.headline().chars().filter(|&letter| plain(letter)).collect();
-        let mut text = format!(
-            "**{}**: {headline}\n\n{new} against {base}. {}\n\n",
-            found.verdict().map_or("Shares only", Verdict::label),
-            found.notes()
-        );
+        let mut text =
+            format!("**{}**: {headline}\n\n{new} against {base}. {}\n\n", found.verdict_text(), found.notes());
         text += &table(&self.headings(), rows.map(|row| self.cells(found, row, code_span)).collect());
         if !found.circumstances.is_empty() {
             let rows =

@@ -43,6 +43,9 @@ impl History {
         };
         if let Some(FunctionName { name, .. }) = function {
             let is_there = history.points.iter().any(|point| point.cost != Default::default());
+            if let Some(chosen) = history.function.as_ref().filter(|chosen| chosen.len() > name.len()) {
+                complain("note", &format!("several functions are called `{name}`. This is the heaviest, `{chosen}`"));
+            }
             ensure!(
                 is_there,
                 "no matching run has a function `{name}` in `{}`. Check it with `fathom report RUN hotspots`, or choose another --event",
@@ -51,9 +54,9 @@ impl History {
         }
         let exact = history.points.iter().map(|Point { id, run, cost }| {
             let (started, commit) = (run.started_unix_ns.map(exact_time), run.provenance.git_commit.clone());
-            row![id, started, commit, &event.name, cost.own, cost.total]
+            row![id, started, commit, &event.name, cost.own, cost.total, run.exit_code.map(i64::from)]
         });
-        let names = ["run", "started_at", "git_commit", "event", "self_weight", "total_weight"];
+        let names = ["run", "started_at", "git_commit", "event", "self_weight", "total_weight", "exit_code"];
         let cells = history.points.iter().map(|Point { id, run, cost }| {
             let [own, total] = [cost.own, cost.total].map(|value| weight(value, event.measure()));
             let [started, commit] = [run.started_unix_ns.map(local_time), run.provenance.short_commit()];

@@ -6,7 +6,7 @@ use fathom_backend::profile::Selection;
 use fathom_schemas::row;
 use fathom_schemas::table::Table;
 use fathom_schemas::text::{file_name, printable, shorten};
-use fathom_schemas::threading::{Band, Concurrency, Lock, Waiter};
+use fathom_schemas::threading::{Band, Concurrency, Holder, Lock, Waiter};
 use fathom_schemas::units::{count, counted, duration, percent, seconds, share};
 
 use crate::output::{Printing, columns, tell};
@@ -62,13 +62,14 @@ pub fn sections(figures: &Concurrency, locks: &[Lock]) -> String {
 }
 
 fn lock_columns(locks: &[Lock]) -> String {
-    let cells = |Lock { object, cost, function }: &Lock| {
+    let cells = |Lock { object, cost, function, holder }: &Lock| {
         let names = [shorten(&object.title(), NAME_CHARS), object.kind.name().to_owned()];
         let figures = [seconds(cost.idle_ns), seconds(cost.wait_ns), count(cost.count), count(cost.threads.into())];
-        names.into_iter().chain(figures).chain([shorten(function, NAME_CHARS)]).collect()
+        let functions = [shorten(function, NAME_CHARS), holder.text(NAME_CHARS).unwrap_or_default()];
+        names.into_iter().chain(figures).chain(functions).collect()
     };
     columns(
-        &["Sync Object", "Kind", ">Idle Core Time", ">Wait Time", ">Wait Count", ">Threads", "Function"],
+        &["Sync Object", "Kind", ">Idle Core Time", ">Wait Time", ">Wait Count", ">Threads", "Function", "Holder"],
         locks.iter().map(cells),
     )
 }
@@ -111,8 +112,16 @@ pub fn print_locks(selection: &Selection, printing: Printing, limit: usize) -> R
         "longest_ns",
         "threads",
         "function",
+        "holder",
+        "holder_file",
+        "holder_line",
+        "is_holder_hidden",
     ];
-    let exact = top.rows.iter().map(|Lock { object, cost, function }| {
+    let exact = top.rows.iter().map(|Lock { object, cost, function, holder }| {
+        let (held_in, file, line) = match holder {
+            Holder::Found { function, file, line } => (Some(function), file.clone(), *line),
+            Holder::None | Holder::Hidden => (None, None, None),
+        };
         let name = Some(&object.name).filter(|name| !name.is_empty());
         row![
             name,
@@ -124,7 +133,11 @@ pub fn print_locks(selection: &Selection, printing: Printing, limit: usize) -> R
             cost.count,
             cost.longest_ns,
             cost.threads,
-            function
+            function,
+            held_in,
+            file,
+            line,
+            *holder == Holder::Hidden
         ]
     });
     printing.print(&Table::new(&names, exact), || {

@@ -65,11 +65,11 @@ pub fn call_ending(code: &[u8]) -> Option<CallSite> {
     if let Some([0xe8, distance @ ..]) = code.last_chunk::<5>() {
         return Some(CallSite::Direct(i32::from_le_bytes(*distance)));
     }
-    let is_call = |length: usize| match code.get(code.len().wrapping_sub(length)..) {
-        Some([0xff, operand, ..]) => operand >> 3 & 7 == 2,
-        _ => false,
+    let is_call = |start: usize| {
+        let found = Decoder::new(64, &code[start..], DecoderOptions::NONE).decode();
+        found.is_call_near_indirect() && start + found.len() == code.len()
     };
-    [2, 3, 4, 6, 7].into_iter().any(is_call).then_some(CallSite::Indirect)
+    (0..code.len()).any(is_call).then_some(CallSite::Indirect)
 }
 
 /// The address that a 32-bit displacement reaches, when it follows `opcode` at the start of `code`.

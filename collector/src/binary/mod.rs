@@ -1,5 +1,6 @@
 //! An ELF file, or its image taken from a process: its identity, layout and unwind tables.
 
+mod frames;
 pub mod go;
 mod image;
 mod locate;
@@ -19,13 +20,11 @@ pub use locate::{Identity, MappedFile, locate, vdso};
 use crate::cache::Cache;
 use crate::python;
 use crate::sys::bytes::Bytes;
-use crate::unwind::{Cfi, Step};
+use crate::unwind::Cfi;
 
 /// Smaller files are read whole, which needs no descriptor and survives their being overwritten.
 const MAP_FROM_BYTES: u64 = 512 << 10;
 const MAX_INFLATED_BYTES: u64 = 4 << 30;
-/// A loader's entry code may have no unwind entry; it is this short.
-const ENTRY_STUB_BYTES: u64 = 64;
 
 /// What tells one version of a file from another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -225,22 +224,5 @@ impl Binary {
 
     fn cfi(&self) -> &Cfi {
         self.cfi.get_or_init(|| Cfi::of(self))
-    }
-
-    /// How to find the caller of the code at `address`.
-    pub fn step(&self, address: u64) -> Step {
-        let found = self.go().and_then(|go| go.step(address)).or_else(|| self.cfi().step(address));
-        let is_entry = self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_STUB_BYTES;
-        match found {
-            Some(step) => step,
-            None if self.stubs.iter().any(|stubs| stubs.contains(&address)) => Step::Fixed { frame_bytes: 0 },
-            None if is_entry => Step::Root,
-            None => Step::Unknown,
-        }
-    }
-
-    /// The extent of the function around `address`, by its unwind entry. It needs no symbol.
-    pub fn function_around(&self, address: u64) -> Option<Range<u64>> {
-        self.go().and_then(|go| Some(go.function(address)?.range)).or_else(|| self.cfi().function_around(address))
     }
 }

@@ -59,6 +59,8 @@ pub enum Event {
         task: Task,
         mapping: MappedFile,
     },
+    /// A sample of a task outside our pid namespace.
+    Foreign,
     /// Records were dropped since `since_ns`, and mappings may be among them.
     Lost {
         loss: Loss,

@@ -2,7 +2,7 @@
 
 use fathom_schemas::events::COUNT;
 use fathom_schemas::stored::{Sample, module_kind};
-use fathom_schemas::text::{clip, file_name};
+use fathom_schemas::text::clip;
 use rustc_hash::FxHashMap;
 
 use super::amounts::{billionths, in_units, unit_for};
@@ -125,7 +125,7 @@ fn location(label: &str, sketch: &mut Sketch) -> Result<u32> {
         _ => (label, None),
     };
     let Label { function, file, line } = parse_label(label);
-    let module = marked.unwrap_or_else(|| sketch.module(file.map_or(UNKNOWN, file_name), module_kind::IMPORTED));
+    let module = marked.unwrap_or_else(|| sketch.module(file.unwrap_or(UNKNOWN), module_kind::IMPORTED));
     sketch.named(&module, vec![frame(function, file.filter(|file| !is_library(file)), line)])
 }
 

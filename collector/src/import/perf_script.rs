@@ -150,8 +150,10 @@ fn location(printed: &[Printed], sketch: &mut Sketch) -> Result<u32> {
     let described = |(line, source): &Printed| match place(line).unwrap_or_default() {
         (address, "" | UNKNOWN, _) if path != UNKNOWN => Frame::unnamed(0, &module.row, address),
         (_, symbol, _) => {
-            let name = if symbol.contains(' ') { symbol.to_owned() } else { demangle(symbol).0 };
-            frame(&name, source.as_ref().map(|(file, _)| file.as_str()), source.as_ref().map(|(_, line)| *line))
+            let name = if symbol.contains(' ') { symbol.to_owned() } else { demangle(symbol).name };
+            let (file, line) = source.as_ref().map(|(file, line)| (file.as_str(), *line)).unzip();
+            // The file is that of the line, which may be inlined code's.
+            Frame { defined_in: None, ..frame(&name, file, line) }
         }
     };
     let frames = printed.iter().map(described).collect();

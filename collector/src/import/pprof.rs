@@ -109,7 +109,7 @@ fn locations(profile: &Profile, sketch: &mut Sketch) -> Result<FxHashMap<u64, u3
     let described = |line: &pprof::Line| {
         let function = functions.get(&line.function)?;
         let name = text(profile, if function.name == 0 { function.system_name } else { function.name });
-        let name = if name.starts_with("_Z") { crate::symbols::demangle(&name).0.into() } else { name };
+        let name = if name.starts_with("_Z") { crate::symbols::demangle(&name).name.into() } else { name };
         Some(frame(&name, Some(&text(profile, function.file)), line.line.try_into().ok()))
     };
     let mut binaries = FxHashMap::default();

@@ -33,7 +33,7 @@ pub struct CallFrame {
     pub line_number: i64,
 }
 
-/// The line is where the function begins, not where the sample fell, so it only tells nameless ones apart.
+/// The line is where the function begins, not where the sample fell, so it only tells functions apart.
 fn location(call: &CallFrame, sketch: &mut Sketch) -> Result<u32> {
     let script = file_name(call.url.split(['?', '#']).next().unwrap_or_default());
     let name = if call.function_name.is_empty() {
@@ -47,6 +47,7 @@ fn location(call: &CallFrame, sketch: &mut Sketch) -> Result<u32> {
         sketch.module(script, module_kind::JIT)
     };
     let mut frame = frame(&name, Some(call.url.strip_prefix("file://").unwrap_or(&call.url)), None);
+    frame.defined_at = u32::try_from(call.line_number.saturating_add(1)).ok().filter(|_| !call.url.is_empty());
     frame.language = (!call.url.is_empty()).then(|| "javascript".to_owned());
     sketch.named(&module, vec![frame])
 }

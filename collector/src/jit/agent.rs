@@ -101,6 +101,7 @@ fn method_of(reported: layout::Method) -> Method {
             .map(|module| fathom_schemas::text::file_name(&module).to_owned())
             .or(plain.module.clone()),
         file: optional(reported.file).map(Into::into).or(plain.file.clone()),
+        definition: plain.definition.clone().or(optional(reported.file).map(|file| (file.into(), None))),
         lines: if lines.is_empty() { plain.lines.clone() } else { lines },
         code: reported.code.to_vec(),
         id: reported.id,

@@ -19,6 +19,9 @@ pub struct Method {
     pub module: Option<String>,
     pub language: Option<&'static str>,
     pub file: Option<Rc<str>>,
+    /// The file and line where it begins, if its runtime says so.
+    pub definition: Option<(Rc<str>, Option<u32>)>,
+    pub parameters: Option<String>,
     /// From each offset on, the line, and its file if that is not the method's. They are in order.
     pub lines: Vec<(u32, Option<u32>, Option<Rc<str>>)>,
     /// Empty if the runtime did not give it.
@@ -42,6 +45,9 @@ impl Method {
             file: file.or(self.file.as_deref()).map(str::to_owned),
             line,
             language: self.language.map(str::to_owned),
+            defined_in: self.definition.as_ref().map(|(file, _)| file.to_string()),
+            defined_at: self.definition.as_ref().and_then(|(_, line)| *line),
+            parameters: self.parameters.clone(),
             ..Frame::default()
         }
     }

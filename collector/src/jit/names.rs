@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Method;
-use crate::symbols::demangle;
+use crate::symbols::{Demangled, demangle};
 
 const V8_KINDS: [&str; 7] =
     ["JS:", "LazyCompile:", "Function:", "InterpretedFunction:", "Script:", "Eval:", "Builtin:"];
@@ -29,6 +29,7 @@ fn of_v8(symbol: &str) -> Option<Method> {
         module: Some("[v8]".to_owned()),
         language: Some("javascript"),
         file: place.map(|(file, _)| file.into()).filter(|file: &std::rc::Rc<str>| !file.is_empty()),
+        definition: place.filter(|(file, _)| !file.is_empty()).map(|(file, line)| (file.into(), Some(line))),
         lines: Vec::from_iter(place.map(|(_, line)| (0, Some(line), None))),
         ..Method::default()
     })
@@ -44,13 +45,16 @@ pub fn of_java(range: Range<u64>, symbol: &str) -> Method {
         name: method.unwrap_or(symbol).to_owned(),
         module: Some(super::jvm::MODULE.to_owned()),
         language: method.map(|_| "java"),
+        parameters: method.and_then(|_| Some(symbol[symbol.find('(')?..].to_owned())),
         ..Method::default()
     }
 }
 
 pub fn of_symbol(range: Range<u64>, symbol: &str) -> Method {
     let plain = || match demangle(symbol) {
-        (name, language @ Some(_)) => Method { name, language, ..Method::default() },
+        Demangled { name, language: language @ Some(_), parameters } => {
+            Method { name, language, parameters, ..Method::default() }
+        }
         _ => Method { name: symbol.to_owned(), ..Method::default() },
     };
     Method { range, ..of_v8(symbol).unwrap_or_else(plain) }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::modules::Module;
 use crate::binary::MappedFile;
+use crate::inject::is_agent;
 use crate::sys::bytes::Bytes;
 
 #[derive(Clone, Debug)]
@@ -26,11 +27,13 @@ impl Region {
 #[derive(Clone, Debug, Default)]
 pub struct AddressSpace {
     regions: Vec<Region>,
+    has_agent: bool,
 }
 
 impl AddressSpace {
     /// The kernel reports no unmapping, so a new region replaces whatever it covers.
     pub fn insert(&mut self, new: Region) {
+        self.has_agent |= is_agent(&new.module.row.name);
         let (start, end) = (new.file.start, new.file.end);
         let first = self.regions.partition_point(|old| old.file.end <= start);
         let after = self.regions.partition_point(|old| old.file.start < end).max(first);
@@ -45,6 +48,10 @@ impl AddressSpace {
             old
         });
         self.regions.splice(first..after, head.into_iter().chain([new]).chain(tail));
+    }
+
+    pub fn has_agent(&self) -> bool {
+        self.has_agent
     }
 
     pub fn regions(&self) -> &[Region] {

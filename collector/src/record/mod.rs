@@ -7,6 +7,7 @@ pub mod interner;
 mod levels;
 pub mod modules;
 mod pauses;
+mod process_code;
 mod recorder;
 mod runtimes;
 mod sample_stack;

@@ -264,8 +264,9 @@ impl Recorder {
     /// What an agent of ours touches says nothing about the target's memory.
     fn is_agents_access(&mut self, sample: &Sample) -> bool {
         let Extra::Access { address, .. } = sample.extra else { return false };
-        let owner = self.tasks.process(sample.task).space.owner_of(address);
-        owner.is_some_and(|(module, _)| is_agent(&module.row.name))
+        let process = self.tasks.process(sample.task);
+        let is_shared = process.data.find(address).is_some_and(|(_, path)| path.contains("memfd:fathom-"));
+        is_shared || process.space.owner_of(address).is_some_and(|(module, _)| is_agent(&module.row.name))
     }
 
     fn sample(&mut self, sample: &Sample, time_ns: i64) {
@@ -278,7 +279,9 @@ impl Recorder {
         if self.is_agents_access(sample) {
             return;
         }
-        let Some((stack, full_stack, state)) = self.stack_of(sample, time_ns) else { return };
+        let Some((stack, full_stack, state)) = self.stack_of(sample, time_ns) else {
+            return self.sampled_cpu_ns += if sample.event == 0 { sample.weight } else { 0 };
+        };
         self.watching(|watch, recorder| watch.sampled(sample.task, stack, recorder));
         let state = state as u8;
         let Sample { cpu, event, weight, .. } = *sample;
@@ -323,6 +326,12 @@ impl Sink for Recorder {
                 Arc::make_mut(&mut self.tasks.process(task).space).insert(region);
             }
             Event::MapData { task, mapping } => Arc::make_mut(&mut self.tasks.process(task).data).insert(&mapping),
+            Event::Foreign => {
+                let message =
+                    "Processes outside Fathom's pid namespace cannot be told apart, so their samples were left out.";
+                let fix = "Record on the host, or start the container with `--pid=host`.";
+                self.tally.note(Diagnostic::warning("other_namespace", message, fix));
+            }
             Event::Lost { loss, since_ns } => {
                 self.count_loss(loss);
                 self.tasks.distrust_mappings();

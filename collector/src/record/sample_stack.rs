@@ -11,8 +11,9 @@ use super::recorder::Recorder;
 use super::runtimes::Runtimes;
 use crate::binary::MappedFile;
 use crate::engine::{Extra, Sample, Task, UserStack};
-use crate::inject::is_agent;
+use crate::inject::{HEAP_AGENT, is_agent};
 use crate::procfs;
+use crate::unwind::Frame;
 
 /// How long after a deep stack the engine is asked to hurry.
 const HURRY_NS: i64 = 200_000_000;
@@ -110,7 +111,27 @@ impl Recorder {
         }
     }
 
+    /// Takes the agents' hooks out of the last sample's frames. Returns whether it was of an agent's own work, and not
+    /// of a call that a hook has passed on.
+    fn remove_agents_frames(&mut self, sample: &Sample) -> bool {
+        let (space, frames) = (&self.tasks.process(sample.task).space, &mut self.unwinder.frames);
+        if !space.has_agent() {
+            return false;
+        }
+        let module = |frame: &Frame| space.find(frame.address).map_or("", |region| region.module.row.name.as_str());
+        let Some(first) = frames.iter().position(|frame| is_agent(module(frame))) else { return false };
+        let is_own_work = match (first.checked_sub(1).map(|callee| module(&frames[callee])), module(&frames[first])) {
+            (None, _) => true,
+            // A hook passes a call on from its own frame, and does its work in further ones.
+            (Some(_), HEAP_AGENT) => frames.get(first + 1).is_some_and(|frame| module(frame) == HEAP_AGENT),
+            (Some(callee), _) => callee.starts_with("libc.") || callee == "[vdso]",
+        };
+        frames.retain(|frame| !is_agent(module(frame)));
+        is_own_work
+    }
+
     /// The id of the sample's stack, and of its full one if that differs. Its user frames stay in the unwinder.
+    /// None for a sample of an agent's own work.
     pub(super) fn stack_of(&mut self, sample: &Sample, time_ns: i64) -> Option<(u32, Option<u32>, StackState)> {
         let state = if self.records_stacks || sample.kernel.is_empty() {
             self.unwind(sample, self.origin.monotonic_ns + time_ns, time_ns)
@@ -118,11 +139,11 @@ impl Recorder {
             self.unwinder.frames.clear();
             StackState::Cut
         };
+        let is_own_work = self.remove_agents_frames(sample);
         if matches!(sample.extra, Extra::InAgent) {
-            let (space, frames) = (&self.tasks.process(sample.task).space, &mut self.unwinder.frames);
-            let is_own = |address| space.find(address).is_some_and(|region| is_agent(&region.module.row.name));
-            frames.drain(..frames.iter().take_while(|frame| is_own(frame.address)).count());
-            frames.truncate(if self.records_stacks { usize::MAX } else { 1 });
+            self.unwinder.frames.truncate(if self.records_stacks { usize::MAX } else { 1 });
+        } else if is_own_work && sample.weight > 0 {
+            return None;
         }
         let mut located =
             self.with_runtimes(time_ns, |runtimes, at_ns, recorder| runtimes.locate(sample, state, at_ns, recorder));

@@ -1,11 +1,9 @@
 //! Unwinds a sample in its process, from the kernel's copy or from the target's memory.
 
-use std::rc::Rc;
-
 use fathom_schemas::stored::StackState;
-use rustc_hash::FxHashMap;
 
 use super::address_space::AddressSpace;
+use super::process_code::{KnownCode, ProcessCode};
 use crate::arch::{self, Registers, trampoline};
 use crate::engine::UserStack;
 use crate::sys;
@@ -15,23 +13,8 @@ use crate::unwind::{Code, Cursor, End, Frame, Memory, StackCopy, Step, frame_sea
 /// A later read than this says too little about a sample. It also sheds work when the recorder falls behind.
 const MAX_JOIN_AGE_NS: i64 = 50_000_000;
 const STACK_CHUNK_BYTES: usize = 16 << 10;
+const MAX_SKIDDED_CALLS: usize = 3;
 const PAGE_BYTES: usize = 4096;
-
-type Steps = FxHashMap<(u64, u64), Rc<Step>>;
-
-struct ProcessCode<'a> {
-    space: &'a AddressSpace,
-    steps: &'a mut Steps,
-}
-
-impl Code for ProcessCode<'_> {
-    fn step(&mut self, address: u64) -> Option<Rc<Step>> {
-        let region = self.space.find(address)?;
-        let Some(binary) = &region.module.binary else { return Some(Rc::new(Step::Unknown)) };
-        let address = region.module_address(address);
-        Some(self.steps.entry((region.module.key, address)).or_insert_with(|| Rc::new(binary.step(address))).clone())
-    }
-}
 
 /// A thread's memory, read in chunks on demand.
 #[derive(Default)]
@@ -86,7 +69,7 @@ pub struct Unwinder {
     pub frames: Vec<Frame>,
     /// What was read of the last thread that stood still.
     pub still: Remote,
-    steps: Steps,
+    known: KnownCode,
     joiner: Joiner,
     /// The last read for a join. It serves every sample of that thread from before it.
     remote: Remote,
@@ -109,9 +92,12 @@ impl Unwinder {
         space: &AddressSpace,
     ) -> Unwound {
         let copy_start = registers.sp();
-        let registers = outside_trampoline(tid, registers, stack, space).unwrap_or(registers);
+        let (precise_pc, registers) = match outside_trampoline(tid, registers, stack, space) {
+            Some(at_call) => (at_call.pc(), at_call),
+            None => (registers.pc(), at_interrupt(registers, stack)),
+        };
         self.keep_leaf(&registers);
-        let (mut code, frames) = (ProcessCode { space, steps: &mut self.steps }, &mut self.frames);
+        let (mut code, frames) = (ProcessCode::new(space, &mut self.known, Some(tid)), &mut self.frames);
         let cursor = Cursor { registers, is_interrupted: true };
         let (mut is_joined, mut was_deep) = (false, false);
         let end = match stack {
@@ -133,26 +119,31 @@ impl Unwinder {
             }
             UserStack::Copied { bytes, frame_pointer_chain } => {
                 let mut copy = StackCopy { start: copy_start, bytes };
-                let end = walk(cursor, &mut code, &mut copy, frames);
-                if matches!(end, End::OtherStack | End::NeedsMemory(_))
-                    && follow_go_chain(frame_pointer_chain, space, &mut code, frames)
-                {
-                    End::Root
-                } else {
-                    if let End::NeedsMemory(cursor) = end {
+                let mut end = walk(cursor, &mut code, &mut copy, frames);
+                if let End::NeedsMemory(cursor) = end {
+                    let rest = go_callers(frame_pointer_chain, &registers, cursor, copy, space, &mut code);
+                    if rest.as_ref().is_some_and(|rest| !rest.has_gap) {
+                        end = End::Root;
+                    } else {
                         was_deep = !bytes.is_empty();
-                        if was_deep && sys::now_ns() - time_ns < MAX_JOIN_AGE_NS {
-                            if self.remote.tid != tid || self.remote.time_ns < time_ns {
-                                self.remote = Remote::of(tid);
-                            }
-                            let sample = Unfinished { thread: tid, time_ns, copy, cursor };
-                            is_joined = self.joiner.complete(sample, &mut code, &mut self.remote, frames);
+                        let is_recent = sys::now_ns() - time_ns < MAX_JOIN_AGE_NS;
+                        if is_recent && (self.remote.tid != tid || self.remote.time_ns < time_ns) {
+                            self.remote = Remote::of(tid);
                         }
+                        let sample = Unfinished { thread: tid, time_ns, copy, cursor };
+                        let live = is_recent.then_some(&mut self.remote);
+                        is_joined = was_deep && self.joiner.complete(sample, &mut code, live, frames);
                     }
-                    end
+                    if let Some(rest) = rest.filter(|_| !is_joined) {
+                        frames.extend(rest.frames);
+                    }
                 }
+                end
             }
         };
+        if precise_pc != registers.pc() {
+            move_leaf(frames, precise_pc, space);
+        }
         let state = match end {
             End::Root => StackState::Whole,
             _ if is_joined => StackState::Joined,
@@ -165,14 +156,14 @@ impl Unwinder {
     pub fn unwind_copy(&mut self, registers: Registers, bytes: &[u8], space: &AddressSpace) -> StackState {
         self.keep_leaf(&registers);
         let (mut code, mut copy) =
-            (ProcessCode { space, steps: &mut self.steps }, StackCopy { start: registers.sp(), bytes });
+            (ProcessCode::new(space, &mut self.known, None), StackCopy { start: registers.sp(), bytes });
         let end = walk(Cursor { registers, is_interrupted: true }, &mut code, &mut copy, &mut self.frames);
         if end == End::Root { StackState::Whole } else { StackState::Cut }
     }
 
     /// Forgets the unwind rules, which otherwise grow with every address seen.
     pub fn forget(&mut self) {
-        self.steps = Steps::default();
+        self.known = KnownCode::default();
     }
 }
 
@@ -199,30 +190,76 @@ fn outside_trampoline(
     Some(registers)
 }
 
-/// Go always keeps frame pointers, and they cross from its system stack to the goroutine's. The kernel followed
-/// them at the sample, so its chain continues exactly from the last frame that was unwound.
-fn follow_go_chain(chain: &[u64], space: &AddressSpace, code: &mut impl Code, frames: &mut Vec<Frame>) -> bool {
-    let Some(&last) = frames.last() else { return false };
-    let is_go = space
-        .find(last.address)
-        .and_then(|region| region.module.binary.as_ref())
-        .is_some_and(|binary| binary.go().is_some());
+/// A precise event has the address of the instruction that it is about, but the other registers of the later
+/// interrupt. The kernel's chain begins with the address that goes with those.
+fn at_interrupt(mut registers: Registers, stack: &UserStack) -> Registers {
+    if let UserStack::Copied { frame_pointer_chain, .. } = stack
+        && let Some(&pc) = frame_pointer_chain.first()
+    {
+        registers.set(arch::PC, Some(pc));
+    }
+    registers
+}
+
+/// Makes `pc` the innermost frame. Between it and the interrupt, the thread may have made a call or returned.
+fn move_leaf(frames: &mut Vec<Frame>, pc: u64, space: &AddressSpace) {
+    let function = space.function_start(pc);
+    match frames.iter().take(MAX_SKIDDED_CALLS).position(|frame| space.function_start(frame.address) == function) {
+        Some(index) => {
+            frames.drain(..index);
+            frames[0].address = pc;
+        }
+        None => frames.insert(0, Frame { address: pc, sp: frames.first().map_or(0, |frame| frame.sp) }),
+    }
+}
+
+struct GoCallers {
+    frames: Vec<Frame>,
+    /// The chain passes through C code that keeps no frame pointer, so it lacks that code's callers.
+    has_gap: bool,
+}
+
+/// Go always keeps frame pointers, and they cross between its system stack and the goroutine's. The kernel followed
+/// them at the sample, so its chain goes on exactly from the frame at `cursor`, if it has passed that.
+fn go_callers(
+    chain: &[u64],
+    at_sample: &Registers,
+    cursor: Cursor,
+    mut copy: StackCopy,
+    space: &AddressSpace,
+    code: &mut impl Code,
+) -> Option<GoCallers> {
+    space.find(cursor.address())?.module.binary.as_ref()?.go()?;
+    let wanted = cursor.registers.get(arch::FP)?;
+    let followed = std::iter::successors(at_sample.get(arch::FP), |&fp| copy.word(fp));
+    let passed = followed.take(chain.len()).position(|fp| fp == wanted)?;
+    let mut callers = GoCallers { frames: Vec::new(), has_gap: false };
     // The chain begins with the program counter; the rest are return addresses.
-    let addresses = || chain.iter().enumerate().map(|(index, address)| address.wrapping_sub(u64::from(index > 0)));
-    let repeats = frames.iter().filter(|frame| frame.address == last.address).count();
-    let Some((joint, _)) =
-        addresses().enumerate().filter(|(_, address)| is_go && *address == last.address).nth(repeats - 1)
-    else {
-        return false;
-    };
-    let known = frames.len();
-    for address in addresses().skip(joint + 1) {
-        let Some(step) = code.step(address) else { break };
-        frames.push(Frame { address, sp: last.sp });
-        if matches!(*step, Step::Root) {
-            return true;
+    for &return_address in chain.get(1 + passed..)? {
+        let step = code.step_of_caller(return_address)?;
+        callers.frames.push(Frame { address: return_address.wrapping_sub(1), sp: cursor.registers.sp() });
+        match &*step {
+            Step::Root => return Some(callers),
+            Step::Cfi(rule) => callers.has_gap |= !rule.uses_frame_pointer(),
+            _ => {}
         }
     }
-    frames.truncate(known);
-    false
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_precise_sample_is_unwound_from_the_interrupt_and_keeps_its_own_address() {
+        let mut registers = Registers::default();
+        registers.set(arch::PC, Some(0x1000));
+        registers.set(arch::SP, Some(0x7000));
+        let stack = UserStack::Copied { bytes: Vec::new(), frame_pointer_chain: vec![0x1008] };
+        assert_eq!(at_interrupt(registers, &stack).pc(), 0x1008);
+        let mut unwinder = Unwinder::default();
+        unwinder.unwind(0, 0, registers, &stack, &AddressSpace::default());
+        assert_eq!(unwinder.frames, [Frame { address: 0x1000, sp: 0x7000 }]);
+    }
 }

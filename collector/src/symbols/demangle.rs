@@ -42,37 +42,61 @@ pub fn is_mangled(symbol: &str) -> bool {
     symbol.starts_with("_Z") || symbol.starts_with("_R")
 }
 
-fn without_suffix(symbol: &str) -> &str {
+/// The symbol of the function that a compiler made this copy or part of.
+pub fn without_suffix(symbol: &str) -> &str {
     let is_suffix =
         |at: usize| at > 0 && symbol[at + 1..].split('.').next().is_some_and(|word| SUFFIXES.contains(&word));
     symbol.match_indices('.').find(|&(at, _)| is_suffix(at)).map_or(symbol, |(at, _)| &symbol[..at])
 }
 
-/// The name without parameters, hash, version or compiler suffix, and its language where the mangling shows it.
-pub fn demangle(symbol: &str) -> (String, Option<&'static str>) {
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Demangled {
+    /// Without parameters, hash, version or compiler suffix.
+    pub name: String,
+    /// Where the mangling shows it.
+    pub language: Option<&'static str>,
+    /// Of a C++ function, such as `(int) const`.
+    pub parameters: Option<String>,
+}
+
+pub fn demangle(symbol: &str) -> Demangled {
     let (symbol, stub) = symbol.strip_suffix("@plt").map_or((symbol, ""), |name| (name, "@plt"));
     let symbol = without_suffix(symbol.split_once('@').map_or(symbol, |(name, _version)| name));
     let demangled =
         (is_mangled(symbol) && symbol.len() <= MAX_SYMBOL_BYTES).then(|| rust(symbol).or_else(|| cpp(symbol)));
-    match demangled.flatten() {
-        Some((name, language)) => (name + stub, Some(language)),
-        None => (clip(symbol, MAX_NAME_BYTES).into_owned() + stub, None),
-    }
+    let plain = || Demangled { name: clip(symbol, MAX_NAME_BYTES).into_owned(), ..Demangled::default() };
+    let mut demangled = demangled.flatten().unwrap_or_else(plain);
+    demangled.name += stub;
+    demangled
 }
 
-fn rust(symbol: &str) -> Option<(String, &'static str)> {
+fn rust(symbol: &str) -> Option<Demangled> {
     // Rust's older mangling is also valid C++; only the hash at its end tells them apart.
     let has_hash =
         symbol.len().checked_sub(20).and_then(|at| symbol.get(at..)).is_some_and(|end| end.starts_with("17h"));
     let name = rustc_demangle::try_demangle(symbol).ok().filter(|_| has_hash || symbol.starts_with("_R"))?;
-    Some((Bounded::written_by(|out| write!(out, "{name:#}"))?, "rust"))
+    let name = Bounded::written_by(|out| write!(out, "{name:#}"))?;
+    Some(Demangled { name, language: Some("rust"), parameters: None })
 }
 
-fn cpp(symbol: &str) -> Option<(String, &'static str)> {
+fn cpp(symbol: &str) -> Option<Demangled> {
     let parsed = Symbol::new_with_options(symbol, &ParseOptions::default().recursion_limit(MAX_NESTING)).ok()?;
-    let options = DemangleOptions::new().no_params().no_return_type().recursion_limit(MAX_NESTING);
-    let name = Bounded::written_by(|out| parsed.structured_demangle(out, &options))?;
-    Some((name.replace("[abi:cxx11]", ""), "c++"))
+    let options = DemangleOptions::new().no_return_type().recursion_limit(MAX_NESTING);
+    let written = |options| Bounded::written_by(|out| parsed.structured_demangle(out, &options));
+    let (name, signature) = (written(options.no_params())?, written(options));
+    let parameters = signature.as_deref().filter(|signature| *signature != name).and_then(parameters_in);
+    Some(Demangled { name: name.replace("[abi:cxx11]", ""), language: Some("c++"), parameters })
+}
+
+/// The last group in parentheses, with the qualifiers after it. None if the signature was cut short.
+fn parameters_in(signature: &str) -> Option<String> {
+    let end = signature.rfind(')').filter(|_| !signature.ends_with('…'))?;
+    let mut depth = 0;
+    let start = signature.as_bytes()[..=end].iter().rposition(|&byte| {
+        depth += i32::from(byte == b')') - i32::from(byte == b'(');
+        depth == 0
+    })?;
+    Some(signature[start..].to_owned())
 }
 
 #[cfg(test)]
@@ -91,7 +115,21 @@ mod tests {
             ("_Znwm@plt", "operator new@plt", Some("c++")),
             ("_Zbroken", "_Zbroken", None),
         ] {
-            assert_eq!(demangle(symbol), (name.to_owned(), language));
+            let found = demangle(symbol);
+            assert_eq!((found.name.as_str(), found.language), (name, language));
+        }
+    }
+
+    #[test]
+    fn overloads_differ_in_their_parameters() {
+        for (symbol, parameters) in [
+            ("_ZN6shapes6Circle4areaEd", Some("(double)")),
+            ("_ZNK6shapes6Circle4areaEv.cold", Some("() const")),
+            ("_Z4callPFviE", Some("(void (*)(int))")),
+            ("_ZN6shapes5countE", None),
+            ("hash", None),
+        ] {
+            assert_eq!(demangle(symbol).parameters.as_deref(), parameters, "{symbol}");
         }
     }
 
@@ -100,7 +138,7 @@ mod tests {
         // Each argument is a pair of the one before: 2^34 of them when written out.
         let pairs: String =
             "123456789ABCDEFGHIJKLMNOPQRSTUVWXY".chars().map(|id| format!("S0_IS{id}_S{id}_E")).collect();
-        let (name, language) = demangle(&format!("_Z1fI1PIiiE{pairs}Evv"));
+        let Demangled { name, language, .. } = demangle(&format!("_Z1fI1PIiiE{pairs}Evv"));
         assert!(name.starts_with("f<P<int, int>, P<P<int") && name.ends_with('…'), "{name}");
         assert!(name.len() <= MAX_NAME_BYTES + 3 && language == Some("c++"));
     }

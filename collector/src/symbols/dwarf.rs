@@ -7,16 +7,18 @@ use addr2line::{LookupContinuation, LookupResult, SplitDwarfLoad};
 use fathom_schemas::stored::Frame;
 use gimli::{DwLang, DwarfPackage, EndianReader, LittleEndian, Reader as _, SectionId};
 
+use super::declarations::Declarations;
 use crate::binary::Binary;
 use crate::cache::Cache;
 use crate::sys::bytes::Bytes;
 
-type Reader = EndianReader<LittleEndian, Bytes>;
+pub(super) type Reader = EndianReader<LittleEndian, Bytes>;
 
 const MAX_INLINE_DEPTH: usize = 256;
 
 pub struct Dwarf {
     context: addr2line::Context<Reader>,
+    declarations: Declarations,
     package: Option<DwarfPackage<Reader>>,
     /// Where `.dwo` files are looked for, besides where they were compiled.
     folders: Vec<PathBuf>,
@@ -106,7 +108,14 @@ impl Dwarf {
                     .ok()
             });
             let context = addr2line::Context::from_dwarf(dwarf)?;
-            Ok(Dwarf { context, package, folders, is_split, bytes: sections.bytes })
+            Ok(Dwarf {
+                context,
+                declarations: Declarations::default(),
+                package,
+                folders,
+                is_split,
+                bytes: sections.bytes,
+            })
         };
         has_dwarf(file).then(parse).transpose().map_err(|Broken(why)| why)
     }
@@ -138,19 +147,22 @@ impl Dwarf {
                 }
             }
         };
+        // The search for the frames has loaded the unit if it is a split one.
+        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads();
         let mut frames = Vec::new();
         while let Some(frame) = found.next()?.filter(|_| frames.len() < MAX_INLINE_DEPTH) {
             let function = frame.function.as_ref().and_then(|function| function.raw_name().ok()).unwrap_or_default();
+            let language = frame.function.as_ref().and_then(|function| language_name(function.language?));
+            let declared = unit.zip(frame.dw_die_offset).filter(|_| matches!(language, Some("c" | "c++")));
+            let (defined_in, line) = declared.and_then(|(unit, entry)| self.declarations.scope(unit, entry)).unzip();
             frames.push(Frame {
                 named: !function.is_empty(),
                 function: function.into_owned(),
                 file: frame.location.as_ref().and_then(|location| location.file).map(tidy),
                 line: frame.location.as_ref().and_then(|location| location.line).filter(|&line| line > 0),
-                language: frame
-                    .function
-                    .as_ref()
-                    .and_then(|function| language_name(function.language?))
-                    .map(str::to_owned),
+                language: language.map(str::to_owned),
+                defined_in,
+                defined_at: line.flatten().filter(|_| language == Some("c++")),
                 ..Frame::default()
             });
         }
@@ -184,7 +196,7 @@ impl Dwarf {
 }
 
 /// Drops `.` and resolves `..`, so that one header has one name.
-fn tidy(path: &str) -> String {
+pub(super) fn tidy(path: &str) -> String {
     let mut tidy = PathBuf::new();
     for part in Path::new(path).components() {
         match part {

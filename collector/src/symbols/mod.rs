@@ -2,6 +2,7 @@
 
 mod debug_files;
 mod debuginfod;
+mod declarations;
 mod demangle;
 mod dwarf;
 mod kernel;
@@ -19,7 +20,7 @@ use fathom_schemas::stored::{Frame, Module, module_kind};
 use rustc_hash::FxHashMap;
 
 pub use debug_files::{DebugFiles, debug_search_from_environment};
-pub use demangle::demangle;
+pub use demangle::{Demangled, demangle};
 pub use kernel::KernelSymbols;
 pub use variables::Variables;
 
@@ -65,6 +66,9 @@ impl Symbols {
         if frames.is_empty() {
             frames.push(Frame::default());
         }
+        if let [only @ Frame { named: false, .. }] = &mut frames[..] {
+            only.defined_in = self.table.file_of(address).map(str::to_owned);
+        }
         if let Some(outer) = frames.last_mut() {
             if let Some(function) = self.binary.go().and_then(|go| go.function(address)).filter(|_| !outer.named) {
                 (outer.file, outer.line) = (function.file(address), function.line(address));
@@ -83,10 +87,13 @@ impl Symbols {
                 let start = self.binary.function_around(address).map_or(address, |range| range.start);
                 frame.function = Frame::unnamed(location, module, start).function;
             } else if frame.language.as_deref() != Some("go") {
-                let (name, language) = demangle::demangle(frame.function.trim_start_matches(GLIBC_ALIAS_PREFIX));
-                frame.function = name;
+                let Demangled { name, language, parameters } =
+                    demangle(frame.function.trim_start_matches(GLIBC_ALIAS_PREFIX));
+                (frame.function, frame.parameters) = (name, parameters);
                 frame.language = frame.language.take().or(language.map(str::to_owned));
             }
+            // Their names have their whole path.
+            frame.defined_in.take_if(|_| matches!(frame.language.as_deref(), Some("rust" | "go")));
         }
         frames
     }
@@ -154,7 +161,7 @@ impl Namer {
     fn name_in_kernel(&mut self, module: &Module, locations: &[(u32, u64)]) -> Vec<Frame> {
         let kernel = self.kernel.get_or_insert_with(|| KernelSymbols::current(&self.cache));
         let frame = |&(location, address): &(u32, u64)| match kernel.find(address) {
-            Some(name) => Frame { location, function: demangle::demangle(name).0, named: true, ..Frame::default() },
+            Some(name) => Frame { location, function: demangle(name).name, named: true, ..Frame::default() },
             None => Frame::unnamed(location, module, address),
         };
         locations.iter().map(frame).collect()

@@ -6,6 +6,7 @@ use std::ops::Range;
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SectionKind, SymbolKind};
 use rustc_hash::FxHashMap;
 
+use super::demangle::{is_mangled, without_suffix};
 use crate::arch;
 use crate::binary::{Binary, dynamic_symbols};
 
@@ -15,6 +16,8 @@ struct Symbol {
     start: u64,
     size: u64,
     name: Range<usize>,
+    /// An index into the files, for a symbol that is local to one.
+    file: Option<u32>,
 }
 
 #[derive(Default)]
@@ -22,6 +25,7 @@ pub struct SymbolTable {
     symbols: Vec<Symbol>,
     /// Copied out, so that they outlive changes to the file.
     names: String,
+    files: Vec<String>,
 }
 
 pub fn leading_underscores(name: &str) -> usize {
@@ -45,12 +49,13 @@ impl SymbolTable {
         if elf.sections().next().is_none() {
             dynamic_symbols(binary, |start, size, name| table.add(start, size, name));
         }
+        table.join_copies_to_their_functions();
         table.add_stubs(binary, &elf);
         if is_vdso {
             table.follow_jumps(binary);
         }
         // Of several names for one function, the public one has the fewest leading underscores.
-        let SymbolTable { symbols, names } = &mut table;
+        let SymbolTable { symbols, names, .. } = &mut table;
         let rank = |symbol: &Symbol| {
             let name = &names[symbol.name.clone()];
             (symbol.size == 0, leading_underscores(name), name.len(), name)
@@ -63,7 +68,7 @@ impl SymbolTable {
     fn add(&mut self, start: u64, size: u64, name: &[u8]) {
         let at = self.names.len();
         self.names.push_str(&String::from_utf8_lossy(name));
-        self.symbols.push(Symbol { start, size, name: at..self.names.len() });
+        self.symbols.push(Symbol { start, size, name: at..self.names.len(), file: None });
     }
 
     fn add_all<'a>(
@@ -72,7 +77,14 @@ impl SymbolTable {
         elf: &object::File<'a>,
         symbols: impl Iterator<Item = impl ObjectSymbol<'a>>,
     ) {
+        // A source file's symbol comes before its local ones.
+        let mut file = None;
         for symbol in symbols {
+            if symbol.kind() == SymbolKind::File {
+                let name = symbol.name().ok().filter(|name| !name.is_empty());
+                file = name.map(|_| self.files.len() as u32);
+                self.files.extend(name.map(str::to_owned));
+            }
             let (Some(section), Ok(name @ [_, ..])) = (symbol.section_index(), symbol.name_bytes()) else { continue };
             let is_in_code = || elf.section_by_index(section).is_ok_and(|section| section.kind() == SectionKind::Text);
             if symbol.kind() == SymbolKind::Text
@@ -89,9 +101,30 @@ impl SymbolTable {
                     .position(|pair| pair[0] == b'@' && (pair[1] == b'@' || pair[1].is_ascii_uppercase()));
                 let name = &name[..version.unwrap_or(name.len())];
                 self.add(start, Some(symbol.size()).filter(|&size| size > 0).or_else(by_entry).unwrap_or(0), name);
+                self.symbols.last_mut().into_iter().for_each(|added| added.file = file.filter(|_| symbol.is_local()));
             }
         }
         self.symbols.retain(|symbol| symbol.size > 0);
+    }
+
+    /// The copies and parts that a compiler makes of a function are local even where the function is not.
+    fn join_copies_to_their_functions(&mut self) {
+        let name = |symbol: &Symbol| &self.names[symbol.name.clone()];
+        let copies = self.symbols.iter().enumerate().filter(|(_, symbol)| symbol.file.is_some());
+        let copies: Vec<_> = copies.filter(|(_, symbol)| without_suffix(name(symbol)) != name(symbol)).collect();
+        let mut files_of: FxHashMap<&str, Vec<Option<u32>>> =
+            copies.iter().map(|(_, copy)| (without_suffix(name(copy)), Vec::new())).collect();
+        for symbol in &self.symbols {
+            files_of.get_mut(name(symbol)).into_iter().for_each(|files| files.push(symbol.file));
+        }
+        let is_of_global = |copy: &Symbol| {
+            let (function, files) = (name(copy), &files_of[without_suffix(name(copy))]);
+            // Only copies may be left of a C++ template or inline function.
+            let is_shared = is_mangled(function) && !function.starts_with("_ZL") && !function.contains("_GLOBAL__N_");
+            !files.contains(&copy.file) && (files.contains(&None) || is_shared)
+        };
+        let global: Vec<usize> = copies.iter().filter(|(_, copy)| is_of_global(copy)).map(|(at, _)| *at).collect();
+        global.into_iter().for_each(|at| self.symbols[at].file = None);
     }
 
     /// Names each linkage stub after the function that its relocation names.
@@ -131,18 +164,26 @@ impl SymbolTable {
         let body = |symbol: &Symbol| {
             let target = arch::jump_target(&binary.bytes_from(symbol.start)?, symbol.start)?;
             let range = binary.function_around(target).filter(|range| range.start == target)?;
-            Some(Symbol { start: target, size: range.end - target, name: symbol.name.clone() })
+            Some(Symbol { start: target, size: range.end - target, name: symbol.name.clone(), file: None })
         };
         let bodies: Vec<_> = self.symbols.iter().filter_map(body).collect();
         self.symbols.extend(bodies);
     }
 
     /// The symbol that covers `address`. One that merely comes before it does not count.
-    pub fn find(&self, address: u64) -> Option<&str> {
+    fn covering(&self, address: u64) -> Option<&Symbol> {
         let before = &self.symbols[..self.symbols.partition_point(|symbol| symbol.start <= address)];
         // A small symbol may lie inside a larger one.
-        let symbol = before.iter().rev().take(4).find(|symbol| address - symbol.start < symbol.size)?;
-        Some(&self.names[symbol.name.clone()])
+        before.iter().rev().take(4).find(|symbol| address - symbol.start < symbol.size)
+    }
+
+    pub fn find(&self, address: u64) -> Option<&str> {
+        Some(&self.names[self.covering(address)?.name.clone()])
+    }
+
+    /// The source file that the symbol at `address` is local to. Empty for a global symbol.
+    pub fn file_of(&self, address: u64) -> Option<&str> {
+        Some(self.covering(address)?.file.map_or("", |file| &self.files[file as usize]))
     }
 
     pub fn len(&self) -> usize {

@@ -36,7 +36,7 @@ impl Variables {
 
     fn find(&self, address: u64) -> Option<(&Range<u64>, String)> {
         let (range, symbol) = self.all[..self.all.partition_point(|(range, _)| range.start <= address)].last()?;
-        let name = demangle(symbol).0;
+        let name = demangle(symbol).name;
         // GCC numbers the statics of functions.
         let name = name.rsplit_once('.').filter(|(_, end)| end.parse::<u32>().is_ok()).map_or(&*name, |(name, _)| name);
         range.contains(&address).then(|| (range, name.to_owned()))

@@ -102,7 +102,7 @@ impl Cfi {
     fn row<'a, S: UnwindSection<Slice<'a>>>(&self, section: &S, fde: &Fde<'a>, address: u64) -> Option<Step> {
         let mut context = UnwindContext::new();
         let row = fde.unwind_info_for_address(section, &self.bases, &mut context, address).ok()?;
-        if matches!(row.register(gimli::Register(PC)), None | Some(RegisterRule::Undefined)) {
+        if row.register(gimli::Register(PC))? == RegisterRule::Undefined {
             return Some(Step::Root);
         }
         let program = |expression: &UnwindExpression<usize>| Some(Box::from(expression.get(section).ok()?.0.slice()));

@@ -1,6 +1,7 @@
 //! From registers and stack bytes to return addresses. It does no I/O: the caller supplies code and memory.
 
 mod cfi;
+mod exits;
 pub mod frame_search;
 pub mod join;
 mod rule;
@@ -8,6 +9,7 @@ mod rule;
 use std::rc::Rc;
 
 pub use cfi::Cfi;
+pub use exits::{Exits, may_jump_out};
 use rule::Rule;
 
 use crate::arch::{FP, PC, Registers, SP};
@@ -15,6 +17,8 @@ use crate::arch::{FP, PC, Registers, SP};
 pub const MAX_FRAMES: usize = 65_536;
 /// A frame pointer further than this above the stack pointer is taken for something else.
 const MAX_GUESSED_FRAME_BYTES: u64 = 1 << 20;
+/// A walk that changes stacks more often than this is going round in a circle.
+const MAX_STACK_SWITCHES: u32 = 256;
 
 /// How to get from a frame to its caller.
 #[derive(Debug)]
@@ -28,13 +32,44 @@ pub enum Step {
     SwitchesStack,
     /// The outermost frame of a thread.
     Root,
-    /// Code without unwind information; its frame pointer is tried.
+    /// The same for a fiber: no call has pushed this return address, and its code only ends the fiber.
+    Planted,
+    /// Code without unwind information. Its instructions are read, or else its frame pointer is tried.
     Unknown,
+}
+
+/// What the code before a return address says about a frame that was worked out without a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    Call,
+    /// It calls a function that has a table and jumps nowhere else, so a frame was passed over.
+    CallOfAnother,
+    NoCall,
+    /// It is generated code.
+    Unread,
 }
 
 pub trait Code {
     /// None if no code is mapped at `address`.
     fn step(&mut self, address: u64) -> Option<Rc<Step>>;
+
+    /// The same for the frame that a return address leads back to.
+    fn step_of_caller(&mut self, return_address: u64) -> Option<Rc<Step>> {
+        self.step(return_address.wrapping_sub(1))
+    }
+
+    fn caller(&mut self, return_address: u64) -> Caller;
+
+    fn function_start(&mut self, _address: u64) -> Option<u64> {
+        None
+    }
+
+    /// Whether the call before `return_address` names another function than the one around `pc`.
+    fn calls_another(&mut self, _return_address: u64, _pc: u64) -> bool {
+        false
+    }
+
+    fn exits(&mut self, pc: u64) -> Rc<Exits>;
 }
 
 pub trait Memory {
@@ -83,8 +118,6 @@ pub enum End {
     NeedsMemory(Cursor),
     /// The last frame's caller is found through its frame pointer, which is not known.
     NeedsFramePointer(Cursor),
-    /// The last frame's caller is on another stack.
-    OtherStack,
     /// The last frame seems to return to this address, where no code is known.
     Unmapped(u64),
     Lost,
@@ -100,11 +133,13 @@ pub fn walk(cursor: Cursor, code: &mut impl Code, memory: &mut impl Memory, fram
     let known = frames.len();
     let end = follow(cursor, code, memory, frames);
     let lacks_unwind_entry = code.step(cursor.address()).is_some_and(|step| matches!(*step, Step::Unknown));
-    if frames.len() > known || !cursor.is_interrupted || !lacks_unwind_entry {
+    if frames.len() > known || !cursor.is_interrupted || !lacks_unwind_entry || end == End::Root {
         return end;
     }
-    // Hand-written assembly often has no frame at all. That guess is kept only if it leads to the root.
-    if let Ok(registers) = fixed_caller(&cursor.registers, 0, memory) {
+    // Code that cannot be read may have no frame at all. That guess is kept only if it leads to the root.
+    if let Ok(registers) = fixed_caller(&cursor.registers, 0, memory)
+        && matches!(code.caller(registers.pc()), Caller::Call | Caller::Unread)
+    {
         let caller = Cursor { registers, is_interrupted: false };
         frames.push(Frame { address: caller.address(), sp: registers.sp() });
         if follow(caller, code, memory, frames) == End::Root {
@@ -116,41 +151,100 @@ pub fn walk(cursor: Cursor, code: &mut impl Code, memory: &mut impl Memory, fram
 }
 
 fn follow(mut cursor: Cursor, code: &mut impl Code, memory: &mut impl Memory, frames: &mut Vec<Frame>) -> End {
-    let Some(mut step) = code.step(cursor.address()) else { return End::Unmapped(cursor.address()) };
-    while frames.len() < MAX_FRAMES {
-        let registers = &cursor.registers;
-        let caller = match &*step {
-            Step::Root => return End::Root,
-            Step::Cfi(rule) => rule.apply(registers, memory),
-            Step::Fixed { frame_bytes } => fixed_caller(registers, u64::from(*frame_bytes), memory),
-            Step::SwitchesStack => match frame_pointer_caller(registers, memory) {
-                Err(_) => return End::OtherStack,
-                caller => caller,
-            },
-            Step::Unknown => frame_pointer_caller(registers, memory),
-        };
+    let Some(mut step) = step_at(cursor, code) else { return End::Unmapped(cursor.address()) };
+    let mut switches = 0;
+    while frames.len() < MAX_FRAMES && switches < MAX_STACK_SWITCHES {
         let is_signal_frame = matches!(&*step, Step::Cfi(rule) if rule.is_signal_frame);
-        let caller = match caller {
+        let caller = match caller_of(cursor, &step, code, memory) {
             Ok(registers) => Cursor { registers, is_interrupted: is_signal_frame },
-            Err(Failure::Unreadable) => return End::NeedsMemory(cursor),
-            Err(Failure::Invalid) if matches!(*step, Step::Cfi(_)) && registers.get(FP).is_none() => {
-                return End::NeedsFramePointer(cursor);
-            }
-            Err(Failure::Invalid) => return End::Lost,
+            Err(end) => return end,
         };
-        if caller.registers.pc() == 0 {
-            return if matches!(*step, Step::Unknown) { End::Lost } else { End::Root };
-        }
         // Stacks grow down, except into a handler's own stack. `vfork` keeps its return address in a register.
-        let (sp, caller_sp) = (registers.sp(), caller.registers.sp());
-        if !(is_signal_frame || caller_sp > sp || (caller_sp == sp && cursor.is_interrupted)) {
+        let (sp, caller_sp) = (cursor.registers.sp(), caller.registers.sp());
+        if is_signal_frame || matches!(*step, Step::SwitchesStack) {
+            switches += 1;
+        } else if caller_sp < sp || (caller_sp == sp && !cursor.is_interrupted) {
             return End::Lost;
         }
-        let Some(next) = code.step(caller.address()) else { return End::Unmapped(caller.address()) };
-        frames.push(Frame { address: caller.address(), sp: caller_sp });
+        let Some(next) = step_at(caller, code) else { return End::Unmapped(caller.address()) };
+        let address = if matches!(*next, Step::Planted) { caller.registers.pc() } else { caller.address() };
+        frames.push(Frame { address, sp: caller_sp });
         (cursor, step) = (caller, next);
     }
     End::Lost
+}
+
+fn step_at(cursor: Cursor, code: &mut impl Code) -> Option<Rc<Step>> {
+    let pc = cursor.registers.pc();
+    if cursor.is_interrupted { code.step(pc) } else { code.step_of_caller(pc) }
+}
+
+/// The registers of the frame's caller, or why the walk ends with this frame.
+fn caller_of(cursor: Cursor, step: &Step, code: &mut impl Code, memory: &mut impl Memory) -> Result<Registers, End> {
+    let registers = &cursor.registers;
+    let found = match step {
+        Step::Root | Step::Planted => return Err(End::Root),
+        Step::Unknown => return caller_without_table(cursor, code, memory),
+        Step::Cfi(rule) => rule.apply(registers, memory),
+        Step::Fixed { frame_bytes } => fixed_caller(registers, u64::from(*frame_bytes), memory),
+        Step::SwitchesStack => frame_pointer_caller(registers.get(FP).filter(|&fp| fp != 0), memory),
+    };
+    match found {
+        // Some fibers begin with a return address of 0. A table that is wrong for hand-written code reads zeros too.
+        Ok(caller) if caller.pc() == 0 => match caller_by_code(cursor, code, memory) {
+            Some(outcome) => outcome,
+            None if !code.exits(registers.pc()).may_return => Err(End::Root),
+            None => Err(End::Lost),
+        },
+        Ok(caller) => Ok(caller),
+        Err(Failure::Unreadable) => Err(End::NeedsMemory(cursor)),
+        Err(Failure::Invalid) if matches!(step, Step::Cfi(_)) && registers.get(FP).is_none() => {
+            Err(End::NeedsFramePointer(cursor))
+        }
+        Err(Failure::Invalid) => Err(End::Lost),
+    }
+}
+
+/// Whether a return address that no table vouches for fits the code before it.
+fn is_believable(return_address: u64, is_guess: bool, code: &mut impl Code) -> bool {
+    match code.caller(return_address) {
+        Caller::Call => true,
+        Caller::CallOfAnother => false,
+        Caller::Unread => !is_guess,
+        Caller::NoCall => code.step_of_caller(return_address).is_some_and(|step| match &*step {
+            Step::Cfi(rule) => rule.is_signal_frame,
+            other => matches!(other, Step::Planted | Step::Root),
+        }),
+    }
+}
+
+/// None if the frame's instructions do not tell.
+fn caller_by_code(cursor: Cursor, code: &mut impl Code, memory: &mut impl Memory) -> Option<Result<Registers, End>> {
+    let exits = code.exits(cursor.registers.pc());
+    exits.recipes.iter().find_map(|recipe| match recipe.apply(&cursor.registers, memory) {
+        Ok(caller) if caller.pc() == 0 => (!recipe.is_guess && exits.recipes.len() == 1).then_some(Err(End::Root)),
+        Ok(caller) if code.step_of_caller(caller.pc()).is_none() => None,
+        Ok(caller) => is_believable(caller.pc(), recipe.is_guess, code).then_some(Ok(caller)),
+        Err(Failure::Unreadable) if !recipe.is_guess => Some(Err(End::NeedsMemory(cursor))),
+        Err(_) => None,
+    })
+}
+
+fn caller_without_table(cursor: Cursor, code: &mut impl Code, memory: &mut impl Memory) -> Result<Registers, End> {
+    if let Some(outcome) = caller_by_code(cursor, code, memory) {
+        return outcome;
+    }
+    let registers = &cursor.registers;
+    // The ABI marks a thread's first frame with a frame pointer of 0.
+    if registers.get(FP) == Some(0) && !cursor.is_interrupted && !code.exits(registers.pc()).may_return {
+        return Err(End::Root);
+    }
+    let is_near = |fp: &u64| fp.wrapping_sub(registers.sp()) < MAX_GUESSED_FRAME_BYTES;
+    match frame_pointer_caller(registers.get(FP).filter(is_near), memory) {
+        Ok(caller) if caller.pc() != 0 && is_believable(caller.pc(), false, code) => Ok(caller),
+        Err(Failure::Unreadable) => Err(End::NeedsMemory(cursor)),
+        _ => Err(End::Lost),
+    }
 }
 
 fn fixed_caller(registers: &Registers, frame_bytes: u64, memory: &mut impl Memory) -> Result<Registers, Failure> {
@@ -164,9 +258,8 @@ fn fixed_caller(registers: &Registers, frame_bytes: u64, memory: &mut impl Memor
     Ok(caller)
 }
 
-fn frame_pointer_caller(registers: &Registers, memory: &mut impl Memory) -> Result<Registers, Failure> {
-    let is_plausible = |fp: &u64| fp.is_multiple_of(8) && fp.wrapping_sub(registers.sp()) < MAX_GUESSED_FRAME_BYTES;
-    let fp = registers.get(FP).filter(is_plausible).ok_or(Failure::Invalid)?;
+fn frame_pointer_caller(fp: Option<u64>, memory: &mut impl Memory) -> Result<Registers, Failure> {
+    let fp = fp.filter(|fp| fp.is_multiple_of(8)).ok_or(Failure::Invalid)?;
     let mut caller = Registers::default();
     caller.set(PC, Some(memory.word(fp.wrapping_add(8)).ok_or(Failure::Unreadable)?));
     caller.set(FP, memory.word(fp));
@@ -188,6 +281,14 @@ pub(crate) mod testing {
             (0x1000..=ROOT)
                 .contains(&address)
                 .then(|| Rc::new(if address == ROOT { Step::Root } else { Step::Fixed { frame_bytes: 8 } }))
+        }
+
+        fn caller(&mut self, _: u64) -> Caller {
+            Caller::Call
+        }
+
+        fn exits(&mut self, _: u64) -> Rc<Exits> {
+            Rc::new(Exits::UNKNOWN)
         }
     }
 

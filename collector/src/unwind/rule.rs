@@ -3,7 +3,7 @@
 use gimli::{EndianSlice, EvaluationResult, Expression, LittleEndian, Value};
 
 use super::{Failure, Memory};
-use crate::arch::{PC, Registers, SP};
+use crate::arch::{FP, PC, Registers, SP};
 
 const MAX_EXPRESSION_STEPS: u32 = 256;
 
@@ -33,6 +33,10 @@ pub struct Rule {
 }
 
 impl Rule {
+    pub fn uses_frame_pointer(&self) -> bool {
+        matches!(self.cfa, Cfa::Register(FP, _))
+    }
+
     pub(super) fn apply(&self, registers: &Registers, memory: &mut impl Memory) -> Result<Registers, Failure> {
         let cfa = match &self.cfa {
             Cfa::Register(register, offset) => {

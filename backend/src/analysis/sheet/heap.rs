@@ -21,6 +21,7 @@ const CURVE_LAYERS: usize = 5;
 /// Less than this is only a few samples.
 const NOTABLE_BYTES: f64 = 1e6;
 const MANY_CALLS_A_SECOND: f64 = 200_000.0;
+const ERROR_LABEL: &str = "Estimate, Good to Within";
 
 fn sampled(scope: &Scope) -> Measured<()> {
     scope.needs(scope.manifest.analysis.samples_heap(), Analysis::MemoryConsumption)?;
@@ -33,14 +34,22 @@ fn blocks<'a>(scope: &Scope<'a>) -> impl Iterator<Item = &'a Allocation> {
     scope.profile.heap.blocks.iter().filter(|block| scope.first().has_row(block.time_ns, block.thread, block.stack))
 }
 
+/// How far the bytes of the blocks that count in `event` can be from the truth, 19 times out of 20. A block that was
+/// sampled with the chance `size / bytes` adds `bytes * (bytes - size)` to the variance.
+fn error(scope: &Scope, event: OfHeap) -> f64 {
+    let counted = blocks(scope).filter(|block| scope.profile.heap.weight(block, event, scope.heap_moments()) > 0);
+    let variance: f64 = counted.map(|block| block.bytes as f64 * (block.bytes - block.size).max(0) as f64).sum();
+    (1.96 * variance.abs().sqrt()).round()
+}
+
 pub fn sites(scope: &Scope) -> Rows {
     sampled(scope)?;
     let (heap, range) = (&scope.profile.heap, scope.range());
-    let (peak_ns, mut sums) = (heap.peak_ns(range), FxHashMap::<Site, [i64; 5]>::default());
+    let (moments, mut sums) = (scope.heap_moments(), FxHashMap::<Site, [i64; 5]>::default());
     for block in blocks(scope) {
         let sum = sums.entry(scope.caller(block.stack)).or_default();
         sum[0] += if range.contains(block.time_ns) { block.bytes } else { 0 };
-        sum[1..].iter_mut().zip(EVENTS).for_each(|(sum, event)| *sum += heap.weight(block, event, range, peak_ns));
+        sum[1..].iter_mut().zip(EVENTS).for_each(|(sum, event)| *sum += heap.weight(block, event, moments));
     }
     sums.retain(|_, sum| *sum != [0; 5]);
     // A line ranks by whichever it has the largest part of.
@@ -54,7 +63,7 @@ pub fn sites(scope: &Scope) -> Rows {
 fn curve(scope: &Scope) -> Curve {
     let (heap, span) = (&scope.profile.heap, scope.range());
     let lives = || blocks(scope).filter_map(|block| Some((heap.life(block).within(span)?, block)));
-    let (mut areas, mut at_peak, peak_ns) = (Votes::default(), Votes::default(), heap.peak_ns(span));
+    let (mut areas, mut at_peak, peak_ns) = (Votes::default(), Votes::default(), scope.heap_moments().peak_ns);
     for (life, block) in lives() {
         let site = scope.caller(block.stack);
         areas.add(site, (block.bytes as f64 * life.length_ns() as f64 / span.length_ns() as f64) as i64);
@@ -92,16 +101,20 @@ pub fn fill(scope: &Scope, sheet: &mut Sheet) {
     let (rows, range) = (Entry::all(&sheet.sections, Listing::Heap), scope.range());
     let sum = |name: &str| rows.clone().map(|row| row.number(name)).sum::<f64>() + 0.0;
     let most = |name: &str| rows.clone().max_by(|a, b| a.number(name).total_cmp(&b.number(name)));
-    let peak_ns = scope.profile.heap.peak_ns(range);
+    let peak_ns = scope.heap_moments().peak_ns;
     let resident = scope.profile.levels.iter().find(|series| series.name == level::MEMORY);
     let resident = resident.and_then(|series| series.buckets(range, 1, i64::MAX).next()).filter(|&bytes| bytes > 0.0);
     let of_heap = [
         (0, "allocated_bytes", "Allocated", Unit::Bytes, sum("allocated_bytes")),
+        (1, "allocated_error_bytes", ERROR_LABEL, Unit::Bytes, error(scope, OfHeap::Calls)),
         (1, "allocations", "Calls", Unit::Count, sum("allocations")),
         (0, "peak_bytes", "Peak Heap", Unit::Bytes, sum("peak_bytes")),
+        (1, "peak_error_bytes", ERROR_LABEL, Unit::Bytes, error(scope, OfHeap::Peak)),
         (1, "peak_ns", "Reached At", Unit::Time, peak_ns as f64),
         (0, "live_bytes", "Live at the End", Unit::Bytes, sum("live_bytes")),
+        (1, "live_error_bytes", ERROR_LABEL, Unit::Bytes, error(scope, OfHeap::Live)),
         (0, "unfreed_bytes", "Never Freed", Unit::Bytes, sum("unfreed_bytes")),
+        (1, "unfreed_error_bytes", ERROR_LABEL, Unit::Bytes, error(scope, OfHeap::Unfreed)),
         (
             0,
             "sampled_blocks",
@@ -137,7 +150,8 @@ pub fn fill(scope: &Scope, sheet: &mut Sheet) {
         } else {
             "was never freed"
         };
-        let text = format!("{} {what}, {}.", bytes(sum("unfreed_bytes") as u64), of_whole(row, "unfreed_bytes"));
+        let each = if scope.manifest.iterations() > 1 { " in one iteration" } else { "" };
+        let text = format!("{} {what}{each}, {}.", bytes(sum("unfreed_bytes") as u64), of_whole(row, "unfreed_bytes"));
         findings.push(finding("never_freed", text, "See those stacks", flame(OfHeap::Unfreed)));
     }
     let is_churning = sum("allocations") / range.length_ns() as f64 * 1e9 >= MANY_CALLS_A_SECOND
@@ -152,6 +166,13 @@ pub fn fill(scope: &Scope, sheet: &mut Sheet) {
     }
     match sampled(scope) {
         Err(why) => findings.push(finding("no_heap", why, "", None)),
+        Ok(()) if scope.first().is_narrowed() && findings.is_empty() => {
+            let text = match rows.clone().next() {
+                None => "The filter keeps no sampled block. Widen it.",
+                Some(_) => "The blocks that the filter keeps stayed under 1 MB.",
+            };
+            findings.push(finding("filtered_heap", text.to_owned(), "", None));
+        }
         Ok(()) if findings.is_empty() => {
             let text = "The heap stayed under 1 MB. Memory from `mmap`, or from an allocator inside the program, shows only as resident.";
             findings.push(finding("small_heap", text.to_owned(), "", None));

@@ -167,7 +167,9 @@ pub fn fill(scope: &Scope, sheet: &mut Sheet) {
     // The user's flags do not change a system library.
     let is_own = |name| {
         let mut labels = scope.profile.functions.all.iter().map(|function| &function.label);
-        labels.any(|label| Some(label.name.as_str()) == name && label.kind.is_some_and(CodeKind::is_own))
+        labels.any(|label| {
+            (name == Some(label.name.as_str()) || name == Some(label.plain_name())) && label.kind.is_some_and(CodeKind::is_own)
+        })
     };
     let hot = Entry::all(&sheet.sections, Listing::Loops).filter(|row| row.number("cpu_ns") >= NOTABLE_SHARE * cpu_ns);
     for row in hot.filter(|row| is_own(row.text("function"))) {

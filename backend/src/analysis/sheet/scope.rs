@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 use super::Measured;
 use super::vectors::Decoded;
 use crate::Result;
-use crate::profile::{Profile, Selection};
+use crate::profile::{Moments, Profile, Selection};
 use crate::threading::Reader;
 
 const NAME_CHARS: usize = 70;
@@ -41,6 +41,7 @@ pub struct Scope<'a> {
     pub reader: Reader<'a>,
     callers: RefCell<FxHashMap<u32, Site<'a>>>,
     pub decoded: OnceCell<Decoded<'a>>,
+    heap_moments: OnceCell<Moments>,
 }
 
 impl<'a> Scope<'a> {
@@ -58,7 +59,12 @@ impl<'a> Scope<'a> {
         let mut code: Vec<Code> = profile.snapshot.published_rows()?;
         code.extend(profile.code.generated.iter().cloned());
         let (reader, callers, decoded) = (Reader::new(profile, &[]), RefCell::default(), OnceCell::new());
-        Ok(Scope { profile, filter, manifest: profile.manifest(), selections, code, reader, callers, decoded })
+        let (manifest, heap_moments) = (profile.manifest(), OnceCell::new());
+        Ok(Scope { profile, filter, manifest, selections, code, reader, callers, decoded, heap_moments })
+    }
+
+    pub fn heap_moments(&self) -> &Moments {
+        self.heap_moments.get_or_init(|| self.first().heap_moments())
     }
 
     pub fn first(&self) -> &Selection {

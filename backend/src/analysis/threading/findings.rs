@@ -4,12 +4,12 @@ use fathom_schemas::api::Finding;
 use fathom_schemas::events::Derived;
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::text::shorten;
-use fathom_schemas::threading::{Concurrency, GIL, WaitKind};
+use fathom_schemas::threading::{Concurrency, GIL, Holder, WaitKind};
 use fathom_schemas::units::{counted, percent, seconds, share};
 use fathom_schemas::view::{Page, ViewState};
 use rustc_hash::FxHashMap;
 
-use super::locks::{Group, groups, main_callers};
+use super::locks::{Group, groups, holders, main_callers};
 use super::phases::{Phase, serial_phases};
 use super::times::{by_thread, concurrency};
 use crate::Result;
@@ -142,10 +142,13 @@ impl Examiner<'_> {
                         seconds(cost.idle_ns)
                     ),
                 ),
-                WaitKind::Mutex | WaitKind::RwLock if self.is_notable(cost.idle_ns, NOTABLE) => (
-                    "convoy",
-                    format!("A lock convoy: {who} queued on {name} for {waited}. Hold it for less, or split it."),
-                ),
+                WaitKind::Mutex | WaitKind::RwLock if self.is_notable(cost.idle_ns, NOTABLE) => {
+                    let holder = holders(self.selection, self.threading, &self.window, &[id]).pop();
+                    let holder = holder.filter(|holder| *holder != Holder::Hidden).and_then(|it| it.text(NAME_CHARS));
+                    let held = holder.map(|holder| format!(" It is held in {holder}.")).unwrap_or_default();
+                    let text = format!("A lock convoy: {who} queued on {name} for {waited}.{held}");
+                    ("convoy", format!("{text} Hold it for less, or split it."))
+                }
                 WaitKind::Condvar | WaitKind::Futex if is_meant && cost.count >= STARVED_WAITS => (
                     "starvation",
                     format!(
@@ -242,12 +245,10 @@ impl Examiner<'_> {
 
     fn wasted(&mut self, activity: Activity, code: &str, what: &str, cure: &str) {
         let mut weights = FxHashMap::<u32, i64>::default();
-        let ticks = self
-            .threading
-            .threads
-            .ticks
-            .iter()
-            .filter(|tick| tick.activity == activity && self.selection.has_thread(tick.thread));
+        let ticks =
+            self.threading.threads.ticks.iter().filter(|tick| {
+                tick.activity == activity && self.selection.has_row(tick.time_ns, tick.thread, tick.stack)
+            });
         ticks
             .filter(|tick| self.window.has(tick.time_ns))
             .for_each(|tick| *weights.entry(tick.function).or_default() += tick.weight);

@@ -3,11 +3,12 @@
 use std::hash::Hash;
 
 use fathom_schemas::stored::Wait;
-use fathom_schemas::threading::{Lock, SyncObject, Top, WaitCost, WaitKind, Waiter};
+use fathom_schemas::threading::{Holder, Lock, SyncObject, Top, WaitCost, WaitKind, Waiter};
 use rustc_hash::FxHashMap;
 
 use crate::Result;
 use crate::profile::Selection;
+use crate::threading::blame::{Cause, causes};
 use crate::threading::{Threading, Window};
 use fathom_calls::call_stack;
 
@@ -57,19 +58,55 @@ pub fn main_callers(selection: &Selection, threading: &Threading, window: &Windo
     groups(selection, threading, window, key).into_iter().rev().map(|(key, _)| key).collect()
 }
 
+/// Who held each of these objects that is a lock, by the blame for all the waits on it in the window.
+pub fn holders(selection: &Selection, threading: &Threading, window: &Window, objects: &[u32]) -> Vec<Holder> {
+    let (threads, profile) = (&threading.threads, &selection.profile);
+    let is_lock = |object: u32| matches!(threads.objects[object as usize].kind, WaitKind::Mutex | WaitKind::RwLock);
+    let mut waits: FxHashMap<u32, Vec<&Wait>> =
+        objects.iter().filter(|&&object| is_lock(object)).map(|&object| (object, Vec::new())).collect();
+    for wait in threads.waits.iter().filter(|_| threading.has_wakers) {
+        waits.get_mut(&threads.place(wait).object).into_iter().for_each(|waits| waits.push(wait));
+    }
+    let holder = |object: &u32| {
+        let Some(waits) = waits.remove(object) else { return Holder::None };
+        if !threading.has_wakers {
+            return Holder::Hidden;
+        }
+        let (mut by_function, mut by_line) = (FxHashMap::<u32, i64>::default(), FxHashMap::<_, i64>::default());
+        causes(threads, waits, window.range, |cause, count| {
+            let ((row, function), ns) = match cause {
+                Cause::Work(tick) => (threads.callers[&tick.stack], tick.weight * i64::from(window.has(tick.time_ns))),
+                Cause::Wait(wait, part) => (threads.place(wait).caller, window.kept(part)),
+            };
+            let frame = &profile.code.frames[row];
+            *by_function.entry(function).or_default() += ns * count;
+            *by_line.entry((function, &frame.file, frame.line)).or_default() += ns * count;
+        });
+        let heaviest = by_line.into_iter().max_by_key(|&(place, ns)| (by_function[&place.0], ns, place));
+        heaviest.map_or(Holder::None, |((function, file, line), _)| Holder::Found {
+            function: profile.functions.get(function).label.name.clone(),
+            file: file.clone(),
+            line,
+        })
+    };
+    objects.iter().map(holder).collect()
+}
+
 /// The filter's own object is not applied: the table is where that is chosen.
 pub fn locks(selection: &Selection, limit: usize) -> Result<Top<Lock>> {
     let threading = selection.threading()?;
     let (threads, window) = (&threading.threads, Window::new(threading, &selection.filter.samples));
     let all = groups(selection, threading, &window, |wait| Some(threads.place(wait).object));
     let function_of = main_callers(selection, threading, &window);
-    let rows = all.iter().take(limit).map(|(object, group)| Lock {
+    let shown: Vec<u32> = all.iter().take(limit).map(|(object, _)| *object).collect();
+    let rows = all.iter().zip(holders(selection, threading, &window, &shown)).map(|((object, group), holder)| Lock {
         object: threads.objects[*object as usize].clone(),
         cost: group.cost,
         function: function_of
             .get(object)
             .map(|&found| selection.profile.functions.get(found).label.name.clone())
             .unwrap_or_default(),
+        holder,
     });
     Ok(Top { rows: rows.collect(), count: all.len() as u32 })
 }
@@ -103,6 +140,16 @@ pub fn waiters(selection: &Selection, object: &SyncObject) -> Result<Top<Waiter>
 mod tests {
     use super::*;
     use crate::threading::testing::select;
+
+    #[test]
+    fn a_lock_names_its_holder_and_not_the_waiters_that_passed_it_on() {
+        let run = "
+            0: 0-80 run hold
+            1: 0-80 mutex gate by 0; 80-85 run brief
+            2: 0-85 mutex gate by 1; 85-90 sleep -";
+        let rows = locks(&select(run, ""), 9).unwrap().rows;
+        assert_eq!(Vec::from_iter(rows.iter().map(|row| row.holder.text(99))), [Some("hold".to_owned()), None]);
+    }
 
     #[test]
     fn a_pools_idle_workers_do_not_top_the_list() {

@@ -1,13 +1,14 @@
 //! Where each thread's wall time went, and the figures of the whole.
 
 use fathom_schemas::api::Hotspot;
+use fathom_schemas::stored::Wait;
 use fathom_schemas::threading::{Concurrency, ThreadTimes, Times, Top, WaitKind};
 use rustc_hash::FxHashMap;
 
 use crate::Result;
 use crate::profile::Selection;
 use crate::threading::names::Activity;
-use crate::threading::{Threading, Window};
+use crate::threading::{Threading, Tick, Window};
 
 const CRITICAL_FUNCTIONS: usize = 6;
 
@@ -15,7 +16,8 @@ const CRITICAL_FUNCTIONS: usize = 6;
 pub fn by_thread(selection: &Selection, threading: &Threading, window: &Window) -> Vec<Times> {
     let threads = &threading.threads;
     let mut all = vec![Times::default(); threads.lives.len()];
-    for (wait, cost) in window.waits() {
+    let is_kept = |wait| selection.has_wait(wait) && selection.has_stack(threads.place(wait).stack);
+    for (wait, cost) in window.waits().filter(|(wait, _)| is_kept(wait)) {
         let times = &mut all[wait.thread as usize];
         if threads.place(wait).kind == WaitKind::Preempted {
             times.preempted_ns += cost.wait_ns;
@@ -26,11 +28,19 @@ pub fn by_thread(selection: &Selection, threading: &Threading, window: &Window) 
             times.poor_ns += cost.poor_ns;
         }
     }
-    for tick in threads.ticks.iter().filter(|tick| tick.activity != Activity::Effective && window.has(tick.time_ns)) {
+    let is_kept = |tick: &&Tick| window.has(tick.time_ns) && selection.has_row(tick.time_ns, tick.thread, tick.stack);
+    for tick in threads.ticks.iter().filter(is_kept) {
         let times = &mut all[tick.thread as usize];
-        *if tick.activity.is_spin() { &mut times.spin_ns } else { &mut times.overhead_ns } += tick.weight;
+        *match tick.activity {
+            Activity::Effective => &mut times.effective_ns,
+            activity if activity.is_spin() => &mut times.spin_ns,
+            _ => &mut times.overhead_ns,
+        } += tick.weight;
     }
-    // The time on a CPU is known exactly, from the waits. Samples only split it.
+    if selection.chooses_by_work() {
+        return all;
+    }
+    // A thread's whole time on a CPU is known exactly, from its waits. Samples then only split it.
     for ((thread, times), &life) in (0..).zip(&mut all).zip(&threads.lives) {
         let cpu_ns = (window.observed(life) - times.sync_ns - times.preempted_ns).max(0);
         times.spin_ns = times.spin_ns.min(cpu_ns);
@@ -71,10 +81,12 @@ pub fn threads(selection: &Selection, limit: usize) -> Result<Top<ThreadTimes>> 
 fn critical_functions(selection: &Selection, threading: &Threading, window: &Window) -> Option<Vec<Hotspot>> {
     let (threads, mut sums) = (&threading.threads, FxHashMap::<u32, (i64, i64)>::default());
     for &(thread, span) in threading.critical_path()?.iter().filter(|(thread, _)| selection.has_thread(*thread)) {
-        for tick in threads.ticks_in(thread, span).iter().filter(|tick| window.has(tick.time_ns)) {
+        let is_kept = |tick: &&Tick| window.has(tick.time_ns) && selection.has_row(tick.time_ns, thread, tick.stack);
+        for tick in threads.ticks_in(thread, span).iter().filter(is_kept) {
             sums.entry(tick.function).or_default().0 += tick.weight;
         }
-        for wait in threads.waits_in(thread, span) {
+        let is_kept = |wait: &&Wait| selection.has_wait(wait) && selection.has_stack(threads.place(wait).stack);
+        for wait in threads.waits_in(thread, span).iter().filter(is_kept) {
             sums.entry(threads.place(wait).caller.1).or_default().1 +=
                 wait.range().within(span).map_or(0, |part| window.kept(part));
         }
@@ -128,6 +140,13 @@ mod tests {
             [times.effective_ns, times.spin_ns, times.preempted_ns, times.sync_ns].map(|ns| ns / 1_000_000)
         };
         assert_eq!(rows.iter().map(|row| parts(row.times)).collect::<Vec<_>>(), [[60, 20, 0, 20], [40, 0, 20, 40]]);
+    }
+
+    #[test]
+    fn under_a_search_the_times_are_those_of_the_stacks_that_it_keeps() {
+        let selection = select(RUN, "search=work");
+        let times = concurrency(&selection).unwrap().times;
+        assert_eq!((times.cpu_ns(), times.sync_ns), (selection.total(), 0));
     }
 
     #[test]

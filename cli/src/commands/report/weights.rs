@@ -28,6 +28,8 @@ struct Entry {
     values: Vec<Value>,
     /// Shortened, for text.
     cells: Vec<String>,
+    /// Of a function. It is the last column of CSV and JSON.
+    variant: Option<String>,
     own: i64,
     total: Option<i64>,
 }
@@ -56,7 +58,8 @@ fn listed(bulk: &Bulk<Node>, entry: impl Fn(&Node, &Label) -> Entry) -> Vec<Entr
 
 fn functions(heading: Option<String>, bulk: &Bulk<Node>) -> Listing {
     let entries = listed(bulk, |row, label| Entry {
-        values: row![&label.name, &label.module, label.file.clone()],
+        values: row![label.plain_name(), &label.module, label.file.clone()],
+        variant: label.variant.clone(),
         cells: vec![shorten(&label.name, NAME_CHARS), label.module.clone()],
         own: row.own,
         total: Some(row.total),
@@ -73,6 +76,7 @@ pub(super) fn threads(selection: &Selection) -> Listing {
         entries.push(Entry {
             values: row![&thread.name, thread.tid, process],
             cells: vec![format!("{} ({})", thread.name, thread.tid), process.clone()],
+            variant: None,
             own,
             total: None,
         });
@@ -90,6 +94,7 @@ impl Report {
         let entries = listed(&bulk, |row, label| Entry {
             values: row![&label.name],
             cells: vec![label.name.clone()],
+            variant: None,
             own: row.own,
             total: None,
         });
@@ -114,7 +119,8 @@ impl Report {
             let indent = if depth > MAX_INDENT { format!("{depth:<MAX_INDENT$}") } else { " ".repeat(depth) };
             let cells = vec![indent + &shorten(&label.name, NAME_CHARS - 30), label.module.clone()];
             Entry {
-                values: row![row.depth - 1, &label.name, &label.module],
+                values: row![row.depth - 1, label.plain_name(), &label.module],
+                variant: label.variant.clone(),
                 cells,
                 own: row.own,
                 total: Some(row.total),
@@ -144,6 +150,8 @@ impl Report {
                 .into_iter()
                 .chain(["total_weight", "total_share"].into_iter().filter(|_| has_totals)),
         );
+        let has_functions = listing.columns.contains(&"function");
+        listing.columns.extend(has_functions.then_some("variant"));
         let weights = |entry: &Entry| [Some(entry.own), entry.total].into_iter().flatten();
         let exact = listing.entries.iter().map(|entry| {
             entry
@@ -151,6 +159,7 @@ impl Report {
                 .iter()
                 .cloned()
                 .chain(weights(entry).flat_map(|value| row![value, share(value, all)]))
+                .chain(has_functions.then(|| entry.variant.clone().into()))
                 .collect()
         });
         self.printing.print(&Table::new(&listing.columns, exact), || {
@@ -186,7 +195,8 @@ pub(super) fn lines(selection: &Selection, function: Option<FunctionName>) -> Re
     let Some(function) = function else {
         let entries = analysis::lines(selection).into_iter().map(|(label, cost)| Entry {
             cells: vec![place(cost.file.as_ref(), cost.line), shorten(&label.name, NAME_CHARS)],
-            values: row![label.name, label.module, cost.file, cost.line],
+            values: row![label.plain_name(), &label.module, cost.file, cost.line],
+            variant: label.variant,
             own: cost.own,
             total: None,
         });
@@ -206,7 +216,8 @@ pub(super) fn lines(selection: &Selection, function: Option<FunctionName>) -> Re
             .and_then(|line| text.get((line as usize).checked_sub(1)?))
             .map(|line| line.trim());
         Entry {
-            values: row![&view.function.name, &view.function.module, cost.file.clone(), cost.line, source],
+            values: row![view.function.plain_name(), &view.function.module, cost.file.clone(), cost.line, source],
+            variant: view.function.variant.clone(),
             cells: vec![place(cost.file.as_ref(), cost.line), source.unwrap_or_default().replace('\t', " ")],
             own: cost.own,
             total: Some(cost.total),
@@ -214,7 +225,7 @@ pub(super) fn lines(selection: &Selection, function: Option<FunctionName>) -> Re
     });
     let columns = vec!["function", "module", "file", "line", "source"];
     Ok(Listing {
-        heading: Some(format!("Lines of {}", function.name)),
+        heading: Some(format!("Lines of {}", view.function.name)),
         columns,
         headings: vec!["Line", "Source"],
         entries: entries.collect(),

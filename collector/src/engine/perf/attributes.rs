@@ -11,6 +11,7 @@ use super::refusal;
 use super::waking::Waking;
 use crate::engine::Loss;
 use crate::engine::counters::{self, Prober};
+use crate::perf_records::Layout;
 use crate::pmu::{Group, Member, Pace, Payload, Wishes};
 use crate::sys::perf_event::{PerfEvent, Scope, set_period_and_watermark};
 use crate::{Result, arch, procfs};
@@ -166,7 +167,9 @@ impl Plan {
         // A software event that is asked for its period takes a sample each time that it happens.
         let period = if matches!(member.pace, Pace::PerSecond(_)) { abi::PERF_SAMPLE_PERIOD } else { 0 };
         attributes.sample_type |= u64::from(payload | period);
-        if member.encoded.is_software() && !member.encoded.is_clock() {
+        // IBS takes a sample of any operation, and each one reserves its copy in the ring.
+        let is_ibs = member.payload == Payload::Load && member.precision == 0;
+        if is_ibs || (member.encoded.is_software() && !member.encoded.is_clock()) {
             attributes.sample_stack_user = self.stack_bytes.min(BURST_COPY_BYTES);
         }
         attributes
@@ -207,6 +210,23 @@ impl Plan {
             }
         }
         attributes
+    }
+
+    pub fn layout(&self, role: Role) -> Layout {
+        let attributes = self.attributes(role);
+        let period = match self.member(role).map(|member| member.pace) {
+            Some(Pace::Period(period)) => period,
+            _ => 0,
+        };
+        Layout {
+            period,
+            is_frequency: false,
+            sample_type: attributes.sample_type,
+            read_format: attributes.read_format,
+            branch_type: 0,
+            user_registers: attributes.sample_regs_user,
+            has_trailer: true,
+        }
     }
 
     fn add_sampling(&self, attributes: &mut perf_event_attr, period: u64) {

@@ -24,7 +24,6 @@ use crate::{Error, Result};
 use attributes::Plan;
 use drain::Drain;
 use escort::Escort;
-pub(crate) use records::{FIRST_MARKER, USER_MARKER};
 use sources::Sources;
 
 const PUMP_WAIT: Duration = Duration::from_millis(50);

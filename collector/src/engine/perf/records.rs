@@ -1,201 +1,143 @@
-//! Parses the kernel's records, in the layout that `Plan::attributes` asks for.
+//! Turns the kernel's records into the engine's events.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-
-use perf_event_open_sys::bindings as abi;
-
-use crate::arch::{PERF_REGISTER_ORDER, Registers};
 use crate::binary::{Identity, MappedFile};
 use crate::engine::{Event, Extra, Sample, Task, Turn, UserStack};
-use crate::pmu::data_source::Load;
-use crate::pmu::{Pace, Payload};
-
-/// Thread, time, CPU and id, at the end of every record but a sample.
-const TRAILER_BYTES: usize = 32;
-/// Call chains hold markers from here up, between their addresses.
-pub const FIRST_MARKER: u64 = -4095i64 as u64;
-pub const USER_MARKER: u64 = -512i64 as u64;
+use crate::perf_records::{self, Content, Fields, Layout, Mapping};
+use crate::{arch, procfs};
 
 #[derive(Debug)]
 pub enum Record {
     /// A sample still lacks its event, which follows from the id.
     Event(Event),
+    /// The thread in which a tracepoint fired, and its own fields.
+    Traced {
+        tid: u32,
+        fields: Vec<u8>,
+    },
     Lost(u64),
     Throttle,
     Unthrottle,
 }
 
-struct Fields<'a>(&'a [u8]);
+/// A record from one of our rings, not yet parsed.
+pub struct Raw<'a> {
+    kind: u32,
+    flags: u16,
+    body: Fields<'a>,
+}
 
-impl<'a> Fields<'a> {
-    fn bytes(&mut self, count: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..count)
+impl<'a> Raw<'a> {
+    pub fn of(bytes: &'a [u8]) -> Option<Raw<'a>> {
+        let mut body = Fields::new(bytes, cfg!(target_endian = "big"));
+        let (kind, flags, _size) = (body.u32()?, body.u16()?, body.u16()?);
+        Some(Raw { kind, flags, body })
     }
 
-    fn u32(&mut self) -> Option<u32> {
-        Some(u32::from_ne_bytes(*self.bytes(4)?.first_chunk()?))
+    pub fn is_sample(&self) -> bool {
+        self.kind == perf_records::SAMPLE
     }
 
-    fn u64(&mut self) -> Option<u64> {
-        Some(u64::from_ne_bytes(*self.bytes(8)?.first_chunk()?))
+    /// The id of its event. `any` is the layout of any of our events.
+    pub fn id(&self, any: &Layout) -> Option<u64> {
+        any.id_in(self.kind, self.body)
     }
 
-    fn task(&mut self) -> Option<Task> {
-        Some(Task { pid: self.u32()?, tid: self.u32()? })
-    }
-
-    fn text(&self) -> &'a [u8] {
-        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
+    /// Its time and content; None for kinds that are of no use here.
+    pub fn parse(&self, layout: &Layout) -> Option<(i64, Record)> {
+        let record = perf_records::parse(layout, self.kind, self.flags, self.body)?;
+        let task = Task { pid: record.pid, tid: record.tid };
+        // A task outside our pid namespace has the id 0, so it cannot be told from the others there.
+        let is_foreign = task.pid == 0 && procfs::is_in_pid_namespace();
+        let time_ns = record.time_ns? as i64;
+        let event = match record.content {
+            Content::Sample(sample) if !sample.raw.is_empty() => {
+                return Some((time_ns, Record::Traced { tid: task.tid, fields: sample.raw }));
+            }
+            Content::Lost { count, .. } => return Some((time_ns, Record::Lost(count))),
+            Content::Throttle => return Some((time_ns, Record::Throttle)),
+            Content::Unthrottle => return Some((time_ns, Record::Unthrottle)),
+            Content::Sample(_) if is_foreign => Event::Foreign,
+            _ if is_foreign => return None,
+            Content::Sample(sample) => Event::Sample(Box::new(sample_of(*sample, task, record.cpu?, layout))),
+            Content::Switch { is_out: false, .. } => Event::Switch(task, Turn::Runs),
+            Content::Switch { is_preempted: false, .. } => Event::Switch(task, Turn::Blocks(1)),
+            Content::Switch { .. } => Event::Switch(task, Turn::Preempted(1)),
+            Content::Map(mapping) => mapped(*mapping, task)?,
+            Content::Name { name, is_exec: true } => Event::Exec { pid: task.pid, name },
+            Content::Name { name, .. } => Event::Rename { task, name },
+            Content::Fork { parent_pid, parent_tid } => {
+                Event::Fork { parent: Task { pid: parent_pid, tid: parent_tid }, child: task }
+            }
+            Content::Exit => Event::Exit(task),
+            Content::DeferredChain { .. } | Content::Other => return None,
+        };
+        Some((time_ns, Record::Event(event)))
     }
 }
 
-/// The record's time, its event's id and its content; None for kinds that are of no use here.
-/// `counter` is set for the sample of a counter.
-pub fn parse(bytes: &[u8], counter: Option<(Pace, Payload)>) -> Option<(i64, u64, Record)> {
-    let mut fields = Fields(bytes);
-    let (kind, flags) = (fields.u32()?, u32::from(u16::from_ne_bytes(*fields.bytes(4)?.first_chunk()?)));
-    if kind == abi::PERF_RECORD_SAMPLE {
-        return sample(fields, counter);
-    }
-    let mut trailer = Fields(fields.0.split_off(fields.0.len().checked_sub(TRAILER_BYTES)?..)?);
-    let (task, time_ns, _, id) = (trailer.task()?, trailer.u64()?, trailer.u64()?, trailer.u64()?);
-    let record = match kind {
-        abi::PERF_RECORD_SWITCH => {
-            let turn =
-                match (flags & abi::PERF_RECORD_MISC_SWITCH_OUT, flags & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) {
-                    (0, _) => Turn::Runs,
-                    (_, 0) => Turn::Blocks(1),
-                    _ => Turn::Preempted(1),
-                };
-            Record::Event(Event::Switch(task, turn))
-        }
-        abi::PERF_RECORD_MMAP2 => Record::Event(map(fields, flags)?),
-        abi::PERF_RECORD_COMM => {
-            let (task, name) = (fields.task()?, String::from_utf8_lossy(fields.text()).into_owned());
-            let is_exec = flags & abi::PERF_RECORD_MISC_COMM_EXEC != 0;
-            Record::Event(if is_exec { Event::Exec { pid: task.pid, name } } else { Event::Rename { task, name } })
-        }
-        abi::PERF_RECORD_FORK | abi::PERF_RECORD_EXIT => {
-            let (pid, parent_pid, tid, parent_tid) = (fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?);
-            let (parent, child) = (Task { pid: parent_pid, tid: parent_tid }, Task { pid, tid });
-            Record::Event(if kind == abi::PERF_RECORD_FORK {
-                Event::Fork { parent, child }
-            } else {
-                Event::Exit(child)
-            })
-        }
-        abi::PERF_RECORD_LOST => Record::Lost(fields.u64().and_then(|_id| fields.u64())?),
-        abi::PERF_RECORD_LOST_SAMPLES => Record::Lost(fields.u64()?),
-        abi::PERF_RECORD_THROTTLE => Record::Throttle,
-        abi::PERF_RECORD_UNTHROTTLE => Record::Unthrottle,
-        _ => return None,
+fn mapped(mapping: Mapping, task: Task) -> Option<Event> {
+    let Mapping { start, length, offset, path, build_id, inode, is_data, .. } = mapping;
+    let identity = build_id.map_or(Identity::Inode(inode.unwrap_or(0)), Identity::BuildId);
+    let mapping = MappedFile { start, end: start.checked_add(length)?, offset, path: path.into(), identity };
+    Some(if is_data { Event::MapData { task, mapping } } else { Event::Map { task, mapping } })
+}
+
+fn sample_of(sample: perf_records::Sample, task: Task, cpu: u32, layout: &Layout) -> Sample {
+    let extra = match sample.data {
+        Some(address) => Extra::Access { address, load: sample.load },
+        None if sample.readings.is_empty() => Extra::Nothing,
+        None => Extra::Values(sample.readings.iter().map(|(_, value)| *value).collect()),
     };
-    Some((time_ns as i64, id, record))
-}
-
-/// The id of a sample's event; None for any other record.
-pub fn sample_id(bytes: &[u8]) -> Option<u64> {
-    let mut fields = Fields(bytes);
-    (fields.u32()? == abi::PERF_RECORD_SAMPLE).then_some(())?;
-    fields.u32().and_then(|_flags_and_size| fields.u64())
-}
-
-/// The time of a tracepoint's sample, the thread that it fired in, and its own fields.
-pub fn traced(bytes: &[u8]) -> Option<(i64, u32, &[u8])> {
-    let mut fields = Fields(bytes.get(16..)?);
-    let (task, time_ns, _cpu, length) = (fields.task()?, fields.u64()?, fields.u64()?, fields.u32()?);
-    Some((time_ns as i64, task.tid, fields.bytes(length as usize)?))
-}
-
-fn map(mut fields: Fields, flags: u32) -> Option<Event> {
-    let (task, start, length, offset) = (fields.task()?, fields.u64()?, fields.u64()?, fields.u64()?);
-    let identity = match fields.bytes(24)? {
-        [length, _, _, _, id @ ..] if flags & abi::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 => {
-            Identity::BuildId(id.get(..usize::from(*length))?.to_vec())
-        }
-        device_and_inode => Identity::Inode(Fields(&device_and_inode[8..]).u64()?),
-    };
-    let _protection_and_flags = fields.u64()?;
-    let path = OsStr::from_bytes(fields.text()).into();
-    let mapping = MappedFile { start, end: start.checked_add(length)?, offset, path, identity };
-    Some(if flags & abi::PERF_RECORD_MISC_MMAP_DATA == 0 {
-        Event::Map { task, mapping }
-    } else {
-        Event::MapData { task, mapping }
-    })
-}
-
-fn sample(mut fields: Fields, counter: Option<(Pace, Payload)>) -> Option<(i64, u64, Record)> {
-    let (pace, payload) = counter.unwrap_or((Pace::Counted, Payload::Nothing));
-    let (id, task, time_ns) = (fields.u64()?, fields.task()?, fields.u64()?);
-    let address = if matches!(payload, Payload::Address | Payload::Load) { fields.u64()? } else { 0 };
-    let (cpu, _) = (fields.u32()?, fields.u32()?);
-    let weight = match pace {
-        Pace::Counted => 0,
-        Pace::Period(period) => period as i64,
-        Pace::PerSecond(_) => fields.u64()? as i64,
-    };
-    let mut extra = Extra::Nothing;
-    if payload == Payload::Group {
-        let (count, _times) = (fields.u64()?, fields.bytes(16)?);
-        extra = Extra::Values((0..count).map(|_| fields.u64()).collect::<Option<_>>()?);
-    }
-    let (mut kernel, mut frame_pointer_chain, mut is_user) = (Vec::new(), Vec::new(), false);
-    for _ in 0..fields.u64()? {
-        match fields.u64()? {
-            marker @ FIRST_MARKER.. => is_user = marker == USER_MARKER,
-            address if is_user => frame_pointer_chain.push(address),
-            address => kernel.push(address),
-        }
-    }
-    let abi = fields.u64()?;
-    let mut registers = (abi != u64::from(abi::PERF_SAMPLE_REGS_ABI_NONE)).then(Registers::default);
-    if let Some(registers) = &mut registers {
-        for register in PERF_REGISTER_ORDER {
-            registers.set(register, Some(fields.u64()?));
-        }
-    }
-    let room = usize::try_from(fields.u64()?).ok()?;
-    let copy = fields.bytes(room)?;
-    let used = if room == 0 { 0 } else { usize::try_from(fields.u64()?).ok()? };
-    let stack = if abi == u64::from(abi::PERF_SAMPLE_REGS_ABI_32) {
+    let stack = if sample.is_32_bit {
         UserStack::Unsupported { is_stopped: false }
     } else {
-        UserStack::Copied { bytes: copy.get(..used)?.to_vec(), frame_pointer_chain }
+        UserStack::Copied { bytes: sample.stack.unwrap_or_default(), frame_pointer_chain: sample.chain.user }
     };
-    match payload {
-        Payload::Address => extra = Extra::Access { address, load: None },
-        Payload::Load => {
-            let (latency, source) = (fields.u64()?, fields.u64()?);
-            extra = Extra::Access { address, load: Load::of(source, latency) };
-        }
-        _ => {}
-    }
-    let sample = Sample { task, cpu, event: 0, weight, kernel, registers, stack, extra };
-    Some((time_ns as i64, id, Record::Event(Event::Sample(Box::new(sample)))))
+    let registers = arch::perf_registers(layout.user_registers, &sample.registers);
+    Sample { task, cpu, event: 0, weight: sample.period as i64, kernel: sample.chain.kernel, registers, stack, extra }
 }
 
 #[cfg(test)]
 mod tests {
+    use perf_event_open_sys::bindings as abi;
     use proptest::prelude::*;
 
     use super::*;
+    use crate::pmu::data_source::Load;
+
+    const KERNEL_MARKER: u64 = -128i64 as u64;
+    const USER_MARKER: u64 = -512i64 as u64;
+
+    fn layout(more: u32) -> Layout {
+        let common = abi::PERF_SAMPLE_IDENTIFIER | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_CPU;
+        let stack = abi::PERF_SAMPLE_CALLCHAIN | abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER;
+        Layout {
+            sample_type: (common | stack | more).into(),
+            user_registers: arch::PERF_REGISTER_MASK,
+            ..Layout::default()
+        }
+    }
+
+    /// A sample of the event 7 at the time 99.
+    fn bytes(pid: u64, rest: &[u64]) -> Vec<u8> {
+        let start = [u64::from(abi::PERF_RECORD_SAMPLE), 7, pid << 32 | pid, 99];
+        start.iter().chain(rest).flat_map(|word| word.to_ne_bytes()).collect()
+    }
+
+    fn event(bytes: &[u8], layout: &Layout) -> Option<Event> {
+        let (99, Record::Event(event)) = Raw::of(bytes)?.parse(layout)? else { panic!("another record") };
+        Some(event)
+    }
 
     #[test]
     fn a_load_has_its_address_period_latency_and_level() {
-        let words =
-            [u64::from(abi::PERF_RECORD_SAMPLE), 7, 1 << 32 | 1, 99, 0x1234, 0, 10_007, 0, 0, 0, 81, 2 | 0x42 << 5];
-        let bytes: Vec<u8> = words.into_iter().flat_map(u64::to_ne_bytes).collect();
-        let Some((.., Record::Event(Event::Sample(sample)))) = parse(&bytes, Some((Pace::PerSecond(1), Payload::Load)))
-        else {
-            panic!("no sample")
-        };
+        let more =
+            abi::PERF_SAMPLE_ADDR | abi::PERF_SAMPLE_PERIOD | abi::PERF_SAMPLE_WEIGHT | abi::PERF_SAMPLE_DATA_SRC;
+        let found = event(&bytes(1, &[0x1234, 0, 10_007, 0, 0, 0, 81, 2 | 0x42 << 5]), &layout(more));
+        let Some(Event::Sample(sample)) = found else { panic!("no sample") };
         let load = Some(Load { level: "L3", latency: 81, is_contended: false });
-        assert!(
-            sample.weight == 10_007
-                && matches!(sample.extra, Extra::Access { address: 0x1234, load: found } if found == load)
-        );
+        assert_eq!(sample.weight, 10_007);
+        assert!(matches!(sample.extra, Extra::Access { address: 0x1234, load: found } if found == load));
     }
 
     proptest! {
@@ -203,12 +145,11 @@ mod tests {
 
         #[test]
         fn a_sample_parses_whole_or_not_at_all(stack in prop::collection::vec(any::<u64>(), 1..20), missing in 0..200usize) {
-            let header = u64::from(abi::PERF_RECORD_SAMPLE);
             let size = 8 * stack.len() as u64;
-            let words = [&[header, 7, 1 << 32 | 1, 99, 0, 3, -128i64 as u64, 0xabc, USER_MARKER, 2][..], &[5; 17], &[size], &stack, &[size - 8]];
-            let bytes: Vec<u8> = words.concat().into_iter().flat_map(u64::to_ne_bytes).collect();
-            prop_assert_eq!(parse(&bytes[..bytes.len() - missing], None).is_some(), missing == 0);
-            let Some((99, 7, Record::Event(Event::Sample(sample)))) = parse(&bytes, None) else { panic!("not the sample") };
+            let chain = [5, KERNEL_MARKER, 0xabc, USER_MARKER, u64::MAX, 42];
+            let bytes = bytes(1, &[&[0][..], &chain, &[2], &[5; 17], &[size], &stack, &[size - 8]].concat());
+            prop_assert_eq!(event(&bytes[..bytes.len() - missing], &layout(0)).is_some(), missing == 0);
+            let Some(Event::Sample(sample)) = event(&bytes, &layout(0)) else { panic!("not the sample") };
             prop_assert_eq!(&sample.kernel, &[0xabc]);
             let is_partly_used = matches!(sample.stack, UserStack::Copied { bytes, .. } if bytes.len() as u64 == size - 8);
             prop_assert!(is_partly_used);

@@ -14,7 +14,7 @@ use rustix::process::{Resource, getrlimit};
 use super::attributes::{Plan, Role, STACK_COPY_BYTES};
 use super::lane::{Lane, StackBudget};
 use super::readings::Readings;
-use super::records::{self, Record};
+use super::records::{Raw, Record};
 use super::refusal;
 use super::waking::Aliases;
 use crate::engine::{Event, Loss, Reach, counters};
@@ -261,6 +261,7 @@ impl Sources {
 
     fn drain_switch_stacks(&mut self, out: &mut Vec<(i64, Event)>, is_behind: bool) {
         let count = self.lanes.len();
+        let layout = self.plan.layout(Role::Leaving);
         self.stack_budget.refill(sys::now_ns());
         if is_behind {
             self.stack_budget.tighten();
@@ -268,9 +269,9 @@ impl Sources {
         for (index, buffer) in self.lanes.iter_mut().filter_map(|lane| lane.leaving.as_mut()).enumerate() {
             let reserved = self.stack_budget.reserve_for(count - index - 1, count - index);
             buffer.ring.drain(|bytes| {
-                if records::sample_id(bytes).is_some()
+                if let Some(raw) = Raw::of(bytes).filter(Raw::is_sample)
                     && self.stack_budget.take(reserved)
-                    && let Some((time_ns, _, Record::Event(Event::Sample(sample)))) = records::parse(bytes, None)
+                    && let Some((time_ns, Record::Event(Event::Sample(sample)))) = raw.parse(&layout)
                 {
                     out.push((time_ns, Event::Leaving(sample)));
                 }
@@ -288,15 +289,18 @@ impl Sources {
         // First, so that a stack stays before its switch where both have one time.
         self.drain_switch_stacks(out, is_behind);
         let mut fullest = 0f64;
+        let of_clock = self.plan.layout(Role::Clock);
         for Lane { main, last_record_ns, throttled_ns, .. } in &mut self.lanes {
             fullest = fullest.max(main.ring.drain(|bytes| {
-                let role = records::sample_id(bytes).and_then(|id| self.roles.get(&id).copied());
-                if let Some(layout) = self.plan.waking.filter(|_| role == Some(Role::Waking)) {
-                    let wake = |(time_ns, tid, raw)| Some((time_ns, self.aliases.wake(layout, tid, raw)?));
-                    return out.extend(records::traced(bytes).and_then(wake));
+                let Some((raw, id)) = Raw::of(bytes).and_then(|raw| raw.id(&of_clock).map(|id| (raw, id))) else {
+                    return;
+                };
+                let role = self.roles.get(&id).copied();
+                let layout = role.filter(|role| *role != Role::Clock).map_or(of_clock, |role| self.plan.layout(role));
+                let Some((time_ns, record)) = raw.parse(&layout) else { return };
+                if let (Record::Traced { tid, fields }, Some(waking)) = (&record, self.plan.waking) {
+                    return out.extend(self.aliases.wake(waking, *tid, fields).map(|wake| (time_ns, wake)));
                 }
-                let counter = role.and_then(|role| self.plan.member(role)).map(|member| (member.pace, member.payload));
-                let Some((time_ns, id, record)) = records::parse(bytes, counter) else { return };
                 let since_ns = std::mem::replace(last_record_ns, time_ns);
                 let event = match record {
                     Record::Event(Event::Sample(mut sample)) => {
@@ -327,6 +331,9 @@ impl Sources {
                         self.reported_lost += count;
                         Event::Lost { loss: self.plan.loss_of(count, time_ns - since_ns), since_ns }
                     }
+                    Record::Traced { .. } => return,
+                    // A counter that is finding its period may burst, which costs the clock no sample.
+                    Record::Throttle | Record::Unthrottle if role != Some(Role::Clock) => return,
                     Record::Throttle => return *throttled_ns = Some(time_ns),
                     Record::Unthrottle => Event::Throttled { since_ns: throttled_ns.take().unwrap_or(time_ns) },
                 };

@@ -4,10 +4,10 @@ use fathom_schemas::manifest::Machine;
 use fathom_schemas::text::shell_line;
 use rustc_hash::FxHashMap;
 
-use super::fields::Fields;
 use crate::Result;
 use crate::binary::hex;
 use crate::import::{bad, beyond};
+use crate::perf_records::{self, Content, Fields, Layout, Record};
 use crate::pmu::Processor;
 
 const BUILD_IDS: u64 = 2;
@@ -41,15 +41,9 @@ const SOFTWARE: [&str; 7] =
 #[derive(Clone, Debug, Default)]
 pub struct Event {
     pub name: String,
-    /// The period, or with `is_frequency` the samples a second.
-    pub period: u64,
-    pub is_frequency: bool,
-    pub sample_type: u64,
-    pub read_format: u64,
-    pub branch_type: u64,
-    pub user_registers: u64,
-    /// Whether other records than samples end with their thread and time.
-    pub has_trailer: bool,
+    pub layout: Layout,
+    /// Whether each thread has counters of its own.
+    pub is_inherited: bool,
 }
 
 #[derive(Default)]
@@ -104,8 +98,7 @@ impl Description {
             1 => SOFTWARE.get(config as usize),
             _ => None,
         };
-        Some(Event {
-            name: generic.map_or_else(|| format!("event-{kind}-{config:x}"), |name| name.to_string()),
+        let layout = Layout {
             period,
             is_frequency: flags >> 10 & 1 == 1,
             sample_type,
@@ -113,7 +106,29 @@ impl Description {
             branch_type: words.get(8).copied().unwrap_or(0),
             user_registers: words.get(9).copied().unwrap_or(0),
             has_trailer: flags >> 18 & 1 == 1,
-        })
+        };
+        let name = generic.map_or_else(|| format!("event-{kind}-{config:x}"), |name| name.to_string());
+        Some(Event { name, layout, is_inherited: flags >> 1 & 1 == 1 })
+    }
+
+    fn event_of(&self, kind: u32, body: Fields) -> Option<usize> {
+        let first = self.events.first()?.layout;
+        if self.events.len() == 1 || !first.has_ids() {
+            return Some(0);
+        }
+        let id = first.id_in(kind, body)?;
+        // The records that perf makes up have no id.
+        self.event_of_id.get(&id).copied().or((kind != perf_records::SAMPLE || id == 0).then_some(0))
+    }
+
+    /// None if it is damaged, or of an unknown event.
+    pub fn record(&self, kind: u32, flags: u16, body: &[u8]) -> Option<Record> {
+        let index = self.event_of(kind, self.fields(body))?;
+        let mut record = perf_records::parse(&self.events[index].layout, kind, flags, self.fields(body))?;
+        if let Content::Sample(sample) = &mut record.content {
+            sample.event = index;
+        }
+        Some(record)
     }
 
     pub fn add_event(&mut self, attributes: &[u8], ids: &[u8]) -> Result<()> {

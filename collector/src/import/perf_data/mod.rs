@@ -1,8 +1,7 @@
 //! perf.data, as a file or as a pipe's stream, of any processor and byte order.
 
+mod callers;
 mod describe;
-mod fields;
-mod records;
 mod replay;
 mod stream;
 
@@ -15,9 +14,9 @@ pub use describe::{is_clock, plain_event_name};
 use super::input::{Input, unreadable};
 use super::sketch::Sketch;
 use super::{bad, beyond, cut};
+use crate::perf_records::Fields;
 use crate::{Error, Result};
 use describe::Description;
-use fields::Fields;
 
 const PIPE_HEADER_BYTES: u64 = 16;
 const FILE_HEADER_BYTES: u64 = 104;

@@ -9,23 +9,26 @@ use fathom_schemas::threading::Call;
 use fathom_schemas::units::count;
 use rustc_hash::FxHashMap;
 
+use super::callers;
 use super::describe::{Description, is_clock, plain_event_name};
-use super::records::{Content, Mapping, Record, Sample};
-use crate::binary::{Identity, MappedFile};
-use crate::engine::perf::{FIRST_MARKER, USER_MARKER};
+use crate::binary::{Identity, MappedFile, hex};
 use crate::import::beyond;
 use crate::import::sketch::{KERNEL, Sketch};
+use crate::perf_records::{Content, Mapping, Record, Sample};
 use crate::record::address_space::{AddressSpace, Region};
 use crate::record::data::{DataMap, DataNames};
 use crate::record::interner::Cause;
 use crate::record::modules::Module;
 use crate::record::stacks::Unwinder;
-use crate::{Result, arch, machine};
+use crate::{Result, machine};
 
 /// In all address spaces together. A fork shares its parent's until either maps something.
 const MAX_MAPPINGS: usize = 4_000_000;
 /// The kernel's own limit on pids, and so on the threads that have names.
 const MAX_TASKS: usize = 1 << 22;
+/// Beyond these, samples stop waiting for their user frames.
+const MAX_DEFERRED_SAMPLES: usize = 1000;
+const MAX_DEFERRED_THREADS: usize = 1000;
 
 /// What is known of a thread between its switches.
 #[derive(Default)]
@@ -53,7 +56,10 @@ pub struct Replay<'a> {
     turns: FxHashMap<u32, Turns>,
     /// The run's event for each described one, and whether it is sampled at switches.
     events: FxHashMap<usize, (u8, bool)>,
-    readings: FxHashMap<u64, u64>,
+    /// By the counter's id, and its thread if each has its own.
+    readings: FxHashMap<(u64, Option<u32>), u64>,
+    /// By tid: samples in the kernel, with their times, whose user frames come when the thread leaves that.
+    deferred: FxHashMap<u32, Vec<(Record, i64)>>,
     unwinder: Unwinder,
     origin_ns: Option<u64>,
     now_ns: i64,
@@ -82,6 +88,7 @@ impl<'a> Replay<'a> {
             turns,
             events,
             readings,
+            deferred: FxHashMap::default(),
             unwinder,
             origin_ns: None,
             now_ns: 0,
@@ -158,6 +165,7 @@ impl<'a> Replay<'a> {
 
     fn map(&mut self, pid: u32, mapping: Mapping, description: &Description) {
         let Mapping { start, length, offset, path, build_id, inode, is_data, is_user } = mapping;
+        let (path, build_id) = (path.to_string_lossy().into_owned(), build_id.as_deref().map(hex));
         let is_own_machine = (&description.machine.host, &description.machine.kernel)
             == (&self.own_machine.host, &self.own_machine.kernel);
         if !is_user {
@@ -195,35 +203,6 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// The sample's addresses, innermost first, each with whether it is the user's.
-    fn addresses(
-        &mut self,
-        sample: &Sample,
-        space: &AddressSpace,
-        description: &Description,
-    ) -> (Vec<(u64, bool)>, StackState) {
-        let (mut addresses, mut is_user, mut is_first) = (Vec::new(), sample.is_user, true);
-        for &word in &sample.chain {
-            match word {
-                FIRST_MARKER.. => (is_user, is_first) = (word == USER_MARKER, true),
-                0 => {}
-                _ => addresses.push((word - u64::from(!std::mem::take(&mut is_first)), is_user)),
-            }
-        }
-        addresses.extend(sample.address.filter(|_| addresses.is_empty()).map(|address| (address, sample.is_user)));
-        let Some(copy) = &sample.stack else { return (addresses, StackState::Whole) };
-        let registers = arch::perf_registers(description.events[sample.event].user_registers, &sample.registers);
-        match registers.filter(|_| description.machine.architecture == arch::NAME) {
-            Some(registers) if space.find(registers.pc()).is_some() => {
-                let state = self.unwinder.unwind_copy(registers, copy, space);
-                addresses.retain(|(_, is_user)| !is_user);
-                addresses.extend(self.unwinder.frames.iter().map(|frame| (frame.address, true)));
-                (addresses, state)
-            }
-            _ => (addresses, StackState::Cut),
-        }
-    }
-
     fn event(&mut self, index: usize, description: &Description) -> Result<(u8, bool)> {
         if let Some(&known) = self.events.get(&index) {
             return Ok(known);
@@ -235,8 +214,8 @@ impl<'a> Replay<'a> {
         } else {
             self.sketch.event(&name, COUNT, 1 + index)?
         };
-        if event.is_frequency {
-            self.sketch.manifest.sampling.interval_ns = (1_000_000_000 / event.period.max(1)) as i64;
+        if event.layout.is_frequency {
+            self.sketch.manifest.sampling.interval_ns = (1_000_000_000 / event.layout.period.max(1)) as i64;
         }
         Ok(*self.events.entry(index).or_insert((id, is_at_switches)))
     }
@@ -244,7 +223,7 @@ impl<'a> Replay<'a> {
     fn sample(&mut self, record: &Record, sample: &Sample, description: &Description) -> Result<()> {
         let (thread, space) =
             (self.thread(record.pid, record.tid)?, self.spaces.get(&record.pid).cloned().unwrap_or_default());
-        let (addresses, state) = self.addresses(sample, &space, description);
+        let (addresses, state) = callers::of(sample, &space, description, &mut self.unwinder);
         let mut path = Vec::from_iter((state == StackState::Cut).then(|| self.sketch.marker(CUT_STACK)));
         path.extend(addresses.into_iter().rev().map(|(address, is_user)| match space.find(address) {
             _ if !is_user => self.sketch.interner.location(&self.kernel, address),
@@ -271,10 +250,12 @@ impl<'a> Replay<'a> {
                 ..access
             })?;
         }
-        let mut weights = Vec::from_iter(sample.readings.is_empty().then_some((sample.event, sample.period)));
-        for (id, value) in &sample.readings {
-            let grown = value.saturating_sub(self.readings.insert(*id, *value).unwrap_or(0));
-            weights.extend(description.event_of_id.get(id).filter(|_| grown > 0).map(|&event| (event, grown)));
+        let readings: Vec<_> = sample.readings.iter().filter_map(|&(id, value)| Some((id?, value))).collect();
+        let mut weights = Vec::from_iter(readings.is_empty().then_some((sample.event, sample.period)));
+        let owner = description.events[sample.event].is_inherited.then_some(record.tid);
+        for (id, value) in readings {
+            let grown = value.saturating_sub(self.readings.insert((id, owner), value).unwrap_or(0));
+            weights.extend(description.event_of_id.get(&id).filter(|_| grown > 0).map(|&event| (event, grown)));
         }
         weights.into_iter().try_for_each(|(event, weight)| {
             let (event, weight) = (self.event(event, description)?.0, weight.min(i64::MAX as u64) as i64);
@@ -289,6 +270,22 @@ impl<'a> Replay<'a> {
                 full_stack: None,
             })
         })
+    }
+
+    /// Stores the thread's waiting samples, with the user frames that have come for those of one cookie.
+    fn complete_deferred(&mut self, tid: u32, chain: Option<(u64, &[u64])>, description: &Description) -> Result<()> {
+        let now_ns = self.now_ns;
+        for (mut record, time_ns) in self.deferred.remove(&tid).unwrap_or_default() {
+            let Content::Sample(mut sample) = std::mem::take(&mut record.content) else { continue };
+            if let Some((_, user)) = chain.filter(|(cookie, _)| sample.chain.deferred_cookie == Some(*cookie)) {
+                sample.chain.user = user.to_vec();
+                sample.chain.deferred_cookie = None;
+            }
+            self.now_ns = time_ns;
+            self.sample(&record, &sample, description)?;
+        }
+        self.now_ns = now_ns;
+        Ok(())
     }
 
     fn switch(&mut self, record: &Record, is_out: bool, is_preempted: bool) -> Result<()> {
@@ -318,6 +315,16 @@ impl<'a> Replay<'a> {
                 .max(time_ns.saturating_sub(*self.origin_ns.get_or_insert(time_ns)).min(i64::MAX as u64) as i64);
         }
         match record.content {
+            Content::Sample(ref sample) if sample.chain.deferred_cookie.is_some() => {
+                let waiting = self.deferred.entry(tid).or_default();
+                waiting.push((record, self.now_ns));
+                if waiting.len() > MAX_DEFERRED_SAMPLES || self.deferred.len() > MAX_DEFERRED_THREADS {
+                    self.complete_deferred(tid, None, description)?;
+                }
+            }
+            Content::DeferredChain { cookie, user } => {
+                self.complete_deferred(tid, Some((cookie, &user)), description)?
+            }
             Content::Sample(ref sample) => self.sample(&record, sample, description)?,
             // The idle task waits for nothing, and one that has exited has no id.
             Content::Switch { is_out, is_preempted } if tid != 0 && tid != u32::MAX && record.time_ns.is_some() => {
@@ -355,7 +362,10 @@ impl<'a> Replay<'a> {
                     self.births.insert(pid, (Some(parent_pid), self.now_ns));
                 }
             }
-            Content::Exit => self.end_thread(pid, tid)?,
+            Content::Exit => {
+                self.complete_deferred(tid, None, description)?;
+                self.end_thread(pid, tid)?
+            }
             Content::Lost { count, is_summary } => {
                 self.lost[usize::from(is_summary)] = self.lost[usize::from(is_summary)].saturating_add(count)
             }
@@ -364,7 +374,7 @@ impl<'a> Replay<'a> {
                 "The kernel held back sampling for a while, as the rate was above its limit.",
                 "Record with a lower `perf record -F`.",
             )),
-            Content::Switch { .. } | Content::Other => {}
+            Content::Switch { .. } | Content::Unthrottle | Content::Other => {}
         }
         if self.mappings > MAX_MAPPINGS {
             return Err(beyond(format!("{} memory mappings", count(MAX_MAPPINGS as i64))));
@@ -376,6 +386,9 @@ impl<'a> Replay<'a> {
     }
 
     pub fn finish(mut self, description: Description) -> Result<()> {
+        for tid in self.deferred.keys().copied().collect::<Vec<_>>() {
+            self.complete_deferred(tid, None, &description)?;
+        }
         (0..self.sketch.threads.len() as u32).try_for_each(|thread| self.end_wait(thread))?;
         let last_ns = self.sketch.manifest.tally.elapsed_ns;
         self.sketch

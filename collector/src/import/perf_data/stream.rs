@@ -5,13 +5,13 @@ use std::io::{self, BufRead, BufReader, Read};
 use zstd::stream::raw::{Decoder, Operation};
 
 use super::describe::Description;
-use super::records::{self, Record};
 use super::replay::Replay;
 use crate::Result;
 use crate::import::input::unreadable;
 use crate::import::limits::{SizeLimit, Unpacking};
 use crate::import::sketch::Sketch;
 use crate::import::{bad, cut};
+use crate::perf_records::Record;
 
 /// The kinds from here up are perf's own.
 const ATTRIBUTES: u32 = 64;
@@ -102,7 +102,7 @@ impl Stream<'_> {
         let (description, place) = (&mut self.description, || format!("byte {at}"));
         let mut fields = description.fields(body);
         match kind {
-            ..ATTRIBUTES => match records::parse(description, kind, flags, body) {
+            ..ATTRIBUTES => match description.record(kind, flags, body) {
                 Some(record) => {
                     self.latest_ns = self.latest_ns.max(record.time_ns.unwrap_or(0));
                     self.waiting_bytes += size + size_of::<Record>();

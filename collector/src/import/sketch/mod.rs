@@ -76,13 +76,14 @@ pub fn is_address(name: &str) -> bool {
     name.strip_prefix("0x").is_some_and(|digits| u64::from_str_radix(digits, 16).is_ok())
 }
 
-/// A frame that came with its name.
+/// A frame that came with its name, and with the file of its function.
 pub fn frame(function: &str, file: Option<&str>, line: Option<u32>) -> Frame {
     let file = file.filter(|file| !file.is_empty()).map(|file| clip(file, MAX_NAME_CHARS).into_owned());
     let function = if function.is_empty() { UNKNOWN } else { function };
     Frame {
         function: clip(function, MAX_NAME_CHARS).into_owned(),
         named: function != UNKNOWN && !is_address(function),
+        defined_in: file.clone(),
         file,
         line: line.filter(|&line| line > 0),
         ..Frame::default()
@@ -224,7 +225,7 @@ impl Sketch {
     pub fn named(&mut self, module: &Module, frames: Vec<Frame>) -> Result<u32> {
         check_depth(frames.len())?;
         let bytes =
-            |frame: &Frame| size_of::<Frame>() + frame.function.len() + frame.file.as_ref().map_or(0, String::len);
+            |frame: &Frame| size_of::<Frame>() + frame.function.len() + 2 * frame.file.as_ref().map_or(0, String::len);
         self.hold_names(frames.iter().map(bytes).sum())?;
         self.next_key += 1;
         let (location, _) = self.interner.bare_location(module, self.next_key);

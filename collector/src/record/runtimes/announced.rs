@@ -105,8 +105,14 @@ impl Agent {
             Happening::Mark { name } if Self::has_room(recorder) => {
                 recorder.mark(mark_kind::MARK, self.name(name), time_ns, time_ns)
             }
-            Happening::Pause => recorder.pause(time_ns, Pauser::Target),
-            Happening::Resume if recorder.pauses.by() != Some(Pauser::User) => recorder.resume(time_ns),
+            Happening::Pause => {
+                recorder.tally.is_steered_by_target = true;
+                recorder.pause(time_ns, Pauser::Target);
+            }
+            Happening::Resume if recorder.pauses.by() != Some(Pauser::User) => {
+                recorder.tally.is_steered_by_target = true;
+                recorder.resume(time_ns);
+            }
             _ => self.spans.follow(event).into_iter().for_each(|open| self.end(open, event.time_ns, recorder)),
         }
     }

@@ -186,6 +186,7 @@ impl Catalog {
                     file,
                     line: *line,
                     language,
+                    defined_at: Some(function.first_line),
                     ..Frame::default()
                 }],
             );

@@ -125,8 +125,14 @@ impl Runtimes {
             located.push((location, false));
         }
         if let Some(python) = self.hosts.get_mut(&sample.task.pid).and_then(|host| host.python.as_mut()) {
-            let roles: Vec<_> =
+            let mut roles: Vec<_> =
                 frames.iter().map(|frame| python.role(space.find(frame.address), frame.address)).collect();
+            // Under `-X perf`, the interpreter enters its evaluator through a trampoline that it has generated.
+            for depth in 1..frames.len() {
+                let is_generated = space.find(frames[depth].address).is_some_and(|region| !region.file.is_file());
+                let is_between = roles[depth - 1].1 && roles.get(depth + 1).is_some_and(|(is_own, _)| *is_own);
+                roles[depth].0 |= is_generated && is_between;
+            }
             let is_in_python = state == StackState::Cut || roles.iter().any(|(is_own, _)| *is_own);
             let groups = python.groups(sample, is_in_python, recorder);
             let natives: Vec<_> =

@@ -1,7 +1,7 @@
-//! One of a sheet's tables. Its first rows are shown, and a heading sorts those that were sent.
+//! One of a sheet's tables. Its first rows are shown, and a heading sorts it.
 
 use fathom_schemas::order::Order;
-use fathom_schemas::sheet::{Section, Sheet, SheetRow};
+use fathom_schemas::sheet::{SHOWN_ROWS, Section, Sheet, SheetRow};
 use fathom_schemas::table::Value;
 use fathom_schemas::text::printable;
 use fathom_schemas::units::percent;
@@ -41,7 +41,7 @@ fn row(section: &Section, row: &SheetRow, (plain, parts): (&[usize], &[usize])) 
 pub fn table(section: &Section, sheet: &Sheet, run: OpenRun) -> AnyView {
     let (title, fields) = (section.listing.label(), section.listing.fields());
     let count = match &section.rows {
-        Ok(rows) if !rows.is_empty() => rows.len(),
+        Ok(rows) if !rows.is_empty() => rows.len().min(SHOWN_ROWS),
         rows => {
             let text = rows.as_ref().map_or_else(|reason| sheet.unmeasured(reason), |_| "none".to_owned());
             return view! { <h2>{title}<span class="dim">{text}</span></h2> }.into_any();
@@ -49,8 +49,12 @@ pub fn table(section: &Section, sheet: &Sheet, run: OpenRun) -> AnyView {
     };
     let (parts, plain): (Vec<usize>, Vec<usize>) =
         section.shown_fields().into_iter().partition(|&field| fields[field].tone.is_some());
-    let (is_open, sorted_by, sql, all) =
-        (RwSignal::new(false), RwSignal::new(None::<usize>), section.sql.clone(), count + section.left_out);
+    let (is_open, sorted_by, sql, all) = (
+        RwSignal::new(false),
+        RwSignal::new(None::<usize>),
+        section.sql.clone(),
+        section.rows.as_ref().map_or(0, Vec::len) + section.left_out,
+    );
     let as_sql = move || {
         run.navigation.link(|view| {
             turn_to(view, Page::Sql);

@@ -46,6 +46,11 @@ fn describe(flame: &Flame, place: Place, is_chart: bool) -> Option<Tip> {
     Some(Tip { title: clip(&printable(&label.name), 1100).into_owned(), facts, ..Tip::default() })
 }
 
+/// No filter applies to a query's graph.
+fn search_of(view: &fathom_schemas::view::ViewState) -> &str {
+    if view.page == fathom_schemas::view::Page::Sql { "" } else { &view.filter.shape.search }
+}
+
 /// With a `viewport` the boxes lie along time, under a ruler.
 #[component]
 pub fn Boxes(
@@ -132,7 +137,7 @@ pub fn Boxes(
         event.prevent_default();
     };
 
-    let looks = navigation.select(|view| (view.colouring, view.filter.shape.search.clone(), view.function.clone()));
+    let looks = navigation.select(|view| (view.colouring, search_of(view).to_owned(), view.function.clone()));
     let draw = move |frame: Frame, palette| {
         let (mut scene, (colouring, search, selected), modules) = (Scene::default(), looks.get(), modules.get());
         let style = Style {
@@ -168,7 +173,7 @@ pub fn Boxes(
 pub fn Legend(run: OpenRun, flame: Remote<Flame>) -> impl IntoView {
     let (navigation, theme, modules) = (run.navigation, theme(), modules(run));
     let (colouring, is_searching) =
-        (navigation.select(|view| view.colouring), navigation.select(|view| !view.filter.shape.search.is_empty()));
+        (navigation.select(|view| view.colouring), navigation.select(|view| !search_of(view).is_empty()));
     let entries = move || {
         let mut entries = flame.with(|flame| {
             flame.legend(&Scheme { palette: theme.palette(), colouring: colouring.get(), modules: &modules.get() })

@@ -20,11 +20,16 @@ use boxes::Legend;
 pub fn FlameTools(run: OpenRun, flame: Remote<Flame>) -> impl IntoView {
     let navigation = run.navigation;
     let is_zoomed = move || flame.with(|flame| flame.header.path_rows > 0) == Some(true);
+    let weights = move || {
+        let column = flame.with(|flame| printable(&flame.header.title).into_owned()).filter(|name| !name.is_empty())?;
+        Some(view! { <span class="hint">"Widths are the column "<code>{column}</code></span> })
+    };
     view! {
         <div class="bar tools">
             <Segmented label="Direction" all=&[false, true] text=|is_inverted| if is_inverted { "Inverted" } else { "From the roots" }
                 value=navigation.select(|view| view.is_inverted) choose=move |is_inverted| navigation.push(|view| (view.is_inverted, view.zoom) = (is_inverted, None)) />
             <Show when=is_zoomed><button on:click=move |_| navigation.push(|view| view.zoom = None)>"Reset zoom"</button></Show>
+            {weights}
             <Legend run flame />
         </div>
     }

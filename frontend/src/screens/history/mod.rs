@@ -80,7 +80,9 @@ fn functions(history: &History, navigation: Navigation, unit: Unit) -> impl Into
 
 fn content(history: &History, event: &Event, navigation: Navigation) -> impl IntoView + use<> {
     let (function, unit) = (navigation.current().function, event.measure());
-    let subject = function.as_ref().map_or("the whole program".into(), |function| printable(&function.name));
+    let subject = function
+        .as_ref()
+        .map_or("the whole program".into(), |function| printable(history.function.as_ref().unwrap_or(&function.name)));
     let title =
         format!("{} of {subject}, in {}", events::title(&event.name), counted(history.points.len() as i64, "run"));
     let is_absent = function.is_some() && history.points.iter().all(|point| point.cost == Cost::default());

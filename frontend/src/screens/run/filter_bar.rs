@@ -27,7 +27,7 @@ fn cpu_of(process: &ProcessTrack) -> i64 {
     process.threads.iter().map(|thread| thread.cpu_ns).sum()
 }
 
-fn processes(overview: &Overview) -> Vec<Entry> {
+fn processes(overview: &Overview, _: &[u32]) -> Vec<Entry> {
     overview
         .processes
         .iter()
@@ -35,12 +35,14 @@ fn processes(overview: &Overview) -> Vec<Entry> {
         .collect()
 }
 
-fn threads(overview: &Overview) -> Vec<Entry> {
-    let threads = overview.processes.iter().flat_map(|process| &process.threads);
+/// Those of the chosen processes.
+fn threads(overview: &Overview, chosen: &[u32]) -> Vec<Entry> {
+    let processes = overview.processes.iter().filter(|process| chosen.is_empty() || chosen.contains(&process.id));
+    let threads = processes.flat_map(|process| &process.threads);
     threads.map(|thread| (thread.id.to_string(), format!("{} ({})", thread.name, thread.tid), thread.cpu_ns)).collect()
 }
 
-fn modules(overview: &Overview) -> Vec<Entry> {
+fn modules(overview: &Overview, _: &[u32]) -> Vec<Entry> {
     overview.modules.iter().map(|module| (module.clone(), module.clone(), 1)).collect()
 }
 
@@ -48,7 +50,7 @@ fn modules(overview: &Overview) -> Vec<Entry> {
 fn menu<T: ToString + std::str::FromStr + 'static>(
     run: OpenRun,
     (label, all): (&'static str, &'static str),
-    entries: fn(&Overview) -> Vec<Entry>,
+    entries: fn(&Overview, &[u32]) -> Vec<Entry>,
     list: fn(&mut ViewState) -> &mut Vec<T>,
 ) -> impl IntoView {
     let value = run.navigation.select(move |view| match list(&mut view.clone()).as_slice() {
@@ -56,8 +58,10 @@ fn menu<T: ToString + std::str::FromStr + 'static>(
         [one] => one.to_string(),
         _ => SEVERAL.to_owned(),
     });
+    let processes = run.navigation.select(|view| view.filter.samples.processes.clone());
     let options = Memo::new(move |_| {
-        let (mut entries, value) = (run.overview.with(entries).unwrap_or_default(), value.get());
+        let (processes, value) = (processes.get(), value.get());
+        let mut entries = run.overview.with(|overview| entries(overview, &processes)).unwrap_or_default();
         entries.order_by_key(|(.., weight)| -weight);
         let listed = entries
             .into_iter()
@@ -68,7 +72,15 @@ fn menu<T: ToString + std::str::FromStr + 'static>(
         std::iter::once((String::new(), all.to_owned())).chain(several).chain(listed).collect::<Vec<_>>()
     });
     let choose = move |key: String| {
-        run.navigation.push(|view| *list(view) = Vec::from_iter(key.parse().ok().filter(|_| !key.is_empty())))
+        run.navigation.push(|view| {
+            let before = view.filter.samples.processes.clone();
+            *list(view) = Vec::from_iter(key.parse().ok().filter(|_| !key.is_empty()));
+            // A thread of another process would leave nothing.
+            let samples = &mut view.filter.samples;
+            if !samples.processes.is_empty() && samples.processes != before {
+                samples.threads.clear();
+            }
+        })
     };
     view! { <Choice label options value choose /> }
 }
@@ -120,7 +132,7 @@ pub fn FilterBar(run: OpenRun) -> impl IntoView {
     let modes: Vec<_> = StackMode::ALL.iter().map(|mode| (mode.name().to_owned(), mode.label().to_owned())).collect();
     view! {
         <div class="bar filter" role="toolbar" aria-label="Filter">
-            <input id="search" type="search" placeholder="Search functions and modules  /" aria-label="Search" autocomplete="off" spellcheck="false"
+            <input id="search" type="search" placeholder="Search functions, modules and paths  /" aria-label="Search" autocomplete="off" spellcheck="false"
                 prop:value=search on:input=on_input on:keydown=leave />
             <Show when=move || events.with(|events| events.len() != 1 && !events.is_empty())>
                 <Choice label="Event" options=events value=navigation.select(|view| view.filter.samples.event.clone().unwrap_or_default())

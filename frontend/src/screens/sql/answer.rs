@@ -27,9 +27,6 @@ fn notice(text: &str) -> AnyView {
 pub fn AnswerView(run: Option<OpenRun>, answer: Remote<Answer>, query: Signal<Query>) -> impl IntoView {
     let navigation = navigation();
     let display = navigation.select(|view| view.sql_display);
-    let shaped = Signal::derive(move || {
-        navigation.with(|view| query.get().with("event", &view.filter.samples.event).with_shape(&view.filter.shape))
-    });
     move || {
         let Some(answer) = answer.value.get() else {
             let is_new = answer.failure.with(Option::is_none) && !answer.is_loading.get();
@@ -39,7 +36,7 @@ pub fn AnswerView(run: Option<OpenRun>, answer: Remote<Answer>, query: Signal<Qu
             (SqlDisplay::Table, _) => view! { <Rows answer /> }.into_any(),
             (SqlDisplay::Flame, None) => notice("A flame graph is of one run. Open a run, and use its SQL tab."),
             (SqlDisplay::Flame, Some(run)) if answer.table.flame_columns().is_some() => {
-                view! { <FlameGraph run query=shaped /> }.into_any()
+                view! { <FlameGraph run query /> }.into_any()
             }
             (SqlDisplay::Flame, _) => notice("For a flame graph, return `stack_id` and a column of weights."),
             (SqlDisplay::Chart, _) => match Chart::of(&answer.table) {

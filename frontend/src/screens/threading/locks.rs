@@ -3,7 +3,7 @@
 use fathom_schemas::api::Summary;
 use fathom_schemas::events::Derived;
 use fathom_schemas::text::{file_name, printable, shorten};
-use fathom_schemas::threading::{Lock, SyncObject, Top, WaitCost, Waiter};
+use fathom_schemas::threading::{Holder, Lock, SyncObject, Top, WaitCost, Waiter};
 use fathom_schemas::units::{Unit, count, duration, percent, seconds, share};
 use fathom_schemas::view::Page;
 use leptos::prelude::*;
@@ -48,6 +48,12 @@ fn figures(cost: WaitCost, all_idle_ns: i64) -> impl IntoView {
 
 fn lock_row(lock: &Lock, all_idle_ns: i64, run: OpenRun, is_open: bool) -> impl IntoView + use<> {
     let (object, name) = (lock.object.clone(), printable(&lock.object.title()).into_owned());
+    let holder = lock.holder.text(FRAME_CHARS).map(|text| match lock.holder {
+        Holder::Hidden => format!(", holder {text}"),
+        _ => format!(", held in {text}"),
+    });
+    let about = format!("in {}{}", shorten(&lock.function, FRAME_CHARS), holder.unwrap_or_default());
+    let about = printable(&about).into_owned();
     let link = move || {
         run.navigation.link(|view| {
             turn_to(view, Page::Threading);
@@ -57,7 +63,7 @@ fn lock_row(lock: &Lock, all_idle_ns: i64, run: OpenRun, is_open: bool) -> impl 
     view! {
         <a class="row locks" href=link aria-expanded=is_open.to_string()>
             <span class="tree"><span class="twisty"></span><span class="name" title=name.clone()>{name.clone()}</span>
-                <small class="name">{format!("in {}", shorten(&printable(&lock.function), FRAME_CHARS))}</small></span>
+                <small class="name" title=about.clone()>{about.clone()}</small></span>
             <span class="dim">{lock.object.kind.label()}</span>
             {figures(lock.cost, all_idle_ns)}
         </a>

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fathom_schemas::api::{CallStack, Lane, Span};
+use fathom_schemas::api::{CallStack, Lane, ProcessTrack, Span};
 use fathom_schemas::events::{CPU_TIME, DEVICE_TIME, Derived, title};
 use fathom_schemas::filter::{SampleFilter, TimeRange};
 use fathom_schemas::text::{clip, printable, shorten};
@@ -37,17 +37,32 @@ fn decode(bytes: &[u8], url: &str) -> Outcome<Activity> {
 }
 
 /// Keeps only this track, or with `adds` takes it into or out of those that are kept.
-fn toggle(filter: &mut SampleFilter, lane: Lane, adds: bool) {
-    let count = filter.processes.len() + filter.threads.len();
-    let (id, list, other) = match lane {
+fn toggle(filter: &mut SampleFilter, lane: Lane, adds: bool, processes: &[ProcessTrack]) {
+    let threads_of = |id: u32| processes.iter().filter(move |row| row.id == id).flat_map(|row| &row.threads);
+    // A filter keeps what is in both its lists, so a mix of tracks is a list of threads.
+    let is_mixed = match lane {
         Lane::All | Lane::Tasks(_) | Lane::Counter(_) => return,
-        Lane::Process(id) => (id, &mut filter.processes, &mut filter.threads),
-        Lane::Thread(id) => (id, &mut filter.threads, &mut filter.processes),
+        Lane::Process(_) => adds && !filter.threads.is_empty(),
+        Lane::Thread(_) => adds,
     };
-    let was_kept = list.contains(&id);
-    list.retain(|&kept| adds && kept != id);
-    other.retain(|_| adds);
-    list.extend((!was_kept || (!adds && count > 1)).then_some(id));
+    if is_mixed && filter.threads.is_empty() {
+        filter.threads = filter.processes.iter().flat_map(|&id| threads_of(id)).map(|thread| thread.id).collect();
+    }
+    let count = filter.processes.len() + filter.threads.len();
+    let (ids, list, other) = match lane {
+        Lane::Process(id) if is_mixed => {
+            (threads_of(id).map(|thread| thread.id).collect(), &mut filter.threads, &mut filter.processes)
+        }
+        Lane::Process(id) => (vec![id], &mut filter.processes, &mut filter.threads),
+        Lane::Thread(id) => (vec![id], &mut filter.threads, &mut filter.processes),
+        Lane::All | Lane::Tasks(_) | Lane::Counter(_) => return,
+    };
+    let was_kept = ids.iter().all(|id| list.contains(id));
+    list.retain(|kept| adds && !ids.contains(kept));
+    other.clear();
+    if !was_kept || (!adds && count > 1) {
+        list.extend(ids);
+    }
 }
 
 #[component]
@@ -199,7 +214,8 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
     };
     let moment = move |(x, _): (f64, f64)| untrack(axis).time_at(x);
     let choose = move |hit: Hit, adds: bool| {
-        run.navigation.push(|view| toggle(&mut view.filter.samples, untrack(|| lane_of(hit)), adds))
+        let processes = untrack(|| run.overview.with(|overview| overview.processes.clone())).unwrap_or_default();
+        run.navigation.push(|view| toggle(&mut view.filter.samples, untrack(|| lane_of(hit)), adds, &processes))
     };
     let on_down = move |event: PointerEvent| match (surface.point(&event), hit_at(surface.point(&event))) {
         // That is the scroll bar.
@@ -225,6 +241,7 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
                     turn_to(view, Page::FlameGraph);
                     (view.filter.samples.event, view.filter.samples.threads) =
                         (Some(DEVICE_TIME.to_owned()), vec![thread]);
+                    view.filter.samples.processes.clear();
                     (view.filter.shape.search, view.zoom) = (label.name, None);
                 }
             });

@@ -1,10 +1,16 @@
-//! The kernel's records, in the layout that each event has asked for.
+//! The kernel's perf records, in the layout that their event has asked for. The engine and the importer both use this.
+
+mod chain;
+mod fields;
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 
 use perf_event_open_sys::bindings as abi;
 
-use super::describe::{Description, Event};
-use super::fields::Fields;
-use crate::binary::hex;
+pub use chain::Chain;
+pub use fields::Fields;
+
 use crate::pmu::data_source::Load;
 
 const MMAP: u32 = abi::PERF_RECORD_MMAP;
@@ -12,12 +18,14 @@ const LOST: u32 = abi::PERF_RECORD_LOST;
 const COMM: u32 = abi::PERF_RECORD_COMM;
 const EXIT: u32 = abi::PERF_RECORD_EXIT;
 const THROTTLE: u32 = abi::PERF_RECORD_THROTTLE;
+const UNTHROTTLE: u32 = abi::PERF_RECORD_UNTHROTTLE;
 const FORK: u32 = abi::PERF_RECORD_FORK;
-const SAMPLE: u32 = abi::PERF_RECORD_SAMPLE;
+pub const SAMPLE: u32 = abi::PERF_RECORD_SAMPLE;
 const MMAP2: u32 = abi::PERF_RECORD_MMAP2;
 const LOST_SAMPLES: u32 = abi::PERF_RECORD_LOST_SAMPLES;
 const SWITCH: u32 = abi::PERF_RECORD_SWITCH;
 const SWITCH_CPU_WIDE: u32 = abi::PERF_RECORD_SWITCH_CPU_WIDE;
+const CALLCHAIN_DEFERRED: u32 = 22;
 
 /// The bits of `sample_type`.
 const IP: u64 = abi::PERF_SAMPLE_IP as u64;
@@ -37,6 +45,51 @@ const STACK_USER: u64 = abi::PERF_SAMPLE_STACK_USER as u64;
 const WEIGHT: u64 = (abi::PERF_SAMPLE_WEIGHT | abi::PERF_SAMPLE_WEIGHT_STRUCT) as u64;
 const DATA_SRC: u64 = abi::PERF_SAMPLE_DATA_SRC as u64;
 const IDENTIFIER: u64 = abi::PERF_SAMPLE_IDENTIFIER as u64;
+
+/// The bits of `branch_sample_type`.
+const CALL_STACK: u64 = 1 << 11;
+const HARDWARE_INDEX: u64 = 1 << 17;
+const BRANCH_COUNTERS: u64 = 1 << 19;
+
+/// The parts of an event's attributes that decide what its records hold.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Layout {
+    /// The period, or with `is_frequency` the samples a second.
+    pub period: u64,
+    pub is_frequency: bool,
+    pub sample_type: u64,
+    pub read_format: u64,
+    pub branch_type: u64,
+    pub user_registers: u64,
+    /// Whether other records than samples end with their thread and time.
+    pub has_trailer: bool,
+}
+
+impl Layout {
+    /// Whether its samples were to have their callers.
+    pub fn has_callers(&self) -> bool {
+        self.sample_type & CALLCHAIN != 0
+    }
+
+    /// The id of a record's event, if records have one. All events of a recording have it in the same place.
+    pub fn id_in(&self, kind: u32, mut body: Fields) -> Option<u64> {
+        let words = body.rest.len() / 8;
+        let count = |bits: u64| (self.sample_type & bits).count_ones() as usize;
+        let position = match (kind == SAMPLE, self.sample_type & IDENTIFIER != 0) {
+            _ if !self.has_ids() => return None,
+            (true, true) => 0,
+            (true, false) => count(IP | TID | TIME | ADDR),
+            (false, true) => words.saturating_sub(1),
+            (false, false) => words.saturating_sub(1 + count(CPU | STREAM_ID)),
+        };
+        body.part(position as u64, 8)?;
+        body.u64()
+    }
+
+    pub fn has_ids(&self) -> bool {
+        self.sample_type & (IDENTIFIER | ID) != 0
+    }
+}
 
 #[derive(Default)]
 pub struct Record {
@@ -73,19 +126,30 @@ pub enum Content {
         is_summary: bool,
     },
     Throttle,
+    Unthrottle,
+    /// The user's part of the chains of the samples that have this cookie.
+    DeferredChain {
+        cookie: u64,
+        user: Vec<u64>,
+    },
 }
 
 #[derive(Default)]
 pub struct Sample {
+    /// Left to the caller, who knows its events.
     pub event: usize,
     pub period: u64,
     pub address: Option<u64>,
     pub is_user: bool,
-    /// Ids with their counters' values, which then stand in for the period.
-    pub readings: Vec<(u64, u64)>,
-    pub chain: Vec<u64>,
-    /// Set for 64-bit code only.
+    /// The values of its counters, each with its id if the layout has ids.
+    pub readings: Vec<(Option<u64>, u64)>,
+    pub chain: Chain,
+    /// A tracepoint's own fields.
+    pub raw: Vec<u8>,
+    /// The calls that the processor had recorded as not yet returned from, innermost first.
+    pub open_calls: Option<Vec<u64>>,
     pub registers: Vec<u64>,
+    pub is_32_bit: bool,
     /// Where the caller is to be found by unwinding.
     pub stack: Option<Vec<u8>>,
     /// The address of the data that it touched.
@@ -97,43 +161,31 @@ pub struct Mapping {
     pub start: u64,
     pub length: u64,
     pub offset: u64,
-    pub path: String,
-    pub build_id: Option<String>,
+    pub path: OsString,
+    pub build_id: Option<Vec<u8>>,
     pub inode: Option<u64>,
     pub is_data: bool,
     pub is_user: bool,
 }
 
-fn event_of(description: &Description, kind: u32, body: Fields) -> Option<usize> {
-    let layout = description.events.first()?.sample_type;
-    let (words, before) = (body.rest.len() / 8, |bits: u64| (layout & bits).count_ones() as usize);
-    let position = match (kind == SAMPLE, layout & IDENTIFIER != 0) {
-        _ if description.events.len() == 1 || layout & (IDENTIFIER | ID) == 0 => return Some(0),
-        (true, true) => 0,
-        (true, false) => before(IP | TID | TIME | ADDR),
-        (false, true) => words.saturating_sub(1),
-        (false, false) => words.saturating_sub(1 + before(CPU | STREAM_ID)),
-    };
-    let id = description.fields(body.rest.get(8 * position..)?).u64()?;
-    // The records that perf makes up have no id.
-    description.event_of_id.get(&id).copied().or((kind != SAMPLE || id == 0).then_some(0))
-}
-
-fn readings(fields: &mut Fields, format: u64) -> Option<Vec<(u64, u64)>> {
-    let (has, times) = (|bit: u32| format >> bit & 1 == 1, u64::from((format & 3).count_ones()));
-    let (first, _times) = (fields.u64()?, fields.part(times, 8)?);
+fn readings(fields: &mut Fields, format: u64) -> Option<Vec<(Option<u64>, u64)>> {
+    let has = |bit: u32| format & u64::from(bit) != 0;
+    let times =
+        u64::from(has(abi::PERF_FORMAT_TOTAL_TIME_ENABLED)) + u64::from(has(abi::PERF_FORMAT_TOTAL_TIME_RUNNING));
+    let first = fields.u64()?;
+    fields.part(times, 8)?;
     let mut read = |value: Option<u64>| {
-        let (value, id, _lost) = (value.or_else(|| fields.u64())?, fields.u64_if(has(2))?, fields.u64_if(has(4))?);
-        Some((id, value))
+        let value = value.or_else(|| fields.u64())?;
+        let id = fields.u64_if(has(abi::PERF_FORMAT_ID))?;
+        fields.u64_if(has(abi::PERF_FORMAT_LOST))?;
+        Some((has(abi::PERF_FORMAT_ID).then_some(id), value))
     };
-    let all: Vec<_> =
-        if has(3) { (0..first).map(|_| read(None)).collect::<Option<_>>()? } else { vec![read(Some(first))?] };
-    Some(if has(2) { all } else { Vec::new() })
+    if has(abi::PERF_FORMAT_GROUP) { (0..first).map(|_| read(None)).collect() } else { Some(vec![read(Some(first))?]) }
 }
 
-fn sample(mut fields: Fields, index: usize, event: &Event, flags: u16) -> Option<Record> {
+fn sample(mut fields: Fields, event: &Layout, flags: u16) -> Option<Record> {
     let (has, mut record) = (|bit| event.sample_type & bit != 0, Record::default());
-    let mut sample = Sample { event: index, is_user: flags & 7 == 2, ..Sample::default() };
+    let mut sample = Sample { is_user: flags & 7 == 2, ..Sample::default() };
     fields.u64_if(has(IDENTIFIER))?;
     sample.address = Some(fields.u64_if(has(IP))?).filter(|_| has(IP));
     if has(TID) {
@@ -156,18 +208,25 @@ fn sample(mut fields: Fields, index: usize, event: &Event, flags: u16) -> Option
         sample.readings = readings(&mut fields, event.read_format)?;
     }
     let depth = fields.u64_if(has(CALLCHAIN))?;
-    sample.chain = fields.part(depth, 8)?.words();
+    sample.chain = Chain::of(&fields.part(depth, 8)?.words(), sample.is_user);
     if has(RAW) {
         let size = fields.u32()?;
-        fields.part(size.into(), 1)?;
+        sample.raw = fields.part(size.into(), 1)?.rest.to_vec();
     }
     if has(BRANCH_STACK) {
-        let (count, _index) = (fields.u64()?, fields.u64_if(event.branch_type >> 17 & 1 == 1)?);
-        fields.part(count, 24 + 8 * (event.branch_type >> 19 & 1))?;
+        let count = fields.u64()?;
+        fields.u64_if(event.branch_type & HARDWARE_INDEX != 0)?;
+        // Each has its source, its target and flags.
+        let branches = fields.part(count, 24)?;
+        fields.part(count, if event.branch_type & BRANCH_COUNTERS != 0 { 8 } else { 0 })?;
+        if event.branch_type & CALL_STACK != 0 {
+            sample.open_calls = Some(branches.words().into_iter().step_by(3).collect());
+        }
     }
     let abi = fields.u64_if(has(REGS_USER))?;
     let registers = fields.part(if abi == 0 { 0 } else { event.user_registers.count_ones().into() }, 8)?;
-    sample.registers = if abi == 2 { registers.words() } else { Vec::new() };
+    sample.registers = registers.words();
+    sample.is_32_bit = abi == u64::from(abi::PERF_SAMPLE_REGS_ABI_32);
     let room = fields.u64_if(has(STACK_USER))?;
     let (copy, used) = (fields.part(room, 1)?.rest, fields.u64_if(room > 0)?);
     sample.stack = (has(STACK_USER) && abi != 0).then(|| copy[..used.min(room) as usize].to_vec());
@@ -182,7 +241,8 @@ fn mapping(mut fields: Fields, kind: u32, flags: u16) -> Option<Mapping> {
     if kind == MMAP2 {
         let mut identity = fields.part(4, 8)?;
         if flags >> 14 & 1 == 1 {
-            build_id = identity.rest.get(4..4 + usize::from(identity.rest[0])).filter(|id| !id.is_empty()).map(hex);
+            build_id =
+                identity.rest.get(4..4 + usize::from(identity.rest[0])).filter(|id| !id.is_empty()).map(<[u8]>::to_vec);
         } else {
             inode = identity.u64().and(identity.u64());
         }
@@ -191,7 +251,7 @@ fn mapping(mut fields: Fields, kind: u32, flags: u16) -> Option<Mapping> {
         start,
         length,
         offset,
-        path: fields.text(),
+        path: OsStr::from_bytes(fields.until_zero()).to_owned(),
         build_id,
         inode,
         is_data: flags >> 13 & 1 == 1,
@@ -199,17 +259,16 @@ fn mapping(mut fields: Fields, kind: u32, flags: u16) -> Option<Mapping> {
     })
 }
 
-/// None if it is damaged, or of an unknown event.
-pub fn parse(description: &Description, kind: u32, flags: u16, body: &[u8]) -> Option<Record> {
-    let mut fields = description.fields(body);
-    let index = event_of(description, kind, fields)?;
-    let (event, mut record) = (&description.events[index], Record::default());
+/// `fields` are the record's after its header. None if it is damaged.
+pub fn parse(event: &Layout, kind: u32, flags: u16, mut fields: Fields) -> Option<Record> {
     if kind == SAMPLE {
-        return sample(fields, index, event, flags);
+        return sample(fields, event, flags);
     }
+    let mut record = Record::default();
     if event.has_trailer {
         let size = 8 * (event.sample_type & (TID | TIME | ID | STREAM_ID | CPU | IDENTIFIER)).count_ones() as usize;
-        let mut trailer = description.fields(&body[body.len().checked_sub(size)?..]);
+        let mut trailer = fields;
+        trailer.part(fields.rest.len().checked_sub(size)? as u64, 1)?;
         if event.sample_type & TID != 0 {
             (record.pid, record.tid) = (trailer.u32()?, trailer.u32()?);
         }
@@ -234,6 +293,11 @@ pub fn parse(description: &Description, kind: u32, flags: u16, body: &[u8]) -> O
         LOST => Content::Lost { count: fields.u64().and(fields.u64())?, is_summary: false },
         LOST_SAMPLES => Content::Lost { count: fields.u64()?, is_summary: true },
         THROTTLE => Content::Throttle,
+        UNTHROTTLE => Content::Unthrottle,
+        CALLCHAIN_DEFERRED => {
+            let (cookie, depth) = (fields.u64()?, fields.u64()?);
+            Content::DeferredChain { cookie, user: Chain::of(&fields.part(depth, 8)?.words(), true).user }
+        }
         _ => Content::Other,
     };
     Some(record)

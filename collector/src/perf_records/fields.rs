@@ -39,9 +39,13 @@ impl<'a> Fields<'a> {
         std::iter::from_fn(|| self.u64()).collect()
     }
 
+    pub fn until_zero(self) -> &'a [u8] {
+        self.rest.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+
     /// The rest, up to its first zero.
     pub fn text(self) -> String {
-        String::from_utf8_lossy(self.rest.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+        String::from_utf8_lossy(self.until_zero()).into_owned()
     }
 
     /// A text after its length.
