@@ -16,6 +16,9 @@ use crate::{Bucket, record};
 /// A larger file goes in parts of this size.
 const PART_BYTES: u64 = 8 << 20;
 const FILES_AT_ONCE: usize = 8;
+const SMALL_FILE_BYTES: usize = 256 << 10;
+/// A part must be sent within the timeout for its answer, so large files take turns at a slow line.
+static LARGE_UPLOAD: futures::lock::Mutex<()> = futures::lock::Mutex::new(());
 const KEPT_NUMBERS: u32 = 100;
 const CLEANING_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -105,6 +108,7 @@ impl Bucket {
             reader.by_ref().take(PART_BYTES).read_to_end(&mut bytes).map(|_| bytes).map_err(Error::reading(run.path()))
         };
         let mut bytes = next()?;
+        let _turn = if bytes.len() > SMALL_FILE_BYTES { Some(LARGE_UPLOAD.lock().await) } else { None };
         if (bytes.len() as u64) < PART_BYTES {
             return self.store.put(key, bytes.into()).await.map(drop).map_err(failed);
         }

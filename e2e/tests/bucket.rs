@@ -189,3 +189,13 @@ fn other_engines_find_the_same_top_functions() {
         assert_eq!(bench.tool(&[&python, &recipe, &team]).stdout, expected, "{engine}");
     }
 }
+
+#[test]
+fn an_empty_variable_counts_as_unset_and_a_bad_bundle_of_certificates_is_named() {
+    let Some(s3) = S3::start() else { return };
+    let bench =
+        Bench::new().with_s3(s3.port).with_variable("AWS_ENDPOINT_URL_S3", "").with_variable("AWS_SESSION_TOKEN", "");
+    assert_eq!(ids(&bench, BUCKET), [""; 0]);
+    let refused = bench.with_variable("AWS_CA_BUNDLE", "missing.pem").attempt(&["--results", BUCKET, "list"]);
+    assert!(refused.code == 1 && refused.stderr.contains("AWS_CA_BUNDLE"), "{refused:?}");
+}

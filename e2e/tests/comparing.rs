@@ -158,7 +158,7 @@ fn an_iteration_that_was_cut_off_paused_or_failed_is_not_taken_for_a_fast_one() 
         }
         finish(&mut bench.collector(&["--repeat", "3", "--", "sh", "-c", "kill -SEGV $$"]));
         let gate = bench.attempt(&["diff", "whole", "last", "--fail-above", "10%"]);
-        assert!(gate.code == 1 && gate.stderr.contains("the new run with 139"), "{gate:?}");
+        assert!(gate.code == 1 && gate.stderr.contains("r003hs with 139"), "{gate:?}");
     });
 }
 
@@ -229,4 +229,49 @@ fn locks_are_compared_by_their_names() {
     bench.run(&["collect", "hotspots", "--", "true"]);
     let refused = bench.attempt(&["diff", "last", "convoy", "--by", "lock"]);
     assert!(refused.code == 1 && refused.stderr.contains("collect threading"), "{refused:?}");
+}
+
+#[test]
+fn a_chosen_thread_or_process_stands_for_its_like_in_every_iteration_of_both_runs() {
+    resampling(|| {
+        let bench = Bench::new();
+        for (name, ms) in [("older", "100"), ("newer", "150")] {
+            bench.collect(&["--repeat", "3", "--", &bench.build_as(name, "drifting.c", &[]), ms]);
+        }
+        let id = bench.number("select max(tid) from samples where function = 'varying'").to_string();
+        for flag in ["--thread", "--process"] {
+            let rows = bench.json(&["diff", "r000hs", "r001hs", "--by", "total", flag, &id]);
+            let row = rows.as_array().unwrap().iter().find(|row| row["function"] == "varying").unwrap();
+            fathom_e2e::assert_near(row["change"].clone(), 0.5, 0.2);
+        }
+    });
+}
+
+#[test]
+fn a_run_that_was_stopped_or_paused_halfway_is_not_faster() {
+    let bench = Bench::new();
+    let program = bench.build("drifting.c", &[]);
+    bench.collect(&["--", &program, "900"]);
+    bench.collect(&["--duration", "0.4s", "--", &program, "900"]);
+    let paused = bench.start_collecting(&["--name", "paused", "--", &program, "900"]);
+    fathom_e2e::wait_until("the pause", || bench.attempt(&["control", "paused", "pause"]).code == 0);
+    paused.wait().ok();
+    for run in ["r001hs", "paused"] {
+        let text = bench.run(&["diff", "r000hs", run]).stdout;
+        assert!(text.contains("Not comparable: ") && text.contains("incomplete") && !text.contains("faster"), "{text}");
+    }
+    assert_eq!(bench.json(&["history"]).as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_program_that_only_sleeps_longer_is_told_by_its_elapsed_time() {
+    resampling(|| {
+        let bench = Bench::new();
+        let program = bench.build("drifting.c", &[]);
+        for seconds in ["0", "1"] {
+            bench.collect(&["--", "sh", "-c", &format!("{program}; sleep {seconds}")]);
+        }
+        let text = bench.run(&["diff", "r000hs", "r001hs"]).stdout;
+        assert_sampled!(text.contains("change in CPU time: ") && text.contains("But elapsed time went from"), "{text}");
+    });
 }

@@ -218,3 +218,34 @@ fn a_run_keeps_its_hot_source_and_code() {
     let is_in_program = |code: &&Code| program.windows(code.bytes.len()).any(|bytes| bytes == code.bytes);
     assert!(code.iter().filter(is_in_program).count() >= 3, "heavy, medium and outer");
 }
+
+#[test]
+fn debuginfod_follows_the_settings_of_elfutils() {
+    let bench = Bench::new();
+    build_stripped(&bench, "file", &[]);
+    let (listener, id) = (TcpListener::bind("127.0.0.1:0").unwrap(), build_id(&bench));
+    let (server, folder) =
+        (format!("http://{}", listener.local_addr().unwrap()), bench.path(&format!("local/buildid/{id}")));
+    fs::create_dir_all(&folder).and_then(|()| fs::rename(bench.path("file"), folder.join("debuginfo"))).unwrap();
+    fs::write(bench.path("headers"), "X-Team: shop\n").unwrap();
+    let (sender, requests) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            sender.send(lines.take_while(|line| !line.is_empty()).collect::<String>().to_lowercase()).unwrap();
+            write!(stream, "HTTP/1.1 404 X\r\nConnection: close\r\nContent-Length: 0\r\n\r\n").unwrap();
+        }
+    });
+    let finalize = |urls: &str| {
+        let variables = [("DEBUGINFOD_URLS", urls), ("DEBUGINFOD_HEADERS_FILE", "headers"), ("NO_PROXY", "127.0.0.1")];
+        fathom_e2e::finish(bench.fathom(&["finalize", "last"]).envs(variables)).ok();
+        requests.try_iter().filter(|request| request.contains(&id) && request.contains("x-team: shop")).count()
+    };
+    collect(&bench, &[]);
+    assert_eq!(finalize(&format!("ima:enforcing {server}")), 0);
+    assert!(bench.diagnostics().contains(&"debuginfod_failed".to_owned()));
+    assert_eq!([finalize(&server), finalize(&server)], [1, 0], "a miss is remembered");
+    fs::remove_dir_all(bench.path("cache/debuginfod_client")).unwrap();
+    finalize(&format!("file://{}", bench.path("local").display()));
+    assert!(has_dwarf_names(&bench));
+}

@@ -66,3 +66,13 @@ fn a_run_without_samples_says_why() {
         }
     }
 }
+
+#[test]
+fn checks_that_crowd_each_other_call_nothing_unavailable_for_lack_of_time() {
+    let bench = Bench::new();
+    let checks = [(); 2].map(|()| Running::start(&mut bench.fathom(&["doctor", "--format", "json"])));
+    for rows in checks.map(|check| serde_json::from_str::<Vec<serde_json::Value>>(&check.wait().stdout).unwrap()) {
+        let is_late = |row: &&serde_json::Value| row["cause"].to_string().contains("did not end within");
+        assert!(rows.iter().find(is_late).is_none(), "{rows:?}");
+    }
+}

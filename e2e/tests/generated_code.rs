@@ -201,3 +201,14 @@ fn java_has_names_and_callers_on_a_launch_and_names_on_an_attach() {
         }
     });
 }
+
+#[test]
+fn a_jvm_that_takes_no_signals_has_names_on_an_attach() {
+    resampling(|| {
+        let Some(bench) = has_tool("javac").then(Bench::new) else { return };
+        bench.tool(&["javac", &bench.script("Shares.java")]);
+        let running = bench.start(&["java", "-Xrs", "-XX:-Inline", "Shares", "on"]);
+        bench.record_a_while(&["--pid", &running.announced_pid().to_string()]);
+        assert_sampled!(bench.stacks().share(&["Shares.wide"]) > 0.8, "{:?}", bench.stacks());
+    });
+}

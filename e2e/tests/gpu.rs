@@ -114,3 +114,13 @@ fn a_program_that_never_touches_a_gpu_is_told_so() {
     assert_eq!((bench.number("select count(*) from gpu_ops"), bench.metric("kernel_calls")), (0, Ok(0.0)));
     assert!(bench.stacks().total() > 0);
 }
+
+#[test]
+fn a_command_that_an_extension_enqueues_is_seen() {
+    let Some((bench, program)) = with_pocl(Bench::new()) else { return };
+    bench.collect(&["--", &program, "recorded"]);
+    assert_eq!(
+        bench.texts("select function || ' on ' || left(queue, 7) from gpu_ops where name = 'command buffer'"),
+        ["replay on Queue 1"]
+    );
+}

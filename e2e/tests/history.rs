@@ -105,3 +105,28 @@ fn prune_removes_the_oldest_by_age_or_size_and_never_a_live_run() {
     assert!(refused.stderr.contains("by another command"), "{refused:?}");
     assert_eq!(column(&bench.json(&["list"]), "run"), json!(["r004hs"]));
 }
+
+#[test]
+fn history_leaves_out_failed_runs_and_failed_iterations() {
+    fathom_e2e::resampling(|| {
+        let bench = Bench::new();
+        let program = bench.build("drifting.c", &[]);
+        let third_fails = format!("echo >> count; [ $(wc -l < count) -lt 3 ] && {program}");
+        bench.collect(&["--", &program]);
+        bench.attempt(&["collect", "hotspots", "--", "sh", "-c", "exit 3"]);
+        bench.attempt(&["collect", "hotspots", "--repeat", "5", "--", "sh", "-c", &third_fails]);
+        let rows = bench.json(&["history", "constant"]);
+        assert_eq!([column(&rows, "run"), column(&rows, "exit_code")], [json!(["r000hs", "r002hs"]), json!([0, 1])]);
+        fathom_e2e::assert_near(rows[1]["total_weight"].clone(), 100e6, 0.15);
+        assert!(bench.run(&["history"]).stderr.contains("r001hs ended with status 3"));
+    });
+}
+
+#[test]
+fn an_import_without_a_date_stays_where_it_was_stored() {
+    let bench = Bench::new();
+    bench.collect(&["--", &bench.build("drifting.c", &[])]);
+    std::fs::write(bench.path("script.txt"), "app 7 1.0: 1000000 cpu-clock:\n\t10 main (/app)\n\n").unwrap();
+    bench.run(&["import", "script.txt"]);
+    assert_eq!(column(&bench.json(&["history"]), "run"), json!(["r000hs", "r001hs"]));
+}

@@ -172,3 +172,51 @@ fn without_perf_events_faults_still_have_their_function() {
         assert!(bench.metric("mean_latency").is_err());
     });
 }
+
+#[test]
+fn new_is_seen_once_under_allocators_that_have_their_own() {
+    resampling(|| {
+        // ThreadSanitizer ends the program where `new` fails, and needs fixed addresses on some kernels.
+        for (flags, words) in
+            [(&["-Wl,--no-as-needed", "-l:libjemalloc.so.2"][..], &["fail"][..]), (&["-fsanitize=thread"], &[])]
+        {
+            let bench = Bench::new().analysing("memory-consumption");
+            bench.build_as("plugin.so", "newing.cpp", &["-shared", "-fPIC"]);
+            let printed =
+                bench.collect(&[&["--", "setarch", "-R", &bench.build("newing.cpp", flags)], words].concat()).stdout;
+            assert_eq!(printed.contains("caught"), !words.is_empty());
+            assert_near(bench.stacks().weight(&["main", "brief"]), 15_000.0 * 4096.0, 0.25);
+            let unfreed = bytes_of(&bench, "unfreed_bytes");
+            assert_near(unfreed.weight(&["main", "leaking"]), 20e6, 0.25);
+            assert_eq!(unfreed.weight(&["brief"]), 0);
+        }
+    });
+}
+
+#[test]
+fn a_leak_counts_once_under_repeat_and_a_filter_has_its_own_peak() {
+    resampling(|| {
+        let bench = Bench::new().analysing("memory-consumption");
+        bench.collect(&["--repeat", "3", "--", &bench.build("newing.cpp", &[])]);
+        for name in ["peak_bytes", "live_bytes", "unfreed_bytes"] {
+            assert_near(bench.metric(name).unwrap(), 20e6, 0.25);
+        }
+        let error = bench.metric("unfreed_error_bytes").unwrap();
+        assert_sampled!(error > 0.0 && (bench.metric("unfreed_bytes").unwrap() - 20e6).abs() < 1.5 * error, "{error}");
+        let under = |search| bench.run(&["report", "last", "--search", search]).stdout;
+        assert!(
+            !under("brief").contains("Peak Heap: 0 B")
+                && under("nowhere").contains("The filter keeps no sampled block")
+        );
+    });
+}
+
+#[test]
+fn fathoms_own_code_and_memory_are_never_the_targets() {
+    for bench in Bench::each_engine().map(|bench| bench.analysing("memory-access")) {
+        bench.collect(&["--", &bench.build("allocating.cpp", &[])]);
+        assert!(bench.number("select count(*) from accesses") > 0);
+        assert_eq!(bench.texts("select distinct object from accesses where object like '%fathom%'"), [""; 0]);
+        assert_eq!(bench.texts("select distinct module from stack_frames where module like '%fathom%'"), [""; 0]);
+    }
+}

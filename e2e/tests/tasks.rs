@@ -79,3 +79,22 @@ fn pythons_ittapi_pauses_and_its_tasks_filter_python_frames() {
         }
     });
 }
+
+#[test]
+fn the_agents_journal_takes_only_the_memory_that_it_has_written() {
+    const SHARED: &str = "import ittapi, time; ittapi.collection_control.resume(); time.sleep(0.5)\n\
+        print(open('/proc/self/status').read().split('RssShmem:')[1].split()[0])";
+    let Some(python) = python_with("ittapi") else { return };
+    for bench in Bench::each_engine() {
+        let kilobytes: u32 = bench.collect(&["--", &python, "-c", SHARED]).stdout.trim().parse().unwrap();
+        assert!(kilobytes < 4096, "{kilobytes}");
+    }
+}
+
+#[test]
+fn an_event_without_an_end_is_a_mark_and_a_task_may_be_named_by_its_function() {
+    let bench = Bench::new();
+    bench.collect(&["--", &bench.build_for_vtune("itt_corners.c")]);
+    assert_eq!(bench.texts("select name from tasks order by 1"), ["load", "render"]);
+    assert_eq!(bench.texts("select name from marks"), ["tick", "tick"]);
+}

@@ -212,3 +212,21 @@ fn a_cgroups_quota_sets_the_cpus_and_its_throttling_is_found() {
         assert_first_finding(&bench, "throttled", &["0.50 CPUs"]);
     });
 }
+
+#[test]
+fn a_lock_names_its_holder_or_says_that_rights_hide_it() {
+    resampling(|| {
+        on_each_footing("queueing.c", &[], "", |bench, _| {
+            let lock = bench.row_of("locks", "object", "gate");
+            assert_eq!(lock["is_holder_hidden"], !bench.is_privileged());
+            if bench.is_privileged() {
+                let line = fathom_e2e::line_of("queueing.c", "The holder's line");
+                assert_sampled!(lock["holder"] == "hold" && lock["holder_line"] == line, "{lock}");
+                let blame =
+                    bench.run(&["export", "last", "--format", "folded", "--event", "blame", "--object", "mutex:gate"]);
+                let blame = Stacks::parse(&blame.stdout);
+                assert_sampled!(blame.share(&["hold"]) > 0.9, "{blame:?}");
+            }
+        });
+    });
+}

@@ -1,6 +1,6 @@
 //! Stacks reach their root however deep they are, and however the program was linked.
 
-use fathom_e2e::{Bench, assert_sampled, has_tool, resampling};
+use fathom_e2e::{Bench, assert_sampled, has_tool, python, python_with, resampling};
 
 #[test]
 fn a_stack_deeper_than_the_kernels_copy_gets_its_true_callers() {
@@ -123,5 +123,105 @@ fn no_stacks_keeps_only_the_innermost_function() {
             assert_eq!(stacks.weight(&["main", "heavy"]) + stacks.weight(&["[cut stack]", "heavy"]), 0);
             assert!(finished.stderr.contains("not recorded (--no-stacks)"), "{}", finished.stderr);
         }
+    });
+}
+
+/// Runs a program on each engine, and asserts that nearly all its stacks are whole and that each path holds.
+#[track_caller]
+fn assert_whole(words: impl Fn(&Bench) -> Vec<String>, paths: &[&[&str]]) {
+    for bench in Bench::each_engine() {
+        let words = words(&bench);
+        bench.collect(&Vec::from_iter(["--"].into_iter().chain(words.iter().map(String::as_str))));
+        let stacks = bench.stacks();
+        paths.iter().for_each(|path| stacks.assert_path(path));
+        assert_sampled!(stacks.share(&["[cut stack]"]) < 0.03, "{stacks:?}");
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn odd_frames(mode: &'static str, flag: &'static str) -> impl Fn(&Bench) -> Vec<String> {
+    move |bench| vec![bench.build("odd_frames.c", &[flag, "-ldl"]), mode.to_owned()]
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn data_under_the_frame_pointer_is_not_taken_for_the_kernels_markers() {
+    resampling(|| {
+        let bench = Bench::new();
+        bench.collect(&["--", &bench.build("odd_frames.c", &["-ldl"]), "markers"]);
+        let stacks = bench.stacks();
+        let own = stacks.weight_where(|frames| frames.ends_with(&["markers".to_owned(), "chasing".to_owned()]));
+        assert_sampled!(own as f64 > 0.9 * stacks.total() as f64, "{stacks:?}");
+    });
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn assembly_without_unwind_tables_has_its_true_caller() {
+    resampling(|| {
+        for flag in ["-fomit-frame-pointer", "-fno-omit-frame-pointer"] {
+            let paths: [&[_]; 3] = [
+                &["main", "calls_bare", "bare"],
+                &["main", "calls_saving", "saving"],
+                &["main", "calls_aligning", "aligning"],
+            ];
+            assert_whole(odd_frames("assembly", flag), &paths);
+        }
+        assert_whole(odd_frames("gmp", "-O2"), &[&["_start", "main", "multiplies", "__gmpn_mul_n"]]);
+    });
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_fibers_stack_is_whole_at_its_own_root() {
+    resampling(|| assert_whole(odd_frames("fibers", "-O2"), &[&["fiber", "in_fiber"]]));
+}
+
+#[test]
+fn so_are_those_of_greenlets_and_of_pythons_perf_trampolines() {
+    const WORK: &str =
+        "import time\ndef inner():\n  while time.process_time() < 1: sum(range(9999))\ndef outer(): inner()\n";
+    let running = |python: Option<String>, option: &str, start: &str| {
+        let words = python.map(|python| [python, option.to_owned(), "-c".to_owned(), format!("{WORK}{start}")]);
+        words.into_iter().for_each(|words| assert_whole(|_| words.to_vec(), &[&["outer", "inner"]]));
+    };
+    resampling(|| {
+        running(python_with("greenlet"), "-B", "import greenlet; greenlet.greenlet(outer).switch()");
+        running(python("python3.12"), "-Xperf", "outer()");
+    });
+}
+
+#[test]
+fn a_matrix_product_in_openblas_reaches_its_python_caller() {
+    const WORK: &str = "import numpy, time\nmatrix = numpy.ones((500, 500))\n\
+        def square():\n  while time.process_time() < 1.5: matrix @ matrix\nsquare()";
+    resampling(|| {
+        let Some(python) = python_with("numpy") else { return };
+        let words = ["env", "OPENBLAS_NUM_THREADS=1", &python, "-c", WORK].map(str::to_owned);
+        assert_whole(|_| words.to_vec(), &[&["<module>", "square"]]);
+    });
+}
+
+#[test]
+fn a_stack_in_luajits_interpreter_is_whole_only_if_it_reaches_the_start() {
+    const WORK: &str =
+        "local function f(n) return n < 2 and n or f(n - 1) + f(n - 2) end while os.clock() < 0.5 do f(20) end";
+    resampling(|| {
+        for bench in Bench::each_engine().filter(|_| has_tool("luajit")) {
+            bench.collect(&["--", "luajit", "-joff", "-e", WORK]);
+            let stacks = bench.stacks();
+            assert_sampled!(stacks.share(&["lua_cpcall"]) > 0.95, "{stacks:?}");
+        }
+    });
+}
+
+#[test]
+fn c_under_go_and_go_under_c_keep_their_callers() {
+    resampling(|| {
+        let built = Bench::new();
+        let Some(program) = has_tool("go").then(|| built.build("through_c.go", &[])) else { return };
+        let paths: [&[_]; 2] =
+            [&["main.main", "main.enterC", "work_in_c"], &["main.main", "main.enterC", "call_back", "main.workInGo"]];
+        assert_whole(|_| vec![program.clone()], &paths);
     });
 }

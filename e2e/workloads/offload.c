@@ -1,9 +1,11 @@
-// `offload device|transfer|host` is bound by that. It prints `spent KERNEL NANOSECONDS` by its own clock.
+// `offload device|transfer|host` is bound by that, and `offload recorded` runs a command buffer. It prints `spent KERNEL NANOSECONDS` by its own clock.
 #define CL_TARGET_OPENCL_VERSION 300
+#define CL_ENABLE_BETA_EXTENSIONS
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #include "spin.h"
 
 #include <CL/cl.h>
+#include <CL/cl_ext.h>
 
 static const char *SOURCE =
     "kernel void iterate(global float *values, int rounds) {\n"
@@ -40,6 +42,16 @@ OWN_FRAME void upload(cl_mem buffer, const void *data, size_t size) {
     CHECK(clReleaseEvent(event));
 }
 
+OWN_FRAME int replay(cl_platform_id platform) {
+#define EXTENSION(name) ((name##_fn)clGetExtensionFunctionAddressForPlatform(platform, #name))
+    size_t items = ITEMS;
+    cl_command_buffer_khr commands = EXTENSION(clCreateCommandBufferKHR)(1, queues, NULL, NULL);
+    CHECK(EXTENSION(clCommandNDRangeKernelKHR)(commands, NULL, NULL, kernel, 1, NULL, &items, NULL, 0, NULL, NULL, NULL));
+    CHECK(EXTENSION(clFinalizeCommandBufferKHR)(commands));
+    CHECK(EXTENSION(clEnqueueCommandBufferKHR)(0, NULL, commands, 0, NULL, NULL));
+    return clFinish(queues[0]);
+}
+
 OWN_FRAME void think(void) { BURN(60); }
 
 int main(int count, char **words) {
@@ -60,6 +72,8 @@ int main(int count, char **words) {
     char *data = memset(malloc(LARGE), 1, LARGE);
     upload(buffer, data, 4 * ITEMS);
     launch(1);
+
+    if (!strcmp(mode, "recorded")) return replay(platform);
 
     long long spent = 0;
     for (int round = 0; round < 10; round++) {

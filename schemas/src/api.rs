@@ -76,6 +76,7 @@ named_enums! {
         Ready = "ready" "Ready",
         Limited = "limited" "Limited",
         Unavailable = "unavailable" "Unavailable",
+        Unchecked = "unchecked" "Not checked",
     }
 
     ExportFormat {

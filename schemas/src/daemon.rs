@@ -120,6 +120,9 @@ pub struct DebugSearch {
     pub folders: Vec<String>,
     pub debuginfod_urls: Vec<String>,
     pub debuginfod_cache: Option<String>,
+    /// A file of HTTP headers, one on each line.
+    #[serde(default)]
+    pub debuginfod_headers: Option<String>,
     /// For all downloads of one run together.
     pub debuginfod_seconds: u64,
 }

@@ -80,7 +80,7 @@ const PIPELINE: &[Field] = &[
     number("memory_bound", "Memory", Share, "Of all slots, those that waited for loads and stores."),
     number("core_bound", "", Share, "The rest of `back_end_bound`."),
     number("branch_miss_rate", "Branch Misses", Share, "The branches that were mispredicted."),
-    number("cache_miss_rate", "Cache Misses", Share, "The references to the last cache that missed."),
+    number("cache_miss_rate", "Cache Misses", Share, "The references to the last cache that missed; on AMD, to L2."),
     FAULTS,
     number("context_switches", "Switches", Count, "The context switches."),
 ];

@@ -304,6 +304,8 @@ tables! {
         address: u64,
         /// Its instructions.
         bytes: Vec<u8>,
+        /// The compiler's `-O`, `-m` and `-f` flags, where debug information has them.
+        flags: Option<String>,
     }
 }
 

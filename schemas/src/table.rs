@@ -104,7 +104,7 @@ impl Table {
     pub fn flame_columns(&self) -> Option<(usize, usize)> {
         let stacks = self.column("stack_id")?;
         let weights = WEIGHT_COLUMNS.iter().filter_map(|name| self.column(name)).find(|&found| self.is_numeric(found));
-        weights.map(|weights| (stacks, weights)).or_else(|| self.with_values(stacks))
+        weights.map(|weights| (stacks, weights)).or_else(|| self.with_values(stacks, &NUMBERED_COLUMNS))
     }
 
     /// The first column of times and the last other one of numbers, if the table can be shown as a chart.
@@ -112,11 +112,12 @@ impl Table {
         let is_time = |name: &str| name.starts_with("time") || name == "start_ns";
         self.with_values(
             (0..self.columns.len()).find(|&column| is_time(&self.columns[column]) && self.is_numeric(column))?,
+            &[],
         )
     }
 
-    fn with_values(&self, key: usize) -> Option<(usize, usize)> {
-        let is_label = |name: &str| name.ends_with("_id") || NUMBERED_COLUMNS.contains(&name);
+    fn with_values(&self, key: usize, labels: &[&str]) -> Option<(usize, usize)> {
+        let is_label = |name: &str| name.ends_with("_id") || labels.contains(&name);
         let is_value = |&column: &usize| column != key && self.is_numeric(column) && !is_label(&self.columns[column]);
         Some((key, (0..self.columns.len()).rfind(is_value)?))
     }

@@ -241,7 +241,7 @@ mod tests {
     #[test]
     fn a_callers_address_falls_on_its_call() {
         let sampled = vec![Instruction { address: 0x1005, total: 9, ..Instruction::default() }];
-        let code = Code { module: 0, address: 0x1000, bytes: vec![0x55, 0xe8, 0xfa, 0x00, 0x00, 0x00, 0xc3] };
+        let code = Code { address: 0x1000, bytes: vec![0x55, 0xe8, 0xfa, 0x00, 0x00, 0x00, 0xc3], ..Code::default() };
         let shown: Vec<_> = with_code(sampled, vec![code]).into_iter().map(|row| (row.text, row.total)).collect();
         assert_eq!(shown, [("push    rbp".into(), 0), ("call    0x1100".into(), 9), ("ret".into(), 0)]);
     }

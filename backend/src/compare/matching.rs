@@ -100,7 +100,7 @@ impl Pairs {
 }
 
 /// For each file of the second list, the one of the first whose path ends most like it. A checkout may be anywhere.
-pub fn same_files<'a>(files: [BTreeSet<&'a str>; 2]) -> FxHashMap<&'a str, &'a str> {
+pub fn same_files(files: [BTreeSet<&str>; 2]) -> FxHashMap<&str, &str> {
     let files = files.map(Vec::from_iter);
     let mut pairs = Pairs::new(files.each_ref().map(Vec::len));
     for parts in [usize::MAX].into_iter().chain((1..=MAX_PATH_PARTS).rev()) {

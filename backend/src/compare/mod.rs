@@ -153,15 +153,19 @@ mod tests {
 
     use super::*;
     use crate::profile::Profile;
-    use crate::profile::testing::{block_on, select};
+    use crate::profile::testing::{add_run, block_on};
 
     /// Each line of a run is repeated, so that it has enough samples for a verdict.
     fn sides(base: &str, new: &str, filter: &str) -> Sides {
         let many = |text: &str| text.split('|').map(|line| format!("{line} 1\n").repeat(200)).collect::<String>();
-        let (folder, filter) = (tempfile::tempdir().unwrap(), filter.to_owned());
-        let run = crate::profile::testing::add_run(&fathom_store::Results::new(folder.path()), &many(base));
-        let base = Arc::new(Profile::open(&run, crate::profile::Detail::Samples).unwrap());
-        block_on(Sides::new(select(&many(new), &filter), &base, None)).unwrap()
+        let (folder, filter) = (tempfile::tempdir().unwrap(), Query::parse(filter).view().unwrap().filter);
+        let [base, new] = [base, new].map(|text| {
+            let run = add_run(&fathom_store::Results::new(folder.path()), &many(text));
+            let mut profile = Profile::open(&run, crate::profile::Detail::Samples).unwrap();
+            profile.snapshot.manifest.status = fathom_schemas::manifest::Status::Complete;
+            Arc::new(profile)
+        });
+        block_on(async { Sides::new(Selection::new(&new, &filter).await?, &base, None).await }).unwrap()
     }
 
     fn verdicts(sides: &Sides, query: &str) -> String {

@@ -39,7 +39,8 @@ fn is_system_library(module: &Module) -> bool {
 fn tell_apart(modules: &mut [Module]) {
     let (mut first_paths, mut by_name) = (FxHashMap::default(), FxHashMap::<&str, Vec<(usize, &str)>>::default());
     for (index, module) in modules.iter().enumerate().filter(|(_, module)| !is_system_library(module)) {
-        let path = *first_paths.entry(module.build_id.as_ref().unwrap_or(&module.path)).or_insert(&module.path);
+        let build = (&module.name, module.build_id.as_ref().unwrap_or(&module.path));
+        let path = *first_paths.entry(build).or_insert(&module.path);
         by_name.entry(&module.name).or_default().push((index, path));
     }
     let mut names = Vec::new();

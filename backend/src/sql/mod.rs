@@ -196,7 +196,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let results = Results::new(folder.path());
         crate::threading::testing::add_run(&results, "0: 0-5 run work; 5-9 mutex gate");
-        let query = "select sum(self_weight) w from functions join events using (run, event) where event = 'wall_time'";
+        let query =
+            "select sum(self_weight) w from functions f join events using (run, event) where f.event = 'wall_time'";
         assert_eq!(block_on(run(&results, None, query, Limits::default())).unwrap().table.csv(), "w\n9000000\n");
     }
 

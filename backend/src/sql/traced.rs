@@ -94,7 +94,7 @@ pub fn accesses(profile: Arc<Profile>, scan: Scan) -> Rows {
                 named.map(|(row, block)| block.map(|stack| &names[&stack]).or(row.object.as_ref()).map(String::as_str)),
             ),
             "level" => texts(rows.map(|row| row.level.as_deref())),
-            "latency" => ints(rows.map(|row| row.latency.map(i64::from))),
+            "latency" => ints(rows.map(|row| row.latency.filter(|&cycles| cycles > 0).map(i64::from))),
             "contended" => {
                 Arc::new(rows.map(|row| row.level.as_ref().map(|_| row.is_contended)).collect::<BooleanArray>())
             }

@@ -77,6 +77,12 @@ fn unavailable(message: &str) -> Shortfall {
     Shortfall(Readiness::Unavailable, cause.to_owned(), fix.to_owned())
 }
 
+/// A stage that did not get its full time says nothing about its analysis.
+fn out_of_time() -> Shortfall {
+    let cause = format!("the check had used up its {WHOLE_LIMIT:?}, as it does on a busy machine");
+    Shortfall(Readiness::Unchecked, cause, "Run it again when the machine is less busy.".to_owned())
+}
+
 /// A sentence as the end of another.
 fn lowered(sentence: &str) -> String {
     let (first, rest) = sentence.split_once(' ').unwrap_or((sentence, ""));
@@ -95,7 +101,11 @@ impl Bench<'_> {
     /// Runs `fathom` with `arguments`, and returns its standard output.
     fn stage(&mut self, name: &str, limit: Duration, arguments: &[&str]) -> Result<String, Shortfall> {
         let (out, errors, started) = (self.folder.join("out"), self.folder.join("errors"), Instant::now());
-        let limit = limit.min(self.deadline.saturating_duration_since(started));
+        let left = self.deadline.saturating_duration_since(started);
+        let (is_hurried, limit) = (left < limit, limit.min(left));
+        if limit.is_zero() {
+            return Err(out_of_time());
+        }
         let run = || -> std::io::Result<_> {
             let mut command = Command::new(own_program());
             command
@@ -126,6 +136,7 @@ impl Bench<'_> {
             Ok(Some(status)) if status.success() => Ok(fs::read_to_string(&out).unwrap_or_default()),
             Ok(Some(status)) if printed.is_empty() => Err(unavailable(&format!("{name} ended with {status}"))),
             Ok(Some(_)) => Err(unavailable(error_in(&printed))),
+            Ok(None) if is_hurried => Err(out_of_time()),
             Ok(None) => Err(unavailable(&format!(
                 "{name} did not end within {limit:.0?}. Try again when the machine is less busy. If it recurs: {REPORT_IT}"
             ))),
@@ -233,7 +244,9 @@ fn verdict(rows: &[DoctorRow]) -> String {
         let listed: String = rows.iter().filter(|row| row.status == *status).map(describe).collect();
         format!("{}:\n{}", status.label(), if listed.is_empty() { "    nothing\n" } else { &listed })
     };
-    Readiness::ALL.iter().map(section).collect()
+    let is_shown =
+        |status: &&Readiness| **status != Readiness::Unchecked || rows.iter().any(|row| row.status == **status);
+    Readiness::ALL.iter().filter(is_shown).map(section).collect()
 }
 
 fn bundle(results: &Results, examined: &Examined) -> String {
@@ -283,10 +296,9 @@ impl Doctor {
                 path.display()
             ));
         }
-        let works = examined
-            .rows
-            .iter()
-            .any(|row| row.analysis == Analysis::Hotspots.name() && row.status != Readiness::Unavailable);
+        let works = examined.rows.iter().any(|row| {
+            row.analysis == Analysis::Hotspots.name() && matches!(row.status, Readiness::Ready | Readiness::Limited)
+        });
         Ok(if works { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }

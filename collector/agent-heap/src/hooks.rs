@@ -1,4 +1,4 @@
-//! The functions that stand before the allocator's. C++'s `new` and `reallocarray` reach them through those.
+//! The functions that stand before the allocator's. `reallocarray` and the C++ library's `new` call those.
 
 use std::ffi::c_void;
 

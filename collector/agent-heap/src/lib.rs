@@ -9,6 +9,9 @@ mod hooks;
 #[allow(unsafe_code)]
 mod next;
 #[allow(unsafe_code)]
+#[cfg(target_arch = "x86_64")]
+mod operators;
+#[allow(unsafe_code)]
 mod preload;
 mod sampled;
 mod sampler;

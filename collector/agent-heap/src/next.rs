@@ -96,6 +96,11 @@ impl Symbol {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
+pub fn named(name: &CStr) -> Option<usize> {
+    ALL.iter().find(|symbol| symbol.0 == name)?.address()
+}
+
 /// A zeroed block, or 0.
 pub fn early(size: usize) -> usize {
     let words = size.min(8 * EARLY_WORDS).div_ceil(16) * 2 + 2;

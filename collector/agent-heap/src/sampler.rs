@@ -20,6 +20,11 @@ pub fn start() {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
+pub fn has_started() -> bool {
+    LEFT.get().is_some()
+}
+
 fn random() -> u64 {
     scrambled(STEP.fetch_add(1, Relaxed))
 }

@@ -13,6 +13,10 @@ extern "C" fn at_load() {
     writer::follow_forks();
     next::resolve();
     start();
+    #[cfg(target_arch = "x86_64")]
+    if sampler::has_started() && !sandbox::may_be_filtered() {
+        shared::keeping_errno(crate::operators::watch);
+    }
 }
 
 #[used]

@@ -11,6 +11,7 @@ const DT_RELA: usize = 7;
 const DT_RELASZ: usize = 8;
 const DT_STRSZ: usize = 10;
 const DT_JMPREL: usize = 23;
+const DT_GNU_HASH: usize = 0x6fff_fef5;
 /// `GLOB_DAT` and `JUMP_SLOT`, the relocations that fill a slot of the global offset table.
 const SLOT_KINDS: [u32; 2] = if cfg!(target_arch = "x86_64") { [6, 7] } else { [1025, 1026] };
 
@@ -116,22 +117,59 @@ impl Object<'_> {
         })
     }
 
-    fn store(&self, slot: usize, hook: usize) -> bool {
+    /// The entry of the symbol table that defines `name`, found as the loader finds it.
+    fn definition(&self, name: &CStr) -> Option<*const libc::Elf64_Sym> {
+        let (symbols, names) = self.dynamic_address(DT_SYMTAB).zip(self.dynamic_address(DT_STRTAB))?;
+        let table = self.dynamic_address(DT_GNU_HASH)? as *const u32;
+        let hash = name.to_bytes().iter().fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+        // SAFETY: the table has a header of four numbers, a filter of 64-bit words, the buckets, and then a hash for each
+        // symbol from `first` on. The last hash of a bucket's symbols is odd.
+        unsafe {
+            let [bucket_count, first, filter_words, _] = *table.cast::<[u32; 4]>();
+            let buckets = table.add(4 + 2 * filter_words as usize);
+            let mut index =
+                Some(*buckets.add(hash.checked_rem(bucket_count)? as usize)).filter(|&index| index >= first.max(1))?;
+            loop {
+                let symbol = (symbols as *const libc::Elf64_Sym).add(index as usize);
+                if CStr::from_ptr((names + (*symbol).st_name as usize) as *const c_char) == name {
+                    return Some(symbol);
+                }
+                if *buckets.add((bucket_count + index - first) as usize) & 1 == 1 {
+                    return None;
+                }
+                index += 1;
+            }
+        }
+    }
+
+    /// Has the loader bind later calls of one of its functions to `hook`, as those of a library that is yet to be loaded.
+    /// It makes system calls.
+    pub fn redefine(&self, name: &CStr, hook: usize) -> bool {
+        let value_of =
+            |symbol: *const libc::Elf64_Sym| symbol as usize + std::mem::offset_of!(libc::Elf64_Sym, st_value);
+        self.definition(name).is_some_and(|symbol| self.store(value_of(symbol), hook.wrapping_sub(self.base())))
+    }
+
+    /// Code is left alone, since a security policy may keep a page that was written from being executed again.
+    fn store(&self, slot: usize, word: usize) -> bool {
         // SAFETY: the call only reads a constant.
         let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let page_of = |address: usize| address / page_bytes * page_bytes;
+        let segment = self.segments(libc::PT_LOAD).find(|(range, _)| range.contains(&slot));
+        let Some((_, flags)) = segment.filter(|(_, flags)| flags & libc::PF_X == 0 || flags & libc::PF_W != 0) else {
+            return false;
+        };
         // The loader has made the whole pages of this segment read-only.
         let mut sealed = self.segments(libc::PT_GNU_RELRO);
-        let is_sealed = sealed.any(|(range, _)| (page_of(range.start)..page_of(range.end)).contains(&slot));
-        let is_data =
-            self.segments(libc::PT_LOAD).any(|(range, flags)| range.contains(&slot) && flags & libc::PF_W != 0);
+        let is_sealed = flags & libc::PF_W == 0
+            || sealed.any(|(range, _)| (page_of(range.start)..page_of(range.end)).contains(&slot));
         // SAFETY: the page is this object's data, and gets back the rights that it had.
         let protect = |rights| unsafe { libc::mprotect(page_of(slot) as *mut c_void, page_bytes, rights) } == 0;
-        if !is_data || (is_sealed && !protect(libc::PROT_READ | libc::PROT_WRITE)) {
+        if is_sealed && !protect(libc::PROT_READ | libc::PROT_WRITE) {
             return false;
         }
-        // SAFETY: the slot is an aligned word that can be written now. Other threads see the old function or the hook.
-        unsafe { AtomicUsize::from_ptr(slot as *mut usize) }.store(hook, Relaxed);
+        // SAFETY: the slot is an aligned word that can be written now. Other threads see the old word or the new.
+        unsafe { AtomicUsize::from_ptr(slot as *mut usize) }.store(word, Relaxed);
         !is_sealed || protect(libc::PROT_READ)
     }
 }

@@ -12,6 +12,8 @@ use super::{Binary, Identity, MappedFile};
 use crate::{procfs, sys};
 
 const MAX_IMAGE_BYTES: u64 = 512 << 20;
+const ELF_64: &[u8] = b"\x7fELF\x02";
+
 type Header = FileHeader64<Endianness>;
 
 pub fn from_memory(code: &MappedFile, tid: u32) -> Option<Binary> {
@@ -25,12 +27,14 @@ pub fn from_memory(code: &MappedFile, tid: u32) -> Option<Binary> {
     let parts: Vec<&MappedFile> = all.iter().map(|(_, part)| part).filter(|part| part.identity == *inode).collect();
     let size =
         parts.iter().map(|part| part.offset + (part.end - part.start)).max().filter(|&size| size <= MAX_IMAGE_BYTES)?;
+    // To read a large mapping of shared memory would fill it with pages, so its kind is checked first.
+    let first = parts.iter().find(|part| part.offset == 0)?;
+    (sys::memory::bytes(tid, first.start, ELF_64.len()) == ELF_64).then_some(())?;
     let mut image = vec![0; size as usize];
     // Where two mappings share a page of the file, the lower one has not been written to.
     for part in parts.iter().rev() {
         sys::memory::read(tid, part.start, &mut image[part.offset as usize..][..(part.end - part.start) as usize]);
     }
-    image.starts_with(b"\x7fELF\x02").then_some(())?;
     image[offset_of!(Header, e_shoff)..][..8].fill(0);
     image[offset_of!(Header, e_shnum)..][..4].fill(0);
     let mut binary = Binary::parse(image.into()).ok()?;

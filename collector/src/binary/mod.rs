@@ -12,7 +12,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use object::{CompressionFormat, Object, ObjectSection, ObjectSegment};
+use object::{CompressionFormat, Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
 pub use image::dynamic_symbols;
 pub use locate::{Identity, MappedFile, locate, vdso};
@@ -220,6 +220,11 @@ impl Binary {
 
     pub fn is_node(&self) -> bool {
         *self.is_node.get_or_init(|| crate::jit::perf_map::is_node(self))
+    }
+
+    pub fn exports(&self, function: &str) -> bool {
+        let is_it = |symbol: object::Symbol| symbol.is_definition() && symbol.name() == Ok(function);
+        self.elf().is_some_and(|elf| elf.dynamic_symbols().any(is_it))
     }
 
     fn cfi(&self) -> &Cfi {

@@ -134,7 +134,7 @@ impl Prober<'_> {
                 Some(Diagnostic::info(
                     lack::LOADS,
                     "This machine cannot sample loads, which takes Intel's PEBS or AMD's IBS.",
-                    "Use bare metal. On AMD before Linux 6.14, also run Fathom with sudo.",
+                    "Use bare metal. AMD also needs Linux 6.2 or later, and before 6.14 sudo.",
                 ))
             }
             _ => None,

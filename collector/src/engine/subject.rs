@@ -84,9 +84,9 @@ impl Subject {
             Target::Cgroup(path) => {
                 // `/proc/PID/cgroup` prints paths from the hierarchy's root.
                 let below = |root: &str| Path::new(root).join(path.trim_start_matches('/'));
-                let places = [PathBuf::from(path), below("/sys/fs/cgroup"), below("/sys/fs/cgroup/unified")];
-                let folder = places
-                    .into_iter()
+                let roots = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/perf_event"];
+                let folder = std::iter::once(PathBuf::from(path))
+                    .chain(roots.map(below))
                     .find(|folder| folder.is_absolute() && folder.join("cgroup.procs").is_file())
                     .ok_or_else(|| {
                         Error::refused(

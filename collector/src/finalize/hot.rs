@@ -9,7 +9,7 @@ use fathom_store::CodeTables;
 use rustc_hash::FxHashMap;
 
 use super::source::Build;
-use crate::symbols::DebugFiles;
+use crate::symbols::Namer;
 
 /// A file or function is hot from one part in this many of the run's CPU time.
 const HOT_SHARE: i64 = 200;
@@ -144,11 +144,11 @@ impl Hot {
         read.filter(|source| room.checked_sub(source.text.len()).map(|left| room = left).is_some()).collect()
     }
 
-    pub fn code(&self, files: &mut DebugFiles) -> Vec<Code> {
+    pub fn code(&self, namer: &mut Namer) -> Vec<Code> {
         let mut code: Vec<Code> = self.generated.iter().map(|(_, row)| row.clone()).collect();
         for (module, addresses) in self.modules.values().filter(|(_, addresses)| self.is_hot(addresses.values().sum()))
         {
-            let Some(binary) = files.local_binary(module) else { continue };
+            let Some(binary) = namer.files().local_binary(module) else { continue };
             let mut functions: BTreeMap<(u64, u64), i64> = BTreeMap::new();
             for (range, weight) in
                 addresses.iter().filter_map(|(address, weight)| Some((binary.function_around(*address)?, weight)))
@@ -159,7 +159,8 @@ impl Hot {
                 functions.into_iter().filter(|((_, size), weight)| self.is_hot(*weight) && *size <= MAX_FUNCTION_BYTES)
             {
                 let bytes = binary.bytes_from(address).and_then(|bytes| bytes.slice(0, size));
-                code.extend(bytes.map(|bytes| Code { module: module.id, address, bytes: bytes.to_vec() }));
+                let flags = namer.flags_at(module, &binary, address);
+                code.extend(bytes.map(|bytes| Code { module: module.id, address, bytes: bytes.to_vec(), flags }));
             }
         }
         code

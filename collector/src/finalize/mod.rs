@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use fathom_schemas::daemon::DebugSearch;
-use fathom_schemas::manifest::{Diagnostic, Manifest, Status, Tally};
+use fathom_schemas::manifest::{Diagnostic, FORMAT_VERSION, Manifest, Status, Tally};
 use fathom_schemas::stored::{Access, Allocation, Frame, GpuOp, Location, Sample, module_kind};
 use fathom_store::journal::{Journal, Traced};
 use fathom_store::{CodeTables, Results, Run, Staging};
@@ -119,7 +119,7 @@ pub(crate) fn publish_with(
     staging.write(&tasks.threads)?;
     staging.write(&tasks.marks)?;
     staging.write(&[hot.sources(), kernels.sources].concat())?;
-    staging.write(&hot.code(namer.files()))?;
+    staging.write(&hot.code(namer))?;
 
     let mut waits = staging.table()?;
     journal.waits().try_for_each(|rows| waits.append(&rows))?;
@@ -149,6 +149,8 @@ pub(crate) fn publish_with(
     samples.finish()?;
     staging.write_totals(manifest.sampling.default_event)?;
     staging.publish()?;
+    // The journal may be an earlier release's.
+    manifest.format_version = FORMAT_VERSION;
 
     if status != Status::Recovered {
         manifest.tally.collector_cpu_ns += sys::thread_cpu_ns();

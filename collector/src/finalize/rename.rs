@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use fathom_schemas::daemon::DebugSearch;
+use fathom_schemas::manifest::{FORMAT_VERSION, Manifest};
 use fathom_schemas::rows::Row;
 use fathom_schemas::stored::{Frame, Sample, Source, Total, module_kind};
 use fathom_store::{CodeTables, Run, Snapshot, Staging};
@@ -60,7 +61,7 @@ pub fn rename(run: &Run, search: &DebugSearch) -> Result<Renamed> {
     staging.take_rest(run, Some(Total::TABLE))?;
     staging.write_totals(snapshot.manifest.sampling.default_event)?;
     staging.publish()?;
-    let mut manifest = snapshot.manifest;
+    let mut manifest = Manifest { format_version: FORMAT_VERSION, ..snapshot.manifest };
     replace_naming_diagnostics(&mut manifest, &namer);
     run.write_manifest(&manifest)?;
     log.info(format_args!("named again: {} of {} addresses improved", outcome.improved, outcome.locations));

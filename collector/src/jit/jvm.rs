@@ -72,9 +72,19 @@ fn refuses_attach(pid: u32, scratch: &Scratch) -> bool {
 fn is_ready(pid: u32) -> bool {
     let caught =
         procfs::field(&format!("/proc/{pid}/status"), "SigCgt").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
-    let is_dispatcher = |tid| procfs::Stat::of(pid, tid).is_some_and(|stat| stat.name == "Signal Dispatch");
-    caught.is_some_and(|mask| mask >> (signals::SIGQUIT - 1) & 1 == 1)
-        && procfs::tids(pid).into_iter().any(is_dispatcher)
+    caught.is_some_and(|mask| mask >> (signals::SIGQUIT - 1) & 1 == 1) && has_thread(pid, "Signal ")
+}
+
+/// A long name is cut at its end, or from Java 26 on in its middle.
+fn has_thread(pid: u32, prefix: &str) -> bool {
+    procfs::tids(pid)
+        .into_iter()
+        .any(|tid| procfs::Stat::of(pid, tid).is_some_and(|stat| stat.name.starts_with(prefix)))
+}
+
+/// Under `-Xrs` a JVM takes no signal, and listens from its start.
+fn is_running(pid: u32) -> bool {
+    is_ready(pid) || has_thread(pid, "Attach ")
 }
 
 /// None if the JVM is not ready yet, or has gone.
@@ -98,7 +108,7 @@ fn connect(pid: u32, scratch: &Scratch) -> Result<Option<UnixStream>, &'static s
         let _ = fs::remove_file(&trigger);
     }
     match stream {
-        _ if !is_ready(pid) => Ok(None),
+        _ if !is_running(pid) => Ok(None),
         Err(_) => Err(NO_ANSWER),
         Ok(stream) => Ok(Some(stream)),
     }
@@ -127,7 +137,7 @@ impl Target {
         let Some(stream) = connect(self.pid, &self.scratch)? else { return Ok(None) };
         let map = PrivateMap::claim(&self.ledger, self.pid, self.scratch.clone());
         let outcome = match ask_for_map(stream) {
-            _ if !is_ready(self.pid) => Ok(None),
+            _ if !is_running(self.pid) => Ok(None),
             // It may still write the map, so the file stays until its end.
             Err(_) => return Err(NO_ANSWER),
             Ok(answer) if answer.starts_with("0\n") => Ok(Snapshot::take(&self.scratch, asked_ns)),

@@ -31,6 +31,9 @@ impl Load {
             (1..=4 | 11, true) => "remote cache",
             (13, true) => "remote RAM",
             (number @ 1..=4, _) => ["L1", "L2", "L3", "L4"][number as usize - 1],
+            (5, _) => "L2 miss buffer",
+            (6, _) => "memory-side cache",
+            (8, _) => "uncached",
             (9, _) => "CXL",
             (10, _) => "I/O",
             (11, _) => "another cache",
@@ -54,6 +57,10 @@ mod tests {
         assert_eq!(load(0x42, 3, 0x10 << 19), Load { level: "L3", latency: 90, is_contended: true });
         let levels = [load(0x12, 0, 0), load(0x102, 15, 0), load(2, 13, 1 << 37), load(0x44, 3, 0), load(1, 15, 0)];
         assert_eq!(levels.map(|load| load.level), ["fill buffer", "remote RAM", "remote RAM", "beyond L3", "unknown"]);
+        assert_eq!(
+            [5, 6, 8].map(|number| load(2, number, 0).level),
+            ["L2 miss buffer", "memory-side cache", "uncached"]
+        );
         assert_eq!(Load::of(4 | 0xa << 5, 1), None);
     }
 }

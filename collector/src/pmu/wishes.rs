@@ -16,7 +16,8 @@ const EACH_SLOWER: u64 = 4;
 /// At an interval of 1 ms. Memory Access is about faults, and a run may have few.
 const FAULT_PERIOD: u64 = 31;
 const LOAD_PERIOD: u64 = 10_007;
-const IBS_PERIOD: u64 = 1 << 18;
+/// In cycles, so that it fires about as often as the clock.
+const IBS_PERIOD: u64 = 1 << 21;
 /// Any PMU has these. Each pair gives a ratio, so it is counted together.
 const RATIOS: [[&str; 2]; 5] = [
     ["cycles", "instructions"],
@@ -116,10 +117,21 @@ impl Wisher<'_> {
         Some(self.member(name.to_owned(), self.pmus.encode(name, None).ok()?, slower))
     }
 
+    /// On a hybrid processor, an event that names no kind of core is one event for each kind that has it, as in perf.
     fn asked(&mut self, name: &str) {
+        let cores = self.pmus.cores();
+        let on_core = |(pmu, cpus): &(String, Option<Vec<u32>>)| {
+            let encoded = self.pmus.encode(name, Some(pmu)).ok().filter(|encoded| !encoded.is_software())?;
+            let member = self.member(format!("{pmu}_{}", plain_name(name)), encoded, 1);
+            Some(Group { members: vec![Member { is_asked: true, ..member }], cpus: cpus.clone() })
+        };
+        let groups: Vec<Group> =
+            cores.iter().filter(|_| cores.len() > 1 && !name.contains('/')).filter_map(on_core).collect();
+        if !groups.is_empty() {
+            return self.wishes.groups.extend(groups);
+        }
         match self.pmus.encode(name, None) {
             Ok(encoded) => {
-                let cores = self.pmus.cores();
                 let core = cores.iter().find(|(pmu, _)| name.split('/').next() == Some(pmu));
                 let member = Member { is_asked: true, ..self.member(plain_name(name), encoded, 1) };
                 self.add([member], &core.and_then(|(_, cpus)| cpus.clone()));
@@ -267,6 +279,25 @@ mod tests {
         let sampled: Vec<_> = fast.members.iter().filter(|member| member.pace != Pace::Counted).collect();
         assert!(matches!(sampled[..], [clock] if clock.name == "cpu_core_cycles" && clock.payload == Payload::Group));
         assert_eq!(small.members[0].encoded, Encoded { kind: 10, config: [0x71, 0, 0] });
+    }
+
+    #[test]
+    fn on_a_hybrid_an_asked_event_is_opened_for_each_kind_of_core_that_has_it() {
+        let (_folder, pmus) = machine(&[("cpu_core", "0-1", &["mem-loads"]), ("cpu_atom", "2-3", &[])]);
+        let counters = ["r01c2", "mem-loads", "page-faults"].map(str::to_owned).to_vec();
+        let request = Recording { counters, ..Recording::new(Analysis::Hotspots, Target::System) };
+        let groups = Wishes::on(&request, &pmus, &Processor::default()).groups;
+        let asked = groups.iter().filter(|group| group.members[0].is_asked);
+        let asked = asked.map(|group| format!("{} {} {:?}", names(group), group.members[0].encoded.kind, group.cpus));
+        assert_eq!(
+            asked.collect::<Vec<_>>(),
+            [
+                "cpu_atom_r01c2 10 Some([2, 3])",
+                "cpu_core_r01c2 4 Some([0, 1])",
+                "cpu_core_mem_loads 4 Some([0, 1])",
+                "page_faults 1 None"
+            ]
+        );
     }
 
     #[test]

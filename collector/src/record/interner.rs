@@ -118,7 +118,7 @@ impl Interner {
 
     pub fn keep_code(&mut self, module: &Module, address: u64, bytes: Vec<u8>) {
         let module = self.module(module);
-        self.new_code.extend((!bytes.is_empty()).then_some(Code { module, address, bytes }));
+        self.new_code.extend((!bytes.is_empty()).then_some(Code { module, address, bytes, flags: None }));
     }
 
     /// The stack that is `parent` with one more frame inside.

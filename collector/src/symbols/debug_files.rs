@@ -37,8 +37,9 @@ pub fn debug_search_from_environment(folders: &[PathBuf]) -> DebugSearch {
             .collect(),
         debuginfod_cache: cache.and_then(|path| absolute(Path::new(&path))),
         debuginfod_seconds: variable("DEBUGINFOD_MAXTIME")
-            .and_then(|seconds| seconds.parse().ok().filter(|&seconds| seconds > 0))
-            .unwrap_or(DEFAULT_DEBUGINFOD_SECONDS),
+            .and_then(|seconds| seconds.parse().ok())
+            .map_or(DEFAULT_DEBUGINFOD_SECONDS, |seconds| if seconds == 0 { u64::MAX } else { seconds }),
+        debuginfod_headers: variable("DEBUGINFOD_HEADERS_FILE").and_then(|path| absolute(Path::new(&path))),
     }
 }
 

@@ -33,12 +33,17 @@ struct Declaration {
 }
 
 fn file_path(unit: UnitRef<Reader>, index: u64) -> Option<String> {
-    let header = unit.line_program.as_ref()?.header();
-    let file = header.file(index)?;
-    let text = |value| Some(unit.attr_string(value).ok()?.to_string_lossy().ok()?.into_owned());
-    let compiled_in = unit.comp_dir.as_ref().and_then(|folder| Some(folder.to_string_lossy().ok()?.into_owned()));
-    let folder = file.directory(header).filter(|_| file.directory_index() != 0).and_then(text);
-    let path: std::path::PathBuf = [compiled_in, folder, Some(text(file.path_name())?)].into_iter().flatten().collect();
+    let (folder, name) = match &unit.line_program {
+        Some(program) => {
+            let file = program.header().file(index)?;
+            let folder = file.directory(program.header()).filter(|_| file.directory_index() != 0);
+            (folder.and_then(|folder| unit.attr_string(folder).ok()), unit.attr_string(file.path_name()).ok()?)
+        }
+        // A split unit has no table of files. Its own name tells its statics from those of others.
+        None => (None, unit.name.clone()?),
+    };
+    let parts = [unit.comp_dir.clone(), folder, Some(name)].into_iter().flatten();
+    let path: std::path::PathBuf = parts.filter_map(|part| Some(part.to_string_lossy().ok()?.into_owned())).collect();
     Some(tidy(path.to_str()?))
 }
 

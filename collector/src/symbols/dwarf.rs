@@ -152,7 +152,8 @@ impl Dwarf {
         let mut frames = Vec::new();
         while let Some(frame) = found.next()?.filter(|_| frames.len() < MAX_INLINE_DEPTH) {
             let function = frame.function.as_ref().and_then(|function| function.raw_name().ok()).unwrap_or_default();
-            let language = frame.function.as_ref().and_then(|function| language_name(function.language?));
+            let language = frame.function.as_ref().and_then(|function| function.language);
+            let language = language.or_else(|| language_of(unit?)).and_then(language_name);
             let declared = unit.zip(frame.dw_die_offset).filter(|_| matches!(language, Some("c" | "c++")));
             let (defined_in, line) = declared.and_then(|(unit, entry)| self.declarations.scope(unit, entry)).unzip();
             frames.push(Frame {
@@ -167,6 +168,17 @@ impl Dwarf {
             });
         }
         Ok(frames)
+    }
+
+    /// GCC lists the flags after its own name. The others may hold paths and secrets.
+    pub fn flags(&self, address: u64) -> Option<String> {
+        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
+        let producer = unit.entry(unit.header.root_offset()).ok()?.attr_value(gimli::DW_AT_producer)?;
+        let producer = unit.attr_string(producer).ok()?;
+        let producer = producer.to_string_lossy().ok()?;
+        let is_kept =
+            |word: &&str| ["-O", "-m", "-f"].iter().any(|start| word.starts_with(start)) && !word.contains('/');
+        Some(producer.split(' ').filter(is_kept).collect::<Vec<_>>().join(" ")).filter(|flags| !flags.is_empty())
     }
 
     fn split_unit(&self, load: &SplitDwarfLoad<Reader>) -> Result<gimli::Dwarf<Reader>, Broken> {
@@ -206,6 +218,14 @@ pub(super) fn tidy(path: &str) -> String {
         }
     }
     tidy.to_string_lossy().into_owned()
+}
+
+/// Of a split unit, `addr2line` looks only at the skeleton, which has none.
+fn language_of(unit: gimli::UnitRef<Reader>) -> Option<DwLang> {
+    match unit.entry(unit.header.root_offset()).ok()?.attr_value(gimli::DW_AT_language)? {
+        gimli::AttributeValue::Language(language) => Some(language),
+        _ => None,
+    }
 }
 
 fn language_name(language: DwLang) -> Option<&'static str> {

@@ -29,7 +29,7 @@ use crate::cache::{Cache, lock};
 use crate::log::Log;
 use dwarf::Dwarf;
 use launchers::Twins;
-use table::SymbolTable;
+pub use table::SymbolTable;
 
 /// The codes of the diagnostics that naming gives begin with this, so that naming again can replace them.
 pub const DIAGNOSTIC_PREFIX: &str = "debug";
@@ -158,6 +158,25 @@ impl Namer {
         }
     }
 
+    /// The flags that the code at `address` was compiled with.
+    pub fn flags_at(&mut self, module: &Module, binary: &Arc<Binary>, address: u64) -> Option<String> {
+        let read = || lock(self.symbols_of(module, binary).dwarf.as_ref()?).flags(address);
+        catch_unwind(AssertUnwindSafe(read)).ok()?
+    }
+
+    fn symbols_of(&mut self, module: &Module, binary: &Arc<Binary>) -> Arc<Symbols> {
+        if self.open.len() >= MAX_OPEN_MODULES {
+            self.open.clear();
+        }
+        let key = Arc::as_ptr(binary) as usize;
+        let symbols = match self.open.get(&key) {
+            Some((_, symbols)) => symbols.clone(),
+            None => self.load(module, binary),
+        };
+        self.open.insert(key, (binary.clone(), symbols.clone()));
+        symbols
+    }
+
     fn name_in_kernel(&mut self, module: &Module, locations: &[(u32, u64)]) -> Vec<Frame> {
         let kernel = self.kernel.get_or_insert_with(|| KernelSymbols::current(&self.cache));
         let frame = |&(location, address): &(u32, u64)| match kernel.find(address) {
@@ -173,15 +192,7 @@ impl Namer {
         binary: &Arc<Binary>,
         locations: &[(u32, u64)],
     ) -> Result<Vec<Frame>, String> {
-        if self.open.len() >= MAX_OPEN_MODULES {
-            self.open.clear();
-        }
-        let key = Arc::as_ptr(binary) as usize;
-        let symbols = match self.open.get(&key) {
-            Some((_, symbols)) => symbols.clone(),
-            None => self.load(module, binary),
-        };
-        self.open.insert(key, (binary.clone(), symbols.clone()));
+        let symbols = self.symbols_of(module, binary);
         let mut problem = symbols.problem.clone();
         let frames =
             locations.iter().flat_map(|&(id, address)| symbols.frames(id, module, address, &mut problem)).collect();

@@ -226,12 +226,13 @@ mod tests {
 
     #[test]
     fn a_joint_that_has_only_had_one_caller_needs_no_read_until_it_has_another() {
-        let (mut joiner, usual) = (Joiner::default(), recursion_under(0x3000, 0));
+        let under = |caller| stack(0, &[vec![0x2000; 260], vec![caller, ROOT]].concat());
+        let (mut joiner, usual) = (Joiner::default(), under(0x3000));
         let too_late = |joiner: &mut Joiner, tick| joined_caller(joiner, tick, &usual, Vec::new());
         assert_eq!(too_late(&mut joiner, 0), None);
         (1..10).for_each(|tick| _ = joined_caller(&mut joiner, tick, &usual, usual.clone()));
         assert_eq!(too_late(&mut joiner, 10), Some(0x3000));
-        joined_caller(&mut joiner, 11, &usual, recursion_under(0x3100, 0));
+        joined_caller(&mut joiner, 11, &usual, under(0x3100));
         assert_eq!(too_late(&mut joiner, 12), None);
     }
 

@@ -180,6 +180,7 @@ fn step_at(cursor: Cursor, code: &mut impl Code) -> Option<Rc<Step>> {
 }
 
 /// The registers of the frame's caller, or why the walk ends with this frame.
+#[expect(clippy::result_large_err, reason = "the registers of a success are as large")]
 fn caller_of(cursor: Cursor, step: &Step, code: &mut impl Code, memory: &mut impl Memory) -> Result<Registers, End> {
     let registers = &cursor.registers;
     let found = match step {
@@ -230,6 +231,7 @@ fn caller_by_code(cursor: Cursor, code: &mut impl Code, memory: &mut impl Memory
     })
 }
 
+#[expect(clippy::result_large_err, reason = "the registers of a success are as large")]
 fn caller_without_table(cursor: Cursor, code: &mut impl Code, memory: &mut impl Memory) -> Result<Registers, End> {
     if let Some(outcome) = caller_by_code(cursor, code, memory) {
         return outcome;

@@ -65,6 +65,7 @@ impl Program {
                         line: Some(10 + 7 * site as u32),
                         inlined: depth < inlined,
                         language: Some("c++".into()),
+                        ..Frame::default()
                     }
                 }));
             }

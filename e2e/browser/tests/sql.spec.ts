@@ -17,7 +17,7 @@ test("Open as SQL returns the table's own numbers", async ({ page, viewer }) => 
   expect(name).toBe("second_phase");
 
   await page.getByRole("button", { name: "Open as SQL" }).click();
-  await expect(viewer.rows("Answer").nth(1).getByRole("gridcell")).toHaveText([name, "viewer", own, total].map(String));
+  await expect(viewer.rows("Answer").nth(1).getByRole("gridcell")).toHaveText([name, null, "viewer", own, total].map(String));
 });
 
 test("every view opens as a query that runs", async ({ page, viewer }) => {
@@ -75,4 +75,11 @@ test.describe("with queries that fail", () => {
     await ask(page, "select 6 * 7 as answer");
     await expect(viewer.rows("Answer")).toHaveText(["42"]);
   });
+});
+
+test("a query's flame graph draws its own rows, whatever the view before had", async ({ page, viewer, fathom }) => {
+  const sql = "select * from samples where event = 'cpu_time'";
+  await viewer.open({ run: "phases", view: "sql", search: "descend", as: "flame", sql });
+  await expect(page.getByText("Widths are the column")).toContainText("weight");
+  expect(await viewer.flameSeconds()).toBeCloseTo(fathom.number("phases", "select sum(weight) / 1e9 from samples where event = 'cpu_time'"), 2);
 });

@@ -22,7 +22,7 @@ use crate::profile::Profile;
 
 const LINE_BYTES: u64 = 64;
 const NOTABLE_FAULTS: f64 = 1000.0;
-const NEAR_LEVELS: [&str; 5] = ["L1", "fill buffer", "L2", "L3", "unknown"];
+const NEAR_LEVELS: [&str; 6] = ["L1", "fill buffer", "L2", "L2 miss buffer", "L3", "unknown"];
 
 /// For each access, the stack that allocated the sampled heap block that it fell in.
 pub fn heap_names(profile: &Profile) -> Vec<Option<u32>> {
@@ -70,6 +70,8 @@ impl Object<'_> {
 struct Sum<'a> {
     faults: i64,
     loads: i64,
+    /// Those that have a latency. AMD's IBS measures only the loads that miss L1.
+    timed_loads: i64,
     latency: i64,
     contended: i64,
     levels: Votes<&'a str>,
@@ -104,6 +106,7 @@ fn group<'a, K: Hash + Ord + Clone>(
         (sum.loads, sum.latency) = (sum.loads + i64::from(access.level.is_some()), sum.latency + latency);
         sum.contended += i64::from(access.is_contended);
         sum.touched.extend(access.address.filter(|_| access.is_contended).map(|address| (address, access.thread)));
+        sum.timed_loads += i64::from(latency > 0);
         let weight = if access.level.is_some() { latency } else { access.weight };
         sum.functions.add(scope.caller(access.stack).function, weight);
         sum.objects.add(object, weight);
@@ -120,7 +123,7 @@ impl Sum<'_> {
     fn cells(&self, scope: &Scope, all: i64) -> Vec<Value> {
         let (faults, has_loads) = (has_faults(scope).then_some(self.faults), scope.manifest.sampling.has_loads);
         let (loads, latency) = has_loads.then_some((self.loads, share(self.latency, all))).unzip();
-        row![faults, loads, latency, self.latency.checked_div(self.loads), self.levels.most()]
+        row![faults, loads, latency, self.latency.checked_div(self.timed_loads), self.levels.most()]
     }
 
     fn event(&self) -> Option<&'static str> {
@@ -179,7 +182,8 @@ pub fn levels(scope: &Scope) -> Rows {
     with_loads(scope)?;
     let (groups, all) = group(scope, |access, _| access.level.as_deref());
     let row = |(level, sum): (&str, Sum)| {
-        sum.row(scope, row![level, sum.loads, share(sum.latency, all), sum.latency / sum.loads])
+        let part = (sum.timed_loads > 0).then(|| share(sum.latency, all));
+        sum.row(scope, row![level, sum.loads, part, sum.latency.checked_div(sum.timed_loads)])
     };
     Ok(groups.into_iter().map(row).collect())
 }
@@ -229,7 +233,13 @@ pub fn fill(scope: &Scope, sheet: &mut Sheet) {
             has_faults(scope).then_some(faults).ok_or("The file has no page faults.".to_owned()),
         ),
         metric(0, "loads", "Load Samples", Unit::Count, of_loads(loads as f64)),
-        metric(1, "mean_latency", "Mean Latency in Cycles", Unit::Count, of_loads(share(latency, loads))),
+        metric(
+            1,
+            "mean_latency",
+            "Mean Latency in Cycles",
+            Unit::Count,
+            of_loads(share(latency, sum(|sum| sum.timed_loads))),
+        ),
         metric(1, "beyond_caches", "Latency beyond the Caches", Unit::Share, of_loads(far)),
         metric(1, "contended_loads", "On Contended Lines", Unit::Count, of_loads(sum(|sum| sum.contended) as f64)),
     ];

@@ -7,9 +7,11 @@ use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::Analysis;
 use fathom_schemas::row;
 use fathom_schemas::sheet::{Bar, Sheet, Tone};
+use fathom_schemas::stored::Code;
 use fathom_schemas::units::{Unit, percent, seconds, share};
 use fathom_schemas::view::Page;
 
+use super::build_advice::Build;
 use super::instructions::{OTHER, SCALAR};
 use super::regions::{self, Region};
 use super::scope::{Entry, Scope, Site, finding, part, ranked};
@@ -168,24 +170,20 @@ pub fn fill(scope: &Scope, sheet: &mut Sheet) {
     let is_own = |name| {
         let mut labels = scope.profile.functions.all.iter().map(|function| &function.label);
         labels.any(|label| {
-            (name == Some(label.name.as_str()) || name == Some(label.plain_name())) && label.kind.is_some_and(CodeKind::is_own)
+            (name == Some(label.name.as_str()) || name == Some(label.plain_name()))
+                && label.kind.is_some_and(CodeKind::is_own)
         })
     };
     let hot = Entry::all(&sheet.sections, Listing::Loops).filter(|row| row.number("cpu_ns") >= NOTABLE_SHARE * cpu_ns);
     for row in hot.filter(|row| is_own(row.text("function"))) {
-        let (optimising, native) = match row.text("file").is_some_and(|file| file.ends_with(".rs")) {
-            true => ("-C opt-level=3", "-C target-cpu=native"),
-            false => ("-O3", "-march=native"),
-        };
+        let start = row.text("address").and_then(|text| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok());
+        let holds_it =
+            |code: &&Code| start.is_some_and(|start| start.wrapping_sub(code.address) < code.bytes.len() as u64);
+        let build = Build::of(scope.code.iter().find(holds_it), row.text("file"));
         let (code, verdict) = match (row.text("kind"), row.number("bits") as u32) {
-            (Some("scalar"), _) => (
-                "scalar_loop",
-                format!(
-                    "is scalar. Try `{optimising} {native}`; the compiler's vectorization report says what prevents it."
-                ),
-            ),
+            (Some("scalar"), _) => ("scalar_loop", format!("is scalar. {}", build.for_scalar_loop())),
             (Some("packed"), 128) => {
-                ("narrow_loop", format!("uses vectors of only 128 bits. `{native}` allows wider ones."))
+                ("narrow_loop", format!("uses vectors of only 128 bits. {}", build.for_narrow_loop()))
             }
             _ => continue,
         };

@@ -1,6 +1,7 @@
 //! The sheets of Snapshot, HPC, Microarchitecture, Memory Access, Memory Consumption and GPU.
 
 mod accesses;
+mod build_advice;
 mod gpu;
 mod heap;
 mod hpc;

@@ -122,6 +122,15 @@ fn why_not(scope: &Scope, is_top_down: bool) -> String {
     scope.lack(&codes[..if !is_top_down { 1 } else { 3 - usize::from(scope.is_whole()) }], otherwise)
 }
 
+/// The kernel gives two pairs of generic events other meanings on AMD's processors.
+fn as_measured(scope: &Scope, (name, label): Named) -> Named {
+    match (name, scope.manifest.machine.cpu.contains("AMD")) {
+        ("cache_miss_rate", true) => (name, "L2 Cache Miss Rate"),
+        ("tlb_miss_rate", true) => (name, "Page Walks per L1 TLB Miss"),
+        _ => (name, label),
+    }
+}
+
 fn kinds(scope: &Scope) -> Vec<CoreKind> {
     let known = &scope.manifest.sampling.cores;
     if known.is_empty() { vec![CoreKind::default()] } else { known.clone() }
@@ -149,7 +158,7 @@ pub fn add_metrics(scope: &Scope, sheet: &mut Sheet, is_brief: bool) -> FxHashMa
         RATIOS
             .iter()
             .take(if is_brief { 1 } else { RATIOS.len() })
-            .for_each(|&(named, unit, ..)| add(0, named, unit, false));
+            .for_each(|&(named, unit, ..)| add(0, as_measured(scope, named), unit, false));
         for (named, _, below) in TREE {
             add(0, named, Unit::Share, true);
             below.into_iter().filter(|_| !is_brief).for_each(|named| add(1, named, Unit::Share, true));

@@ -17,6 +17,7 @@ const STRINGS: usize = 19;
 const COUNTERS: usize = 21;
 /// No stub has more functions or early objects than this, so a list that is longer is a loop.
 const MAX_LISTED: usize = 4096;
+const HOST_SCOPE: u32 = 1;
 
 /// Passed by value.
 #[repr(C)]
@@ -132,6 +133,19 @@ extern "C" fn resume() {
     journal::record(Happening::Resume);
 }
 
+/// The other scope is that of offload devices, which says nothing about the CPUs.
+extern "C" fn pause_scoped(scope: u32) {
+    if scope & HOST_SCOPE != 0 {
+        pause();
+    }
+}
+
+extern "C" fn resume_scoped(scope: u32) {
+    if scope & HOST_SCOPE != 0 {
+        resume();
+    }
+}
+
 extern "C" fn api_version() -> usize {
     c"Fathom's agent".as_ptr() as usize
 }
@@ -160,8 +174,10 @@ fn function_named(name: &[u8]) -> Option<usize> {
         b"event_start" => event_start as _,
         b"event_end" => event_end as _,
         b"thread_set_name" => thread_set_name as _,
-        b"pause" | b"pause_scoped" | b"detach" => pause as _,
-        b"resume" | b"resume_scoped" => resume as _,
+        b"pause" | b"detach" => pause as _,
+        b"pause_scoped" => pause_scoped as _,
+        b"resume" => resume as _,
+        b"resume_scoped" => resume_scoped as _,
         b"api_version" => api_version as _,
         b"get_timestamp" => clocks::timestamp as _,
         b"clock_domain_create" => clocks::create as _,

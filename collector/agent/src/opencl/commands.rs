@@ -69,4 +69,8 @@ hooks! {
     130 (to, pattern, pattern_size, size) => Fill, "fill shared memory", size;
     131 (blocks, flags, pointer, size) => Map, "map shared memory", size;
     132 (pointer) => Map, "unmap shared memory", 0;
+    1000 (blocks, to, from, size) => Copy, "copy unified memory", size;
+    1001 (to, pattern, pattern_size, size) => Fill, "fill unified memory", size;
+    1002 (to, value, size) => Fill, "fill unified memory", size;
+    1003 (pointer, size, flags) => Copy, "migrate unified memory", size;
 }

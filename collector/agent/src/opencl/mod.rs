@@ -3,6 +3,7 @@
 //! Every argument that it passes on is an integer or a pointer, so each is taken as one word.
 
 mod commands;
+mod extensions;
 mod next;
 mod setup;
 
@@ -60,7 +61,7 @@ fn start_layer(count: u32, below: *const usize, own_count: *mut u32, own: *mut *
             writer::follow_forks();
             // SAFETY: the library is never unloaded.
             unsafe { libc::atexit(await_callbacks) };
-            for (slot, hook) in setup::hooks().into_iter().chain(commands::hooks()) {
+            for (slot, hook) in setup::hooks().into_iter().chain(commands::hooks()).chain(extensions::hooks()) {
                 table.get_mut(slot).filter(|next| **next != 0).into_iter().for_each(|next| *next = hook as usize);
             }
         }
@@ -125,12 +126,17 @@ impl Command {
         if self.callers_place == 0 { (&raw mut self.own_event) as usize } else { self.callers_place }
     }
 
+    /// Call it once the runtime has accepted the command.
+    fn event(&mut self) -> usize {
+        // SAFETY: the runtime has then stored the event there.
+        unsafe { (self.place() as *const usize).read_volatile() }
+    }
+
     /// The runtime has accepted it, so its arguments are sound.
     fn follow(mut self, operation: Operation, name: &[u8], size: usize) {
         // The copy of a coroutine's stack makes a system call where it may.
         imports::check();
-        // SAFETY: the runtime has just stored the event there.
-        let event = unsafe { (self.place() as *const usize).read_volatile() };
+        let event = self.event();
         let (id, queue, called_ns) = (ENQUEUED.fetch_add(1, Relaxed), self.queue as u64, self.called_ns as u64);
         let body = Body::Enqueued { id, queue, operation, size: size as u64, called_ns };
         if !writer::report_with_stack(body, name) {

@@ -2,6 +2,8 @@
 
 use std::sync::OnceLock;
 
+use super::extensions;
+
 pub const SUCCESS: i32 = 0;
 const MAX_TEXT_BYTES: usize = 1 << 20;
 
@@ -19,12 +21,24 @@ pub mod slot {
 
 static BELOW: OnceLock<Vec<usize>> = OnceLock::new();
 
+/// The functions of extensions have slots of our own, beyond the loader's table.
+pub const FIRST_EXTENSION: usize = 1000;
+static EXTENSIONS: [OnceLock<usize>; extensions::NAMES.len()] = [const { OnceLock::new() }; extensions::NAMES.len()];
+
 pub fn set(table: &[usize]) {
     BELOW.get_or_init(|| table.to_vec());
 }
 
 pub fn function(slot: usize) -> Option<usize> {
-    BELOW.get()?.get(slot).copied().filter(|&function| function != 0)
+    match slot.checked_sub(FIRST_EXTENSION) {
+        Some(index) => EXTENSIONS.get(index)?.get().copied(),
+        None => BELOW.get()?.get(slot).copied().filter(|&function| function != 0),
+    }
+}
+
+/// Puts a driver's function into an extension's slot, and returns whether that is the one which it holds.
+pub fn claim_extension(slot: usize, function: usize) -> bool {
+    EXTENSIONS.get(slot - FIRST_EXTENSION).is_some_and(|own| *own.get_or_init(|| function) == function)
 }
 
 /// Its result is a status in the low half, or a pointer.

@@ -3,7 +3,7 @@
 use fathom_agent_journal::{Event, Happening};
 use fathom_schemas::manifest::Diagnostic;
 use fathom_schemas::stored::{Reading, TaskSpan, mark_kind};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::spans::{Name, Open, Spans};
 use crate::jit::agent::{AgentJournal, Lineage};
@@ -11,6 +11,7 @@ use crate::procfs;
 use crate::record::pauses::Pauser;
 use crate::record::recorder::Recorder;
 use crate::record::tasks::InnerIds;
+use crate::symbols::{SymbolTable, demangle};
 
 /// Of tasks, marks and counter levels together. They are all in memory while the run is open.
 const MAX_ROWS: u64 = 5_000_000;
@@ -23,6 +24,10 @@ pub struct Agent {
     spans: Spans,
     /// The levels from before the run.
     early_levels: FxHashMap<u64, f64>,
+    /// The events that have been seen to end.
+    lasting_events: FxHashSet<Name>,
+    /// By module, for the tasks that are announced by their function's address.
+    symbols: FxHashMap<u64, SymbolTable>,
 }
 
 impl Agent {
@@ -36,7 +41,8 @@ impl Agent {
 
     fn reading(journal: AgentJournal, pid: u32, inner_pid: u32) -> Agent {
         let ids = InnerIds::known_as(pid, inner_pid);
-        Agent { journal, pid, ids, spans: Spans::default(), early_levels: FxHashMap::default() }
+        let (spans, early_levels, lasting_events, symbols) = Default::default();
+        Agent { journal, pid, ids, spans, early_levels, lasting_events, symbols }
     }
 
     /// For a child that was forked during the run, and already has its parent's code.
@@ -51,6 +57,29 @@ impl Agent {
             .get(&key)
             .cloned()
             .unwrap_or_else(|| if key == 0 { String::new() } else { format!("{key:#x}") })
+    }
+
+    /// The name of the function at an address, if a task has that in place of a name.
+    fn function_at(&mut self, key: u64, tid: u32, recorder: &mut Recorder) -> Option<String> {
+        let space = &recorder.tasks.process(self.ids.task(tid)).space;
+        let region = space.find(key).filter(|_| !self.journal.names.contains_key(&key))?;
+        let binary = region.module.binary.as_ref()?;
+        let symbols = self.symbols.entry(region.module.key).or_insert_with(|| SymbolTable::of(binary, binary, false));
+        Some(demangle(symbols.find(region.module_address(key))?).name)
+    }
+
+    /// An event has no domain, and needs no end. One that never has an end is a moment.
+    fn close(&mut self, open: Open, end_ns: i64, has_ended: bool, recorder: &mut Recorder) {
+        self.lasting_events.extend((open.domain == 0 && has_ended).then_some(open.name));
+        match open.name {
+            Name::Key(key) if open.domain == 0 && !self.lasting_events.contains(&open.name) => {
+                let time_ns = recorder.since_origin(open.start_ns);
+                if time_ns > 0 && Self::has_room(recorder) {
+                    recorder.mark(mark_kind::MARK, self.name(key), time_ns, time_ns);
+                }
+            }
+            _ => self.end(open, end_ns, recorder),
+        }
     }
 
     fn has_room(recorder: &mut Recorder) -> bool {
@@ -71,7 +100,7 @@ impl Agent {
         let is_in_pause = recorder.pauses.cover(start_ns) && recorder.pauses.cover(end_ns);
         if end_ns > 0 && end_ns >= start_ns && !is_in_pause && Self::has_room(recorder) {
             let (name, is_frame) = match open.name {
-                Name::Key(key) => (self.name(key), false),
+                Name::Key(key) => (self.function_at(key, open.tid, recorder).unwrap_or_else(|| self.name(key)), false),
                 Name::Frame(number) => (format!("Frame {number}"), true),
             };
             let task = self.ids.task(open.tid);
@@ -113,13 +142,19 @@ impl Agent {
                 recorder.tally.is_steered_by_target = true;
                 recorder.resume(time_ns);
             }
-            _ => self.spans.follow(event).into_iter().for_each(|open| self.end(open, event.time_ns, recorder)),
+            what => {
+                let has_ended = !matches!(what, Happening::TaskBegins { .. });
+                self.spans
+                    .follow(event)
+                    .into_iter()
+                    .for_each(|open| self.close(open, event.time_ns, has_ended, recorder));
+            }
         }
     }
 
     /// Ends what is still open, and says what the journal could not hold.
     pub fn finish(&mut self, end_ns: i64, recorder: &mut Recorder) {
-        self.spans.take_open().into_iter().for_each(|open| self.end(open, end_ns, recorder));
+        self.spans.take_open().into_iter().for_each(|open| self.close(open, end_ns, false, recorder));
         std::mem::take(&mut self.early_levels)
             .into_iter()
             .for_each(|(name, value)| self.level(name, value, 0, recorder));

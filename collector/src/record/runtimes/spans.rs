@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 /// A program that never ends its tasks gets no more than this many.
 const MAX_OPEN: usize = 100_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Name {
     Key(u64),
     /// Its number in its domain, from 1.

@@ -17,9 +17,6 @@ use crate::jit::announcer::Announced;
 pub use trace::SentRing;
 use trace::Trace;
 
-/// How the names of the libraries begin that take C++'s `new` past `malloc`.
-const OTHER_ALLOCATORS: [&str; 4] = ["libjemalloc", "libtcmalloc", "libmimalloc", "libasan"];
-
 /// How often rings and writers are checked for their end.
 const SWEEP_NS: i64 = 50_000_000;
 
@@ -68,15 +65,12 @@ impl Traces {
         {
             self.gpu_library.get_or_insert_with(|| name.clone());
         } else if self.analysis == Analysis::MemoryConsumption
-            && OTHER_ALLOCATORS.iter().any(|known| name.starts_with(known))
+            && !name.contains(".so")
+            && module.binary.as_ref().is_some_and(|binary| binary.exports("malloc"))
         {
-            let message =
-                format!("{name} has its own C++ `new`, whose blocks are missing. Those of `malloc` are there.");
-            recorder.tally.note(Diagnostic::warning(
-                "other_allocator",
-                message,
-                "Record a build that does not link it.",
-            ));
+            let message = format!("{name} has an allocator linked into it, whose blocks are missing.");
+            let fix = "Link the allocator as a shared library. For a sanitizer of Clang's, that is `-shared-libsan`.";
+            recorder.tally.note(Diagnostic::warning("other_allocator", message, fix));
         }
     }
 
