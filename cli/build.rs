@@ -21,13 +21,10 @@ fn main() -> Result<()> {
     for input in [
         "frontend",
         "wasm-viewer",
-        "calls",
+        "backend/calls",
         "schemas",
-        "collector/agent",
-        "collector/agent-heap",
-        "collector/agent-journal",
-        "collector/agent-trace",
-        "sample",
+        "collector/agents",
+        "cli/sample",
         "Cargo.toml",
         "Cargo.lock",
     ] {

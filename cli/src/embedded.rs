@@ -55,7 +55,7 @@ pub fn heap_agent(results: &Results) -> Result<PathBuf> {
 
 /// Its source goes beside it, and first, as a run leaves out a file that is newer than its binary.
 pub fn sample(results: &Results) -> Result<PathBuf> {
-    install(results, (".demo/sample/src", "matrix.rs"), include_bytes!("../../sample/src/matrix.rs"))?;
+    install(results, (".demo/cli/sample/src", "matrix.rs"), include_bytes!("../sample/src/matrix.rs"))?;
     let mut program = Vec::new();
     flate2::read::GzDecoder::new(&include_bytes!(concat!(env!("OUT_DIR"), "/sample.gz"))[..])
         .read_to_end(&mut program)?;

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use fathom_calls::{Exhibit, OpenExhibit, Reply};
+use fathom_calls::{ExportedProfile, LoadedExport, Reply};
 use fathom_schemas::view::{Grouping, Page, Query, TimelineMode, ViewState};
 use leptos::prelude::window;
 
@@ -11,15 +11,15 @@ enum Access {
     /// With the link's token.
     Guest(String),
     /// With the run's UUID.
-    File(Box<OpenExhibit>, String),
+    File(Box<LoadedExport>, String),
 }
 
 static ACCESS: LazyLock<Access> = LazyLock::new(|| {
     let file = || {
-        let exhibit: Exhibit =
+        let exhibit: ExportedProfile =
             serde_json::from_str(&js_sys::Reflect::get(&window(), &"fathomExhibit".into()).ok()?.as_string()?).ok()?;
         let uuid = exhibit.overview.manifest.uuid.clone();
-        Some(Access::File(Box::new(OpenExhibit::new(exhibit)?), uuid))
+        Some(Access::File(Box::new(LoadedExport::new(exhibit)?), uuid))
     };
     let guest = || Query::parse(&window().location().search().ok()?).get("share").ok()?.map(Access::Guest);
     file().or_else(guest).unwrap_or(Access::Owner)

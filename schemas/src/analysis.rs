@@ -68,7 +68,7 @@ impl Analysis {
         matches!(self, Analysis::MemoryConsumption | Analysis::MemoryAccess)
     }
 
-    /// Whether it has a `Sheet`, and a page that shows it.
+    /// Whether it has a `AnalysisReport`, and a page that shows it.
     pub fn has_sheet(self) -> bool {
         !matches!(self, Analysis::Hotspots | Analysis::Threading)
     }

@@ -3,6 +3,7 @@
 //! This crate does no I/O, and builds for wasm.
 
 pub mod analysis;
+pub mod analysis_report;
 pub mod api;
 mod bulk;
 pub mod compare;
@@ -11,7 +12,6 @@ mod diagnostic;
 pub mod events;
 pub mod filter;
 mod form;
-pub mod formula;
 pub mod history;
 pub mod listings;
 pub mod manifest;
@@ -22,7 +22,6 @@ mod overview;
 pub mod pushed;
 pub mod rows;
 pub mod search;
-pub mod sheet;
 pub mod sql;
 pub mod stored;
 pub mod table;

@@ -1,8 +1,8 @@
-//! The tables of the analyses. Each is a part of a `Sheet`, a view of `fathom report`, and a table in SQL.
+//! The tables of the analyses. Each is a part of a `AnalysisReport`, a view of `fathom report`, and a table in SQL.
 
 use crate::analysis::Analysis;
+use crate::analysis_report::Tone;
 use crate::named::named_enums;
-use crate::sheet::Tone;
 use crate::units::Unit::{self, Bytes, Count, Rate, Ratio, Share, Time};
 
 named_enums! {

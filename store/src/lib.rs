@@ -10,7 +10,6 @@ mod origin;
 mod outgoing;
 mod parquet_tables;
 mod pending_file;
-pub mod pprof;
 pub mod redact;
 mod removal;
 mod results;

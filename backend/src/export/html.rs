@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use fathom_calls::Exhibit;
+use fathom_calls::ExportedProfile;
 use fathom_schemas::api::{Finding, Lane, Overview};
 use fathom_schemas::filter::Filter;
 use fathom_schemas::view::{Page, Query};
@@ -50,8 +50,8 @@ fn relink(finding: &mut Finding, filter: &Filter) {
         if is_there { (view.query().to_string(), "Show it".to_owned()) } else { Default::default() };
 }
 
-fn exhibit(export: &Export) -> Result<Exhibit> {
-    let (selection, mut exhibit) = (export.selection, Exhibit::default());
+fn exhibit(export: &Export) -> Result<ExportedProfile> {
+    let (selection, mut exhibit) = (export.selection, ExportedProfile::default());
     let (mut overview, mut summary) = (analysis::overview(selection), analysis::summary(selection, export.whole));
     overview.span = selection.range().and_then(|range| range.within(overview.span)).unwrap_or(overview.span);
     let (asked, named): (Vec<_>, Vec<_>) = keep_tracks(&mut overview, selection).into_iter().unzip();
@@ -83,7 +83,7 @@ fn exhibit(export: &Export) -> Result<Exhibit> {
     if !exhibit.take_calls(selection.into(), MAX_NODES) {
         summary.facts.push(("Left Out".to_owned(), "the lightest call paths, which count as their callers".to_owned()));
     }
-    Ok(Exhibit { overview, summary, ..exhibit })
+    Ok(ExportedProfile { overview, summary, ..exhibit })
 }
 
 pub fn write(export: &Export, mut out: impl Write) -> Written {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use fathom_pprof::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType};
 use fathom_schemas::events::CPU_TIME;
 use fathom_schemas::stored::Frame;
-use fathom_store::pprof::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType};
 use flate2::write::GzEncoder;
 use prost::Message;
 use rustc_hash::FxHashMap;

@@ -2,7 +2,7 @@
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use fathom_schemas::sheet::SHOWN_ROWS;
+use fathom_schemas::analysis_report::SHOWN_ROWS;
 use fathom_schemas::view::{Page, ViewState};
 use tokio::task::spawn_blocking;
 

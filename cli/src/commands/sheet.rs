@@ -3,9 +3,9 @@
 use anyhow::Result;
 use fathom_backend::analysis::sheet;
 use fathom_backend::profile::Selection;
+use fathom_schemas::analysis_report::{AnalysisReport, Section};
 use fathom_schemas::listings::Listing;
 use fathom_schemas::row;
-use fathom_schemas::sheet::{Section, Sheet};
 use fathom_schemas::table::Table;
 use fathom_schemas::text::{printable, shorten};
 
@@ -15,7 +15,7 @@ use crate::selection::block_on;
 const TOP_ROWS: usize = 5;
 const CELL_CHARS: usize = 60;
 
-pub fn of(selection: &Selection) -> Result<Sheet> {
+pub fn of(selection: &Selection) -> Result<AnalysisReport> {
     let mut sheet = block_on(async { Ok(sheet::sheet(&selection.profile, &selection.filter).await?) })?;
     sheet.keep_rows(TOP_ROWS);
     Ok(sheet)
@@ -36,7 +36,7 @@ fn aligned(section: &Section) -> String {
 }
 
 /// In the layout of the summary. A metric that was not measured hides its parts.
-pub fn metric_lines(sheet: &Sheet) -> Vec<String> {
+pub fn metric_lines(sheet: &AnalysisReport) -> Vec<String> {
     let lines = sheet
         .shown_metrics()
         .map(|metric| format!("{}{}: {}", "    ".repeat(metric.depth.into()), metric.label, sheet.text_of(metric)));
@@ -44,7 +44,7 @@ pub fn metric_lines(sheet: &Sheet) -> Vec<String> {
 }
 
 /// The tables, then why anything was not measured.
-pub fn table_lines(sheet: &Sheet) -> Vec<String> {
+pub fn table_lines(sheet: &AnalysisReport) -> Vec<String> {
     let mut lines = Vec::new();
     for section in &sheet.sections {
         let title = section.listing.label();
@@ -65,7 +65,7 @@ pub fn table_lines(sheet: &Sheet) -> Vec<String> {
     lines
 }
 
-pub fn advice_lines(sheet: &Sheet) -> Vec<String> {
+pub fn advice_lines(sheet: &AnalysisReport) -> Vec<String> {
     let advice = sheet.advice.iter().flat_map(|advice| {
         let command = advice.form.command_line().unwrap_or_default();
         [format!("    {}: {}", advice.form.analysis.label(), advice.reason), format!("        {command}")]
@@ -84,7 +84,7 @@ pub fn print_metrics(selection: &Selection, printing: Printing) -> Result<()> {
         .metrics
         .iter()
         .map(|found| row![&found.name, found.value.clone().ok(), found.unit.name(), found.value.clone().err()]);
-    let without_tables = Sheet { sections: Vec::new(), ..sheet.clone() };
+    let without_tables = AnalysisReport { sections: Vec::new(), ..sheet.clone() };
     let lines = [metric_lines(&without_tables), table_lines(&without_tables)].concat();
     let text = || lines.iter().map(|line| format!("{}\n", printable(line))).collect();
     Ok(printing.print(&Table::new(&["name", "value", "unit", "reason"], rows), text)?)

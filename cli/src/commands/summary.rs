@@ -1,10 +1,10 @@
 //! The summary as text, in the layout of VTune's, and as a table.
 
+use fathom_schemas::analysis_report::AnalysisReport;
 use fathom_schemas::api::Summary;
 use fathom_schemas::events::{CPU_TIME, title};
 use fathom_schemas::manifest::{Diagnostic, Manifest};
 use fathom_schemas::row;
-use fathom_schemas::sheet::Sheet;
 use fathom_schemas::table::Table;
 use fathom_schemas::text::{printable, shorten};
 use fathom_schemas::threading::Band;
@@ -23,7 +23,7 @@ fn explained(diagnostic: &Diagnostic) -> [String; 2] {
     ]
 }
 
-pub fn text(summary: &Summary, sheet: &Sheet, manifest: &Manifest) -> String {
+pub fn text(summary: &Summary, sheet: &AnalysisReport, manifest: &Manifest) -> String {
     let (event, amount) = (title(&summary.event), |value| weight(value, summary.unit));
     let elapsed = manifest.elapsed_ns().map_or("not in the imported file".to_owned(), |_| seconds(summary.elapsed_ns));
     let total = summary.total + summary.unsampled_ns;
@@ -86,7 +86,7 @@ pub fn text(summary: &Summary, sheet: &Sheet, manifest: &Manifest) -> String {
     lines.iter().map(|line| format!("{}\n", printable(line))).collect()
 }
 
-pub fn table(summary: &Summary, sheet: &Sheet, manifest: &Manifest) -> Table {
+pub fn table(summary: &Summary, sheet: &AnalysisReport, manifest: &Manifest) -> Table {
     let none = None::<String>;
     let metrics = [
         ("elapsed_ns", summary.elapsed_ns),

@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
+use fathom_pprof::{self as pprof, Profile};
 use fathom_schemas::events::{CPU_TIME, NANOSECONDS};
 use fathom_schemas::stored::{Frame, Sample, module_kind};
-use fathom_store::pprof::{self, Profile};
 use prost::Message;
 use prost::encoding::{DecodeContext, decode_key, decode_varint, skip_field};
 use rustc_hash::FxHashMap;

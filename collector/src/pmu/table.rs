@@ -1,6 +1,6 @@
 //! Pipeline tables: for a kind of core, its events and the formulas of its top-down metrics.
 
-use fathom_schemas::formula::evaluate;
+use fathom_formula::evaluate;
 use fathom_schemas::measured::CoreKind;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -132,7 +132,7 @@ pub fn core_kinds_of_import(processor: &Processor, events: &[&str]) -> Vec<CoreK
 
 #[cfg(test)]
 mod tests {
-    use fathom_schemas::formula::evaluate_all;
+    use fathom_formula::evaluate_all;
 
     use super::*;
 

@@ -73,7 +73,7 @@ pub fn run() -> bool {
     if !(has_perf_events() && has_tool("perf")) {
         return true;
     }
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../sample/src/matrix.rs");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../cli/sample/src/matrix.rs");
     let rustc = format!("for turn in $(seq 8); do rustc --edition=2024 -O --crate-type=lib {source}; done");
     compare("g++", &format!("{0}; {0}", crate::cpp_compile())) & compare("rustc", &rustc)
 }

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 
+use fathom_schemas::analysis_report::{AnalysisReport, Bar, ReportRow, Tone};
 use fathom_schemas::events::{LOAD_LATENCY, PAGE_FAULTS};
 use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::Analysis;
 use fathom_schemas::measured::lack;
 use fathom_schemas::row;
-use fathom_schemas::sheet::{Bar, Sheet, SheetRow, Tone};
 use fathom_schemas::stored::{Access, data_kind};
 use fathom_schemas::table::Value;
 use fathom_schemas::text::file_name;
@@ -130,8 +130,8 @@ impl Sum<'_> {
         (self.loads > 0).then_some(LOAD_LATENCY)
     }
 
-    fn row(&self, scope: &Scope, cells: Vec<Value>) -> SheetRow {
-        SheetRow { cells, link: Some(scope.link(Page::Source, self.event(), self.functions.most())) }
+    fn row(&self, scope: &Scope, cells: Vec<Value>) -> ReportRow {
+        ReportRow { cells, link: Some(scope.link(Page::Source, self.event(), self.functions.most())) }
     }
 
     fn function(&self, scope: &Scope) -> Option<String> {
@@ -216,7 +216,7 @@ pub fn contended_lines(scope: &Scope) -> Rows {
     Ok(groups.into_iter().map(row).collect())
 }
 
-pub fn fill(scope: &Scope, sheet: &mut Sheet) {
+pub fn fill(scope: &Scope, sheet: &mut AnalysisReport) {
     let (kinds, latency) = group(scope, |_, object| Some(object.kind));
     let sum = |field: fn(&Sum) -> i64| kinds.iter().map(|(_, sum)| field(sum)).sum::<i64>();
     let (faults, loads) = (sum(|sum| sum.faults) as f64, sum(|sum| sum.loads));

@@ -1,12 +1,12 @@
 //! GPU: kernels and transfers, and whether the host, the transfers or the device set the pace.
 
+use fathom_schemas::analysis_report::{AnalysisReport, Bar, ReportRow, Tone};
 use fathom_schemas::events::DEVICE_TIME;
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::Analysis;
 use fathom_schemas::measured::{lack, level};
 use fathom_schemas::row;
-use fathom_schemas::sheet::{Bar, Sheet, SheetRow, Tone};
 use fathom_schemas::stored::{GpuOp, Source, gpu_kind};
 use fathom_schemas::units::{Unit, bytes, count, duration, percent, seconds, share};
 use fathom_schemas::view::Page;
@@ -57,7 +57,7 @@ fn by_name(scope: &Scope, are_kernels: bool, cells: impl Fn(&Sum) -> Vec<fathom_
     let row = |(name, sum): (&str, Sum)| {
         let function = sum.functions.most();
         let first = row![name, function.map(|function| &scope.label(function).name), sum.calls, sum.device_ns];
-        SheetRow {
+        ReportRow {
             cells: [first, cells(&sum)].concat(),
             link: Some(scope.link(Page::FlameGraph, Some(DEVICE_TIME), function)),
         }
@@ -110,7 +110,7 @@ pub fn kernel_lines(scope: &Scope) -> Rows {
         let text =
             source.zip(site.line).and_then(|(source, line)| source.text.lines().nth((line as usize).checked_sub(1)?));
         let link = Some(scope.link(Page::Source, None, Some(site.function)));
-        SheetRow { cells: row![kernel, site.file, site.line, ns, text.map(str::trim)], link }
+        ReportRow { cells: row![kernel, site.file, site.line, ns, text.map(str::trim)], link }
     };
     Ok(ranked(lines.0, |&ns| ns).into_iter().map(row).collect())
 }
@@ -154,7 +154,7 @@ fn moments(scope: &Scope) -> [i64; 4] {
     split(spans.into_iter().chain(builds.map(|item| (Moment::Building, item.range))), scope.range())
 }
 
-pub fn fill(scope: &Scope, sheet: &mut Sheet) {
+pub fn fill(scope: &Scope, sheet: &mut AnalysisReport) {
     let [kernel_ns, transfer_ns, building_ns, launching_ns] = moments(scope);
     let pauses = scope.profile.tasks.marks.iter().filter(|mark| mark.kind == fathom_schemas::stored::mark_kind::PAUSED);
     let pauses = pauses

@@ -1,11 +1,11 @@
 //! Memory Consumption: who allocates, who holds, and who never frees.
 
+use fathom_schemas::analysis_report::{AnalysisReport, Curve};
 use fathom_schemas::events::OfHeap;
 use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::Analysis;
 use fathom_schemas::measured::{lack, level};
 use fathom_schemas::row;
-use fathom_schemas::sheet::{Curve, Sheet};
 use fathom_schemas::stored::Allocation;
 use fathom_schemas::units::{Unit, bytes, count, percent, seconds};
 use fathom_schemas::view::Page;
@@ -97,7 +97,7 @@ fn curve(scope: &Scope) -> Curve {
     Curve { title: "Live Heap".to_owned(), unit: Unit::Bytes, span, layers }
 }
 
-pub fn fill(scope: &Scope, sheet: &mut Sheet) {
+pub fn fill(scope: &Scope, sheet: &mut AnalysisReport) {
     let (rows, range) = (Entry::all(&sheet.sections, Listing::Heap), scope.range());
     let sum = |name: &str| rows.clone().map(|row| row.number(name)).sum::<f64>() + 0.0;
     let most = |name: &str| rows.clone().max_by(|a, b| a.number(name).total_cmp(&b.number(name)));

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use fathom_schemas::analysis_report::{AnalysisReport, Bar, Tone};
 use fathom_schemas::api::CodeKind;
 use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::Analysis;
 use fathom_schemas::row;
-use fathom_schemas::sheet::{Bar, Sheet, Tone};
 use fathom_schemas::stored::Code;
 use fathom_schemas::units::{Unit, percent, seconds, share};
 use fathom_schemas::view::Page;
@@ -78,7 +78,7 @@ fn busy_core_ns(scope: &Scope, threading: &Threading) -> i64 {
     spans.chunk_by(|a, b| a.0 == b.0).map(covered).sum()
 }
 
-pub fn fill(scope: &Scope, sheet: &mut Sheet) {
+pub fn fill(scope: &Scope, sheet: &mut AnalysisReport) {
     let (Ok(threading), Ok(figures)) = (scope.first().threading(), concurrency(scope.first())) else { return };
     let (elapsed_ns, regions) = (figures.observed_ns, Entry::all(&sheet.sections, Listing::Regions));
     let of_regions = |name: &str| regions.clone().map(|row| row.number(name)).sum::<f64>() as i64;

@@ -14,10 +14,10 @@ mod vectors;
 
 use std::sync::Arc;
 
+use fathom_schemas::analysis_report::{AnalysisReport, Metric, ReportRow, Section};
 use fathom_schemas::filter::{Filter, SampleFilter};
 use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::Analysis;
-use fathom_schemas::sheet::{Metric, Section, Sheet, SheetRow};
 use fathom_schemas::text::sql_string;
 use fathom_schemas::units::Unit;
 use fathom_schemas::view::Query;
@@ -34,7 +34,7 @@ pub const METRICS: &str = "metrics";
 
 /// A value, or why it was not measured.
 type Measured<T> = std::result::Result<T, String>;
-type Rows = Measured<Vec<SheetRow>>;
+type Rows = Measured<Vec<ReportRow>>;
 
 fn metric(depth: u8, name: &str, label: &str, unit: Unit, value: Measured<f64>) -> Metric {
     Metric { name: name.to_owned(), label: label.to_owned(), depth, unit, value }
@@ -92,14 +92,14 @@ pub async fn section(profile: &Arc<Profile>, filter: &Filter, listing: Listing) 
 }
 
 /// Empty for Hotspots and Threading.
-pub async fn sheet(profile: &Arc<Profile>, filter: &Filter) -> Result<Sheet> {
+pub async fn sheet(profile: &Arc<Profile>, filter: &Filter) -> Result<AnalysisReport> {
     let analysis = profile.manifest().analysis;
     if !analysis.has_sheet() {
-        return Ok(Sheet::default());
+        return Ok(AnalysisReport::default());
     }
     within(profile, filter, move |scope| {
         let sections = Listing::of(analysis).iter().map(|&listing| section_of(scope, listing));
-        let mut sheet = Sheet { sections: sections.collect(), ..Sheet::default() };
+        let mut sheet = AnalysisReport { sections: sections.collect(), ..AnalysisReport::default() };
         match analysis {
             Analysis::Snapshot => snapshot::fill(scope, &mut sheet),
             Analysis::Hpc => hpc::fill(scope, &mut sheet),

@@ -1,12 +1,12 @@
 //! Microarchitecture: top-down levels 1 and 2, IPC and miss rates, for the program and by function.
 
+use fathom_formula::evaluate_all;
+use fathom_schemas::analysis_report::{AnalysisReport, Bar, Part, ReportRow, Tone};
 use fathom_schemas::events::{CPU_TIME, PAGE_FAULTS};
-use fathom_schemas::formula::evaluate_all;
 use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::Status;
 use fathom_schemas::measured::{CoreKind, lack};
 use fathom_schemas::row;
-use fathom_schemas::sheet::{Bar, Part, Sheet, SheetRow, Tone};
 use fathom_schemas::table::Value;
 use fathom_schemas::units::{Unit, count, percent};
 use fathom_schemas::view::Page;
@@ -137,7 +137,7 @@ fn kinds(scope: &Scope) -> Vec<CoreKind> {
 }
 
 /// Adds each kind of core's metrics and its bar, and returns the metrics of the one that ran the most.
-pub fn add_metrics(scope: &Scope, sheet: &mut Sheet, is_brief: bool) -> FxHashMap<&'static str, f64> {
+pub fn add_metrics(scope: &Scope, sheet: &mut AnalysisReport, is_brief: bool) -> FxHashMap<&'static str, f64> {
     let mut busiest = (-1.0, FxHashMap::default());
     for core in kinds(scope) {
         let count = |name: &str| total(scope, &format!("{}{name}", core.prefix));
@@ -184,7 +184,7 @@ pub fn add_metrics(scope: &Scope, sheet: &mut Sheet, is_brief: bool) -> FxHashMa
 pub fn counts(scope: &Scope) -> Rows {
     let counts = scope.manifest.tally.counts.iter();
     let cells = counts.map(|count| row![&count.event, count.estimate().map(|value| value as i64), count.coverage()]);
-    let rows: Vec<_> = cells.map(|cells| SheetRow { cells, link: None }).collect();
+    let rows: Vec<_> = cells.map(|cells| ReportRow { cells, link: None }).collect();
     let is_import = scope.manifest.import.is_some();
     let otherwise =
         if is_import { "An import has only samples." } else { "This run counted no event. Name some with --count." };
@@ -231,14 +231,14 @@ pub fn by_function(scope: &Scope) -> Rows {
             let order = [cycles(core), weight(CPU_TIME, function), weight(PAGE_FAULTS, function)]
                 .map(|sum| -sum.unwrap_or(0.0) as i64);
             let cells = Listing::Pipeline.fields().iter().map(|field| cell(field.name)).collect();
-            rows.push((order, SheetRow { cells, link: Some(scope.link(Page::Source, None, Some(function))) }));
+            rows.push((order, ReportRow { cells, link: Some(scope.link(Page::Source, None, Some(function))) }));
         }
     }
     rows.sort_by_key(|(order, _)| *order);
     Ok(rows.into_iter().map(|(_, row)| row).collect())
 }
 
-pub fn fill(scope: &Scope, sheet: &mut Sheet) {
+pub fn fill(scope: &Scope, sheet: &mut AnalysisReport) {
     let cpu_ns = scope.of(CPU_TIME).map(|time| time.total() as f64);
     sheet.metrics.push(metric(
         0,

@@ -4,11 +4,11 @@ use std::cell::{OnceCell, RefCell};
 use std::hash::Hash;
 use std::sync::Arc;
 
+use fathom_schemas::analysis_report::{Part, ReportRow, Section, Tone};
 use fathom_schemas::api::{Finding, Label};
 use fathom_schemas::filter::{Filter, SampleFilter, TimeRange};
 use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::{Analysis, Manifest};
-use fathom_schemas::sheet::{Part, Section, SheetRow, Tone};
 use fathom_schemas::stored::Code;
 use fathom_schemas::table::Value;
 use fathom_schemas::text::{file_name, shorten};
@@ -123,9 +123,9 @@ impl<'a> Scope<'a> {
     }
 
     /// A row that begins with a site's function, file and line, and links to its source under `event`.
-    pub fn row_at(&self, site: Site, event: Option<&str>, rest: Vec<Value>) -> SheetRow {
+    pub fn row_at(&self, site: Site, event: Option<&str>, rest: Vec<Value>) -> ReportRow {
         let first = fathom_schemas::row![&self.label(site.function).name, site.file, site.line];
-        SheetRow { cells: [first, rest].concat(), link: Some(self.link(Page::Source, event, Some(site.function))) }
+        ReportRow { cells: [first, rest].concat(), link: Some(self.link(Page::Source, event, Some(site.function))) }
     }
 
     pub fn link(&self, page: Page, event: Option<&str>, function: Option<u32>) -> String {
@@ -153,7 +153,7 @@ pub fn part(label: &str, tone: Tone, value: f64) -> Part {
 
 /// A row of a sheet, read by the names of its fields.
 #[derive(Clone, Copy)]
-pub struct Entry<'a>(Listing, pub &'a SheetRow);
+pub struct Entry<'a>(Listing, pub &'a ReportRow);
 
 impl<'a> Entry<'a> {
     pub fn all(sections: &'a [Section], listing: Listing) -> impl Iterator<Item = Entry<'a>> + Clone {

@@ -1,9 +1,9 @@
 //! Snapshot: what the target used, and which analysis to run next.
 
+use fathom_schemas::analysis_report::{Advice, AnalysisReport, Bar, Tone};
 use fathom_schemas::api::CollectForm;
 use fathom_schemas::manifest::{Aim, Analysis};
 use fathom_schemas::measured::{Census, Usage};
-use fathom_schemas::sheet::{Advice, Bar, Sheet, Tone};
 use fathom_schemas::units::{Unit, bytes, count, percent, seconds, share};
 
 use super::scope::{Scope, finding, part};
@@ -96,7 +96,7 @@ fn is_possible(analysis: Analysis, aim: Option<&Aim>) -> bool {
     }
 }
 
-pub fn fill(scope: &Scope, sheet: &mut Sheet) {
+pub fn fill(scope: &Scope, sheet: &mut AnalysisReport) {
     let (manifest, tally) = (scope.manifest, &scope.manifest.tally);
     let (usage, elapsed_ns, cpus) =
         (tally.usage.unwrap_or_default(), tally.elapsed_ns - tally.paused_ns, usable_cpus(manifest));

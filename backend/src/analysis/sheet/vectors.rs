@@ -1,7 +1,7 @@
 //! Vectorization by function and by loop, from the machine code that the run has kept.
 
+use fathom_schemas::analysis_report::ReportRow;
 use fathom_schemas::row;
-use fathom_schemas::sheet::SheetRow;
 use fathom_schemas::table::Value;
 use fathom_schemas::view::Page;
 use rustc_hash::FxHashMap;
@@ -101,7 +101,7 @@ fn time(mix: &Mix) -> i64 {
 pub fn by_function(scope: &Scope) -> Rows {
     let row = |(function, mix): (u32, Mix)| {
         let (label, link) = (scope.label(function), Some(scope.link(Page::Source, None, Some(function))));
-        SheetRow { cells: [row![&label.name, &label.module], cells(&mix)].concat(), link }
+        ReportRow { cells: [row![&label.name, &label.module], cells(&mix)].concat(), link }
     };
     Ok(ranked(decoded(scope)?.functions.clone(), time).into_iter().map(row).collect())
 }

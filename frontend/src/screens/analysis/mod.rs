@@ -3,7 +3,7 @@
 mod pictures;
 mod tables;
 
-use fathom_schemas::sheet::{Advice, Metric, Sheet};
+use fathom_schemas::analysis_report::{Advice, AnalysisReport, Metric};
 use fathom_schemas::text::printable;
 use fathom_schemas::view::{Page, ViewState};
 use leptos::prelude::*;
@@ -16,7 +16,7 @@ use crate::api::{self, Remote};
 use crate::widgets::{CopyButton, States, prose};
 
 /// It has nothing for a run of Hotspots or Threading. It shows all events, whichever the other views are on.
-pub fn fetch(run: OpenRun) -> Remote<Sheet> {
+pub fn fetch(run: OpenRun) -> Remote<AnalysisReport> {
     Remote::json(move || {
         let is_there = run.analysis()?.has_sheet() && access::has_server();
         is_there.then(|| api::url("sheet", run.filtered().without("event").without("object")))
@@ -40,7 +40,7 @@ fn advice(advice: &Advice, is_best: bool, run: OpenRun) -> impl IntoView + use<>
     }
 }
 
-fn metrics(sheet: &Sheet) -> impl IntoView + use<> {
+fn metrics(sheet: &AnalysisReport) -> impl IntoView + use<> {
     let metric = |metric: &Metric| {
         let (indent, reason) = (format!("{}px", 12 * metric.depth), metric.value.clone().err());
         view! {

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use fathom_schemas::sheet::{Bar, Curve, Part, Tone};
+use fathom_schemas::analysis_report::{Bar, Curve, Part, Tone};
 use fathom_schemas::text::printable;
 use fathom_schemas::units::{Unit, percent, seconds};
 use leptos::prelude::*;

@@ -1,7 +1,7 @@
 //! One of a sheet's tables. Its first rows are shown, and a heading sorts it.
 
+use fathom_schemas::analysis_report::{AnalysisReport, ReportRow, SHOWN_ROWS, Section};
 use fathom_schemas::order::Order;
-use fathom_schemas::sheet::{SHOWN_ROWS, Section, Sheet, SheetRow};
 use fathom_schemas::table::Value;
 use fathom_schemas::text::printable;
 use fathom_schemas::units::percent;
@@ -14,12 +14,12 @@ use crate::screens::run::OpenRun;
 
 const FIRST_ROWS: usize = 8;
 
-fn number(row: &SheetRow, field: usize) -> f64 {
+fn number(row: &ReportRow, field: usize) -> f64 {
     row.cells.get(field).and_then(Value::number).unwrap_or(0.0)
 }
 
 /// `parts` are the fields that are drawn together as one bar.
-fn row(section: &Section, row: &SheetRow, (plain, parts): (&[usize], &[usize])) -> impl IntoView + use<> {
+fn row(section: &Section, row: &ReportRow, (plain, parts): (&[usize], &[usize])) -> impl IntoView + use<> {
     let fields = section.listing.fields();
     let cell = |&field: &usize| {
         let text = printable(&section.text(row, field)).into_owned();
@@ -38,7 +38,7 @@ fn row(section: &Section, row: &SheetRow, (plain, parts): (&[usize], &[usize])) 
     view! { <tr>{plain.iter().map(cell).collect_view()}{bar}</tr> }
 }
 
-pub fn table(section: &Section, sheet: &Sheet, run: OpenRun) -> AnyView {
+pub fn table(section: &Section, sheet: &AnalysisReport, run: OpenRun) -> AnyView {
     let (title, fields) = (section.listing.label(), section.listing.fields());
     let count = match &section.rows {
         Ok(rows) if !rows.is_empty() => rows.len().min(SHOWN_ROWS),

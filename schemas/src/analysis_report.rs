@@ -10,7 +10,7 @@ use crate::table::Value;
 use crate::units::Unit;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Sheet {
+pub struct AnalysisReport {
     pub findings: Vec<Finding>,
     /// What to run next, the best first.
     pub advice: Vec<Advice>,
@@ -81,14 +81,14 @@ pub struct Curve {
 pub struct Section {
     pub listing: Listing,
     /// The heaviest first; or why it was not measured.
-    pub rows: Result<Vec<SheetRow>, String>,
+    pub rows: Result<Vec<ReportRow>, String>,
     pub left_out: usize,
     /// A query that returns all its rows.
     pub sql: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct SheetRow {
+pub struct ReportRow {
     /// By the listing's fields.
     pub cells: Vec<Value>,
     /// The query of a view that shows more of it.
@@ -98,7 +98,7 @@ pub struct SheetRow {
 /// How many rows of a table the browser shows, in any order.
 pub const SHOWN_ROWS: usize = 50;
 
-impl Sheet {
+impl AnalysisReport {
     /// The parts of a metric that was not measured are left out, unless they were.
     pub fn shown_metrics(&self) -> impl Iterator<Item = &Metric> {
         let is_shown = |&(index, metric): &(usize, &Metric)| {
@@ -154,7 +154,7 @@ impl Section {
     }
 
     /// A cell as people read it. A file comes with its line, which is the next field.
-    pub fn text(&self, row: &SheetRow, field: usize) -> String {
+    pub fn text(&self, row: &ReportRow, field: usize) -> String {
         let (declared, value) = (&self.listing.fields()[field], row.cells.get(field).unwrap_or(&Value::Null));
         match (declared.unit.zip(value.number()), value) {
             (Some((unit, number)), _) => unit.text(number),

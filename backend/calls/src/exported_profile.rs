@@ -10,7 +10,7 @@ use crate::{Builder, CallTree, Calls, DROPPED, Functions, ROOT, Side, TreeReques
 
 /// A run under the filter of its export.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Exhibit {
+pub struct ExportedProfile {
     pub overview: Overview,
     pub summary: Summary,
     pub labels: Vec<Label>,
@@ -21,7 +21,7 @@ pub struct Exhibit {
     pub levels: Vec<f32>,
 }
 
-impl Exhibit {
+impl ExportedProfile {
     /// Takes the nodes that have weight. Past `most`, the lightest count as their callers, and it returns false.
     pub fn take_calls(&mut self, calls: Calls, most: usize) -> bool {
         let (nodes, mut sizes) = (&calls.tree.nodes, vec![0i64; calls.tree.nodes.count()]);
@@ -45,8 +45,8 @@ impl Exhibit {
     }
 }
 
-pub struct OpenExhibit {
-    exhibit: Exhibit,
+pub struct LoadedExport {
+    exhibit: ExportedProfile,
     functions: Functions,
     /// Its stacks are the exhibit's nodes.
     plain: Arc<CallTree>,
@@ -60,9 +60,9 @@ pub enum Reply<'a> {
     Stacks(CallStacks),
 }
 
-impl OpenExhibit {
+impl LoadedExport {
     /// None if its nodes refer to what is not there.
-    pub fn new(exhibit: Exhibit) -> Option<OpenExhibit> {
+    pub fn new(exhibit: ExportedProfile) -> Option<LoadedExport> {
         let (mut functions, mut libraries) = (Functions::default(), rustc_hash::FxHashMap::default());
         let add = |label: &Label| {
             let whole = || Label { name: label.module.clone(), variant: None, file: None, ..label.clone() };
@@ -74,11 +74,11 @@ impl OpenExhibit {
         for &(parent, label, _) in &exhibit.nodes {
             places.push(builder.child(*places.get(parent as usize)?, *ids.get(label as usize)?));
         }
-        Some(OpenExhibit { plain: Arc::new(builder.finish(places.split_off(1))), exhibit, functions })
+        Some(LoadedExport { plain: Arc::new(builder.finish(places.split_off(1))), exhibit, functions })
     }
 
     fn levels(&self, lanes: &[Lane]) -> Bulk<Level> {
-        let Exhibit { overview, summary, lanes: known, levels, .. } = &self.exhibit;
+        let ExportedProfile { overview, summary, lanes: known, levels, .. } = &self.exhibit;
         let buckets = levels.len() / known.len().max(1);
         let of_lane = |lane: &Lane| {
             let first = known.iter().position(|found| *found == lane.to_string()).map(|index| index * buckets);

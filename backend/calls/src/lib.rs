@@ -3,7 +3,7 @@
 //! It does no I/O and knows nothing of samples, so the server and an exported page answer with the same code.
 
 mod call_tree;
-mod exhibit;
+mod exported_profile;
 mod functions;
 mod groups;
 mod lists;
@@ -15,7 +15,7 @@ use fathom_schemas::units::Unit;
 use rustc_hash::FxHashMap;
 
 pub use call_tree::{Builder, CallTree, DROPPED, Nodes, ROOT, extend};
-pub use exhibit::{Exhibit, OpenExhibit, Reply};
+pub use exported_profile::{ExportedProfile, LoadedExport, Reply};
 pub use functions::{Function, Functions};
 pub use groups::{functions_in, group_rows, groups};
 pub use lists::{FunctionWeights, Side, call_stack, function_weights, functions, heaviest_stacks, hottest, neighbours};
