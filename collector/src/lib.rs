@@ -15,7 +15,6 @@ pub mod import;
 pub mod inject;
 mod jit;
 pub mod launch;
-mod log;
 pub mod machine;
 mod perf_records;
 pub mod pmu;

@@ -6,6 +6,7 @@ pub mod bundle;
 mod dimensions;
 mod error;
 pub mod journal;
+mod log;
 mod origin;
 mod outgoing;
 mod parquet_tables;
@@ -21,6 +22,7 @@ mod unpacked_size;
 
 pub use dimensions::{CodeTables, Dimensions, FirstRows, TaskTables};
 pub use error::{Error, Result};
+pub use log::Log;
 pub use origin::Origin;
 pub use outgoing::{OutgoingFile, OutgoingRun};
 pub use parquet_tables::{CHECKSUMS_PART, Staging, TableWriter, table_part};

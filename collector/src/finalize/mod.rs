@@ -18,10 +18,10 @@ use rustc_hash::FxHashMap;
 
 pub use rename::{Renamed, rename};
 
-use crate::log::Log;
 use crate::record::CONTROL_FILE;
 use crate::symbols::{DIAGNOSTIC_PREFIX, Namer};
 use crate::{Result, machine, sys};
+use fathom_store::Log;
 use hot::Hot;
 use kernels::Kernels;
 

@@ -11,8 +11,8 @@ use fathom_store::{CodeTables, Run, Snapshot, Staging};
 use super::hot::Hot;
 use super::{name_stored, recover, replace_naming_diagnostics};
 use crate::Result;
-use crate::log::Log;
 use crate::symbols::Namer;
+use fathom_store::Log;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Renamed {

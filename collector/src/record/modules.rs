@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::binary::{self, Binary, Identity, MappedFile, Stamp, hex};
 use crate::cache::Cache;
-use crate::log::Log;
+use fathom_store::Log;
 
 #[derive(Debug)]
 pub struct Module {

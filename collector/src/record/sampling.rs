@@ -20,8 +20,8 @@ use super::traces::Traces;
 use super::writer::Writer;
 use crate::daemon::socket::Connection;
 use crate::engine::{Engine, Reach, Subject};
-use crate::log::Log;
 use crate::sys;
+use fathom_store::Log;
 
 /// Short enough that, with the sync after it, a crash loses under a second.
 const COMMIT_EVERY_NS: i64 = 400_000_000;

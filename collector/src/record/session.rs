@@ -27,9 +27,9 @@ use super::writer::{Writer, Written};
 use crate::cache::Cache;
 use crate::engine::{self, Reach, Subject};
 use crate::finalize::{self, Reserve};
-use crate::log::Log;
 use crate::symbols::{self, Namer};
 use crate::{Error, Result, machine, sys};
+use fathom_store::Log;
 
 /// Reading symbols takes a CPU for some tenths of a second. In a short run, that would show as the target's preemption.
 const NAMING_DELAY_WITH_WAITS: Duration = Duration::from_secs(3);

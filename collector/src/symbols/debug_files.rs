@@ -15,7 +15,7 @@ use super::debuginfod::Debuginfod;
 use super::dwarf::has_dwarf;
 use crate::binary::{Binary, hex};
 use crate::cache::Cache;
-use crate::log::Log;
+use fathom_store::Log;
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 const DEFAULT_DEBUGINFOD_SECONDS: u64 = 10;

@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::binary::open_regular;
-use crate::log::Log;
+use fathom_store::Log;
 
 const NOT_FOUND: u16 = 404;
 const MAX_FILE_BYTES: u64 = 4 << 30;

@@ -26,8 +26,8 @@ pub use variables::Variables;
 
 use crate::binary::{Binary, Stamp};
 use crate::cache::{Cache, lock};
-use crate::log::Log;
 use dwarf::Dwarf;
+use fathom_store::Log;
 use launchers::Twins;
 pub use table::SymbolTable;
 

@@ -21,11 +21,11 @@ use super::limits::check_depth;
 use super::{Request, beyond};
 use crate::Result;
 use crate::binary::Binary;
-use crate::log::Log;
 use crate::pmu::Processor;
 use crate::record::interner::Interner;
 use crate::record::modules::Module;
 use crate::symbols::Namer;
+use fathom_store::Log;
 
 pub const UNKNOWN: &str = "[unknown]";
 pub const KERNEL: &str = "[kernel]";

@@ -211,7 +211,7 @@ mod tests {
     use fathom_store::journal::Commit;
 
     use super::*;
-    use crate::log::Log;
+    use fathom_store::Log;
 
     struct Recording {
         catalog: Catalog,

@@ -6,7 +6,8 @@ use std::io::Write;
 use std::sync::Arc;
 
 use fathom_schemas::text::printable;
-use fathom_store::Run;
+
+use crate::Run;
 
 /// Debug lines stop here, so that a run of days stays bounded.
 const MAX_DEBUG_BYTES: u64 = 8 << 20;
