@@ -79,6 +79,12 @@ pub fn plain_key(event: &KeyboardEvent) -> Option<String> {
         .then(|| event.key())
 }
 
+/// Whether the key was pressed while no element had the focus.
+pub fn is_unfocused(event: &KeyboardEvent) -> bool {
+    let target = event.target().and_then(|target| target.dyn_into::<web_sys::HtmlElement>().ok());
+    target == document().body()
+}
+
 /// Returns whether the key meant something.
 pub fn on_run_key(key: &str, navigation: Navigation) -> bool {
     let tab = key.parse::<usize>().ok().and_then(|number| TABS.get(number.checked_sub(1)?));

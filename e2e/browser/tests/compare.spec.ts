@@ -30,6 +30,18 @@ test("two runs are picked and compared, down to the line", async ({ page, viewer
   await expect(viewer.rows().first()).toContainText("varying");
 });
 
+test("a long headline wraps, and leaves the notes and the other differences in sight", async ({ page, viewer, fathom }) => {
+  record(fathom);
+  await page.setViewportSize({ width: 1280, height: 720 });
+  await viewer.open({ run: "after", base: "before", view: "compare" });
+  const verdict = page.getByLabel("Verdict");
+  await verdict.locator("strong").evaluate((headline) => {
+    headline.append(" But elapsed time went from 10.000s to 20.000s (+100.0%).".repeat(3));
+  });
+  await expect(verdict.locator(".hint")).toBeInViewport({ ratio: 1 });
+  await expect(verdict.getByText("What else differs")).toBeInViewport({ ratio: 1 });
+});
+
 test("the differential keeps removed code, and two sides zoom together", async ({ page, viewer, fathom }) => {
   record(fathom);
   await viewer.open({ run: "after", base: "before", view: "compare", show: "differential", transform: "focus:/main" });

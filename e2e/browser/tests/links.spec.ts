@@ -38,7 +38,6 @@ test("the demo's link leads to the slow line", async ({ page, viewer }) => {
     await page.goto(demo.link);
     await expect(page.getByLabel("Verdict")).toContainText("CPU Time went from");
     await expect(viewer.rows().first()).toContainText(/multiply_by_columns.*gone/);
-    await viewer.rows().first().click();
     await page.keyboard.press("Enter");
     await expect(viewer.rows("Source").filter({ hasText: "b[k * size + column]" })).toBeInViewport();
     await expect(page.getByText(/In the base: .* demo-slow/)).toBeVisible();

@@ -55,9 +55,10 @@ fn headline(found: &Comparison) -> impl IntoView + use<> {
     });
     view! {
         {found.verdict().map(|verdict| view! { <span class="badge" data-verdict=verdict.name()>{found.verdict_text()}</span> })}
-        <strong>{printable(&found.headline()).into_owned()}</strong>
-        <span class="hint" class:mishap=found.mishap.is_some() title=notes.clone()>{prose(&notes)}</span>
-        <span class="spacer"></span>
+        <p>
+            <strong>{printable(&found.headline()).into_owned()}</strong>" "
+            <span class="hint" class:mishap=found.mishap.is_some()>{prose(&notes)}</span>
+        </p>
         {circumstances}
     }
 }

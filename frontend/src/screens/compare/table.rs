@@ -4,11 +4,11 @@ use fathom_schemas::compare::{Comparison, Difference, Subject};
 use fathom_schemas::order::Order;
 use fathom_schemas::text::printable;
 use fathom_schemas::view::{Page, SortKey};
-use leptos::ev::KeyboardEvent;
+use leptos::ev::{self, KeyboardEvent};
 use leptos::prelude::*;
 
 use crate::api::Remote;
-use crate::keys::plain_key;
+use crate::keys::{is_unfocused, plain_key};
 use crate::navigation::turn_to;
 use crate::screens::run::{NO_SAMPLES, OpenRun};
 use crate::widgets::{Choice, CopyButton, ROW_HEIGHT, States, Surface, VirtualList, function_name};
@@ -98,11 +98,18 @@ pub fn DifferenceTable(run: OpenRun, comparison: Remote<Comparison>) -> impl Int
             Some("ArrowUp") => choose(at.unwrap_or(0).saturating_sub(1)),
             Some("Home") => choose(0),
             Some("End") => choose(last),
-            Some("Enter") => at.into_iter().for_each(enter),
+            Some("Enter") => enter(at.unwrap_or(0)),
             _ => return,
         }
         event.prevent_default();
     };
+    // While nothing has the focus, as right after the page loads, the table takes the keys.
+    let listener = window_event_listener(ev::keydown, move |event| {
+        if is_unfocused(&event) {
+            on_key(event);
+        }
+    });
+    on_cleanup(move || listener.remove());
     let row = move |position: usize| {
         let found = comparison.value.get()?;
         let row = found.rows.get(shown.with(|shown| shown.get(position).copied())?)?;

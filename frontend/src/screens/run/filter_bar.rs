@@ -132,7 +132,7 @@ pub fn FilterBar(run: OpenRun) -> impl IntoView {
     let modes: Vec<_> = StackMode::ALL.iter().map(|mode| (mode.name().to_owned(), mode.label().to_owned())).collect();
     view! {
         <div class="bar filter" role="toolbar" aria-label="Filter">
-            <input id="search" type="search" placeholder="Search functions, modules and paths  /" aria-label="Search" autocomplete="off" spellcheck="false"
+            <input id="search" type="search" placeholder="Search functions  /" title="Finds functions, modules and paths" aria-label="Search" autocomplete="off" spellcheck="false"
                 prop:value=search on:input=on_input on:keydown=leave />
             <Show when=move || events.with(|events| events.len() != 1 && !events.is_empty())>
                 <Choice label="Event" options=events value=navigation.select(|view| view.filter.samples.event.clone().unwrap_or_default())
