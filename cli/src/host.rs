@@ -25,7 +25,8 @@ impl ThisMachine {
     /// Runs the very command that the page shows, apart from the server, so that neither ends with the other.
     fn start(&self, form: &CollectForm) -> Result<String> {
         self.0.ensure_writable()?;
-        let (uuid, arguments) = (uuid::Uuid::new_v4().to_string(), form.arguments().map_err(anyhow::Error::msg)?);
+        let (uuid, arguments) =
+            (uuid::Uuid::new_v4().to_string(), fathom_collect_form::arguments(form).map_err(anyhow::Error::msg)?);
         let output = tempfile::Builder::new().prefix(".output").append(true).tempfile_in(self.0.path())?;
         let mut command = Command::new(own_program());
         command

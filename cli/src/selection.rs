@@ -9,8 +9,8 @@ use fathom_schemas::events::Derived;
 use fathom_schemas::filter::{
     Filter, FunctionName, MAX_TRANSFORMS, SampleFilter, Shape, StackMode, TimeRange, Transform, TransformKind,
 };
-use fathom_schemas::threading::SyncObject;
 use fathom_schemas::units::{SECOND_NS, parse_duration, seconds};
+use fathom_schemas::waits::SyncObject;
 use fathom_store::Run;
 
 use crate::args::one_of;

@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 
 pub use crate::bulk::{Bulk, BulkHeader, Level, Node, Span};
+pub use crate::collect_form::{CollectForm, TargetKind};
 use crate::filter::FunctionName;
-pub use crate::form::{CollectForm, TargetKind};
 use crate::history::Provenance;
 use crate::manifest::{Analysis, Diagnostic, Engine, Manifest, Status};
 use crate::named::named_enums;
 pub use crate::overview::{CounterTrack, Lane, MarkSpan, Overview, ProcessTrack, TaskTrack, ThreadTrack};
-use crate::threading::{Concurrency, Lock};
 use crate::units::Unit;
+use crate::waits::{Concurrency, Lock};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Failure {

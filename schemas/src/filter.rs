@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::named::named_enums;
-use crate::threading::SyncObject;
+use crate::waits::SyncObject;
 
 pub const MAX_TRANSFORMS: usize = 64;
 

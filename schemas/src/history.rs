@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use crate::api::RunFacts;
 use crate::filter::FunctionName;
 use crate::manifest::Event;
-use crate::order::Order;
 
 pub const MAX_LABELS: usize = 32;
 const MAX_KEY_CHARS: usize = 64;
@@ -100,16 +99,6 @@ pub struct History {
     pub functions: Vec<(FunctionName, Cost)>,
     /// Why each run was left out: it could not be read, or it does not show the same work as the others.
     pub problems: Vec<String>,
-}
-
-impl History {
-    /// The index of each point whose total differs from the one before it, the largest step first.
-    pub fn steps(&self) -> Vec<usize> {
-        let size = |index: usize| self.points[index].cost.total.abs_diff(self.points[index - 1].cost.total);
-        let mut steps: Vec<_> = (1..self.points.len()).filter(|&index| size(index) > 0).collect();
-        steps.order_by_key(|&index| std::cmp::Reverse(size(index)));
-        steps
-    }
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The words that Fathom's crates share: tables, the run manifest, messages and view state.
+//! What Fathom stores and sends: tables, the run manifest, messages, and the view's state as a URL.
 //!
 //! This crate does no I/O, and builds for wasm.
 
@@ -6,26 +6,24 @@ pub mod analysis;
 pub mod analysis_report;
 pub mod api;
 mod bulk;
+mod collect_form;
 pub mod compare;
 pub mod daemon;
 mod diagnostic;
 pub mod events;
 pub mod filter;
-mod form;
 pub mod history;
 pub mod listings;
 pub mod manifest;
 pub mod measured;
 mod named;
-pub mod order;
 mod overview;
 pub mod pushed;
 pub mod rows;
-pub mod search;
 pub mod sql;
 pub mod stored;
 pub mod table;
 pub mod text;
-pub mod threading;
 pub mod units;
 pub mod view;
+pub mod waits;

@@ -9,7 +9,7 @@ use crate::compare::{Baseline, Presentation, Subject};
 use crate::filter::{Filter, FunctionName, MAX_TRANSFORMS, SampleFilter, Shape, TimeRange};
 use crate::history::RunLabel;
 use crate::named::named_enums;
-use crate::threading::SyncObject;
+use crate::waits::SyncObject;
 
 pub const URL_VERSION: u32 = 1;
 

@@ -1,7 +1,7 @@
 //! A line chart of values over time, for the answer to a query.
 
+use fathom_calls::CompactSort;
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::order::Order;
 use fathom_schemas::table::Table;
 
 use crate::axis::{Axis, RULER_HEIGHT, round_step};
@@ -40,7 +40,7 @@ impl Chart {
             .iter()
             .filter_map(|row| Some(((row[time].number()? * unit_ns).clamp(-1e18, 1e18) as i64, row[value].number()?)));
         let mut points: Vec<_> = points.collect();
-        points.order_by_key(|(time_ns, _)| *time_ns);
+        points.compact_sort_by_key(|(time_ns, _)| *time_ns);
         Some(Chart { points, value_name: table.columns[value].clone() })
     }
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use fathom_calls::CompactSort;
+use fathom_calls::Search;
 use fathom_schemas::api::{Bulk, BulkHeader, Label, Node, Span};
 use fathom_schemas::filter::{FunctionName, TimeRange};
-use fathom_schemas::order::Order;
-use fathom_schemas::search::Search;
 use fathom_schemas::text::{printable, shorten};
 use fathom_schemas::view::PathKey;
 
@@ -226,7 +226,7 @@ impl Flame {
             *sum = sum.saturating_add(area);
         }
         let mut classes: Vec<_> = classes.into_iter().collect();
-        classes.order_by_key(|(_, (area, _))| -area);
+        classes.compact_sort_by_key(|(_, (area, _))| -area);
         classes.into_iter().take(LEGEND_ENTRIES).map(|(name, (_, colour))| (name.to_owned(), colour)).collect()
     }
 }

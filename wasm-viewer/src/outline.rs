@@ -1,7 +1,7 @@
 //! The rows of a tree table: which are open, in what order, and their children as they arrive.
 
+use fathom_calls::CompactSort;
 use fathom_schemas::api::{Bulk, Label, Node};
-use fathom_schemas::order::Order;
 use fathom_schemas::units::Unit;
 use fathom_schemas::view::{PathKey, SortKey};
 
@@ -71,7 +71,7 @@ impl Outline {
     pub fn visible(&self, sort: SortKey, is_reversed: bool) -> Vec<usize> {
         let last_first = |siblings: &[usize]| {
             let mut sorted = siblings.to_vec();
-            sorted.order_by(|&a, &b| {
+            sorted.compact_sort_by(|&a, &b| {
                 let (a, b) = (&self.rows[a], &self.rows[b]);
                 match sort {
                     SortKey::Natural => std::cmp::Ordering::Equal,

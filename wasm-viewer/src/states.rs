@@ -1,7 +1,7 @@
 //! What a threading run adds to the timeline: the states of each lane, wake-up arrows and the critical path.
 
 use fathom_schemas::api::{Bulk, Lane, ProcessTrack};
-use fathom_schemas::threading::{Handovers, State};
+use fathom_schemas::waits::{Handovers, State};
 
 use crate::axis::Axis;
 use crate::palette::Palette;
@@ -109,7 +109,7 @@ impl Overlay<'_> {
 #[cfg(test)]
 mod tests {
     use fathom_schemas::filter::TimeRange;
-    use fathom_schemas::threading::WakeUp;
+    use fathom_schemas::waits::WakeUp;
 
     use super::*;
     use crate::palette::LIGHT;

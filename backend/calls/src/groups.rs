@@ -1,7 +1,7 @@
 //! Groups of functions, and the groupings that need only their labels.
 
+use crate::CompactSort;
 use fathom_schemas::api::{Bulk, Label, Node};
-use fathom_schemas::order::Order;
 use fathom_schemas::view::Grouping;
 use rustc_hash::FxHashMap;
 
@@ -19,7 +19,7 @@ fn name_key(name: &str) -> u64 {
 
 /// Each group is a key, a label and a self weight.
 pub fn group_rows(calls: Calls, mut groups: Vec<(u64, Label, i64)>) -> Bulk<Node> {
-    groups.order_by(|a, b| b.2.cmp(&a.2).then_with(|| a.1.name.cmp(&b.1.name)));
+    groups.compact_sort_by(|a, b| b.2.cmp(&a.2).then_with(|| a.1.name.cmp(&b.1.name)));
     let (total, mut labels) = (groups.iter().map(|(.., weight)| weight).sum(), Labels::new(calls));
     let row = |(key, label, own)| Node { depth: 1, key, label: labels.add(label), own, total: own, has_children: true };
     let rows = groups.into_iter().map(row).collect();

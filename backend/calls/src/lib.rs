@@ -3,10 +3,12 @@
 //! It does no I/O and knows nothing of samples, so the server and an exported page answer with the same code.
 
 mod call_tree;
+mod compact_sort;
 mod exported_profile;
 mod functions;
 mod groups;
 mod lists;
+mod search;
 mod shaping;
 mod trees;
 
@@ -15,10 +17,12 @@ use fathom_schemas::units::Unit;
 use rustc_hash::FxHashMap;
 
 pub use call_tree::{Builder, CallTree, DROPPED, Nodes, ROOT, extend};
+pub use compact_sort::CompactSort;
 pub use exported_profile::{ExportedProfile, LoadedExport, Reply};
 pub use functions::{Function, Functions};
 pub use groups::{functions_in, group_rows, groups};
 pub use lists::{FunctionWeights, Side, call_stack, function_weights, functions, heaviest_stacks, hottest, neighbours};
+pub use search::Search;
 pub use shaping::{can_drop, shaped, transformed};
 pub use trees::{TreeRequest, Unfolding, tree};
 

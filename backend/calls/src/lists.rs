@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use crate::CompactSort;
 use fathom_schemas::api::{Bulk, CallStack, CallStacks, Node};
 use fathom_schemas::filter::FunctionName;
-use fathom_schemas::order::Order;
 use rustc_hash::FxHashMap;
 
 use crate::{Calls, Labels, ROOT, extend};
@@ -32,7 +32,7 @@ pub fn function_weights<'a>(calls: impl Into<Calls<'a>>) -> Vec<FunctionWeights>
     }
     weights.retain(|weights| weights.total != 0 || weights.own != 0);
     let name = |weights: &FunctionWeights| &functions.get(weights.function).label.name;
-    weights.order_by(|a, b| (b.own, b.total).cmp(&(a.own, a.total)).then_with(|| name(a).cmp(name(b))));
+    weights.compact_sort_by(|a, b| (b.own, b.total).cmp(&(a.own, a.total)).then_with(|| name(a).cmp(name(b))));
     weights
 }
 
@@ -98,7 +98,7 @@ pub fn neighbours<'a>(calls: impl Into<Calls<'a>>, function: &FunctionName, side
         }
     }
     let mut weights: Vec<_> = weights.into_values().collect();
-    weights.order_by_key(|weights| -weights.total);
+    weights.compact_sort_by_key(|weights| -weights.total);
     let mut bulk = function_rows(calls, total, weights);
     bulk.rows.iter_mut().for_each(|row| row.has_children = false);
     bulk
@@ -123,7 +123,7 @@ pub fn heaviest_stacks<'a>(calls: impl Into<Calls<'a>>, function: &FunctionName)
         *weights.entry(node).or_default() += weight;
     }
     let mut weights: Vec<_> = weights.into_iter().collect();
-    weights.order_by_key(|&(node, weight)| (-weight, node));
+    weights.compact_sort_by_key(|&(node, weight)| (-weight, node));
     CallStacks {
         stacks: weights.iter().take(MAX_STACKS).map(|&(node, weight)| call_stack(calls, node, weight)).collect(),
         count: weights.len() as u32,

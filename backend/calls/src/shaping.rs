@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::Search;
 use fathom_schemas::api::CodeKind;
 use fathom_schemas::filter::{Shape, StackMode, Transform, TransformKind};
-use fathom_schemas::search::Search;
 
 use crate::{Builder, CallTree, DROPPED, Functions, ROOT};
 

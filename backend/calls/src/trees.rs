@@ -1,7 +1,7 @@
 //! Call trees from the roots down, or inverted from the innermost frames up: flame graphs and tree tables.
 
+use crate::CompactSort;
 use fathom_schemas::api::{Bulk, Node};
-use fathom_schemas::order::Order;
 use fathom_schemas::view::{PathKey, ViewState};
 use rustc_hash::FxHashMap;
 
@@ -196,9 +196,11 @@ fn unfold<D: Direction>(calls: Calls, direction: &D, request: TreeRequest) -> Bu
         match request.unfolding {
             Unfolding::Wide(share) => {
                 branches.retain(|branch| is_large(branch.total, share));
-                branches.order_by(|a, b| name(b).cmp(&name(a)));
+                branches.compact_sort_by(|a, b| name(b).cmp(&name(a)));
             }
-            Unfolding::Heavy(..) => branches.order_by(|a, b| a.total.cmp(&b.total).then_with(|| name(b).cmp(&name(a)))),
+            Unfolding::Heavy(..) => {
+                branches.compact_sort_by(|a, b| a.total.cmp(&b.total).then_with(|| name(b).cmp(&name(a))))
+            }
         }
         branches.into_iter().map(move |branch| (branch, above))
     };

@@ -4,7 +4,7 @@ use fathom_schemas::api::Label;
 use fathom_schemas::compare::Subject;
 use fathom_schemas::stored::Source;
 use fathom_schemas::text::file_name;
-use fathom_schemas::threading::WaitKind;
+use fathom_schemas::waits::WaitKind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::matching::{Matcher, plain_module, same_files};
@@ -93,7 +93,7 @@ fn entries(subject: Subject, part: &Selection, side: usize, matcher: &Matcher, t
             line_weights(part).into_iter().map(entry).collect()
         }
         Subject::Lock => {
-            let entry = |lock: fathom_schemas::threading::Lock| {
+            let entry = |lock: fathom_schemas::waits::Lock| {
                 // Addresses, thread ids and socket numbers change from run to run.
                 let name = &lock.object.name;
                 let is_passing = name.is_empty()

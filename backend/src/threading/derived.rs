@@ -3,7 +3,7 @@
 use fathom_schemas::events::Derived;
 use fathom_schemas::filter::{SampleFilter, TimeRange};
 use fathom_schemas::stored::{Sample, Wait};
-use fathom_schemas::threading::WaitKind;
+use fathom_schemas::waits::WaitKind;
 
 use super::blame::{Cause, causes};
 use super::{Threading, Tick, Window};

@@ -6,7 +6,7 @@
 //! for all, so a site is borrowed only from those, and totals by site stay unbiased.
 
 use fathom_schemas::stored::{Thread, Wait};
-use fathom_schemas::threading::{Evidence, SyncObject, WaitKind};
+use fathom_schemas::waits::{Evidence, SyncObject, WaitKind};
 use fathom_store::TaskTables;
 
 use super::sites::Place;

@@ -18,7 +18,7 @@ use std::sync::OnceLock;
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::manifest::Manifest;
 use fathom_schemas::stored::Wait;
-use fathom_schemas::threading::{Evidence, SyncObject};
+use fathom_schemas::waits::{Evidence, SyncObject};
 use rustc_hash::FxHashMap;
 
 pub use derived::samples;

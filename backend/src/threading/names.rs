@@ -1,7 +1,7 @@
 //! What the names on a stack say: which kind of wait it is, and whether its CPU time is work.
 
 use fathom_schemas::api::{CodeKind, Label};
-use fathom_schemas::threading::{Call, WaitKind};
+use fathom_schemas::waits::{Call, WaitKind};
 
 /// Libraries that are compiled into a program, and so look like its own code.
 const LIBRARY_PREFIXES: [&str; 16] = [

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fathom_schemas::stored::{Code, Site};
-use fathom_schemas::threading::{Call, GIL, SyncObject, WaitKind};
+use fathom_schemas::waits::{Call, GIL, SyncObject, WaitKind};
 use rustc_hash::FxHashMap;
 
 use super::names::{Activity, Meaning, RuntimeWait, activity_of, kind_of};

@@ -6,7 +6,7 @@
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::manifest::Manifest;
 use fathom_schemas::stored::Wait;
-use fathom_schemas::threading::{Band, WaitKind};
+use fathom_schemas::waits::{Band, WaitKind};
 
 use super::curve::{Cover, Grid};
 use super::names::{Activity, RuntimeWait};

@@ -2,7 +2,7 @@
 
 use fathom_schemas::filter::{SampleFilter, TimeRange};
 use fathom_schemas::stored::Wait;
-use fathom_schemas::threading::{Evidence, WaitCost};
+use fathom_schemas::waits::{Evidence, WaitCost};
 
 use super::Threading;
 use super::curve::Curve;

@@ -67,7 +67,7 @@ pub fn table_lines(sheet: &AnalysisReport) -> Vec<String> {
 
 pub fn advice_lines(sheet: &AnalysisReport) -> Vec<String> {
     let advice = sheet.advice.iter().flat_map(|advice| {
-        let command = advice.form.command_line().unwrap_or_default();
+        let command = fathom_collect_form::command_line(&advice.form).unwrap_or_default();
         [format!("    {}: {}", advice.form.analysis.label(), advice.reason), format!("        {command}")]
     });
     sheet.advice.first().into_iter().flat_map(|_| [String::new(), "Run Next".to_owned()]).chain(advice).collect()

@@ -7,8 +7,8 @@ use fathom_schemas::manifest::{Diagnostic, Manifest};
 use fathom_schemas::row;
 use fathom_schemas::table::Table;
 use fathom_schemas::text::{printable, shorten};
-use fathom_schemas::threading::Band;
 use fathom_schemas::units::{count, percent, seconds, share, weight};
+use fathom_schemas::waits::Band;
 
 use super::{sheet, threading};
 use crate::output::columns;
@@ -107,12 +107,9 @@ pub fn table(summary: &Summary, sheet: &AnalysisReport, manifest: &Manifest) -> 
         rows.retain(|row| row[1] != found.name.as_str().into());
         rows.push(row!["metric", &found.name, found.value.clone().ok(), found.value.clone().err()]);
     }
-    rows.extend(
-        sheet
-            .advice
-            .iter()
-            .map(|next| row!["next", next.form.analysis.name(), next.form.command_line().ok(), &next.reason]),
-    );
+    rows.extend(sheet.advice.iter().map(|next| {
+        row!["next", next.form.analysis.name(), fathom_collect_form::command_line(&next.form).ok(), &next.reason]
+    }));
     rows.extend(
         summary.hotspots.iter().map(|hotspot| row!["hotspot", &hotspot.label.name, hotspot.own, &hotspot.label.module]),
     );

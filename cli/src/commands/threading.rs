@@ -6,8 +6,8 @@ use fathom_backend::profile::Selection;
 use fathom_schemas::row;
 use fathom_schemas::table::Table;
 use fathom_schemas::text::{file_name, printable, shorten};
-use fathom_schemas::threading::{Band, Concurrency, Holder, Lock, Waiter};
 use fathom_schemas::units::{count, counted, duration, percent, seconds, share};
+use fathom_schemas::waits::{Band, Concurrency, Holder, Lock, Waiter};
 
 use crate::output::{Printing, columns, tell};
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use fathom_schemas::stored::{Code, Module, Sample, Source, Wait, module_kind};
-use fathom_schemas::threading::Call;
+use fathom_schemas::waits::Call;
 use fathom_store::CodeTables;
 use rustc_hash::FxHashMap;
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use fathom_schemas::stored::{self, Code, Frame, Location, Site, Stack};
-use fathom_schemas::threading::Call;
+use fathom_schemas::waits::Call;
 use fathom_store::journal::Commit;
 use rustc_hash::FxHashMap;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fathom_schemas::stored::{
     Access, Allocation, GpuOp, Location, Module, Process, Site, Stack, Thread, Wait, module_kind,
 };
-use fathom_schemas::threading::Call;
+use fathom_schemas::waits::Call;
 
 use super::commit::{Sealed, Traced};
 use crate::CodeTables;

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::threading::WaitKind;
+use fathom_schemas::waits::WaitKind;
 use rustc_hash::FxHashMap;
 
 use super::scope::{Scope, Site};

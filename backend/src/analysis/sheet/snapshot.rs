@@ -1,8 +1,8 @@
 //! Snapshot: what the target used, and which analysis to run next.
 
 use fathom_schemas::analysis_report::{Advice, AnalysisReport, Bar, Tone};
-use fathom_schemas::api::CollectForm;
-use fathom_schemas::manifest::{Aim, Analysis};
+use fathom_schemas::api::{CollectForm, TargetKind};
+use fathom_schemas::manifest::{Aim, Analysis, Manifest};
 use fathom_schemas::measured::{Census, Usage};
 use fathom_schemas::units::{Unit, bytes, count, percent, seconds, share};
 
@@ -185,8 +185,23 @@ pub fn fill(scope: &Scope, sheet: &mut AnalysisReport) {
         );
         finding("cpus_taken", text, "", None)
     }));
-    let advice = |(analysis, reason)| Some(Advice { reason, form: CollectForm::again(manifest, analysis)? });
+    let advice = |(analysis, reason)| Some(Advice { reason, form: form_for_same_target(manifest, analysis)? });
     sheet.advice = chosen.into_iter().filter_map(advice).take(MAX_ADVICE).collect();
+}
+
+/// The form for another analysis of a run's target. An attach lasts as long as that run did. None if the target is unknown.
+fn form_for_same_target(manifest: &Manifest, analysis: Analysis) -> Option<CollectForm> {
+    let seconds = ((manifest.tally.elapsed_ns - manifest.tally.kept_from_ns) as f64 / 1e9).round().max(1.0);
+    let attach = |target| CollectForm { analysis, target, duration: format!("{seconds}s"), ..CollectForm::default() };
+    Some(match manifest.aim.clone()? {
+        Aim::Launch { folder } => {
+            CollectForm { analysis, folder, command: manifest.command.clone(), ..CollectForm::default() }
+        }
+        Aim::Pid(pid) => CollectForm { pid: Some(pid), ..attach(TargetKind::Pid) },
+        Aim::Process(process) => CollectForm { process, ..attach(TargetKind::Process) },
+        Aim::Cgroup(cgroup) => CollectForm { cgroup, ..attach(TargetKind::Cgroup) },
+        Aim::System => attach(TargetKind::System),
+    })
 }
 
 #[cfg(test)]

@@ -4,9 +4,9 @@ use fathom_schemas::api::Finding;
 use fathom_schemas::events::Derived;
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::text::shorten;
-use fathom_schemas::threading::{Concurrency, GIL, Holder, WaitKind};
 use fathom_schemas::units::{counted, percent, seconds, share};
 use fathom_schemas::view::{Page, ViewState};
+use fathom_schemas::waits::{Concurrency, GIL, Holder, WaitKind};
 use rustc_hash::FxHashMap;
 
 use super::locks::{Group, groups, holders, main_callers};

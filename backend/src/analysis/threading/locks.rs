@@ -3,7 +3,7 @@
 use std::hash::Hash;
 
 use fathom_schemas::stored::Wait;
-use fathom_schemas::threading::{Holder, Lock, SyncObject, Top, WaitCost, WaitKind, Waiter};
+use fathom_schemas::waits::{Holder, Lock, SyncObject, Top, WaitCost, WaitKind, Waiter};
 use rustc_hash::FxHashMap;
 
 use crate::Result;

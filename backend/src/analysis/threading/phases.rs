@@ -1,7 +1,7 @@
 //! Finds the stretches in which one thread works alone, on something that the others do not do.
 
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::threading::WaitKind;
+use fathom_schemas::waits::WaitKind;
 use rustc_hash::FxHashMap;
 
 use crate::threading::curve::Grid;

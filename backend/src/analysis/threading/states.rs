@@ -2,7 +2,7 @@
 
 use fathom_schemas::api::{Bulk, Lane};
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::threading::{Handovers, State, WaitKind, WakeUp};
+use fathom_schemas::waits::{Handovers, State, WaitKind, WakeUp};
 
 use crate::profile::Selection;
 use crate::threading::Threading;

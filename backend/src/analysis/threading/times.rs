@@ -2,7 +2,7 @@
 
 use fathom_schemas::api::Hotspot;
 use fathom_schemas::stored::Wait;
-use fathom_schemas::threading::{Concurrency, ThreadTimes, Times, Top, WaitKind};
+use fathom_schemas::waits::{Concurrency, ThreadTimes, Times, Top, WaitKind};
 use rustc_hash::FxHashMap;
 
 use crate::Result;

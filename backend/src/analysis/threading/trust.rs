@@ -1,8 +1,8 @@
 //! What a threading run's footing could not see.
 
 use fathom_schemas::manifest::{Diagnostic, Severity, Sight};
-use fathom_schemas::threading::{Evidence, WaitKind};
 use fathom_schemas::units::{count, percent, seconds, share};
+use fathom_schemas::waits::{Evidence, WaitKind};
 
 use crate::analysis::Trust;
 use crate::profile::Selection;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use fathom_schemas::events::{COUNT, CPU_TIME, NANOSECONDS};
 use fathom_schemas::manifest::Diagnostic;
 use fathom_schemas::stored::{self, CUT_STACK, Process, StackState, Wait, module_kind};
-use fathom_schemas::threading::Call;
 use fathom_schemas::units::count;
+use fathom_schemas::waits::Call;
 use rustc_hash::FxHashMap;
 
 use super::callers;

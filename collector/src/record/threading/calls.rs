@@ -1,6 +1,6 @@
 //! Which system call a thread is blocked in, and on what.
 
-use fathom_schemas::threading::Call;
+use fathom_schemas::waits::Call;
 
 use crate::engine::Task;
 use crate::procfs;

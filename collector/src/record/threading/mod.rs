@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 
 use fathom_schemas::manifest::{Diagnostic, Sight};
 use fathom_schemas::stored::Wait;
-use fathom_schemas::threading::Call;
+use fathom_schemas::waits::Call;
 use rustc_hash::FxHashMap;
 
 use super::interner::Cause;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use fathom_schemas::threading::{Call, GIL};
+use fathom_schemas::waits::{Call, GIL};
 use rustc_hash::FxHashMap;
 
 use super::calls::Blocked;

@@ -25,7 +25,7 @@ pub fn fetch(run: OpenRun) -> Remote<AnalysisReport> {
 
 /// The button only fills in the form: a run may have come from anyone, and its command is theirs.
 fn advice(advice: &Advice, is_best: bool, run: OpenRun) -> impl IntoView + use<> {
-    let (form, command) = (advice.form.clone(), advice.form.command_line().unwrap_or_default());
+    let (form, command) = (advice.form.clone(), fathom_collect_form::command_line(&advice.form).unwrap_or_default());
     let (label, shown) = (form.analysis.label(), printable(&command).into_owned());
     let start = move |_| {
         prefill(&form);

@@ -1,7 +1,7 @@
 //! One of a sheet's tables. Its first rows are shown, and a heading sorts it.
 
+use fathom_calls::CompactSort;
 use fathom_schemas::analysis_report::{AnalysisReport, ReportRow, SHOWN_ROWS, Section};
-use fathom_schemas::order::Order;
 use fathom_schemas::table::Value;
 use fathom_schemas::text::printable;
 use fathom_schemas::units::percent;
@@ -81,7 +81,7 @@ pub fn table(section: &Section, sheet: &AnalysisReport, run: OpenRun) -> AnyView
         sorted_by
             .get()
             .into_iter()
-            .for_each(|field| rows.order_by(|a, b| number(b, field).total_cmp(&number(a, field))));
+            .for_each(|field| rows.compact_sort_by(|a, b| number(b, field).total_cmp(&number(a, field))));
         rows.into_iter()
             .take(if is_open.get() { count } else { FIRST_ROWS })
             .map(|found| row(&section, found, (&plain, &parts)))

@@ -87,8 +87,10 @@ pub fn CollectScreen() -> impl IntoView {
     let analysis = Memo::new(move |_| form.with(|form| form.analysis));
     Effect::new(move || check.start(Some(analysis.get())));
     let (problem, is_starting) = (RwSignal::new(None::<String>), RwSignal::new(false));
-    let (target, command_line) =
-        (Memo::new(move |_| form.with(|form| form.target)), Memo::new(move |_| form.with(CollectForm::command_line)));
+    let (target, command_line) = (
+        Memo::new(move |_| form.with(|form| form.target)),
+        Memo::new(move |_| form.with(fathom_collect_form::command_line)),
+    );
     let start = move |event: SubmitEvent| {
         event.prevent_default();
         let form = form.get_untracked();

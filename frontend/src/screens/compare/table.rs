@@ -1,7 +1,7 @@
 //! A comparison's rows: both values, the change with its interval, and the verdict.
 
+use fathom_calls::CompactSort;
 use fathom_schemas::compare::{Comparison, Difference, Subject};
-use fathom_schemas::order::Order;
 use fathom_schemas::text::printable;
 use fathom_schemas::view::{Page, SortKey};
 use leptos::ev::{self, KeyboardEvent};
@@ -16,7 +16,7 @@ use crate::widgets::{Choice, CopyButton, ROW_HEIGHT, States, Surface, VirtualLis
 /// `Own` stands for the base's value here, and `Total` for the new one.
 fn sorted(rows: &[Difference], (key, is_reversed): (SortKey, bool)) -> Vec<usize> {
     let mut order: Vec<usize> = (0..rows.len()).collect();
-    order.order_by(|&a, &b| match key {
+    order.compact_sort_by(|&a, &b| match key {
         SortKey::Natural => a.cmp(&b),
         SortKey::Own => rows[b].base.total_cmp(&rows[a].base),
         SortKey::Total => rows[b].new.total_cmp(&rows[a].new),

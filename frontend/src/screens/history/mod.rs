@@ -2,6 +2,7 @@
 
 mod plot;
 
+use fathom_calls::CompactSort;
 use fathom_schemas::events;
 use fathom_schemas::filter::FunctionName;
 use fathom_schemas::history::{Cost, History, RunLabel};
@@ -18,6 +19,14 @@ use crate::widgets::{Choice, Problem, States, prose};
 const SHOWN_FUNCTIONS: usize = 12;
 const SHOWN_STEPS: usize = 6;
 const NO_RUNS: &str = "No finished run matches. Record one for each build, as with `fathom collect hotspots --label branch=main -- ./program`.";
+
+/// The index of each point whose total differs from the one before it, the largest difference first.
+fn largest_steps(history: &History) -> Vec<usize> {
+    let size = |index: usize| history.points[index].cost.total.abs_diff(history.points[index - 1].cost.total);
+    let mut steps: Vec<_> = (1..history.points.len()).filter(|&index| size(index) > 0).collect();
+    steps.compact_sort_by_key(|&index| std::cmp::Reverse(size(index)));
+    steps
+}
 
 /// The comparison of a point with the one before it. The first has only its own summary.
 fn link(history: &History, index: usize, function: Option<&FunctionName>) -> String {
@@ -52,7 +61,7 @@ fn steps(history: &History, function: Option<&FunctionName>, unit: Unit) -> impl
     view! {
         <table aria-label="Largest steps">
             <thead><tr><th>"Largest steps"</th><th>"Commit"</th><th>"Started"</th><th class="number">"Total"</th></tr></thead>
-            <tbody>{history.steps().into_iter().take(SHOWN_STEPS).map(row).collect_view()}</tbody>
+            <tbody>{largest_steps(history).into_iter().take(SHOWN_STEPS).map(row).collect_view()}</tbody>
         </table>
     }
 }

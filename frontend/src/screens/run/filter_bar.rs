@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use fathom_calls::CompactSort;
 use fathom_schemas::api::{Overview, ProcessTrack};
 use fathom_schemas::events::title;
 use fathom_schemas::filter::StackMode;
-use fathom_schemas::order::Order;
 use fathom_schemas::text::{clip, printable};
 use fathom_schemas::view::{TimelineMode, ViewState};
 use leptos::prelude::*;
@@ -62,7 +62,7 @@ fn menu<T: ToString + std::str::FromStr + 'static>(
     let options = Memo::new(move |_| {
         let (processes, value) = (processes.get(), value.get());
         let mut entries = run.overview.with(|overview| entries(overview, &processes)).unwrap_or_default();
-        entries.order_by_key(|(.., weight)| -weight);
+        entries.compact_sort_by_key(|(.., weight)| -weight);
         let listed = entries
             .into_iter()
             .enumerate()

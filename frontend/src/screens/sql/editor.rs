@@ -1,6 +1,6 @@
 //! The query's text, with completion of tables, columns and keywords.
 
-use fathom_schemas::order::Order;
+use fathom_calls::CompactSort;
 use leptos::ev::KeyboardEvent;
 use leptos::html;
 use leptos::prelude::*;
@@ -27,7 +27,7 @@ fn completion(text: &str, caret: u32) -> Option<Completion> {
         .filter(|word| word.len() >= 2 && rest.matches('\'').count() % 2 == 0)?;
     // The columns of tables that the query names come first.
     let mut tables = fathom_schemas::sql::tables();
-    tables.order_by_key(|table| !text.contains(table.name));
+    tables.compact_sort_by_key(|table| !text.contains(table.name));
     let columns = tables.iter().flat_map(|table| table.columns.iter().map(|column| column.name));
     let mut suggestions = Vec::new();
     for name in tables.iter().map(|table| table.name).chain(columns).chain(WORDS.split(' ')) {

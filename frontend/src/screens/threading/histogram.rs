@@ -1,8 +1,8 @@
 //! The elapsed time at each number of busy CPUs. A bar filters every view to its moments.
 
-use fathom_schemas::order::Order;
-use fathom_schemas::threading::{Band, Concurrency};
+use fathom_calls::CompactSort;
 use fathom_schemas::units::{percent, seconds, share};
+use fathom_schemas::waits::{Band, Concurrency};
 use leptos::ev::MouseEvent;
 use leptos::prelude::*;
 
@@ -16,7 +16,7 @@ fn toggle(chosen: &mut Vec<u32>, bar: u32, adds: bool) {
     let was_kept = if adds { chosen.contains(&bar) } else { *chosen == [bar] };
     chosen.retain(|&kept| adds && kept != bar);
     chosen.extend((!was_kept).then_some(bar));
-    chosen.order_by(Ord::cmp);
+    chosen.compact_sort_by(Ord::cmp);
 }
 
 pub fn histogram(figures: &Concurrency, navigation: Navigation) -> impl IntoView + use<> {

@@ -3,9 +3,9 @@
 use fathom_schemas::api::Summary;
 use fathom_schemas::events::Derived;
 use fathom_schemas::text::{file_name, printable, shorten};
-use fathom_schemas::threading::{Holder, Lock, SyncObject, Top, WaitCost, Waiter};
 use fathom_schemas::units::{Unit, count, duration, percent, seconds, share};
 use fathom_schemas::view::Page;
+use fathom_schemas::waits::{Holder, Lock, SyncObject, Top, WaitCost, Waiter};
 use leptos::prelude::*;
 
 use super::{flame_link, query};

@@ -6,9 +6,9 @@ mod threads;
 
 use fathom_schemas::api::Summary;
 use fathom_schemas::events::Derived;
-use fathom_schemas::threading::{Concurrency, SyncObject};
 use fathom_schemas::units::{Unit, count, percent, seconds};
 use fathom_schemas::view::{Page, Query};
+use fathom_schemas::waits::{Concurrency, SyncObject};
 use leptos::prelude::*;
 
 pub use locks::top_locks;

@@ -1,8 +1,8 @@
 //! Where each thread's wall time went.
 
 use fathom_schemas::text::printable;
-use fathom_schemas::threading::{ThreadTimes, Top};
 use fathom_schemas::units::{seconds, share};
+use fathom_schemas::waits::{ThreadTimes, Top};
 use leptos::prelude::*;
 
 use super::query;

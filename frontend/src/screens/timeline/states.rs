@@ -2,9 +2,9 @@
 
 use fathom_schemas::api::Lane;
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::threading::{Handovers, State};
 use fathom_schemas::units::percent;
 use fathom_schemas::view::Query;
+use fathom_schemas::waits::{Handovers, State};
 use fathom_wasm_viewer::states::States;
 use leptos::prelude::*;
 

@@ -1,6 +1,6 @@
 //! Which functions a search finds.
 
-use crate::api::Label;
+use fathom_schemas::api::Label;
 
 pub struct Search {
     /// In lower case.

@@ -2,21 +2,23 @@
 
 use std::cmp::Ordering;
 
-pub trait Order<T> {
-    fn order_by(&mut self, compare: impl Fn(&T, &T) -> Ordering);
+/// The same order as `sort_by` and `sort_by_key` give. In wasm, all callers share one copy of the algorithm.
+pub trait CompactSort<T> {
+    fn compact_sort_by(&mut self, compare: impl Fn(&T, &T) -> Ordering);
 
-    fn order_by_key<K: Ord>(&mut self, key: impl Fn(&T) -> K) {
-        self.order_by(|a, b| key(a).cmp(&key(b)));
+    fn compact_sort_by_key<K: Ord>(&mut self, key: impl Fn(&T) -> K) {
+        self.compact_sort_by(|a, b| key(a).cmp(&key(b)));
     }
 }
 
-impl<T> Order<T> for [T] {
-    fn order_by(&mut self, compare: impl Fn(&T, &T) -> Ordering) {
+impl<T> CompactSort<T> for [T] {
+    fn compact_sort_by(&mut self, compare: impl Fn(&T, &T) -> Ordering) {
         if cfg!(target_arch = "wasm32") { sort_through_indexes(self, compare) } else { self.sort_by(compare) }
     }
 }
 
 fn sort_through_indexes<T>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) {
+    // `sources[place]` is the index of the item that belongs at `place`.
     let mut sources = sorted_indexes(items.len(), &|a, b| compare(&items[a], &items[b]));
     // Follows each cycle of the permutation once.
     for start in 0..items.len() {
@@ -30,7 +32,7 @@ fn sort_through_indexes<T>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering
     }
 }
 
-/// The one copy of the algorithm.
+/// Not generic and never inlined, so that the bundle has it once.
 #[inline(never)]
 fn sorted_indexes(count: usize, compare: &dyn Fn(usize, usize) -> Ordering) -> Vec<usize> {
     let mut indexes = Vec::from_iter(0..count);

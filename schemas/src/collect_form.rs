@@ -1,0 +1,41 @@
+//! The message that the browser posts to start a run.
+
+use serde::{Deserialize, Serialize};
+
+use crate::manifest::{Analysis, Engine};
+use crate::named::named_enums;
+
+named_enums! {
+    TargetKind {
+        Launch = "launch" "Launch a program",
+        Pid = "pid" "Attach to a process",
+        Process = "process" "By name",
+        Cgroup = "cgroup" "A cgroup",
+        System = "system" "The whole system",
+    }
+}
+
+/// Its texts are as typed; `fathom collect` checks them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CollectForm {
+    pub analysis: Analysis,
+    pub target: TargetKind,
+    /// Split into words as a shell would, with nothing expanded.
+    pub command: String,
+    pub folder: String,
+    pub pid: Option<u32>,
+    pub process: String,
+    pub cgroup: String,
+    pub name: String,
+    /// Words of the form `KEY=VALUE`.
+    pub labels: String,
+    pub engine: Option<Engine>,
+    pub interval: String,
+    pub duration: String,
+    pub keep_last: String,
+    pub repeat: String,
+    pub no_stacks: bool,
+    pub start_paused: bool,
+    pub kernel_source: bool,
+}
