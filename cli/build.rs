@@ -1,4 +1,6 @@
-//! Builds the viewer, the agents and the sample with a nested Cargo, and leaves their files in `OUT_DIR` for the binary to embed.
+//! Builds the viewer, the agents and the sample with a nested Cargo.
+//!
+//! Their files are left in `OUT_DIR`, for the binary to embed.
 
 use std::io::Read;
 use std::num::NonZeroU64;
@@ -11,8 +13,8 @@ use flate2::{Compression, read::GzEncoder};
 
 const WASM_TARGET: &str = "wasm32-unknown-unknown";
 const ZOPFLI_PASSES: NonZeroU64 = NonZeroU64::MIN.saturating_add(3);
-/// What the nested Cargo keeps of this one's settings: where its files are, and how to reach the network.
-const KEPT_SETTINGS: [&str; 6] =
+/// Prefixes of the variables that the nested Cargo inherits: where its files are, and how to reach the network.
+const INHERITED_VARIABLES: [&str; 6] =
     ["CARGO_HOME", "CARGO_NET_", "CARGO_HTTP_", "CARGO_REGISTR", "CARGO_SOURCE_", "CARGO_MAKEFLAGS"];
 
 fn main() -> Result<()> {
@@ -36,13 +38,15 @@ fn main() -> Result<()> {
         Some(prebuilt) => root.join(prebuilt),
         None => build_bundle(&root, &out)?,
     };
-    build_agent(&root, &out)?;
+    build_agents(&root, &out)?;
     build_sample(&root, &out)?;
     let assets = root.join("frontend/assets");
-    let mut sheets: Vec<_> =
-        fs::read_dir(assets.join("styles"))?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
-    sheets.sort();
-    pack(&sheets, &out.join("style.css.gz"))?;
+    let mut stylesheets = Vec::new();
+    for entry in fs::read_dir(assets.join("styles"))? {
+        stylesheets.push(entry?.path());
+    }
+    stylesheets.sort();
+    write_gzipped(&stylesheets, &out.join("style.css.gz"))?;
     for (folder, name) in [
         (&bundle, "fathom.js"),
         (&bundle, "fathom_bg.wasm"),
@@ -50,19 +54,20 @@ fn main() -> Result<()> {
         (&assets, "start.js"),
         (&assets, "icon.svg"),
     ] {
-        pack(&[folder.join(name)], &out.join(format!("{name}.gz")))?;
+        write_gzipped(&[folder.join(name)], &out.join(format!("{name}.gz")))?;
     }
     Ok(())
 }
 
-/// A `cargo build` that shares nothing with this one but the network, and its target folder.
+/// Returns a `cargo build` command that inherits none of this build's flags, and its target folder.
 fn nested_build(root: &Path, out: &Path, arguments: &[&str]) -> Result<(Command, PathBuf)> {
     // `OUT_DIR` is TARGET/PROFILE/build/PACKAGE/out. One folder beside the profiles serves them all, and clippy.
     let target_folder = out.ancestors().nth(4).context("OUT_DIR is not inside a target folder")?.join("web");
     let mut cargo = Command::new(env::var("CARGO")?);
     for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
-        let is_this_builds = ["CARGO_", "RUSTC", "RUSTFLAGS", "CLIPPY_"].iter().any(|prefix| name.starts_with(prefix));
-        if is_this_builds && !KEPT_SETTINGS.iter().any(|prefix| name.starts_with(prefix)) {
+        let configures_this_build =
+            ["CARGO_", "RUSTC", "RUSTFLAGS", "CLIPPY_"].iter().any(|prefix| name.starts_with(prefix));
+        if configures_this_build && !INHERITED_VARIABLES.iter().any(|prefix| name.starts_with(prefix)) {
             cargo.env_remove(name);
         }
     }
@@ -71,14 +76,12 @@ fn nested_build(root: &Path, out: &Path, arguments: &[&str]) -> Result<(Command,
     Ok((cargo, target_folder))
 }
 
-fn build_agent(root: &Path, out: &Path) -> Result<()> {
+fn build_agents(root: &Path, out: &Path) -> Result<()> {
     let target = env::var("TARGET")?;
     let (mut cargo, folder) =
         nested_build(root, out, &["-pfathom-agent", "-pfathom-agent-heap", "--profile", "agent", "--target", &target])?;
-    ensure!(
-        cargo.env("RUSTC", env::var("RUSTC")?).status()?.success(),
-        "the agent did not build; its errors are above"
-    );
+    let status = cargo.env("RUSTC", env::var("RUSTC")?).status()?;
+    ensure!(status.success(), "the agent did not build; its errors are above");
     for library in ["libfathom_agent.so", "libfathom_heap.so"] {
         fs::copy(folder.join(&target).join("agent").join(library), out.join(library))?;
     }
@@ -91,17 +94,15 @@ fn build_sample(root: &Path, out: &Path) -> Result<()> {
         nested_build(root, out, &["-pfathom-sample", "--profile", "sample", "--target", &target])?;
     // With relative paths, its source is found beside it on any machine.
     cargo.env("CARGO_ENCODED_RUSTFLAGS", format!("--remap-path-prefix={}=.", root.canonicalize()?.display()));
-    ensure!(
-        cargo.env("RUSTC", env::var("RUSTC")?).status()?.success(),
-        "the sample did not build; its errors are above"
-    );
-    pack(&[folder.join(&target).join("sample/fathom-sample")], &out.join("sample.gz"))
+    let status = cargo.env("RUSTC", env::var("RUSTC")?).status()?;
+    ensure!(status.success(), "the sample did not build; its errors are above");
+    write_gzipped(&[folder.join(&target).join("sample/fathom-sample")], &out.join("sample.gz"))
 }
 
 fn build_bundle(root: &Path, out: &Path) -> Result<PathBuf> {
-    let found = Command::new("sh").arg(root.join("scripts/wasm-rustc")).stderr(Stdio::inherit()).output()?;
+    let wasm_rustc = Command::new("sh").arg(root.join("scripts/wasm-rustc")).stderr(Stdio::inherit()).output()?;
     ensure!(
-        found.status.success(),
+        wasm_rustc.status.success(),
         "there is no Rust compiler for {WASM_TARGET}; the message above says how to get one"
     );
 
@@ -109,7 +110,7 @@ fn build_bundle(root: &Path, out: &Path) -> Result<PathBuf> {
         nested_build(root, out, &["--package", "fathom-frontend", "--profile", "wasm", "--target", WASM_TARGET])?;
     // Erased components keep Leptos's view types, and so its compile times, small.
     let status = cargo
-        .env("RUSTC", String::from_utf8(found.stdout)?.trim())
+        .env("RUSTC", String::from_utf8(wasm_rustc.stdout)?.trim())
         .env("RUSTFLAGS", "--cfg erase_components")
         .status()?;
     ensure!(status.success(), "the viewer did not build; its errors are above");
@@ -125,12 +126,13 @@ fn build_bundle(root: &Path, out: &Path) -> Result<PathBuf> {
 }
 
 /// Writes the files, one after another, as one gzip stream.
-fn pack(files: &[PathBuf], to: &Path) -> Result<()> {
-    let (mut plain, mut packed) = (Vec::new(), Vec::new());
+fn write_gzipped(files: &[PathBuf], to: &Path) -> Result<()> {
+    let mut plain = Vec::new();
     for file in files {
         plain.extend(fs::read(file).with_context(|| format!("cannot read {}", file.display()))?);
     }
-    // Zopfli's is 4% smaller, and takes half a minute.
+    let mut packed = Vec::new();
+    // Zopfli's output is 4% smaller, but takes half a minute.
     if env::var("PROFILE")? == "release" {
         let options = zopfli::Options { iteration_count: ZOPFLI_PASSES, ..zopfli::Options::default() };
         zopfli::compress(options, zopfli::Format::Gzip, &*plain, &mut packed)?;

@@ -1,18 +1,18 @@
 //! Fathom's backend: SQL over runs, the analyses behind every view and report, and the web server.
 //!
-//! It knows nothing of perf events or ELF. It meets the collector only at the run folder.
+//! It knows nothing of perf events or ELF, and shares only the run folder with the collector. Each layer uses only
+//! the ones before it: [`model`], then [`analyses`], then [`sql`], [`compare`], [`history`] and [`export`], then [`server`].
 
-pub mod analysis;
+pub mod analyses;
+mod assets;
 pub mod compare;
 mod error;
 pub mod export;
-mod history;
-mod library;
-pub mod profile;
+pub mod history;
+pub mod model;
 pub mod server;
 pub mod sql;
-mod threading;
 
+pub use assets::Asset;
 pub use error::{Error, Result};
-pub use history::history;
-pub use library::{Library, list};
+pub use model::list_runs;

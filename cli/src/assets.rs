@@ -1,6 +1,6 @@
 //! The viewer's files, which the build script has packed.
 
-use fathom_backend::server::Asset;
+use fathom_backend::Asset;
 
 macro_rules! asset {
     ($path:literal, $file:literal, $content_type:literal) => {

@@ -4,31 +4,37 @@ mod args;
 mod assets;
 mod commands;
 mod embedded;
+mod failure;
 mod host;
 mod output;
 mod progress;
 mod provenance;
 #[cfg(test)]
 mod reference;
+mod results_location;
+mod runtime;
 mod selection;
+mod timestamps;
 
+use std::io;
 use std::process::ExitCode;
 
-use args::Cli;
+use commands::Cli;
 
 fn main() -> ExitCode {
     fathom_collector::signals::survive_file_size_limit();
     match commands::run(Cli::from_arguments()) {
         Ok(code) => code,
         // The reader, such as `head`, has all that it wants.
-        Err(error)
-            if error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == std::io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            output::complain("error", &format!("{error:#}"));
+            failure::report_error(&error);
+            output::print_error(&format!("{error:#}"));
             ExitCode::FAILURE
         }
     }
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

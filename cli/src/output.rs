@@ -1,4 +1,4 @@
-//! Tables as text, CSV and JSON, and messages on standard error.
+//! Prints tables as text, CSV and JSON, and messages on standard error. Control characters are escaped on the way.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
@@ -19,39 +19,42 @@ pub enum Format {
 }
 
 #[derive(Clone, Copy, Debug, Args)]
-pub struct Printing {
+pub struct OutputFlags {
     /// How to print. CSV and JSON have exact numbers; JSON is an array of objects
     #[arg(long, value_enum, default_value_t)]
     pub format: Format,
 }
 
-impl Printing {
-    /// `for_people` makes the text form, which may round and shorten.
-    pub fn print(self, table: &Table, for_people: impl FnOnce() -> String) -> io::Result<()> {
+impl OutputFlags {
+    /// `to_text` makes the text form, which may round and shorten.
+    pub fn print(self, table: &Table, to_text: impl FnOnce() -> String) -> io::Result<()> {
         match self.format {
-            Format::Text => print(&for_people()),
+            Format::Text => print(&to_text()),
             Format::Csv => print(&table.csv()),
             Format::Json => print_json(&json(table)),
         }
     }
 }
 
-/// Names come from targets and from other people's files, so no control character gets through but line ends and tabs.
-fn disarmed(text: &str) -> String {
-    let piece = |piece: &str| {
+/// Escapes every control character but line ends and tabs, as names come from targets and from other people's files.
+fn escape_controls(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for piece in text.split_inclusive(['\n', '\t']) {
         let content = piece.trim_end_matches(['\n', '\t']);
-        printable(content).into_owned() + &piece[content.len()..]
-    };
-    text.split_inclusive(['\n', '\t']).map(piece).collect()
+        escaped.push_str(&printable(content));
+        escaped.push_str(&piece[content.len()..]);
+    }
+    escaped
 }
 
 fn write_out(text: &str) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
-    out.write_all(text.as_bytes()).and_then(|()| out.flush())
+    out.write_all(text.as_bytes())?;
+    out.flush()
 }
 
 pub fn print(text: &str) -> io::Result<()> {
-    write_out(&disarmed(text))
+    write_out(&escape_controls(text))
 }
 
 /// For text that a program will read, which must get it unchanged. A terminal gets what [`print`] gives.
@@ -62,82 +65,117 @@ pub fn print_exact(text: &str) -> io::Result<()> {
 /// serde_json escapes only the control characters below a space. This escapes the rest, which can only be in strings.
 pub fn print_json(json: &str) -> io::Result<()> {
     let mut safe = String::with_capacity(json.len());
-    for c in json.chars() {
-        if c != '\n' && is_unprintable(c) {
-            safe.push_str(&format!("\\u{:04x}", u32::from(c)));
+    for character in json.chars() {
+        if character != '\n' && is_unprintable(character) {
+            safe.push_str(&format!("\\u{:04x}", u32::from(character)));
         } else {
-            safe.push(c);
+            safe.push(character);
         }
     }
     write_out(&safe)
 }
 
-/// Standard error may be a terminal that has hung up, which must not end us before the run is saved.
-pub fn tell(text: &str) {
-    let _ = io::stderr().write_all(disarmed(text).as_bytes());
+/// Write errors are ignored: a terminal that has hung up must not end this process before the run is saved.
+pub fn print_stderr(text: &str) {
+    let _ = io::stderr().write_all(escape_controls(text).as_bytes());
 }
 
-pub fn complain(level: &str, message: &str) {
-    let stop = if message.ends_with(['.', '`']) { "" } else { "." };
-    tell(&format!("fathom: {level}: {}{stop}\n", printable(message)));
+pub fn print_note(message: &str) {
+    print_message("note", message);
 }
 
+pub fn print_warning(message: &str) {
+    print_message("warning", message);
+}
+
+pub fn print_error(message: &str) {
+    print_message("error", message);
+}
+
+/// Says that `--limit` has cut a table short, if it has.
+pub fn print_rows_left_out(count: usize) {
+    if count > 0 {
+        print_stderr(&format!("{count} more rows; --limit 0 prints all.\n"));
+    }
+}
+
+fn print_message(level: &str, message: &str) {
+    print_stderr(&format!("fathom: {level}: {}\n", printable(&with_full_stop(message))));
+}
+
+/// A message that ends with a command in backticks gets none, so that the command is easy to copy.
+pub fn with_full_stop(message: &str) -> String {
+    if message.ends_with(['.', '`']) { message.to_owned() } else { format!("{message}.") }
+}
+
+/// An array of objects, one to a line.
 fn json(table: &Table) -> String {
-    // Two columns of one name would be one key.
-    let keys = table.columns.iter().enumerate().map(|(index, name)| {
-        match table.columns[..index].iter().filter(|earlier| *earlier == name).count() {
-            0 => name.clone(),
-            earlier => format!("{name}_{}", earlier + 1),
-        }
-    });
-    let keys: Vec<String> = keys.collect();
-    let object = |row: &Vec<Value>| {
-        let fields = keys.iter().cloned().zip(row.iter().map(|value| serde_json::to_value(value).unwrap_or_default()));
-        format!("\n  {}", serde_json::Value::Object(fields.collect()))
-    };
-    let rows: Vec<_> = table.rows.iter().map(object).collect();
-    format!("[{}{}]\n", rows.join(","), if rows.is_empty() { "" } else { "\n" })
+    if table.rows.is_empty() {
+        return "[]\n".to_owned();
+    }
+    let keys = unique_keys(&table.columns);
+    let mut objects = Vec::new();
+    for row in &table.rows {
+        let values = row.iter().map(|value| serde_json::to_value(value).unwrap_or_default());
+        let object = serde_json::Value::Object(keys.iter().cloned().zip(values).collect());
+        objects.push(format!("  {object}"));
+    }
+    format!("[\n{}\n]\n", objects.join(",\n"))
+}
+
+/// Numbers the columns that repeat a name, as `a`, `a_2`, so that none is lost in a JSON object.
+fn unique_keys(columns: &[String]) -> Vec<String> {
+    let mut keys = Vec::new();
+    for (index, name) in columns.iter().enumerate() {
+        let repeats = columns[..index].iter().filter(|earlier| *earlier == name).count();
+        keys.push(if repeats == 0 { name.clone() } else { format!("{name}_{}", repeats + 1) });
+    }
+    keys
 }
 
 /// Aligned columns under their headings. A heading that begins with `>` is aligned to the right.
 pub fn columns<S: AsRef<str>>(headings: &[S], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let titles = headings
-        .iter()
-        .map(|heading| heading.as_ref().strip_prefix('>').unwrap_or(heading.as_ref()).to_owned())
-        .collect();
-    let safe = |row: Vec<String>| row.iter().map(|cell| printable(cell).into_owned()).collect::<Vec<_>>();
-    let mut lines: Vec<Vec<String>> = std::iter::once(titles).chain(rows).map(safe).collect();
-    let width = |column: usize| {
-        lines
-            .iter()
-            .filter_map(|line| line.get(column))
-            .map(|cell| cell.width())
-            .max()
-            .unwrap_or(0)
-            .min(MAX_COLUMN_WIDTH)
-    };
-    let widths: Vec<usize> = (0..headings.len()).map(width).collect();
-    lines.insert(1, widths.iter().map(|&width| "-".repeat(width)).collect());
-    let line = |cells: &Vec<String>| {
-        let padded = cells.iter().zip(&widths).zip(headings).map(|((cell, width), heading)| {
+    let headings: Vec<&str> = headings.iter().map(AsRef::as_ref).collect();
+    let titles = headings.iter().map(|heading| heading.strip_prefix('>').unwrap_or(heading));
+    let mut lines: Vec<Vec<String>> = vec![titles.map(|title| printable(title).into_owned()).collect()];
+    for row in rows {
+        lines.push(row.iter().map(|cell| printable(cell).into_owned()).collect());
+    }
+
+    let mut widths = vec![0; headings.len()];
+    for line in &lines {
+        for (width, cell) in widths.iter_mut().zip(line) {
+            *width = cell.width().min(MAX_COLUMN_WIDTH).max(*width);
+        }
+    }
+    let rule = widths.iter().map(|&width| "-".repeat(width)).collect();
+    lines.insert(1, rule);
+
+    let mut text = String::new();
+    for line in &lines {
+        let mut padded = Vec::new();
+        for ((cell, width), heading) in line.iter().zip(&widths).zip(&headings) {
             let padding = " ".repeat(width.saturating_sub(cell.width()));
-            if heading.as_ref().starts_with('>') { padding + cell } else { cell.clone() + &padding }
-        });
-        padded.collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
-    };
-    lines.iter().map(line).collect()
+            padded.push(if heading.starts_with('>') { padding + cell } else { cell.clone() + &padding });
+        }
+        text.push_str(padded.join("  ").trim_end());
+        text.push('\n');
+    }
+    text
 }
 
-/// A table's own values as aligned text.
+/// A table's exact values as aligned text, with numbers to the right.
 pub fn plain(table: &Table) -> String {
-    let heading = |(index, name): (usize, &String)| {
-        if table.is_numeric(index) { format!(">{name}") } else { name.trim_start_matches('>').to_owned() }
-    };
+    let mut headings = Vec::new();
+    for (index, name) in table.columns.iter().enumerate() {
+        headings.push(if table.is_numeric(index) {
+            format!(">{name}")
+        } else {
+            name.trim_start_matches('>').to_owned()
+        });
+    }
     let cell = |value: &Value| if *value == Value::Null { "NULL".to_owned() } else { value.text() };
-    columns(
-        &table.columns.iter().enumerate().map(heading).collect::<Vec<_>>(),
-        table.rows.iter().map(|row| row.iter().map(cell).collect()),
-    )
+    columns(&headings, table.rows.iter().map(|row| row.iter().map(cell).collect()))
 }
 
 #[cfg(test)]
@@ -147,13 +185,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn text_lines_up_wide_characters_and_disarms_escapes() {
+    fn text_lines_up_wide_characters_and_escapes_control_characters() {
         let table = Table::new(&["name", "n"], [row!["漢字", 5], row!["\x1b", 1234]]);
         assert_eq!(plain(&table), "name       n\n------  ----\n漢字       5\n\\u{1b}  1234\n");
     }
 
     #[test]
-    fn json_keeps_nulls_and_both_of_two_like_named_columns() {
+    fn json_keeps_nulls_and_numbers_duplicate_column_names() {
         assert_eq!(
             json(&Table::new(&["a", "a"], [row![None::<i64>, f64::NAN]])),
             "[\n  {\"a\":null,\"a_2\":null}\n]\n"

@@ -1,5 +1,6 @@
 //! A progress line on standard error. It shows only on a terminal, and only once work has taken a moment.
 
+use std::io::IsTerminal;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -13,7 +14,31 @@ const TICK: Duration = Duration::from_millis(100);
 /// Dropping it clears the line.
 pub struct Progress {
     bar: ProgressBar,
-    ticker: Option<(Sender<()>, JoinHandle<()>)>,
+    ticker: Option<Ticker>,
+}
+
+/// The thread that shows the line after the delay, and then turns its spinner.
+struct Ticker {
+    /// Nothing is sent. Dropping it ends the thread.
+    keep_alive: Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+impl Ticker {
+    fn spawn(bar: ProgressBar) -> Option<Ticker> {
+        let (keep_alive, receiver) = channel::<()>();
+        let tick = move || {
+            let is_alive_after = |time| receiver.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
+            if is_alive_after(DELAY) {
+                bar.set_draw_target(ProgressDrawTarget::stderr());
+                while is_alive_after(TICK) {
+                    bar.tick();
+                }
+            }
+        };
+        let thread = std::thread::Builder::new().spawn(tick).ok()?;
+        Some(Ticker { keep_alive, thread })
+    }
 }
 
 impl Progress {
@@ -21,35 +46,25 @@ impl Progress {
         let style =
             ProgressStyle::with_template("{spinner} {wide_msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
         let bar = ProgressBar::hidden().with_style(style).with_message(printable(message).into_owned());
-        let ((alive, ended), shown) = (channel::<()>(), bar.clone());
-        let tick = move || {
-            if ended.recv_timeout(DELAY) == Err(RecvTimeoutError::Timeout) {
-                shown.set_draw_target(ProgressDrawTarget::stderr());
-                while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-                    shown.tick();
-                }
-            }
-        };
-        let thread =
-            std::io::IsTerminal::is_terminal(&std::io::stderr()).then(|| std::thread::Builder::new().spawn(tick).ok());
-        Progress { bar, ticker: thread.flatten().map(|thread| (alive, thread)) }
+        let ticker = if std::io::stderr().is_terminal() { Ticker::spawn(bar.clone()) } else { None };
+        Progress { bar, ticker }
     }
 
-    /// Clears the line, for a thread that is about to end the process.
-    pub fn eraser(&self) -> impl FnOnce() + Send + use<> {
+    /// Returns a function that clears the line, for a thread that is about to end the process.
+    pub fn clearer(&self) -> impl FnOnce() + Send + use<> {
         let bar = self.bar.clone();
         move || bar.finish_and_clear()
     }
 
-    pub fn say(&self, message: String) {
+    pub fn set_message(&self, message: String) {
         self.bar.set_message(printable(&message).into_owned());
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if let Some((alive, thread)) = self.ticker.take() {
-            drop(alive);
+        if let Some(Ticker { keep_alive, thread }) = self.ticker.take() {
+            drop(keep_alive);
             let _ = thread.join();
         }
         self.bar.finish_and_clear();

@@ -1,4 +1,4 @@
-//! `--label`, and the git commit of the working folder.
+//! The `--label` flags, and a run's provenance: its labels and the git commit of the working folder.
 
 use std::process::{Command, Stdio};
 
@@ -7,28 +7,31 @@ use clap::Args;
 use fathom_schemas::history::{MAX_LABELS, Provenance, RunLabel};
 
 #[derive(Debug, Default, Args)]
-pub struct Labelling {
+pub struct LabelFlags {
     /// Tag the run, such as branch=main, to find it by in History. Repeatable
     #[arg(long, value_name = "KEY=VALUE")]
     label: Vec<RunLabel>,
 }
 
 #[derive(Debug, Args)]
-pub struct Matching {
+pub struct LabelFilter {
     /// Only the runs that have this label. Repeatable
     #[arg(long = "label", value_name = "KEY=VALUE")]
     pub labels: Vec<RunLabel>,
 }
 
-/// CI often checks out as another user than it builds as. This subcommand runs nothing that a repository configures.
 fn git_commit() -> Option<String> {
     let mut git = Command::new("git");
+    // CI often checks out as one user and builds as another. Trusting every directory is safe here, as `rev-parse`
+    // runs nothing that a repository configures.
     git.args(["-c", "safe.directory=*", "rev-parse", "--quiet", "--verify", "HEAD"]).stdin(Stdio::null());
-    let hash = String::from_utf8(git.output().ok()?.stdout).ok()?.trim().to_owned();
-    Some(hash).filter(|hash| (40..=64).contains(&hash.len()) && hash.chars().all(|c| c.is_ascii_hexdigit()))
+    let stdout = String::from_utf8(git.output().ok()?.stdout).ok()?;
+    let hash = stdout.trim();
+    let is_hash = (40..=64).contains(&hash.len()) && hash.chars().all(|c| c.is_ascii_hexdigit());
+    is_hash.then(|| hash.to_owned())
 }
 
-impl Labelling {
+impl LabelFlags {
     pub fn provenance(&self) -> Result<Provenance> {
         ensure!(self.label.len() <= MAX_LABELS, "there are more than the limit of {MAX_LABELS} labels. Pass fewer");
         let labels = self.label.iter().map(|label| (label.key.clone(), label.value.clone())).collect();

@@ -8,19 +8,20 @@ use clap::CommandFactory;
 use fathom_schemas::rows::Column;
 use fathom_schemas::sql::type_name;
 
-use crate::args::Cli;
+use crate::commands::Cli;
 
 /// A page is written by hand up to this line.
 const MARKER: &str = "<!-- The rest is generated: `UPDATE_DOCS=1 cargo test` rewrites it. -->\n";
 
+/// Compares the part of the page after the marker with `generated`, or rewrites it under `UPDATE_DOCS`.
 fn check(page: &str, generated: &str) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(page);
-    let found = fs::read_to_string(&path).unwrap();
-    let wanted = format!("{}{MARKER}{generated}", found.split_once(MARKER).unwrap().0);
+    let current = fs::read_to_string(&path).unwrap();
+    let wanted = format!("{}{MARKER}{generated}", current.split_once(MARKER).unwrap().0);
     if std::env::var_os("UPDATE_DOCS").is_some() {
         fs::write(path, wanted).unwrap();
     } else {
-        assert!(found == wanted, "docs/{page} is out of date: run `UPDATE_DOCS=1 cargo test`");
+        assert!(current == wanted, "docs/{page} is out of date: run `UPDATE_DOCS=1 cargo test`");
     }
 }
 
@@ -34,12 +35,12 @@ fn table(name: &str, description: &str, columns: &[Column]) -> String {
     )
 }
 
-fn help(command: &mut clap::Command) -> String {
+fn help_markdown(command: &mut clap::Command) -> String {
     if command.has_subcommands() {
         return command
             .get_subcommands_mut()
-            .filter(|found| !found.is_hide_set() && found.get_name() != "help")
-            .map(help)
+            .filter(|subcommand| !subcommand.is_hide_set() && subcommand.get_name() != "help")
+            .map(help_markdown)
             .collect();
     }
     let text = command.clone().term_width(110).render_help().to_string();
@@ -50,18 +51,14 @@ fn help(command: &mut clap::Command) -> String {
 fn the_command_reference_is_current() {
     let mut command = Cli::command();
     command.build();
-    check("cli.md", &help(&mut command));
+    check("cli.md", &help_markdown(&mut command));
 }
 
 #[test]
 fn the_sql_reference_is_current() {
-    check(
-        "sql.md",
-        &fathom_schemas::sql::tables()
-            .iter()
-            .map(|found| table(found.name, found.description, &found.columns))
-            .collect::<String>(),
-    );
+    let tables = fathom_schemas::sql::tables();
+    let sections = tables.iter().map(|sql_table| table(sql_table.name, sql_table.description, &sql_table.columns));
+    check("sql.md", &sections.collect::<String>());
 }
 
 #[test]

@@ -1,10 +1,11 @@
-//! The browser's filter as flags, and the opening of a run under it.
+//! The viewer's filter as command-line flags, and opening a run with that filter.
 
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use fathom_backend::profile::{Detail, Profile, Selection};
+use fathom_backend::analyses::{select, select_unfiltered};
+use fathom_backend::model::{Detail, Profile, Selection};
 use fathom_schemas::events::Derived;
 use fathom_schemas::filter::{
     Filter, FunctionName, MAX_TRANSFORMS, SampleFilter, Shape, StackMode, TimeRange, Transform, TransformKind,
@@ -14,8 +15,9 @@ use fathom_schemas::waits::SyncObject;
 use fathom_store::Run;
 
 use crate::args::one_of;
-use crate::output::complain;
+use crate::output::{print_note, print_warning};
 use crate::progress::Progress;
+use crate::runtime::block_on;
 
 #[derive(Clone, Debug, Default, PartialEq, Args)]
 #[command(next_help_heading = "Filter")]
@@ -25,7 +27,7 @@ pub struct FilterFlags {
     #[arg(long)]
     event: Option<String>,
     /// Keep the samples between two times since the run began, such as 1.5s:2s. Either may be left out
-    #[arg(long, value_name = "FROM:TO", value_parser = range)]
+    #[arg(long, value_name = "FROM:TO", value_parser = parse_range)]
     range: Option<TimeRange>,
     /// Keep a process, by name or pid. Repeatable
     #[arg(long, value_name = "PROCESS")]
@@ -59,20 +61,21 @@ pub struct FilterFlags {
     interpreter_frames: bool,
     /// Reshape stacks, in the order given: focus:FUNCTION, merge:FUNCTION, drop:FUNCTION,
     /// collapse-recursion:FUNCTION or collapse-library:MODULE. Repeatable
-    #[arg(long, value_name = "KIND:NAME", value_parser = transform)]
+    #[arg(long, value_name = "KIND:NAME", value_parser = parse_transform)]
     transform: Vec<Transform>,
 }
 
-pub fn range(text: &str) -> Result<TimeRange, String> {
+pub fn parse_range(text: &str) -> Result<TimeRange, String> {
     let (from, to) = text.split_once(':').ok_or("write it as FROM:TO, such as 1.5s:2s")?;
     let time = |text: &str, open_end| if text.is_empty() { Ok(open_end) } else { parse_duration(text, SECOND_NS) };
     let range = TimeRange { start_ns: time(from, 0)?, end_ns: time(to, i64::MAX)? };
     if range.start_ns < range.end_ns { Ok(range) } else { Err("it must end after it begins".to_owned()) }
 }
 
-fn transform(text: &str) -> Result<Transform, String> {
+fn parse_transform(text: &str) -> Result<Transform, String> {
     let (kind, name) = text.split_once(':').ok_or("write it as KIND:NAME, such as focus:main")?;
-    let (kind, name) = (kind.parse()?, name.to_owned());
+    let kind = kind.parse()?;
+    let name = name.to_owned();
     let function = match kind {
         TransformKind::CollapseLibrary => FunctionName { module: name, name: String::new() },
         _ => FunctionName { module: String::new(), name },
@@ -80,92 +83,117 @@ fn transform(text: &str) -> Result<Transform, String> {
     Ok(Transform { kind, function })
 }
 
-/// The rows that each of `wanted` names, by name or by number. One that names nothing is a mistake.
-fn resolve<'a>(
-    what: &str,
-    wanted: &[String],
-    rows: impl Iterator<Item = (u32, u32, &'a String)> + Clone,
-) -> Result<Vec<u32>> {
+/// A process, thread or module of the run, which a flag can name.
+struct Candidate<'a> {
+    /// Its row in the run's table.
+    id: u32,
+    /// A pid or a tid.
+    os_id: Option<u32>,
+    name: &'a str,
+}
+
+impl Candidate<'_> {
+    fn matches(&self, text: &str) -> bool {
+        self.name == text || self.os_id.is_some_and(|os_id| os_id.to_string() == text)
+    }
+}
+
+/// The ids of the candidates that `wanted` names. A name that matches none is an error.
+fn resolve<'a>(kind: &str, wanted: &[String], candidates: impl Iterator<Item = Candidate<'a>>) -> Result<Vec<u32>> {
+    let candidates: Vec<_> = candidates.collect();
     let mut ids = Vec::new();
     for text in wanted {
-        let before = ids.len();
-        ids.extend(
-            rows.clone().filter(|(_, number, name)| *name == text || number.to_string() == *text).map(|(id, ..)| id),
-        );
-        if ids.len() == before {
-            match rows.clone().find(|(.., name)| name.to_lowercase().contains(&text.to_lowercase())) {
-                Some((.., near)) => bail!("the run has no {what} `{text}`. Did you mean `{near}`?"),
-                None => {
-                    bail!("the run has no {what} `{text}`. `fathom report RUN hotspots --group-by {what}` lists them")
-                }
-            }
+        let count_before = ids.len();
+        ids.extend(candidates.iter().filter(|candidate| candidate.matches(text)).map(|candidate| candidate.id));
+        if ids.len() > count_before {
+            continue;
+        }
+        match candidates.iter().find(|candidate| contains_ignoring_case(candidate.name, text)) {
+            Some(similar) => bail!("the run has no {kind} `{text}`. Did you mean `{}`?", similar.name),
+            None => bail!("the run has no {kind} `{text}`. `fathom report RUN hotspots --group-by {kind}` lists them"),
         }
     }
     Ok(ids)
 }
 
-/// Fails with the nearest names if the run has no such function.
+fn contains_ignoring_case(name: &str, part: &str) -> bool {
+    name.to_lowercase().contains(&part.to_lowercase())
+}
+
+/// Fails with similar names if the run has no such function, and prints a note if it has several.
 pub fn check_function(profile: &Profile, function: &FunctionName) -> Result<()> {
-    let all = profile.functions.all.iter().zip(profile.functions.named(function));
-    let labels: Vec<_> = all.filter(|(_, is_named)| *is_named).map(|(known, _)| &known.label).collect();
-    if let [first, second, ..] = labels[..] {
-        let (count, name) = (labels.len(), &function.name);
-        let way_out = match first.name == second.name {
-            true => format!("as in {} and {}. --module keeps one's own time", first.module, second.module),
-            false => format!("such as `{}` and `{}`. Give a whole name for one of them", first.name, second.name),
-        };
-        complain("note", &format!("{count} functions are called `{name}`, {way_out}"));
+    let name = &function.name;
+    let mut matches = Vec::new();
+    for (known, is_match) in profile.functions.all.iter().zip(profile.functions.named(function)) {
+        if is_match {
+            matches.push(&known.label);
+        }
     }
-    if !labels.is_empty() {
+    if let [first, second, ..] = matches[..] {
+        let advice = if first.name == second.name {
+            format!("as in {} and {}. --module keeps one's own time", first.module, second.module)
+        } else {
+            format!("such as `{}` and `{}`. Give a whole name for one of them", first.name, second.name)
+        };
+        print_note(&format!("{} functions are called `{name}`, {advice}", matches.len()));
+    }
+    if !matches.is_empty() {
         return Ok(());
     }
     let names = profile.functions.all.iter().map(|known| known.label.name.as_str());
-    match names
-        .filter(|name| name.to_lowercase().contains(&function.name.to_lowercase()))
-        .take(3)
-        .collect::<Vec<_>>()
-        .as_slice()
-    {
-        [] => bail!("the run has no function `{}`. `fathom report RUN hotspots` lists them", function.name),
-        near => {
-            bail!("the run has no function `{}`. Give a whole name, such as `{}`", function.name, near.join("` or `"))
-        }
+    let similar: Vec<_> = names.filter(|known| contains_ignoring_case(known, name)).take(3).collect();
+    if similar.is_empty() {
+        bail!("the run has no function `{name}`. `fathom report RUN hotspots` lists them");
     }
+    bail!("the run has no function `{name}`. Give a whole name, such as `{}`", similar.join("` or `"))
 }
 
 impl FilterFlags {
+    /// Fails if a flag names a function, module or task that the run does not have.
+    fn check_names(&self, profile: &Profile) -> Result<()> {
+        let mut modules = self.module.clone();
+        for transform in &self.transform {
+            if transform.kind == TransformKind::CollapseLibrary {
+                modules.push(transform.function.module.clone());
+            } else {
+                check_function(profile, &transform.function)?;
+            }
+        }
+        // A module that no sampled function is in may still be one that the target had loaded.
+        modules.retain(|module| !profile.functions.in_module(module).contains(&true));
+        let loaded = profile.code.modules.iter().map(|row| Candidate { id: row.id, os_id: None, name: &row.name });
+        resolve("module", &modules, loaded)?;
+        if let Some(task) = &self.task
+            && !profile.annotations.names.contains(task)
+        {
+            bail!("the run has no task `{task}`. `fathom report RUN hotspots --group-by task` lists them");
+        }
+        Ok(())
+    }
+
     fn filter(&self, profile: &Profile) -> Result<Filter> {
         ensure!(
             self.transform.len() <= MAX_TRANSFORMS,
             "there are more than {MAX_TRANSFORMS} transforms, which is the limit"
         );
-        let (libraries, functions): (Vec<_>, Vec<_>) =
-            self.transform.iter().partition(|transform| transform.kind == TransformKind::CollapseLibrary);
-        functions.iter().try_for_each(|transform| check_function(profile, &transform.function))?;
-        let mut modules: Vec<String> =
-            self.module.iter().chain(libraries.iter().map(|transform| &transform.function.module)).cloned().collect();
-        modules.retain(|module| !profile.functions.in_module(module).contains(&true));
-        resolve("module", &modules, profile.code.modules.iter().map(|row| (row.id, u32::MAX, &row.name)))?;
-        if let Some(task) = self.task.as_ref().filter(|task| !profile.announced.texts.contains(task)) {
-            bail!("the run has no task `{task}`. `fathom report RUN hotspots --group-by task` lists them");
+        self.check_names(profile)?;
+        let mut event = self.event.clone();
+        if event.is_none() && self.object.is_some() {
+            event = Some(Derived::WaitTime.name().to_owned());
         }
+        let processes =
+            profile.tasks.processes.iter().map(|row| Candidate { id: row.id, os_id: Some(row.pid), name: &row.name });
+        let threads =
+            profile.tasks.threads.iter().map(|row| Candidate { id: row.id, os_id: Some(row.tid), name: &row.name });
         let samples = SampleFilter {
             task: self.task.clone(),
             shows_interpreter: self.interpreter_frames,
-            event: self.event.clone().or_else(|| self.object.as_ref().map(|_| Derived::WaitTime.name().to_owned())),
+            event,
             busy_cpus: self.busy_cpus.clone(),
             object: self.object.clone(),
             range: self.range,
-            processes: resolve(
-                "process",
-                &self.process,
-                profile.tasks.processes.iter().map(|row| (row.id, row.pid, &row.name)),
-            )?,
-            threads: resolve(
-                "thread",
-                &self.thread,
-                profile.tasks.threads.iter().map(|row| (row.id, row.tid, &row.name)),
-            )?,
+            processes: resolve("process", &self.process, processes)?,
+            threads: resolve("thread", &self.thread, threads)?,
         };
         let shape = Shape {
             modules: self.module.clone(),
@@ -177,41 +205,35 @@ impl FilterFlags {
         Ok(Filter { samples, shape })
     }
 
-    /// The samples that the flags keep, and the run's CPU time with no filter.
+    /// Returns the samples that the flags keep, and then the whole run with no filter.
     pub fn open(&self, run: &Run) -> Result<(Selection, Selection)> {
-        self.open_with(run, if *self == FilterFlags::default() { Detail::Totals } else { Detail::Samples })
+        // Without a filter the stored totals suffice, and are quicker to read.
+        let detail = if *self == FilterFlags::default() { Detail::Totals } else { Detail::Samples };
+        self.open_with(run, detail)
     }
 
     pub fn open_with(&self, run: &Run, detail: Detail) -> Result<(Selection, Selection)> {
         let _progress = Progress::start(&format!("Reading {}", run.id()));
         let profile = Arc::new(Profile::open(run, detail)?);
         let filter = self.filter(&profile)?;
-        block_on(async { Ok((Selection::new(&profile, &filter).await?, Selection::whole(&profile).await?)) })
+        block_on(async {
+            let selection = select(&profile, &filter).await?;
+            let whole = select_unfiltered(&profile).await?;
+            Ok((selection, whole))
+        })
     }
 }
 
 pub fn warn_if_all_is_filtered(selection: &Selection, whole: &Selection) {
-    if selection.by_stack().is_empty() && !whole.by_stack().is_empty() {
-        let (run, elapsed_ns) = (whole.profile.snapshot.run.id(), whole.profile.manifest().elapsed_ns());
-        let length = elapsed_ns.map(|ns| format!(", which took {}", seconds(ns))).unwrap_or_default();
-        complain(
-            "warning",
-            &match selection.samples.count {
-                0 if selection.event() != whole.event() => {
-                    format!("{run} has no samples of `{}`", selection.event().name)
-                }
-                _ => format!("the filter keeps no samples of {run}{length}. Widen it"),
-            },
-        );
+    if !selection.by_stack().is_empty() || whole.by_stack().is_empty() {
+        return;
     }
-}
-
-/// Runs `work` on a runtime of its own, and waits only briefly for the tasks that it leaves behind.
-pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    // DataFusion's planner recurses as deep as a query nests.
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(64 << 20).build()?;
-    let outcome = runtime.block_on(work);
-    // Idle threads are joined. To detach one just as it exits can crash glibc, which then reads its freed stack.
-    runtime.shutdown_timeout(std::time::Duration::from_millis(500));
-    outcome
+    let run = whole.profile.snapshot.run.id();
+    if selection.samples.count == 0 && selection.event() != whole.event() {
+        print_warning(&format!("{run} has no samples of `{}`", selection.event().name));
+        return;
+    }
+    let elapsed_ns = whole.profile.manifest().elapsed_ns();
+    let length = elapsed_ns.map(|ns| format!(", which took {}", seconds(ns))).unwrap_or_default();
+    print_warning(&format!("the filter keeps no samples of {run}{length}. Widen it"));
 }

@@ -1,3 +1,5 @@
+//! Usage errors.
+//!
 //! Having a test here also makes `cargo test` build the binary that the tests in `e2e` drive.
 
 use std::process::Command;
@@ -17,7 +19,7 @@ fn bad_usage_exits_2_and_says_what_is_allowed() {
         ("report last --transform fold:main", "collapse-recursion"),
     ] {
         let output = Command::new(env!("CARGO_BIN_EXE_fathom")).args(arguments.split(' ')).output().unwrap();
-        let said = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.code() == Some(2) && said.contains(advice), "{arguments}: {said}");
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && stderr.contains(advice), "{arguments}: {stderr}");
     }
 }

@@ -1,4 +1,4 @@
-//! One test's scratch folder, with its own results and daemon.
+//! The test bench: one test's scratch folder, with its own results and daemon, and helpers that run `fathom` in it.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -11,9 +11,9 @@ use fathom_store::{Results, Run, Snapshot};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::binary::public_binary;
-use crate::needs::runs_as_root;
-use crate::{Finished, Running, Stacks, fathom_binary, finish, has_perf_events, wait_for, wait_until};
+use crate::binary::{fathom_binary, public_binary};
+use crate::process::{Finished, Running, finish, runs_as_root, wait_for, wait_until};
+use crate::stacks::Stacks;
 
 pub const ENGINES: [&str; 2] = ["perf", "ptrace"];
 /// The ordinary user that tests become when they run as root.
@@ -26,7 +26,7 @@ pub struct Bench {
     pub(crate) user: Option<u32>,
     analysis: &'static str,
     engine: Option<&'static str>,
-    /// Programs that every command runs through.
+    /// The words that go before every command, such as `prlimit --nofile=64`.
     wrapper: Vec<OsString>,
     variables: Vec<(String, OsString)>,
 }
@@ -52,7 +52,7 @@ impl Bench {
         }
     }
 
-    /// Its commands run as an ordinary user: [`NOBODY`] under root, else the tests' own.
+    /// A bench whose commands run as an ordinary user: [`NOBODY`] if the tests run as root, else their own user.
     pub fn unprivileged() -> Bench {
         let mut bench = Bench::new();
         if runs_as_root() {
@@ -63,32 +63,26 @@ impl Bench {
         bench
     }
 
-    /// A bench for each engine that works here.
-    pub fn each_engine() -> impl Iterator<Item = Bench> {
-        let works = |engine: &&str| *engine != "perf" || has_perf_events();
-        ENGINES.into_iter().filter(works).map(|engine| Bench::new().on(engine))
-    }
-
-    /// Its `collect` commands run this analysis, and not hotspots.
+    /// Sets the analysis of `collect` commands, which is `hotspots` by default.
     pub fn analysing(mut self, analysis: &'static str) -> Bench {
         self.analysis = analysis;
         self
     }
 
-    /// Its `collect` commands ask for this engine.
+    /// Sets the engine of `collect` commands.
     pub fn on(mut self, engine: &'static str) -> Bench {
         eprintln!("on the {engine} engine");
         self.engine = Some(engine);
         self
     }
 
-    /// Its commands run under a seccomp filter that fails `perf_event_open`, as in a container.
+    /// Runs every command under a seccomp filter that fails `perf_event_open`, as in a container.
     pub fn without_perf(self) -> Bench {
         let filter = self.build("forbid.c", &[]);
         self.through(&[filter.as_str(), "perf"])
     }
 
-    /// Its commands run through a program that executes its last arguments, such as `prlimit --nofile=64`.
+    /// Runs every command through a program that executes its last arguments, such as `prlimit --nofile=64`.
     pub fn through(mut self, wrapper: &[&str]) -> Bench {
         self.wrapper.extend(wrapper.iter().map(OsString::from));
         self
@@ -125,7 +119,7 @@ impl Bench {
         if self.user.is_some() { public_binary() } else { fathom_binary() }
     }
 
-    /// Any program, as the bench's user and in its folder and environment.
+    /// A command for any program, which runs as the bench's user and in its folder and environment.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut words = self.wrapper.iter().map(OsString::as_os_str).chain([program.as_ref()]);
         let mut command = Command::new(words.next().unwrap());
@@ -165,7 +159,10 @@ impl Bench {
     /// `fathom collect` with the bench's analysis and engine, not yet started.
     pub fn collector(&self, arguments: &[&str]) -> Command {
         let mut command = self.fathom(&["collect", self.analysis]);
-        command.args(self.engine.iter().flat_map(|engine| ["--engine", engine])).args(arguments);
+        if let Some(engine) = self.engine {
+            command.args(["--engine", engine]);
+        }
+        command.args(arguments);
         command
     }
 
@@ -225,7 +222,12 @@ impl Bench {
         self.texts("select code from diagnostics")
     }
 
-    /// The last run's CPU time by stack.
+    #[track_caller]
+    pub fn has_diagnostic(&self, code: &str) -> bool {
+        self.diagnostics().iter().any(|found| found == code)
+    }
+
+    /// The last run's stacks, weighted by its default event.
     #[track_caller]
     pub fn stacks(&self) -> Stacks {
         self.stacks_of("last")
@@ -236,14 +238,20 @@ impl Bench {
         Stacks::parse(&self.run(&["export", run, "--format", "folded"]).stdout)
     }
 
-    /// Makes a run of folded stacks, with these further arguments of `fathom import`.
+    /// The last run's stacks under these flags of `fathom export`, such as `["--event", "wait_time"]`.
+    #[track_caller]
+    pub fn stacks_with(&self, flags: &[&str]) -> Stacks {
+        Stacks::parse(&self.run(&[&["export", "last", "--format", "folded"], flags].concat()).stdout)
+    }
+
+    /// Imports folded stacks as a run. `arguments` are added to `fathom import`.
     #[track_caller]
     pub fn import_folded(&self, stacks: &str, arguments: &[&str]) {
         std::fs::write(self.path("stacks.folded"), stacks).unwrap();
         self.run(&[&["import", "stacks.folded"], arguments].concat());
     }
 
-    /// Makes a file that a workload waits for.
+    /// Creates an empty file. Workloads poll for such files, to move to their next phase or to end.
     pub fn touch(&self, name: &str) {
         fs::write(self.path(name), "").unwrap();
     }
@@ -258,16 +266,18 @@ impl Bench {
         wait_for("samples", || {
             let (snapshot, _) = Snapshot::open(&Results::new(&self.results).find("last").ok()?).ok()?;
             let batches = snapshot.samples(&[0], 0, 1).ok()?.flatten();
-            Some(batches.map(|batch| batch.num_rows() as i64).sum()).filter(|&count| count >= wanted)
+            let count: i64 = batches.map(|batch| batch.num_rows() as i64).sum();
+            (count >= wanted).then_some(count)
         })
     }
 
     /// Collects until there are enough samples to judge, however busy the machine is.
     #[track_caller]
     pub fn record_a_while(&self, arguments: &[&str]) {
-        let runs = || Results::new(&self.results).runs().unwrap().len();
-        let (before, collecting) = (runs(), self.start_collecting(arguments));
-        wait_until("the run to begin", || runs() > before || collecting.exit_code().is_some());
+        let run_count = || Results::new(&self.results).runs().unwrap().len();
+        let count_before = run_count();
+        let collecting = self.start_collecting(arguments);
+        wait_until("the run to begin", || run_count() > count_before || collecting.exit_code().is_some());
         assert_eq!(collecting.exit_code(), None);
         self.wait_for_samples(400);
         self.run(&["control", "last", "stop"]);

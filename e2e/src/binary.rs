@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 /// `$FATHOM`, else the one that Cargo built in the same profile as this test.
 pub fn fathom_binary() -> &'static Path {
     static FOUND: LazyLock<PathBuf> = LazyLock::new(|| {
-        let beside = || std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("fathom");
-        let path = std::env::var_os("FATHOM").map_or_else(beside, PathBuf::from);
+        let in_target_folder = || std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("fathom");
+        let path = std::env::var_os("FATHOM").map_or_else(in_target_folder, PathBuf::from);
         path.canonicalize().unwrap_or_else(|_| panic!("there is no {}. Run `cargo build` first", path.display()))
     });
     &FOUND
@@ -19,19 +19,23 @@ pub fn fathom_binary() -> &'static Path {
 pub(crate) fn public_binary() -> &'static Path {
     static FOUND: LazyLock<PathBuf> = LazyLock::new(|| {
         let original = fathom_binary();
-        if original.ancestors().all(|step| fs::metadata(step).unwrap().mode() & 0o001 != 0) {
+        if original.ancestors().all(|path| fs::metadata(path).unwrap().mode() & 0o001 != 0) {
             return original.to_owned();
         }
-        let checkout = fs::metadata(original.parent().unwrap()).unwrap().ino();
-        let folder = std::env::temp_dir().join(format!("fathom-e2e-{checkout}"));
+        // One folder for each target folder, so that checkouts do not share a copy.
+        let inode = fs::metadata(original.parent().unwrap()).unwrap().ino();
+        let folder = std::env::temp_dir().join(format!("fathom-e2e-{inode}"));
         fs::create_dir_all(&folder).unwrap();
         assert_eq!(fs::symlink_metadata(&folder).unwrap().uid(), 0, "{} is another user's", folder.display());
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
-        let (public, draft) = (folder.join("fathom"), folder.join(std::process::id().to_string()));
-        let modified = |path: &Path| fs::metadata(path).and_then(|found| found.modified()).ok();
+        let public = folder.join("fathom");
+        let temporary = folder.join(std::process::id().to_string());
+        let modified = |path: &Path| fs::metadata(path).and_then(|metadata| metadata.modified()).ok();
         if modified(&public) < modified(original) {
-            fs::hard_link(original, &draft).or_else(|_| fs::copy(original, &draft).map(drop)).unwrap();
-            fs::rename(&draft, &public).unwrap();
+            if fs::hard_link(original, &temporary).is_err() {
+                fs::copy(original, &temporary).unwrap();
+            }
+            fs::rename(&temporary, &public).unwrap();
         }
         public
     });

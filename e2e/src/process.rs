@@ -1,4 +1,4 @@
-//! Child processes under a time limit, and waiting on conditions.
+//! Child processes under a time limit, waiting on conditions, and what /proc says of a process.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
 
 /// Only a hang reaches this, however loaded the machine is.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Polls until `probe` gives a value.
 #[track_caller]
@@ -19,7 +19,7 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(started.elapsed() < TIMEOUT, "gave up waiting for {what}");
         std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(50)));
     }
 }
@@ -63,7 +63,8 @@ pub struct Running {
 impl Running {
     #[track_caller]
     pub fn start(command: &mut Command) -> Running {
-        let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        let stdout = tempfile::tempfile().unwrap();
+        let stderr = tempfile::tempfile().unwrap();
         let label = format!("{:?} {:?}", command.get_program(), command.get_args().collect::<Vec<_>>());
         command.process_group(0).stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
         let child = wait_for(&label, || match command.spawn() {
@@ -80,11 +81,11 @@ impl Running {
 
     /// What it has printed so far.
     pub fn stdout(&self) -> String {
-        text_of(&self.stdout)
+        read_from_start(&self.stdout)
     }
 
     pub fn stderr(&self) -> String {
-        text_of(&self.stderr)
+        read_from_start(&self.stderr)
     }
 
     /// Waits until either stream holds `text`.
@@ -102,14 +103,19 @@ impl Running {
     #[track_caller]
     pub fn announced_pid(&self) -> u32 {
         self.wait_for_output("ready ");
-        wait_for("a pid", || self.stdout().split_once("ready ")?.1.split_once(['\r', '\n'])?.0.parse().ok())
+        wait_for("a pid", || {
+            let stdout = self.stdout();
+            let (_, after_ready) = stdout.split_once("ready ")?;
+            let (pid, _) = after_ready.split_once(['\r', '\n'])?;
+            pid.parse().ok()
+        })
     }
 
     pub fn signal(&self, signal: Signal) {
         send(self.pid(), signal);
     }
 
-    /// Leaves the child unreaped, so that its pid still names its group at the drop.
+    /// Leaves the child unreaped, so that its pid is not reused before the drop kills its group.
     pub fn exit_code(&self) -> Option<i32> {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let status = waitid(WaitId::Pid(Pid::from_child(&self.child)), options).unwrap()?;
@@ -134,7 +140,7 @@ impl Drop for Running {
     }
 }
 
-fn text_of(file: &File) -> String {
+fn read_from_start(file: &File) -> String {
     let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
     file.read_exact_at(&mut bytes, 0).unwrap();
     String::from_utf8_lossy(&bytes).into_owned()
@@ -144,22 +150,47 @@ pub fn send(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
 }
 
-/// The fields of /proc/PID/stat from the state on.
-fn stat(pid: u32) -> Option<Vec<String>> {
-    let text = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    Some(text.rsplit_once(") ")?.1.split(' ').map(str::to_owned).collect())
+pub(crate) fn runs_as_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Some fields of /proc/PID/stat.
+pub struct Stat {
+    pub state: String,
+    pub parent_pid: u32,
+    /// In user space and in the kernel together.
+    pub cpu_ticks: u64,
+    pub nice: i32,
+    pub threads: u32,
+}
+
+impl Stat {
+    /// None if there is no such process or thread.
+    pub fn read(pid: u32) -> Option<Stat> {
+        let text = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        let (_, after_name) = text.rsplit_once(") ")?;
+        let fields: Vec<&str> = after_name.split(' ').collect();
+        // By the numbers of proc_pid_stat(5), where the state is the third field.
+        let field = |number: usize| fields[number - 3];
+        Some(Stat {
+            state: field(3).to_owned(),
+            parent_pid: field(4).parse().unwrap(),
+            cpu_ticks: field(14).parse::<u64>().unwrap() + field(15).parse::<u64>().unwrap(),
+            nice: field(19).parse().unwrap(),
+            threads: field(20).parse().unwrap(),
+        })
+    }
 }
 
 /// A zombie counts as ended, unless it is a main thread that others outlive.
 pub fn is_alive(pid: u32) -> bool {
-    stat(pid).is_some_and(|fields| fields[0] != "Z" || fields[17] != "1")
+    Stat::read(pid).is_some_and(|stat| stat.state != "Z" || stat.threads != 1)
 }
 
 /// User and kernel time of all its threads.
 pub fn cpu_time(pid: u32) -> Duration {
-    let fields = stat(pid).unwrap_or_else(|| panic!("process {pid} is gone"));
-    let ticks: u64 = fields[11..13].iter().map(|field| field.parse::<u64>().unwrap()).sum();
-    Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
+    let stat = Stat::read(pid).unwrap_or_else(|| panic!("process {pid} is gone"));
+    Duration::from_millis(stat.cpu_ticks * 1000 / rustix::param::clock_ticks_per_second())
 }
 
 /// Waits until the process has used this much more CPU time.
@@ -169,7 +200,7 @@ pub fn wait_for_work(pid: u32, milliseconds: u64) {
     wait_until("the target to work", || cpu_time(pid) >= wanted);
 }
 
-/// A line of its `status`, such as `VmRSS`.
+/// A field of /proc/PID/status, such as `VmRSS`.
 pub fn memory_bytes(pid: u32, field: &str) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
@@ -178,6 +209,12 @@ pub fn memory_bytes(pid: u32, field: &str) -> u64 {
 
 /// A letter for each thread, as `ps` shows it.
 pub fn thread_states(pid: u32) -> String {
-    let tids = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-    tids.filter_map(|tid| Some(stat(tid.file_name().to_str()?.parse().ok()?)?.swap_remove(0))).collect()
+    let mut states = String::new();
+    for entry in fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten() {
+        let tid = entry.file_name().to_string_lossy().parse().unwrap();
+        if let Some(stat) = Stat::read(tid) {
+            states += &stat.state;
+        }
+    }
+    states
 }

@@ -1,4 +1,4 @@
-//! A real S3 server on loopback, and a relay before it that drops connections.
+//! A real S3 server on loopback, and a relay in front of it that drops connections.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use tempfile::TempDir;
 
-use crate::{Bench, Running, has_tool, wait_until};
+use crate::bench::Bench;
+use crate::process::{Running, wait_until};
+use crate::requirements::has_tool;
 
 const IDENTITIES: &str = r#"{"identities": [
     {"name": "team", "credentials": [{"accessKey": "team", "secretKey": "secret"}], "actions": ["Admin", "Read", "List", "Write"]}
@@ -32,7 +34,9 @@ fn request(method: &str, url: &str) -> Option<serde_json::Value> {
 impl S3 {
     /// None is a skip.
     pub fn start() -> Option<S3> {
-        has_tool("weed").then_some(())?;
+        if !has_tool("weed") {
+            return None;
+        }
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("identities.json"), IDENTITIES).unwrap();
         let mut weed = Command::new("weed");
@@ -83,7 +87,7 @@ impl S3 {
 }
 
 impl Bench {
-    /// Its commands reach S3 at this port of loopback, and nowhere else.
+    /// Points the bench's commands at the S3 server on this loopback port.
     pub fn with_s3(self, port: u16) -> Bench {
         self.with_variable("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{port}"))
             .with_variable("AWS_ACCESS_KEY_ID", "team")
@@ -92,56 +96,73 @@ impl Bench {
     }
 }
 
-/// Passes connections on to a port.
+/// A TCP proxy on loopback that can break connections after a number of bytes.
 pub struct Relay {
     pub port: u16,
-    /// Bytes in either direction until the cut.
-    room: Arc<AtomicI64>,
-    /// How many connections are cut from then on.
-    cuts: Arc<AtomicI64>,
+    faults: Arc<Faults>,
+}
+
+#[derive(Default)]
+struct Faults {
+    /// Counts down with the bytes of both directions, and goes on below 0.
+    bytes_until_cut: AtomicI64,
+    /// How many connections are still to be broken once those bytes have passed.
+    cuts_left: AtomicI64,
+}
+
+impl Faults {
+    /// Counts a chunk, and returns whether its connection is to break.
+    fn cuts_chunk(&self, length: i64) -> bool {
+        let is_past_limit = self.bytes_until_cut.fetch_sub(length, SeqCst) < length;
+        is_past_limit && self.cuts_left.fetch_sub(1, SeqCst) > 0
+    }
+}
+
+/// Copies one direction of a connection, on a thread of its own.
+fn forward(from: &TcpStream, to: &TcpStream, faults: Arc<Faults>) {
+    let mut from = from.try_clone().unwrap();
+    let mut to = to.try_clone().unwrap();
+    std::thread::spawn(move || {
+        let mut buffer = [0; 16_384];
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            let is_cut = faults.cuts_chunk(length as i64);
+            let forwarded = if is_cut { length / 2 } else { length };
+            if to.write_all(&buffer[..forwarded]).is_err() || is_cut {
+                break;
+            }
+        }
+        let _ = from.shutdown(Shutdown::Both);
+        let _ = to.shutdown(Shutdown::Both);
+    });
 }
 
 impl Relay {
-    pub fn to(target: u16) -> Relay {
+    pub fn to(server_port: u16) -> Relay {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let relay = Relay { port: listener.local_addr().unwrap().port(), room: Arc::default(), cuts: Arc::default() };
-        let (room, cuts) = (relay.room.clone(), relay.cuts.clone());
-        let pump = move |from: &TcpStream, to: &TcpStream| {
-            let (mut from, mut to, room, cuts) =
-                (from.try_clone().unwrap(), to.try_clone().unwrap(), room.clone(), cuts.clone());
-            std::thread::spawn(move || {
-                let mut bytes = [0; 16_384];
-                while let Ok(count @ 1..) = from.read(&mut bytes) {
-                    let is_cut = room.fetch_sub(count as i64, SeqCst) < count as i64 && cuts.fetch_sub(1, SeqCst) > 0;
-                    if to.write_all(&bytes[..if is_cut { count / 2 } else { count }]).is_err() || is_cut {
-                        break;
-                    }
-                }
-                let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
-            });
-        };
+        let faults = Arc::new(Faults::default());
+        let relay = Relay { port: listener.local_addr().unwrap().port(), faults: faults.clone() };
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let Ok(server) = TcpStream::connect(("127.0.0.1", target)) else { return };
-                pump(&client, &server);
-                pump(&server, &client);
+                let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) else { return };
+                forward(&client, &server, faults.clone());
+                forward(&server, &client, faults.clone());
             }
         });
         relay
     }
 
-    /// After `bytes` more, the next `cuts` connections that carry anything break in the middle of it.
+    /// After `bytes` more, the next `cuts` connections that carry a chunk break in the middle of it.
     pub fn cut(&self, bytes: i64, cuts: i64) {
-        self.room.store(bytes, SeqCst);
-        self.cuts.store(cuts, SeqCst);
+        self.faults.bytes_until_cut.store(bytes, SeqCst);
+        self.faults.cuts_left.store(cuts, SeqCst);
     }
 
     pub fn has_cut_all(&self) -> bool {
-        self.cuts.load(SeqCst) <= 0
+        self.faults.cuts_left.load(SeqCst) <= 0
     }
 
     /// The bytes that have passed since `cut(0, 0)`.
     pub fn passed(&self) -> i64 {
-        -self.room.load(SeqCst)
+        -self.faults.bytes_until_cut.load(SeqCst)
     }
 }

@@ -1,11 +1,11 @@
-//! Assertions on sampled figures, which chance or a crowded host can spoil. Nothing else is ever tried twice.
+//! Assertions on sampled figures, which chance or a busy host can spoil. Only these are retried.
 
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
 /// How the message of a failed [`assert_sampled!`] begins.
-pub const UNLUCKY: &str = "a sampled figure is off: ";
+pub const SAMPLED_FAILURE: &str = "a sampled figure is off: ";
 const TRIES: u32 = 3;
 /// Lets a burst of other work on the host pass.
 const PAUSE: Duration = Duration::from_secs(3);
@@ -18,24 +18,24 @@ macro_rules! assert_sampled {
     };
     ($holds:expr, $($message:tt)+) => {{
         let holds: bool = $holds;
-        assert!(holds, "{}{}", $crate::UNLUCKY, format_args!($($message)+))
+        assert!(holds, "{}{}", $crate::SAMPLED_FAILURE, format_args!($($message)+))
     }};
 }
 
 /// Runs `test`, and runs it again if it fails an [`assert_sampled!`]. Any other failure is final.
 pub fn resampling(test: impl Fn()) {
     try_with_pauses(PAUSE, test, |message| {
-        // Past the test runner's capture, which would hide the line if the test passes.
+        // Not `eprintln!`, whose output the test runner hides when a test passes.
         let name = std::thread::current().name().unwrap_or("a test").to_owned();
         let _ = writeln!(std::io::stderr(), "RESAMPLED in {name}: {}", message.lines().next().unwrap_or_default());
     });
 }
 
-fn try_with_pauses(pause: Duration, test: impl Fn(), tell: impl Fn(&str)) {
+fn try_with_pauses(pause: Duration, test: impl Fn(), on_retry: impl Fn(&str)) {
     for _ in 1..TRIES {
         let Err(failure) = catch_unwind(AssertUnwindSafe(&test)) else { return };
-        match failure.downcast_ref::<String>().and_then(|message| message.strip_prefix(UNLUCKY)) {
-            Some(message) => tell(message),
+        match failure.downcast_ref::<String>().and_then(|message| message.strip_prefix(SAMPLED_FAILURE)) {
+            Some(message) => on_retry(message),
             None => resume_unwind(failure),
         }
         std::thread::sleep(pause);

@@ -7,7 +7,7 @@ use fathom_schemas::api::Bulk;
 use fathom_schemas::rows::Row;
 use ureq::http::{Request, Response};
 
-use crate::Running;
+use crate::process::{Running, memory_bytes};
 
 pub struct Server {
     process: Running,
@@ -31,8 +31,10 @@ impl Server {
 
     /// Sends exactly these headers: not even the token is added.
     pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Response<Vec<u8>> {
-        let request = Request::builder().method(method).uri(format!("{}{path}", self.origin));
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let mut request = Request::builder().method(method).uri(format!("{}{path}", self.origin));
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
         let reply = match body {
             "" => self.agent.run(request.body(()).unwrap()),
             _ => self.agent.run(request.header("Content-Type", "application/json").body(body).unwrap()),
@@ -45,7 +47,7 @@ impl Server {
         self.send(method, &format!("/api/{route}"), &[("Authorization", &format!("Bearer {}", self.token))], body)
     }
 
-    /// The same for a GET, which must succeed.
+    /// GETs a route of the API as its owner. It must succeed.
     #[track_caller]
     pub fn get(&self, route: &str) -> Vec<u8> {
         let reply = self.call("GET", route, "");
@@ -63,9 +65,9 @@ impl Server {
         Bulk::decode(&self.get(route)).unwrap()
     }
 
-    /// The most memory that it has held.
+    /// Its peak resident memory.
     pub fn peak_bytes(&self) -> u64 {
-        crate::memory_bytes(self.pid(), "VmHWM")
+        memory_bytes(self.pid(), "VmHWM")
     }
 
     pub fn pid(&self) -> u32 {

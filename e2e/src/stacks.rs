@@ -36,7 +36,7 @@ impl Stacks {
         })
     }
 
-    /// That weight as a part of the whole.
+    /// The [`weight`](Self::weight) of `path` as a share of the total.
     pub fn share(&self, path: &[&str]) -> f64 {
         self.weight(path) as f64 / self.total().max(1) as f64
     }
@@ -44,7 +44,8 @@ impl Stacks {
     /// Asserts that the last function of `path` was sampled, nearly always under the others.
     #[track_caller]
     pub fn assert_path(&self, path: &[&str]) {
-        let (under, all) = (self.weight(path), self.weight(&path[path.len() - 1..]));
+        let under = self.weight(path);
+        let all = self.weight(&path[path.len() - 1..]);
         assert_sampled!(
             all > 0 && under as f64 >= 0.95 * all as f64,
             "{under} of {all} ns are under {path:?}:\n{self:?}"
@@ -63,7 +64,8 @@ impl Stacks {
         let covered = seen_total / true_total;
         assert_sampled!((0.8..1.3).contains(&covered), "the samples cover {covered:.2} of {spent:?}:\n{self:?}");
         for (name, ns) in &spent {
-            let (seen, truth) = (self.weight(&[name]) as f64 / seen_total, ns / true_total);
+            let seen = self.weight(&[name]) as f64 / seen_total;
+            let truth = ns / true_total;
             assert_sampled!((seen - truth).abs() < SHARE_TOLERANCE, "{name} has {seen:.3}, not {truth:.3}:\n{self:?}");
         }
     }
@@ -74,11 +76,14 @@ impl fmt::Debug for Stacks {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let mut heaviest: Vec<_> = self.0.iter().collect();
         heaviest.sort_by_key(|(_, weight)| -weight);
-        heaviest.iter().take(12).try_for_each(|(frames, weight)| match frames.len() {
-            ..=16 => writeln!(out, "{weight:>12} {}", frames.join(";")),
-            depth => {
-                writeln!(out, "{weight:>12} {};({depth});{}", frames[..8].join(";"), frames[depth - 8..].join(";"))
+        for (frames, weight) in heaviest.iter().take(12) {
+            let depth = frames.len();
+            if depth <= 16 {
+                writeln!(out, "{weight:>12} {}", frames.join(";"))?;
+            } else {
+                writeln!(out, "{weight:>12} {};({depth});{}", frames[..8].join(";"), frames[depth - 8..].join(";"))?;
             }
-        })
+        }
+        Ok(())
     }
 }

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::{Bench, Finished, finish};
+use crate::bench::Bench;
+use crate::process::{Finished, finish};
 
 /// The path of a source file in e2e/workloads.
 pub fn workload(name: &str) -> PathBuf {
@@ -14,7 +15,9 @@ pub fn workload(name: &str) -> PathBuf {
 /// The number of the line of a workload that holds `text`.
 #[track_caller]
 pub fn line_of(source: &str, text: &str) -> i64 {
-    std::fs::read_to_string(workload(source)).unwrap().lines().position(|line| line.contains(text)).unwrap() as i64 + 1
+    let source = std::fs::read_to_string(workload(source)).unwrap();
+    let index = source.lines().position(|line| line.contains(text)).unwrap();
+    index as i64 + 1
 }
 
 /// The C library in the `ittapi-sys` crate.
@@ -29,12 +32,13 @@ static INTEL_LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 impl Bench {
-    /// Compiles a C workload with Intel's own stubs, as a program for VTune is.
+    /// Compiles a C workload with Intel's own stubs, as one would for VTune.
     #[track_caller]
     pub fn build_for_vtune(&self, source: &str) -> String {
-        let [headers, itt, jit] = ["include", "src/ittnotify/ittnotify_static.c", "src/ittnotify/jitprofiling.c"]
-            .map(|path| INTEL_LIBRARY.join(path).display().to_string());
-        self.build(source, &["-I", &headers, if source.starts_with("jit") { &jit } else { &itt }, "-ldl"])
+        let in_library = |path| INTEL_LIBRARY.join(path).display().to_string();
+        let stubs =
+            if source.starts_with("jit") { "src/ittnotify/jitprofiling.c" } else { "src/ittnotify/ittnotify_static.c" };
+        self.build(source, &["-I", &in_library("include"), &in_library(stubs), "-ldl"])
     }
 
     /// Copies a script into the bench's folder, and returns its path.
@@ -43,13 +47,13 @@ impl Bench {
         self.path(name).display().to_string()
     }
 
-    /// Its commands have the variables that `fathom env` prints.
-    pub fn with_agent(self) -> Bench {
+    /// Gives every command the variables that `fathom env` prints.
+    pub fn with_agent(mut self) -> Bench {
         let printed = self.run(&["env"]).stdout;
-        printed
-            .lines()
-            .filter_map(|line| line.strip_prefix("export ")?.split_once('='))
-            .fold(self, |bench, (name, value)| bench.with_variable(name, value))
+        for (name, value) in printed.lines().filter_map(|line| line.strip_prefix("export ")?.split_once('=')) {
+            self = self.with_variable(name, value);
+        }
+        self
     }
 
     /// Compiles a workload, optimised, with debug information and no frame pointers. Returns the program's path.
@@ -60,11 +64,13 @@ impl Bench {
 
     #[track_caller]
     pub fn build_as(&self, name: &str, source: &str, flags: &[&str]) -> String {
-        let (output, path) = (self.path(name).display().to_string(), workload(source).display().to_string());
-        let c = ["-O2", "-g", "-fomit-frame-pointer", "-fno-optimize-sibling-calls", "-pthread", "-Wl,--build-id"];
+        let output = self.path(name).display().to_string();
+        let path = workload(source).display().to_string();
+        let c_flags =
+            ["-O2", "-g", "-fomit-frame-pointer", "-fno-optimize-sibling-calls", "-pthread", "-Wl,--build-id"];
         let words = match source.rsplit('.').next().unwrap() {
-            "c" => [&["cc"], &c[..], &["-o", &output, &path], flags].concat(),
-            "cpp" => [&["g++"], &c[..], &["-o", &output, &path], flags].concat(),
+            "c" => [&["cc"], &c_flags[..], &["-o", &output, &path], flags].concat(),
+            "cpp" => [&["g++"], &c_flags[..], &["-o", &output, &path], flags].concat(),
             "rs" => [&["rustc", "--edition=2024", "-O", "-g", "-o", &output, &path], flags].concat(),
             "go" => [&["go", "build", "-o", &output], flags, &[&path]].concat(),
             other => panic!("no compiler is known for .{other}"),

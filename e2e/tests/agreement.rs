@@ -1,4 +1,4 @@
-//! One question has one answer: in a report, in the server's view, and in the query that the view offers.
+//! A report, the server's view and the view's SQL query give the same numbers.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
@@ -9,6 +9,7 @@ use fathom_schemas::api::Node;
 use fathom_schemas::view::Query;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
+use proptest::test_runner::{RngSeed, TestCaseResult};
 use serde_json::Value;
 
 const FRAMES: [&str; 6] = [
@@ -19,7 +20,7 @@ const FRAMES: [&str; 6] = [
     "walk (b.py:5)",
     "walk (b.py:6)",
 ];
-/// Each as a flag, and as the key of a link.
+/// Each is a flag, the same as the key of a link, and its value.
 const FILTERS: [(&str, &str, &str); 6] = [
     ("--search", "search", "shop"),
     ("--module", "module", "views.py"),
@@ -38,51 +39,85 @@ fn keyed(rows: &Value, keys: &[&str], figure: &str) -> BTreeMap<Vec<String>, i64
     all
 }
 
+fn config() -> ProptestConfig {
+    ProptestConfig {
+        cases: 6,
+        max_shrink_iters: 0,
+        rng_seed: RngSeed::Fixed(3),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
+fn check_agreement(stacks: &[(Vec<&str>, u32)], filters: &[(&str, &str, &str)]) -> TestCaseResult {
+    let bench = Bench::new();
+    let lines = stacks.iter().map(|(frames, weight)| format!("{} {weight}\n", frames.join(";")));
+    bench.import_folded(&lines.chain([format!("{} 1\n", FRAMES.join(";"))]).collect::<String>(), &[]);
+    let server = Server::start(bench.fathom(&[]));
+    let mut link = Query::parse("run=last");
+    for (_, key, value) in filters {
+        link = link.with(key, [value]);
+    }
+    let flags = filters.iter().flat_map(|(flag, _, value)| [flag.to_string(), value.replace(":/", ":")]);
+    let flags: Vec<String> = flags.collect();
+    let report = |words: &[&str]| {
+        bench.json(&[&["report", "last"], words, &Vec::from_iter(flags.iter().map(String::as_str))].concat())
+    };
+    let query = |view: &str| Value::from(bench.sql(server.json(&format!("as-sql?{link}&{view}")).as_str().unwrap()));
+
+    let function = ["function", "variant", "module"];
+    let shown = server.bulk::<Node>(&format!("functions?{link}"));
+    let shown = Value::from_iter(shown.rows.iter().map(|row| {
+        let label = &shown.header.labels[row.label as usize];
+        serde_json::json!({
+            "function": label.plain_name(),
+            "variant": label.variant,
+            "module": label.module,
+            "self_weight": row.own,
+        })
+    }));
+    let hotspots = keyed(&report(&["hotspots"]), &function, "self_weight");
+    prop_assert_eq!(&hotspots, &keyed(&shown, &function, "self_weight"));
+    prop_assert_eq!(&hotspots, &keyed(&query("view=bottom-up"), &function, "self_weight"));
+    let reported_modules = report(&["hotspots", "--group-by", "module"]);
+    let queried_modules = query("view=bottom-up&group=module");
+    prop_assert_eq!(
+        keyed(&reported_modules, &["module"], "self_weight"),
+        keyed(&queried_modules, &["module"], "self_weight")
+    );
+    let mut callers = query("view=caller-callee&function=/get");
+    callers.as_array_mut().unwrap().retain(|row| row["side"] == "caller");
+    prop_assert_eq!(
+        keyed(&report(&["callers", "--function", "get"]), &function, "total_weight"),
+        keyed(&callers, &function, "total_weight")
+    );
+    Ok(())
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 6, max_shrink_iters: 0, rng_seed: proptest::test_runner::RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(config())]
 
     #[test]
     fn reports_views_and_queries_have_the_same_rows(
         stacks in prop::collection::vec((prop::collection::vec(select(&FRAMES[..]), 1..6), 1..50u32), 10..30),
         filters in subsequence(&FILTERS[..], 0..3),
     ) {
-        let bench = Bench::new();
-        let lines = stacks.iter().map(|(frames, weight)| format!("{} {weight}\n", frames.join(";")));
-        bench.import_folded(&lines.chain([format!("{} 1\n", FRAMES.join(";"))]).collect::<String>(), &[]);
-        let server = Server::start(bench.fathom(&[]));
-        let link = filters.iter().fold(Query::parse("run=last"), |link, (_, key, value)| link.with(key, [value]));
-        let flags = filters.iter().flat_map(|(flag, _, value)| [flag.to_string(), value.replace(":/", ":")]);
-        let flags: Vec<String> = flags.collect();
-        let report = |words: &[&str]| bench.json(&[&["report", "last"], words, &Vec::from_iter(flags.iter().map(String::as_str))].concat());
-        let query = |view: &str| Value::from(bench.sql(server.json(&format!("as-sql?{link}&{view}")).as_str().unwrap()));
-
-        let (function, shown) = (["function", "variant", "module"], server.bulk::<Node>(&format!("functions?{link}")));
-        let shown = Value::from_iter(shown.rows.iter().map(|row| {
-            let label = &shown.header.labels[row.label as usize];
-            serde_json::json!({"function": label.plain_name(), "variant": label.variant, "module": label.module, "self_weight": row.own})
-        }));
-        let hotspots = keyed(&report(&["hotspots"]), &function, "self_weight");
-        prop_assert_eq!(&hotspots, &keyed(&shown, &function, "self_weight"));
-        prop_assert_eq!(&hotspots, &keyed(&query("view=bottom-up"), &function, "self_weight"));
-        let modules = [report(&["hotspots", "--group-by", "module"]), query("view=bottom-up&group=module")];
-        prop_assert_eq!(keyed(&modules[0], &["module"], "self_weight"), keyed(&modules[1], &["module"], "self_weight"));
-        let mut callers = query("view=caller-callee&function=/get");
-        callers.as_array_mut().unwrap().retain(|row| row["side"] == "caller");
-        prop_assert_eq!(keyed(&report(&["callers", "--function", "get"]), &function, "total_weight"), keyed(&callers, &function, "total_weight"));
+        check_agreement(&stacks, &filters)?;
     }
 }
 
 #[test]
 fn a_process_and_a_thread_narrow_each_other() {
     let bench = Bench::new();
-    let (program, other) = (bench.build("drifting.c", &[]), bench.build_as("other", "drifting.c", &[]));
+    let program = bench.build("drifting.c", &[]);
+    let other = bench.build_as("other", "drifting.c", &[]);
     bench.collect(&["--", "sh", "-c", &format!("{program}; {other}")]);
     let threads = |thread| bench.json(&["report", "last", "threads", "--process", "other", "--thread", thread]);
     assert_eq!([threads("other"), threads("drifting")].map(|rows| rows.as_array().unwrap().len()), [1, 0]);
 }
 
 #[test]
-fn what_was_not_sampled_on_a_cpu_has_none() {
+fn allocations_and_waits_have_no_cpu() {
     for (analysis, event) in
         [("memory-consumption", "allocated_bytes"), ("memory-consumption", "peak_bytes"), ("threading", "wait_time")]
     {

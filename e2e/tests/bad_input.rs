@@ -27,7 +27,7 @@ fn a_program_that_cannot_run_leaves_no_run() {
 }
 
 #[test]
-fn unknown_runs_names_and_wrong_sql() {
+fn unknown_runs_unknown_names_and_wrong_sql_are_refused_with_a_next_step() {
     let bench = Bench::new();
     assert_refused(&bench, &["report", "last"], "no runs", "fathom collect");
     bench.collect(&["--", &bench.build("shares.c", &[]), "60"]);
@@ -51,17 +51,18 @@ fn an_unwritable_results_folder_is_refused_before_the_program_runs() {
 fn a_damaged_run_names_its_file_and_hides_no_other() {
     let bench = Bench::new();
     let program = bench.build("shares.c", &[]);
-    type Harm = fn(&mut Vec<u8>);
-    let harms: [(&str, Harm); 4] = [
+    type Damage = fn(&mut Vec<u8>);
+    let damages: [(&str, Damage); 4] = [
         ("tables/samples.parquet", |bytes| bytes.truncate(bytes.len() / 2)),
         ("tables/samples.parquet", |bytes| bytes[40] ^= 1),
         ("tables/frames.parquet", Vec::clear),
         ("manifest.json", |bytes| bytes.truncate(20)),
     ];
-    for (file, harm) in harms {
+    for (file, damage) in damages {
         bench.collect(&["--", &program, "60"]);
-        let (run, mut bytes) = (bench.last_run(), fs::read(bench.last_run().path().join(file)).unwrap());
-        harm(&mut bytes);
+        let run = bench.last_run();
+        let mut bytes = fs::read(bench.last_run().path().join(file)).unwrap();
+        damage(&mut bytes);
         fs::write(run.path().join(file), bytes).unwrap();
         assert_refused(&bench, &["report", "last", "hotspots"], file, &format!("fathom rm {}", run.id()));
     }

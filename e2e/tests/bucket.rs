@@ -13,12 +13,12 @@ const BUCKET: &str = "s3://profiles/shop";
 const FUNCTIONS: &str = "select function, module, sum(self_weight) as weight from functions where event = 'cpu_time' \
     group by 1, 2 having sum(self_weight) > 0 order by 3 desc, 1, 2 limit 20";
 
-fn ask(bench: &Bench, results: &str, words: &[&str]) -> Value {
+fn json_from(bench: &Bench, results: &str, words: &[&str]) -> Value {
     bench.json(&[&["--results", results], words].concat())
 }
 
 fn ids(bench: &Bench, results: &str) -> Vec<String> {
-    ask(bench, results, &["list"])
+    json_from(bench, results, &["list"])
         .as_array()
         .unwrap()
         .iter()
@@ -37,7 +37,8 @@ fn files_under(bench: &Bench, folder: &Path, name: &str) -> Vec<String> {
 
 #[test]
 fn runs_from_several_machines_are_listed_queried_compared_and_served() {
-    let (_alone, Some(s3)) = (quiet_machine(), S3::start()) else { return };
+    let _quiet = quiet_machine();
+    let Some(s3) = S3::start() else { return };
     let [first, second, reader] =
         [Bench::new(), Bench::unprivileged(), Bench::unprivileged()].map(|bench| bench.with_s3(s3.port));
     for (bench, id) in [(&first, "r000hs\n"), (&second, "r001hs\n")] {
@@ -48,8 +49,8 @@ fn runs_from_several_machines_are_listed_queried_compared_and_served() {
 
     assert_eq!(ids(&reader, BUCKET), ["r000hs", "r001hs"]);
     assert_eq!(files_under(&reader, &reader.path("cache"), "*.parquet"), [""; 0]);
-    assert_eq!(ask(&reader, BUCKET, &["sql", "--run", "r001hs", FUNCTIONS]), second.json(&["sql", FUNCTIONS]));
-    assert_eq!(ask(&reader, BUCKET, &["history", "main", "--label", "branch=main"]).as_array().unwrap().len(), 2);
+    assert_eq!(json_from(&reader, BUCKET, &["sql", "--run", "r001hs", FUNCTIONS]), second.json(&["sql", FUNCTIONS]));
+    assert_eq!(json_from(&reader, BUCKET, &["history", "main", "--label", "branch=main"]).as_array().unwrap().len(), 2);
     assert!(reader.run(&["--results", BUCKET, "diff", "r000hs", "r001hs"]).stdout.contains("shares"));
     reader.run(&["--results", BUCKET, "export", "r000hs", "--format", "bundle", "--output", "copy.tar"]);
     reader.run(&["import", "copy.tar"]);
@@ -63,28 +64,31 @@ fn runs_from_several_machines_are_listed_queried_compared_and_served() {
     let refused = reader.attempt(&["--results", BUCKET, "collect", "hotspots", "--", "touch", "ran"]);
     assert!(refused.stderr.contains("fathom push") && !reader.path("ran").exists(), "{refused:?}");
 
-    // An id is never given again, and one machine sees what another has removed.
+    // An id is never reused, and one machine sees what another has removed.
     first.run(&["--results", BUCKET, "rm", "r001hs"]);
     assert_eq!(second.run(&["push", "last", BUCKET]).stdout, "r002hs\n");
     assert_eq!(ids(&reader, BUCKET), ["r000hs", "r002hs"]);
     first.run(&["--results", BUCKET, "prune", "--max-size", "0"]);
     assert!(s3.keys("shop/").iter().all(|key| key.starts_with("shop/numbers/")));
 
-    (0..6).for_each(|weight| first.import_folded(&format!("main {}", weight + 1), &[]));
-    let pushes = ids(&first, first.results().to_str().unwrap())
-        .into_iter()
-        .map(|id| Running::start(&mut first.fathom(&["push", &id, BUCKET])));
-    let mut given: Vec<_> =
-        Vec::from_iter(pushes).iter().map(|push| push.wait().ok().stdout.trim().to_owned()).collect();
-    given.sort();
-    assert_eq!((given.len(), &given), (7, &ids(&reader, BUCKET)));
+    for weight in 1..=6 {
+        first.import_folded(&format!("main {weight}"), &[]);
+    }
+    // Pushes that run at once get different ids.
+    let local_ids = ids(&first, first.results().to_str().unwrap());
+    let pushes: Vec<_> = local_ids.iter().map(|id| Running::start(&mut first.fathom(&["push", id, BUCKET]))).collect();
+    let mut assigned_ids: Vec<_> = pushes.iter().map(|push| push.wait().ok().stdout.trim().to_owned()).collect();
+    assigned_ids.sort();
+    assert_eq!((assigned_ids.len(), &assigned_ids), (7, &ids(&reader, BUCKET)));
 }
 
 #[test]
 fn a_connection_that_drops_leaves_a_run_whole_or_absent() {
-    let (_alone, Some(s3)) = (quiet_machine(), S3::start()) else { return };
+    let _quiet = quiet_machine();
+    let Some(s3) = S3::start() else { return };
     let relay = Relay::to(s3.port);
-    let (bench, direct) = (Bench::new().with_s3(relay.port), Bench::new().with_s3(s3.port));
+    let bench = Bench::new().with_s3(relay.port);
+    let direct = Bench::new().with_s3(s3.port);
     bench.import_folded("main;parse 3\nmain;draw 4\n", &[]);
     relay.cut(0, 0);
     bench.run(&["push", "last", "s3://profiles/measure"]);
@@ -95,12 +99,12 @@ fn a_connection_that_drops_leaves_a_run_whole_or_absent() {
         let outcome = bench.attempt(&["push", "last", &address]);
         let listed = ids(&direct, &address);
         assert!(prefix != "half" || (listed.is_empty() && outcome.stderr.contains("try again")), "{outcome:?}");
-        listed.iter().for_each(|id| {
-            _ = direct.run(&["--results", &address, "export", id, "--format", "bundle", "--output", "whole.tar"])
-        });
+        for id in &listed {
+            direct.run(&["--results", &address, "export", id, "--format", "bundle", "--output", "whole.tar"]);
+        }
         relay.cut(0, 0);
         bench.run(&["push", "last", &address]);
-        assert_eq!(ask(&direct, &address, &["sql", "select sum(weight) as n from samples"]), json!([{"n": 7}]));
+        assert_eq!(json_from(&direct, &address, &["sql", "select sum(weight) as n from samples"]), json!([{"n": 7}]));
     }
 
     // A file this large goes in parts. A few drops, on the way up or down, only cost time.
@@ -132,12 +136,13 @@ fn a_connection_that_drops_leaves_a_run_whole_or_absent() {
 #[test]
 fn the_cache_keeps_to_its_limit_and_damage_is_neither_pushed_nor_hidden() {
     let bench = Bench::new().with_variable("FATHOM_CACHE_SIZE", "1kB");
-    let (team, address) = (bench.path("team"), format!("file://{}", bench.path("team").display()));
+    let team = bench.path("team");
+    let address = format!("file://{}", bench.path("team").display());
     for weight in 1..=4 {
         bench.import_folded(&format!("main {weight}"), &[]);
         bench.run(&["push", "last", &address]);
     }
-    assert_eq!(ask(&bench, &address, &["sql", "select sum(weight) as n from samples"]), json!([{"n": 10}]));
+    assert_eq!(json_from(&bench, &address, &["sql", "select sum(weight) as n from samples"]), json!([{"n": 10}]));
     bench.run(&["--results", &address, "report", "r000hs"]);
     assert!(files_under(&bench, &bench.path("cache"), "stacks.parquet").len() <= 2);
 
@@ -150,7 +155,7 @@ fn the_cache_keeps_to_its_limit_and_damage_is_neither_pushed_nor_hidden() {
     fs::remove_file(&records[0]).unwrap();
     fs::write(&records[1], "PAR1").unwrap();
     fs::write(team.join("samples/notes.txt"), "not Fathom's").unwrap();
-    let listed = ask(&bench, &address, &["list"]);
+    let listed = json_from(&bench, &address, &["list"]);
     assert_eq!(
         Vec::from_iter(
             listed.as_array().unwrap().iter().map(|run| &run["status"]).filter(|status| *status != "unreadable")
@@ -171,7 +176,8 @@ fn the_cache_keeps_to_its_limit_and_damage_is_neither_pushed_nor_hidden() {
 
 #[test]
 fn other_engines_find_the_same_top_functions() {
-    let (bench, _alone) = (Bench::new(), quiet_machine());
+    let bench = Bench::new();
+    let _quiet = quiet_machine();
     let team = bench.path("team").display().to_string();
     for (analysis, source) in
         [("hotspots", "shares.c"), ("threading", "shares.c"), ("hotspots", "vectors.c"), ("hotspots", "using.c")]

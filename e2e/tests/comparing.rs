@@ -13,14 +13,15 @@ fn verdict<'a>(rows: &'a Value, column: &str, text: &str) -> &'a str {
 }
 
 #[test]
-fn each_iteration_is_sampled_whole_under_its_number() {
+fn each_iteration_is_fully_sampled_and_numbered() {
     resampling(|| {
         for bench in Bench::each_engine().chain([Bench::unprivileged()]) {
             let printed = bench.collect(&["--repeat", "3", "--", &bench.build("shares.c", &[]), "150"]).stdout;
             bench.stacks().assert_matches(&printed);
             let rows = bench.sql(
-            "select iteration, count(distinct pid) as pids from samples where function = 'heavy' group by 1 order by 1",
-        );
+                "select iteration, count(distinct pid) as pids from samples \
+                 where function = 'heavy' group by 1 order by 1",
+            );
             assert_eq!(rows, [0, 1, 2].map(|iteration| serde_json::json!({"iteration": iteration, "pids": 1})));
         }
     });
@@ -29,13 +30,14 @@ fn each_iteration_is_sampled_whole_under_its_number() {
 #[test]
 fn time_in_the_kernel_counts_even_where_it_may_not_be_sampled() {
     let bench = Bench::unprivileged();
-    let (program, kernel) = (bench.build("shares.c", &[]), bench.build("system_time.c", &[]));
+    let program = bench.build("shares.c", &[]);
+    let kernel = bench.build("system_time.c", &[]);
     for (name, more) in [("before", "none"), ("after", "kernel")] {
         bench.collect(&["--repeat", "3", "--name", name, "--", "sh", "-c", &format!("{program} 50; {kernel} {more}")]);
     }
     let gate = bench.attempt(&["diff", "before", "after", "--fail-above", "50%"]);
     assert_eq!(gate.code, 3, "{gate:?}");
-    if bench.diagnostics().contains(&"kernel_unsampled".to_owned()) {
+    if bench.has_diagnostic("kernel_unsampled") {
         assert_eq!(verdict(&bench.json(&["diff", "before", "after"]), "function", "[kernel, not sampled]"), "slower");
         let summary = bench.run(&["report", "after"]).stdout;
         assert!(summary.contains("Kernel, Not Sampled: ") && summary.contains("is in the kernel"), "{summary}");
@@ -83,10 +85,8 @@ fn a_failure_or_an_interrupt_ends_the_iterations_and_keeps_the_run() {
 fn a_rebuild_is_compared_by_function_and_line_and_gates_ci() {
     resampling(|| {
         let bench = Bench::new();
-        let (old, new) = (
-            bench.build_as("app-old", "drifting.c", &[]),
-            bench.build_as("app-new", "drifting.c", &["-DNEWER", "-O1", "-no-pie"]),
-        );
+        let old = bench.build_as("app-old", "drifting.c", &[]);
+        let new = bench.build_as("app-new", "drifting.c", &["-DNEWER", "-O1", "-no-pie"]);
         for (name, program, ms) in [("before", &old, "60"), ("same", &old, "60"), ("after", &new, "180")] {
             bench.collect(&["--name", name, "--repeat", "5", "--", program, ms]);
         }
@@ -212,7 +212,8 @@ fn two_ranges_of_one_run_are_compared_and_only_sampling_noise_is_claimed() {
     let bench = Bench::new();
     bench.collect(&["--", &bench.build("shares.c", &[])]);
     let end = format!("{}ns", bench.number("select max(time_ns) from samples where function = 'heavy'") + 1);
-    let (early, late) = (format!(":{end}"), format!("{end}:"));
+    let early = format!(":{end}");
+    let late = format!("{end}:");
     let words = ["diff", "last", "last", "--base-range", &early, "--range", &late];
     let rows = bench.json(&words);
     assert_eq!(["heavy", "medium"].map(|name| verdict(&rows, "function", name)), ["faster", "slower"]);
@@ -232,7 +233,7 @@ fn locks_are_compared_by_their_names() {
 }
 
 #[test]
-fn a_chosen_thread_or_process_stands_for_its_like_in_every_iteration_of_both_runs() {
+fn a_chosen_thread_or_process_selects_its_counterparts_in_every_iteration_of_both_runs() {
     resampling(|| {
         let bench = Bench::new();
         for (name, ms) in [("older", "100"), ("newer", "150")] {
@@ -264,7 +265,7 @@ fn a_run_that_was_stopped_or_paused_halfway_is_not_faster() {
 }
 
 #[test]
-fn a_program_that_only_sleeps_longer_is_told_by_its_elapsed_time() {
+fn a_program_that_only_sleeps_longer_has_its_elapsed_time_reported() {
     resampling(|| {
         let bench = Bench::new();
         let program = bench.build("drifting.c", &[]);

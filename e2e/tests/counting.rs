@@ -1,4 +1,4 @@
-//! Snapshot, the levels of every run, and Microarchitecture.
+//! Snapshot, the counter tracks of every run, and Microarchitecture.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
@@ -7,7 +7,8 @@ use fathom_e2e::{
 };
 use serde_json::json;
 
-/// Every fault is a slot. It stands in for a processor's table, and is read as a group as Intel's slots are.
+/// Stands in for a processor's top-down table, with page faults as pipeline slots.
+/// They are read as a group, as Intel's are.
 const FAULTS_TABLE: &str = r#"{
     "name": "Faults",
     "events": {"clock": "cpu-clock", "all": "page-faults", "quick": "minor-faults", "slow": "major-faults"},
@@ -52,7 +53,8 @@ fn a_snapshot_has_what_the_program_used_and_takes_no_sample() {
 #[test]
 fn a_snapshot_recommends_what_fits_and_attaches_too() {
     resampling(|| {
-        let (bench, _quiet) = (Bench::new().analysing("performance-snapshot"), quiet_machine());
+        let bench = Bench::new().analysing("performance-snapshot");
+        let _quiet = quiet_machine();
         let assert_best = |words: &[&str], expected: &str| {
             bench.collect(words);
             let found = bench.summary_names("next")[0].clone();
@@ -74,18 +76,20 @@ fn a_snapshot_recommends_what_fits_and_attaches_too() {
 }
 
 #[test]
-fn every_analysis_has_the_targets_levels() {
+fn a_run_has_tracks_of_the_targets_cpu_io_and_memory() {
     resampling(|| {
         for bench in Bench::each_engine() {
             let cpu_ns = bench.collect(&["--", &bench.build("using.c", &[])]).stdout.trim().parse().unwrap();
-            let area = |name: &str| {
+            let integral = |name: &str| {
                 let steps = format!(
-                    "select value, coalesce(lead(time_ns) over (order by time_ns), (select elapsed_ns from runs)) - time_ns as ns from counters where name = '{name}'"
+                    "select value, \
+                     coalesce(lead(time_ns) over (order by time_ns), (select elapsed_ns from runs)) - time_ns as ns \
+                     from counters where name = '{name}'"
                 );
                 bench.number(&format!("select cast(sum(value * ns) as bigint) from ({steps})")) as f64
             };
-            assert_near(area("cpu"), cpu_ns, 0.15);
-            assert_near(area("io_read") / 1e9, 200e6, 0.1);
+            assert_near(integral("cpu"), cpu_ns, 0.15);
+            assert_near(integral("io_read") / 1e9, 200e6, 0.1);
             assert_near(
                 bench.number("select cast(max(value) as bigint) from counters where name = 'memory'"),
                 203e6,
@@ -96,7 +100,7 @@ fn every_analysis_has_the_targets_levels() {
 }
 
 #[test]
-fn a_table_of_software_events_goes_the_whole_way() {
+fn a_pipeline_table_of_software_events_gives_top_down_metrics() {
     resampling(|| {
         if !has_perf_events() {
             return;
@@ -122,7 +126,7 @@ fn a_table_of_software_events_goes_the_whole_way() {
             if analysis == "snapshot" {
                 continue;
             }
-            if bench.diagnostics().contains(&"no_group_samples".to_owned()) {
+            if bench.has_diagnostic("no_group_samples") {
                 skip("this kernel cannot sample a group of inherited events");
                 continue;
             }

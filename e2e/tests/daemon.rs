@@ -22,12 +22,14 @@ fn one_daemon_serves_run_after_run_from_a_folder_too_deep_for_a_socket_path() {
 fn commands_that_start_together_share_one_daemon_which_saves_them_all_when_stopped() {
     let bench = Bench::new();
     let collecting = [(); 4].map(|()| bench.start_collecting(&["--", "sh", "-c", "echo ready 1; exec sleep 300"]));
-    collecting.iter().for_each(|each| each.wait_for_output("ready"));
+    for command in &collecting {
+        command.wait_for_output("ready");
+    }
     assert_eq!(bench.json(&["daemon", "status"])["recordings"], 4);
     bench.run(&["daemon", "stop"]);
     let runs = bench.json(&["sql", "select count(distinct run) as runs from runs where status = 'complete'"]);
     assert_eq!(runs[0]["runs"], 4);
-    assert!(collecting.iter().all(|each| each.exit_code().is_none()));
+    assert!(collecting.iter().all(|command| command.exit_code().is_none()));
 }
 
 #[test]
@@ -51,7 +53,7 @@ fn a_stale_socket_is_replaced() {
 }
 
 #[test]
-fn a_daemon_that_hangs_is_passed_over() {
+fn a_daemon_that_hangs_is_bypassed() {
     let bench = Bench::new();
     bench.collect(&["--", "true"]);
     let daemon = bench.daemon_pid().unwrap();
@@ -81,7 +83,7 @@ fn the_daemon_holds_no_pipe_folder_or_session_of_its_starter() {
     let script = format!("{} collect hotspots -- true 2>&1 7>&1", bench.binary().display());
     let mut child = bench.command("sh").args(["-c", &script]).stdout(Stdio::piped()).spawn().unwrap();
     let mut printed = String::new();
-    // This returns only when every holder of the pipe has let go.
+    // This returns only when every holder of the pipe has closed it.
     child.stdout.take().unwrap().read_to_string(&mut printed).unwrap();
     assert!(child.wait().unwrap().success(), "{printed}");
     let daemon = bench.daemon_pid().unwrap();
@@ -109,7 +111,7 @@ fn a_run_whose_folder_is_deleted_does_not_end_another() {
 }
 
 #[test]
-fn a_command_with_other_rights_than_the_daemons_records_with_its_own() {
+fn a_command_with_other_privileges_than_the_daemon_gets_its_own_recorder() {
     let bench = Bench::new();
     bench.collect(&["--", "true"]);
     let bench = bench.without_perf();

@@ -43,7 +43,7 @@ fn code_without_a_symbol_is_grouped_by_function_and_never_takes_a_neighbours_nam
         let finished = bench.collect(&["--", "./shares"]);
         let printed = finished.stdout.replace("medium", &format!("shares+0x{address}"));
         bench.stacks().assert_matches(&printed.lines().take(2).collect::<Vec<_>>().join("\n"));
-        assert!(bench.diagnostics().contains(&"no_symbols".to_owned()));
+        assert!(bench.has_diagnostic("no_symbols"));
     });
 }
 
@@ -70,7 +70,7 @@ fn a_debuglink_is_followed_only_to_the_right_file() {
 }
 
 #[test]
-fn debug_information_shared_by_dwz() {
+fn debug_information_shared_by_dwz_is_read_or_reported_missing() {
     resampling(|| {
         if has_tool("dwz") {
             let bench = Bench::new();
@@ -80,14 +80,14 @@ fn debug_information_shared_by_dwz() {
             assert!(has_dwarf_names(&bench));
             fs::remove_file(bench.path("common.debug")).unwrap();
             collect(&bench, &[]);
-            assert!(bench.diagnostics().contains(&"debug_file_unusable".to_owned()));
+            assert!(bench.has_diagnostic("debug_file_unusable"));
             bench.stacks().assert_path(&["main", "outer", "medium"]);
         }
     });
 }
 
 #[test]
-fn symbols_packed_in_gnu_debugdata() {
+fn symbols_in_gnu_debugdata_are_read() {
     resampling(|| {
         if has_tool("xz") {
             let bench = Bench::new();
@@ -101,7 +101,7 @@ fn symbols_packed_in_gnu_debugdata() {
 }
 
 #[test]
-fn compressed_sections() {
+fn compressed_debug_sections_are_read() {
     let bench = Bench::new();
     let offered = bench.tool(&["objcopy", "--help"]).stdout;
     for format in ["zlib", "zlib-gnu", "zstd"] {
@@ -117,7 +117,7 @@ fn compressed_sections() {
 }
 
 #[test]
-fn split_dwarf_in_dwo_files_and_in_a_package() {
+fn split_dwarf_is_read_from_dwo_files_and_from_a_package() {
     for version in ["-gdwarf-5", "-gdwarf-4"] {
         let bench = Bench::new();
         let source = workload("shares.c");
@@ -133,12 +133,12 @@ fn split_dwarf_in_dwo_files_and_in_a_package() {
         fs::remove_file(bench.path("shares.dwo")).unwrap();
         collect(&bench, &[]);
         assert_eq!(has_dwarf_names(&bench), is_packed);
-        assert_eq!(bench.diagnostics().contains(&"debug_file_unusable".to_owned()), !is_packed);
+        assert_eq!(bench.has_diagnostic("debug_file_unusable"), !is_packed);
     }
 }
 
 #[test]
-fn broken_debug_information_costs_only_itself() {
+fn broken_debug_information_leaves_the_symbol_table_usable() {
     resampling(|| {
         let bench = Bench::new();
         bench.build("shares.c", &[]);
@@ -146,7 +146,7 @@ fn broken_debug_information_costs_only_itself() {
         bench.tool(&["objcopy", "--update-section", ".debug_info=noise", "shares"]);
         collect(&bench, &[]);
         bench.stacks().assert_path(&["main", "outer", "medium"]);
-        assert!(bench.diagnostics().contains(&"debug_file_unusable".to_owned()));
+        assert!(bench.has_diagnostic("debug_file_unusable"));
     });
 }
 
@@ -161,7 +161,8 @@ fn debuginfod_supplies_a_debug_file_which_is_then_cached() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let bench = client_of(&listener);
     build_stripped(&bench, "served/file", &[]);
-    let (id, file) = (build_id(&bench), fs::read(bench.path("served/file")).unwrap());
+    let id = build_id(&bench);
+    let file = fs::read(bench.path("served/file")).unwrap();
     let wanted = format!("GET /buildid/{id}/debuginfo ");
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
@@ -179,19 +180,19 @@ fn debuginfod_supplies_a_debug_file_which_is_then_cached() {
 }
 
 #[test]
-fn a_debuginfod_server_that_never_answers_is_given_up() {
+fn a_debuginfod_server_that_never_answers_times_out() {
     resampling(|| {
         let silent = TcpListener::bind("127.0.0.1:0").unwrap();
         let bench = client_of(&silent).with_variable("DEBUGINFOD_MAXTIME", "1");
         build_stripped(&bench, "unused/file", &[]);
         collect(&bench, &[]);
-        assert!(bench.diagnostics().contains(&"debuginfod_failed".to_owned()));
+        assert!(bench.has_diagnostic("debuginfod_failed"));
         assert_sampled!(bench.stacks().total() > 100_000_000);
     });
 }
 
 #[test]
-fn finalize_names_a_run_again_even_without_its_program() {
+fn finalize_symbolizes_a_run_again_even_without_its_program() {
     let bench = Bench::new();
     build_stripped(&bench, "later/shares.debug", &[]);
     collect(&bench, &[]);
@@ -201,7 +202,7 @@ fn finalize_names_a_run_again_even_without_its_program() {
     bench.run(&["finalize", "last", "--search-dir", "later"]);
     assert!(has_dwarf_names(&bench));
     assert_eq!(bench.stacks().total(), total);
-    // A name that the run has is never given up.
+    // A name that the run has is never lost.
     bench.run(&["finalize", "last"]);
     assert!(has_dwarf_names(&bench));
 }
@@ -223,10 +224,12 @@ fn a_run_keeps_its_hot_source_and_code() {
 fn debuginfod_follows_the_settings_of_elfutils() {
     let bench = Bench::new();
     build_stripped(&bench, "file", &[]);
-    let (listener, id) = (TcpListener::bind("127.0.0.1:0").unwrap(), build_id(&bench));
-    let (server, folder) =
-        (format!("http://{}", listener.local_addr().unwrap()), bench.path(&format!("local/buildid/{id}")));
-    fs::create_dir_all(&folder).and_then(|()| fs::rename(bench.path("file"), folder.join("debuginfo"))).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let id = build_id(&bench);
+    let server = format!("http://{}", listener.local_addr().unwrap());
+    let folder = bench.path(&format!("local/buildid/{id}"));
+    fs::create_dir_all(&folder).unwrap();
+    fs::rename(bench.path("file"), folder.join("debuginfo")).unwrap();
     fs::write(bench.path("headers"), "X-Team: shop\n").unwrap();
     let (sender, requests) = std::sync::mpsc::channel();
     std::thread::spawn(move || {
@@ -243,7 +246,7 @@ fn debuginfod_follows_the_settings_of_elfutils() {
     };
     collect(&bench, &[]);
     assert_eq!(finalize(&format!("ima:enforcing {server}")), 0);
-    assert!(bench.diagnostics().contains(&"debuginfod_failed".to_owned()));
+    assert!(bench.has_diagnostic("debuginfod_failed"));
     assert_eq!([finalize(&server), finalize(&server)], [1, 0], "a miss is remembered");
     fs::remove_dir_all(bench.path("cache/debuginfod_client")).unwrap();
     finalize(&format!("file://{}", bench.path("local").display()));

@@ -24,7 +24,7 @@ fn doctor_gives_the_cause_and_the_fix_of_what_is_unavailable() {
 }
 
 #[test]
-fn a_stage_that_hangs_is_given_up_and_ended() {
+fn a_check_that_hangs_times_out_and_is_killed() {
     let bench = Bench::new();
     let library = bench.build("stall.c", &["-shared", "-fPIC"]);
     let doctor = Running::start(bench.fathom(&["doctor", "--format", "json"]).env("LD_PRELOAD", library));
@@ -68,7 +68,7 @@ fn a_run_without_samples_says_why() {
 }
 
 #[test]
-fn checks_that_crowd_each_other_call_nothing_unavailable_for_lack_of_time() {
+fn concurrent_self_checks_report_nothing_as_unavailable_for_lack_of_time() {
     let bench = Bench::new();
     let checks = [(); 2].map(|()| Running::start(&mut bench.fathom(&["doctor", "--format", "json"])));
     for rows in checks.map(|check| serde_json::from_str::<Vec<serde_json::Value>>(&check.wait().stdout).unwrap()) {

@@ -1,4 +1,4 @@
-//! Runs leave as files and come back, and other tools' profiles become runs.
+//! Exported runs import again unchanged, and other tools' profiles become runs.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
@@ -10,7 +10,9 @@ use serde_json::json;
 
 fn weights(bench: &Bench) -> BTreeMap<Vec<String>, i64> {
     let mut sums = BTreeMap::new();
-    bench.stacks().0.into_iter().for_each(|(frames, weight)| *sums.entry(frames).or_default() += weight);
+    for (frames, weight) in bench.stacks().0 {
+        *sums.entry(frames).or_default() += weight;
+    }
     sums
 }
 
@@ -58,7 +60,8 @@ fn go_reads_the_pprof_and_fathom_reads_what_go_writes() {
 
 #[test]
 fn a_bundle_shows_its_source_elsewhere_unless_that_was_left_out() {
-    let (bench, elsewhere) = (Bench::new(), Bench::new());
+    let bench = Bench::new();
+    let elsewhere = Bench::new();
     bench.collect(&["--", &bench.build("drifting.c", &[]), "60", "--password=swordfish"]);
     for (flags, has_source) in [(&["--with-secrets"][..], true), (&["--with-secrets", "--no-source"], false)] {
         let file = elsewhere.path("run.fathom").display().to_string();
@@ -77,7 +80,8 @@ fn a_bundle_shows_its_source_elsewhere_unless_that_was_left_out() {
 #[test]
 fn a_bundle_writes_nowhere_but_its_own_run() {
     if has_tool("tar") {
-        let (bench, victim) = (Bench::new(), Bench::new());
+        let bench = Bench::new();
+        let victim = Bench::new();
         bench.collect(&["--", "true"]);
         bench.run(&["export", "last", "--format", "bundle", "-o", "good"]);
         fs::write(bench.path("payload"), "harm").unwrap();
@@ -104,7 +108,7 @@ fn a_bundle_writes_nowhere_but_its_own_run() {
 }
 
 #[test]
-fn what_perf_records_has_its_shares_in_every_form() {
+fn every_form_of_perfs_output_imports_with_the_true_shares() {
     resampling(|| {
         if !has_tool("perf") || !has_perf_events() {
             return;
@@ -128,9 +132,9 @@ fn what_perf_records_has_its_shares_in_every_form() {
             stacks.assert_matches(&fs::read_to_string(bench.path("spent")).unwrap());
             stacks.assert_path(&["main", "outer", "medium"]);
         }
-        let whole = bench.tool(&["sh", "-c", "head -c $(($(wc -c < data) / 2)) data > half"]);
+        let truncation = bench.tool(&["sh", "-c", "head -c $(($(wc -c < data) / 2)) data > half"]);
         let refused = bench.attempt(&["import", "half"]);
-        assert!(whole.code == 0 && refused.code == 1 && refused.stderr.contains("cut short"), "{refused:?}");
+        assert!(truncation.code == 0 && refused.code == 1 && refused.stderr.contains("cut short"), "{refused:?}");
     });
 }
 
@@ -162,7 +166,7 @@ fn context_switches_become_waits() {
 }
 
 #[test]
-fn nodes_own_profile_has_its_shares() {
+fn a_cpuprofile_from_node_imports_with_its_callers_and_files() {
     resampling(|| {
         if has_tool("node") {
             let bench = Bench::new();
@@ -177,7 +181,8 @@ fn nodes_own_profile_has_its_shares() {
 
 #[test]
 fn folded_stacks_are_the_same_however_they_were_saved() {
-    let (bench, text) = (Bench::new(), "# made by hand\nmain;run (a b.py:3) 5\n\nmain;vec<[é; 4]> 2\n");
+    let bench = Bench::new();
+    let text = "# made by hand\nmain;run (a b.py:3) 5\n\nmain;vec<[é; 4]> 2\n";
     let crlf = text.replace('\n', "\r\n");
     let utf16: Vec<u8> = "\u{feff}".encode_utf16().chain(crlf.encode_utf16()).flat_map(u16::to_le_bytes).collect();
     for bytes in [text.into(), format!("\u{feff}{crlf}").into_bytes(), utf16, text.trim_end().into()] {
@@ -200,7 +205,7 @@ fn folded_stacks_are_the_same_however_they_were_saved() {
 fn a_bad_file_is_refused_with_its_cause_and_place_and_leaves_no_run() {
     let bench = Bench::new();
     let deep = format!("{} 1\n", vec!["f"; 70_000].join(";"));
-    for (bytes, said) in [
+    for (bytes, cause) in [
         (&b""[..], "it is empty"),
         (b"\x89PNG\r\n\x1a\n\0\0", "no known format"),
         (b"main;a 1\nmain;b 2\nmain;c", "cut short at line 3"),
@@ -215,9 +220,9 @@ fn a_bad_file_is_refused_with_its_cause_and_place_and_leaves_no_run() {
     ] {
         let refused = import(&bench, bytes);
         assert!(
-            refused.code == 1 && refused.stderr.contains(said) && refused.stderr.lines().count() == 1,
-            "{said}: {refused:?}"
+            refused.code == 1 && refused.stderr.contains(cause) && refused.stderr.lines().count() == 1,
+            "{cause}: {refused:?}"
         );
-        assert!(left_in_results(&bench).is_empty(), "{said}");
+        assert!(left_in_results(&bench).is_empty(), "{cause}");
     }
 }

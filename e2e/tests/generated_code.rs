@@ -1,4 +1,4 @@
-//! Generated code gets its names: through Intel's API, from perf maps, jitdumps and the GDB list, and in real runtimes.
+//! Generated code is symbolized: through Intel's API, from perf maps, jitdumps and the GDB list, and in real runtimes.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
@@ -41,7 +41,7 @@ fn every_event_of_intels_api_counts_at_its_time_and_across_a_fork() {
 }
 
 #[test]
-fn a_first_and_a_second_attach_name_code_from_before_and_after() {
+fn each_attach_symbolizes_code_compiled_before_and_during_it() {
     resampling(|| {
         for bench in Bench::each_engine().chain([Bench::unprivileged()]).map(Bench::with_agent) {
             let server = bench.start(&[&bench.build_for_vtune("jit_client.c"), "server"]);
@@ -63,15 +63,15 @@ fn a_first_and_a_second_attach_name_code_from_before_and_after() {
 }
 
 #[test]
-fn nonsense_and_a_flood_do_not_harm_the_host_with_or_without_a_profiler() {
+fn invalid_and_excessive_jit_calls_do_not_harm_the_target_with_or_without_a_profiler() {
     let bench = Bench::new().with_agent();
     let client = bench.build_for_vtune("jit_client.c");
     let alone = finish(bench.command(&client).arg("nonsense")).ok();
     assert_eq!((alone.stdout.as_str(), alone.stderr.as_str()), ("survived\n", ""));
     assert_eq!(bench.collect(&["--", &client, "nonsense"]).stdout, "survived\n");
-    assert!(bench.diagnostics().contains(&"agent_full".to_owned()));
-    let cramped = finish(bench.command("prlimit").args(["--fsize=4096", &client, "nonsense"])).ok();
-    assert_eq!(cramped.stdout, "survived\n");
+    assert!(bench.has_diagnostic("agent_full"));
+    let size_limited = finish(bench.command("prlimit").args(["--fsize=4096", &client, "nonsense"])).ok();
+    assert_eq!(size_limited.stdout, "survived\n");
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn no_inject_leaves_the_environment_alone_and_a_run_says_what_was_added() {
 }
 
 #[test]
-fn without_the_agent_a_map_a_dump_or_the_debuggers_list_serves() {
+fn without_the_agent_a_perf_map_a_jitdump_or_the_gdb_jit_list_gives_symbols() {
     resampling(|| {
         for (bench, way) in
             ["map", "dump", "gdb"].into_iter().flat_map(|way| Bench::each_engine().map(move |bench| (bench, way)))
@@ -114,7 +114,7 @@ fn a_map_is_found_in_another_pid_and_mount_namespace() {
 }
 
 #[test]
-fn code_that_nobody_named_keeps_its_callers_and_its_assembly_and_the_run_says_what_to_set() {
+fn anonymous_code_keeps_its_callers_and_its_assembly_and_the_run_says_what_to_set() {
     resampling(|| {
         for bench in Bench::each_engine() {
             bench.collect(&["--", &bench.build("generated.c", &[])]);
@@ -130,26 +130,23 @@ fn code_that_nobody_named_keeps_its_callers_and_its_assembly_and_the_run_says_wh
 }
 
 #[test]
-fn wasmtime_and_llvmlite_are_named_by_each_way_that_they_have() {
+fn wasmtime_and_llvmlite_are_symbolized_through_each_of_their_interfaces() {
     resampling(|| {
-        let ways: [(&str, &[&str]); 4] = [
-            ("wasmtime", &["wasm", "vtune"]),
-            ("wasmtime", &["wasm", "jitdump"]),
-            ("llvmlite", &["llvm"]),
-            ("llvmlite", &["llvm"]),
+        let cases: [(&str, &[&str], &str); 4] = [
+            ("wasmtime", &["wasm", "vtune"], "0"),
+            ("wasmtime", &["wasm", "jitdump"], "0"),
+            ("llvmlite", &["llvm"], "0"),
+            ("llvmlite", &["llvm"], "1"),
         ];
-        for (index, (package, arguments)) in ways.into_iter().enumerate() {
+        for (package, arguments, backward_compatibility) in cases {
             let Some(python) = python_with(package) else { continue };
-            let bench =
-                Bench::new().with_variable("INTEL_JIT_BACKWARD_COMPATIBILITY", if index == 3 { "1" } else { "0" });
+            let bench = Bench::new().with_variable("INTEL_JIT_BACKWARD_COMPATIBILITY", backward_compatibility);
             let printed = bench.collect(&[&["--", &python, &bench.script("compilers.py")], arguments].concat()).stdout;
             let mut stacks = bench.stacks();
             // wasmtime's dump has `wasm[0]::function[0]::wide`.
-            stacks
-                .0
-                .iter_mut()
-                .flat_map(|(frames, _)| frames)
-                .for_each(|frame| *frame = frame.rsplit("::").next().unwrap().to_owned());
+            for frame in stacks.0.iter_mut().flat_map(|(frames, _)| frames) {
+                *frame = frame.rsplit("::").next().unwrap().to_owned();
+            }
             stacks.assert_matches(&printed);
         }
     });
@@ -205,7 +202,10 @@ fn java_has_names_and_callers_on_a_launch_and_names_on_an_attach() {
 #[test]
 fn a_jvm_that_takes_no_signals_has_names_on_an_attach() {
     resampling(|| {
-        let Some(bench) = has_tool("javac").then(Bench::new) else { return };
+        if !has_tool("javac") {
+            return;
+        }
+        let bench = Bench::new();
         bench.tool(&["javac", &bench.script("Shares.java")]);
         let running = bench.start(&["java", "-Xrs", "-XX:-Inline", "Shares", "on"]);
         bench.record_a_while(&["--pid", &running.announced_pid().to_string()]);

@@ -2,12 +2,10 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
-use fathom_e2e::{
-    Bench, Server, Stacks, assert_near, assert_sampled, has_tool, python_with, quiet_machine, resampling,
-};
+use fathom_e2e::{Bench, Server, assert_near, assert_sampled, has_tool, python_with, quiet_machine, resampling};
 use serde_json::json;
 
-/// With the program, built. Its kernels are compiled afresh for each bench, as that has its own cache.
+/// Sets the bench up for PoCL, and builds the workload. Each bench has its own kernel cache. None is a skip.
 fn with_pocl(bench: Bench) -> Option<(Bench, String)> {
     has_tool("clpeak").then(|| {
         let program = bench.build("offload.c", &["-lOpenCL"]);
@@ -22,7 +20,10 @@ fn each_command_has_its_times_size_queue_and_host_stack() {
             let _quiet = quiet_machine();
             let spent =
                 bench.collect(&["--", &program, "device"]).stdout.trim().rsplit(' ').next().unwrap().parse().unwrap();
-            let ops = bench.sql("select name, kind, left(queue, 7) as queue, function, count(duration_ns) as n, max(bytes) as bytes, max(items) as items from gpu_ops group by 1, 2, 3, 4 order by 1");
+            let ops = bench.sql(
+                "select name, kind, left(queue, 7) as queue, function, count(duration_ns) as n, \
+                 max(bytes) as bytes, max(items) as items from gpu_ops group by 1, 2, 3, 4 order by 1",
+            );
             let expected = [
                 json!(["iterate", "kernel", "Queue 1", "launch", 11, null, 4096]),
                 json!(["map buffer", "map", "Queue 1", "main", 1, 512, null]),
@@ -35,13 +36,14 @@ fn each_command_has_its_times_size_queue_and_host_stack() {
                 expected
             );
             assert_near(bench.row_of("kernels", "name", "iterate")["device_ns"].clone(), spent, 0.15);
-            let device_time =
-                Stacks::parse(&bench.run(&["export", "last", "--format", "folded", "--event", "device_time"]).stdout);
+            let device_time = bench.stacks_with(&["--event", "device_time"]);
             device_time.assert_path(&["_start", "main", "launch", "iterate"]);
             // On the host's clock, each kernel lies between its enqueueing and the end of the wait for it.
-            let within = "select count(*) from gpu_ops op join tasks wait on wait.name = 'Wait for device' and op.kind = 'kernel' \
-            and op.queued_ns <= op.start_ns and op.start_ns + op.duration_ns between wait.start_ns - 5000000 and wait.start_ns + wait.duration_ns \
-            and wait.start_ns between op.queued_ns and op.queued_ns + 30000000";
+            let within = "select count(*) from gpu_ops op \
+                join tasks wait on wait.name = 'Wait for device' and op.kind = 'kernel' \
+                and op.queued_ns <= op.start_ns \
+                and op.start_ns + op.duration_ns between wait.start_ns - 5000000 and wait.start_ns + wait.duration_ns \
+                and wait.start_ns between op.queued_ns and op.queued_ns + 30000000";
             assert!(bench.number(within) >= 11);
             assert_sampled!(bench.summary_names("finding")[0] == "device_bound");
             assert!(bench.attempt(&["report", "last", "kernel-lines"]).stderr.contains("--kernel-source"));
@@ -62,8 +64,9 @@ fn each_command_has_its_times_size_queue_and_host_stack() {
 }
 
 #[test]
-fn the_verdict_names_what_sets_the_pace() {
-    let (Some((bench, program)), _quiet) = (with_pocl(Bench::new()), quiet_machine()) else { return };
+fn the_verdict_names_the_bottleneck() {
+    let Some((bench, program)) = with_pocl(Bench::new()) else { return };
+    let _quiet = quiet_machine();
     for mode in ["host", "transfer"] {
         bench.collect(&["--", &program, mode]);
         assert_eq!(bench.summary_names("finding")[0], format!("{mode}_bound"));
@@ -72,9 +75,10 @@ fn the_verdict_names_what_sets_the_pace() {
 }
 
 #[test]
-fn source_mode_gives_time_by_the_kernels_line() {
+fn kernel_source_gives_time_by_the_kernels_line() {
     resampling(|| {
-        let (Some((bench, program)), _quiet) = (with_pocl(Bench::new()), quiet_machine()) else { return };
+        let Some((bench, program)) = with_pocl(Bench::new()) else { return };
+        let _quiet = quiet_machine();
         bench.collect(&["--kernel-source", "--", &program, "device"]);
         let hottest = &bench.json(&["report", "last", "kernel-lines"])[0];
         assert_eq!((&hottest["kernel"], &hottest["line"]), (&json!("iterate"), &json!(3)));
@@ -91,7 +95,8 @@ fn source_mode_gives_time_by_the_kernels_line() {
 
 #[test]
 fn clpeaks_many_short_launches_are_all_there() {
-    let (Some((bench, _)), _quiet) = (with_pocl(Bench::new()), quiet_machine()) else { return };
+    let Some((bench, _)) = with_pocl(Bench::new()) else { return };
+    let _quiet = quiet_machine();
     assert!(bench.collect(&["--", "clpeak", "--kernel-latency"]).stdout.contains("Kernel launch latency"));
     let calls = bench.json(&["report", "last", "kernels"])[0]["calls"].as_i64().unwrap();
     assert!(
@@ -102,13 +107,14 @@ fn clpeaks_many_short_launches_are_all_there() {
 
 #[test]
 fn pyopencl_is_traced_through_the_newer_loader_in_its_wheel() {
-    let (Some((bench, _)), Some(python)) = (with_pocl(Bench::new()), python_with("pyopencl")) else { return };
+    let Some((bench, _)) = with_pocl(Bench::new()) else { return };
+    let Some(python) = python_with("pyopencl") else { return };
     bench.collect(&["--", &python, &bench.script("offload.py")]);
     assert_eq!(bench.number("select count(duration_ns) from gpu_ops where name = 'fill' and items = 1024"), 7);
 }
 
 #[test]
-fn a_program_that_never_touches_a_gpu_is_told_so() {
+fn a_program_that_never_touches_a_gpu_gets_a_message_that_says_so() {
     let bench = Bench::new().analysing("gpu-offload");
     assert!(bench.collect(&["--", &bench.build("shares.c", &[])]).stderr.contains("never gave a GPU any work"));
     assert_eq!((bench.number("select count(*) from gpu_ops"), bench.metric("kernel_calls")), (0, Ok(0.0)));

@@ -77,9 +77,14 @@ fn history_agrees_with_the_views_counts_one_iteration_and_follows_new_names() {
     bench.collect(&["--repeat", "2", "--", &program]);
     assert_eq!(bench.attempt(&["history", "main"]).code, 1);
     bench.run(&["finalize", "last", "--search-dir", "."]);
-    for row in bench.sql("select function, sum(self_weight) / 2 as own, sum(total_weight) / 2 as total from functions group by 1 order by 3 desc limit 8") {
+    let per_iteration = "select function, sum(self_weight) / 2 as own, sum(total_weight) / 2 as total \
+        from functions group by 1 order by 3 desc limit 8";
+    for row in bench.sql(per_iteration) {
         let history = bench.json(&["history", row["function"].as_str().unwrap()]);
-        assert_eq!([column(&history, "self_weight"), column(&history, "total_weight")], [json!([row["own"]]), json!([row["total"]])]);
+        assert_eq!(
+            [column(&history, "self_weight"), column(&history, "total_weight")],
+            [json!([row["own"]]), json!([row["total"]])]
+        );
     }
     assert_eq!(column(&bench.json(&["history", "main", "--event", "samples"]), "run"), json!(["r000hs"]));
 }
@@ -123,7 +128,7 @@ fn history_leaves_out_failed_runs_and_failed_iterations() {
 }
 
 #[test]
-fn an_import_without_a_date_stays_where_it_was_stored() {
+fn an_import_without_a_date_is_ordered_after_the_run_stored_before_it() {
     let bench = Bench::new();
     bench.collect(&["--", &bench.build("drifting.c", &[])]);
     std::fs::write(bench.path("script.txt"), "app 7 1.0: 1000000 cpu-clock:\n\t10 main (/app)\n\n").unwrap();

@@ -12,23 +12,25 @@ fn the_uneven_region_has_its_imbalance_and_the_serial_part_its_time() {
             return;
         }
         let _quiet = quiet_machine();
-        for (bench, policy) in Bench::each_footing().zip(["", "passive", "active"]) {
+        for (bench, policy) in Bench::each_privilege_level().zip(["", "passive", "active"]) {
             let bench =
                 bench.analysing("hpc").with_variable("OMP_WAIT_POLICY", policy).with_variable("OMP_PROC_BIND", "true");
             let program = bench.build("regions.c", &["-fopenmp"]);
             // A new daemon takes a CPU for a while to read symbols, which two pinned threads cannot avoid.
             bench.collect(&["--", &program]);
             let printed = bench.collect(&["--", &program]).stdout;
-            let told: Vec<f64> = printed.split_whitespace().map(|word| word.parse().unwrap()).collect();
+            let mut measured = printed.split_whitespace().map(|word| word.parse::<f64>().unwrap());
+            let true_serial_ns = measured.next().unwrap();
+            let true_imbalance_ns = measured.next().unwrap();
             let [uneven, even] = ["uneven", "even"].map(|function| bench.row_of("regions", "function", function));
             assert_eq!(uneven["threads"], 2);
             assert_near(uneven["work_ns"].clone(), 500e6, 0.15);
-            assert_near(uneven["imbalance_ns"].clone(), told[1], 0.35);
+            assert_near(uneven["imbalance_ns"].clone(), true_imbalance_ns, 0.35);
             assert_sampled!(
                 even["gain_ns"].as_f64() < uneven["gain_ns"].as_f64().map(|gain_ns| gain_ns / 2.0),
                 "{even} {uneven}"
             );
-            assert_near(bench.metric("serial_ns").unwrap(), told[0], 0.25);
+            assert_near(bench.metric("serial_ns").unwrap(), true_serial_ns, 0.25);
             assert_near(bench.metric("busy_cores").unwrap() * bench.metric("elapsed_ns").unwrap(), 1100e6, 0.3);
             assert_sampled!(bench.summary_names("finding")[0] == "region_gain");
         }
@@ -37,7 +39,7 @@ fn the_uneven_region_has_its_imbalance_and_the_serial_part_its_time() {
 
 #[test]
 #[cfg(target_arch = "x86_64")]
-fn the_same_loops_are_told_apart_with_and_without_avx2() {
+fn each_loops_vector_width_follows_the_compiler_flags() {
     resampling(|| {
         if !std::arch::is_x86_feature_detected!("avx2") {
             return skip("this processor has no AVX2");

@@ -33,7 +33,7 @@ fn unsymbolicated(bench: &Bench, program: &str, recorded_at: &str) -> Value {
 }
 
 #[test]
-fn samplys_addresses_are_named_from_the_right_binary_or_count_as_unnamed() {
+fn samplys_addresses_are_symbolized_from_the_right_binary_or_count_as_unnamed() {
     if !has_tool("readelf") {
         return;
     }

@@ -34,9 +34,9 @@ fn field(tag: u8, content: &[u8]) -> Vec<u8> {
     bytes
 }
 
-/// The import gets 1 GB. Where it wants more it aborts, and its status is not 1.
+/// The import may use 1 GB. If it allocates more it aborts, and so fails the check of its status.
 #[track_caller]
-fn assert_beyond(file: &[u8], limit: &str) {
+fn assert_refused_by_limit(file: &[u8], limit: &str) {
     if has_tool("prlimit") {
         let bench = Bench::new().through(&["prlimit", "--data=1000000000"]);
         fs::write(bench.path("file"), file).unwrap();
@@ -59,18 +59,21 @@ fn an_endless_stack_is_refused_in_every_format() {
         gzip(&[PPROF, &field(2, &field(1, &[1; 100_000]))].concat()),
         gzip(&[PPROF, &field(4, &field(4, b"").repeat(100_000))].concat()),
     ] {
-        assert_beyond(&file, "65,536 frames");
+        assert_refused_by_limit(&file, "65,536 frames");
     }
     let long_frame = format!("\t1 {} (m)\n", "abcdefghijklmnopqrstuvwxyz".repeat(200));
-    assert_beyond(&repeating(b"app 1 1.0: 1 cpu-clock:\n", long_frame.as_bytes(), 100, b""), "text of a sample");
+    assert_refused_by_limit(
+        &repeating(b"app 1 1.0: 1 cpu-clock:\n", long_frame.as_bytes(), 100, b""),
+        "text of a sample",
+    );
 }
 
 #[test]
 fn tiny_entries_cannot_become_huge_structures() {
     let firefox = br#"{"meta":{"preprocessedProfileVersion":70},"threads":[{}"#;
-    assert_beyond(&repeating(firefox, b",{}", 10, b"]}"), "512 MiB of memory");
-    assert_beyond(&repeating(PPROF, &field(2, b""), 20, b""), "512 MiB of memory");
-    assert_beyond(&repeating(br#"{"nodes":[],"samples":[1"#, b",1", 20, b"]}"), "10,000,000 entries");
+    assert_refused_by_limit(&repeating(firefox, b",{}", 10, b"]}"), "512 MiB of memory");
+    assert_refused_by_limit(&repeating(PPROF, &field(2, b""), 20, b""), "512 MiB of memory");
+    assert_refused_by_limit(&repeating(br#"{"nodes":[],"samples":[1"#, b",1", 20, b"]}"), "10,000,000 entries");
 }
 
 #[test]
@@ -78,16 +81,16 @@ fn one_long_name_cannot_be_copied_without_end() {
     let function = field(5, b"\x08\x01\x10\x02\x20\x02");
     let location = field(4, &field(4, b"\x08\x01").repeat(100));
     let file = [PPROF, &field(6, &[b'n'; 4000]), &function, &location.repeat(10_000)].concat();
-    assert_beyond(&gzip(&file), "distinct frames and names");
+    assert_refused_by_limit(&gzip(&file), "distinct frames and names");
 }
 
 #[test]
-fn a_gzip_that_is_heading_past_the_limit_is_refused_at_its_start() {
+fn a_gzip_that_would_unpack_past_the_limit_is_refused_at_its_start() {
     // Spaces, with enough variety to stay under the limit on the ratio.
     let space = |index: u32| if index.wrapping_mul(2_654_435_761) >> 23 == 0 { b'\t' } else { b' ' };
     let spaces: Vec<u8> = (0..1 << 20).map(space).collect();
-    assert_beyond(&repeating(br#"{"nodes":"#, &spaces, 3000, b"[]}"), "would unpack to about 2.");
+    assert_refused_by_limit(&repeating(br#"{"nodes":"#, &spaces, 3000, b"[]}"), "would unpack to about 2.");
     let comment = [b"# ", &[b' '; 4093][..], b"\n"].concat();
-    assert_beyond(&repeating(b"a;b 1\n", &comment, 100, b""), "limit of 500 times");
-    assert_beyond(&gzip(&repeating(b"a;b 1\n", &comment, 40_000, b"")), "beyond the limit");
+    assert_refused_by_limit(&repeating(b"a;b 1\n", &comment, 100, b""), "limit of 500 times");
+    assert_refused_by_limit(&gzip(&repeating(b"a;b 1\n", &comment, 40_000, b"")), "beyond the limit");
 }

@@ -3,7 +3,7 @@
 use fathom_e2e::{Bench, Signal, assert_sampled, has_perf_events, has_tool, resampling, send, wait_for_work};
 
 #[test]
-fn a_thousand_threads_whose_main_thread_has_exited() {
+fn a_thousand_threads_are_sampled_though_their_main_thread_has_exited() {
     resampling(|| {
         for bench in Bench::each_engine() {
             let target = bench.start(&[&bench.build("crowd.c", &[]), "1000"]);
@@ -12,21 +12,22 @@ fn a_thousand_threads_whose_main_thread_has_exited() {
             let stacks = bench.stacks();
             assert_sampled!(stacks.share(&["work"]) > 0.9 && stacks.share(&["[cut stack]"]) < 0.05, "{stacks:?}");
             let is_traced = bench.texts("select engine from runs") == ["ptrace"];
-            assert_eq!(bench.diagnostics().contains(&"many_threads".to_owned()), is_traced);
+            assert_eq!(bench.has_diagnostic("many_threads"), is_traced);
         }
     });
 }
 
 #[test]
-fn too_few_descriptors_for_perf_events_leave_the_work_to_ptrace() {
+fn too_few_descriptors_for_perf_events_fall_back_to_ptrace() {
     resampling(|| {
         if has_tool("prlimit") && has_perf_events() {
             let bench = Bench::new().through(&["prlimit", "--nofile=100"]);
             let target = bench.start(&[&bench.build("crowd.c", &[]), "200"]);
             bench.record_a_while(&["--pid", &target.announced_pid().to_string()]);
             assert_sampled!(bench.stacks().share(&["work"]) > 0.9);
-            let told = bench.texts("select message || fix from diagnostics where code = 'perf_unavailable'").concat();
-            assert!(told.contains("limit on open files") && told.contains("prlimit"), "{told}");
+            let diagnostic =
+                bench.texts("select message || fix from diagnostics where code = 'perf_unavailable'").concat();
+            assert!(diagnostic.contains("limit on open files") && diagnostic.contains("prlimit"), "{diagnostic}");
         }
     });
 }
@@ -40,8 +41,9 @@ fn no_locked_memory_gives_smaller_buffers_or_the_other_engine() {
             bench.stacks().assert_path(&["_start", "main", "outer", "medium"]);
             let allowance = std::fs::read_to_string("/proc/sys/kernel/perf_event_mlock_kb").unwrap_or_default();
             let paranoia = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
-            let is_told = bench.diagnostics().iter().any(|code| code == "small_buffers" || code == "perf_unavailable");
-            assert!(is_told || allowance.trim() != "516" || paranoia.trim() == "-1");
+            let is_diagnosed =
+                bench.diagnostics().iter().any(|code| code == "small_buffers" || code == "perf_unavailable");
+            assert!(is_diagnosed || allowance.trim() != "516" || paranoia.trim() == "-1");
         }
     });
 }
@@ -51,7 +53,8 @@ fn samples_that_overflow_the_buffers_are_counted_and_marked() {
     if has_perf_events() {
         let bench = Bench::new();
         let collecting = bench.start_collecting(&["--", &bench.build("phases.c", &[])]);
-        let (pid, daemon) = (collecting.announced_pid(), bench.daemon_pid().unwrap());
+        let pid = collecting.announced_pid();
+        let daemon = bench.daemon_pid().unwrap();
         send(daemon, Signal::STOP);
         wait_for_work(pid, 800);
         send(daemon, Signal::CONT);
@@ -69,7 +72,7 @@ fn samples_that_overflow_the_buffers_are_counted_and_marked() {
 }
 
 #[test]
-fn ever_new_stacks_go_into_new_segments_and_come_out_as_one_run() {
+fn endless_distinct_stacks_start_new_journal_segments_that_merge_into_one_run() {
     resampling(|| {
         let bench = Bench::new().on("ptrace");
         let collecting = bench.start_collecting(&["--kill", "--", &bench.build("wander.c", &[]), "300000", "1000"]);

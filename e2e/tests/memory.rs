@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 use fathom_e2e::{Bench, Server, Stacks, assert_near, assert_sampled, line_of, quiet_machine, resampling};
 use serde_json::json;
 
-fn bytes_told(printed: &str) -> BTreeMap<&str, f64> {
-    let told = printed.lines().filter_map(|line| line.strip_prefix("bytes ")?.split_once(' '));
-    told.map(|(function, bytes)| (function, bytes.parse().unwrap())).collect()
+fn bytes_by_function(printed: &str) -> BTreeMap<&str, f64> {
+    let lines = printed.lines().filter_map(|line| line.strip_prefix("bytes ")?.split_once(' '));
+    lines.map(|(function, bytes)| (function, bytes.parse().unwrap())).collect()
 }
 
 fn bytes_of(bench: &Bench, event: &str) -> Stacks {
-    Stacks::parse(&bench.run(&["export", "last", "--format", "folded", "--event", event]).stdout)
+    bench.stacks_with(&["--event", event])
 }
 
 #[test]
@@ -23,16 +23,20 @@ fn every_way_to_allocate_has_its_bytes_and_only_the_leak_is_never_freed() {
         for bench in Bench::each_engine().chain([Bench::unprivileged().with_results("a folder: with spaces")]) {
             let bench = bench.analysing("memory-consumption");
             let printed = bench.collect(&["--", &bench.build("allocating.cpp", &[])]).stdout;
-            let (told, allocated) = (bytes_told(&printed), bench.stacks());
-            assert_eq!(told.len(), 9, "{printed}");
-            told.iter().for_each(|(function, &bytes)| assert_near(allocated.weight(&[function]), bytes, 0.25));
+            let true_bytes = bytes_by_function(&printed);
+            let allocated = bench.stacks();
+            assert_eq!(true_bytes.len(), 9, "{printed}");
+            for (function, &bytes) in &true_bytes {
+                assert_near(allocated.weight(&[function]), bytes, 0.25);
+            }
             allocated.assert_path(&["_start", "main", "with_new", "operator new"]);
             assert_near(bytes_of(&bench, "allocations").weight(&["small_and_brief"]), 3e6, 0.25);
 
-            let (unfreed, peak) = (bytes_of(&bench, "unfreed_bytes"), bytes_of(&bench, "peak_bytes"));
+            let unfreed = bytes_of(&bench, "unfreed_bytes");
+            let peak = bytes_of(&bench, "peak_bytes");
             assert_sampled!(unfreed.share(&["leaking"]) > 0.98, "{unfreed:?}");
-            assert_near(peak.weight(&["holding"]), told["holding"], 0.1);
-            assert_near(bench.metric("peak_bytes").unwrap(), told["holding"] + told["leaking"], 0.1);
+            assert_near(peak.weight(&["holding"]), true_bytes["holding"], 0.1);
+            assert_near(bench.metric("peak_bytes").unwrap(), true_bytes["holding"] + true_bytes["leaking"], 0.1);
             assert_eq!(bench.number("select sum(bytes) from allocations where freed_ns is null"), unfreed.total());
             assert_eq!(bench.row_of("heap", "function", "leaking")["line"], line_of("allocating.cpp", "The leak"));
             assert_eq!(bench.summary_names("finding")[..2], ["heap_peak", "never_freed"]);
@@ -48,8 +52,9 @@ fn a_range_has_what_is_live_in_it_and_each_tables_query_returns_its_rows() {
         let held = &bench
             .sql("select max(time_ns) + 1 as since, min(freed_ns) as till from allocations where size = 1000000")[0];
         let server = Server::start(bench.fathom(&[]));
-        let sheet = server.json(&format!("sheet?run=last&range={}-{}", held["since"], held["till"]));
-        let (section, layers) = (&sheet["sections"][0], sheet["curve"]["layers"].as_array().unwrap());
+        let report = server.json(&format!("sheet?run=last&range={}-{}", held["since"], held["till"]));
+        let section = &report["sections"][0];
+        let layers = report["curve"]["layers"].as_array().unwrap();
         let rows = bench.sql(section["sql"].as_str().unwrap());
         assert_eq!((&rows[0]["function"], &rows[0]["allocated_bytes"]), (&json!("holding"), &json!(0)));
         assert_near(rows[0]["live_bytes"].clone(), 96e6, 0.1);
@@ -95,14 +100,11 @@ fn a_comparison_has_each_iterations_own_peak_and_says_what_it_cannot_see() {
 #[test]
 fn pythons_allocations_raise_no_warning_about_its_frames() {
     resampling(|| {
-        let (bench, Some(python)) = (Bench::new().analysing("memory-consumption"), fathom_e2e::python("python3.12"))
-        else {
-            return;
-        };
+        let bench = Bench::new().analysing("memory-consumption");
+        let Some(python) = fathom_e2e::python("python3.12") else { return };
         bench.collect(&["--", &python, "-c", "for _ in range(5000): bytearray(200_000)"]);
         assert_sampled!(
-            bench.metric("allocated_bytes").unwrap() > 9e8
-                && !bench.diagnostics().contains(&"python_frames_missing".to_owned())
+            bench.metric("allocated_bytes").unwrap() > 9e8 && !bench.has_diagnostic("python_frames_missing")
         );
     });
 }
@@ -127,7 +129,7 @@ fn a_program_runs_on_unharmed_once_its_recording_has_ended() {
     let program = bench.build("allocating.cpp", &[]);
     let printed =
         bench.collect(&["--duration", "100ms", "--", "sh", "-c", &format!("{program} 3000000 && {program}")]).stdout;
-    assert_eq!(bytes_told(&printed).len(), 9);
+    assert_eq!(bytes_by_function(&printed).len(), 9);
 }
 
 #[test]
@@ -165,7 +167,8 @@ fn page_faults_have_their_function_line_and_data() {
 #[test]
 fn without_perf_events_faults_still_have_their_function() {
     resampling(|| {
-        let (bench, _quiet) = (Bench::new().without_perf().analysing("memory-access"), quiet_machine());
+        let bench = Bench::new().without_perf().analysing("memory-access");
+        let _quiet = quiet_machine();
         bench.collect(&["--", &bench.build("faulting.c", &[])]);
         assert_near(bench.stacks().weight(&["fill_heap"]), 16_000.0, 0.25);
         assert!(bench.attempt(&["report", "last", "data-objects"]).stderr.contains("only through perf events"));
@@ -174,7 +177,7 @@ fn without_perf_events_faults_still_have_their_function() {
 }
 
 #[test]
-fn new_is_seen_once_under_allocators_that_have_their_own() {
+fn operator_new_counts_once_under_allocators_that_define_it() {
     resampling(|| {
         // ThreadSanitizer ends the program where `new` fails, and needs fixed addresses on some kernels.
         for (flags, words) in

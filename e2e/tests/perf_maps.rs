@@ -1,4 +1,4 @@
-//! A perf map that Fathom causes is private, stays while its process runs, and then goes.
+//! A perf map that Fathom asks a runtime for is private, stays while its process runs, and is then removed.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
@@ -58,7 +58,7 @@ fn after_a_crash_the_next_command_removes_the_map_of_a_child_that_has_ended() {
 }
 
 #[test]
-fn a_node_that_starts_after_the_recording_is_covered_too() {
+fn a_node_that_starts_after_the_recording_also_has_its_map_restricted_and_removed() {
     if has_tool("node") {
         let bench = Bench::new();
         let script = format!("until test -e second; do sleep 0.05; done; node {}; true", bench.script("compiling.js"));
@@ -77,7 +77,8 @@ fn a_node_that_starts_after_the_recording_is_covered_too() {
 fn a_node_of_another_user_owns_its_private_map() {
     if is_root() && has_tool("node") && has_tool("setpriv") {
         // Root records, in a folder that the other user can enter.
-        let (bench, others) = (Bench::new(), Bench::unprivileged());
+        let bench = Bench::new();
+        let others = Bench::unprivileged();
         std::fs::copy(bench.tool(&["node", "-p", "process.execPath"]).stdout.trim(), others.path("renamed")).unwrap();
         let script = format!("cd {} && exec ./renamed {}", others.folder().display(), others.script("compiling.js"));
         let collecting = bench.start_collecting(&["--", "setpriv", &format!("--reuid={NOBODY}"), "sh", "-c", &script]);
@@ -108,7 +109,7 @@ fn a_map_that_the_user_asked_for_is_left_alone() {
 }
 
 #[test]
-fn the_map_that_a_jvm_writes_at_an_exit_after_the_recording_is_private_and_goes() {
+fn the_map_that_a_jvm_writes_at_an_exit_after_the_recording_is_private_and_then_removed() {
     if has_tool("javac") {
         let bench = Bench::new();
         bench.tool(&["javac", &bench.script("Late.java")]);
@@ -134,7 +135,7 @@ fn java_names_reach_the_samples_of_earlier_segments() {
         let java = ["java", "-XX:-Inline", "-XX:-TieredCompilation", "Late"];
         let collecting = bench.start_collecting(&[&["--keep-last", "4s", "--"], &java[..]].concat());
         let pid = collecting.announced_pid();
-        // The rests between maps double, and from the fourth on they are longer than two segments.
+        // The intervals between maps double, and from the fourth on they are longer than two segments.
         let written = || map_of(pid).metadata().unwrap().modified().unwrap();
         for _ in 0..4 {
             let before = written();
@@ -150,14 +151,7 @@ fn java_names_reach_the_samples_of_earlier_segments() {
         bench.touch("end");
         collecting.wait().ok();
         let stacks = bench.stacks();
-        let in_leaf = |name: &str| -> i64 {
-            stacks
-                .0
-                .iter()
-                .filter(|(frames, _)| frames.last().is_some_and(|leaf| leaf == name))
-                .map(|(_, weight)| weight)
-                .sum()
-        };
+        let in_leaf = |name: &str| stacks.weight_where(|frames| frames.last().is_some_and(|leaf| leaf == name));
         assert!(in_leaf("Late.fresh") > 10 * in_leaf("[jvm]"), "{stacks:?}");
     }
 }

@@ -1,4 +1,4 @@
-//! Python's frames stand between the native ones, in every supported version and wherever the interpreter is.
+//! Python's frames are interleaved with the native ones, in every supported version and wherever the interpreter is.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
@@ -20,7 +20,7 @@ fn system_python() -> Option<&'static str> {
     found
 }
 
-fn is_interpreters(frame: &str) -> bool {
+fn is_interpreter_frame(frame: &str) -> bool {
     frame.starts_with("_PyEval_")
 }
 
@@ -33,7 +33,7 @@ fn assert_mixed_stacks(bench: &Bench, host: &str) -> Stacks {
     stacks.assert_path(&["<module>", "shares", "timed", "through_c", "größe"]);
     stacks.assert_path(&["timed", "compress", "deflate"]);
     assert!(
-        stacks.weight_where(|frames| frames.iter().any(|frame| is_interpreters(frame))) < stacks.total() / 10,
+        stacks.weight_where(|frames| frames.iter().any(|frame| is_interpreter_frame(frame))) < stacks.total() / 10,
         "{stacks:?}"
     );
     let hottest = bench
@@ -53,9 +53,9 @@ fn every_version_has_its_functions_lines_threads_and_children() {
 }
 
 #[test]
-fn an_ordinary_user_gets_the_same_on_both_engines() {
+fn an_ordinary_user_gets_python_frames_on_both_engines() {
     resampling(|| {
-        for python in system_python().into_iter() {
+        if let Some(python) = system_python() {
             assert_mixed_stacks(&Bench::unprivileged(), python);
             assert_mixed_stacks(&Bench::unprivileged().without_perf(), python);
         }
@@ -63,11 +63,12 @@ fn an_ordinary_user_gets_the_same_on_both_engines() {
 }
 
 #[test]
-fn an_embedded_interpreter_stands_under_its_hosts_frames() {
+fn an_embedded_interpreter_has_its_hosts_frames_as_callers() {
     resampling(|| {
         let Some(python) = python("python3.11") else { return };
         let bench = Bench::new();
-        let settings = "import sysconfig as s; print(s.get_path('include'), s.get_config_var('LIBDIR'), s.get_config_var('prefix'))";
+        let settings = "import sysconfig as s; \
+            print(s.get_path('include'), s.get_config_var('LIBDIR'), s.get_config_var('prefix'))";
         let printed = bench.tool(&[&python, "-c", settings]).stdout;
         let [headers, library, home] = printed.split_whitespace().collect::<Vec<_>>()[..] else { panic!("{printed}") };
         let editor =
@@ -89,18 +90,21 @@ fn an_attach_has_python_frames_their_source_and_on_request_the_interpreters_own(
             let running = bench.start(&[&python, &bench.script("scripted.py"), "serve"]);
             bench.record_a_while(&["--pid", &running.announced_pid().to_string()]);
             // Until the interpreter has been found, the perf engine has only the kernel's samples.
-            let found_ns = bench.number("select min(time_ns) from samples where stack_id in (select stack_id from stack_frames where function = 'serve')");
+            let found_ns = bench.number(
+                "select min(time_ns) from samples \
+                 where stack_id in (select stack_id from stack_frames where function = 'serve')",
+            );
             let range = format!("{found_ns}ns:");
-            let later = Stacks::parse(&bench.run(&["export", "last", "--format", "folded", "--range", &range]).stdout);
+            let later = bench.stacks_with(&["--range", &range]);
             assert_sampled!(
                 later.share(&["serve", "timed"]) > 0.9 && 2 * later.total() > bench.stacks().total(),
                 "{later:?}"
             );
-            let full =
-                Stacks::parse(&bench.run(&["export", "last", "--format", "folded", "--interpreter-frames"]).stdout);
+            let full = bench.stacks_with(&["--interpreter-frames"]);
             full.assert_path(&["_PyEval_EvalFrameDefault", "hot"]);
             assert_eq!(full.total(), bench.stacks().total());
-            let query = "select sum(weight) from samples s where s.full_stack_id in (select stack_id from stack_frames where function = 'hot')";
+            let query = "select sum(weight) from samples s \
+                where s.full_stack_id in (select stack_id from stack_frames where function = 'hot')";
             assert_eq!(bench.number(query), full.weight(&["hot"]));
             std::fs::remove_file(bench.path("scripted.py")).unwrap();
             let view = Server::start(bench.fathom(&[])).json("source?run=last&function=/hot");
@@ -113,8 +117,9 @@ fn an_attach_has_python_frames_their_source_and_on_request_the_interpreters_own(
 #[test]
 fn waits_have_python_frames_and_the_gil_has_its_name() {
     resampling(|| {
-        let (Some(python), _quiet) = (system_python(), quiet_machine()) else { return };
-        for bench in Bench::each_footing() {
+        let Some(python) = system_python() else { return };
+        let _quiet = quiet_machine();
+        for bench in Bench::each_privilege_level() {
             bench.collect(&["--", python, &bench.script("scripted.py"), "contend"]);
             let waited =
                 |condition: &str| bench.number(&format!("select sum(duration_ns) from waits where {condition}"));
@@ -148,9 +153,12 @@ fn an_unknown_or_damaged_interpreter_gives_native_stacks_and_one_diagnostic() {
 }
 
 #[test]
-fn no_stops_keeps_to_the_kernels_samples_and_says_what_that_costs() {
+fn no_stops_uses_only_the_kernels_samples_and_says_what_that_costs() {
     resampling(|| {
-        let (Some(python), true) = (python("python3"), has_perf_events()) else { return };
+        let Some(python) = python("python3") else { return };
+        if !has_perf_events() {
+            return;
+        }
         let bench = Bench::new().on("perf");
         let summary = bench.collect(&["--no-stops", "--", &python, &bench.script("scripted.py"), "shares"]).stderr;
         assert_sampled!(
@@ -163,8 +171,12 @@ fn no_stops_keeps_to_the_kernels_samples_and_says_what_that_costs() {
 #[test]
 fn shares_agree_with_py_spy() {
     resampling(|| {
-        let (Some(python), true) = (python("python3"), has_tool("py-spy")) else { return };
-        let (bench, _quiet) = (Bench::new(), quiet_machine());
+        let Some(python) = python("python3") else { return };
+        if !has_tool("py-spy") {
+            return;
+        }
+        let bench = Bench::new();
+        let _quiet = quiet_machine();
         let running = bench.start(&[&python, &bench.script("scripted.py"), "serve"]);
         let pid = running.announced_pid().to_string();
         bench.tool(&[

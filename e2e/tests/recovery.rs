@@ -7,9 +7,9 @@ use std::os::unix::fs::FileExt;
 
 use fathom_e2e::{Bench, Running, Signal, finish, has_tool, is_root, send, skip, wait_for_work, wait_until};
 
-/// The gate must refuse the last run on either side.
+/// `diff --fail-above` must refuse the last run on either side.
 #[track_caller]
-fn assert_gate_refuses(bench: &Bench, whole: &str) {
+fn assert_fail_above_refuses(bench: &Bench, whole: &str) {
     for [base, new] in [[whole, "last"], ["last", whole]] {
         let gate = bench.attempt(&["diff", base, new, "--fail-above", "10%"]);
         let refusal = format!("cannot judge these runs. {} is incomplete", bench.last_run().id());
@@ -24,7 +24,7 @@ fn assert_recovered(bench: &Bench, samples: i64) {
 }
 
 #[test]
-fn a_killed_daemon_leaves_a_named_run_its_log_and_a_running_target() {
+fn a_killed_daemon_leaves_a_symbolized_run_its_log_and_a_running_target() {
     for bench in Bench::each_engine().chain([Bench::unprivileged().without_perf()]) {
         let program = bench.build("phases.c", &[]);
         let collecting = bench.start_collecting(&["--", &program]);
@@ -40,7 +40,7 @@ fn a_killed_daemon_leaves_a_named_run_its_log_and_a_running_target() {
 
         assert_recovered(&bench, samples);
         assert!(bench.number("select max(time_ns) from samples") > killed_ns - 1_000_000_000);
-        assert!(bench.diagnostics().contains(&"recovered".to_owned()));
+        assert!(bench.has_diagnostic("recovered"));
         let log = bench.run(&["report", "last", "log"]).stdout;
         assert!(log.contains(&format!("records {program}")) && log.contains("recovered from its journal"), "{log}");
         assert!(!bench.last_run().journal_path().exists());
@@ -72,7 +72,7 @@ fn assert_stopped_early(bench: &Bench, collecting: &Running, samples: i64, cause
     let printed = collecting.wait().ok().stderr;
     assert!(printed.lines().any(|line| line.contains("error: ") && line.contains(cause)), "{printed}");
     assert_recovered(bench, samples);
-    assert!(bench.diagnostics().contains(&"journal_failed".to_owned()));
+    assert!(bench.has_diagnostic("journal_failed"));
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_limit_on_file_size_ends_the_recording_and_not_the_target() {
         let collecting = bench.start_collecting(&["--quiet", "--", &bench.build("phases.c", &[])]);
         let samples = bench.wait_for_samples(1);
         assert_stopped_early(&bench, &collecting, samples, "File too large");
-        assert_gate_refuses(&bench, "last");
+        assert_fail_above_refuses(&bench, "last");
 
         fs::remove_file(bench.path("end")).unwrap();
         let target = bench.start(&["./phases"]);
@@ -91,6 +91,7 @@ fn a_limit_on_file_size_ends_the_recording_and_not_the_target() {
     }
 }
 
+/// Unmounts the bench's `disk` when it is dropped.
 struct Mounted<'a>(&'a Bench);
 
 impl Drop for Mounted<'_> {
@@ -100,7 +101,7 @@ impl Drop for Mounted<'_> {
 }
 
 #[test]
-fn so_does_a_full_disk() {
+fn a_full_disk_ends_the_recording_and_not_the_target() {
     for bench in Bench::each_engine().filter(|_| is_root() && has_tool("mount")) {
         let bench = bench.with_results("disk/results");
         fs::create_dir(bench.path("disk")).unwrap();
@@ -131,7 +132,8 @@ fn a_damaged_journal_keeps_what_follows_the_damage_and_is_itself_kept() {
         wait_until("the second phase in the journal", || bench.stacks().weight(&["second_phase"]) > 0);
         // The first commit has the rows that all later ones refer to.
         let path = bench.last_run().journal_path().join("00000000.commits");
-        let (file, mut byte) = (fs::File::options().read(true).write(true).open(&path).unwrap(), [0]);
+        let file = fs::File::options().read(true).write(true).open(&path).unwrap();
+        let mut byte = [0];
         file.read_exact_at(&mut byte, 40).unwrap();
         file.write_all_at(&[byte[0] ^ 1], 40).unwrap();
         if is_killed {
@@ -144,14 +146,14 @@ fn a_damaged_journal_keeps_what_follows_the_damage_and_is_itself_kept() {
 
         assert!(bench.stacks().weight(&["second_phase"]) > 0);
         assert_eq!(bench.texts("select status from runs"), ["recovered"]);
-        assert!(bench.diagnostics().contains(&"journal_damaged".to_owned()));
-        assert_gate_refuses(&bench, "last");
+        assert!(bench.has_diagnostic("journal_damaged"));
+        assert_fail_above_refuses(&bench, "last");
         assert!(bench.last_run().tables_path().exists() && path.exists());
     }
 }
 
 #[test]
-fn the_gate_refuses_a_recording_that_did_not_reach_the_end_of_its_program() {
+fn fail_above_refuses_a_recording_that_did_not_reach_the_end_of_its_program() {
     let bench = Bench::new();
     let program = bench.build("phases.c", &[]);
     bench.collect(&["--name", "whole", "--", &bench.build("shares.c", &[]), "50"]);
@@ -159,19 +161,19 @@ fn the_gate_refuses_a_recording_that_did_not_reach_the_end_of_its_program() {
         let collecting = bench.start_collecting(&["--", &program]);
         collecting.announced_pid();
         bench.wait_for_samples(50);
-        assert_gate_refuses(&bench, "whole");
+        assert_fail_above_refuses(&bench, "whole");
         match ending {
             "stop" => _ = bench.run(&["control", "last", "stop"]),
             "command killed" => collecting.signal(Signal::KILL),
             _ => send(bench.daemon_pid().unwrap(), Signal::KILL),
         }
         wait_until("the recording to end", || !bench.last_run().has_writer());
-        assert_gate_refuses(&bench, "whole");
+        assert_fail_above_refuses(&bench, "whole");
     }
 }
 
 #[test]
-fn the_gate_takes_attaches_of_one_length_and_ranges_that_were_recorded() {
+fn fail_above_accepts_attaches_of_one_length_and_ranges_that_were_recorded() {
     let bench = Bench::new();
     let target = bench.start(&[&bench.build("phases.c", &[])]);
     let pid = target.announced_pid().to_string();

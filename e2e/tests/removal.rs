@@ -1,4 +1,4 @@
-//! A run is whole or gone, its links end with it, and a killed command leaves nothing for long.
+//! Removing a run is atomic and revokes its links, and the next command clears what a killed one has left.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
@@ -70,7 +70,7 @@ fn a_viewer_gets_a_run_or_a_404_while_runs_are_pruned() {
 }
 
 #[test]
-fn another_users_run_is_refused_and_stays_in_sight() {
+fn another_users_run_is_refused_and_stays_intact() {
     if is_root() {
         let bench = Bench::unprivileged();
         bench.import_folded(STACKS, &[]);
@@ -134,7 +134,7 @@ fn the_next_command_clears_what_a_killed_import_left() {
     let before = names_in(bench.results());
     let mut importing = bench.fathom(&["import", "-"]).stdin(Stdio::piped()).spawn().unwrap();
     importing.stdin.as_ref().unwrap().write_all(STACKS.repeat(100_000).as_bytes()).unwrap();
-    wait_until("its draft", || names_in(bench.results()) != before);
+    wait_until("its temporary folder", || names_in(bench.results()) != before);
     bench.run(&["list"]);
     assert_ne!(names_in(bench.results()), before);
     fathom_e2e::send(importing.id(), Signal::KILL);

@@ -13,7 +13,8 @@ fn own_weight(rows: &Value) -> i64 {
     rows.as_array().unwrap().iter().map(|row| row["self_weight"].as_i64().unwrap()).sum()
 }
 
-fn shares() -> Bench {
+/// A bench with one run of shares.c, named `base`.
+fn recorded() -> Bench {
     let bench = Bench::new();
     bench.collect(&["--name", "base", "--", &bench.build("shares.c", &[])]);
     bench
@@ -21,7 +22,7 @@ fn shares() -> Bench {
 
 #[test]
 fn every_view_adds_up_to_the_runs_cpu_time() {
-    let bench = shares();
+    let bench = recorded();
     let total = bench.number("select sum(weight) from samples where event = 'cpu_time'");
     for view in ["hotspots", "top-down", "lines"] {
         assert_eq!(own_weight(&bench.json(&["report", "base", view])), total, "{view}");
@@ -42,7 +43,7 @@ fn every_view_adds_up_to_the_runs_cpu_time() {
 
 #[test]
 fn the_browsers_filters_are_flags() {
-    let bench = shares();
+    let bench = recorded();
     let hotspots = |flags: &[&str]| bench.json(&[&["report", "last", "hotspots"], flags].concat());
     let top = |flags: &[&str]| column(&hotspots(flags), "function").swap_remove(0);
     assert_eq!(top(&[]), "heavy");
@@ -70,7 +71,7 @@ fn a_targets_text_stays_text_in_a_terminal_and_in_csv() {
 
 #[test]
 fn runs_are_listed_queried_together_and_removed() {
-    let bench = shares();
+    let bench = recorded();
     assert_eq!(bench.attempt(&["collect", "hotspots", "--", "sh", "-c", "exit 7"]).code, 7);
     let listed = bench.json(&["list"]);
     assert_eq!(column(&listed, "run"), ["r000hs", "r001hs"]);
@@ -97,7 +98,7 @@ fn a_limited_tree_keeps_its_heaviest_branches() {
 }
 
 #[test]
-fn common_slips_are_told_their_fix() {
+fn common_mistakes_get_a_message_with_the_fix() {
     let bench = Bench::new();
     bench.collect(&["--", &bench.build("shares.c", &[]), "30"]);
     for (arguments, fix) in [

@@ -1,4 +1,4 @@
-//! Fathom's agents leave a target whole when it filters its system calls, changes its user, or kills its children.
+//! Fathom's agents do not harm a target when it filters its system calls, changes its user, or kills its children.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -12,7 +12,7 @@ fn each_heap_bench() -> impl Iterator<Item = Bench> {
 }
 
 #[test]
-fn a_forked_worker_that_may_make_hardly_any_call_has_its_heap_sampled() {
+fn a_forked_worker_under_a_strict_seccomp_filter_has_its_heap_sampled() {
     resampling(|| {
         for bench in each_heap_bench() {
             assert_eq!(bench.collect(&["--", &bench.build("confined.c", &[]), "worker"]).stdout, "status 0\n");
@@ -29,8 +29,8 @@ fn a_program_that_begins_under_a_filter_runs_without_the_sampler_and_the_run_say
     for bench in each_heap_bench() {
         let finished = bench.collect(&["-q", "--", &bench.build("confined.c", &[]), "exec"]);
         assert_eq!((finished.stdout.as_str(), finished.stderr.as_str()), ("allocated\n", ""));
-        let told = bench.texts("select message from diagnostics where code = 'heap_left_out'");
-        assert!(told.concat().contains("seccomp"), "{told:?}");
+        let messages = bench.texts("select message from diagnostics where code = 'heap_left_out'");
+        assert!(messages.concat().contains("seccomp"), "{messages:?}");
     }
 }
 
@@ -59,7 +59,7 @@ fn a_child_of_another_user_gets_no_message_from_its_loader() {
 }
 
 #[test]
-fn children_that_are_killed_as_they_report_do_not_silence_their_parent() {
+fn children_that_are_killed_as_they_report_do_not_block_their_parents_heap_samples() {
     resampling(|| {
         let bench = Bench::new().analysing("memory-consumption");
         bench.collect(&["--", &bench.build("confined.c", &[]), "killed"]);
@@ -79,7 +79,7 @@ fn threads_and_children_too_brief_for_a_sample_have_their_blocks_and_an_end() {
 }
 
 #[test]
-fn a_forked_worker_that_may_make_hardly_any_call_announces_its_tasks() {
+fn a_forked_worker_under_a_strict_seccomp_filter_has_its_tasks_recorded() {
     for bench in Bench::each_engine() {
         assert_eq!(bench.collect(&["--", &bench.build_for_vtune("confined.c"), "tasks"]).stdout, "status 0\n");
         let counts =

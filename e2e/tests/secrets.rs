@@ -181,10 +181,10 @@ fn a_link_has_secrets_only_on_request_and_the_owner_keeps_them() {
             assert_eq!(answer.contains(OUTPUT), with_secrets && route.starts_with("log"), "{route}");
         }
     }
-    let asking = format!("/api/log?run=after&with-secrets=true&share={}", token_of(&plain));
+    let path = format!("/api/log?run=after&with-secrets=true&share={}", token_of(&plain));
     assert_credentials(
         "a guest's own flag",
-        &String::from_utf8_lossy(server.send("GET", &asking, &[], "").body()),
+        &String::from_utf8_lossy(server.send("GET", &path, &[], "").body()),
         false,
     );
 }

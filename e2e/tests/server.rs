@@ -1,20 +1,20 @@
-//! The server's guards, and its answers about a real run.
+//! The server's access control, and its answers about a real run.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
 use std::io::Write;
 use std::net::TcpStream;
 
-use fathom_e2e::{Bench, Server, has_tool, wait_for};
+use fathom_e2e::{Bench, Server, Stat, has_tool, wait_until};
 use fathom_schemas::api::Node;
 use fathom_schemas::view::Query;
 
-fn asking(sql: &str) -> String {
+fn sql_route(sql: &str) -> String {
     format!("sql?{}", Query::default().with("sql", [sql]))
 }
 
 #[test]
-fn only_the_token_opens_it_and_the_link_turns_it_into_a_cookie() {
+fn requests_need_the_token_and_the_link_turns_it_into_a_cookie() {
     let bench = Bench::unprivileged();
     let server = Server::start(bench.fathom(&[]));
     assert!(server.origin.starts_with("http://127.0.0.1:"));
@@ -24,8 +24,8 @@ fn only_the_token_opens_it_and_the_link_turns_it_into_a_cookie() {
     let form = r#"{"command": "touch started"}"#;
     assert_eq!(server.send("POST", "/api/collect", &[], form).status(), 401);
 
-    let welcome = server.send("GET", &format!("/?view=sql&token={}", server.token), &[], "");
-    let header = |name: &str| welcome.headers()[name].to_str().unwrap();
+    let redirect = server.send("GET", &format!("/?view=sql&token={}", server.token), &[], "");
+    let header = |name: &str| redirect.headers()[name].to_str().unwrap();
     assert_eq!(header("location"), "./?view=sql");
     let (cookie, attributes) = header("set-cookie").split_once(';').unwrap();
     assert!(attributes.contains("HttpOnly") && attributes.contains("SameSite"));
@@ -54,7 +54,8 @@ fn other_hosts_and_origins_are_refused_but_a_forwarded_port_works() {
 
 #[test]
 fn a_request_cannot_name_a_file() {
-    let (bench, elsewhere) = (Bench::new(), Bench::new());
+    let bench = Bench::new();
+    let elsewhere = Bench::new();
     elsewhere.collect(&["--", "true"]);
     std::fs::write(bench.path("secret.csv"), "word\nswordfish\n").unwrap();
     let server = Server::start(bench.fathom(&[]));
@@ -63,7 +64,7 @@ fn a_request_cannot_name_a_file() {
         assert_eq!(server.call("GET", &route, "").status(), 404, "{route}");
     }
     for sql in ["select * from 'secret.csv'", "copy (select 1) to 'written.csv'"] {
-        assert_eq!(server.call("GET", &asking(sql), "").status(), 400, "{sql}");
+        assert_eq!(server.call("GET", &sql_route(sql), "").status(), 400, "{sql}");
     }
     assert!(!bench.path("written.csv").exists());
 }
@@ -72,10 +73,10 @@ fn a_request_cannot_name_a_file() {
 fn a_query_that_outgrows_its_memory_is_stopped_and_the_server_lives() {
     let bench = Bench::new();
     let server = Server::start(bench.fathom(&[]));
-    let swelling = (0..12).fold("'aaaaaaaa'".to_owned(), |text, _| format!("replace({text}, 'a', 'aaaaaaaa')"));
-    let reply = server.call("GET", &asking(&format!("select length({swelling})")), "");
+    let huge_string = (0..12).fold("'aaaaaaaa'".to_owned(), |text, _| format!("replace({text}, 'a', 'aaaaaaaa')"));
+    let reply = server.call("GET", &sql_route(&format!("select length({huge_string})")), "");
     assert_eq!(reply.status(), 400, "{}", String::from_utf8_lossy(reply.body()));
-    assert_eq!(server.json(&asking("select 6 * 7"))["table"]["rows"][0][0], 42);
+    assert_eq!(server.json(&sql_route("select 6 * 7"))["table"]["rows"][0][0], 42);
 }
 
 /// Sends `text`, and reads nothing.
@@ -96,7 +97,7 @@ fn half_sent_requests_do_not_lock_the_owner_out() {
         let bench = Bench::new().through(&["prlimit", "--nofile=128"]);
         let server = Server::start(bench.fathom(&[]));
         let half_sent: Vec<_> = (0..300).map(|_| send_raw(&server, "GET / HTTP/1.1\r\nHost: local")).collect();
-        assert_eq!(server.json(&asking("select 6 * 7"))["table"]["rows"][0][0], 42);
+        assert_eq!(server.json(&sql_route("select 6 * 7"))["table"]["rows"][0][0], 42);
         // The pool has a quarter of the limit, and the owner's connection has passed through it.
         assert!(half_sent.iter().filter(|stream| is_unanswered(stream)).count() <= 32);
     }
@@ -105,9 +106,8 @@ fn half_sent_requests_do_not_lock_the_owner_out() {
 /// The niceness of each of the server's query processes.
 fn query_priorities(server: &Server) -> Vec<i32> {
     let niceness_of_child = |process: std::fs::DirEntry| {
-        let stat = std::fs::read_to_string(process.path().join("stat")).ok()?;
-        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
-        (fields[1] == server.pid().to_string() && fields[0] != "Z").then(|| fields[16].parse().unwrap())
+        let stat = Stat::read(process.file_name().to_str()?.parse().ok()?)?;
+        (stat.parent_pid == server.pid() && stat.state != "Z").then_some(stat.nice)
     };
     std::fs::read_dir("/proc").unwrap().flatten().filter_map(niceness_of_child).collect()
 }
@@ -119,20 +119,20 @@ fn the_owners_query_does_not_wait_for_guests() {
     let server = Server::start(bench.fathom(&[]));
     let link = bench.run(&["share", "last"]).stdout;
     let token = link.trim().rsplit_once("share=").unwrap().1;
-    let endless = asking("select sum(value % 7) from generate_series(1, 1000000000000)");
+    let endless = sql_route("select sum(value % 7) from generate_series(1, 1000000000000)");
     let request = format!("GET /api/{endless}&share={token} HTTP/1.1\r\nHost: localhost\r\n\r\n");
     let guests = [(); 4].map(|()| send_raw(&server, &request));
     let lowered = (rustix::process::getpriority_process(None).unwrap() + 5).min(19);
-    wait_for("a guest's query at a lower priority", || (query_priorities(&server) == [lowered]).then_some(()));
-    assert_eq!(server.json(&asking("select 6 * 7"))["table"]["rows"][0][0], 42);
+    wait_until("a guest's query at a lower priority", || query_priorities(&server) == [lowered]);
+    assert_eq!(server.json(&sql_route("select 6 * 7"))["table"]["rows"][0][0], 42);
     // The first guest's query is answered only at its limit on time, and those that wait for it even later.
     assert!(guests.iter().filter(|stream| is_unanswered(stream)).count() >= 3);
     drop(guests);
-    wait_for("the end of the guests' queries", || query_priorities(&server).is_empty().then_some(()));
+    wait_until("the end of the guests' queries", || query_priorities(&server).is_empty());
 }
 
 #[test]
-fn a_deep_or_long_query_is_refused_here_and_by_the_command() {
+fn a_deep_or_long_query_is_refused_by_the_server_and_by_the_command() {
     let bench = Bench::new();
     let server = Server::start(bench.fathom(&[]));
     let chain = |start: &str, link: &str, count: usize| format!("{start}{}", link.repeat(count));
@@ -157,13 +157,13 @@ fn a_deep_or_long_query_is_refused_here_and_by_the_command() {
         (chain("copy (select 1", "+1", 14_000) + ") to 'a.csv'", "read-only"),
         (chain("select 1", "1", 31_000), "30000 bytes"),
     ] {
-        let reply = server.call("GET", &asking(&query), "");
+        let reply = server.call("GET", &sql_route(&query), "");
         let message = String::from_utf8_lossy(reply.body());
         assert!(reply.status() == 400 && message.contains(cause), "{}: {message}", &query[..40]);
         let outcome = bench.attempt(&["sql", &query]);
         assert!(outcome.code == 1 && outcome.stderr.contains(cause), "{}: {outcome:?}", &query[..40]);
     }
-    assert_eq!(server.json(&asking(&chain("select 1", "+1", 255)))["table"]["rows"][0][0], 256);
+    assert_eq!(server.json(&sql_route(&chain("select 1", "+1", 255)))["table"]["rows"][0][0], 256);
 }
 
 #[test]

@@ -9,13 +9,15 @@ use fathom_e2e::{Bench, Running, Signal, finish, is_alive, send, thread_states, 
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 use rustix::process::{Pid, kill_process_group};
 
-const ENDING: [Signal; 3] = [Signal::INT, Signal::TERM, Signal::HUP];
+const TERMINATING_SIGNALS: [Signal; 3] = [Signal::INT, Signal::TERM, Signal::HUP];
 
 #[test]
 fn a_signal_reaches_a_launched_target_once_whether_sent_to_fathom_or_to_the_group() {
     for bench in Bench::each_engine() {
         let program = bench.build("polite.c", &[]);
-        for (signal, is_to_group) in ENDING.into_iter().flat_map(|signal| [(signal, false), (signal, true)]) {
+        for (signal, is_to_group) in
+            TERMINATING_SIGNALS.into_iter().flat_map(|signal| [(signal, false), (signal, true)])
+        {
             let collecting = bench.start_collecting(&["--", &program]);
             collecting.announced_pid();
             if is_to_group {
@@ -35,7 +37,7 @@ fn a_signal_saves_an_attach_and_does_not_reach_its_target() {
     for bench in Bench::each_engine() {
         let target = bench.start(&[&bench.build("phases.c", &[])]);
         let pid = target.announced_pid();
-        for signal in ENDING {
+        for signal in TERMINATING_SIGNALS {
             let collecting = bench.start_collecting(&["--pid", &pid.to_string()]);
             collecting.wait_for_output("Recording");
             wait_for_work(pid, 100);
@@ -67,14 +69,15 @@ fn a_target_that_crashes_still_gives_its_profile() {
         send(pid, Signal::SEGV);
         assert_eq!(collecting.wait().code, 139);
         bench.stacks().assert_path(&["main", "first_phase"]);
-        assert!(bench.diagnostics().contains(&"target_signalled".to_owned()));
+        assert!(bench.has_diagnostic("target_signalled"));
     }
 }
 
 #[test]
 fn the_target_inherits_what_it_would_without_fathom() {
     // The last digits leave out the two signals that glibc keeps for its threads.
-    let script = "grep -E '^Sig(Blk|Ign)' /proc/self/status | grep -oE '.{7}$'; ulimit -n; umask; ls /proc/self/fd; env | grep -v ^_=";
+    let script = "grep -E '^Sig(Blk|Ign)' /proc/self/status | grep -oE '.{7}$'; \
+        ulimit -n; umask; ls /proc/self/fd; env | grep -v ^_=";
     for bench in Bench::each_engine() {
         let alone = finish(bench.command("sh").args(["-c", script])).ok();
         assert_eq!(bench.collect(&["--no-inject", "--", "sh", "-c", script]).stdout, alone.stdout);

@@ -1,4 +1,4 @@
-//! What a program announces through ITT: tasks, frames, marks, counters, thread names and pauses.
+//! What a program reports through ITT: tasks, frames, marks, counters, thread names and pauses.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
@@ -7,11 +7,11 @@ use fathom_schemas::api::Span;
 use serde_json::json;
 
 fn during(bench: &Bench, task: &str) -> Stacks {
-    Stacks::parse(&bench.run(&["export", "last", "--format", "folded", "--task", task]).stdout)
+    bench.stacks_with(&["--task", task])
 }
 
 #[test]
-fn a_program_built_for_vtune_gets_all_that_it_announces() {
+fn a_program_built_for_vtune_has_all_its_itt_calls_recorded() {
     resampling(|| {
         for bench in Bench::each_engine().chain([Bench::unprivileged().analysing("threading")]) {
             let printed = bench.collect(&["--", &bench.build_for_vtune("itt_client.c")]).stdout;

@@ -18,7 +18,7 @@ fn assert_harmless(bench: &Bench, arguments: &[&str], code: i32) -> String {
 
 #[test]
 fn no_command_passes_on_an_escape() {
-    // A semicolon would part two frames.
+    // A semicolon would separate two frames.
     let function = HOSTILE.replace(';', ":");
     let bench = Bench::new().with_results(&format!("results{HOSTILE}"));
     assert_harmless(&bench, &["list"], 0);

@@ -1,4 +1,4 @@
-//! Every wait is there with its kind, object and stack, on each footing, and a thread's times add up.
+//! Every wait is there with its kind, object and stack, at each privilege level, and a thread's times add up.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
@@ -7,6 +7,7 @@ use fathom_e2e::{
     wait_for_work, wait_until,
 };
 
+/// Each function of waiters.cpp, with the kind of its wait and a part of its object's name.
 const WAITERS: [(&str, &str, &str); 10] = [
     ("on_mutex", "mutex", "shop::till"),
     ("on_member", "mutex", "shop::shelves+0x100"),
@@ -27,25 +28,25 @@ fn assert_waiters(bench: &Bench, least_ns: i64) {
          where stack_id not in (select stack_id from stack_frames where function = '[cut stack]') group by 1, 2, 3",
     );
     for (function, kind, object) in WAITERS {
-        let is_it = |row: &serde_json::Value| {
+        let is_expected_wait = |row: &serde_json::Value| {
             row["function"] == function
                 && row["kind"] == kind
                 && row["object"].as_str().unwrap().contains(object)
                 && row["ns"].as_i64() >= Some(least_ns)
         };
-        assert!(rows.iter().any(is_it), "no {kind} wait on `{object}` in {function}: {rows:#?}");
+        assert!(rows.iter().any(is_expected_wait), "no {kind} wait on `{object}` in {function}: {rows:#?}");
     }
 }
 
-fn each_cpp_footing() -> impl Iterator<Item = Bench> {
-    Bench::each_footing().filter(|_| has_tool("g++"))
+/// No bench at all without a C++ compiler.
+fn cpp_benches() -> impl Iterator<Item = Bench> {
+    Bench::each_privilege_level().filter(|_| has_tool("g++"))
 }
 
 #[test]
 fn each_kind_of_wait_has_its_object_with_or_without_frame_pointers() {
-    for (bench, flags) in each_cpp_footing()
-        .map(|bench| (bench, "-O2"))
-        .chain(each_cpp_footing().map(|bench| (bench, "-fno-omit-frame-pointer")))
+    for (bench, flags) in
+        cpp_benches().map(|bench| (bench, "-O2")).chain(cpp_benches().map(|bench| (bench, "-fno-omit-frame-pointer")))
     {
         bench.collect(&["--", &bench.build("waiters.cpp", &["-std=c++17", flags]), "600"]);
         assert_waiters(&bench, 300_000_000);
@@ -54,7 +55,7 @@ fn each_kind_of_wait_has_its_object_with_or_without_frame_pointers() {
 
 #[test]
 fn threads_that_were_asleep_before_the_attach_are_there_for_all_of_it() {
-    for bench in each_cpp_footing() {
+    for bench in cpp_benches() {
         let target = bench.start(&[&bench.build("waiters.cpp", &["-std=c++17"])]);
         bench.collect(&["--pid", &target.announced_pid().to_string(), "--duration", "500ms"]);
         assert_waiters(&bench, 400_000_000);
@@ -63,7 +64,7 @@ fn threads_that_were_asleep_before_the_attach_are_there_for_all_of_it() {
 
 #[test]
 fn waits_that_never_end_are_in_a_live_run_and_outlast_a_killed_daemon() {
-    for bench in each_cpp_footing() {
+    for bench in cpp_benches() {
         let target = bench.start(&[&bench.build("waiters.cpp", &["-std=c++17"])]);
         let collecting = bench.start_collecting(&["--pid", &target.announced_pid().to_string()]);
         collecting.wait_for_output("Recording");
@@ -77,7 +78,7 @@ fn waits_that_never_end_are_in_a_live_run_and_outlast_a_killed_daemon() {
 #[test]
 fn waits_are_cut_to_a_flight_recorders_window_and_leave_pauses_out() {
     resampling(|| {
-        for bench in each_cpp_footing() {
+        for bench in cpp_benches() {
             let target = bench.start(&[&bench.build("waiters.cpp", &["-std=c++17"])]);
             let pid = target.announced_pid().to_string();
             let waited = || bench.number("select sum(duration_ns) from waits where object = 'shop::till'");
@@ -93,10 +94,13 @@ fn waits_are_cut_to_a_flight_recorders_window_and_leave_pauses_out() {
 #[test]
 fn rusts_own_locks_and_parking_lots_are_named() {
     let built = fathom_binary().with_file_name("examples/parked");
-    for bench in Bench::each_footing() {
+    for bench in Bench::each_privilege_level() {
         std::fs::copy(&built, bench.path("parked")).unwrap();
         bench.collect(&["--", "./parked"]);
-        let found = bench.texts("select distinct kind || ' ' || split_part(object, '+', 1) from waits where duration_ns > 2e8 and object like 'parked::%' order by 1");
+        let found = bench.texts(
+            "select distinct kind || ' ' || split_part(object, '+', 1) from waits \
+             where duration_ns > 2e8 and object like 'parked::%' order by 1",
+        );
         let expected = [
             "barrier STD_BARRIER",
             "condvar STD_CONDVAR",
@@ -110,10 +114,10 @@ fn rusts_own_locks_and_parking_lots_are_named() {
 }
 
 #[test]
-fn what_a_thread_did_not_wait_is_the_cpu_time_that_it_measured_itself() {
+fn a_threads_lifetime_minus_its_waits_is_the_cpu_time_that_it_measured_itself() {
     resampling(|| {
         let _quiet = quiet_machine();
-        for bench in Bench::each_footing() {
+        for bench in Bench::each_privilege_level() {
             bench.collect(&["--", &bench.build("teams.c", &[]), "crowd"]);
             let ran = bench.sql(
                 "select max(end_ns - t.start_ns) - sum(duration_ns) as ns from threads t join waits using (thread_id) \
@@ -133,7 +137,7 @@ fn what_a_thread_did_not_wait_is_the_cpu_time_that_it_measured_itself() {
 fn a_flood_of_switches_is_counted_in_full_and_the_run_says_what_it_estimated() {
     resampling(|| {
         let _quiet = quiet_machine();
-        for bench in Bench::each_footing() {
+        for bench in Bench::each_privilege_level() {
             let printed = bench.collect(&["--", &bench.build("switches.c", &[]), "1", "60000", "3000"]).stdout;
             let slept: f64 = printed.lines().find_map(|line| line.strip_prefix("slept ")).unwrap().parse().unwrap();
             let counted = bench.number("select sum(count) from waits where kind <> 'preempted'") as f64;
@@ -151,7 +155,8 @@ fn switches_that_overflow_the_buffers_are_not_counted_as_samples() {
         let bench = Bench::new().analysing("threading");
         let script = format!("echo ready $$; exec {} 1 2000000000 3000", bench.build("switches.c", &[]));
         let collecting = bench.start_collecting(&["--kill", "--", "sh", "-c", &script]);
-        let (pid, daemon) = (collecting.announced_pid(), bench.daemon_pid().unwrap());
+        let pid = collecting.announced_pid();
+        let daemon = bench.daemon_pid().unwrap();
         send(daemon, Signal::STOP);
         wait_for_work(pid, 600);
         send(daemon, Signal::CONT);
@@ -159,8 +164,9 @@ fn switches_that_overflow_the_buffers_are_not_counted_as_samples() {
         bench.run(&["control", "last", "stop"]);
         collecting.wait();
         let lost = |code: &str| bench.number(&format!("select sum(count) from diagnostics where code = '{code}'"));
-        let (samples, switches, elapsed_ms) =
-            (lost("lost_samples"), lost("lost_switches"), bench.number("select elapsed_ns from runs") / 1_000_000);
+        let samples = lost("lost_samples");
+        let switches = lost("lost_switches");
+        let elapsed_ms = bench.number("select elapsed_ns from runs") / 1_000_000;
         assert!((200..2 * elapsed_ms).contains(&samples) && switches > 10 * samples, "{samples} and {switches}");
     }
 }
@@ -169,10 +175,11 @@ fn switches_that_overflow_the_buffers_are_not_counted_as_samples() {
 fn open_as_sql_returns_the_numbers_of_the_locks_and_of_wait_time_under_a_filter() {
     let bench = Bench::new().analysing("threading");
     bench.collect(&["--", &bench.build("teams.c", &[]), "convoy"]);
-    let (server, filter) =
-        (Server::start(bench.fathom(&[])), "run=last&range=100000000-500000000&busy-cpus=0&busy-cpus=1");
+    let server = Server::start(bench.fathom(&[]));
+    let filter = "run=last&range=100000000-500000000&busy-cpus=0&busy-cpus=1";
     let answer = |view: &str| bench.sql(server.json(&format!("as-sql?{filter}&{view}")).as_str().unwrap());
-    let (top, rows) = (&server.json(&format!("locks?{filter}"))["rows"][0], answer("view=threading"));
+    let top = &server.json(&format!("locks?{filter}"))["rows"][0];
+    let rows = answer("view=threading");
     assert_eq!((&rows[0]["object"], &rows[0]["idle_ns"]), (&top["object"]["name"], &top["cost"]["idle_ns"]));
     let weights = answer("view=bottom-up&event=wait_time&object=mutex:ledger_lock");
     let total = &weights.iter().find(|row| row["function"] == "take_ledger").unwrap()["total_weight"];

@@ -3,13 +3,14 @@
 use fathom_e2e::{Bench, assert_sampled, has_tool, python, python_with, resampling};
 
 #[test]
-fn a_stack_deeper_than_the_kernels_copy_gets_its_true_callers() {
+fn a_stack_deeper_than_the_sampled_stack_bytes_gets_its_true_callers() {
     resampling(|| {
         for bench in Bench::each_engine() {
             let finished = bench.collect(&["--", &bench.build("deep.c", &[])]);
             let stacks = bench.stacks();
-            let (left, right, cut) =
-                (stacks.share(&["from_left"]), stacks.share(&["from_right"]), stacks.share(&["[cut stack]"]));
+            let left = stacks.share(&["from_left"]);
+            let right = stacks.share(&["from_right"]);
+            let cut = stacks.share(&["[cut stack]"]);
             // A busy machine delays the read that completes a stack. It must then be cut, never guessed.
             assert_sampled!(left < 0.79 && right < 0.29 && left + right + cut > 0.97 && cut < 0.7, "{stacks:?}");
             let depth = |frames: &[String]| frames.iter().filter(|frame| *frame == "descend").count();
@@ -35,7 +36,7 @@ fn a_signal_handler_has_the_interrupted_code_as_its_caller() {
 }
 
 #[test]
-fn so_has_a_handler_on_an_alternate_stack() {
+fn a_handler_on_an_alternate_stack_has_the_interrupted_code_as_its_caller() {
     resampling(|| {
         for bench in Bench::each_engine() {
             bench.collect(&["--", &bench.build("handlers.c", &[]), "alternate"]);
@@ -46,7 +47,7 @@ fn so_has_a_handler_on_an_alternate_stack() {
     });
 }
 
-fn assert_layout_works(flags: &[&str]) {
+fn assert_unwinds_when_built_with(flags: &[&str]) {
     for bench in Bench::each_engine() {
         let finished = bench.collect(&["--", &bench.build("shares.c", flags)]);
         let stacks = bench.stacks();
@@ -56,35 +57,35 @@ fn assert_layout_works(flags: &[&str]) {
 }
 
 #[test]
-fn static_programs() {
+fn static_programs_are_unwound() {
     resampling(|| {
-        assert_layout_works(&["-static"]);
-        assert_layout_works(&["-static-pie"]);
+        assert_unwinds_when_built_with(&["-static"]);
+        assert_unwinds_when_built_with(&["-static-pie"]);
     });
 }
 
 #[test]
-fn programs_linked_by_lld() {
+fn programs_linked_by_lld_are_unwound() {
     resampling(|| {
         if has_tool("ld.lld") {
-            assert_layout_works(&["-fuse-ld=lld"]);
+            assert_unwinds_when_built_with(&["-fuse-ld=lld"]);
         }
     });
 }
 
 #[test]
-fn programs_linked_by_mold() {
+fn programs_linked_by_mold_are_unwound() {
     resampling(|| {
         if has_tool("ld.mold") {
-            assert_layout_works(&["-fuse-ld=mold"]);
+            assert_unwinds_when_built_with(&["-fuse-ld=mold"]);
         }
     });
 }
 
 #[test]
-fn programs_with_only_debug_frame_or_only_frame_pointers() {
+fn programs_with_only_debug_frame_or_only_frame_pointers_are_unwound() {
     resampling(|| {
-        assert_layout_works(&["-fno-asynchronous-unwind-tables", "-no-pie"]);
+        assert_unwinds_when_built_with(&["-fno-asynchronous-unwind-tables", "-no-pie"]);
         for bench in Bench::each_engine() {
             let flags = ["-g0", "-fno-asynchronous-unwind-tables", "-fno-omit-frame-pointer"];
             bench.collect(&["--", &bench.build("shares.c", &flags)]);
@@ -94,7 +95,7 @@ fn programs_with_only_debug_frame_or_only_frame_pointers() {
 }
 
 #[test]
-fn go_programs_stripped_or_not() {
+fn go_programs_are_unwound_whether_stripped_or_not() {
     resampling(|| {
         for flags in [&[][..], &["-ldflags=-s -w"]].into_iter().filter(|_| has_tool("go")) {
             let built = Bench::new();
@@ -133,7 +134,9 @@ fn assert_whole(words: impl Fn(&Bench) -> Vec<String>, paths: &[&[&str]]) {
         let words = words(&bench);
         bench.collect(&Vec::from_iter(["--"].into_iter().chain(words.iter().map(String::as_str))));
         let stacks = bench.stacks();
-        paths.iter().for_each(|path| stacks.assert_path(path));
+        for path in paths {
+            stacks.assert_path(path);
+        }
         assert_sampled!(stacks.share(&["[cut stack]"]) < 0.03, "{stacks:?}");
     }
 }
@@ -145,7 +148,7 @@ fn odd_frames(mode: &'static str, flag: &'static str) -> impl Fn(&Bench) -> Vec<
 
 #[test]
 #[cfg(target_arch = "x86_64")]
-fn data_under_the_frame_pointer_is_not_taken_for_the_kernels_markers() {
+fn data_under_the_frame_pointer_is_not_taken_for_perfs_context_markers() {
     resampling(|| {
         let bench = Bench::new();
         bench.collect(&["--", &bench.build("odd_frames.c", &["-ldl"]), "markers"]);
@@ -178,16 +181,17 @@ fn a_fibers_stack_is_whole_at_its_own_root() {
 }
 
 #[test]
-fn so_are_those_of_greenlets_and_of_pythons_perf_trampolines() {
+fn stacks_are_whole_through_greenlets_and_pythons_perf_trampolines() {
     const WORK: &str =
         "import time\ndef inner():\n  while time.process_time() < 1: sum(range(9999))\ndef outer(): inner()\n";
-    let running = |python: Option<String>, option: &str, start: &str| {
-        let words = python.map(|python| [python, option.to_owned(), "-c".to_owned(), format!("{WORK}{start}")]);
-        words.into_iter().for_each(|words| assert_whole(|_| words.to_vec(), &[&["outer", "inner"]]));
+    let check = |python: Option<String>, option: &str, start: &str| {
+        let Some(python) = python else { return };
+        let words = [python, option.to_owned(), "-c".to_owned(), format!("{WORK}{start}")];
+        assert_whole(|_| words.to_vec(), &[&["outer", "inner"]]);
     };
     resampling(|| {
-        running(python_with("greenlet"), "-B", "import greenlet; greenlet.greenlet(outer).switch()");
-        running(python("python3.12"), "-Xperf", "outer()");
+        check(python_with("greenlet"), "-B", "import greenlet; greenlet.greenlet(outer).switch()");
+        check(python("python3.12"), "-Xperf", "outer()");
     });
 }
 
@@ -218,8 +222,11 @@ fn a_stack_in_luajits_interpreter_is_whole_only_if_it_reaches_the_start() {
 #[test]
 fn c_under_go_and_go_under_c_keep_their_callers() {
     resampling(|| {
+        if !has_tool("go") {
+            return;
+        }
         let built = Bench::new();
-        let Some(program) = has_tool("go").then(|| built.build("through_c.go", &[])) else { return };
+        let program = built.build("through_c.go", &[]);
         let paths: [&[_]; 2] =
             [&["main.main", "main.enterC", "work_in_c"], &["main.main", "main.enterC", "call_back", "main.workInGo"]];
         assert_whole(|_| vec![program.clone()], &paths);

@@ -3,40 +3,46 @@
 use std::sync::LazyLock;
 
 use fathom_calls::{ExportedProfile, LoadedExport, Reply};
+use fathom_schemas::filter::SampleFilter;
 use fathom_schemas::view::{Grouping, Page, Query, TimelineMode, ViewState};
 use leptos::prelude::window;
 
 enum Access {
     Owner,
-    /// With the link's token.
-    Guest(String),
-    /// With the run's UUID.
-    File(Box<LoadedExport>, String),
+    Guest { token: String },
+    Export { profile: Box<LoadedExport>, run_uuid: String },
 }
 
-static ACCESS: LazyLock<Access> = LazyLock::new(|| {
-    let file = || {
-        let exhibit: ExportedProfile =
-            serde_json::from_str(&js_sys::Reflect::get(&window(), &"fathomExhibit".into()).ok()?.as_string()?).ok()?;
-        let uuid = exhibit.overview.manifest.uuid.clone();
-        Some(Access::File(Box::new(LoadedExport::new(exhibit)?), uuid))
-    };
-    let guest = || Query::parse(&window().location().search().ok()?).get("share").ok()?.map(Access::Guest);
-    file().or_else(guest).unwrap_or(Access::Owner)
-});
+/// The global variable in which an exported page has its profile, as JSON text.
+const EXPORT_VARIABLE: &str = "fathomExportedProfile";
+
+static ACCESS: LazyLock<Access> = LazyLock::new(|| as_export().or_else(as_guest).unwrap_or(Access::Owner));
+
+fn as_export() -> Option<Access> {
+    let json = js_sys::Reflect::get(&window(), &EXPORT_VARIABLE.into()).ok()?.as_string()?;
+    let profile: ExportedProfile = serde_json::from_str(&json).ok()?;
+    let run_uuid = profile.overview.manifest.uuid.clone();
+    Some(Access::Export { profile: Box::new(LoadedExport::new(profile)?), run_uuid })
+}
+
+fn as_guest() -> Option<Access> {
+    let query = Query::parse(&window().location().search().ok()?);
+    let token = query.get("share").ok()??;
+    Some(Access::Guest { token })
+}
 
 pub fn is_owner() -> bool {
     matches!(*ACCESS, Access::Owner)
 }
 
 pub fn has_server() -> bool {
-    !matches!(*ACCESS, Access::File(..))
+    !matches!(*ACCESS, Access::Export { .. })
 }
 
 /// A guest's every link and request carries the token.
-pub fn signed(query: Query) -> Query {
+pub fn with_token(query: Query) -> Query {
     match &*ACCESS {
-        Access::Guest(token) => query.with("share", [token]),
+        Access::Guest { token } => query.with("share", [token]),
         _ => query,
     }
 }
@@ -44,8 +50,8 @@ pub fn signed(query: Query) -> Query {
 pub fn has_page(page: Page) -> bool {
     match *ACCESS {
         Access::Owner => true,
-        Access::Guest(_) => !matches!(page, Page::History | Page::Collect | Page::Doctor),
-        Access::File(..) => {
+        Access::Guest { .. } => !matches!(page, Page::History | Page::Collect | Page::Doctor),
+        Access::Export { .. } => {
             matches!(page, Page::Summary | Page::BottomUp | Page::TopDown | Page::CallerCallee | Page::FlameGraph)
         }
     }
@@ -55,31 +61,39 @@ pub fn has_grouping(grouping: Grouping) -> bool {
     has_server() || matches!(grouping, Grouping::Function | Grouping::Module | Grouping::File)
 }
 
-/// Takes out of a view what this page cannot show. A file has its samples chosen, and only their stacks can be reshaped.
+/// Takes out of a view what this page cannot show.
 pub fn confine(view: &mut ViewState) {
     if !has_page(view.page) {
         view.page = if has_server() { Page::Runs } else { Page::Summary };
     }
-    if let Access::File(_, uuid) = &*ACCESS {
-        (view.run, view.filter.samples, view.filter.shape.hides_inlined) =
-            (Some(uuid.clone()), Default::default(), false);
-        view.grouping = if has_grouping(view.grouping) { view.grouping } else { Grouping::Function };
-        view.timeline = if view.timeline == TimelineMode::HeatMap { TimelineMode::Tracks } else { view.timeline };
+    if !has_grouping(view.grouping) {
+        view.grouping = Grouping::Function;
+    }
+    // An export has stacks but no samples, so only the filters on stacks work there.
+    if let Access::Export { run_uuid, .. } = &*ACCESS {
+        view.run = Some(run_uuid.clone());
+        view.filter.samples = SampleFilter::default();
+        view.filter.shape.hides_inlined = false;
+        if view.timeline == TimelineMode::HeatMap {
+            view.timeline = TimelineMode::Tracks;
+        }
     }
 }
 
-/// What a file answers in place of a server. None where there is a server.
-pub fn answer(url: &str) -> Option<Result<Vec<u8>, String>> {
-    let Access::File(exhibit, _) = &*ACCESS else { return None };
+/// What an exported page answers in place of a server. None where there is a server.
+pub fn answer_from_export(url: &str) -> Option<Result<Vec<u8>, String>> {
+    let Access::Export { profile, .. } = &*ACCESS else { return None };
     let (route, query) = url.trim_start_matches("api/").split_once('?').unwrap_or((url, ""));
-    Some(exhibit.answer(route, &Query::parse(query)).and_then(|reply| {
-        let json = match reply {
-            Reply::Nodes(bulk) => return bulk.encode(),
-            Reply::Levels(bulk) => return bulk.encode(),
-            Reply::Overview(overview) => serde_json::to_vec(overview),
-            Reply::Summary(summary) => serde_json::to_vec(summary),
-            Reply::Stacks(stacks) => serde_json::to_vec(&stacks),
-        };
-        json.map_err(|cause| cause.to_string())
-    }))
+    Some(profile.answer(route, &Query::parse(query)).and_then(encode))
+}
+
+fn encode(reply: Reply) -> Result<Vec<u8>, String> {
+    let json = match reply {
+        Reply::Nodes(bulk) => return bulk.encode(),
+        Reply::Levels(bulk) => return bulk.encode(),
+        Reply::Overview(overview) => serde_json::to_vec(overview),
+        Reply::Summary(summary) => serde_json::to_vec(summary),
+        Reply::Stacks(stacks) => serde_json::to_vec(&stacks),
+    };
+    json.map_err(|cause| cause.to_string())
 }

@@ -22,7 +22,7 @@ pub fn failure(message: impl ToString) -> Failure {
 }
 
 pub fn url(route: &str, query: Query) -> String {
-    format!("api/{route}?{}", access::signed(query))
+    format!("api/{route}?{}", access::with_token(query))
 }
 
 pub fn of_run(route: &str, run: &str) -> String {
@@ -41,37 +41,48 @@ fn unreadable(cause: impl std::fmt::Display) -> Failure {
     failure(format!("The server's answer cannot be read ({cause}). Reload the page"))
 }
 
+struct HttpReply {
+    status: u16,
+    body: Vec<u8>,
+}
+
 /// A body is JSON text, or a file.
+async fn fetch(
+    method: &str,
+    url: &str,
+    body: Option<JsValue>,
+    signal: Option<&AbortSignal>,
+) -> Result<HttpReply, JsValue> {
+    let options = RequestInit::new();
+    options.set_method(method);
+    options.set_signal(signal);
+    if let Some(body) = body {
+        let content_type = if body.is_string() { "application/json" } else { "application/octet-stream" };
+        let headers = Headers::new()?;
+        headers.set("content-type", content_type)?;
+        options.set_headers(&headers);
+        options.set_body(&body);
+    }
+    let response: Response = JsFuture::from(window().fetch_with_str_and_init(url, &options)).await?.dyn_into()?;
+    let buffer = JsFuture::from(response.array_buffer()?).await?;
+    Ok(HttpReply { status: response.status(), body: js_sys::Uint8Array::new(&buffer).to_vec() })
+}
+
 async fn request(method: &str, url: &str, body: Option<JsValue>, signal: Option<&AbortSignal>) -> Outcome<Vec<u8>> {
-    if let Some(answer) = access::answer(url) {
+    if let Some(answer) = access::answer_from_export(url) {
         return answer.map_err(failure);
     }
-    let exchange = async {
-        let options = RequestInit::new();
-        options.set_method(method);
-        options.set_signal(signal);
-        if let Some(body) = body {
-            let headers = Headers::new()?;
-            headers
-                .set("content-type", if body.is_string() { "application/json" } else { "application/octet-stream" })?;
-            options.set_headers(&headers);
-            options.set_body(&body);
-        }
-        let response: Response = JsFuture::from(window().fetch_with_str_and_init(url, &options)).await?.dyn_into()?;
-        Ok::<_, JsValue>((
-            response.status(),
-            js_sys::Uint8Array::new(&JsFuture::from(response.array_buffer()?).await?).to_vec(),
-        ))
+    let Ok(reply) = fetch(method, url, body, signal).await else {
+        return Err(failure("The server does not answer. Check that `fathom serve` is still running"));
     };
-    match exchange.await {
-        Ok((200, bytes)) => Ok(bytes),
+    match reply.status {
+        200 => Ok(reply.body),
         // The HTTP library sends this one by itself, without a message.
-        Ok((414, _)) => Err(failure("The query or filter is too long for a link, whose limit is 64 KiB. Shorten it")),
-        Ok((status, bytes)) => {
-            Err(json(&bytes)
-                .unwrap_or_else(|_| failure(format!("The server refused the request with status {status}"))))
-        }
-        Err(_) => Err(failure("The server does not answer. Check that `fathom serve` is still running")),
+        414 => Err(failure("The query or filter is too long for a link, whose limit is 64 KiB. Shorten it")),
+        status => match json::<Failure>(&reply.body) {
+            Ok(explained) => Err(explained),
+            Err(_) => Err(failure(format!("The server refused the request with status {status}"))),
+        },
     }
 }
 
@@ -80,25 +91,45 @@ pub async fn get(url: &str) -> Outcome<Vec<u8>> {
 }
 
 pub async fn send<T: DeserializeOwned>(method: &str, url: &str, body: &impl Serialize) -> Outcome<T> {
-    json(&request(method, url, Some(serde_json::to_string(body).map_err(failure)?.into()), None).await?)
+    let body = serde_json::to_string(body).map_err(failure)?;
+    json(&request(method, url, Some(body.into()), None).await?)
 }
 
 pub async fn upload<T: DeserializeOwned>(url: &str, file: web_sys::File) -> Outcome<T> {
     json(&request("POST", url, Some(file.into()), None).await?)
 }
 
-/// Counts up whenever a live run has more to show.
+/// Makes every `Remote` below the component that provides it fetch again, as for a live run.
 #[derive(Clone, Copy)]
-pub struct Revision(pub RwSignal<u32>);
+pub struct Refresher(Trigger);
+
+impl Refresher {
+    pub fn provide() -> Refresher {
+        let refresher = Refresher(Trigger::new());
+        provide_context(refresher);
+        refresher
+    }
+
+    pub fn refresh(self) {
+        self.0.notify();
+    }
+}
+
+/// What a `Remote` was last told to fetch.
+#[derive(PartialEq)]
+struct Target {
+    url: Option<String>,
+    reloads: u32,
+}
 
 /// The latest answer to a request that changes with the view. The old answer stays until the new one is there.
 pub struct Remote<T: 'static> {
     pub value: RwSignal<Option<Arc<T>>>,
     pub failure: RwSignal<Option<Failure>>,
     pub is_loading: RwSignal<bool>,
-    /// The request under way. A reply counts only while its own controller is still here and not aborted.
-    flight: StoredValue<Option<AbortController>, LocalStorage>,
-    attempts: RwSignal<u32>,
+    /// Aborts the request that is under way, if there is one.
+    in_flight: StoredValue<Option<AbortController>, LocalStorage>,
+    reloads: RwSignal<u32>,
 }
 
 impl<T> Clone for Remote<T> {
@@ -119,17 +150,20 @@ impl<T: Send + Sync + 'static> Remote<T> {
             value: RwSignal::new(None),
             failure: RwSignal::new(None),
             is_loading: RwSignal::new(false),
-            flight: StoredValue::new_local(None),
-            attempts: RwSignal::new(0),
+            in_flight: StoredValue::new_local(None),
+            reloads: RwSignal::new(0),
         };
-        let (url, revision) = (Memo::new(move |_| url()), use_context::<Revision>());
-        Effect::new(move |before: Option<(Option<String>, u32)>| {
-            revision.inspect(|revision| revision.0.track());
-            let now = (url.get(), remote.attempts.get());
-            // A live run's refresh is silent, and never cuts off a request that is only slow.
-            let is_refresh = before.as_ref() == Some(&now);
-            match &now.0 {
-                Some(_) if is_refresh && remote.flight.with_value(Option::is_some) => {}
+        let url = Memo::new(move |_| url());
+        let refresher = use_context::<Refresher>();
+        Effect::new(move |previous: Option<Target>| {
+            if let Some(Refresher(trigger)) = refresher {
+                trigger.track();
+            }
+            let target = Target { url: url.get(), reloads: remote.reloads.get() };
+            // A refresh is silent, and never cuts off a request that is only slow.
+            let is_refresh = previous.as_ref() == Some(&target);
+            match &target.url {
+                Some(_) if is_refresh && remote.in_flight.with_value(Option::is_some) => {}
                 Some(url) => remote.start(url.clone(), !is_refresh, decode),
                 None => {
                     remote.cancel();
@@ -137,22 +171,24 @@ impl<T: Send + Sync + 'static> Remote<T> {
                     remote.failure.set(None);
                 }
             }
-            now
+            target
         });
-        on_cleanup(move || _ = remote.flight.try_update_value(|flight| flight.take().inspect(AbortController::abort)));
+        on_cleanup(move || remote.abort());
         remote
     }
 
     fn start(self, url: String, shows_loading: bool, decode: fn(&[u8], &str) -> Outcome<T>) {
         let Ok(controller) = AbortController::new() else { return };
         let signal = controller.signal();
-        self.flight.update_value(|flight| _ = flight.replace(controller).inspect(AbortController::abort));
+        self.abort();
+        self.in_flight.set_value(Some(controller));
         self.is_loading.set(shows_loading);
         spawn_local(async move {
             let outcome = request("GET", &url, None, Some(&signal)).await;
-            if signal.aborted() || self.flight.try_update_value(Option::take).is_none() {
+            if signal.aborted() || self.in_flight.is_disposed() {
                 return;
             }
+            self.in_flight.set_value(None);
             let outcome = outcome.and_then(|bytes| decode(&bytes, &url));
             self.failure.set(outcome.as_ref().err().cloned());
             self.value.set(outcome.ok().map(Arc::new));
@@ -160,26 +196,44 @@ impl<T: Send + Sync + 'static> Remote<T> {
         });
     }
 
+    fn abort(self) {
+        if let Some(controller) = self.in_flight.try_update_value(Option::take).flatten() {
+            controller.abort();
+        }
+    }
+
     pub fn cancel(self) {
-        self.flight.update_value(|flight| _ = flight.take().inspect(AbortController::abort));
+        self.abort();
         self.is_loading.set(false);
     }
 
     pub fn reload(self) {
-        self.attempts.try_update(|attempts| *attempts += 1);
+        self.reloads.try_update(|reloads| *reloads += 1);
     }
 
     /// Another form of the same answer, with no request of its own.
     pub fn converted<U: Send + Sync + 'static>(self, convert: fn(&T) -> U) -> Remote<U> {
-        let Remote { failure, is_loading, flight, attempts, .. } = self;
+        let Remote { failure, is_loading, in_flight, reloads, .. } = self;
         let value = RwSignal::new(None::<Arc<U>>);
         Effect::new(move || value.set(self.with(convert).map(Arc::new)));
-        Remote { value, failure, is_loading, flight, attempts }
+        Remote { value, failure, is_loading, in_flight, reloads }
     }
 
     /// Reads the answer, if there is one.
     pub fn with<U>(self, read: impl FnOnce(&T) -> U) -> Option<U> {
         self.value.with(|value| value.as_deref().map(read))
+    }
+
+    pub fn and_then<U>(self, read: impl FnOnce(&T) -> Option<U>) -> Option<U> {
+        self.with(read).flatten()
+    }
+
+    pub fn is_some_and(self, holds: impl FnOnce(&T) -> bool) -> bool {
+        self.with(holds).unwrap_or(false)
+    }
+
+    pub fn has_value(self) -> bool {
+        self.value.with(Option::is_some)
     }
 }
 

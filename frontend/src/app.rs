@@ -7,9 +7,9 @@ use wasm_bindgen::JsCast;
 
 use crate::access;
 use crate::importing::Importer;
-use crate::keys::{Help, plain_key};
+use crate::keys::{Help, has_modifier, plain_key};
 use crate::navigation::{Navigation, href};
-use crate::screens::{CollectScreen, DoctorScreen, HistoryScreen, RunScreen, RunsScreen, SqlScreen, TABS};
+use crate::screens::{CollectScreen, DoctorScreen, HistoryScreen, RunScreen, RunsScreen, SqlScreen};
 use crate::theme::Theme;
 use crate::widgets::{Problem, Tooltip};
 
@@ -20,23 +20,30 @@ enum Screen {
 }
 
 fn screen_of(view: &ViewState) -> Screen {
+    let is_of_run = !matches!(view.page, Page::Runs | Page::History | Page::Collect | Page::Doctor);
     match &view.run {
-        Some(run)
-            if TABS.contains(&view.page) || matches!(view.page, Page::Analysis | Page::Threading | Page::Compare) =>
-        {
-            Screen::Run(run.clone())
-        }
+        Some(run) if is_of_run => Screen::Run(run.clone()),
         _ => Screen::Page(view.page),
     }
 }
 
+/// The target of the link that was clicked, if any was.
+fn clicked_href(event: &ev::MouseEvent) -> Option<String> {
+    let element: web_sys::Element = event.target()?.dyn_into().ok()?;
+    element.closest("a").ok()??.get_attribute("href")
+}
+
 #[component]
 pub fn App() -> impl IntoView {
-    let (navigation, theme, tooltip) = (Navigation::provide(), Theme::provide(), Tooltip::provide());
+    let navigation = Navigation::provide();
+    let theme = Theme::provide();
+    let tooltip = Tooltip::provide();
     let importer = Importer::provide();
-    let (screen, shows_help) = (navigation.select(screen_of), RwSignal::new(false));
+    let screen = navigation.select(screen_of);
+    let shows_help = RwSignal::new(false);
     Effect::new(move || {
-        navigation.with(|_| tooltip.hide());
+        navigation.track();
+        tooltip.hide();
         if let Screen::Page(page) = screen.get() {
             document().set_title(&format!("{} · Fathom", page.label()));
         }
@@ -49,20 +56,20 @@ pub fn App() -> impl IntoView {
     });
     // Links are real, so that they can be copied or opened in a tab. A plain click stays in the page.
     window_event_listener(ev::click, move |event| {
-        let link = event
-            .target()
-            .and_then(|target| target.dyn_into::<web_sys::Element>().ok()?.closest("a").ok()??.get_attribute("href"));
-        if !(event.ctrl_key() || event.meta_key() || event.shift_key())
-            && link.is_some_and(|link| navigation.follow(&link))
+        if !has_modifier(&event)
+            && let Some(href) = clicked_href(&event)
+            && navigation.follow(&href)
         {
             event.prevent_default();
         }
     });
 
     let entry = move |page: Page| {
+        let link = href(&ViewState { page, ..ViewState::default() });
         let current = move || (screen.get() == Screen::Page(page)).then_some("page");
-        access::has_page(page).then(|| view! { <a href=href(&ViewState { page, ..ViewState::default() }) aria-current=current>{page.label()}</a> })
+        access::has_page(page).then(|| view! { <a href=link aria-current=current>{page.label()}</a> })
     };
+    let is_guest = access::has_server() && !access::is_owner();
     let content = move || match screen.get() {
         Screen::Run(run) => view! { <RunScreen run /> }.into_any(),
         Screen::Page(Page::History) => view! { <HistoryScreen /> }.into_any(),
@@ -76,7 +83,7 @@ pub fn App() -> impl IntoView {
             <a class="brand" href=href(&ViewState::default())><i inner_html=include_str!("../assets/icon.svg")></i>"Fathom"</a>
             <nav aria-label="Fathom">{[Page::Runs, Page::History, Page::Collect, Page::Sql, Page::Doctor].map(entry)}</nav>
             <div id="run-title" class="run-title"></div>
-            {(access::has_server() && !access::is_owner()).then(|| view! { <span class="badge">"Shared, read-only"</span> })}
+            {is_guest.then(|| view! { <span class="badge">"Shared, read-only"</span> })}
             <button class="quiet" title="Light or dark" on:click=move |_| theme.toggle()>"Theme"</button>
             <button class="quiet" on:click=move |_| shows_help.set(true)>"Keys "<kbd>"?"</kbd></button>
         </header>

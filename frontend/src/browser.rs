@@ -1,40 +1,52 @@
-//! Small things that only a browser can do. Each may be refused, which costs only itself.
+//! The browser's services: timers, storage, the clipboard, downloads, focus and dates.
+//!
+//! The browser may refuse any of them, and the app goes on without.
 
 use std::time::Duration;
 
 use leptos::prelude::*;
 use wasm_bindgen::JsCast;
-use web_sys::{Blob, HtmlAnchorElement, HtmlElement, Url};
+use web_sys::{Blob, HtmlAnchorElement, HtmlElement, Storage, Url};
 
-/// Runs the last of several requests, once they have paused.
+/// Runs only the last of several actions, after a pause.
 #[derive(Clone, Copy)]
 pub struct Debounce(StoredValue<Option<TimeoutHandle>>);
 
 impl Debounce {
     pub fn new() -> Debounce {
         let debounce = Debounce(StoredValue::new(None));
-        on_cleanup(move || _ = debounce.cancel());
+        on_cleanup(move || {
+            debounce.cancel();
+        });
         debounce
     }
 
-    /// Returns whether something was waiting.
+    /// Returns whether an action was waiting.
     pub fn cancel(self) -> bool {
-        self.0.try_update_value(Option::take).flatten().inspect(TimeoutHandle::clear).is_some()
+        let Some(timeout) = self.0.try_update_value(Option::take).flatten() else { return false };
+        timeout.clear();
+        true
     }
 
     pub fn after(self, delay: Duration, action: impl FnOnce() + 'static) {
         self.cancel();
-        let run = move || self.0.try_update_value(Option::take).into_iter().next().map_or((), |_| action());
+        let run = move || {
+            if !self.0.is_disposed() {
+                self.0.set_value(None);
+                action();
+            }
+        };
         self.0.try_set_value(set_timeout_with_handle(run, delay).ok());
     }
 }
 
 /// `source`, but only once it has stayed the same for `delay`.
-pub fn settled<T: Clone + PartialEq + Send + Sync + 'static>(
+pub fn debounced<T: Clone + PartialEq + Send + Sync + 'static>(
     delay: Duration,
     source: impl Fn() -> T + 'static,
 ) -> Memo<T> {
-    let (value, debounce) = (RwSignal::new(untrack(&source)), Debounce::new());
+    let value = RwSignal::new(untrack(&source));
+    let debounce = Debounce::new();
     Effect::new(move || {
         let latest = source();
         debounce.after(delay, move || value.set(latest));
@@ -44,16 +56,24 @@ pub fn settled<T: Clone + PartialEq + Send + Sync + 'static>(
 
 /// Calls `action` at this rate for as long as the calling component is there.
 pub fn every(period: Duration, action: impl Fn() + 'static) {
-    let handle = set_interval_with_handle(action, period).ok();
-    on_cleanup(move || handle.iter().for_each(IntervalHandle::clear));
+    if let Ok(interval) = set_interval_with_handle(action, period) {
+        on_cleanup(move || interval.clear());
+    }
 }
 
+fn local_storage() -> Option<Storage> {
+    window().local_storage().ok()?
+}
+
+/// A value from the browser's local storage.
 pub fn remembered(key: &str) -> Option<String> {
-    window().local_storage().ok()??.get_item(&format!("fathom.{key}")).ok()?
+    local_storage()?.get_item(&format!("fathom.{key}")).ok()?
 }
 
 pub fn remember(key: &str, value: &str) {
-    window().local_storage().ok().flatten().inspect(|storage| _ = storage.set_item(&format!("fathom.{key}"), value));
+    if let Some(storage) = local_storage() {
+        let _ = storage.set_item(&format!("fathom.{key}"), value);
+    }
 }
 
 /// Returns whether the text is on the clipboard, which a page has only on localhost or over HTTPS.
@@ -62,11 +82,11 @@ pub async fn copy(text: &str) -> bool {
         && wasm_bindgen_futures::JsFuture::from(window().navigator().clipboard().write_text(text)).await.is_ok()
 }
 
+/// Saves the bytes as a file.
 pub fn download(name: &str, bytes: &[u8]) -> Option<()> {
-    let url = Url::create_object_url_with_blob(
-        &Blob::new_with_u8_array_sequence(&js_sys::Array::of1(&js_sys::Uint8Array::from(bytes))).ok()?,
-    )
-    .ok()?;
+    let parts = js_sys::Array::of1(&js_sys::Uint8Array::from(bytes));
+    let blob = Blob::new_with_u8_array_sequence(&parts).ok()?;
+    let url = Url::create_object_url_with_blob(&blob).ok()?;
     let link: HtmlAnchorElement = document().create_element("a").ok()?.dyn_into().ok()?;
     link.set_href(&url);
     link.set_download(name);
@@ -75,8 +95,19 @@ pub fn download(name: &str, bytes: &[u8]) -> Option<()> {
     Some(())
 }
 
-pub fn focus(selector: &str) -> Option<()> {
-    document().query_selector(selector).ok()??.dyn_into::<HtmlElement>().ok()?.focus().ok()
+fn element(selector: &str) -> Option<HtmlElement> {
+    document().query_selector(selector).ok()??.dyn_into().ok()
+}
+
+pub fn has_element(selector: &str) -> bool {
+    element(selector).is_some()
+}
+
+/// Gives the keyboard to the first element that matches, if one does.
+pub fn focus(selector: &str) {
+    if let Some(element) = element(selector) {
+        let _ = element.focus();
+    }
 }
 
 fn date(unix_ns: i64) -> js_sys::Date {

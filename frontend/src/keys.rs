@@ -1,13 +1,28 @@
 //! The keys that work everywhere, and the list of all keys.
 
-use fathom_schemas::filter::TransformKind;
-use leptos::ev::KeyboardEvent;
+use fathom_schemas::filter::{Filter, TransformKind};
+use fathom_schemas::view::Page;
+use leptos::ev::{KeyboardEvent, MouseEvent};
 use leptos::prelude::*;
 use wasm_bindgen::JsCast;
+use web_sys::HtmlElement;
 
+use crate::access;
 use crate::browser::focus;
 use crate::navigation::Navigation;
-use crate::screens::TABS;
+
+/// The views that the keys 1 to 9 go to.
+const NUMBERED_PAGES: [Page; 9] = [
+    Page::Summary,
+    Page::BottomUp,
+    Page::TopDown,
+    Page::CallerCallee,
+    Page::FlameGraph,
+    Page::FlameChart,
+    Page::Source,
+    Page::Sql,
+    Page::Log,
+];
 
 pub const TRANSFORM_KEYS: [(&str, TransformKind); 5] = [
     ("f", TransformKind::Focus),
@@ -17,6 +32,7 @@ pub const TRANSFORM_KEYS: [(&str, TransformKind); 5] = [
     ("c", TransformKind::CollapseLibrary),
 ];
 
+/// Each section's title, and its keys with their meanings.
 const HELP: [(&str, &[(&str, &str)]); 4] = [
     (
         "Anywhere",
@@ -67,53 +83,74 @@ const HELP: [(&str, &[(&str, &str)]); 4] = [
     ),
 ];
 
-/// What an exported file lacks.
+/// The keys of `HELP` that do nothing in an exported page.
 const SERVER_KEYS: [&str; 6] = ["h", "b", "Ctrl ↵", "g", "z", "↑ ↓ ↵"];
+
+fn target_element(event: &KeyboardEvent) -> Option<HtmlElement> {
+    event.target()?.dyn_into().ok()
+}
 
 /// The key, unless it is typed into a field, is part of a browser shortcut, or has been dealt with.
 pub fn plain_key(event: &KeyboardEvent) -> Option<String> {
-    let field = event.target().and_then(|target| target.dyn_into::<web_sys::Element>().ok());
-    let is_typing =
-        field.is_some_and(|field| field.matches("input:not([type=checkbox]), textarea, select").unwrap_or(false));
-    (!is_typing && !event.ctrl_key() && !event.meta_key() && !event.alt_key() && !event.default_prevented())
-        .then(|| event.key())
+    let is_field = |element: HtmlElement| element.matches("input:not([type=checkbox]), textarea, select") == Ok(true);
+    let is_typing = target_element(event).is_some_and(is_field);
+    let is_shortcut = event.ctrl_key() || event.meta_key() || event.alt_key();
+    if is_typing || is_shortcut || event.default_prevented() { None } else { Some(event.key()) }
 }
 
 /// Whether the key was pressed while no element had the focus.
 pub fn is_unfocused(event: &KeyboardEvent) -> bool {
-    let target = event.target().and_then(|target| target.dyn_into::<web_sys::HtmlElement>().ok());
-    target == document().body()
+    target_element(event) == document().body()
 }
 
-/// Returns whether the key meant something.
+/// Whether Ctrl, Cmd or Shift was held. Such a click adds to a selection, or opens a link elsewhere.
+pub fn has_modifier(event: &MouseEvent) -> bool {
+    event.ctrl_key() || event.meta_key() || event.shift_key()
+}
+
+fn numbered_page(key: &str) -> Option<Page> {
+    let number: usize = key.parse().ok()?;
+    NUMBERED_PAGES.get(number.checked_sub(1)?).copied()
+}
+
+/// Handles the keys that work in every view of a run. Returns whether the key was one of them.
 pub fn on_run_key(key: &str, navigation: Navigation) -> bool {
-    let tab = key.parse::<usize>().ok().and_then(|number| TABS.get(number.checked_sub(1)?));
-    match (key, tab, TRANSFORM_KEYS.iter().find(|(known, _)| *known == key)) {
-        (_, Some(&page), _) => navigation.show(page, None),
-        (.., Some(&(_, kind))) => navigation.transform(kind),
-        ("h", ..) => navigation.show(fathom_schemas::view::Page::Threading, None),
-        ("b", ..) => navigation.show(fathom_schemas::view::Page::Compare, None),
-        ("/", ..) => _ = focus("#search"),
-        ("t", ..) => _ = focus(".timeline .canvas"),
-        ("v", ..) => _ = focus(".view [tabindex='0'], .view textarea, .view a"),
-        ("i", ..) => navigation.push(|view| (view.is_inverted, view.zoom) = (!view.is_inverted, None)),
-        ("x", ..) => navigation.push(|view| view.filter = Default::default()),
+    if let Some(page) = numbered_page(key) {
+        navigation.show(page, None);
+        return true;
+    }
+    if let Some(&(_, kind)) = TRANSFORM_KEYS.iter().find(|(known, _)| *known == key) {
+        navigation.transform(kind);
+        return true;
+    }
+    match key {
+        "h" => navigation.show(Page::Threading, None),
+        "b" => navigation.show(Page::Compare, None),
+        "/" => focus("#search"),
+        "t" => focus(".timeline .canvas"),
+        "v" => focus(".view [tabindex='0'], .view textarea, .view a"),
+        "i" => navigation.push(|view| {
+            view.is_inverted = !view.is_inverted;
+            view.zoom = None;
+        }),
+        "x" => navigation.push(|view| view.filter = Filter::default()),
         _ => return false,
     }
     true
 }
 
+fn help_section((title, keys): (&'static str, &'static [(&'static str, &'static str)])) -> impl IntoView {
+    let working = keys.iter().filter(|(key, _)| access::has_server() || !SERVER_KEYS.contains(key));
+    let entries = working.map(|&(key, meaning)| view! { <dt><kbd>{key}</kbd></dt><dd>{meaning}</dd> });
+    view! { <section><h2>{title}</h2><dl>{entries.collect_view()}</dl></section> }
+}
+
 #[component]
 pub fn Help(is_open: RwSignal<bool>) -> impl IntoView {
-    let section = |(title, keys): (&'static str, &'static [(&'static str, &'static str)])| {
-        let key =
-            |&(key, meaning): &(&'static str, &'static str)| view! { <dt><kbd>{key}</kbd></dt><dd>{meaning}</dd> };
-        view! { <section><h2>{title}</h2><dl>{keys.iter().filter(|(key, _)| crate::access::has_server() || !SERVER_KEYS.contains(key)).map(key).collect_view()}</dl></section> }
-    };
     view! {
         <Show when=move || is_open.get()>
             <div class="backdrop" on:click=move |_| is_open.set(false)>
-                <div class="help" role="dialog" aria-label="Keys">{HELP.map(section)}</div>
+                <div class="help" role="dialog" aria-label="Keys">{HELP.map(help_section)}</div>
             </div>
         </Show>
     }

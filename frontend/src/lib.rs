@@ -10,6 +10,7 @@ mod browser;
 mod importing;
 mod keys;
 mod navigation;
+mod open_run;
 mod screens;
 mod theme;
 mod widgets;

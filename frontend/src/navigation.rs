@@ -1,9 +1,9 @@
-//! The only owner of the URL.
+//! The only owner of the URL. It keeps the address, the browser's history and the `ViewState` in step.
 
 use std::time::Duration;
 
 use fathom_schemas::filter::{FunctionName, Transform, TransformKind};
-use fathom_schemas::view::{Page, Query, ViewState};
+use fathom_schemas::view::{Page, Query, SortKey, SqlDisplay, ViewState};
 use leptos::ev;
 use leptos::prelude::*;
 use wasm_bindgen::JsValue;
@@ -19,6 +19,7 @@ pub struct Navigation {
     view: RwSignal<ViewState>,
     /// Why the link that was opened could not be read.
     pub problem: RwSignal<Option<String>>,
+    /// The write of the address that a `replace` still owes.
     pending: Debounce,
 }
 
@@ -27,7 +28,12 @@ pub fn navigation() -> Navigation {
 }
 
 pub fn href(view: &ViewState) -> String {
-    format!("?{}", access::signed(view.query()))
+    format!("?{}", access::with_token(view.query()))
+}
+
+/// The link to a view that the server gave as a query.
+pub fn href_of_query(query: &str) -> String {
+    href(&Query::parse(query).view().unwrap_or_default())
 }
 
 impl Navigation {
@@ -61,6 +67,12 @@ impl Navigation {
         self.view.with(read)
     }
 
+    /// Makes the calling effect run again at every change of the view.
+    pub fn track(self) {
+        self.view.track();
+    }
+
+    /// The view, without following its changes.
     pub fn current(self) -> ViewState {
         self.view.get_untracked()
     }
@@ -72,6 +84,7 @@ impl Navigation {
         href(&view)
     }
 
+    /// The view after `change`, unless that is the same.
     fn changed(self, change: impl FnOnce(&mut ViewState)) -> Option<ViewState> {
         let mut view = self.current();
         change(&mut view);
@@ -80,9 +93,9 @@ impl Navigation {
     }
 
     fn write_address(self) {
-        let _ = window()
-            .history()
-            .and_then(|history| history.replace_state_with_url(&JsValue::NULL, "", Some(&href(&self.current()))));
+        if let Ok(history) = window().history() {
+            let _ = history.replace_state_with_url(&JsValue::NULL, "", Some(&href(&self.current())));
+        }
     }
 
     /// A deliberate step, which Back undoes.
@@ -91,10 +104,16 @@ impl Navigation {
         if self.pending.cancel() {
             self.write_address();
         }
-        let _ =
-            window().history().and_then(|history| history.push_state_with_url(&JsValue::NULL, "", Some(&href(&view))));
+        if let Ok(history) = window().history() {
+            let _ = history.push_state_with_url(&JsValue::NULL, "", Some(&href(&view)));
+        }
         self.problem.set(None);
         self.view.set(view);
+    }
+
+    /// A step to a view that keeps nothing of this one.
+    pub fn open(self, new_view: ViewState) {
+        self.push(|view| *view = new_view);
     }
 
     /// A small change, such as typing or turning the wheel, which makes no step of its own.
@@ -107,17 +126,22 @@ impl Navigation {
 
     /// Follows one of the app's own links without loading the page again. Returns whether it was one.
     pub fn follow(self, href: &str) -> bool {
-        let view = href.strip_prefix('?').and_then(|query| Query::parse(query).view().ok());
-        view.map(|view| self.push(|old| *old = view)).is_some()
+        let Some(query) = href.strip_prefix('?') else { return false };
+        let Ok(view) = Query::parse(query).view() else { return false };
+        self.open(view);
+        true
     }
 
+    /// Goes to another view of the run, and selects `function` if one is given.
     pub fn show(self, page: Page, function: Option<FunctionName>) {
         if !access::has_page(page) {
             return;
         }
         self.push(|view| {
-            turn_to(view, page);
-            view.function = function.or(view.function.take());
+            switch_page(view, page);
+            if function.is_some() {
+                view.function = function;
+            }
         });
     }
 
@@ -138,9 +162,18 @@ impl Navigation {
 }
 
 /// Goes to another view of the same run. Each table has its own order.
-pub fn turn_to(view: &mut ViewState, page: Page) {
+pub fn switch_page(view: &mut ViewState, page: Page) {
     if view.page != page {
-        (view.page, view.sort, view.is_sort_reversed) = (page, Default::default(), false);
+        view.page = page;
+        view.sort = SortKey::Natural;
+        view.is_sort_reversed = false;
         view.shows_base_source = false;
     }
+}
+
+/// Goes to the SQL page, with the answer to `sql` as a table.
+pub fn switch_to_sql(view: &mut ViewState, sql: String) {
+    switch_page(view, Page::Sql);
+    view.sql = sql;
+    view.sql_display = SqlDisplay::Table;
 }

@@ -4,6 +4,7 @@ use fathom_wasm_viewer::palette::{DARK, LIGHT, Palette};
 use leptos::prelude::*;
 use wasm_bindgen::JsCast;
 use wasm_bindgen::closure::Closure;
+use web_sys::MediaQueryList;
 
 use crate::browser::{remember, remembered};
 
@@ -16,19 +17,30 @@ pub fn theme() -> Theme {
     use_context().unwrap_or_else(Theme::provide)
 }
 
+fn system_preference() -> Option<MediaQueryList> {
+    window().match_media("(prefers-color-scheme: dark)").ok()?
+}
+
+fn prefers_dark() -> bool {
+    match remembered("theme") {
+        Some(chosen) => chosen == "dark",
+        None => system_preference().is_some_and(|dark| dark.matches()),
+    }
+}
+
 impl Theme {
     pub fn provide() -> Theme {
-        let system = window().match_media("(prefers-color-scheme: dark)").ok().flatten();
-        let listened = system.clone();
-        let wants_dark = move || {
-            remembered("theme")
-                .map_or_else(|| system.as_ref().is_some_and(|dark| dark.matches()), |chosen| chosen == "dark")
-        };
-        let theme = Theme { is_dark: RwSignal::new(wants_dark()) };
-        let on_change = Closure::<dyn Fn()>::new(move || theme.is_dark.set(wants_dark())).into_js_value();
-        listened.inspect(|query| query.set_onchange(Some(on_change.unchecked_ref())));
-        Effect::new(move |_| {
-            document().document_element().inspect(|root| _ = root.set_attribute("data-theme", theme.name())).is_some()
+        let theme = Theme { is_dark: RwSignal::new(prefers_dark()) };
+        if let Some(preference) = system_preference() {
+            let on_change = Closure::<dyn Fn()>::new(move || theme.is_dark.set(prefers_dark())).into_js_value();
+            preference.set_onchange(Some(on_change.unchecked_ref()));
+            // Some browsers stop calling back once nothing refers to the query.
+            StoredValue::new_local(preference);
+        }
+        Effect::new(move || {
+            if let Some(root) = document().document_element() {
+                let _ = root.set_attribute("data-theme", theme.name());
+            }
         });
         provide_context(theme);
         theme

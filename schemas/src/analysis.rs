@@ -1,7 +1,6 @@
 //! The analyses, and what each records.
 
 use crate::named::named_enums;
-use crate::view::Page;
 
 named_enums! {
     Analysis {
@@ -30,7 +29,7 @@ impl Analysis {
         }
     }
 
-    /// VTune's other spellings.
+    /// VTune's names for it.
     pub fn aliases(self) -> &'static [&'static str] {
         match self {
             Analysis::Snapshot => &["performance-snapshot"],
@@ -68,32 +67,8 @@ impl Analysis {
         matches!(self, Analysis::MemoryConsumption | Analysis::MemoryAccess)
     }
 
-    /// Whether it has a `AnalysisReport`, and a page that shows it.
-    pub fn has_sheet(self) -> bool {
+    /// Whether it has an `AnalysisReport`, and a page that shows it.
+    pub fn has_report(self) -> bool {
         !matches!(self, Analysis::Hotspots | Analysis::Threading)
-    }
-
-    /// The page that a run opens on.
-    pub fn home(self) -> Page {
-        if self.has_sheet() { Page::Analysis } else { Page::Summary }
-    }
-
-    pub fn recorded_tables(self) -> impl Iterator<Item = &'static str> {
-        let groups: [(bool, &[&str]); 7] = [
-            (true, &["runs", "labels", "events", "processes", "threads", "marks", "counters", "diagnostics"]),
-            (self.has_samples(), &["samples", "stack_frames", "functions", "tasks"]),
-            (self.has_waits(), &["waits"]),
-            (self.samples_heap(), &["allocations"]),
-            (self == Analysis::MemoryAccess, &["accesses"]),
-            (self == Analysis::Gpu, &["gpu_ops"]),
-            (self.has_sheet(), &["metrics"]),
-        ];
-        let listings = crate::listings::Listing::of(self).iter().map(|listing| listing.name());
-        groups
-            .into_iter()
-            .filter(|(is_recorded, _)| *is_recorded)
-            .flat_map(|(_, tables)| tables)
-            .copied()
-            .chain(listings)
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::{CollectForm, Finding};
 use crate::filter::TimeRange;
 use crate::listings::Listing;
-use crate::named::named_enums;
+pub use crate::listings::Tone;
 use crate::table::Value;
 use crate::units::Unit;
 
@@ -30,27 +30,14 @@ pub struct Advice {
 pub struct Metric {
     pub name: String,
     pub label: String,
-    /// It is a part of the nearest one before it with less.
+    /// A metric is a part of the nearest one before it that has a smaller depth.
     pub depth: u8,
     pub unit: Unit,
-    /// Or why it was not measured.
+    /// The error says why it was not measured.
     pub value: Result<f64, String>,
 }
 
-named_enums! {
-    /// The colour of a part of a bar.
-    Tone {
-        Grey = "grey" "",
-        Green = "green" "",
-        Blue = "blue" "",
-        Orange = "orange" "",
-        Red = "red" "",
-        Purple = "purple" "",
-        Olive = "olive" "",
-    }
-}
-
-/// A whole, divided.
+/// A stacked bar: a whole and its parts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bar {
     pub title: String,
@@ -63,25 +50,27 @@ pub struct Part {
     pub label: String,
     pub tone: Tone,
     pub value: f64,
-    /// It may be divided again.
+    /// The labels and values of its own parts, if it is divided further.
     pub parts: Vec<(String, f64)>,
 }
 
-/// A level over time, as layers that lie on each other.
+/// A stacked area chart over time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Curve {
     pub title: String,
     pub unit: Unit,
     pub span: TimeRange,
-    /// The lowest first. Each has the same number of evenly spaced values.
+    /// Names and values, the lowest layer first. Each has the same number of evenly spaced values.
     pub layers: Vec<(String, Vec<f32>)>,
 }
 
+/// One table of a report.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Section {
     pub listing: Listing,
-    /// The heaviest first; or why it was not measured.
+    /// The heaviest first. The error says why the table was not measured.
     pub rows: Result<Vec<ReportRow>, String>,
+    /// How many more rows the table has.
     pub left_out: usize,
     /// A query that returns all its rows.
     pub sql: String,
@@ -89,17 +78,17 @@ pub struct Section {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ReportRow {
-    /// By the listing's fields.
+    /// One for each of the table's fields.
     pub cells: Vec<Value>,
     /// The query of a view that shows more of it.
     pub link: Option<String>,
 }
 
-/// How many rows of a table the browser shows, in any order.
+/// How many rows of a table the browser shows, whichever column it is sorted by.
 pub const SHOWN_ROWS: usize = 50;
 
 impl AnalysisReport {
-    /// The parts of a metric that was not measured are left out, unless they were.
+    /// All metrics, except the unmeasured parts of an unmeasured metric.
     pub fn shown_metrics(&self) -> impl Iterator<Item = &Metric> {
         let is_shown = |&(index, metric): &(usize, &Metric)| {
             let whole = self.metrics[..index].iter().rfind(|other| other.depth < metric.depth);
@@ -111,11 +100,14 @@ impl AnalysisReport {
     /// The distinct reasons for what was not measured, in the order of their first use.
     pub fn reasons(&self) -> Vec<&String> {
         let of_metrics = self.metrics.iter().filter_map(|metric| metric.value.as_ref().err());
-        let all = of_metrics.chain(self.sections.iter().filter_map(|section| section.rows.as_ref().err()));
-        all.fold(Vec::new(), |mut reasons, reason| {
-            reasons.extend((!reasons.contains(&reason)).then_some(reason));
-            reasons
-        })
+        let of_sections = self.sections.iter().filter_map(|section| section.rows.as_ref().err());
+        let mut reasons = Vec::new();
+        for reason in of_metrics.chain(of_sections) {
+            if !reasons.contains(&reason) {
+                reasons.push(reason);
+            }
+        }
+        reasons
     }
 
     /// What stands in place of a value that was not measured. The number is that of its reason, from 1.
@@ -125,23 +117,6 @@ impl AnalysisReport {
 
     pub fn text_of(&self, metric: &Metric) -> String {
         metric.value.as_ref().map_or_else(|reason| self.unmeasured(reason), |&value| metric.unit.text(value))
-    }
-
-    /// Keeps each table's first rows, and those that would be first if it were sorted by any of its numbers.
-    pub fn keep_rows(&mut self, most: usize) {
-        for Section { listing, rows, left_out, .. } in &mut self.sections {
-            let Ok(rows) = rows else { continue };
-            let mut is_kept: Vec<bool> = (0..rows.len()).map(|place| place < most).collect();
-            for (field, _) in listing.fields().iter().enumerate().filter(|(_, field)| field.unit.is_some()) {
-                let number = |place: &usize| rows[*place].cells.get(field).and_then(Value::number).unwrap_or(0.0);
-                let mut places: Vec<usize> = (0..rows.len()).collect();
-                places.sort_by(|a, b| number(b).total_cmp(&number(a)));
-                places.into_iter().take(most).for_each(|place| is_kept[place] = true);
-            }
-            *left_out += is_kept.iter().filter(|is_kept| !**is_kept).count();
-            let mut is_kept = is_kept.into_iter();
-            rows.retain(|_| is_kept.next().unwrap_or(false));
-        }
     }
 }
 
@@ -155,7 +130,8 @@ impl Section {
 
     /// A cell as people read it. A file comes with its line, which is the next field.
     pub fn text(&self, row: &ReportRow, field: usize) -> String {
-        let (declared, value) = (&self.listing.fields()[field], row.cells.get(field).unwrap_or(&Value::Null));
+        let declared = &self.listing.fields()[field];
+        let value = row.cells.get(field).unwrap_or(&Value::Null);
         match (declared.unit.zip(value.number()), value) {
             (Some((unit, number)), _) => unit.text(number),
             (_, Value::Text(file)) if declared.name == "file" => {

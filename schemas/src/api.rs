@@ -4,14 +4,15 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::bulk::{Bulk, BulkHeader, Level, Node, Span};
 pub use crate::collect_form::{CollectForm, TargetKind};
-use crate::filter::FunctionName;
-use crate::history::Provenance;
+pub use crate::label::{CallStack, CodeKind, Hotspot, Label};
 use crate::manifest::{Analysis, Diagnostic, Engine, Manifest, Status};
 use crate::named::named_enums;
-pub use crate::overview::{CounterTrack, Lane, MarkSpan, Overview, ProcessTrack, TaskTrack, ThreadTrack};
+pub use crate::overview::{CounterTrack, MarkSpan, Overview, ProcessTrack, TaskTrack, ThreadTrack, TrackId};
+use crate::provenance::Provenance;
 use crate::units::Unit;
 use crate::waits::{Concurrency, Lock};
 
+/// The body of an error reply.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub message: String,
@@ -63,15 +64,6 @@ impl From<Manifest> for RunFacts {
 }
 
 named_enums! {
-    CodeKind {
-        User = "user" "Your code",
-        System = "system" "System library",
-        Python = "python" "Python",
-        Jit = "jit" "JIT code",
-        Kernel = "kernel" "Kernel",
-        Unknown = "unknown" "Unknown",
-    }
-
     Readiness {
         Ready = "ready" "Ready",
         Limited = "limited" "Limited",
@@ -100,42 +92,11 @@ impl ExportFormat {
     }
 }
 
-impl CodeKind {
-    /// Whether it is the program's, and not the system's.
-    pub fn is_own(self) -> bool {
-        matches!(self, CodeKind::User | CodeKind::Python | CodeKind::Jit)
-    }
-}
-
-/// What a row or box stands for: a function, or a group such as a thread.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Label {
-    /// It ends with `variant`.
-    pub name: String,
-    /// What tells a function from others of its name, such as `(double)` or `(shop/views.py)`. None if there are none.
-    pub variant: Option<String>,
-    pub module: String,
-    pub file: Option<String>,
-    /// None for a group.
-    pub kind: Option<CodeKind>,
-}
-
-impl Label {
-    pub fn plain_name(&self) -> &str {
-        let plain = self.variant.as_ref().and_then(|variant| self.name.strip_suffix(variant.as_str()));
-        plain.map_or(&self.name, str::trim_end)
-    }
-
-    pub fn function(&self) -> Option<FunctionName> {
-        self.kind.map(|_| FunctionName { module: self.module.clone(), name: self.name.clone() })
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub event: String,
     pub unit: Unit,
-    /// These three are of what the filter keeps.
+    /// The elapsed time, the total and the threads are of what the filter keeps.
     pub elapsed_ns: i64,
     pub total: i64,
     pub threads: u32,
@@ -146,10 +107,10 @@ pub struct Summary {
     pub unsampled_ns: i64,
     pub hotspots: Vec<Hotspot>,
     pub findings: Vec<Finding>,
-    /// Only a threading run has these two.
+    /// Only a threading run has concurrency and locks.
     pub concurrency: Option<Concurrency>,
     pub locks: Vec<Lock>,
-    /// These two are of the whole run.
+    /// Trust and diagnostics are of the whole run, whatever the filter.
     pub trust: Vec<TrustItem>,
     pub diagnostics: Vec<Diagnostic>,
     /// Labels and values about the collection and the machine.
@@ -157,24 +118,20 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// A sheet's findings, then its own. HPC's say what those about waits would, and the Threading view still has those.
-    pub fn findings_after<'a>(&'a self, of_sheet: &'a [Finding]) -> impl Iterator<Item = &'a Finding> {
-        of_sheet.iter().chain(self.findings.iter().filter(|_| of_sheet.is_empty() || self.concurrency.is_none()))
+    /// The findings of the analysis's report, then the summary's own. In a run with waits, the report's findings
+    /// replace the summary's, which would repeat them and are still in the Threading view.
+    pub fn findings_after<'a>(&'a self, of_report: &'a [Finding]) -> impl Iterator<Item = &'a Finding> {
+        let is_replaced = !of_report.is_empty() && self.concurrency.is_some();
+        let own: &[Finding] = if is_replaced { &[] } else { &self.findings };
+        of_report.iter().chain(own)
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Hotspot {
-    pub label: Label,
-    pub own: i64,
-    pub total: i64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     /// A stable name for its kind.
     pub code: String,
-    /// The most elapsed time that its cure could save, where that can be known.
+    /// The most elapsed time that a fix could save, where that can be known.
     pub saving_ns: Option<i64>,
     pub text: String,
     pub link_text: String,
@@ -182,21 +139,13 @@ pub struct Finding {
     pub link: String,
 }
 
+/// A measure of a run's quality, such as the share of its stacks that are whole.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TrustItem {
     pub label: String,
     pub value: String,
-    /// Set if this falls short.
+    /// Set if the value is too poor.
     pub fix: Option<String>,
-}
-
-/// A whole stack, innermost frame first.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct CallStack {
-    pub frames: Vec<Label>,
-    /// Outer frames that were left out for length.
-    pub more_frames: u32,
-    pub weight: i64,
 }
 
 /// The heaviest stacks that end in a function.
@@ -264,8 +213,9 @@ pub struct RunningProcess {
     pub cpu_ns: i64,
 }
 
+/// The body of a request that changes a run's name and note.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Naming {
+pub struct NameAndNote {
     pub name: String,
     pub note: String,
 }
@@ -283,7 +233,7 @@ pub struct Share {
     pub created_unix_ns: i64,
 }
 
-/// Where a server is, and for whom.
+/// A server's address, and who can reach it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reach {
     /// It ends with a slash.

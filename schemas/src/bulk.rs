@@ -1,26 +1,28 @@
-//! The replies that are too large for JSON: their encoding, and their rows.
+//! Replies with too many rows for JSON, which are sent as Arrow: their encoding, and their kinds of row.
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::Label;
 use crate::filter::TimeRange;
+use crate::label::Label;
 use crate::rows::{Row, from_ipc, tables, to_ipc};
 use crate::units::Unit;
 
-/// A bulk reply is `length, this as JSON, Arrow IPC stream`, where the rows refer to `labels`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BulkHeader {
+    /// The rows refer to these by index.
     pub labels: Vec<Label>,
     /// The weight of all that the filter keeps.
     pub total: i64,
     pub unit: Unit,
-    /// How many of the first rows are only the path down to the one that was asked for, itself included.
+    /// In a zoomed tree, how many of the first rows are the path from the root down to the zoomed node.
     pub path_rows: u32,
-    /// What the rows are of, where the server chose that.
+    /// What the server chose to show, such as a flame chart's thread or a query's column of weights.
     pub title: String,
+    /// For rows along time, the time that they cover.
     pub span: TimeRange,
 }
 
+/// It is sent as the length of the header in 4 bytes, the header as JSON, and the rows as an Arrow IPC stream.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Bulk<R> {
     pub header: BulkHeader,
@@ -63,7 +65,7 @@ tables! {
         has_children: bool,
     }
 
-    /// The weights of one timeline lane after another, each divided by its bucket's length in nanoseconds.
+    /// The weights of one timeline track after another, each divided by its bucket's length in nanoseconds.
     Level in "levels" {
         /// For CPU time, the number of CPUs that were busy.
         value: f32,
@@ -71,17 +73,17 @@ tables! {
 
     /// A box of the flame chart, or a task on the timeline.
     Span in "spans" {
-        /// 1 for a root. For a task, the number of its lane.
+        /// 1 for a root. For a task, the index of its track.
         depth: u32,
         /// An index into the labels.
         label: u32,
         /// When the first of its samples began.
         start_ns: i64,
-        /// When the last was taken.
+        /// When the last of its samples was taken.
         end_ns: i64,
         /// For GPU work, the thread that enqueued it.
         thread: Option<u32>,
-        /// When it did.
+        /// When that thread enqueued it.
         queued_ns: Option<i64>,
     }
 }

@@ -2,15 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::Label;
 use crate::filter::TimeRange;
+use crate::label::Label;
 use crate::named::named_enums;
 use crate::row;
 use crate::rows::tables;
 use crate::table::Table;
 use crate::units::{Unit, percent, share, weight};
 
-/// A smaller change is called none, however certain it is.
+/// A change of less than this share counts as no change, however certain it is.
 pub const LEAST_CHANGE: f64 = 0.05;
 
 named_enums! {
@@ -39,7 +39,7 @@ named_enums! {
 }
 
 impl Subject {
-    /// What a row has beside its name.
+    /// The columns that identify a row, besides its name.
     pub fn further_columns(self) -> &'static [&'static str] {
         match self {
             Subject::Function | Subject::Total => &["module"],
@@ -66,7 +66,7 @@ impl Baseline {
     }
 }
 
-/// Both values are means of an iteration.
+/// A row of a comparison. `base` and `new` are means over the iterations of each side.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Difference {
     pub label: Label,
@@ -74,9 +74,17 @@ pub struct Difference {
     pub detail: String,
     pub base: f64,
     pub new: f64,
-    /// `new - base` is within this of the truth, at a confidence that allows for all the other rows.
+    /// Half the width of the confidence interval of `new - base`, corrected for the number of rows compared.
     pub margin: f64,
     pub verdict: Verdict,
+}
+
+/// A change and the ends of its confidence interval, as shares of the base.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RelativeChange {
+    pub estimate: f64,
+    pub low: f64,
+    pub high: f64,
 }
 
 /// From 1000% on a decimal says nothing, and would not fit its column.
@@ -86,41 +94,49 @@ fn signed_percent(change: f64) -> String {
 }
 
 impl Difference {
-    fn is_judged(&self) -> bool {
+    fn has_verdict(&self) -> bool {
         !matches!(self.verdict, Verdict::Unknown | Verdict::Incomparable)
     }
 
-    /// As a share of the base, with the ends of its interval. None for what the base does not have.
-    pub fn change(&self) -> Option<[f64; 3]> {
-        (self.base != 0.0)
-            .then(|| [0.0, -self.margin, self.margin].map(|off| (self.new - self.base + off) / self.base.abs()))
+    /// None if the base is 0.
+    pub fn change(&self) -> Option<RelativeChange> {
+        if self.base == 0.0 {
+            return None;
+        }
+        let relative = |offset: f64| (self.new - self.base + offset) / self.base.abs();
+        Some(RelativeChange { estimate: relative(0.0), low: relative(-self.margin), high: relative(self.margin) })
     }
 
     pub fn change_text(&self) -> String {
         match self.change() {
-            None => if self.new == 0.0 { "" } else { "new" }.to_owned(),
+            None if self.new == 0.0 => String::new(),
+            None => "new".to_owned(),
             Some(_) if self.new == 0.0 => "gone".to_owned(),
-            Some([change, ..]) => signed_percent(change),
+            Some(change) => signed_percent(change.estimate),
         }
     }
 
     pub fn interval_text(&self) -> String {
-        let known = self.change().filter(|_| self.is_judged() && self.new != 0.0);
-        known
-            .map(|[_, low, high]| format!("{} to {}", signed_percent(low.max(-1.0)), signed_percent(high)))
-            .unwrap_or_default()
+        match self.change() {
+            Some(RelativeChange { low, high, .. }) if self.has_verdict() && self.new != 0.0 => {
+                format!("{} to {}", signed_percent(low.max(-1.0)), signed_percent(high))
+            }
+            _ => String::new(),
+        }
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Comparison {
-    /// Of the base, then of the new.
+    /// Both pairs have the base first, then the new side.
     pub titles: [String; 2],
     pub iterations: [u32; 2],
-    /// What is known of the noise.
-    pub footing: String,
+    /// A sentence on which kinds of noise the intervals cover.
+    #[serde(rename = "footing")]
+    pub noise_note: String,
     /// Why the runs may not be comparable at all.
-    pub mishap: Option<String>,
+    #[serde(rename = "mishap")]
+    pub incomparable_reason: Option<String>,
     pub event: String,
     pub unit: Unit,
     /// Where the rows are normalised, the whole that they are shares of.
@@ -129,7 +145,7 @@ pub struct Comparison {
     pub total: Option<Difference>,
     /// An iteration's elapsed time, where that changed in a way that the CPU time does not explain.
     pub elapsed: Option<Difference>,
-    /// Those that changed, then those that did not, then the unknown; each by the size of their change.
+    /// The rows that changed, then the unchanged, then the unknown. Each group is ordered by the size of the change.
     pub rows: Vec<Difference>,
     /// What else differs: a label, then its value on each side.
     pub circumstances: Vec<[String; 3]>,
@@ -146,27 +162,43 @@ impl Comparison {
 
     /// Exact values, in the event's unit or as shares. A change and the ends of its interval are shares of the base.
     pub fn table<'a>(&self, subject: Subject, rows: impl IntoIterator<Item = &'a Difference>) -> Table {
-        let name = if subject == Subject::Total { Subject::Function } else { subject };
-        let name = if subject == Subject::Line { "function" } else { name.name() };
+        let is_by_function = matches!(subject, Subject::Function | Subject::Total | Subject::Line);
+        let name_column = if is_by_function { "function" } else { subject.name() };
+        let mut columns = vec![name_column, "base", "new", "change", "verdict", "change_low", "change_high"];
+        columns.extend(subject.further_columns());
+        if is_by_function {
+            columns.push("variant");
+        }
+
+        let whole = self.whole.unwrap_or(1.0);
         let values = |row: &Difference| {
-            let ([base, new], change) =
-                ([row.base, row.new].map(|value| value / self.whole.unwrap_or(1.0)), row.change());
-            let end = |index: usize| change.filter(|_| row.is_judged()).map(|ends| ends[index]);
-            let mut values =
-                row![row.label.plain_name(), base, new, change.map(|ends| ends[0]), row.verdict.name(), end(1), end(2)];
-            values.extend(row![&row.label.module, &row.detail].into_iter().take(subject.further_columns().len()));
-            values.extend((name == "function").then(|| row.label.variant.clone().into()));
+            let change = row.change();
+            let interval = change.filter(|_| row.has_verdict());
+            let mut values = row![
+                row.label.plain_name(),
+                row.base / whole,
+                row.new / whole,
+                change.map(|change| change.estimate),
+                row.verdict.name(),
+                interval.map(|interval| interval.low),
+                interval.map(|interval| interval.high),
+            ];
+            if is_by_function {
+                values.push((&row.label.module).into());
+                if subject == Subject::Line {
+                    values.push((&row.detail).into());
+                }
+                values.push(row.label.variant.clone().into());
+            }
             values
         };
-        let mut columns = vec![name, "base", "new", "change", "verdict", "change_low", "change_high"];
-        columns.extend(subject.further_columns().iter().copied().chain((name == "function").then_some("variant")));
         Table::new(&columns, rows.into_iter().map(values))
     }
 
     pub fn notes(&self) -> String {
         let of_elapsed =
             self.elapsed.as_ref().map(|_| "The difference is in waiting or parallelism, which `threading` shows.");
-        let notes = [self.mishap.as_deref(), of_elapsed, Some(&self.footing)];
+        let notes = [self.incomparable_reason.as_deref(), of_elapsed, Some(&self.noise_note)];
         notes.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
@@ -205,7 +237,7 @@ tables! {
         label: u32,
         /// Its total weight in an iteration of the base.
         base: i64,
-        /// The same in the new.
+        /// Its total weight in an iteration of the new side.
         new: i64,
     }
 }

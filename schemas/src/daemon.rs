@@ -1,28 +1,35 @@
 //! Messages on the daemon's socket and on a live run's control socket: one JSON object a line.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
-use crate::history::Provenance;
 use crate::manifest::{Analysis, Engine};
 use crate::measured::Usage;
+use crate::provenance::Provenance;
 
 pub const MIN_INTERVAL_NS: i64 = 100_000;
 pub const MAX_INTERVAL_NS: i64 = 1_000_000_000;
 pub const DEFAULT_INTERVAL_NS: i64 = 1_000_000;
 
 /// The daemon's first line on every connection.
+///
+/// A client must be able to read this from a daemon of any release, in order to retire it. So the wire names are fixed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
     pub pid: u32,
     pub version: String,
     /// Changes when the binary does, so that an upgrade retires the old daemon.
     pub build: String,
-    /// The daemon's user, namespaces, capabilities and limits. A client that has others records privately.
-    pub footing: String,
+    /// The daemon's user, namespaces, capabilities and limits. A client whose own differ starts a private recorder.
+    #[serde(rename = "footing")]
+    pub privileges: String,
+    /// How many runs are live.
     pub recordings: u32,
     pub cache_bytes: u64,
 }
 
+/// A client's answer to `Hello`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
@@ -34,13 +41,14 @@ pub enum Request {
     Retire,
 }
 
+/// What to record, and how.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Recording {
     pub analysis: Analysis,
     pub target: Target,
     pub name: Option<String>,
     pub provenance: Provenance,
-    /// Lets whoever starts a run find it. None has one made.
+    /// Lets the client find the run before it knows its id. With None, the recorder makes one up.
     pub uuid: Option<String>,
     /// None lets the collector choose.
     pub engine: Option<Engine>,
@@ -108,7 +116,7 @@ pub struct Injection {
     pub additions: Vec<String>,
     /// The abstract socket to which agents send their journals.
     pub socket: Option<String>,
-    /// Node writes its perf maps only because it was told to here, so they are removed afterwards.
+    /// Whether the launch told Node to write perf maps. The user did not ask for those, so they are removed afterwards.
     pub causes_node_maps: bool,
     /// Whether the heap sampler or the OpenCL layer is among the additions.
     pub is_traced: bool,
@@ -127,6 +135,7 @@ pub struct DebugSearch {
     pub debuginfod_seconds: u64,
 }
 
+/// A command to a live run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Control {
@@ -138,7 +147,7 @@ pub enum Control {
     Stop,
     TargetExited {
         code: i32,
-        /// Only its parent learns the last of that.
+        /// The target's final resource usage, which the kernel reports only to its parent.
         usage: Box<Usage>,
     },
     /// Another iteration of a launch, held before its exec.
@@ -149,6 +158,7 @@ pub enum Control {
     Discard,
 }
 
+/// A recorder's message to its client, or its answer to a `Control`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Update {
@@ -164,7 +174,42 @@ pub enum Update {
     Published,
     /// A `Control` message has taken effect.
     Done,
-    Failed {
-        message: String,
-    },
+    Failed(Failure),
+}
+
+/// An error as it passes from one process to another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    /// What went wrong. The first release's recorder sends its whole message under this wire name, and no `fix`.
+    #[serde(rename = "message")]
+    pub cause: String,
+    /// What the user can do about it.
+    pub fix: Option<String>,
+}
+
+impl Failure {
+    pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Failure {
+        Failure { cause: cause.into(), fix: Some(fix.into()) }
+    }
+
+    pub fn without_fix(cause: impl Into<String>) -> Failure {
+        Failure { cause: cause.into(), fix: None }
+    }
+
+    /// Adds a sentence to the end of the fix.
+    pub fn with_advice(self, advice: &str) -> Failure {
+        match self.fix {
+            Some(fix) => Failure::new(self.cause, format!("{fix}. {advice}")),
+            None => Failure::new(self.cause, advice),
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.fix {
+            Some(fix) => write!(formatter, "{}. {fix}", self.cause),
+            None => formatter.write_str(&self.cause),
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! Shortfalls, as a recorder notes them and as the backend works them out.
+//! Diagnostics: what a run lacks or lost, and how to fix that. Both the recorder and the backend make them.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,11 +20,12 @@ impl Severity {
     }
 }
 
-/// A shortfall of a run, with what mends it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Diagnostic {
+    /// A stable name for its kind.
     pub code: String,
     pub severity: Severity,
+    /// How often it happened.
     pub count: u64,
     pub message: String,
     pub fix: String,

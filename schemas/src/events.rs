@@ -22,7 +22,7 @@ crate::named::named_enums! {
         CriticalPath = "critical_path" "Critical Path",
     }
 
-    /// The same for a run that has sampled the heap.
+    /// What the views of a run that sampled the heap can show in place of an event.
     OfHeap {
         Peak = "peak_bytes" "",
         Live = "live_bytes" "",
@@ -51,7 +51,7 @@ impl Derived {
 /// Weights are whole numbers, so an import with fractions counts in one of these parts of its unit.
 pub const PARTS: [(&str, f64); 3] = [("thousandths", 1e3), ("millionths", 1e6), ("billionths", 1e9)];
 
-/// The unit of which this one is a part, in the singular, and how many such parts it has.
+/// For `thousandths of a byte`, this is `byte` and 1000. For a whole unit, its singular and 1.
 pub fn fraction_of(unit: &str) -> (&str, f64) {
     let part = PARTS.iter().find_map(|(name, parts)| Some((unit.strip_prefix(name)?.strip_prefix(" of a ")?, *parts)));
     part.unwrap_or((unit.trim_end_matches('s'), 1.0))

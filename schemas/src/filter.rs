@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::named::named_enums;
-use crate::waits::SyncObject;
+use crate::sync_object::SyncObject;
 
 pub const MAX_TRANSFORMS: usize = 64;
 
@@ -16,7 +16,7 @@ pub struct Filter {
     pub shape: Shape,
 }
 
-/// The part that chooses samples by their own columns.
+/// The part of a filter that chooses samples by their own columns.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SampleFilter {
     /// None is the run's default event.
@@ -27,7 +27,7 @@ pub struct SampleFilter {
     pub threads: Vec<u32>,
     /// In a threading run, keeps the moments at which one of these numbers of CPUs did effective work.
     pub busy_cpus: Vec<u32>,
-    /// In a threading run, keeps only the waits on this.
+    /// In a threading run, keeps only the waits on this object.
     pub object: Option<SyncObject>,
     /// Keeps what happened during the tasks or frames of this name.
     pub task: Option<String>,
@@ -35,7 +35,7 @@ pub struct SampleFilter {
     pub shows_interpreter: bool,
 }
 
-/// The part that looks at stacks: it drops some, and changes the frames of the rest.
+/// The part of a filter that works on stacks: it drops some, and changes the frames of the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Shape {
     /// Keeps samples whose innermost frame is in one of these.
@@ -55,7 +55,7 @@ pub struct TimeRange {
     pub end_ns: i64,
 }
 
-/// A function by name, so that a link means the same after the run is named again. An empty module matches any.
+/// A function by name, so that a link means the same after the run is symbolized again. An empty module matches any.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FunctionName {
     pub module: String,
@@ -104,9 +104,10 @@ impl TimeRange {
         self.end_ns - self.start_ns
     }
 
-    /// What it has in common with `other`, if anything.
+    /// The intersection with `other`, unless that is empty.
     pub fn within(self, other: TimeRange) -> Option<TimeRange> {
-        let (start_ns, end_ns) = (self.start_ns.max(other.start_ns), self.end_ns.min(other.end_ns));
+        let start_ns = self.start_ns.max(other.start_ns);
+        let end_ns = self.end_ns.min(other.end_ns);
         (start_ns < end_ns).then_some(TimeRange { start_ns, end_ns })
     }
 
@@ -148,7 +149,7 @@ impl FromStr for FunctionName {
 }
 
 impl Transform {
-    /// What it acts on.
+    /// The name of the function or module that it acts on.
     pub fn subject(&self) -> &str {
         if self.kind == TransformKind::CollapseLibrary { &self.function.module } else { &self.function.name }
     }

@@ -1,7 +1,6 @@
-//! The tables of the analyses. Each is a part of a `AnalysisReport`, a view of `fathom report`, and a table in SQL.
+//! The tables of the analyses. Each is a part of an `AnalysisReport`, a view of `fathom report`, and a table in SQL.
 
 use crate::analysis::Analysis;
-use crate::analysis_report::Tone;
 use crate::named::named_enums;
 use crate::units::Unit::{self, Bytes, Count, Rate, Ratio, Share, Time};
 
@@ -21,16 +20,28 @@ named_enums! {
         Transfers = "transfers" "Transfers",
         KernelLines = "kernel_lines" "Kernel Source Lines",
     }
+
+    /// The colour of a part of a bar.
+    Tone {
+        Grey = "grey" "",
+        Green = "green" "",
+        Blue = "blue" "",
+        Orange = "orange" "",
+        Red = "red" "",
+        Purple = "purple" "",
+        Olive = "olive" "",
+    }
 }
 
+/// A column of one of these tables.
 #[derive(Clone, Copy, Debug)]
 pub struct Field {
     pub name: &'static str,
-    /// Empty for one that only SQL, CSV and JSON have.
+    /// Empty for a field that only SQL, CSV and JSON have.
     pub heading: &'static str,
     /// None for text.
     pub unit: Option<Unit>,
-    /// The browser draws the fields that have one as parts of a bar.
+    /// The browser draws the fields that have a colour together, as the parts of one bar.
     pub tone: Option<Tone>,
     pub description: &'static str,
 }
@@ -105,31 +116,29 @@ const REGIONS: &[Field] = &[
         "`elapsed_ns` less the work shared evenly among the threads that get a CPU.",
     ),
 ];
-const VECTORIZATION: &[Field] = &[
-    FUNCTION,
-    MODULE,
-    CPU_TIME,
-    text("kind", "Mostly", "`packed`, `scalar`, or `none` for code with no floating-point or vector work."),
-    number("bits", "Bits", Count, "The width that most of its packed time has."),
-    part("scalar", "Scalar", Tone::Red, "The part of its time in scalar floating-point code."),
-    part("packed_128", "128", Tone::Olive, "The part in packed code of up to 128 bits."),
-    part("packed_256", "256", Tone::Green, "The same for 256 bits."),
-    part("packed_512", "512", Tone::Blue, "The same for 512 bits."),
-    part("other", "Other", Tone::Grey, "The rest."),
-];
+const VECTOR_KIND: Field =
+    text("kind", "Mostly", "`packed`, `scalar`, or `none` for code with no floating-point or vector work.");
+const VECTOR_BITS: Field = number("bits", "Bits", Count, "The width that most of its packed time has.");
+const SCALAR: Field = part("scalar", "Scalar", Tone::Red, "The part of its time in scalar floating-point code.");
+const PACKED_128: Field = part("packed_128", "128", Tone::Olive, "The part in packed code of up to 128 bits.");
+const PACKED_256: Field = part("packed_256", "256", Tone::Green, "The same for 256 bits.");
+const PACKED_512: Field = part("packed_512", "512", Tone::Blue, "The same for 512 bits.");
+const OTHER_CODE: Field = part("other", "Other", Tone::Grey, "The rest.");
+const VECTORIZATION: &[Field] =
+    &[FUNCTION, MODULE, CPU_TIME, VECTOR_KIND, VECTOR_BITS, SCALAR, PACKED_128, PACKED_256, PACKED_512, OTHER_CODE];
 const LOOPS: &[Field] = &[
     FUNCTION,
     FILE,
     LINE,
     text("address", "", "Where the loop begins."),
     CPU_TIME,
-    VECTORIZATION[3],
-    VECTORIZATION[4],
-    VECTORIZATION[5],
-    VECTORIZATION[6],
-    VECTORIZATION[7],
-    VECTORIZATION[8],
-    VECTORIZATION[9],
+    VECTOR_KIND,
+    VECTOR_BITS,
+    SCALAR,
+    PACKED_128,
+    PACKED_256,
+    PACKED_512,
+    OTHER_CODE,
 ];
 const DATA_OBJECTS: &[Field] = &[
     OBJECT,
@@ -215,11 +224,13 @@ impl Listing {
     }
 
     pub fn fields(self) -> &'static [Field] {
-        self.declared().0
+        let (fields, _) = self.declared();
+        fields
     }
 
     pub fn description(self) -> &'static str {
-        self.declared().1
+        let (_, description) = self.declared();
+        description
     }
 
     fn declared(self) -> (&'static [Field], &'static str) {

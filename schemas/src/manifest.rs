@@ -5,16 +5,21 @@ use serde::{Deserialize, Serialize};
 pub use crate::analysis::Analysis;
 pub use crate::diagnostic::{Diagnostic, Severity};
 use crate::events;
-use crate::history::Provenance;
 use crate::measured::{Census, CoreKind, Count, Usage};
+use crate::provenance::Provenance;
+use crate::rows::FIRST_FORMAT_VERSION;
 use crate::units::Unit;
 
-/// The version of the run folder's layout.
+/// The version of the stored format. It goes up with every new table or column, and a run of a later one is refused.
 pub const FORMAT_VERSION: u32 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
+    /// The version of the run's files. Finalizing an older run again raises it.
     pub format_version: u32,
+    /// The format version that the run was recorded in, if that may be an earlier one than `format_version`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original_format_version: Option<u32>,
     pub fathom_version: String,
     pub uuid: String,
     pub name: Option<String>,
@@ -25,9 +30,9 @@ pub struct Manifest {
     pub provenance: Provenance,
     pub analysis: Analysis,
     pub status: Status,
-    /// The command line of a launch, or words for what was attached to.
+    /// The command line of a launch, or a description of what was attached to.
     pub command: String,
-    /// What to collect again for another look at the same target. None for an import.
+    /// The target, so that it can be recorded again. None for an import.
     #[serde(default)]
     pub aim: Option<Aim>,
     /// When the run began, in nanoseconds since 1970.
@@ -43,10 +48,11 @@ pub struct Manifest {
     pub tally: Tally,
 }
 
+/// What was recorded.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Aim {
-    /// Of the manifest's command.
+    /// The manifest's command, started in this working directory.
     Launch {
         folder: String,
     },
@@ -69,6 +75,11 @@ pub struct Import {
 }
 
 impl Manifest {
+    /// The format version that the run was recorded in. It lacks the tables and columns of later versions.
+    pub fn recorded_version(&self) -> u32 {
+        self.original_format_version.unwrap_or(self.format_version).max(FIRST_FORMAT_VERSION)
+    }
+
     pub fn has_times(&self) -> bool {
         self.import.as_ref().is_none_or(|import| import.has_times)
     }
@@ -82,15 +93,21 @@ impl Manifest {
         self.import.as_ref().is_none_or(|import| import.has_cpus)
     }
 
-    /// Whether the stored samples of an event say which CPU they were taken on. An agent's do not.
+    /// Whether the stored samples of an event say which CPU they were taken on. Those that an agent reports from
+    /// inside the target do not.
     pub fn has_cpus_for(&self, event: &str) -> bool {
-        self.has_cpus() && (self.import.is_some() || ![events::ALLOCATED_BYTES, events::DEVICE_TIME].contains(&event))
+        match &self.import {
+            Some(import) => import.has_cpus,
+            None => ![events::ALLOCATED_BYTES, events::DEVICE_TIME].contains(&event),
+        }
     }
 
+    /// None for an import that does not say.
     pub fn started_unix_ns(&self) -> Option<i64> {
         Some(self.started_unix_ns).filter(|&ns| ns > 0)
     }
 
+    /// None for an import that does not say.
     pub fn elapsed_ns(&self) -> Option<i64> {
         Some(self.tally.elapsed_ns).filter(|&ns| ns > 0 || self.import.is_none())
     }
@@ -143,12 +160,12 @@ pub enum Engine {
     Ptrace,
     /// It takes no samples, and serves Snapshot alone.
     Counting,
-    /// Another tool's.
+    /// Another tool recorded the samples.
     Import,
 }
 
 impl Engine {
-    /// Those that sample.
+    /// The engines that take samples.
     pub const ALL: [Engine; 2] = [Engine::Perf, Engine::Ptrace];
 
     pub fn name(self) -> &'static str {
@@ -172,7 +189,7 @@ pub struct Sampling {
     pub kernel: KernelTime,
     /// The first is CPU time, in a run that Fathom recorded.
     pub events: Vec<Event>,
-    /// The index of the one that views show unless told otherwise.
+    /// The index of the event that views show unless told otherwise.
     #[serde(default)]
     pub default_event: usize,
     /// The kinds of core whose hardware events were counted.
@@ -185,17 +202,17 @@ pub struct Sampling {
     pub waits: Option<Sight>,
 }
 
-/// How much a run sees of its threads' waits.
+/// How much a run records of its threads' waits. Each level adds to the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Sight {
-    /// Times come from the scheduler's counters, read once an interval, and stacks from looks at sleeping threads.
+    /// Times come from the scheduler's counters, read once an interval, and stacks from inspecting sleeping threads.
     Counters,
-    /// The kernel reports each switch. Stacks come from looks at sleeping threads.
+    /// The kernel reports each context switch. Stacks still come from inspecting sleeping threads.
     Switches,
-    /// It also copies the stack at each switch.
+    /// The kernel also copies the stack at each context switch.
     Stacks,
-    /// It also reports who woke whom.
+    /// The kernel also reports which thread woke which.
     Wakers,
 }
 
@@ -210,27 +227,32 @@ impl Sampling {
 
     /// What the views can show: the sampled events, then those that are worked out from waits, allocations and loads.
     pub fn shown_events(&self) -> Vec<Event> {
-        let derived = events::Derived::ALL
-            .iter()
-            .filter(|derived| self.waits.is_some() && (self.has_wakers() || !derived.needs_wakers()))
-            .map(|derived| Event { name: derived.name().to_owned(), ..Event::cpu_time() });
-        let of_heap = events::OfHeap::ALL
-            .iter()
-            .filter(|_| self.engine != Engine::Import && self.index_of(events::ALLOCATED_BYTES).is_some())
-            .map(|event| Event::new(event.name(), event.unit()));
-        let of_loads = self.has_loads.then(|| Event::new(events::LOAD_LATENCY, Unit::Count));
-        self.events.iter().cloned().chain(derived).chain(of_heap).chain(of_loads).collect()
+        let mut shown = self.events.clone();
+        if self.waits.is_some() {
+            for derived in events::Derived::ALL.iter() {
+                if self.has_wakers() || !derived.needs_wakers() {
+                    shown.push(Event::new(derived.name(), Unit::Time));
+                }
+            }
+        }
+        if self.engine != Engine::Import && self.index_of(events::ALLOCATED_BYTES).is_some() {
+            shown.extend(events::OfHeap::ALL.iter().map(|event| Event::new(event.name(), event.unit())));
+        }
+        if self.has_loads {
+            shown.push(Event::new(events::LOAD_LATENCY, Unit::Count));
+        }
+        shown
     }
 }
 
 /// The CPUs that the target may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Capacity {
-    /// Those that any of its threads has in its affinity.
+    /// How many CPUs are in the affinity mask of any of its threads.
     pub allowed_cpus: u32,
     /// The tightest quota of its cgroups, in CPUs.
     pub quota_cpus: Option<f64>,
-    /// How long that quota held the cgroup back, added over CPUs.
+    /// How long that quota throttled the cgroup, summed over CPUs.
     pub throttled_ns: i64,
 }
 
@@ -263,7 +285,8 @@ impl Event {
 
     /// An import may have any unit, and an unknown one is written as a count.
     pub fn measure(&self) -> Unit {
-        self.unit.parse().ok().filter(|unit| matches!(unit, Unit::Time | Unit::Bytes)).unwrap_or_default()
+        let unit = self.unit.parse().unwrap_or_default();
+        if matches!(unit, Unit::Time | Unit::Bytes) { unit } else { Unit::default() }
     }
 
     pub fn is_time(&self) -> bool {
@@ -310,10 +333,11 @@ pub struct Tally {
     pub counted_ns: Vec<i64>,
     /// Whether the perf engine stopped Python threads to read their frames.
     pub stopped_python: bool,
-    /// Only a run with waits has it, and a snapshot.
+    /// Recorded only with waits, and by the snapshot analysis.
     pub capacity: Option<Capacity>,
-    /// Only a snapshot has these two.
+    /// Recorded only by the snapshot analysis.
     pub usage: Option<Usage>,
+    /// Recorded only by the snapshot analysis.
     pub census: Option<Census>,
     pub counts: Vec<Count>,
     pub collector_cpu_ns: i64,
@@ -322,7 +346,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// The part of the time that an event had a counter.
+    /// The share of the time that an event was on a hardware counter, which multiplexing brings below 1.
     pub fn coverage_of(&self, event: &str) -> f64 {
         self.counts.iter().find(|count| count.event == event).map_or(1.0, Count::coverage)
     }

@@ -1,8 +1,8 @@
-//! What a run counts and does not sample: the kernel's accounts, and the totals of counters.
+//! What a run counts and does not sample: the kernel's resource accounting, and the totals of performance counters.
 
 use serde::{Deserialize, Serialize};
 
-/// What the target has used, by the kernel's accounts.
+/// The resources that the target has used, as the kernel accounts for them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
@@ -10,17 +10,17 @@ pub struct Usage {
     pub kernel_ns: i64,
     pub minor_faults: i64,
     pub major_faults: i64,
-    /// Through system calls, from or to anything. None where that may not be read.
+    /// Bytes read, then bytes written, through system calls of any kind. None without the permission to see them.
     pub called_bytes: Option<[i64; 2]>,
-    /// Read and written at the disks.
+    /// Bytes read from disks, then bytes written to them.
     pub disk_bytes: Option<[i64; 2]>,
-    /// Those in which a thread blocked, and those in which it was preempted.
+    /// Voluntary context switches, then involuntary ones.
     pub switches: Option<[i64; 2]>,
-    /// 0 if it was gone before it could be seen.
+    /// Peak resident memory. 0 if the target ended before that could be read.
     pub peak_bytes: i64,
 }
 
-/// How the target's threads spent their lives, from looks at each of them.
+/// The time that the target's threads spent in each scheduler state, from polling them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Census {
@@ -45,9 +45,9 @@ pub struct Count {
     pub event: String,
     /// What the counter saw.
     pub value: u64,
-    /// How long it should have counted.
+    /// How long the event was enabled.
     pub enabled_ns: u64,
-    /// How long it did. That is less where events took turns on too few counters.
+    /// How long it had a hardware counter. That is less than `enabled_ns` when events are multiplexed.
     pub running_ns: u64,
 }
 
@@ -55,11 +55,11 @@ impl Count {
     /// The part of the time that it counted.
     pub fn coverage(&self) -> f64 {
         let part = self.running_ns as f64 / self.enabled_ns.max(1) as f64;
-        // Two clocks never quite agree.
+        // The two times differ a little even without multiplexing.
         if part > 0.98 || self.enabled_ns == 0 { 1.0 } else { part }
     }
 
-    /// None if it never got a counter.
+    /// The value scaled up for multiplexing. None if the event never got a counter.
     pub fn estimate(&self) -> Option<f64> {
         (self.coverage() > 0.0).then(|| self.value as f64 / self.coverage())
     }
@@ -111,7 +111,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_event_that_took_turns_is_scaled_and_one_that_never_ran_is_unknown() {
+    fn a_multiplexed_event_is_scaled_and_one_that_never_ran_is_unknown() {
         let count = |running_ns| Count { value: 300, enabled_ns: 1000, running_ns, ..Count::default() }.estimate();
         assert_eq!([count(1000), count(995), count(250), count(0)], [Some(300.0), Some(300.0), Some(1200.0), None]);
     }

@@ -1,3 +1,5 @@
+//! The `named_enums!` macro.
+
 /// Declares an enum whose variants each have a name, for URLs and flags, and a label, for people.
 /// The first variant is the default.
 macro_rules! named_enums {

@@ -1,4 +1,4 @@
-//! A run's tracks, and the lanes that a request names them by.
+//! The overview of a run: its manifest and its timeline's tracks, and the ids by which a request names tracks.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +6,7 @@ use crate::filter::TimeRange;
 use crate::manifest::Manifest;
 use crate::units::Unit;
 
-/// What a run's screens need once.
+/// What all of a run's screens share. No filter changes it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Overview {
     pub id: String,
@@ -18,13 +18,20 @@ pub struct Overview {
     pub marks: Vec<MarkSpan>,
     pub task_tracks: Vec<TaskTrack>,
     pub counter_tracks: Vec<CounterTrack>,
-    /// The names that the filter can keep, the longest in all first.
+    /// The task names that the filter can keep, those with the most time first.
     pub task_names: Vec<String>,
     pub has_python: bool,
 }
 
+impl Overview {
+    pub fn thread(&self, id: u32) -> Option<&ThreadTrack> {
+        self.processes.iter().flat_map(|process| &process.threads).find(|thread| thread.id == id)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ProcessTrack {
+    /// Its row in the run. Unlike a pid, it is unique.
     pub id: u32,
     pub pid: u32,
     pub parent: Option<u32>,
@@ -36,6 +43,7 @@ pub struct ProcessTrack {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ThreadTrack {
+    /// Its row in the run. Unlike a tid, it is unique.
     pub id: u32,
     pub tid: u32,
     pub name: String,
@@ -43,7 +51,7 @@ pub struct ThreadTrack {
     pub cpu_ns: i64,
 }
 
-/// A level over time. Its lane is its place in the list.
+/// A counter's value over time. Its id is its index in the overview.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CounterTrack {
     pub title: String,
@@ -51,7 +59,7 @@ pub struct CounterTrack {
     pub highest: f64,
 }
 
-/// A row of tasks that do not overlap, of one domain's frames, or of a GPU queue. Its lane is its place in the list.
+/// A row of tasks that do not overlap, of one domain's frames, or of a GPU queue. Its id is its index in the overview.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TaskTrack {
     pub process: u32,
@@ -67,9 +75,10 @@ pub struct MarkSpan {
     pub range: TimeRange,
 }
 
-/// A row of the timeline.
+/// The id of a timeline track. In a request it is the parameter `lane`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Lane {
+pub enum TrackId {
+    /// All threads together.
     All,
     Process(u32),
     Thread(u32),
@@ -77,28 +86,28 @@ pub enum Lane {
     Counter(u32),
 }
 
-impl std::fmt::Display for Lane {
+impl std::fmt::Display for TrackId {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
-            Lane::All => f.write_str("all"),
-            Lane::Process(id) => write!(f, "p{id}"),
-            Lane::Thread(id) => write!(f, "t{id}"),
-            Lane::Tasks(id) => write!(f, "k{id}"),
-            Lane::Counter(id) => write!(f, "c{id}"),
+            TrackId::All => f.write_str("all"),
+            TrackId::Process(id) => write!(f, "p{id}"),
+            TrackId::Thread(id) => write!(f, "t{id}"),
+            TrackId::Tasks(id) => write!(f, "k{id}"),
+            TrackId::Counter(id) => write!(f, "c{id}"),
         }
     }
 }
 
-impl std::str::FromStr for Lane {
+impl std::str::FromStr for TrackId {
     type Err = String;
 
-    fn from_str(text: &str) -> Result<Lane, String> {
+    fn from_str(text: &str) -> Result<TrackId, String> {
         match text.split_at_checked(1).map(|(kind, id)| (kind, id.parse())) {
-            Some(("p", Ok(id))) => Ok(Lane::Process(id)),
-            Some(("t", Ok(id))) => Ok(Lane::Thread(id)),
-            Some(("k", Ok(id))) => Ok(Lane::Tasks(id)),
-            Some(("c", Ok(id))) => Ok(Lane::Counter(id)),
-            _ if text == "all" => Ok(Lane::All),
+            Some(("p", Ok(id))) => Ok(TrackId::Process(id)),
+            Some(("t", Ok(id))) => Ok(TrackId::Thread(id)),
+            Some(("k", Ok(id))) => Ok(TrackId::Tasks(id)),
+            Some(("c", Ok(id))) => Ok(TrackId::Counter(id)),
+            _ if text == "all" => Ok(TrackId::All),
             _ => Err(format!("`{text}` is not a lane")),
         }
     }

@@ -1,4 +1,4 @@
-//! The table that a bucket has beside those of a run's folder.
+//! The `runs` table of a bucket, which has a row for each pushed run. It grows by the rules of `stored`.
 
 use crate::rows::tables;
 

@@ -20,6 +20,40 @@ pub struct Column {
     pub description: &'static str,
 }
 
+/// The format version of each table and column that is declared without `#[since]`.
+pub const FIRST_FORMAT_VERSION: u32 = 1;
+
+/// A column that came after its table. It is null in the runs of earlier format versions.
+#[derive(Clone, Copy, Debug)]
+pub struct AddedColumn {
+    pub name: &'static str,
+    /// The first format version that has it.
+    pub since: u32,
+}
+
+/// What a [`Row`] type declares, as a value, so that tables can be listed.
+#[derive(Clone, Copy, Debug)]
+pub struct TableDefinition {
+    pub name: &'static str,
+    pub description: &'static str,
+    /// The first format version that has the table.
+    pub since: u32,
+    pub columns: fn() -> Vec<Column>,
+    pub added_columns: &'static [AddedColumn],
+}
+
+impl TableDefinition {
+    pub const fn of<R: Row>() -> TableDefinition {
+        TableDefinition {
+            name: R::TABLE,
+            description: R::DESCRIPTION,
+            since: R::SINCE,
+            columns: R::columns,
+            added_columns: R::ADDED_COLUMNS,
+        }
+    }
+}
+
 pub fn schema_of(columns: &[Column]) -> SchemaRef {
     let fields = columns.iter().map(|column| Field::new(column.name, column.data_type.clone(), column.nullable));
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
@@ -29,6 +63,7 @@ pub fn schema_of(columns: &[Column]) -> SchemaRef {
 pub trait Scalar: Sized + 'static {
     const DATA_TYPE: DataType;
     fn array<'a>(values: impl Iterator<Item = Option<&'a Self>>) -> ArrayRef;
+    /// None if the array has another type.
     fn values(array: &ArrayRef) -> Option<impl Iterator<Item = Option<Self>>>;
 }
 
@@ -45,7 +80,14 @@ macro_rules! primitive_scalars {
         }
     )*};
 }
-primitive_scalars!(u8: UInt8Type = UInt8, u32: UInt32Type = UInt32, u64: UInt64Type = UInt64, i64: Int64Type = Int64, f32: Float32Type = Float32, f64: Float64Type = Float64);
+primitive_scalars! {
+    u8: UInt8Type = UInt8,
+    u32: UInt32Type = UInt32,
+    u64: UInt64Type = UInt64,
+    i64: Int64Type = Int64,
+    f32: Float32Type = Float32,
+    f64: Float64Type = Float64
+}
 
 impl Scalar for bool {
     const DATA_TYPE: DataType = DataType::Boolean;
@@ -82,6 +124,7 @@ pub trait Cell: Sized {
     type Scalar: Scalar;
     const NULLABLE: bool;
     fn get(&self) -> Option<&Self::Scalar>;
+    /// None for a null that the field cannot hold.
     fn from_value(value: Option<Self::Scalar>) -> Option<Self>;
 }
 
@@ -107,8 +150,8 @@ impl<T: Scalar> Cell for Option<T> {
     }
 }
 
-/// Copies the column `name` of `batch` into the field that `field` picks from each row. An earlier format may
-/// lack a column that can be null.
+/// Copies the column `name` of `batch` into the field that `field` picks from each row. If the batch lacks a
+/// column that can be null, as one of an earlier format version does, the field stays None.
 pub fn read_column<R, C: Cell>(
     batch: &RecordBatch,
     name: &str,
@@ -118,17 +161,22 @@ pub fn read_column<R, C: Cell>(
     if C::NULLABLE && batch.column_by_name(name).is_none() {
         return Ok(());
     }
-    let wrong = || ArrowError::SchemaError(format!("the column `{name}` is missing or has another type"));
-    let values = batch.column_by_name(name).and_then(C::Scalar::values).ok_or_else(wrong)?;
+    let mismatch = || ArrowError::SchemaError(format!("the column `{name}` is missing or has another type"));
+    let values = batch.column_by_name(name).and_then(C::Scalar::values).ok_or_else(mismatch)?;
     for (row, value) in rows.iter_mut().zip(values) {
-        *field(row) = C::from_value(value).ok_or_else(wrong)?;
+        *field(row) = C::from_value(value).ok_or_else(mismatch)?;
     }
     Ok(())
 }
 
+/// A row of a table. `tables!` implements it.
 pub trait Row: Sized + Clone {
     const TABLE: &'static str;
     const DESCRIPTION: &'static str;
+    /// The first format version that has the table.
+    const SINCE: u32 = FIRST_FORMAT_VERSION;
+    const ADDED_COLUMNS: &'static [AddedColumn];
+
     fn columns() -> Vec<Column>;
     fn to_batch(rows: &[Self]) -> Result<RecordBatch, ArrowError>;
     fn from_batch(batch: &RecordBatch) -> Result<Vec<Self>, ArrowError>;
@@ -139,9 +187,12 @@ pub trait Row: Sized + Clone {
 }
 
 /// Declares row structs. The doc comments become the descriptions in the reference pages.
+///
+/// `#[since = 2]`, after the doc comment of a stored table or column, names the format version that added it.
+#[macro_export]
 macro_rules! tables {
-    ($($(#[doc = $doc:literal])+ $row:ident in $table:literal {
-        $($(#[doc = $field_doc:literal])+ $field:ident: $type:ty,)+
+    ($($(#[doc = $doc:literal])+ $(#[since = $since:expr])? $row:ident in $table:literal {
+        $($(#[doc = $field_doc:literal])+ $(#[since = $field_since:expr])? $field:ident: $type:ty,)+
     })+) => {$(
         $(#[doc = $doc])+
         #[derive(Clone, Debug, Default, PartialEq)]
@@ -150,11 +201,19 @@ macro_rules! tables {
         }
 
         const _: () = {
-            use $crate::rows::{ArrowError, Cell, Column, RecordBatch, Row, Scalar, read_column};
+            use $crate::rows::{AddedColumn, ArrowError, Cell, Column, RecordBatch, Row, Scalar, read_column};
+
+            $($(assert!(
+                <$type as Cell>::NULLABLE && $field_since > $crate::rows::FIRST_FORMAT_VERSION,
+                "an added column must be an `Option`, as earlier runs lack it, and must have a later version than 1"
+            );)?)+
 
             impl Row for $row {
                 const TABLE: &'static str = $table;
                 const DESCRIPTION: &'static str = concat!($($doc),+).trim_ascii();
+                $(const SINCE: u32 = $since;)?
+                const ADDED_COLUMNS: &'static [AddedColumn] =
+                    &[$($(AddedColumn { name: stringify!($field), since: $field_since },)?)+];
 
                 fn columns() -> Vec<Column> {
                     vec![$(Column {
@@ -179,7 +238,7 @@ macro_rules! tables {
         };
     )+};
 }
-pub(crate) use tables;
+pub use tables;
 
 /// The rows as one Arrow IPC stream.
 pub fn to_ipc<R: Row>(rows: &[R]) -> Result<Vec<u8>, ArrowError> {
@@ -188,6 +247,7 @@ pub fn to_ipc<R: Row>(rows: &[R]) -> Result<Vec<u8>, ArrowError> {
     writer.into_inner()
 }
 
+/// The rows of one Arrow IPC stream.
 pub fn from_ipc<R: Row>(bytes: &[u8]) -> Result<Vec<R>, ArrowError> {
     let mut rows = Vec::new();
     for batch in StreamReader::try_new(bytes, None)? {

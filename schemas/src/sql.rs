@@ -2,6 +2,7 @@
 
 use arrow_schema::{DataType, SchemaRef, TimeUnit};
 
+use crate::analysis::Analysis;
 use crate::listings::{Field, Listing};
 use crate::rows::{Column, schema_of};
 use crate::units::Unit;
@@ -16,6 +17,33 @@ pub struct Table {
 impl Table {
     pub fn schema(&self) -> SchemaRef {
         schema_of(&self.columns)
+    }
+}
+
+impl Analysis {
+    /// The names of the SQL tables that a run of this analysis fills.
+    pub fn recorded_tables(self) -> impl Iterator<Item = &'static str> {
+        let mut tables = vec!["runs", "labels", "events", "processes", "threads", "marks", "counters", "diagnostics"];
+        if self.has_samples() {
+            tables.extend(["samples", "stack_frames", "functions", "tasks"]);
+        }
+        if self.has_waits() {
+            tables.push("waits");
+        }
+        if self.samples_heap() {
+            tables.push("allocations");
+        }
+        if self == Analysis::MemoryAccess {
+            tables.push("accesses");
+        }
+        if self == Analysis::Gpu {
+            tables.push("gpu_ops");
+        }
+        if self.has_report() {
+            tables.push("metrics");
+        }
+        tables.extend(Listing::of(self).iter().map(|listing| listing.name()));
+        tables.into_iter()
     }
 }
 
@@ -65,10 +93,11 @@ pub fn tables() -> Vec<Table> {
     let of_listing = |listing: &Listing| {
         table(listing.name(), listing.description(), &[&Vec::from_iter(listing.fields().iter().map(of_field))])
     };
-    recorded_tables().into_iter().chain(Listing::ALL.iter().map(of_listing)).collect()
+    tables_of_records().into_iter().chain(Listing::ALL.iter().map(of_listing)).collect()
 }
 
-fn recorded_tables() -> Vec<Table> {
+/// All tables but those of the analyses' reports.
+fn tables_of_records() -> Vec<Table> {
     let iteration = [int("iteration", "Which execution of the target, from 0.")];
     let time = [int("time_ns", "When it happened.")];
     let span = [int("start_ns", "When it began."), int("duration_ns", "How long it lasted.")];

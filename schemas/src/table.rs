@@ -76,10 +76,10 @@ macro_rules! row {
     ($($value:expr),* $(,)?) => { vec![$($crate::table::Value::from($value)),*] };
 }
 
-/// What the rows of the tables that have stacks weigh.
+/// The columns of weights in the SQL tables that have stacks.
 const WEIGHT_COLUMNS: [&str; 3] = ["weight", "duration_ns", "bytes"];
-/// Numbers that name or place something, and mean nothing when added up.
-const NUMBERED_COLUMNS: [&str; 9] =
+/// Numeric columns that identify or locate something, and mean nothing when added up.
+const IDENTIFYING_COLUMNS: [&str; 9] =
     ["line", "pid", "tid", "waker_tid", "cpu", "iteration", "address", "time_ns", "start_ns"];
 
 impl Table {
@@ -103,23 +103,24 @@ impl Table {
     /// The column of stacks and that of weights, if the table can be shown as a flame graph.
     pub fn flame_columns(&self) -> Option<(usize, usize)> {
         let stacks = self.column("stack_id")?;
-        let weights = WEIGHT_COLUMNS.iter().filter_map(|name| self.column(name)).find(|&found| self.is_numeric(found));
-        weights.map(|weights| (stacks, weights)).or_else(|| self.with_values(stacks, &NUMBERED_COLUMNS))
+        let known = WEIGHT_COLUMNS.iter().filter_map(|name| self.column(name)).find(|&column| self.is_numeric(column));
+        let weights = known.or_else(|| self.last_value_column(stacks, &IDENTIFYING_COLUMNS))?;
+        Some((stacks, weights))
     }
 
     /// The first column of times and the last other one of numbers, if the table can be shown as a chart.
     pub fn chart_columns(&self) -> Option<(usize, usize)> {
         let is_time = |name: &str| name.starts_with("time") || name == "start_ns";
-        self.with_values(
-            (0..self.columns.len()).find(|&column| is_time(&self.columns[column]) && self.is_numeric(column))?,
-            &[],
-        )
+        let times =
+            (0..self.columns.len()).find(|&column| is_time(&self.columns[column]) && self.is_numeric(column))?;
+        Some((times, self.last_value_column(times, &[])?))
     }
 
-    fn with_values(&self, key: usize, labels: &[&str]) -> Option<(usize, usize)> {
-        let is_label = |name: &str| name.ends_with("_id") || labels.contains(&name);
-        let is_value = |&column: &usize| column != key && self.is_numeric(column) && !is_label(&self.columns[column]);
-        Some((key, (0..self.columns.len()).rfind(is_value)?))
+    /// The last numeric column that is not `key`, an id, or one of `excluded`.
+    fn last_value_column(&self, key: usize, excluded: &[&str]) -> Option<usize> {
+        let is_excluded = |name: &str| name.ends_with("_id") || excluded.contains(&name);
+        (0..self.columns.len())
+            .rfind(|&column| column != key && self.is_numeric(column) && !is_excluded(&self.columns[column]))
     }
 
     pub fn csv(&self) -> String {

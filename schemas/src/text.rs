@@ -1,4 +1,4 @@
-//! Keeps a target's text as text, wherever it goes.
+//! Escapes, quotes and shortens text that comes from a target, such as names and command lines.
 
 use std::borrow::Cow;
 
@@ -61,7 +61,9 @@ pub fn without_generics(name: &str) -> Cow<'_, str> {
     if !name.contains('<') {
         return Cow::Borrowed(name);
     }
-    let (mut short, mut hidden) = (String::new(), 0usize);
+    let mut short = String::new();
+    // How many generic argument lists are open here.
+    let mut hidden = 0usize;
     let mut previous = ' ';
     for c in name.chars() {
         match c {

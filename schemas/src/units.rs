@@ -126,15 +126,15 @@ pub fn parse_duration(text: &str, bare_ns: i64) -> Result<i64, String> {
     Ok(ns.round() as i64)
 }
 
-/// Bytes. `GB` and `G` are powers of 1000, as sizes are printed, and `GiB` of 1024.
+/// Reads a number of bytes. `GB` and `G` are powers of 1000, as sizes are printed, and `GiB` of 1024.
 pub fn parse_size(text: &str) -> Result<u64, String> {
     let wrong = || format!("`{text}` is not a size; write it like 500MB, 10GB or 1TiB");
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     let unit = unit.trim().to_ascii_lowercase();
     let unit = unit.strip_suffix('b').unwrap_or(&unit);
     let (base, prefix) = unit.strip_suffix('i').map_or((1000f64, unit), |prefix| (1024.0, prefix));
-    let (power, _) = (0..).zip(["", "k", "m", "g", "t"]).find(|(_, known)| *known == prefix).ok_or_else(wrong)?;
-    Ok((number.parse::<f64>().map_err(|_| wrong())? * base.powi(power)) as u64)
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix).ok_or_else(wrong)?;
+    Ok((number.parse::<f64>().map_err(|_| wrong())? * base.powi(power as i32)) as u64)
 }
 
 #[cfg(test)]

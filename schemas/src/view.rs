@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::compare::{Baseline, Presentation, Subject};
 use crate::filter::{Filter, FunctionName, MAX_TRANSFORMS, SampleFilter, Shape, TimeRange};
-use crate::history::RunLabel;
 use crate::named::named_enums;
-use crate::waits::SyncObject;
+use crate::provenance::RunLabel;
+use crate::sync_object::SyncObject;
 
 pub const URL_VERSION: u32 = 1;
 
@@ -125,7 +125,7 @@ pub struct ViewState {
     pub sql_display: SqlDisplay,
 }
 
-/// The pairs of a URL's query, decoded once.
+/// The keys and values of a URL's query, percent-decoded exactly once.
 #[derive(Clone, Debug, Default)]
 pub struct Query(Vec<(String, String)>);
 
@@ -134,11 +134,13 @@ impl Query {
         Query(form_urlencoded::parse(query.strip_prefix('?').unwrap_or(query).as_bytes()).into_owned().collect())
     }
 
+    /// Every value of the key.
     pub fn all<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Vec<T>, String> {
-        let values = self.0.iter().filter(|(found, _)| found == key);
+        let values = self.0.iter().filter(|(name, _)| name == key);
         values.map(|(_, value)| value.parse().map_err(|why| format!("`{key}` in the link is wrong: {why}"))).collect()
     }
 
+    /// The last value of the key.
     pub fn get<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>, String> {
         Ok(self.all(key)?.pop())
     }
@@ -147,6 +149,7 @@ impl Query {
         Ok(self.get(key)?.unwrap_or_default())
     }
 
+    /// Adds the key once for each value, so an empty list or None adds nothing.
     pub fn with(mut self, key: &str, values: impl IntoIterator<Item: Display>) -> Query {
         self.0.extend(values.into_iter().map(|value| (key.to_owned(), value.to_string())));
         self
@@ -157,7 +160,7 @@ impl Query {
     }
 
     pub fn without(mut self, key: &str) -> Query {
-        self.0.retain(|(found, _)| found != key);
+        self.0.retain(|(name, _)| name != key);
         self
     }
 

@@ -1,28 +1,15 @@
-//! The words of the Threading analysis, and what the server answers about it.
+//! Off-CPU waits: their kinds, and what the server answers about them in the Threading analysis.
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::{CallStack, Hotspot, Label};
 use crate::filter::TimeRange;
+use crate::label::{CallStack, Hotspot, Label};
 use crate::named::named_enums;
 use crate::rows::tables;
+pub use crate::sync_object::{SyncObject, WaitKind};
+use crate::units::{count, seconds, share};
 
 named_enums! {
-    /// What a thread waited for.
-    WaitKind {
-        Unknown = "unknown" "Unknown",
-        Mutex = "mutex" "Mutex",
-        RwLock = "rwlock" "RW lock",
-        Condvar = "condvar" "Condition",
-        Join = "join" "Join",
-        Barrier = "barrier" "Barrier",
-        Futex = "futex" "Futex",
-        Sleep = "sleep" "Sleep",
-        Io = "io" "I/O",
-        Poll = "poll" "Poll",
-        Preempted = "preempted" "Preempted",
-    }
-
     /// What the collector saw a waiting thread do. With the names on its stack, that gives the wait's kind.
     Call {
         Unknown = "unknown" "Not a call that is known to block",
@@ -36,7 +23,7 @@ named_enums! {
         Poll = "poll" "A wait on several descriptors",
     }
 
-    /// How a wait came by its stack, kind and object. Its time is measured in any case.
+    /// Whether a wait's stack, kind and object were seen, taken from a similar wait, or are unknown. Its time is always measured.
     Evidence {
         Seen = "seen" "Seen",
         Estimated = "estimated" "Estimated",
@@ -52,7 +39,7 @@ named_enums! {
     }
 }
 
-/// The name of the object that Python's threads take turns at.
+/// The object name of Python's global interpreter lock.
 pub const GIL: &str = "Python GIL";
 
 impl Band {
@@ -63,35 +50,6 @@ impl Band {
             ..=0.85 => Band::Ok,
             _ => Band::Ideal,
         }
-    }
-}
-
-/// What threads wait on: a row of the table of locks.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct SyncObject {
-    pub kind: WaitKind,
-    /// Empty where the wait is on nothing, as a sleep is.
-    pub name: String,
-}
-
-impl SyncObject {
-    pub fn title(&self) -> String {
-        if self.name.is_empty() { format!("[{}]", self.kind.name()) } else { self.name.clone() }
-    }
-}
-
-impl std::fmt::Display for SyncObject {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{}:{}", self.kind.name(), self.name)
-    }
-}
-
-impl std::str::FromStr for SyncObject {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<SyncObject, String> {
-        let (kind, name) = text.split_once(':').ok_or_else(|| format!("`{text}` is not kind:name"))?;
-        Ok(SyncObject { kind: kind.parse()?, name: name.to_owned() })
     }
 }
 
@@ -147,31 +105,48 @@ pub struct Concurrency {
     pub throttled_ns: i64,
     /// The elapsed time with 0, 1, 2… CPUs doing effective work.
     pub histogram: Vec<i64>,
-    /// The heaviest functions on it; None where wakers were not recorded.
+    /// The heaviest functions on the critical path; None where wakers were not recorded.
     pub critical_path: Option<Vec<Hotspot>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ThreadingMetric {
+    /// A metric is a part of the nearest one before it that has a smaller depth.
+    pub depth: usize,
+    pub label: &'static str,
+    /// Its name in CSV and JSON. That of a time ends with `_ns`; any other is a count.
+    pub key: &'static str,
+    pub value: i64,
+}
+
+impl ThreadingMetric {
+    pub fn value_text(&self) -> String {
+        if self.key.ends_with("_ns") { seconds(self.value) } else { count(self.value) }
+    }
 }
 
 impl Concurrency {
     pub fn effective_cpus(&self) -> f64 {
-        crate::units::share(self.times.effective_ns, self.observed_ns)
+        share(self.times.effective_ns, self.observed_ns)
     }
 
-    /// VTune's metrics in its order, each with its depth, name, key and value.
-    pub fn metrics(&self) -> Vec<(usize, &'static str, &'static str, i64)> {
+    /// VTune's metrics in its order.
+    pub fn metrics(&self) -> Vec<ThreadingMetric> {
+        let metric = |depth, label, key, value| ThreadingMetric { depth, label, key, value };
         let times = &self.times;
         vec![
-            (0, "CPU Time", "cpu_ns", times.cpu_ns()),
-            (1, "Effective Time", "effective_ns", times.effective_ns),
-            (1, "Spin Time", "spin_ns", times.spin_ns),
-            (1, "Overhead Time", "overhead_ns", times.overhead_ns),
-            (0, "Inactive Wait Time", "inactive_ns", times.sync_ns + times.preempted_ns),
-            (1, "Inactive Sync Wait Time", "sync_wait_ns", times.sync_ns),
-            (2, "with poor CPU Utilization", "poor_wait_ns", times.poor_ns),
-            (1, "Inactive Sync Wait Count", "sync_wait_count", times.sync_count),
-            (1, "Preemption Wait Time", "preempted_ns", times.preempted_ns),
-            (1, "Preemption Wait Count", "preempted_count", times.preempted_count),
-            (0, "Thread Oversubscription", "oversubscribed_ns", self.oversubscribed_ns),
-            (0, "Throttled Time", "throttled_ns", self.throttled_ns),
+            metric(0, "CPU Time", "cpu_ns", times.cpu_ns()),
+            metric(1, "Effective Time", "effective_ns", times.effective_ns),
+            metric(1, "Spin Time", "spin_ns", times.spin_ns),
+            metric(1, "Overhead Time", "overhead_ns", times.overhead_ns),
+            metric(0, "Inactive Wait Time", "inactive_ns", times.sync_ns + times.preempted_ns),
+            metric(1, "Inactive Sync Wait Time", "sync_wait_ns", times.sync_ns),
+            metric(2, "with poor CPU Utilization", "poor_wait_ns", times.poor_ns),
+            metric(1, "Inactive Sync Wait Count", "sync_wait_count", times.sync_count),
+            metric(1, "Preemption Wait Time", "preempted_ns", times.preempted_ns),
+            metric(1, "Preemption Wait Count", "preempted_count", times.preempted_count),
+            metric(0, "Thread Oversubscription", "oversubscribed_ns", self.oversubscribed_ns),
+            metric(0, "Throttled Time", "throttled_ns", self.throttled_ns),
         ]
     }
 }
@@ -190,9 +165,10 @@ pub struct ThreadTimes {
 /// What some waits add up to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct WaitCost {
-    /// The time of idle cores that is put down to them.
+    /// The time of idle cores that is attributed to these waits.
     pub idle_ns: i64,
     pub wait_ns: i64,
+    /// The part of `wait_ns` that passed in the Idle and Poor bands.
     pub poor_ns: i64,
     /// The part of `wait_ns` whose stack and object are those of a similar wait.
     pub estimated_ns: i64,
@@ -213,10 +189,10 @@ pub struct Lock {
 /// Who had a lock while others waited for it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Holder {
-    /// The object is no lock, or no thread of the run handed it over.
+    /// The object is not a lock, or no thread of the run woke its waiters.
     #[default]
     None,
-    /// The run lacked the rights to see who woke whom.
+    /// The run lacked the privileges to see who woke whom.
     Hidden,
     /// The function that has most of the blame, at the line that has most of that.
     Found { function: String, file: Option<String>, line: Option<u32> },
@@ -228,9 +204,11 @@ impl Holder {
         let Holder::Found { function, file, line } = self else {
             return (*self == Holder::Hidden).then(|| "hidden: record as root".to_owned());
         };
-        let place =
-            file.as_deref().zip(*line).map(|(file, line)| format!(" ({}:{line})", crate::text::file_name(file)));
-        Some(crate::text::shorten(function, limit) + &place.unwrap_or_default())
+        let name = crate::text::shorten(function, limit);
+        match (file, line) {
+            (Some(file), Some(line)) => Some(format!("{name} ({}:{line})", crate::text::file_name(file))),
+            _ => Some(name),
+        }
     }
 }
 
@@ -241,12 +219,12 @@ pub struct Waiter {
     pub function: Label,
     pub line: Option<u32>,
     pub cost: WaitCost,
-    /// The first few.
+    /// The first few of the threads that waited.
     pub thread_names: Vec<String>,
     pub stack: CallStack,
 }
 
-/// The longest of a list, and how many there are.
+/// The first rows of a sorted list, and the length of the whole list.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Top<T> {
     pub rows: Vec<T>,
@@ -262,17 +240,17 @@ pub struct WakeUp {
     pub delay: TimeRange,
 }
 
-/// What the timeline draws across its tracks.
+/// The wake-ups and the critical path, which the timeline draws across its tracks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Handovers {
-    /// Those that ended the longest waits.
+pub struct WakeUpGraph {
+    /// The wake-ups that ended the longest waits.
     pub wake_ups: Vec<WakeUp>,
     /// A thread, and a span in which the path runs through it.
     pub critical_path: Vec<(u32, TimeRange)>,
 }
 
 tables! {
-    /// What the threads of one timeline lane after another did in each bucket, in 255ths of their time.
+    /// What the threads of one timeline track after another did in each bucket, in 255ths of their time.
     State in "states" {
         /// On a CPU, and not spinning.
         running: u8,
@@ -305,11 +283,5 @@ mod tests {
         let bands = [0, 1, 50, 51, 85, 86, 100].map(|busy| Band::of(busy, 100.0));
         assert_eq!(bands, [Band::Idle, Band::Poor, Band::Poor, Band::Ok, Band::Ok, Band::Ideal, Band::Ideal]);
         assert_eq!(Band::of(1, 0.5), Band::Ideal);
-    }
-
-    #[test]
-    fn an_object_with_colons_in_its_name_survives_a_link() {
-        let object = SyncObject { kind: WaitKind::Mutex, name: "app::LOCK".to_owned() };
-        assert_eq!(object.to_string().parse(), Ok(object));
     }
 }

@@ -3,69 +3,48 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fathom_schemas::manifest::{Manifest, Status};
 use fathom_schemas::rows::Row;
-use fathom_schemas::stored::{self, Sample};
+use fathom_schemas::stored::Sample;
+use uuid::Uuid;
 
-use crate::{CHECKSUMS_PART, Error, LOG_PARTS, MANIFEST_FILE, OutgoingRun, Result, Results, Run, Snapshot, table_part};
+use crate::format::known_tables;
+use crate::journal::for_each_traced_table;
+use crate::{
+    CHECKSUMS_FILE, Error, LOG_AND_OUTPUT_FILES, MANIFEST_FILE, OutgoingRun, Result, Results, Run, Snapshot,
+    table_file, unpacked_size,
+};
 
-/// A bundle begins with this, as the name of its first entry does.
+/// The name of each entry begins with this, and so does the bundle itself.
 pub const PREFIX: &str = "fathom-run/";
 const MAX_BYTES: u64 = 32 << 30;
 const MAX_MANIFEST_BYTES: u64 = 16 << 20;
 
-/// The only files that a bundle may have, the manifest first.
-fn parts() -> Vec<String> {
-    let tables = stored::all().into_iter().map(|(table, ..)| table_part(table));
-    [MANIFEST_FILE].into_iter().chain(LOG_PARTS).chain([CHECKSUMS_PART]).map(str::to_owned).chain(tables).collect()
+/// The only files that a bundle may have. The manifest is first, so a reader has the format version before any table.
+fn allowed_files() -> Vec<String> {
+    let mut files = vec![MANIFEST_FILE.to_owned()];
+    files.extend(LOG_AND_OUTPUT_FILES.map(str::to_owned));
+    files.push(CHECKSUMS_FILE.to_owned());
+    files.extend(known_tables().iter().map(|table| table_file(table.name)));
+    files
 }
 
 pub fn write(run: &OutgoingRun, out: impl Write) -> io::Result<()> {
     let mut archive = tar::Builder::new(out);
-    for part in parts() {
-        let Some(file) = run.file(&part) else { continue };
+    for name in allowed_files() {
+        let Some(file) = run.file(&name) else { continue };
         let mut header = tar::Header::new_gnu();
         header.set_size(file.size_bytes);
         header.set_mode(0o644);
         // The output of a program that outlives its run may still grow.
-        archive.append_data(&mut header, format!("{PREFIX}{part}"), file.open()?.take(file.size_bytes))?;
+        archive.append_data(&mut header, format!("{PREFIX}{name}"), file.open()?.take(file.size_bytes))?;
     }
     archive.finish()
 }
 
-/// Unpacks into the empty folder `to`. No name in the bundle is ever used as a path.
-fn unpack(input: impl Read, to: &Run) -> io::Result<()> {
-    let (known, mut room) = (parts(), MAX_BYTES);
-    fs::create_dir(to.tables_path())?;
-    File::create(to.log_path())?;
-    for entry in tar::Archive::new(input).entries()?.raw(true) {
-        let mut entry = entry?;
-        let (name, size) = (String::from_utf8_lossy(&entry.path_bytes()).into_owned(), entry.size());
-        let part =
-            known.iter().find(|part| name.strip_prefix(PREFIX) == Some(part) && entry.header().entry_type().is_file());
-        let part = part.ok_or_else(|| io::Error::other(format!("its entry `{name}` is no part of a run")))?;
-        let left = room.checked_sub(size).filter(|_| *part != known[0] || size <= MAX_MANIFEST_BYTES);
-        room = left.ok_or_else(|| io::Error::other(format!("its entry `{name}` is beyond the limit on size")))?;
-        if io::copy(&mut entry, &mut File::create(to.path().join(part))?)? < size {
-            return Err(io::Error::other(format!("it ends in the middle of `{name}`")));
-        }
-    }
-    Ok(())
-}
-
-/// Reads all of it, so that a run which passes here cannot fail later.
-fn check(run: &Run) -> Result<Manifest> {
-    crate::unpacked_size::check(run)?;
-    let (snapshot, _) = Snapshot::open(run)?;
-    snapshot.waits().and(snapshot.tasks()).and(snapshot.counters())?;
-    snapshot.traced::<stored::Allocation>().and(snapshot.traced::<stored::Access>())?;
-    snapshot.traced::<stored::GpuOp>().and(run.totals(|_| false))?;
-    snapshot.samples(&Vec::from_iter(0..Sample::columns().len()), 0, 1)?.try_for_each(|batch| batch.map(drop))?;
-    Ok(snapshot.manifest)
-}
-
-/// The inner error says what is wrong with the bundle. The run keeps its UUID, unless one here has it.
+/// Adds the bundle's run to `results`. The inner error says what is wrong with the bundle.
 pub fn read(
     input: impl Read,
     results: &Results,
@@ -73,29 +52,90 @@ pub fn read(
     labels: &BTreeMap<String, String>,
 ) -> Result<std::result::Result<Run, String>> {
     let draft = results.draft()?;
-    match unpack(input, &draft.run) {
+    let checked = match unpack(input, &draft.run) {
+        Ok(()) => check(&draft.run),
         Err(cause) if cause.raw_os_error().is_some() => return Err(Error::writing(results.path())(cause)),
-        Err(cause) => return Ok(Err(cause.to_string())),
-        Ok(()) => {}
-    }
-    let is_live = draft.run.manifest().is_ok_and(|manifest| manifest.status == Status::Recording);
-    let mut manifest = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| check(&draft.run))) {
-        Ok(Ok(manifest)) if !is_live => manifest,
-        Ok(Err(Error::Damaged { file, cause, .. })) => return Ok(Err(format!("its {file} is damaged: {cause}"))),
-        Ok(Err(Error::TooNew { version, .. })) => {
-            return Ok(Err(format!("it has format version {version}, and needs a newer Fathom")));
-        }
-        _ => return Ok(Err("it does not hold a finished run".to_owned())),
+        // A later format version has tables that this release does not know.
+        Err(cause) => match draft.run.manifest() {
+            Err(Error::TooNew { version, .. }) => Err(needs_newer_release(version)),
+            _ => Err(cause.to_string()),
+        },
     };
-    if uuid::Uuid::parse_str(&manifest.uuid).is_err() || results.find(&manifest.uuid).is_ok() {
-        manifest.uuid = uuid::Uuid::new_v4().to_string();
-    }
-    // Its own name must not stand in for another run's name or UUID.
-    let is_plain = |name: &String| {
-        Results::check_name(name).is_ok() && uuid::Uuid::parse_str(name).is_err() && results.find(name).is_err()
+    let mut manifest = match checked {
+        Ok(manifest) => manifest,
+        Err(problem) => return Ok(Err(problem)),
     };
-    manifest.name = name.or(manifest.name.filter(is_plain));
+    // The run keeps its UUID and its name, unless they would hide another run's.
+    if Uuid::parse_str(&manifest.uuid).is_err() || results.find(&manifest.uuid).is_ok() {
+        manifest.uuid = Uuid::new_v4().to_string();
+    }
+    let is_free = |name: &String| {
+        Results::check_name(name).is_ok() && Uuid::parse_str(name).is_err() && results.find(name).is_err()
+    };
+    manifest.name = name.or(manifest.name.filter(is_free));
     manifest.provenance.labels.extend(labels.clone());
     draft.run.write_manifest(&manifest)?;
     results.adopt(draft).map(Ok)
+}
+
+/// Unpacks into the empty folder of `run`. No name in the bundle is ever used as a path.
+fn unpack(input: impl Read, run: &Run) -> io::Result<()> {
+    let allowed = allowed_files();
+    let mut remaining_bytes = MAX_BYTES;
+    fs::create_dir(run.tables_path())?;
+    File::create(run.log_path())?;
+    for entry in tar::Archive::new(input).entries()?.raw(true) {
+        let mut entry = entry?;
+        let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        let file = match allowed.iter().find(|file| name.strip_prefix(PREFIX) == Some(file)) {
+            Some(file) if entry.header().entry_type().is_file() => file,
+            _ => return Err(io::Error::other(format!("its entry `{name}` is no part of a run"))),
+        };
+        let size = entry.size();
+        if size > remaining_bytes || (file == MANIFEST_FILE && size > MAX_MANIFEST_BYTES) {
+            return Err(io::Error::other(format!("its entry `{name}` is beyond the limit on size")));
+        }
+        remaining_bytes -= size;
+        let copied = io::copy(&mut entry, &mut File::create(run.path().join(file))?)?;
+        if copied < size {
+            return Err(io::Error::other(format!("it ends in the middle of `{name}`")));
+        }
+    }
+    Ok(())
+}
+
+/// The manifest of an unpacked run, or what is wrong with the run.
+fn check(run: &Run) -> std::result::Result<Manifest, String> {
+    let is_recording = run.manifest().is_ok_and(|manifest| manifest.status == Status::Recording);
+    // The Parquet reader can panic on a malformed file.
+    match catch_unwind(AssertUnwindSafe(|| read_all_tables(run))) {
+        Ok(Ok(manifest)) if !is_recording => Ok(manifest),
+        Ok(Err(Error::Damaged { file, cause, .. })) => Err(format!("its {file} is damaged: {cause}")),
+        Ok(Err(Error::TooNew { version, .. })) => Err(needs_newer_release(version)),
+        _ => Err("it does not hold a finished run".to_owned()),
+    }
+}
+
+fn needs_newer_release(version: u64) -> String {
+    format!("it has format version {version}, and needs a newer Fathom")
+}
+
+/// A run that passes here cannot fail later.
+fn read_all_tables(run: &Run) -> Result<Manifest> {
+    unpacked_size::check(run)?;
+    let (snapshot, _) = Snapshot::open(run)?;
+    snapshot.waits()?;
+    snapshot.tasks()?;
+    snapshot.counters()?;
+    for_each_traced_table!(R => if snapshot.has_table::<R>() {
+        snapshot.traced::<R>()?;
+    });
+    run.totals(|_| false)?;
+    let all_columns: Vec<usize> = (0..Sample::columns().len()).collect();
+    for batch in snapshot.samples(&all_columns, 0, 1)? {
+        batch?;
+    }
+    // This covers any table that no line above reads.
+    run.verify()?;
+    run.manifest()
 }

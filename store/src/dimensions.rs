@@ -11,7 +11,7 @@ pub struct Dimensions {
     pub tasks: TaskTables,
 }
 
-/// Where the samples fell.
+/// Call stacks, and the code that they lead to.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CodeTables {
     pub modules: Vec<Module>,
@@ -24,7 +24,7 @@ pub struct CodeTables {
     pub generated: Vec<Code>,
 }
 
-/// Who was sampled, and when.
+/// The processes and threads that were sampled, and the marks on the run's timeline.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TaskTables {
     pub processes: Vec<Process>,
@@ -42,6 +42,7 @@ pub struct FirstRows {
 }
 
 impl FirstRows {
+    /// Those of the next segment, if this one's tables are `code`.
     pub(crate) fn after(self, code: &CodeTables) -> FirstRows {
         FirstRows {
             module: self.module + code.modules.len() as u32,
@@ -52,38 +53,41 @@ impl FirstRows {
     }
 }
 
-fn holds<R: Row>(run: &Run, rows: &[R], valid: impl Fn(u32, &R) -> bool) -> Result<()> {
-    match (0..).zip(rows).find(|(index, row)| !valid(*index, row)) {
+/// `is_valid` is given each row with its number.
+fn check_rows<R: Row>(run: &Run, rows: &[R], is_valid: impl Fn(u32, &R) -> bool) -> Result<()> {
+    match (0..).zip(rows).find(|(index, row)| !is_valid(*index, row)) {
         Some((index, _)) => Err(run.damaged(R::TABLE, format!("row {index} refers to a row that is not there"))),
         None => Ok(()),
     }
 }
 
-fn within<R>(id: u32, rows: &[R]) -> bool {
+fn is_row_of<R>(id: u32, rows: &[R]) -> bool {
     (id as usize) < rows.len()
 }
 
 impl CodeTables {
-    pub(crate) fn check(&self, run: &Run) -> Result<()> {
-        holds(run, &self.modules, |index, row| row.id == index)?;
-        holds(run, &self.locations, |index, row| row.id == index && within(row.module, &self.modules))?;
-        holds(run, &self.frames, |_, row| within(row.location, &self.locations))?;
-        holds(run, &self.sites, |index, row| row.id == index && within(row.stack, &self.stacks))?;
-        holds(run, &self.stacks, |index, row| {
-            row.id == index && row.parent.is_none_or(|id| id < index) && within(row.location, &self.locations)
+    pub(crate) fn check_ids(&self, run: &Run) -> Result<()> {
+        check_rows(run, &self.modules, |index, row| row.id == index)?;
+        check_rows(run, &self.locations, |index, row| row.id == index && is_row_of(row.module, &self.modules))?;
+        check_rows(run, &self.frames, |_, row| is_row_of(row.location, &self.locations))?;
+        check_rows(run, &self.sites, |index, row| row.id == index && is_row_of(row.stack, &self.stacks))?;
+        check_rows(run, &self.stacks, |index, row| {
+            row.id == index && row.parent.is_none_or(|id| id < index) && is_row_of(row.location, &self.locations)
         })
     }
 
     /// The locations that have no frame yet.
     pub fn nameless(&self) -> Vec<&Location> {
         let mut has_frame = vec![false; self.locations.len()];
-        self.frames.iter().for_each(|frame| has_frame[frame.location as usize] = true);
+        for frame in &self.frames {
+            has_frame[frame.location as usize] = true;
+        }
         self.locations.iter().filter(|location| !has_frame[location.id as usize]).collect()
     }
 
     /// Gives every location that lacks a frame its module and offset as one, and puts the frames in order.
     pub fn fill_frames(&mut self) {
-        let unnamed = |at: &Location| Frame::unnamed(at.id, &self.modules[at.module as usize], at.address);
+        let unnamed = |row: &Location| Frame::unnamed(row.id, &self.modules[row.module as usize], row.address);
         let missing: Vec<_> = self.nameless().into_iter().map(unnamed).collect();
         self.frames.extend(missing);
         self.frames.sort_by_key(|frame| (frame.location, frame.depth));
@@ -95,10 +99,17 @@ impl CodeTables {
         &rest[..rest.partition_point(|frame| frame.location == location)]
     }
 
+    /// Turns one segment's ids into those of the joined tables.
     pub fn shifted(mut self, first: FirstRows) -> CodeTables {
-        self.modules.iter_mut().for_each(|row| row.id += first.module);
-        self.frames.iter_mut().for_each(|row| row.location += first.location);
-        self.generated.iter_mut().for_each(|row| row.module += first.module);
+        for row in &mut self.modules {
+            row.id += first.module;
+        }
+        for row in &mut self.frames {
+            row.location += first.location;
+        }
+        for row in &mut self.generated {
+            row.module += first.module;
+        }
         for row in &mut self.locations {
             row.id += first.location;
             row.module += first.module;
@@ -126,8 +137,8 @@ impl CodeTables {
 }
 
 impl TaskTables {
-    pub(crate) fn check(&self, run: &Run) -> Result<()> {
-        holds(run, &self.processes, |index, row| row.id == index)?;
-        holds(run, &self.threads, |index, row| row.id == index && within(row.process, &self.processes))
+    pub(crate) fn check_ids(&self, run: &Run) -> Result<()> {
+        check_rows(run, &self.processes, |index, row| row.id == index)?;
+        check_rows(run, &self.threads, |index, row| row.id == index && is_row_of(row.process, &self.processes))
     }
 }

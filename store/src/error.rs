@@ -1,3 +1,5 @@
+//! The store's errors. Each message ends with what the user can do.
+
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -9,7 +11,7 @@ pub enum Error {
     Write { path: PathBuf, cause: io::Error },
     #[error("cannot read {}: {cause}. Check its permissions, or pass another folder with --results", path.display())]
     Read { path: PathBuf, cause: io::Error },
-    /// From an `Origin`, with the next step.
+    /// A failure of an `Origin`, such as a bucket. The text includes the fix.
     #[error("{0}")]
     Origin(String),
     #[error("runs cannot be made or changed in {0}. Do that in a folder, and then `fathom push RUN {0}`")]
@@ -23,9 +25,11 @@ pub enum Error {
     )]
     Damaged { run: String, file: String, cause: String },
     #[error("run {run} is another user's, as after recording with sudo. Use sudo, or `sudo chown -R $USER {}`", path.display())]
-    Foreign { run: String, path: PathBuf },
+    OtherOwner { run: String, path: PathBuf },
     #[error("run {run} has format version {version}, which is newer than this Fathom reads. Upgrade Fathom")]
     TooNew { run: String, version: u64 },
+    #[error("the table `{table}` was not recorded, as run {run} is from an earlier release. Record again")]
+    NotRecorded { run: String, table: &'static str },
     #[error("run {0} is still recording. End it first with `fathom control {0} stop`")]
     Live(String),
     #[error("run {0} is being pushed or changed by another command. Try again when that has ended")]
@@ -47,15 +51,17 @@ fn write_fix(cause: &io::Error) -> &'static str {
 }
 
 impl Error {
-    /// Whoever goes through all runs passes over one that another command has removed meanwhile.
+    /// Code that goes through all runs skips those with this error: another command has just removed them.
     pub fn is_unknown_run(&self) -> bool {
         matches!(self, Error::UnknownRun { .. })
     }
 
+    /// For `map_err`, after a failure to write `path`.
     pub fn writing(path: &Path) -> impl Fn(io::Error) -> Error {
         |cause| Error::Write { path: path.to_owned(), cause }
     }
 
+    /// For `map_err`, after a failure to read `path`.
     pub fn reading(path: &Path) -> impl Fn(io::Error) -> Error {
         |cause| Error::Read { path: path.to_owned(), cause }
     }

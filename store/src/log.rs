@@ -12,7 +12,7 @@ use crate::Run;
 /// Debug lines stop here, so that a run of days stays bounded.
 const MAX_DEBUG_BYTES: u64 = 8 << 20;
 
-/// A log that cannot be written costs only itself.
+/// Failures to write are ignored, so that they cannot end a recording.
 #[derive(Clone, Debug, Default)]
 pub struct Log {
     file: Option<Arc<File>>,
@@ -21,7 +21,8 @@ pub struct Log {
 
 impl Log {
     pub fn open(run: &Run, is_debug: bool) -> Log {
-        Log { file: File::options().append(true).create(true).open(run.log_path()).ok().map(Arc::new), is_debug }
+        let file = File::options().append(true).create(true).open(run.log_path());
+        Log { file: file.ok().map(Arc::new), is_debug }
     }
 
     pub fn info(&self, message: impl Display) {
@@ -43,6 +44,8 @@ impl Log {
         let Some(mut file) = self.file.as_deref() else { return };
         let now = chrono::Utc::now().format("%Y-%m-%dT%H:%M:%S%.3fZ");
         let line = format!("{now} {level:5} {}\n", printable(&message.to_string()));
-        let _ = file.write_all(line.as_bytes()).and_then(|()| file.sync_data());
+        if file.write_all(line.as_bytes()).is_ok() {
+            let _ = file.sync_data();
+        }
     }
 }

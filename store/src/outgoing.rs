@@ -1,6 +1,6 @@
 //! The files of a finished run as they leave the results folder, in a bundle or a push.
 //!
-//! Those that redaction changes are small, and are made in memory. The rest are read where they lie.
+//! The files that redaction changes are small, and are made in memory. The rest are read from the run's folder.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -9,11 +9,12 @@ use std::path::PathBuf;
 
 use fathom_schemas::manifest::Manifest;
 use fathom_schemas::rows::Row;
-use fathom_schemas::stored::{self, Mark, Process, Source, Thread};
+use fathom_schemas::stored::{Mark, Process, Source, Thread};
 
-use crate::parquet_tables::Published;
 use crate::redact::Redact;
-use crate::{CHECKSUMS_PART, Error, LOG_PARTS, MANIFEST_FILE, Result, Run, table_part};
+use crate::run::LOG_FILE;
+use crate::tables::PublishedTables;
+use crate::{CHECKSUMS_FILE, LOG_AND_OUTPUT_FILES, MANIFEST_FILE, Result, Run, table_file};
 
 /// A recorder's log stays far below this. An imported one may not.
 const MAX_LOG_BYTES: u64 = 64 << 20;
@@ -39,45 +40,47 @@ impl OutgoingFile {
 
 pub struct OutgoingRun {
     run: Run,
-    tables: Published,
+    tables: PublishedTables,
     pub manifest: Manifest,
     /// By their paths within a run's folder.
     files: BTreeMap<String, OutgoingFile>,
 }
 
 impl OutgoingRun {
-    /// All that can be read through `run`, which may be redacted.
+    /// Has all that can be read through `run`, which may be redacted.
     pub fn of(run: &Run) -> Result<OutgoingRun> {
         let mut outgoing = OutgoingRun {
             run: run.clone(),
             manifest: run.manifest()?,
-            tables: Published::open(run)?,
+            tables: PublishedTables::open(run)?,
             files: BTreeMap::new(),
         };
-        for (table, ..) in stored::all() {
-            outgoing.add_stored(&table_part(table))?;
+        for table in outgoing.tables.names() {
+            outgoing.add_stored_file(&table_file(table))?;
         }
         if run.is_redacted() {
-            outgoing.edit::<Process>(Redact::redact)?;
-            outgoing.edit::<Thread>(Redact::redact)?;
-            outgoing.edit::<Mark>(Redact::redact)?;
-            if run.part(LOG_PARTS[0])?.exists() {
-                outgoing.add(LOG_PARTS[0], run.redacted_log(MAX_LOG_BYTES)?.into_bytes());
+            outgoing.edit_table::<Process>(Redact::redact)?;
+            outgoing.edit_table::<Thread>(Redact::redact)?;
+            outgoing.edit_table::<Mark>(Redact::redact)?;
+            if run.local_file(LOG_FILE)?.exists() {
+                outgoing.add_from_memory(LOG_FILE, run.redacted_log(MAX_LOG_BYTES)?.into_bytes());
             }
         } else {
-            for part in LOG_PARTS {
-                outgoing.add_stored(part)?;
+            for name in LOG_AND_OUTPUT_FILES {
+                if run.local_file(name)?.exists() {
+                    outgoing.add_stored_file(name)?;
+                }
             }
         }
-        // A run that was removed meanwhile would seem only to lack some parts.
+        // A run that was removed meanwhile would seem only to lack some files.
         run.manifest()?;
-        outgoing.seal()
+        outgoing.with_current_metadata()
     }
 
     /// Leaves out its source text, command lines, log and output.
     pub fn without_source(mut self) -> Result<OutgoingRun> {
         let is_redacted = self.run.is_redacted();
-        self.edit::<Process>(|processes| {
+        self.edit_table::<Process>(|processes| {
             if is_redacted {
                 processes.redact();
             }
@@ -85,50 +88,47 @@ impl OutgoingRun {
                 process.command.clone_from(&process.name);
             }
         })?;
-        self.edit::<Source>(Vec::clear)?;
-        self.files.retain(|part, _| !LOG_PARTS.contains(&part.as_str()));
+        self.edit_table::<Source>(Vec::clear)?;
+        self.files.retain(|name, _| !LOG_AND_OUTPUT_FILES.contains(&name.as_str()));
         self.manifest = self.manifest.without_commands();
-        self.seal()
+        self.with_current_metadata()
     }
 
-    pub fn file(&self, part: &str) -> Option<&OutgoingFile> {
-        self.files.get(part)
+    pub fn file(&self, name: &str) -> Option<&OutgoingFile> {
+        self.files.get(name)
     }
 
     pub fn size_bytes(&self) -> u64 {
         self.files.values().map(|file| file.size_bytes).sum()
     }
 
-    fn add(&mut self, part: &str, bytes: Vec<u8>) {
+    fn add_from_memory(&mut self, name: &str, bytes: Vec<u8>) {
         let size_bytes = bytes.len() as u64;
-        self.files.insert(part.to_owned(), OutgoingFile { content: Content::Memory(bytes), size_bytes });
+        self.files.insert(name.to_owned(), OutgoingFile { content: Content::Memory(bytes), size_bytes });
     }
 
-    /// A file that the run lacks is passed over.
-    fn add_stored(&mut self, part: &str) -> Result<()> {
-        let path = self.run.part(part)?;
-        if path.exists() {
-            let size_bytes = path.metadata().map_err(Error::reading(&path))?.len();
-            self.files.insert(part.to_owned(), OutgoingFile { content: Content::File(path), size_bytes });
-        }
+    fn add_stored_file(&mut self, name: &str) -> Result<()> {
+        let path = self.run.local_file(name)?;
+        let size_bytes = path.metadata().map_err(|cause| self.run.unreadable(name, cause))?.len();
+        self.files.insert(name.to_owned(), OutgoingFile { content: Content::File(path), size_bytes });
         Ok(())
     }
 
     /// Replaces a table with its stored rows after `change`.
-    fn edit<R: Row>(&mut self, change: impl FnOnce(&mut Vec<R>)) -> Result<()> {
-        let mut rows = Published::open(&self.run)?.rows()?;
+    fn edit_table<R: Row>(&mut self, change: impl FnOnce(&mut Vec<R>)) -> Result<()> {
+        let mut rows = PublishedTables::open(&self.run)?.rows()?;
         change(&mut rows);
         let bytes = self.tables.encode_replacement(&rows)?;
-        self.add(&table_part(R::TABLE), bytes);
+        self.add_from_memory(&table_file(R::TABLE), bytes);
         Ok(())
     }
 
     /// Brings the manifest's file and the checksums up to date.
-    fn seal(mut self) -> Result<OutgoingRun> {
+    fn with_current_metadata(mut self) -> Result<OutgoingRun> {
         let manifest = serde_json::to_vec_pretty(&self.manifest);
         let manifest = manifest.map_err(|cause| self.run.damaged(MANIFEST_FILE, cause))?;
-        self.add(MANIFEST_FILE, manifest);
-        self.add(CHECKSUMS_PART, self.tables.checksums_file()?);
+        self.add_from_memory(MANIFEST_FILE, manifest);
+        self.add_from_memory(CHECKSUMS_FILE, self.tables.checksums_file()?);
         Ok(self)
     }
 }

@@ -11,8 +11,9 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 pub struct PendingFile {
     pub file: File,
     destination: PathBuf,
-    /// Its name before the rename. That is the same for each attempt, so the next one clears what a killed one left.
+    /// Its path before the rename. It depends only on the destination, so a retry clears what a killed writer left.
     temporary: PathBuf,
+    /// Whether the file is at `temporary`. One that was made with `O_TMPFILE` has no name at first.
     is_linked: bool,
 }
 

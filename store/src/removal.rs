@@ -1,6 +1,6 @@
 //! Removes runs, and what interrupted commands have left in a results folder.
 //!
-//! A run is first renamed out of sight, so it is whole or gone whenever its removal is interrupted.
+//! A run is first renamed to a hidden name, so it is whole or gone whenever its removal is interrupted.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -28,7 +28,7 @@ fn has_hidden_name(path: &Path, prefix: &str) -> bool {
 impl Run {
     /// Also revokes the shared links that include it.
     pub fn remove(&self) -> Result<()> {
-        let _no_writers = self.keep_writers_out()?;
+        let _lock = self.lock_against_writers()?;
         let results = Results::new(self.path().parent().unwrap_or(self.path()));
         if self.origin().is_none() {
             // Otherwise the rename would hide a folder that this user cannot empty.
@@ -51,10 +51,10 @@ impl Run {
     }
 
     /// Unlike `lock`, this makes no file, so it works on a full disk.
-    fn keep_writers_out(&self) -> Result<Option<File>> {
+    fn lock_against_writers(&self) -> Result<Option<File>> {
         let Ok(file) = File::open(self.path().join(LOCK_FILE)) else { return Ok(None) };
         match file.try_lock_shared() {
-            Err(TryLockError::WouldBlock) => Err(self.held()),
+            Err(TryLockError::WouldBlock) => Err(self.lock_held_error()),
             _ => Ok(Some(file)),
         }
     }
@@ -63,11 +63,15 @@ impl Run {
 impl Results {
     /// A link knows its runs by UUID, so it would open a run that came back with the same one.
     pub(crate) fn revoke_links_to(&self, uuid: &str) -> Result<()> {
-        for share in self.shares().iter().filter(|share| share.runs.iter().any(|run| run == uuid)) {
-            match self.revoke(&share.id) {
-                // Another command may have been first.
-                Err(error) if self.shares().contains(share) => return Err(error),
-                _ => {}
+        for share in self.shares() {
+            if !share.runs.iter().any(|run| run == uuid) {
+                continue;
+            }
+            // A failure does not matter if another command has just revoked the link.
+            if let Err(error) = self.revoke(&share.id)
+                && self.shares().contains(&share)
+            {
+                return Err(error);
             }
         }
         Ok(())
@@ -75,8 +79,8 @@ impl Results {
 
     /// Deletes what killed removals, imports and exports have left. What cannot be deleted stays for the next call.
     pub fn clear_leftovers(&self) {
-        let paths: Vec<PathBuf> =
-            fs::read_dir(self.path()).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        let Ok(entries) = fs::read_dir(self.path()) else { return };
+        let paths: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
         for path in paths {
             if has_hidden_name(&path, REMOVED_PREFIX) || self.is_abandoned_draft(&path) {
                 let _ = fs::remove_dir_all(path);
@@ -88,7 +92,7 @@ impl Results {
         if !has_hidden_name(path, DRAFT_PREFIX) {
             return false;
         }
-        // A new draft has no writer for a moment, during which its maker holds the counter.
+        // A new draft has no writer for a moment, during which its creator holds the lock on the run counter.
         let Ok(_counter) = self.lock_counter() else { return false };
         !Run::at(path.to_owned()).has_writer()
     }

@@ -23,7 +23,7 @@ pub struct Results {
     origin: Option<Arc<dyn Origin>>,
 }
 
-/// A run that is being made out of sight. Dropping it removes it.
+/// A run that is being made in a hidden folder. Dropping it removes it.
 pub struct Draft {
     pub run: Run,
     _lock: RecorderLock,
@@ -53,7 +53,10 @@ impl Results {
 
     /// Fails for a cache.
     pub fn ensure_local(&self) -> Result<()> {
-        self.origin.as_ref().map_or(Ok(()), |origin| Err(Error::ReadOnly(origin.address().to_owned())))
+        match &self.origin {
+            Some(origin) => Err(Error::ReadOnly(origin.address().to_owned())),
+            None => Ok(()),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -67,11 +70,10 @@ impl Results {
 
     fn open_counter(&self) -> Result<File> {
         self.ensure_local()?;
-        fs::create_dir_all(&self.path)
-            .and_then(|()| {
-                File::options().read(true).write(true).create(true).truncate(false).open(self.path.join(COUNTER_FILE))
-            })
-            .map_err(Error::writing(&self.path))
+        let unwritable = Error::writing(&self.path);
+        fs::create_dir_all(&self.path).map_err(&unwritable)?;
+        let path = self.path.join(COUNTER_FILE);
+        File::options().read(true).write(true).create(true).truncate(false).open(path).map_err(unwritable)
     }
 
     /// Nobody else makes a run or a draft while the file is held.
@@ -83,7 +85,9 @@ impl Results {
 
     /// The runs, oldest first. None is opened, so a damaged one hides no other.
     pub fn runs(&self) -> Result<Vec<Run>> {
-        self.origin.as_ref().map(|origin| origin.refresh()).transpose()?;
+        if let Some(origin) = &self.origin {
+            origin.refresh()?;
+        }
         let entries = match fs::read_dir(&self.path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.map_err(Error::reading(&self.path))?,
@@ -91,7 +95,7 @@ impl Results {
         let mut runs: Vec<Run> = entries
             .flatten()
             .filter(|entry| Run::number_in(&entry.file_name().to_string_lossy()).is_some() && entry.path().is_dir())
-            .map(|entry| Run::at(entry.path()).caching(self.origin.clone()))
+            .map(|entry| Run::at(entry.path()).with_origin(self.origin.clone()))
             .collect();
         runs.sort_by(|a, b| (a.number(), a.id()).cmp(&(b.number(), b.id())));
         Ok(runs)
@@ -103,9 +107,10 @@ impl Results {
         if name == "last" {
             return runs.pop().ok_or_else(|| Error::NoRuns(self.address().display().to_string()));
         }
-        let is_called =
+        let has_uuid_or_name =
             |run: &Run| run.manifest().is_ok_and(|found| found.uuid == name || found.name.as_deref() == Some(name));
-        match runs.iter().rposition(|run| run.id() == name).or_else(|| runs.iter().rposition(is_called)) {
+        let by_id = runs.iter().rposition(|run| run.id() == name);
+        match by_id.or_else(|| runs.iter().rposition(has_uuid_or_name)) {
             Some(index) => Ok(runs.swap_remove(index)),
             None => Err(Error::UnknownRun { name: name.to_owned(), results: self.address().display().to_string() }),
         }
@@ -134,20 +139,21 @@ impl Results {
         Err(Error::BadName { name: name.to_owned(), why })
     }
 
-    /// Clears what killed commands have left, too.
+    /// Starts a new draft, and first clears what killed commands have left.
     pub fn draft(&self) -> Result<Draft> {
         self.clear_leftovers();
         let _counter = self.lock_counter()?;
-        let (run, _lock) = self.private_folder(&hidden_name(DRAFT_PREFIX))?;
+        let (run, _lock) = self.create_private_folder(&hidden_name(DRAFT_PREFIX))?;
         Ok(Draft { run, _lock })
     }
 
-    /// Command lines and source text can be private.
-    fn private_folder(&self, name: &str) -> Result<(Run, RecorderLock)> {
+    /// Creates and locks a folder that only its owner can read, as command lines and source text can be private.
+    fn create_private_folder(&self, name: &str) -> Result<(Run, RecorderLock)> {
         let run = Run::at(self.path.join(name));
         let _ = fs::remove_dir_all(run.path());
         DirBuilder::new().mode(0o700).create(run.path()).map_err(Error::writing(&self.path))?;
-        run.lock().map(|lock| (run, lock))
+        let lock = run.lock()?;
+        Ok((run, lock))
     }
 
     /// Makes a finished draft the next run.
@@ -155,31 +161,32 @@ impl Results {
         let manifest = draft.run.manifest()?;
         // An earlier run with this UUID may have been deleted by hand, which left its links.
         self.revoke_links_to(&manifest.uuid)?;
-        let (_counter, path) = self.next_path(&manifest)?;
+        let counter = self.lock_counter()?;
+        let path = self.claim_next_path(&counter, &manifest)?;
         fs::rename(draft.run.path(), &path).map_err(Error::writing(&self.path))?;
         Ok(Run::at(path))
     }
 
     /// Makes the next run. It appears whole, with its manifest and already locked by its recorder.
     pub fn create(&self, manifest: &Manifest) -> Result<(Run, RecorderLock)> {
-        let (_counter, path) = self.next_path(manifest)?;
-        let (draft, lock) = self.private_folder(".new-run")?;
+        let counter = self.lock_counter()?;
+        let path = self.claim_next_path(&counter, manifest)?;
+        let (draft, lock) = self.create_private_folder(".new-run")?;
         draft.write_manifest(manifest)?;
         fs::rename(draft.path(), &path).map_err(Error::writing(&self.path))?;
         Ok((Run::at(path), lock))
     }
 
-    /// Nobody else makes a run while the file is held.
-    fn next_path(&self, manifest: &Manifest) -> Result<(File, PathBuf)> {
-        let failed = Error::writing(&self.path);
-        let mut counter = self.lock_counter()?;
+    /// Uses up a run number, and returns the path for that run. `counter` is from `lock_counter`.
+    fn claim_next_path(&self, mut counter: &File, manifest: &Manifest) -> Result<PathBuf> {
         let mut stored = String::new();
-        // A damaged counter is no reason to refuse a run: the folders give a floor.
+        // A damaged counter is no reason to refuse a run: the number is never below those of the existing runs.
         let _ = counter.read_to_string(&mut stored);
         let after_existing = self.runs()?.last().map_or(0, |run| run.number().saturating_add(1));
         let number = stored.trim().parse().unwrap_or(0).max(after_existing);
-        counter.write_all_at(format!("{:<10}\n", number.saturating_add(1)).as_bytes(), 0).map_err(&failed)?;
-        Ok((counter, self.path.join(Run::id_of(number, manifest.analysis))))
+        let next = format!("{:<10}\n", number.saturating_add(1));
+        counter.write_all_at(next.as_bytes(), 0).map_err(Error::writing(&self.path))?;
+        Ok(self.path.join(Run::id_of(number, manifest.analysis)))
     }
 }
 

@@ -1,23 +1,31 @@
-//! One run's folder: its manifest, its lock and the names of its parts.
+//! One run's folder: its manifest, its lock and the names of its files.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use fathom_schemas::manifest::{Analysis, FORMAT_VERSION, Manifest, Status};
 
 use crate::{Error, Origin, Result};
 
 pub const MANIFEST_FILE: &str = "manifest.json";
-/// The recorder's log, and the target's output, which most runs lack.
-pub const LOG_PARTS: [&str; 2] = ["log", "output"];
+/// The recorder's log.
+pub(crate) const LOG_FILE: &str = "log";
+/// The output of a target that had no terminal. Most runs lack it.
+const OUTPUT_FILE: &str = "output";
+pub const LOG_AND_OUTPUT_FILES: [&str; 2] = [LOG_FILE, OUTPUT_FILE];
 pub(crate) const LOCK_FILE: &str = "lock";
+const LOCK_ATTEMPTS: usize = 5;
+const LOCK_RETRY_DELAY: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Debug)]
 pub struct Run {
     id: String,
     path: PathBuf,
+    /// Where its files are fetched from, if its folder is only a cache.
     origin: Option<Arc<dyn Origin>>,
     is_redacted: bool,
 }
@@ -32,7 +40,7 @@ impl Run {
         Run { id, path, origin: None, is_redacted: false }
     }
 
-    pub(crate) fn caching(self, origin: Option<Arc<dyn Origin>>) -> Run {
+    pub(crate) fn with_origin(self, origin: Option<Arc<dyn Origin>>) -> Run {
         Run { origin, ..self }
     }
 
@@ -54,10 +62,14 @@ impl Run {
         self.origin.is_some()
     }
 
-    /// The path of one of its files, which is there unless the run lacks it.
-    pub fn part(&self, part: &str) -> Result<PathBuf> {
-        let path = self.path.join(part);
-        self.origin.as_ref().filter(|_| !path.exists()).map(|origin| origin.fetch(self, part)).transpose()?;
+    /// The path of one of its files, such as `tables/samples.parquet`. The file is fetched if a cache lacks it.
+    pub(crate) fn local_file(&self, file: &str) -> Result<PathBuf> {
+        let path = self.path.join(file);
+        if let Some(origin) = &self.origin
+            && !path.exists()
+        {
+            origin.fetch(self, file)?;
+        }
         Ok(path)
     }
 
@@ -75,7 +87,10 @@ impl Run {
         let rest = id.strip_prefix('r')?;
         let digits = rest.trim_end_matches(|c: char| c.is_ascii_lowercase());
         let is_id = digits.len() >= 3 && digits.len() < rest.len() && digits.bytes().all(|b| b.is_ascii_digit());
-        digits.parse().ok().filter(|&number| is_id && number < 1 << 31)
+        if !is_id {
+            return None;
+        }
+        digits.parse().ok().filter(|&number| number < 1 << 31)
     }
 
     pub fn id(&self) -> &str {
@@ -91,11 +106,11 @@ impl Run {
     }
 
     pub fn log_path(&self) -> PathBuf {
-        self.path.join(LOG_PARTS[0])
+        self.path.join(LOG_FILE)
     }
 
     pub fn output_path(&self) -> PathBuf {
-        self.path.join(LOG_PARTS[1])
+        self.path.join(OUTPUT_FILE)
     }
 
     pub fn journal_path(&self) -> PathBuf {
@@ -109,60 +124,79 @@ impl Run {
     /// An error for a file that is not as it should be. A run that has just been removed is not damaged, but unknown.
     pub fn damaged(&self, file: &str, cause: impl ToString) -> Error {
         let damaged = || Error::Damaged { run: self.id.clone(), file: file.to_owned(), cause: cause.to_string() };
-        self.removed().unwrap_or_else(damaged)
+        self.error_if_removed().unwrap_or_else(damaged)
     }
 
-    /// The error for a run whose folder has gone since it was found.
-    fn removed(&self) -> Option<Error> {
-        let results = self.path.parent()?.display().to_string();
-        matches!(self.path.try_exists(), Ok(false)).then(|| Error::UnknownRun { name: self.id.clone(), results })
+    pub(crate) fn not_recorded(&self, table: &'static str) -> Error {
+        Error::NotRecorded { run: self.id.clone(), table }
     }
 
+    /// An error for a file of the run that cannot be written.
     pub(crate) fn unwritable(&self, path: &Path, cause: io::Error) -> Error {
-        self.removed().or_else(|| self.foreign()).unwrap_or_else(|| Error::writing(path)(cause))
+        let better_reason = self.error_if_removed().or_else(|| self.error_if_another_users());
+        better_reason.unwrap_or_else(|| Error::writing(path)(cause))
     }
 
     /// An error for a file of the run that cannot be read. Only a lack of rights is not damage.
     pub(crate) fn unreadable(&self, file: &str, cause: io::Error) -> Error {
-        match cause.kind() {
-            io::ErrorKind::PermissionDenied => {
-                self.foreign().unwrap_or(Error::Read { path: self.path.join(file), cause })
-            }
-            _ => self.damaged(file, cause),
+        if cause.kind() != io::ErrorKind::PermissionDenied {
+            return self.damaged(file, cause);
         }
+        self.error_if_another_users().unwrap_or(Error::Read { path: self.path.join(file), cause })
     }
 
-    /// Why it is out of reach, if its folder is closed and has another owner than the folder of runs.
-    fn foreign(&self) -> Option<Error> {
-        let owner = |path: &Path| path.metadata().ok().map(|found| std::os::unix::fs::MetadataExt::uid(&found));
-        (owner(&self.path)? != owner(self.path.parent()?)? && fs::read_dir(&self.path).is_err())
-            .then(|| Error::Foreign { run: self.id.clone(), path: self.path.clone() })
+    /// Some if the run's folder has gone since it was found.
+    fn error_if_removed(&self) -> Option<Error> {
+        let results = self.path.parent()?.display().to_string();
+        let is_gone = matches!(self.path.try_exists(), Ok(false));
+        is_gone.then(|| Error::UnknownRun { name: self.id.clone(), results })
     }
 
+    /// Some if the run's folder cannot be listed, and has another owner than the results folder.
+    fn error_if_another_users(&self) -> Option<Error> {
+        let run_owner = self.path.metadata().ok()?.uid();
+        let results_owner = self.path.parent()?.metadata().ok()?.uid();
+        if run_owner == results_owner || fs::read_dir(&self.path).is_ok() {
+            return None;
+        }
+        Some(Error::OtherOwner { run: self.id.clone(), path: self.path.clone() })
+    }
+
+    /// Fails with `Error::TooNew` for a run of a later format version.
     pub fn manifest(&self) -> Result<Manifest> {
         let bytes = fs::read(self.path.join(MANIFEST_FILE)).map_err(|cause| self.unreadable(MANIFEST_FILE, cause))?;
-        let manifest = serde_json::from_slice::<Manifest>(&bytes);
-        let version = match &manifest {
+        let parsed = serde_json::from_slice::<Manifest>(&bytes);
+        let version = match &parsed {
             Ok(manifest) => Some(manifest.format_version.into()),
-            Err(_) => serde_json::from_slice::<serde_json::Value>(&bytes)
-                .ok()
-                .and_then(|json| json["format_version"].as_u64()),
+            Err(_) => version_of_unknown_manifest(&bytes),
         };
-        match version {
-            Some(version) if version > u64::from(FORMAT_VERSION) => {
-                Err(Error::TooNew { run: self.id.clone(), version })
-            }
-            _ => manifest.map(|manifest| self.shown(manifest)).map_err(|cause| self.damaged(MANIFEST_FILE, cause)),
+        if let Some(version) = version
+            && version > u64::from(FORMAT_VERSION)
+        {
+            return Err(Error::TooNew { run: self.id.clone(), version });
         }
+        let mut manifest = parsed.map_err(|cause| self.damaged(MANIFEST_FILE, cause))?;
+        if manifest.format_version < FORMAT_VERSION {
+            // Finalization raises `format_version`, but cannot add what was never recorded.
+            manifest.original_format_version.get_or_insert(manifest.format_version);
+        }
+        Ok(self.redact_if_required(manifest))
     }
 
-    pub fn manifest_time(&self) -> Option<std::time::SystemTime> {
+    /// The format version that the run was recorded in. One that has no manifest yet is being made by this release.
+    pub(crate) fn recorded_version(&self) -> u32 {
+        self.manifest().map_or(FORMAT_VERSION, |manifest| manifest.recorded_version())
+    }
+
+    /// When the manifest was last written.
+    pub fn manifest_time(&self) -> Option<SystemTime> {
         self.path.join(MANIFEST_FILE).metadata().and_then(|found| found.modified()).ok()
     }
 
     /// Replaces the manifest in one step.
     pub fn write_manifest(&self, manifest: &Manifest) -> Result<()> {
-        let (draft, path) = (self.path.join("manifest.new"), self.path.join(MANIFEST_FILE));
+        let draft = self.path.join("manifest.new");
+        let path = self.path.join(MANIFEST_FILE);
         let write = || {
             let mut file = File::create(&draft)?;
             file.write_all(&serde_json::to_vec_pretty(manifest)?)?;
@@ -181,21 +215,23 @@ impl Run {
         let file =
             File::options().append(true).create(true).open(&path).map_err(|cause| self.unwritable(&path, cause))?;
         // A reader's probe holds the lock for an instant, so one refusal proves nothing.
-        for _ in 0..5 {
+        for _ in 0..LOCK_ATTEMPTS {
             match file.try_lock() {
                 Ok(()) => return Ok(RecorderLock(file)),
-                Err(TryLockError::WouldBlock) => std::thread::sleep(std::time::Duration::from_millis(2)),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_RETRY_DELAY),
                 Err(TryLockError::Error(cause)) => return Err(Error::Write { path, cause }),
             }
         }
-        Err(self.held())
+        Err(self.lock_held_error())
     }
 
-    pub(crate) fn held(&self) -> Error {
+    /// Says who holds the run's lock: its recorder, or another command.
+    pub(crate) fn lock_held_error(&self) -> Error {
         let has_ended = self.manifest().is_ok_and(|manifest| manifest.status != Status::Recording);
         if has_ended { Error::Busy(self.id.clone()) } else { Error::Live(self.id.clone()) }
     }
 
+    /// Whether a process holds the run's lock.
     pub fn has_writer(&self) -> bool {
         File::open(self.path.join(LOCK_FILE))
             .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
@@ -205,12 +241,13 @@ impl Run {
         if let Some(origin) = &self.origin {
             return origin.size_bytes(self);
         }
-        [self.path.clone(), self.tables_path(), self.journal_path()]
-            .iter()
-            .flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten())
-            .filter_map(|entry| entry.metadata().ok().filter(fs::Metadata::is_file))
-            .map(|metadata| metadata.len())
-            .sum()
+        let mut size_bytes = 0;
+        for folder in [self.path.clone(), self.tables_path(), self.journal_path()] {
+            let Ok(entries) = fs::read_dir(folder) else { continue };
+            let files = entries.flatten().filter_map(|entry| entry.metadata().ok()).filter(fs::Metadata::is_file);
+            size_bytes += files.map(|file| file.len()).sum::<u64>();
+        }
+        size_bytes
     }
 
     /// The recorder's log, then the output of a target that had no terminal: the last `limit` bytes of each.
@@ -218,15 +255,11 @@ impl Run {
         if self.is_redacted {
             return self.redacted_log(limit);
         }
-        let tail = |path: PathBuf| {
-            let (mut file, mut bytes) = (File::open(path)?, Vec::new());
-            file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(limit)))?;
-            file.take(limit).read_to_end(&mut bytes)?;
-            Ok(String::from_utf8_lossy(&bytes).into_owned())
-        };
-        let [log, output] = LOG_PARTS.map(|part| self.part(part));
-        let log = tail(log?).map_err(|cause| self.unreadable(LOG_PARTS[0], cause))?;
-        Ok(tail(output?).map_or(log.clone(), |output| format!("{log}\nOutput\n\n{output}")))
+        let log = read_tail(&self.local_file(LOG_FILE)?, limit).map_err(|cause| self.unreadable(LOG_FILE, cause))?;
+        match read_tail(&self.local_file(OUTPUT_FILE)?, limit) {
+            Ok(output) => Ok(format!("{log}\nOutput\n\n{output}")),
+            Err(_) => Ok(log),
+        }
     }
 
     /// Changes the manifest of a run that is not recording.
@@ -236,4 +269,18 @@ impl Run {
         change(&mut manifest);
         self.write_manifest(&manifest)
     }
+}
+
+/// The `format_version` of a manifest that this release cannot parse.
+fn version_of_unknown_manifest(bytes: &[u8]) -> Option<u64> {
+    serde_json::from_slice::<serde_json::Value>(bytes).ok()?["format_version"].as_u64()
+}
+
+/// The last `limit` bytes of a file.
+fn read_tail(path: &Path, limit: u64) -> io::Result<String> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(limit)))?;
+    let mut bytes = Vec::new();
+    file.take(limit).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -1,4 +1,5 @@
-//! A run's tables, read the same way from Parquet and from a journal, and checked at the door.
+//! An opened run. Its tables are read the same way from Parquet and from a journal, and their ids are checked here, so
+//! that later code can use them as indexes.
 
 use std::panic::resume_unwind;
 use std::sync::Arc;
@@ -8,19 +9,29 @@ use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{UInt8Type, UInt32Type};
 use fathom_schemas::manifest::{Manifest, Status};
-use fathom_schemas::rows::Row;
-use fathom_schemas::stored::{self, Reading, Sample, StackState, TaskSpan, Wait};
+use fathom_schemas::rows::{Row, TableDefinition};
+use fathom_schemas::stored::{Code, Reading, Sample, Source, StackState, TaskSpan, Wait};
 
 use crate::journal::{Journal, Traced};
-use crate::parquet_tables::Published;
-use crate::{CodeTables, Dimensions, Result, Run, TaskTables};
+use crate::tables::PublishedTables;
+use crate::{CodeTables, Dimensions, MANIFEST_FILE, NotRecorded, Result, Run, TaskTables};
 
 pub type SampleBatches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
+/// Where a run's rows are.
 #[derive(Clone, Debug)]
-enum Source {
+enum Storage {
     Journal(Arc<Journal>),
-    Published(Arc<Published>),
+    Published(Arc<PublishedTables>),
+}
+
+impl Storage {
+    fn has(&self, table: &TableDefinition, manifest: &Manifest) -> bool {
+        match self {
+            Storage::Journal(_) => table.since <= manifest.recorded_version(),
+            Storage::Published(tables) => tables.has(table),
+        }
+    }
 }
 
 /// A run as it was when it was opened.
@@ -28,208 +39,230 @@ enum Source {
 pub struct Snapshot {
     pub run: Run,
     pub manifest: Manifest,
-    source: Source,
-    stacks: usize,
-    sites: usize,
-    threads: usize,
+    pub not_recorded: NotRecorded,
+    storage: Storage,
+    stack_count: usize,
+    site_count: usize,
+    thread_count: usize,
 }
 
 impl Snapshot {
     /// Opens a run in any state. Every location in the dimensions has at least one frame.
     pub fn open(run: &Run) -> Result<(Snapshot, Dimensions)> {
         let mut manifest = run.manifest()?;
-        let mut from_journal = None;
+        let mut opened_journal = None;
         if manifest.status == Status::Recording {
-            from_journal = Some(Journal::open(run)?);
+            opened_journal = Some(Journal::open(run)?);
             let has_writer = run.has_writer();
-            // It may have been published, and its journal deleted, while that was being read.
+            // The run may have been published, and its journal deleted, while that was being read.
             manifest = run.manifest()?;
             match manifest.status {
                 Status::Recording if !has_writer => manifest.status = Status::Recovered,
                 Status::Recording => {}
-                Status::Complete | Status::Recovered => from_journal = None,
+                Status::Complete | Status::Recovered => opened_journal = None,
             }
         }
-        let (source, mut dimensions) = match from_journal {
+        let (storage, mut dimensions) = match opened_journal {
             Some((journal, dimensions)) => {
                 manifest.tally = journal.tally_over(manifest.tally);
-                (Source::Journal(Arc::new(journal)), dimensions)
+                (Storage::Journal(Arc::new(journal)), dimensions)
             }
             None => {
-                let tables = Published::open(run)?;
-                let dimensions = read_checked(&tables)?;
-                (Source::Published(Arc::new(tables)), dimensions)
+                let tables = PublishedTables::open(run)?;
+                let dimensions = read_dimensions(&tables)?;
+                (Storage::Published(Arc::new(tables)), dimensions)
             }
         };
-        dimensions.code.check(run)?;
-        dimensions.tasks.check(run)?;
+        dimensions.code.check_ids(run)?;
+        dimensions.tasks.check_ids(run)?;
         dimensions.code.fill_frames();
-        dimensions.tasks = run.shown(dimensions.tasks);
-        // A journal has diagnostics of its own.
-        let manifest = run.shown(manifest);
-        if manifest.sampling.default_event >= manifest.sampling.events.len() {
-            return Err(run.damaged("manifest.json", "it lists no event"));
+        dimensions.tasks = run.redact_if_required(dimensions.tasks);
+        // The diagnostics that came from a journal have not been redacted yet.
+        let mut manifest = run.redact_if_required(manifest);
+        if manifest.default_event().is_none() {
+            return Err(run.damaged(MANIFEST_FILE, "it lists no event"));
         }
-        let (stacks, threads) = (dimensions.code.stacks.len(), dimensions.tasks.threads.len());
-        let sites = dimensions.code.sites.len();
-        Ok((Snapshot { run: run.clone(), manifest, source, stacks, sites, threads }, dimensions))
+        let not_recorded = NotRecorded::new(manifest.recorded_version(), |table| storage.has(table, &manifest));
+        not_recorded.report_in(&mut manifest.tally.diagnostics);
+        let snapshot = Snapshot {
+            run: run.clone(),
+            manifest,
+            not_recorded,
+            storage,
+            stack_count: dimensions.code.stacks.len(),
+            site_count: dimensions.code.sites.len(),
+            thread_count: dimensions.tasks.threads.len(),
+        };
+        Ok((snapshot, dimensions))
     }
 
-    /// The manifest as `open` gives it, without reading the tables. It notices only the plainest damage.
+    /// The manifest with the status and tally that `open` gives, without reading the tables. It notices only the
+    /// plainest damage.
     pub fn glance(run: &Run) -> Result<Manifest> {
         let mut manifest = run.manifest()?;
         if manifest.status != Status::Recording {
-            return Published::glance(run).map(|()| manifest);
+            PublishedTables::check_quickly(run)?;
+            return Ok(manifest);
         }
-        manifest.tally = Journal::scan(run, |_| Ok(()))?.0.tally_over(manifest.tally);
-        if !run.has_writer() {
-            // It may have been published just now.
-            return Ok(Some(run.manifest()?)
-                .filter(|now| now.status != Status::Recording)
-                .unwrap_or(Manifest { status: Status::Recovered, ..manifest }));
+        let (journal, _) = Journal::scan(run, |_| Ok(()))?;
+        manifest.tally = journal.tally_over(manifest.tally);
+        if run.has_writer() {
+            return Ok(manifest);
         }
-        Ok(manifest)
+        // The writer may have published the run and left just now.
+        let latest = run.manifest()?;
+        if latest.status != Status::Recording {
+            return Ok(latest);
+        }
+        Ok(Manifest { status: Status::Recovered, ..manifest })
+    }
+
+    /// False if the run is older than the table. Reading it then fails with `Error::NotRecorded`.
+    pub fn has_table<R: Row>(&self) -> bool {
+        self.storage.has(&TableDefinition::of::<R>(), &self.manifest)
+    }
+
+    /// A whole table, unchecked. `from_journal` gives its rows while the run has no Parquet files.
+    fn rows<R: Row>(&self, from_journal: impl FnOnce(&Journal) -> Vec<R>) -> Result<Vec<R>> {
+        if !self.has_table::<R>() {
+            return Err(self.run.not_recorded(R::TABLE));
+        }
+        match &self.storage {
+            Storage::Published(tables) => tables.rows(),
+            Storage::Journal(journal) => Ok(from_journal(journal)),
+        }
     }
 
     /// A table that only finalization writes; empty until then.
     pub fn published_rows<R: Row>(&self) -> Result<Vec<R>> {
-        match &self.source {
-            Source::Published(tables) => tables.rows(),
-            Source::Journal(_) => Ok(Vec::new()),
-        }
+        self.rows(|_| Vec::new())
     }
 
     /// Every wait. Their ids and times are valid.
     pub fn waits(&self) -> Result<Vec<Wait>> {
-        let waits = match &self.source {
-            Source::Published(tables) => tables.rows()?,
-            Source::Journal(journal) => journal.waits().flatten().collect(),
-        };
-        let is_valid = |wait: &Wait| {
-            (wait.site as usize) < self.sites
-                && (wait.thread as usize) < self.threads
-                && wait.start_ns >= 0
-                && wait.start_ns.checked_add(wait.duration_ns).is_some()
-                && (0..=wait.duration_ns).contains(&wait.ready_ns.unwrap_or(0))
-        };
-        match waits.iter().position(|wait| !is_valid(wait)) {
-            Some(row) => {
-                Err(self.run.damaged(Wait::TABLE, format!("row {row} has an impossible site, thread or time")))
+        let waits = self.rows(|journal| journal.waits().flatten().collect())?;
+        for (index, wait) in waits.iter().enumerate() {
+            let is_valid = (wait.site as usize) < self.site_count
+                && (wait.thread as usize) < self.thread_count
+                && is_valid_span(wait.start_ns, wait.duration_ns)
+                && (0..=wait.duration_ns).contains(&wait.ready_ns.unwrap_or(0));
+            if !is_valid {
+                return Err(self.impossible_row::<Wait>(index, "site, thread or time"));
             }
-            None => Ok(waits),
         }
+        Ok(waits)
     }
 
     /// Every task and frame. Their threads and times are valid.
     pub fn tasks(&self) -> Result<Vec<TaskSpan>> {
-        let tasks: Vec<TaskSpan> = match &self.source {
-            Source::Published(tables) => tables.rows()?,
-            Source::Journal(journal) => journal.tasks().flatten().collect(),
-        };
-        let is_valid = |task: &TaskSpan| {
-            (task.thread as usize) < self.threads
-                && task.start_ns.min(task.duration_ns) >= 0
-                && task.start_ns.checked_add(task.duration_ns).is_some()
-        };
-        match tasks.iter().position(|task| !is_valid(task)) {
-            Some(row) => Err(self.run.damaged(TaskSpan::TABLE, format!("row {row} has an impossible thread or time"))),
-            None => Ok(tasks),
+        let tasks = self.rows(|journal| journal.tasks().flatten().collect())?;
+        for (index, task) in tasks.iter().enumerate() {
+            let is_valid = (task.thread as usize) < self.thread_count && is_valid_span(task.start_ns, task.duration_ns);
+            if !is_valid {
+                return Err(self.impossible_row::<TaskSpan>(index, "thread or time"));
+            }
         }
+        Ok(tasks)
     }
 
     /// Every allocation, access or piece of GPU work. Their ids and numbers are valid.
     pub fn traced<R: Traced>(&self) -> Result<Vec<R>> {
-        let mut rows: Vec<R> = match &self.source {
-            Source::Published(tables) => tables.rows()?,
-            Source::Journal(journal) => journal.traced().flatten().collect(),
-        };
-        let is_valid = |row: &mut R| {
-            let (_, &mut thread, &mut stack) = row.place();
-            (thread as usize) < self.threads && (stack as usize) < self.stacks && row.is_sound()
-        };
-        match rows.iter_mut().position(|row| !is_valid(row)) {
-            Some(row) => {
-                Err(self.run.damaged(R::TABLE, format!("row {row} has an impossible thread, stack or number")))
+        let mut rows = self.rows(|journal| journal.traced::<R>().flatten().collect())?;
+        for (index, row) in rows.iter_mut().enumerate() {
+            let ids = row.ids_mut();
+            let has_valid_ids = (*ids.thread as usize) < self.thread_count && (*ids.stack as usize) < self.stack_count;
+            if !has_valid_ids || !row.has_valid_numbers() {
+                return Err(self.impossible_row::<R>(index, "thread, stack or number"));
             }
-            None => Ok(rows),
         }
+        Ok(rows)
+    }
+
+    fn impossible_row<R: Row>(&self, index: usize, fields: &str) -> crate::Error {
+        self.run.damaged(R::TABLE, format!("row {index} has an impossible {fields}"))
     }
 
     pub fn counters(&self) -> Result<Vec<Reading>> {
-        match &self.source {
-            Source::Published(tables) => tables.rows(),
-            Source::Journal(journal) => Ok(journal.counters().flatten().collect()),
-        }
+        self.rows(|journal| journal.counters().flatten().collect())
     }
 
-    /// One of `parts` shares of the samples, with the given columns (in rising order). Their ids are valid.
-    pub fn samples(&self, columns: &[usize], part: usize, parts: usize) -> Result<SampleBatches> {
-        let batches: Box<dyn Iterator<Item = _> + Send> = match &self.source {
-            Source::Published(tables) => Box::new(tables.reader::<Sample>(columns, part, parts)?),
-            Source::Journal(_) if part > 0 => Box::new(std::iter::empty()),
-            Source::Journal(journal) => {
+    /// One of `partitions` shares of the samples. `columns` are indexes into `Sample::columns()`. Their ids are valid.
+    pub fn samples(&self, columns: &[usize], partition: usize, partitions: usize) -> Result<SampleBatches> {
+        let batches: Box<dyn Iterator<Item = _> + Send> = match &self.storage {
+            Storage::Published(tables) => Box::new(tables.read_partition::<Sample>(columns, partition, partitions)?),
+            Storage::Journal(_) if partition > 0 => Box::new(std::iter::empty()),
+            Storage::Journal(journal) => {
                 let columns = columns.to_vec();
                 Box::new(journal.samples().map(move |rows| Sample::to_batch(&rows)?.project(&columns)))
             }
         };
         let run = self.run.clone();
-        let limits = [
-            ("stack", self.stacks),
-            ("full_stack", self.stacks),
-            ("thread", self.threads),
+        let id_limits = [
+            ("stack", self.stack_count),
+            ("full_stack", self.stack_count),
+            ("thread", self.thread_count),
             ("event", self.manifest.sampling.events.len()),
             ("state", StackState::NAMES.len()),
         ];
         Ok(Box::new(batches.map(move |batch| {
             let batch = batch.map_err(|cause| run.damaged(Sample::TABLE, cause))?;
-            match limits.iter().find(|(column, limit)| largest(&batch, column).is_some_and(|id| id >= *limit)) {
-                Some((column, _)) => Err(run.damaged(Sample::TABLE, format!("a sample's {column} is not there"))),
-                None => Ok(batch),
+            for (column, limit) in id_limits {
+                if max_id(&batch, column).is_some_and(|id| id >= limit) {
+                    return Err(run.damaged(Sample::TABLE, format!("a sample's {column} is not there")));
+                }
             }
+            Ok(batch)
         })))
     }
 }
 
-/// Reads the dimensions, and checks the other tables. The large files take a thread each.
-fn read_checked(tables: &Published) -> Result<Dimensions> {
+fn is_valid_span(start_ns: i64, duration_ns: i64) -> bool {
+    start_ns >= 0 && duration_ns >= 0 && start_ns.checked_add(duration_ns).is_some()
+}
+
+/// Also verifies the checksums of the samples, source text and machine code. The two largest files take a thread each.
+fn read_dimensions(tables: &PublishedTables) -> Result<Dimensions> {
     std::thread::scope(|scope| {
-        let (stacks, samples) = (beside(scope, || tables.rows()), beside(scope, || tables.verify(Sample::TABLE)));
-        let (modules, locations, frames) = (tables.rows()?, tables.rows()?, tables.rows()?);
+        let join_stacks = spawn_or_defer(scope, || tables.rows());
+        let join_samples_check = spawn_or_defer(scope, || tables.verify(Sample::TABLE));
+        let modules = tables.rows()?;
+        let locations = tables.rows()?;
+        let frames = tables.rows()?;
         let tasks = TaskTables { processes: tables.rows()?, threads: tables.rows()?, marks: tables.rows()? };
-        tables.verify(stored::Source::TABLE).and(tables.verify(stored::Code::TABLE)).and(samples())?;
-        Ok(Dimensions {
-            code: CodeTables {
-                modules,
-                locations,
-                frames,
-                stacks: stacks()?,
-                sites: tables.rows()?,
-                generated: Vec::new(),
-            },
-            tasks,
-        })
+        tables.verify(Source::TABLE)?;
+        tables.verify(Code::TABLE)?;
+        join_samples_check()?;
+        let stacks = join_stacks()?;
+        let sites = tables.rows()?;
+        let code = CodeTables { modules, locations, frames, stacks, sites, generated: Vec::new() };
+        Ok(Dimensions { code, tasks })
     })
 }
 
-/// Begins `work` on another thread, and returns what waits for it. Where threads have run out, that does the work.
-fn beside<'scope, T: Send + 'scope>(
+/// Begins `work` on another thread, and returns a function that waits for its result. If no thread can be started, that
+/// function does the work.
+fn spawn_or_defer<'scope, T: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
     work: impl Fn() -> T + Copy + Send + 'scope,
 ) -> impl FnOnce() -> T {
     let thread = std::thread::Builder::new().spawn_scoped(scope, work);
-    move || thread.map_or_else(|_| work(), |thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
-}
-
-fn largest(batch: &RecordBatch, column: &str) -> Option<usize> {
-    let array = batch.column_by_name(column)?;
-    match array.as_primitive_opt::<UInt32Type>() {
-        Some(ids) if array.null_count() > 0 => ids.iter().flatten().max().map(|id| id as usize),
-        Some(ids) => largest_of(ids.values()).map(|id| id as usize),
-        None => largest_of(array.as_primitive_opt::<UInt8Type>()?.values()).map(usize::from),
+    move || match thread {
+        Ok(thread) => thread.join().unwrap_or_else(|panic| resume_unwind(panic)),
+        Err(_) => work(),
     }
 }
 
-/// Unlike `Iterator::max`, this fold is vectorised.
-fn largest_of<T: Copy + Ord>(values: &[T]) -> Option<T> {
-    Some(values.iter().fold(*values.first()?, |most, &value| most.max(value)))
+/// None if the batch lacks the column, or has no value in it.
+fn max_id(batch: &RecordBatch, column: &str) -> Option<usize> {
+    let array = batch.column_by_name(column)?;
+    match array.as_primitive_opt::<UInt32Type>() {
+        Some(ids) if array.null_count() > 0 => ids.iter().flatten().max().map(|id| id as usize),
+        Some(ids) => vectorized_max(ids.values()).map(|id| id as usize),
+        None => vectorized_max(array.as_primitive_opt::<UInt8Type>()?.values()).map(usize::from),
+    }
+}
+
+/// The compiler vectorizes this fold, and not `Iterator::max`.
+fn vectorized_max<T: Copy + Ord>(values: &[T]) -> Option<T> {
+    Some(values.iter().fold(*values.first()?, |max, &value| max.max(value)))
 }

@@ -1,5 +1,6 @@
 //! Each function's self and total weight, stored so that a history of many runs need not open them.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
@@ -8,223 +9,333 @@ use fathom_schemas::rows::Row;
 use fathom_schemas::stored::{Frame, Location, Module, Sample, Stack, Total};
 use rustc_hash::FxHashMap;
 
-use crate::parquet_tables::{Published, may_hold};
+use crate::tables::{PublishedTables, may_hold_ids};
 use crate::{Result, Run, Staging};
 
+/// In place of a node's index: there is no parent, child or sibling.
 const NONE: u32 = u32::MAX;
-/// Stacks are added up in blocks of at least this many, as the recorder that does it is held to little memory.
+/// Stacks are added up in blocks of at least this many, as the recorder that does it must use little memory.
 const BLOCK_STACKS: u32 = 1 << 18;
 
-/// A stack's parent and location.
-type Node = (u32, u32);
-
-fn parent_of(stack: &Stack) -> Option<u32> {
-    stack.parent.filter(|&parent| parent < stack.id)
-}
-
-/// Where the stacks can be cut so that each is in its parent's block, as between a journal's segments.
-fn block_ends(staging: &Staging, least: u32) -> Result<Vec<u32>> {
-    let (mut cuts, mut count) = (Vec::new(), 0);
-    staging.each(|stack: Stack| {
-        count = stack.id + 1;
-        match parent_of(&stack) {
-            Some(parent) => cuts.truncate(cuts.partition_point(|&cut| cut <= parent)),
-            None => cuts.push(stack.id),
-        }
-    })?;
-    cuts.dedup_by(|cut, before| *cut - *before < least);
-    Ok(cuts.into_iter().skip(1).chain([count]).collect())
-}
-
-fn weights_of(staging: &Staging, event: usize, ids: Range<u32>) -> Result<Vec<i64>> {
-    let mut sums = vec![0i64; ids.len()];
-    let is_wanted = |group: &_| may_hold(group, "stack", &ids);
-    staging.batches::<Sample>(&["event", "weight", "stack"], is_wanted, |batch| {
-        let events = batch.column(0).as_primitive::<UInt8Type>().values();
-        let weights = batch.column(1).as_primitive::<Int64Type>().values();
-        let stacks = batch.column(2).as_primitive::<UInt32Type>().values();
-        for row in (0..batch.num_rows()).filter(|&row| usize::from(events[row]) == event) {
-            if let Some(sum) = sums.get_mut(stacks[row].wrapping_sub(ids.start) as usize) {
-                *sum = sum.saturating_add(weights[row]);
-            }
-        }
-        Ok(())
-    })?;
-    Ok(sums)
-}
-
-#[derive(Default)]
-struct Sums {
-    totals: Vec<Total>,
-    /// Each location with one of its functions, innermost first.
-    frames: Vec<(u32, u32)>,
-}
-
-impl Sums {
-    fn new(staging: &Staging) -> Result<Sums> {
-        let (mut sums, mut modules, mut module_at) = (Sums::default(), Vec::new(), Vec::new());
-        staging.each(|module: Module| modules.push(module))?;
-        staging.each(|location: Location| module_at.push(location.module))?;
-        let mut ids = FxHashMap::default();
-        staging.each(|frame: Frame| {
-            let module = module_at.get(frame.location as usize).and_then(|&module| modules.get(module as usize));
-            let defined_in = module.and_then(|module| frame.defining_file(module)).map(str::to_owned);
-            let key =
-                (module.map(|module| &module.name), frame.function, defined_in, frame.defined_at, frame.parameters);
-            let next = ids.len() as u32;
-            sums.frames.push((frame.location, *ids.entry(key).or_insert(next)));
-        })?;
-        sums.frames.sort_by_key(|&(location, _)| location);
-        sums.totals.resize(ids.len(), Total::default());
-        for ((module, function, defined_in, defined_at, parameters), id) in ids {
-            let module = module.cloned().unwrap_or_default();
-            sums.totals[id as usize] =
-                Total { function, module, defined_in, defined_at, parameters, ..Total::default() };
-        }
-        Ok(sums)
-    }
-
-    /// Parents are places in `stacks`.
-    fn add(&mut self, stacks: &[Node], mut weights: Vec<i64>) {
-        let Sums { totals, frames } = self;
-        let functions = |stack: u32| {
-            let location = stacks[stack as usize].1;
-            let from = &frames[frames.partition_point(|frame| frame.0 < location)..];
-            from.iter().take_while(move |frame| frame.0 == location).map(|frame| frame.1 as usize)
-        };
-        let (mut first_child, mut sibling, mut first_root) = (vec![NONE; stacks.len()], vec![NONE; stacks.len()], NONE);
-        for (stack, &(parent, _)) in stacks.iter().enumerate().rev() {
-            let first = first_child.get_mut(parent as usize).unwrap_or(&mut first_root);
-            sibling[stack] = std::mem::replace(first, stack as u32);
-        }
-        // A weight goes to a function when the walk leaves the outermost of its frames.
-        let (mut open, mut next, mut current) = (vec![0u32; totals.len()], first_root, NONE);
-        while next != NONE || current != NONE {
-            if next != NONE {
-                functions(next).for_each(|function| open[function] += 1);
-                if let Some(own) = functions(next).next().map(|function| &mut totals[function].self_weight) {
-                    *own = own.saturating_add(weights[next as usize]);
-                }
-                (current, next) = (next, first_child[next as usize]);
-                continue;
-            }
-            let (weight, parent) = (weights[current as usize], stacks[current as usize].0);
-            for function in functions(current) {
-                open[function] -= 1;
-                let total = &mut totals[function].total_weight;
-                *total = total.saturating_add(if open[function] == 0 { weight } else { 0 });
-            }
-            weights.get_mut(parent as usize).into_iter().for_each(|sum| *sum = sum.saturating_add(weight));
-            (current, next) = (parent, sibling[current as usize]);
-        }
-    }
-}
-
-fn add_up(staging: &Staging, event: usize, block_stacks: u32) -> Result<Vec<Total>> {
-    let (mut sums, ends) = (Sums::new(staging)?, block_ends(staging, block_stacks)?);
-    for (start, end) in [0].iter().chain(&ends).copied().zip(ends.iter().copied()) {
-        let mut block = Vec::with_capacity((start..end).len());
-        staging.each_among(
-            |group| may_hold(group, "id", &(start..end)),
-            |stack: Stack| {
-                let parent = parent_of(&stack).map_or(NONE, |parent| parent.wrapping_sub(start));
-                block.extend((start..end).contains(&stack.id).then_some((parent, stack.location)));
-            },
-        )?;
-        sums.add(&block, weights_of(staging, event, start..end)?);
-    }
-    sums.totals.retain(|total| total.self_weight != 0 || total.total_weight != 0);
-    sums.totals.sort_by_key(|total| std::cmp::Reverse((total.self_weight, total.total_weight)));
-    Ok(sums.totals)
-}
-
 impl Staging {
-    /// Call it once the samples and the tables of code are staged. `event` is the default one's index.
+    /// Call it once the samples and the tables of code are staged. `event` is the default event's index.
     pub fn write_totals(&self, event: usize) -> Result<()> {
-        self.write(&add_up(self, event, BLOCK_STACKS)?)
+        self.write(&compute_totals(self, event, BLOCK_STACKS)?)
     }
 }
 
 impl Run {
-    /// Those of a finished run's functions whose names pass, the heaviest first, and the sum of all self weights.
+    /// The totals of the functions whose names pass, the heaviest first, and the sum of all functions' self weights.
     pub fn totals(&self, mut is_wanted: impl FnMut(&str) -> bool) -> Result<(Vec<Total>, i64)> {
-        let (tables, mut rows, mut sum) = (Published::open(self)?, Vec::new(), 0i64);
-        tables.verify(Total::TABLE)?;
+        let tables = PublishedTables::open(self)?;
         let damaged = |cause| tables.damaged(Total::TABLE, cause);
-        for batch in tables.reader::<Total>(&Vec::from_iter(0..Total::columns().len()), 0, 1)? {
+        let mut wanted = Vec::new();
+        let mut sum = 0i64;
+        for batch in tables.batches::<Total>()? {
             let batch = batch.map_err(damaged)?;
-            let (functions, own) = (batch.column(0).as_string::<i32>(), batch.column(2).as_primitive::<Int64Type>());
-            sum = own.values().iter().fold(sum, |sum, weight| sum.saturating_add(*weight));
-            for row in (0..batch.num_rows()).filter(|&row| is_wanted(functions.value(row))) {
-                rows.extend(Total::from_batch(&batch.slice(row, 1)).map_err(damaged)?);
+            let functions = batch["function"].as_string::<i32>();
+            for (row, &weight) in batch["self_weight"].as_primitive::<Int64Type>().values().iter().enumerate() {
+                sum = sum.saturating_add(weight);
+                if is_wanted(functions.value(row)) {
+                    wanted.extend(Total::from_batch(&batch.slice(row, 1)).map_err(damaged)?);
+                }
             }
         }
-        Ok((rows, sum))
+        Ok((wanted, sum))
+    }
+}
+
+fn compute_totals(staging: &Staging, event: usize, block_stacks: u32) -> Result<Vec<Total>> {
+    let mut functions = Functions::read(staging)?;
+    let mut start = 0;
+    for end in block_ends(staging, block_stacks)? {
+        let nodes = read_block(staging, start..end)?;
+        functions.add_block(&nodes, self_weights(staging, event, start..end)?);
+        start = end;
+    }
+    let mut totals = functions.totals;
+    totals.retain(|total| total.self_weight != 0 || total.total_weight != 0);
+    totals.sort_by_key(|total| Reverse((total.self_weight, total.total_weight)));
+    Ok(totals)
+}
+
+/// None at a root, and for a parent that does not come before its child.
+fn parent_of(stack: &Stack) -> Option<u32> {
+    stack.parent.filter(|&parent| parent < stack.id)
+}
+
+/// Cuts the stacks into blocks so that each stack is in its parent's block, as between a journal's segments.
+fn block_ends(staging: &Staging, min_stacks: u32) -> Result<Vec<u32>> {
+    let mut starts = Vec::new();
+    let mut stack_count = 0;
+    staging.for_each_row(|stack: Stack| {
+        stack_count = stack.id + 1;
+        match parent_of(&stack) {
+            Some(parent) => starts.truncate(starts.partition_point(|&start| start <= parent)),
+            None => starts.push(stack.id),
+        }
+    })?;
+    starts.dedup_by(|start, previous| *start - *previous < min_stacks);
+    Ok(starts.into_iter().skip(1).chain([stack_count]).collect())
+}
+
+/// A row of `stacks`, within a block.
+#[derive(Clone, Copy)]
+struct Node {
+    /// An index into the block, or `NONE`.
+    parent: u32,
+    location: u32,
+}
+
+fn read_block(staging: &Staging, ids: Range<u32>) -> Result<Vec<Node>> {
+    let mut nodes = Vec::with_capacity(ids.len());
+    let is_wanted = |group: &_| may_hold_ids(group, "id", &ids);
+    staging.for_each_row_of_groups(is_wanted, |stack: Stack| {
+        if ids.contains(&stack.id) {
+            let parent = parent_of(&stack).map_or(NONE, |parent| parent.wrapping_sub(ids.start));
+            nodes.push(Node { parent, location: stack.location });
+        }
+    })?;
+    Ok(nodes)
+}
+
+/// For each stack of a block, the weight of its samples.
+fn self_weights(staging: &Staging, event: usize, ids: Range<u32>) -> Result<Vec<i64>> {
+    let mut sums = vec![0i64; ids.len()];
+    let is_wanted = |group: &_| may_hold_ids(group, "stack", &ids);
+    staging.for_each_batch::<Sample>(&["event", "weight", "stack"], is_wanted, |batch| {
+        let events = batch["event"].as_primitive::<UInt8Type>().values();
+        let weights = batch["weight"].as_primitive::<Int64Type>().values();
+        let stacks = batch["stack"].as_primitive::<UInt32Type>().values();
+        for row in 0..batch.num_rows() {
+            if usize::from(events[row]) == event
+                && let Some(sum) = sums.get_mut(stacks[row].wrapping_sub(ids.start) as usize)
+            {
+                *sum = sum.saturating_add(weights[row]);
+            }
+        }
+    })?;
+    Ok(sums)
+}
+
+/// What tells one function from another.
+#[derive(PartialEq, Eq, Hash)]
+struct FunctionKey<'a> {
+    module: Option<&'a String>,
+    function: String,
+    defined_in: Option<String>,
+    defined_at: Option<u32>,
+    parameters: Option<String>,
+}
+
+/// A row of `frames`, with its function as an index into the totals.
+struct FunctionAt {
+    location: u32,
+    function: u32,
+}
+
+/// Every function of the run, with its weights so far.
+struct Functions {
+    totals: Vec<Total>,
+    /// In order of location, and then innermost first.
+    frames: Vec<FunctionAt>,
+}
+
+impl Functions {
+    fn read(staging: &Staging) -> Result<Functions> {
+        let mut modules = Vec::new();
+        staging.for_each_row(|module: Module| modules.push(module))?;
+        let mut module_of_location = Vec::new();
+        staging.for_each_row(|location: Location| module_of_location.push(location.module))?;
+
+        let mut indexes = FxHashMap::default();
+        let mut frames = Vec::new();
+        staging.for_each_row(|frame: Frame| {
+            let module = module_of_location.get(frame.location as usize).and_then(|&id| modules.get(id as usize));
+            let key = FunctionKey {
+                module: module.map(|module| &module.name),
+                defined_in: module.and_then(|module| frame.defining_file(module)).map(str::to_owned),
+                function: frame.function,
+                defined_at: frame.defined_at,
+                parameters: frame.parameters,
+            };
+            let next_index = indexes.len() as u32;
+            frames.push(FunctionAt { location: frame.location, function: *indexes.entry(key).or_insert(next_index) });
+        })?;
+        frames.sort_by_key(|frame| frame.location);
+
+        let mut totals = vec![Total::default(); indexes.len()];
+        for (FunctionKey { module, function, defined_in, defined_at, parameters }, index) in indexes {
+            let module = module.cloned().unwrap_or_default();
+            totals[index as usize] = Total { function, module, defined_in, defined_at, parameters, ..Total::default() };
+        }
+        Ok(Functions { totals, frames })
+    }
+
+    /// Walks the block's call tree depth first. `weights` begin as each node's own, and grow to those of its subtree.
+    fn add_block(&mut self, nodes: &[Node], mut weights: Vec<i64>) {
+        let children = Children::of(nodes);
+        // How many frames each function has on the path from the root to the current node.
+        let mut frames_on_path = vec![0u32; self.totals.len()];
+        let mut current = NONE;
+        let mut next_child = children.first_root;
+        while next_child != NONE || current != NONE {
+            if next_child != NONE {
+                current = next_child;
+                let index = current as usize;
+                self.enter(nodes[index].location, weights[index], &mut frames_on_path);
+                next_child = children.first_child[index];
+            } else {
+                let index = current as usize;
+                let subtree_weight = weights[index];
+                self.leave(nodes[index].location, subtree_weight, &mut frames_on_path);
+                next_child = children.next_sibling[index];
+                current = nodes[index].parent;
+                if let Some(parent_weight) = weights.get_mut(current as usize) {
+                    *parent_weight = parent_weight.saturating_add(subtree_weight);
+                }
+            }
+        }
+    }
+
+    fn enter(&mut self, location: u32, self_weight: i64, frames_on_path: &mut [u32]) {
+        for (depth, function) in functions_at(&self.frames, location).enumerate() {
+            frames_on_path[function] += 1;
+            if depth == 0 {
+                let total = &mut self.totals[function];
+                total.self_weight = total.self_weight.saturating_add(self_weight);
+            }
+        }
+    }
+
+    /// A function gets the subtree's weight only at its outermost frame, so that recursion counts once.
+    fn leave(&mut self, location: u32, subtree_weight: i64, frames_on_path: &mut [u32]) {
+        for function in functions_at(&self.frames, location) {
+            frames_on_path[function] -= 1;
+            if frames_on_path[function] == 0 {
+                let total = &mut self.totals[function];
+                total.total_weight = total.total_weight.saturating_add(subtree_weight);
+            }
+        }
+    }
+}
+
+/// Innermost first.
+fn functions_at(frames: &[FunctionAt], location: u32) -> impl Iterator<Item = usize> {
+    let first = frames.partition_point(|frame| frame.location < location);
+    frames[first..].iter().take_while(move |frame| frame.location == location).map(|frame| frame.function as usize)
+}
+
+/// A block's call tree as linked lists of children. Each entry is a node's index, or `NONE`.
+struct Children {
+    first_root: u32,
+    first_child: Vec<u32>,
+    next_sibling: Vec<u32>,
+}
+
+impl Children {
+    fn of(nodes: &[Node]) -> Children {
+        let mut first_root = NONE;
+        let mut first_child = vec![NONE; nodes.len()];
+        let mut next_sibling = vec![NONE; nodes.len()];
+        for (index, node) in nodes.iter().enumerate().rev() {
+            let head = first_child.get_mut(node.parent as usize).unwrap_or(&mut first_root);
+            next_sibling[index] = *head;
+            *head = index as u32;
+        }
+        Children { first_root, first_child, next_sibling }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
+    use std::path::Path;
 
     use fathom_schemas::manifest::Manifest;
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::Results;
 
+    const FUNCTIONS: u32 = 5;
+    const LOCATIONS: u32 = 6;
+
+    /// Stages the tables that totals are computed from. Stack `id` has one sample, of weight `weights[id]`.
+    fn stage(folder: &Path, frames: &[Frame], stacks: &[Stack], weights: &[i64]) -> Staging {
+        let (run, _lock) = Results::new(folder).create(&Manifest::default()).unwrap();
+        let samples: Vec<_> =
+            (0..).zip(weights).map(|(stack, &weight)| Sample { stack, weight, ..Sample::default() }).collect();
+        let staging = Staging::new(&run).unwrap();
+        staging.write::<Module>(&[]).unwrap();
+        staging.write::<Location>(&[]).unwrap();
+        staging.write(frames).unwrap();
+        staging.write(stacks).unwrap();
+        staging.write(&samples).unwrap();
+        staging
+    }
+
+    /// The totals by the slow way: each sample's stack is followed to its root.
+    fn expected_totals(functions_by_location: &[Vec<u32>], stacks: &[Stack], weights: &[i64]) -> Vec<Total> {
+        let mut totals: Vec<_> =
+            (0..FUNCTIONS).map(|id| Total { function: id.to_string(), ..Total::default() }).collect();
+        let functions_of = |stack: &Stack| &functions_by_location[stack.location as usize];
+        for (stack, weight) in stacks.iter().zip(weights) {
+            totals[functions_of(stack)[0] as usize].self_weight += weight;
+            let path = std::iter::successors(Some(stack), |stack| stacks.get(stack.parent? as usize));
+            for &function in BTreeSet::from_iter(path.flat_map(functions_of)) {
+                totals[function as usize].total_weight += weight;
+            }
+        }
+        totals.retain(|total| total.total_weight > 0);
+        totals
+    }
+
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(9), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(9), ..ProptestConfig::default() })]
 
         #[test]
         fn the_walk_agrees_with_following_each_stack(
-            inlined in prop::collection::vec(prop::collection::vec(0..5u32, 1..4), 6),
-            nodes in prop::collection::vec((any::<Option<u32>>(), 0..6u32, 1..100i64), 0..40),
+            functions_by_location in prop::collection::vec(prop::collection::vec(0..FUNCTIONS, 1..4), LOCATIONS as usize),
+            nodes in prop::collection::vec((any::<Option<u32>>(), 0..LOCATIONS, 1..100i64), 0..40),
             block_stacks in 1..12u32,
             // Near parents make many blocks, and far ones few.
-            reach in prop_oneof![Just(3u32), Just(40)],
+            max_distance in prop_oneof![Just(3u32), Just(40)],
         ) {
-            let parent_of = |id: u32, parent: Option<u32>| parent.and_then(|back| Some(id - back.checked_rem(id.min(reach))? - 1)).unwrap_or(NONE);
-            let stacks: Vec<_> = (0..).zip(&nodes).map(|(id, node)| (parent_of(id, node.0), node.1)).collect();
-            let named = Vec::from_iter((0..5).map(|id| Total { function: id.to_string(), ..Total::default() }));
-            let mut expected = named.clone();
-            for (stack, &(_, location, weight)) in stacks.iter().zip(&nodes) {
-                expected[inlined[location as usize][0] as usize].self_weight += weight;
-                let path = std::iter::successors(Some(stack), |stack| stacks.get(stack.0 as usize));
-                let on_it = BTreeSet::from_iter(path.flat_map(|stack| &inlined[stack.1 as usize]));
-                on_it.into_iter().for_each(|&function| expected[function as usize].total_weight += weight);
+            let mut frames = Vec::new();
+            for (location, functions) in (0..).zip(&functions_by_location) {
+                for function in functions {
+                    frames.push(Frame { location, function: function.to_string(), ..Frame::default() });
+                }
             }
-            expected.retain(|total| total.total_weight > 0);
+            let mut stacks = Vec::new();
+            let mut weights = Vec::new();
+            for (id, &(distance, location, weight)) in (0u32..).zip(&nodes) {
+                let distance = distance.and_then(|distance| distance.checked_rem(id.min(max_distance)));
+                stacks.push(Stack { id, parent: distance.map(|distance| id - 1 - distance), location });
+                weights.push(weight);
+            }
             let folder = tempfile::tempdir().unwrap();
-            let (run, _lock) = Results::new(folder.path()).create(&Manifest::default()).unwrap();
-            let staging = Staging::new(&run).unwrap();
-            let frame = |location, function: &u32| Frame { location, function: function.to_string(), ..Frame::default() };
-            let stack = |(id, &(parent, location))| Stack { id, parent: (parent != NONE).then_some(parent), location };
-            staging.write::<Module>(&[]).and_then(|()| staging.write::<Location>(&[])).unwrap();
-            staging.write(&Vec::from_iter((0..).zip(&inlined).flat_map(|(at, all)| all.iter().map(move |one| frame(at, one))))).unwrap();
-            staging.write(&Vec::from_iter((0..).zip(&stacks).map(stack))).unwrap();
-            staging.write(&Vec::from_iter((0..).zip(&nodes).map(|(stack, node)| Sample { stack, weight: node.2, ..Sample::default() }))).unwrap();
-            let mut found = add_up(&staging, 0, block_stacks).unwrap();
+            let staging = stage(folder.path(), &frames, &stacks, &weights);
+            let mut found = compute_totals(&staging, 0, block_stacks).unwrap();
             found.sort_by(|a, b| a.function.cmp(&b.function));
-            prop_assert_eq!(found, expected);
+            prop_assert_eq!(found, expected_totals(&functions_by_location, &stacks, &weights));
         }
     }
 
     #[test]
     fn blocks_take_their_own_rows_from_several_row_groups() {
         let folder = tempfile::tempdir().unwrap();
-        let (run, _lock) = Results::new(folder.path()).create(&Manifest::default()).unwrap();
-        let (staging, ids) = (Staging::new(&run).unwrap(), 0..600_000);
         let frames = [0, 1].map(|location| Frame { location, function: location.to_string(), ..Frame::default() });
         let stack = |id: u32| {
             let root = id - id % 100_000;
             Stack { id, parent: (id != root).then_some(root), location: (id != root).into() }
         };
-        staging.write::<Module>(&[]).and_then(|()| staging.write::<Location>(&[])).unwrap();
-        staging.write(&frames).and_then(|()| staging.write(&Vec::from_iter(ids.clone().map(stack)))).unwrap();
-        staging.write(&Vec::from_iter(ids.map(|stack| Sample { stack, weight: 1, ..Sample::default() }))).unwrap();
+        let stacks: Vec<_> = (0..600_000).map(stack).collect();
+        let staging = stage(folder.path(), &frames, &stacks, &vec![1; stacks.len()]);
         assert_eq!(block_ends(&staging, BLOCK_STACKS).unwrap(), [300_000, 600_000]);
-        let found = add_up(&staging, 0, BLOCK_STACKS).unwrap();
+        let found = compute_totals(&staging, 0, BLOCK_STACKS).unwrap();
         let weights = Vec::from_iter(found.iter().map(|total| (total.self_weight, total.total_weight)));
         assert_eq!(weights, [(599_994, 599_994), (6, 600_000)]);
     }

@@ -2,14 +2,15 @@
 
 use std::fs::File;
 
-use fathom_schemas::stored;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::errors::{ParquetError, Result as ParquetResult};
 
-use crate::{Result, Run, table_part};
+use crate::format::known_tables;
+use crate::{Result, Run, table_file};
 
 /// Any table may take this much, however small its file.
 const BASE_BYTES: u64 = 64 << 20;
+/// Beyond that, a table may take this many times the size of its file.
 const MAX_RATIO: u64 = 500;
 const BATCH_ROWS: usize = 1024;
 
@@ -20,7 +21,7 @@ fn check_file(file: File) -> ParquetResult<()> {
     if builder.metadata().row_groups().iter().any(|group| group.total_byte_size().unsigned_abs() > limit) {
         return Err(too_large());
     }
-    // The footer counts a run of equal values as one, so the rows themselves are measured too.
+    // The footer counts a series of equal values as one, so the rows themselves are measured too.
     let mut bytes = 0;
     for batch in builder.with_batch_size(BATCH_ROWS).build()? {
         bytes += batch?.get_array_memory_size() as u64;
@@ -33,10 +34,10 @@ fn check_file(file: File) -> ParquetResult<()> {
 
 /// A missing table is left for its reader to judge.
 pub(crate) fn check(run: &Run) -> Result<()> {
-    for (table, ..) in stored::all() {
-        let part = table_part(table);
-        if let Ok(file) = File::open(run.path().join(&part)) {
-            check_file(file).map_err(|cause| run.damaged(&part, cause))?;
+    for table in known_tables() {
+        let name = table_file(table.name);
+        if let Ok(file) = File::open(run.path().join(&name)) {
+            check_file(file).map_err(|cause| run.damaged(&name, cause))?;
         }
     }
     Ok(())
@@ -46,19 +47,19 @@ pub(crate) fn check(run: &Run) -> Result<()> {
 mod tests {
     use fathom_schemas::stored::Frame;
 
-    use crate::{Results, Staging, bundle};
+    use crate::format::growth_tests::released_run;
+    use crate::{OutgoingRun, Results, Staging, bundle};
 
     #[test]
     fn a_small_bundle_with_a_huge_table_is_refused() {
-        let folder = tempfile::tempdir().unwrap();
-        let results = Results::new(folder.path());
-        let draft = results.draft().unwrap();
-        draft.run.write_manifest(&Default::default()).unwrap();
-        let staging = Staging::new(&draft.run).unwrap();
+        let (folder, run) = released_run("analyses", "snapshot");
+        let staging = Staging::new(&run).unwrap();
         staging.write(&vec![Frame { function: "f".repeat(10_000), ..Frame::default() }; 10_000]).unwrap();
+        staging.take_rest(&run, None).unwrap();
         staging.publish().unwrap();
         let mut bytes = Vec::new();
-        bundle::write(&crate::OutgoingRun::of(&draft.run).unwrap(), &mut bytes).unwrap();
+        bundle::write(&OutgoingRun::of(&run).unwrap(), &mut bytes).unwrap();
+        let results = Results::new(folder.path());
         let cause = bundle::read(&bytes[..], &results, None, &Default::default()).unwrap().unwrap_err();
         assert!(bytes.len() < 100_000 && cause.contains("500 times its size"), "{cause}");
     }

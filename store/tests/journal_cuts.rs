@@ -48,7 +48,7 @@ fn samples_of(snapshot: &Snapshot) -> Vec<Sample> {
 }
 
 /// The message about its damage, if it has one.
-fn damage(run: &Run) -> Option<String> {
+fn damage_message(run: &Run) -> Option<String> {
     let diagnostics = Snapshot::glance(run).unwrap().tally.diagnostics;
     diagnostics.into_iter().find(|found| found.code == "journal_damaged").map(|found| found.message)
 }
@@ -67,7 +67,7 @@ fn read(run: &Run) -> Vec<i64> {
 }
 
 #[derive(Clone, Debug)]
-enum Harm {
+enum Damage {
     Cut,
     /// After a power cut a file can have its length without its data.
     ZerosFromThere,
@@ -89,16 +89,17 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), cases: 200, failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn only_the_harmed_commits_are_lost(
+    fn only_the_damaged_commits_are_lost(
         segments in prop::collection::vec(prop::collection::vec(1..40usize, 1..4), 1..4),
-        (harmed, place) in (any::<Index>(), any::<Index>()),
+        damaged_segment in any::<Index>(),
+        place in any::<Index>(),
         // Half of the places are in a header, which a uniform choice would seldom hit.
         after_boundary in prop::option::of(0..10usize),
-        harm in prop_oneof![
-            Just(Harm::Cut),
-            Just(Harm::ZerosFromThere),
-            (0..8u8).prop_map(Harm::FlipBit),
-            (1..8192usize, 0..3u8).prop_map(|(length, byte)| Harm::Overwrite { length, byte }),
+        damage in prop_oneof![
+            Just(Damage::Cut),
+            Just(Damage::ZerosFromThere),
+            (0..8u8).prop_map(Damage::FlipBit),
+            (1..8192usize, 0..3u8).prop_map(|(length, byte)| Damage::Overwrite { length, byte }),
         ],
     ) {
         let folder = tempfile::tempdir().unwrap();
@@ -108,41 +109,43 @@ proptest! {
             let segment = Segment::create(&run, number as u32).unwrap();
             let length = || segment_path(&run, number).metadata().unwrap().len() as usize;
             for (id, &samples) in (0..).zip(sizes) {
-                let (weight, start) = (written.len() as i64 + 1, length());
+                let weight = written.len() as i64 + 1;
+                let start = length();
                 segment.append(&commit(id, weight, samples)).unwrap();
                 written.push(Written { segment: number, bytes: start..length(), weights: vec![weight; samples] });
             }
         }
 
-        let harmed = harmed.index(segments.len());
-        let whole = fs::read(segment_path(&run, harmed)).unwrap();
+        let damaged_segment = damaged_segment.index(segments.len());
+        let whole = fs::read(segment_path(&run, damaged_segment)).unwrap();
         let mut at = place.index(whole.len());
-        let hit = written.iter().find(|commit| commit.segment == harmed && commit.bytes.contains(&at)).unwrap();
+        let is_hit = |commit: &&Written| commit.segment == damaged_segment && commit.bytes.contains(&at);
+        let hit = written.iter().find(is_hit).unwrap();
         if let Some(offset) = after_boundary {
             at = hit.bytes.start + offset;
         }
         let mut bytes = whole.clone();
-        match harm {
-            Harm::Cut => bytes.truncate(at),
-            Harm::ZerosFromThere => bytes[at..].fill(0),
-            Harm::FlipBit(bit) => bytes[at] ^= 1 << bit,
-            Harm::Overwrite { length, byte } => bytes[at..whole.len().min(at + length)].fill(byte),
+        match damage {
+            Damage::Cut => bytes.truncate(at),
+            Damage::ZerosFromThere => bytes[at..].fill(0),
+            Damage::FlipBit(bit) => bytes[at] ^= 1 << bit,
+            Damage::Overwrite { length, byte } => bytes[at..whole.len().min(at + length)].fill(byte),
         }
-        fs::write(segment_path(&run, harmed), &bytes).unwrap();
+        fs::write(segment_path(&run, damaged_segment), &bytes).unwrap();
 
         let is_intact = |commit: &&Written| {
-            commit.segment != harmed || bytes.get(commit.bytes.clone()) == whole.get(commit.bytes.clone())
+            commit.segment != damaged_segment || bytes.get(commit.bytes.clone()) == whole.get(commit.bytes.clone())
         };
         let kept: Vec<i64> = written.iter().filter(is_intact).flat_map(|commit| commit.weights.clone()).collect();
         prop_assert_eq!(read(&run), kept);
 
-        let is_last = harmed + 1 == segments.len();
-        match harm {
+        let is_last = damaged_segment + 1 == segments.len();
+        match damage {
             // A crash cuts the last segment, and a cut between two commits leaves no trace.
-            Harm::Cut => prop_assert_eq!(damage(&run).is_some(), !is_last && at != hit.bytes.start),
+            Damage::Cut => prop_assert_eq!(damage_message(&run).is_some(), !is_last && at != hit.bytes.start),
             // Other bytes over the last commit's lengths can look like a cut.
-            Harm::Overwrite { .. } if is_last => {}
-            _ => prop_assert_eq!(damage(&run).is_some(), bytes != whole),
+            Damage::Overwrite { .. } if is_last => {}
+            _ => prop_assert_eq!(damage_message(&run).is_some(), bytes != whole),
         }
     }
 }
@@ -179,7 +182,7 @@ fn rows_that_refer_to_a_damaged_commit_are_kept_with_placeholders() {
     assert_eq!(snapshot.waits().unwrap().len(), 1);
     assert_eq!(snapshot.traced::<Allocation>().unwrap().len(), 1);
     assert_eq!(dimensions.tasks.marks[0].kind, "lost");
-    assert!(damage(&run).unwrap().contains("from byte 0 of journal/00000000.commits"));
+    assert!(damage_message(&run).unwrap().contains("from byte 0 of journal/00000000.commits"));
 }
 
 #[test]
@@ -190,9 +193,9 @@ fn a_missing_segment_is_damage() {
         for number in 0..3 {
             Segment::create(&run, number).unwrap().append(&commit(0, number.into(), 1)).unwrap();
         }
-        assert_eq!(damage(&run), None);
+        assert_eq!(damage_message(&run), None);
         Segment::delete(&run, missing).unwrap();
-        assert!(damage(&run).unwrap().contains(&format!("0000000{missing}.commits is missing")));
+        assert!(damage_message(&run).unwrap().contains(&format!("0000000{missing}.commits is missing")));
         assert_eq!(read(&run).len(), 2);
     }
 }

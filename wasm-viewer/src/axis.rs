@@ -3,7 +3,7 @@
 use fathom_schemas::filter::TimeRange;
 
 use crate::palette::Palette;
-use crate::scene::{Rect, Scene};
+use crate::scene::{Rect, Scene, Strip};
 
 pub const RULER_HEIGHT: f64 = 20.0;
 const MIN_TICK_SPACING: f64 = 90.0;
@@ -17,7 +17,7 @@ pub struct Axis {
     pub width: f64,
 }
 
-/// The least of 1, 2 and 5 times a power of ten that is at least `least`.
+/// Rounds up to 1, 2 or 5 times a power of ten.
 pub fn round_step(least: f64) -> f64 {
     let power = 10f64.powf(least.max(f64::MIN_POSITIVE).log10().floor());
     [1.0, 2.0, 5.0].into_iter().map(|factor| factor * power).find(|&step| step >= least).unwrap_or(10.0 * power)
@@ -33,23 +33,27 @@ impl Axis {
         self.left + (time_ns as f64 - self.view.start_ns as f64) / self.view.length_ns() as f64 * self.width
     }
 
+    pub fn right(&self) -> f64 {
+        self.left + self.width
+    }
+
     /// Points beyond either end count as that end.
     pub fn time_at(&self, x: f64) -> i64 {
         self.view.start_ns + (((x - self.left) / self.width).clamp(0.0, 1.0) * self.view.length_ns() as f64) as i64
     }
 
     /// The visible part of a span of time, at least a pixel wide.
-    pub fn band(&self, range: TimeRange, y: f64, height: f64) -> Option<Rect> {
+    pub fn rect(&self, range: TimeRange, strip: Strip) -> Option<Rect> {
         let x = self.x(range.start_ns);
-        Rect::new(x, y, (self.x(range.end_ns) - x).max(1.0), height).clipped(self.left, self.left + self.width)
+        let width = (self.x(range.end_ns) - x).max(1.0);
+        Rect::new(x, strip.y, width, strip.height).clipped(self.left, self.right())
     }
 
     /// A ruler along the top, with grid lines down to `bottom`.
     pub fn draw(&self, scene: &mut Scene, bottom: f64, palette: &Palette) {
         let step_ns = (round_step(self.view.length_ns() as f64 * MIN_TICK_SPACING / self.width.max(1.0)) as i64).max(1);
-        let ticks = std::iter::successors(Some(self.view.start_ns.div_euclid(step_ns) * step_ns), |tick| {
-            tick.checked_add(step_ns)
-        });
+        let first_tick = self.view.start_ns.div_euclid(step_ns) * step_ns;
+        let ticks = std::iter::successors(Some(first_tick), |tick| tick.checked_add(step_ns));
         for tick in ticks.take_while(|&tick| tick < self.view.end_ns).filter(|&tick| tick >= self.view.start_ns) {
             scene.fill(Rect::new(self.x(tick), 4.0, 1.0, bottom - 4.0), palette.line);
             scene.text(self.x(tick) + 5.0, RULER_HEIGHT / 2.0 + 1.0, time_label(tick, step_ns), palette.muted);
@@ -60,16 +64,16 @@ impl Axis {
 /// `view` with its length times `factor`, around `anchor_ns`, and kept inside `whole`.
 pub fn zoomed(view: TimeRange, whole: TimeRange, anchor_ns: i64, factor: f64) -> TimeRange {
     let length_ns = ((view.length_ns() as f64 * factor) as i64).max(SHORTEST_VIEW_NS);
-    let before = (anchor_ns - view.start_ns) as f64 / view.length_ns() as f64;
-    placed(anchor_ns - (before * length_ns as f64) as i64, length_ns, whole)
+    let share_before_anchor = (anchor_ns - view.start_ns) as f64 / view.length_ns() as f64;
+    kept_inside(anchor_ns - (share_before_anchor * length_ns as f64) as i64, length_ns, whole)
 }
 
 /// `view` moved by a share of its length.
 pub fn panned(view: TimeRange, whole: TimeRange, share: f64) -> TimeRange {
-    placed(view.start_ns + (view.length_ns() as f64 * share) as i64, view.length_ns(), whole)
+    kept_inside(view.start_ns + (view.length_ns() as f64 * share) as i64, view.length_ns(), whole)
 }
 
-fn placed(start_ns: i64, length_ns: i64, whole: TimeRange) -> TimeRange {
+fn kept_inside(start_ns: i64, length_ns: i64, whole: TimeRange) -> TimeRange {
     let length_ns = length_ns.min(whole.length_ns());
     let start_ns = start_ns.clamp(whole.start_ns, whole.end_ns - length_ns);
     TimeRange { start_ns, end_ns: start_ns + length_ns }
@@ -100,7 +104,10 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(5), ..ProptestConfig::default() })]
 
         #[test]
-        fn no_moves_leave_the_run(length in 1..1i64 << 50, moves in prop::collection::vec((0.0..1.0f64, 0.01..50.0f64, -3.0..3.0f64), 1..30)) {
+        fn no_moves_leave_the_run(
+            length in 1..1i64 << 50,
+            moves in prop::collection::vec((0.0..1.0f64, 0.01..50.0f64, -3.0..3.0f64), 1..30),
+        ) {
             let whole = TimeRange::between(77, 77 + length);
             let mut view = whole;
             for (at, factor, share) in moves {

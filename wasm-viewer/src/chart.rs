@@ -2,14 +2,15 @@
 
 use fathom_calls::CompactSort;
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::table::Table;
+use fathom_schemas::table::{Table, Value};
 
 use crate::axis::{Axis, RULER_HEIGHT, round_step};
 use crate::palette::Palette;
-use crate::scene::{Frame, Rect, Scene, Shape};
+use crate::scene::{Rect, Scene, Shape, VisibleArea};
 
 const LEFT: f64 = 76.0;
 const MARGIN: f64 = 14.0;
+/// With more points than this, their dots would hide the line.
 const MAX_DOTS: usize = 200;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,36 +36,40 @@ impl Chart {
             .into_iter()
             .find(|(end, _)| table.columns[time].ends_with(end))
             .map_or(1.0, |(_, ns)| ns);
-        let points = table
-            .rows
-            .iter()
-            .filter_map(|row| Some(((row[time].number()? * unit_ns).clamp(-1e18, 1e18) as i64, row[value].number()?)));
-        let mut points: Vec<_> = points.collect();
+        let point = |row: &Vec<Value>| {
+            let time_ns = (row[time].number()? * unit_ns).clamp(-1e18, 1e18) as i64;
+            Some((time_ns, row[value].number()?))
+        };
+        let mut points: Vec<_> = table.rows.iter().filter_map(point).collect();
         points.compact_sort_by_key(|(time_ns, _)| *time_ns);
         Some(Chart { points, value_name: table.columns[value].clone() })
     }
 
-    fn axis(&self, frame: Frame) -> Option<Axis> {
+    fn axis(&self, area: VisibleArea) -> Option<Axis> {
+        let &(first_ns, _) = self.points.first()?;
+        let &(last_ns, _) = self.points.last()?;
         Some(Axis {
-            view: TimeRange::between(self.points.first()?.0, self.points.last()?.0 + 1),
+            view: TimeRange::between(first_ns, last_ns + 1),
             left: LEFT,
-            width: (frame.width - LEFT - MARGIN).max(1.0),
+            width: (area.width - LEFT - MARGIN).max(1.0),
         })
     }
 
-    pub fn nearest(&self, frame: Frame, x: f64) -> Option<(i64, f64)> {
-        let time_ns = self.axis(frame)?.time_at(x);
-        self.points.iter().copied().min_by_key(|(found, _)| found.abs_diff(time_ns))
+    pub fn nearest(&self, area: VisibleArea, x: f64) -> Option<(i64, f64)> {
+        let time_ns = self.axis(area)?.time_at(x);
+        self.points.iter().copied().min_by_key(|(point_ns, _)| point_ns.abs_diff(time_ns))
     }
 
-    pub fn draw(&self, frame: Frame, palette: &Palette) -> Scene {
+    pub fn draw(&self, area: VisibleArea, palette: &Palette) -> Scene {
         let mut scene = Scene::default();
-        let Some(axis) = self.axis(frame) else { return scene };
+        let Some(axis) = self.axis(area) else { return scene };
         let (least, most) =
             self.points.iter().fold((0f64, 0f64), |(least, most), (_, value)| (least.min(*value), most.max(*value)));
         let step = round_step(if most > least { (most - least) / 5.0 } else { 1.0 });
-        let (low, high, bottom) =
-            ((least / step).floor(), (most / step).ceil().max((least / step).floor() + 1.0), frame.height - MARGIN);
+        // The lowest and highest grid lines, in steps.
+        let low = (least / step).floor();
+        let high = (most / step).ceil().max(low + 1.0);
+        let bottom = area.height - MARGIN;
         let y = |value: f64| bottom - (value / step - low) / (high - low) * (bottom - RULER_HEIGHT - MARGIN);
         axis.draw(&mut scene, bottom, palette);
         for value in (low as i64..=high as i64).take(12).map(|tick| tick as f64 * step) {
@@ -72,12 +77,12 @@ impl Chart {
             scene.text_ending_at(LEFT - 8.0, y(value), value_label(value), palette.muted);
         }
         let points: Vec<_> = self.points.iter().map(|&(time_ns, value)| (axis.x(time_ns), y(value))).collect();
-        let dots = points
-            .iter()
-            .filter(|_| points.len() <= MAX_DOTS)
-            .map(|(x, y)| Shape::Fill(Rect::new(x - 2.0, y - 2.0, 4.0, 4.0), palette.accent));
-        scene.0.extend(dots);
-        scene.0.push(Shape::Line(points, palette.accent));
+        if points.len() <= MAX_DOTS {
+            for &(x, y) in &points {
+                scene.fill(Rect::new(x - 2.0, y - 2.0, 4.0, 4.0), palette.accent);
+            }
+        }
+        scene.push(Shape::Line(points, palette.accent));
         scene
     }
 }
@@ -102,7 +107,7 @@ mod tests {
         );
         assert!(
             chart
-                .draw(Frame { width: 300.0, height: 200.0, scroll: 0.0 }, &LIGHT)
+                .draw(VisibleArea { width: 300.0, height: 200.0, scroll: 0.0 }, &LIGHT)
                 .texts()
                 .ends_with(&["0", "1k", "2k", "3k", "4k", "5k"])
         );

@@ -3,7 +3,7 @@
 use fathom_schemas::api::{Bulk, BulkHeader, Node};
 use fathom_schemas::compare::Change;
 
-use crate::flame::Flame;
+use crate::flame::{ComparedWeights, Flame};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shown {
@@ -21,6 +21,7 @@ pub fn flame(changes: &Bulk<Change>, shown: Shown) -> Flame {
     };
     let Some((whole, rows)) = changes.rows.split_first() else { return Flame::default() };
     let path_rows = changes.header.path_rows as usize;
+    // The path down to the zoomed box stays even where this side lacks it.
     let kept = rows.iter().enumerate().filter(|(index, row)| *index < path_rows || width(row) > 0);
     let nodes = kept.map(|(_, row)| Node {
         depth: row.depth,
@@ -33,10 +34,12 @@ pub fn flame(changes: &Bulk<Change>, shown: Shown) -> Flame {
         header: BulkHeader { total: width(whole), ..changes.header.clone() },
         rows: nodes.collect(),
     });
-    flame.sides = changes.rows.iter().map(|row| (row.key, [row.base, row.new])).collect();
+    flame.compared =
+        changes.rows.iter().map(|row| (row.key, ComparedWeights { base: row.base, new: row.new })).collect();
     flame.is_differential = shown == Shown::Both;
-    let top = changes.rows.get(path_rows).unwrap_or(whole);
-    flame.extent.end_ns = flame.extent.end_ns.max(top.base).max(top.new);
+    // Each side is drawn on the scale of the heavier one.
+    let zoomed = changes.rows.get(path_rows).unwrap_or(whole);
+    flame.extent.end_ns = flame.extent.end_ns.max(zoomed.base).max(zoomed.new);
     flame
 }
 
@@ -47,7 +50,7 @@ mod tests {
     use super::*;
     use crate::flame::ROW_HEIGHT;
     use crate::palette::LIGHT;
-    use crate::scene::Frame;
+    use crate::scene::VisibleArea;
 
     fn names_along(shown: Shown) -> Vec<String> {
         let rows = [(0, "", 100, 50), (1, "added", 0, 30), (1, "kept", 20, 20), (1, "removed", 80, 0)];
@@ -58,8 +61,12 @@ mod tests {
             .collect();
         let flame = flame(&Bulk { header: BulkHeader { labels, ..BulkHeader::default() }, rows }, shown);
         let name_at = |x| {
-            let place =
-                flame.hit(flame.extent, Frame { width: 100.0, height: 99.0, scroll: 0.0 }, x, 1.5 * ROW_HEIGHT)?;
+            let place = flame.hit(
+                flame.extent,
+                VisibleArea { width: 100.0, height: 99.0, scroll: 0.0 },
+                x,
+                1.5 * ROW_HEIGHT,
+            )?;
             Some(flame.label(flame.get(place)?)?.name.clone())
         };
         [10.0, 40.0, 90.0].map(|x| name_at(x).unwrap_or_default()).into()
@@ -75,8 +82,8 @@ mod tests {
     #[test]
     fn only_a_change_has_a_colour() {
         assert_eq!(
-            [[0, 9], [9, 0], [100, 102]].map(|sides| LIGHT.of_change(sides)),
-            [LIGHT.changes[0], LIGHT.changes[1], LIGHT.line]
+            [[0, 9], [9, 0], [100, 102]].map(|[base, new]| LIGHT.of_change(base, new)),
+            [LIGHT.added, LIGHT.removed, LIGHT.line]
         );
     }
 }

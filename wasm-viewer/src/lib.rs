@@ -3,17 +3,18 @@
 //! Only `painter` touches the browser, so the rest is tested natively. This crate knows nothing of Leptos or HTTP.
 
 pub mod axis;
+pub mod buckets;
 pub mod chart;
 pub mod differential;
 pub mod flame;
 pub mod heat_map;
 pub mod highlight;
-pub mod outline;
 #[cfg(target_arch = "wasm32")]
 pub mod painter;
 pub mod palette;
 pub mod scene;
 pub mod states;
+pub mod table_tree;
 pub mod tasks;
 pub mod timeline;
 pub mod tracks;

@@ -4,18 +4,19 @@ use wasm_bindgen::JsCast;
 use web_sys::{CanvasRenderingContext2d, HtmlCanvasElement};
 
 use crate::palette::Colour;
-use crate::scene::{FONT, Frame, Rect, Scene, Shape};
+use crate::scene::{FONT, Rect, Scene, Shape, VisibleArea};
 
 /// `ratio` is device pixels to a CSS pixel. Returns None if the browser gives no canvas to draw on.
-pub fn paint(canvas: &HtmlCanvasElement, scene: &Scene, frame: Frame, ratio: f64) -> Option<()> {
-    let (width, height) = ((frame.width * ratio).round() as u32, (frame.height * ratio).round() as u32);
+pub fn paint(canvas: &HtmlCanvasElement, scene: &Scene, area: VisibleArea, ratio: f64) -> Option<()> {
+    let width = (area.width * ratio).round() as u32;
+    let height = (area.height * ratio).round() as u32;
     if (canvas.width(), canvas.height()) != (width, height) {
         canvas.set_width(width);
         canvas.set_height(height);
     }
     let context: CanvasRenderingContext2d = canvas.get_context("2d").ok()??.dyn_into().ok()?;
     context.set_transform(ratio, 0.0, 0.0, ratio, 0.0, 0.0).ok()?;
-    context.clear_rect(0.0, 0.0, frame.width + 1.0, frame.height + 1.0);
+    context.clear_rect(0.0, 0.0, area.width + 1.0, area.height + 1.0);
     context.set_font(FONT);
     context.set_text_baseline("middle");
     context.set_line_width(1.5);
@@ -29,30 +30,33 @@ pub fn paint(canvas: &HtmlCanvasElement, scene: &Scene, frame: Frame, ratio: f64
             (snap(y + height) - snap(y)).max(1.0 / ratio),
         );
     };
+    // Setting a colour is slow, so it is set only when it changes.
     let mut current = None;
     let mut fill_with = |colour: Colour| {
         if current.replace(colour) != Some(colour) {
             context.set_fill_style_str(&colour.css());
         }
     };
-    for shape in &scene.0 {
+    for shape in &scene.shapes {
         match shape {
             Shape::Fill(rect, colour) => {
                 fill_with(*colour);
                 fill(*rect);
             }
-            Shape::Text(x, y, text, colour) => {
+            Shape::Text { x, y, text, colour } => {
                 fill_with(*colour);
                 context.fill_text(text, snap(*x), snap(*y)).ok()?;
             }
             Shape::Columns(rect, shares, colour) => {
                 fill_with(*colour);
-                let (step, mut x) = (rect.width / shares.len() as f64, rect.x);
+                let column_width = rect.width / shares.len() as f64;
+                let mut x = rect.x;
                 let height_of =
                     |share: f32| if share > 0.0 { snap(f64::from(share) * rect.height).max(1.0) } else { 0.0 };
                 // Neighbours of one height are one rectangle.
                 for run in shares.chunk_by(|a, b| height_of(*a) == height_of(*b)) {
-                    let (width, height) = (step * run.len() as f64, height_of(run[0]));
+                    let width = column_width * run.len() as f64;
+                    let height = height_of(run[0]);
                     if height > 0.0 {
                         fill(Rect::new(x, rect.y + rect.height - height, width, height));
                     }
@@ -66,7 +70,9 @@ pub fn paint(canvas: &HtmlCanvasElement, scene: &Scene, frame: Frame, ratio: f64
             Shape::Line(points, colour) => {
                 context.set_stroke_style_str(&colour.css());
                 context.begin_path();
-                points.iter().for_each(|&(x, y)| context.line_to(x, y));
+                for &(x, y) in points {
+                    context.line_to(x, y);
+                }
                 context.stroke();
             }
         }

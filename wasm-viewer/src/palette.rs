@@ -21,7 +21,8 @@ impl Colour {
     /// This colour with `share` of `other` mixed in.
     pub fn mixed(self, other: Colour, share: f32) -> Colour {
         let channel = |shift: u32| {
-            let (own, theirs) = ((self.rgb >> shift & 0xff) as f32, (other.rgb >> shift & 0xff) as f32);
+            let own = (self.rgb >> shift & 0xff) as f32;
+            let theirs = (other.rgb >> shift & 0xff) as f32;
             ((own + (theirs - own) * share).round() as u32) << shift
         };
         rgb(channel(16) | channel(8) | channel(0))
@@ -43,11 +44,14 @@ pub struct Palette {
     pub accent: Colour,
     pub activity: Colour,
     pub warning: Colour,
+    /// A box that the search matches.
     pub matched: Colour,
     pub heat: Colour,
-    /// In a differential flame graph, what is new and what is gone.
-    pub changes: [Colour; 2],
-    /// In the order of `State::LABELS`.
+    /// In a differential flame graph, code that only the new side has.
+    pub added: Colour,
+    /// In a differential flame graph, code that only the base has.
+    pub removed: Colour,
+    /// In the order of `State::LABELS`: running, spinning, preempted, on a lock, in another wait.
     pub states: [Colour; 5],
     /// In the order of `CodeKind::ALL`.
     kinds: [Colour; 6],
@@ -65,7 +69,8 @@ pub const LIGHT: Palette = Palette {
     warning: rgb(0xc93c37),
     matched: rgb(0xdca8f5),
     heat: rgb(0xc8481b),
-    changes: [rgb(0xf08c80), rgb(0x7fb2e8)],
+    added: rgb(0xf08c80),
+    removed: rgb(0x7fb2e8),
     states: [rgb(0x5b9bdb), rgb(0xa77bd6), rgb(0xf0b45a), rgb(0xe98a84), rgb(0xd9dee4)],
     kinds: [rgb(0xf7c581), rgb(0xaecbea), rgb(0xe3dd8e), rgb(0xf2b0ac), rgb(0xa3d6b8), rgb(0xd3d7dd)],
     modules: [
@@ -92,7 +97,8 @@ pub const DARK: Palette = Palette {
     warning: rgb(0xf0736d),
     matched: rgb(0x82459f),
     heat: rgb(0xffa45c),
-    changes: [rgb(0xa8423b), rgb(0x2f66a6)],
+    added: rgb(0xa8423b),
+    removed: rgb(0x2f66a6),
     states: [rgb(0x4a86c5), rgb(0x9168c4), rgb(0xb98330), rgb(0xb5534e), rgb(0x333b46)],
     kinds: [rgb(0x8c5d20), rgb(0x365a82), rgb(0x6b6620), rgb(0x8a4340), rgb(0x2f684b), rgb(0x474e59)],
     modules: [
@@ -113,11 +119,11 @@ fn hash(text: &str) -> usize {
 }
 
 impl Palette {
-    /// Grey for no change, and the stronger the more of the larger side the change is.
-    pub fn of_change(&self, [base, new]: [i64; 2]) -> Colour {
+    /// Grey for no change. The colour gets stronger with the change, as a share of the larger side.
+    pub fn of_change(&self, base: i64, new: i64) -> Colour {
         let part = (new - base).abs() as f64 / base.max(new).max(1) as f64;
         let strength = if part < fathom_schemas::compare::LEAST_CHANGE { 0.0 } else { part.sqrt() as f32 };
-        self.line.mixed(self.changes[usize::from(new < base)], strength)
+        self.line.mixed(if new < base { self.removed } else { self.added }, strength)
     }
 
     pub fn of_name(&self, name: &str) -> Colour {
@@ -136,7 +142,7 @@ pub struct Scheme<'a> {
 
 impl Scheme<'_> {
     /// What the legend calls the label's colour, and that colour.
-    pub fn class<'l>(&self, label: &'l Label) -> (&'l str, Colour) {
+    pub fn legend_entry<'l>(&self, label: &'l Label) -> (&'l str, Colour) {
         let Palette { kinds, modules, .. } = self.palette;
         match self.colouring {
             Colouring::Kind => {
@@ -150,8 +156,9 @@ impl Scheme<'_> {
         }
     }
 
-    /// A shade of its class's colour, so that neighbours stand apart.
+    /// A shade of the legend's colour, so that neighbouring boxes can be told apart.
     pub fn colour(&self, label: &Label) -> Colour {
-        self.class(label).1.mixed(self.palette.background, (hash(&label.name) % 5) as f32 * 0.055)
+        let (_, colour) = self.legend_entry(label);
+        colour.mixed(self.palette.background, (hash(&label.name) % 5) as f32 * 0.055)
     }
 }

@@ -8,10 +8,18 @@ pub const FONT: &str = "11px ui-monospace, 'SF Mono', Menlo, 'DejaVu Sans Mono',
 
 /// The visible part of a canvas whose content may be taller.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Frame {
+pub struct VisibleArea {
     pub width: f64,
     pub height: f64,
+    /// How far the content is scrolled down.
     pub scroll: f64,
+}
+
+/// The vertical extent of something that runs along the time axis.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Strip {
+    pub y: f64,
+    pub height: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -29,7 +37,8 @@ impl Rect {
 
     /// The part from `left` to `right`, if there is one.
     pub fn clipped(self, left: f64, right: f64) -> Option<Rect> {
-        let (x, end) = (self.x.max(left), (self.x + self.width).min(right));
+        let x = self.x.max(left);
+        let end = (self.x + self.width).min(right);
         (end > x).then_some(Rect { x, width: end - x, ..self })
     }
 }
@@ -38,23 +47,35 @@ impl Rect {
 pub enum Shape {
     Fill(Rect, Colour),
     Outline(Rect, Colour),
-    /// The text's left end and its middle line.
-    Text(f64, f64, String, Colour),
+    /// `x` is the text's left end, and `y` its middle line.
+    Text {
+        x: f64,
+        y: f64,
+        text: String,
+        colour: Colour,
+    },
     /// Columns of equal width that rise from the bottom of the rectangle, each to a share of its height.
     Columns(Rect, Vec<f32>, Colour),
     Line(Vec<(f64, f64)>, Colour),
 }
 
+/// Shapes in the order of painting, so a later one covers an earlier one.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Scene(pub Vec<Shape>);
+pub struct Scene {
+    pub shapes: Vec<Shape>,
+}
 
 impl Scene {
+    pub fn push(&mut self, shape: Shape) {
+        self.shapes.push(shape);
+    }
+
     pub fn fill(&mut self, rect: Rect, colour: Colour) {
-        self.0.push(Shape::Fill(rect, colour));
+        self.shapes.push(Shape::Fill(rect, colour));
     }
 
     pub fn text(&mut self, x: f64, y: f64, text: impl Into<String>, colour: Colour) {
-        self.0.push(Shape::Text(x, y, text.into(), colour));
+        self.shapes.push(Shape::Text { x, y, text: text.into(), colour });
     }
 
     pub fn text_ending_at(&mut self, x: f64, y: f64, text: String, colour: Colour) {
@@ -63,9 +84,9 @@ impl Scene {
 
     #[cfg(test)]
     pub fn texts(&self) -> Vec<&str> {
-        self.0
+        self.shapes
             .iter()
-            .filter_map(|shape| if let Shape::Text(_, _, text, _) = shape { Some(text.as_str()) } else { None })
+            .filter_map(|shape| if let Shape::Text { text, .. } = shape { Some(text.as_str()) } else { None })
             .collect()
     }
 }

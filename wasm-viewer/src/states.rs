@@ -1,83 +1,38 @@
-//! What a threading run adds to the timeline: the states of each lane, wake-up arrows and the critical path.
+//! What a threading run adds to the timeline: the states of threads, wake-up arrows and the critical path.
 
-use fathom_schemas::api::{Bulk, Lane, ProcessTrack};
-use fathom_schemas::waits::{Handovers, State};
+use fathom_schemas::api::{ProcessTrack, TrackId};
+use fathom_schemas::waits::{State, WakeUpGraph};
 
 use crate::axis::Axis;
 use crate::palette::Palette;
-use crate::scene::{Rect, Scene, Shape};
-use crate::timeline::TRACK_HEIGHT;
-use crate::tracks::Track;
+use crate::scene::{Rect, Scene, Shape, Strip};
+use crate::tracks::{TRACK_HEIGHT, Track};
 
 const ARROW_HEAD: f64 = 3.0;
 const PATH_THICKNESS: f64 = 2.5;
 
-/// The states of some lanes, as the server sent them.
-#[derive(Clone, Debug, Default)]
-pub struct States {
-    pub lanes: Vec<Lane>,
-    pub states: Bulk<State>,
-}
-
-impl States {
-    fn of(&self, lane: Lane) -> Option<&[State]> {
-        let mut by_lane = self.states.rows.chunks((self.states.rows.len() / self.lanes.len().max(1)).max(1));
-        by_lane.nth(self.lanes.iter().position(|found| *found == lane)?)
-    }
-
-    pub fn at(&self, lane: Lane, time_ns: i64) -> Option<&State> {
-        let (states, span) = (self.of(lane)?, self.states.header.span);
-        let bucket = (time_ns - span.start_ns) as f64 / span.length_ns() as f64 * states.len() as f64;
-        states.get(bucket as usize).filter(|_| span.contains(time_ns))
-    }
-
-    /// Stacks the states from the bottom up, where their own span falls in the view.
-    pub fn draw(
-        &self,
-        scene: &mut Scene,
-        axis: Axis,
-        lane: Lane,
-        (y, height): (f64, f64),
-        is_faded: bool,
-        palette: &Palette,
-    ) {
-        let (Some(states), span) = (self.of(lane), self.states.header.span) else { return };
-        let (left, step) = (axis.x(span.start_ns), (axis.x(span.end_ns) - axis.x(span.start_ns)) / states.len() as f64);
-        let bucket_at = |x: f64| (((x - left) / step).round().max(0.0) as usize).min(states.len());
-        let (first, last) = (bucket_at(axis.left), bucket_at(axis.left + axis.width));
-        let rect = Rect::new(left + first as f64 * step, y, (last - first) as f64 * step, height);
-        let Some(rect) = rect.clipped(axis.left, axis.left + axis.width) else { return };
-        // The tallest first, so that each later one covers the lower part of those before.
-        for (top, &colour) in palette.states.iter().enumerate().rev() {
-            let height_of =
-                |shares: [f32; 5]| if shares[top] > 0.0 { shares[..=top].iter().sum::<f32>().min(1.0) } else { 0.0 };
-            let heights = states[first..last].iter().map(|state| height_of(state.shares())).collect();
-            scene.0.push(Shape::Columns(
-                rect,
-                heights,
-                if is_faded { colour.mixed(palette.background, 0.65) } else { colour },
-            ));
-        }
+/// Stacks each bucket's states from the bottom up. `fade` is the share of the background in their colours.
+pub fn draw_states(scene: &mut Scene, buckets: &[State], rect: Rect, fade: f32, palette: &Palette) {
+    // The top state comes first and is drawn from the floor, so that each later one covers its lower part.
+    for (index, &colour) in palette.states.iter().enumerate().rev() {
+        let stacked_height = |bucket: &State| {
+            let shares = bucket.shares();
+            if shares[index] > 0.0 { shares[..=index].iter().sum::<f32>().min(1.0) } else { 0.0 }
+        };
+        let heights = buckets.iter().map(stacked_height).collect();
+        scene.push(Shape::Columns(rect, heights, colour.mixed(palette.background, fade)));
     }
 }
 
-/// Wake-ups and the critical path, with each thread's row among the tracks.
-pub struct Overlay<'a> {
-    pub handovers: &'a Handovers,
-    pub rows: &'a [Option<usize>],
-}
-
-/// By thread. The only thread of a process is on that process's row.
+/// For each thread id, the row of its track. The only thread of a process is on that process's row.
 pub fn rows_of_threads(tracks: &[Track], processes: &[ProcessTrack]) -> Vec<Option<usize>> {
     let mut rows = vec![None; processes.iter().map(|process| process.threads.len()).sum()];
+    let first_thread = |process: u32| Some(processes.get(process as usize)?.threads.first()?.id);
     for (row, track) in tracks.iter().enumerate() {
-        let thread = match track.lane {
-            Lane::Thread(id) => Some(id),
-            Lane::Tasks(_) => None,
-            _ => processes
-                .get(track.process as usize)
-                .and_then(|process| process.threads.first())
-                .map(|thread| thread.id),
+        let thread = match track.id {
+            TrackId::Thread(id) => Some(id),
+            TrackId::Tasks(_) => None,
+            _ => first_thread(track.process),
         };
         if let Some(slot) = thread.and_then(|id| rows.get_mut(id as usize)) {
             *slot = Some(row);
@@ -86,24 +41,43 @@ pub fn rows_of_threads(tracks: &[Track], processes: &[ProcessTrack]) -> Vec<Opti
     rows
 }
 
-impl Overlay<'_> {
+/// Wake-ups and the critical path, which are drawn across the tracks.
+pub struct WakeUpOverlay<'a> {
+    pub wake_ups: &'a WakeUpGraph,
+    /// As from `rows_of_threads`.
+    pub thread_rows: &'a [Option<usize>],
+}
+
+impl WakeUpOverlay<'_> {
     /// `top` is where the first track would be drawn.
     pub fn draw(&self, scene: &mut Scene, axis: Axis, top: f64, palette: &Palette) {
-        let y_of = |thread: u32| Some(top + (*self.rows.get(thread as usize)?)? as f64 * TRACK_HEIGHT);
-        for &(thread, range) in &self.handovers.critical_path {
-            let band = y_of(thread).and_then(|y| axis.band(range, y + TRACK_HEIGHT - PATH_THICKNESS, PATH_THICKNESS));
-            scene.0.extend(band.map(|band| Shape::Fill(band, palette.text)));
+        let top_of = |thread: u32| {
+            let row = (*self.thread_rows.get(thread as usize)?)?;
+            Some(top + row as f64 * TRACK_HEIGHT)
+        };
+        for &(thread, range) in &self.wake_ups.critical_path {
+            let Some(y) = top_of(thread) else { continue };
+            let underline = Strip { y: y + TRACK_HEIGHT - PATH_THICKNESS, height: PATH_THICKNESS };
+            if let Some(rect) = axis.rect(range, underline) {
+                scene.fill(rect, palette.text);
+            }
         }
-        for wake_up in self.handovers.wake_ups.iter().filter(|wake_up| axis.view.contains(wake_up.delay.start_ns)) {
-            let (Some(from), Some(to)) = (y_of(wake_up.waker), y_of(wake_up.woken)) else { continue };
-            let from = (axis.x(wake_up.delay.start_ns), from + TRACK_HEIGHT / 2.0);
-            let to = (axis.x(wake_up.delay.end_ns), to + TRACK_HEIGHT / 2.0);
-            let length = (to.0 - from.0).hypot(to.1 - from.1).max(1.0);
-            let (along_x, along_y) = ((to.0 - from.0) / length * ARROW_HEAD, (to.1 - from.1) / length * ARROW_HEAD);
-            let barb = |side: f64| (to.0 - 1.4 * along_x - side * along_y, to.1 - 1.4 * along_y + side * along_x);
-            scene.0.push(Shape::Line(vec![from, to, barb(1.0), to, barb(-1.0)], palette.text.with_alpha(0.6)));
+        for wake_up in self.wake_ups.wake_ups.iter().filter(|wake_up| axis.view.contains(wake_up.delay.start_ns)) {
+            let (Some(waker_y), Some(woken_y)) = (top_of(wake_up.waker), top_of(wake_up.woken)) else { continue };
+            let from = (axis.x(wake_up.delay.start_ns), waker_y + TRACK_HEIGHT / 2.0);
+            let to = (axis.x(wake_up.delay.end_ns), woken_y + TRACK_HEIGHT / 2.0);
+            scene.push(Shape::Line(arrow(from, to), palette.text.with_alpha(0.6)));
         }
     }
+}
+
+/// The points of one line that forms an arrow with its head.
+fn arrow((from_x, from_y): (f64, f64), (to_x, to_y): (f64, f64)) -> Vec<(f64, f64)> {
+    let length = (to_x - from_x).hypot(to_y - from_y).max(1.0);
+    let along_x = (to_x - from_x) / length * ARROW_HEAD;
+    let along_y = (to_y - from_y) / length * ARROW_HEAD;
+    let barb = |side: f64| (to_x - 1.4 * along_x - side * along_y, to_y - 1.4 * along_y + side * along_x);
+    vec![(from_x, from_y), (to_x, to_y), barb(1.0), (to_x, to_y), barb(-1.0)]
 }
 
 #[cfg(test)]
@@ -112,19 +86,21 @@ mod tests {
     use fathom_schemas::waits::WakeUp;
 
     use super::*;
+    use crate::buckets::TrackStates;
     use crate::palette::LIGHT;
 
     const AXIS: Axis = Axis { view: TimeRange { start_ns: 0, end_ns: 100 }, left: 0.0, width: 100.0 };
 
     #[test]
     fn states_are_stacked_with_running_at_the_bottom() {
-        let mut states = States { lanes: vec![Lane::Thread(0)], ..States::default() };
-        (states.states.header.span, states.states.rows) =
-            (AXIS.view, vec![State { running: 51, locked: 204, ..State::default() }]);
+        let mut states = TrackStates { tracks: vec![TrackId::Thread(0)], ..TrackStates::default() };
+        states.reply.header.span = AXIS.view;
+        states.reply.rows = vec![State { running: 51, locked: 204, ..State::default() }];
+        let (buckets, rect) = states.visible(TrackId::Thread(0), AXIS, Strip { y: 0.0, height: 10.0 }).unwrap();
         let mut scene = Scene::default();
-        states.draw(&mut scene, AXIS, Lane::Thread(0), (0.0, 10.0), false, &LIGHT);
+        draw_states(&mut scene, buckets, rect, 0.0, &LIGHT);
         let heights =
-            scene.0.iter().map(|shape| if let Shape::Columns(_, heights, _) = shape { heights[0] } else { -1.0 });
+            scene.shapes.iter().map(|shape| if let Shape::Columns(_, heights, _) = shape { heights[0] } else { -1.0 });
         assert_eq!(heights.collect::<Vec<_>>(), [0.0, 1.0, 0.0, 0.0, 0.2]);
     }
 
@@ -132,8 +108,11 @@ mod tests {
     fn an_arrow_runs_from_the_waker_to_where_the_woken_thread_starts() {
         let wake_ups = vec![WakeUp { waker: 1, woken: 0, delay: TimeRange::between(20, 30) }];
         let mut scene = Scene::default();
-        Overlay { handovers: &Handovers { wake_ups, ..Handovers::default() }, rows: &[Some(2), Some(0)] }
-            .draw(&mut scene, AXIS, 0.0, &LIGHT);
-        assert!(matches!(&scene.0[..], [Shape::Line(points, _)] if points[..2] == [(20.0, 8.0), (30.0, 40.0)]));
+        WakeUpOverlay {
+            wake_ups: &WakeUpGraph { wake_ups, ..WakeUpGraph::default() },
+            thread_rows: &[Some(2), Some(0)],
+        }
+        .draw(&mut scene, AXIS, 0.0, &LIGHT);
+        assert!(matches!(&scene.shapes[..], [Shape::Line(points, _)] if points[..2] == [(20.0, 8.0), (30.0, 40.0)]));
     }
 }

@@ -6,70 +6,81 @@ use fathom_schemas::text::{clip, printable};
 
 use crate::axis::Axis;
 use crate::palette::Palette;
-use crate::scene::{Rect, Scene, Shape, chars_in};
+use crate::scene::{Rect, Scene, Shape, Strip, chars_in};
 
-const MAX_ORIGINS: usize = 100;
+/// More lines than this would hide the tracks, so then none is drawn.
+const MAX_ENQUEUE_LINES: usize = 100;
+const MIN_LABEL_CHARS: usize = 3;
 
-/// The task of a row at a moment, or else one within `reach_ns`.
-pub fn task_at(spans: &Bulk<Span>, row: u32, time_ns: i64, reach_ns: i64) -> Option<(&Label, &Span)> {
-    let distance = |span: &&Span| (span.start_ns - time_ns).max(time_ns - span.end_ns);
-    let span = spans.rows.iter().filter(|span| span.depth == row && distance(span) <= reach_ns).min_by_key(distance)?;
-    Some((spans.header.labels.get(span.label as usize)?, span))
+/// The tasks of one track, out of a reply that has those of several.
+#[derive(Clone, Copy)]
+pub struct TrackTasks<'a> {
+    pub reply: &'a Bulk<Span>,
+    /// The track's index among the run's task tracks.
+    pub track: u32,
 }
 
-/// A line to each piece of a row's GPU work, from the moment on its thread's track at which it was enqueued.
-/// `y_of` gives the middle of a thread's track. A crowd of lines would hide the tracks, so it gets none.
-pub fn draw_origins(
-    scene: &mut Scene,
-    spans: &Bulk<Span>,
-    (row, axis, y): (u32, Axis, f64),
-    y_of: impl Fn(u32) -> Option<f64>,
-    palette: &Palette,
-) {
-    let shown = spans.rows.iter().filter(|span| span.depth == row && axis.view.contains(span.start_ns));
-    for span in shown.clone().filter(|_| shown.clone().nth(MAX_ORIGINS).is_none()) {
-        if let Some((queued_ns, from_y)) =
-            span.queued_ns.filter(|&ns| axis.view.contains(ns)).zip(span.thread.and_then(&y_of))
-        {
-            let from_x = axis.x(queued_ns);
-            scene
-                .0
-                .push(Shape::Line(vec![(from_x, from_y), (axis.x(span.start_ns), y)], palette.text.with_alpha(0.55)));
-            scene.fill(Rect::new(from_x - 1.5, from_y - 1.5, 3.0, 3.0), palette.text);
+impl<'a> TrackTasks<'a> {
+    fn spans(self) -> impl Iterator<Item = &'a Span> + Clone {
+        self.reply.rows.iter().filter(move |span| span.depth == self.track)
+    }
+
+    fn label(self, span: &Span) -> Option<&'a Label> {
+        self.reply.header.labels.get(span.label as usize)
+    }
+
+    /// The task at a moment, or else the nearest within `tolerance_ns`.
+    pub fn at(self, time_ns: i64, tolerance_ns: i64) -> Option<(&'a Label, &'a Span)> {
+        let distance = |span: &&Span| (span.start_ns - time_ns).max(time_ns - span.end_ns);
+        let span = self.spans().filter(|span| distance(span) <= tolerance_ns).min_by_key(distance)?;
+        Some((self.label(span)?, span))
+    }
+
+    /// If the filter keeps the tasks of one name, the others are faded.
+    pub fn draw(self, scene: &mut Scene, axis: Axis, strip: Strip, kept_name: Option<&String>, palette: &Palette) {
+        for span in self.spans() {
+            let Some(rect) = axis.rect(TimeRange::between(span.start_ns, span.end_ns), strip) else { continue };
+            let Some(Label { name, .. }) = self.label(span) else { continue };
+            let is_faded = kept_name.is_some_and(|kept| kept != name);
+
+            // A box without a name stands for several short tasks.
+            let mut colour =
+                if name.is_empty() { palette.muted.mixed(palette.background, 0.4) } else { palette.of_name(name) };
+            if is_faded {
+                colour = colour.mixed(palette.background, 0.7);
+            }
+            let gap = if rect.width > 3.0 { 1.0 } else { 0.0 };
+            scene.fill(Rect { width: rect.width - gap, ..rect }, colour);
+
+            let max_chars = chars_in(rect.width - 6.0);
+            if max_chars >= MIN_LABEL_CHARS {
+                let text_colour = if is_faded { palette.muted } else { palette.text };
+                let middle = strip.y + strip.height / 2.0 + 0.5;
+                scene.text(rect.x + 3.0, middle, clip(&printable(name), max_chars), text_colour);
+            }
         }
     }
-}
 
-/// With a name `chosen`, the others are washed out.
-pub fn draw(
-    scene: &mut Scene,
-    spans: &Bulk<Span>,
-    (row, axis): (u32, Axis),
-    (y, height): (f64, f64),
-    chosen: Option<&String>,
-    palette: &Palette,
-) {
-    for span in spans.rows.iter().filter(|span| span.depth == row) {
-        let (Some(band), Some(Label { name, .. })) = (
-            axis.band(TimeRange::between(span.start_ns, span.end_ns), y, height),
-            spans.header.labels.get(span.label as usize),
-        ) else {
-            continue;
-        };
-        let colour = if name.is_empty() { palette.muted.mixed(palette.background, 0.4) } else { palette.of_name(name) };
-        let is_faded = chosen.is_some_and(|chosen| chosen != name);
-        let gap = if band.width > 3.0 { 1.0 } else { 0.0 };
-        scene.fill(
-            Rect { width: band.width - gap, ..band },
-            if is_faded { colour.mixed(palette.background, 0.7) } else { colour },
-        );
-        if let room @ 3.. = chars_in(band.width - 6.0) {
-            scene.text(
-                band.x + 3.0,
-                y + height / 2.0 + 0.5,
-                clip(&printable(name), room),
-                if is_faded { palette.muted } else { palette.text },
-            );
+    /// A line to each piece of GPU work, from the moment on its thread's track at which it was enqueued.
+    /// `y` is the middle of this track, and `y_of_thread` gives the middle of a thread's.
+    pub fn draw_enqueue_lines(
+        self,
+        scene: &mut Scene,
+        axis: Axis,
+        y: f64,
+        y_of_thread: impl Fn(u32) -> Option<f64>,
+        palette: &Palette,
+    ) {
+        let visible = self.spans().filter(|span| axis.view.contains(span.start_ns));
+        if visible.clone().nth(MAX_ENQUEUE_LINES).is_some() {
+            return;
+        }
+        for span in visible {
+            let Some(queued_ns) = span.queued_ns.filter(|&ns| axis.view.contains(ns)) else { continue };
+            let Some(from_y) = span.thread.and_then(&y_of_thread) else { continue };
+            let from_x = axis.x(queued_ns);
+            scene.push(Shape::Line(vec![(from_x, from_y), (axis.x(span.start_ns), y)], palette.text.with_alpha(0.55)));
+            scene.fill(Rect::new(from_x - 1.5, from_y - 1.5, 3.0, 3.0), palette.text);
         }
     }
 }

@@ -1,131 +1,161 @@
-//! The timeline's rows: levels, then processes as a tree, each above its frames and threads, and each thread above its tasks.
+//! The timeline's rows: counters, then processes as a tree, each above its frames and threads, and each thread above its tasks.
 
 use std::collections::BTreeMap;
 
-use fathom_schemas::api::{CounterTrack, Lane, Overview, ProcessTrack, TaskTrack};
+use fathom_schemas::api::{CounterTrack, Overview, ProcessTrack, TaskTrack, ThreadTrack, TrackId};
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::text::file_name;
 use fathom_schemas::units::Unit;
 
+pub const TRACK_HEIGHT: f64 = 16.0;
+/// A forked process that lives longer than this before its exec has done work of its own.
+const MAX_FORK_TO_EXEC_NS: i64 = 20_000_000;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Track {
-    pub lane: Lane,
-    /// The process that it is, or belongs to.
+    pub id: TrackId,
+    /// The id of the process that it is, or belongs to. `u32::MAX` for a counter.
     pub process: u32,
     pub indent: u32,
     pub title: String,
-    /// A pid or tid; None for tasks.
-    pub number: Option<u32>,
-    /// The whole command line, or the thread's name.
+    /// None for tasks and counters.
+    pub pid_or_tid: Option<u32>,
+    /// For the tooltip: the whole command line, or the thread's name.
     pub detail: String,
     pub life: TimeRange,
+    /// How many threads it sums up.
     pub threads: u32,
     pub counter: Option<CounterTrack>,
 }
 
-/// A snapshot has its CPU level in the header.
-pub fn all_tracks(overview: &Overview) -> Vec<Track> {
-    let level = |(index, counter): (u32, &CounterTrack)| Track {
-        lane: Lane::Counter(index),
-        process: u32::MAX,
-        indent: 0,
-        title: counter.title.clone(),
-        number: None,
-        detail: counter.title.clone(),
-        life: overview.span,
-        threads: 0,
-        counter: Some(counter.clone()),
-    };
-    let is_shown =
-        |(_, counter): &(u32, &CounterTrack)| overview.manifest.analysis.has_samples() || counter.unit != Unit::Cpus;
-    (0..)
-        .zip(&overview.counter_tracks)
-        .filter(is_shown)
-        .map(level)
-        .chain(tracks(&overview.processes, &overview.task_tracks))
-        .collect()
-}
-
-/// A process with one thread has a single row. One that only forked and at once executed another program has none.
-fn tracks(processes: &[ProcessTrack], tasks: &[TaskTrack]) -> Vec<Track> {
-    let mut by_owner = BTreeMap::<_, Vec<_>>::new();
-    (0..)
-        .zip(tasks)
-        .for_each(|(row, track)| by_owner.entry((track.process, track.thread)).or_default().push((row, &track.title)));
-    let below = |owner: &Track, thread: Option<u32>| {
-        let rows = by_owner.get(&(owner.process, thread)).into_iter().flatten();
-        let track = |&(row, title): &(u32, &String)| Track {
-            lane: Lane::Tasks(row),
-            indent: owner.indent + 1,
-            title: title.clone(),
-            number: None,
-            ..owner.clone()
-        };
-        rows.map(track).collect::<Vec<_>>()
-    };
-    let mut children = vec![Vec::new(); processes.len() + 1];
-    for (index, process) in processes.iter().enumerate().rev() {
-        children
-            [process.parent.map(|parent| parent as usize).filter(|&parent| parent < index).unwrap_or(processes.len())]
-        .push(index);
-    }
-    let (mut tracks, mut waiting) =
-        (Vec::new(), Vec::from_iter(children[processes.len()].iter().map(|&root| (root, 0))));
-    while let Some((index, indent)) = waiting.pop() {
-        let process = &processes[index];
-        let is_replaced_by = |child: &usize| processes[*child].pid == process.pid;
-        let is_copy = process
-            .parent
-            .and_then(|parent| processes.get(parent as usize))
-            .is_some_and(|parent| parent.command == process.command);
-        let is_stub = is_copy
-            && children[index].iter().all(is_replaced_by)
-            && !children[index].is_empty()
-            && process.life.length_ns() < STUB_NS;
-        waiting.extend(children[index].iter().map(|child| (*child, indent + u32::from(!is_replaced_by(child)))));
-        if is_stub {
-            continue;
+impl Track {
+    fn of_counter(index: u32, counter: &CounterTrack, life: TimeRange) -> Track {
+        Track {
+            id: TrackId::Counter(index),
+            process: u32::MAX,
+            indent: 0,
+            title: counter.title.clone(),
+            pid_or_tid: None,
+            detail: counter.title.clone(),
+            life,
+            threads: 0,
+            counter: Some(counter.clone()),
         }
-        let (program, arguments) = process.command.split_at(process.command.find(' ').unwrap_or(process.command.len()));
-        let own = Track {
-            lane: Lane::Process(process.id),
+    }
+
+    fn of_process(process: &ProcessTrack, indent: u32) -> Track {
+        let program_length = process.command.find(' ').unwrap_or(process.command.len());
+        let (program, arguments) = process.command.split_at(program_length);
+        Track {
+            id: TrackId::Process(process.id),
             process: process.id,
             indent,
             title: format!("{}{arguments}", file_name(program)),
-            number: Some(process.pid),
+            pid_or_tid: Some(process.pid),
             detail: process.command.clone(),
             life: process.life,
             threads: process.threads.len() as u32,
             counter: None,
-        };
-        tracks.push(own.clone());
-        tracks.extend(below(&own, None));
+        }
+    }
+
+    fn of_thread(thread: &ThreadTrack, process: &Track) -> Track {
+        Track {
+            id: TrackId::Thread(thread.id),
+            process: process.process,
+            indent: process.indent + 1,
+            title: thread.name.clone(),
+            pid_or_tid: Some(thread.tid),
+            detail: thread.name.clone(),
+            life: thread.life,
+            threads: 1,
+            counter: None,
+        }
+    }
+
+    fn of_tasks(index: u32, tasks: &TaskTrack, owner: &Track) -> Track {
+        Track {
+            id: TrackId::Tasks(index),
+            indent: owner.indent + 1,
+            title: tasks.title.clone(),
+            pid_or_tid: None,
+            ..owner.clone()
+        }
+    }
+}
+
+pub fn all_tracks(overview: &Overview) -> Vec<Track> {
+    let mut tracks = Vec::new();
+    for (index, counter) in (0..).zip(&overview.counter_tracks) {
+        // A run without samples has its CPU counter in the timeline's header.
+        if overview.manifest.analysis.has_samples() || counter.unit != Unit::Cpus {
+            tracks.push(Track::of_counter(index, counter, overview.span));
+        }
+    }
+    tracks.extend(process_tree(&overview.processes, &overview.task_tracks));
+    tracks
+}
+
+/// A process with one thread has a single row.
+fn process_tree(processes: &[ProcessTrack], task_tracks: &[TaskTrack]) -> Vec<Track> {
+    let mut tasks_by_owner = BTreeMap::<(u32, Option<u32>), Vec<u32>>::new();
+    for (index, tasks) in (0..).zip(task_tracks) {
+        tasks_by_owner.entry((tasks.process, tasks.thread)).or_default().push(index);
+    }
+    let push_tasks = |tracks: &mut Vec<Track>, owner: &Track, thread: Option<u32>| {
+        for &index in tasks_by_owner.get(&(owner.process, thread)).into_iter().flatten() {
+            tracks.push(Track::of_tasks(index, &task_tracks[index as usize], owner));
+        }
+    };
+
+    // Both are filled in reverse, because the walk below takes from the end.
+    let mut children = vec![Vec::new(); processes.len()];
+    let mut pending = Vec::new();
+    for (index, process) in processes.iter().enumerate().rev() {
+        match process.parent {
+            Some(parent) if (parent as usize) < index => children[parent as usize].push(index),
+            _ => pending.push((index, 0)),
+        }
+    }
+
+    let mut tracks = Vec::new();
+    while let Some((index, indent)) = pending.pop() {
+        let process = &processes[index];
+        for &child in &children[index] {
+            // The program after an exec has the same pid, and is not indented.
+            let is_exec = processes[child].pid == process.pid;
+            pending.push((child, if is_exec { indent } else { indent + 1 }));
+        }
+        if only_forked_to_exec(process, &children[index], processes) {
+            continue;
+        }
+        let process_track = Track::of_process(process, indent);
+        tracks.push(process_track.clone());
+        push_tasks(&mut tracks, &process_track, None);
         for thread in &process.threads {
-            let track = (process.threads.len() > 1).then(|| Track {
-                lane: Lane::Thread(thread.id),
-                process: process.id,
-                indent: indent + 1,
-                title: thread.name.clone(),
-                number: Some(thread.tid),
-                detail: thread.name.clone(),
-                life: thread.life,
-                threads: 1,
-                counter: None,
-            });
-            let tasks = below(track.as_ref().unwrap_or(&own), Some(thread.id));
-            tracks.extend(track.into_iter().chain(tasks));
+            if process.threads.len() > 1 {
+                let thread_track = Track::of_thread(thread, &process_track);
+                tracks.push(thread_track.clone());
+                push_tasks(&mut tracks, &thread_track, Some(thread.id));
+            } else {
+                push_tasks(&mut tracks, &process_track, Some(thread.id));
+            }
         }
     }
     tracks
 }
 
-/// A forked copy that lives longer than this before its exec has done work of its own.
-const STUB_NS: i64 = 20_000_000;
+/// Whether the process is a copy of its parent that at once executed another program. Such a one gets no row.
+fn only_forked_to_exec(process: &ProcessTrack, children: &[usize], processes: &[ProcessTrack]) -> bool {
+    let parent = process.parent.and_then(|parent| processes.get(parent as usize));
+    parent.is_some_and(|parent| parent.command == process.command)
+        && !children.is_empty()
+        && children.iter().all(|&child| processes[child].pid == process.pid)
+        && process.life.length_ns() < MAX_FORK_TO_EXEC_NS
+}
 
 #[cfg(test)]
 mod tests {
-    use fathom_schemas::api::ThreadTrack;
-
     use super::*;
 
     #[test]
@@ -142,7 +172,7 @@ mod tests {
             ProcessTrack { id, pid, parent, command: command.into(), threads, ..ProcessTrack::default() }
         };
         let tasks = [TaskTrack { process: 3, thread: Some(0), title: "Tasks".into() }];
-        let found = tracks(&(0..).zip(rows).map(process).collect::<Vec<_>>(), &tasks);
+        let found = process_tree(&(0..).zip(rows).map(process).collect::<Vec<_>>(), &tasks);
         let lines: Vec<_> =
             found.iter().map(|track| format!("{}{}", " ".repeat(track.indent as usize), track.title)).collect();
         assert_eq!(lines, ["make -j2", " cc a.c", "  Tasks", " ld a.o", "  worker", "  worker"]);

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use fathom_schemas::view::PathKey;
 use rustc_hash::FxHashMap;
 
-use crate::Functions;
+use crate::functions::Functions;
 
 /// The node above every outermost frame.
 pub const ROOT: u32 = 0;
@@ -21,10 +21,11 @@ pub struct Nodes {
     outermost: OnceLock<Vec<bool>>,
 }
 
+/// The children of each node as a linked list, which `ROOT` ends.
 #[derive(Debug)]
 struct Children {
-    first: Vec<u32>,
-    next: Vec<u32>,
+    first_child: Vec<u32>,
+    next_sibling: Vec<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -32,7 +33,7 @@ pub struct CallTree {
     pub nodes: Arc<Nodes>,
     /// The node of each stored stack, or `DROPPED`.
     pub of_stack: Vec<u32>,
-    /// False if no stack is dropped, which saves looking each sample's up.
+    /// Whether any stack is `DROPPED`. If none is, a pass over samples need not look their stacks up.
     pub drops_some: bool,
 }
 
@@ -52,26 +53,31 @@ impl Nodes {
     }
 
     pub fn children(&self, node: u32) -> impl Iterator<Item = u32> {
-        let Children { first, next } = self.children.get_or_init(|| {
-            let (mut first, mut next) = (vec![ROOT; self.count()], vec![ROOT; self.count()]);
+        let Children { first_child, next_sibling } = self.children.get_or_init(|| {
+            let mut first_child = vec![ROOT; self.count()];
+            let mut next_sibling = vec![ROOT; self.count()];
             for node in (1..self.count()).rev() {
-                next[node] = std::mem::replace(&mut first[self.parents[node] as usize], node as u32);
+                let parent = self.parents[node] as usize;
+                next_sibling[node] = first_child[parent];
+                first_child[parent] = node as u32;
             }
-            Children { first, next }
+            Children { first_child, next_sibling }
         });
-        std::iter::successors(Some(first[node as usize]), |&child| Some(next[child as usize]))
+        std::iter::successors(Some(first_child[node as usize]), |&child| Some(next_sibling[child as usize]))
             .take_while(|&child| child != ROOT)
     }
 
     /// For each node, whether none of its callers is the same function. Function ids are below `function_count`.
     pub fn outermost(&self, function_count: usize) -> &[bool] {
         self.outermost.get_or_init(|| {
-            let (mut is_outermost, mut is_on_path) = (vec![false; self.count()], vec![false; function_count]);
+            let mut is_outermost = vec![false; self.count()];
+            let mut is_on_path = vec![false; function_count];
             let mut path = vec![(ROOT as usize, self.children(ROOT))];
             while let Some((node, children)) = path.last_mut() {
                 if let Some(child) = children.next() {
-                    is_outermost[child as usize] =
-                        !std::mem::replace(&mut is_on_path[self.functions[child as usize] as usize], true);
+                    let function = self.functions[child as usize] as usize;
+                    is_outermost[child as usize] = !is_on_path[function];
+                    is_on_path[function] = true;
                     path.push((child as usize, self.children(child)));
                 } else {
                     if is_outermost[*node] {
@@ -84,17 +90,20 @@ impl Nodes {
         })
     }
 
+    /// The node whose call path has the key's hash.
     pub fn find(&self, key: PathKey, functions: &Functions) -> Option<u32> {
         let mut hashes = vec![0; self.count()];
-        (1..self.count())
-            .find(|&node| {
-                hashes[node] = extend(hashes[self.parents[node] as usize], functions.get(self.functions[node]).hash);
-                hashes[node] == key.hash
-            })
-            .map(|node| node as u32)
+        for node in 1..self.count() {
+            hashes[node] = extend(hashes[self.parents[node] as usize], functions.get(self.functions[node]).hash);
+            if hashes[node] == key.hash {
+                return Some(node as u32);
+            }
+        }
+        None
     }
 }
 
+/// Builds a tree in which no node has two children of the same function.
 pub struct Builder {
     nodes: Nodes,
     /// Most nodes have one child, which is found without hashing.
@@ -120,6 +129,7 @@ impl Builder {
         &self.nodes
     }
 
+    /// The child of `parent` for `function`, which is added if it is not there yet.
     #[inline]
     pub fn child(&mut self, parent: u32, function: u32) -> u32 {
         let new = self.nodes.count() as u32;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fathom_schemas::api::{Bulk, BulkHeader, CallStacks, Label, Lane, Level, Node, Overview, Summary};
+use fathom_schemas::api::{Bulk, BulkHeader, CallStacks, Label, Level, Node, Overview, Summary, TrackId};
 use fathom_schemas::view::Query;
 use serde::{Deserialize, Serialize};
 
@@ -14,42 +14,68 @@ pub struct ExportedProfile {
     pub overview: Overview,
     pub summary: Summary,
     pub labels: Vec<Label>,
-    /// Each node's parent, label and self weight. The root is not here, so the first is node 1.
+    /// Each node's parent, label and self weight, as a tuple to keep the file small.
+    /// The root is not here, so the first is node 1.
     pub nodes: Vec<(u32, u32, i64)>,
-    /// The timeline's lanes, and their levels over the overview's span, one lane after another.
-    pub lanes: Vec<String>,
+    /// The ids of the timeline's tracks, and their levels over the overview's span, one track after another.
+    #[serde(rename = "lanes")]
+    pub tracks: Vec<String>,
     pub levels: Vec<f32>,
 }
 
 impl ExportedProfile {
-    /// Takes the nodes that have weight. Past `most`, the lightest count as their callers, and it returns false.
-    pub fn take_calls(&mut self, calls: Calls, most: usize) -> bool {
-        let (nodes, mut sizes) = (&calls.tree.nodes, vec![0i64; calls.tree.nodes.count()]);
-        calls.leaves().for_each(|(node, weight)| sizes[node as usize] += weight.abs());
-        (1..nodes.count()).rev().for_each(|node| sizes[nodes.parents[node] as usize] += sizes[node]);
-        let mut ranked: Vec<i64> = sizes[1..].iter().copied().filter(|&size| size > 0).collect();
-        let too_light = if ranked.len() > most { *ranked.select_nth_unstable_by_key(most, |size| -size).1 } else { 0 };
-        let (mut places, mut labels) = (vec![ROOT; nodes.count()], crate::Labels::new(calls));
-        for node in 1..nodes.count() {
-            let parent = places[nodes.parents[node] as usize];
-            let is_kept = sizes[node] > too_light || (sizes[node] > 0 && parent == ROOT);
-            self.nodes.extend(is_kept.then(|| (parent, labels.function(nodes.functions[node]), 0)));
-            places[node] = if is_kept { self.nodes.len() as u32 } else { parent };
+    /// Stores the nodes that have weight. Beyond `max_nodes`, the lightest are merged into their callers.
+    /// Returns whether every node was kept.
+    pub fn take_calls(&mut self, calls: Calls, max_nodes: usize) -> bool {
+        let nodes = &calls.tree.nodes;
+        let totals = absolute_totals(calls);
+        let mut ranked: Vec<i64> = totals[1..].iter().copied().filter(|&total| total > 0).collect();
+        let mut heaviest_merged = 0;
+        if ranked.len() > max_nodes {
+            let (_, first_beyond_limit, _) = ranked.select_nth_unstable_by_key(max_nodes, |total| -total);
+            heaviest_merged = *first_beyond_limit;
         }
-        calls
-            .leaves()
-            .filter(|(_, weight)| *weight != 0)
-            .for_each(|(node, weight)| self.nodes[places[node as usize] as usize - 1].2 += weight);
-        self.labels = labels.bulk::<()>(0, Vec::new()).header.labels;
-        too_light == 0
+
+        let mut labels = crate::Labels::new(calls);
+        let mut exported_ids = vec![ROOT; nodes.count()];
+        for node in 1..nodes.count() {
+            let parent = exported_ids[nodes.parents[node] as usize];
+            // An outermost frame has no caller to be merged into.
+            if totals[node] > heaviest_merged || (totals[node] > 0 && parent == ROOT) {
+                self.nodes.push((parent, labels.function(nodes.functions[node]), 0));
+                exported_ids[node] = self.nodes.len() as u32;
+            } else {
+                exported_ids[node] = parent;
+            }
+        }
+        for (node, weight) in calls.leaves().filter(|(_, weight)| *weight != 0) {
+            let (_, _, self_weight) = &mut self.nodes[exported_ids[node as usize] as usize - 1];
+            *self_weight += weight;
+        }
+        self.labels = labels.labels;
+        heaviest_merged == 0
     }
 }
 
+/// Each node's total weight, with the negative weights of an imported difference counted as positive.
+fn absolute_totals(calls: Calls) -> Vec<i64> {
+    let nodes = &calls.tree.nodes;
+    let mut totals = vec![0; nodes.count()];
+    for (node, weight) in calls.leaves() {
+        totals[node as usize] += weight.abs();
+    }
+    for node in (1..nodes.count()).rev() {
+        totals[nodes.parents[node] as usize] += totals[node];
+    }
+    totals
+}
+
+/// An exported profile with its call tree rebuilt, ready to answer requests.
 pub struct LoadedExport {
-    exhibit: ExportedProfile,
+    profile: ExportedProfile,
     functions: Functions,
-    /// Its stacks are the exhibit's nodes.
-    plain: Arc<CallTree>,
+    /// The tree before any filter. Each node of the profile is one stack.
+    unfiltered: Arc<CallTree>,
 }
 
 pub enum Reply<'a> {
@@ -62,47 +88,56 @@ pub enum Reply<'a> {
 
 impl LoadedExport {
     /// None if its nodes refer to what is not there.
-    pub fn new(exhibit: ExportedProfile) -> Option<LoadedExport> {
-        let (mut functions, mut libraries) = (Functions::default(), rustc_hash::FxHashMap::default());
-        let add = |label: &Label| {
-            let whole = || Label { name: label.module.clone(), variant: None, file: None, ..label.clone() };
-            let library = *libraries.entry(label.module.clone()).or_insert_with(|| functions.add(whole(), true, None));
-            functions.add(label.clone(), true, Some(library))
-        };
-        let ids: Vec<u32> = exhibit.labels.iter().map(add).collect();
-        let (mut builder, mut places) = (Builder::with_capacity(exhibit.nodes.len()), vec![ROOT]);
-        for &(parent, label, _) in &exhibit.nodes {
-            places.push(builder.child(*places.get(parent as usize)?, *ids.get(label as usize)?));
+    pub fn new(profile: ExportedProfile) -> Option<LoadedExport> {
+        let mut functions = Functions::default();
+        let mut libraries = rustc_hash::FxHashMap::default();
+        let mut function_of_label = Vec::new();
+        for label in &profile.labels {
+            let library = *libraries.entry(label.module.clone()).or_insert_with(|| {
+                let module = Label { name: label.module.clone(), variant: None, file: None, ..label.clone() };
+                functions.add(module, true, None)
+            });
+            function_of_label.push(functions.add(label.clone(), true, Some(library)));
         }
-        Some(LoadedExport { plain: Arc::new(builder.finish(places.split_off(1))), exhibit, functions })
+
+        let mut builder = Builder::with_capacity(profile.nodes.len());
+        let mut tree_nodes = vec![ROOT];
+        for &(parent, label, _) in &profile.nodes {
+            let parent = *tree_nodes.get(parent as usize)?;
+            let function = *function_of_label.get(label as usize)?;
+            tree_nodes.push(builder.child(parent, function));
+        }
+        let unfiltered = Arc::new(builder.finish(tree_nodes.split_off(1)));
+        Some(LoadedExport { profile, functions, unfiltered })
     }
 
-    fn levels(&self, lanes: &[Lane]) -> Bulk<Level> {
-        let ExportedProfile { overview, summary, lanes: known, levels, .. } = &self.exhibit;
-        let buckets = levels.len() / known.len().max(1);
-        let of_lane = |lane: &Lane| {
-            let first = known.iter().position(|found| *found == lane.to_string()).map(|index| index * buckets);
+    /// A track that was not exported has levels of 0.
+    fn levels(&self, tracks: &[TrackId]) -> Bulk<Level> {
+        let ExportedProfile { overview, summary, tracks: exported, levels, .. } = &self.profile;
+        let buckets = levels.len() / exported.len().max(1);
+        let of_track = |track: &TrackId| {
+            let first = exported.iter().position(|id| *id == track.to_string()).map(|index| index * buckets);
             (0..buckets).map(move |bucket| Level { value: first.map_or(0.0, |first| levels[first + bucket]) })
         };
         let header = BulkHeader { unit: summary.unit, span: overview.span, ..BulkHeader::default() };
-        Bulk { header, rows: lanes.iter().flat_map(of_lane).collect() }
+        Bulk { header, rows: tracks.iter().flat_map(of_track).collect() }
     }
 
     /// What the server's route of that name would answer.
     pub fn answer(&self, route: &str, query: &Query) -> Result<Reply<'_>, String> {
         match route {
-            "overview" => return Ok(Reply::Overview(&self.exhibit.overview)),
-            "summary" => return Ok(Reply::Summary(&self.exhibit.summary)),
+            "overview" => return Ok(Reply::Overview(&self.profile.overview)),
+            "summary" => return Ok(Reply::Summary(&self.profile.summary)),
             "timeline" => return Ok(Reply::Levels(self.levels(&query.all("lane")?))),
             _ => {}
         }
         let view = query.view()?;
-        let tree = shaped(self.plain.clone(), &self.functions, &view.filter.shape);
-        let weights = (0..).zip(&self.exhibit.nodes).map(|(stack, node)| (stack, node.2));
+        let tree = shaped(self.unfiltered.clone(), &self.functions, &view.filter.shape);
+        let weights = (0..).zip(&self.profile.nodes).map(|(stack, &(_, _, self_weight))| (stack, self_weight));
         let by_stack: Vec<_> =
             weights.filter(|&(stack, weight)| weight != 0 && tree.of_stack[stack as usize] != DROPPED).collect();
         let calls =
-            Calls { functions: &self.functions, tree: &tree, by_stack: &by_stack, unit: self.exhibit.summary.unit };
+            Calls { functions: &self.functions, tree: &tree, by_stack: &by_stack, unit: self.profile.summary.unit };
         Ok(Reply::Nodes(match (route, &view.function, view.zoom) {
             ("flame", ..) => crate::tree(calls, TreeRequest::flame(&view)),
             ("tree", ..) => crate::tree(calls, TreeRequest::table(&view)),

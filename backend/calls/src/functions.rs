@@ -6,8 +6,9 @@ use fathom_schemas::filter::FunctionName;
 #[derive(Clone, Debug)]
 pub struct Function {
     pub label: Label,
+    /// False where symbolization found no name for it.
     pub is_named: bool,
-    /// Of its name and module. Links hold these, so the way it is worked out must never change.
+    /// A hash of its name and module. Links hold it, so its algorithm must never change.
     pub hash: u64,
     /// The function that stands for its whole module once that is collapsed.
     pub library: u32,
@@ -25,7 +26,7 @@ fn hash_of(label: &Label) -> u64 {
 }
 
 impl Functions {
-    /// Without a `library`, it stands for its own.
+    /// Returns the new function's id. With no `library`, the function is its own.
     pub fn add(&mut self, label: Label, is_named: bool, library: Option<u32>) -> u32 {
         let id = self.all.len() as u32;
         self.all.push(Function { hash: hash_of(&label), label, is_named, library: library.unwrap_or(id) });
@@ -42,17 +43,23 @@ impl Functions {
         self.all.iter().map(|function| is_wanted(&function.label)).collect()
     }
 
-    /// The functions of a module. Where several files had that name, each has its folders before it, and all match.
+    /// A mask of the functions of a module. Files of the same name have their folders as a dotted prefix, and all match.
     pub fn in_module(&self, wanted: &str) -> Vec<bool> {
-        let (exact, ending) = (self.mask(|label| label.module == wanted), format!(".{wanted}"));
-        if exact.contains(&true) { exact } else { self.mask(|label| label.module.ends_with(&ending)) }
+        let exact = self.mask(|label| label.module == wanted);
+        if exact.contains(&true) {
+            return exact;
+        }
+        let suffix = format!(".{wanted}");
+        self.mask(|label| label.module.ends_with(&suffix))
     }
 
-    /// A name without its variant stands for all variants.
+    /// A mask of the functions of this name. A name without its variant stands for all variants.
     pub fn named(&self, wanted: &FunctionName) -> Vec<bool> {
         let mut mask = self.mask(|label| label.name == wanted.name || label.plain_name() == wanted.name);
         if !wanted.module.is_empty() {
-            mask.iter_mut().zip(self.in_module(&wanted.module)).for_each(|(is_it, is_in)| *is_it &= is_in);
+            for (is_match, is_in_module) in mask.iter_mut().zip(self.in_module(&wanted.module)) {
+                *is_match &= is_in_module;
+            }
         }
         mask
     }

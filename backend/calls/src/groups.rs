@@ -1,12 +1,11 @@
-//! Groups of functions, and the groupings that need only their labels.
+//! The rows of the Bottom-up table when it is grouped. Modules and files are grouped here, as they need no samples.
 
-use crate::CompactSort;
 use fathom_schemas::api::{Bulk, Label, Node};
 use fathom_schemas::view::Grouping;
 use rustc_hash::FxHashMap;
 
 use crate::lists::function_rows;
-use crate::{Calls, Labels, extend, function_weights};
+use crate::{Calls, CompactSort, Labels, extend, function_weights};
 
 /// The module or file that each function is grouped under.
 fn group_name(label: &Label, grouping: Grouping) -> &str {
@@ -17,16 +16,18 @@ fn name_key(name: &str) -> u64 {
     name.bytes().fold(0, |hash, byte| extend(hash, byte.into()))
 }
 
-/// Each group is a key, a label and a self weight.
+/// The rows of these groups, heaviest first. Each group is a key, a label and a self weight.
 pub fn group_rows(calls: Calls, mut groups: Vec<(u64, Label, i64)>) -> Bulk<Node> {
-    groups.compact_sort_by(|a, b| b.2.cmp(&a.2).then_with(|| a.1.name.cmp(&b.1.name)));
-    let (total, mut labels) = (groups.iter().map(|(.., weight)| weight).sum(), Labels::new(calls));
+    groups
+        .compact_sort_by(|(_, a, a_weight), (_, b, b_weight)| b_weight.cmp(a_weight).then_with(|| a.name.cmp(&b.name)));
+    let total = groups.iter().map(|(.., weight)| weight).sum();
+    let mut labels = Labels::new(calls);
     let row = |(key, label, own)| Node { depth: 1, key, label: labels.add(label), own, total: own, has_children: true };
     let rows = groups.into_iter().map(row).collect();
     labels.bulk(total, rows)
 }
 
-/// Self weight by module or file. For any other grouping, the functions that have any.
+/// Self weight by module or file. For any other grouping, the functions that have self weight.
 pub fn groups(calls: Calls, grouping: Grouping) -> Bulk<Node> {
     if !matches!(grouping, Grouping::Module | Grouping::File) {
         let mut weights = function_weights(calls);
@@ -51,6 +52,9 @@ pub fn functions_in(calls: Calls, grouping: Grouping, key: u64) -> Bulk<Node> {
     };
     let weights = function_weights(calls).into_iter().filter(|weights| weights.own != 0 && is_member(weights.function));
     let mut bulk = function_rows(calls, calls.total(), weights.collect());
-    bulk.rows.iter_mut().for_each(|row| (row.depth, row.has_children) = (2, false));
+    for row in &mut bulk.rows {
+        row.depth = 2;
+        row.has_children = false;
+    }
     bulk
 }

@@ -31,13 +31,13 @@ pub use trees::{TreeRequest, Unfolding, tree};
 pub struct Calls<'a> {
     pub functions: &'a Functions,
     pub tree: &'a CallTree,
-    /// No stack here is one that the tree drops.
+    /// Pairs of a stack id and its weight. No stack here is one that the tree drops.
     pub by_stack: &'a [(u32, i64)],
     pub unit: Unit,
 }
 
 impl<'a> Calls<'a> {
-    /// The weights as nodes of the tree. A node can come more than once.
+    /// Each stack's innermost node, with the stack's weight. A node can come more than once.
     pub fn leaves(self) -> impl Iterator<Item = (u32, i64)> + 'a {
         self.by_stack.iter().map(|&(stack, weight)| (self.tree.of_stack[stack as usize], weight))
     }
@@ -50,7 +50,9 @@ impl<'a> Calls<'a> {
     pub fn node_totals(self) -> Vec<i64> {
         let parents = &self.tree.nodes.parents;
         let mut totals = vec![0; parents.len()];
-        self.leaves().for_each(|(node, weight)| totals[node as usize] += weight);
+        for (node, weight) in self.leaves() {
+            totals[node as usize] += weight;
+        }
         for node in (1..parents.len()).rev() {
             if totals[node] != 0 {
                 totals[parents[node] as usize] += totals[node];
@@ -60,7 +62,7 @@ impl<'a> Calls<'a> {
     }
 }
 
-/// Gathers the labels of a bulk reply, each once.
+/// The label table of a reply, which its rows refer to by index. Each function's label is added once.
 pub struct Labels<'a> {
     functions: &'a Functions,
     unit: Unit,
@@ -82,6 +84,7 @@ impl<'a> Labels<'a> {
         self.labels.len() as u32 - 1
     }
 
+    /// The index of the function's label.
     pub fn function(&mut self, function: u32) -> u32 {
         *self.of_function.entry(function).or_insert_with(|| {
             self.labels.push(self.functions.get(function).label.clone());

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::CompactSort;
 use fathom_schemas::api::{Bulk, CallStack, CallStacks, Node};
 use fathom_schemas::filter::FunctionName;
 use rustc_hash::FxHashMap;
 
-use crate::{Calls, Labels, ROOT, extend};
+use crate::{Calls, CompactSort, Labels, ROOT, extend};
 
 const MAX_STACKS: usize = 30;
 const MAX_FRAMES: usize = 200;
@@ -15,6 +14,7 @@ const MAX_FRAMES: usize = 200;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FunctionWeights {
     pub function: u32,
+    /// The self weight.
     pub own: i64,
     pub total: i64,
 }
@@ -22,10 +22,14 @@ pub struct FunctionWeights {
 /// Every function on a kept stack, by self weight. A function that is on a stack twice counts once.
 pub fn function_weights<'a>(calls: impl Into<Calls<'a>>) -> Vec<FunctionWeights> {
     let calls = calls.into();
-    let (nodes, functions, totals) = (&calls.tree.nodes, calls.functions, calls.node_totals());
+    let nodes = &calls.tree.nodes;
+    let functions = calls.functions;
+    let totals = calls.node_totals();
     let mut weights: Vec<_> =
         (0..functions.all.len() as u32).map(|function| FunctionWeights { function, own: 0, total: 0 }).collect();
-    calls.leaves().for_each(|(node, weight)| weights[nodes.functions[node as usize] as usize].own += weight);
+    for (node, weight) in calls.leaves() {
+        weights[nodes.functions[node as usize] as usize].own += weight;
+    }
     let is_outermost = nodes.outermost(functions.all.len());
     for node in (1..nodes.count()).filter(|&node| totals[node] != 0 && is_outermost[node]) {
         weights[nodes.functions[node] as usize].total += totals[node];
@@ -68,42 +72,54 @@ pub enum Side {
 /// and `own` that of those which end with it. The reply's total is the function's own total.
 pub fn neighbours<'a>(calls: impl Into<Calls<'a>>, function: &FunctionName, side: Side) -> Bulk<Node> {
     let calls = calls.into();
-    let (nodes, is_wanted) = (&calls.tree.nodes, calls.functions.named(function));
-    let is_it = |node: u32| node != ROOT && is_wanted[nodes.functions[node as usize] as usize];
-    // For each node, the nearest one at or above it that is the function, so that stacks skip from call to call.
-    let mut nearest = vec![ROOT; nodes.count()];
-    let mut called = vec![ROOT; nodes.count()];
+    let nodes = &calls.tree.nodes;
+    let is_wanted = calls.functions.named(function);
+    let is_function = |node: u32| node != ROOT && is_wanted[nodes.functions[node as usize] as usize];
+    // For each node, the nearest node at or above it that is the function, and the nearest that the function calls.
+    // With these, a walk up a stack skips from one call to the next.
+    let mut nearest_function = vec![ROOT; nodes.count()];
+    let mut nearest_callee = vec![ROOT; nodes.count()];
     for node in 1..nodes.count() {
         let parent = nodes.parents[node];
-        nearest[node] = if is_it(node as u32) { node as u32 } else { nearest[parent as usize] };
-        called[node] = if is_it(parent) { node as u32 } else { called[parent as usize] };
+        nearest_function[node] = if is_function(node as u32) { node as u32 } else { nearest_function[parent as usize] };
+        nearest_callee[node] = if is_function(parent) { node as u32 } else { nearest_callee[parent as usize] };
     }
-    let links = if side == Side::Callers { &nearest } else { &called };
-    let (mut total, mut weights, mut seen) = (0, BTreeMap::<u32, FunctionWeights>::new(), Vec::new());
-    for (leaf, weight) in calls.leaves().filter(|&(leaf, _)| nearest[leaf as usize] != ROOT) {
+    // The called end of the nearest call that counts.
+    let nearest_call = if side == Side::Callers { &nearest_function } else { &nearest_callee };
+
+    let mut total = 0;
+    let mut weights = BTreeMap::<u32, FunctionWeights>::new();
+    // A neighbour counts once for a stack, however often recursion repeats it.
+    let mut seen = Vec::new();
+    for (leaf, weight) in calls.leaves().filter(|&(leaf, _)| nearest_function[leaf as usize] != ROOT) {
         total += weight;
         seen.clear();
-        let callees = std::iter::successors(Some(links[leaf as usize]), |&callee| {
-            Some(links[nodes.parents[callee as usize] as usize])
-        });
-        for callee in callees.take_while(|&callee| callee != ROOT) {
-            let neighbour = if side == Side::Callers { nodes.parents[callee as usize] } else { callee };
+        let mut called = nearest_call[leaf as usize];
+        while called != ROOT {
+            let caller = nodes.parents[called as usize];
+            let neighbour = if side == Side::Callers { caller } else { called };
             let function = nodes.functions[neighbour as usize];
             if neighbour != ROOT && !seen.contains(&function) {
                 seen.push(function);
                 let entry = weights.entry(function).or_insert(FunctionWeights { function, own: 0, total: 0 });
                 entry.total += weight;
-                entry.own += if callee == leaf { weight } else { 0 };
+                if called == leaf {
+                    entry.own += weight;
+                }
             }
+            called = nearest_call[caller as usize];
         }
     }
     let mut weights: Vec<_> = weights.into_values().collect();
     weights.compact_sort_by_key(|weights| -weights.total);
     let mut bulk = function_rows(calls, total, weights);
-    bulk.rows.iter_mut().for_each(|row| row.has_children = false);
+    for row in &mut bulk.rows {
+        row.has_children = false;
+    }
     bulk
 }
 
+/// The frames from `node` up to the root.
 pub fn call_stack<'a>(calls: impl Into<Calls<'a>>, node: u32, weight: i64) -> CallStack {
     let calls = calls.into();
     let nodes = &calls.tree.nodes;
@@ -115,9 +131,11 @@ pub fn call_stack<'a>(calls: impl Into<Calls<'a>>, node: u32, weight: i64) -> Ca
     }
 }
 
+/// The heaviest of the stacks that end in `function`.
 pub fn heaviest_stacks<'a>(calls: impl Into<Calls<'a>>, function: &FunctionName) -> CallStacks {
     let calls = calls.into();
-    let (nodes, is_wanted) = (&calls.tree.nodes, calls.functions.named(function));
+    let nodes = &calls.tree.nodes;
+    let is_wanted = calls.functions.named(function);
     let mut weights = FxHashMap::<u32, i64>::default();
     for (node, weight) in calls.leaves().filter(|&(node, _)| is_wanted[nodes.functions[node as usize] as usize]) {
         *weights.entry(node).or_default() += weight;

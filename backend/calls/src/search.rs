@@ -5,7 +5,7 @@ use fathom_schemas::api::Label;
 pub struct Search {
     /// In lower case.
     text: String,
-    /// The text as a path and as a dotted package, each after a slash.
+    /// The text as a path, and again with a package's dots as slashes. Each begins with a slash.
     paths: Vec<String>,
 }
 
@@ -18,8 +18,8 @@ impl Search {
         Search { text, paths: forms.into_iter().filter(|path| !is_function && path.len() > 1).collect() }
     }
 
-    /// Whether the text is in the name or the module, or is some whole folders or the name of its file.
-    pub fn finds(&self, label: &Label) -> bool {
+    /// Whether the text is part of the name or the module, or is one or more whole components of the file's path.
+    pub fn matches(&self, label: &Label) -> bool {
         let is_in_path = |file: &String| {
             let file = format!("/{}/", file.to_lowercase());
             let is_whole = |(at, path): (usize, &str)| file[at + path.len()..].starts_with(['/', '.']);
@@ -48,7 +48,7 @@ mod tests {
             ("main.py", "run"),
         ] {
             let search = Search::new(text, labels.iter());
-            let found: Vec<_> = labels.iter().filter(|label| search.finds(label)).map(Label::plain_name).collect();
+            let found: Vec<_> = labels.iter().filter(|label| search.matches(label)).map(Label::plain_name).collect();
             assert_eq!(found.join(" "), expected, "{text}");
         }
     }

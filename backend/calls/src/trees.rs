@@ -1,13 +1,12 @@
 //! Call trees from the roots down, or inverted from the innermost frames up: flame graphs and tree tables.
 
-use crate::CompactSort;
 use fathom_schemas::api::{Bulk, Node};
 use fathom_schemas::view::{PathKey, ViewState};
 use rustc_hash::FxHashMap;
 
-use crate::{Calls, Labels, Nodes, ROOT, extend};
+use crate::{Calls, CompactSort, Labels, Nodes, ROOT, extend};
 
-/// A flame graph has no more boxes. It is above the deepest stack that is recorded.
+/// The most boxes in a flame graph. It is more than the frames of the deepest stack that is recorded.
 const MAX_ROWS: usize = 100_000;
 
 /// A box narrower than this share of the graph is under a pixel on any screen.
@@ -47,19 +46,20 @@ impl TreeRequest {
     }
 }
 
+/// A child of a node, with what is needed to find its own children.
 struct Branch<T> {
     function: u32,
     own: i64,
     total: i64,
     has_children: bool,
-    inner: T,
+    subtree: T,
 }
 
-/// A tree that is worked out only as far as it is asked for.
+/// Top-down or bottom-up. In either direction, only the nodes that a request reaches are worked out.
 trait Direction {
-    type Inner;
-    fn root(&self) -> Self::Inner;
-    fn branches(&self, inner: &Self::Inner) -> Vec<Branch<Self::Inner>>;
+    type Subtree;
+    fn root(&self) -> Self::Subtree;
+    fn branches(&self, subtree: &Self::Subtree) -> Vec<Branch<Self::Subtree>>;
     /// The functions along a path, from its start.
     fn functions_of(&self, key: PathKey) -> Option<Vec<u32>>;
 }
@@ -71,7 +71,7 @@ struct TopDown<'a> {
 }
 
 impl Direction for TopDown<'_> {
-    type Inner = u32;
+    type Subtree = u32;
 
     fn root(&self) -> u32 {
         ROOT
@@ -86,7 +86,7 @@ impl Direction for TopDown<'_> {
                 own: total(node) - below,
                 total: total(node),
                 has_children: below != 0,
-                inner: node,
+                subtree: node,
             }
         };
         self.nodes.children(node).filter(|&child| total(child) != 0).map(branch).collect()
@@ -107,27 +107,28 @@ struct BottomUp<'a> {
 
 impl Direction for BottomUp<'_> {
     /// The stacks that have come this far, each at its next frame.
-    type Inner = Vec<(u32, i64)>;
+    type Subtree = Vec<(u32, i64)>;
 
-    fn root(&self) -> Self::Inner {
+    fn root(&self) -> Self::Subtree {
         self.calls.leaves().collect()
     }
 
-    fn branches(&self, stacks: &Self::Inner) -> Vec<Branch<Self::Inner>> {
-        let mut branches: FxHashMap<u32, Branch<Self::Inner>> = FxHashMap::default();
+    fn branches(&self, stacks: &Self::Subtree) -> Vec<Branch<Self::Subtree>> {
+        let mut branches: FxHashMap<u32, Branch<Self::Subtree>> = FxHashMap::default();
         for &(node, weight) in stacks {
-            let (function, caller) = (self.nodes.functions[node as usize], self.nodes.parents[node as usize]);
+            let function = self.nodes.functions[node as usize];
+            let caller = self.nodes.parents[node as usize];
             let branch = branches.entry(function).or_insert_with(|| Branch {
                 function,
                 own: 0,
                 total: 0,
                 has_children: false,
-                inner: Vec::new(),
+                subtree: Vec::new(),
             });
             branch.total += weight;
             if caller != ROOT {
                 branch.has_children = true;
-                branch.inner.push((caller, weight));
+                branch.subtree.push((caller, weight));
             }
         }
         branches.into_values().collect()
@@ -153,16 +154,19 @@ pub fn tree<'a>(calls: impl Into<Calls<'a>>, request: TreeRequest) -> Bulk<Node>
     }
     let nodes = &calls.tree.nodes;
     if request.is_inverted {
-        unfold(calls, &BottomUp { calls, nodes }, request)
+        expand(calls, &BottomUp { calls, nodes }, request)
     } else {
-        unfold(calls, &TopDown { calls, nodes, totals: calls.node_totals() }, request)
+        expand(calls, &TopDown { calls, nodes, totals: calls.node_totals() }, request)
     }
 }
 
-fn unfold<D: Direction>(calls: Calls, direction: &D, request: TreeRequest) -> Bulk<Node> {
-    let (functions, mut labels, mut rows) = (calls.functions, Labels::new(calls), Vec::new());
-    let mut emit = |branch: &Branch<D::Inner>, above: PathKey, rows: &mut Vec<Node>| {
-        let key = PathKey { depth: above.depth + 1, hash: extend(above.hash, functions.get(branch.function).hash) };
+/// The rows of the requested path, then those below it in pre-order.
+fn expand<D: Direction>(calls: Calls, direction: &D, request: TreeRequest) -> Bulk<Node> {
+    let functions = calls.functions;
+    let mut labels = Labels::new(calls);
+    let mut rows = Vec::new();
+    let mut push_row = |branch: &Branch<D::Subtree>, parent: PathKey, rows: &mut Vec<Node>| {
+        let key = PathKey { depth: parent.depth + 1, hash: extend(parent.hash, functions.get(branch.function).hash) };
         let Branch { own, total, has_children, .. } = *branch;
         rows.push(Node {
             depth: key.depth,
@@ -175,24 +179,28 @@ fn unfold<D: Direction>(calls: Calls, direction: &D, request: TreeRequest) -> Bu
         key
     };
 
-    let (mut inner, mut top, mut top_total) = (direction.root(), PathKey::default(), calls.total());
+    // First the rows of the path that was asked for.
+    let mut subtree = direction.root();
+    let mut zoom = PathKey::default();
+    let mut zoom_total = calls.total();
     for function in request.path.and_then(|key| direction.functions_of(key)).unwrap_or_default() {
-        let Some(branch) = direction.branches(&inner).into_iter().find(|branch| branch.function == function) else {
+        let Some(branch) = direction.branches(&subtree).into_iter().find(|branch| branch.function == function) else {
             break;
         };
-        (top, top_total) = (emit(&branch, top, &mut rows), branch.total);
-        inner = branch.inner;
+        zoom = push_row(&branch, zoom, &mut rows);
+        zoom_total = branch.total;
+        subtree = branch.subtree;
     }
     let path_rows = rows.len() as u32;
 
-    let is_large = |total: i64, share: f64| total as f64 >= share * top_total as f64;
-    let name = |branch: &Branch<D::Inner>| {
+    let is_large = |total: i64, share: f64| total as f64 >= share * zoom_total as f64;
+    let name = |branch: &Branch<D::Subtree>| {
         let label = &functions.get(branch.function).label;
         (&label.name, &label.module)
     };
-    // Reversed, as they are taken from the end.
-    let ordered = |inner: &D::Inner, above: PathKey| {
-        let mut branches = direction.branches(inner);
+    // In reverse order, because the walk below takes from the end.
+    let ordered = |subtree: &D::Subtree, parent: PathKey| {
+        let mut branches = direction.branches(subtree);
         match request.unfolding {
             Unfolding::Wide(share) => {
                 branches.retain(|branch| is_large(branch.total, share));
@@ -202,18 +210,18 @@ fn unfold<D: Direction>(calls: Calls, direction: &D, request: TreeRequest) -> Bu
                 branches.compact_sort_by(|a, b| a.total.cmp(&b.total).then_with(|| name(b).cmp(&name(a))))
             }
         }
-        branches.into_iter().map(move |branch| (branch, above))
+        branches.into_iter().map(move |branch| (branch, parent))
     };
-    let mut waiting: Vec<_> = ordered(&inner, top).collect();
-    while let Some((branch, above)) = waiting.pop() {
-        let key = emit(&branch, above, &mut rows);
-        let goes_on = match request.unfolding {
-            // The siblings that wait still come, so the widths stay right.
-            Unfolding::Wide(_) => rows.len() + waiting.len() < MAX_ROWS,
-            Unfolding::Heavy(share, depth) => is_large(branch.total, share) && key.depth - top.depth < depth,
+    let mut pending: Vec<_> = ordered(&subtree, zoom).collect();
+    while let Some((branch, parent)) = pending.pop() {
+        let key = push_row(&branch, parent, &mut rows);
+        let is_expanded = match request.unfolding {
+            // At the limit, the pending siblings are still sent, so that the widths stay right.
+            Unfolding::Wide(_) => rows.len() + pending.len() < MAX_ROWS,
+            Unfolding::Heavy(share, depth) => is_large(branch.total, share) && key.depth - zoom.depth < depth,
         };
-        if goes_on {
-            waiting.extend(ordered(&branch.inner, key));
+        if is_expanded {
+            pending.extend(ordered(&branch.subtree, key));
         }
     }
     let mut bulk = labels.bulk(calls.total(), rows);

@@ -4,14 +4,16 @@
 
 const MAX_FORMULA_BYTES: usize = 500;
 
-struct Reader<'a> {
+/// Evaluates by recursive descent as it parses.
+struct Parser<'a> {
     rest: &'a str,
     value_of: &'a dyn Fn(&str) -> Option<f64>,
 }
 
-type Outcome = Result<Option<f64>, String>;
+/// None is an unknown value, and an error is a malformed formula.
+type Evaluated = Result<Option<f64>, String>;
 
-impl Reader<'_> {
+impl Parser<'_> {
     fn take(&mut self, signs: &[char]) -> Option<char> {
         self.rest = self.rest.trim_start();
         let sign = self.rest.chars().next().filter(|sign| signs.contains(sign))?;
@@ -19,14 +21,18 @@ impl Reader<'_> {
         Some(sign)
     }
 
-    fn expect(&mut self, sign: char) -> Result<(), String> {
-        self.take(&[sign]).map(drop).ok_or_else(|| format!("`{sign}` is missing before `{}`", self.rest))
+    fn require(&mut self, sign: char) -> Result<(), String> {
+        match self.take(&[sign]) {
+            Some(_) => Ok(()),
+            None => Err(format!("`{sign}` is missing before `{}`", self.rest)),
+        }
     }
 
-    fn chain(&mut self, signs: &[char], part: fn(&mut Self) -> Outcome) -> Outcome {
-        let mut value = part(self)?;
+    /// Operands that are joined by operators of one precedence.
+    fn chain(&mut self, signs: &[char], operand: fn(&mut Self) -> Evaluated) -> Evaluated {
+        let mut value = operand(self)?;
         while let Some(sign) = self.take(signs) {
-            value = value.zip(part(self)?).map(|(left, right)| match sign {
+            value = value.zip(operand(self)?).map(|(left, right)| match sign {
                 '+' => left + right,
                 '-' => left - right,
                 '*' => left * right,
@@ -36,14 +42,15 @@ impl Reader<'_> {
         Ok(value.filter(|value| value.is_finite()))
     }
 
-    fn sum(&mut self) -> Outcome {
-        self.chain(&['+', '-'], |reader| reader.chain(&['*', '/'], Self::factor))
+    fn sum(&mut self) -> Evaluated {
+        self.chain(&['+', '-'], |parser| parser.chain(&['*', '/'], Self::factor))
     }
 
-    fn factor(&mut self) -> Outcome {
+    fn factor(&mut self) -> Evaluated {
         if self.take(&['(']).is_some() {
             let value = self.sum()?;
-            return self.expect(')').map(|()| value);
+            self.require(')')?;
+            return Ok(value);
         }
         let length =
             self.rest.find(|c: char| !c.is_ascii_alphanumeric() && !"_.".contains(c)).unwrap_or(self.rest.len());
@@ -55,7 +62,10 @@ impl Reader<'_> {
         if self.take(&['(']).is_none() {
             return Ok(word.parse().ok().or_else(|| (self.value_of)(word)));
         }
-        let (first, (), second, ()) = (self.sum()?, self.expect(',')?, self.sum()?, self.expect(')')?);
+        let first = self.sum()?;
+        self.require(',')?;
+        let second = self.sum()?;
+        self.require(')')?;
         match word {
             "min" => Ok(first.zip(second).map(|(a, b)| a.min(b))),
             "max" => Ok(first.zip(second).map(|(a, b)| a.max(b))),
@@ -65,24 +75,28 @@ impl Reader<'_> {
     }
 }
 
-pub fn evaluate(formula: &str, value_of: &dyn Fn(&str) -> Option<f64>) -> Outcome {
+pub fn evaluate(formula: &str, value_of: &dyn Fn(&str) -> Option<f64>) -> Evaluated {
     if formula.len() > MAX_FORMULA_BYTES {
         return Err(format!("it is longer than the limit of {MAX_FORMULA_BYTES} bytes"));
     }
-    let mut reader = Reader { rest: formula, value_of };
-    let value = reader.sum()?;
-    if reader.rest.trim().is_empty() { Ok(value) } else { Err(format!("`{}` is left over", reader.rest.trim())) }
+    let mut parser = Parser { rest: formula, value_of };
+    let value = parser.sum()?;
+    if parser.rest.trim().is_empty() { Ok(value) } else { Err(format!("`{}` is left over", parser.rest.trim())) }
 }
 
-/// The known results of `formulas`, in their order. One that is malformed is unknown.
+/// The known results of `formulas`, in their order. Each may use those before it. One that is malformed is unknown.
 pub fn evaluate_all<'a>(formulas: &'a [(String, String)], events: &dyn Fn(&str) -> Option<f64>) -> Vec<(&'a str, f64)> {
-    formulas.iter().fold(Vec::new(), |mut known: Vec<(&str, f64)>, (name, formula)| {
-        let value_of =
-            |name: &str| known.iter().find(|(own, _)| *own == name).map(|found| found.1).or_else(|| events(name));
-        let value = evaluate(formula, &value_of).ok().flatten();
-        known.extend(value.map(|value| (name.as_str(), value)));
-        known
-    })
+    let mut known = Vec::<(&str, f64)>::new();
+    for (name, formula) in formulas {
+        let value_of = |wanted: &str| match known.iter().find(|(name, _)| *name == wanted) {
+            Some(&(_, value)) => Some(value),
+            None => events(wanted),
+        };
+        if let Ok(Some(value)) = evaluate(formula, &value_of) {
+            known.push((name, value));
+        }
+    }
+    known
 }
 
 #[cfg(test)]

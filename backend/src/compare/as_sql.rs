@@ -7,81 +7,137 @@ use fathom_schemas::filter::TimeRange;
 use fathom_schemas::text::sql_string;
 use fathom_schemas::view::{Grouping, Page, ViewState};
 
-use super::matching::Matcher;
-use super::{Sides, iterations};
-use crate::analysis::{FUNCTION, UNSAMPLED_KERNEL, unsampled_kernel_ns};
-use crate::profile::Selection;
+use super::per_side::{PerSide, Side};
+use super::sides::{Sides, iterations};
+use crate::analyses::hotspots::{UNSAMPLED_KERNEL, unsampled_kernel_ns};
+use crate::analyses::memory_consumption::is_of_one_moment;
+use crate::analyses::{FUNCTION_COLUMNS, view_sql};
+use crate::model::Selection;
 use crate::sql::MAX_QUERY_BYTES;
-use crate::{Result, analysis};
+use crate::{Error, Result};
 
-/// The expression that gives the base's modules the names that they have in the new run.
-fn module_of_base(sides: &[Selection; 2]) -> String {
-    let matcher = Matcher::of(sides);
-    let names = sides[0].profile.functions.all.iter().zip(&matcher.ids[0]);
-    let names = names.map(|(own, &id)| (&own.label.module, &matcher.functions.get(id).label.module));
-    let is_gone = |module: &String| sides[1].profile.code.modules.iter().all(|row| row.name != *module);
-    let renamed: BTreeMap<_, _> = names.filter(|(own, new)| own != new && is_gone(own)).collect();
-    let cases: String =
-        renamed.iter().map(|(own, new)| format!(" when {} then {}", sql_string(own), sql_string(new))).collect();
-    if cases.is_empty() { "module".to_owned() } else { format!("case module{cases} else module end as module") }
+/// The view whose query gives one side's rows, and the columns of that query which are compared.
+struct SideView {
+    page: Page,
+    grouping: Grouping,
+    keys: String,
+    value: &'static str,
 }
 
-/// The iterations that count, with those that follow one another as one where their weights can be added first.
-fn stretches(parts: &[Selection], are_kept_apart: bool) -> Vec<&[Selection]> {
-    let follows =
-        |a: &Selection, b: &Selection| a.range().map(|range| range.end_ns) == b.range().map(|range| range.start_ns);
-    parts.chunk_by(|a, b| !are_kept_apart && follows(a, b)).collect()
-}
-
-pub fn as_sql(both @ Sides(sides): &Sides, baseline: &Baseline) -> Result<String> {
-    let (page, grouping, keys, value) = match baseline.subject {
-        Subject::Function => (Page::BottomUp, Grouping::Function, FUNCTION.to_owned(), "self_weight"),
-        Subject::Total => (Page::BottomUp, Grouping::Function, FUNCTION.to_owned(), "total_weight"),
-        Subject::Module => (Page::BottomUp, Grouping::Module, "module".to_owned(), "self_weight"),
-        Subject::Line => (Page::Compare, Grouping::Function, format!("{FUNCTION}, file, line"), "self_weight"),
-        Subject::Lock => (Page::Threading, Grouping::Function, "kind, object".to_owned(), "wait_ns"),
-    };
-    let (is_of_locks, is_normalised) = (baseline.subject == Subject::Lock, baseline.is_normalised);
-    let factor = if is_of_locks || is_normalised { 1.0 } else { both.factor(false)? };
-    let mut selects = Vec::new();
-    for (side, is_base) in sides.iter().zip([true, false]) {
-        let parts = iterations(side);
-        let own_keys = if is_base { keys.replace("module", &module_of_base(sides)) } else { keys.clone() };
-        let scale = if is_base || factor == 1.0 { String::new() } else { format!(" * {factor}") };
-        for stretch in stretches(&parts, is_normalised || side.is_of_a_moment()) {
-            let ends = stretch.first().and_then(Selection::range).zip(stretch.last().and_then(Selection::range));
-            let mut view = ViewState { page, grouping, filter: side.filter.clone(), ..ViewState::default() };
-            view.filter.samples.range = ends
-                .filter(|_| side.profile.manifest().has_times())
-                .map(|(first, last)| TimeRange::between(first.start_ns, last.end_ns));
-            // No table has this time, since it has no samples.
-            let unsampled_ns: i64 = stretch.iter().filter(|_| !is_of_locks).map(unsampled_kernel_ns).sum();
-            let whole = match (is_normalised, is_of_locks) {
-                (false, _) => String::new(),
-                (true, true) => " / sum(wait_ns) over ()".to_owned(),
-                (true, false) => format!(" / {}", (stretch[0].total() + unsampled_ns).max(1)),
-            };
-            let amounts = |value: &str| {
-                let mean = format!("{value} / {}.0{scale}{whole}", parts.len());
-                if is_base { format!("{mean} as base, 0 as new") } else { format!("0 as base, {mean} as new") }
-            };
-            let query = analysis::as_sql(&side.profile, &view)?.replace('\n', "\n    ");
-            selects.push(format!("  select {own_keys}, {} from (\n    {query}\n  )", amounts(value)));
-            if unsampled_ns > 0 {
-                let others: String = keys.split(", ").skip(1).map(|key| format!(", null as {key}")).collect();
-                let name = sql_string(UNSAMPLED_KERNEL);
-                selects.push(format!("  select {name}{others}, {}", amounts(&unsampled_ns.to_string())));
+impl SideView {
+    fn of(subject: Subject) -> SideView {
+        let view = SideView {
+            page: Page::BottomUp,
+            grouping: Grouping::Function,
+            keys: FUNCTION_COLUMNS.to_owned(),
+            value: "self_weight",
+        };
+        match subject {
+            Subject::Function => view,
+            Subject::Total => SideView { value: "total_weight", ..view },
+            Subject::Module => SideView { grouping: Grouping::Module, keys: "module".to_owned(), ..view },
+            Subject::Line => SideView { page: Page::Compare, keys: format!("{FUNCTION_COLUMNS}, file, line"), ..view },
+            Subject::Lock => {
+                SideView { page: Page::Threading, keys: "kind, object".to_owned(), value: "wait_ns", ..view }
             }
         }
     }
+
+    /// The query over some consecutive iterations of `selection`.
+    fn query(&self, selection: &Selection, iterations: &[Selection]) -> Result<String> {
+        let mut filter = selection.filter.clone();
+        let first = iterations.first().and_then(Selection::range);
+        let last = iterations.last().and_then(Selection::range);
+        filter.samples.range = match first.zip(last) {
+            Some((first, last)) if selection.profile.manifest().has_times() => {
+                Some(TimeRange::between(first.start_ns, last.end_ns))
+            }
+            _ => None,
+        };
+        view_sql(
+            &selection.profile,
+            &ViewState { page: self.page, grouping: self.grouping, filter, ..ViewState::default() },
+        )
+    }
+}
+
+/// The expression that gives the base's modules the names that they have in the new run.
+fn module_of_base(sides: &Sides) -> String {
+    let PerSide { base, new } = &sides.selections;
+    let matcher = sides.matcher();
+    let mut new_names = BTreeMap::new();
+    for (function, &id) in base.profile.functions.all.iter().zip(&matcher.ids.base) {
+        let name = &function.label.module;
+        let new_name = &matcher.functions.get(id).label.module;
+        if name != new_name && new.profile.code.modules.iter().all(|module| module.name != *name) {
+            new_names.insert(name, new_name);
+        }
+    }
+    let cases: String = new_names
+        .iter()
+        .map(|(name, new_name)| format!(" when {} then {}", sql_string(name), sql_string(new_name)))
+        .collect();
+    if cases.is_empty() { "module".to_owned() } else { format!("case module{cases} else module end as module") }
+}
+
+fn are_consecutive(earlier: &Selection, later: &Selection) -> bool {
+    earlier.range().map(|range| range.end_ns) == later.range().map(|range| range.start_ns)
+}
+
+/// The SELECTs whose sum is one side's mean iteration.
+fn selects_of(sides: &Sides, side: Side, baseline: &Baseline, view: &SideView) -> Result<Vec<String>> {
+    let selection = &sides.selections[side];
+    let iterations = iterations(selection);
+    let compares_samples = baseline.subject != Subject::Lock;
+    let factor = if compares_samples && !baseline.is_normalised { sides.factor(false)? } else { 1.0 };
+    let keys = match side {
+        Side::Base => view.keys.replace("module", &module_of_base(sides)),
+        Side::New => view.keys.clone(),
+    };
+    // Consecutive iterations share a SELECT, where their weights can be added first.
+    let can_merge = !baseline.is_normalised && !is_of_one_moment(selection);
+    let mut selects = Vec::new();
+    for group in iterations.chunk_by(|earlier, later| can_merge && are_consecutive(earlier, later)) {
+        let unsampled_ns: i64 = if compares_samples { group.iter().map(unsampled_kernel_ns).sum() } else { 0 };
+        let mut scaling = format!(" / {}.0", iterations.len());
+        if side == Side::New && factor != 1.0 {
+            scaling += &format!(" * {factor}");
+        }
+        if baseline.is_normalised && compares_samples {
+            scaling += &format!(" / {}", (group[0].total() + unsampled_ns).max(1));
+        } else if baseline.is_normalised {
+            scaling += " / sum(wait_ns) over ()";
+        }
+        let amounts = |value: &str| match side {
+            Side::Base => format!("{value}{scaling} as base, 0 as new"),
+            Side::New => format!("0 as base, {value}{scaling} as new"),
+        };
+        let query = view.query(selection, group)?.replace('\n', "\n    ");
+        selects.push(format!("  select {keys}, {} from (\n    {query}\n  )", amounts(view.value)));
+        // No table has this time, since it has no samples.
+        if unsampled_ns > 0 {
+            let name = sql_string(UNSAMPLED_KERNEL);
+            let other_keys: String = view.keys.split(", ").skip(1).map(|key| format!(", null as {key}")).collect();
+            selects.push(format!("  select {name}{other_keys}, {}", amounts(&unsampled_ns.to_string())));
+        }
+    }
+    Ok(selects)
+}
+
+pub fn as_sql(sides: &Sides, baseline: &Baseline) -> Result<String> {
+    let view = SideView::of(baseline.subject);
+    let mut selects = selects_of(sides, Side::Base, baseline, &view)?;
+    selects.extend(selects_of(sides, Side::New, baseline, &view)?);
+    let union = selects.join("\n  union all\n");
+    let keys = view.keys;
     let query = format!(
-        "select {keys}, sum(base) as base, sum(new) as new from (\n{}\n) sides\ngroup by {keys}\norder by abs(sum(sides.new) - sum(sides.base)) desc",
-        selects.join("\n  union all\n")
+        "select {keys}, sum(base) as base, sum(new) as new from (\n{union}\n) sides\n\
+         group by {keys}\norder by abs(sum(sides.new) - sum(sides.base)) desc"
     );
     if query.len() > MAX_QUERY_BYTES {
-        return Err("these runs have too many iterations for a query that takes each apart. Choose a range"
-            .to_owned()
-            .into());
+        return Err(Error::request(
+            "these runs have too many iterations for a query that takes each apart. Choose a range",
+        ));
     }
     Ok(query)
 }
@@ -92,10 +148,12 @@ mod tests {
     use fathom_store::Results;
 
     use super::*;
+    use crate::analyses::select_unfiltered;
     use crate::compare::compare;
-    use crate::profile::Detail;
-    use crate::profile::testing::{add_commit, block_on, commit_of};
-    use crate::{Library, sql};
+    use crate::model::Detail;
+    use crate::model::RunCache;
+    use crate::model::testing::{add_commit, block_on, commit_of};
+    use crate::sql;
 
     #[test]
     fn the_query_has_the_rows_of_the_table_when_an_iteration_was_paused_and_when_normalised() {
@@ -104,7 +162,8 @@ mod tests {
         let runs = [1, 3].map(|weight| {
             let mut commit = commit_of(&format!("a;b 5\na {weight}\na;b 100\na 7\na;b 20\na;libc:b {weight}"));
             let tally = commit.tally.as_mut().unwrap();
-            (tally.repeated_ns, tally.exit_code) = (vec![2_000_000, 4_000_000], Some(0));
+            tally.repeated_ns = vec![2_000_000, 4_000_000];
+            tally.exit_code = Some(0);
             commit.marks.push(Mark {
                 kind: mark_kind::PAUSED.into(),
                 start_ns: 2_500_000,
@@ -113,16 +172,18 @@ mod tests {
             });
             add_commit(&results, &commit)
         });
-        let library = Library::new(results, Detail::Samples);
+        let cache = RunCache::new(results, Detail::Samples);
         block_on(async {
-            let (base, new) = (library.open(&runs[0]).await.unwrap(), library.open(&runs[1]).await.unwrap());
-            let sides = Sides::new(Selection::whole(&new).await.unwrap(), &base, None).await.unwrap();
+            let base = cache.open(&runs[0]).await.unwrap();
+            let new = cache.open(&runs[1]).await.unwrap();
+            let sides = Sides::new(select_unfiltered(&new).await.unwrap(), &base, None).await.unwrap();
             for (subject, is_normalised) in
                 [(Subject::Function, false), (Subject::Function, true), (Subject::Total, true)]
             {
                 let baseline = Baseline { subject, is_normalised, ..Baseline::default() };
-                let (shown, query) = (compare(&sides, &baseline).unwrap(), as_sql(&sides, &baseline).unwrap());
-                let returned = sql::run(library.results(), None, &query, sql::Limits::default()).await.unwrap().table;
+                let shown = compare(&sides, &baseline).unwrap();
+                let query = as_sql(&sides, &baseline).unwrap();
+                let returned = sql::run(cache.results(), None, &query, sql::Limits::default()).await.unwrap().table;
                 let [shown, returned] = [shown.table(subject, &shown.rows), returned].map(|table| {
                     let columns = ["function", "module", "base", "new"].map(|name| table.column(name).unwrap());
                     let cell = |value: &fathom_schemas::table::Value| {

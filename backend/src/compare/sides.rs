@@ -1,104 +1,109 @@
-//! The two sides of a comparison: their samples, their iterations, and what one sample weighs.
+//! The two sides of a comparison: their samples, their iterations, and the conversion between their units.
 
 use std::sync::Arc;
 
 use fathom_schemas::events::fraction_of;
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::stored::mark_kind;
-use fathom_schemas::units::Unit;
+use fathom_schemas::units::duration;
 
-use super::carrying::carried_over;
-use crate::Result;
-use crate::profile::{Profile, Selection};
+use super::base_filter::translate_filter;
+use super::matcher::Matcher;
+use super::per_side::PerSide;
+use crate::analyses::{select, select_range};
+use crate::model::{Profile, Selection};
+use crate::{Error, Result};
 
-/// A file that does not say is taken to count samples, unless it would then have more than this.
-const MOST_COUNTED: i64 = 10_000_000;
-/// Otherwise it is taken to have at least this many.
-const FEWEST_SAMPLES: i64 = 100;
-
-/// The base, then the new.
-pub struct Sides(pub(super) [Selection; 2]);
+pub struct Sides {
+    pub(super) selections: PerSide<Selection>,
+}
 
 impl Sides {
     /// The base gets the filter of `new`, and `base_range` in place of its range. Without that, another run gets the same range.
-    pub async fn new(new: Selection, base: &Arc<Profile>, base_range: Option<TimeRange>) -> Result<Sides> {
-        if let Some(counted) = [base, &new.profile].into_iter().find(|side| !side.manifest().analysis.has_samples()) {
-            let id = counted.snapshot.run.id();
-            return Err(format!(
-                "{id} is a snapshot, with no samples to compare. Record both sides with `hotspots --repeat 5`"
-            )
-            .into());
+    pub async fn new(mut new: Selection, base: &Arc<Profile>, base_range: Option<TimeRange>) -> Result<Sides> {
+        for profile in [base, &new.profile] {
+            if !profile.manifest().analysis.has_samples() {
+                let id = profile.run_id();
+                return Err(Error::Request(format!(
+                    "{id} is a snapshot, with no samples to compare. Record both sides with `hotspots --repeat 5`"
+                )));
+            }
         }
-        let is_same_run = base.snapshot.run.path() == new.profile.snapshot.run.path();
-        let [mut filter, new_filter] = match is_same_run {
-            true => [new.filter.clone(), new.filter.clone()],
-            false => carried_over(&new.filter, [base, &new.profile]),
-        };
-        let new = if new_filter == new.filter { new } else { Selection::new(&new.profile, &new_filter).await? };
-        filter.samples.range = base_range.or(new.range().filter(|_| !is_same_run));
-        // Tools have their own names for what they sample, so two default events may meet.
-        let event = Some(new.event().name.clone()).filter(|name| base.event(Some(name)).is_ok());
-        filter.samples.event = event.or(filter.samples.event);
-        Ok(Sides([Selection::new(base, &filter).await?, new]))
+        let mut base_filter = new.filter.clone();
+        base_filter.samples.range = base_range;
+        if base.snapshot.run.path() != new.profile.snapshot.run.path() {
+            let filters = translate_filter(&new.filter, PerSide { base, new: &new.profile });
+            if filters.new != new.filter {
+                new = select(&new.profile, &filters.new).await?;
+            }
+            base_filter = filters.base;
+            base_filter.samples.range = base_range.or(new.range());
+        }
+        // Tools have their own names for what they sample, so a base that lacks the event may use its default one.
+        if base.event_index(Some(&new.event().name)).is_ok() {
+            base_filter.samples.event = Some(new.event().name.clone());
+        }
+        Ok(Sides { selections: PerSide { base: select(base, &base_filter).await?, new } })
+    }
+
+    pub(super) fn matcher(&self) -> Matcher {
+        Matcher::new(self.selections.map(|selection| &*selection.profile))
     }
 
     /// What turns the new side's weights into the base's unit. None if they measure different things.
-    pub(super) fn conversion(&self) -> Option<f64> {
-        let [(base_unit, base_parts, base_name), (unit, parts, name)] = self.0.each_ref().map(|side| {
-            let (unit, parts) = fraction_of(&side.event().unit);
-            (unit, parts, side.event().name.split("_in_").next())
-        });
-        (unit == base_unit && (name == base_name || self.0[0].event().is_time())).then(|| base_parts / parts)
+    pub(super) fn unit_factor(&self) -> Option<f64> {
+        let events = self.selections.map(Selection::event);
+        let (base_unit, base_parts) = fraction_of(&events.base.unit);
+        let (new_unit, new_parts) = fraction_of(&events.new.unit);
+        let quantities = events.map(|event| event.name.split("_in_").next());
+        let is_same_quantity = quantities.base == quantities.new || events.base.is_time();
+        (base_unit == new_unit && is_same_quantity).then(|| base_parts / new_parts)
     }
 
-    /// The same, or for shares whatever makes the wholes equal.
+    /// The factor for the new side's weights. Shares can be compared across units, by making the totals equal.
     pub(super) fn factor(&self, is_normalised: bool) -> Result<f64> {
-        let [base, new] = &self.0;
-        let by_wholes = || is_normalised.then(|| base.total().max(1) as f64 / new.total().max(1) as f64);
-        self.conversion().or_else(by_wholes).ok_or_else(|| {
-            let [base, new] = [base, new].map(|side| &side.event().name);
-            format!("one run measures `{base}` and the other `{new}`. Choose an event that both have, or compare them normalised").into()
-        })
+        let PerSide { base, new } = &self.selections;
+        match self.unit_factor() {
+            Some(factor) => Ok(factor),
+            None if is_normalised => Ok(base.total().max(1) as f64 / new.total().max(1) as f64),
+            None => Err(Error::Request(format!(
+                "one run measures `{}` and the other `{}`. Choose an event that both have, or compare them normalised",
+                base.event().name,
+                new.event().name
+            ))),
+        }
     }
 }
 
 /// A range counts as one iteration. Those that failed, were cut off or were paused are left out, if that leaves any.
-pub fn iterations(side: &Selection) -> Vec<Selection> {
-    let (profile, tally) = (&side.profile, &side.profile.manifest().tally);
-    let mut ranges = side.range().map_or_else(|| profile.iterations(), |range| vec![range]);
+pub fn iterations(selection: &Selection) -> Vec<Selection> {
+    let profile = &selection.profile;
+    let tally = &profile.manifest().tally;
+    let mut ranges = selection.range().map_or_else(|| profile.iterations(), |range| vec![range]);
     if ranges.len() > 1 && (tally.exit_code != Some(0) || tally.was_outlived) {
         ranges.pop();
     }
-    let pauses = || profile.tasks.marks.iter().filter(|mark| mark.kind == mark_kind::PAUSED);
-    let is_whole = |range: &TimeRange| {
-        pauses().all(|pause| pause.start_ns >= range.end_ns || pause.start_ns + pause.duration_ns <= range.start_ns)
+    let is_unpaused = |range: &TimeRange| {
+        profile.finished_pauses().all(|pause| pause.start_ns >= range.end_ns || pause.end_ns <= range.start_ns)
     };
-    if ranges.iter().any(is_whole) {
-        ranges.retain(is_whole);
+    if ranges.iter().any(is_unpaused) {
+        ranges.retain(is_unpaused);
     }
-    ranges.into_iter().map(|range| side.during(range)).collect()
+    ranges.into_iter().map(|range| select_range(selection, range)).collect()
 }
 
-/// The weight of one sample, and whether that is a guess.
-pub fn quantum(side: &Selection) -> (f64, bool) {
-    let (manifest, total) = (side.profile.manifest(), side.samples.weight_by_thread.iter().sum::<i64>().abs());
-    let stated = manifest
-        .import
-        .as_ref()
-        .and_then(|import| import.sample_weight)
-        .filter(|_| manifest.sampling.events.first() == Some(side.event()));
-    let grain = side.profile.heap.grain().filter(|_| side.event().measure() == Unit::Bytes).unwrap_or(i64::MAX);
-    match stated {
-        _ if manifest.has_times() => {
-            ((total as f64 / side.samples.count.max(1) as f64).min(grain as f64).max(1.0), false)
-        }
-        Some(weight) => (weight as f64, false),
-        None if total <= MOST_COUNTED && !side.event().is_time() => (fraction_of(&side.event().unit).1, true),
-        // Most stacks of a real profile were sampled once.
-        None => {
-            let mut weights: Vec<i64> = side.by_stack().iter().map(|(_, weight)| weight.abs()).collect();
-            weights.sort_unstable();
-            (weights.get(weights.len() / 2).map_or(1, |&median| median.min(total / FEWEST_SAMPLES).max(1)) as f64, true)
-        }
+/// The part of the selection's range that was recorded. None without a range.
+pub fn recorded_range(selection: &Selection) -> Option<TimeRange> {
+    selection.range()?.within(selection.profile.span())
+}
+
+/// A side's run, with its name and range if it has them.
+pub fn title(selection: &Selection) -> String {
+    let mut title = selection.profile.run_id().to_owned();
+    if let Some(name) = &selection.profile.manifest().name {
+        title += &format!(" {name}");
     }
+    if let Some(range) = recorded_range(selection) {
+        title += &format!(" from {} to {}", duration(range.start_ns), duration(range.end_ns));
+    }
+    title
 }

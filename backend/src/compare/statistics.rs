@@ -1,35 +1,37 @@
 //! Tells a change from noise. docs/comparing.md explains the method, and `simulation` tests it.
 //!
-//! A few iterations say little about one row's noise, so each row borrows from the others, as far as they
-//! agree: Smyth's moderated t-test. The 5% of false alarms is shared out among the rows by their size.
+//! A few iterations say little about one row's variance, so it is shrunk towards a prior that is fitted to all rows:
+//! Smyth's moderated t-test. The significance level of 5% is shared out among the rows by their size.
 
 use fathom_schemas::compare::{LEAST_CHANGE, Verdict};
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::function::gamma::digamma;
 
-const ALARMS_OF_TOTAL: f64 = 0.01;
-const ALARMS_OF_ROWS: f64 = 0.04;
+use super::per_side::{PerSide, Side};
+
+const ALPHA_OF_TOTAL: f64 = 0.01;
+const ALPHA_OF_ROWS: f64 = 0.04;
 /// On both sides together.
 const LEAST_SAMPLES: f64 = 30.0;
-/// In degrees of freedom: the most that one other row, and all of them, may lend.
-const LENT_BY_ROW: f64 = 3.0;
-const MOST_LENT: f64 = 100.0;
-/// A row whose variance is this many times the expected is noisy in its own way, and borrows nothing.
-const OUTLIER: f64 = 2.5;
-/// Student's distribution is as good as normal here.
-const CERTAIN: f64 = 1e4;
+/// The most degrees of freedom that the prior gets from one other row, and from all of them.
+const MAX_PRIOR_DF_PER_ROW: f64 = 3.0;
+const MAX_PRIOR_DF: f64 = 100.0;
+/// A row whose variance is this many times the prior's is noisy in its own way, and is not shrunk.
+const OUTLIER_RATIO: f64 = 2.5;
+/// With this many degrees of freedom, Student's distribution is as good as normal.
+const NORMAL_DF: f64 = 1e4;
 
-/// A row's value in each iteration of the base, then of the new.
+/// A row's value in each iteration.
 #[derive(Clone, Debug, Default)]
 pub struct Series {
-    pub values: [Vec<f64>; 2],
-    /// The weight of one sample.
-    pub quantum: f64,
+    pub values: PerSide<Vec<f64>>,
+    pub sample_weight: f64,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Judgement {
-    pub means: [f64; 2],
+    pub means: PerSide<f64>,
+    /// Half the width of the confidence interval of the difference.
     pub margin: f64,
     pub verdict: Verdict,
 }
@@ -39,65 +41,93 @@ fn mean(values: &[f64]) -> f64 {
 }
 
 impl Series {
-    pub fn sum(rows: &[Series], iterations: [usize; 2]) -> Series {
-        let values = [0, 1].map(|side| {
-            (0..iterations[side]).map(|index| rows.iter().map(|row| row.values[side][index]).sum()).collect()
-        });
-        let size: f64 = rows.iter().map(Series::level).sum();
-        Series { values, quantum: (rows.iter().map(|row| row.quantum * row.level()).sum::<f64>() / size).max(1.0) }
+    pub fn sum(rows: &[Series], iterations: PerSide<usize>) -> Series {
+        let sum_at = |side: Side, index: usize| rows.iter().map(|row| row.values[side][index]).sum();
+        let values = PerSide::from_fn(|side| (0..iterations[side]).map(|index| sum_at(side, index)).collect());
+        let total_size: f64 = rows.iter().map(Series::size).sum();
+        let mean_sample_weight = rows.iter().map(|row| row.sample_weight * row.size()).sum::<f64>() / total_size;
+        Series { values, sample_weight: mean_sample_weight.max(1.0) }
     }
 
-    /// As if every iteration's total were `whole`.
-    pub fn scale_to(&mut self, whole: f64, total: &Series) {
-        let pairs = self.values.iter_mut().flatten().zip(total.values.iter().flatten());
-        pairs.filter(|(_, total)| **total != 0.0).for_each(|(value, total)| *value *= whole / total);
-        self.quantum *= (whole / total.means()[1].max(self.quantum)).max(1.0);
+    pub fn scale_new_side(&mut self, factor: f64) {
+        for value in &mut self.values.new {
+            *value *= factor;
+        }
     }
 
-    pub fn means(&self) -> [f64; 2] {
-        self.values.each_ref().map(|side| mean(side))
+    /// Scales each iteration as if its total were `whole`.
+    pub fn normalise(&mut self, whole: f64, total: &Series) {
+        for side in Side::BOTH {
+            for (value, &total) in self.values[side].iter_mut().zip(&total.values[side]) {
+                if total != 0.0 {
+                    *value *= whole / total;
+                }
+            }
+        }
+        self.sample_weight *= (whole / total.means().new.max(self.sample_weight)).max(1.0);
     }
 
-    fn level(&self) -> f64 {
-        self.means().map(f64::abs).iter().sum::<f64>() / 2.0
+    pub fn means(&self) -> PerSide<f64> {
+        self.values.map(|values| mean(values))
     }
 
-    fn has_enough(&self) -> bool {
-        self.values.iter().flatten().map(|value| value.abs()).sum::<f64>() >= LEAST_SAMPLES * self.quantum
+    fn size(&self) -> f64 {
+        let means = self.means();
+        (means.base.abs() + means.new.abs()) / 2.0
     }
 
-    fn freedom(&self) -> f64 {
-        (self.values[0].len() + self.values[1].len()).saturating_sub(2) as f64
+    fn has_enough_samples(&self) -> bool {
+        self.values.iter().flatten().map(|value| value.abs()).sum::<f64>() >= LEAST_SAMPLES * self.sample_weight
     }
 
-    /// Of one iteration, from both sides. Whole samples leave some, however alike the iterations are.
+    fn degrees_of_freedom(&self) -> f64 {
+        (self.values.base.len() + self.values.new.len()).saturating_sub(2) as f64
+    }
+
+    /// The pooled variance of one iteration. Rounding to whole samples leaves some, however alike the iterations are.
     fn variance(&self) -> f64 {
-        let squares = self
-            .values
-            .iter()
-            .zip(self.means())
-            .flat_map(|(side, mean)| side.iter().map(move |value| (value - mean).powi(2)));
-        (squares.sum::<f64>() / self.freedom().max(1.0)).max(self.quantum.powi(2) / 4.0)
+        let means = self.means();
+        let mut squares = 0.0;
+        for side in Side::BOTH {
+            for value in &self.values[side] {
+                squares += (value - means[side]).powi(2);
+            }
+        }
+        (squares / self.degrees_of_freedom().max(1.0)).max(self.sample_weight.powi(2) / 4.0)
     }
 
+    /// The variance that sampling alone causes, as a Poisson process.
     fn sampling_variance(&self) -> f64 {
-        self.quantum * self.level().max(self.quantum)
+        self.sample_weight * self.size().max(self.sample_weight)
     }
 
-    fn judged(&self, variance: f64, freedom: f64, alarms: f64) -> Judgement {
-        let means @ [base, new] = self.means();
-        if !self.has_enough() {
+    /// A two-sided test with `df` degrees of freedom, at the significance level `alpha`.
+    fn t_test(&self, variance: f64, df: f64, alpha: f64) -> Judgement {
+        let means = self.means();
+        if !self.has_enough_samples() {
             return Judgement { means, margin: 0.0, verdict: Verdict::Unknown };
         }
-        let error = (variance * self.values.iter().map(|side| 1.0 / side.len() as f64).sum::<f64>()).sqrt();
-        let margin = error
-            * StudentsT::new(0.0, 1.0, freedom.clamp(1.0, CERTAIN)).map_or(f64::MAX, |t| -t.inverse_cdf(alarms / 2.0));
-        let verdict = match new - base {
-            change if change.abs() <= margin || change.abs() < LEAST_CHANGE * base.abs() => Verdict::Same,
-            change if change > 0.0 => Verdict::Slower,
-            _ => Verdict::Faster,
+        let standard_error =
+            (variance * self.values.iter().map(|values| 1.0 / values.len() as f64).sum::<f64>()).sqrt();
+        let distribution = StudentsT::new(0.0, 1.0, df.clamp(1.0, NORMAL_DF));
+        let critical_value = distribution.map_or(f64::MAX, |distribution| -distribution.inverse_cdf(alpha / 2.0));
+        let margin = standard_error * critical_value;
+        let change = means.new - means.base;
+        let verdict = if change.abs() <= margin || change.abs() < LEAST_CHANGE * means.base.abs() {
+            Verdict::Same
+        } else if change > 0.0 {
+            Verdict::Slower
+        } else {
+            Verdict::Faster
         };
         Judgement { means, margin, verdict }
+    }
+
+    /// The test for one iteration a side, where only sampling noise is known.
+    fn sampling_test(&self, alpha: f64) -> Judgement {
+        // Counts are whole, so their tails are a little heavier than those of the normal distribution.
+        let deviation = self.sampling_variance().sqrt() + self.sample_weight / 4.0;
+        self.t_test(deviation.powi(2), NORMAL_DF, alpha)
     }
 }
 
@@ -105,44 +135,54 @@ fn trigamma(x: f64) -> f64 {
     (digamma(x + 1e-4) - digamma(x - 1e-4)) / 2e-4
 }
 
-/// The usual ratio of a row's variance to its expected one, and the degrees of freedom that this is worth.
-fn lent(ratios: &[f64], freedom: f64) -> (f64, f64) {
-    let logs: Vec<f64> =
-        ratios.iter().map(|ratio| ratio.ln() - digamma(freedom / 2.0) + (freedom / 2.0).ln()).collect();
-    let (centre, others) = (mean(&logs), logs.len().saturating_sub(1) as f64);
-    let true_spread =
-        logs.iter().map(|log| (log - centre).powi(2)).sum::<f64>() / others.max(1.0) - trigamma(freedom / 2.0);
-    let most = (LENT_BY_ROW.min(freedom) * others).min(MOST_LENT) as u32;
-    match (1..=most).map(f64::from).rfind(|worth| trigamma(worth / 2.0) >= true_spread) {
-        Some(worth) => ((centre + digamma(worth / 2.0) - (worth / 2.0).ln()).exp(), worth),
-        None => (1.0, 0.0),
+struct Prior {
+    /// The usual ratio of a row's variance to its expected one.
+    variance_ratio: f64,
+    /// Degrees of freedom.
+    df: f64,
+}
+
+impl Prior {
+    /// Matches the moments of the logarithms of the rows' variance ratios, each of which has `df` degrees of freedom.
+    fn fit(ratios: impl Iterator<Item = f64>, df: f64) -> Prior {
+        let logs: Vec<f64> = ratios.map(|ratio| ratio.ln() - digamma(df / 2.0) + (df / 2.0).ln()).collect();
+        let centre = mean(&logs);
+        let other_rows = logs.len().saturating_sub(1) as f64;
+        let observed_spread = logs.iter().map(|log| (log - centre).powi(2)).sum::<f64>() / other_rows.max(1.0);
+        let true_spread = observed_spread - trigamma(df / 2.0);
+        let max_df = (MAX_PRIOR_DF_PER_ROW.min(df) * other_rows).min(MAX_PRIOR_DF) as u32;
+        match (1..=max_df).map(f64::from).rfind(|df| trigamma(df / 2.0) >= true_spread) {
+            Some(df) => Prior { variance_ratio: (centre + digamma(df / 2.0) - (df / 2.0).ln()).exp(), df },
+            None => Prior { variance_ratio: 1.0, df: 0.0 },
+        }
     }
 }
 
+/// Returns the judgement of the total, and that of each row.
 pub fn judge(total: &Series, rows: &[Series], is_normalised: bool) -> (Judgement, Vec<Judgement>) {
-    let (freedom, tested) = (total.freedom(), || rows.iter().filter(|row| row.has_enough()));
-    let size: f64 = tested().map(Series::level).sum();
-    let alarms = |row: &Series| ALARMS_OF_ROWS * row.level() / size;
-    if freedom == 0.0 {
-        // Counts are whole, so their tails are a little heavier than the curve's.
-        let judged = |row: &Series, alarms| {
-            row.judged((row.sampling_variance().sqrt() + row.quantum / 4.0).powi(2), CERTAIN, alarms)
-        };
-        return (judged(total, ALARMS_OF_TOTAL), rows.iter().map(|row| judged(row, alarms(row))).collect());
+    let df = total.degrees_of_freedom();
+    let tested = || rows.iter().filter(|row| row.has_enough_samples());
+    let tested_size: f64 = tested().map(Series::size).sum();
+    let alpha = |row: &Series| ALPHA_OF_ROWS * row.size() / tested_size;
+    if df == 0.0 {
+        return (total.sampling_test(ALPHA_OF_TOTAL), rows.iter().map(|row| row.sampling_test(alpha(row))).collect());
     }
-    // The noise that whole iterations have in common. Sampling is no part of it, and normalised rows have lost it.
+    // The noise of whole iterations, relative to their size. Sampling is no part of it, and normalised rows have lost it.
     let unexplained = total.variance() - total.sampling_variance().min(rows.iter().map(Series::variance).sum());
-    let common = if is_normalised { 0.0 } else { unexplained.max(0.0) / total.level().max(total.quantum).powi(2) };
-    let expected = |row: &Series| row.sampling_variance() + common * row.level().powi(2);
-    let (usual, worth) = lent(&tested().map(|row| row.variance() / expected(row)).collect::<Vec<_>>(), freedom);
-    let judged = |row: &Series| {
-        let (own, prior) = (row.variance(), usual * expected(row));
-        let worth = if own > OUTLIER * prior { 0.0 } else { worth };
-        let variance = (worth * prior + freedom * own) / (worth + freedom);
+    let common_noise =
+        if is_normalised { 0.0 } else { unexplained.max(0.0) / total.size().max(total.sample_weight).powi(2) };
+    let common_variance = |row: &Series| common_noise * row.size().powi(2);
+    let expected_variance = |row: &Series| row.sampling_variance() + common_variance(row);
+    let prior = Prior::fit(tested().map(|row| row.variance() / expected_variance(row)), df);
+    let judge_row = |row: &Series| {
+        let own_variance = row.variance();
+        let prior_variance = prior.variance_ratio * expected_variance(row);
+        let prior_df = if own_variance > OUTLIER_RATIO * prior_variance { 0.0 } else { prior.df };
+        let variance = (prior_df * prior_variance + df * own_variance) / (prior_df + df);
         // What the rows have in common was seen only once, however many they are.
-        let shared = (common * row.level().powi(2) / variance).min(1.0);
-        let known = 1.0 / (shared.powi(2) / freedom + (1.0 - shared.powi(2)) / (worth + freedom));
-        row.judged(variance, known, alarms(row))
+        let common_share = (common_variance(row) / variance).min(1.0);
+        let effective_df = 1.0 / (common_share.powi(2) / df + (1.0 - common_share.powi(2)) / (prior_df + df));
+        row.t_test(variance, effective_df, alpha(row))
     };
-    (total.judged(total.variance(), freedom, ALARMS_OF_TOTAL), rows.iter().map(judged).collect())
+    (total.t_test(total.variance(), df, ALPHA_OF_TOTAL), rows.iter().map(judge_row).collect())
 }

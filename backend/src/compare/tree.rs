@@ -1,83 +1,89 @@
 //! One call tree of both sides, for the differential flame graph and the two side by side.
 
-use fathom_calls::{Builder, CallTree, Calls, ROOT, TreeRequest, extend};
+use fathom_calls::{Builder, Calls, ROOT, TreeRequest, extend};
 use fathom_schemas::api::Bulk;
 use fathom_schemas::compare::Change;
 use fathom_schemas::view::ViewState;
 use rustc_hash::FxHashMap;
 
-use super::matching::Matcher;
-use super::{Sides, iterations};
-use crate::profile::Selection;
+use super::per_side::{PerSide, Side};
+use super::sides::{Sides, iterations};
+use crate::Result;
+use crate::model::Selection;
 
-/// The side's nodes with their weights in a mean iteration.
-fn leaves(side: &Selection) -> Vec<(u32, f64)> {
-    let (parts, mut sums) = (iterations(side), FxHashMap::<u32, f64>::default());
-    parts
-        .iter()
-        .flat_map(Selection::leaves)
-        .for_each(|(node, weight)| *sums.entry(node).or_default() += weight as f64 / parts.len() as f64);
-    sums.into_iter().filter(|(_, weight)| *weight > 0.0).collect()
+/// The nodes in which samples end, with their weights in a mean iteration.
+fn mean_leaves(selection: &Selection) -> Vec<(u32, f64)> {
+    let iterations = iterations(selection);
+    let mut means = FxHashMap::<u32, f64>::default();
+    for (node, weight) in iterations.iter().flat_map(Selection::leaves) {
+        *means.entry(node).or_default() += weight as f64 / iterations.len() as f64;
+    }
+    means.into_iter().filter(|(_, weight)| *weight > 0.0).collect()
 }
 
-/// The weight that `calls` has at each path that `weights` has a key for.
-fn weigh(calls: Calls, is_inverted: bool, weights: &mut FxHashMap<u64, i64>) {
-    let (nodes, hash) = (&calls.tree.nodes, |function: u32| calls.functions.get(function).hash);
+/// Adds the weight that `calls` has at each path whose hash is a key of `weights`.
+fn add_path_weights(calls: Calls, is_inverted: bool, weights: &mut FxHashMap<u64, i64>) {
+    let nodes = &calls.tree.nodes;
+    let function_hash = |node: usize| calls.functions.get(nodes.functions[node]).hash;
     if is_inverted {
         for (leaf, weight) in calls.leaves() {
-            let keys = nodes.path(leaf).scan(0, |key, node| {
-                Some(extend(*key, hash(nodes.functions[node as usize]))).inspect(|now| *key = *now)
-            });
-            keys.map_while(|key| weights.get_mut(&key).map(|sum| *sum += weight)).count();
+            let mut path_hash = 0;
+            for node in nodes.path(leaf) {
+                path_hash = extend(path_hash, function_hash(node as usize));
+                let Some(sum) = weights.get_mut(&path_hash) else { break };
+                *sum += weight;
+            }
         }
         return;
     }
-    let (totals, mut keys) = (calls.node_totals(), vec![0; nodes.count()]);
+    let totals = calls.node_totals();
+    let mut path_hashes = vec![0; nodes.count()];
     for node in 1..nodes.count() {
-        keys[node] = extend(keys[nodes.parents[node] as usize], hash(nodes.functions[node]));
-        weights.get_mut(&keys[node]).into_iter().for_each(|sum| *sum += totals[node]);
+        path_hashes[node] = extend(path_hashes[nodes.parents[node] as usize], function_hash(node));
+        if let Some(sum) = weights.get_mut(&path_hashes[node]) {
+            *sum += totals[node];
+        }
     }
 }
 
-/// The first row is the whole.
-pub fn changes(compared @ Sides(sides): &Sides, view: &ViewState) -> crate::Result<Bulk<Change>> {
-    let (matcher, leaves) = (Matcher::of(sides), sides.each_ref().map(leaves));
-    let totals = leaves.each_ref().map(|side| side.iter().map(|(_, weight)| weight).sum::<f64>());
-    let scales = [
-        1.0,
-        if view.baseline.is_normalised && totals[0] > 0.0 {
-            totals[0] / totals[1]
-        } else {
-            compared.factor(view.baseline.is_normalised)?
-        },
-    ];
-    let (mut builder, mut of_stack, mut by_stack) = (Builder::with_capacity(0), Vec::new(), Vec::new());
-    for side in [0, 1] {
-        let (nodes, mut places) = (&sides[side].tree().nodes, vec![ROOT]);
+/// The first row is the total.
+pub fn changes(sides: &Sides, view: &ViewState) -> Result<Bulk<Change>> {
+    let matcher = sides.matcher();
+    let leaves = sides.selections.map(mean_leaves);
+    let totals = leaves.map(|leaves| leaves.iter().map(|(_, weight)| weight).sum::<f64>());
+    let is_normalised = view.baseline.is_normalised;
+    let factor =
+        if is_normalised && totals.base > 0.0 { totals.base / totals.new } else { sides.factor(is_normalised)? };
+    let scales = PerSide { base: 1.0, new: factor };
+
+    // Each leaf of each side becomes a stack of the merged tree, those of the base first.
+    let mut builder = Builder::with_capacity(0);
+    let mut node_of_stack = Vec::new();
+    let mut by_stack = Vec::new();
+    for side in Side::BOTH {
+        let nodes = &sides.selections[side].tree().nodes;
+        let mut merged_nodes = vec![ROOT];
         for node in 1..nodes.count() {
-            places.push(
-                builder.child(places[nodes.parents[node] as usize], matcher.ids[side][nodes.functions[node] as usize]),
-            );
+            let parent = merged_nodes[nodes.parents[node] as usize];
+            merged_nodes.push(builder.child(parent, matcher.ids[side][nodes.functions[node] as usize]));
         }
         for &(node, weight) in &leaves[side] {
-            by_stack.push((of_stack.len() as u32, (weight * scales[side]).round() as i64));
-            of_stack.push(places[node as usize]);
+            by_stack.push((node_of_stack.len() as u32, (weight * scales[side]).round() as i64));
+            node_of_stack.push(merged_nodes[node as usize]);
         }
     }
-    let tree: CallTree = builder.finish(of_stack);
-    let both =
-        Calls { functions: &matcher.functions, tree: &tree, by_stack: &by_stack, unit: sides[0].event().measure() };
-    let (Bulk { header, rows }, base) =
-        (fathom_calls::tree(both, TreeRequest::flame(view)), Calls { by_stack: &by_stack[..leaves[0].len()], ..both });
-    let mut of_base = rows.iter().map(|row| (row.key, 0)).collect();
-    weigh(base, view.is_inverted, &mut of_base);
-    let whole = Change { base: base.total(), new: header.total - base.total(), ..Change::default() };
-    let rows = rows.iter().map(|row| Change {
-        depth: row.depth,
-        key: row.key,
-        label: row.label,
-        base: of_base[&row.key],
-        new: row.total - of_base[&row.key],
-    });
-    Ok(Bulk { header, rows: std::iter::once(whole).chain(rows).collect() })
+    let tree = builder.finish(node_of_stack);
+    let unit = sides.selections.base.event().measure();
+    let both = Calls { functions: &matcher.functions, tree: &tree, by_stack: &by_stack, unit };
+    let base = Calls { by_stack: &by_stack[..leaves.base.len()], ..both };
+
+    let Bulk { header, rows } = fathom_calls::tree(both, TreeRequest::flame(view));
+    let mut base_weights = rows.iter().map(|row| (row.key, 0)).collect();
+    add_path_weights(base, view.is_inverted, &mut base_weights);
+    let mut changes = vec![Change { base: base.total(), new: header.total - base.total(), ..Change::default() }];
+    for row in rows {
+        let base = base_weights[&row.key];
+        changes.push(Change { depth: row.depth, key: row.key, label: row.label, base, new: row.total - base });
+    }
+    Ok(Bulk { header, rows: changes })
 }

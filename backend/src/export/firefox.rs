@@ -6,12 +6,13 @@ use std::sync::Arc;
 use fathom_schemas::api::CodeKind;
 use fathom_schemas::events::{CPU_TIME, NANOSECONDS};
 use fxprof_processed_profile::{
-    CategoryColor, CpuDelta, Frame, FrameFlags, FrameInfo, LibraryHandle, LibraryInfo, Profile, ReferenceTimestamp,
-    SamplingInterval, Symbol, SymbolTable, Timestamp, WeightType,
+    CategoryColor, CategoryHandle, CpuDelta, Frame, FrameFlags, FrameInfo, LibraryHandle, LibraryInfo, ProcessHandle,
+    Profile, ReferenceTimestamp, SamplingInterval, StackHandle, Symbol, SymbolTable, ThreadHandle, Timestamp,
+    WeightType,
 };
 use rustc_hash::FxHashMap;
 
-use crate::profile::Selection;
+use crate::model::Selection;
 
 /// In the order of `CodeKind::ALL`.
 const COLOURS: [CategoryColor; 6] = [
@@ -24,103 +25,139 @@ const COLOURS: [CategoryColor; 6] = [
 ];
 const MILLISECOND_NS: i64 = 1_000_000;
 
-/// A library for each module, in which a function's address is its id.
-fn libraries<'a>(selection: &'a Selection, profile: &mut Profile) -> FxHashMap<&'a str, LibraryHandle> {
-    let mut symbols = FxHashMap::<&str, Vec<Symbol>>::default();
-    for (address, function) in (0..).zip(&selection.profile.functions.all) {
-        symbols.entry(&function.label.module).or_default().push(Symbol {
-            address,
-            size: Some(1),
-            name: function.label.name.clone(),
-        });
-    }
-    let add = |(module, symbols): (&'a str, _)| {
-        let [name, debug_name, path, debug_path] = [module; 4].map(str::to_owned);
-        let symbol_table = Some(Arc::new(SymbolTable::new(symbols)));
-        (
-            module,
-            profile.add_lib(LibraryInfo {
-                name,
-                debug_name,
-                path,
-                debug_path,
-                debug_id: Default::default(),
-                code_id: None,
-                arch: None,
-                symbol_table,
-            }),
-        )
-    };
-    symbols.into_iter().map(add).collect()
+fn timestamp(time_ns: i64) -> Timestamp {
+    Timestamp::from_nanos_since_reference(time_ns.max(0) as u64)
 }
 
-pub fn write(selection: &Selection, out: impl Write) -> io::Result<()> {
-    let (run, manifest, nodes) = (&selection.profile, selection.profile.manifest(), &selection.tree().nodes);
-    let mut points = selection.points();
-    points.sort_by_key(|point| point.time_ns);
-    let is_cpu_time = selection.event().name == CPU_TIME;
-    let interval_ns =
-        if manifest.import.is_none() && is_cpu_time { manifest.sampling.interval_ns } else { MILLISECOND_NS };
-    let largest = points.iter().map(|point| point.weight.abs()).max().unwrap_or(0);
-    let unit = (largest / i64::from(i32::MAX / 2) + 1).max(if selection.event().is_time() { interval_ns } else { 1 });
-    let started = ReferenceTimestamp::from_millis_since_unix_epoch(manifest.started_unix_ns as f64 / 1e6);
-    let mut profile = Profile::new(
-        &format!("Fathom {}", run.snapshot.run.id()),
-        started,
-        SamplingInterval::from_nanos(interval_ns as u64),
-    );
-    profile.set_symbolicated(true);
-    let categories: Vec<_> =
-        CodeKind::ALL.iter().zip(COLOURS).map(|(kind, colour)| profile.add_category(kind.label(), colour)).collect();
-    let (libraries, at) = (libraries(selection, &mut profile), |time_ns: i64| {
-        Timestamp::from_nanos_since_reference(time_ns.max(0) as u64)
-    });
-    let (mut processes, mut threads, mut stacks) = (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
-    for (index, point) in (0..).zip(points) {
-        // What rounding takes from one sample goes to the thread's next.
-        let (thread, owed) = threads.entry(point.thread).or_insert_with(|| {
-            let row = &run.tasks.threads[point.thread as usize];
-            let owner = &run.tasks.processes[row.process as usize];
-            let process = *processes
-                .entry(owner.id)
-                .or_insert_with(|| profile.add_process(&owner.name, owner.pid, at(owner.start_ns)));
-            let thread = profile.add_thread(process, row.tid, at(row.start_ns), false);
-            profile.set_thread_name(thread, &row.name);
-            match (selection.event().unit.as_str(), unit) {
-                (NANOSECONDS, MILLISECOND_NS) if !is_cpu_time => {
-                    profile.set_thread_samples_weight_type(thread, WeightType::TracingMs)
-                }
-                ("bytes", 1) => profile.set_thread_samples_weight_type(thread, WeightType::Bytes),
-                _ => {}
+/// A library for each module, in which a function's address is its id.
+fn add_libraries<'a>(selection: &'a Selection, output: &mut Profile) -> FxHashMap<&'a str, LibraryHandle> {
+    let mut symbols_by_module = FxHashMap::<&str, Vec<Symbol>>::default();
+    for (address, function) in (0..).zip(&selection.profile.functions.all) {
+        let symbol = Symbol { address, size: Some(1), name: function.label.name.clone() };
+        symbols_by_module.entry(&function.label.module).or_default().push(symbol);
+    }
+    let mut libraries = FxHashMap::default();
+    for (module, symbols) in symbols_by_module {
+        let library = LibraryInfo {
+            name: module.to_owned(),
+            debug_name: module.to_owned(),
+            path: module.to_owned(),
+            debug_path: module.to_owned(),
+            debug_id: Default::default(),
+            code_id: None,
+            arch: None,
+            symbol_table: Some(Arc::new(SymbolTable::new(symbols))),
+        };
+        libraries.insert(module, output.add_lib(library));
+    }
+    libraries
+}
+
+/// Adds each process, thread and stack to the output when a sample first needs it.
+struct Converter<'a> {
+    selection: &'a Selection,
+    output: Profile,
+    /// By `CodeKind`.
+    categories: Vec<CategoryHandle>,
+    libraries: FxHashMap<&'a str, LibraryHandle>,
+    weight_type: Option<WeightType>,
+    processes: FxHashMap<u32, ProcessHandle>,
+    threads: FxHashMap<u32, ThreadHandle>,
+    /// By thread and node of the call tree.
+    stacks: FxHashMap<(ThreadHandle, u32), Option<StackHandle>>,
+}
+
+impl<'a> Converter<'a> {
+    fn new(selection: &'a Selection, interval_ns: i64, weight_type: Option<WeightType>) -> Converter<'a> {
+        let title = format!("Fathom {}", selection.profile.run_id());
+        let started =
+            ReferenceTimestamp::from_millis_since_unix_epoch(selection.profile.manifest().started_unix_ns as f64 / 1e6);
+        let mut output = Profile::new(&title, started, SamplingInterval::from_nanos(interval_ns as u64));
+        output.set_symbolicated(true);
+        Converter {
+            selection,
+            categories: CodeKind::ALL
+                .iter()
+                .zip(COLOURS)
+                .map(|(kind, colour)| output.add_category(kind.label(), colour))
+                .collect(),
+            libraries: add_libraries(selection, &mut output),
+            output,
+            weight_type,
+            processes: FxHashMap::default(),
+            threads: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+        }
+    }
+
+    fn thread(&mut self, id: u32) -> ThreadHandle {
+        *self.threads.entry(id).or_insert_with(|| {
+            let tasks = &self.selection.profile.tasks;
+            let thread = &tasks.threads[id as usize];
+            let process = &tasks.processes[thread.process as usize];
+            let add_process = || self.output.add_process(&process.name, process.pid, timestamp(process.start_ns));
+            let process = *self.processes.entry(process.id).or_insert_with(add_process);
+            let handle = self.output.add_thread(process, thread.tid, timestamp(thread.start_ns), false);
+            self.output.set_thread_name(handle, &thread.name);
+            if let Some(weight_type) = self.weight_type.clone() {
+                self.output.set_thread_samples_weight_type(handle, weight_type);
             }
-            (thread, 0i64)
-        });
-        let stack = *stacks.entry((point.thread, selection.leaf_of(point))).or_insert_with(|| {
+            handle
+        })
+    }
+
+    fn stack(&mut self, thread: ThreadHandle, leaf: u32) -> Option<StackHandle> {
+        *self.stacks.entry((thread, leaf)).or_insert_with(|| {
+            let nodes = &self.selection.tree().nodes;
             let frame = |node: u32| {
                 let function = nodes.functions[node as usize];
-                let label = &run.functions.get(function).label;
-                let category_pair = categories[label.kind.unwrap_or(CodeKind::Unknown) as usize].into();
+                let label = self.selection.profile.label(function);
                 FrameInfo {
-                    frame: Frame::RelativeAddressFromInstructionPointer(libraries[label.module.as_str()], function),
-                    category_pair,
+                    frame: Frame::RelativeAddressFromInstructionPointer(
+                        self.libraries[label.module.as_str()],
+                        function,
+                    ),
+                    category_pair: self.categories[label.kind.unwrap_or(CodeKind::Unknown) as usize].into(),
                     flags: FrameFlags::empty(),
                 }
             };
-            profile.intern_stack_frames(
-                *thread,
-                nodes.path(selection.leaf_of(point)).map(frame).collect::<Vec<_>>().into_iter().rev(),
-            )
-        });
-        let count = ((*owed + point.weight) as f64 / unit as f64).round() as i64;
-        *owed += point.weight - count * unit;
-        let cpu = CpuDelta::from_nanos(if is_cpu_time { (point.weight + 500).max(0) as u64 } else { 0 });
-        profile.add_sample(
-            *thread,
-            at(if manifest.has_times() { point.time_ns } else { index * interval_ns }),
-            stack,
-            cpu,
-            count as i32,
-        );
+            let innermost_first: Vec<_> = nodes.path(leaf).map(frame).collect();
+            self.output.intern_stack_frames(thread, innermost_first.into_iter().rev())
+        })
     }
-    Ok(serde_json::to_writer(out, &profile)?)
+}
+
+pub fn write(selection: &Selection, out: impl Write) -> io::Result<()> {
+    let manifest = selection.profile.manifest();
+    let event = selection.event();
+    let is_cpu_time = event.name == CPU_TIME;
+    let interval_ns =
+        if manifest.import.is_none() && is_cpu_time { manifest.sampling.interval_ns } else { MILLISECOND_NS };
+    let mut points = selection.points();
+    points.sort_by_key(|point| point.time_ns);
+
+    let largest_weight = points.iter().map(|point| point.weight.abs()).max().unwrap_or(0);
+    let least_that_fits = largest_weight / i64::from(i32::MAX / 2) + 1;
+    let weight_per_count = least_that_fits.max(if event.is_time() { interval_ns } else { 1 });
+    let weight_type = match (event.unit.as_str(), weight_per_count) {
+        (NANOSECONDS, MILLISECOND_NS) if !is_cpu_time => Some(WeightType::TracingMs),
+        ("bytes", 1) => Some(WeightType::Bytes),
+        _ => None,
+    };
+
+    let mut converter = Converter::new(selection, interval_ns, weight_type);
+    // What rounding takes from one sample goes to the thread's next.
+    let mut remainders = vec![0i64; selection.profile.tasks.threads.len()];
+    for (index, point) in (0..).zip(points) {
+        let thread = converter.thread(point.thread);
+        let stack = converter.stack(thread, selection.leaf_of(point));
+        let remainder = &mut remainders[point.thread as usize];
+        let count = ((*remainder + point.weight) as f64 / weight_per_count as f64).round() as i64;
+        *remainder += point.weight - count * weight_per_count;
+        // The format keeps microseconds, so this rounds to the nearest.
+        let cpu = CpuDelta::from_nanos(if is_cpu_time { (point.weight + 500).max(0) as u64 } else { 0 });
+        let time_ns = if manifest.has_times() { point.time_ns } else { index * interval_ns };
+        converter.output.add_sample(thread, timestamp(time_ns), stack, cpu, count as i32);
+    }
+    Ok(serde_json::to_writer(out, &converter.output)?)
 }

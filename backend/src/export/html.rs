@@ -1,106 +1,161 @@
 //! One page that holds the viewer and what the filter keeps of a run. Its data is in base64, so no name can end its script.
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fathom_calls::ExportedProfile;
-use fathom_schemas::api::{Finding, Lane, Overview};
+use fathom_schemas::api::{Finding, Overview, Summary, TrackId};
+use fathom_schemas::events::CPU_TIME;
 use fathom_schemas::filter::Filter;
-use fathom_schemas::view::{Page, Query};
+use fathom_schemas::view::{Grouping, Page, Query};
 use flate2::write::GzEncoder;
 
 use super::{Export, Written};
-use crate::profile::Selection;
-use crate::{Error, Result, analysis};
+use crate::analyses::{self, timeline};
+use crate::model::Selection;
+use crate::{Error, Result};
 
 const MAX_NODES: usize = 500_000;
 const MAX_THREADS: usize = 200;
 const BUCKETS: usize = 2000;
 
-/// Keeps the heaviest threads that the filter does, and their processes under new numbers. Returns each lane with its new name.
-fn keep_tracks(overview: &mut Overview, selection: &Selection) -> Vec<(Lane, Lane)> {
+/// Keeps the heaviest threads that the filter keeps, and their processes.
+fn keep_heaviest_threads(overview: &mut Overview, selection: &Selection) {
     let by_thread = selection.by_thread();
     let mut kept: Vec<u32> = (0..by_thread.len() as u32).filter(|&thread| by_thread[thread as usize] != 0).collect();
     kept.sort_by_key(|&thread| -by_thread[thread as usize]);
     kept.truncate(MAX_THREADS);
-    overview.processes.iter_mut().for_each(|process| process.threads.retain(|thread| kept.contains(&thread.id)));
-    let parents: Vec<_> = overview.processes.iter().map(|process| process.parent).collect();
-    overview.processes.retain(|process| !process.threads.is_empty());
-    let old_ids: Vec<u32> = overview.processes.iter().map(|process| process.id).collect();
-    let mut lanes = vec![(Lane::All, Lane::All)];
-    for (id, process) in (0..).zip(&mut overview.processes) {
-        lanes.push((Lane::Process(process.id), Lane::Process(id)));
-        lanes.extend(process.threads.iter().map(|thread| (Lane::Thread(thread.id), Lane::Thread(thread.id))));
-        let ancestors = std::iter::successors(process.parent, |&parent| parents[parent as usize]).take(parents.len());
-        let nearest = ancestors.filter_map(|ancestor| old_ids.iter().position(|&old| old == ancestor)).next();
-        (process.id, process.parent) = (id, nearest.map(|parent| parent as u32));
+    for process in &mut overview.processes {
+        process.threads.retain(|thread| kept.contains(&thread.id));
     }
-    lanes
+    overview.processes.retain(|process| !process.threads.is_empty());
 }
 
-/// The page has the filter built in, and only some of the views.
+/// The viewer takes a process's id for its index. A parent that is gone gives way to the nearest ancestor that is not.
+fn renumber_processes(overview: &mut Overview, selection: &Selection) {
+    let all = &selection.profile.tasks.processes;
+    let old_ids: Vec<u32> = overview.processes.iter().map(|process| process.id).collect();
+    for (id, process) in (0..).zip(&mut overview.processes) {
+        let mut ancestors =
+            std::iter::successors(process.parent, |&parent| all[parent as usize].parent).take(all.len());
+        let nearest = ancestors.find_map(|ancestor| old_ids.iter().position(|&old_id| old_id == ancestor));
+        process.id = id;
+        process.parent = nearest.map(|parent| parent as u32);
+    }
+}
+
+fn tracks(overview: &Overview) -> Vec<TrackId> {
+    let mut tracks = vec![TrackId::All];
+    for process in &overview.processes {
+        tracks.push(TrackId::Process(process.id));
+        tracks.extend(process.threads.iter().map(|thread| TrackId::Thread(thread.id)));
+    }
+    tracks
+}
+
+fn timeline_levels(overview: &Overview, selection: &Selection) -> Result<Vec<f32>> {
+    let is_shown = |thread| selection.keeps_thread(thread);
+    let levels = timeline::levels_of_threads(selection, &tracks(overview), overview.span, BUCKETS, is_shown)?;
+    // A hundredth of a CPU is precise enough, and compresses well.
+    let round = |value: f32| if selection.event().is_time() { (value * 100.0).round() / 100.0 } else { value };
+    Ok(levels.rows.iter().map(|level| round(level.value)).collect())
+}
+
+/// The page has one event, and no data for tasks, counters or waits.
+fn remove_unexported(overview: &mut Overview, selection: &Selection) {
+    overview.task_tracks.clear();
+    overview.counter_tracks.clear();
+    overview.task_names.clear();
+    overview.has_python = false;
+    let sampling = &mut overview.manifest.sampling;
+    sampling.events = vec![selection.event().clone()];
+    sampling.default_event = 0;
+    sampling.has_loads = false;
+    sampling.waits = None;
+    if selection.event().name != CPU_TIME {
+        // Only CPU time is bounded by the CPUs.
+        overview.manifest.machine.logical_cpus = 0;
+    }
+}
+
+/// The page has the filter built in, and only some of the views. A link to any other is removed.
 fn relink(finding: &mut Finding, filter: &Filter) {
     let mut view = Query::parse(&finding.link).view().unwrap_or_default();
-    view.page = if view.page == Page::Source { Page::BottomUp } else { view.page };
-    let is_there = view.filter == *filter
+    if view.page == Page::Source {
+        view.page = Page::BottomUp;
+    }
+    let is_in_page = view.filter == *filter
         && matches!(view.page, Page::BottomUp | Page::FlameGraph)
-        && view.grouping == Default::default();
-    view.filter = Filter::default();
-    (finding.link, finding.link_text) =
-        if is_there { (view.query().to_string(), "Show it".to_owned()) } else { Default::default() };
+        && view.grouping == Grouping::default();
+    if is_in_page {
+        view.filter = Filter::default();
+        finding.link = view.query().to_string();
+        finding.link_text = "Show it".to_owned();
+    } else {
+        finding.link.clear();
+        finding.link_text.clear();
+    }
 }
 
-fn exhibit(export: &Export) -> Result<ExportedProfile> {
-    let (selection, mut exhibit) = (export.selection, ExportedProfile::default());
-    let (mut overview, mut summary) = (analysis::overview(selection), analysis::summary(selection, export.whole));
-    overview.span = selection.range().and_then(|range| range.within(overview.span)).unwrap_or(overview.span);
-    let (asked, named): (Vec<_>, Vec<_>) = keep_tracks(&mut overview, selection).into_iter().unzip();
-    let levels = analysis::levels_of(selection, &asked, overview.span, BUCKETS, |thread| selection.has_thread(thread))?;
-    exhibit.levels = levels
-        .rows
-        .iter()
-        .map(|level| if selection.event().is_time() { (level.value * 100.0).round() / 100.0 } else { level.value })
-        .collect();
-    exhibit.lanes = named.iter().map(Lane::to_string).collect();
-    (overview.task_tracks, overview.counter_tracks, overview.task_names, overview.has_python) = Default::default();
-    (overview.manifest.sampling.default_event, overview.manifest.sampling.has_loads) = (0, false);
-    (overview.manifest.sampling.events, overview.manifest.sampling.waits) = (vec![selection.event().clone()], None);
-    // Only CPU time is bounded by the CPUs.
-    overview.manifest.machine.logical_cpus *= u32::from(selection.event().name == fathom_schemas::events::CPU_TIME);
-    (summary.concurrency, summary.locks) = Default::default();
-    summary.findings.iter_mut().for_each(|finding| relink(finding, &selection.filter));
+fn summary(export: &Export) -> Summary {
+    let filter = &export.selection.filter;
+    let mut summary = analyses::summary(export.selection, export.unfiltered);
+    summary.concurrency = None;
+    summary.locks.clear();
+    for finding in &mut summary.findings {
+        relink(finding, filter);
+    }
     if !export.has_source {
-        summary.facts.retain(|(_, value)| *value != overview.manifest.command);
-        overview.processes.iter_mut().for_each(|process| process.command.clone_from(&process.name));
+        summary.facts.retain(|(_, value)| *value != export.selection.profile.manifest().command);
+    }
+    let keys: Vec<_> =
+        Query::default().with_filter(filter).pairs().map(|(key, value)| format!("{key} {value}")).collect();
+    if !keys.is_empty() {
+        summary.facts.push(("Exported Under".to_owned(), keys.join(", ")));
+    }
+    summary
+}
+
+fn exported_profile(export: &Export) -> Result<ExportedProfile> {
+    let selection = export.selection;
+    let mut overview = analyses::overview(selection);
+    overview.span = selection.range().and_then(|range| range.within(overview.span)).unwrap_or(overview.span);
+    keep_heaviest_threads(&mut overview, selection);
+    let levels = timeline_levels(&overview, selection)?;
+    renumber_processes(&mut overview, selection);
+    remove_unexported(&mut overview, selection);
+    if !export.has_source {
+        for process in &mut overview.processes {
+            process.command.clone_from(&process.name);
+        }
         overview.manifest = overview.manifest.without_commands();
     }
-    let filter = Query::default()
-        .with_filter(&selection.filter)
-        .pairs()
-        .map(|(key, value)| format!("{key} {value}"))
-        .collect::<Vec<_>>();
-    summary.facts.extend((!filter.is_empty()).then(|| ("Exported Under".to_owned(), filter.join(", "))));
-    if !exhibit.take_calls(selection.into(), MAX_NODES) {
+
+    let mut exported = ExportedProfile::default();
+    let mut summary = summary(export);
+    if !exported.take_calls(selection.into(), MAX_NODES) {
         summary.facts.push(("Left Out".to_owned(), "the lightest call paths, which count as their callers".to_owned()));
     }
-    Ok(ExportedProfile { overview, summary, ..exhibit })
+    let track_ids = tracks(&overview).iter().map(TrackId::to_string).collect();
+    Ok(ExportedProfile { overview, summary, tracks: track_ids, levels, ..exported })
+}
+
+fn gzipped_json(profile: &ExportedProfile) -> io::Result<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::default());
+    encoder.write_all(&serde_json::to_vec(profile)?)?;
+    encoder.finish()
 }
 
 pub fn write(export: &Export, mut out: impl Write) -> Written {
-    let fault = |cause: std::io::Error| Error::Fault(cause.to_string());
     let asset = |path: &str| {
-        export
-            .assets
-            .iter()
-            .find(|asset| asset.path == path)
-            .ok_or_else(|| Error::Fault(format!("the viewer has no {path}")))
+        let asset = export.assets.iter().find(|asset| asset.path == path);
+        asset.ok_or_else(|| Error::Fault(format!("the viewer has no {path}")))
     };
-    let mut packed = GzEncoder::new(Vec::new(), flate2::Compression::default());
-    packed.write_all(&serde_json::to_vec(&exhibit(export)?).map_err(|cause| fault(cause.into()))?).map_err(fault)?;
+    let profile = gzipped_json(&exported_profile(export)?).map_err(Error::fault)?;
     let page = include_str!("page.html")
-        .replace("@STYLE@", &String::from_utf8_lossy(&asset("/style.css")?.plain()?))
-        .replace("@SCRIPT@", &BASE64_STANDARD.encode(asset("/fathom.js")?.plain()?))
+        .replace("@STYLE@", &String::from_utf8_lossy(&asset("/style.css")?.decompressed()?))
+        .replace("@SCRIPT@", &BASE64_STANDARD.encode(asset("/fathom.js")?.decompressed()?))
         .replace("@WASM@", &BASE64_STANDARD.encode(asset("/fathom_bg.wasm")?.gzipped))
-        .replace("@EXHIBIT@", &BASE64_STANDARD.encode(packed.finish().map_err(fault)?));
+        .replace("@PROFILE@", &BASE64_STANDARD.encode(profile));
     Ok(out.write_all(page.as_bytes()))
 }

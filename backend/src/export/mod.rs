@@ -13,18 +13,17 @@ use fathom_store::{OutgoingRun, Run, bundle};
 
 pub use folded::write_folded;
 
-use crate::Result;
-use crate::profile::Selection;
-use crate::server::Asset;
+use crate::model::Selection;
+use crate::{Asset, Result};
 
-/// Each writer returns the errors of its output apart from its own, as only the caller knows where that goes.
+/// The inner result is that of writing to the output, which only the caller can name in a message.
 pub type Written = Result<io::Result<()>>;
 
 /// It has secrets unless its selections are of a redacted run.
 pub struct Export<'a> {
     pub selection: &'a Selection,
-    /// The run's default event with no filter.
-    pub whole: &'a Selection,
+    /// The same run with no filter.
+    pub unfiltered: &'a Selection,
     /// Whether source text and command lines go into it.
     pub has_source: bool,
     pub assets: &'a [Asset],
@@ -47,7 +46,7 @@ impl Export<'_> {
             ExportFormat::Pprof => Ok(pprof::write(self.selection, out)),
             ExportFormat::Firefox => Ok(firefox::write(self.selection, out)),
             ExportFormat::Html => html::write(self, out),
-            ExportFormat::Bundle => write_bundle(&self.whole.profile.snapshot.run, self.has_source, out),
+            ExportFormat::Bundle => write_bundle(&self.unfiltered.profile.snapshot.run, self.has_source, out),
         }
     }
 }

@@ -1,29 +1,29 @@
-//! The routes that list, start, steer, rename and remove runs.
+//! The routes that list, start, control, rename and remove runs.
 
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
-use fathom_schemas::api::{CollectForm, Naming, RunEntry};
+use fathom_schemas::api::{CollectForm, NameAndNote, RunEntry};
 use fathom_schemas::daemon::Control;
-use fathom_schemas::manifest::Analysis;
+use fathom_schemas::manifest::{Analysis, Manifest};
 use fathom_store::redact::Redact;
 use fathom_store::{Results, Run};
 use tokio::task::spawn_blocking;
 
 use super::App;
-use super::ask::Ask;
 use super::guard::Caller;
 use super::reply::json;
+use super::request::ViewRequest;
 use crate::{Error, Result};
 
 const LOG_BYTES: u64 = 256 << 10;
 const MAX_NOTE_CHARS: usize = 2000;
 
-pub async fn runs(Ask { app, caller, is_redacted, .. }: Ask) -> Result<Response> {
+pub async fn runs(ViewRequest { app, caller, is_redacted, .. }: ViewRequest) -> Result<Response> {
     let host = app.host.clone();
-    let runs = app.library.list(move || host.recover()).await?;
+    let runs = app.runs.list(move || host.recover()).await?;
     let is_shown = |run: &&RunEntry| match &caller {
         Caller::Guest(share) => run.facts.as_ref().is_some_and(|facts| share.runs.contains(&facts.uuid)),
         Caller::Owner => true,
@@ -37,40 +37,48 @@ pub async fn runs(Ask { app, caller, is_redacted, .. }: Ask) -> Result<Response>
     json(shown)
 }
 
-pub async fn history(Ask { app, view, .. }: Ask) -> Result<Response> {
+pub async fn history(ViewRequest { app, view, .. }: ViewRequest) -> Result<Response> {
     let event = view.filter.samples.event;
-    let plot = move |runs: &[Run]| json(crate::history(runs, &view.labels, event.as_deref(), view.function.as_ref())?);
-    app.library.scan(plot).await
+    let plot = move |runs: &[Run]| {
+        json(crate::history::history(runs, &view.labels, event.as_deref(), view.function.as_ref())?)
+    };
+    app.runs.scan(plot).await
 }
 
-pub async fn log(ask: Ask) -> Result<Response> {
-    let run = ask.run().await?;
+pub async fn log(request: ViewRequest) -> Result<Response> {
+    let run = request.run().await?;
     spawn_blocking(move || json(run.log_tail(LOG_BYTES)?)).await?
 }
 
-pub async fn rename(ask: Ask, Json(naming): Json<Naming>) -> Result<Response> {
+pub async fn rename(request: ViewRequest, Json(naming): Json<NameAndNote>) -> Result<Response> {
     let name = Some(naming.name.trim().to_owned()).filter(|name| !name.is_empty());
-    name.as_deref().map(Results::check_name).transpose()?;
+    if let Some(name) = &name {
+        Results::check_name(name)?;
+    }
     if naming.note.chars().count() > MAX_NOTE_CHARS {
         return Err(Error::Request(format!(
             "the note is longer than the limit of {MAX_NOTE_CHARS} characters. Shorten it"
         )));
     }
-    let run = ask.run().await?;
-    spawn_blocking(move || json(run.amend(|manifest| (manifest.name, manifest.note) = (name, naming.note))?)).await?
+    let run = request.run().await?;
+    let set_name = move |manifest: &mut Manifest| {
+        manifest.name = name;
+        manifest.note = naming.note;
+    };
+    spawn_blocking(move || json(run.amend(set_name)?)).await?
 }
 
-pub async fn remove(ask: Ask) -> Result<Response> {
-    let run = ask.run().await?;
+pub async fn remove(request: ViewRequest) -> Result<Response> {
+    let run = request.run().await?;
     spawn_blocking(move || json(run.remove()?)).await?
 }
 
-pub async fn control(ask: Ask, Json(control): Json<Control>) -> Result<Response> {
+pub async fn control(request: ViewRequest, Json(control): Json<Control>) -> Result<Response> {
     if matches!(control, Control::TargetExited { .. } | Control::Repeat { .. } | Control::Discard) {
         return Err(Error::Request("a run takes `pause`, `resume`, `mark` or `stop`".to_owned()));
     }
-    let run = ask.run().await?;
-    spawn_blocking(move || json(ask.app.host.control(&run, &control)?)).await?
+    let run = request.run().await?;
+    spawn_blocking(move || json(request.app.host.control(&run, &control)?)).await?
 }
 
 pub async fn collect(State(app): State<Arc<App>>, Json(form): Json<CollectForm>) -> Result<Response> {
@@ -81,7 +89,7 @@ pub async fn processes(State(app): State<Arc<App>>) -> Result<Response> {
     spawn_blocking(move || json(app.host.processes())).await?
 }
 
-pub async fn doctor(Ask { app, query, .. }: Ask) -> Result<Response> {
+pub async fn doctor(ViewRequest { app, query, .. }: ViewRequest) -> Result<Response> {
     let analyses = query.get("analysis")?.map_or(Analysis::ALL.to_vec(), |only| vec![only]);
     spawn_blocking(move || json(app.host.doctor(&analyses)?)).await?
 }

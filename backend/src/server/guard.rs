@@ -1,4 +1,4 @@
-//! Who may talk to the server: the holder of its token or of a shared link, from its own pages, under a name that is really its own.
+//! Authenticates requests by the server's token or a shared link, and refuses cross-site requests and DNS rebinding.
 
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -50,11 +50,12 @@ fn random_token() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
 
+/// Takes the same time wherever they differ.
 fn is_same(given: &str, token: &str) -> bool {
     given.as_bytes().ct_eq(token.as_bytes()).into()
 }
 
-fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
+fn header_text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
@@ -80,27 +81,30 @@ impl Guard {
     }
 
     /// The port is not checked, so that a forwarded one works.
+    fn answers_to(&self, host: &str) -> bool {
+        let name = match host.parse::<Authority>() {
+            Ok(authority) => authority.host().trim_matches(['[', ']']).to_ascii_lowercase(),
+            Err(_) => String::new(),
+        };
+        name == "localhost"
+            || name.parse::<IpAddr>().is_ok()
+            || self.host_names.iter().any(|known| known.eq_ignore_ascii_case(&name))
+    }
+
     fn check_origin(&self, headers: &HeaderMap, is_page: bool) -> Result<(), &'static str> {
-        let host = text(headers, header::HOST).unwrap_or_default();
-        let name = host
-            .parse::<Authority>()
-            .map(|authority| authority.host().trim_matches(['[', ']']).to_ascii_lowercase())
-            .unwrap_or_default();
-        if name != "localhost"
-            && name.parse::<IpAddr>().is_err()
-            && !self.host_names.iter().any(|known| known.eq_ignore_ascii_case(&name))
-        {
+        let host = header_text(headers, header::HOST).unwrap_or_default();
+        if !self.answers_to(host) {
             return Err(
                 "This server does not answer to that host name. Use its address, or start it with --allow-host NAME.",
             );
         }
-        let is_own_origin = text(headers, header::ORIGIN).is_none_or(|origin| {
+        let is_own_origin = header_text(headers, header::ORIGIN).is_none_or(|origin| {
             self.public_origin.as_deref() == Some(origin)
                 || origin.split_once("://").is_some_and(|(_, from)| from == host)
         });
         // A page on another port of this host is sent our cookie, and its plain requests have no Origin.
         let is_own_page =
-            is_page || text(headers, "sec-fetch-site").is_none_or(|site| matches!(site, "same-origin" | "none"));
+            is_page || header_text(headers, "sec-fetch-site").is_none_or(|site| matches!(site, "same-origin" | "none"));
         if is_own_origin && is_own_page {
             Ok(())
         } else {
@@ -109,29 +113,27 @@ impl Guard {
     }
 
     fn has_credential(&self, headers: &HeaderMap) -> bool {
-        let cookies = headers
-            .get_all(header::COOKIE)
-            .iter()
-            .filter_map(|value| value.to_str().ok())
-            .flat_map(|value| value.split(';'));
-        let own = cookies.filter_map(|cookie| cookie.trim().strip_prefix(&self.cookie_name)?.strip_prefix('='));
-        own.chain(text(headers, header::AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer ")))
-            .any(|given| is_same(given, &self.token))
+        let cookie_headers = headers.get_all(header::COOKIE).iter().filter_map(|value| value.to_str().ok());
+        let cookies = cookie_headers.flat_map(|value| value.split(';'));
+        let from_cookies =
+            cookies.filter_map(|cookie| cookie.trim().strip_prefix(&self.cookie_name)?.strip_prefix('='));
+        let bearer = header_text(headers, header::AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer "));
+        from_cookies.chain(bearer).any(|given| is_same(given, &self.token))
     }
 
+    /// Uses up the single-use token, if that is the one given.
     fn accepts_from_link(&self, given: &str) -> bool {
-        is_same(given, &self.token)
-            || self
-                .single_use_token
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .take_if(|token| is_same(given, token))
-                .is_some()
+        if is_same(given, &self.token) {
+            return true;
+        }
+        let mut single_use = self.single_use_token.lock().unwrap_or_else(PoisonError::into_inner);
+        single_use.take_if(|token| is_same(given, token)).is_some()
     }
 }
 
 pub async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
-    let (guard, is_page) = (&app.guard, request.uri().path() == "/" && request.method() == Method::GET);
+    let guard = &app.guard;
+    let is_page = request.uri().path() == "/" && request.method() == Method::GET;
     let refuse = |status, why: &str| {
         if is_page { (status, why.to_owned()).into_response() } else { reply::failure(status, why.to_owned(), None) }
     };
@@ -141,7 +143,7 @@ pub async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) ->
     let query = Query::parse(request.uri().query().unwrap_or_default());
     // A shared link counts as that even in its owner's browser, who so sees what others will.
     if let Ok(Some(given)) = query.get::<String>("share") {
-        let Some(share) = app.library.results().shares().into_iter().find(|share| is_same(&given, &share.token)) else {
+        let Some(share) = app.runs.results().shares().into_iter().find(|share| is_same(&given, &share.token)) else {
             return refuse(
                 StatusCode::UNAUTHORIZED,
                 "This link has been revoked, or is incomplete. Ask its owner for another.",
@@ -149,7 +151,10 @@ pub async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) ->
         };
         return run_as(Caller::Guest(share), request, next).await;
     }
-    if is_page && query.get::<String>("token").ok().flatten().is_some_and(|given| guard.accepts_from_link(&given)) {
+    if is_page
+        && let Ok(Some(given)) = query.get::<String>("token")
+        && guard.accepts_from_link(&given)
+    {
         // The token leaves the address bar, so that a copied link does not give the server away.
         let cookie = format!("{}={}; HttpOnly; SameSite=Lax; Path=/", guard.cookie_name, guard.token);
         let rest = query.without("token").to_string();

@@ -1,11 +1,11 @@
-//! The web server: the viewer's files and its API, behind the guards of a program that can start others.
+//! The web server: the viewer's files and its API. The API can start programs, so every request to it passes `guard`.
 
 mod actions;
-mod ask;
 mod connections;
-mod exchange;
 mod guard;
 mod reply;
+mod request;
+mod sharing;
 mod socket;
 mod views;
 
@@ -26,29 +26,14 @@ use tower_http::set_header::SetResponseHeaderLayer;
 pub use axum::http::Uri;
 pub use guard::Guard;
 
-use self::ask::Ask;
-use crate::profile::Selection;
-use crate::{Error, Library};
+use self::request::ViewRequest;
+use crate::analyses::select_unfiltered;
+use crate::model::RunCache;
+use crate::{Asset, Error};
 
 /// Nothing but the app's own files may run or be fetched. Leptos sets inline styles, and wasm must be compiled.
 const CONTENT_POLICY: &str = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; style-src 'self' 'unsafe-inline'; \
                               img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'; form-action 'none'";
-
-/// A file of the viewer.
-#[derive(Clone, Copy, Debug)]
-pub struct Asset {
-    pub path: &'static str,
-    pub content_type: &'static str,
-    pub gzipped: &'static [u8],
-}
-
-impl Asset {
-    pub(crate) fn plain(&self) -> crate::Result<Vec<u8>> {
-        let mut plain = Vec::new();
-        let read = std::io::Read::read_to_end(&mut flate2::read::GzDecoder::new(self.gzipped), &mut plain);
-        read.map(|_| plain).map_err(|cause| Error::Fault(cause.to_string()))
-    }
-}
 
 /// What the server needs of the collector, which it does not link. Every call may block.
 pub trait Host: Send + Sync {
@@ -60,28 +45,38 @@ pub trait Host: Send + Sync {
     fn collect(&self, form: &CollectForm) -> Result<String, String>;
     fn control(&self, run: &Run, control: &Control) -> Result<(), String>;
     fn import(&self, file: std::fs::File, title: &str) -> Result<Run, String>;
-    /// A command that calls [`crate::sql::apart::answer`] on the same results folder.
+    /// A command that calls [`crate::sql::subprocess::answer`] on the same results folder.
     fn query_command(&self) -> std::process::Command;
 }
 
+/// The state that all requests share.
 pub struct App {
-    pub library: Library,
+    pub runs: RunCache,
     pub host: Arc<dyn Host>,
     pub guard: Guard,
     pub reach: Reach,
     pub assets: &'static [Asset],
 }
 
-fn asset(asset: Asset, headers: &HeaderMap) -> Response {
+fn send_asset(asset: Asset, headers: &HeaderMap) -> Response {
     let content_type = (header::CONTENT_TYPE, asset.content_type);
-    if headers
-        .get(header::ACCEPT_ENCODING)
-        .and_then(|value| value.to_str().ok())
-        .is_some_and(|accepted| accepted.contains("gzip"))
-    {
+    let encodings = headers.get(header::ACCEPT_ENCODING).and_then(|value| value.to_str().ok());
+    if encodings.is_some_and(|encodings| encodings.contains("gzip")) {
         return ([content_type, (header::CONTENT_ENCODING, "gzip")], asset.gzipped).into_response();
     }
-    asset.plain().map(|plain| ([content_type], plain)).into_response()
+    asset.decompressed().map(|bytes| ([content_type], bytes)).into_response()
+}
+
+/// Sends the app's page, and loads its run while the browser starts the viewer. The viewer's requests report any error.
+fn send_page(page: Asset, request: crate::Result<ViewRequest>, headers: &HeaderMap) -> Response {
+    if let Ok(request) = request {
+        tokio::spawn(async move { select_unfiltered(&request.profile().await?).await.map(drop) });
+    }
+    send_asset(page, headers)
+}
+
+async fn not_found() -> Response {
+    reply::failure(StatusCode::NOT_FOUND, "There is nothing at this path. The app is at /".to_owned(), None)
 }
 
 fn owners_routes() -> Router<Arc<App>> {
@@ -92,13 +87,13 @@ fn owners_routes() -> Router<Arc<App>> {
         .route("/api/collect", post(actions::collect))
         .route("/api/processes", get(actions::processes))
         .route("/api/doctor", post(actions::doctor))
-        .route("/api/shares", get(exchange::shares).post(exchange::share).delete(exchange::revoke))
-        .route("/api/export", get(exchange::export))
-        .route("/api/import", post(exchange::import))
+        .route("/api/shares", get(sharing::shares).post(sharing::share).delete(sharing::revoke))
+        .route("/api/export", get(sharing::export))
+        .route("/api/import", post(sharing::import))
         .route_layer(axum::middleware::from_fn(guard::admit_only_owner))
 }
 
-/// A shared link may call these. Each only reads, and finds its runs through `Ask`.
+/// A shared link may call these. Each only reads, and finds its runs through `ViewRequest`.
 fn reading_routes() -> Router<Arc<App>> {
     Router::new()
         .route("/api/runs", get(actions::runs))
@@ -107,7 +102,7 @@ fn reading_routes() -> Router<Arc<App>> {
         .route("/api/changes", get(views::changes))
         .route("/api/overview", get(views::overview))
         .route("/api/summary", get(views::summary))
-        .route("/api/sheet", get(views::sheet))
+        .route("/api/sheet", get(views::analysis_report))
         .route("/api/flame", get(views::flame))
         .route("/api/tree", get(views::tree))
         .route("/api/groups", get(views::groups))
@@ -124,7 +119,7 @@ fn reading_routes() -> Router<Arc<App>> {
         .route("/api/locks", get(views::locks))
         .route("/api/waiters", get(views::waiters))
         .route("/api/states", get(views::states))
-        .route("/api/handovers", get(views::handovers))
+        .route("/api/handovers", get(views::wake_up_graph))
         .route("/api/as-sql", get(views::as_sql))
         .route("/api/sql", get(views::sql))
         .route("/api/sql.csv", get(views::sql_csv))
@@ -132,30 +127,20 @@ fn reading_routes() -> Router<Arc<App>> {
 
 fn router(app: App) -> Router {
     let app = Arc::new(app);
-    let with_asset = |router: Router<Arc<App>>, &file: &Asset| {
-        router.route(file.path, get(move |headers: HeaderMap| async move { asset(file, &headers) }))
-    };
-    let with_page = |router: Router<Arc<App>>, &file: &Asset| {
-        let page = move |ask: crate::Result<Ask>, headers: HeaderMap| async move {
-            // The run loads while the browser starts the viewer, whose own requests then meet any error.
-            if let Ok(ask) = ask {
-                tokio::spawn(async move { Selection::whole(&ask.profile().await?).await.map(drop) });
-            }
-            asset(file, &headers)
+    let mut router = owners_routes().merge(reading_routes());
+    if let Some(&page) = app.assets.iter().find(|asset| asset.path == "/") {
+        let handler = move |request: crate::Result<ViewRequest>, headers: HeaderMap| async move {
+            send_page(page, request, &headers)
         };
-        router.route(file.path, get(page))
-    };
-    // The viewer's own code is no secret, and a page asks for it without its link's token.
-    let (page, code): (Vec<_>, Vec<_>) = app.assets.iter().partition(|file| file.path == "/");
-    let guarded = page.into_iter().fold(owners_routes().merge(reading_routes()), with_page);
+        router = router.route(page.path, get(handler));
+    }
+    router = router.fallback(not_found).layer(axum::middleware::from_fn_with_state(app.clone(), guard::admit));
+    // Routes that are added from here on have no guard. The viewer's code is no secret, and is fetched without a token.
+    for &asset in app.assets.iter().filter(|asset| asset.path != "/") {
+        router = router.route(asset.path, get(move |headers: HeaderMap| async move { send_asset(asset, &headers) }));
+    }
     let always = |name: HeaderName, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
-    let guarded = guarded
-        .fallback(|| async {
-            reply::failure(StatusCode::NOT_FOUND, "There is nothing at this path. The app is at /".to_owned(), None)
-        })
-        .layer(axum::middleware::from_fn_with_state(app.clone(), guard::admit));
-    code.into_iter()
-        .fold(guarded, with_asset)
+    router
         .layer(CatchPanicLayer::custom(|_| Error::Fault("a request failed".to_owned()).into_response()))
         .layer(always(header::CONTENT_SECURITY_POLICY, CONTENT_POLICY))
         .layer(always(header::X_CONTENT_TYPE_OPTIONS, "nosniff"))

@@ -52,7 +52,7 @@ fn deepest_nesting<T>(
 }
 
 #[derive(Default)]
-struct Measure {
+struct DepthCheck {
     expression_depth: usize,
     /// Within the current outermost expression.
     deepest: usize,
@@ -60,7 +60,7 @@ struct Measure {
     relations: usize,
 }
 
-impl Measure {
+impl DepthCheck {
     fn add_relations(&mut self, count: usize) -> ControlFlow<Error> {
         self.relations += count;
         if self.relations <= MAX_RELATIONS {
@@ -85,7 +85,7 @@ fn operands(body: &SetExpr) -> usize {
     count
 }
 
-impl Visitor for Measure {
+impl Visitor for DepthCheck {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {
@@ -165,7 +165,10 @@ pub fn check_tokens(query: &str) -> Result<()> {
 pub fn check_statement(statement: &Statement) -> Result<()> {
     match statement {
         Statement::Explain(explain) => check_statement(&explain.statement),
-        Statement::Statement(statement) => statement.visit(&mut Measure::default()).break_value().map_or(Ok(()), Err),
+        Statement::Statement(statement) => match statement.visit(&mut DepthCheck::default()) {
+            ControlFlow::Continue(()) => Ok(()),
+            ControlFlow::Break(refusal) => Err(refusal),
+        },
         // DataFusion's own additions, such as COPY, all write. They are refused before their queries are planned.
         _ => Err(refusal(
             "SQL here is read-only and cannot name files. Use a SELECT, and --format csv to save its rows".to_owned(),

@@ -1,15 +1,12 @@
 //! Read-only SQL over one run or all, within limits on time, memory and rows.
 
-mod announced;
-mod answer;
-pub mod apart;
-mod columns;
+#[cfg(test)]
+mod agreement_tests;
 mod depth;
-mod errors;
 mod provider;
+pub mod subprocess;
 mod tables;
-mod traced;
-mod waits;
+mod values;
 mod watchdog;
 
 use std::sync::Arc;
@@ -24,21 +21,15 @@ use fathom_schemas::listings::Listing;
 use fathom_schemas::units::duration;
 use fathom_store::{Results, Run};
 
-pub(crate) use errors::explain;
-pub(crate) use provider::stored_samples;
 pub use watchdog::Watchdog;
 
-use crate::profile::Detail;
-use crate::{Error, Library, Result};
-use provider::{Catalog, Filtered, PublicTable};
+use crate::analyses::report::METRICS_TABLE;
+use crate::error::datafusion::UNBOUNDED_FUNCTIONS;
+use crate::model::{Detail, RunCache};
+use crate::{Error, Result};
+use provider::{Catalog, FilteredTable, PublicTable};
 
 pub const MAX_QUERY_BYTES: usize = 30_000;
-/// Each with the table whose columns it has.
-const TABLE_FUNCTIONS: [(&str, &str); 3] =
-    [("shaped_frames", "stack_frames"), ("kept_samples", "samples"), ("kept_waits", "waits")];
-/// Each builds a value of any size in one call, out of sight of the limit on memory.
-const UNBOUNDED_FUNCTIONS: [&str; 7] =
-    ["repeat", "lpad", "rpad", "range", "generate_series", "array_repeat", "array_resize"];
 
 #[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Limits {
@@ -72,21 +63,23 @@ impl Drop for AbortOnDrop {
 }
 
 /// Runs `query` over `runs`, oldest first, or over every run. Dropping the future cancels it.
-/// These limits hold only where DataFusion looks at them; a [`Watchdog`] holds the rest.
+/// DataFusion checks the limits only between batches. A [`Watchdog`] enforces them everywhere.
 pub async fn run(results: &Results, runs: Option<&[Run]>, query: &str, limits: Limits) -> Result<Answer> {
     if query.len() > MAX_QUERY_BYTES {
         return Err(Error::Request(format!(
             "the query is longer than the limit of {MAX_QUERY_BYTES} bytes. Shorten it"
         )));
     }
-    let catalog = Arc::new(Catalog::new(Library::new(results.clone(), Detail::Totals), runs)?);
-    let (context, query) = (context(&catalog, limits)?, query.to_owned());
+    let catalog = Arc::new(Catalog::new(RunCache::new(results.clone(), Detail::Totals), runs)?);
+    let context = context(&catalog, limits)?;
+    let query = query.to_owned();
     let task = tokio::spawn(async move {
         let rows = plan(&context, &query).await?.execute_stream().await?;
-        answer::collect(rows, limits).await
+        values::collect(rows, limits).await
     });
     let _abort = AbortOnDrop(task.abort_handle());
-    let table = tokio::time::timeout(limits.time, task).await.map_err(|_| limits.out_of_time())???;
+    let Ok(joined) = tokio::time::timeout(limits.time, task).await else { return Err(limits.out_of_time()) };
+    let table = joined??;
     Ok(Answer { table, skipped: catalog.skipped() })
 }
 
@@ -99,6 +92,15 @@ async fn plan(context: &SessionContext, query: &str) -> Result<DataFrame> {
     let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     read_only.verify_plan(&plan)?;
     Ok(context.execute_logical_plan(plan).await?)
+}
+
+/// The name of the function that gives a table's rows under a filter, if it has one.
+fn table_function(table: &str) -> Option<String> {
+    match table {
+        "stack_frames" => Some("shaped_frames".to_owned()),
+        "samples" | "waits" | METRICS_TABLE => Some(format!("kept_{table}")),
+        _ => table.parse::<Listing>().is_ok().then(|| format!("kept_{table}")),
+    }
 }
 
 fn context(catalog: &Arc<Catalog>, limits: Limits) -> Result<SessionContext> {
@@ -114,11 +116,8 @@ fn context(catalog: &Arc<Catalog>, limits: Limits) -> Result<SessionContext> {
         context.deregister_udf(name);
     }
     for table in fathom_schemas::sql::tables() {
-        let is_of_sheet = table.name == crate::analysis::sheet::METRICS || table.name.parse::<Listing>().is_ok();
-        let function =
-            TABLE_FUNCTIONS.iter().find(|(_, of)| *of == table.name).map(|(function, _)| function.to_string());
-        if let Some(function) = function.or_else(|| is_of_sheet.then(|| format!("kept_{}", table.name))) {
-            context.register_udtf(&function, Arc::new(Filtered(PublicTable::new(catalog, &table))));
+        if let Some(function) = table_function(table.name) {
+            context.register_udtf(&function, Arc::new(FilteredTable(PublicTable::new(catalog, &table))));
         }
         context.register_table(table.name, Arc::new(PublicTable::new(catalog, &table)))?;
     }
@@ -132,9 +131,9 @@ mod tests {
     use fathom_store::journal::Commit;
 
     use super::*;
-    use crate::profile::testing::{add_commit, add_run, block_on, commit_of};
+    use crate::model::testing::{add_commit, add_run, block_on, commit_of};
 
-    fn ask(query: &str, limits: Limits) -> Result<Table> {
+    fn run_query(query: &str, limits: Limits) -> Result<Table> {
         let folder = tempfile::tempdir().unwrap();
         let results = Results::new(folder.path());
         add_run(&results, "main;a 1\nmain;b;+c 2");
@@ -143,7 +142,7 @@ mod tests {
     }
 
     fn csv(query: &str) -> String {
-        ask(query, Limits::default()).unwrap().csv()
+        run_query(query, Limits::default()).unwrap().csv()
     }
 
     /// Each table has rows here, since a column that nothing fills shows only then.
@@ -151,7 +150,7 @@ mod tests {
     fn every_table_fills_its_declared_columns() {
         let folder = tempfile::tempdir().unwrap();
         let results = Results::new(folder.path());
-        let waits = crate::threading::testing::add_run(&results, "0: 0-5 run work; 5-9 mutex gate");
+        let waits = crate::analyses::threading::testing::add_run(&results, "0: 0-5 run work; 5-9 mutex gate");
         let commit = Commit {
             allocations: vec![stored::Allocation { bytes: 1, size: 1, ..Default::default() }],
             accesses: vec![Default::default()],
@@ -166,11 +165,11 @@ mod tests {
             let answer = block_on(super::run(&results, Some(std::slice::from_ref(run)), &query, Limits::default()));
             !answer.unwrap_or_else(|error| panic!("{from}: {error}")).table.rows.is_empty()
         };
-        let functions = TABLE_FUNCTIONS.map(|(function, _)| format!("{function}('')"));
+        let functions = ["shaped_frames", "kept_samples", "kept_waits"].map(|function| format!("{function}('')"));
         for from in fathom_schemas::sql::tables().iter().map(|table| table.name.to_owned()).chain(functions) {
             let is_streamed =
                 ["samples", "stack_frames", "waits", "tasks", "counters", "allocations", "accesses", "gpu_ops"];
-            let has_rows = is_filled(&from, &waits) | is_filled(&from, &traced);
+            let has_rows = [is_filled(&from, &waits), is_filled(&from, &traced)].contains(&true);
             assert!(has_rows || !(is_streamed.contains(&from.as_str()) || from.ends_with(')')), "{from}");
         }
     }
@@ -195,7 +194,7 @@ mod tests {
     fn events_that_are_worked_out_are_in_events_and_functions() {
         let folder = tempfile::tempdir().unwrap();
         let results = Results::new(folder.path());
-        crate::threading::testing::add_run(&results, "0: 0-5 run work; 5-9 mutex gate");
+        crate::analyses::threading::testing::add_run(&results, "0: 0-5 run work; 5-9 mutex gate");
         let query =
             "select sum(self_weight) w from functions f join events using (run, event) where f.event = 'wall_time'";
         assert_eq!(block_on(run(&results, None, query, Limits::default())).unwrap().table.csv(), "w\n9000000\n");
@@ -221,21 +220,21 @@ mod tests {
             "set datafusion.execution.batch_size = 1",
             "select repeat('x', 2000000000)",
         ] {
-            assert!(matches!(ask(query, Limits::default()), Err(Error::Sql { .. })), "{query}");
+            assert!(matches!(run_query(query, Limits::default()), Err(Error::Sql { .. })), "{query}");
         }
     }
 
     #[test]
     fn each_limit_stops_a_query_and_says_so() {
-        let failure = |query, limits| ask(query, limits).unwrap_err().to_string();
+        let failure = |query, limits| run_query(query, limits).unwrap_err().to_string();
         let quick = Limits { time: Duration::from_millis(200), ..Limits::default() };
         assert!(
             failure("select sum(value % 7) from generate_series(1, 1000000000000)", quick).contains("limit of 200 ms")
         );
         let small = Limits { memory_bytes: 1 << 20, ..Limits::default() };
         assert!(failure("select count(distinct value) from generate_series(1, 100000000)", small).contains("memory"));
-        let few =
-            ask("select * from generate_series(1, 1000000000000)", Limits { rows: 3, ..Limits::default() }).unwrap();
+        let few = run_query("select * from generate_series(1, 1000000000000)", Limits { rows: 3, ..Limits::default() })
+            .unwrap();
         assert!(few.rows.len() == 3 && few.is_cut);
     }
 
@@ -246,7 +245,7 @@ mod tests {
             ("select\n  wieght from samples", 2, 3, "weight"),
             ("select 1 from sample", 1, 15, "stack_frames"),
         ] {
-            let Err(Error::Sql { message, place }) = ask(query, Limits::default()) else { panic!("{query}") };
+            let Err(Error::Sql { message, place }) = run_query(query, Limits::default()) else { panic!("{query}") };
             assert!(
                 message.contains(advice) && (column == 0 || place == Some((line, column))),
                 "{message} at {place:?}"

@@ -1,12 +1,12 @@
-//! The limits that DataFusion cannot keep. Planning never yields, and a function such as `replace` can build a
+//! Enforces the limits that DataFusion cannot. Planning never yields, and a function such as `replace` can build a
 //! value of any size unseen, so only the end of the process stops every query.
 
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
 use super::Limits;
-use super::errors::OUT_OF_MEMORY;
 use crate::Error;
+use crate::error::datafusion::OUT_OF_MEMORY;
 
 const PERIOD: Duration = Duration::from_millis(10);
 /// Lets the query's own timer come first.
@@ -15,7 +15,10 @@ const GRACE: Duration = Duration::from_millis(500);
 const BASE_BYTES: usize = 1 << 30;
 
 /// Watches until it is dropped.
-pub struct Watchdog(#[expect(dead_code, reason = "its drop ends the thread")] Sender<()>);
+pub struct Watchdog {
+    /// Dropping it ends the thread.
+    _alive: Sender<()>,
+}
 
 fn resident_bytes() -> Option<usize> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
@@ -26,7 +29,8 @@ fn resident_bytes() -> Option<usize> {
 impl Watchdog {
     /// `stop` must report the error and end the process.
     pub fn start(limits: Limits, stop: impl FnOnce(Error) + Send + 'static) -> std::io::Result<Watchdog> {
-        let ((alive, ended), started) = (channel(), Instant::now());
+        let (alive, ended) = channel();
+        let started = Instant::now();
         let most_bytes = limits.memory_bytes.saturating_mul(2).saturating_add(BASE_BYTES);
         std::thread::Builder::new().spawn(move || {
             while ended.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
@@ -38,6 +42,6 @@ impl Watchdog {
                 }
             }
         })?;
-        Ok(Watchdog(alive))
+        Ok(Watchdog { _alive: alive })
     }
 }

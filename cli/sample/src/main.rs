@@ -9,12 +9,21 @@ mod opencl;
 const USAGE: &str = "it takes --fixed, --opencl and --small";
 
 fn main() -> std::io::Result<()> {
-    let (mut is_fixed, mut size, mut rounds) = (false, 768, 1);
+    let mut is_fixed = false;
+    let mut size = 768;
+    let mut rounds = 1;
     for word in std::env::args_os().skip(1) {
         match word.to_str() {
             Some("--fixed") => is_fixed = true,
-            Some("--small") => (size, rounds) = (384, 2),
-            Some("--opencl") => opencl::write_a_buffer().unwrap_or_else(|why| print!("{why}")),
+            Some("--small") => {
+                size = 384;
+                rounds = 2;
+            }
+            Some("--opencl") => {
+                if let Err(reason) = opencl::write_a_buffer() {
+                    print!("{reason}");
+                }
+            }
             _ => return Err(std::io::Error::other(USAGE)),
         }
     }

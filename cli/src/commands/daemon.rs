@@ -1,18 +1,20 @@
-//! `fathom daemon`.
+//! `fathom daemon`: asks about the background recorder, stops it, or runs as it.
 
 use anyhow::Result;
 use clap::Subcommand;
 use fathom_collector::daemon;
+use fathom_schemas::row;
+use fathom_schemas::table::Table;
 use fathom_schemas::units::{bytes, counted};
 use fathom_store::Results;
 
-use crate::output::{Format, Printing, print_json, tell};
+use crate::output::{Format, OutputFlags, print_json, print_stderr};
 use crate::progress::Progress;
 
 #[derive(Debug, Subcommand)]
 pub enum Daemon {
     /// Say whether the results folder's daemon is running. Its JSON is one object
-    Status(Printing),
+    Status(OutputFlags),
     /// Save its live runs, and end it
     Stop,
     /// Be the daemon. Commands start it by themselves
@@ -29,47 +31,48 @@ impl Daemon {
         match self {
             Daemon::Run { private: true } => daemon::serve_one(results)?,
             Daemon::Run { private: false } => daemon::serve(results)?,
-            Daemon::Status(printing) => status(results, printing)?,
+            Daemon::Status(output) => print_status(results, output)?,
             Daemon::Stop => {
                 let progress = Progress::start("Waiting for the daemon to save its runs");
-                let stopped = daemon::stop(results);
+                let stopped_pid = daemon::stop(results);
                 drop(progress);
-                tell(
-                    &stopped.map_or("No daemon is running.\n".to_owned(), |pid| {
-                        format!("Stopped the daemon (pid {pid}).\n")
-                    }),
-                );
+                match stopped_pid {
+                    Some(pid) => print_stderr(&format!("Stopped the daemon (pid {pid}).\n")),
+                    None => print_stderr("No daemon is running.\n"),
+                }
             }
         }
         Ok(())
     }
 }
 
-fn status(results: &Results, printing: Printing) -> Result<()> {
-    let found = daemon::status(results);
-    let found = found.as_ref();
+fn print_status(results: &Results, output: OutputFlags) -> Result<()> {
+    let running = daemon::status(results);
+    let running = running.as_ref();
     let names = ["running", "pid", "version", "recordings", "cache_bytes"];
-    let values = fathom_schemas::row![
-        found.is_some(),
-        found.map(|hello| hello.pid),
-        found.map(|hello| &hello.version),
-        found.map(|hello| hello.recordings),
-        found.map(|hello| hello.cache_bytes),
+    let values = row![
+        running.is_some(),
+        running.map(|daemon| daemon.pid),
+        running.map(|daemon| &daemon.version),
+        running.map(|daemon| daemon.recordings),
+        running.map(|daemon| daemon.cache_bytes),
     ];
-    if printing.format == Format::Json {
-        let fields =
-            names.iter().zip(&values).map(|(name, value)| Ok((name.to_string(), serde_json::to_value(value)?)));
-        return Ok(print_json(&format!("{}\n", serde_json::Value::Object(fields.collect::<Result<_>>()?)))?);
+    if output.format == Format::Json {
+        let mut object = serde_json::Map::new();
+        for (name, value) in names.iter().zip(&values) {
+            object.insert(name.to_string(), serde_json::to_value(value)?);
+        }
+        return Ok(print_json(&format!("{}\n", serde_json::Value::Object(object)))?);
     }
-    let describe = || match found {
-        Some(hello) => format!(
+    let describe = || match running {
+        Some(daemon) => format!(
             "The daemon is running: pid {}, version {}, {}, {} cached.\n",
-            hello.pid,
-            hello.version,
-            counted(hello.recordings.into(), "live run"),
-            bytes(hello.cache_bytes)
+            daemon.pid,
+            daemon.version,
+            counted(daemon.recordings.into(), "live run"),
+            bytes(daemon.cache_bytes)
         ),
         None => "No daemon is running. The next `fathom collect` starts one.\n".to_owned(),
     };
-    Ok(printing.print(&fathom_schemas::table::Table::new(&names, [values]), describe)?)
+    Ok(output.print(&Table::new(&names, [values]), describe)?)
 }

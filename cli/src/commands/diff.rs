@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use fathom_backend::compare::{Sides, compare};
-use fathom_backend::profile::{Detail, Profile};
+use fathom_backend::model::{Detail, Profile};
 use fathom_schemas::compare::{Baseline, Comparison, Difference, Subject, Verdict};
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::text::{clip, printable, shorten};
@@ -15,12 +15,14 @@ use fathom_store::Results;
 
 use super::find_run;
 use crate::args::one_of;
-use crate::output::{self, Printing, columns, complain, print};
-use crate::selection::{FilterFlags, block_on, range, warn_if_all_is_filtered};
+use crate::output::{self, OutputFlags, columns, print, print_error, print_note, print_warning};
+use crate::runtime::block_on;
+use crate::selection::{FilterFlags, parse_range, warn_if_all_is_filtered};
 
 const SLOWER_STATUS: u8 = 3;
 const TEXT_ROWS: usize = 20;
 const NAME_CHARS: usize = 70;
+const MARKDOWN_CELL_CHARS: usize = 200;
 const EXAMPLES: &str = "\
 Examples:
   fathom diff before after
@@ -52,11 +54,11 @@ pub struct Diff {
     #[arg(long, alias = "normalized")]
     normalised: bool,
     /// The base's own range of time [default: that of --range]
-    #[arg(long, value_name = "FROM:TO", value_parser = range)]
+    #[arg(long, value_name = "FROM:TO", value_parser = parse_range)]
     base_range: Option<TimeRange>,
     /// Exit with 3 if the total grew by this much, such as 10%, and beyond noise; with 1 if a run is incomplete or the
     /// programs' statuses differ
-    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percentage)]
     fail_above: Option<f64>,
     /// The most rows to print; 0 for all [default: as text or Markdown, 20 that have enough samples; else all]
     #[arg(long, value_name = "ROWS")]
@@ -71,137 +73,159 @@ pub struct Diff {
     filter: FilterFlags,
 }
 
-fn percentage(text: &str) -> Result<f64, String> {
-    let number = text.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
-    number
-        .filter(|number| number.is_finite() && *number >= 0.0)
-        .map(|number| number / 100.0)
-        .ok_or_else(|| "write it as a percentage, such as 10%".to_owned())
+/// Returns a fraction: 0.1 for `10%`.
+fn parse_percentage(text: &str) -> Result<f64, String> {
+    match text.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok()) {
+        Some(number) if number.is_finite() && number >= 0.0 => Ok(number / 100.0),
+        _ => Err("write it as a percentage, such as 10%".to_owned()),
+    }
 }
 
-/// The least change that gets a verdict does not count here, so that a gate may be finer than that.
+/// Ignores the minimum change that a verdict needs, so that `--fail-above` can be stricter than the verdicts.
 fn has_grown_by(total: &Difference, limit: f64) -> bool {
     let growth = total.new - total.base;
     total.verdict != Verdict::Unknown && growth > total.margin && growth >= limit * total.base.abs()
 }
 
-/// Nothing in it can be read as Markdown or HTML, nor end a table's cell.
+/// Quotes text so that nothing in it is read as Markdown or HTML, or ends a table's cell.
 fn code_span(text: &str) -> String {
     let text = printable(text).replace('`', "'").replace('|', "\\|");
     if text.is_empty() { text } else { format!("`{text}`") }
 }
 
+/// A heading that begins with `>` is aligned to the right, as in [`columns`].
+fn markdown_table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let titles: Vec<_> = headings.iter().map(|heading| heading.trim_start_matches('>')).collect();
+    let rule: Vec<_> = headings.iter().map(|heading| if heading.starts_with('>') { "---:" } else { "---" }).collect();
+    let mut text = format!("| {} |\n| {} |\n", titles.join(" | "), rule.join(" | "));
+    for cells in rows {
+        text += &format!("| {} |\n", cells.join(" | "));
+    }
+    text
+}
+
+/// Whether `--fail-above` fails the command. It prints why.
+fn exceeds_limit(comparison: &Comparison, limit: f64) -> Result<bool> {
+    if let Some(reason) = &comparison.incomparable_reason {
+        bail!("--fail-above cannot judge these runs. {reason} Record them again");
+    }
+    let total = comparison
+        .total
+        .as_ref()
+        .context("--fail-above needs runs that measure the same. Choose an --event that both have")?;
+    if total.verdict == Verdict::Unknown {
+        print_warning("there are too few samples for --fail-above to judge. Record for longer, or filter less");
+    }
+    let has_grown = has_grown_by(total, limit);
+    if has_grown {
+        print_error(&format!("{} That is above the limit of {}", comparison.headline(), percent(limit)));
+    }
+    Ok(has_grown)
+}
+
 impl Diff {
     pub fn run(self, results: &Results) -> Result<ExitCode> {
-        let is_redacted = !self.with_secrets && !matches!(self.format, Format::Text);
-        let base = find_run(results, &self.base)?.with_redaction(is_redacted);
-        let new = find_run(results, &self.new)?.with_redaction(is_redacted);
-        let ((new, whole), base) =
-            (self.filter.open_with(&new, Detail::Samples)?, Arc::new(Profile::open(&base, Detail::Samples)?));
-        warn_if_all_is_filtered(&new, &whole);
-        let sides = block_on(async { Ok(Sides::new(new, &base, self.base_range).await?) })?;
-        let found =
-            compare(&sides, &Baseline { subject: self.by, is_normalised: self.normalised, ..Baseline::default() })?;
-        let first = |default: usize| {
-            found.rows.iter().take(self.limit.map_or(default, |limit| if limit == 0 { usize::MAX } else { limit }))
-        };
-        let exact = |format| Printing { format }.print(&found.table(self.by, first(usize::MAX)), String::new);
-        let judged = found.rows.iter().filter(|row| row.verdict != Verdict::Unknown).count();
-        let for_people = if judged == 0 { TEXT_ROWS } else { judged.min(TEXT_ROWS) };
-        let printed = match self.format {
-            Format::Text => print(&self.text(&found, first(for_people))),
-            Format::Markdown => print(&self.markdown(&found, first(for_people))),
-            Format::Csv => exact(output::Format::Csv),
-            Format::Json => exact(output::Format::Json),
-        };
-        if matches!(self.format, Format::Csv | Format::Json) && (found.iterations == [1, 1] || found.mishap.is_some()) {
-            complain("note", &found.notes());
-        }
-        let Some(limit) = self.fail_above else { return Ok(printed.map(|()| ExitCode::SUCCESS)?) };
-        if let Some(mishap) = &found.mishap {
-            bail!("--fail-above cannot judge these runs. {mishap} Record them again");
-        }
-        let total = found
-            .total
-            .as_ref()
-            .context("--fail-above needs runs that measure the same. Choose an --event that both have")?;
-        if total.verdict == Verdict::Unknown {
-            complain(
-                "warning",
-                "there are too few samples for --fail-above to judge. Record for longer, or filter less",
-            );
-        }
-        // A reader that has closed its pipe must not open the gate.
-        if has_grown_by(total, limit) {
-            complain("error", &format!("{} That is above the limit of {}", found.headline(), percent(limit)));
+        let comparison = self.compare(results)?;
+        // A write error is returned last, as a closed pipe counts as success and must not hide a regression.
+        let printed = self.print(&comparison);
+        if let Some(limit) = self.fail_above
+            && exceeds_limit(&comparison, limit)?
+        {
             return Ok(ExitCode::from(SLOWER_STATUS));
         }
-        Ok(printed.map(|()| ExitCode::SUCCESS)?)
+        printed?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn compare(&self, results: &Results) -> Result<Comparison> {
+        let is_redacted = !self.with_secrets && !matches!(self.format, Format::Text);
+        let base_run = find_run(results, &self.base)?.with_redaction(is_redacted);
+        let new_run = find_run(results, &self.new)?.with_redaction(is_redacted);
+        let (new, whole) = self.filter.open_with(&new_run, Detail::Samples)?;
+        let base = Arc::new(Profile::open(&base_run, Detail::Samples)?);
+        warn_if_all_is_filtered(&new, &whole);
+        let sides = block_on(async { Ok(Sides::new(new, &base, self.base_range).await?) })?;
+        let options = Baseline { subject: self.by, is_normalised: self.normalised, ..Baseline::default() };
+        Ok(compare(&sides, &options)?)
+    }
+
+    fn print(&self, comparison: &Comparison) -> std::io::Result<()> {
+        let rows = &comparison.rows[..self.row_limit(comparison).min(comparison.rows.len())];
+        let format = match self.format {
+            Format::Text => return print(&self.text(comparison, rows)),
+            Format::Markdown => return print(&self.markdown(comparison, rows)),
+            Format::Csv => output::Format::Csv,
+            Format::Json => output::Format::Json,
+        };
+        let printed = OutputFlags { format }.print(&comparison.table(self.by, rows.iter()), String::new);
+        // CSV and JSON have no place for the caveats.
+        if comparison.iterations == [1, 1] || comparison.incomparable_reason.is_some() {
+            print_note(&comparison.notes());
+        }
+        printed
+    }
+
+    fn row_limit(&self, comparison: &Comparison) -> usize {
+        match self.limit {
+            Some(0) => usize::MAX,
+            Some(limit) => limit,
+            None if matches!(self.format, Format::Csv | Format::Json) => usize::MAX,
+            None => {
+                let with_verdict = comparison.rows.iter().filter(|row| row.verdict != Verdict::Unknown).count();
+                if with_verdict == 0 { TEXT_ROWS } else { with_verdict.min(TEXT_ROWS) }
+            }
+        }
     }
 
     fn headings(&self) -> Vec<&'static str> {
-        let further = ["Module", "Line"].into_iter().take(self.by.further_columns().len());
-        let name = if self.by == Subject::Line { Subject::Function } else { self.by };
-        [name.label(), ">Base", ">New", ">Change", ">Interval", "Verdict"].into_iter().chain(further).collect()
+        let subject = if self.by == Subject::Line { Subject::Function } else { self.by };
+        let mut headings = vec![subject.label(), ">Base", ">New", ">Change", ">Interval", "Verdict"];
+        headings.extend(["Module", "Line"].into_iter().take(self.by.further_columns().len()));
+        headings
     }
 
-    /// `quoted` sets the texts that come from a target.
-    fn cells(&self, found: &Comparison, row: &Difference, quoted: fn(&str) -> String) -> Vec<String> {
-        let further = [&row.label.module, &row.detail].into_iter().take(self.by.further_columns().len());
-        let name = quoted(&shorten(&row.label.name, NAME_CHARS));
-        let cells = [
-            name,
-            found.amount(row.base),
-            found.amount(row.new),
+    /// `quote` is applied to the names that come from a target.
+    fn cells(&self, comparison: &Comparison, row: &Difference, quote: fn(&str) -> String) -> Vec<String> {
+        let mut cells = vec![
+            quote(&shorten(&row.label.name, NAME_CHARS)),
+            comparison.amount(row.base),
+            comparison.amount(row.new),
             row.change_text(),
             row.interval_text(),
             row.verdict.name().to_owned(),
         ];
-        cells.into_iter().chain(further.map(|text| quoted(&clip(text, NAME_CHARS)))).collect()
+        for text in [&row.label.module, &row.detail].into_iter().take(self.by.further_columns().len()) {
+            cells.push(quote(&clip(text, NAME_CHARS)));
+        }
+        cells
     }
 
-    fn text<'a>(&self, found: &Comparison, rows: impl Iterator<Item = &'a Difference>) -> String {
-        let [base, new] = found.titles.each_ref().map(|title| printable(title));
-        let table = columns(&self.headings(), rows.map(|row| self.cells(found, row, str::to_owned)));
-        let circumstances = found
-            .circumstances
-            .iter()
-            .map(|cells| cells.iter().map(|cell| clip(cell, NAME_CHARS).into_owned()).collect());
-        let others = (!found.circumstances.is_empty())
-            .then(|| format!("\n{}", columns(&["What Else Differs", "Base", "New"], circumstances)));
-        let (verdict, others) = (found.verdict_text(), others.unwrap_or_default());
-        format!(
-            "Base: {base}\nNew:  {new}\n\n{verdict}: {}\n{}\n\n{table}{others}",
-            printable(&found.headline()),
-            found.notes()
-        )
+    fn text(&self, comparison: &Comparison, rows: &[Difference]) -> String {
+        let [base, new] = &comparison.titles;
+        let mut text = format!("Base: {}\nNew:  {}\n\n", printable(base), printable(new));
+        text += &format!("{}: {}\n", comparison.verdict_text(), printable(&comparison.headline()));
+        text += &format!("{}\n\n", comparison.notes());
+        text += &columns(&self.headings(), rows.iter().map(|row| self.cells(comparison, row, str::to_owned)));
+        if !comparison.circumstances.is_empty() {
+            let cell = |text: &String| clip(text, NAME_CHARS).into_owned();
+            let rows = comparison.circumstances.iter().map(|row| row.iter().map(cell).collect());
+            text += &format!("\n{}", columns(&["What Else Differs", "Base", "New"], rows));
+        }
+        text
     }
 
-    fn markdown<'a>(&self, found: &Comparison, rows: impl Iterator<Item = &'a Difference>) -> String {
-        let table = |headings: &[&str], rows: Vec<Vec<String>>| {
-            let titles = headings.iter().map(|heading| heading.trim_start_matches('>').to_owned()).collect();
-            let rule = headings
-                .iter()
-                .map(|heading| if heading.starts_with('>') { "---:" } else { "---" }.to_owned())
-                .collect();
-            [titles, rule]
-                .into_iter()
-                .chain(rows)
-                .map(|cells: Vec<String>| format!("| {} |\n", cells.join(" | ")))
-                .collect::<String>()
-        };
-        let ([base, new], plain) = (found.titles.each_ref().map(|title| code_span(title)), |letter: char| {
-            letter.is_alphanumeric() || " .,()+-%".contains(letter)
-        });
-        // An import names its own event.
-        let headline: String = found.headline().chars().filter(|&letter| plain(letter)).collect();
-        let mut text =
-            format!("**{}**: {headline}\n\n{new} against {base}. {}\n\n", found.verdict_text(), found.notes());
-        text += &table(&self.headings(), rows.map(|row| self.cells(found, row, code_span)).collect());
-        if !found.circumstances.is_empty() {
-            let rows =
-                found.circumstances.iter().map(|cells| cells.iter().map(|cell| code_span(&clip(cell, 200))).collect());
-            text += &format!("\n{}", table(&["What else differs", "Base", "New"], rows.collect()));
+    fn markdown(&self, comparison: &Comparison, rows: &[Difference]) -> String {
+        let [base, new] = &comparison.titles;
+        // The headline has the event's name, which an imported file chooses, so any markup is dropped.
+        let mut headline = comparison.headline();
+        headline.retain(|c| c.is_alphanumeric() || " .,()+-%".contains(c));
+        let mut text = format!("**{}**: {headline}\n\n", comparison.verdict_text());
+        text += &format!("{} against {}. {}\n\n", code_span(new), code_span(base), comparison.notes());
+        text += &markdown_table(&self.headings(), rows.iter().map(|row| self.cells(comparison, row, code_span)));
+        if !comparison.circumstances.is_empty() {
+            let cell = |text: &String| code_span(&clip(text, MARKDOWN_CELL_CHARS));
+            let rows = comparison.circumstances.iter().map(|row| row.iter().map(cell).collect());
+            text += &format!("\n{}", markdown_table(&["What else differs", "Base", "New"], rows));
         }
         text
     }
@@ -212,7 +236,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_gate_needs_both_the_size_and_the_certainty() {
+    fn fail_above_needs_growth_beyond_both_the_limit_and_the_noise() {
         let total = |new, margin| Difference { base: 100.0, new, margin, ..Difference::default() };
         let grown = [(112.0, 5.0), (112.0, 15.0), (108.0, 1.0), (80.0, 1.0)]
             .map(|(new, margin)| has_grown_by(&total(new, margin), 0.1));
@@ -221,7 +245,7 @@ mod tests {
     }
 
     #[test]
-    fn a_name_cannot_leave_its_cell() {
+    fn markdown_in_a_name_is_escaped() {
         assert_eq!(code_span("a`|<img>\n"), "`a'\\|<img>\\n`");
     }
 }

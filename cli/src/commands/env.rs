@@ -1,4 +1,4 @@
-//! `fathom env`.
+//! `fathom env`: prints the variables that make a program load the ITT agent.
 
 use anyhow::Result;
 use fathom_collector::inject::AGENT_VARIABLES;
@@ -9,6 +9,8 @@ use crate::embedded;
 use crate::output::print_exact;
 
 pub fn run(results: &Results) -> Result<()> {
-    let path = shell_line(&[embedded::agent(results)?.to_string_lossy()]);
-    Ok(print_exact(&AGENT_VARIABLES.map(|name| format!("export {name}={path}\n")).concat())?)
+    let agent = embedded::AGENTS.install_itt_opencl(results)?;
+    let quoted_path = shell_line(&[agent.to_string_lossy()]);
+    let exports = AGENT_VARIABLES.map(|name| format!("export {name}={quoted_path}\n"));
+    Ok(print_exact(&exports.concat())?)
 }

@@ -1,4 +1,4 @@
-//! `fathom export`.
+//! `fathom export`: writes a run as a page, as a bundle, or in another tool's format.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use fathom_backend::export::{self, Written};
-use fathom_backend::profile::Detail;
+use fathom_backend::model::{Detail, Selection};
 use fathom_schemas::api::ExportFormat;
 use fathom_schemas::manifest::Analysis;
 use fathom_store::{PendingFile, Results};
@@ -15,7 +15,7 @@ use fathom_store::{PendingFile, Results};
 use super::find_run;
 use crate::args::one_of;
 use crate::assets::ASSETS;
-use crate::output::{complain, tell};
+use crate::output::{print, print_note, print_stderr};
 use crate::progress::Progress;
 use crate::selection::{FilterFlags, warn_if_all_is_filtered};
 
@@ -49,29 +49,75 @@ pub struct Export {
     filter: FilterFlags,
 }
 
-/// A plain file is replaced only by a whole one. A device, pipe or link is written through.
+/// A regular file is replaced atomically. A device, pipe or symlink is written through.
+///
+/// The outer error is the export's own, and the inner one is the file's.
 fn write_file(path: &Path, write: impl Fn(&mut dyn Write) -> Written) -> Written {
-    let through = |mut file: &File| write(&mut file);
-    if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
-        return File::create(path).map_or_else(|cause| Ok(Err(cause)), |file| through(&file));
+    if fs::symlink_metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
+        return match File::create(path) {
+            Ok(mut file) => write(&mut file),
+            Err(cause) => Ok(Err(cause)),
+        };
     }
     match PendingFile::create(path) {
-        Ok(pending) => Ok(through(&pending.file)?.and_then(|()| pending.publish())),
+        Ok(pending) => {
+            let written = write(&mut &pending.file)?;
+            Ok(written.and_then(|()| pending.publish()))
+        }
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Err(io::Error::other("its folder does not exist"))),
         Err(cause) => Ok(Err(cause.kind().into())),
     }
 }
 
+fn write_stdout(format: ExportFormat, write: impl Fn(&mut dyn Write) -> Written) -> Result<()> {
+    if !io::stdout().is_terminal() {
+        write(&mut io::stdout().lock())??;
+        return Ok(());
+    }
+    let is_binary = matches!(format, ExportFormat::Pprof | ExportFormat::Bundle);
+    ensure!(!is_binary, "that format is not text. Name a file with -o");
+    // A terminal gets the text with its control characters escaped.
+    let mut text = Vec::new();
+    write(&mut text)??;
+    Ok(print(&String::from_utf8_lossy(&text))?)
+}
+
+/// Says what of the run the format cannot hold.
+fn note_omissions(format: ExportFormat, selection: &Selection, whole: &Selection) {
+    let iterations = whole.profile.iterations().len();
+    if iterations > 1 && selection.range().is_none() && !matches!(format, ExportFormat::Bundle | ExportFormat::Html) {
+        print_note(&format!("this adds up {iterations} iterations. Only a bundle keeps them apart for `fathom diff`"));
+    }
+    if format == ExportFormat::Html && whole.profile.manifest().analysis != Analysis::Hotspots {
+        print_note(
+            "a page has one event's stacks, and not the analysis's own view. A bundle or `fathom share` has that",
+        );
+    }
+}
+
 impl Export {
     fn format(&self) -> Result<ExportFormat> {
+        if let Some(format) = self.format {
+            return Ok(format);
+        }
         let name = self.output.as_deref().map(Path::to_string_lossy).unwrap_or_default();
-        let by_name =
-            ExportFormat::ALL.iter().copied().find(|format| name.ends_with(&format!(".{}", format.extension())));
-        self.format.or(by_name).ok_or_else(|| anyhow!("the name `{name}` does not say what to write. Add --format"))
+        let by_extension = ExportFormat::ALL.iter().find(|format| name.ends_with(&format!(".{}", format.extension())));
+        by_extension.copied().ok_or_else(|| anyhow!("the name `{name}` does not say what to write. Add --format"))
+    }
+
+    /// None for standard output.
+    fn output_path(&self, format: ExportFormat, run_id: &str) -> Option<PathBuf> {
+        match &self.output {
+            Some(path) if path == Path::new("-") => None,
+            Some(path) => Some(path.clone()),
+            None if format == ExportFormat::Folded => None,
+            None => Some(format!("{run_id}.{}", format.extension()).into()),
+        }
     }
 
     pub fn run(self, results: &Results) -> Result<()> {
-        let (format, run) = (self.format()?, find_run(results, &self.run)?.with_redaction(!self.with_secrets));
+        let format = self.format()?;
+        let run = find_run(results, &self.run)?.with_redaction(!self.with_secrets);
         ensure!(
             format != ExportFormat::Bundle || self.filter == FilterFlags::default(),
             "a bundle holds the whole run. Leave out the filter, or use --format html"
@@ -81,43 +127,21 @@ impl Export {
             _ => self.filter.open_with(&run, Detail::Samples)?,
         };
         warn_if_all_is_filtered(&selection, &whole);
-        let iterations = whole.profile.iterations().len();
-        if iterations > 1 && selection.range().is_none() && !matches!(format, ExportFormat::Bundle | ExportFormat::Html)
-        {
-            complain(
-                "note",
-                &format!("this adds up {iterations} iterations. Only a bundle keeps them apart for `fathom diff`"),
-            );
-        }
-        if format == ExportFormat::Html && whole.profile.manifest().analysis != Analysis::Hotspots {
-            complain(
-                "note",
-                "a page has one event's stacks, and not the analysis's own view. A bundle or `fathom share` has that",
-            );
-        }
+        note_omissions(format, &selection, &whole);
         let export =
-            export::Export { selection: &selection, whole: &whole, has_source: !self.no_source, assets: &ASSETS };
+            export::Export { selection: &selection, unfiltered: &whole, has_source: !self.no_source, assets: &ASSETS };
         let write = |out: &mut dyn Write| {
             let mut out = BufWriter::new(out);
             Ok(export.write(format, &mut out)?.and_then(|()| out.flush()))
         };
-        let by_default =
-            || (format != ExportFormat::Folded).then(|| format!("{}.{}", run.id(), format.extension()).into());
-        let Some(path) = self.output.or_else(by_default).filter(|path| path != Path::new("-")) else {
-            let is_binary = matches!(format, ExportFormat::Pprof | ExportFormat::Bundle);
-            ensure!(!is_binary || !io::stdout().is_terminal(), "that format is not text. Name a file with -o");
-            if io::stdout().is_terminal() {
-                let mut text = Vec::new();
-                write(&mut text)??;
-                return Ok(crate::output::print(&String::from_utf8_lossy(&text))?);
-            }
-            return Ok(write(&mut io::stdout().lock())??);
+        let Some(path) = self.output_path(format, run.id()) else {
+            return write_stdout(format, write);
         };
         let progress = Progress::start(&format!("Exporting {}", run.id()));
         write_file(&path, write)?
             .map_err(|cause| anyhow!("cannot write to {}: {cause}. Choose another file with -o", path.display()))?;
         drop(progress);
-        tell(&format!("Wrote {}.\n", path.display()));
+        print_stderr(&format!("Wrote {}.\n", path.display()));
         Ok(())
     }
 }

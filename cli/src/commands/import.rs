@@ -1,4 +1,4 @@
-//! `fathom import`.
+//! `fathom import`: makes runs of other tools' profiles, and of bundles.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -13,10 +13,10 @@ use fathom_schemas::manifest::Severity;
 use fathom_schemas::text::printable;
 use fathom_store::{Results, Run};
 
-use crate::args::refuse_flags;
-use crate::output::{complain, print, tell};
+use crate::args::exit_with_usage_error;
+use crate::output::{print, print_error, print_stderr, print_warning};
 use crate::progress::Progress;
-use crate::provenance::Labelling;
+use crate::provenance::LabelFlags;
 
 #[derive(Debug, Args)]
 pub struct Import {
@@ -28,19 +28,19 @@ pub struct Import {
     #[arg(long)]
     name: Option<String>,
     #[command(flatten)]
-    labelling: Labelling,
+    labels: LabelFlags,
     /// Also look for the binaries and debug files of a perf.data or a samply profile in this folder. Repeatable
     #[arg(long, value_name = "DIR")]
     search_dir: Vec<PathBuf>,
 }
 
 impl Import {
-    /// A file that is refused does not stop the rest, but makes the status 1.
+    /// A file that cannot be imported does not stop the rest, but makes the exit status 1.
     pub fn run(self, results: &Results) -> Result<ExitCode> {
         if self.name.is_some() && self.files.len() > 1 {
-            refuse_flags("--name is for one file. Import each by itself, or use --label");
+            exit_with_usage_error("--name is for one file. Import each by itself, or use --label");
         }
-        let provenance = self.labelling.provenance()?;
+        let provenance = self.labels.provenance()?;
         let mut status = ExitCode::SUCCESS;
         for path in &self.files {
             let title = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
@@ -52,9 +52,9 @@ impl Import {
                 debug_files: debug_search_from_environment(&self.search_dir),
             };
             match import_file(path, results, &request) {
-                Ok(run) => announce(&run, &title)?,
+                Ok(run) => print_imported(&run, &title)?,
                 Err(error) => {
-                    complain("error", &format!("{error:#}"));
+                    print_error(&format!("{error:#}"));
                     status = ExitCode::FAILURE;
                 }
             }
@@ -73,13 +73,14 @@ fn import_file(path: &Path, results: &Results, request: &Request) -> Result<Run>
     Ok(import(file, results, request)?)
 }
 
-fn announce(run: &Run, title: &str) -> Result<()> {
-    let (id, manifest) = (run.id(), run.manifest()?);
-    for diagnostic in manifest.tally.diagnostics.iter().filter(|found| found.severity != Severity::Info) {
-        complain("warning", &format!("{} {}", diagnostic.message, diagnostic.fix));
+fn print_imported(run: &Run, title: &str) -> Result<()> {
+    let id = run.id();
+    let manifest = run.manifest()?;
+    for diagnostic in manifest.tally.diagnostics.iter().filter(|diagnostic| diagnostic.severity != Severity::Info) {
+        print_warning(&format!("{} {}", diagnostic.message, diagnostic.fix));
     }
     print(&format!("{id}\n"))?;
-    let view = if manifest.analysis.has_sheet() { "" } else { " hotspots" };
-    tell(&format!("Imported {title}. Explore it with `fathom serve`, or `fathom report {id}{view}`.\n"));
+    let view = if manifest.analysis.has_report() { "" } else { " hotspots" };
+    print_stderr(&format!("Imported {title}. Explore it with `fathom serve`, or `fathom report {id}{view}`.\n"));
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! `fathom completions` and `fathom manual`.
+//! `fathom completions` and `fathom manual`: shell completions and man pages, generated from the command line.
 
 use std::path::Path;
 
@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::args::Cli;
+use super::Cli;
 use crate::output::print;
 
 pub fn completions(shell: Shell) -> Result<()> {

@@ -1,23 +1,26 @@
-//! One module for each command, with its flags.
+//! The command line, from which docs/cli.md is generated. Each command has a module, with its flags.
 
-pub mod collect;
-pub mod daemon;
-pub mod demo;
-pub mod diff;
-pub mod doctor;
+mod analysis_report;
+mod collect;
+mod control;
+mod daemon;
+mod demo;
+mod diff;
+mod doctor;
 mod env;
-pub mod export;
-pub mod history;
-pub mod import;
+mod export;
+mod finalize;
+mod history;
+mod import;
+mod list;
 mod manual;
-pub mod prune;
-pub mod push;
-pub mod report;
-pub mod runs;
-pub mod serve;
-pub mod share;
-mod sheet;
-pub mod sql;
+mod prune;
+mod push;
+mod remove;
+mod report;
+mod serve;
+mod share;
+mod sql;
 mod summary;
 mod threading;
 
@@ -25,43 +28,155 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use fathom_collector::{debug_search_from_environment, finalize};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{Parser, Subcommand};
+use fathom_collector::debug_search_from_environment;
+use fathom_schemas::text::is_unprintable;
 use fathom_store::{Results, Run};
 
-use crate::args::{Cli, Command};
+use crate::failure;
+use crate::output::print_stderr;
 use crate::progress::Progress;
+use crate::results_location::open_results;
+
+const EXAMPLES: &str = "\
+Examples:
+  fathom demo                              See it work on a built-in sample
+  fathom collect hotspots -- ./program     Profile a program
+  fathom report last hotspots              Print its hottest functions
+  fathom diff r000hs r001hs                Say what changed, and whether that is real
+  fathom serve                             Explore every run in a browser
+
+RUN is an id such as r000hs, a --name, the path of a run's folder, or `last`.";
+
+/// A profiler for Linux that you use in a browser.
+#[derive(Debug, Parser)]
+#[command(name = "fathom", version, after_help = EXAMPLES, max_term_width = 110)]
+pub struct Cli {
+    /// The folder of runs, or s3://BUCKET/PREFIX [default: $FATHOM_RESULTS, else ~/.local/share/fathom]
+    #[arg(long, global = true, value_name = "DIR", display_order = 100)]
+    results: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+impl Cli {
+    /// Exits on a usage error, with clap's message and a tip for the most common one.
+    pub fn from_arguments() -> Cli {
+        let arguments = failure::other_arguments();
+        let mut error = match Cli::try_parse_from(&arguments) {
+            Ok(cli) => return cli,
+            Err(error) => error,
+        };
+        if arguments.iter().any(|word| word == "collect") {
+            suggest_separator(&mut error);
+        }
+        failure::report_usage_error(&error);
+        // clap would quote the wrong argument as it is, with any terminal escapes.
+        if error.use_stderr() && arguments.iter().any(|word| word.to_string_lossy().contains(is_unprintable)) {
+            print_stderr(&error.render().to_string());
+            std::process::exit(error.exit_code());
+        }
+        error.exit()
+    }
+}
+
+/// An unknown argument of `collect` that is not a flag is most likely the program, with no `--` before it.
+fn suggest_separator(error: &mut clap::Error) {
+    let Some(word) = error.get(ContextKind::InvalidArg).map(ToString::to_string) else { return };
+    if error.kind() == ErrorKind::UnknownArgument && !word.starts_with('-') {
+        let tip = format!("put `--` before the program, as in `fathom collect hotspots -- {word}`");
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Profile a built-in sample and open it in the browser
+    Demo(demo::Demo),
+    /// Record a program, a running process, a cgroup or the whole system
+    Collect(collect::Collect),
+    /// Pause, resume, mark or stop a live run
+    Control(control::ControlRun),
+    /// Print the variables that let a program started elsewhere record its JIT code and tasks for a later attach
+    #[command(
+        after_help = "Example:\n  eval \"$(fathom env)\"; ./server &\n  fathom collect hotspots --process server"
+    )]
+    Env,
+    /// Serve the web app, and print its link
+    Serve(serve::Serve),
+    /// List the runs
+    List(list::List),
+    /// Print a run's summary, hotspots, call tree, or another of its tables
+    Report(report::Report),
+    /// Query runs with read-only SQL
+    Sql(sql::Sql),
+    /// Compare two runs, or two ranges of one
+    Diff(diff::Diff),
+    /// Print a function's cost in each of the runs that have some labels
+    History(history::History),
+    /// Upload a run to a bucket, whole or not at all
+    Push(push::Push),
+    /// Make, list or revoke read-only links
+    Share(share::Share),
+    /// Make a run of another tool's profile, or of a bundle
+    Import(import::Import),
+    /// Write a run as one page, as a bundle, or in another tool's format
+    Export(export::Export),
+    /// Symbolize a run again, with more debug files
+    Finalize(finalize::Finalize),
+    /// Delete runs
+    Rm(remove::Remove),
+    /// Delete the oldest runs, by age or by size
+    Prune(prune::Prune),
+    /// Check what works on this machine, by really collecting
+    Doctor(doctor::Doctor),
+    /// Look at the background recorder, or stop it
+    #[command(subcommand)]
+    Daemon(daemon::Daemon),
+    /// Print a shell's script for completing commands
+    #[command(after_help = "Example:\n  source <(fathom completions bash)")]
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Manual { folder: PathBuf },
+}
 
 pub fn run(cli: Cli) -> Result<ExitCode> {
-    let chosen = cli.results();
-    if let Ok(results) = &chosen {
+    let results = open_results(cli.results);
+    if let Ok(results) = &results {
         clear_leftovers(results);
     }
-    let any = || chosen.as_ref().map_err(|error| anyhow!("{error:#}"));
-    let local = || any().and_then(|results| Ok(results.ensure_local().map(|()| results)?));
+    // A location that cannot be opened fails only the commands that use it.
+    let folder_or_bucket = || results.as_ref().map_err(|error| anyhow!("{error:#}"));
+    let folder = || -> Result<&Results> {
+        let results = folder_or_bucket()?;
+        results.ensure_local()?;
+        Ok(results)
+    };
     match cli.command {
-        Command::Collect(collect) => return collect.run(local()?),
-        Command::Doctor(doctor) => return doctor.run(local()?),
-        Command::Diff(diff) => return diff.run(any()?),
-        Command::Import(import) => return import.run(local()?),
-        Command::Demo(demo) => demo.run(local()?),
-        Command::Control(steer) => steer.run(local()?),
-        Command::Env => env::run(local()?),
-        Command::Finalize(finalize) => finalize.run(local()?),
-        Command::Daemon(daemon) => daemon.run(local()?),
-        Command::Serve(serve) => serve.run(any()?, None),
-        Command::List(list) => list.run(any()?),
-        Command::Report(report) => report.run(any()?),
-        Command::Sql(sql) => sql.run(any()?),
-        Command::History(history) => history.run(any()?),
-        Command::Push(push) => push.run(any()?),
-        Command::Share(share) => share.run(any()?),
-        Command::Export(export) => export.run(any()?),
-        Command::Rm(remove) => remove.run(any()?),
-        Command::Prune(prune) => prune.run(any()?),
-        Command::Completions { shell } => manual::completions(shell),
-        Command::Manual { folder } => manual::write_pages(&folder),
+        Command::Collect(collect) => return collect.run(folder()?),
+        Command::Doctor(doctor) => return doctor.run(folder()?),
+        Command::Diff(diff) => return diff.run(folder_or_bucket()?),
+        Command::Import(import) => return import.run(folder()?),
+        Command::Demo(demo) => demo.run(folder()?)?,
+        Command::Control(control) => control.run(folder()?)?,
+        Command::Env => env::run(folder()?)?,
+        Command::Finalize(finalize) => finalize.run(folder()?)?,
+        Command::Daemon(daemon) => daemon.run(folder()?)?,
+        Command::Serve(serve) => serve.run(folder_or_bucket()?, None)?,
+        Command::List(list) => list.run(folder_or_bucket()?)?,
+        Command::Report(report) => report.run(folder_or_bucket()?)?,
+        Command::Sql(sql) => sql.run(folder_or_bucket()?)?,
+        Command::History(history) => history.run(folder_or_bucket()?)?,
+        Command::Push(push) => push.run(folder_or_bucket()?)?,
+        Command::Share(share) => share.run(folder_or_bucket()?)?,
+        Command::Export(export) => export.run(folder_or_bucket()?)?,
+        Command::Rm(remove) => remove.run(folder_or_bucket()?)?,
+        Command::Prune(prune) => prune.run(folder_or_bucket()?)?,
+        Command::Completions { shell } => manual::completions(shell)?,
+        Command::Manual { folder } => manual::write_pages(&folder)?,
     }
-    .map(|()| ExitCode::SUCCESS)
+    Ok(ExitCode::SUCCESS)
 }
 
 /// A killed command cannot clean up, so the next one does.
@@ -74,24 +189,11 @@ fn clear_leftovers(results: &Results) {
 fn find_run(results: &Results, name: &str) -> Result<Run> {
     let run = results.find_or_open(name)?;
     let _progress = Progress::start(&format!("Recovering {}", run.id()));
-    let _ = finalize::recover(&run, &debug_search_from_environment(&[]));
+    let _ = fathom_collector::finalize::recover(&run, &debug_search_from_environment(&[]));
     Ok(run)
 }
 
 fn recover_all(results: &Results) {
     let _progress = Progress::start("Recovering interrupted runs");
-    finalize::recover_all(results, &debug_search_from_environment(&[]));
-}
-
-/// This binary, by a path that also works after an upgrade has replaced the file.
-pub fn own_program() -> PathBuf {
-    std::env::current_exe()
-        .ok()
-        .filter(|path| path.exists())
-        .unwrap_or_else(|| format!("/proc/{}/exe", std::process::id()).into())
-}
-
-/// The message in what a failed `fathom` has printed.
-pub fn error_in(printed: &str) -> &str {
-    printed.lines().find_map(|line| Some(line.split_once("error: ")?.1)).unwrap_or(printed.trim())
+    fathom_collector::finalize::recover_all(results, &debug_search_from_environment(&[]));
 }

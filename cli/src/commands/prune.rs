@@ -1,4 +1,4 @@
-//! `fathom prune`.
+//! `fathom prune`: deletes the oldest runs, by age or by size.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -8,9 +8,9 @@ use fathom_bucket::{Bucket, is_address};
 use fathom_schemas::units::{bytes, counted, parse_size};
 use fathom_store::{Results, Run};
 
-use crate::args::length_of_time;
-use crate::output::{complain, print, tell};
-use crate::provenance::Matching;
+use crate::args::parse_positive_duration;
+use crate::output::{print, print_stderr, print_warning};
+use crate::provenance::LabelFilter;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -24,30 +24,31 @@ It prints the id of each run that it removes. A run that is recording, or whose 
 #[command(after_help = EXAMPLES, group = ArgGroup::new("limit").required(true).multiple(true))]
 pub struct Prune {
     /// Remove the runs that began longer ago than this, such as 30d or 12h
-    #[arg(long, group = "limit", value_name = "TIME", value_parser = age)]
+    #[arg(long, group = "limit", value_name = "TIME", value_parser = parse_age)]
     older_than: Option<Duration>,
     /// Remove the oldest runs until the rest take at most this much, such as 10GB
-    #[arg(long, group = "limit", value_name = "SIZE", value_parser = size)]
+    #[arg(long, group = "limit", value_name = "SIZE", value_parser = parse_max_size)]
     max_size: Option<u64>,
     #[command(flatten)]
-    matching: Matching,
+    label_filter: LabelFilter,
     /// Only say which runs would go
     #[arg(long, short = 'n')]
     dry_run: bool,
 }
 
 /// A bare number that was meant as days or gigabytes would remove nearly everything.
-fn with_unit<'a>(text: &'a str, example: &str) -> Result<&'a str, String> {
+fn require_unit<'a>(text: &'a str, example: &str) -> Result<&'a str, String> {
     let has_unit = text == "0" || text.ends_with(char::is_alphabetic);
-    has_unit.then_some(text).ok_or_else(|| format!("it needs a unit, as in {example}"))
+    if has_unit { Ok(text) } else { Err(format!("it needs a unit, as in {example}")) }
 }
 
-fn age(text: &str) -> Result<Duration, String> {
-    length_of_time(with_unit(text, "30d")?).map(|ns| Duration::from_nanos(ns as u64))
+fn parse_age(text: &str) -> Result<Duration, String> {
+    let age_ns = parse_positive_duration(require_unit(text, "30d")?)?;
+    Ok(Duration::from_nanos(age_ns as u64))
 }
 
-fn size(text: &str) -> Result<u64, String> {
-    parse_size(with_unit(text, "10GB")?)
+fn parse_max_size(text: &str) -> Result<u64, String> {
+    parse_size(require_unit(text, "10GB")?)
 }
 
 struct Candidate {
@@ -62,14 +63,14 @@ impl Prune {
         let mut runs = Vec::new();
         for run in results.runs()? {
             match run.manifest() {
-                Ok(manifest) if manifest.provenance.has_all(&self.matching.labels) => {
+                Ok(manifest) if manifest.provenance.has_all(&self.label_filter.labels) => {
                     let started = manifest.started_unix_ns().map(|ns| UNIX_EPOCH + Duration::from_nanos(ns as u64));
                     let started = started.or(run.manifest_time()).unwrap_or_else(SystemTime::now);
                     runs.push(Candidate { started, size_bytes: run.size_bytes(), run });
                 }
                 Ok(_) => {}
                 Err(problem) if problem.is_unknown_run() => {}
-                Err(problem) => complain("warning", &problem.to_string()),
+                Err(problem) => print_warning(&problem.to_string()),
             }
         }
         runs.sort_by_key(|candidate| candidate.started);
@@ -79,30 +80,54 @@ impl Prune {
     pub fn run(self, results: &Results) -> Result<()> {
         let runs = self.candidates(results)?;
         let all_bytes: u64 = runs.iter().map(|candidate| candidate.size_bytes).sum();
-        let (mut freed_bytes, mut removed) = (0, 0);
-        for Candidate { run, started, size_bytes } in runs.iter().filter(|candidate| !candidate.run.has_writer()) {
-            let is_old = self.older_than.is_some_and(|age| started.elapsed().is_ok_and(|elapsed| elapsed > age));
-            if is_old || self.max_size.is_some_and(|limit| all_bytes - freed_bytes > limit) {
-                // Another command may have removed it meanwhile.
-                if !self.dry_run
-                    && let Err(error) = run.remove()
-                    && !error.is_unknown_run()
-                {
-                    return Err(error.into());
-                }
-                print(&format!("{}\n", run.id()))?;
-                (freed_bytes, removed) = (freed_bytes + size_bytes, removed + 1);
+        let mut freed_bytes = 0;
+        let mut removed = 0;
+        for Candidate { run, started, size_bytes } in &runs {
+            if run.has_writer() {
+                continue;
             }
+            let is_too_old = self.older_than.is_some_and(|age| started.elapsed().is_ok_and(|elapsed| elapsed > age));
+            let is_over_size = self.max_size.is_some_and(|limit| all_bytes - freed_bytes > limit);
+            if !is_too_old && !is_over_size {
+                continue;
+            }
+            if !self.dry_run {
+                remove_if_present(run)?;
+            }
+            print(&format!("{}\n", run.id()))?;
+            freed_bytes += size_bytes;
+            removed += 1;
         }
-        let (verb, kept) = (if self.dry_run { "Would remove" } else { "Removed" }, runs.len() as i64 - removed);
-        let [freed, left] = [freed_bytes, all_bytes - freed_bytes].map(bytes);
-        let kept = counted(kept, if self.matching.labels.is_empty() { "run" } else { "matching run" });
-        tell(&format!("{verb} {} ({freed}), leaving {kept} ({left}).\n", counted(removed, "run")));
-        if let Some(address) = results.address().to_str().filter(|address| is_address(address) && !self.dry_run)
-            && let swept @ 1.. = Bucket::at(address)?.sweep()?
-        {
-            tell(&format!("Removed {} of interrupted pushes.\n", counted(swept as i64, "file")));
+
+        let verb = if self.dry_run { "Would remove" } else { "Removed" };
+        let noun = if self.label_filter.labels.is_empty() { "run" } else { "matching run" };
+        let kept = counted(runs.len() as i64 - removed, noun);
+        let freed = bytes(freed_bytes);
+        let left = bytes(all_bytes - freed_bytes);
+        print_stderr(&format!("{verb} {} ({freed}), leaving {kept} ({left}).\n", counted(removed, "run")));
+        if !self.dry_run {
+            remove_interrupted_pushes(results)?;
         }
         Ok(())
     }
+}
+
+/// Another command may have removed the run meanwhile.
+fn remove_if_present(run: &Run) -> Result<()> {
+    match run.remove() {
+        Err(error) if !error.is_unknown_run() => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn remove_interrupted_pushes(results: &Results) -> Result<()> {
+    if let Some(address) = results.address().to_str()
+        && is_address(address)
+    {
+        let files = Bucket::at(address)?.sweep()?;
+        if files > 0 {
+            print_stderr(&format!("Removed {} of interrupted pushes.\n", counted(files as i64, "file")));
+        }
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! `fathom push`.
+//! `fathom push`: uploads a run to a bucket.
 
 use anyhow::Result;
 use clap::Args;
@@ -6,7 +6,7 @@ use fathom_bucket::{Bucket, Outcome};
 use fathom_store::Results;
 
 use super::find_run;
-use crate::output::{print, tell};
+use crate::output::{print, print_stderr};
 use crate::progress::Progress;
 
 const EXAMPLES: &str = "\
@@ -30,7 +30,8 @@ pub struct Push {
 
 impl Push {
     pub fn run(self, results: &Results) -> Result<()> {
-        let (bucket, run) = (Bucket::at(&self.address)?, find_run(results, &self.run)?);
+        let bucket = Bucket::at(&self.address)?;
+        let run = find_run(results, &self.run)?;
         let progress = Progress::start(&format!("Pushing {}", run.id()));
         let (id, verb) = match bucket.push(&run.clone().with_redaction(!self.with_secrets))? {
             Outcome::Uploaded(id) => (id, "is now"),
@@ -38,7 +39,7 @@ impl Push {
         };
         drop(progress);
         print(&format!("{id}\n"))?;
-        tell(&format!("{} {verb} in {}, as {id}.\n", run.id(), self.address));
+        print_stderr(&format!("{} {verb} in {}, as {id}.\n", run.id(), self.address));
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! `fathom share`: read-only links.
+//! `fathom share`: makes, lists and revokes read-only links.
 
 use anyhow::Result;
 use chrono::{DateTime, SecondsFormat};
@@ -10,7 +10,7 @@ use fathom_schemas::view::{Page, ViewState};
 use fathom_store::{Results, Run};
 
 use super::serve::DEFAULT_PORT;
-use crate::output::{Printing, plain, print, tell};
+use crate::output::{OutputFlags, plain, print_stderr};
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("action").required(true))]
@@ -28,7 +28,7 @@ pub struct Share {
     #[arg(long, conflicts_with_all = ["list", "revoke"])]
     with_secrets: bool,
     #[command(flatten)]
-    printing: Printing,
+    output: OutputFlags,
 }
 
 fn link(address: &str, share: &api::Share) -> String {
@@ -36,53 +36,51 @@ fn link(address: &str, share: &api::Share) -> String {
     match share.runs.as_slice() {
         [run] => view = ViewState::of_run(run, Page::Summary),
         [base, new] => {
-            (view.page, view.run, view.baseline.run) = (Page::Compare, Some(new.clone()), Some(base.clone()))
+            view.page = Page::Compare;
+            view.run = Some(new.clone());
+            view.baseline.run = Some(base.clone());
         }
         _ => {}
     }
     format!("{address}?{}", view.query().with("share", [&share.token]))
 }
 
-/// Those that are still there, with a comparison's base first.
-fn runs_in_order(results: &Results, share: &api::Share) -> Vec<Run> {
-    share.runs.iter().filter_map(|uuid| results.find(uuid).ok()).collect()
+fn name_or_id(run: &Run) -> String {
+    run.manifest().ok().and_then(|manifest| manifest.name).unwrap_or_else(|| run.id().to_owned())
+}
+
+fn shares_table(results: &Results, address: &str, shares: &[api::Share]) -> Table {
+    let mut rows = Vec::new();
+    for share in shares {
+        // Runs that have been removed are left out. A comparison's base comes first.
+        let runs: Vec<Run> = share.runs.iter().filter_map(|uuid| results.find(uuid).ok()).collect();
+        let ids: Vec<_> = runs.iter().map(Run::id).collect();
+        let names: Vec<_> = runs.iter().map(name_or_id).collect();
+        let secrets = if share.with_secrets { "shown" } else { "masked" };
+        let created = DateTime::from_timestamp_nanos(share.created_unix_ns).to_rfc3339_opts(SecondsFormat::Secs, true);
+        rows.push(row![&share.id, ids.join(" "), created, link(address, share), names.join(", "), secrets]);
+    }
+    Table::new(&["id", "runs", "created_at", "link", "names", "secrets"], rows)
 }
 
 impl Share {
     pub fn run(self, results: &Results) -> Result<()> {
         if let Some(id) = &self.revoke {
             results.revoke(id)?;
-            tell(&format!("Revoked {id}.\n"));
+            print_stderr(&format!("Revoked {id}.\n"));
             return Ok(());
         }
         let server = results.server();
         let address =
             server.as_ref().map_or_else(|| format!("http://127.0.0.1:{DEFAULT_PORT}/"), |reach| reach.address.clone());
-        let table = |shares: Vec<api::Share>| {
-            let row = |share: api::Share| {
-                let runs = runs_in_order(results, &share);
-                let ids: Vec<_> = runs.iter().map(Run::id).collect();
-                let name = |run: &Run| {
-                    run.manifest().ok().and_then(|manifest| manifest.name).unwrap_or_else(|| run.id().to_owned())
-                };
-                let names: Vec<_> = runs.iter().map(name).collect();
-                let secrets = if share.with_secrets { "shown" } else { "masked" };
-                let created =
-                    DateTime::from_timestamp_nanos(share.created_unix_ns).to_rfc3339_opts(SecondsFormat::Secs, true);
-                row![&share.id, ids.join(" "), created, link(&address, &share), names.join(", "), secrets]
-            };
-            Table::new(&["id", "runs", "created_at", "link", "names", "secrets"], shares.into_iter().map(row))
-        };
         if self.list {
-            let table = table(results.shares());
-            return Ok(self.printing.print(&table, || plain(&table))?);
+            let table = shares_table(results, &address, &results.shares());
+            return Ok(self.output.print(&table, || plain(&table))?);
         }
         let runs = self.runs.iter().map(|name| results.find(name)).collect::<Result<Vec<_>, _>>()?;
         let share = results.share(&runs, self.with_secrets)?;
-        match self.printing.format {
-            crate::output::Format::Text => print(&format!("{}\n", link(&address, &share)))?,
-            _ => self.printing.print(&table(vec![share.clone()]), String::new)?,
-        }
+        let table = shares_table(results, &address, std::slice::from_ref(&share));
+        self.output.print(&table, || format!("{}\n", link(&address, &share)))?;
         let audience = server.map_or_else(
             || "No server is running. The link works once `fathom serve` runs at that address.".to_owned(),
             |reach| reach.audience,
@@ -92,8 +90,9 @@ impl Share {
         } else {
             "Credentials are masked, and the program's output is left out."
         };
-        tell(&format!(
-            "{audience}\nIts holder can read these runs, their source and command lines too. {secrets}\n`fathom share --revoke {}` ends the link.\n",
+        print_stderr(&format!(
+            "{audience}\nIts holder can read these runs, their source and command lines too. {secrets}\n\
+             `fathom share --revoke {}` ends the link.\n",
             share.id
         ));
         Ok(())

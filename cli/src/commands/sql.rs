@@ -1,4 +1,4 @@
-//! `fathom sql`.
+//! `fathom sql`: runs a read-only query, for the user or as the web server's subprocess.
 
 use std::io::Read;
 use std::time::Duration;
@@ -6,16 +6,17 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use clap::Args;
 use fathom_backend::Error;
-use fathom_backend::sql::apart::Question;
+use fathom_backend::sql::subprocess::QueryRequest;
 use fathom_backend::sql::{self, Limits, Watchdog};
 use fathom_store::Results;
 
 use super::{find_run, recover_all};
-use crate::args::length_of_time;
-use crate::output::{Printing, complain, plain};
+use crate::args::parse_positive_duration;
+use crate::output::{OutputFlags, plain, print_error, print_warning};
 use crate::progress::Progress;
-use crate::selection::block_on;
+use crate::runtime::block_on;
 
+/// A query that comes through a shared link runs at a lower priority.
 const GUEST_NICENESS: i32 = 5;
 
 const EXAMPLES: &str = "\
@@ -33,7 +34,7 @@ pub struct Sql {
     #[arg(long)]
     run: Option<String>,
     /// Stop the query after this long
-    #[arg(long, default_value = "60s", value_name = "TIME", value_parser = length_of_time)]
+    #[arg(long, default_value = "60s", value_name = "TIME", value_parser = parse_positive_duration)]
     timeout: i64,
     /// The most memory for joins, groups and sorts, in megabytes
     #[arg(long, default_value_t = 1024, value_name = "MB")]
@@ -42,7 +43,8 @@ pub struct Sql {
     #[arg(long, default_value_t = Limits::default().rows, value_name = "ROWS")]
     max_rows: usize,
     #[command(flatten)]
-    printing: Printing,
+    output: OutputFlags,
+    // The web server sets this, and sends its request on standard input.
     #[arg(long, hide = true)]
     for_server: bool,
 }
@@ -55,12 +57,20 @@ fn read_query() -> Result<String> {
 }
 
 fn answer_server(results: &Results) -> Result<()> {
-    let question = Question::from_stdin()?;
-    if question.is_guest {
+    let request = QueryRequest::from_stdin()?;
+    if request.is_guest {
         // Priority belongs to a thread, so it is lowered before the runtime starts its own.
         let _ = rustix::process::nice(GUEST_NICENESS);
     }
-    block_on(async { Ok(sql::apart::answer(results, question).await?) })
+    block_on(async { Ok(sql::subprocess::answer(results, request).await?) })
+}
+
+/// Puts the position of a syntax error before its message.
+fn with_position(error: Error) -> anyhow::Error {
+    match error {
+        Error::Sql { message, place: Some((line, column)) } => anyhow!("at line {line}, column {column}: {message}"),
+        error => error.into(),
+    }
 }
 
 impl Sql {
@@ -80,30 +90,22 @@ impl Sql {
         };
         let answer = block_on(async {
             let progress = Progress::start("Running the query");
-            let clear_progress = progress.eraser();
+            let clear_progress = progress.clearer();
             let _watchdog = Watchdog::start(limits, move |error| {
                 clear_progress();
-                complain("error", &error.to_string());
+                print_error(&error.to_string());
                 std::process::exit(1)
             })?;
-            sql::run(results, run.as_ref().map(std::slice::from_ref), &query, limits).await.map_err(|error| match error
-            {
-                Error::Sql { message, place: Some((line, column)) } => {
-                    anyhow!("at line {line}, column {column}: {message}")
-                }
-                error => error.into(),
-            })
+            let runs = run.as_ref().map(std::slice::from_ref);
+            sql::run(results, runs, &query, limits).await.map_err(with_position)
         })?;
-        answer.skipped.iter().for_each(|problem| complain("warning", &format!("a run was left out: {problem}")));
-        self.printing.print(&answer.table, || plain(&answer.table))?;
+        for problem in &answer.skipped {
+            print_warning(&format!("a run was left out: {problem}"));
+        }
+        self.output.print(&answer.table, || plain(&answer.table))?;
         if answer.table.is_cut {
-            complain(
-                "warning",
-                &format!(
-                    "only the first {} rows were printed. Raise --max-rows or --memory for more",
-                    answer.table.rows.len()
-                ),
-            );
+            let rows = answer.table.rows.len();
+            print_warning(&format!("only the first {rows} rows were printed. Raise --max-rows or --memory for more"));
         }
         Ok(())
     }

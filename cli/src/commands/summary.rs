@@ -1,134 +1,182 @@
-//! The summary as text, in the layout of VTune's, and as a table.
+//! A run's summary: as text, in the layout of VTune's, and as a table for CSV and JSON.
 
 use fathom_schemas::analysis_report::AnalysisReport;
 use fathom_schemas::api::Summary;
 use fathom_schemas::events::{CPU_TIME, title};
 use fathom_schemas::manifest::{Diagnostic, Manifest};
 use fathom_schemas::row;
-use fathom_schemas::table::Table;
+use fathom_schemas::table::{Table, Value};
 use fathom_schemas::text::{printable, shorten};
 use fathom_schemas::units::{count, percent, seconds, share, weight};
-use fathom_schemas::waits::Band;
+use fathom_schemas::waits::{Band, Concurrency};
 
-use super::{sheet, threading};
+use super::{analysis_report, threading};
 use crate::output::columns;
 
 const TOP_ROWS: usize = 5;
 const NAME_CHARS: usize = 70;
+/// The index of `name` in a row of the table.
+const NAME_COLUMN: usize = 1;
 
-fn explained(diagnostic: &Diagnostic) -> [String; 2] {
+pub fn text(summary: &Summary, report: &AnalysisReport, manifest: &Manifest) -> String {
+    let mut lines = metric_lines(summary, report, manifest);
+    if summary.paused_ns > 0 {
+        lines.push(format!("    Paused Time: {}", seconds(summary.paused_ns)));
+    }
+    lines.extend(summary.findings_after(&report.findings).map(|finding| format!("     | {}", finding.text)));
+
+    // Why a run is empty is the first thing to know about it.
+    let (why_empty, other_diagnostics): (Vec<_>, Vec<_>) =
+        summary.diagnostics.iter().partition(|diagnostic| diagnostic.code == "no_samples");
+    lines.extend(why_empty.into_iter().flat_map(diagnostic_lines));
+
+    lines.extend(analysis_report::table_lines(report));
+    if let Some(concurrency) = &summary.concurrency
+        && report.metrics.is_empty()
+    {
+        lines.extend(threading::sections(concurrency, &summary.locks).lines().map(str::to_owned));
+    }
+    if !summary.hotspots.is_empty() {
+        start_section(&mut lines, "Top Hotspots");
+        lines.extend(top_hotspots(summary).lines().map(str::to_owned));
+    }
+
+    start_section(&mut lines, "Trust");
+    lines.push(format!("    {}: {}", manifest.sample_noun(), count(summary.samples as i64)));
+    lines.extend(summary.trust.iter().map(|item| format!("    {}: {}", item.label, item.value)));
+    lines.extend(other_diagnostics.into_iter().flat_map(diagnostic_lines));
+
+    start_section(&mut lines, "Collection and Platform Info");
+    lines.extend(summary.facts.iter().map(|(label, value)| format!("    {label}: {value}")));
+    lines.extend(analysis_report::advice_lines(report));
+    lines.iter().map(|line| format!("{}\n", printable(line))).collect()
+}
+
+fn start_section(lines: &mut Vec<String>, title: &str) {
+    lines.push(String::new());
+    lines.push(title.to_owned());
+}
+
+fn diagnostic_lines(diagnostic: &Diagnostic) -> [String; 2] {
     [
         format!("     | {}: {}", diagnostic.severity.name(), diagnostic.message),
         format!("     |   Fix: {}", diagnostic.fix),
     ]
 }
 
-pub fn text(summary: &Summary, sheet: &AnalysisReport, manifest: &Manifest) -> String {
-    let (event, amount) = (title(&summary.event), |value| weight(value, summary.unit));
-    let elapsed = manifest.elapsed_ns().map_or("not in the imported file".to_owned(), |_| seconds(summary.elapsed_ns));
-    let total = summary.total + summary.unsampled_ns;
-    let mut lines = vec![format!("Elapsed Time: {elapsed}"), format!("    {event}: {}", amount(total))];
-    lines.extend(
-        (summary.unsampled_ns > 0).then(|| format!("        Kernel, Not Sampled: {}", seconds(summary.unsampled_ns))),
-    );
-    lines.extend((summary.event == CPU_TIME && manifest.has_utilization()).then(|| {
-        format!(
-            "    Average Busy CPUs: {:.2} out of {}",
-            share(total, summary.elapsed_ns - summary.paused_ns),
-            manifest.machine.logical_cpus
-        )
-    }));
-    lines.push(format!("    Sampled Threads: {}", count(summary.threads.into())));
-    if let Some(figures) = &summary.concurrency {
-        lines.splice(1.., threading::metrics(figures));
+/// The elapsed time, and under it the analysis's own metrics, else the threading metrics, else the sampled totals.
+fn metric_lines(summary: &Summary, report: &AnalysisReport, manifest: &Manifest) -> Vec<String> {
+    let metrics = if !report.metrics.is_empty() {
+        analysis_report::metric_lines(report)
+    } else if let Some(concurrency) = &summary.concurrency {
+        threading::metric_lines(concurrency)
+    } else {
+        sampled_total_lines(summary, manifest)
+    };
+    if metrics.first().is_some_and(|line| line.starts_with("Elapsed Time")) {
+        return metrics;
     }
-    if !sheet.metrics.is_empty() {
-        let own = sheet::metric_lines(sheet);
-        lines.truncate(usize::from(!own[0].starts_with("Elapsed Time")));
-        lines.extend(own);
-    }
-    lines.extend((summary.paused_ns > 0).then(|| format!("    Paused Time: {}", seconds(summary.paused_ns))));
-    lines.extend(summary.findings_after(&sheet.findings).map(|finding| format!("     | {}", finding.text)));
-
-    // Why a run is empty is the first thing to know about it.
-    let (emptiness, shortfalls): (Vec<_>, Vec<_>) =
-        summary.diagnostics.iter().partition(|found| found.code == "no_samples");
-    lines.extend(emptiness.into_iter().flat_map(explained));
-
-    lines.extend(sheet::table_lines(sheet));
-    if let Some(figures) = summary.concurrency.as_ref().filter(|_| sheet.metrics.is_empty()) {
-        lines.extend(threading::sections(figures, &summary.locks).lines().map(str::to_owned));
-    }
-    if !summary.hotspots.is_empty() {
-        let row = |name: String, module: &str, own| {
-            vec![name, module.to_owned(), amount(own), percent(share(own, summary.total))]
-        };
-        let top = &summary.hotspots[..summary.hotspots.len().min(TOP_ROWS)];
-        let others = summary.total - top.iter().map(|hotspot| hotspot.own).sum::<i64>();
-        let rows =
-            top.iter().map(|hotspot| row(shorten(&hotspot.label.name, NAME_CHARS), &hotspot.label.module, hotspot.own));
-        let table = columns(
-            &["Function", "Module", &format!(">{event}"), ">Share"],
-            rows.chain((others > 0).then(|| row("[Others]".to_owned(), "", others))),
-        );
-        lines.extend(["", "Top Hotspots"].into_iter().chain(table.lines()).map(str::to_owned));
-    }
-    lines.extend([
-        String::new(),
-        "Trust".to_owned(),
-        format!("    {}: {}", manifest.sample_noun(), count(summary.samples as i64)),
-    ]);
-    lines.extend(summary.trust.iter().map(|item| format!("    {}: {}", item.label, item.value)));
-    lines.extend(shortfalls.into_iter().flat_map(explained));
-    lines.extend([String::new(), "Collection and Platform Info".to_owned()]);
-    lines.extend(summary.facts.iter().map(|(label, value)| format!("    {label}: {value}")));
-    lines.extend(sheet::advice_lines(sheet));
-    lines.iter().map(|line| format!("{}\n", printable(line))).collect()
+    let elapsed = match manifest.elapsed_ns() {
+        Some(_) => seconds(summary.elapsed_ns),
+        None => "not in the imported file".to_owned(),
+    };
+    let mut lines = vec![format!("Elapsed Time: {elapsed}")];
+    lines.extend(metrics);
+    lines
 }
 
-pub fn table(summary: &Summary, sheet: &AnalysisReport, manifest: &Manifest) -> Table {
-    let none = None::<String>;
-    let metrics = [
-        ("elapsed_ns", summary.elapsed_ns),
-        ("paused_ns", summary.paused_ns),
-        (&summary.event, summary.total),
-        ("unsampled_kernel_ns", summary.unsampled_ns),
-        ("threads", summary.threads.into()),
-        ("samples", summary.samples as i64),
-        ("lost_samples", manifest.tally.lost_samples as i64),
-    ];
-    let known =
-        |name: &str, value: i64| Some(value).filter(|_| name != "elapsed_ns" || manifest.elapsed_ns().is_some());
-    let mut rows: Vec<_> =
-        metrics.into_iter().map(|(name, value)| row!["metric", name, known(name, value), none.clone()]).collect();
-    // A snapshot has no samples, and its own figures.
-    rows.retain(|_| manifest.analysis.has_samples());
-    for found in &sheet.metrics {
-        rows.retain(|row| row[1] != found.name.as_str().into());
-        rows.push(row!["metric", &found.name, found.value.clone().ok(), found.value.clone().err()]);
+fn sampled_total_lines(summary: &Summary, manifest: &Manifest) -> Vec<String> {
+    let total = summary.total + summary.unsampled_ns;
+    let mut lines = vec![format!("    {}: {}", title(&summary.event), weight(total, summary.unit))];
+    if summary.unsampled_ns > 0 {
+        lines.push(format!("        Kernel, Not Sampled: {}", seconds(summary.unsampled_ns)));
     }
-    rows.extend(sheet.advice.iter().map(|next| {
-        row!["next", next.form.analysis.name(), fathom_collect_form::command_line(&next.form).ok(), &next.reason]
-    }));
-    rows.extend(
-        summary.hotspots.iter().map(|hotspot| row!["hotspot", &hotspot.label.name, hotspot.own, &hotspot.label.module]),
-    );
-    if let Some(figures) = &summary.concurrency {
-        rows.push(row!["metric", "usable_cpus", figures.usable_cpus, none.clone()]);
-        rows.extend(figures.metrics().into_iter().map(|(_, name, key, value)| row!["metric", key, value, name]));
-        let bar =
-            |(busy, &ns): (u32, _)| row!["histogram", busy.to_string(), ns, Band::of(busy, figures.usable_cpus).name()];
-        rows.extend((0..).zip(&figures.histogram).map(bar));
-        let path = figures.critical_path.iter().flatten();
-        rows.extend(path.map(|found| row!["critical_path", &found.label.name, found.total, &found.label.module]));
+    if summary.event == CPU_TIME && manifest.has_utilization() {
+        let busy_cpus = share(total, summary.elapsed_ns - summary.paused_ns);
+        lines.push(format!("    Average Busy CPUs: {busy_cpus:.2} out of {}", manifest.machine.logical_cpus));
     }
-    rows.extend(
-        summary
-            .findings_after(&sheet.findings)
-            .map(|finding| row!["finding", &finding.code, &finding.text, finding.saving_ns]),
-    );
-    rows.extend(summary.trust.iter().map(|item| row!["trust", &item.label, &item.value, item.fix.clone()]));
-    rows.extend(summary.diagnostics.iter().map(|found| row!["diagnostic", &found.code, &found.message, &found.fix]));
-    rows.extend(summary.facts.iter().map(|(label, value)| row!["info", label, value, none.clone()]));
+    lines.push(format!("    Sampled Threads: {}", count(summary.threads.into())));
+    lines
+}
+
+fn top_hotspots(summary: &Summary) -> String {
+    let row = |name: String, module: &str, own: i64| {
+        vec![name, module.to_owned(), weight(own, summary.unit), percent(share(own, summary.total))]
+    };
+    let mut rows = Vec::new();
+    let mut others = summary.total;
+    for hotspot in summary.hotspots.iter().take(TOP_ROWS) {
+        rows.push(row(shorten(&hotspot.label.name, NAME_CHARS), &hotspot.label.module, hotspot.own));
+        others -= hotspot.own;
+    }
+    if others > 0 {
+        rows.push(row("[Others]".to_owned(), "", others));
+    }
+    columns(&["Function", "Module", &format!(">{}", title(&summary.event)), ">Share"], rows)
+}
+
+pub fn table(summary: &Summary, report: &AnalysisReport, manifest: &Manifest) -> Table {
+    let mut rows = metric_rows(summary, report, manifest);
+    for advice in &report.advice {
+        let command = fathom_collect_form::command_line(&advice.form).ok();
+        rows.push(row!["next", advice.form.analysis.name(), command, &advice.reason]);
+    }
+    for hotspot in &summary.hotspots {
+        rows.push(row!["hotspot", &hotspot.label.name, hotspot.own, &hotspot.label.module]);
+    }
+    if let Some(concurrency) = &summary.concurrency {
+        rows.extend(concurrency_rows(concurrency));
+    }
+    for finding in summary.findings_after(&report.findings) {
+        rows.push(row!["finding", &finding.code, &finding.text, finding.saving_ns]);
+    }
+    for item in &summary.trust {
+        rows.push(row!["trust", &item.label, &item.value, item.fix.clone()]);
+    }
+    for diagnostic in &summary.diagnostics {
+        rows.push(row!["diagnostic", &diagnostic.code, &diagnostic.message, &diagnostic.fix]);
+    }
+    for (label, value) in &summary.facts {
+        rows.push(row!["info", label, value, Value::Null]);
+    }
     Table::new(&["section", "name", "value", "detail"], rows)
+}
+
+/// The totals of the samples, then the analysis's own metrics, each of which replaces any other of its name.
+fn metric_rows(summary: &Summary, report: &AnalysisReport, manifest: &Manifest) -> Vec<Vec<Value>> {
+    let mut rows = Vec::new();
+    if manifest.analysis.has_samples() {
+        let totals = [
+            ("elapsed_ns", manifest.elapsed_ns().map(|_| summary.elapsed_ns)),
+            ("paused_ns", Some(summary.paused_ns)),
+            (&summary.event, Some(summary.total)),
+            ("unsampled_kernel_ns", Some(summary.unsampled_ns)),
+            ("threads", Some(summary.threads.into())),
+            ("samples", Some(summary.samples as i64)),
+            ("lost_samples", Some(manifest.tally.lost_samples as i64)),
+        ];
+        for (name, value) in totals {
+            rows.push(row!["metric", name, value, Value::Null]);
+        }
+    }
+    for metric in &report.metrics {
+        rows.retain(|row| row[NAME_COLUMN] != metric.name.as_str().into());
+        rows.push(row!["metric", &metric.name, metric.value.clone().ok(), metric.value.clone().err()]);
+    }
+    rows
+}
+
+fn concurrency_rows(concurrency: &Concurrency) -> Vec<Vec<Value>> {
+    let mut rows = vec![row!["metric", "usable_cpus", concurrency.usable_cpus, Value::Null]];
+    for metric in concurrency.metrics() {
+        rows.push(row!["metric", metric.key, metric.value, metric.label]);
+    }
+    for (busy_cpus, &elapsed_ns) in (0u32..).zip(&concurrency.histogram) {
+        let band = Band::of(busy_cpus, concurrency.usable_cpus);
+        rows.push(row!["histogram", busy_cpus.to_string(), elapsed_ns, band.name()]);
+    }
+    for function in concurrency.critical_path.iter().flatten() {
+        rows.push(row!["critical_path", &function.label.name, function.total, &function.label.module]);
+    }
+    rows
 }

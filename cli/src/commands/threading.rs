@@ -1,72 +1,101 @@
 //! The reports of a threading run, as text and as tables.
 
 use anyhow::Result;
-use fathom_backend::analysis::threading;
-use fathom_backend::profile::Selection;
+use fathom_backend::analyses::threading;
+use fathom_backend::model::Selection;
 use fathom_schemas::row;
 use fathom_schemas::table::Table;
 use fathom_schemas::text::{file_name, printable, shorten};
 use fathom_schemas::units::{count, counted, duration, percent, seconds, share};
 use fathom_schemas::waits::{Band, Concurrency, Holder, Lock, Waiter};
 
-use crate::output::{Printing, columns, tell};
+use crate::output::{OutputFlags, columns, print_rows_left_out};
 
 const NAME_CHARS: usize = 50;
 const BAR_CHARS: f64 = 30.0;
 /// The histogram has a line for each number of CPUs up to this many, and else one for each band.
 const MAX_BARS: usize = 17;
-/// Text opens this many of the worst locks to their waiters.
-const OPENED_LOCKS: usize = 3;
-const CALLERS: usize = 4;
+/// The text form lists the top waiters of this many of the worst locks.
+const LOCKS_WITH_WAITERS: usize = 3;
+const WAITERS_PER_LOCK: usize = 3;
+const CALLERS_PER_WAITER: usize = 4;
 
-fn histogram(figures: &Concurrency) -> String {
-    let bars: Vec<_> =
-        (0..).zip(&figures.histogram).map(|(busy, &ns)| (busy, Band::of(busy, figures.usable_cpus), ns)).collect();
-    let all_ns = figures.histogram.iter().sum();
-    let line = |bars: &[(u32, Band, i64)]| {
-        let ((first, band, _), (last, ..), ns) = (bars[0], bars[bars.len() - 1], bars.iter().map(|bar| bar.2).sum());
-        let busy = if first == last { first.to_string() } else { format!("{first}-{last}") };
-        vec![busy, band.label().to_owned(), seconds(ns), "#".repeat((share(ns, all_ns) * BAR_CHARS).round() as usize)]
-    };
-    columns(
-        &[">Busy CPUs", "Band", ">Elapsed", ""],
-        bars.chunk_by(|a, b| bars.len() > MAX_BARS && a.1 == b.1).map(line),
-    )
+/// A line of the histogram: the time for which between `min_busy` and `max_busy` CPUs were busy.
+struct Bar {
+    min_busy: u32,
+    max_busy: u32,
+    band: Band,
+    elapsed_ns: i64,
+}
+
+fn bars(concurrency: &Concurrency) -> Vec<Bar> {
+    let merges_bands = concurrency.histogram.len() > MAX_BARS;
+    let mut bars: Vec<Bar> = Vec::new();
+    for (busy, &elapsed_ns) in (0..).zip(&concurrency.histogram) {
+        let band = Band::of(busy, concurrency.usable_cpus);
+        match bars.last_mut() {
+            Some(last) if merges_bands && last.band == band => {
+                last.max_busy = busy;
+                last.elapsed_ns += elapsed_ns;
+            }
+            _ => bars.push(Bar { min_busy: busy, max_busy: busy, band, elapsed_ns }),
+        }
+    }
+    bars
+}
+
+fn histogram(concurrency: &Concurrency) -> String {
+    let all_ns = concurrency.histogram.iter().sum();
+    let rows = bars(concurrency).into_iter().map(|Bar { min_busy, max_busy, band, elapsed_ns }| {
+        let busy = if min_busy == max_busy { min_busy.to_string() } else { format!("{min_busy}-{max_busy}") };
+        let length = (share(elapsed_ns, all_ns) * BAR_CHARS).round() as usize;
+        vec![busy, band.label().to_owned(), seconds(elapsed_ns), "#".repeat(length)]
+    });
+    columns(&[">Busy CPUs", "Band", ">Elapsed", ""], rows)
 }
 
 /// The lines that follow the elapsed time in a summary.
-pub fn metrics(figures: &Concurrency) -> Vec<String> {
-    let (busy, cpus) = (figures.effective_cpus(), figures.usable_cpus);
-    let utilization = format!("    Effective CPU Utilization: {} ({busy:.2} out of {cpus} CPUs)", percent(busy / cpus));
-    let line = |(depth, name, key, value): (usize, &str, &str, i64)| {
-        format!(
-            "{}{name}: {}",
-            "    ".repeat(depth + 1),
-            if key.ends_with("_ns") { seconds(value) } else { count(value) }
-        )
-    };
-    std::iter::once(utilization).chain(figures.metrics().into_iter().map(line)).collect()
+pub fn metric_lines(concurrency: &Concurrency) -> Vec<String> {
+    let busy = concurrency.effective_cpus();
+    let cpus = concurrency.usable_cpus;
+    let mut lines =
+        vec![format!("    Effective CPU Utilization: {} ({busy:.2} out of {cpus} CPUs)", percent(busy / cpus))];
+    for metric in concurrency.metrics() {
+        lines.push(format!("{}{}: {}", "    ".repeat(metric.depth + 1), metric.label, metric.value_text()));
+    }
+    lines
 }
 
 /// The sections that a summary has for a threading run.
-pub fn sections(figures: &Concurrency, locks: &[Lock]) -> String {
-    let path = figures.critical_path.iter().filter(|path| !path.is_empty()).map(|path| {
-        let rows = path.iter().map(|found| {
-            vec![shorten(&found.label.name, NAME_CHARS), seconds(found.own), seconds(found.total - found.own)]
+pub fn sections(concurrency: &Concurrency, locks: &[Lock]) -> String {
+    let mut text = format!("\nEffective CPU Utilization Histogram\n{}", histogram(concurrency));
+    if !locks.is_empty() {
+        text += &format!("\nTop Waiting Objects\n{}", lock_columns(locks));
+    }
+    if let Some(path) = &concurrency.critical_path
+        && !path.is_empty()
+    {
+        let rows = path.iter().map(|function| {
+            let waiting_ns = function.total - function.own;
+            vec![shorten(&function.label.name, NAME_CHARS), seconds(function.own), seconds(waiting_ns)]
         });
-        format!("\nCritical Path\n{}", columns(&["Function", ">Running", ">Waiting"], rows))
-    });
-    let locks =
-        if locks.is_empty() { String::new() } else { format!("\nTop Waiting Objects\n{}", lock_columns(locks)) };
-    format!("\nEffective CPU Utilization Histogram\n{}{locks}{}", histogram(figures), path.collect::<String>())
+        text += &format!("\nCritical Path\n{}", columns(&["Function", ">Running", ">Waiting"], rows));
+    }
+    text
 }
 
 fn lock_columns(locks: &[Lock]) -> String {
     let cells = |Lock { object, cost, function, holder }: &Lock| {
-        let names = [shorten(&object.title(), NAME_CHARS), object.kind.name().to_owned()];
-        let figures = [seconds(cost.idle_ns), seconds(cost.wait_ns), count(cost.count), count(cost.threads.into())];
-        let functions = [shorten(function, NAME_CHARS), holder.text(NAME_CHARS).unwrap_or_default()];
-        names.into_iter().chain(figures).chain(functions).collect()
+        vec![
+            shorten(&object.title(), NAME_CHARS),
+            object.kind.name().to_owned(),
+            seconds(cost.idle_ns),
+            seconds(cost.wait_ns),
+            count(cost.count),
+            count(cost.threads.into()),
+            shorten(function, NAME_CHARS),
+            holder.text(NAME_CHARS).unwrap_or_default(),
+        ]
     };
     columns(
         &["Sync Object", "Kind", ">Idle Core Time", ">Wait Time", ">Wait Count", ">Threads", "Function", "Holder"],
@@ -74,32 +103,36 @@ fn lock_columns(locks: &[Lock]) -> String {
     )
 }
 
+/// Ends with where the waits were, as `function at file:line < caller < its caller`.
 fn waiter_line(Waiter { function, line, cost, stack, .. }: &Waiter) -> String {
-    let place = function
-        .file
-        .as_deref()
-        .zip(*line)
-        .map(|(file, line)| format!(" at {}:{line}", file_name(file)))
-        .unwrap_or_default();
-    let callers = stack.frames.iter().skip_while(|frame| frame.name != function.name).skip(1).take(CALLERS);
-    let callers: String = callers.map(|frame| format!(" < {}", shorten(&frame.name, NAME_CHARS))).collect();
-    let text = format!("{}{place}{callers}", shorten(&function.name, NAME_CHARS));
+    let mut location = shorten(&function.name, NAME_CHARS);
+    if let (Some(file), Some(line)) = (&function.file, line) {
+        location += &format!(" at {}:{line}", file_name(file));
+    }
+    let callers = stack.frames.iter().skip_while(|frame| frame.name != function.name).skip(1);
+    for caller in callers.take(CALLERS_PER_WAITER) {
+        location += &format!(" < {}", shorten(&caller.name, NAME_CHARS));
+    }
+    let longest_in_whole_microseconds = duration(cost.longest_ns / 1000 * 1000);
     format!(
-        "    {} in {}, the longest {}: {}\n",
+        "    {} in {}, the longest {longest_in_whole_microseconds}: {}\n",
         seconds(cost.wait_ns),
         counted(cost.count, "wait"),
-        duration(cost.longest_ns / 1000 * 1000),
-        printable(&text)
+        printable(&location)
     )
 }
 
-fn say_left_out(count: u32, printed: usize) {
-    if count as usize > printed {
-        tell(&format!("{} more rows; --limit 0 prints all.\n", count as usize - printed));
+fn locks_text(selection: &Selection, locks: &[Lock]) -> String {
+    let mut text = lock_columns(locks);
+    for lock in locks.iter().take(LOCKS_WITH_WAITERS) {
+        text += &format!("\nWaiters on {}\n", printable(&lock.object.title()));
+        let waiters = threading::waiters(selection, &lock.object).unwrap_or_default().rows;
+        text.extend(waiters.iter().take(WAITERS_PER_LOCK).map(waiter_line));
     }
+    text
 }
 
-pub fn print_locks(selection: &Selection, printing: Printing, limit: usize) -> Result<()> {
+pub fn print_locks(selection: &Selection, output: OutputFlags, limit: usize) -> Result<()> {
     let top = threading::locks(selection, limit)?;
     let names = [
         "object",
@@ -117,7 +150,7 @@ pub fn print_locks(selection: &Selection, printing: Printing, limit: usize) -> R
         "holder_line",
         "is_holder_hidden",
     ];
-    let exact = top.rows.iter().map(|Lock { object, cost, function, holder }| {
+    let exact_rows = top.rows.iter().map(|Lock { object, cost, function, holder }| {
         let (held_in, file, line) = match holder {
             Holder::Found { function, file, line } => (Some(function), file.clone(), *line),
             Holder::None | Holder::Hidden => (None, None, None),
@@ -140,22 +173,12 @@ pub fn print_locks(selection: &Selection, printing: Printing, limit: usize) -> R
             *holder == Holder::Hidden
         ]
     });
-    printing.print(&Table::new(&names, exact), || {
-        let opened = top.rows.iter().take(OPENED_LOCKS).map(|lock| {
-            let waiters = threading::waiters(selection, &lock.object).unwrap_or_default().rows;
-            format!(
-                "\nWaiters on {}\n{}",
-                printable(&lock.object.title()),
-                waiters.iter().take(OPENED_LOCKS).map(waiter_line).collect::<String>()
-            )
-        });
-        lock_columns(&top.rows) + &opened.collect::<String>()
-    })?;
-    say_left_out(top.count, top.rows.len());
+    output.print(&Table::new(&names, exact_rows), || locks_text(selection, &top.rows))?;
+    print_rows_left_out((top.count as usize).saturating_sub(top.rows.len()));
     Ok(())
 }
 
-pub fn print_threads(selection: &Selection, printing: Printing, limit: usize) -> Result<()> {
+pub fn print_threads(selection: &Selection, output: OutputFlags, limit: usize) -> Result<()> {
     let top = threading::threads(selection, limit)?;
     let names = [
         "thread",
@@ -171,7 +194,7 @@ pub fn print_threads(selection: &Selection, printing: Printing, limit: usize) ->
         "preempted_count",
         "critical_path_ns",
     ];
-    let exact = top.rows.iter().map(|thread| {
+    let exact_rows = top.rows.iter().map(|thread| {
         let times = &thread.times;
         row![
             &thread.name,
@@ -188,7 +211,7 @@ pub fn print_threads(selection: &Selection, printing: Printing, limit: usize) ->
             thread.critical_ns
         ]
     });
-    printing.print(&Table::new(&names, exact), || {
+    output.print(&Table::new(&names, exact_rows), || {
         let headings = [
             "Thread",
             ">Wall Time",
@@ -202,19 +225,20 @@ pub fn print_threads(selection: &Selection, printing: Printing, limit: usize) ->
         ];
         let rows = top.rows.iter().map(|thread| {
             let times = &thread.times;
-            let parts = [
-                times.wall_ns(),
-                times.effective_ns,
-                times.spin_ns,
-                times.overhead_ns,
-                times.sync_ns,
-                times.preempted_ns,
-            ];
-            let rest = [count(times.sync_count), thread.critical_ns.map_or("not measured".to_owned(), seconds)];
-            std::iter::once(format!("{} ({})", thread.name, thread.tid)).chain(parts.map(seconds)).chain(rest).collect()
+            vec![
+                format!("{} ({})", thread.name, thread.tid),
+                seconds(times.wall_ns()),
+                seconds(times.effective_ns),
+                seconds(times.spin_ns),
+                seconds(times.overhead_ns),
+                seconds(times.sync_ns),
+                seconds(times.preempted_ns),
+                count(times.sync_count),
+                thread.critical_ns.map_or("not measured".to_owned(), seconds),
+            ]
         });
         columns(&headings, rows)
     })?;
-    say_left_out(top.count, top.rows.len());
+    print_rows_left_out((top.count as usize).saturating_sub(top.rows.len()));
     Ok(())
 }

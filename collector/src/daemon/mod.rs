@@ -11,7 +11,8 @@ use std::path::PathBuf;
 
 use fathom_store::Results;
 
-pub use client::{Recorder, Session, Steerer, status, stop};
+pub(crate) use client::{ControlSender, LiveRun, RecorderConnection};
+pub use client::{RecorderChoice, status, stop};
 pub use server::{serve, serve_one};
 
 pub use crate::record::control;
@@ -19,26 +20,28 @@ pub use crate::record::control;
 const SOCKET_FILE: &str = "socket";
 
 /// The folder of the daemon's socket, lock and log.
-fn home(results: &Results) -> PathBuf {
+fn daemon_folder(results: &Results) -> PathBuf {
     results.path().join(format!(".daemon-{}", rustix::process::geteuid().as_raw()))
 }
 
-/// Makes that folder, and refuses one that another user could have prepared.
-fn make_home(results: &Results) -> io::Result<PathBuf> {
-    let home = home(results);
-    DirBuilder::new().recursive(true).mode(0o700).create(&home)?;
-    let metadata = home.symlink_metadata()?;
-    if !metadata.is_dir() || metadata.uid() != rustix::process::geteuid().as_raw() || metadata.mode() & 0o077 != 0 {
-        return Err(io::Error::new(io::ErrorKind::PermissionDenied, format!("{} is not private", home.display())));
+/// Makes the daemon's folder, and refuses one that another user could have prepared.
+fn make_daemon_folder(results: &Results) -> io::Result<PathBuf> {
+    let folder = daemon_folder(results);
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    let metadata = folder.symlink_metadata()?;
+    let is_ours = metadata.uid() == rustix::process::geteuid().as_raw();
+    let is_open_to_others = metadata.mode() & 0o077 != 0;
+    if !metadata.is_dir() || !is_ours || is_open_to_others {
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, format!("{} is not private", folder.display())));
     }
-    Ok(home)
+    Ok(folder)
 }
 
 pub fn log_path(results: &Results) -> PathBuf {
-    home(results).join("log")
+    daemon_folder(results).join("log")
 }
 
-/// Identifies the running binary.
-fn build() -> String {
+/// Identifies the running binary. It changes when an upgrade replaces the file.
+fn build_stamp() -> String {
     std::fs::metadata("/proc/self/exe").map(|found| crate::binary::Stamp::of(&found).text()).unwrap_or_default()
 }

@@ -1,8 +1,9 @@
-//! The daemon's side: a thread for each client, and an exit when nobody has needed it for a while.
+//! The daemon's side of its protocol. It serves each client on a thread, and exits when it has been idle for a while.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::Receiver;
@@ -14,38 +15,42 @@ use fathom_schemas::daemon::{Control, Hello, Recording, Request, Update};
 use fathom_store::Results;
 
 use super::socket::{Connection, Listener};
-use super::{SOCKET_FILE, build, make_home};
+use super::{SOCKET_FILE, build_stamp, make_daemon_folder};
 use crate::cache::{Cache, lock};
 use crate::record::{Order, Steering, record};
 use crate::signals::{self, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SignalSet};
 use crate::{Error, Result, machine, sys};
 
-const IDLE_EXIT: Duration = Duration::from_secs(120);
-const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
-/// Makes the main thread look at once whether it may exit.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// Wakes the main thread, to check whether it may exit.
 const WAKE: i32 = SIGUSR1;
 
 struct Daemon {
     results: Results,
     cache: Arc<Cache>,
     hello: Hello,
-    /// Each client's thread, with its run if it has started one.
+    /// Blocked in every thread. The main thread waits for them.
+    signals: SignalSet,
+    /// Each client's thread, with the handle that controls its run if it has started one.
     clients: Mutex<HashMap<ThreadId, Option<Steering>>>,
     last_used: Mutex<Instant>,
+    /// Accept no more clients, and exit when the live runs have ended.
     is_retiring: AtomicBool,
+    /// Also stop the live runs.
     is_shutting_down: AtomicBool,
-    /// Clients that hear of the exit by the end of their connection.
-    mourners: Mutex<Vec<Connection>>,
+    /// The connections of clients that asked for a shutdown. They stay open, so that their closing signals the exit.
+    shutdown_waiters: Mutex<Vec<Connection>>,
 }
 
 impl Daemon {
-    /// Also prepares the process, so call it before any thread starts.
-    fn new(results: &Results) -> (Arc<Daemon>, SignalSet) {
+    /// Also sets the process's signal mask and limits, so call it before any thread starts.
+    fn new(results: &Results) -> Arc<Daemon> {
         let hello = Hello {
             pid: std::process::id(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            build: build(),
-            footing: machine::footing(),
+            build: build_stamp(),
+            privileges: machine::footing(),
             recordings: 0,
             cache_bytes: 0,
         };
@@ -58,34 +63,40 @@ impl Daemon {
             results: results.clone(),
             cache: Arc::default(),
             hello,
+            signals,
             clients: Mutex::default(),
             last_used: Mutex::new(Instant::now()),
             is_retiring: AtomicBool::new(false),
             is_shutting_down: AtomicBool::new(false),
-            mourners: Mutex::default(),
+            shutdown_waiters: Mutex::default(),
         };
-        (Arc::new(daemon), signals)
+        Arc::new(daemon)
     }
 
-    fn welcome(self: &Arc<Self>, connection: Connection) {
-        let (daemon, mut clients) = (self.clone(), lock(&self.clients));
+    fn spawn_client_thread(self: &Arc<Self>, connection: Connection) {
+        let daemon = self.clone();
+        // Locked before the thread starts, so that its entry is made before it can change or remove it.
+        let mut clients = lock(&self.clients);
         let spawned = thread::Builder::new().name("fathom-client".into()).spawn(move || {
-            daemon.attend(connection);
+            daemon.serve_client(connection);
             lock(&daemon.clients).remove(&thread::current().id());
             signals::send(std::process::id(), WAKE);
         });
-        clients.extend(spawned.ok().map(|thread| (thread.thread().id(), None)));
+        if let Ok(handle) = spawned {
+            clients.insert(handle.thread().id(), None);
+        }
     }
 
-    fn attend(&self, mut connection: Connection) -> Option<()> {
+    /// None if the client went away, or sent no request.
+    fn serve_client(&self, mut connection: Connection) -> Option<()> {
         let recordings = lock(&self.clients).values().flatten().count() as u32;
         connection.send(&Hello { recordings, cache_bytes: self.cache.bytes(), ..self.hello.clone() }).ok()?;
-        match connection.receive_within(REQUEST_PATIENCE)? {
+        match connection.receive_within(REQUEST_TIMEOUT)? {
             Request::Record(request) => self.record(&request, connection)?,
             Request::Retire => self.is_retiring.store(true, SeqCst),
             Request::Shutdown => {
                 self.shut_down();
-                lock(&self.mourners).push(connection);
+                lock(&self.shutdown_waiters).push(connection);
             }
         }
         *lock(&self.last_used) = Instant::now();
@@ -98,19 +109,21 @@ impl Daemon {
         if self.is_shutting_down.load(SeqCst) {
             steering.send(Control::Stop, None);
         }
-        record_for_client(request, &self.results, &self.cache, (steering, orders), connection)
+        record_for_client(request, &self.results, &self.cache, steering, orders, connection)
     }
 
     fn shut_down(&self) {
         self.is_shutting_down.store(true, SeqCst);
         self.is_retiring.store(true, SeqCst);
-        lock(&self.clients).values().flatten().for_each(|run| run.send(Control::Stop, None));
+        for run in lock(&self.clients).values().flatten() {
+            run.send(Control::Stop, None);
+        }
     }
 
-    /// Takes signals for as long as `goes_on` says.
-    fn wait_while(&self, signals: SignalSet, goes_on: impl Fn() -> bool) {
-        while goes_on() {
-            if signals.wait(Duration::from_secs(1)).is_some_and(|signal| signal != WAKE) {
+    /// Handles signals for as long as `condition` holds. Any but `WAKE` starts a shutdown.
+    fn handle_signals_while(&self, condition: impl Fn() -> bool) {
+        while condition() {
+            if self.signals.wait(Duration::from_secs(1)).is_some_and(|signal| signal != WAKE) {
                 self.shut_down();
             }
         }
@@ -119,27 +132,33 @@ impl Daemon {
     fn has_clients(&self) -> bool {
         !lock(&self.clients).is_empty()
     }
+
+    fn is_idle(&self) -> bool {
+        !self.has_clients() && lock(&self.last_used).elapsed() >= IDLE_TIMEOUT
+    }
 }
 
+/// Records one run, with the client's commands passed to it and its updates passed back. None if it could not start.
 fn record_for_client(
     request: &Recording,
     results: &Results,
     cache: &Arc<Cache>,
-    (steering, orders): (Steering, Receiver<Order>),
+    steering: Steering,
+    orders: Receiver<Order>,
     mut connection: Connection,
 ) -> Option<()> {
     let replies = connection.sender().ok()?;
     let from_client = steering.clone();
-    let listen = move || {
+    let forward_controls = move || {
         while let Some(control) = connection.receive() {
             from_client.send(control, None);
         }
-        // A client that was killed leaves a saved run, not one that records for ever.
+        // The client has gone, perhaps killed. Save its run, which would otherwise record for ever.
         from_client.send(Control::Stop, None);
     };
-    thread::Builder::new().name("fathom-orders".into()).spawn(listen).ok()?;
+    thread::Builder::new().name("fathom-orders".into()).spawn(forward_controls).ok()?;
     record(request, results, cache, (steering, orders), &|update| match update {
-        Update::Progress { .. } => replies.offer(&update),
+        Update::Progress { .. } => replies.send_if_ready(&update),
         _ => _ = replies.send(&update),
     });
     replies.close();
@@ -148,38 +167,43 @@ fn record_for_client(
 
 /// Records one run on a thread of this process.
 pub(super) fn record_in_process(results: Results, request: Recording, client: Connection) -> std::io::Result<()> {
-    let recording = move || record_for_client(&request, &results, &Arc::default(), Steering::new(), client);
+    let (steering, orders) = Steering::new();
+    let recording = move || record_for_client(&request, &results, &Arc::default(), steering, orders, client);
     thread::Builder::new().name("fathom-client".into()).spawn(recording).map(drop)
 }
 
 /// Runs the daemon of `results` until it is idle. It returns at once if there already is one.
 pub fn serve(results: &Results) -> Result<()> {
     let failed = Error::system("start the daemon");
-    let home = make_home(results).map_err(&failed)?;
-    let only_daemon = File::create(home.join("lock")).map_err(&failed)?;
-    if only_daemon.try_lock().is_err() {
+    let folder = make_daemon_folder(results).map_err(&failed)?;
+    let lock_file = File::create(folder.join("lock")).map_err(&failed)?;
+    if lock_file.try_lock().is_err() {
         return Ok(());
     }
-    let (daemon, signals) = Daemon::new(results);
-    let listener = Arc::new(Listener::bind(&home, SOCKET_FILE).map_err(&failed)?);
+    let daemon = Daemon::new(results);
+    let listener = Arc::new(Listener::bind(&folder, SOCKET_FILE).map_err(&failed)?);
     let accepting = thread::Builder::new().name("fathom-accept".into()).spawn({
-        let (daemon, listener) = (daemon.clone(), listener.clone());
-        move || std::iter::from_fn(|| listener.accept().ok()).for_each(|connection| daemon.welcome(connection))
+        let daemon = daemon.clone();
+        let listener = listener.clone();
+        move || {
+            while let Ok(connection) = listener.accept() {
+                daemon.spawn_client_thread(connection);
+            }
+        }
     });
     let accepting = accepting.map_err(&failed)?;
 
-    // The lock file goes with its folder, and another daemon may then be given the same paths.
-    let is_at_home = || only_daemon.metadata().is_ok_and(|lock| std::os::unix::fs::MetadataExt::nlink(&lock) > 0);
-    let is_wanted = || daemon.has_clients() || lock(&daemon.last_used).elapsed() < IDLE_EXIT;
-    daemon.wait_while(signals, || !daemon.is_retiring.load(SeqCst) && is_at_home() && is_wanted());
-    if is_at_home() {
-        let _ = fs::remove_file(home.join(SOCKET_FILE));
+    // If the results folder is deleted and made again, the same paths may belong to another daemon.
+    let owns_folder = || lock_file.metadata().is_ok_and(|metadata| metadata.nlink() > 0);
+    daemon.handle_signals_while(|| !daemon.is_retiring.load(SeqCst) && owns_folder() && !daemon.is_idle());
+    if owns_folder() {
+        let _ = fs::remove_file(folder.join(SOCKET_FILE));
     }
     listener.close();
     let _ = accepting.join();
-    drop(only_daemon);
-    daemon.wait_while(signals, || daemon.has_clients());
-    // Freeing the caches would only make those wait who are waiting for the exit.
+    drop(lock_file);
+    daemon.handle_signals_while(|| daemon.has_clients());
+    // Freeing the caches would only delay the exit, for which clients may be waiting.
     std::mem::forget(daemon);
     Ok(())
 }
@@ -187,9 +211,9 @@ pub fn serve(results: &Results) -> Result<()> {
 /// Records one run for the client on standard input, which is a socket, then exits.
 pub fn serve_one(results: &Results) -> Result<()> {
     let socket = std::io::stdin().as_fd().try_clone_to_owned().map_err(Error::system("take the client's socket"))?;
-    let (daemon, signals) = Daemon::new(results);
-    daemon.welcome(Connection::new(UnixStream::from(socket)));
-    daemon.wait_while(signals, || daemon.has_clients());
+    let daemon = Daemon::new(results);
+    daemon.spawn_client_thread(Connection::new(UnixStream::from(socket)));
+    daemon.handle_signals_while(|| daemon.has_clients());
     std::mem::forget(daemon);
     Ok(())
 }

@@ -7,6 +7,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -14,9 +15,9 @@ use serde::de::DeserializeOwned;
 const MAX_MESSAGE_BYTES: u64 = 16 << 20;
 
 /// A socket's path may have only 107 bytes, so it is reached through a descriptor of its folder.
-fn at_short_path<T>(folder: &Path, name: &str, act: impl FnOnce(&str) -> io::Result<T>) -> io::Result<T> {
+fn at_short_path<T>(folder: &Path, name: &str, use_path: impl FnOnce(&str) -> io::Result<T>) -> io::Result<T> {
     let folder = File::open(folder)?;
-    act(&format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()))
+    use_path(&format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()))
 }
 
 pub fn connect(folder: &Path, name: &str) -> io::Result<UnixStream> {
@@ -26,20 +27,20 @@ pub fn connect(folder: &Path, name: &str) -> io::Result<UnixStream> {
 pub struct Listener(UnixListener);
 
 impl Listener {
-    /// Replaces a stale socket. The caller holds the lock that makes the name its own.
+    /// Replaces a stale socket. The caller must hold a lock that keeps others from binding this name.
     pub fn bind(folder: &Path, name: &str) -> io::Result<Listener> {
         let _ = fs::remove_file(folder.join(name));
         at_short_path(folder, name, |path| UnixListener::bind(path)).map(Listener)
     }
 
-    /// Fails only after `close`.
+    /// Waits for a client of the same user, or root. Fails only after `close`.
     pub fn accept(&self) -> io::Result<Connection> {
         loop {
             match self.0.accept() {
                 Ok((stream, _)) if is_trusted(&stream) => return Ok(Connection::new(stream)),
                 Ok(_) => {}
                 Err(error) if error.kind() == io::ErrorKind::InvalidInput => return Err(error),
-                // Most likely there is no descriptor to spare just now.
+                // Most likely the process is out of file descriptors for a moment.
                 Err(_) => std::thread::sleep(Duration::from_millis(50)),
             }
         }
@@ -78,16 +79,17 @@ impl Connection {
         self.0.get_ref().write_all(&line)
     }
 
-    /// Sends only if the peer has been reading. A client that is suspended must not hold a recorder up.
-    pub fn offer(&self, message: &impl Serialize) {
-        use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    /// Drops the message if sending it could block. A suspended client must not hold up a recorder.
+    pub fn send_if_ready(&self, message: &impl Serialize) {
         // A Unix socket is writable only while most of its buffer is free, so room is left for what must be sent.
-        if poll(&mut [PollFd::new(self.0.get_ref(), PollFlags::OUT)], Some(&Timespec::default())) == Ok(1) {
+        let mut socket = [PollFd::new(self.0.get_ref(), PollFlags::OUT)];
+        let is_writable = poll(&mut socket, Some(&Timespec::default())) == Ok(1);
+        if is_writable {
             let _ = self.send(message);
         }
     }
 
-    /// None once the peer has gone, or says something else.
+    /// None once the peer has gone, or if its message is not a `T`.
     pub fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
         let mut line = Vec::new();
         self.0.by_ref().take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut line).ok()?;
@@ -97,7 +99,8 @@ impl Connection {
     pub fn receive_within<T: DeserializeOwned>(&mut self, limit: Duration) -> Option<T> {
         self.0.get_ref().set_read_timeout(Some(limit)).ok()?;
         let message = self.receive();
-        self.0.get_ref().set_read_timeout(None).ok().and(message)
+        self.0.get_ref().set_read_timeout(None).ok()?;
+        message
     }
 
     /// Ends the connection for every handle.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::mpsc::Receiver;
 
-use fathom_schemas::daemon::{Control, Recording, Update};
+use fathom_schemas::daemon::{Control, Failure, Recording, Update};
 use fathom_schemas::manifest::{Analysis, Diagnostic, Tally};
 use fathom_schemas::measured::Usage;
 use fathom_schemas::stored::{MAX_TRACED, MAX_WAITS, mark_kind};
@@ -174,10 +174,9 @@ impl<'a> Sampler<'a> {
                 if let Err(cause) = self.repeat(*pid) {
                     let message = format!("the next iteration could not be attached to: {cause}");
                     self.log.warn(&message);
-                    order
-                        .caller
-                        .iter()
-                        .for_each(|caller| _ = caller.send(&Update::Failed { message: message.clone() }));
+                    if let Some(caller) = &order.caller {
+                        let _ = caller.send(&Update::Failed(Failure::without_fix(message)));
+                    }
                     return None;
                 }
             }

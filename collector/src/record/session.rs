@@ -61,7 +61,7 @@ pub fn record(
         updates(Update::Finalizing);
         on_own_thread("fathom-finalize", || publish(sampled, request, cache))
     });
-    let last = outcome.map_or_else(|error| Update::Failed { message: error.to_string() }, |()| Update::Published);
+    let last = outcome.map_or_else(|error| Update::Failed(error.to_failure()), |()| Update::Published);
     callers.iter_mut().for_each(|caller| _ = caller.send(&last));
     updates(last);
     sys::release_free_memory();
@@ -229,7 +229,7 @@ fn publish(sampled: Sampled, request: &Recording, cache: &Arc<Cache>) -> Result<
         Ok(()) => Ok(()),
         Err(cause) => {
             log.warn(format_args!("finalization failed: {cause}"));
-            Err(Error::Recorder(format!("{cause}. What was recorded is kept, and opens as it is")))
+            Err(Error::Failed(cause.to_failure().with_advice("What was recorded is kept, and opens as it is")))
         }
     }
 }

@@ -83,7 +83,7 @@ pub fn control(run: &Run, control: &Control) -> Result<()> {
     let mut connection = Connection::open(run.path(), CONTROL_FILE).map_err(|_| not_live())?;
     connection.send(control).map_err(|_| not_live())?;
     match connection.receive() {
-        Some(Update::Failed { message }) => Err(Error::Recorder(message)),
+        Some(Update::Failed(failure)) => Err(Error::Failed(failure)),
         Some(_) => Ok(()),
         None => Err(not_live()),
     }

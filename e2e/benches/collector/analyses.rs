@@ -2,32 +2,33 @@
 
 use fathom_e2e::{Bench, has_perf_events, has_tool};
 
-use crate::race::{Contender, slowdowns};
-
-fn fathom(bench: &Bench, name: &'static str, words: &str) -> Contender {
-    Contender { name, prefix: format!("{} collect {words} --quiet --", bench.binary().display()) }
-}
+use crate::slowdown::{Profiler, compare, compare_on_script};
 
 pub fn snapshot(title: &str, script: &str, rounds: usize) {
     let bench = Bench::new();
-    let perf = has_tool("perf").then(|| Contender { name: "perf stat", prefix: "perf stat --".to_owned() });
-    let field = Vec::from_iter(std::iter::once(fathom(&bench, "fathom", "snapshot")).chain(perf));
-    slowdowns(&format!("Snapshot: {title}"), &bench, script, &field, rounds);
+    let mut profilers = vec![Profiler::fathom(&bench, "fathom", "snapshot")];
+    if has_tool("perf") {
+        profilers.push(Profiler { name: "perf stat", prefix: "perf stat --".to_owned() });
+    }
+    compare_on_script(&format!("Snapshot: {title}"), &bench, script, &profilers, rounds);
 }
 
-/// heaptrack does not follow a shell's child, so it is given the program itself.
 pub fn heap(rounds: usize) {
     let bench = Bench::new();
-    let script = format!("{} 2000000", bench.build("allocating.cpp", &[]));
-    let field = [
-        has_perf_events().then(|| fathom(&bench, "fathom perf", "memory-consumption --engine perf")),
-        Some(fathom(&bench, "fathom ptrace", "memory-consumption --engine ptrace")),
-        has_tool("heaptrack").then(|| Contender { name: "heaptrack", prefix: "heaptrack -o heap".to_owned() }),
-    ];
-    let lap = |prefix: &str| {
-        let printed = bench.command("sh").args(["-c", &format!("exec {prefix} {script}")]).output().unwrap().stdout;
-        let printed = String::from_utf8_lossy(&printed).into_owned();
-        printed.lines().find_map(|line| line.strip_prefix("seconds ")?.parse().ok()).unwrap()
+    let target = format!("{} 2000000", bench.build("allocating.cpp", &[]));
+    let mut profilers = Vec::new();
+    if has_perf_events() {
+        profilers.push(Profiler::fathom(&bench, "fathom perf", "memory-consumption --engine perf"));
+    }
+    profilers.push(Profiler::fathom(&bench, "fathom ptrace", "memory-consumption --engine ptrace"));
+    if has_tool("heaptrack") {
+        profilers.push(Profiler { name: "heaptrack", prefix: "heaptrack -o heap".to_owned() });
+    }
+    // heaptrack does not follow a shell's child, so the program is run directly, and times itself.
+    let measure = |prefix: &str| {
+        let output = bench.command("sh").args(["-c", &format!("exec {prefix} {target}")]).output().unwrap();
+        let stdout = String::from_utf8_lossy(&output.stdout);
+        stdout.lines().find_map(|line| line.strip_prefix("seconds ")?.parse().ok()).unwrap()
     };
-    crate::race::compare("Two million allocations", lap, &Vec::from_iter(field.into_iter().flatten()), rounds);
+    compare("Two million allocations", measure, &profilers, rounds);
 }

@@ -5,20 +5,24 @@ use std::time::Instant;
 use fathom_e2e::{Bench, has_perf_events, has_tool};
 
 const BYTES: u64 = 500_000_000;
-const PATIENCE_SECONDS: u32 = 60;
+const TIMEOUT_SECONDS: u32 = 60;
+/// The status of `timeout`.
 const TIMED_OUT: i32 = 124;
 const RECORD: &str = "perf record -q -N -o perf.data -e cpu-clock -F 2000 --call-graph dwarf";
 
-/// Seconds, and the peak of resident memory in MB.
-fn measure(bench: &Bench, command: &str) -> (f64, u64) {
-    let (started, line) =
-        (Instant::now(), format!("exec time -q -f %M -o peak timeout {PATIENCE_SECONDS} {command} > /dev/null"));
+struct Cost {
+    seconds: f64,
+    peak_megabytes: u64,
+}
+
+fn measure(bench: &Bench, command: &str) -> Cost {
+    let line = format!("exec time -q -f %M -o peak timeout {TIMEOUT_SECONDS} {command} > /dev/null");
+    let started = Instant::now();
     let output = bench.command("sh").args(["-c", &line]).output().unwrap();
+    let seconds = started.elapsed().as_secs_f64();
     assert!(matches!(output.status.code(), Some(0 | TIMED_OUT)), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-    (
-        started.elapsed().as_secs_f64(),
-        std::fs::read_to_string(bench.path("peak")).unwrap().trim().parse::<u64>().unwrap() / 1000,
-    )
+    let peak_kilobytes: u64 = std::fs::read_to_string(bench.path("peak")).unwrap().trim().parse().unwrap();
+    Cost { seconds, peak_megabytes: peak_kilobytes / 1000 }
 }
 
 pub fn run(script: &str) {
@@ -31,15 +35,16 @@ pub fn run(script: &str) {
     );
     assert!(bench.command("sh").args(["-c", &format!("{RECORD} -- sh -c '{until_full}'")]).status().unwrap().success());
     let imported = measure(&bench, &format!("{} import perf.data", bench.binary().display()));
-    let (samples, size) =
-        (bench.number("select count(*) from samples"), bench.path("perf.data").metadata().unwrap().len());
+    let samples = bench.number("select count(*) from samples");
+    let size = bench.path("perf.data").metadata().unwrap().len();
     println!("A perf.data of {} MB, with {samples} samples of C++ compiles", size / 1_000_000);
-    let print = |name: &str, (seconds, peak): (f64, u64)| {
-        let ending = if seconds >= PATIENCE_SECONDS.into() { ", stopped" } else { "" };
-        println!("  {name:24} {seconds:7.2} s, {:5.1} times as long, peak {peak} MB{ending}", seconds / imported.0)
+    let print = |name: &str, &Cost { seconds, peak_megabytes }: &Cost| {
+        let ending = if seconds >= TIMEOUT_SECONDS.into() { ", stopped" } else { "" };
+        let ratio = seconds / imported.seconds;
+        println!("  {name:24} {seconds:7.2} s, {ratio:5.1} times as long, peak {peak_megabytes} MB{ending}");
     };
-    print("fathom import", imported);
+    print("fathom import", &imported);
     for report in ["perf report --no-inline", "perf report"] {
-        print(report, measure(&bench, &format!("{report} --stdio")));
+        print(report, &measure(&bench, &format!("{report} --stdio")));
     }
 }

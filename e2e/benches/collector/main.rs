@@ -4,17 +4,19 @@
 
 mod agreement;
 mod analyses;
+mod hotspots;
 mod import;
 mod python;
-mod race;
 mod size;
+mod slowdown;
 mod threading;
 
 use std::process::ExitCode;
 
 use fathom_e2e::{Bench, workload};
 
-const USAGE: &str = "usage: cargo bench --bench collector -- [--rounds N] [busy] [compile] [size] [threading] [python] [snapshot] [heap] [import] [agreement]";
+const USAGE: &str = "usage: cargo bench --bench collector -- [--rounds N] \
+    [busy] [compile] [size] [threading] [python] [snapshot] [heap] [import] [agreement]";
 const PARTS: [&str; 9] = ["busy", "compile", "size", "threading", "python", "snapshot", "heap", "import", "agreement"];
 
 /// A shell command that keeps every core busy for a second or two.
@@ -27,12 +29,15 @@ fn cpp_compile() -> String {
 }
 
 fn main() -> ExitCode {
-    let (mut rounds, mut parts) = (9, Vec::new());
+    let mut rounds = 9;
+    let mut parts = Vec::new();
     let mut arguments = std::env::args().skip(1).filter(|word| word != "--bench");
     while let Some(word) = arguments.next() {
         if PARTS.contains(&word.as_str()) {
             parts.push(word);
-        } else if let ("--rounds", Some(count @ 1..)) = (word.as_str(), arguments.next().and_then(|n| n.parse().ok())) {
+        } else if word == "--rounds"
+            && let Some(count @ 1..) = arguments.next().and_then(|text| text.parse().ok())
+        {
             rounds = count;
         } else {
             eprintln!("{USAGE}");
@@ -42,16 +47,17 @@ fn main() -> ExitCode {
     let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
     let bench = Bench::new();
     if is_wanted("busy") {
-        race::run("Every core busy", &busy(&bench), rounds);
+        hotspots::run("Every core busy", &busy(&bench), rounds);
     }
     if is_wanted("compile") {
-        race::run("A C++ compile", &cpp_compile(), rounds);
+        hotspots::run("A C++ compile", &cpp_compile(), rounds);
     }
     if is_wanted("size") {
         size::run(&[("Every core busy", busy(&bench)), ("C++ compiles", cpp_compile())]);
     }
     if is_wanted("threading") {
-        [10_000.0, 200_000.0].into_iter().for_each(|rate| threading::run(rate, rounds));
+        threading::run(10_000.0, rounds);
+        threading::run(200_000.0, rounds);
     }
     if is_wanted("python") {
         python::run(3 * rounds);

@@ -2,17 +2,21 @@
 
 use fathom_e2e::{Bench, has_perf_events, has_tool, python};
 
-use crate::race::{Contender, slowdowns};
+use crate::slowdown::{Profiler, compare_on_script};
+
+const PY_SPY: &str = "py-spy record --native --subprocesses --rate 1000 --format raw --output spy --";
 
 pub fn run(rounds: usize) {
-    let (Some(python), bench) = (python("python3"), Bench::new()) else { return };
-    let fathom = |engine| format!("{} collect hotspots --quiet --engine {engine} --", bench.binary().display());
-    let spy = "py-spy record --native --subprocesses --rate 1000 --format raw --output spy --";
-    let field = [
-        has_perf_events().then(|| Contender { name: "fathom perf", prefix: fathom("perf") }),
-        Some(Contender { name: "fathom ptrace", prefix: fathom("ptrace") }),
-        has_tool("py-spy").then(|| Contender { name: "py-spy", prefix: spy.to_owned() }),
-    ];
+    let Some(python) = python("python3") else { return };
+    let bench = Bench::new();
+    let mut profilers = Vec::new();
+    if has_perf_events() {
+        profilers.push(Profiler::fathom(&bench, "fathom perf", "hotspots --engine perf"));
+    }
+    profilers.push(Profiler::fathom(&bench, "fathom ptrace", "hotspots --engine ptrace"));
+    if has_tool("py-spy") {
+        profilers.push(Profiler { name: "py-spy", prefix: PY_SPY.to_owned() });
+    }
     let script = format!("{python} {} batch", bench.script("scripted.py"));
-    slowdowns("A Python loop", &bench, &script, &Vec::from_iter(field.into_iter().flatten()), rounds);
+    compare_on_script("A Python loop", &bench, &script, &profilers, rounds);
 }

@@ -8,7 +8,10 @@ const SAMPLES: i64 = 1_000_000;
 
 pub fn run(workloads: &[(&str, String)]) {
     println!("A million samples at 0.1 ms");
-    for (title, script) in workloads.iter().filter(|_| has_perf_events()) {
+    if !has_perf_events() {
+        return;
+    }
+    for (title, script) in workloads {
         let bench = Bench::new().on("perf");
         let on_every_core =
             format!("echo ready; for core in $(seq $(nproc)); do while {script}; do :; done & done; wait");
@@ -19,7 +22,8 @@ pub fn run(workloads: &[(&str, String)]) {
         }
         bench.run(&["control", "last", "stop"]);
         drop(collecting);
-        let (run, samples) = (bench.last_run(), bench.number("select count(*) from samples"));
+        let run = bench.last_run();
+        let samples = bench.number("select count(*) from samples");
         let tally = run.manifest().unwrap().tally;
         println!(
             "  {title:16} {:.1} bytes a sample ({samples} samples, {} lost), peak {} MB",

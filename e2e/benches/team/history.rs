@@ -10,7 +10,7 @@ const RUNS: usize = 1000;
 const RECORDED: usize = 5;
 const HOUR_NS: i64 = 3_600_000_000_000;
 
-/// Copies of a few real runs, each with an identity and a start of its own.
+/// Fills the results with copies of a few real runs, each with its own UUID and start time.
 fn fill(bench: &Bench) {
     for _ in 0..RECORDED {
         let source = workload("heavy_unit.cpp").display().to_string();
@@ -31,11 +31,12 @@ fn fill(bench: &Bench) {
 }
 
 /// Returns whether the median is within the goal.
-fn report(name: &str, goal_ms: u128, mut lap: impl FnMut() -> Duration) -> bool {
-    let mut times = [(); 5].map(|()| lap().as_millis());
+fn report(name: &str, goal_ms: u128, mut measure: impl FnMut() -> Duration) -> bool {
+    let mut times = [(); 5].map(|()| measure().as_millis());
     times.sort_unstable();
-    println!("{name:<40}{:>6} ms, at worst {} ms; the goal is {goal_ms} ms", times[2], times[4]);
-    times[2] <= goal_ms
+    let [_, _, median, _, worst] = times;
+    println!("{name:<40}{median:>6} ms, at worst {worst} ms; the goal is {goal_ms} ms");
+    median <= goal_ms
 }
 
 fn timed<T>(work: impl FnOnce() -> T) -> Duration {
@@ -57,9 +58,9 @@ pub fn run(keep: Option<&str>) -> bool {
         timed(|| server.get(route))
     };
     assert_eq!(bench.json(&["history", "main"]).as_array().unwrap().len(), RUNS);
-    report("The list, on a new server", 300, || first_answer("runs"))
-        & report("A function's history, on a new server", 2000, || {
-            first_answer("history?label=branch%3Dmain&function=/main")
-        })
-        & report("fathom list", 300, || timed(|| bench.run(&["list"])))
+    let history_route = "history?label=branch%3Dmain&function=/main";
+    let mut passes = report("The list, on a new server", 300, || first_answer("runs"));
+    passes &= report("A function's history, on a new server", 2000, || first_answer(history_route));
+    passes &= report("fathom list", 300, || timed(|| bench.run(&["list"])));
+    passes
 }

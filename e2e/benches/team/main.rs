@@ -2,7 +2,8 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark reports a broken step")]
 
-mod flight;
+mod flight_recorder;
+mod growth;
 mod history;
 mod soak;
 
@@ -13,9 +14,10 @@ const USAGE: &str = "usage: cargo bench --bench team -- history [KEEP_DIR] | soa
 
 fn main() -> ExitCode {
     let words: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
-    let flight = |seconds| flight::run(Duration::from_secs(seconds));
+    let flight = |seconds| flight_recorder::run(Duration::from_secs(seconds));
+    // `&`, not `&&`: a later part runs even if an earlier one misses its goal.
     let soak = |seconds| soak::run(Duration::from_secs(seconds)) & flight(seconds);
-    let holds = match Vec::from_iter(words.iter().map(String::as_str))[..] {
+    let passes = match Vec::from_iter(words.iter().map(String::as_str))[..] {
         [] => history::run(None) & soak(300),
         ["history"] => history::run(None),
         ["history", folder] => history::run(Some(folder)),
@@ -28,5 +30,5 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -8,7 +8,7 @@ use crate::program::Program;
 use crate::random::Random;
 
 const INTERVAL_NS: i64 = 1_000_000;
-const THREADS_A_PROCESS: u32 = 50;
+const THREADS_PER_PROCESS: u32 = 50;
 /// How often in a run the popular stacks and threads change.
 const PHASES: usize = 20;
 const BATCH_ROWS: usize = 1 << 16;
@@ -92,7 +92,7 @@ impl Recipe {
     fn write_tasks(&self, staging: &Staging) {
         let process = |id| Process {
             id,
-            pid: 1000 + id * THREADS_A_PROCESS,
+            pid: 1000 + id * THREADS_PER_PROCESS,
             parent: (id > 0).then_some(0),
             name: "server".to_owned(),
             command: format!("/opt/shop/server --shard {id}"),
@@ -100,25 +100,28 @@ impl Recipe {
         };
         let thread = |id| Thread {
             id,
-            process: id / THREADS_A_PROCESS,
+            process: id / THREADS_PER_PROCESS,
             tid: 1000 + id,
             name: format!("worker-{id}"),
             ..Thread::default()
         };
-        staging.write(&Vec::from_iter((0..self.threads.div_ceil(THREADS_A_PROCESS)).map(process))).unwrap();
+        staging.write(&Vec::from_iter((0..self.threads.div_ceil(THREADS_PER_PROCESS)).map(process))).unwrap();
         staging.write(&Vec::from_iter((0..self.threads).map(thread))).unwrap();
     }
 
     /// Returns the time of the last one.
     fn write_samples(&self, staging: &Staging, program: &Program, random: &mut Random) -> i64 {
-        let (mut table, mut rows, mut time_ns) = (staging.table().unwrap(), Vec::with_capacity(BATCH_ROWS), 0);
-        let (stacks, threads) = (program.leaves.len(), self.threads as usize);
+        let mut table = staging.table().unwrap();
+        let mut rows = Vec::with_capacity(BATCH_ROWS);
+        let mut time_ns = 0;
+        let stacks = program.leaves.len();
+        let threads = self.threads as usize;
         for index in 0..self.samples {
             let phase = index * PHASES / self.samples;
             // From three quarters of the CPUs busy down to under half, by phase.
             let mean_gap_ns = INTERVAL_NS as usize * (8 + phase * 7 % 6) / (6 * self.cpus as usize);
             time_ns += 1 + random.below(2 * mean_gap_ns) as i64;
-            // Half the samples keep their favourites all through the run; the others' move on with each phase.
+            // For half the samples the popular stacks and threads stay the same. For the rest they shift with each phase.
             let drifts = random.below(2);
             let rank = random.skewed(stacks) + drifts * phase * stacks / PHASES;
             let thread = match drifts {

@@ -29,12 +29,13 @@ struct Options {
     from: Option<PathBuf>,
     rounds: usize,
     skips_sql: bool,
-    /// None means all.
+    /// Empty means all.
     runs: Vec<String>,
 }
 
 fn options() -> Options {
-    let (mut options, mut words) = (Options { rounds: 3, ..Options::default() }, std::env::args().skip(1));
+    let mut options = Options { rounds: 3, ..Options::default() };
+    let mut words = std::env::args().skip(1);
     while let Some(word) = words.next() {
         match word.as_str() {
             "--keep" => options.keep = Some(words.next().expect("--keep takes a folder").into()),
@@ -51,11 +52,16 @@ fn options() -> Options {
     options
 }
 
-/// The most that opening and that an interaction may take.
-fn goals(recipe: &Recipe) -> Option<[Duration; 2]> {
+/// The longest that the steps of a visit should take.
+struct Goals {
+    opening: Duration,
+    interaction: Duration,
+}
+
+fn goals(recipe: &Recipe) -> Option<Goals> {
     match recipe.name {
-        "10m" => Some([1000, 300].map(Duration::from_millis)),
-        "100m" => Some([3000, 1000].map(Duration::from_millis)),
+        "10m" => Some(Goals { opening: Duration::from_secs(1), interaction: Duration::from_millis(300) }),
+        "100m" => Some(Goals { opening: Duration::from_secs(3), interaction: Duration::from_secs(1) }),
         _ => None,
     }
 }
@@ -65,7 +71,8 @@ fn print(rounds: &[Vec<Step>], goal_of: impl Fn(usize) -> Option<Duration>) {
     for (index, step) in rounds.first().into_iter().flatten().enumerate() {
         let mut times: Vec<_> = rounds.iter().map(|round| round[index].took).collect();
         times.sort();
-        let (median, worst) = (times[times.len() / 2], times[times.len() - 1]);
+        let median = times[times.len() / 2];
+        let worst = times[times.len() - 1];
         let reply = if step.bytes > 0 { bytes(step.bytes as u64) } else { String::new() };
         let verdict = if goal_of(index).is_some_and(|goal| median > goal) { "  over the goal" } else { "" };
         println!("{:<34}{:>7} ms{:>7} ms{reply:>10}{verdict}", step.name, median.as_millis(), worst.as_millis());
@@ -76,8 +83,10 @@ fn measure(fathom: &Path, results: &Results, run: &Run, recipe: &Recipe, options
     println!("\n{}: {} samples, {} on disk", recipe.name, count(recipe.samples as i64), bytes(run.size_bytes()));
     println!("{:<34}{:>10}{:>10}{:>10}", "", "median", "worst", "replies");
     let bucket_ns = run.manifest().unwrap().tally.elapsed_ns / 1000;
-    let (mut visits, mut scans, mut peak_bytes) = (Vec::new(), Vec::new(), 0);
-    let compares = goals(recipe).is_some() && !options.skips_sql;
+    let mut visits = Vec::new();
+    let mut scans = Vec::new();
+    let mut peak_bytes = 0;
+    let compares_engines = goals(recipe).is_some() && !options.skips_sql;
     for _ in 0..options.rounds {
         let mut command = std::process::Command::new(fathom);
         command.arg("--results").arg(results.path());
@@ -85,12 +94,14 @@ fn measure(fathom: &Path, results: &Results, run: &Run, recipe: &Recipe, options
         let page = Page { server: &server, run: recipe.name };
         visits.push(std::iter::once(page.open()).chain(page.explore()).collect());
         peak_bytes = peak_bytes.max(server.peak_bytes());
-        scans.extend(compares.then(|| engines::datafusion(&page, bucket_ns)));
+        if compares_engines {
+            scans.push(engines::datafusion(&page, bucket_ns));
+        }
     }
-    print(&visits, |step| Some(goals(recipe)?[step.min(1)]));
+    print(&visits, |step| goals(recipe).map(|goals| if step == 0 { goals.opening } else { goals.interaction }));
     println!("{:<34}{:>10}", "The server's peak memory", bytes(peak_bytes));
     print(&scans, |_| None);
-    if compares {
+    if compares_engines {
         match (0..options.rounds).map(|_| engines::duckdb(run, bucket_ns)).collect::<Option<Vec<_>>>() {
             Some(rounds) => print(&rounds, |_| None),
             None => println!("DuckDB: skipped, as `python3` cannot import it. Run `pip install duckdb`."),
@@ -99,9 +110,11 @@ fn measure(fathom: &Path, results: &Results, run: &Run, recipe: &Recipe, options
 }
 
 fn main() {
-    let (options, scratch) = (options(), tempfile::tempdir().unwrap());
+    let options = options();
+    let scratch = tempfile::tempdir().unwrap();
     let results = Results::new(options.keep.as_deref().or(options.from.as_deref()).unwrap_or(scratch.path()));
-    for recipe in RECIPES.iter().filter(|found| options.runs.is_empty() || options.runs.contains(&found.name.into())) {
+    for recipe in RECIPES.iter().filter(|recipe| options.runs.is_empty() || options.runs.contains(&recipe.name.into()))
+    {
         let run = if options.from.is_some() { results.find(recipe.name).unwrap() } else { recipe.write(&results) };
         if options.keep.is_some() {
             println!("{} is {}", recipe.name, run.path().display());

@@ -7,7 +7,7 @@ use fathom_schemas::api::{Node, Overview};
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::view::{PathKey, Query};
 
-const LANES: &str =
+const TRACKS: &str =
     "buckets=1000&lane=all&lane=p0&lane=t0&lane=t1&lane=t2&lane=t3&lane=t4&lane=t5&lane=t6&lane=t7&lane=t8&lane=t9";
 
 pub struct Step {
@@ -21,7 +21,7 @@ pub struct Page<'a> {
     pub run: &'a str,
 }
 
-fn pair(key: &str, value: impl std::fmt::Display) -> String {
+fn parameter(key: &str, value: impl std::fmt::Display) -> String {
     Query::default().with(key, [value]).to_string()
 }
 
@@ -41,61 +41,63 @@ impl Page<'_> {
         self.step("Open: overview and flame graph", &["overview?".into(), "flame?".into()])
     }
 
-    /// No step repeats the filter of another, so that none is answered from what the server kept of an earlier one.
+    /// No step repeats the filter of another, so that none is answered from the server's cache.
     pub fn explore(&self) -> Vec<Step> {
-        let ask = |route: &str| format!("{route}?run={}", self.run);
-        let span = serde_json::from_slice::<Overview>(&self.server.get(&ask("overview"))).unwrap().span;
-        let part = |from: i64, to: i64| TimeRange::between(span.end_ns / 1000 * from, span.end_ns / 1000 * to);
+        let of_run = |route: &str| format!("{route}?run={}", self.run);
+        let span = serde_json::from_slice::<Overview>(&self.server.get(&of_run("overview"))).unwrap().span;
+        let range_in_thousandths =
+            |from: i64, to: i64| TimeRange::between(span.end_ns / 1000 * from, span.end_ns / 1000 * to);
         // Nearly all of the run, which is the most work that a range can ask for.
-        let mut ranges = (1..).map(|from| pair("range", part(from, 990)));
-        let mut ranged = |route: &str| vec![format!("{route}&{}", ranges.next().unwrap())];
+        let mut ranges = (1..).map(|from| parameter("range", range_in_thousandths(from, 990)));
+        let mut with_new_range = |route: &str| vec![format!("{route}&{}", ranges.next().unwrap())];
 
-        let graph = self.server.bulk::<Node>(&ask("flame"));
+        let graph = self.server.bulk::<Node>(&of_run("flame"));
         let branch = graph.rows.iter().rfind(|row| row.total >= graph.header.total / 20).unwrap();
-        let zoom = pair("zoom", PathKey { depth: branch.depth, hash: branch.key });
+        let zoom = parameter("zoom", PathKey { depth: branch.depth, hash: branch.key });
         let busiest = graph.rows.iter().filter(|row| row.depth > 1).max_by_key(|row| row.total).unwrap();
         let hottest = graph.rows.iter().max_by_key(|row| row.own).unwrap();
-        let [trunk, hot] = [busiest, hottest].map(|row| graph.header.labels[row.label as usize].function().unwrap());
-        let function = pair("function", &hot);
-        let shaped = |shape: &str| vec![format!("flame?{shape}"), format!("timeline?{LANES}&{shape}")];
-        let transform = |kind: &str| shaped(&pair("transform", format!("{kind}:{trunk}")));
+        let function_of = |row: &Node| graph.header.labels[row.label as usize].function().unwrap();
+        let trunk = function_of(busiest);
+        let function = parameter("function", function_of(hottest));
+        let with_shape = |shape: &str| vec![format!("flame?{shape}"), format!("timeline?{TRACKS}&{shape}")];
+        let transform = |kind: &str| with_shape(&parameter("transform", format!("{kind}:{trunk}")));
         let viewport =
-            |range| ["timeline", "chart"].map(|route| format!("{route}?{LANES}&{}", pair("viewport", range)));
+            |range| ["timeline", "chart"].map(|route| format!("{route}?{TRACKS}&{}", parameter("viewport", range)));
 
         let steps = [
-            ("Timeline, 12 lanes", vec![format!("timeline?{LANES}")]),
+            ("Timeline, 12 tracks", vec![format!("timeline?{TRACKS}")]),
             ("Zoom the flame graph", vec![format!("flame?{zoom}")]),
-            ("Range of 99%", ranged("flame?")),
-            ("Range of 10%", vec![format!("flame?{}", pair("range", part(400, 500)))]),
+            ("Range of 99%", with_new_range("flame?")),
+            ("Range of 10%", vec![format!("flame?{}", parameter("range", range_in_thousandths(400, 500)))]),
             ("Three threads", vec!["flame?thread=0&thread=7&thread=150".into()]),
             ("One process", vec!["flame?process=0".into()]),
-            ("Search", shaped("search=probe_1")),
-            ("One module", shaped("module=libquery.so")),
-            ("User frames only", shaped("stacks=user-only")),
-            ("Inlined frames off", shaped("hide-inlined=true")),
+            ("Search", with_shape("search=probe_1")),
+            ("One module", with_shape("module=libquery.so")),
+            ("User frames only", with_shape("stacks=user-only")),
+            ("Inlined frames off", with_shape("hide-inlined=true")),
             ("Focus", transform("focus")),
             ("Merge", transform("merge")),
             ("Drop", transform("drop")),
             ("Collapse recursion", transform("collapse-recursion")),
             ("Collapse library", transform("collapse-library")),
-            ("Inverted flame graph, new range", ranged("flame?inverted=true")),
-            ("Summary, new range", ranged("summary?")),
-            ("Bottom-up, new range", ranged("groups?")),
-            ("Bottom-up by thread, new range", ranged("groups?group=thread")),
-            ("Top-down tree, new range", ranged("tree?")),
-            ("Call stacks, new range", ranged(&format!("stacks?{function}"))),
+            ("Inverted flame graph, new range", with_new_range("flame?inverted=true")),
+            ("Summary, new range", with_new_range("summary?")),
+            ("Bottom-up, new range", with_new_range("groups?")),
+            ("Bottom-up by thread, new range", with_new_range("groups?group=thread")),
+            ("Top-down tree, new range", with_new_range("tree?")),
+            ("Call stacks, new range", with_new_range(&format!("stacks?{function}"))),
             ("Caller/Callee, new range", {
-                let query = ranged(&function).remove(0);
+                let query = with_new_range(&function).remove(0);
                 ["functions", "callers", "callees"].map(|route| format!("{route}?{query}")).to_vec()
             }),
-            ("Source, new range", ranged(&format!("source?{function}"))),
-            ("Timeline and flame chart, 90%", viewport(part(50, 950)).to_vec()),
-            ("Timeline and flame chart, 1%", viewport(part(500, 510)).to_vec()),
+            ("Source, new range", with_new_range(&format!("source?{function}"))),
+            ("Timeline and flame chart, 90%", viewport(range_in_thousandths(50, 950)).to_vec()),
+            ("Timeline and flame chart, 1%", viewport(range_in_thousandths(500, 510)).to_vec()),
         ];
         steps.iter().map(|(name, paths)| self.step(name, paths)).collect()
     }
 
     pub fn sql(&self, name: &'static str, query: &str) -> Step {
-        self.step(name, &[format!("sql?{}", pair("sql", query))])
+        self.step(name, &[format!("sql?{}", parameter("sql", query))])
     }
 }

@@ -20,7 +20,7 @@ const MODULES: [(&str, &str); 8] = [
     ("libc.so.6", "/usr/lib/libc.so.6"),
     ("libssl.so.3", "/usr/lib/libssl.so.3"),
 ];
-const SPACES: [&str; 7] = ["query", "storage", "net", "cache", "plan", "index", "auth"];
+const NAMESPACES: [&str; 7] = ["query", "storage", "net", "cache", "plan", "index", "auth"];
 const TYPES: [&str; 6] = ["Table", "Cursor", "Session", "HashJoin<Row, std::less<Key>>", "Buffer", "Scheduler"];
 const VERBS: [&str; 11] =
     ["parse", "read", "write", "merge", "probe", "flush", "visit", "encode", "lookup", "insert", "poll"];
@@ -35,15 +35,17 @@ impl Program {
     fn without_stacks(random: &mut Random) -> Program {
         let mut code = CodeTables::default();
         for (id, (name, path)) in (0..).zip(MODULES) {
-            let (name, path, kind) = (name.into(), path.into(), module_kind::FILE.into());
+            let name = name.into();
+            let path = path.into();
+            let kind = module_kind::FILE.into();
             code.modules.push(Module { id, name, path, kind, ..Module::default() });
         }
         for function in 0..FUNCTIONS {
             let module = if function == 0 { 0 } else { random.skewed(MODULES.len()) as u32 };
-            let space = SPACES[function % SPACES.len()];
+            let namespace = NAMESPACES[function % NAMESPACES.len()];
             let name = match function {
                 0 => "main".to_owned(),
-                _ => format!("shop::{space}::{}::{}_{function}", TYPES[function % 6], VERBS[function % 11]),
+                _ => format!("shop::{namespace}::{}::{}_{function}", TYPES[function % 6], VERBS[function % 11]),
             };
             for site in 0..SITES {
                 let location = code.locations.len() as u32;
@@ -54,7 +56,7 @@ impl Program {
                         let helper = random.skewed(INLINED_FUNCTIONS);
                         (format!("std::vector<Item{helper}>::size"), "/usr/include/c++/vector".to_owned())
                     } else {
-                        (name.clone(), format!("/src/{space}/part{}.cc", function % 900))
+                        (name.clone(), format!("/src/{namespace}/part{}.cc", function % 900))
                     };
                     Frame {
                         location,
@@ -79,7 +81,7 @@ impl Program {
         id
     }
 
-    /// Stacks 50 to 70 frames deep before inlining. Each leaves an earlier one about 10 frames from its end.
+    /// Stacks 50 to 70 frames deep before inlining. Each branches off an earlier one about 10 frames from its end.
     pub fn branching(stacks: usize, random: &mut Random) -> Program {
         let mut program = Program::without_stacks(random);
         let main = program.call(None, 0);
@@ -90,10 +92,11 @@ impl Program {
             let depth = 50 + random.below(21);
             let own_frames = 1 + random.skewed(depth - 1).min(random.below(2 * depth));
             let shared = (depth - own_frames).min(path.len());
-            let leaf = (shared..depth).fold(path[path.len() - shared], |parent, _| {
+            let mut leaf = path[path.len() - shared];
+            for _ in shared..depth {
                 let function = 1 + random.skewed(FUNCTIONS - 1);
-                program.call(Some(parent), function * SITES + random.below(SITES))
-            });
+                leaf = program.call(Some(leaf), function * SITES + random.below(SITES));
+            }
             program.leaves.push(leaf);
         }
         program
@@ -102,15 +105,17 @@ impl Program {
     /// Two functions that call each other until the stack is `depth` deep, sampled all the way down.
     pub fn recursive(depth: usize, random: &mut Random) -> Program {
         let mut program = Program::without_stacks(random);
-        let plain: Vec<usize> = (1..FUNCTIONS)
+        let without_inlining: Vec<usize> = (1..FUNCTIONS)
             .map(|function| function * SITES)
             .filter(|&location| program.code.frames_at(location as u32).len() == 1)
             .take(2)
             .collect();
         let mut stack = program.call(None, 0);
         for level in 2..=depth {
-            stack = program.call(Some(stack), plain[level % 2]);
-            program.leaves.extend((level % 50 == 0).then_some(stack));
+            stack = program.call(Some(stack), without_inlining[level % 2]);
+            if level % 50 == 0 {
+                program.leaves.push(stack);
+            }
         }
         program.leaves.reverse();
         program

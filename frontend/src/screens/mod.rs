@@ -17,8 +17,8 @@ mod threading;
 mod timeline;
 
 pub use collect::CollectScreen;
-pub use doctor::{DoctorScreen, SelfCheck};
+pub use doctor::DoctorScreen;
 pub use history::HistoryScreen;
-pub use run::{RunScreen, TABS};
+pub use run::RunScreen;
 pub use runs::RunsScreen;
 pub use sql::SqlScreen;

@@ -13,21 +13,35 @@ use crate::browser::{Debounce, copy};
 /// A longer name is shown without its generic arguments.
 const LONG_NAME_CHARS: usize = 70;
 
-/// A menu. Its options are pairs of value and text.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MenuItem {
+    pub value: String,
+    pub text: String,
+}
+
+impl MenuItem {
+    pub fn new(value: impl Into<String>, text: impl Into<String>) -> MenuItem {
+        MenuItem { value: value.into(), text: text.into() }
+    }
+}
+
 #[component]
-pub fn Choice(
+pub fn Menu(
     label: &'static str,
-    #[prop(into)] options: Signal<Vec<(String, String)>>,
-    #[prop(into)] value: Signal<String>,
+    #[prop(into)] items: Signal<Vec<MenuItem>>,
+    /// The value of the selected item.
+    #[prop(into)]
+    value: Signal<String>,
     choose: impl Fn(String) + 'static,
 ) -> impl IntoView {
-    let option = move |(key, text): (String, String)| {
-        let own = key.clone();
-        view! { <option value=key prop:selected=move || value.with(|value| *value == own)>{text}</option> }
+    let option = move |item: MenuItem| {
+        let item_value = item.value.clone();
+        let is_selected = move || value.with(|value| *value == item_value);
+        view! { <option value=item.value prop:selected=is_selected>{item.text}</option> }
     };
     view! {
         <select aria-label=label title=label on:change=move |event| choose(event_target_value(&event))>
-            {move || options.get().into_iter().map(option).collect_view()}
+            {move || items.get().into_iter().map(option).collect_view()}
         </select>
     }
 }
@@ -41,18 +55,23 @@ pub fn Segmented<T: Copy + PartialEq + Send + Sync + 'static>(
     #[prop(into)] value: Signal<T>,
     choose: impl Fn(T) + Copy + 'static,
 ) -> impl IntoView {
-    let button = move |&option: &T| view! { <button type="button" aria-pressed=move || (value.get() == option).to_string() on:click=move |_| choose(option)>{text(option)}</button> };
+    let button = move |&option: &T| {
+        let is_pressed = move || (value.get() == option).to_string();
+        view! { <button type="button" aria-pressed=is_pressed on:click=move |_| choose(option)>{text(option)}</button> }
+    };
     view! { <div class="segmented" role="group" aria-label=label>{all.iter().map(button).collect_view()}</div> }
 }
 
 #[component]
 pub fn Toggle(label: &'static str, #[prop(into)] is_on: Signal<bool>, set: impl Fn(bool) + 'static) -> impl IntoView {
-    view! { <label class="toggle"><input type="checkbox" prop:checked=is_on on:change=move |event| set(event_target_checked(&event)) />{label}</label> }
+    let on_change = move |event| set(event_target_checked(&event));
+    view! { <label class="toggle"><input type="checkbox" prop:checked=is_on on:change=on_change />{label}</label> }
 }
 
 #[component]
 pub fn CopyButton(label: &'static str, text: impl Fn() -> String + 'static) -> impl IntoView {
-    let (shown, reset) = (RwSignal::new(label), Debounce::new());
+    let shown = RwSignal::new(label);
+    let reset = Debounce::new();
     let on_click = move |_| {
         let text = text();
         spawn_local(async move {
@@ -74,7 +93,11 @@ pub fn function_name(label: &Label) -> impl IntoView + use<> {
 pub fn weight_cell(value: Option<i64>, total: i64, unit: Unit) -> impl IntoView {
     let figures = value.filter(|&value| value != 0).map(|value| {
         let part = share(value, total);
-        view! { <i style=format!("width:{:.1}%", (part * 100.0).min(100.0))></i><b>{weight(value, unit)}</b><small>{percent(part)}</small> }
+        view! {
+            <i style=format!("width:{:.1}%", (part * 100.0).min(100.0))></i>
+            <b>{weight(value, unit)}</b>
+            <small>{percent(part)}</small>
+        }
     });
     view! { <span class="weight" role="gridcell">{figures}</span> }
 }

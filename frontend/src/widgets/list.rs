@@ -2,15 +2,21 @@
 
 use leptos::prelude::*;
 
-use super::Surface;
+use super::scroller::Scroller;
 
 /// As `--row` in the style sheets.
 pub const ROW_HEIGHT: f64 = 22.0;
+/// Rows that are kept in the page above and below the visible ones.
 const SPARE_ROWS: usize = 4;
+
+/// Scrolls a list so that this row is visible. The header covers a row's height, and a little more.
+pub fn reveal_row(scroller: Scroller, row: usize) {
+    scroller.reveal(row as f64 * ROW_HEIGHT, (row + 2) as f64 * ROW_HEIGHT + 4.0);
+}
 
 #[component]
 pub fn VirtualList(
-    surface: Surface,
+    scroller: Scroller,
     #[prop(into)] label: String,
     #[prop(into)] count: Signal<usize>,
     /// Stays at the top, and scrolls sideways with the rows.
@@ -19,9 +25,10 @@ pub fn VirtualList(
     row: impl Fn(usize) -> Option<AnyView> + Clone + Send + Sync + 'static,
 ) -> impl IntoView {
     let shown = Memo::new(move |_| {
-        let frame = surface.frame.get();
-        let last = (((frame.scroll + frame.height) / ROW_HEIGHT) as usize + SPARE_ROWS).min(count.get());
-        ((frame.scroll / ROW_HEIGHT) as usize).saturating_sub(SPARE_ROWS).min(last)..last
+        let area = scroller.area.get();
+        let end = (((area.scroll + area.height) / ROW_HEIGHT) as usize + SPARE_ROWS).min(count.get());
+        let start = ((area.scroll / ROW_HEIGHT) as usize).saturating_sub(SPARE_ROWS).min(end);
+        start..end
     });
     let padding = move || {
         shown.with(|shown| {
@@ -33,7 +40,8 @@ pub fn VirtualList(
         move || row(index)
     };
     view! {
-        <div class="list" node_ref=surface.element tabindex="0" role="grid" aria-label=label aria-rowcount=count on:scroll=move |_| surface.measure()>
+        <div class="list" node_ref=scroller.element tabindex="0" role="grid" aria-label=label aria-rowcount=count
+            on:scroll=move |_| scroller.measure()>
             {header}
             <div class="rows" role="rowgroup" style=padding>
                 <For each=move || shown.get() key=|index| *index children=live_row />

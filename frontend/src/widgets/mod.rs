@@ -2,12 +2,18 @@
 
 mod canvas;
 mod controls;
+mod findings;
 mod list;
-mod states;
+mod scroller;
+mod sorting;
+mod status;
 mod tooltip;
 
-pub use canvas::{Canvas, Surface};
-pub use controls::{Choice, CopyButton, Segmented, Toggle, function_name, weight_cell};
-pub use list::{ROW_HEIGHT, VirtualList};
-pub use states::{Problem, States, prose};
+pub use canvas::Canvas;
+pub use controls::{CopyButton, Menu, MenuItem, Segmented, Toggle, function_name, weight_cell};
+pub use findings::findings;
+pub use list::{ROW_HEIGHT, VirtualList, reveal_row};
+pub use scroller::{Point, Scroller};
+pub use sorting::SortOrder;
+pub use status::{Problem, RequestStatus, notice_pane, prose};
 pub use tooltip::{Tip, Tooltip, tooltip};

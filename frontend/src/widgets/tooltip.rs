@@ -1,39 +1,65 @@
-//! The one tooltip, for canvases. It is part of the page, so its text is only ever text.
+//! The one tooltip, for canvases and plots. It is part of the page, so its text is only ever text.
 
 use leptos::ev::MouseEvent;
 use leptos::prelude::*;
+use wasm_bindgen::JsValue;
 
+/// What the tooltip says.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tip {
-    pub title: String,
-    pub facts: Vec<(&'static str, String)>,
+    title: String,
+    /// Labels and values.
+    facts: Vec<(&'static str, String)>,
     /// Innermost first.
     pub stack: Vec<String>,
+}
+
+impl Tip {
+    pub fn new(title: impl Into<String>) -> Tip {
+        Tip { title: title.into(), ..Tip::default() }
+    }
+
+    pub fn add(&mut self, label: &'static str, value: impl Into<String>) {
+        self.facts.push((label, value.into()));
+    }
 }
 
 #[derive(Clone, Copy)]
 pub struct Tooltip {
     tip: RwSignal<Option<Tip>>,
-    at: RwSignal<(i32, i32)>,
+    /// The pointer's x and y in the window.
+    pointer: RwSignal<(i32, i32)>,
 }
 
 pub fn tooltip() -> Tooltip {
     use_context().unwrap_or_else(Tooltip::provide)
 }
 
+/// The CSS that places the tooltip along one axis. It opens towards the larger part of the window.
+fn offset(pointer: i32, window_size: Result<JsValue, JsValue>, near_edge: &str, far_edge: &str) -> String {
+    let window_size = window_size.ok().and_then(|size| size.as_f64()).unwrap_or(0.0) as i32;
+    if pointer * 5 > window_size * 3 {
+        format!("{far_edge}:{}px;", window_size - pointer + 12)
+    } else {
+        format!("{near_edge}:{}px;", pointer + 14)
+    }
+}
+
 impl Tooltip {
     pub fn provide() -> Tooltip {
-        let tooltip = Tooltip { tip: RwSignal::default(), at: RwSignal::default() };
+        let tooltip = Tooltip { tip: RwSignal::default(), pointer: RwSignal::default() };
         provide_context(tooltip);
         tooltip
     }
 
     pub fn follow(self, event: &MouseEvent) {
-        self.at.set((event.client_x(), event.client_y()));
+        self.pointer.set((event.client_x(), event.client_y()));
     }
 
     pub fn set(self, tip: Option<Tip>) {
-        self.tip.maybe_update(|old| std::mem::replace(old, tip) != *old);
+        if self.tip.with_untracked(|shown| *shown != tip) {
+            self.tip.set(tip);
+        }
     }
 
     pub fn hide(self) {
@@ -41,28 +67,21 @@ impl Tooltip {
     }
 
     pub fn view(self) -> impl IntoView {
-        // It opens towards the larger part of the window.
-        let place = move || {
-            let side = |at: i32, size: Result<wasm_bindgen::JsValue, _>, near: &str, far: &str| match size
-                .ok()
-                .and_then(|size| size.as_f64())
-                .unwrap_or(0.0)
-                as i32
-            {
-                size if at * 5 > size * 3 => format!("{far}:{}px;", size - at + 12),
-                _ => format!("{near}:{}px;", at + 14),
-            };
-            let (x, y) = self.at.get();
-            side(x, window().inner_width(), "left", "right") + &side(y, window().inner_height(), "top", "bottom")
+        let position = move || {
+            let (x, y) = self.pointer.get();
+            offset(x, window().inner_width(), "left", "right") + &offset(y, window().inner_height(), "top", "bottom")
         };
-        let shown = move |tip: Tip| {
-            let facts =
-                tip.facts.into_iter().map(|(label, value)| view! { <dt>{label}</dt><dd>{value}</dd> }).collect_view();
-            let stack = (!tip.stack.is_empty()).then(
-                || view! { <ol>{tip.stack.into_iter().map(|frame| view! { <li>{frame}</li> }).collect_view()}</ol> },
-            );
-            view! { <div class="tooltip" role="tooltip" style=place><strong>{tip.title}</strong><dl>{facts}</dl>{stack}</div> }
+        let tip_view = move |Tip { title, facts, stack }| {
+            let facts = facts.into_iter().map(|(label, value)| view! { <dt>{label}</dt><dd>{value}</dd> });
+            let frames: Vec<_> = stack.into_iter().map(|frame| view! { <li>{frame}</li> }).collect();
+            view! {
+                <div class="tooltip" role="tooltip" style=position>
+                    <strong>{title}</strong>
+                    <dl>{facts.collect_view()}</dl>
+                    {(!frames.is_empty()).then(|| view! { <ol>{frames}</ol> })}
+                </div>
+            }
         };
-        move || self.tip.get().map(shown)
+        move || self.tip.get().map(tip_view)
     }
 }

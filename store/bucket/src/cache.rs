@@ -1,4 +1,6 @@
-//! A bucket as a results folder. Every run has its manifest there, and a table comes when it is first read.
+//! A local cache of a bucket, with the layout of a results folder.
+//!
+//! Every run has its manifest and checksums there. A table is downloaded when it is first read.
 
 use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File};
@@ -11,37 +13,59 @@ use std::time::{Duration, Instant};
 
 use fathom_schemas::pushed::Pushed;
 use fathom_schemas::rows::Row;
-use fathom_store::{CHECKSUMS_PART, Error, LOG_PARTS, MANIFEST_FILE, Origin, Result, Results, Run};
+use fathom_store::{CHECKSUMS_FILE, Error, LOG_AND_OUTPUT_FILES, MANIFEST_FILE, Origin, Result, Results, Run};
 use futures::stream::{self, StreamExt, TryStreamExt};
 use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 
-use crate::layout::Place;
-use crate::{Bucket, REQUESTS};
+use crate::layout::{Partition, RunObject};
+use crate::{Bucket, CONCURRENT_REQUESTS};
 
 /// A server lists the bucket again after this long.
 const FRESH_FOR: Duration = Duration::from_secs(5);
-/// So that the sizes that records claim can be added up.
+/// The size that a record claims is capped at this, so that sums cannot overflow.
 const MAX_SIZE_BYTES: i64 = 1 << 44;
-const TICKET_FILE: &str = "origin.json";
+const SOURCE_FILE: &str = "origin.json";
 
-/// Which of the bucket's runs a folder stands for.
+/// Which of the bucket's runs a folder of the cache holds.
 #[derive(Serialize, Deserialize)]
-struct Ticket {
-    place: Place,
-    /// It differs once the run has been removed and pushed again.
+struct Source {
+    #[serde(rename = "place")]
+    partition: Partition,
+    /// Of the run's record. It differs once the run has been removed and pushed again.
     version: String,
     size_bytes: u64,
 }
 
-impl Ticket {
-    fn of(run: &Run) -> Option<Ticket> {
-        serde_json::from_slice(&fs::read(run.path().join(TICKET_FILE)).ok()?).ok()
+impl Source {
+    fn read(run: &Run) -> Option<Source> {
+        serde_json::from_slice(&fs::read(run.path().join(SOURCE_FILE)).ok()?).ok()
     }
 }
 
-fn version(object: &ObjectMeta) -> String {
+fn version_of(object: &ObjectMeta) -> String {
     object.e_tag.clone().unwrap_or_else(|| object.last_modified.to_string())
+}
+
+/// A downloaded table. The one that was read longest ago sorts first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct CachedTable {
+    accessed_unix_s: i64,
+    size_bytes: u64,
+    path: PathBuf,
+}
+
+fn cached_tables(run: &Run) -> Vec<CachedTable> {
+    let Ok(entries) = fs::read_dir(run.tables_path()) else { return Vec::new() };
+    let mut tables = Vec::new();
+    for path in entries.flatten().map(|entry| entry.path()) {
+        if !path.ends_with(CHECKSUMS_FILE)
+            && let Ok(metadata) = path.metadata()
+        {
+            tables.push(CachedTable { accessed_unix_s: metadata.atime(), size_bytes: metadata.len(), path });
+        }
+    }
+    tables
 }
 
 #[derive(Debug)]
@@ -57,11 +81,18 @@ struct Cache {
 impl Bucket {
     /// Its runs, with at most about `limit_bytes` of their tables kept in a folder under `caches`.
     pub fn results(self, caches: &Path, limit_bytes: u64) -> Results {
-        let plain = self.address.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(100);
+        let readable_name: String =
+            self.address.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(100).collect();
         let hash = crc32fast::hash(format!("{} {}", self.endpoint, self.address).as_bytes());
-        let folder = Results::new(caches.join(format!("{}-{hash:08x}", plain.collect::<String>())));
-        let (listed_at, room_bytes) = Default::default();
-        folder.clone().caching(Arc::new(Cache { bucket: self, folder, limit_bytes, listed_at, room_bytes }))
+        let folder = Results::new(caches.join(format!("{readable_name}-{hash:08x}")));
+        let cache = Cache {
+            bucket: self,
+            folder: folder.clone(),
+            limit_bytes,
+            listed_at: Mutex::new(None),
+            room_bytes: AtomicU64::new(0),
+        };
+        folder.caching(Arc::new(cache))
     }
 }
 
@@ -75,72 +106,105 @@ impl Cache {
     fn lock(&self) -> io::Result<File> {
         DirBuilder::new().recursive(true).mode(0o700).create(self.folder.path())?;
         let file = File::create(self.folder.path().join(".lock"))?;
-        file.lock().map(|()| file)
+        file.lock()?;
+        Ok(file)
     }
 
-    /// A record that cannot be read gives a damaged run, which can be seen and removed.
-    fn add(&self, place: Place, object: &ObjectMeta, record: Pushed) -> io::Result<()> {
+    /// Makes the folder of a run from its record.
+    fn add_run(&self, partition: Partition, object: &ObjectMeta, record: Pushed) -> io::Result<()> {
         let draft = tempfile::tempdir_in(self.folder.path())?;
-        let ticket =
-            Ticket { place, version: version(object), size_bytes: record.size_bytes.clamp(0, MAX_SIZE_BYTES) as u64 };
-        fs::write(draft.path().join(TICKET_FILE), serde_json::to_vec(&ticket)?)?;
+        let size_bytes = record.size_bytes.clamp(0, MAX_SIZE_BYTES) as u64;
+        let source = Source { partition, version: version_of(object), size_bytes };
+        fs::write(draft.path().join(SOURCE_FILE), serde_json::to_vec(&source)?)?;
         fs::create_dir(draft.path().join("tables"))?;
-        fs::write(draft.path().join(CHECKSUMS_PART), record.checksums)?;
+        fs::write(draft.path().join(CHECKSUMS_FILE), record.checksums)?;
         let mut manifest = File::create(draft.path().join(MANIFEST_FILE))?;
         manifest.write_all(record.manifest.as_bytes())?;
         manifest.set_modified(object.last_modified.into())?;
-        // For those, and for the second of two runs with one id. Low numbers keep them from passing for `last`.
-        let spare = (0..u32::MAX).map(|number| format!("r{number:03}odd"));
-        let ids = Run::number_in(&record.id).map(|_| record.id).into_iter().chain(spare);
-        let path = ids.map(|id| self.folder.path().join(id)).find(|path| !path.exists());
-        fs::rename(draft.path(), path.ok_or(io::ErrorKind::AlreadyExists)?)
+        fs::rename(draft.path(), self.free_path_for(&record.id)?)
     }
 
-    async fn follow_bucket(&self) -> Result<()> {
+    /// A run whose id is invalid or taken gets one such as `r000odd`. Its low number keeps it from passing for `last`.
+    fn free_path_for(&self, id: &str) -> io::Result<PathBuf> {
+        let path = self.folder.path().join(id);
+        if Run::number_in(id).is_some() && !path.exists() {
+            return Ok(path);
+        }
+        let mut spare_paths = (0..u32::MAX).map(|number| self.folder.path().join(format!("r{number:03}odd")));
+        spare_paths.find(|path| !path.exists()).ok_or(io::ErrorKind::AlreadyExists.into())
+    }
+
+    /// Removes the folders of runs that have gone or changed, and adds those of new runs.
+    async fn sync_with_bucket(&self) -> Result<()> {
         let _lock = self.lock().map_err(|cause| self.unwritable(cause))?;
-        let mut new: HashMap<_, _> = self.bucket.list(Pushed::TABLE).await?.into_iter().collect();
+        let mut uncached: HashMap<_, _> = self.bucket.list(Pushed::TABLE).await?.into_iter().collect();
         for run in self.folder.runs()? {
-            match Ticket::of(&run)
-                .filter(|ticket| new.get(&ticket.place).is_some_and(|now| version(now) == ticket.version))
-            {
-                Some(ticket) => drop(new.remove(&ticket.place)),
-                None => run.remove()?,
+            let is_current =
+                |source: &Source| uncached.get(&source.partition).is_some_and(|now| version_of(now) == source.version);
+            if let Some(source) = Source::read(&run).filter(is_current) {
+                uncached.remove(&source.partition);
+            } else {
+                run.remove()?;
             }
         }
-        let additions = Vec::from_iter(new.into_iter().map(|(place, object)| async move {
-            let record = self.bucket.record(&object).await?.unwrap_or_default();
-            self.add(place, &object, record).map_err(|cause| self.unwritable(cause))
+        let additions = Vec::from_iter(uncached.into_iter().map(|(partition, object)| async move {
+            // A record that cannot be read gives a damaged run, which can be seen and removed.
+            let record = self.bucket.read_record(&object).await?.unwrap_or_default();
+            self.add_run(partition, &object, record).map_err(|cause| self.unwritable(cause))
         }));
-        stream::iter(additions).buffer_unordered(REQUESTS).try_collect().await
+        stream::iter(additions).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
     }
 
-    /// Deletes the tables that were read longest ago, other than those of `spared`.
+    /// Deletes the tables that were read longest ago, other than those of `spared`, until `bytes` more fit.
     fn make_room(&self, bytes: u64, spared: &Run) -> Result<()> {
         if self.room_bytes.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(bytes)).is_ok() {
             return Ok(());
         }
-        let mut files: Vec<(i64, u64, PathBuf)> = Vec::new();
-        for run in self.folder.runs()?.iter().filter(|run| run.id() != spared.id()) {
-            let paths = fs::read_dir(run.tables_path()).into_iter().flatten().flatten().map(|entry| entry.path());
-            let tables = paths.filter(|path| !path.ends_with(CHECKSUMS_PART));
-            files
-                .extend(tables.filter_map(|path| path.metadata().ok().map(|found| (found.atime(), found.len(), path))));
-        }
-        files.sort();
-        let mut held = bytes + files.iter().map(|file| file.1).sum::<u64>();
-        let slack = self.limit_bytes / 10;
-        for (_, size, path) in files {
-            if held > self.limit_bytes - slack && fs::remove_file(path).is_ok() {
-                held -= size;
+        let mut tables = Vec::new();
+        for run in self.folder.runs()? {
+            if run.id() != spared.id() {
+                tables.extend(cached_tables(&run));
             }
         }
-        self.room_bytes.store(slack, Relaxed);
+        tables.sort();
+        let mut used_bytes = bytes + tables.iter().map(|table| table.size_bytes).sum::<u64>();
+        // A tenth more is freed, so that not every download has to measure the cache.
+        let slack_bytes = self.limit_bytes / 10;
+        for table in tables {
+            if used_bytes > self.limit_bytes - slack_bytes && fs::remove_file(table.path).is_ok() {
+                used_bytes -= table.size_bytes;
+            }
+        }
+        self.room_bytes.store(slack_bytes, Relaxed);
         Ok(())
     }
 
-    fn place_of(&self, run: &Run) -> Result<Place> {
+    async fn download(&self, run: &Run, partition: &Partition, object: &RunObject) -> Result<()> {
+        let failed = self.bucket.error_for("read");
+        let unwritable = |cause| self.unwritable(cause);
+        let file = object.file.as_str();
+        let response = match self.bucket.store.get(&object.key).await {
+            Err(object_store::Error::NotFound { .. }) if LOG_AND_OUTPUT_FILES.contains(&file) => return Ok(()),
+            // A table that one run has lost must not pass for a bucket that cannot be reached.
+            Err(cause @ object_store::Error::NotFound { .. }) => {
+                let has_record = self.bucket.run_id_in(partition).await?.is_some();
+                return Err(if has_record { run.damaged(file, "it is not in the bucket") } else { failed(cause) });
+            }
+            response => response.map_err(&failed)?,
+        };
+        self.make_room(response.meta.size, run)?;
+        let mut draft = tempfile::NamedTempFile::new_in(run.tables_path()).map_err(unwritable)?;
+        let mut chunks = response.into_stream();
+        while let Some(bytes) = chunks.try_next().await.map_err(&failed)? {
+            draft.write_all(&bytes).map_err(unwritable)?;
+        }
+        draft.persist(run.path().join(file)).map_err(|cause| unwritable(cause.error))?;
+        Ok(())
+    }
+
+    fn partition_of(&self, run: &Run) -> Result<Partition> {
         let gone = || Error::UnknownRun { name: run.id().to_owned(), results: self.bucket.address.clone() };
-        Ticket::of(run).map(|ticket| ticket.place).ok_or_else(gone)
+        Source::read(run).map(|source| source.partition).ok_or_else(gone)
     }
 }
 
@@ -152,43 +216,26 @@ impl Origin for Cache {
     fn refresh(&self) -> Result<()> {
         let mut listed_at = self.listed_at.lock().unwrap_or_else(PoisonError::into_inner);
         if listed_at.is_none_or(|at| at.elapsed() > FRESH_FOR) {
-            self.bucket.wait(self.follow_bucket())?;
+            self.bucket.block_on(self.sync_with_bucket())?;
             *listed_at = Some(Instant::now());
         }
         Ok(())
     }
 
-    fn fetch(&self, run: &Run, part: &str) -> Result<()> {
-        let place = self.place_of(run)?;
-        let parts = self.bucket.layout.parts(&place);
-        let Some((_, key)) = parts.into_iter().find(|(known, _)| known == part) else { return Ok(()) };
-        let (failed, unwritable) = (self.bucket.failed("read"), |cause| self.unwritable(cause));
-        self.bucket.wait(async {
-            let found = match self.bucket.store.get(&key).await {
-                Err(object_store::Error::NotFound { .. }) if LOG_PARTS.contains(&part) => return Ok(()),
-                // One run's lack must not pass for a bucket that cannot be reached.
-                Err(cause @ object_store::Error::NotFound { .. }) => {
-                    let is_listed = self.bucket.id_at(&place).await?.is_some();
-                    return Err(if is_listed { run.damaged(part, "it is not in the bucket") } else { failed(cause) });
-                }
-                found => found.map_err(&failed)?,
-            };
-            self.make_room(found.meta.size, run)?;
-            let mut draft = tempfile::NamedTempFile::new_in(run.tables_path()).map_err(unwritable)?;
-            let mut pieces = found.into_stream();
-            while let Some(bytes) = pieces.try_next().await.map_err(&failed)? {
-                draft.write_all(&bytes).map_err(unwritable)?;
-            }
-            draft.persist(run.path().join(part)).map(drop).map_err(|cause| unwritable(cause.error))
-        })
+    fn fetch(&self, run: &Run, file: &str) -> Result<()> {
+        let partition = self.partition_of(run)?;
+        match self.bucket.layout.objects(&partition).iter().find(|object| object.file == file) {
+            Some(object) => self.bucket.block_on(self.download(run, &partition, object)),
+            None => Ok(()),
+        }
     }
 
     fn size_bytes(&self, run: &Run) -> u64 {
-        Ticket::of(run).map_or(0, |ticket| ticket.size_bytes)
+        Source::read(run).map_or(0, |source| source.size_bytes)
     }
 
     fn remove(&self, run: &Run) -> Result<()> {
-        self.bucket.wait(self.bucket.delete_run(&self.place_of(run)?))?;
+        self.bucket.block_on(self.bucket.delete_run(&self.partition_of(run)?))?;
         // Another command's refresh may be dropping the folder, or have done so.
         let _lock = self.lock().map_err(|cause| self.unwritable(cause))?;
         match fs::remove_dir_all(run.path()) {

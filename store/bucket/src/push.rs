@@ -5,33 +5,34 @@ use std::time::Duration;
 
 use fathom_schemas::manifest::Status;
 use fathom_schemas::pushed::Pushed;
-use fathom_store::{CHECKSUMS_PART, Error, MANIFEST_FILE, OutgoingFile, OutgoingRun, Result, Run};
+use fathom_store::{CHECKSUMS_FILE, Error, MANIFEST_FILE, OutgoingFile, OutgoingRun, Result, Run};
 use futures::stream::{self, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{MultipartUpload, ObjectStoreExt, PutMode, PutPayload};
 
-use crate::layout::{NUMBERS, Place};
+use crate::layout::{NUMBERS_FOLDER, Partition, RunObject};
 use crate::{Bucket, record};
 
 /// A larger file goes in parts of this size.
 const PART_BYTES: u64 = 8 << 20;
 const FILES_AT_ONCE: usize = 8;
 const SMALL_FILE_BYTES: usize = 256 << 10;
-/// A part must be sent within the timeout for its answer, so large files take turns at a slow line.
+/// A part must be sent within the timeout for its answer, so large files are sent one at a time on a slow line.
 static LARGE_UPLOAD: futures::lock::Mutex<()> = futures::lock::Mutex::new(());
+/// How many of the last run numbers keep their objects.
 const KEPT_NUMBERS: u32 = 100;
-const CLEANING_PATIENCE: Duration = Duration::from_secs(5);
+const ABORT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Each with the run's id in the bucket.
+/// How a push ended. Each variant has the run's id in the bucket.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Uploaded(String),
     AlreadyThere(String),
 }
 
-fn describe(run: &OutgoingRun, number: u32) -> io::Result<Pushed> {
+fn make_record(run: &OutgoingRun, number: u32) -> io::Result<Pushed> {
     let manifest = &run.manifest;
-    let text = |part| io::read_to_string(run.file(part).ok_or(io::ErrorKind::NotFound)?.open()?);
+    let text = |name| io::read_to_string(run.file(name).ok_or(io::ErrorKind::NotFound)?.open()?);
     Ok(Pushed {
         id: Run::id_of(number, manifest.analysis),
         name: manifest.name.clone(),
@@ -44,14 +45,21 @@ fn describe(run: &OutgoingRun, number: u32) -> io::Result<Pushed> {
         event_name: manifest.default_event().map(|event| event.name.clone()).unwrap_or_default(),
         size_bytes: run.size_bytes() as i64,
         manifest: text(MANIFEST_FILE)?,
-        checksums: text(CHECKSUMS_PART)?,
+        checksums: text(CHECKSUMS_FILE)?,
     })
+}
+
+/// The next part of a file; empty at its end.
+fn read_part(file: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(PART_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 impl Bucket {
     /// Uploads what can be read through `run`, which may be redacted.
     pub fn push(&self, run: &Run) -> Result<Outcome> {
-        // So that it is not named again meanwhile. A run that cannot be locked can still be read.
+        // The lock keeps `fathom finalize` from replacing the tables meanwhile. A run that cannot be locked can still be read.
         let _lock = match run.lock() {
             Err(held @ (Error::Live(_) | Error::Busy(_))) => return Err(held),
             lock => lock.ok(),
@@ -62,85 +70,92 @@ impl Bucket {
             return Err(Error::Origin(format!("run {id} has only its journal. Run `fathom finalize {id}` first")));
         }
         run.verify()?;
-        let place = Place::of(&manifest.uuid, manifest.started_unix_ns);
-        let place = place.ok_or_else(|| run.damaged(MANIFEST_FILE, "its `uuid` is none"))?;
+        let partition = Partition::of(&manifest.uuid, manifest.started_unix_ns);
+        let partition = partition.ok_or_else(|| run.damaged(MANIFEST_FILE, "its `uuid` is none"))?;
         let outgoing = OutgoingRun::of(run)?;
-        self.wait(async {
-            if let Some(id) = self.id_at(&place).await? {
+        self.block_on(async {
+            if let Some(id) = self.run_id_in(&partition).await? {
                 return Ok(Outcome::AlreadyThere(id));
             }
-            // What a failure leaves is for `sweep`: the record may yet arrive, from this push or from another.
-            self.upload_run(run, &outgoing, &place).await.map(Outcome::Uploaded)
+            // After a failure the objects are left for `sweep`: the record may yet arrive, from this push or from another.
+            self.upload_run(run, &outgoing, &partition).await.map(Outcome::Uploaded)
         })
     }
 
-    pub(crate) async fn id_at(&self, place: &Place) -> Result<Option<String>> {
-        match self.store.head(&self.layout.record(place)).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            found => Ok(self.record(&found.map_err(self.failed("read"))?).await?.map(|record| record.id)),
-        }
+    /// The id of the run in a partition. None if it has no record that can be read.
+    pub(crate) async fn run_id_in(&self, partition: &Partition) -> Result<Option<String>> {
+        let object = match self.store.head(&self.layout.record_key(partition)).await {
+            Err(object_store::Error::NotFound { .. }) => return Ok(None),
+            found => found.map_err(self.error_for("read"))?,
+        };
+        Ok(self.read_record(&object).await?.map(|record| record.id))
     }
 
-    async fn upload_run(&self, run: &Run, outgoing: &OutgoingRun, place: &Place) -> Result<String> {
-        let parts = self.layout.parts(place);
-        let uploads = Vec::from_iter(parts.iter().map(|(part, key)| self.upload(run, outgoing.file(part), key)));
+    /// Returns the run's id in the bucket.
+    async fn upload_run(&self, run: &Run, outgoing: &OutgoingRun, partition: &Partition) -> Result<String> {
+        let objects = self.layout.objects(partition);
+        let uploads: Vec<_> = objects.iter().map(|object| self.upload_or_delete(run, outgoing, object)).collect();
         stream::iter(uploads).buffer_unordered(FILES_AT_ONCE).try_collect::<()>().await?;
-        let row = describe(outgoing, self.claim_number().await?).map_err(Error::reading(run.path()))?;
-        let id = row.id.clone();
-        let bytes = record::encode(row).map_err(|cause| run.damaged(MANIFEST_FILE, cause))?;
-        self.store.put(&self.layout.record(place), bytes.into()).await.map_err(self.failed("write to"))?;
+        let number = self.claim_number().await?;
+        let record = make_record(outgoing, number).map_err(Error::reading(run.path()))?;
+        let id = record.id.clone();
+        let bytes = record::encode(record).map_err(|cause| run.damaged(MANIFEST_FILE, cause))?;
+        self.store.put(&self.layout.record_key(partition), bytes.into()).await.map_err(self.error_for("write to"))?;
         Ok(id)
     }
 
-    async fn upload(&self, run: &Run, file: Option<&OutgoingFile>, key: &Path) -> Result<()> {
-        let failed = self.failed("write to");
-        let Some(file) = file else {
-            // A push with secrets that broke off may have left the output, which readers would take for this run's.
-            return match self.store.head(key).await {
-                Err(object_store::Error::NotFound { .. }) => Ok(()),
-                Err(cause) => Err(self.failed("read")(cause)),
-                Ok(_) => self.store.delete(key).await.map_err(failed),
-            };
-        };
+    async fn upload_or_delete(&self, run: &Run, outgoing: &OutgoingRun, object: &RunObject) -> Result<()> {
+        if let Some(file) = outgoing.file(&object.file) {
+            return self.upload_file(run, file, &object.key).await;
+        }
+        // A push with secrets that broke off may have left the output, which readers would take for this run's.
+        match self.store.head(&object.key).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(cause) => Err(self.error_for("read")(cause)),
+            Ok(_) => self.store.delete(&object.key).await.map_err(self.error_for("write to")),
+        }
+    }
+
+    async fn upload_file(&self, run: &Run, file: &OutgoingFile, key: &Path) -> Result<()> {
+        let failed = self.error_for("write to");
         let mut reader = file.open().map_err(Error::reading(run.path()))?;
-        let mut next = || {
-            let mut bytes = Vec::new();
-            reader.by_ref().take(PART_BYTES).read_to_end(&mut bytes).map(|_| bytes).map_err(Error::reading(run.path()))
-        };
-        let mut bytes = next()?;
-        let _turn = if bytes.len() > SMALL_FILE_BYTES { Some(LARGE_UPLOAD.lock().await) } else { None };
-        if (bytes.len() as u64) < PART_BYTES {
-            return self.store.put(key, bytes.into()).await.map(drop).map_err(failed);
+        let mut next_part = || read_part(&mut reader).map_err(Error::reading(run.path()));
+        let mut part = next_part()?;
+        let _guard = if part.len() > SMALL_FILE_BYTES { Some(LARGE_UPLOAD.lock().await) } else { None };
+        if (part.len() as u64) < PART_BYTES {
+            self.store.put(key, part.into()).await.map_err(failed)?;
+            return Ok(());
         }
         let mut upload = self.store.put_multipart(key).await.map_err(&failed)?;
-        let outcome = async {
-            while !bytes.is_empty() {
-                upload.put_part(bytes.into()).await.map_err(&failed)?;
-                bytes = next()?;
+        let send_parts = async {
+            while !part.is_empty() {
+                upload.put_part(part.into()).await.map_err(&failed)?;
+                part = next_part()?;
             }
             upload.complete().await.map(drop).map_err(&failed)
         };
-        let outcome = outcome.await;
+        let outcome = send_parts.await;
         if outcome.is_err() {
-            let _ = tokio::time::timeout(CLEANING_PATIENCE, upload.abort()).await;
+            let _ = tokio::time::timeout(ABORT_TIMEOUT, upload.abort()).await;
         }
         outcome
     }
 
     /// Only one of many machines can create a number's object, so an id means the same to all.
     async fn claim_number(&self) -> Result<u32> {
-        let taken: Vec<_> =
-            self.store.list(Some(&self.layout.folder(NUMBERS))).try_collect().await.map_err(self.failed("list"))?;
-        let taken = taken.iter().filter_map(|object| object.location.filename()?.parse::<u32>().ok());
+        let objects = self.list_folder(NUMBERS_FOLDER).await?;
+        let taken = objects.iter().filter_map(|object| object.location.filename()?.parse::<u32>().ok());
         let mut number = taken.max().map_or(0, |last| last.saturating_add(1));
         loop {
-            match self.store.put_opts(&self.layout.number(number), PutPayload::new(), PutMode::Create.into()).await {
+            let key = self.layout.number_key(number);
+            match self.store.put_opts(&key, PutPayload::new(), PutMode::Create.into()).await {
+                Ok(_) => break,
                 Err(object_store::Error::AlreadyExists { .. }) if number < u32::MAX => number += 1,
-                outcome => break outcome.map(drop).map_err(self.failed("write to"))?,
+                Err(cause) => return Err(self.error_for("write to")(cause)),
             }
         }
         if let Some(old) = number.checked_sub(KEPT_NUMBERS) {
-            let _ = self.store.delete(&self.layout.number(old)).await;
+            let _ = self.store.delete(&self.layout.number_key(old)).await;
         }
         Ok(number)
     }

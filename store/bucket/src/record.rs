@@ -1,4 +1,6 @@
-//! A run's row of the bucket's `runs` table, as a Parquet file.
+//! A run's record: its row of the bucket's `runs` table, as a Parquet file.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fathom_schemas::pushed::Pushed;
 use fathom_schemas::rows::Row;
@@ -17,18 +19,24 @@ pub fn encode(row: Pushed) -> parquet::errors::Result<Vec<u8>> {
     writer.into_inner()
 }
 
+fn decode(mut reader: ParquetRecordBatchReader) -> Option<Pushed> {
+    let batch = reader.next()?.ok()?;
+    Pushed::from_batch(&batch).ok()?.pop()
+}
+
 impl Bucket {
-    /// None if it is damaged, or has been removed since it was listed.
-    pub(crate) async fn record(&self, object: &ObjectMeta) -> Result<Option<Pushed>> {
+    /// None if the record is damaged, or has been removed since it was listed.
+    pub(crate) async fn read_record(&self, object: &ObjectMeta) -> Result<Option<Pushed>> {
         if object.size > MAX_BYTES {
             return Ok(None);
         }
-        let bytes = match self.store.get(&object.location).await {
+        let response = match self.store.get(&object.location).await {
             Err(object_store::Error::NotFound { .. }) => return Ok(None),
-            found => found.map_err(self.failed("read"))?.bytes().await.map_err(self.failed("read"))?,
+            response => response.map_err(self.error_for("read"))?,
         };
-        let decode =
-            || Pushed::from_batch(&ParquetRecordBatchReader::try_new(bytes, 1).ok()?.next()?.ok()?).ok()?.pop();
-        Ok(std::panic::catch_unwind(std::panic::AssertUnwindSafe(decode)).ok().flatten())
+        let bytes = response.bytes().await.map_err(self.error_for("read"))?;
+        // The Parquet reader can panic on a malformed file.
+        let decoded = catch_unwind(AssertUnwindSafe(|| decode(ParquetRecordBatchReader::try_new(bytes, 1).ok()?)));
+        Ok(decoded.ok().flatten())
     }
 }

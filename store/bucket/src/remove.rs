@@ -10,7 +10,7 @@ use futures::stream::{self, StreamExt};
 use object_store::path::Path;
 
 use crate::Bucket;
-use crate::layout::{LOGS, Place, tables};
+use crate::layout::{LOGS_FOLDER, Partition, tables};
 
 /// Younger objects without a record may be those of a push that is under way.
 const LONGEST_PUSH: TimeDelta = TimeDelta::days(1);
@@ -20,28 +20,33 @@ impl Bucket {
         let mut outcomes = self.store.delete_stream(stream::iter(keys).map(Ok).boxed());
         while let Some(outcome) = outcomes.next().await {
             if !matches!(outcome, Err(object_store::Error::NotFound { .. })) {
-                outcome.map_err(self.failed("delete from"))?;
+                outcome.map_err(self.error_for("delete from"))?;
             }
         }
         Ok(())
     }
 
-    pub(crate) async fn delete_run(&self, place: &Place) -> Result<()> {
-        self.delete(vec![self.layout.record(place)]).await?;
-        self.delete(self.layout.parts(place).into_iter().map(|(_, key)| key).collect()).await
+    /// The record goes first, so the run is whole or gone.
+    pub(crate) async fn delete_run(&self, partition: &Partition) -> Result<()> {
+        self.delete(vec![self.layout.record_key(partition)]).await?;
+        self.delete(self.layout.objects(partition).into_iter().map(|object| object.key).collect()).await
     }
 
     /// Deletes the old objects that belong to no run, and returns how many there were.
     pub fn sweep(&self) -> Result<usize> {
-        self.wait(async {
+        let folders: Vec<&str> = tables().chain([LOGS_FOLDER]).collect();
+        self.block_on(async {
             let mut old = Vec::new();
-            for table in Vec::from_iter(tables().chain([LOGS])) {
-                let objects = self.list(table).await?;
+            for folder in folders {
+                let objects = self.list(folder).await?;
                 old.extend(objects.into_iter().filter(|(_, object)| Utc::now() - object.last_modified > LONGEST_PUSH));
             }
-            let whole: HashSet<_> = self.list(Pushed::TABLE).await?.into_iter().map(|(place, _)| place).collect();
-            old.retain(|(place, _)| !whole.contains(place));
-            self.delete(old.iter().map(|(_, object)| object.location.clone()).collect()).await.map(|()| old.len())
+            let records = self.list(Pushed::TABLE).await?;
+            let with_record: HashSet<_> = records.into_iter().map(|(partition, _)| partition).collect();
+            old.retain(|(partition, _)| !with_record.contains(partition));
+            let count = old.len();
+            self.delete(old.into_iter().map(|(_, object)| object.location).collect()).await?;
+            Ok(count)
         })
     }
 }

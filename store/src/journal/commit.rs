@@ -1,18 +1,56 @@
 //! The bytes of one commit: `length, crc32, parts`, where each part is `length, Arrow IPC stream`.
+//!
+//! A part's position says which table it holds, and an empty part has no rows. A commit of an earlier format version has
+//! fewer parts, and its streams may have fewer columns.
 
 use std::io;
 
-use fathom_schemas::manifest::Tally;
-use fathom_schemas::rows::{Row, from_ipc, to_ipc};
+use fathom_schemas::manifest::{FORMAT_VERSION, Tally};
+use fathom_schemas::rows::{FIRST_FORMAT_VERSION, Row, from_ipc, to_ipc};
 use fathom_schemas::stored::{
-    Access, Allocation, Code, Frame, GpuOp, Location, Mark, Module, Placed, Process, Reading, Release, Sample, Site,
-    Source, Stack, TaskSpan, Thread, Wait,
+    Access, Allocation, Code, Frame, GpuOp, Location, Mark, Module, Process, Reading, Release, Sample, Site, Source,
+    Stack, TaskSpan, Thread, Wait,
 };
-use rustc_hash::FxHashMap;
 
+use super::Traced;
+use crate::format::known_tables;
+
+/// The size of a length, and of a checksum. Both are little-endian.
+pub(super) const WORD_BYTES: u64 = 4;
 /// The length and the checksum.
-pub(super) const HEADER_BYTES: u64 = 8;
-pub(super) const PART_COUNT: usize = 20;
+pub(super) const HEADER_BYTES: u64 = 2 * WORD_BYTES;
+const PARTS_OF_FIRST_VERSION: usize = 20;
+
+/// The index of each part. Stored journals depend on these, so a new table takes the next one.
+pub(super) mod part {
+    pub const SAMPLES: usize = 0;
+    pub const MODULES: usize = 1;
+    pub const LOCATIONS: usize = 2;
+    pub const FRAMES: usize = 3;
+    pub const STACKS: usize = 4;
+    pub const PROCESSES: usize = 5;
+    pub const THREADS: usize = 6;
+    pub const MARKS: usize = 7;
+    /// JSON, and not Arrow.
+    pub const TALLY: usize = 8;
+    pub const SITES: usize = 9;
+    pub const WAITS: usize = 10;
+    pub const OPEN_WAITS: usize = 11;
+    pub const GENERATED: usize = 12;
+    pub const TASKS: usize = 13;
+    pub const COUNTERS: usize = 14;
+    pub const ALLOCATIONS: usize = 15;
+    pub const RELEASES: usize = 16;
+    pub const ACCESSES: usize = 17;
+    pub const GPU_OPS: usize = 18;
+    pub const PROGRAMS: usize = 19;
+}
+
+/// How many parts each commit of a format version has. Every table that came after the first version adds one.
+pub(super) fn part_count(format_version: u32) -> usize {
+    let later_versions = FIRST_FORMAT_VERSION + 1..=format_version;
+    PARTS_OF_FIRST_VERSION + known_tables().iter().filter(|table| later_versions.contains(&table.since)).count()
+}
 
 /// New rows. They refer only to rows of this commit or of earlier ones in the same segment.
 /// A process or thread that comes again replaces its earlier row.
@@ -28,8 +66,9 @@ pub struct Commit {
     pub samples: Vec<Sample>,
     pub sites: Vec<Site>,
     pub waits: Vec<Wait>,
-    /// The waits that have not ended, as long as they are so far. They count only until the next tally.
+    /// The waits that have not ended, with their durations so far. The next commit with a tally replaces them.
     pub open_waits: Vec<Wait>,
+    /// Machine code from JIT compilers.
     pub generated: Vec<Code>,
     pub tasks: Vec<TaskSpan>,
     pub counters: Vec<Reading>,
@@ -42,98 +81,82 @@ pub struct Commit {
     pub tally: Option<Tally>,
 }
 
-/// A table whose rows have a stack, and that is read whole.
-pub trait Traced: Placed {
-    /// Its place in a commit.
-    const PART: usize;
-
-    /// Takes in when the blocks ended that had not by their commit.
-    fn complete(&mut self, _freed_ns: &FxHashMap<u64, i64>) {}
-}
-
-impl Traced for Allocation {
-    const PART: usize = 15;
-
-    fn complete(&mut self, freed_ns: &FxHashMap<u64, i64>) {
-        self.freed_ns = self.freed_ns.or_else(|| freed_ns.get(&self.id).copied());
+impl Commit {
+    pub(super) fn encode(&self) -> io::Result<Vec<u8>> {
+        let mut parts = vec![Vec::new(); part_count(FORMAT_VERSION)];
+        parts[part::SAMPLES] = encode_rows(&self.samples)?;
+        parts[part::MODULES] = encode_rows(&self.modules)?;
+        parts[part::LOCATIONS] = encode_rows(&self.locations)?;
+        parts[part::FRAMES] = encode_rows(&self.frames)?;
+        parts[part::STACKS] = encode_rows(&self.stacks)?;
+        parts[part::PROCESSES] = encode_rows(&self.processes)?;
+        parts[part::THREADS] = encode_rows(&self.threads)?;
+        parts[part::MARKS] = encode_rows(&self.marks)?;
+        parts[part::SITES] = encode_rows(&self.sites)?;
+        parts[part::WAITS] = encode_rows(&self.waits)?;
+        parts[part::OPEN_WAITS] = encode_rows(&self.open_waits)?;
+        parts[part::GENERATED] = encode_rows(&self.generated)?;
+        parts[part::TASKS] = encode_rows(&self.tasks)?;
+        parts[part::COUNTERS] = encode_rows(&self.counters)?;
+        parts[part::ALLOCATIONS] = encode_rows(&self.allocations)?;
+        parts[part::RELEASES] = encode_rows(&self.releases)?;
+        parts[part::ACCESSES] = encode_rows(&self.accesses)?;
+        parts[part::GPU_OPS] = encode_rows(&self.gpu_ops)?;
+        parts[part::PROGRAMS] = encode_rows(&self.programs)?;
+        if let Some(tally) = &self.tally {
+            parts[part::TALLY] = serde_json::to_vec(tally)?;
+        }
+        join_parts(parts)
     }
 }
 
-impl Traced for Access {
-    const PART: usize = 17;
-}
-
-impl Traced for GpuOp {
-    const PART: usize = 18;
-}
-
-fn part<R: Row>(rows: &[R]) -> io::Result<Vec<u8>> {
+fn encode_rows<R: Row>(rows: &[R]) -> io::Result<Vec<u8>> {
     if rows.is_empty() { Ok(Vec::new()) } else { to_ipc(rows).map_err(io::Error::other) }
 }
 
-fn length(bytes: &[u8]) -> io::Result<[u8; 4]> {
+fn encode_length(bytes: &[u8]) -> io::Result<[u8; 4]> {
     Ok(u32::try_from(bytes.len()).map_err(io::Error::other)?.to_le_bytes())
 }
 
-/// A commit whose checksum holds, not yet decoded.
-pub(super) struct Sealed(Vec<u8>);
-
-impl Commit {
-    pub(super) fn encode(&self) -> io::Result<Vec<u8>> {
-        let tally = self.tally.as_ref().map(serde_json::to_vec).transpose()?.unwrap_or_default();
-        let parts: [Vec<u8>; PART_COUNT] = [
-            part(&self.samples)?,
-            part(&self.modules)?,
-            part(&self.locations)?,
-            part(&self.frames)?,
-            part(&self.stacks)?,
-            part(&self.processes)?,
-            part(&self.threads)?,
-            part(&self.marks)?,
-            tally,
-            part(&self.sites)?,
-            part(&self.waits)?,
-            part(&self.open_waits)?,
-            part(&self.generated)?,
-            part(&self.tasks)?,
-            part(&self.counters)?,
-            part(&self.allocations)?,
-            part(&self.releases)?,
-            part(&self.accesses)?,
-            part(&self.gpu_ops)?,
-            part(&self.programs)?,
-        ];
-        let mut body = Vec::new();
-        for part in parts {
-            body.extend(length(&part)?);
-            body.extend(part);
-        }
-        Ok([&length(&body)?[..], &crc32fast::hash(&body).to_le_bytes(), &body].concat())
+/// A whole commit, with its header.
+pub(super) fn join_parts(parts: Vec<Vec<u8>>) -> io::Result<Vec<u8>> {
+    let mut body = Vec::new();
+    for part in parts {
+        body.extend(encode_length(&part)?);
+        body.extend(part);
     }
+    let checksum = crc32fast::hash(&body).to_le_bytes();
+    Ok([&encode_length(&body)?[..], &checksum, &body].concat())
 }
 
-impl Sealed {
+/// The body of a commit whose checksum holds. Each method decodes one part, and gives None if it is absent or malformed.
+pub(super) struct EncodedCommit(Vec<u8>);
+
+impl EncodedCommit {
     /// None if the checksum does not hold.
-    pub fn checked(body: Vec<u8>, checksum: u32) -> Option<Sealed> {
+    pub fn checked(body: Vec<u8>, checksum: u32) -> Option<EncodedCommit> {
         // A crash can leave zeros, which would pass as an empty body with a right checksum.
-        (!body.is_empty() && crc32fast::hash(&body) == checksum).then_some(Sealed(body))
+        if body.is_empty() || crc32fast::hash(&body) != checksum {
+            return None;
+        }
+        Some(EncodedCommit(body))
     }
 
-    pub fn size(&self) -> u64 {
+    /// In the file, so with its header.
+    pub fn size_bytes(&self) -> u64 {
         HEADER_BYTES + self.0.len() as u64
     }
 
     // Inlined with a constant index, the loop is unrolled, and LLVM takes exponential time over its bounds checks.
     #[inline(never)]
     fn part(&self, index: usize) -> Option<&[u8]> {
+        let mut part: &[u8] = &[];
         let mut rest = self.0.as_slice();
-        let mut parts = std::iter::from_fn(|| {
-            let (length, after) = rest.split_first_chunk::<4>()?;
-            let (part, after) = after.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-            rest = after;
-            Some(part)
-        });
-        parts.nth(index)
+        for _ in 0..=index {
+            let (length, after_length) = rest.split_first_chunk()?;
+            (part, rest) = after_length.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        }
+        Some(part)
     }
 
     fn rows<R: Row>(&self, index: usize) -> Option<Vec<R>> {
@@ -144,47 +167,47 @@ impl Sealed {
     }
 
     pub fn samples(&self) -> Option<Vec<Sample>> {
-        self.rows(0)
+        self.rows(part::SAMPLES)
     }
 
     pub fn waits(&self) -> Option<Vec<Wait>> {
-        self.rows(10)
+        self.rows(part::WAITS)
     }
 
     pub fn tasks(&self) -> Option<Vec<TaskSpan>> {
-        self.rows(13)
+        self.rows(part::TASKS)
     }
 
     pub fn counters(&self) -> Option<Vec<Reading>> {
-        self.rows(14)
+        self.rows(part::COUNTERS)
+    }
+
+    pub fn releases(&self) -> Option<Vec<Release>> {
+        self.rows(part::RELEASES)
+    }
+
+    pub fn programs(&self) -> Option<Vec<Source>> {
+        self.rows(part::PROGRAMS)
     }
 
     pub fn traced<R: Traced>(&self) -> Option<Vec<R>> {
         self.rows(R::PART)
     }
 
-    pub fn releases(&self) -> Option<Vec<Release>> {
-        self.rows(16)
-    }
-
-    pub fn programs(&self) -> Option<Vec<Source>> {
-        self.rows(19)
-    }
-
     /// Everything but the tables that grow with each event.
     pub fn dimensions(&self) -> Option<Commit> {
         Some(Commit {
-            generated: self.rows(12)?,
-            sites: self.rows(9)?,
-            open_waits: self.rows(11)?,
-            modules: self.rows(1)?,
-            locations: self.rows(2)?,
-            frames: self.rows(3)?,
-            stacks: self.rows(4)?,
-            processes: self.rows(5)?,
-            threads: self.rows(6)?,
-            marks: self.rows(7)?,
-            tally: serde_json::from_slice(self.part(8)?).ok(),
+            modules: self.rows(part::MODULES)?,
+            locations: self.rows(part::LOCATIONS)?,
+            frames: self.rows(part::FRAMES)?,
+            stacks: self.rows(part::STACKS)?,
+            processes: self.rows(part::PROCESSES)?,
+            threads: self.rows(part::THREADS)?,
+            marks: self.rows(part::MARKS)?,
+            sites: self.rows(part::SITES)?,
+            open_waits: self.rows(part::OPEN_WAITS)?,
+            generated: self.rows(part::GENERATED)?,
+            tally: serde_json::from_slice(self.part(part::TALLY)?).ok(),
             ..Commit::default()
         })
     }

@@ -7,8 +7,9 @@ use fathom_schemas::units::bytes;
 
 #[derive(Debug, Default)]
 pub(super) struct Damage {
+    /// How many stretches of bytes, or whole files, are lost.
     places: u64,
-    /// The first of them, in words.
+    /// A description of the first one.
     first: Option<String>,
 }
 

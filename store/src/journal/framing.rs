@@ -5,30 +5,32 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use super::commit::{HEADER_BYTES, PART_COUNT, Sealed};
+use super::commit::{EncodedCommit, HEADER_BYTES, WORD_BYTES};
 
 /// A search reads this much at a time, so a sector that cannot be read costs little more than itself.
 const SEARCH_BYTES: u64 = 4096;
 
 /// A stretch of a segment's file.
 pub(super) enum Piece {
-    Commit(Sealed),
+    Commit(EncodedCommit),
     /// Bytes that are no commit.
     Damaged,
     /// The start of a commit, at the end of the file: its writer was interrupted, or is still at work.
     Unfinished,
 }
 
-/// A segment's file, with the length that it had when it was opened.
 #[derive(Debug)]
 pub(super) struct SegmentFile {
     file: File,
+    /// As it was when the file was opened. A recorder may still be appending.
     length: u64,
+    /// How many parts each of its commits has.
+    part_count: usize,
 }
 
 impl SegmentFile {
-    pub fn new(file: File) -> io::Result<SegmentFile> {
-        Ok(SegmentFile { length: file.metadata()?.len(), file })
+    pub fn new(file: File, part_count: usize) -> io::Result<SegmentFile> {
+        Ok(SegmentFile { length: file.metadata()?.len(), file, part_count })
     }
 
     /// The whole file, in order, each piece with its range of bytes.
@@ -45,9 +47,10 @@ impl SegmentFile {
         })
     }
 
+    /// The piece that begins at `start`, with its end.
     fn piece_at(&self, start: u64) -> (u64, Piece) {
         if let Some(commit) = self.commit_at(start) {
-            return (start + commit.size(), Piece::Commit(commit));
+            return (start + commit.size_bytes(), Piece::Commit(commit));
         }
         match self.search_from(start + 1) {
             Some(next_commit) => (next_commit, Piece::Damaged),
@@ -57,17 +60,19 @@ impl SegmentFile {
     }
 
     /// None unless a commit begins there and its checksum holds.
-    pub fn commit_at(&self, start: u64) -> Option<Sealed> {
+    pub fn commit_at(&self, start: u64) -> Option<EncodedCommit> {
         let body_start = start + HEADER_BYTES;
-        let body = self.bytes(body_start..body_start + u64::from(self.word(start)?))?;
-        Sealed::checked(body, self.word(start + 4)?)
+        let body_length = u64::from(self.word(start)?);
+        let body = self.bytes(body_start..body_start + body_length)?;
+        let checksum = self.word(start + WORD_BYTES)?;
+        EncodedCommit::checked(body, checksum)
     }
 
     /// Commits have no marker. One is recognised by its lengths first, which is cheap, and then by its checksum.
     fn search_from(&self, from: u64) -> Option<u64> {
         for window_start in (from..self.length).step_by(SEARCH_BYTES as usize) {
-            // Three bytes more complete the window's last word.
-            let window_end = self.length.min(window_start + SEARCH_BYTES + 3);
+            // Windows overlap, so that a word which begins in one is whole in it.
+            let window_end = self.length.min(window_start + SEARCH_BYTES + WORD_BYTES - 1);
             let Some(window) = self.bytes(window_start..window_end) else { continue };
             for (start, word) in (window_start..).zip(window.array_windows()) {
                 let body_length = u64::from(u32::from_le_bytes(*word));
@@ -84,13 +89,13 @@ impl SegmentFile {
     /// Where a commit ends according to the lengths of its parts. None if that is beyond the file.
     fn end_of_parts(&self, start: u64) -> Option<u64> {
         let mut end = start + HEADER_BYTES;
-        for _ in 0..PART_COUNT {
-            end += 4 + u64::from(self.word(end)?);
+        for _ in 0..self.part_count {
+            end += WORD_BYTES + u64::from(self.word(end)?);
         }
         (end <= self.length).then_some(end)
     }
 
-    /// Whether both its own length and those of its parts reach beyond the file. Damage seldom changes both.
+    /// Whether both the commit's own length and those of its parts reach beyond the file. Damage seldom changes both.
     fn is_unfinished(&self, start: u64) -> bool {
         if start + HEADER_BYTES > self.length {
             return true;
@@ -100,9 +105,10 @@ impl SegmentFile {
     }
 
     fn word(&self, start: u64) -> Option<u32> {
-        Some(u32::from_le_bytes(*self.bytes(start..start + 4)?.first_chunk()?))
+        Some(u32::from_le_bytes(*self.bytes(start..start + WORD_BYTES)?.first_chunk()?))
     }
 
+    /// None if they lie beyond the file, or cannot be read.
     fn bytes(&self, range: Range<u64>) -> Option<Vec<u8>> {
         if range.end > self.length {
             return None;
@@ -110,5 +116,41 @@ impl SegmentFile {
         let mut bytes = vec![0; (range.end - range.start) as usize];
         self.file.read_exact_at(&mut bytes, range.start).ok()?;
         Some(bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use fathom_schemas::manifest::FORMAT_VERSION;
+
+    use super::super::commit::{join_parts, part_count};
+    use super::*;
+
+    fn kinds_of_pieces(bytes: &[u8], part_count: usize) -> Vec<&'static str> {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(bytes).unwrap();
+        let file = SegmentFile::new(file, part_count).unwrap();
+        let kind = |piece| match piece {
+            Piece::Commit(_) => "commit",
+            Piece::Damaged => "damaged",
+            Piece::Unfinished => "unfinished",
+        };
+        file.pieces().map(|(_, piece)| kind(piece)).collect()
+    }
+
+    #[test]
+    fn damage_and_cuts_are_told_apart_before_and_after_a_table_is_added() {
+        // The unit tests' format has a table that comes with the next version.
+        assert_eq!(part_count(FORMAT_VERSION + 1), part_count(FORMAT_VERSION) + 1);
+        for version in 1..=FORMAT_VERSION + 1 {
+            let parts = part_count(version);
+            let commit = join_parts(vec![b"rows".to_vec(); parts]).unwrap();
+            let mut bytes = commit.repeat(3);
+            bytes[0] ^= 1;
+            bytes.pop();
+            assert_eq!(kinds_of_pieces(&bytes, parts), ["damaged", "commit", "unfinished"], "version {version}");
+        }
     }
 }

@@ -7,11 +7,15 @@
 
 mod commit;
 mod damage;
+mod events;
 mod framing;
 mod placeholders;
 mod reader;
 mod segment;
+mod traced;
 
-pub use commit::{Commit, Traced};
+pub use commit::Commit;
 pub use reader::{Journal, Part};
 pub use segment::Segment;
+pub use traced::Traced;
+pub(crate) use traced::for_each_traced_table;

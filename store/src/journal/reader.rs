@@ -1,14 +1,14 @@
-//! Reads a journal, live or abandoned, as if it were one set of tables.
+//! Opens a journal, live or abandoned: finds its commits, notes damage, and reads the tables that events refer to.
 
 use std::fs::{self, File};
 use std::io;
 use std::sync::Arc;
 
 use fathom_schemas::manifest::{Diagnostic, Tally};
-use fathom_schemas::stored::{Mark, Process, Reading, Sample, Source, StackState, TaskSpan, Thread, Wait, mark_kind};
+use fathom_schemas::stored::{Mark, Process, Sample, Source, Thread, Wait, mark_kind};
 use rustc_hash::FxHashMap;
 
-use super::commit::{Commit, Sealed, Traced};
+use super::commit::{Commit, EncodedCommit, part_count};
 use super::damage::Damage;
 use super::framing::{Piece, SegmentFile};
 use super::placeholders::{self, References};
@@ -18,35 +18,47 @@ use crate::{CodeTables, Dimensions, FirstRows, Result, Run, TaskTables};
 /// The key of the process that threads get whose own row was lost. No recorder counts this far.
 const UNKNOWN_PROCESS: u32 = u32::MAX;
 
-/// What could be read of a journal when it was opened. Files stay open, so it outlives their deletion.
+/// What could be read of a journal when it was opened. Its files stay open, so it outlives their deletion.
+///
+/// In a journal, the id of a process or thread is the recorder's key for it. Readers get row numbers instead.
 #[derive(Debug, Default)]
 pub struct Journal {
-    segments: Vec<Arc<OpenSegment>>,
-    thread_rows: FxHashMap<u32, u32>,
-    process_rows: FxHashMap<u32, u32>,
-    /// The recorder's last word; None if it wrote none.
+    pub(super) segments: Vec<Arc<OpenSegment>>,
+    /// Row numbers by key.
+    pub(super) thread_rows: FxHashMap<u32, u32>,
+    /// Row numbers by key.
+    pub(super) process_rows: FxHashMap<u32, u32>,
+    /// The last one that the recorder wrote; None if it wrote none.
     tally: Option<Tally>,
-    /// As of that tally, with the first site of their segment.
-    open_waits: (Vec<Wait>, u32),
+    /// The waits that had not ended by that tally.
+    pub(super) open_waits: SegmentWaits,
     damage: Damage,
-    /// The run's time before the damage that no tally has followed yet.
+    /// After damage, and until the next tally: the elapsed time of the last tally before the damage.
     damaged_since_ns: Option<i64>,
 }
 
+/// Waits with the site ids of their segment.
+#[derive(Clone, Debug, Default)]
+pub(super) struct SegmentWaits {
+    pub rows: Vec<Wait>,
+    /// Where that segment's sites begin in the joined table.
+    pub first_site: u32,
+}
+
 #[derive(Debug)]
-struct OpenSegment {
+pub(super) struct OpenSegment {
     file: SegmentFile,
     /// Where each commit that can be read begins.
-    starts: Vec<u64>,
-    first: FirstRows,
+    commit_starts: Vec<u64>,
+    pub first_rows: FirstRows,
     /// For each stack, whether damage has taken its outer frames. Empty if the segment is whole.
-    cut_stacks: Vec<bool>,
+    pub cut_stacks: Vec<bool>,
 }
 
 impl OpenSegment {
-    fn commits(self: &Arc<Self>) -> impl Iterator<Item = Sealed> + use<> {
+    pub fn commits(self: &Arc<Self>) -> impl Iterator<Item = EncodedCommit> + use<> {
         let segment = self.clone();
-        (0..self.starts.len()).filter_map(move |index| segment.file.commit_at(segment.starts[index]))
+        (0..self.commit_starts.len()).filter_map(move |index| segment.file.commit_at(segment.commit_starts[index]))
     }
 }
 
@@ -58,19 +70,19 @@ pub struct Part<'a> {
 
 impl Part<'_> {
     pub fn first_rows(&self) -> FirstRows {
-        self.segment.first
+        self.segment.first_rows
     }
 
     pub fn samples(&self) -> impl Iterator<Item = Sample> + use<> {
-        self.segment.commits().filter_map(|sealed| sealed.samples()).flatten()
+        self.segment.commits().filter_map(|commit| commit.samples()).flatten()
     }
 
     pub fn waits(&self) -> impl Iterator<Item = Wait> + use<> {
-        self.segment.commits().filter_map(|sealed| sealed.waits()).flatten()
+        self.segment.commits().filter_map(|commit| commit.waits()).flatten()
     }
 
     pub fn programs(&self) -> impl Iterator<Item = Source> + use<> {
-        self.segment.commits().filter_map(|sealed| sealed.programs()).flatten()
+        self.segment.commits().filter_map(|commit| commit.programs()).flatten()
     }
 }
 
@@ -86,17 +98,17 @@ fn segment_numbers(run: &Run) -> Result<Vec<u32>> {
     Ok(numbers)
 }
 
-/// Puts the row that the recorder calls `key` into its place, which is a new one the first time.
-fn upsert<R>(rows: &mut Vec<R>, places: &mut FxHashMap<u32, u32>, key: u32, row: impl FnOnce(u32) -> R) {
-    let place = *places.entry(key).or_insert(rows.len() as u32);
-    match rows.get_mut(place as usize) {
-        Some(old) => *old = row(place),
-        None => rows.push(row(place)),
+/// Replaces the row with this key, or appends it. `make_row` is given the row's number.
+fn upsert<R>(rows: &mut Vec<R>, row_numbers: &mut FxHashMap<u32, u32>, key: u32, make_row: impl FnOnce(u32) -> R) {
+    let number = *row_numbers.entry(key).or_insert(rows.len() as u32);
+    match rows.get_mut(number as usize) {
+        Some(old) => *old = make_row(number),
+        None => rows.push(make_row(number)),
     }
 }
 
 impl Journal {
-    /// Returns the journal, and all its tables but the samples.
+    /// Returns the journal, and the tables that its events refer to.
     pub fn open(run: &Run) -> Result<(Journal, Dimensions)> {
         let mut code = CodeTables::default();
         let (journal, tasks) = Self::scan(run, |part| {
@@ -108,26 +120,30 @@ impl Journal {
     }
 
     /// Like `open`, but hands over the tables of code a segment at a time, so that memory stays bounded.
-    pub fn scan(run: &Run, mut each: impl FnMut(Part) -> Result<()>) -> Result<(Journal, TaskTables)> {
+    pub fn scan(run: &Run, mut visit: impl FnMut(Part) -> Result<()>) -> Result<(Journal, TaskTables)> {
         let numbers = segment_numbers(run)?;
-        let (mut journal, mut tasks, mut first) = (Journal::default(), TaskTables::default(), FirstRows::default());
+        let part_count = part_count(run.recorded_version());
+        let mut journal = Journal::default();
+        let mut tasks = TaskTables::default();
+        let mut first_rows = FirstRows::default();
         for (index, &number) in numbers.iter().enumerate() {
             if index > 0 && numbers[index - 1] + 1 < number {
                 journal.damage.add_missing_file(&segment::file_name(number - 1));
                 journal.begin_damaged_span();
             }
-            let file = match File::open(segment::path_of(run, number)).and_then(SegmentFile::new) {
-                // A flight recorder has just dropped it.
-                Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
-                file => file.map_err(|cause| run.unreadable("journal", cause))?,
-            };
-            let mut segment = OpenSegment { file, starts: Vec::new(), first, cut_stacks: Vec::new() };
+            let file =
+                match File::open(segment::path_of(run, number)).and_then(|file| SegmentFile::new(file, part_count)) {
+                    // A flight recorder has just dropped it.
+                    Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
+                    file => file.map_err(|cause| run.unreadable("journal", cause))?,
+                };
+            let mut segment = OpenSegment { file, commit_starts: Vec::new(), first_rows, cut_stacks: Vec::new() };
             let is_last = index + 1 == numbers.len();
             let code = journal.read_segment(&mut segment, number, is_last, &mut tasks);
-            code.check(run)?;
-            first = first.after(&code);
+            code.check_ids(run)?;
+            first_rows = first_rows.after(&code);
             let segment = Arc::new(segment);
-            each(Part { code, segment: &segment })?;
+            visit(Part { code, segment: &segment })?;
             journal.segments.push(segment);
         }
         let kept_from_ns = journal.kept_from_ns();
@@ -152,45 +168,46 @@ impl Journal {
         let mut damaged_bytes = 0;
         for (range, piece) in segment.file.pieces() {
             let readable = match piece {
-                Piece::Commit(sealed) => sealed.dimensions().map(|commit| (sealed, commit)),
+                Piece::Commit(encoded) => encoded.dimensions().map(|commit| (encoded, commit)),
                 // An earlier segment was complete when the next began.
                 Piece::Unfinished if is_last => break,
                 Piece::Unfinished | Piece::Damaged => None,
             };
-            let Some((sealed, mut commit)) = readable else {
+            let Some((encoded, mut commit)) = readable else {
                 damaged_bytes += range.end - range.start;
                 self.damage.add_bytes(&segment::file_name(number), &range);
                 self.begin_damaged_span();
                 continue;
             };
             if damaged_bytes > 0 {
-                references.add(&sealed, &commit.open_waits);
+                references.add(&encoded, &commit.open_waits);
                 for thread in &commit.threads {
-                    self.stand_in_for_process(thread.process, tasks);
+                    self.ensure_process_row(thread.process, tasks);
                 }
             }
             if let Some(tally) = &commit.tally {
-                self.open_waits = (std::mem::take(&mut commit.open_waits), segment.first.site);
+                let rows = std::mem::take(&mut commit.open_waits);
+                self.open_waits = SegmentWaits { rows, first_site: segment.first_rows.site };
                 self.end_damaged_span(tally.elapsed_ns, tasks);
             }
-            self.absorb(commit, &mut code, tasks);
-            segment.starts.push(range.start);
+            self.add_dimensions(commit, &mut code, tasks);
+            segment.commit_starts.push(range.start);
         }
         if damaged_bytes > 0 {
             // If this fails, so does the caller's check of the ids.
-            segment.cut_stacks = references.fill(&mut code, damaged_bytes).unwrap_or_default();
+            segment.cut_stacks = references.add_placeholders(&mut code, damaged_bytes).unwrap_or_default();
             for key in references.processes {
-                self.stand_in_for_process(key, tasks);
+                self.ensure_process_row(key, tasks);
             }
             for key in references.threads {
-                self.stand_in_for_thread(key, tasks);
+                self.ensure_thread_row(key, tasks);
             }
         }
         code
     }
 
-    /// Gives the process a placeholder if it has no row. Should its row come again, that takes the place.
-    fn stand_in_for_process(&mut self, key: u32, tasks: &mut TaskTables) -> u32 {
+    /// Returns the process's row number. Without a row it gets a placeholder, which a later row of the process replaces.
+    fn ensure_process_row(&mut self, key: u32, tasks: &mut TaskTables) -> u32 {
         *self.process_rows.entry(key).or_insert_with(|| {
             let id = tasks.processes.len() as u32;
             tasks.processes.push(placeholders::process(id));
@@ -198,9 +215,9 @@ impl Journal {
         })
     }
 
-    fn stand_in_for_thread(&mut self, key: u32, tasks: &mut TaskTables) {
+    fn ensure_thread_row(&mut self, key: u32, tasks: &mut TaskTables) {
         if !self.thread_rows.contains_key(&key) {
-            let process = self.stand_in_for_process(UNKNOWN_PROCESS, tasks);
+            let process = self.ensure_process_row(UNKNOWN_PROCESS, tasks);
             upsert(&mut tasks.threads, &mut self.thread_rows, key, |id| placeholders::thread(id, process));
         }
     }
@@ -226,11 +243,13 @@ impl Journal {
         self.damage.diagnostic()
     }
 
-    fn kept_from_ns(&self) -> i64 {
+    /// Rows from before this time are dropped. It is 0 except for a flight recorder.
+    pub(super) fn kept_from_ns(&self) -> i64 {
         self.tally.as_ref().map_or(0, |tally| tally.kept_from_ns)
     }
 
-    /// The recorder's last tally, with any damage, and what it could only put into the manifest once the journal had failed.
+    /// Merges the journal's last tally, any damage, and the manifest's tally. A recorder whose journal has failed puts
+    /// its diagnostics and the exit code into the manifest.
     pub fn tally_over(&self, manifest: Tally) -> Tally {
         let mut tally = self.tally.clone().unwrap_or_else(|| manifest.clone());
         tally.exit_code = tally.exit_code.or(manifest.exit_code);
@@ -242,102 +261,21 @@ impl Journal {
         tally
     }
 
-    fn absorb(&mut self, commit: Commit, code: &mut CodeTables, tables: &mut TaskTables) {
+    fn add_dimensions(&mut self, commit: Commit, code: &mut CodeTables, tasks: &mut TaskTables) {
         let Commit { modules, locations, frames, stacks, sites, generated, .. } = commit;
         code.append(CodeTables { modules, locations, frames, stacks, sites, generated });
         for row in commit.processes {
             let parent = row.parent.and_then(|key| self.process_rows.get(&key).copied());
-            upsert(&mut tables.processes, &mut self.process_rows, row.id, |id| Process { id, parent, ..row });
+            upsert(&mut tasks.processes, &mut self.process_rows, row.id, |id| Process { id, parent, ..row });
         }
         for row in commit.threads {
             if let Some(&process) = self.process_rows.get(&row.process) {
-                upsert(&mut tables.threads, &mut self.thread_rows, row.id, |id| Thread { id, process, ..row });
+                upsert(&mut tasks.threads, &mut self.thread_rows, row.id, |id| Thread { id, process, ..row });
             }
         }
-        tables.marks.extend(commit.marks);
-        self.tally = commit.tally.or(self.tally.take());
-    }
-
-    /// The waits, a commit at a time and cut to the kept window, with the ids of the tables that `open` returned.
-    pub fn waits(&self) -> impl Iterator<Item = Vec<Wait>> {
-        let ended = self
-            .segments
-            .iter()
-            .flat_map(|segment| segment.commits().filter_map(|sealed| Some((sealed.waits()?, segment.first.site))));
-        ended.chain([self.open_waits.clone()]).map(|(rows, first_site)| {
-            let kept = rows.into_iter().filter_map(|row| {
-                let start_ns = row.start_ns.max(self.kept_from_ns());
-                let duration_ns = Some(row.range().end_ns - start_ns).filter(|&ns| ns > 0)?;
-                let (thread, ready_ns) =
-                    (*self.thread_rows.get(&row.thread)?, row.ready_ns.map(|ns| ns.min(duration_ns)));
-                Some(Wait { start_ns, duration_ns, thread, site: row.site + first_site, ready_ns, ..row })
-            });
-            kept.collect()
-        })
-    }
-
-    fn all_commits(&self) -> impl Iterator<Item = Sealed> {
-        self.segments.iter().flat_map(OpenSegment::commits)
-    }
-
-    /// The same for tasks.
-    pub fn tasks(&self) -> impl Iterator<Item = Vec<TaskSpan>> {
-        let keep = |row: TaskSpan| {
-            let start_ns = row.start_ns.max(self.kept_from_ns());
-            let duration_ns = Some(row.start_ns + row.duration_ns - start_ns).filter(|&ns| ns >= 0)?;
-            Some(TaskSpan { start_ns, duration_ns, thread: *self.thread_rows.get(&row.thread)?, ..row })
-        };
-        self.all_commits().filter_map(move |sealed| Some(sealed.tasks()?.into_iter().filter_map(keep).collect()))
-    }
-
-    /// The same for counters.
-    pub fn counters(&self) -> impl Iterator<Item = Vec<Reading>> {
-        let keep = |row: Reading| {
-            let process = row.process.and_then(|process| self.process_rows.get(&process).copied());
-            (row.time_ns >= self.kept_from_ns()).then_some(Reading { process, ..row })
-        };
-        self.all_commits().filter_map(move |sealed| Some(sealed.counters()?.into_iter().filter_map(keep).collect()))
-    }
-
-    /// The same for allocations, accesses or GPU work.
-    pub fn traced<R: Traced>(&self) -> impl Iterator<Item = Vec<R>> {
-        let releases = self.all_commits().filter_map(|sealed| sealed.releases()).flatten();
-        let freed_ns: FxHashMap<u64, i64> = releases.map(|row| (row.id, row.time_ns)).collect();
-        let all = self.segments.iter().flat_map(|segment| {
-            segment.commits().filter_map(|sealed| Some((sealed.traced::<R>()?, segment.first.stack)))
-        });
-        all.map(move |(mut rows, first_stack)| {
-            rows.retain_mut(|row| {
-                row.complete(&freed_ns);
-                let (time_ns, thread, stack) = row.place();
-                *stack += first_stack;
-                self.thread_rows.get(thread).map(|&known| *thread = known).is_some() && time_ns >= self.kept_from_ns()
-            });
-            rows
-        })
-    }
-
-    /// The samples, a commit at a time, with the ids of the tables that `open` returned.
-    pub fn samples(self: &Arc<Self>) -> impl Iterator<Item = Vec<Sample>> + Send + use<> {
-        let journal = self.clone();
-        let commits = self
-            .segments
-            .clone()
-            .into_iter()
-            .flat_map(|segment| segment.commits().map(move |sealed| (sealed, segment.clone())));
-        commits.filter_map(move |(sealed, segment)| {
-            let kept_from_ns = journal.kept_from_ns();
-            let samples = sealed.samples()?.into_iter().filter(|row| row.time_ns >= kept_from_ns).filter_map(|row| {
-                let is_cut = segment.cut_stacks.get(row.stack as usize) == Some(&true);
-                Some(Sample {
-                    thread: *journal.thread_rows.get(&row.thread)?,
-                    stack: row.stack + segment.first.stack,
-                    full_stack: row.full_stack.map(|stack| stack + segment.first.stack),
-                    state: if is_cut { StackState::Cut as u8 } else { row.state },
-                    ..row
-                })
-            });
-            Some(samples.collect::<Vec<_>>()).filter(|samples| !samples.is_empty())
-        })
+        tasks.marks.extend(commit.marks);
+        if commit.tally.is_some() {
+            self.tally = commit.tally;
+        }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use super::Commit;
 use crate::{Error, Result, Run};
 
-/// Shared by the threads that write samples and names.
+/// Shared by the threads that write samples and symbols.
 #[derive(Debug)]
 pub struct Segment {
     path: PathBuf,
@@ -32,11 +32,13 @@ pub(super) fn path_of(run: &Run, number: u32) -> PathBuf {
 impl Segment {
     pub fn create(run: &Run, number: u32) -> Result<Segment> {
         let path = path_of(run, number);
-        // A run's folder that someone has deleted is not made again.
-        let file = fs::create_dir(run.journal_path())
-            .or_else(|cause| if cause.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(cause) })
-            .and_then(|()| File::create(&path))
-            .map_err(Error::writing(&path))?;
+        // Not `create_dir_all`, which would bring back a run's folder that someone has deleted.
+        if let Err(cause) = fs::create_dir(run.journal_path())
+            && cause.kind() != io::ErrorKind::AlreadyExists
+        {
+            return Err(Error::Write { path, cause });
+        }
+        let file = File::create(&path).map_err(Error::writing(&path))?;
         Ok(Segment { path, file, length: Mutex::new(0) })
     }
 
@@ -54,8 +56,12 @@ impl Segment {
 
     /// Fails if the file has been deleted, as nobody could read what is appended then.
     pub fn sync(&self) -> Result<()> {
-        let is_linked = |found: fs::Metadata| (found.nlink() > 0).then_some(()).ok_or(io::ErrorKind::NotFound.into());
-        self.file.sync_data().and_then(|()| is_linked(self.file.metadata()?)).map_err(Error::writing(&self.path))
+        let unwritable = Error::writing(&self.path);
+        self.file.sync_data().map_err(&unwritable)?;
+        if self.file.metadata().map_err(&unwritable)?.nlink() == 0 {
+            return Err(unwritable(io::ErrorKind::NotFound.into()));
+        }
+        Ok(())
     }
 
     pub fn delete(run: &Run, number: u32) -> Result<()> {

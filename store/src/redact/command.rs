@@ -16,7 +16,7 @@ const MAX_DEPTH: usize = 8;
 const SHELLS: [&str; 9] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "fish", "su", "runuser"];
 
 pub fn mask_credentials(text: &str) -> String {
-    let mut credentials = find(text, 0);
+    let mut credentials = find_credentials(text, 0);
     credentials.sort_by_key(|range| range.start);
     let mut masked = String::new();
     let mut copied_to = 0;
@@ -31,8 +31,8 @@ pub fn mask_credentials(text: &str) -> String {
     masked + &text[copied_to..]
 }
 
-/// Byte ranges of `line`, which may overlap.
-fn find(line: &str, depth: usize) -> Vec<Range<usize>> {
+/// Byte ranges of `line`, which may overlap. `depth` counts the quotes around it.
+fn find_credentials(line: &str, depth: usize) -> Vec<Range<usize>> {
     if depth > MAX_DEPTH {
         let whole_line = 0..line.len();
         return vec![whole_line];
@@ -47,8 +47,9 @@ fn find_in_command(words: &[Word], depth: usize) -> Vec<Range<usize>> {
     for (index, word) in words.iter().enumerate() {
         let earlier = |steps: usize| index.checked_sub(steps).map_or("", |at| words[at].text.as_str());
         let previous = earlier(1);
+        // Byte ranges of the word's text.
         let mut parts = Vec::new();
-        if is_value_of(earlier(2), previous, &word.text) {
+        if is_announced_credential(earlier(2), previous, &word.text) {
             parts.push(0..word.text.len());
         }
         parts.extend(programs.credential(previous, &word.text));
@@ -59,10 +60,10 @@ fn find_in_command(words: &[Word], depth: usize) -> Vec<Range<usize>> {
         }
         // Any quoted argument may be a command line of its own, as for ssh or in JAVA_OPTS.
         if word.is_quoted {
-            parts.extend(find(&word.text, depth + 1));
+            parts.extend(find_credentials(&word.text, depth + 1));
         }
         found.extend(parts.into_iter().filter_map(|part| word.source_of(part)));
-        programs.note(previous, &word.text);
+        programs.add_word(previous, &word.text);
         has_shell = !is_script && (has_shell || SHELLS.contains(&file_name(&word.text)));
     }
     found
@@ -74,7 +75,7 @@ fn is_script_option(word: &str) -> bool {
 }
 
 /// Whether the two words before `word` announce it as a credential.
-fn is_value_of(before_previous: &str, previous: &str, word: &str) -> bool {
+fn is_announced_credential(before_previous: &str, previous: &str, word: &str) -> bool {
     // SQL's `IDENTIFIED BY 'x'` and `PASSWORD 'x'`, and an HTTP header that has lost its quotes.
     let is_identified_by = before_previous.eq_ignore_ascii_case("identified") && previous.eq_ignore_ascii_case("by");
     let is_with_password = before_previous.eq_ignore_ascii_case("with") && previous.eq_ignore_ascii_case("password");
@@ -82,7 +83,10 @@ fn is_value_of(before_previous: &str, previous: &str, word: &str) -> bool {
         return true;
     }
     // As in `JAVA_OPTS=--password x`, an option may follow an equals sign.
-    let name = previous.rsplit_once("=-").map_or(previous, |(before, _)| &previous[before.len() + 1..]);
+    let name = match previous.rfind("=-") {
+        Some(equals_sign) => &previous[equals_sign + 1..],
+        None => previous,
+    };
     // `set` is as in `aws configure set aws_secret_access_key x`.
     let takes_value = (name.starts_with('-') && !is_switch(name)) || before_previous == "set";
     let is_option = word.starts_with("--") || (word.starts_with('-') && word.len() <= 2);

@@ -20,9 +20,10 @@ use fathom_schemas::text::printable;
 
 pub use command::mask_credentials;
 
-use crate::{LOG_PARTS, Result, Run, TaskTables};
+use crate::run::LOG_FILE;
+use crate::{Result, Run, TaskTables};
 
-/// Has texts that may quote a command line.
+/// A value with texts that may quote a command line.
 pub trait Redact {
     /// Masks the credentials in them.
     fn redact(&mut self);
@@ -44,13 +45,17 @@ impl<T: Redact> Redact for Option<T> {
 
 impl<T: Redact> Redact for Vec<T> {
     fn redact(&mut self) {
-        self.iter_mut().for_each(T::redact);
+        for value in self {
+            value.redact();
+        }
     }
 }
 
 impl Redact for Provenance {
     fn redact(&mut self) {
-        self.labels.values_mut().for_each(String::redact);
+        for value in self.labels.values_mut() {
+            value.redact();
+        }
     }
 }
 
@@ -110,7 +115,7 @@ impl Redact for TaskTables {
 
 impl Run {
     /// `value` as the readers of this run may see it.
-    pub(crate) fn shown<T: Redact>(&self, mut value: T) -> T {
+    pub(crate) fn redact_if_required<T: Redact>(&self, mut value: T) -> T {
         if self.is_redacted() {
             value.redact();
         }
@@ -119,23 +124,28 @@ impl Run {
 
     /// The whole lines in the last `limit` bytes of the recorder's log, with their credentials masked.
     pub(crate) fn redacted_log(&self, limit: u64) -> Result<String> {
-        // The log has a script's line ends as escapes, behind which its commands would not be recognized.
+        // The log escapes the line ends of a script, which hides its commands from `mask_credentials`. So the command is
+        // masked first, and replaced as a whole.
         let command = self.clone().with_redaction(false).manifest()?.command;
         let logged_command = printable(&command).into_owned();
         let masked_command = printable(&mask_credentials(&command)).into_owned();
-        let path = self.part(LOG_PARTS[0])?;
+        let path = self.local_file(LOG_FILE)?;
         let read = || -> io::Result<String> {
             let mut file = File::open(path)?;
             let start = file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(limit)))?;
-            // A line that is cut may have lost the option that marks its password.
-            let lines = BufReader::new(file).split(b'\n').skip(usize::from(start > 0));
+            let mut lines = BufReader::new(file).split(b'\n');
+            if start > 0 {
+                // The first line is cut, and may have lost the option that marks its password.
+                lines.next();
+            }
             let mut log = String::new();
             for line in lines {
-                log += &mask_credentials(&String::from_utf8_lossy(&line?).replace(&logged_command, &masked_command));
+                let line = String::from_utf8_lossy(&line?).replace(&logged_command, &masked_command);
+                log += &mask_credentials(&line);
                 log.push('\n');
             }
             Ok(log)
         };
-        read().map_err(|cause| self.unreadable(LOG_PARTS[0], cause))
+        read().map_err(|cause| self.unreadable(LOG_FILE, cause))
     }
 }

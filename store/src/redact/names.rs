@@ -1,7 +1,7 @@
 //! Decides whether the name of an option, variable, property or header says that its value is a credential.
 
 /// These count anywhere in a name, also glued to a prefix, as in `PGPASSWORD`.
-const ALWAYS: [&str; 5] = ["password", "passwd", "passphrase", "secret", "apikey"];
+const CREDENTIAL_WORDS: [&str; 5] = ["password", "passwd", "passphrase", "secret", "apikey"];
 /// These count at the end of a name: `--auth-token`, but not `--token-budget`.
 const ENDINGS: [&str; 14] = [
     "token",
@@ -94,7 +94,7 @@ pub fn is_credential(name: &str, value: &str) -> bool {
     if PROPERTIES.contains(&last) {
         return false;
     }
-    if words.iter().any(|word| ALWAYS.iter().any(|ending| word.ends_with(ending))) {
+    if words.iter().any(|word| CREDENTIAL_WORDS.iter().any(|ending| word.ends_with(ending))) {
         return true;
     }
     // As in ffmpeg's `-pass 2`, `--auth=none` and the shell's `PWD=/home`.
@@ -111,10 +111,12 @@ pub fn is_credential(name: &str, value: &str) -> bool {
         || (is_variable && earlier.iter().any(|word| word == "token"))
 }
 
+/// Whether the option takes no value.
 pub fn is_switch(option: &str) -> bool {
     words_of(option).first().is_some_and(|first| SWITCHES.contains(&first.as_str()))
 }
 
+/// Whether a parameter of this name in a URL's query holds a credential.
 pub fn is_query_credential(name: &str) -> bool {
     words_of(name).last().is_some_and(|last| QUERY_KEYS.contains(&last.as_str()))
 }

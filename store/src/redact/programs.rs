@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use fathom_schemas::text::file_name;
 
+/// The form of an option's value.
 #[derive(Clone, Copy)]
 enum Value {
     Password,
@@ -14,7 +15,7 @@ enum Value {
 }
 
 struct Rule {
-    /// The beginnings of their names.
+    /// The beginnings of the programs' names.
     programs: &'static [&'static str],
     options: &'static [&'static str],
     value: Value,
@@ -47,6 +48,7 @@ const RULES: [Rule; 12] = [
     Rule { programs: &["lftp"], options: &["-u"], value: Value::UserAndPassword(',') },
     Rule { programs: &["smbclient", "rpcclient"], options: &["-U", "--user"], value: Value::UserAndPassword('%') },
 ];
+/// A file in a folder of one of these names is not taken for a program.
 const DATA_FOLDERS: [&str; 7] = ["etc", "include", "lib", "log", "run", "share", "src"];
 /// curl's options without a value, which may come before another in one word, as in `-sSu`.
 const CLUSTERED_SWITCHES: [char; 9] = ['s', 'S', 'f', 'L', 'k', 'v', 'i', 'I', 'O'];
@@ -54,11 +56,13 @@ const CLUSTERED_SWITCHES: [char; 9] = ['s', 'S', 'f', 'L', 'k', 'v', 'i', 'I', '
 /// The rules of the programs that a command has named so far. Any word may be one, as after `sudo` or `docker exec`.
 #[derive(Default)]
 pub struct Programs {
+    /// For each of `RULES`.
     is_named: [bool; RULES.len()],
 }
 
 impl Programs {
-    pub fn note(&mut self, previous: &str, word: &str) {
+    /// Activates the rules of the program that `word` names, if it names one.
+    pub fn add_word(&mut self, previous: &str, word: &str) {
         let name = file_name(word);
         // Neither `cc mysql.c -o mysql -pthread` nor `find /var/lib/mysql -print` runs mysql.
         let folder = file_name(word[..word.len() - name.len()].trim_end_matches('/'));
@@ -77,8 +81,17 @@ impl Programs {
 
     /// The credential in `word`, which comes after `previous`.
     pub fn credential(&self, previous: &str, word: &str) -> Option<Range<usize>> {
-        let mut rules = RULES.iter().zip(self.is_named).filter(|(_, is_named)| *is_named);
-        rules.find_map(|(rule, _)| rule.options.iter().find_map(|option| rule.value.find(option, previous, word)))
+        for (rule, is_named) in RULES.iter().zip(self.is_named) {
+            if !is_named {
+                continue;
+            }
+            for option in rule.options {
+                if let Some(credential) = rule.value.find(option, previous, word) {
+                    return Some(credential);
+                }
+            }
+        }
+        None
     }
 }
 
@@ -95,6 +108,7 @@ fn after_option<'a>(option: &str, word: &'a str) -> Option<&'a str> {
 }
 
 impl Value {
+    /// The credential in `word`, if that holds the value of `option`.
     fn find(self, option: &str, previous: &str, word: &str) -> Option<Range<usize>> {
         let is_next_word = after_option(option, previous) == Some("") && !matches!(self, Value::AttachedPassword);
         let value = if is_next_word { word } else { after_option(option, word)? };

@@ -39,20 +39,23 @@ pub fn credentials(argument: &str) -> Vec<Range<usize>> {
 /// `--password=x`, `host=db password=x`, `?token=x`, `Authorization: x` and `{"token": "x"}`.
 fn named_values(argument: &str) -> Vec<Range<usize>> {
     let mut found: Vec<Range<usize>> = Vec::new();
-    for (at, separator) in argument.match_indices(['=', ':']) {
-        if found.last().is_none_or(|last| last.end <= at) {
-            found.extend(named_value(argument, at, separator == ":"));
+    for (at, _) in argument.match_indices(['=', ':']) {
+        let is_within_credential = found.last().is_some_and(|last| at < last.end);
+        if !is_within_credential {
+            found.extend(named_value(argument, at));
         }
     }
     found
 }
 
 /// The value after the `=` or `:` at `at`, if it is a credential.
-fn named_value(argument: &str, at: usize, is_colon: bool) -> Option<Range<usize>> {
+fn named_value(argument: &str, at: usize) -> Option<Range<usize>> {
+    let is_colon = argument[at..].starts_with(':');
     let before = argument[..at].trim_end_matches(' ');
     let through_name = before.trim_end_matches(['"', '\'']);
     let before_name = through_name.trim_end_matches(is_name_character);
     let name = &through_name[before_name.len()..];
+    // The character before the name says what kind of text this is, and so where the value ends.
     let opener = before_name.chars().next_back();
     let after = &argument[at + 1..];
     if is_colon {
@@ -70,7 +73,8 @@ fn named_value(argument: &str, at: usize, is_colon: bool) -> Option<Range<usize>
     let is_whole_argument = matches!(opener, None | Some('='));
     let is_connection_string = !is_colon && opener.is_none() && matches!(name, "password" | "Password" | "Pwd");
     if is_whole_argument && !is_connection_string {
-        return Some(at + 1 + usize::from(is_colon && after.starts_with(' '))..argument.len());
+        let separator_length = if is_colon && after.starts_with(' ') { ": ".len() } else { 1 };
+        return Some(at + separator_length..argument.len());
     }
     if let Some(quote) = rest.chars().next().filter(|first| matches!(first, '"' | '\'')) {
         return Some(start + 1..start + 1 + length_to_closing(quote, &rest[1..]));
@@ -148,10 +152,11 @@ fn go_dsn_password(argument: &str) -> Option<Range<usize>> {
     let end = argument.rfind("@tcp(").or_else(|| argument.rfind("@unix("))?;
     let start = argument[..end].rfind(' ').map_or(0, |space| space + 1);
     let colon = start + argument[start..end].find(':')?;
-    // With a scheme it is a URL.
-    (!argument[colon..].starts_with("://")).then_some(colon + 1..end)
+    let is_url = argument[colon..].starts_with("://");
+    if is_url { None } else { Some(colon + 1..end) }
 }
 
+/// Tokens that are recognized by their prefix.
 fn known_tokens(argument: &str) -> Vec<Range<usize>> {
     let mut found = Vec::new();
     let mut start = 0;

@@ -1,6 +1,6 @@
 //! `fathom collect`: its flags, and the request that they make.
 
-mod recording;
+mod run;
 
 use std::ffi::OsString;
 use std::io::Read;
@@ -14,10 +14,11 @@ use fathom_schemas::history::Provenance;
 use fathom_schemas::manifest::{Analysis, Engine};
 use fathom_schemas::units::{SECOND_NS, parse_duration};
 
-use crate::args::{length_of_time, refuse_flags};
-use crate::provenance::Labelling;
+use crate::args::{exit_with_usage_error, parse_positive_duration};
+use crate::provenance::LabelFlags;
 
 const MAX_TABLE_BYTES: u64 = 32 << 10;
+const BYTE_ORDER_MARK: char = '\u{feff}';
 const EXAMPLES: &str = "\
 Examples:
   fathom collect snapshot -- ./program
@@ -42,7 +43,7 @@ enum EngineChoice {
                             fathom collect <ANALYSIS> [OPTIONS] <--pid <PID> | --process <NAME> | --cgroup <PATH> | --system>")]
 pub struct Collect {
     /// What to find out. If in doubt, begin with `snapshot`
-    #[arg(value_parser = analysis())]
+    #[arg(value_parser = analysis_parser())]
     analysis: Analysis,
     /// The program to launch, and its arguments
     #[arg(last = true, group = "target", value_name = "PROGRAM")]
@@ -63,23 +64,23 @@ pub struct Collect {
     #[arg(long)]
     name: Option<String>,
     #[command(flatten)]
-    labelling: Labelling,
+    labels: LabelFlags,
     /// Launch the program this many times in one run, so that `fathom diff` knows how its runs vary.
     /// An iteration that fails is the last
     #[arg(long, value_name = "N", conflicts_with_all = ["pid", "process", "cgroup", "system", "keep_last"],
           value_parser = clap::value_parser!(u32).range(1..=1000))]
     repeat: Option<u32>,
     /// CPU time between samples, from 0.1ms to 1s
-    #[arg(long, default_value = "1ms", value_name = "TIME", value_parser = interval)]
+    #[arg(long, default_value = "1ms", value_name = "TIME", value_parser = parse_interval)]
     interval: i64,
     /// How to sample. `auto` takes perf where it is allowed, and ptrace elsewhere
     #[arg(long, value_enum, default_value_t)]
     engine: EngineChoice,
     /// Also count and sample an event: one of perf's generic names, one in sysfs, or `cpu/event=0xc5/`. Repeatable
-    #[arg(long, value_name = "EVENT", value_parser = counter)]
+    #[arg(long, value_name = "EVENT", value_parser = parse_event)]
     count: Vec<String>,
     /// For uarch and snapshot: events and top-down formulas, in place of the built-in ones
-    #[arg(long, value_name = "FILE", value_parser = pipeline_table)]
+    #[arg(long, value_name = "FILE", value_parser = read_pipeline_table)]
     pipeline_table: Option<String>,
     /// For gpu: build kernels with line tables and keep their source, for time by line
     #[arg(long, requires = "command", conflicts_with = "no_inject")]
@@ -88,7 +89,7 @@ pub struct Collect {
     #[arg(long)]
     no_stacks: bool,
     /// End the recording after this long, paused time included. The target goes on
-    #[arg(long, value_name = "TIME", value_parser = length_of_time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration)]
     duration: Option<i64>,
     /// Also end a launched program when --duration or `fathom control` ends the recording
     #[arg(long, requires = "command")]
@@ -97,10 +98,10 @@ pub struct Collect {
     #[arg(long)]
     start_paused: bool,
     /// Start paused, and resume after this long
-    #[arg(long, value_name = "TIME", value_parser = length_of_time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration)]
     resume_after: Option<i64>,
     /// Record in bounded space, and keep only this much before the end. At least 1s
-    #[arg(long, value_name = "TIME", value_parser = window)]
+    #[arg(long, value_name = "TIME", value_parser = parse_keep_last)]
     keep_last: Option<i64>,
     /// Also look for debug files in this folder. Repeatable
     #[arg(long, value_name = "DIR")]
@@ -118,11 +119,12 @@ pub struct Collect {
     /// Print only warnings and errors
     #[arg(long, short, alias = "no-summary")]
     quiet: bool,
+    // The web server sets this, to find the run that it has started.
     #[arg(long, hide = true)]
     uuid: Option<String>,
 }
 
-fn interval(text: &str) -> Result<i64, String> {
+fn parse_interval(text: &str) -> Result<i64, String> {
     // VTune's interval is a bare number of milliseconds.
     let ns = parse_duration(text, 1_000_000)?;
     if (MIN_INTERVAL_NS..=MAX_INTERVAL_NS).contains(&ns) {
@@ -132,36 +134,43 @@ fn interval(text: &str) -> Result<i64, String> {
     }
 }
 
-fn window(text: &str) -> Result<i64, String> {
-    Some(length_of_time(text)?).filter(|&ns| ns >= SECOND_NS).ok_or_else(|| "it must be at least 1s".to_owned())
+fn parse_keep_last(text: &str) -> Result<i64, String> {
+    let ns = parse_positive_duration(text)?;
+    if ns >= SECOND_NS { Ok(ns) } else { Err("it must be at least 1s".to_owned()) }
 }
 
-fn analysis() -> impl TypedValueParser<Value = Analysis> {
-    let value =
-        |analysis: &Analysis| PossibleValue::new(analysis.name()).aliases(analysis.aliases()).help(analysis.about());
-    PossibleValuesParser::new(Analysis::ALL.iter().map(value)).map(move |text| {
-        Analysis::ALL.iter().copied().find(|analysis| value(analysis).matches(&text, false)).unwrap_or_default()
+fn analysis_parser() -> impl TypedValueParser<Value = Analysis> {
+    PossibleValuesParser::new(Analysis::ALL.iter().map(possible_value)).map(|text| {
+        let is_named = |analysis: &Analysis| possible_value(analysis).matches(&text, false);
+        Analysis::ALL.iter().copied().find(is_named).unwrap_or_default()
     })
 }
 
-fn counter(text: &str) -> Result<String, String> {
-    pmu::check_event(text).map(|()| text.to_owned())
+fn possible_value(analysis: &Analysis) -> PossibleValue {
+    PossibleValue::new(analysis.name()).aliases(analysis.aliases()).help(analysis.about())
 }
 
-/// The file's text.
-fn pipeline_table(path: &str) -> Result<String, String> {
+fn parse_event(text: &str) -> Result<String, String> {
+    pmu::check_event(text)?;
+    Ok(text.to_owned())
+}
+
+/// Returns the file's text, once it is known to be a valid table.
+fn read_pipeline_table(path: &str) -> Result<String, String> {
     let mut text = String::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(MAX_TABLE_BYTES + 1).read_to_string(&mut text));
-    if read.map_err(|cause| format!("it cannot be read: {cause}"))? as u64 > MAX_TABLE_BYTES {
+    let length = read.map_err(|cause| format!("it cannot be read: {cause}"))?;
+    if length as u64 > MAX_TABLE_BYTES {
         return Err("it is larger than the limit of 32 KiB".to_owned());
     }
-    let text = text.trim_start_matches('\u{feff}');
-    pmu::Table::parse(text).map(|_| text.to_owned()).map_err(|why| format!("{why}. docs/analyses.md has the format"))
+    let text = text.trim_start_matches(BYTE_ORDER_MARK);
+    pmu::Table::parse(text).map_err(|why| format!("{why}. docs/analyses.md has the format"))?;
+    Ok(text.to_owned())
 }
 
 impl Collect {
     /// A quiet launch with the default options.
-    pub fn of(command: Vec<OsString>, name: &str, iterations: u32) -> Collect {
+    pub fn quiet_launch(command: Vec<OsString>, name: &str, iterations: u32) -> Collect {
         Collect {
             command,
             repeat: Some(iterations),
@@ -198,17 +207,16 @@ impl Collect {
         }
     }
 
-    /// A flag that the analysis would ignore is a mistake of usage.
+    /// A flag that the analysis would ignore is a usage error.
     fn check_flags(&self) {
-        let mistake = match self.analysis {
-            analysis if self.kernel_source && analysis != Analysis::Gpu => "--kernel-source is for `gpu`",
-            Analysis::Snapshot if self.keep_last.is_some() => {
-                "a snapshot's totals are of its whole run. Use --duration, not --keep-last"
-            }
-            Analysis::Snapshot | Analysis::Uarch => return,
-            _ if self.pipeline_table.is_some() => "--pipeline-table is for `uarch` and `snapshot`",
-            _ => return,
-        };
-        refuse_flags(mistake)
+        if self.kernel_source && self.analysis != Analysis::Gpu {
+            exit_with_usage_error("--kernel-source is for `gpu`");
+        }
+        if self.keep_last.is_some() && self.analysis == Analysis::Snapshot {
+            exit_with_usage_error("a snapshot's totals are of its whole run. Use --duration, not --keep-last");
+        }
+        if self.pipeline_table.is_some() && !matches!(self.analysis, Analysis::Snapshot | Analysis::Uarch) {
+            exit_with_usage_error("--pipeline-table is for `uarch` and `snapshot`");
+        }
     }
 }

@@ -2,10 +2,10 @@
 
 mod weights;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use fathom_backend::analysis::{self, Side, Trust};
-use fathom_backend::profile::Detail;
+use fathom_backend::analyses::{self, hotspots::Side};
+use fathom_backend::model::{Detail, Selection};
 use fathom_schemas::filter::FunctionName;
 use fathom_schemas::listings;
 use fathom_schemas::manifest::Severity;
@@ -13,15 +13,18 @@ use fathom_schemas::row;
 use fathom_schemas::table::Table;
 use fathom_schemas::text::printable;
 use fathom_schemas::view::Grouping;
-use fathom_store::Results;
+use fathom_store::{Results, Run};
 
-use super::{find_run, sheet, summary, threading};
-use crate::args::{one_of, refuse_flags};
-use crate::output::{Format, Printing, complain};
+use super::{analysis_report, find_run, summary, threading};
+use crate::args::{exit_with_usage_error, one_of};
+use crate::output::{Format, OutputFlags, print_warning};
 use crate::selection::{FilterFlags, check_function, warn_if_all_is_filtered};
-use weights::{lines, neighbours, threads};
+use weights::WeightTable;
 
 const TEXT_ROWS: usize = 40;
+/// Text leaves out the branches of a tree that are under this share.
+const TEXT_TREE_SHARE: f64 = 0.01;
+const MAX_LOG_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 enum View {
@@ -76,6 +79,7 @@ enum View {
 }
 
 impl View {
+    /// The table of an analysis report that has this view's name, if there is one.
     fn listing(self) -> Option<listings::Listing> {
         self.to_possible_value()?.get_name().replace('-', "_").parse().ok()
     }
@@ -97,7 +101,7 @@ pub struct Report {
     #[arg(long, value_name = "ROWS")]
     limit: Option<usize>,
     #[command(flatten)]
-    printing: Printing,
+    output: OutputFlags,
     #[command(flatten)]
     filter: FilterFlags,
 }
@@ -107,69 +111,98 @@ impl Report {
         self.check_flags();
         let run = find_run(results, &self.run)?;
         if self.view == View::Log {
-            let log = run.log_tail(16 << 20)?;
-            let table = Table::new(&["line"], log.lines().map(|line| row![line]));
-            return Ok(self
-                .printing
-                .print(&table, || log.lines().map(|line| format!("{}\n", printable(line))).collect())?);
+            return self.print_log(&run);
         }
         let (selection, whole) = match self.group_by {
             Grouping::Cpu | Grouping::Task | Grouping::Frame => self.filter.open_with(&run, Detail::Samples)?,
             _ => self.filter.open(&run)?,
         };
         let function = self.function.clone().map(|name| FunctionName { module: String::new(), name });
-        function.as_ref().map(|function| check_function(&selection.profile, function)).transpose()?;
-        if let Some(listing) = self.view.listing() {
-            return sheet::print_listing(&selection, listing, self.printing, self.most_rows());
+        if let Some(function) = &function {
+            check_function(&selection.profile, function)?;
         }
-        anyhow::ensure!(
-            whole.profile.manifest().analysis.has_samples() || matches!(self.view, View::Summary | View::Metrics),
+        if let Some(listing) = self.view.listing() {
+            return analysis_report::print_listing(&selection, listing, self.output, self.row_limit());
+        }
+        let manifest = whole.profile.manifest();
+        ensure!(
+            manifest.analysis.has_samples() || matches!(self.view, View::Summary | View::Metrics),
             "a snapshot only counts, so it has no samples. `fathom report {}` says which analysis to run",
             run.id()
         );
-        let has_waits = whole.profile.manifest().sampling.waits.is_some();
-        let is_of_waits = self.view == View::Locks || (self.view == View::Threads && has_waits);
-        if !is_of_waits && self.view != View::Metrics {
-            warn_if_all_is_filtered(&selection, &whole);
-        }
-        let listing = match self.view {
-            View::Metrics => return sheet::print_metrics(&selection, self.printing),
-            View::Threads if has_waits => return threading::print_threads(&selection, self.printing, self.most_rows()),
-            View::Threads => threads(&selection),
-            View::Locks => return threading::print_locks(&selection, self.printing, self.most_rows()),
-            View::Hotspots => self.hotspots(&selection),
-            View::TopDown => self.top_down(&selection),
-            View::Callers => neighbours(&selection, function, Side::Callers),
-            View::Callees => neighbours(&selection, function, Side::Callees),
-            View::Lines => lines(&selection, function)?,
-            _ => {
-                let (summary, sheet, manifest) =
-                    (analysis::summary(&selection, &whole), sheet::of(&selection)?, whole.profile.manifest());
-                let table = summary::table(&summary, &sheet, manifest);
-                return Ok(self.printing.print(&table, || summary::text(&summary, &sheet, manifest))?);
+        match self.view {
+            View::Metrics => analysis_report::print_metrics(&selection, self.output),
+            View::Locks => threading::print_locks(&selection, self.output, self.row_limit()),
+            View::Threads if manifest.sampling.waits.is_some() => {
+                threading::print_threads(&selection, self.output, self.row_limit())
             }
-        };
-        if listing.is_empty() && whole.total() == 0 {
-            let diagnostics = Trust::of(&whole).diagnostics.into_iter().filter(|found| found.severity > Severity::Info);
-            diagnostics.for_each(|found| complain("warning", &format!("{} {}", found.message, found.fix)));
+            _ => self.print_samples(&selection, &whole, function),
         }
-        self.print(&selection, listing)
     }
 
-    /// A flag that the view would ignore is a mistake of usage.
+    fn print_log(&self, run: &Run) -> Result<()> {
+        let log = run.log_tail(MAX_LOG_BYTES)?;
+        let table = Table::new(&["line"], log.lines().map(|line| row![line]));
+        let text = || log.lines().map(|line| format!("{}\n", printable(line))).collect();
+        Ok(self.output.print(&table, text)?)
+    }
+
+    /// Prints one of the views that every run with samples has.
+    fn print_samples(&self, selection: &Selection, whole: &Selection, function: Option<FunctionName>) -> Result<()> {
+        warn_if_all_is_filtered(selection, whole);
+        let table = match self.view {
+            View::Threads => WeightTable::threads(selection),
+            View::Hotspots => WeightTable::hotspots(selection, self.group_by),
+            View::TopDown => WeightTable::top_down(selection, self.min_branch_share(), self.row_limit()),
+            View::Callers => WeightTable::neighbours(selection, function, Side::Callers),
+            View::Callees => WeightTable::neighbours(selection, function, Side::Callees),
+            View::Lines => match function {
+                Some(function) => WeightTable::lines_of(selection, &function)?,
+                None => WeightTable::lines(selection),
+            },
+            _ => return self.print_summary(selection, whole),
+        };
+        // The diagnostics say why a run has no samples.
+        if table.is_empty() && whole.total() == 0 {
+            for diagnostic in analyses::data_quality(whole).diagnostics {
+                if diagnostic.severity > Severity::Info {
+                    print_warning(&format!("{} {}", diagnostic.message, diagnostic.fix));
+                }
+            }
+        }
+        table.print(selection, self.output, self.row_limit())
+    }
+
+    fn print_summary(&self, selection: &Selection, whole: &Selection) -> Result<()> {
+        let summary = analyses::summary(selection, whole);
+        let report = analysis_report::abridged(selection)?;
+        let manifest = whole.profile.manifest();
+        let table = summary::table(&summary, &report, manifest);
+        Ok(self.output.print(&table, || summary::text(&summary, &report, manifest))?)
+    }
+
+    /// A flag that the view would ignore is a usage error.
     fn check_flags(&self) {
-        let mistake = match self.view {
-            view if self.function.is_some() && !matches!(view, View::Callers | View::Callees | View::Lines) => {
-                "--function is for `callers`, `callees` and `lines`. To filter this view, use --search or --transform"
-            }
-            view if view != View::Hotspots && self.group_by != Grouping::Function => "--group-by is for `hotspots`",
-            _ => return,
-        };
-        refuse_flags(mistake)
+        if self.function.is_some() && !matches!(self.view, View::Callers | View::Callees | View::Lines) {
+            exit_with_usage_error(
+                "--function is for `callers`, `callees` and `lines`. To filter this view, use --search or --transform",
+            );
+        }
+        if self.group_by != Grouping::Function && self.view != View::Hotspots {
+            exit_with_usage_error("--group-by is for `hotspots`");
+        }
     }
 
-    fn most_rows(&self) -> usize {
-        let is_short = self.printing.format == Format::Text && self.view != View::TopDown;
-        self.limit.or(is_short.then_some(TEXT_ROWS)).filter(|&limit| limit > 0).unwrap_or(usize::MAX)
+    fn row_limit(&self) -> usize {
+        match self.limit {
+            Some(0) => usize::MAX,
+            Some(limit) => limit,
+            None if self.output.format == Format::Text && self.view != View::TopDown => TEXT_ROWS,
+            None => usize::MAX,
+        }
+    }
+
+    fn min_branch_share(&self) -> f64 {
+        if self.output.format == Format::Text && self.limit.is_none() { TEXT_TREE_SHARE } else { 0.0 }
     }
 }

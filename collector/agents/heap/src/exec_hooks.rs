@@ -1,16 +1,18 @@
-//! The functions that start another program. Inside the C library they call each other directly, so each has a hook.
+//! Interposes the functions that start another program, so that `LD_PRELOAD` can be corrected first. Inside the C
+//! library they call each other directly, so each needs a hook.
 
 use libc::c_int;
 
-use crate::next::forward;
+use crate::original::call_original;
 use crate::preload::{Environment, before_exec, own_environment};
 
+/// Each line is `function = its symbol in original(its arguments) with the new program's environment`.
 macro_rules! hooks {
     ($($name:ident = $symbol:ident($($argument:ident),*) with $environment:expr;)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $name($($argument: usize),*) -> c_int {
             before_exec($environment);
-            forward!($symbol($($argument: usize),*) -> c_int).unwrap_or(-1)
+            call_original!($symbol($($argument: usize),*) -> c_int).unwrap_or(-1)
         }
     )*};
 }
@@ -28,21 +30,22 @@ hooks! {
 #[unsafe(no_mangle)]
 extern "C" fn popen(command: usize, mode: usize) -> usize {
     before_exec(own_environment());
-    forward!(POPEN(command: usize, mode: usize) -> usize).unwrap_or(0)
+    call_original!(POPEN(command: usize, mode: usize) -> usize).unwrap_or(0)
 }
 
-/// Older C libraries lack it. In the others it is only this system call, which has its hook.
+/// Older C libraries lack it. In the others it is only this system call, which goes through our hook of `syscall`.
 #[unsafe(no_mangle)]
 extern "C" fn execveat(folder: c_int, path: usize, arguments: usize, variables: usize, flags: c_int) -> c_int {
     // SAFETY: the kernel checks the arguments.
     unsafe { libc::syscall(libc::SYS_execveat, folder, path, arguments, variables, flags) as c_int }
 }
 
-/// Rust cannot pass variadic arguments on. These hooks save the registers, call us, and jump to the next function.
+/// Rust cannot pass variadic arguments on. These hooks save the argument registers, call a `prepare_` function, and
+/// jump to the address that it returns.
 #[cfg(target_arch = "x86_64")]
 mod variadic {
     use super::{Environment, before_exec, own_environment};
-    use crate::next;
+    use crate::original;
 
     const REGISTER_ARGUMENTS: usize = 6;
     /// `rax` and the return address lie between the saved registers and the arguments on the stack.
@@ -52,28 +55,32 @@ mod variadic {
         -1
     }
 
-    fn prepare(symbol: &next::Symbol, environment: Environment) -> usize {
+    /// Returns the address of the function to jump to.
+    fn prepare(symbol: &original::Symbol, environment: Environment) -> usize {
         before_exec(environment);
         symbol.address().unwrap_or(fail as *const () as usize)
     }
 
     extern "C" fn prepare_execl() -> usize {
-        prepare(&next::EXECL, own_environment())
+        prepare(&original::EXECL, own_environment())
     }
 
     extern "C" fn prepare_execlp() -> usize {
-        prepare(&next::EXECLP, own_environment())
+        prepare(&original::EXECLP, own_environment())
     }
 
+    /// `saved` points to the argument registers, as the hook has pushed them.
     extern "C" fn prepare_execle(saved: *const usize) -> usize {
-        // SAFETY: `execle` takes arguments up to a null one, and then the environment. No later one is read.
-        let argument =
-            |index| unsafe { *saved.add(if index < REGISTER_ARGUMENTS { index } else { index + GAP_WORDS }) };
+        let argument = |index: usize| {
+            let offset = if index < REGISTER_ARGUMENTS { index } else { index + GAP_WORDS };
+            // SAFETY: `execle` takes arguments up to a null one, and then the environment. No later one is read.
+            unsafe { *saved.add(offset) }
+        };
         let mut index = 1;
         while argument(index) != 0 {
             index += 1;
         }
-        prepare(&next::EXECLE, argument(index + 1) as Environment)
+        prepare(&original::EXECLE, argument(index + 1) as Environment)
     }
 
     macro_rules! hooks {

@@ -1,23 +1,26 @@
-//! Stands before the C library's allocator, and reports a sample of its blocks.
+//! The heap sampler: an `LD_PRELOAD` library that interposes `malloc` and its kin, and reports a sample of the blocks.
 //!
-//! It is apart from the agent, which programs load at any time and whose own allocations must not come through here.
+//! It is separate from the ITT agent, which programs load at any time and whose own allocations must not come through
+//! here.
 
+#[allow(unsafe_code)]
+mod constructor;
+#[allow(unsafe_code)]
+#[cfg(target_arch = "x86_64")]
+mod cpp_operator_hooks;
+mod early_heap;
 #[allow(unsafe_code)]
 mod exec_hooks;
 #[allow(unsafe_code)]
-mod hooks;
+mod malloc_hooks;
 #[allow(unsafe_code)]
-mod next;
-#[allow(unsafe_code)]
-#[cfg(target_arch = "x86_64")]
-mod operators;
+mod original;
 #[allow(unsafe_code)]
 mod preload;
-mod sampled;
+mod sampled_blocks;
 mod sampler;
 #[allow(unsafe_code)]
 mod seccomp_hooks;
-#[allow(unsafe_code)]
 mod startup;
 #[allow(unsafe_code)]
-mod thread_word;
+mod thread_local_word;

@@ -7,18 +7,22 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use fathom_agent_trace::{Body, HEAP_AGENT, shared, writer};
+use fathom_agent_trace::{Body, HEAP_AGENT, sys, writer};
 
+/// An array of C strings that ends with a null.
 pub type Environment = *const *mut c_char;
 
 const PREFIX: &[u8] = b"LD_PRELOAD=";
+/// Either separates the libraries in `LD_PRELOAD`.
+const SEPARATORS: &[u8] = b": ";
 
 /// This library and those that it needs. Not set if the program had a seccomp filter from its start.
 static LIBRARIES: OnceLock<[Option<Library>; 4]> = OnceLock::new();
-static HAS_FILTER: AtomicBool = AtomicBool::new(false);
+static HAS_SECCOMP_FILTER: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     static environ: Environment;
+    // Only the addresses of these are used, to find libgcc_s, libm and libc.
     fn _Unwind_GetIP();
     fn log(number: f64) -> f64;
     fn gnu_get_libc_version() -> *const c_char;
@@ -38,11 +42,14 @@ struct FileId {
 impl FileId {
     fn of(path: &CStr) -> Option<FileId> {
         // SAFETY: zeros are a valid `stat`, and the call writes one.
-        unsafe {
+        let status = unsafe {
             let mut status: libc::stat = std::mem::zeroed();
-            (libc::stat(path.as_ptr(), &mut status) == 0)
-                .then_some(FileId { device: status.st_dev, inode: status.st_ino })
-        }
+            if libc::stat(path.as_ptr(), &mut status) != 0 {
+                return None;
+            }
+            status
+        };
+        Some(FileId { device: status.st_dev, inode: status.st_ino })
     }
 }
 
@@ -51,13 +58,16 @@ impl Library {
         // SAFETY: zeros are a valid `Dl_info`. The name is the loader's, of a library that is never unloaded.
         let path = unsafe {
             let mut found: libc::Dl_info = std::mem::zeroed();
-            (libc::dladdr(function, &mut found) != 0).then(|| CStr::from_ptr(found.dli_fname))?
+            if libc::dladdr(function, &mut found) == 0 {
+                return None;
+            }
+            CStr::from_ptr(found.dli_fname)
         };
         Some(Library { path, file: FileId::of(path)? })
     }
 
-    /// `access` leaves out the capabilities that an exec would take away.
-    fn is_in_reach(&self) -> bool {
+    /// Whether its path still leads to the same readable file. `access` leaves out the capabilities that an exec would take away.
+    fn can_be_loaded(&self) -> bool {
         // SAFETY: the path is a C string.
         let is_readable = unsafe { libc::access(self.path.as_ptr(), libc::R_OK) } == 0;
         is_readable && FileId::of(self.path).is_some_and(|file| file == self.file)
@@ -69,32 +79,39 @@ pub fn own_environment() -> Environment {
     unsafe { environ }
 }
 
-/// Makes system calls.
+/// Notes which files the libraries are, for `before_exec`. It makes system calls.
 pub fn remember_libraries() {
-    let functions = [note_filter as _, _Unwind_GetIP as _, log as _, gnu_get_libc_version as *const c_void];
+    let functions = [note_seccomp_filter as _, _Unwind_GetIP as _, log as _, gnu_get_libc_version as *const c_void];
     LIBRARIES.get_or_init(|| functions.map(Library::containing));
 }
 
 /// Under a filter the libraries cannot be checked, and the next program's sampler would have to stay idle anyway.
-pub fn note_filter() {
-    HAS_FILTER.store(true, Relaxed);
+pub fn note_seccomp_filter() {
+    HAS_SECCOMP_FILTER.store(true, Relaxed);
+}
+
+fn is_our_library(path: &[u8]) -> bool {
+    path.ends_with(HEAP_AGENT.as_bytes())
 }
 
 /// Removes our entries from a list of libraries, and fills its end with zeros.
-fn remove_from(list: &mut [u8]) {
-    let (mut read, mut written) = (0, 0);
-    while read < list.len() {
-        let length = list[read..].iter().take_while(|byte| !b": ".contains(byte)).count();
-        let end = list.len().min(read + length + 1);
-        if !list[read..read + length].ends_with(HEAP_AGENT.as_bytes()) {
-            list.copy_within(read..end, written);
-            written += end - read;
+fn remove_our_library(list: &mut [u8]) {
+    let mut start = 0;
+    let mut kept_bytes = 0;
+    while start < list.len() {
+        let length = list[start..].iter().take_while(|byte| !SEPARATORS.contains(byte)).count();
+        let next_start = list.len().min(start + length + 1);
+        if !is_our_library(&list[start..start + length]) {
+            list.copy_within(start..next_start, kept_bytes);
+            kept_bytes += next_start - start;
         }
-        read = end;
+        start = next_start;
     }
-    list[written..].fill(0);
+    list[kept_bytes..].fill(0);
 }
 
+/// Takes this library out of the environment's `LD_PRELOAD`, unless the next program is sure to load it.
+///
 /// The variable is shortened in place, since the caller owns the array and may free each string in it.
 pub fn before_exec(environment: Environment) {
     if environment.is_null() {
@@ -108,16 +125,19 @@ pub fn before_exec(environment: Environment) {
         }
         // SAFETY: as above.
         let Some(list) = unsafe { CStr::from_ptr(variable) }.to_bytes().strip_prefix(PREFIX) else { continue };
-        if !list.split(|byte| b": ".contains(byte)).any(|entry| entry.ends_with(HEAP_AGENT.as_bytes())) {
+        if !list.split(|byte| SEPARATORS.contains(byte)).any(is_our_library) {
             continue;
         }
-        let libraries = LIBRARIES.get().filter(|_| !HAS_FILTER.load(Relaxed));
-        if libraries.is_some_and(|all| shared::keeping_errno(|| all.iter().flatten().all(Library::is_in_reach))) {
+        let libraries = if HAS_SECCOMP_FILTER.load(Relaxed) { None } else { LIBRARIES.get() };
+        if let Some(libraries) = libraries
+            && sys::keeping_errno(|| libraries.iter().flatten().all(Library::can_be_loaded))
+        {
             return;
         }
         let length = list.len();
         // SAFETY: a string with our path in it was made at run time, so it can be written to.
-        remove_from(unsafe { std::slice::from_raw_parts_mut(variable.add(PREFIX.len()).cast(), length) });
+        let list = unsafe { std::slice::from_raw_parts_mut(variable.add(PREFIX.len()).cast(), length) };
+        remove_our_library(list);
         writer::report(Body::LeftOut { is_filtered: libraries.is_none() }, &[]);
     }
 }

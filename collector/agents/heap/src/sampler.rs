@@ -1,71 +1,91 @@
-//! Chooses the blocks to report: each thread counts down a random number of bytes.
+//! Chooses the blocks to report. Each thread counts down a random number of allocated bytes, and samples the block in
+//! which the count runs out.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use fathom_agent_trace::{Body, clock, gap_from, scrambled, shared, thinning_of, writer};
+use fathom_agent_trace::{Body, clock, random_gap_bytes, scrambled, sys, thinning_factor, writer};
 
-use crate::sampled;
-use crate::thread_word::ThreadWord;
+use crate::sampled_blocks;
+use crate::thread_local_word::ThreadLocalWord;
 
-/// The bytes to each thread's next sample.
-static LEFT: OnceLock<ThreadWord> = OnceLock::new();
-static STEP: AtomicU64 = AtomicU64::new(0);
+/// The bytes to each thread's next sample; 0 in a thread that has not allocated yet.
+static COUNTDOWN: OnceLock<ThreadLocalWord> = OnceLock::new();
+static RANDOM_STATE: AtomicU64 = AtomicU64::new(0);
 
-/// Until then nothing is sampled.
+/// Nothing is sampled before this.
 pub fn start() {
-    STEP.store(scrambled(clock::now_ns() as u64), Relaxed);
-    if let Some(left) = ThreadWord::new() {
-        LEFT.get_or_init(|| left);
+    RANDOM_STATE.store(scrambled(clock::now_ns() as u64), Relaxed);
+    if let Some(countdown) = ThreadLocalWord::new() {
+        COUNTDOWN.get_or_init(|| countdown);
     }
 }
 
 #[cfg(target_arch = "x86_64")]
 pub fn has_started() -> bool {
-    LEFT.get().is_some()
+    COUNTDOWN.get().is_some()
 }
 
 fn random() -> u64 {
-    scrambled(STEP.fetch_add(1, Relaxed))
+    scrambled(RANDOM_STATE.fetch_add(1, Relaxed))
 }
 
+/// `address` is 0 if the allocation failed.
 #[inline(always)]
-pub fn allocated(address: usize, size: usize) {
-    let Some(&word) = LEFT.get() else { return };
-    match word.get() {
-        left if size < left => word.set(left - size),
-        left => reach_sample(word, left, address, size),
+pub fn after_allocation(address: usize, size: usize) {
+    let Some(&countdown) = COUNTDOWN.get() else { return };
+    let bytes_left = countdown.get();
+    if size < bytes_left {
+        countdown.set(bytes_left - size);
+    } else {
+        on_countdown_end(countdown, bytes_left, address, size);
     }
 }
 
 #[cold]
 #[inline(never)]
-fn reach_sample(word: ThreadWord, left: usize, address: usize, size: usize) {
-    shared::keeping_errno(|| {
-        // A new thread has not drawn a gap yet.
-        let left = if left == 0 { gap_from(random()) } else { left };
-        word.set(if size < left { left - size } else { gap_from(random()) });
-        let Some(fullness) = writer::fullness().filter(|_| size >= left && address != 0) else { return };
-        let thinning = thinning_of(size, fullness);
-        let body = Body::Allocated { address: address as u64, size: size as u64, thinning };
-        if random().is_multiple_of(thinning) && writer::report_with_stack(body, &[]) {
-            sampled::insert(address);
+fn on_countdown_end(countdown: ThreadLocalWord, bytes_left: usize, address: usize, size: usize) {
+    sys::keeping_errno(|| {
+        if bytes_left == 0 {
+            // A new thread draws its first gap, which this block need not reach.
+            let first_gap = random_gap_bytes(random());
+            if size < first_gap {
+                countdown.set(first_gap - size);
+                return;
+            }
+        }
+        countdown.set(random_gap_bytes(random()));
+        if address != 0 {
+            report_allocation(address, size);
         }
     });
 }
 
+#[inline(always)]
+fn report_allocation(address: usize, size: usize) {
+    let Some(fullness) = writer::fullness() else { return };
+    let thinning = thinning_factor(size, fullness);
+    if !random().is_multiple_of(thinning) {
+        return;
+    }
+    let body = Body::Allocated { address: address as u64, size: size as u64, thinning };
+    if writer::report_with_stack(body, &[]) {
+        sampled_blocks::insert(address);
+    }
+}
+
 /// Call it before the block is given back, so that its end is reported before its address can be used again.
 #[inline(always)]
-pub fn freeing(address: usize) {
-    if sampled::may_have(address) {
-        release(address);
+pub fn before_free(address: usize) {
+    if sampled_blocks::may_contain(address) {
+        report_free_if_sampled(address);
     }
 }
 
 #[cold]
 #[inline(never)]
-fn release(address: usize) {
-    if address != 0 && sampled::remove(address) {
+fn report_free_if_sampled(address: usize) {
+    if address != 0 && sampled_blocks::remove(address) {
         writer::report(Body::Freed { address: address as u64 }, &[]);
     }
 }

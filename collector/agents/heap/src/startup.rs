@@ -1,34 +1,23 @@
 //! Sets the sampler up while the program is being loaded, which is the only time that it needs system calls.
 
-use std::ffi::c_char;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use fathom_agent_trace::{sandbox, shared, writer};
+use fathom_agent_trace::{sandbox, sys, writer};
 
-use crate::{next, preload, sampler};
+use crate::{preload, sampler};
 
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 
-extern "C" fn at_load() {
-    writer::follow_forks();
-    next::resolve();
-    start();
-    #[cfg(target_arch = "x86_64")]
-    if sampler::has_started() && !sandbox::may_be_filtered() {
-        shared::keeping_errno(crate::operators::watch);
-    }
-}
-
-#[used]
-#[unsafe(link_section = ".init_array")]
-static AT_LOAD: extern "C" fn() = at_load;
-
-/// Does its work at the first call that finds the environment there.
-pub fn start() {
-    if preload::own_environment().is_null() || HAS_STARTED.swap(true, Relaxed) {
+/// Another library's constructor may call a hook before ours has run, so this is called from several places. It does its
+/// work in the first call after the C library has set `environ`.
+pub fn start_once() {
+    if preload::own_environment().is_null() {
         return;
     }
-    shared::keeping_errno(|| {
+    if HAS_STARTED.swap(true, Relaxed) {
+        return;
+    }
+    sys::keeping_errno(|| {
         if sandbox::may_be_filtered() || !sandbox::allows_setup() {
             return;
         }
@@ -37,11 +26,4 @@ pub fn start() {
             sampler::start();
         }
     });
-}
-
-/// AddressSanitizer refuses to start unless it is the first library. A launch turns that check off in `ASAN_OPTIONS`,
-/// and this does it for a program whose parent has replaced that variable.
-#[unsafe(no_mangle)]
-extern "C" fn __asan_default_options() -> *const c_char {
-    c"verify_asan_link_order=0".as_ptr()
 }

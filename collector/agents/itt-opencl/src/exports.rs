@@ -1,21 +1,29 @@
 //! The symbols that Intel's stubs look up.
 
+use fathom_agent_journal::Entry;
+
+use crate::{itt, jit, journal};
+
+/// `iJIT_SAMPLING_ON`.
+const SAMPLING_ON: u32 = 1;
+const SUCCESS: u32 = 1;
+
 /// Says that sampling is on, profiler or not: a client that hears otherwise reports nothing, for good.
 #[unsafe(no_mangle)]
 extern "C" fn Initialize() -> u32 {
-    crate::journal::open();
-    crate::journal::append(fathom_agent_journal::Entry::Stub);
-    1
+    journal::open();
+    journal::append(Entry::Stub);
+    SAMPLING_ON
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn NotifyEvent(kind: u32, data: usize) -> u32 {
-    crate::jit::notify(kind, data);
-    1
+    jit::notify(kind, data);
+    SUCCESS
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn __itt_api_init(global: usize, _groups: i32) {
-    crate::journal::open();
-    crate::itt::connect(global);
+    journal::open();
+    itt::connect(global);
 }

@@ -1,50 +1,57 @@
-//! This process's journal: shared memory that any thread appends to without a lock.
+//! Writes this process's journal: shared memory that any thread appends to without a lock.
 //!
-//! It is written only through its mapping, since the host may close the descriptor and reuse its number.
+//! It is written only through its mapping, since the program may close the descriptor and reuse its number.
+//! `fathom_agent_journal` describes the layout.
 
+use std::os::fd::RawFd;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 
-use fathom_agent_journal::{self as layout, Entry, Event, Happening, header};
-use fathom_agent_trace::{ids, sandbox, shared};
+use fathom_agent_journal::{self as layout, Entry, Event, Happening, Method, header};
+use fathom_agent_trace::{clock, ids, memfd, sandbox, sys};
 
-use crate::{host, imports};
+use crate::seccomp_watch;
 
-/// None if there can be none.
-static JOURNAL: OnceLock<Option<Journal>> = OnceLock::new();
-static IS_FORKED: AtomicBool = AtomicBool::new(false);
+const WORD_BYTES: usize = 8;
 /// The last part of the log is kept for the short entries that stop old names from being given to new code.
 const RESERVED_BYTES: usize = layout::LOG_BYTES / 16;
 
-/// Where it is mapped.
+/// Holds None if the journal could not be made.
+static JOURNAL: OnceLock<Option<Journal>> = OnceLock::new();
+static IS_FORKED_CHILD: AtomicBool = AtomicBool::new(false);
+
 #[derive(Clone, Copy)]
-struct Journal(usize);
+struct Journal {
+    address: usize,
+}
 
 impl Journal {
+    /// The word at a byte offset in the file.
     fn word(self, offset: usize) -> &'static AtomicU64 {
         // SAFETY: callers pass a multiple of 8 inside the file, and a journal that is in use is never unmapped.
-        unsafe { AtomicU64::from_ptr((self.0 + offset) as *mut u64) }
+        unsafe { AtomicU64::from_ptr((self.address + offset) as *mut u64) }
     }
 
     fn header(self, index: usize) -> &'static AtomicU64 {
-        self.word(8 * index)
+        self.word(WORD_BYTES * index)
     }
 
     fn log_end(self) -> usize {
         (self.header(header::LOG_END).load(Relaxed) as usize).min(layout::LOG_BYTES)
     }
 
-    /// Claims room in the log below `limit`, and returns its offset in the file.
+    /// Claims `size` bytes within the first `limit` of the log, and returns their offset in the file.
     fn claim(self, size: usize, limit: usize) -> Option<usize> {
-        let grown = |end: u64| end.checked_add(size as u64).filter(|&end| end <= limit as u64);
-        Some(layout::LOG_START + self.header(header::LOG_END).fetch_update(Relaxed, Relaxed, grown).ok()? as usize)
+        let grow = |end: u64| end.checked_add(size as u64).filter(|&new_end| new_end <= limit as u64);
+        let old_end = self.header(header::LOG_END).fetch_update(Relaxed, Relaxed, grow).ok()?;
+        Some(layout::LOG_START + old_end as usize)
     }
 
-    /// The writer of what this process appends. None for a process that does not know its pid.
+    /// 0 in the process that made the journal, and its pid in a forked child. None in a child that does not know its pid.
     fn writer(self) -> Option<u32> {
         let pid = ids::pid()?;
-        if !IS_FORKED.load(Relaxed) {
+        if !IS_FORKED_CHILD.load(Relaxed) {
             return Some(0);
         }
         if self.header(header::HAS_CHILD_WRITERS).load(Relaxed) == 0 {
@@ -53,56 +60,71 @@ impl Journal {
         Some(pid)
     }
 
-    fn append(self, entry: Entry, writer: u32, limit: usize) -> Option<()> {
-        let start = self.claim(entry.size(), limit)?;
-        // With its size, a reader can pass over the entry if this process is killed now.
+    /// Returns whether there was room within the first `limit` bytes of the log.
+    fn append(self, entry: Entry, writer: u32, limit: usize) -> bool {
+        let Some(start) = self.claim(entry.size(), limit) else { return false };
+        // With its size, a reader can skip the entry if this process is killed now.
         self.word(start).store(entry.size() as u64, Relaxed);
-        let mut at = self.0 + start + 8;
-        let head = entry.write(host::now_ns(), writer, |part| {
+        let mut next_address = self.address + start + WORD_BYTES;
+        let head = entry.write(clock::now_ns(), writer, |part| {
             // SAFETY: the parts add up to at most the entry's size, and that room is this call's alone.
-            unsafe { std::ptr::copy_nonoverlapping(part.as_ptr(), at as *mut u8, part.len()) };
-            at += part.len();
+            unsafe { std::ptr::copy_nonoverlapping(part.as_ptr(), next_address as *mut u8, part.len()) };
+            next_address += part.len();
         });
         self.word(start).store(head, Release);
-        Some(())
+        true
+    }
+
+    /// A slot works as a seqlock: its first word is 0 while the rest is being written.
+    fn record(self, event: Event, writer: u32) {
+        let number = self.header(header::EVENTS).fetch_add(1, Relaxed);
+        let slot_start = layout::RING_START + WORD_BYTES * layout::SLOT_WORDS * (number as usize % layout::RING_SLOTS);
+        let slot_word = |index: usize| self.word(slot_start + WORD_BYTES * index);
+        slot_word(0).store(0, Relaxed);
+        fence(Release);
+        for (index, word) in event.words().into_iter().enumerate() {
+            slot_word(1 + index).store(word, Relaxed);
+        }
+        slot_word(layout::SLOT_WRITER).store(writer.into(), Relaxed);
+        slot_word(0).store(number + 1, Release);
     }
 }
 
-extern "C" fn in_child() {
+extern "C" fn after_fork_in_child() {
     ids::after_fork();
-    IS_FORKED.store(true, Relaxed);
-    // Looking at the imports takes a lock of the loader's, which another thread may have had at the fork.
-    sandbox::expect_filter();
+    IS_FORKED_CHILD.store(true, Relaxed);
+    // Watching for a filter takes a lock of the loader's, which another thread may have held at the fork.
+    sandbox::stop_system_calls();
 }
 
-/// Shows the journal among the process's code, where a profiler looks, and sends it to one that launched us.
-fn announce(fd: i32) {
-    // SAFETY: the descriptor is open, and the kernel chooses the place.
+/// Maps the journal as executable, which is where a profiler looks for it, and sends it to one that launched us.
+fn announce(fd: RawFd) {
+    // SAFETY: the descriptor is open, and the kernel chooses the address.
     unsafe { libc::mmap(std::ptr::null_mut(), 1, libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE, fd, 0) };
-    shared::send(fd);
+    memfd::send_to_recorder(fd);
 }
 
 fn create() -> Option<Journal> {
     if !sandbox::allows_setup() {
         return None;
     }
-    imports::check();
+    seccomp_watch::scan_new_objects();
     // SAFETY: the handler only stores to atomics, and the library is never unloaded.
-    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) };
     ids::set_up()?;
-    let (base, fd) = shared::create(layout::NAME, layout::FILE_BYTES)?;
-    let journal = Journal(base);
+    let memfd = memfd::create(layout::NAME, layout::FILE_BYTES)?;
+    let journal = Journal { address: memfd.address };
     journal.header(header::VERSION).store(layout::VERSION, Relaxed);
     journal.header(header::PID).store(std::process::id().into(), Relaxed);
-    journal.header(header::CREATED_NS).store(host::now_ns() as u64, Relaxed);
+    journal.header(header::CREATED_NS).store(clock::now_ns() as u64, Relaxed);
     journal.header(header::MAGIC).store(layout::MAGIC, Release);
-    announce(fd);
+    announce(memfd.fd);
     Some(journal)
 }
 
 /// Call it when a stub has just loaded the agent. Only the first call makes system calls.
 pub fn open() {
-    JOURNAL.get_or_init(|| shared::keeping_errno(create));
+    JOURNAL.get_or_init(|| sys::keeping_errno(create));
 }
 
 fn current() -> Option<Journal> {
@@ -114,33 +136,30 @@ pub fn has_room_for_code(size: usize) -> bool {
     current().is_some_and(|journal| journal.log_end().saturating_add(size) <= layout::LOG_BYTES / 2)
 }
 
+/// Appends an entry to the log, or counts it as dropped.
 pub fn append(entry: Entry) {
     let Some(journal) = current() else { return };
     let Some(writer) = journal.writer() else { return };
-    let is_short =
-        matches!(entry, Entry::Stub | Entry::Unload { .. } | Entry::Forget { .. } | Entry::ObjectGone { .. });
-    if journal.append(entry, writer, layout::LOG_BYTES - if is_short { 0 } else { RESERVED_BYTES }).is_none() {
-        journal.header(header::DROPPED).fetch_add(1, Relaxed);
-        if let Entry::Load(layout::Method { parent: 0, address, size, .. }) = entry {
-            journal.append(Entry::Forget { address, size }, writer, layout::LOG_BYTES);
-        }
+    let limit = match entry {
+        Entry::Stub | Entry::Unload { .. } | Entry::Forget { .. } | Entry::ObjectGone { .. } => layout::LOG_BYTES,
+        _ => layout::LOG_BYTES - RESERVED_BYTES,
+    };
+    if journal.append(entry, writer, limit) {
+        return;
+    }
+    journal.header(header::DROPPED).fetch_add(1, Relaxed);
+    if let Entry::Load(Method { parent: 0, address, size, .. }) = entry {
+        journal.append(Entry::Forget { address, size }, writer, layout::LOG_BYTES);
     }
 }
 
+/// Puts an event of the calling thread into the ring, with the current time.
 pub fn record(what: Happening) {
-    record_at(host::now_ns(), what);
+    record_at(clock::now_ns(), what);
 }
 
 pub fn record_at(time_ns: i64, what: Happening) {
     let Some(journal) = current() else { return };
     let Some(writer) = journal.writer() else { return };
-    let number = journal.header(header::EVENTS).fetch_add(1, Relaxed);
-    let slot = layout::RING_START + 8 * layout::SLOT_WORDS * (number as usize % layout::RING_SLOTS);
-    journal.word(slot).store(0, Relaxed);
-    fence(Release);
-    (1..)
-        .zip(Event { time_ns, tid: host::tid(), what }.words())
-        .for_each(|(index, word)| journal.word(slot + 8 * index).store(word, Relaxed));
-    journal.word(slot + 8 * layout::SLOT_WRITER).store(writer.into(), Relaxed);
-    journal.word(slot).store(number + 1, Release);
+    journal.record(Event { time_ns, tid: ids::tid(), what }, writer);
 }

@@ -1,18 +1,22 @@
 //! A drop-in for the collectors that `INTEL_JIT_PROFILER64` and `INTEL_LIBITTNOTIFY64` name, and an OpenCL layer.
 //!
-//! It runs inside other people's programs, so it prints nothing and keeps `errno`. Once it is set up, it makes no
+//! A program that uses Intel's JIT profiling or ITT API links a static library of Intel's, the *stub*, which loads this
+//! one and forwards its calls here. The code that makes those calls is the *client*.
+//!
+//! The agent runs inside other people's programs, so it prints nothing and keeps `errno`. Once it is set up, it makes no
 //! system call in a program that could have a seccomp filter.
 
 #[allow(unsafe_code)]
 mod exports;
 #[allow(unsafe_code)]
-mod host;
-#[allow(unsafe_code)]
-mod imports;
+mod intel_abi;
 mod itt;
 mod jit;
 #[allow(unsafe_code)]
 mod journal;
-mod objects;
+#[allow(unsafe_code)]
+mod memory;
 #[allow(unsafe_code)]
 mod opencl;
+#[allow(unsafe_code)]
+mod seccomp_watch;

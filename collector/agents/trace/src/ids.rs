@@ -3,12 +3,12 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use crate::sandbox;
+use crate::syscall_gate;
 
 /// The pid, in a page that the kernel zeroes in every child. `fork` runs our handler, which fills it in again.
 static PID: OnceLock<&'static AtomicU32> = OnceLock::new();
 
-/// The C library keeps it in the thread's descriptor, and gives it away in the id of the thread's CPU clock.
+/// The C library caches the thread's id, and the id of the thread's CPU clock is made from it: `!tid << 3`, and flags.
 pub fn tid() -> u32 {
     let mut clock = 0;
     // SAFETY: the thread is the calling one, and the call writes one clock id.
@@ -18,18 +18,22 @@ pub fn tid() -> u32 {
 
 /// None before [`set_up`], and in a child of a bare `clone`, whose thread descriptor still has its parent's id.
 pub fn pid() -> Option<u32> {
-    Some(PID.get()?.load(Relaxed)).filter(|&pid| pid != 0)
+    match PID.get()?.load(Relaxed) {
+        0 => None,
+        pid => Some(pid),
+    }
 }
 
-/// Makes system calls.
+/// Makes [`pid`] work. It makes system calls.
 pub fn set_up() -> Option<()> {
     if PID.get().is_some() {
         return Some(());
     }
-    let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-    // SAFETY: the kernel chooses the place, and the page is aligned, zeroed and never unmapped.
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: the kernel chooses the address, and the page is aligned, zeroed and never unmapped.
     let pid = unsafe {
-        let page = libc::mmap(std::ptr::null_mut(), size_of::<u32>(), access, kind, -1, 0);
+        let page = libc::mmap(std::ptr::null_mut(), size_of::<u32>(), access, flags, -1, 0);
         if page == libc::MAP_FAILED {
             return None;
         }
@@ -43,7 +47,7 @@ pub fn set_up() -> Option<()> {
 
 /// For a fork handler. The child's only thread has the child's pid as its id.
 pub fn after_fork() {
-    sandbox::after_fork();
+    syscall_gate::after_fork();
     if let Some(pid) = PID.get() {
         pid.store(tid(), Relaxed);
     }

@@ -1,7 +1,11 @@
-//! What the ring carries, and its form as words.
+//! The records that the ring carries, and their encoding as 64-bit words.
 
 use crate::stack::DWARF_NUMBERS;
 
+pub(crate) const AUTHOR_WORDS: usize = 2;
+pub(crate) const BODY_WORDS: usize = 6;
+
+/// The kind of an OpenCL command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
     Kernel,
@@ -10,53 +14,37 @@ pub enum Operation {
     Map,
 }
 
-/// Times are `CLOCK_MONOTONIC` unless they are said to be the device's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Body {
-    /// Under pressure, one sample in `thinning` is kept.
-    Allocated {
-        address: u64,
-        size: u64,
-        thinning: u64,
-    },
-    Freed {
-        address: u64,
-    },
-    /// Its text is the device's name.
-    QueueMade {
-        queue: u64,
-    },
-    /// Its text is the kernel's or operation's name. The call ended at the record's time.
-    Enqueued {
-        id: u64,
-        queue: u64,
-        operation: Operation,
-        size: u64,
-        called_ns: u64,
-    },
-    /// The device's times of queueing, start and end. None if it failed.
-    Completed {
-        id: u64,
-        stamps: Option<[u64; 3]>,
-    },
-    /// The thread has built a program, or else waited for a device.
-    HostCall {
-        is_build: bool,
-        called_ns: u64,
-    },
-    /// Its text is a program's kernels with semicolons between, a 0, and its source.
-    Program,
-    /// The process is about to execute a program without the heap sampler: because it has a seccomp filter, or else
-    /// because the sampler is out of its reach.
-    LeftOut {
-        is_filtered: bool,
-    },
+impl Operation {
+    /// In the order of their discriminants.
+    const ALL: [Operation; 4] = [Operation::Kernel, Operation::Copy, Operation::Fill, Operation::Map];
 }
 
-/// Who wrote a record. The ids are those of its own pid namespace.
+/// What a record reports. Times are `CLOCK_MONOTONIC` unless they are said to be the device's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Body {
+    /// A heap block was sampled. While the ring is filling up, only one sampled block in `thinning` is reported.
+    Allocated { address: u64, size: u64, thinning: u64 },
+    /// A block that may have been reported is about to be freed.
+    Freed { address: u64 },
+    /// An OpenCL queue was created. The record's text is the device's name.
+    QueueMade { queue: u64 },
+    /// A command was enqueued, in a call that ended at the record's time. The text is the kernel's or operation's name.
+    Enqueued { id: u64, queue: u64, operation: Operation, size: u64, called_ns: u64 },
+    /// A command has ended. `stamps` are the device's times of its queueing, start and end; None if it failed.
+    Completed { id: u64, stamps: Option<[u64; 3]> },
+    /// The thread has built a program, or else waited for a device.
+    HostCall { is_build: bool, called_ns: u64 },
+    /// The record's text is the names of a program's kernels with semicolons between, a zero byte, and its source.
+    Program,
+    /// The process is about to execute a program without the heap sampler: because it has a seccomp filter, or else
+    /// because that program could not load the sampler.
+    LeftOut { is_filtered: bool },
+}
+
+/// The thread that wrote a record. The ids are those of its own pid namespace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Author {
-    /// Tells the processes of a ring apart, as pids are reused. The one that made the ring has 0.
+    /// Numbers the processes of a ring, as pids are reused. The one that made the ring has 0.
     pub serial: u32,
     pub parent_serial: u32,
     pub pid: u32,
@@ -64,12 +52,12 @@ pub struct Author {
 }
 
 impl Author {
-    pub(crate) fn words(self) -> [u64; 2] {
-        let join = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+    pub(crate) fn to_words(self) -> [u64; AUTHOR_WORDS] {
+        let join = |high: u32, low: u32| (u64::from(high) << 32) | u64::from(low);
         [join(self.serial, self.parent_serial), join(self.pid, self.tid)]
     }
 
-    pub(crate) fn of([serials, ids]: [u64; 2]) -> Author {
+    pub(crate) fn from_words([serials, ids]: [u64; AUTHOR_WORDS]) -> Author {
         Author {
             serial: (serials >> 32) as u32,
             parent_serial: serials as u32,
@@ -84,42 +72,56 @@ pub struct Record {
     pub time_ns: i64,
     pub author: Author,
     pub body: Body,
+    /// Its meaning depends on the body.
     pub text: Vec<u8>,
-    /// In the order of `DWARF_NUMBERS`, with the stack from its pointer up.
+    /// The registers, in the order of `DWARF_NUMBERS`, and the bytes from the stack pointer up.
     pub stack: Option<([u64; DWARF_NUMBERS.len()], Vec<u8>)>,
 }
 
+/// The first word of a body.
+mod kind {
+    pub const ALLOCATED: u64 = 1;
+    pub const FREED: u64 = 2;
+    pub const QUEUE_MADE: u64 = 3;
+    pub const ENQUEUED: u64 = 4;
+    pub const COMPLETED: u64 = 5;
+    pub const HOST_CALL: u64 = 6;
+    pub const PROGRAM: u64 = 7;
+    pub const LEFT_OUT: u64 = 8;
+}
+
 impl Body {
-    pub(crate) fn words(self) -> [u64; 6] {
+    pub(crate) fn to_words(self) -> [u64; BODY_WORDS] {
         match self {
-            Body::Allocated { address, size, thinning } => [1, address, size, thinning, 0, 0],
-            Body::Freed { address } => [2, address, 0, 0, 0, 0],
-            Body::QueueMade { queue } => [3, queue, 0, 0, 0, 0],
+            Body::Allocated { address, size, thinning } => [kind::ALLOCATED, address, size, thinning, 0, 0],
+            Body::Freed { address } => [kind::FREED, address, 0, 0, 0, 0],
+            Body::QueueMade { queue } => [kind::QUEUE_MADE, queue, 0, 0, 0, 0],
             Body::Enqueued { id, queue, operation, size, called_ns } => {
-                [4, id, queue, operation as u64, size, called_ns]
+                [kind::ENQUEUED, id, queue, operation as u64, size, called_ns]
             }
-            Body::Completed { id, stamps: Some([queued, start, end]) } => [5, id, 1, queued, start, end],
-            Body::Completed { id, stamps: None } => [5, id, 0, 0, 0, 0],
-            Body::HostCall { is_build, called_ns } => [6, is_build.into(), called_ns, 0, 0, 0],
-            Body::Program => [7, 0, 0, 0, 0, 0],
-            Body::LeftOut { is_filtered } => [8, is_filtered.into(), 0, 0, 0, 0],
+            Body::Completed { id, stamps: Some([queued, start, end]) } => [kind::COMPLETED, id, 1, queued, start, end],
+            Body::Completed { id, stamps: None } => [kind::COMPLETED, id, 0, 0, 0, 0],
+            Body::HostCall { is_build, called_ns } => [kind::HOST_CALL, is_build.into(), called_ns, 0, 0, 0],
+            Body::Program => [kind::PROGRAM, 0, 0, 0, 0, 0],
+            Body::LeftOut { is_filtered } => [kind::LEFT_OUT, is_filtered.into(), 0, 0, 0, 0],
         }
     }
 
-    pub(crate) fn of([kind, a, b, c, d, e]: [u64; 6]) -> Option<Body> {
-        Some(match kind {
-            1 => Body::Allocated { address: a, size: b, thinning: c },
-            2 => Body::Freed { address: a },
-            3 => Body::QueueMade { queue: a },
-            4 => {
-                let operation =
-                    *[Operation::Kernel, Operation::Copy, Operation::Fill, Operation::Map].get(c as usize)?;
-                Body::Enqueued { id: a, queue: b, operation, size: d, called_ns: e }
+    /// None for words that `to_words` cannot have written.
+    pub(crate) fn from_words(words: [u64; BODY_WORDS]) -> Option<Body> {
+        Some(match words {
+            [kind::ALLOCATED, address, size, thinning, ..] => Body::Allocated { address, size, thinning },
+            [kind::FREED, address, ..] => Body::Freed { address },
+            [kind::QUEUE_MADE, queue, ..] => Body::QueueMade { queue },
+            [kind::ENQUEUED, id, queue, operation, size, called_ns] => {
+                let operation = *Operation::ALL.get(operation as usize)?;
+                Body::Enqueued { id, queue, operation, size, called_ns }
             }
-            5 => Body::Completed { id: a, stamps: (b == 1).then_some([c, d, e]) },
-            6 => Body::HostCall { is_build: a == 1, called_ns: b },
-            7 => Body::Program,
-            8 => Body::LeftOut { is_filtered: a == 1 },
+            [kind::COMPLETED, id, 1, queued, start, end] => Body::Completed { id, stamps: Some([queued, start, end]) },
+            [kind::COMPLETED, id, ..] => Body::Completed { id, stamps: None },
+            [kind::HOST_CALL, is_build, called_ns, ..] => Body::HostCall { is_build: is_build == 1, called_ns },
+            [kind::PROGRAM, ..] => Body::Program,
+            [kind::LEFT_OUT, is_filtered, ..] => Body::LeftOut { is_filtered: is_filtered == 1 },
             _ => return None,
         })
     }

@@ -1,45 +1,73 @@
-//! Shared memory that the threads of a target and of its forked children append to without a lock, and that one
-//! recorder empties.
+//! A ring buffer in shared memory. The threads of a target and of its forked children append to it without a lock, and
+//! one recorder empties it.
 //!
-//! A record is a seal, its author, its time, two lengths and its body, then its text, registers and stack. The seal is
-//! made from its position and stored last, so what an earlier lap has left there never passes for one. For the same
-//! reason the next record can be found when a writer was killed in the middle of its own.
+//! A position counts the bytes that have been claimed since the ring was made, so it does not wrap. A record has the
+//! words of [`field`], then its text, registers and stack. Its first word is a marker that is made from its position
+//! and is stored last, so what an earlier lap has left there never passes for a record. For the same reason the next
+//! record can be found when a writer was killed in the middle of its own.
 
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::record::{Author, Body, Record};
+use crate::record::{AUTHOR_WORDS, Author, BODY_WORDS, Body, Record};
 use crate::stack::{DWARF_NUMBERS, Stack};
-use crate::{clock, shared};
+use crate::{clock, memfd};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"FATHOMT2");
-/// Takes the place of `MAGIC` in the seal while only the author has been written.
+/// The marker of a whole record is its position XOR this.
+const COMMITTED: u64 = MAGIC;
+/// The same for a record of which only the author has been written.
 const BEGUN: u64 = !MAGIC;
+
+const WORD_BYTES: usize = 8;
 const DATA_START: usize = 4096;
 const DATA_BYTES: usize = 8 << 20;
 const FILE_BYTES: usize = DATA_START + DATA_BYTES;
-/// The header's words, by offset. Each end writes to a cache line of its own.
-const CREATED_NS: usize = 8;
-const LAST_SERIAL: usize = 16;
-const HEAD: usize = 64;
-const DROPPED: usize = 72;
-const TAIL: usize = 128;
-const FIXED_WORDS: usize = 12;
-const REGISTER_BYTES: usize = 8 * DWARF_NUMBERS.len();
-/// Records with a stack leave this much for those without, whose loss would turn blocks into leaks.
+const REGISTER_BYTES: usize = WORD_BYTES * DWARF_NUMBERS.len();
+/// Records with a stack leave this much for those without, since a lost `Freed` would turn its block into a leak.
 const RESERVED_BYTES: usize = DATA_BYTES / 4;
 
-/// The address of the mapping, which it owns.
-#[derive(Debug)]
-pub struct Ring(usize);
+/// The byte offsets of the words in the file's header. The writers and the reader each have a cache line.
+mod header {
+    pub const MAGIC: usize = 0;
+    pub const CREATED_NS: usize = 8;
+    pub const LAST_SERIAL: usize = 16;
+    /// The position that the next record gets.
+    pub const HEAD: usize = 64;
+    pub const DROPPED: usize = 72;
+    /// The position of the next record to read.
+    pub const TAIL: usize = 128;
+}
 
-struct Header {
+/// The indexes of the words that every record begins with.
+mod field {
+    pub const MARKER: usize = 0;
+    pub const AUTHOR: usize = 1;
+    pub const TIME_NS: usize = AUTHOR + super::AUTHOR_WORDS;
+    pub const TEXT_BYTES: usize = TIME_NS + 1;
+    /// Includes the registers. It is 0 without a stack.
+    pub const STACK_BYTES: usize = TEXT_BYTES + 1;
+    pub const BODY: usize = STACK_BYTES + 1;
+}
+const RECORD_HEADER_BYTES: usize = WORD_BYTES * (field::BODY + BODY_WORDS);
+
+/// One end of the ring. It owns its mapping.
+#[derive(Debug)]
+pub struct Ring {
+    address: usize,
+}
+
+struct RecordHeader {
     author: Author,
     time_ns: i64,
-    text_bytes: u64,
-    stack_bytes: u64,
+    text_bytes: usize,
+    stack_bytes: usize,
     body: Body,
+}
+
+fn record_size(text_bytes: usize, stack_bytes: usize) -> u64 {
+    (RECORD_HEADER_BYTES + text_bytes + stack_bytes).next_multiple_of(WORD_BYTES) as u64
 }
 
 /// A record that holds up those after it.
@@ -54,176 +82,236 @@ impl Ring {
     /// The memfd's name.
     pub const NAME: &std::ffi::CStr = c"fathom-trace";
 
-    /// With the descriptor that the recorder is to get.
+    /// Returns the ring, and the descriptor that the recorder is to get.
     pub(crate) fn create() -> Option<(Ring, OwnedFd)> {
-        let (base, fd) = shared::create(Self::NAME, FILE_BYTES)?;
-        let ring = Ring(base);
-        ring.word(CREATED_NS).store(clock::now_ns() as u64, Relaxed);
-        ring.word(0).store(MAGIC, Release);
+        let memfd = memfd::create(Self::NAME, FILE_BYTES)?;
+        let ring = Ring { address: memfd.address };
+        ring.word(header::CREATED_NS).store(clock::now_ns() as u64, Relaxed);
+        ring.word(header::MAGIC).store(MAGIC, Release);
         // SAFETY: the descriptor was just made, and nothing else has it.
-        Some((ring, unsafe { OwnedFd::from_raw_fd(fd) }))
+        Some((ring, unsafe { OwnedFd::from_raw_fd(memfd.fd) }))
     }
 
-    /// Whether the file is a memfd of a ring's size, which cannot shrink under us.
+    /// Whether the file is a memfd of a ring's size that cannot shrink, and so is safe to map.
     pub fn is_in(file: BorrowedFd) -> bool {
         let fd = file.as_raw_fd();
         // SAFETY: the calls get an open descriptor and a zeroed local.
         unsafe {
+            let seals = libc::fcntl(fd, libc::F_GET_SEALS);
+            if seals < 0 || seals & libc::F_SEAL_SHRINK == 0 {
+                return false;
+            }
             let mut status: libc::stat = std::mem::zeroed();
-            let is_sealed = libc::fcntl(fd, libc::F_GET_SEALS).max(0) & libc::F_SEAL_SHRINK != 0;
-            is_sealed && libc::fstat(fd, &mut status) == 0 && status.st_size == FILE_BYTES as i64
+            libc::fstat(fd, &mut status) == 0 && status.st_size == FILE_BYTES as i64
         }
     }
 
     /// None if the file is no ring.
     pub fn open(file: BorrowedFd) -> Option<Ring> {
-        Self::is_in(file).then_some(())?;
+        if !Self::is_in(file) {
+            return None;
+        }
         let access = libc::PROT_READ | libc::PROT_WRITE;
-        // SAFETY: the descriptor is open, and the kernel chooses the place.
+        // SAFETY: the descriptor is open, and the kernel chooses the address.
         let base =
             unsafe { libc::mmap(std::ptr::null_mut(), FILE_BYTES, access, libc::MAP_SHARED, file.as_raw_fd(), 0) };
-        (base != libc::MAP_FAILED).then(|| Ring(base as usize)).filter(|ring| ring.word(0).load(Acquire) == MAGIC)
+        if base == libc::MAP_FAILED {
+            return None;
+        }
+        let ring = Ring { address: base as usize };
+        if ring.word(header::MAGIC).load(Acquire) == MAGIC { Some(ring) } else { None }
     }
 
+    /// The word at a byte offset in the file.
     fn word(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: callers pass a multiple of 8 inside the mapping, which lives as long as `self`.
-        unsafe { AtomicU64::from_ptr((self.0 + offset) as *mut u64) }
+        unsafe { AtomicU64::from_ptr((self.address + offset) as *mut u64) }
     }
 
-    fn word_at(&self, position: u64) -> &AtomicU64 {
-        self.word(DATA_START + ((position as usize % DATA_BYTES) & !7))
+    /// One of the words of [`field`], of the record at position `start`.
+    fn field(&self, start: u64, index: usize) -> &AtomicU64 {
+        let position = start.wrapping_add((WORD_BYTES * index) as u64);
+        // The target can scribble on the head and the tail, so a position may be unaligned.
+        let offset = (position as usize % DATA_BYTES) & !(WORD_BYTES - 1);
+        self.word(DATA_START + offset)
     }
 
-    /// The address of a position, and how many of `length` bytes come before the ring wraps.
-    fn place(&self, position: u64, length: usize) -> (*mut u8, usize) {
+    fn load_fields<const N: usize>(&self, start: u64, first: usize) -> [u64; N] {
+        std::array::from_fn(|index| self.field(start, first + index).load(Relaxed))
+    }
+
+    fn store_fields(&self, start: u64, first: usize, words: &[u64]) {
+        for (index, &word) in words.iter().enumerate() {
+            self.field(start, first + index).store(word, Relaxed);
+        }
+    }
+
+    /// `COMMITTED` or `BEGUN` if a record begins at this position.
+    fn state_at(&self, start: u64) -> u64 {
+        self.field(start, field::MARKER).load(Acquire) ^ start
+    }
+
+    fn publish_state(&self, start: u64, state: u64) {
+        self.field(start, field::MARKER).store(start ^ state, Release);
+    }
+
+    /// Copies `length` bytes into the ring, and returns the position after them.
+    ///
+    /// # Safety
+    ///
+    /// The bytes must be readable, and the caller must have claimed the room for them.
+    unsafe fn copy_in(&self, position: u64, from: *const u8, length: usize) -> u64 {
+        let data = (self.address + DATA_START) as *mut u8;
         let offset = position as usize % DATA_BYTES;
-        ((self.0 + DATA_START + offset) as *mut u8, length.min(DATA_BYTES - offset))
+        let before_wrap = length.min(DATA_BYTES - offset);
+        // SAFETY: claimed room is at most the ring's size, so both parts lie in it.
+        unsafe {
+            std::ptr::copy_nonoverlapping(from, data.add(offset), before_wrap);
+            std::ptr::copy_nonoverlapping(from.add(before_wrap), data, length - before_wrap);
+        }
+        position.wrapping_add(length as u64)
+    }
+
+    /// `length` is at most the ring's size.
+    fn copy_out(&self, position: u64, length: usize) -> Vec<u8> {
+        let data = (self.address + DATA_START) as *const u8;
+        let offset = position as usize % DATA_BYTES;
+        let before_wrap = length.min(DATA_BYTES - offset);
+        let mut bytes = vec![0; length];
+        // SAFETY: both parts lie in the ring. A target that scribbles there meanwhile changes only the copied bytes.
+        unsafe {
+            std::ptr::copy_nonoverlapping(data.add(offset), bytes.as_mut_ptr(), before_wrap);
+            std::ptr::copy_nonoverlapping(data, bytes.as_mut_ptr().add(before_wrap), length - before_wrap);
+        }
+        bytes
     }
 
     pub fn created_ns(&self) -> i64 {
-        self.word(CREATED_NS).load(Relaxed) as i64
+        self.word(header::CREATED_NS).load(Relaxed) as i64
     }
 
+    /// A new value for `Author::serial`.
     pub(crate) fn next_serial(&self) -> u32 {
-        self.word(LAST_SERIAL).fetch_add(1, Relaxed).wrapping_add(1) as u32
+        self.word(header::LAST_SERIAL).fetch_add(1, Relaxed).wrapping_add(1) as u32
     }
 
     pub fn is_empty(&self) -> bool {
-        self.word(HEAD).load(Relaxed) == self.word(TAIL).load(Relaxed)
+        self.word(header::HEAD).load(Relaxed) == self.word(header::TAIL).load(Relaxed)
     }
 
-    /// The records that there was no room for.
+    /// How many records there was no room for.
     pub fn dropped(&self) -> u64 {
-        self.word(DROPPED).load(Relaxed)
+        self.word(header::DROPPED).load(Relaxed)
     }
 
-    /// In sixteenths.
+    /// How many sixteenths of the ring are in use.
     pub fn fullness(&self) -> u64 {
-        let tail = self.word(TAIL).load(Acquire);
-        self.word(HEAD).load(Relaxed).wrapping_sub(tail) / (DATA_BYTES as u64 / 16)
+        let tail = self.word(header::TAIL).load(Acquire);
+        let used_bytes = self.word(header::HEAD).load(Relaxed).wrapping_sub(tail);
+        used_bytes / (DATA_BYTES as u64 / 16)
     }
 
-    /// Claims room for a record, and returns its position.
-    fn begin(&self, author: Author, size: u64, room: u64) -> Option<u64> {
-        let tail = self.word(TAIL).load(Acquire);
-        let grown = |head: u64| Some(head.wrapping_add(size)).filter(|head| head.wrapping_sub(tail) <= room);
-        let Ok(start) = self.word(HEAD).fetch_update(Relaxed, Relaxed, grown) else {
-            self.word(DROPPED).fetch_add(1, Relaxed);
+    /// Claims `size` bytes and writes the author there, unless more than `capacity` would then be in use. Returns the
+    /// record's position.
+    fn begin(&self, author: Author, size: u64, capacity: usize) -> Option<u64> {
+        let tail = self.word(header::TAIL).load(Acquire);
+        let claimed = self.word(header::HEAD).fetch_update(Relaxed, Relaxed, |head| {
+            let new_head = head.wrapping_add(size);
+            if new_head.wrapping_sub(tail) <= capacity as u64 { Some(new_head) } else { None }
+        });
+        let Ok(start) = claimed else {
+            self.word(header::DROPPED).fetch_add(1, Relaxed);
             return None;
         };
-        for (index, word) in (1..).zip(author.words()) {
-            self.word_at(start + 8 * index).store(word, Relaxed);
-        }
-        self.word_at(start).store(start ^ BEGUN, Release);
+        self.store_fields(start, field::AUTHOR, &author.to_words());
+        self.publish_state(start, BEGUN);
         Some(start)
     }
 
     /// Returns whether there was room.
     pub(crate) fn append(&self, author: Author, body: Body, text: &[u8], stack: Option<&Stack>) -> bool {
         let stack_bytes = stack.map_or(0, |stack| REGISTER_BYTES + stack.length);
-        let size = (8 * FIXED_WORDS + text.len() + stack_bytes).next_multiple_of(8) as u64;
-        let room = (DATA_BYTES - if stack.is_some() { RESERVED_BYTES } else { 0 }) as u64;
-        let Some(start) = self.begin(author, size, room) else { return false };
-        let head = [clock::now_ns() as u64, text.len() as u64, stack_bytes as u64];
-        for (index, word) in (3..).zip(head.into_iter().chain(body.words())) {
-            self.word_at(start + 8 * index).store(word, Relaxed);
-        }
-        let mut position = start + 8 * FIXED_WORDS as u64;
-        let mut put = |from: *const u8, length: usize| {
-            let (to, first) = self.place(position, length);
-            // SAFETY: the parts add up to at most the room that this call has claimed, and each can be read whole.
-            unsafe {
-                std::ptr::copy_nonoverlapping(from, to, first);
-                std::ptr::copy_nonoverlapping(from.add(first), self.place(0, 0).0, length - first);
+        let capacity = if stack.is_some() { DATA_BYTES - RESERVED_BYTES } else { DATA_BYTES };
+        let Some(start) = self.begin(author, record_size(text.len(), stack_bytes), capacity) else { return false };
+        self.field(start, field::TIME_NS).store(clock::now_ns() as u64, Relaxed);
+        self.field(start, field::TEXT_BYTES).store(text.len() as u64, Relaxed);
+        self.field(start, field::STACK_BYTES).store(stack_bytes as u64, Relaxed);
+        self.store_fields(start, field::BODY, &body.to_words());
+        let text_start = start.wrapping_add(RECORD_HEADER_BYTES as u64);
+        // SAFETY: the parts add up to at most the room that this call has claimed, and each can be read whole.
+        unsafe {
+            let registers_start = self.copy_in(text_start, text.as_ptr(), text.len());
+            if let Some(stack) = stack {
+                let stack_start = self.copy_in(registers_start, stack.registers.as_ptr().cast(), REGISTER_BYTES);
+                self.copy_in(stack_start, stack.pointer() as *const u8, stack.length);
             }
-            position += length as u64;
-        };
-        put(text.as_ptr(), text.len());
-        if let Some(stack) = stack {
-            put(stack.registers.as_ptr().cast(), REGISTER_BYTES);
-            put(stack.pointer() as *const u8, stack.length);
         }
-        self.word_at(start).store(start ^ MAGIC, Release);
+        self.publish_state(start, COMMITTED);
         true
     }
 
-    fn bytes(&self, position: u64, length: usize) -> Vec<u8> {
-        let ((from, first), mut bytes) = (self.place(position, length), vec![0; length]);
-        // SAFETY: `length` is at most the ring's, so both parts lie in it. A target that scribbles there meanwhile
-        // changes only the bytes that are copied.
-        unsafe {
-            std::ptr::copy_nonoverlapping(from, bytes.as_mut_ptr(), first);
-            std::ptr::copy_nonoverlapping(self.place(0, 0).0, bytes.as_mut_ptr().add(first), length - first);
+    /// None unless a whole and valid record begins there.
+    fn record_header_at(&self, start: u64) -> Option<RecordHeader> {
+        if self.state_at(start) != COMMITTED {
+            return None;
         }
-        bytes
-    }
-
-    /// None unless a whole and sound record begins there.
-    fn header_at(&self, start: u64) -> Option<Header> {
-        (self.word_at(start).load(Acquire) == start ^ MAGIC).then_some(())?;
-        let [_, serials, ids, time_ns, text_bytes, stack_bytes, body @ ..] =
-            std::array::from_fn::<_, FIXED_WORDS, _>(|index| {
-                self.word_at(start.wrapping_add(8 * index as u64)).load(Relaxed)
-            });
-        (text_bytes.saturating_add(stack_bytes) <= DATA_BYTES as u64).then_some(())?;
-        let author = Author::of([serials, ids]);
-        Some(Header { author, time_ns: time_ns as i64, text_bytes, stack_bytes, body: Body::of(body)? })
+        let text_bytes = self.field(start, field::TEXT_BYTES).load(Relaxed) as usize;
+        let stack_bytes = self.field(start, field::STACK_BYTES).load(Relaxed) as usize;
+        if text_bytes.saturating_add(stack_bytes) > DATA_BYTES {
+            return None;
+        }
+        Some(RecordHeader {
+            author: Author::from_words(self.load_fields(start, field::AUTHOR)),
+            time_ns: self.field(start, field::TIME_NS).load(Relaxed) as i64,
+            text_bytes,
+            stack_bytes,
+            body: Body::from_words(self.load_fields(start, field::BODY))?,
+        })
     }
 
     /// The next record, if it is still being written or is damaged.
     pub fn unfinished(&self) -> Option<Unfinished> {
-        let position = self.word(TAIL).load(Relaxed);
-        if self.is_empty() || self.header_at(position).is_some() {
+        let position = self.word(header::TAIL).load(Relaxed);
+        if self.is_empty() || self.record_header_at(position).is_some() {
             return None;
         }
-        let has_author = self.word_at(position).load(Acquire) == position ^ BEGUN;
-        let author = Author::of([8, 16].map(|offset| self.word_at(position.wrapping_add(offset)).load(Relaxed)));
-        Some(Unfinished { position, author: has_author.then_some(author) })
+        let mut author = None;
+        if self.state_at(position) == BEGUN {
+            author = Some(Author::from_words(self.load_fields(position, field::AUTHOR)));
+        }
+        Some(Unfinished { position, author })
     }
 
     /// Gives up on the next record. Should its writer go on after all, it can spoil later records, and nothing else.
     pub fn skip(&self) {
-        let (tail, head) = (self.word(TAIL).load(Relaxed), self.word(HEAD).load(Relaxed));
-        let claimed = head.wrapping_sub(tail).min(DATA_BYTES as u64);
-        let is_sealed = |&position: &u64| matches!(self.word_at(position).load(Acquire) ^ position, MAGIC | BEGUN);
-        let next = (8..claimed).step_by(8).map(|offset| tail.wrapping_add(offset)).find(is_sealed);
-        self.word(TAIL).store(next.unwrap_or(head), Release);
+        let tail = self.word(header::TAIL).load(Relaxed);
+        let head = self.word(header::HEAD).load(Relaxed);
+        let claimed_bytes = head.wrapping_sub(tail).min(DATA_BYTES as u64);
+        let mut positions =
+            (WORD_BYTES as u64..claimed_bytes).step_by(WORD_BYTES).map(|offset| tail.wrapping_add(offset));
+        let next_record = positions.find(|&position| matches!(self.state_at(position), COMMITTED | BEGUN));
+        self.word(header::TAIL).store(next_record.unwrap_or(head), Release);
     }
 
     /// Takes the next record, if it is whole and no later than `until_ns`.
     pub fn take(&self, until_ns: i64) -> Option<Record> {
-        let start = self.word(TAIL).load(Relaxed);
-        let at = |bytes: usize| start.wrapping_add(bytes as u64);
-        let Header { author, time_ns, text_bytes, stack_bytes, body } =
-            self.header_at(start).filter(|header| header.time_ns <= until_ns)?;
-        let text_end = 8 * FIXED_WORDS + text_bytes as usize;
-        let stack = (stack_bytes as usize).checked_sub(REGISTER_BYTES).map(|length| {
-            let registers = self.bytes(at(text_end), REGISTER_BYTES);
-            let registers = std::array::from_fn(|index| u64::from_ne_bytes(registers.as_chunks().0[index]));
-            (registers, self.bytes(at(text_end + REGISTER_BYTES), length))
-        });
-        let text = self.bytes(at(8 * FIXED_WORDS), text_bytes as usize);
-        self.word(TAIL).store(at((text_end + stack_bytes as usize).next_multiple_of(8)), Release);
+        let start = self.word(header::TAIL).load(Relaxed);
+        let RecordHeader { author, time_ns, text_bytes, stack_bytes, body } = self.record_header_at(start)?;
+        if time_ns > until_ns {
+            return None;
+        }
+        let text_start = start.wrapping_add(RECORD_HEADER_BYTES as u64);
+        let text = self.copy_out(text_start, text_bytes);
+        let mut stack = None;
+        if stack_bytes >= REGISTER_BYTES {
+            let registers_start = text_start.wrapping_add(text_bytes as u64);
+            let register_bytes = self.copy_out(registers_start, REGISTER_BYTES);
+            let (words, _) = register_bytes.as_chunks();
+            let registers = std::array::from_fn(|index| u64::from_ne_bytes(words[index]));
+            let stack_start = registers_start.wrapping_add(REGISTER_BYTES as u64);
+            stack = Some((registers, self.copy_out(stack_start, stack_bytes - REGISTER_BYTES)));
+        }
+        self.word(header::TAIL).store(start.wrapping_add(record_size(text_bytes, stack_bytes)), Release);
         Some(Record { time_ns, author, body, text, stack })
     }
 }
@@ -231,13 +319,16 @@ impl Ring {
 impl Drop for Ring {
     fn drop(&mut self) {
         // SAFETY: the mapping is this value's own.
-        unsafe { libc::munmap(self.0 as *mut libc::c_void, FILE_BYTES) };
+        unsafe { libc::munmap(self.address as *mut libc::c_void, FILE_BYTES) };
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::VecDeque;
+
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -245,30 +336,64 @@ mod tests {
     fn the_records_after_one_whose_writer_was_killed_are_found() {
         let (ring, _file) = Ring::create().unwrap();
         let [killed, survivor] = [1, 2].map(|serial| Author { serial, parent_serial: 0, pid: 70 + serial, tid: 80 });
-        let position = ring.begin(killed, 4000, DATA_BYTES as u64).unwrap();
+        let position = ring.begin(killed, 4000, DATA_BYTES).unwrap();
         ring.append(survivor, Body::Freed { address: 7 }, &[], None);
-        assert_eq!(
-            (ring.take(i64::MAX), ring.unfinished()),
-            (None, Some(Unfinished { position, author: Some(killed) }))
-        );
+        assert_eq!(ring.take(i64::MAX), None);
+        assert_eq!(ring.unfinished(), Some(Unfinished { position, author: Some(killed) }));
         ring.skip();
         assert_eq!(ring.unfinished(), None);
         assert_eq!(ring.take(i64::MAX).unwrap().author, survivor);
         assert!(ring.is_empty());
     }
 
+    #[test]
+    fn every_kind_of_body_comes_with_its_text_registers_and_stack() {
+        let (ring, _file) = Ring::create().unwrap();
+        let memory = [5u8; 21];
+        let stack = Stack { registers: [memory.as_ptr() as u64, 1, 2, 3, 4, 5, 6, 7], length: memory.len() };
+        let author = Author { serial: 1, parent_serial: 2, pid: 3, tid: 4 };
+        for body in [
+            Body::Allocated { address: 1, size: 2, thinning: 3 },
+            Body::Freed { address: 1 },
+            Body::QueueMade { queue: 1 },
+            Body::Enqueued { id: 1, queue: 2, operation: crate::Operation::Map, size: 4, called_ns: 5 },
+            Body::Completed { id: 1, stamps: Some([2, 3, 4]) },
+            Body::Completed { id: 1, stamps: None },
+            Body::HostCall { is_build: true, called_ns: 2 },
+            Body::Program,
+            Body::LeftOut { is_filtered: true },
+        ] {
+            assert!(ring.append(author, body, b"odd", Some(&stack)));
+            let record = ring.take(i64::MAX).unwrap();
+            let stack = Some((stack.registers, memory.to_vec()));
+            assert_eq!(record, Record { time_ns: record.time_ns, author, body, text: b"odd".to_vec(), stack });
+        }
+        assert!(ring.is_empty());
+    }
+
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 20, rng_seed: proptest::test_runner::RngSeed::Fixed(9), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            cases: 20, rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..ProptestConfig::default()
+        })]
 
         #[test]
-        fn over_many_laps_each_record_comes_whole_and_in_order_or_is_counted(steps in prop::collection::vec((0..900_000usize, 0..3usize), 60)) {
-            let (ring, mut waiting, mut refused) = (Ring::create().unwrap().0, std::collections::VecDeque::new(), 0);
-            for (address, (length, reads)) in (0..).zip(steps) {
-                let sent = (Body::Freed { address }, vec![address as u8; length]);
-                if ring.append(Author::default(), sent.0, &sent.1, None) { waiting.push_back(sent) } else { refused += 1 }
+        fn over_many_laps_each_record_comes_whole_and_in_order_or_is_counted(
+            steps in prop::collection::vec((0..900_000usize, 0..3usize), 60),
+        ) {
+            let (ring, _file) = Ring::create().unwrap();
+            let mut unread = VecDeque::new();
+            let mut refused = 0;
+            for (address, (text_bytes, reads)) in (0..).zip(steps) {
+                let body = Body::Freed { address };
+                let text = vec![address as u8; text_bytes];
+                if ring.append(Author::default(), body, &text, None) {
+                    unread.push_back((body, text));
+                } else {
+                    refused += 1;
+                }
                 for _ in 0..reads {
                     prop_assert!(ring.take(0).is_none());
-                    prop_assert!(ring.take(i64::MAX).map(|record| (record.body, record.text)) == waiting.pop_front());
+                    prop_assert!(ring.take(i64::MAX).map(|record| (record.body, record.text)) == unread.pop_front());
                 }
             }
             prop_assert_eq!(ring.dropped(), refused);

@@ -1,11 +1,11 @@
-//! The calling thread's registers, and how much of its stack can be copied.
+//! Captures the calling thread's registers, and finds how much of its stack is safe to copy.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::{sandbox, shared};
+use crate::{sys, syscall_gate};
 
-/// The stack pointer, the program counter, and the registers that calls preserve on x86-64.
+/// The DWARF numbers of the captured x86-64 registers: `rsp`, `rip`, and the callee-saved `rbx`, `rbp` and `r12` to `r15`.
 pub const DWARF_NUMBERS: [u16; 8] = [7, 16, 3, 6, 12, 13, 14, 15];
 
 const PAGE_BYTES: usize = 4096;
@@ -23,26 +23,37 @@ unsafe extern "C" {
     static __libc_stack_end: usize;
 }
 
+/// What the recorder needs to unwind a thread.
 pub struct Stack {
+    /// In the order of `DWARF_NUMBERS`.
     pub registers: [u64; DWARF_NUMBERS.len()],
-    /// The bytes that can be read from its pointer up.
+    /// How many bytes can be read from the stack pointer up.
     pub length: usize,
 }
 
-/// How many of `length` bytes at `start` can be read, found by asking the kernel for a byte of each page.
-fn readable(start: usize, length: usize) -> Option<usize> {
-    const PAGES: usize = MAX_COPY_BYTES / PAGE_BYTES + 1;
-    let (first, mut bytes) = (start / PAGE_BYTES, [0u8; PAGES]);
-    let count = (start + length).div_ceil(PAGE_BYTES) - first;
-    let part = |address: usize, iov_len| libc::iovec { iov_base: address as *mut libc::c_void, iov_len };
-    let pages: [_; PAGES] = std::array::from_fn(|index| part((first + index) * PAGE_BYTES, 1));
-    let to = part(bytes.as_mut_ptr() as usize, count);
-    // SAFETY: `length` is at most `MAX_COPY_BYTES`, so both arrays have `count` entries. The kernel checks the rest.
-    let read = unsafe { libc::process_vm_readv(libc::gettid(), &to, 1, pages.as_ptr(), count as _, 0) };
-    (read > 0).then(|| length.min((first + read as usize) * PAGE_BYTES - start))
+/// How many bytes at `start` can be read, up to `MAX_COPY_BYTES`. The kernel is asked for a byte of each page, and stops
+/// at the first that is not mapped.
+fn probe_readable_bytes(start: usize) -> Option<usize> {
+    const MAX_PAGES: usize = MAX_COPY_BYTES / PAGE_BYTES + 1;
+    let first_page = start / PAGE_BYTES;
+    let page_count = (start + MAX_COPY_BYTES).div_ceil(PAGE_BYTES) - first_page;
+    let sources: [libc::iovec; MAX_PAGES] = std::array::from_fn(|index| libc::iovec {
+        iov_base: ((first_page + index) * PAGE_BYTES) as *mut libc::c_void,
+        iov_len: 1,
+    });
+    let mut buffer = [0u8; MAX_PAGES];
+    let destination = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: page_count };
+    // SAFETY: both arrays have at least `page_count` entries. The kernel checks the rest.
+    let pages_read =
+        unsafe { libc::process_vm_readv(libc::gettid(), &destination, 1, sources.as_ptr(), page_count as _, 0) };
+    if pages_read <= 0 {
+        return None;
+    }
+    let end = (first_page + pages_read as usize) * PAGE_BYTES;
+    Some(MAX_COPY_BYTES.min(end - start))
 }
 
-/// Makes a system call.
+/// Finds the size of the main thread's stack. It makes a system call.
 pub(crate) fn set_up() {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the call writes one `rlimit`.
@@ -65,29 +76,43 @@ fn thread_stack() -> Option<Range<usize>> {
     let descriptor = unsafe { libc::pthread_self() } as usize;
     // SAFETY: the index is within the descriptor, which lives as long as the thread.
     let word = |index: usize| unsafe { (descriptor as *const usize).add(index).read_volatile() };
-    (1..DESCRIPTOR_WORDS).find_map(|index| {
-        let (base, size) = (word(index - 1), word(index));
-        let bytes_above = base.checked_add(size)?.checked_sub(descriptor)?;
+    for index in 1..DESCRIPTOR_WORDS {
+        let base = word(index - 1);
+        let size = word(index);
+        let Some(bytes_above) = base.checked_add(size).and_then(|end| end.checked_sub(descriptor)) else { continue };
+        let ends_just_above = (8 * DESCRIPTOR_WORDS..MAX_DESCRIPTOR_BYTES).contains(&bytes_above);
         // A thread id beside a pointer into the descriptor adds up the same way, so the size must be the lesser.
-        let is_stack = (libc::PTHREAD_STACK_MIN..base).contains(&size) && base < descriptor;
-        (is_stack && (8 * DESCRIPTOR_WORDS..MAX_DESCRIPTOR_BYTES).contains(&bytes_above)).then_some(base..descriptor)
-    })
+        let is_plausible = (libc::PTHREAD_STACK_MIN..base).contains(&size) && base < descriptor;
+        if ends_just_above && is_plausible {
+            return Some(base..descriptor);
+        }
+    }
+    None
 }
 
-fn copyable_from(pointer: usize) -> usize {
-    let has_pointer = |stack: &Range<usize>| stack.contains(&pointer);
-    if let Some(stack) = Some(main_stack()).filter(has_pointer).or_else(|| thread_stack().filter(has_pointer)) {
-        return (stack.end - pointer).min(MAX_COPY_BYTES);
+/// The end of the main stack or of the thread's own, if `pointer` is in one of them.
+fn known_stack_end(pointer: usize) -> Option<usize> {
+    let main_stack = main_stack();
+    if main_stack.contains(&pointer) {
+        return Some(main_stack.end);
     }
-    // A coroutine's stack may end anywhere. Without the kernel's word, only the page that we stand on is sure.
-    let checked = sandbox::unless_filtered(|| shared::keeping_errno(|| readable(pointer, MAX_COPY_BYTES)));
-    checked.flatten().unwrap_or(PAGE_BYTES - pointer % PAGE_BYTES)
+    let stack = thread_stack()?;
+    if stack.contains(&pointer) { Some(stack.end) } else { None }
+}
+
+fn copyable_bytes(pointer: usize) -> usize {
+    if let Some(end) = known_stack_end(pointer) {
+        return (end - pointer).min(MAX_COPY_BYTES);
+    }
+    // A coroutine's stack may end anywhere. If the kernel may not be asked, only the current page is known to be mapped.
+    let probed = syscall_gate::unless_filtered(|| sys::keeping_errno(|| probe_readable_bytes(pointer)));
+    probed.flatten().unwrap_or(PAGE_BYTES - pointer % PAGE_BYTES)
 }
 
 impl Stack {
-    /// Of the function that it is inlined into, which must not return before the stack has been copied.
+    /// Captures the state of the function that this is inlined into, which must not return before the stack has been copied.
     #[inline(always)]
-    pub fn here() -> Stack {
+    pub fn capture() -> Stack {
         #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut, reason = "no stack is taken there"))]
         let mut registers = [0u64; DWARF_NUMBERS.len()];
         // SAFETY: it stores eight words into the array, and changes only a register that it declares.
@@ -99,9 +124,14 @@ impl Stack {
                 in("rdi") registers.as_mut_ptr(), out("rax") _, options(preserves_flags),
             );
         }
-        Stack { registers, length: if registers[0] == 0 { 0 } else { copyable_from(registers[0] as usize) } }
+        let mut stack = Stack { registers, length: 0 };
+        if stack.pointer() != 0 {
+            stack.length = copyable_bytes(stack.pointer());
+        }
+        stack
     }
 
+    /// The stack pointer; 0 on a processor whose registers are not captured.
     pub fn pointer(&self) -> usize {
         self.registers[0] as usize
     }
@@ -114,8 +144,8 @@ mod tests {
     #[test]
     fn a_threads_stack_is_found_in_its_descriptor() {
         for size in [64 << 10, 8 << 20] {
-            let look = || (thread_stack().unwrap(), Stack::here().pointer());
-            let (stack, pointer) = std::thread::Builder::new().stack_size(size).spawn(look).unwrap().join().unwrap();
+            let inspect = || (thread_stack().unwrap(), Stack::capture().pointer());
+            let (stack, pointer) = std::thread::Builder::new().stack_size(size).spawn(inspect).unwrap().join().unwrap();
             assert!(stack.contains(&pointer) && stack.len() > size / 2, "{stack:x?} for {pointer:x}");
         }
     }

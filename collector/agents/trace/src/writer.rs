@@ -1,39 +1,47 @@
-//! The ring of this process. A program makes one when the agent is loaded, and its forked children share that.
+//! Writes records to this process's ring. A program makes its ring when the agent is loaded, and its forked children
+//! share it.
 
 use std::os::fd::AsRawFd;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use crate::record::{Author, Body};
+use crate::ring::Ring;
 use crate::stack::{self, Stack};
-use crate::{Author, Body, Ring, ids, shared};
+use crate::{ids, memfd};
 
 static RING: OnceLock<Ring> = OnceLock::new();
-/// See [`Author`].
+/// This process's values for the fields of `Author` with these names.
 static SERIAL: AtomicU32 = AtomicU32::new(0);
 static PARENT_SERIAL: AtomicU32 = AtomicU32::new(0);
 
-extern "C" fn in_child() {
+extern "C" fn after_fork_in_child() {
     ids::after_fork();
     if let Some(ring) = RING.get() {
-        PARENT_SERIAL.store(SERIAL.swap(ring.next_serial(), Relaxed), Relaxed);
+        let parent_serial = SERIAL.swap(ring.next_serial(), Relaxed);
+        PARENT_SERIAL.store(parent_serial, Relaxed);
     }
 }
 
-/// Call it once. It takes the C library's lock on fork handlers, so not from within `malloc`.
+/// Gives each forked child ids of its own. Call it once, and not from within `malloc`, as it takes the C library's lock
+/// on fork handlers.
 pub fn follow_forks() {
     // SAFETY: the handler only stores to atomics, and the library is never unloaded.
-    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) };
 }
 
 /// Makes the ring and sends it to the recorder. Returns whether one listens. Call it once, and only if
 /// [`crate::sandbox::allows_setup`]: nothing else here needs a system call.
 pub fn open() -> bool {
-    let Some((ring, file)) = ids::set_up().and_then(|()| Ring::create()) else { return false };
+    if ids::set_up().is_none() {
+        return false;
+    }
+    let Some((ring, file)) = Ring::create() else { return false };
     stack::set_up();
-    shared::send(file.as_raw_fd()) && RING.set(ring).is_ok()
+    memfd::send_to_recorder(file.as_raw_fd()) && RING.set(ring).is_ok()
 }
 
-/// In sixteenths; None if no recorder listens.
+/// How many sixteenths of the ring are in use; None if no recorder listens.
 pub fn fullness() -> Option<u64> {
     RING.get().map(Ring::fullness)
 }
@@ -45,15 +53,15 @@ fn append(body: Body, text: &[u8], stack: Option<&Stack>) -> bool {
     ring.append(author, body, text, stack)
 }
 
-/// Returns whether there was room.
+/// Appends a record. Returns whether a recorder listens and there was room.
 pub fn report(body: Body, text: &[u8]) -> bool {
     append(body, text, None)
 }
 
-/// The same, with the calling thread's stack.
+/// Like [`report`], with the calling thread's stack.
 #[inline(never)]
 pub fn report_with_stack(body: Body, text: &[u8]) -> bool {
-    let stack = Stack::here();
+    let stack = Stack::capture();
     // As a tail call, this would give up the frame that the registers describe.
     std::hint::black_box(append(body, text, Some(&stack)))
 }

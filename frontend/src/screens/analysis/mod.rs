@@ -1,6 +1,6 @@
-//! An analysis's own view: its findings, pictures, tables and metrics.
+//! An analysis's own view: its findings, charts, tables and metrics.
 
-mod pictures;
+mod charts;
 mod tables;
 
 use fathom_schemas::analysis_report::{Advice, AnalysisReport, Metric};
@@ -9,75 +9,85 @@ use fathom_schemas::view::{Page, ViewState};
 use leptos::prelude::*;
 
 use super::collect::prefill;
-use super::run::OpenRun;
-use super::summary::findings;
 use crate::access;
 use crate::api::{self, Remote};
-use crate::widgets::{CopyButton, States, prose};
+use crate::open_run::OpenRun;
+use crate::widgets::{CopyButton, RequestStatus, findings, prose};
 
-/// It has nothing for a run of Hotspots or Threading. It shows all events, whichever the other views are on.
-pub fn fetch(run: OpenRun) -> Remote<AnalysisReport> {
+/// It stays empty for a run of Hotspots or Threading, and in an exported page.
+pub fn fetch_report(run: OpenRun) -> Remote<AnalysisReport> {
     Remote::json(move || {
-        let is_there = run.analysis()?.has_sheet() && access::has_server();
-        is_there.then(|| api::url("sheet", run.filtered().without("event").without("object")))
+        let has_report = run.analysis()?.has_report() && access::has_server();
+        has_report.then(|| api::url("sheet", run.filtered_for_all_events()))
     })
 }
 
 /// The button only fills in the form: a run may have come from anyone, and its command is theirs.
-fn advice(advice: &Advice, is_best: bool, run: OpenRun) -> impl IntoView + use<> {
-    let (form, command) = (advice.form.clone(), fathom_collect_form::command_line(&advice.form).unwrap_or_default());
-    let (label, shown) = (form.analysis.label(), printable(&command).into_owned());
-    let start = move |_| {
+fn advice_item(advice: &Advice, is_best: bool, run: OpenRun) -> impl IntoView + use<> {
+    let form = advice.form.clone();
+    let label = form.analysis.label();
+    let command = fathom_collect_form::command_line(&form).unwrap_or_default();
+    let shown_command = printable(&command).into_owned();
+    let open_form = move |_| {
         prefill(&form);
-        run.navigation.push(|view| *view = ViewState { page: Page::Collect, ..ViewState::default() });
+        run.navigation.open(ViewState { page: Page::Collect, ..ViewState::default() });
+    };
+    let action = if access::is_owner() {
+        view! { <button class:primary=is_best on:click=open_form>"Collect "{label}</button> }.into_any()
+    } else {
+        view! { <strong>{label}</strong> }.into_any()
     };
     view! {
         <li>
-            {if access::is_owner() { view! { <button class:primary=is_best on:click=start>"Collect "{label}</button> }.into_any() } else { view! { <strong>{label}</strong> }.into_any() }}
-            <div><p>{advice.reason.clone()}</p><code>{shown}</code></div>
+            {action}
+            <div><p>{advice.reason.clone()}</p><code>{shown_command}</code></div>
             <CopyButton label="Copy" text=move || command.clone() />
         </li>
     }
 }
 
-fn metrics(sheet: &AnalysisReport) -> impl IntoView + use<> {
-    let metric = |metric: &Metric| {
-        let (indent, reason) = (format!("{}px", 12 * metric.depth), metric.value.clone().err());
+fn advice_or_findings(report: &AnalysisReport, run: OpenRun) -> AnyView {
+    if report.advice.is_empty() {
+        return findings(report.findings.iter());
+    }
+    let items = report.advice.iter().enumerate().map(|(index, advice)| advice_item(advice, index == 0, run));
+    view! { <h2>"Run Next"</h2><ul class="advice" aria-label="Run next">{items.collect_view()}</ul> }.into_any()
+}
+
+fn metrics(report: &AnalysisReport) -> impl IntoView + use<> {
+    let metric_view = |metric: &Metric| {
+        let indent = format!("{}px", 12 * metric.depth);
+        let reason = metric.value.clone().err();
         view! {
             <dt style:padding-left=indent class:whole=metric.depth == 0>{metric.label.clone()}</dt>
-            <dd class="number" class:dim=metric.value.is_err() title=reason>{sheet.text_of(metric)}</dd>
+            <dd class="number" class:dim=metric.value.is_err() title=reason>{report.text_of(metric)}</dd>
         }
     };
-    let reason =
+    let footnote =
         |(number, reason): (u32, &String)| view! { <li>{format!("[{number}] ")}{prose(&printable(reason))}</li> };
-    let reasons = sheet.reasons();
+    let reasons = report.reasons();
     view! {
         <h2>"Metrics"</h2>
-        <dl class="facts metrics" aria-label="Metrics">{sheet.shown_metrics().map(metric).collect_view()}</dl>
+        <dl class="facts metrics" aria-label="Metrics">{report.shown_metrics().map(metric_view).collect_view()}</dl>
         {(!reasons.is_empty()).then(|| view! { <h2>"Not Measured"</h2> })}
-        <ul class="diagnostics" aria-label="Not measured">{(1..).zip(reasons).map(reason).collect_view()}</ul>
+        <ul class="diagnostics" aria-label="Not measured">{(1..).zip(reasons).map(footnote).collect_view()}</ul>
     }
 }
 
 #[component]
 pub fn AnalysisView(run: OpenRun) -> impl IntoView {
-    let sheet = fetch(run);
+    let report = fetch_report(run);
     let content = move || {
-        let sheet = sheet.value.get()?;
-        let next = sheet.advice.iter().enumerate().map(|(index, found)| advice(found, index == 0, run)).collect_view();
-        let first = match sheet.advice.is_empty() {
-            true => findings(sheet.findings.iter()).into_any(),
-            false => view! { <h2>"Run Next"</h2><ul class="advice" aria-label="Run next">{next}</ul> }.into_any(),
-        };
+        let report = report.value.get()?;
         Some(view! {
             <div>
-                {first}
-                {sheet.bars.iter().map(pictures::bar).collect_view()}
-                {sheet.curve.as_ref().map(pictures::curve)}
-                {sheet.sections.iter().map(|section| tables::table(section, &sheet, run)).collect_view()}
+                {advice_or_findings(&report, run)}
+                {report.bars.iter().map(charts::stacked_bar).collect_view()}
+                {report.curve.as_ref().map(charts::stacked_area)}
+                {report.sections.iter().map(|section| tables::table(section, &report, run)).collect_view()}
             </div>
-            <div>{metrics(&sheet)}</div>
+            <div>{metrics(&report)}</div>
         })
     };
-    view! { <section class="pane"><div class="scroll summary sheet">{content}</div><States of=sheet /></section> }
+    view! { <section class="pane"><div class="scroll summary sheet">{content}</div><RequestStatus of=report /></section> }
 }

@@ -1,16 +1,15 @@
-//! One of a sheet's tables. Its first rows are shown, and a heading sorts it.
+//! One of the tables of an analysis's report. Its first rows are shown, and a heading sorts it.
 
 use fathom_calls::CompactSort;
 use fathom_schemas::analysis_report::{AnalysisReport, ReportRow, SHOWN_ROWS, Section};
 use fathom_schemas::table::Value;
 use fathom_schemas::text::printable;
 use fathom_schemas::units::percent;
-use fathom_schemas::view::{Page, Query, SqlDisplay};
 use leptos::prelude::*;
 
-use super::pictures::legend_entry;
-use crate::navigation::{href, turn_to};
-use crate::screens::run::OpenRun;
+use super::charts::legend_entry;
+use crate::navigation::{href_of_query, switch_to_sql};
+use crate::open_run::OpenRun;
 
 const FIRST_ROWS: usize = 8;
 
@@ -18,82 +17,101 @@ fn number(row: &ReportRow, field: usize) -> f64 {
     row.cells.get(field).and_then(Value::number).unwrap_or(0.0)
 }
 
-/// `parts` are the fields that are drawn together as one bar.
-fn row(section: &Section, row: &ReportRow, (plain, parts): (&[usize], &[usize])) -> impl IntoView + use<> {
-    let fields = section.listing.fields();
-    let cell = |&field: &usize| {
-        let text = printable(&section.text(row, field)).into_owned();
-        match row.link.as_ref().filter(|_| field == plain[0]) {
-            Some(link) => view! { <td class="name" title=text.clone()><a href=href(&Query::parse(link).view().unwrap_or_default())>{text.clone()}</a></td> }.into_any(),
-            None if fields[field].unit.is_some() => view! { <td class="number">{text}</td> }.into_any(),
-            None => view! { <td class="text" title=text.clone()>{text.clone()}</td> }.into_any(),
-        }
-    };
-    let piece = |&field: &usize| {
-        let title = format!("{} {}", fields[field].heading, percent(number(row, field)));
-        view! { <i data-tone=fields[field].tone.map(|tone| tone.name()) title=title style=format!("flex:{}", number(row, field))></i> }
-    };
-    let bar = (!parts.is_empty())
-        .then(|| view! { <td><div class="parts">{parts.iter().map(piece).collect_view()}</div></td> });
-    view! { <tr>{plain.iter().map(cell).collect_view()}{bar}</tr> }
+/// The indexes of a section's fields, by how they are shown.
+struct ShownFields {
+    /// Each has a column.
+    columns: Vec<usize>,
+    /// These are drawn together, as one stacked bar in the last column.
+    bar_parts: Vec<usize>,
 }
 
-pub fn table(section: &Section, sheet: &AnalysisReport, run: OpenRun) -> AnyView {
-    let (title, fields) = (section.listing.label(), section.listing.fields());
-    let count = match &section.rows {
-        Ok(rows) if !rows.is_empty() => rows.len().min(SHOWN_ROWS),
-        rows => {
-            let text = rows.as_ref().map_or_else(|reason| sheet.unmeasured(reason), |_| "none".to_owned());
-            return view! { <h2>{title}<span class="dim">{text}</span></h2> }.into_any();
+impl ShownFields {
+    fn of(section: &Section) -> ShownFields {
+        let fields = section.listing.fields();
+        let (bar_parts, columns) = section.shown_fields().into_iter().partition(|&field| fields[field].tone.is_some());
+        ShownFields { columns, bar_parts }
+    }
+}
+
+fn row_view(section: &Section, row: &ReportRow, shown: &ShownFields) -> impl IntoView + use<> {
+    let fields = section.listing.fields();
+    let cell = |(column, &field): (usize, &usize)| {
+        let text = printable(&section.text(row, field)).into_owned();
+        if column == 0
+            && let Some(link) = &row.link
+        {
+            view! { <td class="name" title=text.clone()><a href=href_of_query(link)>{text.clone()}</a></td> }.into_any()
+        } else if fields[field].unit.is_some() {
+            view! { <td class="number">{text}</td> }.into_any()
+        } else {
+            view! { <td class="text" title=text.clone()>{text.clone()}</td> }.into_any()
         }
     };
-    let (parts, plain): (Vec<usize>, Vec<usize>) =
-        section.shown_fields().into_iter().partition(|&field| fields[field].tone.is_some());
-    let (is_open, sorted_by, sql, all) = (
-        RwSignal::new(false),
-        RwSignal::new(None::<usize>),
-        section.sql.clone(),
-        section.rows.as_ref().map_or(0, Vec::len) + section.left_out,
-    );
-    let as_sql = move || {
-        run.navigation.link(|view| {
-            turn_to(view, Page::Sql);
-            (view.sql, view.sql_display) = (sql.clone(), SqlDisplay::Table);
-        })
+    let bar_part = |&field: &usize| {
+        let share = number(row, field);
+        let title = format!("{} {}", fields[field].heading, percent(share));
+        view! { <i data-tone=fields[field].tone.map(|tone| tone.name()) title=title style=format!("flex:{share}")></i> }
     };
+    let bar = (!shown.bar_parts.is_empty())
+        .then(|| view! { <td><div class="parts">{shown.bar_parts.iter().map(bar_part).collect_view()}</div></td> });
+    view! { <tr>{shown.columns.iter().enumerate().map(cell).collect_view()}{bar}</tr> }
+}
+
+fn header_view(section: &Section, shown: &ShownFields, sort_field: RwSignal<Option<usize>>) -> impl IntoView + use<> {
+    let fields = section.listing.fields();
     let heading = |&field: &usize| {
-        let (is_number, order) =
-            (fields[field].unit.is_some(), move || (sorted_by.get() == Some(field)).then_some("descending"));
+        let is_number = fields[field].unit.is_some();
+        let order = move || (sort_field.get() == Some(field)).then_some("descending");
         view! {
             <th class:number=is_number aria-sort=order title=fields[field].description.replace('`', "")>
-                <button class="quiet" disabled=!is_number on:click=move |_| sorted_by.set(Some(field))>{fields[field].heading}</button>
+                <button class="quiet" disabled=!is_number on:click=move |_| sort_field.set(Some(field))>
+                    {fields[field].heading}
+                </button>
             </th>
         }
     };
-    let tones = parts
-        .iter()
-        .filter_map(|&field| Some(legend_entry(fields[field].tone?, fields[field].heading.to_owned())))
-        .collect_view();
-    let head = view! { <tr>{plain.iter().map(heading).collect_view()}{(!parts.is_empty()).then(|| view! { <th><ul class="tones">{tones}</ul></th> })}</tr> };
+    let part_entry = |&field: &usize| Some(legend_entry(fields[field].tone?, fields[field].heading.to_owned()));
+    let legend = (!shown.bar_parts.is_empty()).then(
+        || view! { <th><ul class="tones">{shown.bar_parts.iter().filter_map(part_entry).collect_view()}</ul></th> },
+    );
+    view! { <tr>{shown.columns.iter().map(heading).collect_view()}{legend}</tr> }
+}
+
+pub fn table(section: &Section, report: &AnalysisReport, run: OpenRun) -> AnyView {
+    let title = section.listing.label();
+    let only_heading = |note: String| view! { <h2>{title}<span class="dim">{note}</span></h2> }.into_any();
+    let sent_rows = match &section.rows {
+        Err(reason) => return only_heading(report.unmeasured(reason)),
+        Ok(rows) if rows.is_empty() => return only_heading("none".to_owned()),
+        Ok(rows) => rows.len(),
+    };
+    let expanded_rows = sent_rows.min(SHOWN_ROWS);
+    let all_rows = sent_rows + section.left_out;
+    let shown = ShownFields::of(section);
+    let is_expanded = RwSignal::new(false);
+    let sort_field = RwSignal::new(None::<usize>);
+
+    let sql = section.sql.clone();
+    let sql_link = move || run.navigation.link(|view| switch_to_sql(view, sql.clone()));
+    let header = header_view(section, &shown, sort_field);
     let section = section.clone();
     let body = move || {
         let mut rows: Vec<_> = section.rows.iter().flatten().collect();
-        sorted_by
-            .get()
-            .into_iter()
-            .for_each(|field| rows.compact_sort_by(|a, b| number(b, field).total_cmp(&number(a, field))));
-        rows.into_iter()
-            .take(if is_open.get() { count } else { FIRST_ROWS })
-            .map(|found| row(&section, found, (&plain, &parts)))
-            .collect_view()
+        if let Some(field) = sort_field.get() {
+            rows.compact_sort_by(|a, b| number(b, field).total_cmp(&number(a, field)));
+        }
+        rows.truncate(if is_expanded.get() { expanded_rows } else { FIRST_ROWS });
+        rows.into_iter().map(|row| row_view(&section, row, &shown)).collect_view()
     };
-    let more = move || {
-        (!is_open.get() && count > FIRST_ROWS).then(|| view! { <button class="quiet more" on:click=move |_| is_open.set(true)>{format!("Show {count} of {all}")}</button> })
+    let expand_button = move || {
+        let text = format!("Show {expanded_rows} of {all_rows}");
+        let can_expand = !is_expanded.get() && expanded_rows > FIRST_ROWS;
+        can_expand.then(|| view! { <button class="quiet more" on:click=move |_| is_expanded.set(true)>{text}</button> })
     };
     view! {
-        <h2>{title}<a href=as_sql title="A query that returns all its rows">"SQL"</a></h2>
-        <table aria-label=title><thead>{head}</thead><tbody>{body}</tbody></table>
-        {more}
+        <h2>{title}<a href=sql_link title="A query that returns all its rows">"SQL"</a></h2>
+        <table aria-label=title><thead>{header}</thead><tbody>{body}</tbody></table>
+        {expand_button}
     }
     .into_any()
 }

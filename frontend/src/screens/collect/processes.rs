@@ -6,21 +6,25 @@ use fathom_schemas::units::seconds;
 use leptos::prelude::*;
 
 use crate::api::Remote;
-use crate::widgets::States;
+use crate::widgets::RequestStatus;
 
 /// The busiest this many that match are listed.
 const LISTED: usize = 200;
 
 #[component]
 pub fn ProcessPicker(form: RwSignal<CollectForm>) -> impl IntoView {
-    let (processes, search) =
-        (Remote::<Vec<RunningProcess>>::json(|| Some("api/processes".to_owned())), RwSignal::new(String::new()));
+    let processes = Remote::<Vec<RunningProcess>>::json(|| Some("api/processes".to_owned()));
+    let search = RwSignal::new(String::new());
     let option = move |process: &RunningProcess| {
-        let (pid, command) = (process.pid, printable(&process.command).into_owned());
+        let pid = process.pid;
+        let command = printable(&process.command).into_owned();
         view! {
             <label class="row process" title=command.clone()>
-                <input type="radio" name="pid" prop:checked=move || form.with(|form| form.pid == Some(pid)) on:change=move |_| form.update(|form| form.pid = Some(pid)) />
-                <span class="number">{pid}</span><code>{command.clone()}</code><span class="number dim">{seconds(process.cpu_ns)}</span>
+                <input type="radio" name="pid" prop:checked=move || form.with(|form| form.pid == Some(pid))
+                    on:change=move |_| form.update(|form| form.pid = Some(pid)) />
+                <span class="number">{pid}</span>
+                <code>{command.clone()}</code>
+                <span class="number dim">{seconds(process.cpu_ns)}</span>
             </label>
         }
     };
@@ -36,6 +40,6 @@ pub fn ProcessPicker(form: RwSignal<CollectForm>) -> impl IntoView {
             <input type="search" aria-label="Find a process" placeholder="Find by command or pid" bind:value=search />
             <button type="button" on:click=move |_| processes.reload()>"Refresh"</button>
         </div>
-        <div class="pane picker"><div class="scroll">{matching}</div><States of=processes /></div>
+        <div class="pane picker"><div class="scroll">{matching}</div><RequestStatus of=processes /></div>
     }
 }

@@ -2,6 +2,7 @@
 
 use fathom_calls::CompactSort;
 use fathom_schemas::compare::{Comparison, Difference, Subject};
+use fathom_schemas::filter::FunctionName;
 use fathom_schemas::text::printable;
 use fathom_schemas::view::{Page, SortKey};
 use leptos::ev::{self, KeyboardEvent};
@@ -9,148 +10,202 @@ use leptos::prelude::*;
 
 use crate::api::Remote;
 use crate::keys::{is_unfocused, plain_key};
-use crate::navigation::turn_to;
-use crate::screens::run::{NO_SAMPLES, OpenRun};
-use crate::widgets::{Choice, CopyButton, ROW_HEIGHT, States, Surface, VirtualList, function_name};
+use crate::navigation::{Navigation, switch_page};
+use crate::open_run::{NO_SAMPLES, OpenRun};
+use crate::widgets::{
+    CopyButton, Menu, MenuItem, RequestStatus, Scroller, SortOrder, VirtualList, function_name, reveal_row,
+};
 
-/// `Own` stands for the base's value here, and `Total` for the new one.
-fn sorted(rows: &[Difference], (key, is_reversed): (SortKey, bool)) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..rows.len()).collect();
-    order.compact_sort_by(|&a, &b| match key {
+/// The indexes of the rows in this order. `Own` stands for the base's value here, and `Total` for the new one.
+fn sorted_indexes(rows: &[Difference], order: SortOrder) -> Vec<usize> {
+    let mut indexes: Vec<usize> = (0..rows.len()).collect();
+    indexes.compact_sort_by(|&a, &b| match order.key {
         SortKey::Natural => a.cmp(&b),
         SortKey::Own => rows[b].base.total_cmp(&rows[a].base),
         SortKey::Total => rows[b].new.total_cmp(&rows[a].new),
         SortKey::Name => rows[a].label.name.cmp(&rows[b].label.name),
         SortKey::Module => (&rows[a].label.module, &rows[a].detail).cmp(&(&rows[b].label.module, &rows[b].detail)),
     });
-    if is_reversed { order.into_iter().rev().collect() } else { order }
+    if order.is_reversed {
+        indexes.reverse();
+    }
+    indexes
 }
 
-fn header(run: OpenRun, subject: Subject, (current, is_reversed): (SortKey, bool)) -> AnyView {
-    let heading = move |key: SortKey, text: &'static str| {
-        let is_number = !matches!(key, SortKey::Name | SortKey::Module);
-        let direction = (key == current).then_some(if is_number != is_reversed { "descending" } else { "ascending" });
-        let sort = move |_| {
-            run.navigation.replace(|view| (view.sort, view.is_sort_reversed) = (key, key == current && !is_reversed))
-        };
-        view! { <button role="columnheader" class:number=is_number aria-sort=direction on:click=sort on:keydown=|event| event.stop_propagation()>{text}</button> }
-    };
-    let (name, place) = match subject {
-        Subject::Line => ("Function", "Line"),
-        Subject::Module | Subject::Lock => (subject.label(), ""),
-        _ => (subject.label(), "Module"),
+fn header_view(navigation: Navigation, subject: Subject, order: SortOrder) -> AnyView {
+    let heading = |key, text: &str| order.heading(navigation, key, text.to_owned());
+    let name = if subject == Subject::Line { "Function" } else { subject.label() };
+    let location = match subject {
+        Subject::Line => "Line",
+        Subject::Module | Subject::Lock => "",
+        Subject::Function | Subject::Total => "Module",
     };
     view! {
         <div class="row head differences" role="row">
-            {heading(SortKey::Name, name)}{heading(SortKey::Own, "Base")}{heading(SortKey::Total, "New")}{heading(SortKey::Natural, "Change")}
-            <span class="number" role="columnheader">"Interval"</span><span role="columnheader">"Verdict"</span>{heading(SortKey::Module, place)}
+            {heading(SortKey::Name, name)}
+            {heading(SortKey::Own, "Base")}
+            {heading(SortKey::Total, "New")}
+            {heading(SortKey::Natural, "Change")}
+            <span class="number" role="columnheader">"Interval"</span>
+            <span role="columnheader">"Verdict"</span>
+            {heading(SortKey::Module, location)}
         </div>
     }
     .into_any()
 }
 
-#[component]
-pub fn DifferenceTable(run: OpenRun, comparison: Remote<Comparison>) -> impl IntoView {
-    let (navigation, surface, cursor) = (run.navigation, Surface::new(), RwSignal::new(None::<usize>));
-    let (subject, order) =
-        (navigation.select(|view| view.baseline.subject), navigation.select(|view| (view.sort, view.is_sort_reversed)));
-    let shown = Memo::new(move |_| comparison.with(|found| sorted(&found.rows, order.get())).unwrap_or_default());
-    let largest = Memo::new(move |_| {
-        comparison.with(|found| found.rows.iter().map(|row| row.base.max(row.new)).fold(1.0, f64::max)).unwrap_or(1.0)
-    });
-    let function_at = move |position: usize| {
-        untrack(|| comparison.with(|found| found.rows.get(*shown.read().get(position)?)?.label.function())?)
-    };
-    Effect::new(move || {
-        let wanted = navigation.with(|view| view.function.clone());
-        let is_wanted = |position: &usize| function_at(*position) == wanted;
-        let first = || (0..shown.read().len()).find(is_wanted).filter(|_| wanted.is_some());
-        shown.track();
-        cursor.set(
-            cursor
-                .get_untracked()
-                .filter(|position| is_wanted(position) || function_at(*position).is_none())
-                .or_else(first),
-        );
-    });
-    let choose = move |position: usize| {
-        cursor.set(Some(position));
-        surface.reveal(position as f64 * ROW_HEIGHT, (position + 2) as f64 * ROW_HEIGHT + 4.0);
-        function_at(position)
-            .into_iter()
-            .for_each(|function| navigation.replace(|view| view.function = Some(function)));
-    };
-    let enter = move |position: usize| {
-        let Some(function) = function_at(position) else { return };
+/// The state of the table, and what input does to it. A row's position is its place on screen, from the top.
+#[derive(Clone, Copy)]
+struct Grid {
+    navigation: Navigation,
+    comparison: Remote<Comparison>,
+    scroller: Scroller,
+    /// The index of the row at each position.
+    sorted: Memo<Vec<usize>>,
+    /// The value whose bar fills its cell.
+    largest: Memo<f64>,
+    /// The position of the highlighted row.
+    cursor: RwSignal<Option<usize>>,
+}
+
+impl Grid {
+    fn read_row<T>(self, position: usize, read: impl FnOnce(&Difference) -> Option<T>) -> Option<T> {
+        let index = *self.sorted.read_untracked().get(position)?;
+        read(self.comparison.value.get_untracked()?.rows.get(index)?)
+    }
+
+    /// None for a module or a lock.
+    fn function_at(self, position: usize) -> Option<FunctionName> {
+        self.read_row(position, |row| row.label.function())
+    }
+
+    /// Moves the cursor to the selected function's first row, unless it is on one of its rows or on no function's.
+    fn follow_selection(self, selected: Option<FunctionName>) {
+        let row_count = self.sorted.with(Vec::len);
+        let can_stay = |position: usize| {
+            let function = self.function_at(position);
+            function.is_none() || function == selected
+        };
+        let position = match self.cursor.get_untracked() {
+            Some(position) if can_stay(position) => Some(position),
+            _ if selected.is_none() => None,
+            _ => (0..row_count).find(|&position| self.function_at(position) == selected),
+        };
+        self.cursor.set(position);
+    }
+
+    fn move_cursor(self, position: usize) {
+        self.cursor.set(Some(position));
+        reveal_row(self.scroller, position);
+        if let Some(function) = self.function_at(position) {
+            self.navigation.replace(|view| view.function = Some(function));
+        }
+    }
+
+    fn open_source(self, position: usize) {
+        let Some(function) = self.function_at(position) else { return };
         // A line may be gone from a function that both sides have.
-        let is_gone =
-            untrack(|| comparison.with(|found| Some(found.rows.get(*shown.read().get(position)?)?.new == 0.0)));
-        navigation.push(|view| {
-            turn_to(view, Page::Source);
+        let is_gone = self.read_row(position, |row| Some(row.new)) == Some(0.0);
+        self.navigation.push(|view| {
+            switch_page(view, Page::Source);
             view.function = Some(function);
-            view.shows_base_source = is_gone.flatten().unwrap_or(false);
+            view.shows_base_source = is_gone;
         });
-    };
-    let on_key = move |event: KeyboardEvent| {
-        let (at, last) = (cursor.get_untracked(), shown.with_untracked(Vec::len).saturating_sub(1));
-        match plain_key(&event).as_deref() {
-            Some("ArrowDown") => choose(at.map_or(0, |at| (at + 1).min(last))),
-            Some("ArrowUp") => choose(at.unwrap_or(0).saturating_sub(1)),
-            Some("Home") => choose(0),
-            Some("End") => choose(last),
-            Some("Enter") => enter(at.unwrap_or(0)),
+    }
+
+    fn on_key(self, event: &KeyboardEvent) {
+        let cursor = self.cursor.get_untracked();
+        let last = self.sorted.with_untracked(Vec::len).saturating_sub(1);
+        match plain_key(event).as_deref() {
+            Some("ArrowDown") => self.move_cursor(cursor.map_or(0, |position| (position + 1).min(last))),
+            Some("ArrowUp") => self.move_cursor(cursor.unwrap_or(0).saturating_sub(1)),
+            Some("Home") => self.move_cursor(0),
+            Some("End") => self.move_cursor(last),
+            Some("Enter") => self.open_source(cursor.unwrap_or(0)),
             _ => return,
         }
         event.prevent_default();
-    };
-    // While nothing has the focus, as right after the page loads, the table takes the keys.
-    let listener = window_event_listener(ev::keydown, move |event| {
-        if is_unfocused(&event) {
-            on_key(event);
-        }
-    });
-    on_cleanup(move || listener.remove());
-    let row = move |position: usize| {
-        let found = comparison.value.get()?;
-        let row = found.rows.get(shown.with(|shown| shown.get(position).copied())?)?;
+    }
+
+    fn row_view(self, position: usize) -> Option<AnyView> {
+        let comparison = self.comparison.value.get()?;
+        let index = *self.sorted.read().get(position)?;
+        let row = comparison.rows.get(index)?;
         let amount = |value: f64| {
-            view! { <span class="weight" role="gridcell"><i style=format!("width:{:.1}%", 100.0 * value.max(0.0) / largest.get())></i><b>{found.amount(value)}</b></span> }
+            let width = format!("width:{:.1}%", 100.0 * value.max(0.0) / self.largest.get());
+            view! { <span class="weight" role="gridcell"><i style=width></i><b>{comparison.amount(value)}</b></span> }
         };
-        let place = printable(if row.detail.is_empty() { &row.label.module } else { &row.detail }).into_owned();
+        let location = printable(if row.detail.is_empty() { &row.label.module } else { &row.detail }).into_owned();
+        let is_selected = move || (self.cursor.get() == Some(position)).to_string();
         let view = view! {
-            <div class="row differences" role="row" aria-selected=move || (cursor.get() == Some(position)).to_string() data-verdict=row.verdict.name()
-                on:click=move |_| choose(position) on:dblclick=move |_| enter(position)>
+            <div class="row differences" role="row" aria-selected=is_selected data-verdict=row.verdict.name()
+                on:click=move |_| self.move_cursor(position) on:dblclick=move |_| self.open_source(position)>
                 <span class="tree" role="gridcell">{function_name(&row.label)}</span>
-                {amount(row.base)}{amount(row.new)}
+                {amount(row.base)}
+                {amount(row.new)}
                 <span class="number change" role="gridcell" title=row.change_text()>{row.change_text()}</span>
                 <span class="number dim" role="gridcell" title=row.interval_text()>{row.interval_text()}</span>
                 <span class="change" role="gridcell">{row.verdict.label()}</span>
-                <span class="dim" role="gridcell" title=place.clone()>{place.clone()}</span>
+                <span class="dim" role="gridcell" title=location.clone()>{location.clone()}</span>
             </div>
         };
         Some(view.into_any())
+    }
+
+    fn csv(self, subject: Subject) -> String {
+        let Some(comparison) = self.comparison.value.get_untracked() else { return String::new() };
+        let sorted = self.sorted.get_untracked();
+        comparison.table(subject, sorted.into_iter().filter_map(|index| comparison.rows.get(index))).csv()
+    }
+}
+
+fn largest_value(comparison: &Comparison) -> f64 {
+    comparison.rows.iter().map(|row| row.base.max(row.new)).fold(1.0, f64::max)
+}
+
+#[component]
+pub fn DifferenceTable(run: OpenRun, comparison: Remote<Comparison>) -> impl IntoView {
+    let navigation = run.navigation;
+    let subject = navigation.select(|view| view.baseline.subject);
+    let order = navigation.select(SortOrder::of);
+    let sorted = move |_: Option<&Vec<usize>>| {
+        comparison.with(|comparison| sorted_indexes(&comparison.rows, order.get())).unwrap_or_default()
     };
-    let subjects = Memo::new(move |_| {
-        let offered = Subject::ALL.iter().filter(|&&offered| offered != Subject::Lock || run.has_waits());
-        offered.map(|offered| (offered.name().to_owned(), offered.label().to_owned())).collect::<Vec<_>>()
+    let grid = Grid {
+        navigation,
+        comparison,
+        scroller: Scroller::new(),
+        sorted: Memo::new(sorted),
+        largest: Memo::new(move |_| comparison.with(largest_value).unwrap_or(1.0)),
+        cursor: RwSignal::new(None),
+    };
+    Effect::new(move || grid.follow_selection(navigation.with(|view| view.function.clone())));
+    // While nothing has the focus, as right after the page loads, the table takes the keys.
+    let listener = window_event_listener(ev::keydown, move |event| {
+        if is_unfocused(&event) {
+            grid.on_key(&event);
+        }
     });
-    let csv = move || {
-        let table = |found: &Comparison| {
-            found.table(subject.get(), shown.read().iter().filter_map(|&index| found.rows.get(index)))
-        };
-        untrack(|| comparison.with(table)).map(|table| table.csv()).unwrap_or_default()
-    };
+    on_cleanup(move || listener.remove());
+
+    let items = Memo::new(move |_| {
+        let offered = Subject::ALL.iter().filter(|&&subject| subject != Subject::Lock || run.has_waits());
+        offered.map(|subject| MenuItem::new(subject.name(), subject.label())).collect::<Vec<_>>()
+    });
     view! {
         <div class="bar tools">
             <span class="hint">"A row for each"</span>
-            <Choice label="Rows" options=subjects value=Signal::derive(move || subject.get().name().to_owned())
+            <Menu label="Rows" items value=Signal::derive(move || subject.get().name().to_owned())
                 choose=move |name| navigation.push(|view| view.baseline.subject = name.parse().unwrap_or_default()) />
             <span class="spacer"></span>
-            <CopyButton label="Copy as CSV" text=csv />
+            <CopyButton label="Copy as CSV" text=move || grid.csv(subject.get_untracked()) />
         </div>
-        <section class="pane" class:lines=move || subject.get() == Subject::Line on:keydown=on_key>
-            <VirtualList surface label="Differences" count=Signal::derive(move || shown.with(Vec::len)) header=move || header(run, subject.get(), order.get()) row />
-            <States of=comparison empty=|found| found.rows.is_empty().then_some(NO_SAMPLES) />
+        <section class="pane" class:lines=move || subject.get() == Subject::Line on:keydown=move |event| grid.on_key(&event)>
+            <VirtualList scroller=grid.scroller label="Differences"
+                count=Signal::derive(move || grid.sorted.with(Vec::len))
+                header=move || header_view(navigation, subject.get(), order.get())
+                row=move |position| grid.row_view(position) />
+            <RequestStatus of=comparison empty=|comparison| comparison.rows.is_empty().then_some(NO_SAMPLES) />
         </section>
     }
 }

@@ -1,4 +1,4 @@
-//! The plot: a column for each run, which compares it with the run before.
+//! A history's line plot. Each run has a column, and a click there compares it with the run before.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use leptos::ev::MouseEvent;
 use leptos::prelude::*;
 use wasm_bindgen::JsCast;
 
-use super::{change, link};
+use super::steps::{change_text, comparison_link};
 use crate::browser::date_and_time;
 use crate::navigation::navigation;
 use crate::widgets::{Tip, tooltip};
@@ -19,74 +19,100 @@ use crate::widgets::{Tip, tooltip};
 const MAX_DOTS: usize = 150;
 const GRID_LINES: i64 = 4;
 
-/// The first multiple of 1, 2 or 5 and a power of ten of which `GRID_LINES` reach `highest`.
+/// The smallest round distance between grid lines, 1, 2 or 5 times a power of ten, at which they reach `highest`.
 fn grid_step(highest: i64) -> i64 {
     let mut steps = (0..18).flat_map(|power| [1, 2, 5].map(|digit| digit * 10i64.pow(power)));
     steps.find(|step| step * GRID_LINES >= highest).unwrap_or(i64::MAX / GRID_LINES)
 }
 
-fn tip(history: &History, index: usize, unit: Unit) -> Tip {
+fn point_tip(history: &History, index: usize, unit: Unit) -> Tip {
     let Point { id, run, cost } = &history.points[index];
-    let facts = [
-        ("Total", Some(weight(cost.total, unit))),
-        ("Self", (cost.own != cost.total).then(|| weight(cost.own, unit))),
-        ("Change", change(history, index, unit)),
-        ("Started", run.started_unix_ns.map(date_and_time)),
-        ("Commit", run.provenance.short_commit()),
-        ("Labels", Some(printable(&run.provenance.labels_text()).into_owned()).filter(|text| !text.is_empty())),
-    ];
-    Tip {
-        title: format!("{id} {}", run.name.as_deref().unwrap_or_default()),
-        facts: facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect(),
-        ..Tip::default()
+    let mut tip = Tip::new(format!("{id} {}", run.name.as_deref().unwrap_or_default()));
+    tip.add("Total", weight(cost.total, unit));
+    if cost.own != cost.total {
+        tip.add("Self", weight(cost.own, unit));
     }
+    if let Some(change) = change_text(history, index, unit) {
+        tip.add("Change", change);
+    }
+    if let Some(started_ns) = run.started_unix_ns {
+        tip.add("Started", date_and_time(started_ns));
+    }
+    if let Some(commit) = run.provenance.short_commit() {
+        tip.add("Commit", commit);
+    }
+    if !run.provenance.labels.is_empty() {
+        tip.add("Labels", printable(&run.provenance.labels_text()));
+    }
+    tip
 }
 
-pub fn plot(history: &History, function: Option<&FunctionName>, unit: Unit, title: String) -> impl IntoView + use<> {
-    let (points, count) = (&history.points, history.points.len());
-    let step = grid_step(points.iter().map(|point| point.cost.total.max(point.cost.own)).max().unwrap_or(0));
-    let line = |tone: &'static str, of: fn(Cost) -> i64| {
-        let places = points.iter().enumerate().map(|(index, point)| {
-            format!("{index}.5,{:.2}", 100.0 - 100.0 * of(point.cost).max(0) as f64 / (step * GRID_LINES) as f64)
-        });
-        let places: Vec<_> = places.collect();
-        let dots: String = places.iter().filter(|_| count <= MAX_DOTS).map(|place| format!("M{place}h0")).collect();
-        view! { <g data-tone=tone><polyline points=places.join(" ")></polyline><path d=dots></path></g> }
+/// A line through one of the costs, in SVG units: a column is 1 wide, and `top` is 100 high.
+fn line(points: &[Point], top: i64, tone: &'static str, value_of: fn(Cost) -> i64) -> impl IntoView + use<> {
+    let mut coordinates = Vec::new();
+    for (index, point) in points.iter().enumerate() {
+        let y = 100.0 - 100.0 * value_of(point.cost).max(0) as f64 / top as f64;
+        coordinates.push(format!("{index}.5,{y:.2}"));
+    }
+    // A line of no length with a round cap is a dot, which stays round however the plot is stretched.
+    let dots: String = if points.len() <= MAX_DOTS {
+        coordinates.iter().map(|at| format!("M{at}h0")).collect()
+    } else {
+        String::new()
     };
-    let has_callees = points.iter().any(|point| point.cost.own != point.cost.total);
-    let lines = (has_callees.then(|| line("orange", |cost| cost.own)), line("blue", |cost| cost.total));
-    let grid =
-        (1..=GRID_LINES).rev().map(|line| view! { <small>{unit.text((line * step) as f64)}</small> }).collect_view();
-    let [first, last] = [points.first(), points.last()].map(|point| {
-        point.map(|point| format!("{} {}", point.id, point.run.started_unix_ns.map(date_and_time).unwrap_or_default()))
-    });
+    view! { <g data-tone=tone><polyline points=coordinates.join(" ")></polyline><path d=dots></path></g> }
+}
 
-    let (history, function, tooltip, navigation) =
-        (Arc::new(history.clone()), function.cloned(), tooltip(), navigation());
-    let (pointed, for_tip) = (RwSignal::new(None::<usize>), history.clone());
-    let index_at = move |event: &MouseEvent| {
-        let bounds = event.current_target()?.dyn_into::<web_sys::Element>().ok()?.get_bounding_client_rect();
-        let share = (f64::from(event.client_x()) - bounds.left()) / bounds.width();
-        Some(((share * count as f64) as usize).min(count.checked_sub(1)?))
-    };
-    let point_at = move |event: MouseEvent| {
-        pointed.set(index_at(&event));
+fn axis_label(point: &Point) -> String {
+    format!("{} {}", point.id, point.run.started_unix_ns.map(date_and_time).unwrap_or_default())
+}
+
+/// The index of the column under the pointer.
+fn column_at(event: &MouseEvent, count: usize) -> Option<usize> {
+    let bounds = event.current_target()?.dyn_into::<web_sys::Element>().ok()?.get_bounding_client_rect();
+    let share = (f64::from(event.client_x()) - bounds.left()) / bounds.width();
+    Some(((share * count as f64) as usize).min(count.checked_sub(1)?))
+}
+
+pub fn plot(history: Arc<History>, function: Option<FunctionName>, unit: Unit, title: String) -> impl IntoView {
+    let points = &history.points;
+    let count = points.len();
+    let step = grid_step(points.iter().map(|point| point.cost.total.max(point.cost.own)).max().unwrap_or(0));
+    let top = step * GRID_LINES;
+    let has_callees = points.iter().any(|point| point.cost.own != point.cost.total);
+    let self_line = has_callees.then(|| line(points, top, "orange", |cost| cost.own));
+    let total_line = line(points, top, "blue", |cost| cost.total);
+    let grid_labels = (1..=GRID_LINES).rev().map(|line| view! { <small>{unit.text((line * step) as f64)}</small> });
+    let first = points.first().map(axis_label);
+    let last = points.last().map(axis_label);
+
+    let navigation = navigation();
+    let tooltip = tooltip();
+    let hovered = RwSignal::new(None::<usize>);
+    let history_for_tip = history.clone();
+    let on_move = move |event: MouseEvent| {
+        let column = column_at(&event, count);
+        hovered.set(column);
         tooltip.follow(&event);
-        tooltip.set(index_at(&event).map(|index| tip(&for_tip, index, unit)));
+        tooltip.set(column.map(|index| point_tip(&history_for_tip, index, unit)));
     };
-    let leave = move |_| {
-        pointed.set(None);
+    let on_leave = move |_| {
+        hovered.set(None);
         tooltip.hide();
     };
-    let compare = move |event: MouseEvent| {
-        _ = index_at(&event).map(|index| navigation.follow(&link(&history, index, function.as_ref())))
+    let on_click = move |event: MouseEvent| {
+        if let Some(index) = column_at(&event, count) {
+            navigation.follow(&comparison_link(&history, index, function.as_ref()));
+        }
     };
     view! {
         <figure class="plot">
-            <div class="grid-lines">{grid}</div>
-            <svg role="img" aria-label=title viewBox=format!("0 0 {count} 100") preserveAspectRatio="none" on:mousemove=point_at on:mouseleave=leave on:click=compare>
-                {move || pointed.get().map(|index| view! { <rect x=index.to_string() width="1" height="100"></rect> })}
-                {lines}
+            <div class="grid-lines">{grid_labels.collect_view()}</div>
+            <svg role="img" aria-label=title viewBox=format!("0 0 {count} 100") preserveAspectRatio="none"
+                on:mousemove=on_move on:mouseleave=on_leave on:click=on_click>
+                {move || hovered.get().map(|index| view! { <rect x=index.to_string() width="1" height="100"></rect> })}
+                {self_line}
+                {total_line}
             </svg>
             <figcaption>
                 <small>{first}</small>

@@ -3,9 +3,9 @@
 use fathom_schemas::text::printable;
 use leptos::prelude::*;
 
-use super::run::OpenRun;
 use crate::api::{self, Remote};
-use crate::widgets::States;
+use crate::open_run::OpenRun;
+use crate::widgets::RequestStatus;
 
 #[component]
 pub fn LogView(run: OpenRun) -> impl IntoView {
@@ -18,7 +18,7 @@ pub fn LogView(run: OpenRun) -> impl IntoView {
     view! {
         <section class="pane">
             <pre class="scroll log" tabindex="0">{text}</pre>
-            <States of=log empty=|log| log.is_empty().then_some("The log is empty.") />
+            <RequestStatus of=log empty=|log| log.is_empty().then_some("The log is empty.") />
         </section>
     }
 }

@@ -1,100 +1,119 @@
-//! The controls of the one filter.
+//! The controls of the one filter that all of a run's views share.
 
+use std::str::FromStr;
 use std::time::Duration;
 
 use fathom_calls::CompactSort;
-use fathom_schemas::api::{Overview, ProcessTrack};
-use fathom_schemas::events::title;
-use fathom_schemas::filter::StackMode;
+use fathom_schemas::api::{Overview, ProcessTrack, ThreadTrack};
+use fathom_schemas::events;
+use fathom_schemas::filter::{Filter, StackMode};
 use fathom_schemas::text::{clip, printable};
 use fathom_schemas::view::{TimelineMode, ViewState};
+use leptos::ev::KeyboardEvent;
 use leptos::prelude::*;
 
-use super::OpenRun;
 use crate::access::has_server;
 use crate::browser::{Debounce, focus};
-use crate::widgets::{Choice, Segmented, Toggle};
+use crate::navigation::Navigation;
+use crate::open_run::OpenRun;
+use crate::widgets::{Menu, MenuItem, Segmented, Toggle};
 
 const TYPING_PAUSE: Duration = Duration::from_millis(180);
 /// A menu lists the heaviest this many. The timeline has them all.
-const MENU_ENTRIES: usize = 200;
+const MAX_MENU_ITEMS: usize = 200;
+/// A menu's value when the filter keeps several of its items. No id or module has a slash.
 const SEVERAL: &str = "/several";
 
-/// Value, text and weight.
-type Entry = (String, String, i64);
-
-fn cpu_of(process: &ProcessTrack) -> i64 {
-    process.threads.iter().map(|thread| thread.cpu_ns).sum()
+/// A process, thread or module that a menu can offer.
+struct Candidate {
+    item: MenuItem,
+    weight: i64,
 }
 
-fn processes(overview: &Overview, _: &[u32]) -> Vec<Entry> {
-    overview
-        .processes
-        .iter()
-        .map(|process| (process.id.to_string(), format!("{} ({})", process.name, process.pid), cpu_of(process)))
-        .collect()
+/// An item whose text comes from the target, and may be long or unprintable.
+fn clipped_item(value: impl Into<String>, text: &str) -> MenuItem {
+    MenuItem::new(value, clip(&printable(text), 40))
 }
 
-/// Those of the chosen processes.
-fn threads(overview: &Overview, chosen: &[u32]) -> Vec<Entry> {
-    let processes = overview.processes.iter().filter(|process| chosen.is_empty() || chosen.contains(&process.id));
-    let threads = processes.flat_map(|process| &process.threads);
-    threads.map(|thread| (thread.id.to_string(), format!("{} ({})", thread.name, thread.tid), thread.cpu_ns)).collect()
+fn process_candidates(overview: &Overview, _kept_processes: &[u32]) -> Vec<Candidate> {
+    let candidate = |process: &ProcessTrack| Candidate {
+        item: clipped_item(process.id.to_string(), &format!("{} ({})", process.name, process.pid)),
+        weight: process.threads.iter().map(|thread| thread.cpu_ns).sum(),
+    };
+    overview.processes.iter().map(candidate).collect()
 }
 
-fn modules(overview: &Overview, _: &[u32]) -> Vec<Entry> {
-    overview.modules.iter().map(|module| (module.clone(), module.clone(), 1)).collect()
+fn thread_candidates(overview: &Overview, kept_processes: &[u32]) -> Vec<Candidate> {
+    let is_kept = |process: &&ProcessTrack| kept_processes.is_empty() || kept_processes.contains(&process.id);
+    let candidate = |thread: &ThreadTrack| Candidate {
+        item: clipped_item(thread.id.to_string(), &format!("{} ({})", thread.name, thread.tid)),
+        weight: thread.cpu_ns,
+    };
+    overview.processes.iter().filter(is_kept).flat_map(|process| &process.threads).map(candidate).collect()
 }
 
-/// A menu for one of the filter's lists. It chooses one entry or none, and shows when there are more.
-fn menu<T: ToString + std::str::FromStr + 'static>(
+/// The overview has them heaviest first already.
+fn module_candidates(overview: &Overview, _kept_processes: &[u32]) -> Vec<Candidate> {
+    overview.modules.iter().map(|module| Candidate { item: clipped_item(module, module), weight: 1 }).collect()
+}
+
+/// The item for all, then the heaviest candidates. The chosen one is listed however light it is.
+fn list_items(mut candidates: Vec<Candidate>, all_text: &str, chosen: &str) -> Vec<MenuItem> {
+    let mut items = vec![MenuItem::new("", all_text)];
+    if chosen == SEVERAL {
+        items.push(MenuItem::new(SEVERAL, "Several"));
+    }
+    candidates.compact_sort_by_key(|candidate| -candidate.weight);
+    for (rank, Candidate { item, weight }) in candidates.into_iter().enumerate() {
+        if (rank < MAX_MENU_ITEMS && weight > 0) || item.value == chosen {
+            items.push(item);
+        }
+    }
+    items
+}
+
+/// A menu for one of the filter's lists. It chooses one entry or all, and shows when the list has several.
+fn list_menu<T: ToString + FromStr + 'static>(
     run: OpenRun,
-    (label, all): (&'static str, &'static str),
-    entries: fn(&Overview, &[u32]) -> Vec<Entry>,
-    list: fn(&mut ViewState) -> &mut Vec<T>,
+    label: &'static str,
+    all_text: &'static str,
+    candidates: fn(&Overview, &[u32]) -> Vec<Candidate>,
+    list: fn(&mut Filter) -> &mut Vec<T>,
 ) -> impl IntoView {
-    let value = run.navigation.select(move |view| match list(&mut view.clone()).as_slice() {
+    let value = run.navigation.select(move |view| match list(&mut view.filter.clone()).as_slice() {
         [] => String::new(),
-        [one] => one.to_string(),
+        [only] => only.to_string(),
         _ => SEVERAL.to_owned(),
     });
-    let processes = run.navigation.select(|view| view.filter.samples.processes.clone());
-    let options = Memo::new(move |_| {
-        let (processes, value) = (processes.get(), value.get());
-        let mut entries = run.overview.with(|overview| entries(overview, &processes)).unwrap_or_default();
-        entries.compact_sort_by_key(|(.., weight)| -weight);
-        let listed = entries
-            .into_iter()
-            .enumerate()
-            .filter(|(rank, (key, _, weight))| (*rank < MENU_ENTRIES && *weight > 0) || *key == value);
-        let listed = listed.map(|(_, (key, text, _))| (key, clip(&printable(&text), 40).into_owned()));
-        let several = (value == SEVERAL).then(|| (SEVERAL.to_owned(), "Several".to_owned()));
-        std::iter::once((String::new(), all.to_owned())).chain(several).chain(listed).collect::<Vec<_>>()
+    let kept_processes = run.navigation.select(|view| view.filter.samples.processes.clone());
+    let items = Memo::new(move |_| {
+        let candidates = run.overview.with(|overview| candidates(overview, &kept_processes.get()));
+        list_items(candidates.unwrap_or_default(), all_text, &value.get())
     });
-    let choose = move |key: String| {
+    let choose = move |value: String| {
         run.navigation.push(|view| {
-            let before = view.filter.samples.processes.clone();
-            *list(view) = Vec::from_iter(key.parse().ok().filter(|_| !key.is_empty()));
+            let previous_processes = view.filter.samples.processes.clone();
+            let list = list(&mut view.filter);
+            list.clear();
+            if !value.is_empty()
+                && let Ok(entry) = value.parse()
+            {
+                list.push(entry);
+            }
             // A thread of another process would leave nothing.
             let samples = &mut view.filter.samples;
-            if !samples.processes.is_empty() && samples.processes != before {
+            if !samples.processes.is_empty() && samples.processes != previous_processes {
                 samples.threads.clear();
             }
         })
     };
-    view! { <Choice label options value choose /> }
-}
-
-/// Empty is the default event. That has no waits, so a filter on their object would leave nothing of it.
-fn choose_event(view: &mut ViewState, event: String) {
-    view.filter.samples.object.take_if(|_| event.is_empty());
-    view.filter.samples.event = Some(event).filter(|event| !event.is_empty());
+    view! { <Menu label items value choose /> }
 }
 
 #[component]
-pub fn FilterBar(run: OpenRun) -> impl IntoView {
-    let (navigation, typing) = (run.navigation, Debounce::new());
+fn SearchField(navigation: Navigation) -> impl IntoView {
     let search = navigation.select(|view| view.filter.shape.search.clone());
+    let typing = Debounce::new();
     // Beginning a search is a step for Back; each further letter is not.
     let on_input = move |event| {
         let text = event_target_value(&event);
@@ -103,60 +122,100 @@ pub fn FilterBar(run: OpenRun) -> impl IntoView {
             if search.with_untracked(String::is_empty) { navigation.push(change) } else { navigation.replace(change) }
         });
     };
-    let leave =
-        |event: leptos::ev::KeyboardEvent| _ = (event.key() == "Enter").then(|| focus(".view [tabindex='0'], .view a"));
-    let events = Memo::new(move |_| {
-        let events = run.overview.with(|overview| overview.manifest.sampling.shown_events()).unwrap_or_default();
-        let default = run.default_event();
-        events
-            .into_iter()
-            .map(|event| {
-                (
-                    if Some(&event.name) == default.as_ref() { String::new() } else { event.name.clone() },
-                    title(&event.name),
-                )
-            })
-            .collect::<Vec<_>>()
+    let on_key = |event: KeyboardEvent| {
+        if event.key() == "Enter" {
+            focus(".view [tabindex='0'], .view a");
+        }
+    };
+    view! {
+        <input id="search" type="search" placeholder="Search functions  /" title="Finds functions, modules and paths"
+            aria-label="Search" autocomplete="off" spellcheck="false" prop:value=search on:input=on_input on:keydown=on_key />
+    }
+}
+
+/// It is there only if the run has several events. The default event's value is empty.
+#[component]
+fn EventMenu(run: OpenRun) -> impl IntoView {
+    let value = run.navigation.select(|view| view.filter.samples.event.clone().unwrap_or_default());
+    let items = Memo::new(move |_| {
+        let default_event = run.default_event();
+        let mut items = Vec::new();
+        for event in run.overview.with(|overview| overview.manifest.sampling.shown_events()).unwrap_or_default() {
+            let value = if Some(&event.name) == default_event.as_ref() { "" } else { &event.name };
+            items.push(MenuItem::new(value, events::title(&event.name)));
+        }
+        items
     });
-    let task = navigation.select(|view| view.filter.samples.task.clone().unwrap_or_default());
-    let tasks = Memo::new(move |_| {
+    let choose = move |event: String| {
+        run.navigation.push(|view| {
+            let samples = &mut view.filter.samples;
+            if event.is_empty() {
+                samples.event = None;
+                // The default event has no waits, so a filter on their object would leave nothing of it.
+                samples.object = None;
+            } else {
+                samples.event = Some(event);
+            }
+        })
+    };
+    let has_choice = move || items.with(Vec::len) > 1;
+    view! { <Show when=has_choice><Menu label="Event" items value choose /></Show> }
+}
+
+/// It is there only if the run has tasks, or the link names one.
+#[component]
+fn TaskMenu(run: OpenRun) -> impl IntoView {
+    let value = run.navigation.select(|view| view.filter.samples.task.clone().unwrap_or_default());
+    let items = Memo::new(move |_| {
         let mut names = run.overview.with(|overview| overview.task_names.clone()).unwrap_or_default();
-        names.extend(Some(task.get()).filter(|task| !task.is_empty() && !names.contains(task)));
-        let named = names
-            .into_iter()
-            .filter(|name| !name.is_empty())
-            .map(|name| (name.clone(), clip(&printable(&name), 40).into_owned()));
-        std::iter::once((String::new(), "All tasks".to_owned())).chain(named).collect::<Vec<_>>()
+        let chosen = value.get();
+        if !names.contains(&chosen) {
+            names.push(chosen);
+        }
+        let mut items = vec![MenuItem::new("", "All tasks")];
+        items.extend(names.iter().filter(|name| !name.is_empty()).map(|name| clipped_item(name, name)));
+        items
     });
-    let timelines = if has_server() { TimelineMode::ALL } else { &[TimelineMode::Tracks, TimelineMode::Hidden] };
-    let modes: Vec<_> = StackMode::ALL.iter().map(|mode| (mode.name().to_owned(), mode.label().to_owned())).collect();
+    let choose =
+        move |task: String| run.navigation.push(|view| view.filter.samples.task = (!task.is_empty()).then_some(task));
+    let has_choice = move || items.with(Vec::len) > 1;
+    view! { <Show when=has_choice><Menu label="Task" items value choose /></Show> }
+}
+
+#[component]
+pub fn FilterBar(run: OpenRun) -> impl IntoView {
+    let navigation = run.navigation;
+    let processes = has_server().then(|| {
+        list_menu(run, "Process", "All processes", process_candidates, |filter| &mut filter.samples.processes)
+    });
+    let threads = has_server()
+        .then(|| list_menu(run, "Thread", "All threads", thread_candidates, |filter| &mut filter.samples.threads));
+    let modules = list_menu(run, "Module", "All modules", module_candidates, |filter| &mut filter.shape.modules);
+    let stack_modes: Vec<_> = StackMode::ALL.iter().map(|mode| MenuItem::new(mode.name(), mode.label())).collect();
+    let timeline_modes = if has_server() { TimelineMode::ALL } else { &[TimelineMode::Tracks, TimelineMode::Hidden] };
     view! {
         <div class="bar filter" role="toolbar" aria-label="Filter">
-            <input id="search" type="search" placeholder="Search functions  /" title="Finds functions, modules and paths" aria-label="Search" autocomplete="off" spellcheck="false"
-                prop:value=search on:input=on_input on:keydown=leave />
-            <Show when=move || events.with(|events| events.len() != 1 && !events.is_empty())>
-                <Choice label="Event" options=events value=navigation.select(|view| view.filter.samples.event.clone().unwrap_or_default())
-                    choose=move |event| navigation.push(|view| choose_event(view, event)) />
-            </Show>
-            {has_server().then(|| menu(run, ("Process", "All processes"), processes, |view| &mut view.filter.samples.processes))}
-            {has_server().then(|| menu(run, ("Thread", "All threads"), threads, |view| &mut view.filter.samples.threads))}
-            {menu(run, ("Module", "All modules"), modules, |view| &mut view.filter.shape.modules)}
-            <Show when=move || tasks.with(|tasks| tasks.len() != 1)>
-                <Choice label="Task" options=tasks value=task choose=move |task| navigation.push(|view| view.filter.samples.task = Some(task).filter(|task| !task.is_empty())) />
-            </Show>
-            <Choice label="Stack mode" options=modes value=navigation.select(|view| view.filter.shape.stack_mode.name().to_owned())
+            <SearchField navigation />
+            <EventMenu run />
+            {processes}
+            {threads}
+            {modules}
+            <TaskMenu run />
+            <Menu label="Stack mode" items=stack_modes
+                value=navigation.select(|view| view.filter.shape.stack_mode.name().to_owned())
                 choose=move |mode| navigation.push(|view| view.filter.shape.stack_mode = mode.parse().unwrap_or_default()) />
             <Show when=has_server>
                 <Toggle label="Inlined frames" is_on=navigation.select(|view| !view.filter.shape.hides_inlined)
                     set=move |is_on| navigation.push(|view| view.filter.shape.hides_inlined = !is_on) />
             </Show>
-            <Show when=move || run.overview.with(|overview| overview.has_python) == Some(true)>
+            <Show when=move || run.overview.is_some_and(|overview| overview.has_python)>
                 <Toggle label="Interpreter frames" is_on=navigation.select(|view| view.filter.samples.shows_interpreter)
                     set=move |is_on| navigation.push(|view| view.filter.samples.shows_interpreter = is_on) />
             </Show>
             <span class="spacer"></span>
             <Show when=move || run.has_times()>
-                <Segmented label="Timeline" all=timelines text=TimelineMode::label value=navigation.select(|view| view.timeline)
+                <Segmented label="Timeline" all=timeline_modes text=TimelineMode::label
+                    value=navigation.select(|view| view.timeline)
                     choose=move |mode| navigation.replace(|view| view.timeline = mode) />
             </Show>
         </div>

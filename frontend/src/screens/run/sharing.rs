@@ -4,15 +4,23 @@ use fathom_schemas::api::{ExportFormat, ListedShare, Sharing};
 use fathom_schemas::compare::Baseline;
 use fathom_schemas::text::printable;
 use fathom_schemas::view::{Page, Query, ViewState};
+use leptos::ev::{FocusEvent, KeyboardEvent};
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 
-use super::OpenRun;
 use crate::api::{self, Remote};
 use crate::browser::{date_and_time, download, focus};
+use crate::open_run::OpenRun;
 use crate::widgets::{CopyButton, Problem, Toggle, prose};
 
 const SECRETS: &str = "Include credentials and the program's output";
+const ABOUT_LINKS: &str = "Its holder opens this very view, and can read and query its runs, with their source and \
+    command lines. By default credentials are masked, and the program's output is left out. Nothing else on this \
+    server is open to them.";
+const ABOUT_FILES: &str = "The page opens from disk with no server. A bundle is the whole run, for another Fathom. \
+    The others hold what the filter keeps.";
+const FILE_FORMATS: [ExportFormat; 5] =
+    [ExportFormat::Html, ExportFormat::Bundle, ExportFormat::Pprof, ExportFormat::Firefox, ExportFormat::Folded];
 
 /// A base that is not on show is not given away.
 fn shared_view(run: OpenRun) -> ViewState {
@@ -28,12 +36,12 @@ fn link(run: OpenRun, sharing: &Sharing, token: &str) -> Option<String> {
     let mut view = shared_view(run);
     view.run = Some(run.overview.with(|overview| overview.manifest.uuid.clone())?);
     view.baseline.run = view.baseline.run.map(|_| sharing.base.clone());
-    let place = window().location();
+    let location = window().location();
     // Through a tunnel, only the browser knows the address.
     let address = if sharing.reach.is_public {
         sharing.reach.address.clone()
     } else {
-        place.origin().ok()? + &place.pathname().ok()?
+        location.origin().ok()? + &location.pathname().ok()?
     };
     Some(format!("{address}?{}", view.query().with("share", [token])))
 }
@@ -45,12 +53,12 @@ fn describe(share: &ListedShare) -> String {
     format!("{}{secrets} · {}", runs.join(" and "), date_and_time(share.created_unix_ns))
 }
 
-fn links(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoView {
+fn link_section(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoView {
     let with_secrets = RwSignal::new(false);
     let query =
         move || run.query().with("base", shared_view(run).baseline.run).with("with-secrets", [with_secrets.get()]);
     let sharing = Remote::<Sharing>::json(move || Some(api::url("shares", query())));
-    let change = move |method: &'static str, query: Query| {
+    let send = move |method: &'static str, query: Query| {
         spawn_local(async move {
             let outcome = api::send::<serde_json::Value>(method, &api::url("shares", query), &()).await;
             problem.try_set(outcome.err().map(|failure| failure.message));
@@ -59,11 +67,11 @@ fn links(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoView {
     };
     let revoke = move |share: &ListedShare| {
         let id = share.id.clone();
-        view! { <button on:click=move |_| change("DELETE", Query::default().with("id", [&id]))>"Revoke"</button> }
+        view! { <button on:click=move |_| send("DELETE", Query::default().with("id", [&id]))>"Revoke"</button> }
     };
-    let offered = move |sharing: &Sharing, share: &ListedShare| {
+    let link_row = move |sharing: &Sharing, share: &ListedShare| {
         let link = link(run, sharing, share.token.as_ref()?)?;
-        let select_all = |event: leptos::ev::FocusEvent| event_target::<web_sys::HtmlInputElement>(&event).select();
+        let select_all = |event: FocusEvent| event_target::<web_sys::HtmlInputElement>(&event).select();
         Some(view! {
             <li>
                 <input readonly aria-label="Shared link" value=link.clone() on:focus=select_all />
@@ -73,7 +81,9 @@ fn links(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoView {
             </li>
         })
     };
-    let others = move |sharing: &Sharing| {
+    let link_rows =
+        move |sharing: &Sharing| sharing.shares.iter().rev().map(|share| link_row(sharing, share)).collect_view();
+    let other_links = move |sharing: &Sharing| {
         let row = |share| view! { <li><span class="dim spacer">{describe(share)}</span>{revoke(share)}</li> };
         let rows = sharing.others.iter().rev().map(row).collect_view();
         (!sharing.others.is_empty())
@@ -81,30 +91,28 @@ fn links(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoView {
     };
     view! {
         <h2>"Link"</h2>
-        <p>"Its holder opens this very view, and can read and query its runs, with their source and command lines. By default credentials are masked, and the program's output is left out. Nothing else on this server is open to them."</p>
+        <p>{ABOUT_LINKS}</p>
         <p class="dim">{move || sharing.with(|sharing| prose(&sharing.reach.audience))}</p>
-        <ul aria-label="Links to this view">{move || sharing.with(|sharing| sharing.shares.iter().rev().map(|share| offered(sharing, share)).collect_view())}</ul>
+        <ul aria-label="Links to this view">{move || sharing.with(link_rows)}</ul>
         {move || sharing.failure.get().map(|failure| view! { <Problem message=failure.message /> })}
         <div role="group" aria-label="New link">
-            <button class="primary" on:click=move |_| change("POST", query())>"Create link"</button>
+            <button class="primary" on:click=move |_| send("POST", query())>"Create link"</button>
             <Toggle label=SECRETS is_on=with_secrets set=move |is_on| with_secrets.set(is_on) />
         </div>
-        {move || sharing.with(others)}
+        {move || sharing.with(other_links)}
     }
 }
 
-fn files(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoView {
-    let (has_source, is_busy) = (RwSignal::new(true), RwSignal::new(false));
+fn file_section(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoView {
+    let has_source = RwSignal::new(true);
+    let is_busy = RwSignal::new(false);
     let with_secrets = RwSignal::new(false);
     let button = move |format: ExportFormat| {
         let export = move |_| {
             let query = run.filtered().with("format", [format.name()]).with("no-source", [!has_source.get()]);
             let query = query.with("with-secrets", [with_secrets.get()]);
-            let name = format!(
-                "{}.{}",
-                run.overview.with(|overview| overview.id.clone()).unwrap_or_default(),
-                format.extension()
-            );
+            let id = run.overview.with(|overview| overview.id.clone()).unwrap_or_default();
+            let name = format!("{id}.{}", format.extension());
             is_busy.set(true);
             spawn_local(async move {
                 let saved = api::get(&api::url("export", query)).await.map(|bytes| download(&name, &bytes));
@@ -116,9 +124,9 @@ fn files(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoView {
     };
     view! {
         <h2>"File"</h2>
-        <p>"The page opens from disk with no server. A bundle is the whole run, for another Fathom. The others hold what the filter keeps."</p>
+        <p>{ABOUT_FILES}</p>
         <div>
-            {[ExportFormat::Html, ExportFormat::Bundle, ExportFormat::Pprof, ExportFormat::Firefox, ExportFormat::Folded].map(button)}
+            {FILE_FORMATS.map(button)}
         </div>
         <div role="group" aria-label="In the file">
             <Toggle label="Source and command lines" is_on=has_source set=move |is_on| has_source.set(is_on) />
@@ -129,28 +137,32 @@ fn files(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoView {
 
 #[component]
 pub fn ShareButton(run: OpenRun) -> impl IntoView {
-    let (is_open, problem) = (RwSignal::new(false), RwSignal::new(None::<String>));
+    let is_open = RwSignal::new(false);
+    let problem = RwSignal::new(None::<String>);
     let close = move || {
         is_open.set(false);
         focus("#share");
     };
     // The view must stay as its links have it, so no key gets past the dialog.
-    let on_key = move |event: leptos::ev::KeyboardEvent| {
+    let on_key = move |event: KeyboardEvent| {
         event.stop_propagation();
-        (event.key() == "Escape").then(close);
+        if event.key() == "Escape" {
+            close();
+        }
     };
     let open = move |_| {
         problem.set(None);
         is_open.set(true);
-        request_animation_frame(|| _ = focus(".sharing"));
+        request_animation_frame(|| focus(".sharing"));
     };
     view! {
         <button id="share" on:click=open>"Share"</button>
         <Show when=move || is_open.get()>
             <div class="backdrop" on:click=move |_| close()>
-                <div class="sharing" role="dialog" aria-label="Share" tabindex="-1" on:click=|event| event.stop_propagation() on:keydown=on_key>
-                    {links(run, problem)}
-                    {files(run, problem)}
+                <div class="sharing" role="dialog" aria-label="Share" tabindex="-1"
+                    on:click=|event| event.stop_propagation() on:keydown=on_key>
+                    {link_section(run, problem)}
+                    {file_section(run, problem)}
                     {move || problem.get().map(|message| view! { <Problem message /> })}
                 </div>
             </div>

@@ -1,5 +1,6 @@
 //! A run's name in the top bar, with the controls of a live one.
 
+use fathom_schemas::api::Overview;
 use fathom_schemas::daemon::Control;
 use fathom_schemas::manifest::Status;
 use fathom_schemas::text::printable;
@@ -7,50 +8,65 @@ use fathom_schemas::units::seconds;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 
-use super::OpenRun;
-use crate::api;
+use crate::open_run::OpenRun;
+use crate::{access, api};
+
+fn id_and_name(overview: &Overview) -> String {
+    match &overview.manifest.name {
+        Some(name) => format!("{} {name}", overview.id),
+        None => overview.id.clone(),
+    }
+}
+
+/// Only the owner gets one.
+fn control_button(run: OpenRun, text: &'static str, control: Control) -> impl IntoView {
+    let send = move |_| {
+        let url = api::url("control", run.query());
+        let control = control.clone();
+        spawn_local(async move {
+            let outcome = api::send::<()>("POST", &url, &control).await;
+            run.problem.try_set(outcome.err().map(|failure| failure.message));
+            run.overview.reload();
+        });
+    };
+    access::is_owner().then(|| view! { <button on:click=send>{text}</button> })
+}
+
+#[component]
+fn LiveControls(run: OpenRun) -> impl IntoView {
+    let is_paused = Memo::new(move |_| run.overview.is_some_and(|overview| overview.manifest.tally.is_paused));
+    let state = move || if is_paused.get() { "Paused " } else { "Recording " };
+    let elapsed = move || run.overview.with(|overview| seconds(overview.manifest.tally.elapsed_ns));
+    let pause_or_resume = move || {
+        if is_paused.get() {
+            control_button(run, "Resume", Control::Resume)
+        } else {
+            control_button(run, "Pause", Control::Pause)
+        }
+    };
+    view! {
+        <span class="badge" data-state="recording">{state}{elapsed}</span>
+        {pause_or_resume}
+        {control_button(run, "Mark", Control::Mark { label: "Mark".to_owned() })}
+        {control_button(run, "Stop", Control::Stop)}
+    }
+}
 
 #[component]
 pub fn RunTitle(run: OpenRun) -> impl IntoView {
-    let name = Memo::new(move |_| {
-        run.overview.with(|overview| {
-            let name =
-                overview.manifest.name.as_ref().map_or(overview.id.clone(), |name| format!("{} {name}", overview.id));
-            (name, printable(&overview.manifest.command).into_owned())
-        })
-    });
-    Effect::new(move |_| name.get().inspect(|(name, _)| document().set_title(&format!("{name} · Fathom"))).is_some());
+    let name = Memo::new(move |_| run.overview.with(id_and_name));
+    let command = Memo::new(move |_| run.overview.with(|overview| printable(&overview.manifest.command).into_owned()));
     let status = Memo::new(move |_| run.overview.with(|overview| overview.manifest.status));
-    let is_paused = Memo::new(move |_| run.overview.with(|overview| overview.manifest.tally.is_paused) == Some(true));
-
-    let button = move |text: &'static str, control: Control| {
-        let steer = move |_| {
-            let (url, control) = (api::url("control", run.query()), control.clone());
-            spawn_local(async move {
-                run.problem.try_set(api::send::<()>("POST", &url, &control).await.err().map(|failure| failure.message));
-                run.overview.reload();
-            });
-        };
-        crate::access::is_owner().then(|| view! { <button on:click=steer>{text}</button> })
-    };
-    let elapsed = move || run.overview.with(|overview| seconds(overview.manifest.tally.elapsed_ns));
-    let state = move || {
-        match status.get()? {
+    Effect::new(move || {
+        if let Some(name) = name.get() {
+            document().set_title(&format!("{name} · Fathom"));
+        }
+    });
+    let heading = move || Some(view! { <h1>{name.get()?}</h1><code title=command.get()>{command.get()}</code> });
+    let state = move || match status.get()? {
         Status::Complete => None,
         Status::Recovered => Some(view! { <span class="badge" data-state="limited">"Recovered"</span> }.into_any()),
-        Status::Recording => Some(
-            view! {
-                <span class="badge" data-state="recording">{move || if is_paused.get() { "Paused " } else { "Recording " }}{elapsed}</span>
-                {move || if is_paused.get() { button("Resume", Control::Resume) } else { button("Pause", Control::Pause) }}
-                {button("Mark", Control::Mark { label: "Mark".to_owned() })}
-                {button("Stop", Control::Stop)}
-            }
-            .into_any(),
-        ),
-    }
+        Status::Recording => Some(view! { <LiveControls run /> }.into_any()),
     };
-    view! {
-        {move || name.get().map(|(name, command)| view! { <h1>{name}</h1><code title=command.clone()>{command.clone()}</code> })}
-        {state}
-    }
+    view! { {heading}{state} }
 }

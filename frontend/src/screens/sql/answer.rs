@@ -1,5 +1,7 @@
 //! The answer to a query, as a table, a flame graph or a chart.
 
+use std::sync::Arc;
+
 use fathom_schemas::api::Answer;
 use fathom_schemas::table::{Table, Value};
 use fathom_schemas::text::{clip, printable};
@@ -11,17 +13,13 @@ use leptos::prelude::*;
 
 use crate::api::Remote;
 use crate::navigation::navigation;
+use crate::open_run::OpenRun;
 use crate::screens::flame::FlameGraph;
-use crate::screens::run::OpenRun;
-use crate::widgets::{Canvas, Surface, Tip, VirtualList, prose, tooltip};
+use crate::widgets::{Canvas, Scroller, Tip, VirtualList, notice_pane, tooltip};
 
 /// Columns are as wide as their longest text in this many rows, up to `MAX_COLUMN_CHARS`.
 const MEASURED_ROWS: usize = 200;
 const MAX_COLUMN_CHARS: usize = 80;
-
-fn notice(text: &str) -> AnyView {
-    view! { <section class="pane"><div class="cover"><p class="notice">{prose(text)}</p></div></section> }.into_any()
-}
 
 #[component]
 pub fn AnswerView(run: Option<OpenRun>, answer: Remote<Answer>, query: Signal<Query>) -> impl IntoView {
@@ -29,73 +27,88 @@ pub fn AnswerView(run: Option<OpenRun>, answer: Remote<Answer>, query: Signal<Qu
     let display = navigation.select(|view| view.sql_display);
     move || {
         let Some(answer) = answer.value.get() else {
-            let is_new = answer.failure.with(Option::is_none) && !answer.is_loading.get();
-            return notice(if is_new { "Run a query with Ctrl+Enter, or pick an example." } else { "" });
+            let is_unasked = answer.failure.with(Option::is_none) && !answer.is_loading.get();
+            return notice_pane(if is_unasked { "Run a query with Ctrl+Enter, or pick an example." } else { "" });
         };
         match (display.get(), run) {
             (SqlDisplay::Table, _) => view! { <Rows answer /> }.into_any(),
-            (SqlDisplay::Flame, None) => notice("A flame graph is of one run. Open a run, and use its SQL tab."),
+            (SqlDisplay::Flame, None) => notice_pane("A flame graph is of one run. Open a run, and use its SQL tab."),
             (SqlDisplay::Flame, Some(run)) if answer.table.flame_columns().is_some() => {
                 view! { <FlameGraph run query /> }.into_any()
             }
-            (SqlDisplay::Flame, _) => notice("For a flame graph, return `stack_id` and a column of weights."),
+            (SqlDisplay::Flame, _) => notice_pane("For a flame graph, return `stack_id` and a column of weights."),
             (SqlDisplay::Chart, _) => match Chart::of(&answer.table) {
                 Some(chart) => view! { <Plot chart /> }.into_any(),
-                None => notice("For a chart, return a time (`time_ns`, `time_ms` or `time_s`) and a column of values."),
+                None => {
+                    notice_pane("For a chart, return a time (`time_ns`, `time_ms` or `time_s`) and a column of values.")
+                }
             },
         }
     }
 }
 
+/// As a value of CSS's `grid-template-columns`.
 fn column_widths(table: &Table) -> String {
     let width = |(column, name): (usize, &String)| {
         let cells = table.rows.iter().take(MEASURED_ROWS).map(|row| row[column].text().chars().count());
-        format!("{}ch ", cells.chain([name.chars().count(), 4]).max().unwrap_or(0).min(MAX_COLUMN_CHARS) + 3)
+        let longest = cells.fold(name.chars().count(), usize::max);
+        format!("{}ch ", longest.clamp("null".len(), MAX_COLUMN_CHARS) + 3)
     };
     table.columns.iter().enumerate().map(width).collect()
 }
 
+fn header_view(table: &Table) -> AnyView {
+    let heading = |(column, name): (usize, &String)| {
+        view! { <span role="columnheader" class:number=table.is_numeric(column)>{printable(name).into_owned()}</span> }
+    };
+    let headings = table.columns.iter().enumerate().map(heading).collect_view();
+    view! { <div class="row head values" role="row">{headings}</div> }.into_any()
+}
+
+fn cell_view(value: &Value) -> impl IntoView + use<> {
+    let is_null = *value == Value::Null;
+    let text = if is_null { "null".to_owned() } else { clip(&printable(&value.text()), 2000).into_owned() };
+    view! {
+        <span role="gridcell" class:number=value.number().is_some() class:dim=is_null title=text.clone()>{text.clone()}</span>
+    }
+}
+
 #[component]
-fn Rows(answer: std::sync::Arc<Answer>) -> impl IntoView {
-    let (widths, count, for_header) = (column_widths(&answer.table), answer.table.rows.len(), answer.clone());
-    let header = move || {
-        let table = &for_header.table;
-        let heading = |(column, name): (usize, &String)| view! { <span role="columnheader" class:number=table.is_numeric(column)>{printable(name).into_owned()}</span> };
-        view! { <div class="row head values" role="row">{table.columns.iter().enumerate().map(heading).collect_view()}</div> }.into_any()
-    };
+fn Rows(answer: Arc<Answer>) -> impl IntoView {
+    let widths = column_widths(&answer.table);
+    let count = answer.table.rows.len();
+    let answer_for_header = answer.clone();
+    let header = move || header_view(&answer_for_header.table);
     let row = move |index: usize| {
-        let cell = |value: &Value| {
-            let text = if *value == Value::Null {
-                "null".to_owned()
-            } else {
-                clip(&printable(&value.text()), 2000).into_owned()
-            };
-            view! { <span role="gridcell" class:number=value.number().is_some() class:dim=*value == Value::Null title=text.clone()>{text.clone()}</span> }
-        };
-        Some(view! { <div class="row values" role="row">{answer.table.rows.get(index)?.iter().map(cell).collect_view()}</div> }.into_any())
+        let cells = answer.table.rows.get(index)?.iter().map(cell_view).collect_view();
+        Some(view! { <div class="row values" role="row">{cells}</div> }.into_any())
     };
-    view! { <section class="pane" style=("--columns", widths)><VirtualList surface=Surface::new() label="Answer" count header row /></section> }
+    view! {
+        <section class="pane" style=("--columns", widths)>
+            <VirtualList scroller=Scroller::new() label="Answer" count header row />
+        </section>
+    }
 }
 
 #[component]
 fn Plot(chart: Chart) -> impl IntoView {
-    let (surface, tooltip, label) = (Surface::new(), tooltip(), format!("Chart of {}", chart.value_name));
+    let scroller = Scroller::new();
+    let tooltip = tooltip();
+    let label = format!("Chart of {}", chart.value_name);
     let chart = StoredValue::new(chart);
     let on_move = move |event: MouseEvent| {
         let tip = chart.with_value(|chart| {
-            let (time_ns, value) = chart.nearest(surface.frame.get_untracked(), surface.point(&event).0)?;
-            Some(Tip {
-                title: format!("{}: {value}", chart.value_name),
-                facts: vec![("Time", time_label(time_ns, 1_000_000))],
-                ..Tip::default()
-            })
+            let (time_ns, value) = chart.nearest(scroller.area.get_untracked(), scroller.point(&event).x)?;
+            let mut tip = Tip::new(format!("{}: {value}", chart.value_name));
+            tip.add("Time", time_label(time_ns, 1_000_000));
+            Some(tip)
         });
         tooltip.follow(&event);
         tooltip.set(tip);
     };
     view! {
         <section class="pane" on:mousemove=on_move on:mouseleave=move |_| tooltip.hide()>
-            <Canvas surface label draw=move |frame, palette| chart.with_value(|chart| chart.draw(frame, palette)) />
+            <Canvas scroller label draw=move |area, palette| chart.with_value(|chart| chart.draw(area, palette)) />
         </section>
     }
 }

@@ -5,38 +5,58 @@ use fathom_schemas::text::printable;
 use leptos::prelude::*;
 
 use crate::api::{self, Remote};
-use crate::screens::run::OpenRun;
-use crate::widgets::{States, function_name, weight_cell};
+use crate::open_run::OpenRun;
+use crate::widgets::{RequestStatus, function_name, weight_cell};
+
+fn frame_view(label: &Label) -> impl IntoView + use<> {
+    view! { <li>{function_name(label)}<span class="dim">{printable(&label.module).into_owned()}</span></li> }
+}
+
+fn stack_view(stacks: &CallStacks, index: usize) -> Option<impl IntoView + use<>> {
+    let stack = stacks.stacks.get(index)?;
+    let more = (stack.more_frames > 0).then(|| format!("… {} more frames", stack.more_frames));
+    Some(view! {
+        {weight_cell(Some(stack.weight), stacks.total, stacks.unit)}
+        <ol>
+            {stack.frames.iter().map(frame_view).collect_view()}
+            {more.map(|text| view! { <li class="dim">{text}</li> })}
+        </ol>
+    })
+}
 
 #[component]
 pub fn StackPane(run: OpenRun) -> impl IntoView {
-    let (selected, index) = (run.navigation.select(|view| view.function.clone()), RwSignal::new(0usize));
+    let selected = run.navigation.select(|view| view.function.clone());
     let stacks = Remote::<CallStacks>::json(move || {
         Some(api::url("stacks", run.filtered().with("function", [selected.get()?])))
     });
-    Effect::new(move || selected.with(|_| index.set(0)));
-    let sent = move || stacks.with(|stacks| stacks.stacks.len()).unwrap_or(0);
-    let shown = move || index.get().min(sent().saturating_sub(1));
-    let frame = |label: &Label| view! { <li>{function_name(label)}<span class="dim">{printable(&label.module).into_owned()}</span></li> };
-    let stack = move || {
-        stacks.with(|stacks| {
-            let stack = stacks.stacks.get(shown())?;
-            let more = (stack.more_frames > 0).then(|| view! { <li class="dim">{format!("… {} more frames", stack.more_frames)}</li> });
-            Some(view! { {weight_cell(Some(stack.weight), stacks.total, stacks.unit)}<ol>{stack.frames.iter().map(frame).collect_view()}{more}</ol> })
-        })
-    };
+    let chosen = RwSignal::new(0usize);
+    Effect::new(move || {
+        selected.track();
+        chosen.set(0);
+    });
+    // The server sends only the heaviest stacks, and a narrower filter may leave fewer than before.
+    let last = move || stacks.with(|stacks| stacks.stacks.len()).unwrap_or(0).saturating_sub(1);
+    let shown = move || chosen.get().min(last());
+    let counter =
+        move || stacks.and_then(|stacks| (stacks.count > 0).then(|| format!("{} of {}", shown() + 1, stacks.count)));
     view! {
         <aside class="column stack" aria-label="Call stack">
             <div class="bar tools">
                 <strong>"Call Stack"</strong>
-                <span class="hint">{move || stacks.with(|stacks| (stacks.count > 0).then(|| format!("{} of {}", shown() + 1, stacks.count)))}</span>
+                <span class="hint">{counter}</span>
                 <span class="spacer"></span>
-                <button aria-label="Heavier stack" disabled=move || shown() == 0 on:click=move |_| index.set(untrack(shown) - 1)>"‹"</button>
-                <button aria-label="Lighter stack" disabled=move || sent() <= shown() + 1 on:click=move |_| index.set(untrack(shown) + 1)>"›"</button>
+                <button aria-label="Heavier stack" disabled=move || shown() == 0
+                    on:click=move |_| chosen.set(untrack(shown) - 1)>"‹"</button>
+                <button aria-label="Lighter stack" disabled=move || shown() == last()
+                    on:click=move |_| chosen.set(untrack(shown) + 1)>"›"</button>
             </div>
             <section class="pane">
-                <div class="scroll">{stack}<Show when=move || selected.with(Option::is_none)><p class="notice">"Select a function."</p></Show></div>
-                <States of=stacks empty=|stacks| stacks.stacks.is_empty().then_some("It has no time of its own here.") />
+                <div class="scroll">
+                    {move || stacks.and_then(|stacks| stack_view(stacks, shown()))}
+                    <Show when=move || selected.with(Option::is_none)><p class="notice">"Select a function."</p></Show>
+                </div>
+                <RequestStatus of=stacks empty=|stacks| stacks.stacks.is_empty().then_some("It has no time of its own here.") />
             </section>
         </aside>
     }

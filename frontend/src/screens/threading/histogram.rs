@@ -6,46 +6,52 @@ use fathom_schemas::waits::{Band, Concurrency};
 use leptos::ev::MouseEvent;
 use leptos::prelude::*;
 
+use crate::keys::has_modifier;
 use crate::navigation::Navigation;
 
 /// At most this many bars get a number under them.
 const MAX_LABELS: usize = 16;
 
-/// Keeps only this bar, or with `adds` takes it into or out of those that are kept.
-fn toggle(chosen: &mut Vec<u32>, bar: u32, adds: bool) {
-    let was_kept = if adds { chosen.contains(&bar) } else { *chosen == [bar] };
-    chosen.retain(|&kept| adds && kept != bar);
-    chosen.extend((!was_kept).then_some(bar));
-    chosen.compact_sort_by(Ord::cmp);
+/// Keeps only this number of busy CPUs, or with `adds` takes it into or out of those that are kept.
+/// Choosing the only kept one again keeps all.
+fn toggle(kept: &mut Vec<u32>, busy_cpus: u32, adds: bool) {
+    if !adds {
+        *kept = if *kept == [busy_cpus] { Vec::new() } else { vec![busy_cpus] };
+        return;
+    }
+    if kept.contains(&busy_cpus) {
+        kept.retain(|&other| other != busy_cpus);
+    } else {
+        kept.push(busy_cpus);
+    }
+    kept.compact_sort_by(Ord::cmp);
 }
 
-pub fn histogram(figures: &Concurrency, navigation: Navigation) -> impl IntoView + use<> {
-    let (tallest, all) = (figures.histogram.iter().copied().max().unwrap_or(0), figures.histogram.iter().sum());
-    let (chosen, label_every) =
-        (navigation.select(|view| view.filter.samples.busy_cpus.clone()), figures.histogram.len().div_ceil(MAX_LABELS));
-    let bar = |(busy, &ns): (u32, &i64)| {
-        let band = Band::of(busy, figures.usable_cpus);
-        let title = format!("{busy} busy, {}: {} ({})", band.label(), seconds(ns), percent(share(ns, all)));
+pub fn histogram(concurrency: &Concurrency, navigation: Navigation) -> impl IntoView + use<> {
+    let bars = &concurrency.histogram;
+    let tallest_ns = bars.iter().copied().max().unwrap_or(0);
+    let total_ns = bars.iter().sum();
+    let label_every = bars.len().div_ceil(MAX_LABELS);
+    let has_room_for_times = bars.len() <= MAX_LABELS / 2;
+    let kept = navigation.select(|view| view.filter.samples.busy_cpus.clone());
+    let bar = |(busy_cpus, &ns): (u32, &i64)| {
+        let band = Band::of(busy_cpus, concurrency.usable_cpus);
+        let title = format!("{busy_cpus} busy, {}: {} ({})", band.label(), seconds(ns), percent(share(ns, total_ns)));
+        let is_kept = move || kept.read().contains(&busy_cpus).to_string();
         let choose = move |event: MouseEvent| {
-            navigation.push(|view| {
-                toggle(
-                    &mut view.filter.samples.busy_cpus,
-                    busy,
-                    event.ctrl_key() || event.meta_key() || event.shift_key(),
-                )
-            });
+            navigation.push(|view| toggle(&mut view.filter.samples.busy_cpus, busy_cpus, has_modifier(&event)));
         };
         view! {
-            <button data-band=band.name() aria-label=title.clone() title=title aria-pressed=move || chosen.with(|chosen| chosen.contains(&busy)).to_string() on:click=choose>
-                <small>{(label_every == 1 && figures.histogram.len() <= MAX_LABELS / 2 && ns > 0).then(|| seconds(ns))}</small>
-                <i style:height=format!("{:.1}px", 64.0 * share(ns, tallest))></i>
-                <span>{(busy as usize).is_multiple_of(label_every).then_some(busy)}</span>
+            <button data-band=band.name() aria-label=title.clone() title=title aria-pressed=is_kept on:click=choose>
+                <small>{(has_room_for_times && ns > 0).then(|| seconds(ns))}</small>
+                <i style:height=format!("{:.1}px", 64.0 * share(ns, tallest_ns))></i>
+                <span>{(busy_cpus as usize).is_multiple_of(label_every).then_some(busy_cpus)}</span>
             </button>
         }
     };
     let band = |band: &Band| view! { <li data-band=band.name()><i></i>{band.label()}</li> };
     view! {
-        <div class="histogram" role="group" aria-label="Busy CPUs">{(0..).zip(&figures.histogram).map(bar).collect_view()}</div>
+        <div class="histogram" role="group" aria-label="Busy CPUs">{(0..).zip(bars).map(bar).collect_view()}</div>
         <ul class="legend bands"><li class="spacer">"Busy CPUs"</li>{Band::ALL.iter().map(band).collect_view()}</ul>
     }
 }

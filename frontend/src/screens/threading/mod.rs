@@ -4,31 +4,34 @@ mod histogram;
 mod locks;
 mod threads;
 
-use fathom_schemas::api::Summary;
+use fathom_schemas::api::{Hotspot, Summary};
 use fathom_schemas::events::Derived;
-use fathom_schemas::units::{Unit, count, percent, seconds};
-use fathom_schemas::view::{Page, Query};
-use fathom_schemas::waits::{Concurrency, SyncObject};
+use fathom_schemas::units::{Unit, percent, seconds};
+use fathom_schemas::view::{Page, ViewState};
+use fathom_schemas::waits::{Concurrency, SyncObject, ThreadingMetric};
 use leptos::prelude::*;
 
 pub use locks::top_locks;
 
-use super::run::OpenRun;
-use super::summary::findings;
 use crate::api::{self, Remote};
-use crate::navigation::turn_to;
-use crate::widgets::{States, function_name, weight_cell};
+use crate::navigation::switch_page;
+use crate::open_run::OpenRun;
+use crate::widgets::{RequestStatus, findings, function_name, weight_cell};
 
-pub fn utilization(figures: &Concurrency) -> String {
-    let busy = figures.effective_cpus();
-    format!("{} ({busy:.2} of {})", percent(busy / figures.usable_cpus), figures.usable_cpus)
+const NO_WAKERS: &str = "Not measured: this run does not have who woke whom. Record it with Fathom, under sudo.";
+
+pub fn utilization(concurrency: &Concurrency) -> String {
+    let busy = concurrency.effective_cpus();
+    format!("{} ({busy:.2} of {})", percent(busy / concurrency.usable_cpus), concurrency.usable_cpus)
 }
 
-/// This view shows all waits and CPU time, whichever event and object the others are on.
-fn query(run: OpenRun) -> Query {
-    run.filtered().without("event").without("object")
+/// Points the filter at an event that is worked out from waits: of one object, or with None of all.
+fn choose_event(view: &mut ViewState, event: Derived, object: Option<SyncObject>) {
+    view.filter.samples.event = Some(event.name().to_owned());
+    view.filter.samples.object = object;
 }
 
+/// Nothing for an event that the run cannot give.
 fn flame_link(run: OpenRun, event: Derived, object: Option<SyncObject>) -> impl IntoView {
     let about = match event {
         Derived::WaitTime => "A flame graph of where threads were blocked",
@@ -38,55 +41,61 @@ fn flame_link(run: OpenRun, event: Derived, object: Option<SyncObject>) -> impl 
     };
     let link = move || {
         run.navigation.link(|view| {
-            turn_to(view, Page::FlameGraph);
-            (view.filter.samples.event, view.filter.samples.object, view.zoom) =
-                (Some(event.name().to_owned()), object.clone(), None);
+            switch_page(view, Page::FlameGraph);
+            choose_event(view, event, object.clone());
+            view.zoom = None;
         })
     };
     (!event.needs_wakers() || run.has_wakers()).then(|| view! { <a href=link title=about>{event.label()}</a> })
 }
 
-fn metrics(figures: &Concurrency) -> impl IntoView + use<> {
-    let metric = |(depth, name, key, value): (usize, &'static str, &str, i64)| {
-        let value = if key.ends_with("_ns") { seconds(value) } else { count(value) };
-        view! { <dt style:padding-left=format!("{}px", 12 * depth)>{name}</dt><dd class="number">{value}</dd> }
+fn metrics(concurrency: &Concurrency) -> impl IntoView + use<> {
+    let metric = |metric: ThreadingMetric| {
+        view! {
+            <dt style:padding-left=format!("{}px", 12 * metric.depth)>{metric.label}</dt>
+            <dd class="number">{metric.value_text()}</dd>
+        }
     };
-    view! { <dl class="facts metrics" aria-label="Metrics">{figures.metrics().into_iter().map(metric).collect_view()}</dl> }
+    view! { <dl class="facts metrics" aria-label="Metrics">{concurrency.metrics().into_iter().map(metric).collect_view()}</dl> }
 }
 
-fn critical_path(figures: &Concurrency, run: OpenRun) -> AnyView {
-    let Some(path) = &figures.critical_path else {
-        return view! { <p class="dim">"Not measured: this run does not have who woke whom. Record it with Fathom, under sudo."</p> }.into_any();
+fn critical_path(concurrency: &Concurrency, run: OpenRun) -> AnyView {
+    let Some(path) = &concurrency.critical_path else {
+        return view! { <p class="dim">{NO_WAKERS}</p> }.into_any();
     };
-    let row = |found: &fathom_schemas::api::Hotspot| {
-        let function = found.label.function();
+    let row = |hotspot: &Hotspot| {
+        let function = hotspot.label.function();
         let link = move || {
             run.navigation.link(|view| {
-                turn_to(view, Page::Source);
-                (view.filter.samples.event, view.filter.samples.object) =
-                    (Some(Derived::CriticalPath.name().to_owned()), None);
+                switch_page(view, Page::Source);
+                choose_event(view, Derived::CriticalPath, None);
                 view.function = function.clone();
             })
         };
-        let title = format!("Running {}, waiting {}", seconds(found.own), seconds(found.total - found.own));
-        view! { <a class="row path" href=link title=title><span class="tree">{function_name(&found.label)}</span>{weight_cell(Some(found.total), figures.observed_ns, Unit::Time)}</a> }
+        let title = format!("Running {}, waiting {}", seconds(hotspot.own), seconds(hotspot.total - hotspot.own));
+        view! {
+            <a class="row path" href=link title=title>
+                <span class="tree">{function_name(&hotspot.label)}</span>
+                {weight_cell(Some(hotspot.total), concurrency.observed_ns, Unit::Time)}
+            </a>
+        }
     };
     view! { <div aria-label="Critical path">{path.iter().map(row).collect_view()}</div> }.into_any()
 }
 
 #[component]
 pub fn ThreadingView(run: OpenRun) -> impl IntoView {
-    let summary = Remote::<Summary>::json(move || Some(api::url("summary", query(run))));
+    let summary = Remote::<Summary>::json(move || Some(api::url("summary", run.filtered_for_all_events())));
     let side = move || {
         let summary = summary.value.get()?;
-        let figures = summary.concurrency.as_ref()?;
+        let concurrency = summary.concurrency.as_ref()?;
         Some(view! {
-            <h2>"Effective CPU Utilization"<strong>{utilization(figures)}</strong></h2>
-            {histogram::histogram(figures, run.navigation)}
+            <h2>"Effective CPU Utilization"<strong>{utilization(concurrency)}</strong></h2>
+            {histogram::histogram(concurrency, run.navigation)}
             <h2>"Critical Path"</h2>
-            {critical_path(figures, run)}
+            {critical_path(concurrency, run)}
             <h2>"Time"</h2>
-            {metrics(figures)}
+            {metrics(concurrency)}
         })
     };
     let empty = |summary: &Summary| {
@@ -105,7 +114,7 @@ pub fn ThreadingView(run: OpenRun) -> impl IntoView {
                 </div>
                 <div>{side}</div>
             </div>
-            <States of=summary empty />
+            <RequestStatus of=summary empty />
         </section>
     }
 }

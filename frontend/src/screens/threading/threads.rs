@@ -3,57 +3,64 @@
 use fathom_schemas::text::printable;
 use fathom_schemas::units::{seconds, share};
 use fathom_schemas::waits::{ThreadTimes, Top};
+use fathom_wasm_viewer::palette::{Colour, Palette};
 use leptos::prelude::*;
 
-use super::query;
 use crate::api::{self, Remote};
-use crate::screens::run::OpenRun;
+use crate::open_run::OpenRun;
 use crate::theme::theme;
 use crate::widgets::Problem;
 
+const TIME_HEADINGS: [&str; 5] = ["Effective", "Spin", "Overhead", "Preempted", "Sync Wait"];
+
+/// A bar of `longest_ns` fills its cell.
+fn thread_row(thread: &ThreadTimes, longest_ns: i64, palette: &Palette, run: OpenRun) -> impl IntoView + use<> {
+    let ThreadTimes { id, times, .. } = *thread;
+    let link = move || {
+        run.navigation.link(|view| {
+            view.filter.samples.threads = vec![id];
+            view.filter.samples.processes.clear();
+        })
+    };
+    let [running, spinning, preempted, _, waiting] = palette.states;
+    let part = |ns: i64, colour: Colour| {
+        view! { <i style:width=format!("{:.2}%", 100.0 * share(ns, longest_ns)) style:background=colour.css()></i> }
+    };
+    // A time that is printed as 0.000s is dimmed.
+    let cell = |ns: i64| view! { <span class="number" class:dim={ns < 500_000}>{seconds(ns)}</span> };
+    view! {
+        <a class="row threads" href=link title=format!("Keep only this thread of {}", printable(&thread.process))>
+            <span class="name">{format!("{} ({})", printable(&thread.name), thread.tid)}</span>
+            <span class="parts">
+                {part(times.effective_ns + times.overhead_ns, running)}
+                {part(times.spin_ns, spinning)}
+                {part(times.preempted_ns, preempted)}
+                {part(times.sync_ns, waiting)}
+            </span>
+            {[times.effective_ns, times.spin_ns, times.overhead_ns, times.preempted_ns, times.sync_ns].map(cell)}
+        </a>
+    }
+}
+
 #[component]
 pub fn Threads(run: OpenRun) -> impl IntoView {
-    let (threads, theme) = (
-        Remote::<Top<ThreadTimes>>::json(move || Some(api::url("threads", query(run))).filter(|_| run.has_waits())),
-        theme(),
-    );
-    let row = move |thread: &ThreadTimes, longest_ns: i64| {
-        let (id, times, [running, spinning, preempted, _, waiting]) = (thread.id, thread.times, theme.palette().states);
-        let link = move || {
-            run.navigation
-                .link(|view| (view.filter.samples.threads, view.filter.samples.processes) = (vec![id], Vec::new()))
-        };
-        let parts = [
-            (times.effective_ns + times.overhead_ns, running),
-            (times.spin_ns, spinning),
-            (times.preempted_ns, preempted),
-            (times.sync_ns, waiting),
-        ];
-        let part = |(ns, colour): (i64, fathom_wasm_viewer::palette::Colour)| {
-            view! { <i style:width=format!("{:.2}%", 100.0 * share(ns, longest_ns)) style:background=colour.css()></i> }
-        };
-        let figures = [times.effective_ns, times.spin_ns, times.overhead_ns, times.preempted_ns, times.sync_ns];
-        view! {
-            <a class="row threads" href=link title=format!("Keep only this thread of {}", printable(&thread.process))>
-                <span class="name">{format!("{} ({})", printable(&thread.name), thread.tid)}</span>
-                <span class="parts">{parts.map(part)}</span>
-                {figures.map(|ns| view! { <span class="number" class:dim={ns < 500_000}>{seconds(ns)}</span> })}
-            </a>
-        }
-    };
+    let theme = theme();
+    let threads = Remote::<Top<ThreadTimes>>::json(move || {
+        run.has_waits().then(|| api::url("threads", run.filtered_for_all_events()))
+    });
     let rows = move || {
-        let found = threads.value.get()?;
-        let longest_ns = found.rows.iter().map(|thread| thread.times.wall_ns()).max()?;
-        let more = (found.count as usize > found.rows.len()).then(
-            || view! { <p class="notice">{format!("These have the most CPU time of {} threads.", found.count)}</p> },
-        );
-        Some((found.rows.iter().map(|thread| row(thread, longest_ns)).collect_view(), more))
+        let threads = threads.value.get()?;
+        let longest_ns = threads.rows.iter().map(|thread| thread.times.wall_ns()).max()?;
+        let rows = threads.rows.iter().map(|thread| thread_row(thread, longest_ns, theme.palette(), run));
+        let is_cut = threads.count as usize > threads.rows.len();
+        let note = is_cut.then(|| format!("These have the most CPU time of {} threads.", threads.count));
+        Some((rows.collect_view(), note.map(|note| view! { <p class="notice">{note}</p> })))
     };
     view! {
         <div role="group" aria-label="Threads">
             <div class="row head threads">
                 <span>"Thread"</span><span>"Wall Time"</span>
-                {["Effective", "Spin", "Overhead", "Preempted", "Sync Wait"].map(|name| view! { <span class="number">{name}</span> })}
+                {TIME_HEADINGS.map(|name| view! { <span class="number">{name}</span> })}
             </div>
             {rows}
             {move || threads.failure.get().map(|failure| view! { <Problem message=failure.message /> })}

@@ -2,36 +2,52 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::host;
-use crate::objects::{Kind, Object};
+use fathom_agent_trace::clock;
 
-/// Fills in the clock's ticks a second, and its ticks now.
-type Describe = extern "C" fn(&mut [u64; 2], usize);
+use super::objects::{Kind, Object, field};
 
-const FREQUENCY: usize = 0;
-const BASE_TICKS: usize = 1;
+/// `__itt_clock_info`.
+#[repr(C)]
+#[derive(Default)]
+pub struct ClockInfo {
+    ticks_per_second: u64,
+    current_ticks: u64,
+}
 
-pub extern "C" fn create(describe: Option<Describe>, data: usize) -> u64 {
-    let Some(describe) = describe else { return 0 };
-    let ((clock, _), mut facts) = (Object::claim(Kind::Clock, (describe as usize, data)), [0; 2]);
-    describe(&mut facts, data);
-    clock.fields[FREQUENCY].store(facts[FREQUENCY], Relaxed);
-    clock.fields[BASE_TICKS].store(facts[BASE_TICKS], Relaxed);
-    clock.value.store(host::now_ns() as u64, Relaxed);
-    clock.key()
+/// `__itt_get_clock_info_fn`.
+type GetClockInfo = extern "C" fn(&mut ClockInfo, usize);
+
+pub extern "C" fn create(get_info: Option<GetClockInfo>, data: usize) -> u64 {
+    let Some(get_info) = get_info else { return 0 };
+    let (domain, _) = Object::intern(Kind::Clock, (get_info as usize, data));
+    let mut info = ClockInfo::default();
+    get_info(&mut info, data);
+    domain.fields[field::CLOCK_FREQUENCY].store(info.ticks_per_second, Relaxed);
+    domain.fields[field::CLOCK_BASE_TICKS].store(info.current_ticks, Relaxed);
+    domain.value.store(clock::now_ns() as u64, Relaxed);
+    domain.key()
 }
 
 pub extern "C" fn timestamp() -> i64 {
-    host::now_ns()
+    clock::now_ns()
 }
 
-/// Without a clock domain, ticks are those of `timestamp`. A time that cannot be right is taken as now.
-pub fn time_ns(clock: usize, ticks: u64) -> i64 {
-    let converted = Object::at(clock).map_or(Some(ticks as i64), |clock| {
-        let since = i128::from(ticks.wrapping_sub(clock.fields[BASE_TICKS].load(Relaxed)) as i64);
-        let since_ns = (since * 1_000_000_000).checked_div(clock.fields[FREQUENCY].load(Relaxed).into())?;
-        (clock.value.load(Relaxed) as i64).checked_add(since_ns.try_into().ok()?)
-    });
-    let now_ns = host::now_ns();
-    converted.filter(|&time_ns| (1..=now_ns).contains(&time_ns)).unwrap_or(now_ns)
+fn ticks_to_ns(domain: &Object, ticks: u64) -> Option<i64> {
+    let base_ticks = domain.fields[field::CLOCK_BASE_TICKS].load(Relaxed);
+    let ticks_per_second = domain.fields[field::CLOCK_FREQUENCY].load(Relaxed);
+    let base_ns = domain.value.load(Relaxed) as i64;
+    let elapsed_ticks = i128::from(ticks.wrapping_sub(base_ticks) as i64);
+    let elapsed_ns = (elapsed_ticks * 1_000_000_000).checked_div(ticks_per_second.into())?;
+    base_ns.checked_add(elapsed_ns.try_into().ok()?)
+}
+
+/// Converts a clock domain's ticks to `CLOCK_MONOTONIC`. Without a domain, ticks are those of `timestamp`. A time that
+/// cannot be right, such as 0, is taken as now.
+pub fn time_ns(domain: usize, ticks: u64) -> i64 {
+    let converted = match Object::at(domain) {
+        Some(domain) => ticks_to_ns(domain, ticks),
+        None => Some(ticks as i64),
+    };
+    let now_ns = clock::now_ns();
+    converted.filter(|time_ns| (1..=now_ns).contains(time_ns)).unwrap_or(now_ns)
 }

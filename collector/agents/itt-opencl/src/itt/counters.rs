@@ -3,14 +3,26 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use fathom_agent_journal::{Entry, Happening};
+use fathom_agent_trace::clock;
 
 use super::clocks;
-use crate::objects::{Kind, Object};
-use crate::{host, journal};
+use super::objects::{Kind, Object, field};
+use crate::intel_abi::CounterInfo;
+use crate::{journal, memory};
 
-/// Where a counter keeps its `__itt_metadata_type`.
-const TYPE: usize = 2;
 const MAX_NAME_BYTES: usize = 1024;
+
+/// The values of `__itt_metadata_type`.
+mod value_type {
+    pub const UNKNOWN: u64 = 0;
+    pub const I64: u64 = 2;
+    pub const U32: u64 = 3;
+    pub const I32: u64 = 4;
+    pub const U16: u64 = 5;
+    pub const I16: u64 = 6;
+    pub const F32: u64 = 7;
+    pub const F64: u64 = 8;
+}
 
 /// `domain: name`. It is kept on the stack, as `malloc` may make system calls.
 struct FullName {
@@ -19,15 +31,25 @@ struct FullName {
 }
 
 impl FullName {
-    fn read(name: usize, domain: usize) -> FullName {
-        let (name, domain) = (host::text(name), host::text(domain));
-        let separator: &[u8] = if domain.is_empty() { b"" } else { b": " };
-        let mut full = FullName { buffer: [0; MAX_NAME_BYTES], length: 0 };
-        for (to, from) in full.buffer.iter_mut().zip(domain.iter().chain(separator).chain(name.iter())) {
-            *to = *from;
-            full.length += 1;
+    /// Both arguments are addresses of C strings.
+    fn read(name: usize, domain_name: usize) -> FullName {
+        let name = memory::read_string(name);
+        let domain_name = memory::read_string(domain_name);
+        let mut full_name = FullName { buffer: [0; MAX_NAME_BYTES], length: 0 };
+        if !domain_name.is_empty() {
+            full_name.push(&domain_name);
+            full_name.push(b": ");
         }
-        full
+        full_name.push(&name);
+        full_name
+    }
+
+    /// What does not fit is cut off.
+    fn push(&mut self, bytes: &[u8]) {
+        for (to, from) in self.buffer.iter_mut().skip(self.length).zip(bytes) {
+            *to = *from;
+            self.length += 1;
+        }
     }
 
     fn bytes(&self) -> &[u8] {
@@ -35,77 +57,87 @@ impl FullName {
     }
 }
 
-pub extern "C" fn create_typed(name: usize, domain: usize, value_type: u32) -> u64 {
-    let counter = Object::named(Kind::Counter, FullName::read(name, domain).bytes());
-    counter.fields[TYPE].store(value_type.into(), Relaxed);
+/// The address of an `__itt_domain`'s name; 0 if it cannot be read.
+fn name_of_domain(domain: usize) -> usize {
+    memory::read::<[usize; 2]>(domain).map_or(0, |[_flags, name]| name)
+}
+
+pub extern "C" fn create_typed(name: usize, domain_name: usize, value_type: u32) -> u64 {
+    let counter = Object::named(Kind::Counter, FullName::read(name, domain_name).bytes());
+    counter.fields[field::COUNTER_VALUE_TYPE].store(value_type.into(), Relaxed);
     counter.key()
 }
 
-pub extern "C" fn create(name: usize, domain: usize) -> u64 {
-    create_typed(name, domain, 0)
+pub extern "C" fn create(name: usize, domain_name: usize) -> u64 {
+    create_typed(name, domain_name, value_type::UNKNOWN as u32)
 }
 
 pub extern "C" fn create_in_domain(domain: usize, name: usize, value_type: u32) -> u64 {
-    create_typed(name, host::words(domain).map_or(0, |[_flags, name]| name), value_type)
+    create_typed(name, name_of_domain(domain), value_type)
 }
 
-/// Takes on a counter of the stub's own.
-pub fn adopt(pointer: usize, name: usize, domain: usize, value_type: u32) {
-    let (counter, _) = Object::claim(Kind::Adopted, pointer);
-    counter.fields[TYPE].store(value_type.into(), Relaxed);
-    journal::append(Entry::Name { key: counter.key(), text: FullName::read(name, domain).bytes() });
+/// Takes on a counter that a stub has made at `pointer`.
+pub fn adopt(pointer: usize, info: &CounterInfo) {
+    let (counter, _) = Object::intern(Kind::AdoptedCounter, pointer);
+    counter.fields[field::COUNTER_VALUE_TYPE].store(info.value_type.into(), Relaxed);
+    journal::append(Entry::Name { key: counter.key(), text: FullName::read(info.name, info.domain_name).bytes() });
 }
 
-fn change(counter: Option<&Object>, time_ns: i64, new: impl Fn(f64) -> f64) {
-    let Some(counter) = counter else { return };
-    let updated = counter.value.fetch_update(Relaxed, Relaxed, |bits| Some(new(f64::from_bits(bits)).to_bits()));
-    let value = new(f64::from_bits(updated.unwrap_or_default()));
+/// Changes the counter's level, and records the new one.
+fn update(counter: &Object, time_ns: i64, change: impl Fn(f64) -> f64) {
+    let (Ok(old_bits) | Err(old_bits)) =
+        counter.value.fetch_update(Relaxed, Relaxed, |bits| Some(change(f64::from_bits(bits)).to_bits()));
+    let value = change(f64::from_bits(old_bits));
     journal::record_at(time_ns, Happening::Counter { name: counter.key(), value });
 }
 
-fn read(value_type: u64, at: usize) -> Option<f64> {
-    Some(match value_type {
-        2 => i64::from_ne_bytes(host::array(at)?) as f64,
-        3 => u32::from_ne_bytes(host::array(at)?).into(),
-        4 => i32::from_ne_bytes(host::array(at)?).into(),
-        5 => u16::from_ne_bytes(host::array(at)?).into(),
-        6 => i16::from_ne_bytes(host::array(at)?).into(),
-        7 => f32::from_ne_bytes(host::array(at)?).into(),
-        8 => f64::from_ne_bytes(host::array(at)?),
-        _ => u64::from_ne_bytes(host::array(at)?) as f64,
+fn read_value(counter: &Object, address: usize) -> Option<f64> {
+    Some(match counter.fields[field::COUNTER_VALUE_TYPE].load(Relaxed) {
+        value_type::I64 => i64::from_ne_bytes(memory::read(address)?) as f64,
+        value_type::U32 => u32::from_ne_bytes(memory::read(address)?).into(),
+        value_type::I32 => i32::from_ne_bytes(memory::read(address)?).into(),
+        value_type::U16 => u16::from_ne_bytes(memory::read(address)?).into(),
+        value_type::I16 => i16::from_ne_bytes(memory::read(address)?).into(),
+        value_type::F32 => f32::from_ne_bytes(memory::read(address)?).into(),
+        value_type::F64 => f64::from_ne_bytes(memory::read(address)?),
+        _ => u64::from_ne_bytes(memory::read(address)?) as f64,
     })
 }
 
-fn set_at(counter: usize, time_ns: i64, value: usize) {
-    let counter = Object::at(counter);
-    if let Some(value) = counter.and_then(|counter| read(counter.fields[TYPE].load(Relaxed), value)) {
-        change(counter, time_ns, |_| value);
+fn set_at(counter: usize, time_ns: i64, value_address: usize) {
+    let Some(counter) = Object::at(counter) else { return };
+    if let Some(value) = read_value(counter, value_address) {
+        update(counter, time_ns, |_| value);
     }
 }
 
-pub extern "C" fn set(counter: usize, value: usize) {
-    set_at(counter, host::now_ns(), value);
+pub extern "C" fn set(counter: usize, value_address: usize) {
+    set_at(counter, clock::now_ns(), value_address);
 }
 
-pub extern "C" fn set_by_clock(counter: usize, clock: usize, ticks: u64, value: usize) {
-    set_at(counter, clocks::time_ns(clock, ticks), value);
+pub extern "C" fn set_by_clock(counter: usize, clock: usize, ticks: u64, value_address: usize) {
+    set_at(counter, clocks::time_ns(clock, ticks), value_address);
 }
 
+/// `SIGN` is 1 to increase the level, and -1 to decrease it.
 pub extern "C" fn add<const SIGN: i8>(counter: usize, amount: u64) {
-    change(Object::at(counter), host::now_ns(), |level| level + f64::from(SIGN) * amount as f64);
+    if let Some(counter) = Object::at(counter) {
+        update(counter, clock::now_ns(), |level| level + f64::from(SIGN) * amount as f64);
+    }
 }
 
 pub extern "C" fn step<const SIGN: i8>(counter: usize) {
     add::<SIGN>(counter, 1);
 }
 
-/// These have no object of their own, only a domain and a string handle.
+/// The client has no object for such a counter, only a domain and a string handle.
 pub extern "C" fn add_by_name<const SIGN: i8>(domain: usize, handle: usize, amount: u64) {
-    let (counter, is_new) = Object::claim(Kind::Counter, (domain, handle));
+    let (counter, is_new) = Object::intern(Kind::Counter, (domain, handle));
     if is_new {
-        let (name, domain) =
-            (host::words(handle).map_or(0, |[text]| text), host::words(domain).map_or(0, |[_flags, name]| name));
-        journal::append(Entry::Name { key: counter.key(), text: FullName::read(name, domain).bytes() });
+        // A string handle begins with the address of its text.
+        let name = memory::read::<usize>(handle).unwrap_or(0);
+        let full_name = FullName::read(name, name_of_domain(domain));
+        journal::append(Entry::Name { key: counter.key(), text: full_name.bytes() });
     }
     add::<SIGN>(counter.key() as usize, amount);
 }

@@ -1,34 +1,33 @@
-//! Intel's ITT API: fills a stub's table with our functions.
+//! Intel's ITT API: fills a stub's table of functions with the agent's, which write to the journal.
 //!
-//! Tasks, frames and marks only pass their domain and name on as keys, so they read no memory of the client's.
+//! Tasks, frames and markers only pass their domain and name on as keys, so they read no memory of the client's.
 
 mod clocks;
 mod counters;
+mod modules;
+mod objects;
 
 use fathom_agent_journal::{Entry, Happening};
+use fathom_agent_trace::ids;
 
-use crate::objects::{Kind, Object, id_key};
-use crate::{host, jit, journal};
+use crate::intel_abi::{
+    API_INFO_BYTES, ApiInfo, CounterInfo, Domain, FIRST_COUNTER_OFFSET, Global, Id, Plain, StringHandle,
+};
+use crate::{journal, memory};
+use objects::{Kind, Object};
 
-/// The words of `__itt_global` that hold its table of functions and its lists.
-const FUNCTIONS: usize = 15;
-const DOMAINS: usize = 18;
-const STRINGS: usize = 19;
-const COUNTERS: usize = 21;
 /// No stub has more functions or early objects than this, so a list that is longer is a loop.
-const MAX_LISTED: usize = 4096;
+const MAX_LIST_LENGTH: usize = 4096;
+const MAX_EVENT_NAME_BYTES: i32 = 4096;
+/// `__itt_collection_scope_host`.
 const HOST_SCOPE: u32 = 1;
 
-/// Passed by value.
-#[repr(C)]
-struct Id([usize; 3]);
-
 extern "C" fn domain_create(name: usize) -> u64 {
-    Object::named(Kind::Domain, &host::text(name)).key()
+    Object::named(Kind::Domain, &memory::read_string(name)).key()
 }
 
 extern "C" fn string_handle_create(name: usize) -> u64 {
-    Object::named(Kind::Text, &host::text(name)).key()
+    Object::named(Kind::StringHandle, &memory::read_string(name)).key()
 }
 
 extern "C" fn task_begin(domain: u64, _id: Id, _parent: Id, name: u64) {
@@ -52,7 +51,7 @@ extern "C" fn overlapped_begin(domain: u64, id: Id, parent: Id, name: u64) {
 }
 
 extern "C" fn overlapped_begin_by_clock(domain: u64, clock: usize, ticks: u64, id: Id, _parent: Id, name: u64) {
-    journal::record_at(clocks::time_ns(clock, ticks), Happening::TaskBegins { domain, name, id: Some(id_key(id.0)) });
+    journal::record_at(clocks::time_ns(clock, ticks), Happening::TaskBegins { domain, name, id: Some(id.key()) });
 }
 
 extern "C" fn overlapped_end(domain: u64, id: Id) {
@@ -60,11 +59,12 @@ extern "C" fn overlapped_end(domain: u64, id: Id) {
 }
 
 extern "C" fn overlapped_end_by_clock(domain: u64, clock: usize, ticks: u64, id: Id) {
-    journal::record_at(clocks::time_ns(clock, ticks), Happening::TaskEnds { domain, id: Some(id_key(id.0)) });
+    journal::record_at(clocks::time_ns(clock, ticks), Happening::TaskEnds { domain, id: Some(id.key()) });
 }
 
+/// `id` is the address of an `Id`, or null.
 fn frame_id(id: usize) -> u64 {
-    host::words(id).map_or(0, id_key)
+    memory::read(id).map_or(0, Id::key)
 }
 
 extern "C" fn frame_begin(domain: u64, id: usize) {
@@ -80,6 +80,7 @@ extern "C" fn frame_submit(domain: u64, _id: usize, begin: u64, end: u64) {
     journal::record_at(clocks::time_ns(0, end), Happening::FrameEnds { domain, id: begin });
 }
 
+/// This and `old_frame_end` are of the API's first version, whose frames have no id.
 extern "C" fn old_frame_begin(domain: u64) {
     frame_begin(domain, 0);
 }
@@ -96,33 +97,34 @@ extern "C" fn marker_by_clock(_domain: u64, clock: usize, ticks: u64, _id: Id, n
     journal::record_at(clocks::time_ns(clock, ticks), Happening::Mark { name });
 }
 
-/// An event is a 32-bit number, so its key is too.
+/// A client keeps an event as a positive `int`, so its key has 31 bits and is never 0.
 extern "C" fn event_create(name: usize, length: i32) -> u32 {
-    let text = host::bytes(name, length.clamp(0, 4096) as usize);
-    let (event, is_new) = Object::claim(Kind::Text, (&text, "event"));
-    let key = event.key() as u32 >> 1 | 1;
+    let text = memory::read_bytes(name, length.clamp(0, MAX_EVENT_NAME_BYTES) as usize);
+    let (event, is_new) = Object::intern(Kind::StringHandle, (&text, "event"));
+    let key = (event.key() as u32 >> 1) | 1;
     if is_new {
         journal::append(Entry::Name { key: key.into(), text: &text });
     }
     key
 }
 
-fn event_id(event: u32) -> Option<u64> {
-    Some(u64::from(host::tid()) << 32 | u64::from(event))
+/// An event is recorded as an overlapped task, with an id for each thread.
+fn event_task_id(event: u32) -> u64 {
+    (u64::from(ids::tid()) << 32) | u64::from(event)
 }
 
 extern "C" fn event_start(event: u32) -> i32 {
-    journal::record(Happening::TaskBegins { domain: 0, name: event.into(), id: event_id(event) });
+    journal::record(Happening::TaskBegins { domain: 0, name: event.into(), id: Some(event_task_id(event)) });
     0
 }
 
 extern "C" fn event_end(event: u32) -> i32 {
-    journal::record(Happening::TaskEnds { domain: 0, id: event_id(event) });
+    journal::record(Happening::TaskEnds { domain: 0, id: Some(event_task_id(event)) });
     0
 }
 
 extern "C" fn thread_set_name(name: usize) {
-    journal::append(Entry::ThreadName { tid: host::tid(), text: &host::text(name) });
+    journal::append(Entry::ThreadName { tid: ids::tid(), text: &memory::read_string(name) });
 }
 
 extern "C" fn pause() {
@@ -194,35 +196,55 @@ fn function_named(name: &[u8]) -> Option<usize> {
         b"counter_dec_v3" => counters::step_by_name::<-1> as _,
         b"counter_inc_delta_v3" => counters::add_by_name::<1> as _,
         b"counter_dec_delta_v3" => counters::add_by_name::<-1> as _,
-        b"module_load_with_sections" => jit::load_object as _,
-        b"module_unload_with_sections" => jit::unload_object as _,
+        b"module_load_with_sections" => modules::load as _,
+        b"module_unload_with_sections" => modules::unload as _,
         _ => return None,
     };
     Some(function as usize)
 }
 
-/// Each node of a list whose last word points to the next, with its address.
-fn listed<const WORDS: usize>(first: usize) -> impl Iterator<Item = (usize, [usize; WORDS])> {
-    let node = |address| Some((address, host::words::<WORDS>(address)?));
-    std::iter::successors(node(first), move |(_, words)| node(*words.last()?)).take(MAX_LISTED)
-}
-
-/// `global` is one stub's `__itt_global`. A process may have several.
-pub fn connect(global: usize) -> Option<()> {
-    let words = host::words::<{ STRINGS + 1 }>(global)?;
-    for index in 0..MAX_LISTED {
-        let Some([name @ (1..), slot, _init, absent]) = host::words(words[FUNCTIONS].wrapping_add(40 * index)) else {
+fn install_functions(first_function: usize) {
+    for index in 0..MAX_LIST_LENGTH {
+        let Some(function) = memory::read::<ApiInfo>(first_function.wrapping_add(API_INFO_BYTES * index)) else {
             break;
         };
-        host::store(slot, function_named(&host::text(name)).unwrap_or(absent));
+        if function.name == 0 {
+            break;
+        }
+        let ours = function_named(&memory::read_string(function.name));
+        memory::write_word(function.pointer_address, ours.unwrap_or(function.fallback));
     }
-    // What the client made before its stub had loaded us.
-    let domains = listed::<6>(words[DOMAINS]).map(|(key, domain)| (key, domain[1]));
-    for (key, name) in domains.chain(listed::<5>(words[STRINGS]).map(|(key, handle)| (key, handle[0]))) {
-        journal::append(Entry::Name { key: key as u64, text: &host::text(name) });
+}
+
+/// Walks a stub's linked list. `visit` is given a node's address and the node, and returns the next one's address.
+fn walk_list<Node: Plain>(first: usize, visit: impl Fn(usize, Node) -> usize) {
+    let mut address = first;
+    for _ in 0..MAX_LIST_LENGTH {
+        let Some(node) = memory::read(address) else { return };
+        address = visit(address, node);
     }
-    let [first_counter] = host::words(global.wrapping_add(8 * COUNTERS))?;
-    listed::<9>(first_counter)
-        .for_each(|(pointer, counter)| counters::adopt(pointer, counter[0], counter[2], counter[4] as u32));
-    Some(())
+}
+
+fn record_name(object_address: usize, name_address: usize) {
+    journal::append(Entry::Name { key: object_address as u64, text: &memory::read_string(name_address) });
+}
+
+/// Connects the stub whose `__itt_global` is at this address. A process may have several.
+pub fn connect(global_address: usize) {
+    let Some(global) = memory::read::<Global>(global_address) else { return };
+    install_functions(global.functions);
+    // The client may have made objects before its stub had loaded the agent.
+    walk_list(global.first_domain, |address, domain: Domain| {
+        record_name(address, domain.name);
+        domain.next
+    });
+    walk_list(global.first_string_handle, |address, handle: StringHandle| {
+        record_name(address, handle.text);
+        handle.next
+    });
+    let Some(first_counter) = memory::read(global_address.wrapping_add(FIRST_COUNTER_OFFSET)) else { return };
+    walk_list(first_counter, |address, counter: CounterInfo| {
+        counters::adopt(address, &counter);
+        counter.next
+    });
 }

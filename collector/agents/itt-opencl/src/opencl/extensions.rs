@@ -1,65 +1,76 @@
-//! The commands of extensions, which a program gets by name and calls past the loader's table.
+//! Hooks the commands of extensions, which a program looks up by name and calls without the loader's table.
 
 use std::ffi::CStr;
 
 use fathom_agent_trace::Operation;
 
-use super::next::{self, FIRST_EXTENSION, SUCCESS, call};
-use super::{Command, commands};
+use super::api::{self, Hook, is_success, slot};
+use super::command::Command;
+use super::enqueue;
+use super::next_layer::{self, call_next};
 
-const EVENT_INFO: usize = 42;
-const ADDRESS_OF_EXTENSION: usize = 65;
-const ADDRESS_OF_PLATFORMS_EXTENSION: usize = 107;
-const EVENT_QUEUE: usize = 0x11d0;
-/// In the order of their slots, from `FIRST_EXTENSION` on.
-pub const NAMES: [&CStr; 5] = [
-    c"clEnqueueMemcpyINTEL",
-    c"clEnqueueMemFillINTEL",
-    c"clEnqueueMemsetINTEL",
-    c"clEnqueueMigrateMemINTEL",
-    c"clEnqueueCommandBufferKHR",
-];
-const COMMAND_BUFFER: usize = FIRST_EXTENSION + 4;
-
-pub fn hooks() -> [(usize, *const ()); 2] {
-    [(ADDRESS_OF_EXTENSION, address_of as _), (ADDRESS_OF_PLATFORMS_EXTENSION, address_on_platform as _)]
+pub fn hooks() -> [Hook; 2] {
+    [
+        Hook { slot: slot::GET_EXTENSION_FUNCTION_ADDRESS, function: get_address as _ },
+        Hook { slot: slot::GET_EXTENSION_FUNCTION_ADDRESS_FOR_PLATFORM, function: get_address_for_platform as _ },
+    ]
 }
 
-/// The hook for the driver's function of this name, or else that function. A hook serves the first driver that has one.
-fn hooked(name: usize, function: usize) -> usize {
+fn slot_named(name: &CStr) -> Option<usize> {
+    match name.to_bytes() {
+        b"clEnqueueMemcpyINTEL" => Some(slot::ENQUEUE_MEMCPY_INTEL),
+        b"clEnqueueMemFillINTEL" => Some(slot::ENQUEUE_MEM_FILL_INTEL),
+        b"clEnqueueMemsetINTEL" => Some(slot::ENQUEUE_MEMSET_INTEL),
+        b"clEnqueueMigrateMemINTEL" => Some(slot::ENQUEUE_MIGRATE_MEM_INTEL),
+        b"clEnqueueCommandBufferKHR" => Some(slot::ENQUEUE_COMMAND_BUFFER_KHR),
+        _ => None,
+    }
+}
+
+/// The hook to give the program in place of a driver's `function`. A hook serves only the first driver that has one.
+fn hook_for(name: usize, function: usize) -> Option<usize> {
     if function == 0 || name == 0 {
-        return function;
+        return None;
     }
     // SAFETY: the driver has found a function by this name, so it is a C string.
-    let name = unsafe { CStr::from_ptr(name as *const _) };
-    let slot = NAMES.iter().position(|known| *known == name).map(|index| FIRST_EXTENSION + index);
-    let slot = slot.filter(|&slot| next::claim_extension(slot, function));
-    let mut hooks = commands::hooks().into_iter().chain([(COMMAND_BUFFER, command_buffer as _)]);
-    hooks.find(|(own, _)| Some(*own) == slot).map_or(function, |(_, hook)| hook as usize)
+    let slot = slot_named(unsafe { CStr::from_ptr(name as *const _) })?;
+    if !next_layer::claim_extension(slot, function) {
+        return None;
+    }
+    if slot == slot::ENQUEUE_COMMAND_BUFFER_KHR {
+        return Some(enqueue_command_buffer as *const () as usize);
+    }
+    let hook = enqueue::hooks().into_iter().find(|hook| hook.slot == slot)?;
+    Some(hook.function as usize)
 }
 
-extern "C" fn address_of(name: usize) -> usize {
-    hooked(name, call!(ADDRESS_OF_EXTENSION, name))
+extern "C" fn get_address(name: usize) -> usize {
+    let function = call_next!(slot::GET_EXTENSION_FUNCTION_ADDRESS, name);
+    hook_for(name, function).unwrap_or(function)
 }
 
-extern "C" fn address_on_platform(platform: usize, name: usize) -> usize {
-    hooked(name, call!(ADDRESS_OF_PLATFORMS_EXTENSION, platform, name))
+extern "C" fn get_address_for_platform(platform: usize, name: usize) -> usize {
+    let function = call_next!(slot::GET_EXTENSION_FUNCTION_ADDRESS_FOR_PLATFORM, platform, name);
+    hook_for(name, function).unwrap_or(function)
 }
 
-/// All its commands count as one. It need not be given a queue, so its event is asked for that.
-extern "C" fn command_buffer(
-    count: usize,
+/// All the commands of a command buffer count as one. The call need not name a queue, so its event is asked for that.
+extern "C" fn enqueue_command_buffer(
+    queue_count: usize,
     queues: usize,
     buffer: usize,
-    waits: usize,
-    list: usize,
+    wait_count: usize,
+    wait_list: usize,
     event: usize,
 ) -> usize {
     let mut command = Command::new(0, event);
-    let result = call!(COMMAND_BUFFER, count, queues, buffer, waits, list, command.place());
-    if result as i32 == SUCCESS {
-        command.queue = next::word(EVENT_INFO, command.event(), EVENT_QUEUE).unwrap_or(0);
-        command.follow(Operation::Kernel, b"command buffer", 0);
+    let event = command.event_address();
+    let status =
+        call_next!(slot::ENQUEUE_COMMAND_BUFFER_KHR, queue_count, queues, buffer, wait_count, wait_list, event);
+    if is_success(status) {
+        let queue = next_layer::word_info(slot::GET_EVENT_INFO, command.event(), api::EVENT_COMMAND_QUEUE);
+        command.queue = queue.unwrap_or(0);
+        command.report(Operation::Kernel, b"command buffer", 0);
     }
-    result
+    status
 }

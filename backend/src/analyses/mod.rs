@@ -1,0 +1,32 @@
+//! The analyses of a run, a folder each. The browser's views, the command line's reports and SQL all call these.
+//!
+//! An analysis keeps everything of its own in its folder: what it derives from the model, its findings, its report and
+//! the rows of its SQL tables. `quality`, `reporting`, `sample_weight` and `table` are the parts that they build those from. `select`,
+//! `report`, `summary` and `view_sql` combine the analyses.
+
+pub(crate) mod gpu;
+pub mod hotspots;
+mod hpc;
+pub(crate) mod memory_access;
+pub(crate) mod memory_consumption;
+mod pipeline;
+mod quality;
+pub mod report;
+mod reporting;
+mod sample_weight;
+mod select;
+mod snapshot;
+mod summary;
+pub(crate) mod table;
+pub mod threading;
+pub mod timeline;
+mod view_sql;
+
+pub use quality::DataQuality;
+pub(crate) use reporting::SourceLine;
+pub(crate) use sample_weight::SampleWeight;
+pub(crate) use select::select_range;
+pub use select::{select, select_unfiltered};
+pub use summary::{data_quality, overview, summary};
+pub(crate) use view_sql::FUNCTION_COLUMNS;
+pub use view_sql::view_sql;

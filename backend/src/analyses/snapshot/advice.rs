@@ -1,0 +1,139 @@
+//! Which analysis to run after a snapshot, and why.
+
+use fathom_schemas::api::{CollectForm, TargetKind};
+use fathom_schemas::manifest::{Aim, Analysis, Manifest};
+use fathom_schemas::measured::{Census, Usage};
+use fathom_schemas::units::{bytes, count, percent, share};
+
+const LARGE_BYTES: i64 = 500_000_000;
+const MANY_FAULTS_A_SECOND: f64 = 20_000.0;
+
+/// All that the advice depends on.
+#[derive(Clone, Copy, Default)]
+pub struct Facts {
+    pub usage: Usage,
+    pub census: Census,
+    pub elapsed_ns: i64,
+    pub cpus: f64,
+    pub memory_bytes: i64,
+    pub ipc: Option<f64>,
+    pub retiring: Option<f64>,
+    pub back_end_bound: Option<f64>,
+}
+
+/// The analyses that have something to add, the best first, each with its reason.
+pub fn candidates(facts: Facts) -> Vec<(Analysis, String)> {
+    let Facts { usage, census, cpus, .. } = facts;
+    let cpu_ns = usage.user_ns + usage.kernel_ns;
+    let busy = share(cpu_ns, facts.elapsed_ns);
+    // A thread that another program keeps from its CPU has work all the same.
+    let wanted_cpus = busy + share(census.ready_ns, facts.elapsed_ns);
+    let kernel_share = share(usage.kernel_ns, cpu_ns);
+    let ready_share = share(census.ready_ns, census.ready_ns + census.running_ns);
+    let threads = census.most_threads;
+    let faults = usage.minor_faults + usage.major_faults;
+    let faults_often = faults > 10_000 && share(faults, cpu_ns) * 1e9 > MANY_FAULTS_A_SECOND && kernel_share > 0.3;
+    let peak = bytes(usage.peak_bytes as u64);
+
+    let mut chosen: Vec<(Analysis, String)> = Vec::new();
+    let mut suggest = |analysis: Analysis, reason: String| {
+        if chosen.iter().all(|(earlier, _)| *earlier != analysis) {
+            chosen.push((analysis, reason));
+        }
+    };
+    if census.uses_gpu {
+        suggest(Analysis::Gpu, "It has loaded a GPU library, so its time may be the device's.".to_owned());
+    }
+    if census.uses_openmp {
+        suggest(Analysis::Hpc, format!("It uses OpenMP or MPI, and kept {busy:.1} of {cpus} CPUs busy."));
+    }
+    if 2 * usage.peak_bytes > facts.memory_bytes {
+        suggest(Analysis::MemoryConsumption, format!("At {peak} it took over half of the memory."));
+    }
+    if usage.major_faults > 1000 || faults_often {
+        let reason = format!(
+            "It took {} page faults, and {} of its CPU time was the kernel's.",
+            count(faults),
+            percent(kernel_share)
+        );
+        suggest(Analysis::MemoryAccess, reason);
+    }
+    if wanted_cpus < 0.5 * cpus.min(1.0) {
+        suggest(Analysis::Threading, format!("It mostly waited: on average {busy:.2} CPUs were busy."));
+    }
+    if 4 * census.shared_ns > facts.elapsed_ns && wanted_cpus < 0.7 * cpus.min(threads.into()) {
+        suggest(Analysis::Threading, format!("With {threads} threads it kept only {busy:.1} of {cpus} CPUs busy."));
+    }
+    suggest(Analysis::Hotspots, format!("It kept {busy:.2} CPUs busy, so see which functions take that time."));
+    if ready_share > 0.4 && f64::from(threads) > cpus {
+        let reason =
+            format!("Its {threads} threads waited for a CPU {} of the time that they could run.", percent(ready_share));
+        suggest(Analysis::Threading, reason);
+    }
+    if facts.back_end_bound.is_some_and(|share| share > 0.4) {
+        suggest(Analysis::MemoryAccess, "The pipeline often waits, most likely for memory.".to_owned());
+    }
+    if facts.retiring.map_or(facts.ipc.is_some_and(|ipc| ipc < 1.0), |share| share < 0.35) {
+        suggest(Analysis::Uarch, "The pipeline stalls for most of its cycles.".to_owned());
+    }
+    if usage.peak_bytes > LARGE_BYTES {
+        suggest(Analysis::MemoryConsumption, format!("Its memory reached {peak}."));
+    }
+    chosen
+}
+
+/// Whether the analysis can record the same target again.
+pub fn is_possible(analysis: Analysis, aim: Option<&Aim>) -> bool {
+    match analysis {
+        Analysis::Gpu | Analysis::MemoryConsumption => matches!(aim, Some(Aim::Launch { .. })),
+        _ => !analysis.has_waits() || aim != Some(&Aim::System),
+    }
+}
+
+/// The form for another analysis of a run's target. An attach lasts as long as that run did. None if the target is unknown.
+pub fn form_for_same_target(manifest: &Manifest, analysis: Analysis) -> Option<CollectForm> {
+    let seconds = ((manifest.tally.elapsed_ns - manifest.tally.kept_from_ns) as f64 / 1e9).round().max(1.0);
+    let attach = |target| CollectForm { analysis, target, duration: format!("{seconds}s"), ..CollectForm::default() };
+    Some(match manifest.aim.clone()? {
+        Aim::Launch { folder } => {
+            CollectForm { analysis, folder, command: manifest.command.clone(), ..CollectForm::default() }
+        }
+        Aim::Pid(pid) => CollectForm { pid: Some(pid), ..attach(TargetKind::Pid) },
+        Aim::Process(process) => CollectForm { process, ..attach(TargetKind::Process) },
+        Aim::Cgroup(cgroup) => CollectForm { cgroup, ..attach(TargetKind::Cgroup) },
+        Aim::System => attach(TargetKind::System),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_program_is_sent_to_its_analysis() {
+        let best = |change: fn(&mut Facts)| {
+            let mut facts = Facts { elapsed_ns: 1_000_000_000, cpus: 4.0, memory_bytes: 1 << 34, ..Facts::default() };
+            facts.usage.user_ns = 950_000_000;
+            facts.census.most_threads = 1;
+            change(&mut facts);
+            candidates(facts).into_iter().map(|(analysis, _)| analysis.name()).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(best(|_| {}), "hotspots");
+        assert_eq!(best(|facts| facts.census.most_threads = 4), "hotspots");
+        assert_eq!(
+            best(|facts| facts.census = Census { most_threads: 4, shared_ns: 900_000_000, ..facts.census }),
+            "threading hotspots"
+        );
+        assert_eq!(best(|facts| facts.usage.user_ns = 1000), "threading hotspots");
+        let crowded_out = |facts: &mut Facts| {
+            facts.census = Census { most_threads: 4, shared_ns: 900_000_000, ready_ns: 3_000_000_000, ..facts.census }
+        };
+        assert_eq!(best(crowded_out), "hotspots");
+        assert_eq!(
+            best(|facts| facts.usage = Usage { kernel_ns: 900_000_000, minor_faults: 400_000, ..facts.usage }),
+            "memory-access hotspots"
+        );
+        assert_eq!(best(|facts| facts.ipc = Some(0.4)), "hotspots uarch");
+        assert_eq!(best(|facts| facts.usage.peak_bytes = 1 << 30), "hotspots memory-consumption");
+    }
+}

@@ -1,0 +1,72 @@
+//! The Summary view: a run's totals, hotspots, findings, data quality and facts.
+
+mod facts;
+mod import_quality;
+mod overview;
+mod quality;
+mod symbol_quality;
+
+use fathom_schemas::api::{Finding, Hotspot, Summary};
+use fathom_schemas::filter::TimeRange;
+use fathom_schemas::manifest::Analysis;
+
+pub use overview::overview;
+pub use quality::data_quality;
+
+use super::hotspots::{self, FunctionWeights};
+use super::threading;
+use crate::model::Selection;
+
+const LISTED_HOTSPOTS: usize = 10;
+const LISTED_LOCKS: usize = 5;
+
+fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &[i64]) -> Vec<Finding> {
+    if let Ok(findings) = threading::findings(selection) {
+        return findings;
+    }
+    // The advice on hotspots is about time. An analysis of memory has its own in its report.
+    let analysis = selection.profile.manifest().analysis;
+    if analysis.has_report() && analysis != Analysis::Uarch && !selection.event().is_time() {
+        return Vec::new();
+    }
+    hotspots::findings(selection, weights, by_thread)
+}
+
+/// `unfiltered` is the run's CPU time with no filter.
+pub fn summary(selection: &Selection, unfiltered: &Selection) -> Summary {
+    let profile = &selection.profile;
+    let weights = hotspots::function_weights(selection);
+    let by_thread = selection.by_thread();
+    let quality = data_quality(unfiltered);
+    let concurrency = threading::concurrency(selection).ok();
+    let unsampled_ns = match (hotspots::unsampled_kernel_ns(selection), &concurrency) {
+        // Context switches give the CPU time too, and a run should show one figure.
+        (1.., Some(concurrency)) => (concurrency.times.cpu_ns() - selection.total()).max(0),
+        (ns, _) => ns,
+    };
+    let span = profile.span();
+    let range = selection.range().unwrap_or(span);
+    let pauses = profile.pauses().into_iter().filter_map(|pause| pause.within(range)?.within(span));
+    let hotspot = |weights: &FunctionWeights| Hotspot {
+        label: profile.label(weights.function).clone(),
+        own: weights.own,
+        total: weights.total,
+    };
+    Summary {
+        paused_ns: pauses.map(TimeRange::length_ns).sum(),
+        unsampled_ns,
+        event: selection.event().name.clone(),
+        unit: selection.event().measure(),
+        elapsed_ns: (range.end_ns.min(span.end_ns - 1) - range.start_ns.max(span.start_ns)).max(0),
+        total: selection.total(),
+        threads: by_thread.iter().filter(|&&weight| weight > 0).count() as u32,
+        samples: selection.samples.count,
+        hotspots: weights.iter().take(LISTED_HOTSPOTS).filter(|weights| weights.own > 0).map(hotspot).collect(),
+        findings: findings(selection, &weights, &by_thread),
+        concurrency,
+        locks: threading::locks(selection, LISTED_LOCKS).map(|top| top.rows).unwrap_or_default(),
+        trust: quality.items,
+        diagnostics: quality.diagnostics,
+        facts: facts::facts(selection),
+    }
+}

@@ -1,0 +1,180 @@
+//! Works out a run's data quality: each shortfall with its cause and its fix.
+//!
+//! It comes from the tables, so it is right for a live run and after the run has been symbolized again.
+
+use std::cmp::Reverse;
+
+use fathom_schemas::manifest::{Diagnostic, Engine, KernelTime, Manifest, Status};
+use fathom_schemas::stored::StackState;
+use fathom_schemas::units::{bytes, count, counted, duration, percent, seconds, share};
+
+use super::import_quality::add_import;
+use super::symbol_quality::add_symbols;
+use crate::analyses::quality::{DataQuality, NOTABLE_SHARE, Shortfall};
+use crate::analyses::threading::{self, Threading};
+use crate::model::Selection;
+
+const FEW_SAMPLES: u64 = 100;
+const SAMPLE_MORE: &str = "Give it more work, or sample more often with `--interval 0.1ms`.";
+
+/// `unfiltered` is the run's CPU time with no filter.
+pub fn data_quality(unfiltered: &Selection) -> DataQuality {
+    let manifest = unfiltered.profile.manifest();
+    let mut quality = DataQuality { items: Vec::new(), diagnostics: manifest.tally.diagnostics.clone() };
+    let fallback = manifest.tally.diagnostics.iter().find(|diagnostic| diagnostic.code == "perf_unavailable");
+    let engine = format!("{}. {}", manifest.sampling.engine.name(), manifest.sampling.reason);
+    quality.add_item("Engine", engine, fallback.map(|diagnostic| diagnostic.fix.as_str()));
+    match &manifest.import {
+        Some(import) => add_import(unfiltered, import, &mut quality),
+        None => add_recording(unfiltered, &mut quality),
+    }
+
+    let diagnostic_fixes = quality.diagnostics.iter_mut().map(|diagnostic| &mut diagnostic.fix);
+    let item_fixes = quality.items.iter_mut().filter_map(|item| item.fix.as_mut());
+    for fix in diagnostic_fixes.chain(item_fixes) {
+        *fix = fix.replace(" RUN", &format!(" {}", unfiltered.profile.run_id()));
+    }
+    quality.diagnostics.sort_by_key(|diagnostic| Reverse(diagnostic.severity));
+    quality
+}
+
+fn add_recording(unfiltered: &Selection, quality: &mut DataQuality) {
+    let manifest = unfiltered.profile.manifest();
+    if manifest.analysis.has_samples() {
+        add_stacks(unfiltered, quality);
+        add_symbols(unfiltered, quality);
+        add_lost_samples(unfiltered, quality);
+        add_kernel_time(unfiltered, quality);
+    }
+    quality.diagnostics.extend(fatal_signal(manifest));
+    quality.diagnostics.extend(too_few_samples(unfiltered));
+    threading::add_data_quality(unfiltered, quality);
+
+    let tally = &manifest.tally;
+    let of_a_core = percent(share(tally.collector_cpu_ns, tally.elapsed_ns));
+    let mut cost = format!("{} of CPU ({of_a_core} of one core)", seconds(tally.collector_cpu_ns));
+    if tally.collector_peak_bytes > 0 {
+        cost += &format!(", {} at its peak", bytes(tally.collector_peak_bytes));
+    }
+    quality.add_item("Collector's cost", cost, None);
+}
+
+fn add_stacks(unfiltered: &Selection, quality: &mut DataQuality) {
+    let total = unfiltered.total();
+    let sampling = &unfiltered.profile.manifest().sampling;
+    if !sampling.stacks || total == 0 {
+        let value = if sampling.stacks { "no samples" } else { "not recorded (--no-stacks)" };
+        quality.add_item("Whole stacks", value, None);
+        return;
+    }
+    let cut = unfiltered.samples.weight_in_state(StackState::Cut);
+    let message = format!(
+        "{} of the time has stacks that do not reach their root. They are under [cut stack].",
+        percent(share(cut, total))
+    );
+    let fix = if sampling.engine == Engine::Perf {
+        "Look under [cut stack] for the code where they end. If its stacks are deep, `--engine ptrace` reads them whole. Generated code needs frame pointers."
+    } else {
+        "Look under [cut stack] for the code where they end. Generated code needs frame pointers, and other code intact unwind tables."
+    };
+    let fix = quality.add_shortfall(unfiltered, Shortfall { weight: cut, code: "cut_stacks", message, fix });
+    let mut value = percent(share(total - cut, total));
+    let joined = unfiltered.samples.weight_in_state(StackState::Joined);
+    if joined > 0 {
+        value += &format!(" ({} joined)", percent(share(joined, total)));
+    }
+    quality.add_item("Whole stacks", value, fix);
+}
+
+fn add_lost_samples(unfiltered: &Selection, quality: &mut DataQuality) {
+    let lost = unfiltered.profile.manifest().tally.lost_samples;
+    if lost == 0 {
+        quality.add_item("Lost samples", "0", None);
+        return;
+    }
+    let number = count(lost as i64);
+    let part = percent(share(lost as i64, (lost + unfiltered.samples.count) as i64));
+    let message =
+        format!("{number} samples ({part}) came faster than they could be taken in. The timeline shows when.");
+    let fix = "Use a longer --interval, or allow larger buffers with `sudo sysctl kernel.perf_event_mlock_kb=8192`.";
+    quality.diagnostics.push(Diagnostic::warning("lost_samples", message, fix).times(lost));
+    quality.add_item("Lost samples", format!("{number} ({part})"), Some(fix));
+}
+
+fn add_kernel_time(unfiltered: &Selection, quality: &mut DataQuality) {
+    let manifest = unfiltered.profile.manifest();
+    let sampling = &manifest.sampling;
+    // Each thread leaves part of an interval over at its end, which says nothing.
+    let weight = manifest.tally.unsampled_ns.filter(|&ns| ns > 2 * sampling.interval_ns).unwrap_or(0);
+    let amount = format!("{} ({})", seconds(weight), percent(share(weight, weight + unfiltered.total())));
+    if sampling.kernel == KernelTime::Unsampled {
+        let message =
+            format!("{amount} of CPU time has no samples. Time in the kernel cannot be sampled with these rights.");
+        let fix = "Run `sudo sysctl kernel.perf_event_paranoid=1`, or run Fathom with sudo.";
+        let fix = quality.add_shortfall(unfiltered, Shortfall { weight, code: "kernel_unsampled", message, fix });
+        let value = match manifest.tally.unsampled_ns {
+            Some(_) => format!("not sampled: at most {amount}"),
+            None => "not sampled, and its amount was not measured".to_owned(),
+        };
+        quality.add_item("Kernel time", value, fix);
+        return;
+    }
+    let value = if sampling.kernel == KernelTime::Sampled {
+        "sampled"
+    } else {
+        "counted in the function that entered the kernel"
+    };
+    quality.add_item("Kernel time", value, None);
+    if share(weight, unfiltered.total()) >= 5.0 * NOTABLE_SHARE {
+        let message = format!(
+            "{amount} of CPU time has no samples, as happens with threads that live for only a few intervals, and when a virtual machine's host takes its CPUs away."
+        );
+        let fix = "Use a shorter interval, such as `--interval 0.1ms`, or a quieter host.";
+        quality.add_shortfall(unfiltered, Shortfall { weight, code: "unsampled_time", message, fix });
+    }
+}
+
+fn fatal_signal(manifest: &Manifest) -> Option<Diagnostic> {
+    let Some(code @ 129..=159) = manifest.tally.exit_code else { return None };
+    let signal = code - 128;
+    let message = format!(
+        "The target ended with status {code}, which usually means signal {signal}. The profile covers it up to then."
+    );
+    Some(Diagnostic::info("target_signalled", message, "The end of the timeline shows what it was doing."))
+}
+
+fn too_few_samples(unfiltered: &Selection) -> Option<Diagnostic> {
+    let manifest = unfiltered.profile.manifest();
+    // A threading run may have only waits, and a run of a memory analysis needs no samples of CPU time.
+    let needs_no_samples = manifest.status == Status::Recording
+        || !manifest.analysis.has_samples()
+        || manifest.sampling.default_event > 0
+        || Threading::of(unfiltered).is_ok_and(|threading| !threading.threads.waits.is_empty());
+    match unfiltered.samples.count {
+        _ if needs_no_samples => None,
+        0 => Some(no_samples(manifest)),
+        samples @ 1..FEW_SAMPLES => {
+            let message = format!("With only {}, the shares are rough.", counted(samples as i64, "sample"));
+            Some(Diagnostic::info("few_samples", message, SAMPLE_MORE).times(samples))
+        }
+        _ => None,
+    }
+}
+
+fn no_samples(manifest: &Manifest) -> Diagnostic {
+    let tally = &manifest.tally;
+    let interval = duration(manifest.sampling.interval_ns);
+    let elapsed = duration(tally.elapsed_ns);
+    let warning = |cause: &str, fix| Diagnostic::warning("no_samples", format!("There are no samples: {cause}."), fix);
+    if tally.paused_ns > 0 && tally.paused_ns >= tally.elapsed_ns / 100 * 99 {
+        warning("the run was paused throughout", "Use --resume-after, or `fathom control RUN resume` while it records.")
+    } else if tally.elapsed_ns < 100 * manifest.sampling.interval_ns {
+        let cause = format!(
+            "the run ended after {elapsed}, before any thread had used the {interval} of CPU time that one takes"
+        );
+        warning(&cause, SAMPLE_MORE)
+    } else {
+        let cause = format!("in {elapsed}, no thread used the {interval} of CPU time that one takes");
+        warning(&cause, "It was idle or waiting. Record while it is busy.")
+    }
+}

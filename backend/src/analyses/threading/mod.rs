@@ -1,0 +1,40 @@
+//! Threading: where threads waited, who kept them waiting, and what that cost in idle cores.
+//!
+//! `timelines` holds each thread's waits and CPU samples, `usage` how the CPUs were used over time, and `window` the part
+//! of both that a filter keeps. The views and findings are made from those, and fail on a run without waits.
+
+mod blame;
+mod buckets;
+mod classify;
+mod critical_path;
+mod derived;
+#[cfg(test)]
+mod derived_tests;
+mod estimate;
+mod findings;
+mod locks;
+mod phases;
+mod quality;
+mod run;
+mod sites;
+mod spin_loops;
+mod states;
+mod table;
+#[cfg(test)]
+pub(crate) mod testing;
+mod timelines;
+mod times;
+mod usage;
+mod window;
+
+pub(super) use classify::{Activity, is_openmp};
+pub(super) use derived::derived_samples;
+pub use findings::findings;
+pub use locks::{locks, waiters};
+pub(super) use quality::add_data_quality;
+pub(crate) use run::Threading;
+pub use states::{states, wake_up_graph};
+pub(crate) use table::waits_table;
+pub use times::{concurrency, threads};
+pub(super) use usage::WaitClass;
+pub(super) use window::TimeWindow;

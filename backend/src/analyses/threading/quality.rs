@@ -1,0 +1,98 @@
+//! What a threading run could not see with the privileges that it had.
+
+use fathom_schemas::manifest::{Diagnostic, Severity, Sight};
+use fathom_schemas::units::{count, percent, seconds, share};
+use fathom_schemas::waits::{Evidence, WaitKind};
+
+use super::run::Threading;
+use super::usage::WaitClass;
+use super::window::TimeWindow;
+use crate::analyses::quality::DataQuality;
+use crate::model::Selection;
+
+const NOTABLE_SHARE: f64 = 0.1;
+const USE_SUDO: &str = "Run Fathom with sudo.";
+
+#[derive(Default)]
+struct WaitTotals {
+    ns: i64,
+    count: i64,
+}
+
+fn add_missing_stacks(threading: &Threading, sight: Sight, quality: &mut DataQuality) {
+    let threads = &threading.threads;
+    let [mut seen, mut estimated, mut unseen] = <[WaitTotals; 3]>::default();
+    for (wait, evidence) in threads.waits.iter().zip(&threads.evidence) {
+        if threads.site_of(wait).kind != WaitKind::Preempted {
+            let totals = match evidence {
+                Evidence::Seen => &mut seen,
+                Evidence::Estimated => &mut estimated,
+                Evidence::Unseen => &mut unseen,
+            };
+            totals.ns += wait.duration_ns;
+            totals.count += i64::from(wait.count);
+        }
+    }
+    let (code, cause, fix) = match sight {
+        Sight::Stacks | Sight::Wakers => (
+            "thinned_stacks",
+            "came too fast for each to get its stack",
+            "For a stack of each, record a part that switches less often.",
+        ),
+        Sight::Switches | Sight::Counters => ("short_waits", "were over before they could be looked at", USE_SUDO),
+    };
+    let total_ns = seen.ns + estimated.ns + unseen.ns;
+    let missing = estimated.count + unseen.count;
+    let missing_share = share(estimated.ns + unseen.ns, total_ns);
+    let is_notable = missing_share >= NOTABLE_SHARE;
+    if missing > 0 {
+        let message = format!(
+            "{} waits, with {} of the wait time, {cause}. Their time and count are measured. {} took the stack and object of a similar wait of their thread, and {} are under [no stack].",
+            count(missing),
+            percent(missing_share),
+            count(estimated.count),
+            count(unseen.count)
+        );
+        let severity = if is_notable { Severity::Warning } else { Severity::Info };
+        quality.diagnostics.push(Diagnostic::new(severity, code, message, fix).times(missing as u64));
+    }
+    let value = if total_ns == 0 {
+        "no waits".to_owned()
+    } else {
+        format!("{} of the wait time", percent(1.0 - missing_share))
+    };
+    quality.add_item("Stacks of waits", value, is_notable.then_some(fix));
+}
+
+/// Threads that were ready while the target left its own CPUs unused had lost them to someone else.
+fn add_taken_cpus(threading: &Threading, quality: &mut DataQuality) {
+    let window = TimeWindow::new(threading, &Default::default());
+    let taken_ns = window.integrate(|usage| usage.idle_by(WaitClass::Preempted));
+    if taken_ns >= NOTABLE_SHARE * threading.usage.cpus * window.observed_ns(window.range) as f64 {
+        let message = format!(
+            "Threads were ready for {} while CPUs that they may use were not theirs. Other programs, a quota or the profiler had those.",
+            seconds(taken_ns as i64)
+        );
+        quality.diagnostics.push(Diagnostic::warning("cpus_taken", message, "Record on a quieter machine."));
+    }
+}
+
+/// Adds nothing for a run without waits.
+pub fn add_data_quality(unfiltered: &Selection, quality: &mut DataQuality) {
+    let Some(sight) = unfiltered.profile.manifest().sampling.waits else { return };
+    let Ok(threading) = Threading::of(unfiltered) else { return };
+    let source = match sight {
+        Sight::Counters => "from the scheduler's counters, to within an interval",
+        _ => "from every context switch",
+    };
+    quality.add_item("Waits", source, None);
+    add_missing_stacks(&threading, sight, quality);
+    if sight == Sight::Wakers {
+        quality.add_item("Wakers", "recorded", None);
+    } else {
+        let message = "Who woke whom cannot be seen with these rights, so there is no blame and no critical path.";
+        quality.diagnostics.push(Diagnostic::info("wakers_unseen", message, USE_SUDO));
+        quality.add_item("Wakers", "not measured", Some(USE_SUDO));
+    }
+    add_taken_cpus(&threading, quality);
+}

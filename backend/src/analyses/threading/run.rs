@@ -1,0 +1,65 @@
+//! What this analysis derives from a run's waits and samples, once, and keeps attached to the run.
+
+use std::sync::{Arc, OnceLock};
+
+use tokio::sync::OnceCell;
+
+use super::critical_path::{self, PathSegment};
+use super::timelines::ThreadTimelines;
+use super::usage::Usage;
+use crate::model::{Attachment, Profile, Samples, Selection};
+use crate::{Error, Result};
+
+pub struct Threading {
+    pub threads: ThreadTimelines,
+    pub usage: Usage,
+    pub has_wakers: bool,
+    critical_path: OnceLock<Vec<PathSegment>>,
+}
+
+#[derive(Default)]
+struct Attached(OnceCell<Arc<Threading>>);
+
+impl Attachment for Attached {
+    fn size_in_rows(&self) -> u64 {
+        let Some(threading) = self.0.get() else { return 0 };
+        8 * (threading.threads.waits.len() + threading.threads.cpu_samples.len()) as u64
+    }
+}
+
+impl Threading {
+    /// Derives the data on the first call. None for a run without waits.
+    pub async fn load(profile: &Arc<Profile>) -> Result<Option<Arc<Threading>>> {
+        if profile.manifest().sampling.waits.is_none() {
+            return Ok(None);
+        }
+        let derive = || async {
+            let cpu_time = profile.stored_samples(0, false).await?;
+            let profile = profile.clone();
+            tokio::task::spawn_blocking(move || Threading::derive(&profile, &cpu_time).map(Arc::new)).await?
+        };
+        let attached = profile.attachments.get_or_default::<Attached>();
+        Ok(Some(attached.0.get_or_try_init(derive).await?.clone()))
+    }
+
+    /// The data of a selection's run, which was loaded when the selection was made.
+    pub fn of(selection: &Selection) -> Result<Arc<Threading>> {
+        let attached = selection.profile.attachments.get_or_default::<Attached>();
+        attached.0.get().cloned().ok_or_else(|| {
+            let run = selection.profile.run_id();
+            Error::Request(format!("run {run} has not recorded waits. Record with `fathom collect threading`"))
+        })
+    }
+
+    fn derive(profile: &Profile, cpu_time: &Samples) -> Result<Threading> {
+        let threads = ThreadTimelines::load(profile, cpu_time)?;
+        let usage = Usage::of(profile, &threads);
+        let has_wakers = profile.manifest().sampling.has_wakers();
+        Ok(Threading { threads, usage, has_wakers, critical_path: OnceLock::new() })
+    }
+
+    /// None where wakers were not recorded.
+    pub fn critical_path(&self) -> Option<&[PathSegment]> {
+        self.has_wakers.then(|| &self.critical_path.get_or_init(|| critical_path::find(&self.threads))[..])
+    }
+}

@@ -1,0 +1,107 @@
+//! Classifies stacks: the kind, object and caller of each site where threads waited, and the activity of each CPU sample.
+
+use std::ops::Range;
+
+use fathom_schemas::stored::{Code, Site};
+use fathom_schemas::waits::{Call, GIL, SyncObject, WaitKind};
+use rustc_hash::FxHashMap;
+
+use super::classify::{Activity, FunctionRole, RuntimeWait, activity_of, kind_of};
+use super::spin_loops;
+use crate::model::{Callers, FrameRef, Profile};
+
+#[derive(Clone, Copy, Debug)]
+pub struct WaitSite {
+    pub stack: u32,
+    /// Whether the wait was over before the collector could take its stack.
+    pub is_unseen: bool,
+    pub kind: WaitKind,
+    pub runtime_wait: Option<RuntimeWait>,
+    /// An index into the run's objects.
+    pub object: u32,
+    /// The code that asked to wait.
+    pub caller: FrameRef,
+}
+
+pub struct StackClassifier<'a> {
+    profile: &'a Profile,
+    callers: Callers<'a>,
+    /// By function.
+    roles: Vec<FunctionRole>,
+    /// The addresses of spin loops, by the name of their module.
+    spin_loops: FxHashMap<&'a str, Vec<Range<u64>>>,
+}
+
+impl<'a> StackClassifier<'a> {
+    pub fn new(profile: &'a Profile, machine_code: &[Code]) -> StackClassifier<'a> {
+        let mut spin_loops = FxHashMap::<_, Vec<_>>::default();
+        for code in machine_code {
+            if let Some(module) = profile.code.modules.get(code.module as usize) {
+                spin_loops.entry(&*module.name).or_default().extend(spin_loops::find(code.address, &code.bytes));
+            }
+        }
+        let roles = profile.functions.all.iter().map(|function| FunctionRole::of(&function.label)).collect();
+        StackClassifier { profile, callers: Callers::new(profile), roles, spin_loops }
+    }
+
+    /// Innermost first.
+    fn roles(&self, stack: u32) -> impl Iterator<Item = FunctionRole> + Clone {
+        self.callers.inner_frames(stack).map(|frame| self.roles[frame.function as usize])
+    }
+
+    /// The innermost frame outside the libraries.
+    pub fn caller(&self, stack: u32) -> FrameRef {
+        self.callers.caller(stack)
+    }
+
+    pub fn activity(&self, stack: u32) -> Activity {
+        let address = self.profile.location_of(stack).address;
+        let loops = self.spin_loops.get(&*self.profile.module_of(stack).name);
+        let is_in_spin_loop = loops.is_some_and(|loops| loops.iter().any(|addresses| addresses.contains(&address)));
+        let by_names = activity_of(self.roles(stack));
+        if is_in_spin_loop { by_names.max(Activity::LockSpin) } else { by_names }
+    }
+
+    /// Each stored site, classified, and the distinct objects that they wait on.
+    pub fn wait_sites(&self) -> (Vec<WaitSite>, Vec<SyncObject>) {
+        let mut sites = Vec::new();
+        let mut objects = Vec::new();
+        let mut object_ids = FxHashMap::default();
+        for site in &self.profile.code.sites {
+            let call = site.call.parse().unwrap_or_default();
+            let runtime_wait = match call {
+                Call::Preempted => None,
+                _ => self.roles(site.stack).find_map(|role| role.runtime_wait),
+            };
+            let is_runtime_lock = runtime_wait == Some(RuntimeWait::Monitor) || site.object.as_deref() == Some(GIL);
+            let kind = if is_runtime_lock { WaitKind::Mutex } else { kind_of(call, self.roles(site.stack)) };
+            let object = SyncObject { kind, name: object_name(site, kind, runtime_wait) };
+            let object = *object_ids.entry(object).or_insert_with_key(|object| {
+                objects.push(object.clone());
+                objects.len() as u32 - 1
+            });
+            let caller = self.caller(site.stack);
+            sites.push(WaitSite {
+                stack: site.stack,
+                is_unseen: call == Call::Unseen,
+                kind,
+                runtime_wait,
+                object,
+                caller,
+            });
+        }
+        (sites, objects)
+    }
+}
+
+fn object_name(site: &Site, kind: WaitKind, runtime_wait: Option<RuntimeWait>) -> String {
+    match (runtime_wait, &site.object, site.address) {
+        (Some(RuntimeWait::Monitor), ..) => "Java monitors".to_owned(),
+        (Some(RuntimeWait::NoGoroutine), ..) => "Go's scheduler".to_owned(),
+        (_, Some(name), _) => name.clone(),
+        // glibc's condition variable alternates between two adjacent futexes.
+        (_, None, Some(address)) if kind == WaitKind::Condvar => format!("{:#x}", address & !7),
+        (_, None, Some(address)) => format!("{address:#x}"),
+        (_, None, None) => String::new(),
+    }
+}

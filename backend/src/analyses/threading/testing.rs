@@ -1,0 +1,106 @@
+//! Threading runs on two CPUs, written as text. A line is a thread and its spans in milliseconds:
+//! `0: 0-40 run FUNCTION; 40-90 KIND OBJECT by THREAD`. A function named `spin` is `pthread_spin_lock`, and a
+//! KIND with a dot or colon is a function that sleeps on a futex.
+
+use std::sync::Arc;
+
+use fathom_schemas::manifest::{Analysis, Event, FORMAT_VERSION, Manifest, Sampling, Sight, Tally};
+use fathom_schemas::stored::{Frame, Location, Module, Process, Sample, Site, Stack, Thread, Wait};
+use fathom_schemas::view::Query;
+use fathom_store::journal::{Commit, Segment};
+use fathom_store::{Results, Run};
+
+use super::derived::derived_samples;
+use super::run::Threading;
+use crate::model::testing::block_on;
+use crate::model::{Detail, Profile, Selection};
+
+const MS: i64 = 1_000_000;
+
+fn add_span(commit: &mut Commit, thread: u32, span: &str) -> i64 {
+    let words: Vec<&str> = span.split_whitespace().collect();
+    let [start, end] = <[&str; 2]>::from(words[0].split_once('-').unwrap()).map(|ms| ms.parse::<i64>().unwrap());
+    let (function, call) = match (words[1], words[2]) {
+        ("run", "spin") => ("pthread_spin_lock", ""),
+        ("run", function) => (function, ""),
+        ("mutex", _) => ("pthread_mutex_lock", "lock"),
+        ("condvar", _) => ("pthread_cond_wait", "futex"),
+        ("barrier", _) => ("pthread_barrier_wait", "futex"),
+        ("sleep", _) => ("usleep", "sleep"),
+        ("io", _) => ("write", "io"),
+        (function, _) if function.contains([':', '.']) => (function, "futex"),
+        (other, _) => (other, other),
+    };
+    let id = commit.stacks.len() as u32;
+    commit.locations.push(Location { id, module: 0, address: id.into() });
+    commit.frames.push(Frame { location: id, function: function.into(), named: true, ..Frame::default() });
+    commit.stacks.push(Stack { id, parent: None, location: id });
+    if call.is_empty() {
+        let sample = |ms| Sample { time_ns: (ms + 1) * MS - 1, thread, weight: MS, stack: id, ..Sample::default() };
+        commit.samples.extend((start..end).map(sample));
+    } else {
+        let site = commit.sites.len() as u32;
+        let waker_tid = words.get(4).map(|tid| tid.parse().unwrap());
+        let object = Some(words[2].to_owned()).filter(|object| object != "-");
+        commit.sites.push(Site { id: site, stack: id, call: call.into(), object, address: None });
+        commit.waits.push(Wait {
+            start_ns: start * MS,
+            duration_ns: (end - start) * MS,
+            thread,
+            site,
+            count: 1,
+            ready_ns: None,
+            waker_tid,
+        });
+    }
+    end * MS
+}
+
+pub fn add_run(results: &Results, text: &str) -> Run {
+    let module = Module { name: "app".into(), kind: "file".into(), ..Module::default() };
+    let mut commit = Commit {
+        modules: vec![module],
+        processes: vec![Process { name: "app".into(), ..Process::default() }],
+        ..Commit::default()
+    };
+    for (id, line) in (0..).zip(text.trim().lines()) {
+        let end_ns = line.split_once(':').unwrap().1.split(';').map(|span| add_span(&mut commit, id, span)).max();
+        commit.threads.push(Thread { id, tid: id, name: format!("thread{id}"), end_ns, ..Thread::default() });
+    }
+    let elapsed_ns = commit.threads.iter().filter_map(|thread| thread.end_ns).max().unwrap();
+    commit.tally = Some(Tally { elapsed_ns, ..Tally::default() });
+    let sampling = Sampling {
+        events: vec![Event::cpu_time()],
+        interval_ns: MS,
+        waits: Some(Sight::Wakers),
+        ..Sampling::default()
+    };
+    let mut manifest =
+        Manifest { format_version: FORMAT_VERSION, analysis: Analysis::Threading, sampling, ..Manifest::default() };
+    manifest.machine.logical_cpus = 2;
+    let (run, _lock) = results.create(&manifest).unwrap();
+    Segment::create(&run, 0).unwrap().append(&commit).unwrap();
+    run
+}
+
+pub fn select(text: &str, filter: &str) -> Selection {
+    let folder = tempfile::tempdir().unwrap();
+    let profile = Arc::new(Profile::open(&add_run(&Results::new(folder.path()), text), Detail::Samples).unwrap());
+    let selection = Selection::without_samples(&profile, &Query::parse(filter).view().unwrap().filter).unwrap();
+    block_on(async {
+        Threading::load(&profile).await.unwrap();
+        let stored = profile.stored_samples(0, false).await.unwrap();
+        selection.with_samples(derived_samples(&selection).await.unwrap().unwrap_or(stored))
+    })
+}
+
+/// Each function with its milliseconds, sorted and joined by `|`.
+pub fn folded(text: &str, filter: &str) -> String {
+    let selection = select(text, filter);
+    let name = |function| &selection.profile.label(function).name;
+    let weights = fathom_calls::function_weights(&selection);
+    let mut lines: Vec<_> =
+        weights.iter().map(|weights| format!("{} {}", name(weights.function), (weights.own + MS / 2) / MS)).collect();
+    lines.sort_unstable();
+    lines.join("|")
+}

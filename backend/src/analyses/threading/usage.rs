@@ -1,0 +1,206 @@
+//! How the CPUs were used over time, and which waits left them idle.
+//!
+//! In each bucket the idle cores are shared out among the waiting threads, at most one to each. Threads that would
+//! surely work if they could come first, so a pool's spare workers get only what nothing else explains.
+
+use fathom_schemas::filter::TimeRange;
+use fathom_schemas::stored::Wait;
+use fathom_schemas::waits::{Band, WaitKind};
+
+use super::buckets::{Coverage, Grid};
+use super::classify::{Activity, RuntimeWait};
+use super::sites::WaitSite;
+use super::timelines::ThreadTimelines;
+use crate::model::Profile;
+
+const MAX_BUCKETS: usize = 100_000;
+/// A thread is a worker if it ran for more than one part in this many of the busiest thread's time.
+const WORKER_SHARE: i64 = 100;
+
+/// Kinds of waits, in the order in which idle cores are charged to them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitClass {
+    Preempted,
+    Lock,
+    Barrier,
+    Device,
+    Signal,
+    Join,
+}
+
+pub const WAIT_CLASSES: usize = 6;
+
+/// Mean numbers of threads over one bucket.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BucketUsage {
+    /// The share of the bucket that was not paused.
+    pub observed: f32,
+    pub running: f32,
+    /// Running, and neither spinning nor in the threading library.
+    pub effective: f32,
+    pub barrier_spin: f32,
+    /// Running, preempted, or woken and not yet on a CPU.
+    pub runnable: f32,
+    /// By `WaitClass`.
+    waiting: [f32; WAIT_CLASSES],
+    /// By `WaitClass`: the part of a core that each of its waiters leaves idle.
+    pub idle_per_waiter: [f32; WAIT_CLASSES],
+}
+
+impl BucketUsage {
+    pub fn busy_cpus(&self) -> u32 {
+        self.effective.round() as u32
+    }
+
+    pub fn waiting(&self, class: WaitClass) -> f32 {
+        self.waiting[class as usize]
+    }
+
+    /// The idle cores that are charged to a class.
+    pub fn idle_by(&self, class: WaitClass) -> f32 {
+        self.waiting(class) * self.idle_per_waiter[class as usize]
+    }
+}
+
+pub struct Usage {
+    pub grid: Grid,
+    /// The usable ones.
+    pub cpus: f64,
+    pub buckets: Vec<BucketUsage>,
+    /// By thread: whether it does a notable part of the work.
+    pub is_worker: Vec<bool>,
+}
+
+/// The time that all threads together spent in each state.
+struct StateTimes {
+    /// Of the run itself, without its pauses.
+    observed: Coverage,
+    running: Coverage,
+    /// Spinning, or in the threading library.
+    wasted: Coverage,
+    barrier_spin: Coverage,
+    /// Waiting only for a CPU.
+    ready: Coverage,
+    waiting: [Coverage; WAIT_CLASSES],
+}
+
+fn workers(threads: &ThreadTimelines, pauses: &[TimeRange]) -> Vec<bool> {
+    let running_ns = |thread: u32| {
+        let life = threads.lives[thread as usize];
+        let paused_ns: i64 = pauses.iter().filter_map(|pause| pause.within(life)).map(TimeRange::length_ns).sum();
+        let waited_ns: i64 = threads.waits_of(thread).iter().map(|wait| wait.duration_ns).sum();
+        life.length_ns() - paused_ns - waited_ns
+    };
+    let times: Vec<i64> = threads.thread_ids().map(running_ns).collect();
+    let least_ns = times.iter().max().map_or(0, |most| most / WORKER_SHARE);
+    times.iter().map(|&ns| ns > least_ns).collect()
+}
+
+impl Usage {
+    pub fn of(profile: &Profile, threads: &ThreadTimelines) -> Usage {
+        let manifest = profile.manifest();
+        let span = profile.span();
+        let pauses = profile.pauses();
+        let grid = Grid::over(span, MAX_BUCKETS, (2 * manifest.sampling.interval_ns).min(span.length_ns() / 100));
+        let mut usage =
+            Usage { grid, cpus: profile.usable_cpus(), buckets: Vec::new(), is_worker: workers(threads, &pauses) };
+        let times = usage.state_times(threads, &pauses);
+        usage.buckets = usage.bucket_usages(times, manifest.machine.logical_cpus.max(1) as f32);
+        usage
+    }
+
+    fn state_times(&self, threads: &ThreadTimelines, pauses: &[TimeRange]) -> StateTimes {
+        let empty = || Coverage::new(self.grid);
+        let mut times = StateTimes {
+            observed: empty(),
+            running: empty(),
+            wasted: empty(),
+            barrier_spin: empty(),
+            ready: empty(),
+            waiting: std::array::from_fn(|_| empty()),
+        };
+        let add_without_pauses = |coverage: &mut Coverage, range: TimeRange| {
+            coverage.add(range);
+            for pause in pauses.iter().filter_map(|pause| pause.within(range)) {
+                coverage.subtract(pause);
+            }
+        };
+        add_without_pauses(&mut times.observed, self.grid.span);
+        for &life in &threads.lives {
+            add_without_pauses(&mut times.running, life);
+        }
+        for wait in &threads.waits {
+            let class = self.class_of(wait, threads.site_of(wait));
+            times.running.subtract(wait.range());
+            if let Some(class) = class {
+                times.waiting[class as usize].add(wait.range());
+            }
+            let ready_ns = if class == Some(WaitClass::Preempted) { wait.start_ns } else { wait.woken_ns() };
+            times.ready.add(TimeRange { start_ns: ready_ns, ..wait.range() });
+        }
+        for sample in &threads.cpu_samples {
+            if sample.activity != Activity::Effective {
+                times.wasted.add(sample.range());
+            }
+            if sample.activity == Activity::BarrierSpin {
+                times.barrier_spin.add(sample.range());
+            }
+        }
+        times
+    }
+
+    fn bucket_usages(&self, times: StateTimes, machine_cpus: f32) -> Vec<BucketUsage> {
+        let observed: Vec<i64> = times.observed.sums().collect();
+        let mean_threads = |coverage: Coverage| -> Vec<f32> {
+            coverage.sums().zip(&observed).map(|(ns, &observed_ns)| ns as f32 / observed_ns.max(1) as f32).collect()
+        };
+        let running = mean_threads(times.running);
+        let wasted = mean_threads(times.wasted);
+        let barrier_spin = mean_threads(times.barrier_spin);
+        let ready = mean_threads(times.ready);
+        let waiting = times.waiting.map(mean_threads);
+        let usage_of = |bucket: usize| {
+            let running = running[bucket];
+            let mut waiting = waiting.each_ref().map(|of_class| of_class[bucket]);
+            // Without perf events the time of a preemption is estimated, so more threads can seem to run than there are CPUs.
+            let on_cpus = if running > machine_cpus { machine_cpus / running } else { 1.0 };
+            waiting[WaitClass::Preempted as usize] += running * (1.0 - on_cpus);
+            let mut idle_cores = (self.cpus as f32 - running).max(0.0);
+            let idle_per_waiter = waiting.map(|waiters| {
+                let charged = waiters.min(idle_cores);
+                idle_cores -= charged;
+                if waiters > 0.0 { charged / waiters } else { 0.0 }
+            });
+            BucketUsage {
+                observed: observed[bucket] as f32 / self.grid.bucket(bucket).length_ns() as f32,
+                running: running * on_cpus,
+                effective: (running - wasted[bucket]).max(0.0) * on_cpus,
+                barrier_spin: barrier_spin[bucket] * on_cpus,
+                runnable: running + ready[bucket],
+                waiting,
+                idle_per_waiter,
+            }
+        };
+        (0..self.grid.count()).map(usage_of).collect()
+    }
+
+    /// None for a wait that explains no idle core.
+    pub fn class_of(&self, wait: &Wait, site: &WaitSite) -> Option<WaitClass> {
+        let is_worker =
+            self.is_worker[wait.thread as usize] && site.runtime_wait != Some(RuntimeWait::IdleRuntimeThread);
+        match site.kind {
+            WaitKind::Preempted => Some(WaitClass::Preempted),
+            WaitKind::Mutex | WaitKind::RwLock => Some(WaitClass::Lock),
+            WaitKind::Barrier => Some(WaitClass::Barrier),
+            WaitKind::Join => Some(WaitClass::Join),
+            WaitKind::Io | WaitKind::Sleep => is_worker.then_some(WaitClass::Device),
+            WaitKind::Condvar | WaitKind::Futex | WaitKind::Poll | WaitKind::Unknown => {
+                is_worker.then_some(WaitClass::Signal)
+            }
+        }
+    }
+
+    pub fn is_poor(&self, bucket: &BucketUsage) -> bool {
+        matches!(Band::of(bucket.busy_cpus(), self.cpus), Band::Idle | Band::Poor)
+    }
+}

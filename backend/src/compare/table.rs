@@ -1,0 +1,151 @@
+//! The table of a comparison: each row's change and verdict, the total, and the notes on how far they can be trusted.
+
+use fathom_schemas::compare::{Baseline, Comparison, Difference, Subject, Verdict};
+use fathom_schemas::events::{CPU_TIME, Derived};
+use fathom_schemas::filter::TimeRange;
+use fathom_schemas::units::Unit;
+
+use super::completeness::{caveat, is_launch};
+use super::environment;
+use super::per_side::{PerSide, Side};
+use super::rows::{Heading, Rows, measure};
+use super::sides::{Sides, iterations, recorded_range, title};
+use super::statistics::{Judgement, Series, judge};
+use crate::Result;
+use crate::analyses::SampleWeight;
+use crate::analyses::hotspots::unsampled_kernel_ns;
+use crate::model::Selection;
+
+/// Elapsed time is judged as if it were sampled this often.
+const ELAPSED_RESOLUTION_NS: f64 = 1e6;
+/// It varies more than CPU time, with whatever else the machine does.
+const LEAST_ELAPSED_CHANGE: f64 = 0.2;
+
+fn difference(Heading { label, detail }: Heading, Judgement { means, margin, verdict }: Judgement) -> Difference {
+    Difference { label, detail, base: means.base, new: means.new, margin, verdict }
+}
+
+/// None unless the selection is all the CPU time of one execution of a launched program.
+fn execution_ns(iteration: &Selection) -> Option<f64> {
+    let samples = &iteration.filter.samples;
+    let is_whole_execution = iteration.profile.iterations().contains(&samples.range?)
+        && samples.threads.is_empty()
+        && samples.processes.is_empty()
+        && !iteration.filters_by_stack_or_task()
+        && is_launch(iteration.profile.manifest())
+        && iteration.event().name == CPU_TIME;
+    if is_whole_execution { Some(recorded_range(iteration)?.length_ns() as f64) } else { None }
+}
+
+/// The change in an iteration's elapsed time, if it is large.
+fn elapsed_change(iterations: &PerSide<Vec<Selection>>) -> Option<Difference> {
+    let lengths = iterations.map(|iterations| iterations.iter().map(execution_ns).collect::<Option<Vec<f64>>>());
+    let values = PerSide { base: lengths.base?, new: lengths.new? };
+    let (judgement, _) = judge(&Series { values, sample_weight: ELAPSED_RESOLUTION_NS }, &[], false);
+    let elapsed = difference(Heading::default(), judgement);
+    let is_large = elapsed.change().is_some_and(|change| change.estimate.abs() >= LEAST_ELAPSED_CHANGE);
+    (is_large && matches!(elapsed.verdict, Verdict::Slower | Verdict::Faster)).then_some(elapsed)
+}
+
+/// Says what is known of the noise, given the number of iterations that were compared.
+fn noise_note(
+    selections: &PerSide<Selection>,
+    compared: PerSide<usize>,
+    is_weight_guessed: bool,
+    is_normalised: bool,
+) -> String {
+    let mut note = if compared.base != 1 || compared.new != 1 {
+        format!("The values are means of {} and {} iterations.", compared.base, compared.new)
+    } else if is_weight_guessed {
+        "The file does not say what one sample weighs, so even sampling noise is a guess.".to_owned()
+    } else if selections.iter().any(|selection| selection.range().is_some()) {
+        "A range is one iteration, so only sampling noise is known.".to_owned()
+    } else {
+        "With one iteration a side, only sampling noise is known. Record with `--repeat 5` to take in how runs vary."
+            .to_owned()
+    };
+    let lengths = selections.map(|selection| recorded_range(selection).map(TimeRange::length_ns));
+    if let PerSide { base: Some(base_ns), new: Some(new_ns) } = lengths
+        && 20 * (base_ns - new_ns).abs() > base_ns
+        && !is_normalised
+    {
+        note += " The ranges differ in length: normalised, they compare by share.";
+    }
+    let mut left_out = 0;
+    for side in Side::BOTH {
+        if selections[side].range().is_none() {
+            left_out += selections[side].profile.iterations().len() - compared[side];
+        }
+    }
+    if left_out > 0 {
+        note += &format!(" Left out as failed, cut off or paused: {left_out}.");
+    }
+    note
+}
+
+/// Those that changed, then those that did not, then the unknown; each by the size of their change.
+fn sort(rows: &mut [Difference]) {
+    let rank = |row: &Difference| (row.verdict == Verdict::Unknown, row.verdict == Verdict::Same);
+    let size = |row: &Difference| (row.new - row.base).abs();
+    rows.sort_by(|a, b| {
+        rank(a).cmp(&rank(b)).then(size(b).total_cmp(&size(a))).then_with(|| a.label.name.cmp(&b.label.name))
+    });
+}
+
+pub fn compare(sides: &Sides, baseline: &Baseline) -> Result<Comparison> {
+    let selections = &sides.selections;
+    let iterations = selections.map(iterations);
+    let compares_samples = baseline.subject != Subject::Lock;
+    let factor = sides.factor(baseline.is_normalised)?;
+    let sample_weights = selections.map(SampleWeight::of);
+    let sample_weight = sample_weights.base.value.max(sample_weights.new.value * factor);
+
+    let Rows { headings, mut series } = measure(baseline.subject, &iterations, sample_weight)?;
+    let total = if compares_samples {
+        let weight = |iteration: &Selection| (iteration.total() + unsampled_kernel_ns(iteration)) as f64;
+        let mut total = Series { values: iterations.map(|all| all.iter().map(weight).collect()), sample_weight };
+        total.scale_new_side(factor);
+        for row in &mut series {
+            row.scale_new_side(factor);
+        }
+        total
+    } else {
+        Series::sum(&series, iterations.map(Vec::len))
+    };
+    let whole = Some(total.means().base).filter(|&whole| baseline.is_normalised && whole > 0.0);
+    if let Some(whole) = whole {
+        for row in &mut series {
+            row.normalise(whole, &total);
+        }
+    }
+
+    let (total, judgements) = judge(&total, &series, whole.is_some());
+    let mut total = difference(Heading::default(), total);
+    let mut rows: Vec<_> =
+        headings.into_iter().zip(judgements).map(|(heading, judgement)| difference(heading, judgement)).collect();
+    sort(&mut rows);
+    let caveat = caveat(selections, compares_samples);
+    if caveat.as_ref().is_some_and(|caveat| !caveat.allows_verdicts) {
+        total.verdict = Verdict::Incomparable;
+        for row in rows.iter_mut().filter(|row| row.verdict != Verdict::Unknown) {
+            row.verdict = Verdict::Incomparable;
+        }
+    }
+
+    let elapsed = if compares_samples && caveat.is_none() { elapsed_change(&iterations) } else { None };
+    let is_weight_guessed = sample_weights.iter().any(|weight| weight.is_guess);
+    let event = selections.base.event();
+    Ok(Comparison {
+        titles: selections.map(title).into(),
+        iterations: iterations.map(|all| all.len() as u32).into(),
+        noise_note: noise_note(selections, iterations.map(Vec::len), is_weight_guessed, baseline.is_normalised),
+        elapsed: elapsed.filter(|elapsed| elapsed.verdict != total.verdict),
+        incomparable_reason: caveat.map(|caveat| caveat.text),
+        event: if compares_samples { event.name.clone() } else { Derived::WaitTime.name().to_owned() },
+        unit: if compares_samples { event.measure() } else { Unit::Time },
+        whole,
+        total: sides.unit_factor().is_some().then_some(total),
+        rows,
+        circumstances: environment::differences(selections, &iterations),
+    })
+}

@@ -1,0 +1,234 @@
+//! The distinct functions of a run. A function is a name and a definition within a module.
+
+use std::ops::Range;
+
+use fathom_schemas::api::{CodeKind, Label};
+use fathom_schemas::stored::{Frame, Module, module_kind};
+use fathom_store::CodeTables;
+use rustc_hash::FxHashMap;
+
+use super::identity::{Definition, add_variants, distinct_ends, representatives};
+
+const SYSTEM_FOLDERS: [&str; 4] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"];
+/// Standard libraries that are compiled into the program itself.
+const SYSTEM_SOURCES: [&str; 3] = ["/rustc/", "/usr/include/", "/usr/lib/"];
+
+#[derive(Debug, Default)]
+pub struct Functions {
+    table: fathom_calls::Functions,
+    /// By function.
+    pub definitions: Vec<Definition>,
+    /// The function of each row of the frames table.
+    of_frame: Vec<u32>,
+    /// Where each location's rows begin in the frames table, and one more for the end.
+    first_frame: Vec<u32>,
+}
+
+/// CPython and its standard library's extensions, which pyenv, uv and conda keep outside the system's folders.
+fn is_cpython(module: &Module) -> bool {
+    let version = module.name.trim_start_matches("lib").strip_prefix("python3.");
+    version.is_some_and(|version| version.starts_with(char::is_numeric)) || module.path.contains("/lib-dynload/")
+}
+
+fn is_system_library(module: &Module) -> bool {
+    is_cpython(module)
+        || (module.name.contains(".so") && SYSTEM_FOLDERS.iter().any(|folder| module.path.starts_with(folder)))
+}
+
+/// Gives distinct names to modules that share one, by adding folders, as in `shop.views.py`. Copies of one build stay alike.
+fn disambiguate_modules(modules: &mut [Module]) {
+    let mut first_path_of_build = FxHashMap::default();
+    let mut by_name = FxHashMap::<&str, Vec<(usize, &str)>>::default();
+    for (index, module) in modules.iter().enumerate().filter(|(_, module)| !is_system_library(module)) {
+        let build = (&module.name, module.build_id.as_ref().unwrap_or(&module.path));
+        let path = *first_path_of_build.entry(build).or_insert(&module.path);
+        by_name.entry(&module.name).or_default().push((index, path));
+    }
+    let mut new_names = Vec::new();
+    for namesakes in by_name.values() {
+        let (_, first_path) = namesakes[0];
+        if namesakes.iter().all(|(_, path)| *path == first_path) {
+            continue;
+        }
+        let ends = distinct_ends(namesakes.iter().map(|(_, path)| *path));
+        for (index, path) in namesakes {
+            new_names.push((*index, ends[path].trim_start_matches('/').replace('/', ".")));
+        }
+    }
+    for (index, name) in new_names {
+        modules[index].name = name;
+    }
+}
+
+/// A function as one frame describes it. Several candidates may turn out to be one function.
+struct Candidate<'a> {
+    /// Names are told apart within this. It is the module's name, which for a script is the one that was stored.
+    scope: &'a str,
+    module: &'a Module,
+    frame: &'a Frame,
+    definition: Definition,
+}
+
+impl Candidate<'_> {
+    fn label(&self) -> Label {
+        let Candidate { module, frame, definition, .. } = self;
+        let file = definition.file.clone().filter(|file| file.starts_with('/')).or(frame.file.clone());
+        let kind = Some(kind_of(module, frame));
+        Label { name: frame.function.clone(), variant: None, module: module.name.clone(), file, kind }
+    }
+}
+
+/// Returns the distinct candidates, and for each row of the frames table the index of its candidate.
+fn candidates<'a>(code: &'a CodeTables, stored_names: &'a [String]) -> (Vec<Candidate<'a>>, Vec<u32>) {
+    let mut candidates = Vec::new();
+    let mut indexes = FxHashMap::default();
+    let mut candidate_of_frame = Vec::with_capacity(code.frames.len());
+    for frame in &code.frames {
+        let module = &code.modules[code.locations[frame.location as usize].module as usize];
+        let file = frame.defining_file(module);
+        let key = (&module.name, &frame.function, file, &frame.parameters, frame.defined_at);
+        let index = *indexes.entry(key).or_insert_with(|| {
+            let scope = if file == Some(&module.path) { &stored_names[module.id as usize] } else { &module.name };
+            let file = file.map(str::to_owned);
+            let definition = Definition { file, parameters: frame.parameters.clone(), line: frame.defined_at };
+            candidates.push(Candidate { scope, module, frame, definition });
+            candidates.len() as u32 - 1
+        });
+        candidate_of_frame.push(index);
+    }
+    (candidates, candidate_of_frame)
+}
+
+/// Both lists are by candidate.
+struct Identities {
+    /// The candidate that stands for all that are the same function.
+    representative: Vec<usize>,
+    /// Only representatives have one.
+    labels: Vec<Option<Label>>,
+}
+
+fn identify(candidates: &[Candidate]) -> Identities {
+    let mut by_name = FxHashMap::<_, Vec<usize>>::default();
+    for (index, candidate) in candidates.iter().enumerate() {
+        by_name.entry((candidate.scope, &candidate.frame.function)).or_default().push(index);
+    }
+    let definition = |&index: &usize| &candidates[index].definition;
+    let mut representative = Vec::from_iter(0..candidates.len());
+    let mut labels = vec![None; candidates.len()];
+    for mut namesakes in by_name.into_values() {
+        if namesakes.len() > 1 {
+            namesakes.sort_by_key(definition);
+            let positions = representatives(&Vec::from_iter(namesakes.iter().map(definition)));
+            for (&index, position) in namesakes.iter().zip(positions) {
+                representative[index] = namesakes[position];
+            }
+            namesakes.retain(|&index| representative[index] == index);
+        }
+        let mut distinct: Vec<Label> = namesakes.iter().map(|&index| candidates[index].label()).collect();
+        add_variants(distinct.iter_mut().zip(namesakes.iter().map(definition)).collect());
+        for (index, label) in namesakes.into_iter().zip(distinct) {
+            labels[index] = Some(label);
+        }
+    }
+    Identities { representative, labels }
+}
+
+fn kind_of(module: &Module, frame: &Frame) -> CodeKind {
+    let is_system_source =
+        frame.file.as_ref().is_some_and(|file| SYSTEM_SOURCES.iter().any(|folder| file.starts_with(folder)))
+            || (frame.language.as_deref() == Some("go") && frame.function.starts_with("runtime."));
+    match module.kind.as_str() {
+        module_kind::KERNEL => CodeKind::Kernel,
+        module_kind::ANONYMOUS | module_kind::MARKER => CodeKind::Unknown,
+        module_kind::PYTHON => CodeKind::Python,
+        module_kind::JIT => CodeKind::Jit,
+        module_kind::VDSO => CodeKind::System,
+        _ if is_system_library(module) || is_system_source || frame.function == "_start" => CodeKind::System,
+        _ => CodeKind::User,
+    }
+}
+
+impl std::ops::Deref for Functions {
+    type Target = fathom_calls::Functions;
+
+    fn deref(&self) -> &Self::Target {
+        &self.table
+    }
+}
+
+impl Functions {
+    /// Also renames the modules that share a name.
+    pub fn of(code: &mut CodeTables) -> Functions {
+        let stored_names: Vec<String> = code.modules.iter().map(|module| module.name.clone()).collect();
+        disambiguate_modules(&mut code.modules);
+        let (candidates, candidate_of_frame) = candidates(code, &stored_names);
+        let Identities { representative, labels } = identify(&candidates);
+
+        let mut functions = Functions::default();
+        // Each module has a function of its own, which stands for it where its frames are collapsed.
+        let mut function_of_module = FxHashMap::default();
+        let mut function_of_candidate = vec![0; candidates.len()];
+        for (index, label) in labels.into_iter().enumerate() {
+            let Some(label) = label else { continue };
+            let Candidate { module, frame, definition, .. } = &candidates[index];
+            let module_function = *function_of_module.entry(&module.name).or_insert_with(|| {
+                let label = Label { name: module.name.clone(), variant: None, file: None, ..label.clone() };
+                functions.add(label, Definition::default(), frame.named, None)
+            });
+            function_of_candidate[index] = if label.name == module.name {
+                module_function
+            } else {
+                functions.add(label, definition.clone(), frame.named, Some(module_function))
+            };
+        }
+        let function_of = |candidate: u32| function_of_candidate[representative[candidate as usize]];
+        functions.of_frame = candidate_of_frame.into_iter().map(function_of).collect();
+        for (row, frame) in (0..).zip(&code.frames) {
+            functions.first_frame.resize(frame.location as usize + 1, row);
+        }
+        functions.first_frame.resize(code.locations.len() + 1, code.frames.len() as u32);
+        functions
+    }
+
+    fn add(&mut self, label: Label, definition: Definition, is_named: bool, library: Option<u32>) -> u32 {
+        self.definitions.push(definition);
+        self.table.add(label, is_named, library)
+    }
+
+    /// The function of a row of the frames table.
+    #[inline]
+    pub fn of_frame(&self, row: usize) -> u32 {
+        self.of_frame[row]
+    }
+
+    /// The rows of the frames table at a location.
+    #[inline]
+    pub fn frame_rows(&self, location: u32) -> Range<usize> {
+        self.first_frame[location as usize] as usize..self.first_frame[location as usize + 1] as usize
+    }
+
+    /// The functions at a location, innermost first. There is at least one.
+    #[inline]
+    pub fn at(&self, location: u32) -> &[u32] {
+        &self.of_frame[self.frame_rows(location)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpython_is_the_systems_wherever_it_is_installed() {
+        let kind_at = |path: &str| {
+            let name = path.rsplit('/').next().unwrap().to_owned();
+            kind_of(&Module { name, path: path.to_owned(), ..Module::default() }, &Frame::default())
+        };
+        for path in ["/usr/bin/python3.11", "/opt/py/lib/libpython3.13.so.1.0", "/opt/py/lib-dynload/_json.so"] {
+            assert_eq!(kind_at(path), CodeKind::System, "{path}");
+        }
+        for path in ["/srv/python3.server", "/srv/libpythonic.so", "/opt/py/site-packages/shop/_price.so"] {
+            assert_eq!(kind_at(path), CodeKind::User, "{path}");
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! A run in memory: its stored tables, its functions, its samples as narrow columns, and its call trees.
+//!
+//! The model knows no analysis. An analysis keeps what it derives from a run in the run's [`Attachments`].
+
+mod annotations;
+mod attachments;
+mod cache;
+mod callers;
+mod chunk;
+mod counters;
+mod frames;
+mod functions;
+pub(crate) mod identity;
+mod profile;
+mod run_cache;
+mod samples;
+mod scan;
+mod selection;
+mod stack_index;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tree_tests;
+
+pub use annotations::{Annotation, SpanIndex};
+pub use attachments::{Attachment, Attachments};
+pub use callers::{Callers, is_library_code};
+pub use chunk::{NO_CPU, Point};
+pub use counters::Counter;
+pub use frames::{FrameRef, ShownFrame, StoredFrame};
+pub use profile::Profile;
+pub(crate) use run_cache::map_runs;
+pub use run_cache::{RunCache, list_runs};
+pub use samples::{Detail, Samples, nonzero_sums};
+pub(crate) use scan::{BatchStream, partitions};
+pub use selection::{Origin, Selection};

@@ -1,0 +1,28 @@
+//! What runs as the loader loads this library.
+
+use std::ffi::c_char;
+
+use fathom_agent_trace::writer;
+
+use crate::{original, startup};
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = on_load;
+
+extern "C" fn on_load() {
+    writer::follow_forks();
+    original::resolve_all();
+    startup::start_once();
+    #[cfg(target_arch = "x86_64")]
+    if crate::sampler::has_started() && !fathom_agent_trace::sandbox::may_be_filtered() {
+        fathom_agent_trace::sys::keeping_errno(crate::cpp_operator_hooks::install);
+    }
+}
+
+/// AddressSanitizer refuses to start unless it is the first library. A launch turns that check off in `ASAN_OPTIONS`,
+/// and this does it for a program whose parent has replaced that variable.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}

@@ -1,0 +1,73 @@
+//! Interposes the C allocator's functions. `reallocarray` and the C++ library's `new` call these, and need no hook.
+//!
+//! A hook must call the original from its own frame, and do its slow work in further ones. That is how the recorder tells
+//! the allocator's CPU time from the sampler's.
+
+use std::ffi::c_void;
+
+use crate::original::call_original;
+use crate::{early_heap, sampler};
+
+type Block = *mut c_void;
+
+/// Each line is `function = its symbol in original(its arguments) of the block's size`.
+macro_rules! allocation_hooks {
+    ($($name:ident = $symbol:ident($($argument:ident),*) of $size:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name($($argument: usize),*) -> Block {
+            let Some(block) = call_original!($symbol($($argument: usize),*) -> Block) else {
+                return early_heap::allocate($size) as Block;
+            };
+            sampler::after_allocation(block as usize, $size);
+            block
+        }
+    )*};
+}
+allocation_hooks! {
+    malloc = MALLOC(size) of size;
+    calloc = CALLOC(count, size) of count.saturating_mul(size);
+    aligned_alloc = ALIGNED_ALLOC(alignment, size) of size;
+    memalign = MEMALIGN(alignment, size) of size;
+    valloc = VALLOC(size) of size;
+    pvalloc = PVALLOC(size) of size;
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn free(block: Block) {
+    let is_early = early_heap::readable_bytes(block as usize).is_some();
+    if !is_early {
+        sampler::before_free(block as usize);
+        call_original!(FREE(block: Block) -> ());
+    }
+}
+
+/// It counts as freeing one block and allocating another.
+#[unsafe(no_mangle)]
+extern "C" fn realloc(old: Block, size: usize) -> Block {
+    if let Some(readable_bytes) = early_heap::readable_bytes(old as usize) {
+        let block = malloc(size);
+        if !block.is_null() {
+            // SAFETY: that many bytes of the early heap can be read, and the new block has `size`.
+            unsafe { std::ptr::copy(old, block, size.min(readable_bytes)) };
+        }
+        return block;
+    }
+    sampler::before_free(old as usize);
+    let Some(block) = call_original!(REALLOC(old: Block, size: usize) -> Block) else {
+        return early_heap::allocate(size) as Block;
+    };
+    sampler::after_allocation(block as usize, size);
+    block
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn posix_memalign(out: *mut Block, alignment: usize, size: usize) -> i32 {
+    let status =
+        call_original!(POSIX_MEMALIGN(out: *mut Block, alignment: usize, size: usize) -> i32).unwrap_or(libc::ENOMEM);
+    if status == 0 {
+        // SAFETY: the allocator has just stored the block there.
+        let block = unsafe { *out };
+        sampler::after_allocation(block as usize, size);
+    }
+    status
+}

@@ -1,0 +1,124 @@
+//! Reads and writes the memory that a client's pointers lead to.
+//!
+//! It goes through `process_vm_readv`, where a wrong pointer is an error and no crash. In a program that could have a
+//! seccomp filter that call is the greater danger, so pointers are trusted there, as Intel's own collector trusts them.
+
+use std::borrow::Cow;
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+
+use fathom_agent_trace::sandbox;
+use fathom_agent_trace::sys::keeping_errno;
+
+use crate::intel_abi::Plain;
+use crate::seccomp_watch;
+
+const MAX_STRING_BYTES: usize = 4096;
+const PAGE_BYTES: usize = 4096;
+const USER_ADDRESSES: std::ops::Range<usize> = PAGE_BYTES..1 << 56;
+const STRING_POOL_BYTES: usize = 4 << 20;
+
+/// A client's bytes, for use during the call that passed them. A trusted read copies nothing, as `malloc` may make
+/// system calls too.
+pub type Bytes = Cow<'static, [u8]>;
+
+/// Whether reads go through the kernel.
+pub fn is_checked() -> bool {
+    seccomp_watch::scan_new_objects();
+    !sandbox::may_be_filtered()
+}
+
+/// Returns whether all was copied; None if the kernel refuses the call itself.
+fn kernel_copy(from: usize, to: usize, length: usize) -> Option<bool> {
+    let source = libc::iovec { iov_base: from as *mut libc::c_void, iov_len: length };
+    let destination = libc::iovec { iov_base: to as *mut libc::c_void, iov_len: length };
+    // SAFETY: the kernel checks both ranges. Callers write only to their own buffers, or where a stub asks them to.
+    let copied = unsafe { libc::process_vm_readv(libc::gettid(), &destination, 1, &source, 1, 0) };
+    if copied < 0 && matches!(std::io::Error::last_os_error().raw_os_error(), Some(libc::ENOSYS | libc::EPERM)) {
+        return None;
+    }
+    Some(copied as usize == length)
+}
+
+/// Copies `length` bytes within this process. Returns false if either range is found not to be mapped.
+fn copy(from: usize, to: usize, length: usize) -> bool {
+    if !USER_ADDRESSES.contains(&from) || !USER_ADDRESSES.contains(&to) {
+        return false;
+    }
+    if is_checked() {
+        match sandbox::unless_filtered(|| keeping_errno(|| kernel_copy(from, to, length))) {
+            Some(Some(is_copied)) => return is_copied,
+            Some(None) | None => sandbox::stop_system_calls(),
+        }
+    }
+    // SAFETY: the API says that the pointers which a client passes are valid during the call.
+    unsafe { std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, length) };
+    true
+}
+
+/// Empty if they cannot be read, or there is no memory for them.
+pub fn read_bytes(address: usize, length: usize) -> Bytes {
+    if length == 0 || !USER_ADDRESSES.contains(&address) {
+        return Bytes::default();
+    }
+    if !is_checked() {
+        // SAFETY: the API says that the pointers which a client passes are valid during the call.
+        return Bytes::Borrowed(unsafe { std::slice::from_raw_parts(address as *const u8, length) });
+    }
+    let mut bytes = Vec::new();
+    if keeping_errno(|| bytes.try_reserve_exact(length)).is_ok() {
+        bytes.resize(length, 0);
+        if !copy(address, bytes.as_mut_ptr() as usize, length) {
+            bytes.clear();
+        }
+    }
+    bytes.into()
+}
+
+pub fn read<T: Plain>(address: usize) -> Option<T> {
+    // SAFETY: any bits are a valid `Plain` value.
+    let mut value: T = unsafe { std::mem::zeroed() };
+    let is_copied = copy(address, (&raw mut value) as usize, size_of::<T>());
+    if is_copied { Some(value) } else { None }
+}
+
+pub fn write_word(address: usize, word: usize) {
+    copy((&raw const word) as usize, address, size_of::<usize>());
+}
+
+/// A C string without its terminator, as far as it can be read.
+pub fn read_string(address: usize) -> Bytes {
+    if USER_ADDRESSES.contains(&address) && !is_checked() {
+        // SAFETY: the API says that the pointers which a client passes are valid during the call.
+        let length = unsafe { libc::strnlen(address as *const libc::c_char, MAX_STRING_BYTES) };
+        return read_bytes(address, length);
+    }
+    let mut string = Vec::new();
+    let mut buffer = [0u8; 256];
+    while string.len() < MAX_STRING_BYTES {
+        let at = address.wrapping_add(string.len());
+        // The next page may not be mapped.
+        let length = buffer.len().min(PAGE_BYTES - at % PAGE_BYTES);
+        if !copy(at, buffer.as_mut_ptr() as usize, length) || string.try_reserve(length).is_err() {
+            break;
+        }
+        let chunk = &buffer[..length];
+        let terminator = chunk.iter().position(|&byte| byte == 0);
+        string.extend_from_slice(&chunk[..terminator.unwrap_or(length)]);
+        if terminator.is_some() {
+            break;
+        }
+    }
+    string.into()
+}
+
+/// The address of a C string with this text that a client can read for good. It is empty once the pool is used up.
+pub fn static_c_string(text: &[u8]) -> u64 {
+    static POOL: [AtomicU8; STRING_POOL_BYTES] = [const { AtomicU8::new(0) }; STRING_POOL_BYTES];
+    static USED_BYTES: AtomicUsize = AtomicUsize::new(0);
+    let start = USED_BYTES.fetch_add(text.len() + 1, Relaxed);
+    let Some(string) = POOL.get(start..=start + text.len()) else { return c"".as_ptr() as u64 };
+    for (to, from) in string.iter().zip(text) {
+        to.store(*from, Relaxed);
+    }
+    string.as_ptr() as u64
+}

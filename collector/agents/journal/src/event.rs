@@ -1,0 +1,113 @@
+//! The ITT events in the journal's ring, and their encoding.
+
+mod kind {
+    pub const TASK_BEGINS: u64 = 1;
+    pub const OVERLAPPED_TASK_BEGINS: u64 = 2;
+    pub const TASK_ENDS: u64 = 3;
+    pub const OVERLAPPED_TASK_ENDS: u64 = 4;
+    pub const FRAME_BEGINS: u64 = 5;
+    pub const FRAME_ENDS: u64 = 6;
+    pub const MARK: u64 = 7;
+    pub const COUNTER: u64 = 8;
+    pub const PAUSE: u64 = 9;
+    pub const RESUME: u64 = 10;
+}
+
+/// The kind of an event, with its arguments. Each `domain` and `name` is the key of an `Entry::Name`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Happening {
+    /// Tasks without an id nest within their thread. Those with one may overlap.
+    TaskBegins {
+        domain: u64,
+        name: u64,
+        id: Option<u64>,
+    },
+    TaskEnds {
+        domain: u64,
+        id: Option<u64>,
+    },
+    FrameBegins {
+        domain: u64,
+        id: u64,
+    },
+    FrameEnds {
+        domain: u64,
+        id: u64,
+    },
+    Mark {
+        name: u64,
+    },
+    Counter {
+        name: u64,
+        value: f64,
+    },
+    Pause,
+    Resume,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Event {
+    pub time_ns: i64,
+    /// In the process's own pid namespace.
+    pub tid: u32,
+    pub what: Happening,
+}
+
+impl Event {
+    /// The time, the kind above the thread id, the domain, the name, and an id or a counter's value.
+    pub fn words(&self) -> [u64; 5] {
+        let [kind, domain, name, last] = match self.what {
+            Happening::TaskBegins { domain, name, id: None } => [kind::TASK_BEGINS, domain, name, 0],
+            Happening::TaskBegins { domain, name, id: Some(id) } => [kind::OVERLAPPED_TASK_BEGINS, domain, name, id],
+            Happening::TaskEnds { domain, id: None } => [kind::TASK_ENDS, domain, 0, 0],
+            Happening::TaskEnds { domain, id: Some(id) } => [kind::OVERLAPPED_TASK_ENDS, domain, 0, id],
+            Happening::FrameBegins { domain, id } => [kind::FRAME_BEGINS, domain, 0, id],
+            Happening::FrameEnds { domain, id } => [kind::FRAME_ENDS, domain, 0, id],
+            Happening::Mark { name } => [kind::MARK, 0, name, 0],
+            Happening::Counter { name, value } => [kind::COUNTER, 0, name, value.to_bits()],
+            Happening::Pause => [kind::PAUSE, 0, 0, 0],
+            Happening::Resume => [kind::RESUME, 0, 0, 0],
+        };
+        [self.time_ns as u64, (kind << 32) | u64::from(self.tid), domain, name, last]
+    }
+
+    /// None for an unknown kind.
+    pub fn from_words([time_ns, kind_and_tid, domain, name, last]: [u64; 5]) -> Option<Event> {
+        let what = match kind_and_tid >> 32 {
+            kind::TASK_BEGINS => Happening::TaskBegins { domain, name, id: None },
+            kind::OVERLAPPED_TASK_BEGINS => Happening::TaskBegins { domain, name, id: Some(last) },
+            kind::TASK_ENDS => Happening::TaskEnds { domain, id: None },
+            kind::OVERLAPPED_TASK_ENDS => Happening::TaskEnds { domain, id: Some(last) },
+            kind::FRAME_BEGINS => Happening::FrameBegins { domain, id: last },
+            kind::FRAME_ENDS => Happening::FrameEnds { domain, id: last },
+            kind::MARK => Happening::Mark { name },
+            kind::COUNTER => Happening::Counter { name, value: f64::from_bits(last) },
+            kind::PAUSE => Happening::Pause,
+            kind::RESUME => Happening::Resume,
+            _ => return None,
+        };
+        Some(Event { time_ns: time_ns as i64, tid: kind_and_tid as u32, what })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn every_event_that_can_be_read_is_written_the_same(kind in 0..12u64, tid: u32, numbers: [u32; 3]) {
+            let [domain, name, last] = numbers.map(u64::from);
+            let event = Event::from_words([9, (kind << 32) | u64::from(tid), domain, name, last]);
+            prop_assert_eq!(event.is_some(), (1..=10).contains(&kind));
+            prop_assert_eq!(event.and_then(|event| Event::from_words(event.words())), event);
+        }
+    }
+}

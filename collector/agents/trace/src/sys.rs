@@ -1,0 +1,42 @@
+//! `errno`, the environment and files, reached through the C library without allocating.
+
+use std::ffi::CStr;
+
+/// Runs `act` and restores `errno`, which the target may be about to read.
+pub fn keeping_errno<T>(act: impl FnOnce() -> T) -> T {
+    // SAFETY: the call cannot fail.
+    let errno = unsafe { libc::__errno_location() };
+    // SAFETY: the location is this thread's own, and lives as long as the thread.
+    let before = unsafe { *errno };
+    let outcome = act();
+    // SAFETY: as above.
+    unsafe { *errno = before };
+    outcome
+}
+
+/// Use it only before the program can change its environment.
+pub(crate) fn environment_variable(name: &CStr) -> Option<&'static [u8]> {
+    // SAFETY: the name is a C string.
+    let value = unsafe { libc::getenv(name.as_ptr()) };
+    if value.is_null() {
+        return None;
+    }
+    // SAFETY: `getenv` gives null or a C string.
+    Some(unsafe { CStr::from_ptr(value) }.to_bytes())
+}
+
+/// Reads the start of a file. It uses only the calls and flags with which the loader reads a library, so a seccomp
+/// filter that let the agent be loaded allows it.
+pub(crate) fn read_file<'a>(path: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    // SAFETY: the path is a C string, the read stays within the buffer, and the descriptor is this function's own.
+    let length = unsafe {
+        let fd = libc::open(path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
+        if fd < 0 {
+            return None;
+        }
+        let length = libc::read(fd, buffer.as_mut_ptr().cast(), buffer.len());
+        libc::close(fd);
+        length
+    };
+    buffer.get(..usize::try_from(length).ok()?)
+}

@@ -1,0 +1,163 @@
+//! What the pointer and the keys do on the tracks: choose a range, keep some tracks, or open a task.
+
+use fathom_schemas::api::{ProcessTrack, TrackId};
+use fathom_schemas::events::DEVICE_TIME;
+use fathom_schemas::filter::{SampleFilter, TimeRange};
+use fathom_schemas::view::{Page, ViewState};
+use fathom_wasm_viewer::timeline::{HEADER_HEIGHT, Hit};
+use fathom_wasm_viewer::tracks::TRACK_HEIGHT;
+use leptos::ev::{KeyboardEvent, MouseEvent, PointerEvent, WheelEvent};
+use leptos::prelude::*;
+
+use super::data::TrackData;
+use super::hover::Hover;
+use super::layout::TrackLayout;
+use crate::keys::has_modifier;
+use crate::navigation::switch_page;
+use crate::open_run::OpenRun;
+use crate::screens::timeline::drag::{Drag, DragEnd};
+use crate::screens::timeline::viewport::TimelineKeys;
+use crate::widgets::{Point, Tooltip, tooltip};
+
+/// Keeps only this track, or with `adds` takes it into or out of those that are kept.
+/// Choosing the only kept track again keeps all.
+fn toggle_track(filter: &mut SampleFilter, track: TrackId, adds: bool, processes: &[ProcessTrack]) {
+    let threads_of = |process_id: u32| -> Vec<u32> {
+        let process = processes.iter().find(|process| process.id == process_id);
+        process.iter().flat_map(|process| &process.threads).map(|thread| thread.id).collect()
+    };
+    // A filter keeps what is in both its lists, so a mix of processes and threads must be a list of threads.
+    if adds && matches!(track, TrackId::Thread(_)) && filter.threads.is_empty() {
+        filter.threads = filter.processes.iter().flat_map(|&id| threads_of(id)).collect();
+    }
+    let keeps_several = filter.processes.len() + filter.threads.len() > 1;
+    let (ids, list, other_list) = match track {
+        TrackId::Thread(id) => (vec![id], &mut filter.threads, &mut filter.processes),
+        TrackId::Process(id) if adds && !filter.threads.is_empty() => {
+            (threads_of(id), &mut filter.threads, &mut filter.processes)
+        }
+        TrackId::Process(id) => (vec![id], &mut filter.processes, &mut filter.threads),
+        TrackId::All | TrackId::Tasks(_) | TrackId::Counter(_) => return,
+    };
+    let was_kept = ids.iter().all(|id| list.contains(id));
+    other_list.clear();
+    if adds {
+        list.retain(|kept| !ids.contains(kept));
+    } else {
+        list.clear();
+    }
+    if !was_kept || (!adds && keeps_several) {
+        list.extend(ids);
+    }
+}
+
+/// Goes to the flame graph of the stacks from which a thread enqueued the GPU work of this name.
+fn show_enqueuing_stacks(view: &mut ViewState, name: String, thread: u32) {
+    switch_page(view, Page::FlameGraph);
+    view.filter.samples.event = Some(DEVICE_TIME.to_owned());
+    view.filter.samples.threads = vec![thread];
+    view.filter.samples.processes.clear();
+    view.filter.shape.search = name;
+    view.zoom = None;
+}
+
+#[derive(Clone, Copy)]
+pub struct TrackInput {
+    run: OpenRun,
+    layout: TrackLayout,
+    data: TrackData,
+    hover: Hover,
+    keys: TimelineKeys,
+    tooltip: Tooltip,
+    pub drag: Drag,
+    /// The row that the keyboard is on.
+    pub cursor: RwSignal<Option<usize>>,
+}
+
+impl TrackInput {
+    pub fn new(run: OpenRun, layout: TrackLayout, data: TrackData, hover: Hover, keys: TimelineKeys) -> TrackInput {
+        let drag = Drag::new(run.navigation);
+        TrackInput { run, layout, data, hover, keys, tooltip: tooltip(), drag, cursor: RwSignal::new(None) }
+    }
+
+    fn hit(self, point: Point) -> Hit {
+        untrack(|| self.layout.hit(point))
+    }
+
+    fn drag_end(self, point: Point) -> DragEnd {
+        let time_ns = untrack(|| self.layout.axis()).time_at(point.x);
+        DragEnd { point, time: TimeRange::between(time_ns, time_ns) }
+    }
+
+    fn choose_track(self, hit: Hit, adds: bool) {
+        let Some(overview) = self.run.overview.value.get_untracked() else { return };
+        let track = untrack(|| self.layout.track_id(hit));
+        self.run.navigation.push(|view| toggle_track(&mut view.filter.samples, track, adds, &overview.processes));
+    }
+
+    pub fn on_pointer_down(self, event: &PointerEvent) {
+        let point = self.layout.scroller.point(event);
+        let is_on_scroll_bar = point.x >= self.layout.scroller.area.get_untracked().width;
+        if is_on_scroll_bar {
+            return;
+        }
+        let hit = self.hit(point);
+        if hit.time_ns.is_some() {
+            self.drag.begin(event, self.drag_end(point));
+        } else {
+            self.choose_track(hit, has_modifier(event));
+        }
+    }
+
+    pub fn on_pointer_move(self, event: &PointerEvent) {
+        let point = self.layout.scroller.point(event);
+        let hit = self.hit(point);
+        let is_dragging = self.drag.extend(self.drag_end(point));
+        self.tooltip.follow(event);
+        self.hover.hit.set(if is_dragging { None } else { Some(hit) });
+        self.keys.set_pointer(hit.time_ns);
+    }
+
+    pub fn on_pointer_leave(self) {
+        self.hover.hit.set(None);
+        self.keys.set_pointer(None);
+    }
+
+    /// On a task, it keeps the tasks of that name. On GPU work, it shows where that came from.
+    pub fn on_double_click(self, event: &MouseEvent) {
+        let hit = self.hit(self.layout.scroller.point(event));
+        let Some((label, span)) = untrack(|| self.data.task_at(self.layout, hit)) else { return };
+        // A box without a name stands for several short tasks.
+        if label.name.is_empty() {
+            return;
+        }
+        self.run.navigation.push(|view| match span.thread {
+            None => view.filter.samples.task = Some(label.name),
+            Some(thread) => show_enqueuing_stacks(view, label.name, thread),
+        });
+    }
+
+    /// Over the names, the wheel is left to scroll the tracks.
+    pub fn on_wheel(self, event: &WheelEvent) {
+        self.hover.hit.set(None);
+        let x = self.layout.scroller.point(event).x;
+        let axis = untrack(|| self.layout.axis());
+        if x >= axis.left {
+            self.layout.viewport.on_wheel(event, axis, x);
+        }
+    }
+
+    pub fn on_key(self, event: &KeyboardEvent) {
+        let cursor = self.cursor.get_untracked();
+        let last_row = self.layout.tracks.with_untracked(Vec::len).saturating_sub(1);
+        let row = match event.key().as_str() {
+            "ArrowDown" => cursor.map_or(0, |row| (row + 1).min(last_row)),
+            "ArrowUp" => cursor.unwrap_or(0).saturating_sub(1),
+            "Enter" => return self.choose_track(Hit { row: cursor, time_ns: None }, event.shift_key()),
+            _ => return,
+        };
+        event.prevent_default();
+        self.cursor.set(Some(row));
+        self.layout.scroller.reveal(row as f64 * TRACK_HEIGHT, HEADER_HEIGHT + (row + 1) as f64 * TRACK_HEIGHT);
+    }
+}

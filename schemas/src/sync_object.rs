@@ -1,0 +1,62 @@
+//! What threads wait on, as replies and links name it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::named::named_enums;
+
+named_enums! {
+    /// What a thread waited for.
+    WaitKind {
+        Unknown = "unknown" "Unknown",
+        Mutex = "mutex" "Mutex",
+        RwLock = "rwlock" "RW lock",
+        Condvar = "condvar" "Condition",
+        Join = "join" "Join",
+        Barrier = "barrier" "Barrier",
+        Futex = "futex" "Futex",
+        Sleep = "sleep" "Sleep",
+        Io = "io" "I/O",
+        Poll = "poll" "Poll",
+        Preempted = "preempted" "Preempted",
+    }
+}
+
+/// What threads wait on: a row of the table of locks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SyncObject {
+    pub kind: WaitKind,
+    /// Empty where the wait is on nothing, as a sleep is.
+    pub name: String,
+}
+
+impl SyncObject {
+    pub fn title(&self) -> String {
+        if self.name.is_empty() { format!("[{}]", self.kind.name()) } else { self.name.clone() }
+    }
+}
+
+impl std::fmt::Display for SyncObject {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}:{}", self.kind.name(), self.name)
+    }
+}
+
+impl std::str::FromStr for SyncObject {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<SyncObject, String> {
+        let (kind, name) = text.split_once(':').ok_or_else(|| format!("`{text}` is not kind:name"))?;
+        Ok(SyncObject { kind: kind.parse()?, name: name.to_owned() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_with_colons_in_its_name_survives_a_link() {
+        let object = SyncObject { kind: WaitKind::Mutex, name: "app::LOCK".to_owned() };
+        assert_eq!(object.to_string().parse(), Ok(object));
+    }
+}
