@@ -1,6 +1,6 @@
 //! The libraries and the sample program that the build script puts inside this binary.
 
-use fathom_collector::install::{Agents, SampleProgram};
+use fathom_session::install::{Agents, SampleProgram};
 
 pub static AGENTS: Agents = Agents {
     itt_opencl: include_bytes!(concat!(env!("OUT_DIR"), "/libfathom_agent.so")),

@@ -5,8 +5,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use fathom_collector::subprocess::{FAILURE_FILE_FLAG, write_failure};
 use fathom_schemas::daemon::Failure;
+use fathom_session::subprocess::{FAILURE_FILE_FLAG, write_failure};
 
 use crate::output::with_full_stop;
 
@@ -51,11 +51,11 @@ fn report(failure: &Failure) {
 fn to_failure(error: &anyhow::Error) -> Failure {
     // Only the outermost error is looked at, so that no context is lost.
     let outermost: &(dyn std::error::Error + 'static) = error.as_ref();
-    if let Some(error) = outermost.downcast_ref::<fathom_collector::Error>() {
+    if let Some(error) = outermost.downcast_ref::<fathom_core::Error>() {
         return error.to_failure();
     }
     if let Some(error) = outermost.downcast_ref::<fathom_store::Error>() {
-        return fathom_collector::store_failure(error);
+        return fathom_core::store_failure(error);
     }
     Failure::without_fix(format!("{error:#}"))
 }
@@ -66,7 +66,7 @@ mod tests {
 
     #[test]
     fn a_cause_of_two_sentences_stays_whole() {
-        let refusal = fathom_collector::Error::Refused { cause: "no file `a. b`".into(), fix: "Make it.".into() };
+        let refusal = fathom_core::Error::Refused { cause: "no file `a. b`".into(), fix: "Make it.".into() };
         assert_eq!(to_failure(&refusal.into()), Failure::new("no file `a. b`", "Make it."));
     }
 }

@@ -4,12 +4,14 @@ use std::fs::File;
 use std::process::Command;
 
 use fathom_backend::server::Host;
-use fathom_collector::subprocess::own_program;
-use fathom_collector::{client, daemon, debug_search_from_environment, finalize, import, machine, self_check};
+use fathom_linux::machine;
 use fathom_schemas::api::{CollectForm, DoctorRow, RunningProcess, TargetKind};
 use fathom_schemas::daemon::Control;
 use fathom_schemas::manifest::Analysis;
+use fathom_session::subprocess::own_program;
+use fathom_session::{client, self_check};
 use fathom_store::{Results, Run};
+use fathom_symbols::debug_search_from_environment;
 
 use crate::embedded;
 
@@ -19,7 +21,7 @@ pub struct ThisMachine {
 
 impl Host for ThisMachine {
     fn recover(&self) {
-        finalize::recover_all(&self.results, &debug_search_from_environment(&[]));
+        fathom_finalize::recover_all(&self.results, &debug_search_from_environment(&[]));
     }
 
     fn doctor(&self, analyses: &[Analysis]) -> Result<Vec<DoctorRow>, String> {
@@ -40,13 +42,13 @@ impl Host for ThisMachine {
     }
 
     fn control(&self, run: &Run, control: &Control) -> Result<(), String> {
-        daemon::control(run, control).map_err(|error| error.to_string())
+        fathom_session::control(run, control).map_err(|error| error.to_string())
     }
 
     fn import(&self, file: File, title: &str) -> Result<Run, String> {
         let debug_files = debug_search_from_environment(&[]);
-        let request = import::Request { title, name: None, provenance: Default::default(), debug_files };
-        import::import(file, &self.results, &request).map_err(|error| error.to_string())
+        let request = fathom_import::Request { title, name: None, provenance: Default::default(), debug_files };
+        fathom_import::import(file, &self.results, &request).map_err(|error| error.to_string())
     }
 
     fn query_command(&self) -> Command {

@@ -22,7 +22,7 @@ use std::process::ExitCode;
 use commands::Cli;
 
 fn main() -> ExitCode {
-    fathom_collector::signals::survive_file_size_limit();
+    fathom_linux::signals::survive_file_size_limit();
     match commands::run(Cli::from_arguments()) {
         Ok(code) => code,
         // The reader, such as `head`, has all that it wants.

@@ -13,6 +13,7 @@ mod requirements;
 mod s3;
 mod sampling;
 mod server;
+pub mod sources;
 mod stacks;
 mod workloads;
 

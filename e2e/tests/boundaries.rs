@@ -1,33 +1,188 @@
-//! What each crate must not know, as ARCHITECTURE.md has it.
+//! The rules of ARCHITECTURE.md that the compiler does not hold: what each crate and module must not know.
 
-use std::process::Command;
+use std::collections::{BTreeMap, BTreeSet};
 
-use fathom_e2e::finish;
+use fathom_e2e::sources::{Crate, workspace};
+
+/// A crate may use those of the workspace in its row, and no other.
+const ALLOWED_CRATES: &[(&str, &str)] = &[
+    ("fathom-schemas", ""),
+    ("fathom-pprof", ""),
+    ("fathom-formula", ""),
+    ("fathom-calls", "schemas"),
+    ("fathom-store", "schemas"),
+    ("fathom-bucket", "schemas store"),
+    ("fathom-agent-journal", ""),
+    ("fathom-agent-trace", "agent-journal"),
+    ("fathom-agent", "agent-journal agent-trace"),
+    ("fathom-agent-heap", "agent-journal agent-trace"),
+    ("fathom-unwind", ""),
+    ("fathom-symbols", "schemas store unwind"),
+    ("fathom-core", "schemas store unwind symbols"),
+    ("fathom-linux", "schemas store unwind symbols core formula agent-journal agent-trace"),
+    ("fathom-probes", "schemas unwind symbols core linux agent-trace"),
+    ("fathom-runtimes", "schemas store unwind symbols core linux agent-journal"),
+    ("fathom-finalize", "schemas store unwind symbols core linux"),
+    ("fathom-import", "schemas store pprof unwind symbols core linux finalize"),
+    ("fathom-session", "schemas store symbols core linux probes runtimes finalize"),
+    ("fathom-backend", "schemas store pprof formula calls"),
+    ("fathom-collect-form", "schemas"),
+    ("fathom-wasm-viewer", "schemas calls"),
+    ("fathom-frontend", "schemas calls wasm-viewer collect-form"),
+    ("fathom-sample", ""),
+    ("fathom-e2e", "schemas store"),
+    ("fathom", "schemas store bucket symbols core linux finalize import session backend calls collect-form"),
+];
+
+/// Only these crates may use an outside crate whose name begins so.
+const OUTSIDE_CRATES: &[(&str, &str)] = &[
+    ("datafusion", "fathom-backend"),
+    ("axum", "fathom-backend fathom"),
+    ("tokio", "fathom-backend fathom-bucket fathom"),
+    ("leptos", "fathom-frontend"),
+    ("parquet", "fathom-store fathom-bucket fathom-backend"),
+    ("perf-event", "fathom-linux fathom-import"),
+    ("gimli", "fathom-unwind fathom-symbols fathom-runtimes"),
+];
+
+/// These make no system call. Most also build for wasm.
+const PURE_CRATES: &[&str] =
+    &["fathom-schemas", "fathom-pprof", "fathom-formula", "fathom-calls", "fathom-unwind", "fathom-core"];
+const SYSTEM_CRATES: &[&str] = &["libc", "rustix", "procfs", "memmap2", "tempfile"];
+const SYSTEM_MODULES: &[&str] = &["fs", "net", "process", "thread", "env", "os"];
+
+const RUNTIME_NAMES: &[&str] = &["python", "cpython", "jvm", "java", "v8", "nodejs", "jitdump", "dotnet"];
+const PROBE_NAMES: &[&str] = &["gpu", "opencl", "cuda", "futex", "malloc"];
+const SYSTEM_NAMES: &[&str] = &["linux", "windows", "perf", "ptrace", "proc", "cgroup", "sysctl", "taskset"];
+
+/// A module may use those of earlier layers, and of its own as long as there is no cycle.
+const BACKEND_LAYERS: &[&str] = &["error assets", "model", "analyses", "sql compare history export", "server"];
+
+fn assert_none(violations: Vec<String>) {
+    assert!(violations.is_empty(), "\n{}", violations.join("\n"));
+}
 
 #[test]
-fn no_crate_depends_on_what_it_must_not_know() {
-    let mut cargo = Command::new(env!("CARGO"));
-    let printed = finish(cargo.args(["metadata", "--no-deps", "--format-version=1", "--offline"])).ok().stdout;
-    let metadata: serde_json::Value = serde_json::from_str(&printed).unwrap();
-    for (name, strangers) in [
-        ("fathom-schemas", "fathom- tokio parquet rustix libc"),
-        ("fathom-calls", "fathom-store fathom-backend fathom-collector leptos tokio parquet rustix libc"),
-        ("fathom-store", "fathom-collector fathom-backend datafusion object axum"),
-        ("fathom-bucket", "fathom-collector fathom-backend datafusion axum"),
-        ("fathom-collector", "fathom-backend datafusion axum tokio"),
-        ("fathom-agent", "fathom-schemas fathom-store fathom-collector arrow tokio"),
-        ("fathom-agent-heap", "fathom-schemas fathom-store fathom-collector arrow tokio"),
-        ("fathom-agent-journal", "fathom- arrow tokio libc"),
-        ("fathom-agent-trace", "fathom-schemas fathom-store fathom-collector arrow tokio"),
-        ("fathom-backend", "fathom-collector perf-event object gimli addr2line"),
-        ("fathom-wasm-viewer", "leptos fathom-store fathom-backend"),
-        ("fathom-frontend", "parquet datafusion fathom-store fathom-backend"),
-        ("fathom-e2e", "fathom-collector fathom-backend"),
-    ] {
-        let package = metadata["packages"].as_array().unwrap().iter().find(|package| package["name"] == name).unwrap();
-        for dependency in package["dependencies"].as_array().unwrap() {
-            let dependency = dependency["name"].as_str().unwrap();
-            assert!(!strangers.split(' ').any(|stranger| dependency.starts_with(stranger)), "{name} uses {dependency}");
+fn a_crate_depends_only_on_what_it_may_know() {
+    let mut violations = Vec::new();
+    for Crate { name, dependencies, .. } in workspace() {
+        let (_, allowed) = ALLOWED_CRATES.iter().find(|(listed, _)| *listed == name).expect("a crate has no rule");
+        for dependency in &dependencies {
+            let is_allowed = match dependency.strip_prefix("fathom-") {
+                Some(own) => allowed.split(' ').any(|allowed| allowed == own),
+                None => {
+                    let mut rules = OUTSIDE_CRATES.iter().filter(|(start, _)| dependency.starts_with(start));
+                    rules.all(|(_, users)| users.split(' ').any(|user| user == name))
+                }
+            };
+            if !is_allowed {
+                violations.push(format!("{name} depends on {dependency}"));
+            }
         }
+    }
+    assert_none(violations);
+}
+
+#[test]
+fn the_pure_crates_make_no_system_call() {
+    let mut violations = Vec::new();
+    for name in PURE_CRATES {
+        let pure = Crate::named(name);
+        for dependency in pure.dependencies.iter().filter(|dependency| SYSTEM_CRATES.contains(&dependency.as_str())) {
+            violations.push(format!("{name} depends on {dependency}"));
+        }
+        for module in pure.modules() {
+            for path in &module.paths {
+                let is_system =
+                    matches!(&path[..], [std, part, ..] if std == "std" && SYSTEM_MODULES.contains(&part.as_str()));
+                if is_system || path.iter().any(|part| part == "Instant" || part == "SystemTime") {
+                    violations.push(format!("{} uses {}", module.file.display(), path.join("::")));
+                }
+            }
+        }
+    }
+    assert_none(violations);
+}
+
+/// The files of a crate whose identifiers or strings have one of `words`.
+fn mentions(name: &str, words: &[&str]) -> Vec<String> {
+    let mut found = Vec::new();
+    for module in Crate::named(name).modules() {
+        for word in words.iter().filter(|word| module.words.contains(**word)) {
+            found.push(format!("{} has \"{word}\"", module.file.display()));
+        }
+    }
+    found
+}
+
+#[test]
+fn the_core_names_no_runtime_probe_or_system() {
+    assert_none(mentions("fathom-core", &[RUNTIME_NAMES, &["go", "itt"], PROBE_NAMES, SYSTEM_NAMES].concat()));
+}
+
+#[test]
+fn engines_probes_and_the_session_name_no_runtime() {
+    for name in ["fathom-linux", "fathom-probes", "fathom-session"] {
+        assert_none(mentions(name, RUNTIME_NAMES));
+    }
+}
+
+/// Probes, runtimes and engines get the recording's `Context`, or an `EventSink`.
+#[test]
+fn only_the_loop_of_a_recording_holds_the_recorder() {
+    let mut holders = BTreeSet::new();
+    for found in workspace().iter().filter(|found| found.folder.starts_with("collector")) {
+        for module in found.modules().iter().filter(|module| module.identifiers.contains_key("Recorder")) {
+            holders.insert(module.file.to_str().unwrap().to_owned());
+        }
+    }
+    let expected = [
+        "collector/core/src/lib.rs",
+        "collector/core/src/recorder.rs",
+        "collector/session/src/recording/event_loop.rs",
+        "collector/session/src/recording/setup.rs",
+    ];
+    assert_eq!(Vec::from_iter(holders), expected);
+}
+
+#[test]
+fn the_smallest_runtime_and_the_smallest_probe_are_a_folder_and_one_line() {
+    for (folder, list) in
+        [("gdb_jit", "collector/runtimes/src/lib.rs"), ("memory_access", "collector/probes/src/lib.rs")]
+    {
+        let mut uses = BTreeMap::new();
+        for found in workspace().iter().filter(|found| found.folder.starts_with("collector")) {
+            for module in found.modules().iter().filter(|module| !module.path.iter().any(|part| part == folder)) {
+                if let Some(&count) = module.identifiers.get(folder) {
+                    uses.insert(module.file.to_str().unwrap().to_owned(), count);
+                }
+            }
+        }
+        assert_eq!(uses, BTreeMap::from([(list.to_owned(), 1)]));
+    }
+}
+
+#[test]
+fn no_modules_import_each_other_in_a_circle() {
+    let mut violations = Vec::new();
+    for found in workspace() {
+        for cycle in found.imports().cycles() {
+            violations.push(format!("{}: {cycle}", found.name));
+        }
+    }
+    assert_none(violations);
+}
+
+#[test]
+fn the_backend_is_in_layers() {
+    let layer_of = |module: &str| {
+        let layer = BACKEND_LAYERS.iter().position(|layer| layer.split(' ').any(|listed| listed == module));
+        layer.unwrap_or_else(|| panic!("{module} is in no layer"))
+    };
+    let imports = Crate::named("fathom-backend").imports();
+    let between_top_modules: Vec<_> = imports.edges().filter(|edge| edge.from.len() == 1).collect();
+    assert!(between_top_modules.iter().any(|edge| edge.from == ["server"] && edge.to == ["model"]));
+    for edge in between_top_modules {
+        assert!(layer_of(&edge.from[0]) >= layer_of(&edge.to[0]), "{edge}");
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::analysis::Analysis;
 pub use crate::diagnostic::{Diagnostic, Severity};
 use crate::events;
-use crate::measured::{Census, CoreKind, Count, Usage};
+use crate::measured::{CoreKind, Count, ThreadStateTotals, Usage};
 use crate::provenance::Provenance;
 use crate::rows::FIRST_FORMAT_VERSION;
 use crate::units::Unit;
@@ -34,7 +34,8 @@ pub struct Manifest {
     pub command: String,
     /// The target, so that it can be recorded again. None for an import.
     #[serde(default)]
-    pub aim: Option<Aim>,
+    #[serde(rename = "aim")]
+    pub target: Option<RecordedTarget>,
     /// When the run began, in nanoseconds since 1970.
     pub started_unix_ns: i64,
     /// The variables and flags that Fathom added to a launch.
@@ -51,7 +52,7 @@ pub struct Manifest {
 /// What was recorded.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Aim {
+pub enum RecordedTarget {
     /// The manifest's command, started in this working directory.
     Launch {
         folder: String,
@@ -128,7 +129,7 @@ impl Manifest {
 
     /// Takes out the command line, which may hold secrets, and all that repeats it.
     pub fn without_commands(self) -> Manifest {
-        Manifest { command: String::new(), aim: None, injected: Vec::new(), ..self }
+        Manifest { command: String::new(), target: None, injected: Vec::new(), ..self }
     }
 }
 
@@ -199,13 +200,13 @@ pub struct Sampling {
     #[serde(default)]
     pub has_loads: bool,
     /// None if waits are not recorded.
-    pub waits: Option<Sight>,
+    pub waits: Option<WaitSource>,
 }
 
 /// How much a run records of its threads' waits. Each level adds to the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Sight {
+pub enum WaitSource {
     /// Times come from the scheduler's counters, read once an interval, and stacks from inspecting sleeping threads.
     Counters,
     /// The kernel reports each context switch. Stacks still come from inspecting sleeping threads.
@@ -218,7 +219,7 @@ pub enum Sight {
 
 impl Sampling {
     pub fn has_wakers(&self) -> bool {
-        self.waits == Some(Sight::Wakers)
+        self.waits == Some(WaitSource::Wakers)
     }
 
     pub fn index_of(&self, event: &str) -> Option<usize> {
@@ -332,13 +333,15 @@ pub struct Tally {
     /// Under `--repeat`, the CPU time that the kernel had counted by the end of each iteration.
     pub counted_ns: Vec<i64>,
     /// Whether the perf engine stopped Python threads to read their frames.
-    pub stopped_python: bool,
+    #[serde(rename = "stopped_python")]
+    pub has_stopped_threads: bool,
     /// Recorded only with waits, and by the snapshot analysis.
     pub capacity: Option<Capacity>,
     /// Recorded only by the snapshot analysis.
     pub usage: Option<Usage>,
     /// Recorded only by the snapshot analysis.
-    pub census: Option<Census>,
+    #[serde(rename = "census")]
+    pub thread_states: Option<ThreadStateTotals>,
     pub counts: Vec<Count>,
     pub collector_cpu_ns: i64,
     pub collector_peak_bytes: u64,

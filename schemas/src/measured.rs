@@ -23,7 +23,7 @@ pub struct Usage {
 /// The time that the target's threads spent in each scheduler state, from polling them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Census {
+pub struct ThreadStateTotals {
     pub running_ns: i64,
     /// Waiting for a CPU.
     pub ready_ns: i64,

@@ -6,17 +6,18 @@ use fathom_schemas::view::PathKey;
 use rustc_hash::FxHashMap;
 
 use crate::functions::Functions;
+use crate::ids::{FunctionId, NodeId};
 
 /// The node above every outermost frame.
-pub const ROOT: u32 = 0;
+pub const ROOT: NodeId = NodeId(0);
 /// In place of a node, for a stack that the shape leaves out.
-pub const DROPPED: u32 = u32::MAX;
+pub const DROPPED: NodeId = NodeId(u32::MAX);
 
 /// A parent always comes before its children, so a pass in either direction replaces recursion.
 #[derive(Debug, Default)]
 pub struct Nodes {
-    pub parents: Vec<u32>,
-    pub functions: Vec<u32>,
+    pub parents: Vec<NodeId>,
+    pub functions: Vec<FunctionId>,
     children: OnceLock<Children>,
     outermost: OnceLock<Vec<bool>>,
 }
@@ -24,15 +25,15 @@ pub struct Nodes {
 /// The children of each node as a linked list, which `ROOT` ends.
 #[derive(Debug)]
 struct Children {
-    first_child: Vec<u32>,
-    next_sibling: Vec<u32>,
+    first_child: Vec<NodeId>,
+    next_sibling: Vec<NodeId>,
 }
 
 #[derive(Clone, Debug)]
 pub struct CallTree {
     pub nodes: Arc<Nodes>,
     /// The node of each stored stack, or `DROPPED`.
-    pub of_stack: Vec<u32>,
+    pub of_stack: Vec<NodeId>,
     /// Whether any stack is `DROPPED`. If none is, a pass over samples need not look their stacks up.
     pub drops_some: bool,
 }
@@ -47,23 +48,28 @@ impl Nodes {
         self.parents.len()
     }
 
-    /// The node and its callers, innermost first, without the root.
-    pub fn path(&self, node: u32) -> impl Iterator<Item = u32> {
-        std::iter::successors(Some(node), |&node| Some(self.parents[node as usize])).take_while(|&node| node != ROOT)
+    /// Every node but the root, each after its parent.
+    pub fn below_root(&self) -> impl DoubleEndedIterator<Item = NodeId> + use<> {
+        (1..self.count() as u32).map(NodeId)
     }
 
-    pub fn children(&self, node: u32) -> impl Iterator<Item = u32> {
+    /// The node and its callers, innermost first, without the root.
+    pub fn path(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(Some(node), |&node| Some(self.parents[node])).take_while(|&node| node != ROOT)
+    }
+
+    pub fn children(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
         let Children { first_child, next_sibling } = self.children.get_or_init(|| {
             let mut first_child = vec![ROOT; self.count()];
             let mut next_sibling = vec![ROOT; self.count()];
-            for node in (1..self.count()).rev() {
-                let parent = self.parents[node] as usize;
+            for node in self.below_root().rev() {
+                let parent = self.parents[node];
                 next_sibling[node] = first_child[parent];
-                first_child[parent] = node as u32;
+                first_child[parent] = node;
             }
             Children { first_child, next_sibling }
         });
-        std::iter::successors(Some(first_child[node as usize]), |&child| Some(next_sibling[child as usize]))
+        std::iter::successors(Some(first_child[node]), |&child| Some(next_sibling[child]))
             .take_while(|&child| child != ROOT)
     }
 
@@ -72,16 +78,16 @@ impl Nodes {
         self.outermost.get_or_init(|| {
             let mut is_outermost = vec![false; self.count()];
             let mut is_on_path = vec![false; function_count];
-            let mut path = vec![(ROOT as usize, self.children(ROOT))];
+            let mut path = vec![(ROOT, self.children(ROOT))];
             while let Some((node, children)) = path.last_mut() {
                 if let Some(child) = children.next() {
-                    let function = self.functions[child as usize] as usize;
-                    is_outermost[child as usize] = !is_on_path[function];
+                    let function = self.functions[child];
+                    is_outermost[child] = !is_on_path[function];
                     is_on_path[function] = true;
-                    path.push((child as usize, self.children(child)));
+                    path.push((child, self.children(child)));
                 } else {
                     if is_outermost[*node] {
-                        is_on_path[self.functions[*node] as usize] = false;
+                        is_on_path[self.functions[*node]] = false;
                     }
                     path.pop();
                 }
@@ -91,12 +97,12 @@ impl Nodes {
     }
 
     /// The node whose call path has the key's hash.
-    pub fn find(&self, key: PathKey, functions: &Functions) -> Option<u32> {
+    pub fn find(&self, key: PathKey, functions: &Functions) -> Option<NodeId> {
         let mut hashes = vec![0; self.count()];
-        for node in 1..self.count() {
-            hashes[node] = extend(hashes[self.parents[node] as usize], functions.get(self.functions[node]).hash);
+        for node in self.below_root() {
+            hashes[node] = extend(hashes[self.parents[node]], functions.get(self.functions[node]).hash);
             if hashes[node] == key.hash {
-                return Some(node as u32);
+                return Some(node);
             }
         }
         None
@@ -107,20 +113,24 @@ impl Nodes {
 pub struct Builder {
     nodes: Nodes,
     /// Most nodes have one child, which is found without hashing.
-    first_child: Vec<u32>,
-    other_children: FxHashMap<(u32, u32), u32>,
+    first_child: Vec<NodeId>,
+    other_children: FxHashMap<(NodeId, FunctionId), NodeId>,
 }
 
 impl Builder {
     pub fn with_capacity(capacity: usize) -> Builder {
-        let column = || {
+        fn column<T>(of_root: T, capacity: usize) -> Vec<T> {
             let mut column = Vec::with_capacity(capacity + 1);
-            column.push(ROOT);
+            column.push(of_root);
             column
-        };
+        }
         Builder {
-            nodes: Nodes { parents: column(), functions: column(), ..Nodes::default() },
-            first_child: column(),
+            nodes: Nodes {
+                parents: column(ROOT, capacity),
+                functions: column(FunctionId::default(), capacity),
+                ..Nodes::default()
+            },
+            first_child: column(ROOT, capacity),
             other_children: FxHashMap::default(),
         }
     }
@@ -131,14 +141,14 @@ impl Builder {
 
     /// The child of `parent` for `function`, which is added if it is not there yet.
     #[inline]
-    pub fn child(&mut self, parent: u32, function: u32) -> u32 {
-        let new = self.nodes.count() as u32;
-        let node = match self.first_child[parent as usize] {
+    pub fn child(&mut self, parent: NodeId, function: FunctionId) -> NodeId {
+        let new = NodeId::from_index(self.nodes.count());
+        let node = match self.first_child[parent] {
             ROOT => {
-                self.first_child[parent as usize] = new;
+                self.first_child[parent] = new;
                 new
             }
-            first if self.nodes.functions[first as usize] == function => first,
+            first if self.nodes.functions[first] == function => first,
             _ => *self.other_children.entry((parent, function)).or_insert(new),
         };
         if node == new {
@@ -149,7 +159,7 @@ impl Builder {
         node
     }
 
-    pub fn finish(self, of_stack: Vec<u32>) -> CallTree {
+    pub fn finish(self, of_stack: Vec<NodeId>) -> CallTree {
         CallTree { nodes: Arc::new(self.nodes), drops_some: of_stack.contains(&DROPPED), of_stack }
     }
 }

@@ -6,7 +6,7 @@ use fathom_schemas::api::{Bulk, BulkHeader, CallStacks, Label, Level, Node, Over
 use fathom_schemas::view::Query;
 use serde::{Deserialize, Serialize};
 
-use crate::{Builder, CallTree, Calls, DROPPED, Functions, ROOT, Side, TreeRequest, shaped};
+use crate::{Builder, CallTree, Calls, DROPPED, Functions, NodeId, ROOT, Side, StackId, TreeRequest, shaped};
 
 /// A run under the filter of its export.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -38,18 +38,18 @@ impl ExportedProfile {
 
         let mut labels = crate::Labels::new(calls);
         let mut exported_ids = vec![ROOT; nodes.count()];
-        for node in 1..nodes.count() {
-            let parent = exported_ids[nodes.parents[node] as usize];
+        for node in nodes.below_root() {
+            let parent = exported_ids[nodes.parents[node]];
             // An outermost frame has no caller to be merged into.
             if totals[node] > heaviest_merged || (totals[node] > 0 && parent == ROOT) {
-                self.nodes.push((parent, labels.function(nodes.functions[node]), 0));
-                exported_ids[node] = self.nodes.len() as u32;
+                self.nodes.push((parent.0, labels.function(nodes.functions[node]), 0));
+                exported_ids[node] = NodeId::from_index(self.nodes.len());
             } else {
                 exported_ids[node] = parent;
             }
         }
         for (node, weight) in calls.leaves().filter(|(_, weight)| *weight != 0) {
-            let (_, _, self_weight) = &mut self.nodes[exported_ids[node as usize] as usize - 1];
+            let (_, _, self_weight) = &mut self.nodes[exported_ids[node].index() - 1];
             *self_weight += weight;
         }
         self.labels = labels.labels;
@@ -62,10 +62,10 @@ fn absolute_totals(calls: Calls) -> Vec<i64> {
     let nodes = &calls.tree.nodes;
     let mut totals = vec![0; nodes.count()];
     for (node, weight) in calls.leaves() {
-        totals[node as usize] += weight.abs();
+        totals[node] += weight.abs();
     }
-    for node in (1..nodes.count()).rev() {
-        totals[nodes.parents[node] as usize] += totals[node];
+    for node in nodes.below_root().rev() {
+        totals[nodes.parents[node]] += totals[node];
     }
     totals
 }
@@ -133,9 +133,10 @@ impl LoadedExport {
         }
         let view = query.view()?;
         let tree = shaped(self.unfiltered.clone(), &self.functions, &view.filter.shape);
-        let weights = (0..).zip(&self.profile.nodes).map(|(stack, &(_, _, self_weight))| (stack, self_weight));
+        let self_weights = self.profile.nodes.iter().map(|&(_, _, self_weight)| self_weight);
+        let weights = StackId::all(self.profile.nodes.len()).zip(self_weights);
         let by_stack: Vec<_> =
-            weights.filter(|&(stack, weight)| weight != 0 && tree.of_stack[stack as usize] != DROPPED).collect();
+            weights.filter(|&(stack, weight)| weight != 0 && tree.of_stack[stack] != DROPPED).collect();
         let calls =
             Calls { functions: &self.functions, tree: &tree, by_stack: &by_stack, unit: self.profile.summary.unit };
         Ok(Reply::Nodes(match (route, &view.function, view.zoom) {

@@ -3,6 +3,8 @@
 use fathom_schemas::api::Label;
 use fathom_schemas::filter::FunctionName;
 
+use crate::ids::FunctionId;
+
 #[derive(Clone, Debug)]
 pub struct Function {
     pub label: Label,
@@ -11,7 +13,7 @@ pub struct Function {
     /// A hash of its name and module. Links hold it, so its algorithm must never change.
     pub hash: u64,
     /// The function that stands for its whole module once that is collapsed.
-    pub library: u32,
+    pub library: FunctionId,
 }
 
 #[derive(Debug, Default)]
@@ -27,15 +29,15 @@ fn hash_of(label: &Label) -> u64 {
 
 impl Functions {
     /// Returns the new function's id. With no `library`, the function is its own.
-    pub fn add(&mut self, label: Label, is_named: bool, library: Option<u32>) -> u32 {
-        let id = self.all.len() as u32;
+    pub fn add(&mut self, label: Label, is_named: bool, library: Option<FunctionId>) -> FunctionId {
+        let id = FunctionId::from_index(self.all.len());
         self.all.push(Function { hash: hash_of(&label), label, is_named, library: library.unwrap_or(id) });
         id
     }
 
     #[inline]
-    pub fn get(&self, id: u32) -> &Function {
-        &self.all[id as usize]
+    pub fn get(&self, id: FunctionId) -> &Function {
+        &self.all[id]
     }
 
     /// For each function, whether `is_wanted` holds.

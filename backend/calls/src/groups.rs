@@ -36,7 +36,7 @@ pub fn groups(calls: Calls, grouping: Grouping) -> Bulk<Node> {
     }
     let mut sums: FxHashMap<&str, i64> = FxHashMap::default();
     for (node, weight) in calls.leaves() {
-        let label = &calls.functions.get(calls.tree.nodes.functions[node as usize]).label;
+        let label = &calls.functions.get(calls.tree.nodes.functions[node]).label;
         *sums.entry(group_name(label, grouping)).or_default() += weight;
     }
     let group =

@@ -7,6 +7,7 @@ mod compact_sort;
 mod exported_profile;
 mod functions;
 mod groups;
+mod ids;
 mod lists;
 mod search;
 mod shaping;
@@ -21,6 +22,7 @@ pub use compact_sort::CompactSort;
 pub use exported_profile::{ExportedProfile, LoadedExport, Reply};
 pub use functions::{Function, Functions};
 pub use groups::{functions_in, group_rows, groups};
+pub use ids::{FunctionId, NodeId, StackId};
 pub use lists::{FunctionWeights, Side, call_stack, function_weights, functions, heaviest_stacks, hottest, neighbours};
 pub use search::Search;
 pub use shaping::{can_drop, shaped, transformed};
@@ -31,15 +33,15 @@ pub use trees::{TreeRequest, Unfolding, tree};
 pub struct Calls<'a> {
     pub functions: &'a Functions,
     pub tree: &'a CallTree,
-    /// Pairs of a stack id and its weight. No stack here is one that the tree drops.
-    pub by_stack: &'a [(u32, i64)],
+    /// Each stack with its weight. No stack here is one that the tree drops.
+    pub by_stack: &'a [(StackId, i64)],
     pub unit: Unit,
 }
 
 impl<'a> Calls<'a> {
     /// Each stack's innermost node, with the stack's weight. A node can come more than once.
-    pub fn leaves(self) -> impl Iterator<Item = (u32, i64)> + 'a {
-        self.by_stack.iter().map(|&(stack, weight)| (self.tree.of_stack[stack as usize], weight))
+    pub fn leaves(self) -> impl Iterator<Item = (NodeId, i64)> + 'a {
+        self.by_stack.iter().map(|&(stack, weight)| (self.tree.of_stack[stack], weight))
     }
 
     pub fn total(self) -> i64 {
@@ -48,14 +50,14 @@ impl<'a> Calls<'a> {
 
     /// The weight of each node with all below it.
     pub fn node_totals(self) -> Vec<i64> {
-        let parents = &self.tree.nodes.parents;
-        let mut totals = vec![0; parents.len()];
+        let nodes = &self.tree.nodes;
+        let mut totals = vec![0; nodes.count()];
         for (node, weight) in self.leaves() {
-            totals[node as usize] += weight;
+            totals[node] += weight;
         }
-        for node in (1..parents.len()).rev() {
+        for node in nodes.below_root().rev() {
             if totals[node] != 0 {
-                totals[parents[node] as usize] += totals[node];
+                totals[nodes.parents[node]] += totals[node];
             }
         }
         totals
@@ -67,7 +69,7 @@ pub struct Labels<'a> {
     functions: &'a Functions,
     unit: Unit,
     labels: Vec<Label>,
-    of_function: FxHashMap<u32, u32>,
+    of_function: FxHashMap<FunctionId, u32>,
 }
 
 impl<'a> Labels<'a> {
@@ -85,7 +87,7 @@ impl<'a> Labels<'a> {
     }
 
     /// The index of the function's label.
-    pub fn function(&mut self, function: u32) -> u32 {
+    pub fn function(&mut self, function: FunctionId) -> u32 {
         *self.of_function.entry(function).or_insert_with(|| {
             self.labels.push(self.functions.get(function).label.clone());
             self.labels.len() as u32 - 1

@@ -6,14 +6,14 @@ use fathom_schemas::api::{Bulk, CallStack, CallStacks, Node};
 use fathom_schemas::filter::FunctionName;
 use rustc_hash::FxHashMap;
 
-use crate::{Calls, CompactSort, Labels, ROOT, extend};
+use crate::{Calls, CompactSort, FunctionId, Labels, NodeId, ROOT, extend};
 
 const MAX_STACKS: usize = 30;
 const MAX_FRAMES: usize = 200;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FunctionWeights {
-    pub function: u32,
+    pub function: FunctionId,
     /// The self weight.
     pub own: i64,
     pub total: i64,
@@ -26,13 +26,13 @@ pub fn function_weights<'a>(calls: impl Into<Calls<'a>>) -> Vec<FunctionWeights>
     let functions = calls.functions;
     let totals = calls.node_totals();
     let mut weights: Vec<_> =
-        (0..functions.all.len() as u32).map(|function| FunctionWeights { function, own: 0, total: 0 }).collect();
+        FunctionId::all(functions.all.len()).map(|function| FunctionWeights { function, own: 0, total: 0 }).collect();
     for (node, weight) in calls.leaves() {
-        weights[nodes.functions[node as usize] as usize].own += weight;
+        weights[nodes.functions[node]].own += weight;
     }
     let is_outermost = nodes.outermost(functions.all.len());
-    for node in (1..nodes.count()).filter(|&node| totals[node] != 0 && is_outermost[node]) {
-        weights[nodes.functions[node] as usize].total += totals[node];
+    for node in nodes.below_root().filter(|&node| totals[node] != 0 && is_outermost[node]) {
+        weights[nodes.functions[node]].total += totals[node];
     }
     weights.retain(|weights| weights.total != 0 || weights.own != 0);
     let name = |weights: &FunctionWeights| &functions.get(weights.function).label.name;
@@ -74,31 +74,31 @@ pub fn neighbours<'a>(calls: impl Into<Calls<'a>>, function: &FunctionName, side
     let calls = calls.into();
     let nodes = &calls.tree.nodes;
     let is_wanted = calls.functions.named(function);
-    let is_function = |node: u32| node != ROOT && is_wanted[nodes.functions[node as usize] as usize];
+    let is_function = |node: NodeId| node != ROOT && is_wanted[nodes.functions[node]];
     // For each node, the nearest node at or above it that is the function, and the nearest that the function calls.
     // With these, a walk up a stack skips from one call to the next.
     let mut nearest_function = vec![ROOT; nodes.count()];
     let mut nearest_callee = vec![ROOT; nodes.count()];
-    for node in 1..nodes.count() {
+    for node in nodes.below_root() {
         let parent = nodes.parents[node];
-        nearest_function[node] = if is_function(node as u32) { node as u32 } else { nearest_function[parent as usize] };
-        nearest_callee[node] = if is_function(parent) { node as u32 } else { nearest_callee[parent as usize] };
+        nearest_function[node] = if is_function(node) { node } else { nearest_function[parent] };
+        nearest_callee[node] = if is_function(parent) { node } else { nearest_callee[parent] };
     }
     // The called end of the nearest call that counts.
     let nearest_call = if side == Side::Callers { &nearest_function } else { &nearest_callee };
 
     let mut total = 0;
-    let mut weights = BTreeMap::<u32, FunctionWeights>::new();
+    let mut weights = BTreeMap::<FunctionId, FunctionWeights>::new();
     // A neighbour counts once for a stack, however often recursion repeats it.
     let mut seen = Vec::new();
-    for (leaf, weight) in calls.leaves().filter(|&(leaf, _)| nearest_function[leaf as usize] != ROOT) {
+    for (leaf, weight) in calls.leaves().filter(|&(leaf, _)| nearest_function[leaf] != ROOT) {
         total += weight;
         seen.clear();
-        let mut called = nearest_call[leaf as usize];
+        let mut called = nearest_call[leaf];
         while called != ROOT {
-            let caller = nodes.parents[called as usize];
+            let caller = nodes.parents[called];
             let neighbour = if side == Side::Callers { caller } else { called };
-            let function = nodes.functions[neighbour as usize];
+            let function = nodes.functions[neighbour];
             if neighbour != ROOT && !seen.contains(&function) {
                 seen.push(function);
                 let entry = weights.entry(function).or_insert(FunctionWeights { function, own: 0, total: 0 });
@@ -107,7 +107,7 @@ pub fn neighbours<'a>(calls: impl Into<Calls<'a>>, function: &FunctionName, side
                     entry.own += weight;
                 }
             }
-            called = nearest_call[caller as usize];
+            called = nearest_call[caller];
         }
     }
     let mut weights: Vec<_> = weights.into_values().collect();
@@ -120,10 +120,10 @@ pub fn neighbours<'a>(calls: impl Into<Calls<'a>>, function: &FunctionName, side
 }
 
 /// The frames from `node` up to the root.
-pub fn call_stack<'a>(calls: impl Into<Calls<'a>>, node: u32, weight: i64) -> CallStack {
+pub fn call_stack<'a>(calls: impl Into<Calls<'a>>, node: NodeId, weight: i64) -> CallStack {
     let calls = calls.into();
     let nodes = &calls.tree.nodes;
-    let mut labels = nodes.path(node).map(|node| &calls.functions.get(nodes.functions[node as usize]).label);
+    let mut labels = nodes.path(node).map(|node| &calls.functions.get(nodes.functions[node]).label);
     CallStack {
         frames: labels.by_ref().take(MAX_FRAMES).cloned().collect(),
         more_frames: labels.count() as u32,
@@ -136,8 +136,8 @@ pub fn heaviest_stacks<'a>(calls: impl Into<Calls<'a>>, function: &FunctionName)
     let calls = calls.into();
     let nodes = &calls.tree.nodes;
     let is_wanted = calls.functions.named(function);
-    let mut weights = FxHashMap::<u32, i64>::default();
-    for (node, weight) in calls.leaves().filter(|&(node, _)| is_wanted[nodes.functions[node as usize] as usize]) {
+    let mut weights = FxHashMap::<NodeId, i64>::default();
+    for (node, weight) in calls.leaves().filter(|&(node, _)| is_wanted[nodes.functions[node]]) {
         *weights.entry(node).or_default() += weight;
     }
     let mut weights: Vec<_> = weights.into_iter().collect();

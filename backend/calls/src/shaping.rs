@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fathom_schemas::api::CodeKind;
 use fathom_schemas::filter::{Shape, StackMode, Transform, TransformKind};
 
-use crate::{Builder, CallTree, DROPPED, Functions, ROOT, Search};
+use crate::{Builder, CallTree, DROPPED, Functions, NodeId, ROOT, Search};
 
 /// The tree under a filter. `hides_inlined` is not applied here: `plain` has inlined frames or lacks them already.
 pub fn shaped(plain: Arc<CallTree>, functions: &Functions, shape: &Shape) -> CallTree {
@@ -33,19 +33,16 @@ pub fn can_drop(shape: &Shape) -> bool {
 /// For each node, whether it or a caller is one of the functions in `mask`.
 fn is_at_or_below(tree: &CallTree, mask: &[bool]) -> Vec<bool> {
     let mut is_under = vec![false; tree.nodes.count()];
-    for node in 1..is_under.len() {
-        is_under[node] = is_under[tree.nodes.parents[node] as usize] || mask[tree.nodes.functions[node] as usize];
+    for node in tree.nodes.below_root() {
+        is_under[node] = is_under[tree.nodes.parents[node]] || mask[tree.nodes.functions[node]];
     }
     is_under
 }
 
 /// The same nodes, with only the stacks whose node passes.
-fn with_stacks_kept(tree: &CallTree, is_kept: impl Fn(usize) -> bool) -> CallTree {
-    let of_stack: Vec<u32> = tree
-        .of_stack
-        .iter()
-        .map(|&node| if node != DROPPED && is_kept(node as usize) { node } else { DROPPED })
-        .collect();
+fn with_stacks_kept(tree: &CallTree, is_kept: impl Fn(NodeId) -> bool) -> CallTree {
+    let of_stack: Vec<NodeId> =
+        tree.of_stack.iter().map(|&node| if node != DROPPED && is_kept(node) { node } else { DROPPED }).collect();
     CallTree { nodes: tree.nodes.clone(), drops_some: of_stack.contains(&DROPPED), of_stack }
 }
 
@@ -61,7 +58,7 @@ fn matching_stacks(tree: &CallTree, functions: &Functions, shape: &Shape) -> Cal
         }
     }
     with_stacks_kept(tree, |node| {
-        in_modules[tree.nodes.functions[node] as usize] && matches_search.as_ref().is_none_or(|matches| matches[node])
+        in_modules[tree.nodes.functions[node]] && matches_search.as_ref().is_none_or(|matches| matches[node])
     })
 }
 
@@ -69,17 +66,17 @@ fn matching_stacks(tree: &CallTree, functions: &Functions, shape: &Shape) -> Cal
 /// A stack that ends up at the root has no frame left, and `on_empty_stack` returns a node for it, or `DROPPED`.
 fn rebuild(
     tree: &CallTree,
-    mut new_node_of: impl FnMut(&mut Builder, usize, u32) -> u32,
-    on_empty_stack: impl Fn(&mut Builder, usize) -> u32,
+    mut new_node_of: impl FnMut(&mut Builder, NodeId, NodeId) -> NodeId,
+    on_empty_stack: impl Fn(&mut Builder, NodeId) -> NodeId,
 ) -> CallTree {
     let mut builder = Builder::with_capacity(tree.nodes.count());
     let mut new_nodes = vec![ROOT; tree.nodes.count()];
-    for node in 1..new_nodes.len() {
-        new_nodes[node] = new_node_of(&mut builder, node, new_nodes[tree.nodes.parents[node] as usize]);
+    for node in tree.nodes.below_root() {
+        new_nodes[node] = new_node_of(&mut builder, node, new_nodes[tree.nodes.parents[node]]);
     }
-    let of_stack = tree.of_stack.iter().map(|&node| match new_nodes.get(node as usize) {
+    let of_stack = tree.of_stack.iter().map(|&node| match new_nodes.get(node.index()) {
         None => DROPPED,
-        Some(&ROOT) => on_empty_stack(&mut builder, node as usize),
+        Some(&ROOT) => on_empty_stack(&mut builder, node),
         Some(&new_node) => new_node,
     });
     let of_stack = of_stack.collect();
@@ -89,10 +86,9 @@ fn rebuild(
 fn without_system(tree: &CallTree, functions: &Functions, mode: StackMode) -> CallTree {
     let is_user = functions.mask(|label| label.kind.is_some_and(|kind| kind.is_own() || kind == CodeKind::Unknown));
     let nodes = &tree.nodes;
-    let is_user_node = |node: usize| node != ROOT as usize && is_user[nodes.functions[node] as usize];
-    let new_node_of = |builder: &mut Builder, node: usize, parent| {
-        let is_shown =
-            is_user_node(node) || (mode == StackMode::UserPlusOne && is_user_node(nodes.parents[node] as usize));
+    let is_user_node = |node: NodeId| node != ROOT && is_user[nodes.functions[node]];
+    let new_node_of = |builder: &mut Builder, node: NodeId, parent| {
+        let is_shown = is_user_node(node) || (mode == StackMode::UserPlusOne && is_user_node(nodes.parents[node]));
         if is_shown { builder.child(parent, nodes.functions[node]) } else { parent }
     };
     // Time with no user code above it is shown under its module's name.
@@ -104,8 +100,8 @@ pub fn transformed(tree: &CallTree, functions: &Functions, transform: &Transform
         TransformKind::CollapseLibrary => functions.in_module(&transform.function.module),
         _ => functions.named(&transform.function),
     };
-    let function = |node: usize| tree.nodes.functions[node];
-    let is_target = |node: usize| mask[function(node) as usize];
+    let function = |node: NodeId| tree.nodes.functions[node];
+    let is_target = |node: NodeId| mask[function(node)];
     let drop_stack = |_: &mut Builder, _| DROPPED;
     match transform.kind {
         TransformKind::Drop => {
@@ -128,8 +124,8 @@ pub fn transformed(tree: &CallTree, functions: &Functions, transform: &Transform
         TransformKind::CollapseRecursion => {
             // For each old node, the new node of the outermost call of the function above it.
             let mut outermost = vec![ROOT; tree.nodes.count()];
-            let new_node_of = |builder: &mut Builder, node: usize, parent| {
-                let above = outermost[tree.nodes.parents[node] as usize];
+            let new_node_of = |builder: &mut Builder, node: NodeId, parent| {
+                let above = outermost[tree.nodes.parents[node]];
                 let new_node =
                     if is_target(node) && above != ROOT { above } else { builder.child(parent, function(node)) };
                 outermost[node] = if is_target(node) { new_node } else { above };
@@ -138,10 +134,9 @@ pub fn transformed(tree: &CallTree, functions: &Functions, transform: &Transform
             rebuild(tree, new_node_of, drop_stack)
         }
         TransformKind::CollapseLibrary => {
-            let new_node_of = |builder: &mut Builder, node: usize, parent: u32| {
+            let new_node_of = |builder: &mut Builder, node: NodeId, parent: NodeId| {
                 let shown = if is_target(node) { functions.get(function(node)).library } else { function(node) };
-                let continues =
-                    is_target(node) && parent != ROOT && builder.nodes().functions[parent as usize] == shown;
+                let continues = is_target(node) && parent != ROOT && builder.nodes().functions[parent] == shown;
                 if continues { parent } else { builder.child(parent, shown) }
             };
             rebuild(tree, new_node_of, drop_stack)

@@ -4,7 +4,7 @@ use fathom_schemas::api::{Bulk, Node};
 use fathom_schemas::view::{PathKey, ViewState};
 use rustc_hash::FxHashMap;
 
-use crate::{Calls, CompactSort, Labels, Nodes, ROOT, extend};
+use crate::{Calls, CompactSort, FunctionId, Labels, NodeId, Nodes, ROOT, extend};
 
 /// The most boxes in a flame graph. It is more than the frames of the deepest stack that is recorded.
 const MAX_ROWS: usize = 100_000;
@@ -48,7 +48,7 @@ impl TreeRequest {
 
 /// A child of a node, with what is needed to find its own children.
 struct Branch<T> {
-    function: u32,
+    function: FunctionId,
     own: i64,
     total: i64,
     has_children: bool,
@@ -61,7 +61,7 @@ trait Direction {
     fn root(&self) -> Self::Subtree;
     fn branches(&self, subtree: &Self::Subtree) -> Vec<Branch<Self::Subtree>>;
     /// The functions along a path, from its start.
-    fn functions_of(&self, key: PathKey) -> Option<Vec<u32>>;
+    fn functions_of(&self, key: PathKey) -> Option<Vec<FunctionId>>;
 }
 
 struct TopDown<'a> {
@@ -71,18 +71,18 @@ struct TopDown<'a> {
 }
 
 impl Direction for TopDown<'_> {
-    type Subtree = u32;
+    type Subtree = NodeId;
 
-    fn root(&self) -> u32 {
+    fn root(&self) -> NodeId {
         ROOT
     }
 
-    fn branches(&self, &node: &u32) -> Vec<Branch<u32>> {
-        let total = |node: u32| self.totals[node as usize];
+    fn branches(&self, &node: &NodeId) -> Vec<Branch<NodeId>> {
+        let total = |node: NodeId| self.totals[node];
         let branch = |node| {
             let below: i64 = self.nodes.children(node).map(total).sum();
             Branch {
-                function: self.nodes.functions[node as usize],
+                function: self.nodes.functions[node],
                 own: total(node) - below,
                 total: total(node),
                 has_children: below != 0,
@@ -92,9 +92,9 @@ impl Direction for TopDown<'_> {
         self.nodes.children(node).filter(|&child| total(child) != 0).map(branch).collect()
     }
 
-    fn functions_of(&self, key: PathKey) -> Option<Vec<u32>> {
-        let node = self.nodes.find(key, self.calls.functions).filter(|&node| self.totals[node as usize] > 0)?;
-        let mut functions: Vec<u32> = self.nodes.path(node).map(|node| self.nodes.functions[node as usize]).collect();
+    fn functions_of(&self, key: PathKey) -> Option<Vec<FunctionId>> {
+        let node = self.nodes.find(key, self.calls.functions).filter(|&node| self.totals[node] > 0)?;
+        let mut functions: Vec<FunctionId> = self.nodes.path(node).map(|node| self.nodes.functions[node]).collect();
         functions.reverse();
         Some(functions)
     }
@@ -107,17 +107,17 @@ struct BottomUp<'a> {
 
 impl Direction for BottomUp<'_> {
     /// The stacks that have come this far, each at its next frame.
-    type Subtree = Vec<(u32, i64)>;
+    type Subtree = Vec<(NodeId, i64)>;
 
     fn root(&self) -> Self::Subtree {
         self.calls.leaves().collect()
     }
 
     fn branches(&self, stacks: &Self::Subtree) -> Vec<Branch<Self::Subtree>> {
-        let mut branches: FxHashMap<u32, Branch<Self::Subtree>> = FxHashMap::default();
+        let mut branches: FxHashMap<FunctionId, Branch<Self::Subtree>> = FxHashMap::default();
         for &(node, weight) in stacks {
-            let function = self.nodes.functions[node as usize];
-            let caller = self.nodes.parents[node as usize];
+            let function = self.nodes.functions[node];
+            let caller = self.nodes.parents[node];
             let branch = branches.entry(function).or_insert_with(|| Branch {
                 function,
                 own: 0,
@@ -134,9 +134,8 @@ impl Direction for BottomUp<'_> {
         branches.into_values().collect()
     }
 
-    fn functions_of(&self, key: PathKey) -> Option<Vec<u32>> {
-        let functions =
-            |leaf| self.nodes.path(leaf).take(key.depth as usize).map(|node| self.nodes.functions[node as usize]);
+    fn functions_of(&self, key: PathKey) -> Option<Vec<FunctionId>> {
+        let functions = |leaf| self.nodes.path(leaf).take(key.depth as usize).map(|node| self.nodes.functions[node]);
         let hash =
             |leaf| functions(leaf).fold(0, |hash, function| extend(hash, self.calls.functions.get(function).hash));
         self.calls.leaves().find(|&(leaf, _)| hash(leaf) == key.hash).map(|(leaf, _)| functions(leaf).collect())

@@ -88,3 +88,40 @@ pub fn keep_top_rows(report: &mut AnalysisReport, max_rows: usize) {
         rows.retain(|_| is_kept.next().unwrap_or(false));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fathom_schemas::manifest::{Event, FORMAT_VERSION, Manifest, Sampling};
+    use fathom_store::Results;
+    use fathom_store::journal::Segment;
+
+    use super::*;
+    use crate::model::Detail;
+    use crate::model::testing::{block_on, commit_of};
+
+    fn profile_of(results: &Results, analysis: Analysis) -> Arc<Profile> {
+        let sampling =
+            Sampling { events: vec![Event::cpu_time()], stacks: true, interval_ns: 1, ..Sampling::default() };
+        let manifest = Manifest { format_version: FORMAT_VERSION, analysis, sampling, ..Manifest::default() };
+        let (run, _lock) = results.create(&manifest).unwrap();
+        Segment::create(&run, 0).unwrap().append(&commit_of("main;work 1")).unwrap();
+        Arc::new(Profile::open(&run, Detail::Samples).unwrap())
+    }
+
+    /// The command line and SQL offer the tables that `Listing::of` names, and the browser shows those of the report.
+    #[test]
+    fn a_report_has_the_sections_that_are_listed_for_its_analysis() {
+        let folder = tempfile::tempdir().unwrap();
+        let results = Results::new(folder.path());
+        let filter = Filter::default();
+        for &analysis in Analysis::ALL {
+            let profile = profile_of(&results, analysis);
+            let sections = block_on(report(&profile, &filter)).unwrap().sections;
+            let listings = Vec::from_iter(sections.iter().map(|section| section.listing));
+            assert_eq!(listings, Listing::of(analysis), "{analysis:?}");
+            for listing in listings {
+                assert_eq!(block_on(section(&profile, &filter, listing)).unwrap().listing, listing);
+            }
+        }
+    }
+}

@@ -2,7 +2,7 @@
 //! was recorded.
 
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::manifest::{Aim, Manifest, Status};
+use fathom_schemas::manifest::{Manifest, RecordedTarget, Status};
 use fathom_schemas::stored::{Mark, mark_kind};
 use fathom_schemas::units::{count, duration};
 
@@ -105,7 +105,7 @@ impl<'a> Coverage<'a> {
 }
 
 pub fn is_launch(manifest: &Manifest) -> bool {
-    matches!(manifest.aim, Some(Aim::Launch { .. }))
+    matches!(manifest.target, Some(RecordedTarget::Launch { .. }))
 }
 
 /// Why a run lacks some of what was recorded. Lost samples count only if the number of stored `samples` is given.

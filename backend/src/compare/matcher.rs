@@ -10,8 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::matching::{FunctionKey, SortedKeys, same_functions};
 use super::names::plain_module;
 use super::per_side::{PerSide, Side};
-use crate::model::Profile;
 use crate::model::identity::{Definition, add_variants};
+use crate::model::{FunctionId, Profile};
 
 /// The build ids of each binary that has code in the run, by its plain name.
 pub fn builds(profile: &Profile) -> BTreeMap<&str, BTreeSet<&str>> {
@@ -40,7 +40,7 @@ fn function_keys(profiles: PerSide<&Profile>) -> PerSide<SortedKeys> {
 }
 
 /// The table has the new side's keys, and then those that only the base has.
-fn shared_ids(keys: &PerSide<SortedKeys>) -> PerSide<Vec<u32>> {
+fn shared_ids(keys: &PerSide<SortedKeys>) -> PerSide<Vec<FunctionId>> {
     let mut id_of_base_key = Vec::new();
     let mut next_id = keys.new.keys.len();
     for partner in same_functions(keys.map(|keys| keys)) {
@@ -50,8 +50,8 @@ fn shared_ids(keys: &PerSide<SortedKeys>) -> PerSide<Vec<u32>> {
         }
     }
     PerSide {
-        base: keys.base.index_of_function.iter().map(|&index| id_of_base_key[index] as u32).collect(),
-        new: keys.new.index_of_function.iter().map(|&index| index as u32).collect(),
+        base: keys.base.index_of_function.iter().map(|&index| FunctionId::from_index(id_of_base_key[index])).collect(),
+        new: keys.new.index_of_function.iter().map(|&index| FunctionId::from_index(index)).collect(),
     }
 }
 
@@ -67,7 +67,7 @@ pub struct Matcher {
     /// Their labels are those of the new side where it has them.
     pub functions: Functions,
     /// For each function of each side, its id in `functions`.
-    pub ids: PerSide<Vec<u32>>,
+    pub ids: PerSide<Vec<FunctionId>>,
 }
 
 impl Matcher {
@@ -104,9 +104,13 @@ impl Matcher {
     }
 
     /// The functions of the base that are the same as those of the new side in `mask`.
-    pub fn in_base(&self, mask: &[bool]) -> impl Iterator<Item = u32> {
-        let wanted: FxHashSet<u32> =
+    pub fn in_base(&self, mask: &[bool]) -> impl Iterator<Item = FunctionId> {
+        let wanted: FxHashSet<FunctionId> =
             self.ids.new.iter().zip(mask).filter(|(_, is_in)| **is_in).map(|(id, _)| *id).collect();
-        (0..).zip(&self.ids.base).filter(move |(_, id)| wanted.contains(id)).map(|(function, _)| function)
+        (0..)
+            .map(FunctionId)
+            .zip(&self.ids.base)
+            .filter(move |(_, id)| wanted.contains(id))
+            .map(|(function, _)| function)
     }
 }

@@ -15,7 +15,7 @@ use super::per_side::{PerSide, Side};
 use super::statistics::Series;
 use crate::analyses::hotspots::{UNSAMPLED_KERNEL, function_weights, line_weights, unsampled_kernel_ns};
 use crate::analyses::{SourceLine, threading};
-use crate::model::{Profile, Selection};
+use crate::model::{FunctionId, Profile, Selection};
 use crate::{Error, Result};
 
 #[derive(Default)]
@@ -35,8 +35,8 @@ pub struct Rows {
 /// What the rows of the two sides are matched by. Functions are those of the `Matcher`.
 #[derive(PartialEq, Eq, Hash)]
 enum RowKey {
-    Function(u32),
-    Line { function: u32, text_or_place: String },
+    Function(FunctionId),
+    Line { function: FunctionId, text_or_place: String },
     Name(String),
 }
 
@@ -110,8 +110,8 @@ struct Splitter {
 }
 
 impl Splitter {
-    fn function_entry(&self, side: Side, function: u32, weight: i64) -> Entry {
-        let function = self.matcher.ids[side][function as usize];
+    fn function_entry(&self, side: Side, function: FunctionId, weight: i64) -> Entry {
+        let function = self.matcher.ids[side][function];
         let heading = Heading { label: self.matcher.functions.get(function).label.clone(), detail: String::new() };
         Entry { key: RowKey::Function(function), heading, weight, waits: 0 }
     }
@@ -126,7 +126,7 @@ impl Splitter {
         // An edit moves the lines below it, so they are matched by their text where both sides have that.
         let text_or_place =
             if !text.is_empty() && self.sources.shared[side].contains(path) { text.to_owned() } else { place };
-        let function = self.matcher.ids[side][source.function as usize];
+        let function = self.matcher.ids[side][source.function];
         let heading = Heading { label: self.matcher.functions.get(function).label.clone(), detail };
         Entry { key: RowKey::Line { function, text_or_place }, heading, weight, waits: 0 }
     }

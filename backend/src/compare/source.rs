@@ -20,9 +20,9 @@ fn locate(sides: &Sides, view: &ViewState) -> (Side, Option<FunctionName>) {
         let selection = &sides.selections[side];
         let has_own_name = selection.profile.functions.named(wanted);
         for weights in hotspots::function_weights(selection) {
-            let function = weights.function as usize;
-            if has_own_name[function] || has_row_name[matcher.ids[side][function] as usize] {
-                return (side, selection.profile.label(weights.function).function());
+            let function = weights.function;
+            if has_own_name[function] || has_row_name[matcher.ids[side][function]] {
+                return (side, selection.profile.label(function).function());
             }
         }
     }

@@ -9,12 +9,12 @@ use rustc_hash::FxHashMap;
 use super::per_side::{PerSide, Side};
 use super::sides::{Sides, iterations};
 use crate::Result;
-use crate::model::Selection;
+use crate::model::{NodeId, Selection, StackId};
 
 /// The nodes in which samples end, with their weights in a mean iteration.
-fn mean_leaves(selection: &Selection) -> Vec<(u32, f64)> {
+fn mean_leaves(selection: &Selection) -> Vec<(NodeId, f64)> {
     let iterations = iterations(selection);
-    let mut means = FxHashMap::<u32, f64>::default();
+    let mut means = FxHashMap::<NodeId, f64>::default();
     for (node, weight) in iterations.iter().flat_map(Selection::leaves) {
         *means.entry(node).or_default() += weight as f64 / iterations.len() as f64;
     }
@@ -24,12 +24,12 @@ fn mean_leaves(selection: &Selection) -> Vec<(u32, f64)> {
 /// Adds the weight that `calls` has at each path whose hash is a key of `weights`.
 fn add_path_weights(calls: Calls, is_inverted: bool, weights: &mut FxHashMap<u64, i64>) {
     let nodes = &calls.tree.nodes;
-    let function_hash = |node: usize| calls.functions.get(nodes.functions[node]).hash;
+    let function_hash = |node: NodeId| calls.functions.get(nodes.functions[node]).hash;
     if is_inverted {
         for (leaf, weight) in calls.leaves() {
             let mut path_hash = 0;
             for node in nodes.path(leaf) {
-                path_hash = extend(path_hash, function_hash(node as usize));
+                path_hash = extend(path_hash, function_hash(node));
                 let Some(sum) = weights.get_mut(&path_hash) else { break };
                 *sum += weight;
             }
@@ -38,8 +38,8 @@ fn add_path_weights(calls: Calls, is_inverted: bool, weights: &mut FxHashMap<u64
     }
     let totals = calls.node_totals();
     let mut path_hashes = vec![0; nodes.count()];
-    for node in 1..nodes.count() {
-        path_hashes[node] = extend(path_hashes[nodes.parents[node] as usize], function_hash(node));
+    for node in nodes.below_root() {
+        path_hashes[node] = extend(path_hashes[nodes.parents[node]], function_hash(node));
         if let Some(sum) = weights.get_mut(&path_hashes[node]) {
             *sum += totals[node];
         }
@@ -63,13 +63,13 @@ pub fn changes(sides: &Sides, view: &ViewState) -> Result<Bulk<Change>> {
     for side in Side::BOTH {
         let nodes = &sides.selections[side].tree().nodes;
         let mut merged_nodes = vec![ROOT];
-        for node in 1..nodes.count() {
-            let parent = merged_nodes[nodes.parents[node] as usize];
-            merged_nodes.push(builder.child(parent, matcher.ids[side][nodes.functions[node] as usize]));
+        for node in nodes.below_root() {
+            let parent = merged_nodes[nodes.parents[node]];
+            merged_nodes.push(builder.child(parent, matcher.ids[side][nodes.functions[node]]));
         }
         for &(node, weight) in &leaves[side] {
-            by_stack.push((node_of_stack.len() as u32, (weight * scales[side]).round() as i64));
-            node_of_stack.push(merged_nodes[node as usize]);
+            by_stack.push((StackId::from_index(node_of_stack.len()), (weight * scales[side]).round() as i64));
+            node_of_stack.push(merged_nodes[node]);
         }
     }
     let tree = builder.finish(node_of_stack);

@@ -12,7 +12,7 @@ use fxprof_processed_profile::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::model::Selection;
+use crate::model::{NodeId, ProcessId, Selection, ThreadId};
 
 /// In the order of `CodeKind::ALL`.
 const COLOURS: [CategoryColor; 6] = [
@@ -61,10 +61,9 @@ struct Converter<'a> {
     categories: Vec<CategoryHandle>,
     libraries: FxHashMap<&'a str, LibraryHandle>,
     weight_type: Option<WeightType>,
-    processes: FxHashMap<u32, ProcessHandle>,
-    threads: FxHashMap<u32, ThreadHandle>,
-    /// By thread and node of the call tree.
-    stacks: FxHashMap<(ThreadHandle, u32), Option<StackHandle>>,
+    processes: FxHashMap<ProcessId, ProcessHandle>,
+    threads: FxHashMap<ThreadId, ThreadHandle>,
+    stacks: FxHashMap<(ThreadHandle, NodeId), Option<StackHandle>>,
 }
 
 impl<'a> Converter<'a> {
@@ -90,13 +89,14 @@ impl<'a> Converter<'a> {
         }
     }
 
-    fn thread(&mut self, id: u32) -> ThreadHandle {
+    fn thread(&mut self, id: ThreadId) -> ThreadHandle {
         *self.threads.entry(id).or_insert_with(|| {
             let tasks = &self.selection.profile.tasks;
-            let thread = &tasks.threads[id as usize];
-            let process = &tasks.processes[thread.process as usize];
+            let thread = &tasks.threads[id];
+            let process_id = ProcessId(thread.process);
+            let process = &tasks.processes[process_id];
             let add_process = || self.output.add_process(&process.name, process.pid, timestamp(process.start_ns));
-            let process = *self.processes.entry(process.id).or_insert_with(add_process);
+            let process = *self.processes.entry(process_id).or_insert_with(add_process);
             let handle = self.output.add_thread(process, thread.tid, timestamp(thread.start_ns), false);
             self.output.set_thread_name(handle, &thread.name);
             if let Some(weight_type) = self.weight_type.clone() {
@@ -106,16 +106,16 @@ impl<'a> Converter<'a> {
         })
     }
 
-    fn stack(&mut self, thread: ThreadHandle, leaf: u32) -> Option<StackHandle> {
+    fn stack(&mut self, thread: ThreadHandle, leaf: NodeId) -> Option<StackHandle> {
         *self.stacks.entry((thread, leaf)).or_insert_with(|| {
             let nodes = &self.selection.tree().nodes;
-            let frame = |node: u32| {
-                let function = nodes.functions[node as usize];
+            let frame = |node: NodeId| {
+                let function = nodes.functions[node];
                 let label = self.selection.profile.label(function);
                 FrameInfo {
                     frame: Frame::RelativeAddressFromInstructionPointer(
                         self.libraries[label.module.as_str()],
-                        function,
+                        function.0,
                     ),
                     category_pair: self.categories[label.kind.unwrap_or(CodeKind::Unknown) as usize].into(),
                     flags: FrameFlags::empty(),
@@ -151,7 +151,7 @@ pub fn write(selection: &Selection, out: impl Write) -> io::Result<()> {
     for (index, point) in (0..).zip(points) {
         let thread = converter.thread(point.thread);
         let stack = converter.stack(thread, selection.leaf_of(point));
-        let remainder = &mut remainders[point.thread as usize];
+        let remainder = &mut remainders[point.thread];
         let count = ((*remainder + point.weight) as f64 / weight_per_count as f64).round() as i64;
         *remainder += point.weight - count * weight_per_count;
         // The format keeps microseconds, so this rounds to the nearest.

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use fathom_schemas::text::printable;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::Selection;
+use crate::model::{NodeId, Selection};
 
 /// By function. A name has its variant only where that tells it from another name in the file.
 fn frame_names(selection: &Selection) -> Vec<String> {
@@ -30,13 +30,12 @@ fn frame_names(selection: &Selection) -> Vec<String> {
 pub fn write_folded(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     let nodes = &selection.tree().nodes;
     let names = frame_names(selection);
-    let mut weights = BTreeMap::<u32, i64>::new();
+    let mut weights = BTreeMap::<NodeId, i64>::new();
     for (leaf, weight) in selection.leaves() {
         *weights.entry(leaf).or_default() += weight;
     }
     for (leaf, weight) in weights {
-        let mut path: Vec<&str> =
-            nodes.path(leaf).map(|node| names[nodes.functions[node as usize] as usize].as_str()).collect();
+        let mut path: Vec<&str> = nodes.path(leaf).map(|node| names[nodes.functions[node]].as_str()).collect();
         path.reverse();
         writeln!(out, "{} {weight}", path.join(";"))?;
     }

@@ -12,7 +12,7 @@ use flate2::write::GzEncoder;
 
 use super::{Export, Written};
 use crate::analyses::{self, timeline};
-use crate::model::Selection;
+use crate::model::{Selection, ThreadId};
 use crate::{Error, Result};
 
 const MAX_NODES: usize = 500_000;
@@ -22,11 +22,11 @@ const BUCKETS: usize = 2000;
 /// Keeps the heaviest threads that the filter keeps, and their processes.
 fn keep_heaviest_threads(overview: &mut Overview, selection: &Selection) {
     let by_thread = selection.by_thread();
-    let mut kept: Vec<u32> = (0..by_thread.len() as u32).filter(|&thread| by_thread[thread as usize] != 0).collect();
-    kept.sort_by_key(|&thread| -by_thread[thread as usize]);
+    let mut kept: Vec<ThreadId> = selection.profile.thread_ids().filter(|&thread| by_thread[thread] != 0).collect();
+    kept.sort_by_key(|&thread| -by_thread[thread]);
     kept.truncate(MAX_THREADS);
     for process in &mut overview.processes {
-        process.threads.retain(|thread| kept.contains(&thread.id));
+        process.threads.retain(|thread| kept.contains(&ThreadId(thread.id)));
     }
     overview.processes.retain(|process| !process.threads.is_empty());
 }

@@ -9,7 +9,7 @@ use flate2::write::GzEncoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use crate::model::Selection;
+use crate::model::{Selection, StackId};
 
 /// Builds a profile's tables without repeats. Ids count from 1, as 0 stands for none.
 #[derive(Default)]
@@ -65,14 +65,14 @@ impl<'a> ProfileBuilder<'a> {
     }
 
     /// A stored stack, with its addresses, lines and inlined frames.
-    fn stored_stack(&mut self, selection: &'a Selection, stack: u32) -> Vec<u64> {
+    fn stored_stack(&mut self, selection: &'a Selection, stack: StackId) -> Vec<u64> {
         let run = &selection.profile;
         let mut ids = Vec::new();
-        for stack in std::iter::successors(Some(stack), |&stack| run.code.stacks[stack as usize].parent) {
+        for stack in std::iter::successors(Some(stack), |&stack| run.parent_of(stack)) {
             let location = run.location_of(stack);
             ids.push(self.location(location.id, |builder| {
                 let mut lines = Vec::new();
-                for (frame, &function) in run.code.frames_at(location.id).iter().zip(run.functions.at(location.id)) {
+                for (frame, &function) in run.code.frames_at(location.id).iter().zip(run.innermost_functions(stack)) {
                     lines.push(builder.line(&run.label(function).name, frame.file.as_deref(), frame.line));
                 }
                 let module = run.module_of(stack);
@@ -84,13 +84,13 @@ impl<'a> ProfileBuilder<'a> {
     }
 
     /// A stack under the selection's shape, whose frames are functions without addresses or lines.
-    fn shaped_stack(&mut self, selection: &'a Selection, stack: u32) -> Vec<u64> {
+    fn shaped_stack(&mut self, selection: &'a Selection, stack: StackId) -> Vec<u64> {
         let tree = selection.tree();
         let mut ids = Vec::new();
-        for node in tree.nodes.path(tree.of_stack[stack as usize]) {
-            let function = tree.nodes.functions[node as usize];
+        for node in tree.nodes.path(tree.of_stack[stack]) {
+            let function = tree.nodes.functions[node];
             let label = selection.profile.label(function);
-            ids.push(self.location(function, |builder| Location {
+            ids.push(self.location(function.0, |builder| Location {
                 mapping: builder.mapping(&label.module, None),
                 lines: vec![builder.line(&label.name, label.file.as_deref(), None)],
                 ..Location::default()
@@ -115,7 +115,7 @@ impl<'a> ProfileBuilder<'a> {
         let tasks = &selection.profile.tasks;
         let is_shaped = selection.filter.shape.changes_frames();
         for ((thread, stack), weight) in weights {
-            let thread = &tasks.threads[thread as usize];
+            let thread = &tasks.threads[thread];
             let process = &tasks.processes[thread.process as usize];
             let labels = vec![
                 self.text_label("thread", &thread.name),

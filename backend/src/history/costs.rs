@@ -16,7 +16,7 @@ use crate::analyses::select;
 use crate::compare::matching::{FunctionKey, SortedKeys, same_functions};
 use crate::compare::{PerSide, iterations};
 use crate::model::identity::{Definition, add_variants, representatives};
-use crate::model::{Detail, Profile, Selection};
+use crate::model::{Detail, FunctionId, Profile, Selection};
 use crate::{Error, Result};
 
 #[derive(Clone)]
@@ -100,14 +100,14 @@ impl RunCosts {
         let profile = Arc::new(Profile::open(run, Detail::Samples)?);
         let iterations = iterations(&select_blocking(&profile)?);
         let count = iterations.len() as i64;
-        let mut sums = BTreeMap::<u32, Cost>::new();
+        let mut sums = BTreeMap::<FunctionId, Cost>::new();
         for weights in iterations.iter().flat_map(function_weights) {
             add(sums.entry(weights.function).or_default(), Cost { own: weights.own, total: weights.total });
         }
         sums.retain(|&function, _| is_wanted(profile.label(function).plain_name()));
-        let mean = |(function, sum): (u32, Cost)| FunctionCost {
+        let mean = |(function, sum): (FunctionId, Cost)| FunctionCost {
             label: profile.label(function).clone(),
-            definition: profile.functions.definitions[function as usize].clone(),
+            definition: profile.functions.definitions[function].clone(),
             cost: Cost { own: sum.own / count, total: sum.total / count },
         };
         let total: i64 = iterations.iter().map(|iteration| iteration.total() + unsampled_kernel_ns(iteration)).sum();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fathom_schemas::events::plain_name;
 use fathom_schemas::history::{History, RunLabel};
-use fathom_schemas::manifest::{Aim, Manifest, Status};
+use fathom_schemas::manifest::{Manifest, RecordedTarget, Status};
 use fathom_store::Run;
 
 use crate::compare::completeness::Coverage;
@@ -22,7 +22,7 @@ pub struct ListedRun {
 
 impl ListedRun {
     fn is_attach(&self) -> bool {
-        !matches!(self.manifest.aim, None | Some(Aim::Launch { .. }))
+        !matches!(self.manifest.target, None | Some(RecordedTarget::Launch { .. }))
     }
 
     fn coverage(&self) -> Coverage<'_> {

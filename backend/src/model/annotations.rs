@@ -7,6 +7,7 @@ use fathom_schemas::filter::TimeRange;
 use fathom_schemas::stored::{GpuOp, TaskSpan, Thread};
 use rustc_hash::FxHashMap;
 
+use super::ids::{NameId, ProcessId, ThreadId};
 use super::samples::nonzero_sums;
 
 /// Tasks that nest deeper have no track of their own. They still group and filter.
@@ -16,10 +17,9 @@ const MAX_NESTED_TRACKS: usize = 8;
 #[derive(Clone, Copy, Debug)]
 pub struct Annotation {
     pub range: TimeRange,
-    /// The name and the domain are indexes into `Annotations::names`.
-    pub name: u32,
-    pub domain: u32,
-    pub thread: u32,
+    pub name: NameId,
+    pub domain: NameId,
+    pub thread: ThreadId,
     /// A frame belongs to its whole process, and a task to its thread.
     pub is_frame: bool,
     /// For GPU work, its index in the run's `gpu_ops`.
@@ -28,7 +28,7 @@ pub struct Annotation {
 
 /// From each time on, the name of the innermost open span, if there is one.
 #[derive(Debug, Default)]
-struct InnermostNames(Vec<(i64, Option<u32>)>);
+struct InnermostNames(Vec<(i64, Option<NameId>)>);
 
 impl InnermostNames {
     /// `spans` are in order of their starts, the outer first.
@@ -52,7 +52,7 @@ impl InnermostNames {
         }
     }
 
-    fn at(&self, time_ns: i64) -> Option<u32> {
+    fn at(&self, time_ns: i64) -> Option<NameId> {
         let past = self.0.partition_point(|(from_ns, _)| *from_ns <= time_ns);
         let (_, name) = self.0[..past].last()?;
         *name
@@ -62,18 +62,18 @@ impl InnermostNames {
 /// Finds the innermost span that a thread is in at a given time.
 #[derive(Debug, Default)]
 pub struct SpanIndex {
-    by_thread: FxHashMap<u32, InnermostNames>,
-    by_process: FxHashMap<u32, InnermostNames>,
-    process_of_thread: Vec<u32>,
+    by_thread: FxHashMap<ThreadId, InnermostNames>,
+    by_process: FxHashMap<ProcessId, InnermostNames>,
+    process_of_thread: Vec<ProcessId>,
 }
 
 impl SpanIndex {
-    fn of<'a>(spans: impl Iterator<Item = &'a Annotation>, process_of_thread: &[u32]) -> SpanIndex {
-        let mut by_thread = FxHashMap::<u32, Vec<_>>::default();
-        let mut by_process = FxHashMap::<u32, Vec<_>>::default();
+    fn of<'a>(spans: impl Iterator<Item = &'a Annotation>, process_of_thread: &[ProcessId]) -> SpanIndex {
+        let mut by_thread = FxHashMap::<ThreadId, Vec<_>>::default();
+        let mut by_process = FxHashMap::<ProcessId, Vec<_>>::default();
         for span in spans {
             if span.is_frame {
-                by_process.entry(process_of_thread[span.thread as usize]).or_default().push(span);
+                by_process.entry(process_of_thread[span.thread]).or_default().push(span);
             } else {
                 by_thread.entry(span.thread).or_default().push(span);
             }
@@ -85,8 +85,8 @@ impl SpanIndex {
         }
     }
 
-    pub fn name_at(&self, thread: u32, time_ns: i64) -> Option<u32> {
-        let of_process = || self.by_process.get(&self.process_of_thread[thread as usize])?.at(time_ns);
+    pub fn name_at(&self, thread: ThreadId, time_ns: i64) -> Option<NameId> {
+        let of_process = || self.by_process.get(&self.process_of_thread[thread])?.at(time_ns);
         self.by_thread.get(&thread).and_then(|names| names.at(time_ns)).or_else(of_process)
     }
 }
@@ -106,31 +106,31 @@ pub struct Annotations {
     pub tasks: SpanIndex,
     pub frames: SpanIndex,
     pub tracks: Vec<Track>,
-    process_of_thread: Vec<u32>,
+    process_of_thread: Vec<ProcessId>,
 }
 
 impl Annotations {
     pub fn new(stored: Vec<TaskSpan>, threads: &[Thread]) -> Annotations {
         let mut names = Vec::new();
-        let mut indexes = FxHashMap::<String, u32>::default();
+        let mut indexes = FxHashMap::<String, NameId>::default();
         let mut intern = |name: String| {
             *indexes.entry(name).or_insert_with_key(|name| {
                 names.push(name.clone());
-                names.len() as u32 - 1
+                NameId::from_index(names.len() - 1)
             })
         };
         let annotation = |TaskSpan { name, domain, is_frame, thread, start_ns, duration_ns }| Annotation {
             range: TimeRange { start_ns, end_ns: start_ns + duration_ns },
             name: intern(name),
             domain: intern(domain),
-            thread,
+            thread: ThreadId(thread),
             is_frame,
             gpu_op: None,
         };
         // Spans are stored as they end, so of two with the same times, the later one is the outer.
         let mut spans: Vec<Annotation> = stored.into_iter().rev().map(annotation).collect();
         spans.sort_by_key(|span| (span.range.start_ns, -span.range.end_ns));
-        let process_of_thread: Vec<u32> = threads.iter().map(|thread| thread.process).collect();
+        let process_of_thread: Vec<ProcessId> = threads.iter().map(|thread| ProcessId(thread.process)).collect();
         Annotations {
             tasks: SpanIndex::of(spans.iter().filter(|span| !span.is_frame), &process_of_thread),
             frames: SpanIndex::of(spans.iter().filter(|span| span.is_frame), &process_of_thread),
@@ -143,11 +143,11 @@ impl Annotations {
 
     /// Adds tracks for each GPU queue. GPU work is no task, so it neither groups nor filters.
     pub fn with_gpu_queues<'a>(mut self, ops: &'a [GpuOp]) -> Annotations {
-        let mut indexes = FxHashMap::<&str, u32>::default();
+        let mut indexes = FxHashMap::<&str, NameId>::default();
         let mut intern = |name: &'a str| {
             *indexes.entry(name).or_insert_with(|| {
                 self.names.push(name.to_owned());
-                self.names.len() as u32 - 1
+                NameId::from_index(self.names.len() - 1)
             })
         };
         let mut spans = Vec::new();
@@ -155,7 +155,8 @@ impl Annotations {
             let name = intern(&op.name);
             let domain = intern(&op.queue);
             if let Some(range) = op.range() {
-                spans.push(Annotation { range, name, domain, thread: op.thread, is_frame: true, gpu_op: Some(index) });
+                let thread = ThreadId(op.thread);
+                spans.push(Annotation { range, name, domain, thread, is_frame: true, gpu_op: Some(index) });
             }
         }
         spans.sort_by_key(|span| span.range.start_ns);
@@ -163,8 +164,8 @@ impl Annotations {
         self
     }
 
-    pub fn name(&self, index: u32) -> &str {
-        &self.names[index as usize]
+    pub fn name(&self, id: NameId) -> &str {
+        &self.names[id]
     }
 
     /// The tasks and frames of this name, at any depth.
@@ -176,29 +177,29 @@ impl Annotations {
     pub fn longest_names(&self, count: usize) -> Vec<String> {
         let mut lengths = vec![0i64; self.names.len()];
         for span in &self.spans {
-            let length_ns = &mut lengths[span.name as usize];
+            let length_ns = &mut lengths[span.name];
             *length_ns = length_ns.saturating_add(span.range.length_ns());
         }
         let mut names = nonzero_sums(lengths);
         names.sort_by_key(|&(name, length_ns)| (-length_ns, name));
-        names.iter().take(count).map(|&(name, _)| self.name(name).to_owned()).collect()
+        names.iter().take(count).map(|&(name, _)| self.name(NameId(name)).to_owned()).collect()
     }
 }
 
 /// Tasks share tracks by thread, and frames by domain.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct TrackOwner {
-    process: u32,
-    thread: Option<u32>,
-    domain: Option<u32>,
+    process: ProcessId,
+    thread: Option<ThreadId>,
+    domain: Option<NameId>,
 }
 
 /// Puts each span on the first track of its owner that is free.
-fn tracks(spans: &[Annotation], names: &[String], process_of_thread: &[u32], domain_prefix: &str) -> Vec<Track> {
+fn tracks(spans: &[Annotation], names: &[String], process_of_thread: &[ProcessId], domain_prefix: &str) -> Vec<Track> {
     let mut by_owner = BTreeMap::<TrackOwner, Vec<Vec<Annotation>>>::new();
     for &span in spans {
         let owner = TrackOwner {
-            process: process_of_thread[span.thread as usize],
+            process: process_of_thread[span.thread],
             thread: (!span.is_frame).then_some(span.thread),
             domain: span.is_frame.then_some(span.domain),
         };
@@ -215,10 +216,11 @@ fn tracks(spans: &[Annotation], names: &[String], process_of_thread: &[u32], dom
         for (depth, spans) in rows.into_iter().enumerate() {
             let title = match domain {
                 _ if depth > 0 => String::new(),
-                Some(domain) => format!("{domain_prefix}{}", names[domain as usize]),
+                Some(domain) => format!("{domain_prefix}{}", names[domain]),
                 None => "Tasks".to_owned(),
             };
-            tracks.push(Track { heading: TaskTrack { process, thread, title }, spans });
+            let heading = TaskTrack { process: process.0, thread: thread.map(u32::from), title };
+            tracks.push(Track { heading, spans });
         }
     }
     tracks
@@ -239,9 +241,9 @@ mod tests {
             let annotations = Annotations::new(spans.iter().enumerate().map(span).collect(), &[Thread::default()]);
             for time_ns in 0..60 {
                 let expected = annotations.spans.iter().rfind(|item| item.range.contains(time_ns)).map(|item| item.name);
-                prop_assert_eq!(annotations.tasks.name_at(0, time_ns), expected);
+                prop_assert_eq!(annotations.tasks.name_at(ThreadId(0), time_ns), expected);
                 let is_in_first = spans.first().is_some_and(|&(start_ns, length)| (start_ns..start_ns + length).contains(&time_ns));
-                prop_assert_eq!(annotations.spans_named("t0").name_at(0, time_ns).is_some(), is_in_first);
+                prop_assert_eq!(annotations.spans_named("t0").name_at(ThreadId(0), time_ns).is_some(), is_in_first);
             }
         }
     }

@@ -3,6 +3,7 @@
 use fathom_schemas::api::{CodeKind, Label};
 
 use super::frames::FrameRef;
+use super::ids::{FunctionId, StackId};
 use super::profile::Profile;
 
 /// No threading library or allocator has more frames than this between its caller and its system call.
@@ -28,17 +29,17 @@ impl<'a> Callers<'a> {
         Callers { profile, is_library }
     }
 
-    pub fn is_library(&self, function: u32) -> bool {
-        self.is_library[function as usize]
+    pub fn is_library(&self, function: FunctionId) -> bool {
+        self.is_library[function]
     }
 
     /// The frames that can belong to a library call, innermost first.
-    pub fn inner_frames(&self, stack: u32) -> impl Iterator<Item = FrameRef> + Clone + use<'a> {
+    pub fn inner_frames(&self, stack: StackId) -> impl Iterator<Item = FrameRef> + Clone + use<'a> {
         self.profile.frames_of(stack).take(MAX_LIBRARY_FRAMES)
     }
 
     /// The innermost frame outside the libraries, or else the innermost frame.
-    pub fn caller(&self, stack: u32) -> FrameRef {
+    pub fn caller(&self, stack: StackId) -> FrameRef {
         let own = self.inner_frames(stack).find(|frame| !self.is_library(frame.function));
         own.or_else(|| self.inner_frames(stack).next()).unwrap_or_default()
     }

@@ -4,6 +4,7 @@ use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{ArrowPrimitiveType, Int64Type, UInt8Type, UInt32Type};
 use fathom_schemas::filter::TimeRange;
 
+use super::ids::{StackIndex, ThreadId};
 use crate::{Error, Result};
 
 /// The CPU of a sample that was not taken on one, such as a sample that stands for a wait.
@@ -13,10 +14,9 @@ pub const NO_CPU: u16 = u16::MAX;
 #[derive(Clone, Copy, Debug)]
 pub struct Point {
     pub time_ns: i64,
-    pub thread: u32,
+    pub thread: ThreadId,
     pub cpu: u16,
-    /// The dense index of its stack: see `Samples::stack_of`.
-    pub stack_index: u32,
+    pub stack_index: StackIndex,
     pub weight: i64,
 }
 
@@ -140,9 +140,9 @@ impl Chunk {
         let rows = self.offsets.iter().zip(&self.threads_and_cpus).zip(&self.stack_indexes);
         let point = |((&offset, &thread_and_cpu), &stack_index): ((&u32, &u32), &u32), weight| Point {
             time_ns: start_ns + i64::from(offset),
-            thread: first_thread + (thread_and_cpu >> cpu_bits),
+            thread: ThreadId(first_thread + (thread_and_cpu >> cpu_bits)),
             cpu: (thread_and_cpu & ((1 << cpu_bits) - 1)) as u16,
-            stack_index,
+            stack_index: StackIndex(stack_index),
             weight,
         };
         let mut add_within = |point: Point| {
@@ -184,7 +184,7 @@ mod tests {
         Columns::of(&Sample::to_batch(&rows).unwrap()).unwrap().pack_into(&[0; 7], &mut chunks);
         for chunk in chunks {
             chunk.fold(TimeRange::between(1, 4 * far), &mut found, &|found, at| {
-                found.push((at.time_ns, at.weight, at.thread, at.cpu))
+                found.push((at.time_ns, at.weight, at.thread.0, at.cpu))
             });
         }
         assert_eq!(found, rows.map(|row| (row.time_ns, row.weight, row.thread, 511))[1..6]);

@@ -5,27 +5,27 @@ use fathom_schemas::filter::Shape;
 use fathom_store::CodeTables;
 
 use super::functions::Functions;
+use super::ids::{FrameId, FunctionId, LocationId, StackId};
 
 /// A row of the frames table, with its function.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FrameRef {
-    pub row: usize,
-    pub function: u32,
+    pub row: FrameId,
+    pub function: FunctionId,
 }
 
 /// Where a frame is stored.
 #[derive(Clone, Copy, Debug)]
 pub struct StoredFrame {
     /// The stack that ends with the frame.
-    pub stack: u32,
-    /// In the frames table.
-    pub row: usize,
+    pub stack: StackId,
+    pub row: FrameId,
 }
 
 /// A frame of a stack after a shape has been applied.
 #[derive(Clone, Copy, Debug)]
 pub struct ShownFrame {
-    pub function: u32,
+    pub function: FunctionId,
     /// None where the frame stands for a whole module.
     pub stored: Option<StoredFrame>,
 }
@@ -34,11 +34,11 @@ pub struct ShownFrame {
 pub fn stored_frames<'a>(
     code: &'a CodeTables,
     functions: &'a Functions,
-    stack: u32,
+    stack: StackId,
 ) -> impl Iterator<Item = StoredFrame> + Clone + use<'a> {
-    let path = std::iter::successors(Some(stack), |&stack| code.stacks[stack as usize].parent);
+    let path = std::iter::successors(Some(stack), |&stack| code.stacks[stack].parent.map(StackId));
     path.flat_map(|stack| {
-        let rows = functions.frame_rows(code.stacks[stack as usize].location);
+        let rows = functions.frame_rows(LocationId(code.stacks[stack].location));
         rows.map(move |row| StoredFrame { stack, row })
     })
 }
@@ -50,13 +50,13 @@ pub fn shown_frames<'a>(
     functions: &'a Functions,
     shape: &Shape,
     tree: &'a CallTree,
-    stack: u32,
+    stack: StackId,
 ) -> impl Iterator<Item = ShownFrame> + use<'a> {
     let hides_inlined = shape.hides_inlined;
     let mut remaining = stored_frames(code, functions, stack);
-    let leaf = Some(tree.of_stack[stack as usize]).filter(|&leaf| leaf != DROPPED);
+    let leaf = Some(tree.of_stack[stack]).filter(|&leaf| leaf != DROPPED);
     leaf.into_iter().flat_map(|leaf| tree.nodes.path(leaf)).map(move |node| {
-        let function = tree.nodes.functions[node as usize];
+        let function = tree.nodes.functions[node];
         let mut ahead = remaining.clone();
         let stored = ahead.find(|frame| {
             functions.of_frame(frame.row) == function && !(hides_inlined && code.frames[frame.row].inlined)
@@ -84,8 +84,8 @@ pub fn call_tree(code: &CodeTables, functions: &Functions, inlined: Inlined) -> 
     let mut builder = Builder::with_capacity(3 * code.stacks.len());
     let mut node_of_stack = Vec::with_capacity(code.stacks.len());
     for stack in &code.stacks {
-        let mut node = stack.parent.map_or(ROOT, |parent| node_of_stack[parent as usize]);
-        for &function in functions.at(stack.location).iter().rev().take(frames_per_location) {
+        let mut node = stack.parent.map_or(ROOT, |parent| node_of_stack[StackId(parent)]);
+        for &function in functions.at(LocationId(stack.location)).iter().rev().take(frames_per_location) {
             node = builder.child(node, function);
         }
         node_of_stack.push(node);

@@ -8,6 +8,7 @@ use fathom_store::CodeTables;
 use rustc_hash::FxHashMap;
 
 use super::identity::{Definition, add_variants, distinct_ends, representatives};
+use super::ids::{FrameId, FunctionId, LocationId};
 
 const SYSTEM_FOLDERS: [&str; 4] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"];
 /// Standard libraries that are compiled into the program itself.
@@ -19,7 +20,7 @@ pub struct Functions {
     /// By function.
     pub definitions: Vec<Definition>,
     /// The function of each row of the frames table.
-    of_frame: Vec<u32>,
+    of_frame: Vec<FunctionId>,
     /// Where each location's rows begin in the frames table, and one more for the end.
     first_frame: Vec<u32>,
 }
@@ -167,7 +168,7 @@ impl Functions {
         let mut functions = Functions::default();
         // Each module has a function of its own, which stands for it where its frames are collapsed.
         let mut function_of_module = FxHashMap::default();
-        let mut function_of_candidate = vec![0; candidates.len()];
+        let mut function_of_candidate = vec![FunctionId::default(); candidates.len()];
         for (index, label) in labels.into_iter().enumerate() {
             let Some(label) = label else { continue };
             let Candidate { module, frame, definition, .. } = &candidates[index];
@@ -190,27 +191,38 @@ impl Functions {
         functions
     }
 
-    fn add(&mut self, label: Label, definition: Definition, is_named: bool, library: Option<u32>) -> u32 {
+    fn add(&mut self, label: Label, definition: Definition, is_named: bool, library: Option<FunctionId>) -> FunctionId {
         self.definitions.push(definition);
         self.table.add(label, is_named, library)
     }
 
     /// The function of a row of the frames table.
     #[inline]
-    pub fn of_frame(&self, row: usize) -> u32 {
+    pub fn of_frame(&self, row: FrameId) -> FunctionId {
         self.of_frame[row]
     }
 
-    /// The rows of the frames table at a location.
     #[inline]
-    pub fn frame_rows(&self, location: u32) -> Range<usize> {
-        self.first_frame[location as usize] as usize..self.first_frame[location as usize + 1] as usize
+    fn row_range(&self, location: LocationId) -> Range<u32> {
+        self.first_frame[location]..self.first_frame[location.index() + 1]
+    }
+
+    /// The rows of the frames table at a location, innermost first.
+    #[inline]
+    pub fn frame_rows(&self, location: LocationId) -> impl Iterator<Item = FrameId> + Clone + use<> {
+        self.row_range(location).map(FrameId)
+    }
+
+    #[inline]
+    pub fn innermost_frame_row(&self, location: LocationId) -> FrameId {
+        FrameId(self.first_frame[location])
     }
 
     /// The functions at a location, innermost first. There is at least one.
     #[inline]
-    pub fn at(&self, location: u32) -> &[u32] {
-        &self.of_frame[self.frame_rows(location)]
+    pub fn at(&self, location: LocationId) -> &[FunctionId] {
+        let rows = self.row_range(location);
+        &self.of_frame[rows.start as usize..rows.end as usize]
     }
 }
 

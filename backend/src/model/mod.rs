@@ -11,6 +11,7 @@ mod counters;
 mod frames;
 mod functions;
 pub(crate) mod identity;
+mod ids;
 mod profile;
 mod run_cache;
 mod samples;
@@ -21,6 +22,7 @@ mod stack_index;
 pub(crate) mod testing;
 #[cfg(test)]
 mod tree_tests;
+mod wait;
 
 pub use annotations::{Annotation, SpanIndex};
 pub use attachments::{Attachment, Attachments};
@@ -28,9 +30,11 @@ pub use callers::{Callers, is_library_code};
 pub use chunk::{NO_CPU, Point};
 pub use counters::Counter;
 pub use frames::{FrameRef, ShownFrame, StoredFrame};
+pub use ids::{FrameId, FunctionId, LocationId, NameId, NodeId, ProcessId, SiteId, StackId, StackIndex, ThreadId};
 pub use profile::Profile;
 pub(crate) use run_cache::map_runs;
 pub use run_cache::{RunCache, list_runs};
 pub use samples::{Detail, Samples, nonzero_sums};
 pub(crate) use scan::{BatchStream, partitions};
 pub use selection::{Origin, Selection};
+pub use wait::Wait;

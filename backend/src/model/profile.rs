@@ -18,6 +18,7 @@ use super::cache::Cache;
 use super::counters::Counter;
 use super::frames::{self, FrameRef, Inlined, ShownFrame};
 use super::functions::Functions;
+use super::ids::{FrameId, FunctionId, LocationId, ProcessId, StackId, ThreadId};
 use super::samples::{Detail, Samples, TableSizes};
 use super::scan::{self, Stacks};
 use crate::{Error, Result};
@@ -105,32 +106,51 @@ impl Profile {
         &self.snapshot.manifest
     }
 
-    pub fn label(&self, function: u32) -> &Label {
+    pub fn label(&self, function: FunctionId) -> &Label {
         &self.functions.get(function).label
     }
 
-    pub fn process_of(&self, thread: u32) -> u32 {
-        self.tasks.threads[thread as usize].process
+    pub fn thread_ids(&self) -> impl Iterator<Item = ThreadId> + use<> {
+        ThreadId::all(self.tasks.threads.len())
+    }
+
+    pub fn process_of(&self, thread: ThreadId) -> ProcessId {
+        ProcessId(self.tasks.threads[thread].process)
+    }
+
+    #[inline]
+    pub fn location_id_of(&self, stack: StackId) -> LocationId {
+        LocationId(self.code.stacks[stack].location)
     }
 
     /// The innermost location of a stack.
-    pub fn location_of(&self, stack: u32) -> &Location {
-        &self.code.locations[self.code.stacks[stack as usize].location as usize]
+    pub fn location_of(&self, stack: StackId) -> &Location {
+        &self.code.locations[self.location_id_of(stack)]
     }
 
     /// The module of a stack's innermost location.
-    pub fn module_of(&self, stack: u32) -> &Module {
+    pub fn module_of(&self, stack: StackId) -> &Module {
         &self.code.modules[self.location_of(stack).module as usize]
     }
 
     /// The row of a stack's innermost frame in the frames table.
     #[inline]
-    pub fn innermost_frame_row(&self, stack: u32) -> usize {
-        self.functions.frame_rows(self.code.stacks[stack as usize].location).start
+    pub fn innermost_frame_row(&self, stack: StackId) -> FrameId {
+        self.functions.innermost_frame_row(self.location_id_of(stack))
+    }
+
+    /// The functions at a stack's innermost location, innermost first.
+    pub fn innermost_functions(&self, stack: StackId) -> &[FunctionId] {
+        self.functions.at(self.location_id_of(stack))
+    }
+
+    /// The stack without its innermost location.
+    pub fn parent_of(&self, stack: StackId) -> Option<StackId> {
+        self.code.stacks[stack].parent.map(StackId)
     }
 
     /// The frames of a stack, inlined ones included, innermost first.
-    pub fn frames_of(&self, stack: u32) -> impl Iterator<Item = FrameRef> + Clone {
+    pub fn frames_of(&self, stack: StackId) -> impl Iterator<Item = FrameRef> + Clone {
         let frames = frames::stored_frames(&self.code, &self.functions, stack);
         frames.map(|frame| FrameRef { row: frame.row, function: self.functions.of_frame(frame.row) })
     }
@@ -140,7 +160,7 @@ impl Profile {
         &'a self,
         shape: &Shape,
         tree: &'a CallTree,
-        stack: u32,
+        stack: StackId,
     ) -> impl Iterator<Item = ShownFrame> + use<'a> {
         frames::shown_frames(&self.code, &self.functions, shape, tree, stack)
     }

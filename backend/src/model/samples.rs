@@ -14,6 +14,7 @@ use tokio::runtime::Handle;
 
 use super::cache::Cache;
 use super::chunk::{Chunk, Columns, Point};
+use super::ids::{StackId, StackIndex, ThreadId};
 use super::stack_index::{IndexedStack, StackIndexer};
 use crate::{Error, Result};
 
@@ -39,8 +40,8 @@ pub struct TableSizes {
     pub threads: usize,
 }
 
-/// The id of each stack that has samples, with their weight.
-pub type StackWeights = Vec<(u32, i64)>;
+/// Each stack that has samples, with their weight.
+pub type StackWeights = Vec<(StackId, i64)>;
 
 #[derive(PartialEq, Eq)]
 struct Subset {
@@ -56,7 +57,7 @@ pub struct Samples {
     pub weight_by_thread: Vec<i64>,
     weight_by_stack: Arc<StackWeights>,
     stacks: Vec<IndexedStack>,
-    stack_of_index: Vec<u32>,
+    stack_of_index: Vec<StackId>,
     subsets: Cache<Subset, StackWeights>,
 }
 
@@ -78,7 +79,7 @@ impl Loader {
 
     fn add_batch(&mut self, batch: &RecordBatch, indexer: &StackIndexer, detail: Detail) -> Result<()> {
         let columns = Columns::of(batch)?;
-        let stack_indexes: Vec<u32> = columns.stacks.iter().map(|&stack| indexer.index_of(stack)).collect();
+        let stack_indexes: Vec<u32> = columns.stacks.iter().map(|&stack| indexer.index_of(StackId(stack)).0).collect();
         let highest = stack_indexes.iter().fold(0, |highest, &index| highest.max(index));
         self.grow_to(highest as usize + 1);
         self.add_weights(&columns, &stack_indexes);
@@ -97,8 +98,8 @@ impl Loader {
         let by_thread = &mut self.by_thread[..];
         self.count += columns.weights.len() as u64;
         for ((&index, &thread), &weight) in stack_indexes.iter().zip(columns.threads).zip(columns.weights) {
-            by_stack_index[index as usize] += weight;
-            by_thread[thread as usize] += weight;
+            by_stack_index[StackIndex(index)] += weight;
+            by_thread[ThreadId(thread)] += weight;
         }
         for (state, sum) in (0..).zip(&mut self.by_state) {
             if columns.states.contains(&state) {
@@ -122,9 +123,9 @@ impl Loader {
     fn finish(mut self, indexer: &StackIndexer, sizes: TableSizes) -> Samples {
         self.chunks.sort_by_key(|chunk| chunk.span.start_ns);
         let stacks = indexer.stacks();
-        let mut stack_of_index = vec![0; indexer.count()];
+        let mut stack_of_index = vec![StackId::default(); indexer.count()];
         for &IndexedStack { stack, index } in &stacks {
-            stack_of_index[index as usize] = stack;
+            stack_of_index[index] = stack;
         }
         Samples {
             chunks: self.chunks,
@@ -147,7 +148,7 @@ fn add_to(sums: &mut [i64], addends: &[i64]) {
 }
 
 fn stack_weights(stacks: &[IndexedStack], by_stack_index: &[i64]) -> StackWeights {
-    let weights = stacks.iter().map(|&IndexedStack { stack, index }| (stack, by_stack_index[index as usize]));
+    let weights = stacks.iter().map(|&IndexedStack { stack, index }| (stack, by_stack_index[index]));
     weights.filter(|(_, weight)| *weight != 0).collect()
 }
 
@@ -206,8 +207,8 @@ impl Samples {
         let add_if_kept = |rows: &mut Vec<Sample>, point: Point| {
             if is_kept(point) {
                 let Point { time_ns, thread, cpu, weight, .. } = point;
-                let stack = self.stack_of(point);
-                rows.push(Sample { time_ns, thread, cpu: cpu.into(), weight, stack, ..Sample::default() });
+                let stack = self.stack_of(point).0;
+                rows.push(Sample { time_ns, thread: thread.0, cpu: cpu.into(), weight, stack, ..Sample::default() });
             }
         };
         let batches = self.chunks.iter().map(|chunk| {
@@ -235,25 +236,24 @@ impl Samples {
         let subset = Subset { range, kept_threads: kept_threads.map(<[bool]>::to_vec) };
         self.subsets.get_or_compute(subset, || match kept_threads {
             None => self.by_stack_where(range, |_| true),
-            Some(threads) => self.by_stack_where(range, move |point| threads[point.thread as usize]),
+            Some(threads) => self.by_stack_where(range, move |point| threads[point.thread]),
         })
     }
 
     pub fn by_stack_where(&self, range: Option<TimeRange>, is_kept: impl Fn(Point) -> bool + Sync) -> StackWeights {
-        let add =
-            move |sums: &mut [i64], point: Point| sums[point.stack_index as usize] += point.weight_if(is_kept(point));
+        let add = move |sums: &mut [i64], point: Point| sums[point.stack_index] += point.weight_if(is_kept(point));
         stack_weights(&self.stacks, &self.sums(range, self.stack_of_index.len(), add))
     }
 
-    pub fn stack_of(&self, point: Point) -> u32 {
-        self.stack_of_index[point.stack_index as usize]
+    pub fn stack_of(&self, point: Point) -> StackId {
+        self.stack_of_index[point.stack_index]
     }
 
     /// For each `Point::stack_index`, whether its stack passes.
-    pub(super) fn stack_index_mask(&self, is_kept: impl Fn(u32) -> bool) -> Vec<bool> {
+    pub(super) fn stack_index_mask(&self, is_kept: impl Fn(StackId) -> bool) -> Vec<bool> {
         let mut mask = vec![false; self.stack_of_index.len()];
         for &IndexedStack { stack, index } in &self.stacks {
-            mask[index as usize] = is_kept(stack);
+            mask[index] = is_kept(stack);
         }
         mask
     }

@@ -5,38 +5,40 @@ use std::sync::{Arc, OnceLock};
 use fathom_calls::{CallTree, DROPPED};
 use fathom_schemas::filter::{Filter, SampleFilter, TimeRange};
 use fathom_schemas::manifest::Event;
-use fathom_schemas::stored::{Access, Allocation, GpuOp, Thread, Wait};
+use fathom_schemas::stored::{Access, Allocation, GpuOp, Thread};
 
 use super::annotations::SpanIndex;
 use super::chunk::{NO_CPU, Point};
 use super::frames::ShownFrame;
+use super::ids::{NodeId, StackId, ThreadId};
 use super::profile::Profile;
 use super::samples::{Samples, StackWeights};
+use super::wait::Wait;
 use crate::{Error, Result};
 
 /// When and where something happened in the target.
 #[derive(Clone, Copy, Debug)]
 pub struct Origin {
     pub time_ns: i64,
-    pub thread: u32,
-    pub stack: u32,
+    pub thread: ThreadId,
+    pub stack: StackId,
 }
 
 impl From<&Allocation> for Origin {
     fn from(&Allocation { time_ns, thread, stack, .. }: &Allocation) -> Origin {
-        Origin { time_ns, thread, stack }
+        Origin { time_ns, thread: ThreadId(thread), stack: StackId(stack) }
     }
 }
 
 impl From<&Access> for Origin {
     fn from(&Access { time_ns, thread, stack, .. }: &Access) -> Origin {
-        Origin { time_ns, thread, stack }
+        Origin { time_ns, thread: ThreadId(thread), stack: StackId(stack) }
     }
 }
 
 impl From<&GpuOp> for Origin {
     fn from(&GpuOp { time_ns, thread, stack, .. }: &GpuOp) -> Origin {
-        Origin { time_ns, thread, stack }
+        Origin { time_ns, thread: ThreadId(thread), stack: StackId(stack) }
     }
 }
 
@@ -121,9 +123,8 @@ impl Selection {
     }
 
     /// Keeps only the threads that also pass `is_kept`.
-    pub fn with_threads(&self, is_kept: impl Fn(u32) -> bool) -> Selection {
-        let threads =
-            self.profile.tasks.threads.iter().map(|thread| self.keeps_thread(thread.id) && is_kept(thread.id));
+    pub fn with_threads(&self, is_kept: impl Fn(ThreadId) -> bool) -> Selection {
+        let threads = self.profile.thread_ids().map(|thread| self.keeps_thread(thread) && is_kept(thread));
         Selection { kept_threads: Some(threads.collect()), ..self.without_sums() }
     }
 
@@ -136,7 +137,7 @@ impl Selection {
 
     /// Takes these weights of stored stacks in place of the samples' own.
     pub fn with_weights(&self, mut by_stack: StackWeights) -> Selection {
-        let is_in_tree = |stack: u32| self.tree().of_stack.get(stack as usize).is_some_and(|&node| node != DROPPED);
+        let is_in_tree = |stack: StackId| self.tree().of_stack.get(stack.index()).is_some_and(|&node| node != DROPPED);
         by_stack.retain(|&(stack, weight)| weight > 0 && is_in_tree(stack));
         Selection { by_stack: OnceLock::from(Arc::new(by_stack)), ..self.without_sums() }
     }
@@ -195,15 +196,15 @@ impl Selection {
         self.task.is_some() || fathom_calls::can_drop(&self.filter.shape)
     }
 
-    pub fn keeps_thread(&self, thread: u32) -> bool {
-        self.kept_threads.as_ref().is_none_or(|threads| threads[thread as usize])
+    pub fn keeps_thread(&self, thread: ThreadId) -> bool {
+        self.kept_threads.as_ref().is_none_or(|threads| threads[thread])
     }
 
-    pub fn keeps_stack(&self, stack: u32) -> bool {
-        self.dropping_tree().is_none_or(|tree| tree.of_stack[stack as usize] != DROPPED)
+    pub fn keeps_stack(&self, stack: StackId) -> bool {
+        self.dropping_tree().is_none_or(|tree| tree.of_stack[stack] != DROPPED)
     }
 
-    pub fn is_in_task(&self, thread: u32, time_ns: i64) -> bool {
+    pub fn is_in_task(&self, thread: ThreadId, time_ns: i64) -> bool {
         self.task.as_ref().is_none_or(|task| task.name_at(thread, time_ns).is_some())
     }
 
@@ -221,11 +222,11 @@ impl Selection {
     /// For each `Point::stack_index`, whether the shape keeps its stack.
     pub fn kept_stack_indexes(&self) -> Vec<bool> {
         let tree = self.dropping_tree();
-        self.samples.stack_index_mask(|stack| tree.is_none_or(|tree| tree.of_stack[stack as usize] != DROPPED))
+        self.samples.stack_index_mask(|stack| tree.is_none_or(|tree| tree.of_stack[stack] != DROPPED))
     }
 
     /// The frames of a kept stack, innermost first.
-    pub fn frames(&self, stack: u32) -> impl Iterator<Item = ShownFrame> {
+    pub fn frames(&self, stack: StackId) -> impl Iterator<Item = ShownFrame> {
         self.profile.shown_frames(&self.filter.shape, self.tree(), stack)
     }
 
@@ -236,17 +237,17 @@ impl Selection {
     }
 
     /// The node of the call tree that a kept sample ends in.
-    pub fn leaf_of(&self, point: Point) -> u32 {
-        self.tree().of_stack[self.samples.stack_of(point) as usize]
+    pub fn leaf_of(&self, point: Point) -> NodeId {
+        self.tree().of_stack[self.samples.stack_of(point)]
     }
 
     /// The kept samples' weights, summed by `key`, which is below `length`.
     pub fn sums_by(&self, length: usize, key: impl Fn(Point) -> usize + Sync) -> Vec<i64> {
-        let threads: Vec<bool> = self.profile.tasks.threads.iter().map(|thread| self.keeps_thread(thread.id)).collect();
+        let threads: Vec<bool> = self.profile.thread_ids().map(|thread| self.keeps_thread(thread)).collect();
         let threads = &threads[..];
         let stacks = &self.kept_stack_indexes()[..];
         self.samples.sums(self.range(), length, move |sums, point| {
-            sums[key(point)] += point.weight_if(threads[point.thread as usize] & stacks[point.stack_index as usize]);
+            sums[key(point)] += point.weight_if(threads[point.thread] & stacks[point.stack_index]);
         })
     }
 
@@ -254,7 +255,7 @@ impl Selection {
     pub fn points(&self) -> Vec<Point> {
         let stacks = self.kept_stack_indexes();
         let add_if_kept = |points: &mut Vec<Point>, point: Point| {
-            if stacks[point.stack_index as usize] && self.keeps_thread(point.thread) {
+            if stacks[point.stack_index] && self.keeps_thread(point.thread) {
                 points.push(point);
             }
         };
@@ -262,25 +263,25 @@ impl Selection {
     }
 
     /// Each stored stack that has kept samples, with their weight.
-    pub fn by_stack(&self) -> &[(u32, i64)] {
+    pub fn by_stack(&self) -> &[(StackId, i64)] {
         self.by_stack.get_or_init(|| {
             let all = self.samples.by_stack(self.range(), self.kept_threads.as_deref());
             let Some(tree) = self.dropping_tree() else { return all };
-            Arc::new(all.iter().copied().filter(|&(stack, _)| tree.of_stack[stack as usize] != DROPPED).collect())
+            Arc::new(all.iter().copied().filter(|&(stack, _)| tree.of_stack[stack] != DROPPED).collect())
         })
     }
 
     /// The kept samples' weight in each thread.
     pub fn by_thread(&self) -> Vec<i64> {
         if self.range().is_some() || self.dropping_tree().is_some() {
-            return self.sums_by(self.profile.tasks.threads.len(), |point| point.thread as usize);
+            return self.sums_by(self.profile.tasks.threads.len(), |point| point.thread.index());
         }
-        let totals = (0..).zip(&self.samples.weight_by_thread);
+        let totals = self.profile.thread_ids().zip(&self.samples.weight_by_thread);
         totals.map(|(thread, &weight)| if self.keeps_thread(thread) { weight } else { 0 }).collect()
     }
 
     /// The call tree's node and the weight of each kept stack. A node can come more than once.
-    pub fn leaves(&self) -> impl Iterator<Item = (u32, i64)> {
+    pub fn leaves(&self) -> impl Iterator<Item = (NodeId, i64)> {
         fathom_calls::Calls::from(self).leaves()
     }
 

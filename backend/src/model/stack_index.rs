@@ -5,12 +5,14 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use super::ids::{StackId, StackIndex};
+
 const UNASSIGNED: u32 = u32::MAX;
 
 #[derive(Clone, Copy)]
 pub struct IndexedStack {
-    pub stack: u32,
-    pub index: u32,
+    pub stack: StackId,
+    pub index: StackIndex,
 }
 
 /// Shared by the threads that load a run.
@@ -26,15 +28,15 @@ impl StackIndexer {
     }
 
     #[inline]
-    pub fn index_of(&self, stack: u32) -> u32 {
-        let index = &self.index_of_stack[stack as usize];
+    pub fn index_of(&self, stack: StackId) -> StackIndex {
+        let index = &self.index_of_stack[stack];
         match index.load(Relaxed) {
             UNASSIGNED => {
                 // If another thread is quicker, this index stays unused.
                 let new = self.count.fetch_add(1, Relaxed);
-                index.compare_exchange(UNASSIGNED, new, Relaxed, Relaxed).err().unwrap_or(new)
+                StackIndex(index.compare_exchange(UNASSIGNED, new, Relaxed, Relaxed).err().unwrap_or(new))
             }
-            assigned => assigned,
+            assigned => StackIndex(assigned),
         }
     }
 
@@ -45,8 +47,13 @@ impl StackIndexer {
 
     /// The stacks that have an index, in the order of their ids.
     pub fn stacks(&self) -> Vec<IndexedStack> {
-        let all =
-            (0..).zip(&self.index_of_stack).map(|(stack, index)| IndexedStack { stack, index: index.load(Relaxed) });
-        all.filter(|stack| stack.index != UNASSIGNED).collect()
+        let mut stacks = Vec::new();
+        for stack in StackId::all(self.index_of_stack.len()) {
+            let index = self.index_of_stack[stack].load(Relaxed);
+            if index != UNASSIGNED {
+                stacks.push(IndexedStack { stack, index: StackIndex(index) });
+            }
+        }
+        stacks
     }
 }

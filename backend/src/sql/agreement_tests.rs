@@ -107,7 +107,7 @@ fn shown(selection: &Selection, view: &ViewState) -> Rows {
             (format!("{}|{}", lock.object.kind.name(), lock.object.name), figures)
         })),
         _ => keyed(selection.by_stack().iter().map(|&(stack, weight)| {
-            (fathom_schemas::sql::global_id(selection.profile.snapshot.run.number(), stack).to_string(), vec![weight])
+            (fathom_schemas::sql::global_id(selection.profile.snapshot.run.number(), stack.0).to_string(), vec![weight])
         })),
     }
 }

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use fathom_collector::daemon;
 use fathom_schemas::daemon::Control;
 use fathom_store::Results;
 
@@ -41,7 +40,7 @@ impl ControlRun {
             Action::Stop => (Control::Stop, "Saved"),
         };
         let progress = Progress::start(&format!("Waiting for {}", run.id()));
-        daemon::control(&run, &control)?;
+        fathom_session::control(&run, &control)?;
         drop(progress);
         print_stderr(&format!("{done} {}.\n", run.id()));
         Ok(())

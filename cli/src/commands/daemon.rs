@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use clap::Subcommand;
-use fathom_collector::daemon;
 use fathom_schemas::row;
 use fathom_schemas::table::Table;
 use fathom_schemas::units::{bytes, counted};
+use fathom_session::daemon;
 use fathom_store::Results;
 
 use crate::output::{Format, OutputFlags, print_json, print_stderr};

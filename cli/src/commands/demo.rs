@@ -4,8 +4,8 @@ use std::ffi::OsString;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use fathom_collector::client;
 use fathom_schemas::view::{Page, ViewState};
+use fathom_session::client;
 use fathom_store::Results;
 
 use super::collect::Collect;

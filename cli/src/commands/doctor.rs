@@ -6,12 +6,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use fathom_collector::self_check;
 use fathom_schemas::api::{DoctorRow, Readiness};
 use fathom_schemas::manifest::Analysis;
 use fathom_schemas::row;
 use fathom_schemas::table::Table;
 use fathom_schemas::text::printable;
+use fathom_session::self_check;
 use fathom_store::Results;
 
 use crate::embedded;

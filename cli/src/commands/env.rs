@@ -1,8 +1,8 @@
 //! `fathom env`: prints the variables that make a program load the ITT agent.
 
 use anyhow::Result;
-use fathom_collector::inject::AGENT_VARIABLES;
 use fathom_schemas::text::shell_line;
+use fathom_session::AGENT_VARIABLES;
 use fathom_store::Results;
 
 use crate::embedded;

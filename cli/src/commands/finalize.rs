@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use fathom_collector::{debug_search_from_environment, finalize};
 use fathom_schemas::units::count;
 use fathom_store::Results;
+use fathom_symbols::debug_search_from_environment;
 
 use crate::output::{print_stderr, print_warning};
 use crate::progress::Progress;
@@ -27,7 +27,7 @@ impl Finalize {
             ensure!(folder.is_dir(), "there is no folder {}. Check the path after --search-dir", folder.display());
         }
         let progress = Progress::start(&format!("Symbolizing {}", run.id()));
-        let outcome = finalize::rename(&run, &debug_search_from_environment(&self.search_dir))?;
+        let outcome = fathom_finalize::resymbolize(&run, &debug_search_from_environment(&self.search_dir))?;
         drop(progress);
         for problem in &outcome.problems {
             print_warning(problem);

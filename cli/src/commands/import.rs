@@ -7,11 +7,11 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
-use fathom_collector::debug_search_from_environment;
-use fathom_collector::import::{Request, import};
+use fathom_import::{Request, import};
 use fathom_schemas::manifest::Severity;
 use fathom_schemas::text::printable;
 use fathom_store::{Results, Run};
+use fathom_symbols::debug_search_from_environment;
 
 use crate::args::exit_with_usage_error;
 use crate::output::{print, print_error, print_stderr, print_warning};

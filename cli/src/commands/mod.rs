@@ -30,9 +30,9 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Parser, Subcommand};
-use fathom_collector::debug_search_from_environment;
 use fathom_schemas::text::is_unprintable;
 use fathom_store::{Results, Run};
+use fathom_symbols::debug_search_from_environment;
 
 use crate::failure;
 use crate::output::print_stderr;
@@ -182,18 +182,18 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
 /// A killed command cannot clean up, so the next one does.
 fn clear_leftovers(results: &Results) {
     results.clear_leftovers();
-    fathom_collector::private_maps::remove_orphans(results);
+    fathom_session::remove_orphaned_perf_maps(results);
 }
 
 /// Finds a run, and finalizes it if its recorder has died. If that fails, it still opens from its journal.
 fn find_run(results: &Results, name: &str) -> Result<Run> {
     let run = results.find_or_open(name)?;
     let _progress = Progress::start(&format!("Recovering {}", run.id()));
-    let _ = fathom_collector::finalize::recover(&run, &debug_search_from_environment(&[]));
+    let _ = fathom_finalize::recover(&run, &debug_search_from_environment(&[]));
     Ok(run)
 }
 
 fn recover_all(results: &Results) {
     let _progress = Progress::start("Recovering interrupted runs");
-    fathom_collector::finalize::recover_all(results, &debug_search_from_environment(&[]));
+    fathom_finalize::recover_all(results, &debug_search_from_environment(&[]));
 }

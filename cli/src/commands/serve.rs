@@ -56,7 +56,7 @@ impl Serve {
             let audience = format!("Anyone who can reach {url} can open the link.");
             return Reach { address: url.to_string(), audience, is_public: true };
         }
-        let host = fathom_collector::machine::describe().host;
+        let host = fathom_linux::machine::describe().host;
         let port = address.port();
         if self.bind.is_loopback() {
             let audience = format!(
@@ -92,7 +92,7 @@ impl Serve {
         let listener = self.listen()?;
         let mut address = listener.local_addr()?;
         if !self.bind.is_loopback() {
-            self.allow_host.push(fathom_collector::machine::describe().host);
+            self.allow_host.push(fathom_linux::machine::describe().host);
             print_warning(
                 "other machines can reach this server, and its link travels unencrypted. An SSH tunnel is safer",
             );
@@ -144,7 +144,7 @@ fn open_browser(link: &str) {
     }
     let mut opener = Command::new("xdg-open");
     opener.arg(link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    fathom_collector::detach(&mut opener);
+    fathom_linux::detach(&mut opener);
     if let Ok(mut child) = opener.spawn() {
         std::thread::spawn(move || child.wait());
     }

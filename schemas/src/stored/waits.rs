@@ -47,9 +47,4 @@ impl Wait {
     pub fn range(&self) -> TimeRange {
         TimeRange { start_ns: self.start_ns, end_ns: self.start_ns + self.duration_ns }
     }
-
-    /// When it was woken; its end if that was not seen.
-    pub fn woken_ns(&self) -> i64 {
-        self.range().end_ns - self.ready_ns.unwrap_or(0)
-    }
 }

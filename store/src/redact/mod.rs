@@ -14,7 +14,7 @@ use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 
 use fathom_schemas::api::RunFacts;
 use fathom_schemas::history::Provenance;
-use fathom_schemas::manifest::{Aim, Manifest};
+use fathom_schemas::manifest::{Manifest, RecordedTarget};
 use fathom_schemas::stored::{Mark, Process, Thread};
 use fathom_schemas::text::printable;
 
@@ -66,7 +66,7 @@ impl Redact for Manifest {
         self.note.redact();
         self.provenance.redact();
         self.injected.redact();
-        if let Some(Aim::Process(name)) = &mut self.aim {
+        if let Some(RecordedTarget::Process(name)) = &mut self.target {
             name.redact();
         }
         for diagnostic in &mut self.tally.diagnostics {

@@ -13,7 +13,7 @@ use fathom_schemas::view::Page;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analyses::reporting::{Measured, Scope, SourceLine, WeightByKey, ranked};
-use crate::model::Origin;
+use crate::model::{FunctionId, Origin, StackId};
 
 pub fn check_traced(scope: &Scope) -> Measured<()> {
     if scope.manifest.analysis != Analysis::Gpu {
@@ -32,11 +32,11 @@ struct OpTotals {
     queued_ns: i64,
     /// Work items for kernels, and bytes for transfers.
     size: i64,
-    callers: WeightByKey<u32>,
+    callers: WeightByKey<FunctionId>,
 }
 
 impl OpTotals {
-    fn add(&mut self, op: &GpuOp, caller: u32) {
+    fn add(&mut self, op: &GpuOp, caller: FunctionId) {
         let duration_ns = op.duration_ns.unwrap_or(0);
         self.calls += 1;
         self.timed_calls += i64::from(op.range().is_some());
@@ -60,7 +60,7 @@ fn rows_by_name(
         // An operation belongs to the moment of its end, as its sample does.
         let time_ns = op.range().map_or(op.time_ns, |range| range.end_ns);
         if is_wanted(op) && scope.keeps(Origin { time_ns, ..op.into() }) {
-            by_name.entry(&op.name).or_default().add(op, scope.caller(op.stack).function);
+            by_name.entry(&op.name).or_default().add(op, scope.caller(StackId(op.stack)).function);
         }
     }
     let row = |(name, totals): (&str, OpTotals)| {

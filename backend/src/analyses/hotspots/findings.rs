@@ -9,7 +9,7 @@ use fathom_schemas::view::{Grouping, Page, ViewState};
 
 use super::unsampled::unsampled_kernel_ns;
 use crate::analyses::reporting::{finding, linked_finding};
-use crate::model::{Selection, nonzero_sums};
+use crate::model::{FunctionId, Selection, nonzero_sums};
 
 const DOMINANT_SHARE: f64 = 0.2;
 const KERNEL_SHARE: f64 = 0.2;
@@ -73,15 +73,15 @@ fn heaviest(selection: &Selection) -> Option<(&Label, i64)> {
     let tree = selection.tree();
     let mut weights = vec![0; profile.functions.all.len()];
     for &(stack, weight) in selection.by_stack() {
-        let at_location = profile.functions.at(profile.code.stacks[stack as usize].location);
-        let leaf = tree.of_stack[stack as usize];
-        let path = tree.nodes.path(leaf).map(|node| tree.nodes.functions[node as usize]);
+        let at_location = profile.innermost_functions(stack);
+        let leaf = tree.of_stack[stack];
+        let path = tree.nodes.path(leaf).map(|node| tree.nodes.functions[node]);
         let mut inlined = path.take(at_location.len()).take_while(|function| at_location.contains(function));
         let own = inlined.find(|&function| profile.label(function).kind.is_some_and(CodeKind::is_own));
-        weights[own.unwrap_or(tree.nodes.functions[leaf as usize]) as usize] += weight;
+        weights[own.unwrap_or(tree.nodes.functions[leaf])] += weight;
     }
     let (function, weight) = nonzero_sums(weights).into_iter().max_by_key(|&(_, weight)| weight)?;
-    Some((profile.label(function), weight))
+    Some((profile.label(FunctionId(function)), weight))
 }
 
 struct Context<'a> {

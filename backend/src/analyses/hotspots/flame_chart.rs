@@ -3,23 +3,29 @@
 use fathom_schemas::api::{Bulk, Span};
 use fathom_schemas::filter::TimeRange;
 
-use crate::model::{Point, Selection};
+use crate::model::{NodeId, Point, Selection, ThreadId};
 
 const MAX_BUCKETS: usize = 4096;
 const MAX_DEPTH: usize = 256;
 
 /// A box that the next sample may extend.
 struct OpenBox {
-    node: u32,
+    node: NodeId,
     row: usize,
 }
 
 /// The thread's last kept sample in each bucket that has one.
-fn last_samples(selection: &Selection, thread: u32, span: TimeRange, buckets: usize, bucket_ns: i64) -> Vec<Point> {
+fn last_samples(
+    selection: &Selection,
+    thread: ThreadId,
+    span: TimeRange,
+    buckets: usize,
+    bucket_ns: i64,
+) -> Vec<Point> {
     let kept_stacks = selection.kept_stack_indexes();
     let keep_last = move |by_bucket: &mut Vec<Option<Point>>, point: Point| {
         if point.thread == thread
-            && kept_stacks[point.stack_index as usize]
+            && kept_stacks[point.stack_index]
             && selection.range().is_none_or(|range| range.contains(point.time_ns))
         {
             by_bucket[((point.time_ns - span.start_ns) / bucket_ns) as usize] = Some(point);
@@ -44,7 +50,7 @@ pub fn flame_chart(selection: &Selection, span: TimeRange, buckets: usize) -> Bu
     let mut rows = Vec::<Span>::new();
     let mut open = Vec::<OpenBox>::new();
     let mut previous_ns = 0;
-    for point in last_samples(selection, thread.id, span, buckets, bucket_ns) {
+    for point in last_samples(selection, ThreadId(thread.id), span, buckets, bucket_ns) {
         // A sample stands for the time before it. A longer gap than that means that the thread was not running.
         let sample_ns = if selection.event().is_time() { point.weight } else { interval_ns };
         let width_ns = sample_ns.max(bucket_ns);
@@ -52,7 +58,7 @@ pub fn flame_chart(selection: &Selection, span: TimeRange, buckets: usize) -> Bu
         let start_ns = if is_adjacent { previous_ns } else { point.time_ns - width_ns };
         let end_ns = point.time_ns;
 
-        let mut path: Vec<u32> = nodes.path(selection.leaf_of(point)).collect();
+        let mut path: Vec<NodeId> = nodes.path(selection.leaf_of(point)).collect();
         path.reverse();
         path.truncate(MAX_DEPTH);
         let common_depth = open.iter().zip(&path).take_while(|(open, node)| open.node == **node).count();
@@ -62,7 +68,7 @@ pub fn flame_chart(selection: &Selection, span: TimeRange, buckets: usize) -> Bu
         }
         for &node in &path[open.len()..] {
             open.push(OpenBox { node, row: rows.len() });
-            let label = labels.function(nodes.functions[node as usize]);
+            let label = labels.function(nodes.functions[node]);
             rows.push(Span { depth: open.len() as u32, label, start_ns, end_ns, ..Span::default() });
         }
         previous_ns = end_ns;

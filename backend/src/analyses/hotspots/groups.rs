@@ -3,7 +3,7 @@
 use fathom_schemas::api::{Bulk, Label, Node};
 use fathom_schemas::view::Grouping;
 
-use crate::model::{NO_CPU, Point, Selection, nonzero_sums};
+use crate::model::{NO_CPU, NameId, Point, Selection, nonzero_sums};
 
 const CPU_LIMIT: usize = 1 << 16;
 
@@ -12,7 +12,7 @@ const CPU_LIMIT: usize = 1 << 16;
 fn span_lookup(selection: &Selection, grouping: Grouping) -> impl Fn(Point) -> usize + Sync {
     let annotations = &selection.profile.annotations;
     let spans = if grouping == Grouping::Task { &annotations.tasks } else { &annotations.frames };
-    move |point| spans.name_at(point.thread, point.time_ns).map_or(annotations.names.len(), |name| name as usize)
+    move |point| spans.name_at(point.thread, point.time_ns).map_or(annotations.names.len(), NameId::index)
 }
 
 fn group_label(name: String, detail: &str) -> Label {
@@ -72,8 +72,8 @@ fn only_samples_where(selection: &Selection, is_in_group: impl Fn(Point) -> bool
 pub fn functions_in(selection: &Selection, grouping: Grouping, key: u64) -> Bulk<Node> {
     let group = match grouping {
         Grouping::Function | Grouping::Module | Grouping::File => selection,
-        Grouping::Thread => &selection.with_threads(|thread| u64::from(thread) == key),
-        Grouping::Process => &selection.with_threads(|thread| u64::from(selection.profile.process_of(thread)) == key),
+        Grouping::Thread => &selection.with_threads(|thread| u64::from(thread.0) == key),
+        Grouping::Process => &selection.with_threads(|thread| u64::from(selection.profile.process_of(thread).0) == key),
         Grouping::Task | Grouping::Frame => {
             let span_of = span_lookup(selection, grouping);
             &only_samples_where(selection, |point| span_of(point) as u64 == key)

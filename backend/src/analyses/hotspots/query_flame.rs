@@ -9,7 +9,7 @@ use fathom_schemas::text::sql_string;
 use fathom_schemas::units::{MILLIONTHS, Unit};
 use rustc_hash::FxHashMap;
 
-use crate::model::{Profile, Selection};
+use crate::model::{Profile, Selection, StackId};
 use crate::{Error, Result};
 
 /// The unit of a column of samples' weights: that of the one event which the rows or the query name, or else of the
@@ -48,7 +48,7 @@ pub fn query_flame(unfiltered: &Selection, query: &str, table: &Table, request: 
         return Err(Error::request("the query has too many rows for a flame graph. Add `group by stack_id`"));
     }
     let rows = table.rows.iter().filter_map(|row| match row[stack_column] {
-        Value::Int(stack) => Some((stack as u32, row[weight_column].number()?)),
+        Value::Int(stack) => Some((StackId(stack as u32), row[weight_column].number()?)),
         _ => None,
     });
     let title = &table.columns[weight_column];
@@ -61,7 +61,7 @@ pub fn query_flame(unfiltered: &Selection, query: &str, table: &Table, request: 
     };
     let scale = if unit == Unit::Millionths { MILLIONTHS } else { 1.0 };
     // The rows of a stack are added before they are rounded.
-    let mut sums = FxHashMap::<u32, f64>::default();
+    let mut sums = FxHashMap::<StackId, f64>::default();
     for (stack, weight) in rows {
         *sums.entry(stack).or_default() += weight * scale;
     }

@@ -11,11 +11,11 @@ use rustc_hash::FxHashMap;
 
 use super::disassembly::disassemble;
 use crate::analyses::reporting::SourceLine;
-use crate::model::{Profile, Selection, ShownFrame, StoredFrame};
+use crate::model::{FunctionId, Profile, Selection, ShownFrame, StackId, StoredFrame};
 use crate::{Error, Result};
 
 /// The line of a frame of `function`. A frame that stands for a whole module has none.
-fn line_of(profile: &Profile, function: u32, stored: Option<StoredFrame>) -> SourceLine<'_> {
+fn line_of(profile: &Profile, function: FunctionId, stored: Option<StoredFrame>) -> SourceLine<'_> {
     let Some(stored) = stored else { return SourceLine { function, file: None, line: None } };
     let frame = &profile.code.frames[stored.row];
     SourceLine { function, file: frame.file.as_deref(), line: frame.line }
@@ -44,7 +44,7 @@ pub fn lines(selection: &Selection) -> Vec<(Label, LineCost)> {
 
 /// A frame of the wanted function on a kept stack.
 struct Occurrence {
-    sampled_stack: u32,
+    sampled_stack: StackId,
     weight: i64,
     stored: Option<StoredFrame>,
     is_innermost: bool,
@@ -53,7 +53,7 @@ struct Occurrence {
 }
 
 /// Goes through the kept stacks, and through each from its innermost frame.
-fn for_each_occurrence(selection: &Selection, function: u32, mut visit: impl FnMut(Occurrence)) {
+fn for_each_occurrence(selection: &Selection, function: FunctionId, mut visit: impl FnMut(Occurrence)) {
     if selection.filter.shape.changes_frames() {
         for &(sampled_stack, weight) in selection.by_stack() {
             let mut innermost_stack = None;
@@ -77,24 +77,25 @@ fn for_each_occurrence(selection: &Selection, function: u32, mut visit: impl FnM
         }
         return;
     }
-    let functions = &selection.profile.functions;
-    let stacks = &selection.profile.code.stacks;
+    let profile = &selection.profile;
+    let functions = &profile.functions;
+    let stack_count = profile.code.stacks.len();
     // For each stack, the nearest one at or above it whose location is in the function. A walk skips the rest.
-    let mut nearest = Vec::<Option<u32>>::with_capacity(stacks.len());
-    for stack in stacks {
-        if functions.at(stack.location).contains(&function) {
-            nearest.push(Some(stack.id));
+    let mut nearest = Vec::<Option<StackId>>::with_capacity(stack_count);
+    for stack in StackId::all(stack_count) {
+        if profile.innermost_functions(stack).contains(&function) {
+            nearest.push(Some(stack));
         } else {
-            nearest.push(stack.parent.and_then(|parent| nearest[parent as usize]));
+            nearest.push(profile.parent_of(stack).and_then(|parent| nearest[parent]));
         }
     }
-    let next_above = |&stack: &u32| nearest[stacks[stack as usize].parent? as usize];
+    let next_above = |&stack: &StackId| nearest[profile.parent_of(stack)?];
     for &(sampled_stack, weight) in selection.by_stack() {
-        for stack in std::iter::successors(nearest[sampled_stack as usize], next_above) {
-            let rows = functions.frame_rows(stacks[stack as usize].location);
+        for stack in std::iter::successors(nearest[sampled_stack], next_above) {
+            let location = profile.location_id_of(stack);
             let is_at_sampled_address = stack == sampled_stack;
-            for row in rows.clone().filter(|&row| functions.of_frame(row) == function) {
-                let is_innermost = is_at_sampled_address && row == rows.start;
+            for row in functions.frame_rows(location).filter(|&row| functions.of_frame(row) == function) {
+                let is_innermost = is_at_sampled_address && row == functions.innermost_frame_row(location);
                 let stored = Some(StoredFrame { stack, row });
                 visit(Occurrence { sampled_stack, weight, stored, is_innermost, is_at_sampled_address });
             }
@@ -107,7 +108,7 @@ struct Cost<'a> {
     total: i64,
     /// Of the first occurrence.
     line: SourceLine<'a>,
-    last_stack: u32,
+    last_stack: StackId,
 }
 
 /// Costs by line or by address. A recursive stack adds to each only once, with its innermost occurrence.
@@ -167,10 +168,10 @@ fn instructions(profile: &Profile, function: &Label, by_address: &Costs<CodeAddr
 }
 
 /// The function with the most self weight among those of a name, or among all.
-pub fn hottest_named(selection: &Selection, name: Option<&FunctionName>) -> Option<u32> {
+pub fn hottest_named(selection: &Selection, name: Option<&FunctionName>) -> Option<FunctionId> {
     let is_wanted = name.map(|name| selection.profile.functions.named(name));
     let mut sampled = function_weights(selection).into_iter().map(|weights| weights.function);
-    sampled.find(|&function| is_wanted.as_ref().is_none_or(|is_wanted| is_wanted[function as usize]))
+    sampled.find(|&function| is_wanted.as_ref().is_none_or(|is_wanted| is_wanted[function]))
 }
 
 /// The source and code of the function of this name, or else of the hottest function.

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use crate::analyses::reporting::{Measured, Scope, SourceLine, ranked};
 use crate::analyses::threading::{Activity, Threading, is_openmp};
-use crate::model::FrameRef;
+use crate::model::{FrameRef, FunctionId, ProcessId, StackId, ThreadId};
 
 /// What the runtime calls in modules with these prefixes is no region's body. Other libraries, such as BLAS, have regions.
 const SYSTEM_MODULES: [&str; 5] = ["libc.", "libc-", "libpthread", "ld-linux", "["];
@@ -48,20 +48,20 @@ struct AroundRuntime<'a> {
     /// The program's call into the runtime.
     call: Option<SourceLine<'a>>,
     /// The function that the runtime has called.
-    body: Option<u32>,
+    body: Option<FunctionId>,
 }
 
 /// A sample or a wait with the runtime on its stack.
 struct RuntimeSpan<'a> {
     range: TimeRange,
-    thread: u32,
+    thread: ThreadId,
     frames: AroundRuntime<'a>,
     /// None for a wait that is on no lock and at no barrier.
     activity: Option<Activity>,
 }
 
 /// None for a stack without the runtime.
-fn around_runtime<'a>(scope: &Scope<'a>, stack: u32) -> Option<AroundRuntime<'a>> {
+fn around_runtime<'a>(scope: &Scope<'a>, stack: StackId) -> Option<AroundRuntime<'a>> {
     let is_runtime = |frame: &FrameRef| is_openmp(scope.profile.label(frame.function));
     let is_library = |frame: &FrameRef| scope.callers.is_library(frame.function);
     let is_system = |frame: &FrameRef| {
@@ -80,7 +80,7 @@ fn runtime_spans<'a>(scope: &Scope<'a>, threading: &Threading) -> Vec<RuntimeSpa
     let threads = &threading.threads;
     let kept = scope.range();
     let mut by_stack = FxHashMap::default();
-    let mut frames_of = |stack: u32| *by_stack.entry(stack).or_insert_with(|| around_runtime(scope, stack));
+    let mut frames_of = |stack: StackId| *by_stack.entry(stack).or_insert_with(|| around_runtime(scope, stack));
     let mut spans = Vec::new();
     for sample in threads.cpu_samples.iter().filter(|sample| kept.contains(sample.time_ns)) {
         if let Some(frames) = frames_of(sample.stack) {
@@ -111,13 +111,13 @@ fn runtime_spans<'a>(scope: &Scope<'a>, threading: &Threading) -> Vec<RuntimeSpa
 /// A moment at which the thread that starts a process's regions was in the one of `call`.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct CallSeen<'a> {
-    process: u32,
+    process: ProcessId,
     time_ns: i64,
     call: SourceLine<'a>,
 }
 
 /// The call that the process was seen in next, or else last. `seen` is sorted.
-fn call_near<'a>(seen: &[CallSeen<'a>], process: u32, time_ns: i64) -> Option<SourceLine<'a>> {
+fn call_near<'a>(seen: &[CallSeen<'a>], process: ProcessId, time_ns: i64) -> Option<SourceLine<'a>> {
     let after = seen.partition_point(|seen| (seen.process, seen.time_ns) < (process, time_ns));
     let neighbours = &seen[after.saturating_sub(1)..seen.len().min(after + 1)];
     neighbours.iter().rfind(|seen| seen.process == process).map(|seen| seen.call)
@@ -127,8 +127,8 @@ fn call_near<'a>(seen: &[CallSeen<'a>], process: u32, time_ns: i64) -> Option<So
 fn find_regions<'a>(scope: &Scope<'a>, threading: &Threading) -> FxHashMap<SourceLine<'a>, Region> {
     let spans = runtime_spans(scope, threading);
     let mut regions = FxHashMap::<SourceLine, Region>::default();
-    let mut team_of_process = FxHashMap::<u32, BTreeSet<u32>>::default();
-    let mut calls_of_body = FxHashMap::<u32, BTreeSet<SourceLine>>::default();
+    let mut team_of_process = FxHashMap::<ProcessId, BTreeSet<ThreadId>>::default();
+    let mut calls_of_body = FxHashMap::<FunctionId, BTreeSet<SourceLine>>::default();
     let mut calls_seen = Vec::new();
     for span in &spans {
         let process = scope.profile.process_of(span.thread);

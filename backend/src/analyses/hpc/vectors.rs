@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::instructions::{ControlFlow, InstructionKind, Mix};
 use crate::analyses::reporting::{Measured, Scope, SourceLine, WeightByKey, ranked};
+use crate::model::{FunctionId, LocationId, StackId};
 
 /// With less of its time in floating-point or vector code, a loop counts as having none.
 const LEAST_SHARE: f64 = 0.1;
@@ -24,7 +25,7 @@ struct LoopTime<'a> {
 #[derive(Default)]
 pub struct Vectorization<'a> {
     pub total: Mix,
-    functions: FxHashMap<u32, Mix>,
+    functions: FxHashMap<FunctionId, Mix>,
     /// By the module's name and the loop's address.
     loops: FxHashMap<(&'a str, u64), LoopTime<'a>>,
 }
@@ -34,8 +35,8 @@ pub fn contains_address(code: &Code, address: u64) -> bool {
 }
 
 /// The line to which a stack's own time is charged. Inlined intrinsics and iterators count for the code that uses them.
-fn charged_line<'a>(scope: &Scope<'a>, stack: u32) -> SourceLine<'a> {
-    let frames_here = scope.profile.functions.at(scope.profile.location_of(stack).id).len();
+fn charged_line<'a>(scope: &Scope<'a>, stack: StackId) -> SourceLine<'a> {
+    let frames_here = scope.profile.innermost_functions(stack).len();
     let frames = scope.profile.frames_of(stack).take(frames_here);
     let own = frames.clone().find(|frame| !scope.callers.is_library(frame.function));
     scope.line_of(own.or_else(|| frames.last()).unwrap_or_default())
@@ -63,9 +64,9 @@ impl<'a> Vectorization<'a> {
             code_by_build.entry(build_of(code.module)).or_default().push((index, code));
         }
         // For each sampled location: one stack that ends there, and the weight of all that do.
-        let mut by_location = FxHashMap::<u32, (u32, i64)>::default();
+        let mut by_location = FxHashMap::<LocationId, (StackId, i64)>::default();
         for &(stack, weight) in scope.primary().by_stack() {
-            let (_, sum) = by_location.entry(profile.location_of(stack).id).or_insert((stack, 0));
+            let (_, sum) = by_location.entry(profile.location_id_of(stack)).or_insert((stack, 0));
             *sum += weight;
         }
         let mut vectorization = Vectorization::default();
@@ -91,7 +92,7 @@ impl<'a> Vectorization<'a> {
     }
 
     pub fn function_rows(&self, scope: &Scope) -> Vec<ReportRow> {
-        let row = |(&function, mix): (&u32, &Mix)| {
+        let row = |(&function, mix): (&FunctionId, &Mix)| {
             let label = scope.profile.label(function);
             let cells = [row![&label.name, &label.module], mix_cells(mix)].concat();
             ReportRow { cells, link: Some(scope.link(Page::Source, None, Some(function))) }

@@ -9,7 +9,7 @@ use fathom_schemas::stored::{Access, Sample, data_kind};
 
 use crate::Result;
 use crate::analyses::memory_consumption::Heap;
-use crate::model::{NO_CPU, Profile, Samples, Selection};
+use crate::model::{NO_CPU, Profile, Samples, Selection, StackId, ThreadId};
 
 /// The samples of the selection's event, if that is the latency of loads.
 pub async fn derived_samples(selection: &Selection) -> Result<Option<Arc<Samples>>> {
@@ -27,7 +27,7 @@ fn latency_sample(&Access { time_ns, thread, stack, latency, .. }: &Access) -> O
 }
 
 /// For each access, the stack that allocated the sampled heap block that it fell in.
-pub fn allocating_stacks(profile: &Profile) -> Vec<Option<u32>> {
+pub fn allocating_stacks(profile: &Profile) -> Vec<Option<StackId>> {
     let heap = Heap::of(profile);
     let mut accesses: Vec<_> = profile.accesses.iter().enumerate().collect();
     accesses.sort_by_key(|(_, access)| access.time_ns);
@@ -39,14 +39,14 @@ pub fn allocating_stacks(profile: &Profile) -> Vec<Option<u32>> {
     let mut stacks = vec![None; accesses.len()];
     for (index, access) in accesses {
         while let Some(block) = blocks.next_if(|block| block.time_ns <= access.time_ns) {
-            allocated.insert((profile.process_of(block.thread), block.address), block);
+            allocated.insert((profile.process_of(ThreadId(block.thread)), block.address), block);
         }
         let Some(address) = access.address.filter(|_| access.kind != data_kind::STACK) else { continue };
-        let process = profile.process_of(access.thread);
+        let process = profile.process_of(ThreadId(access.thread));
         // Blocks that have been freed are dropped only once they are in the way.
         while let Some((&key, &block)) = allocated.range((process, 0)..=(process, address)).next_back() {
             if heap.life(block).contains(access.time_ns) {
-                stacks[index] = (address - block.address < block.size as u64).then_some(block.stack);
+                stacks[index] = (address - block.address < block.size as u64).then_some(StackId(block.stack));
                 break;
             }
             allocated.remove(&key);

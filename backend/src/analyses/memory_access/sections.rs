@@ -15,6 +15,7 @@ use fathom_schemas::view::Page;
 
 use super::groups::{AccessTotals, Grouped, group_accesses};
 use crate::analyses::reporting::{Measured, Scope};
+use crate::model::{StackId, ThreadId};
 
 const CACHE_LINE_BYTES: u64 = 64;
 
@@ -77,7 +78,8 @@ fn object_rows(scope: &Scope) -> Measured<Vec<ReportRow>> {
 
 fn site_rows(scope: &Scope) -> Measured<Vec<ReportRow>> {
     check_recorded(scope)?;
-    let Grouped { groups, total_latency } = group_accesses(scope, |access, _| Some(scope.caller(access.stack)));
+    let Grouped { groups, total_latency } =
+        group_accesses(scope, |access, _| Some(scope.caller(StackId(access.stack))));
     let rows = groups.iter().map(|(line, totals)| {
         let object = totals.objects.heaviest().filter(|object| object.kind != data_kind::UNKNOWN);
         let mut cells = row![object.map(|object| object.describe(scope))];
@@ -102,7 +104,7 @@ fn contended_line_rows(scope: &Scope) -> Measured<Vec<ReportRow>> {
     check_loads(scope)?;
     let Grouped { groups, total_latency } = group_accesses(scope, |access, _| {
         let address = access.address.filter(|_| access.is_contended)?;
-        Some((scope.profile.process_of(access.thread), address / CACHE_LINE_BYTES))
+        Some((scope.profile.process_of(ThreadId(access.thread)), address / CACHE_LINE_BYTES))
     });
     let rows = groups.iter().map(|((_, cache_line), totals)| {
         let loads = &totals.distinct_contended;

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::derived::allocating_stacks;
 use crate::analyses::table::{Batches, Scan, booleans, caller_rows, ints, rows_with_origins, texts, unsigned_ints};
-use crate::model::Profile;
+use crate::model::{Profile, StackId};
 
 /// A heap block is named for the frame that allocated it.
 fn block_name(frame: &Frame) -> String {
@@ -21,8 +21,8 @@ fn block_name(frame: &Frame) -> String {
 pub fn accesses_table(profile: Arc<Profile>, scan: Scan) -> Batches {
     let stacks = allocating_stacks(&profile);
     let callers = caller_rows(&profile, stacks.iter().flatten().copied());
-    let block_names: FxHashMap<u32, String> =
-        callers.into_iter().map(|(stack, row)| (stack, block_name(&profile.code.frames[row as usize]))).collect();
+    let block_names: FxHashMap<StackId, String> =
+        callers.into_iter().map(|(stack, row)| (stack, block_name(&profile.code.frames[row]))).collect();
     let column = move |accesses: &[Access], first: usize, name: &str| {
         let accesses = accesses.iter();
         let with_blocks = accesses.clone().zip(&stacks[first..]);

@@ -7,6 +7,7 @@ use fathom_schemas::units::Unit;
 
 use super::heap::Heap;
 use crate::analyses::reporting::{Scope, SourceLine, WeightByKey};
+use crate::model::StackId;
 
 const POINTS: usize = 240;
 const NAMED_LAYERS: usize = 5;
@@ -32,7 +33,7 @@ fn top_lines<'a>(scope: &Scope<'a>, heap: &Heap, peak_ns: i64) -> Vec<SourceLine
     for (life, block) in lives(scope, heap) {
         let mean_bytes = (block.bytes as f64 * life.length_ns() as f64 / length_ns) as i64;
         let peak_bytes = if life.contains(peak_ns) { block.bytes } else { 0 };
-        weights.add(scope.caller(block.stack), mean_bytes + peak_bytes);
+        weights.add(scope.caller(StackId(block.stack)), mean_bytes + peak_bytes);
     }
     weights.into_ranked().into_iter().take(NAMED_LAYERS).map(|(line, _)| line).collect()
 }
@@ -43,7 +44,7 @@ pub fn live_heap(scope: &Scope, heap: &Heap, peak_ns: i64) -> Option<Curve> {
     let top = top_lines(scope, heap, peak_ns);
     let mut changes = Vec::new();
     for (life, block) in lives(scope, heap) {
-        let caller = scope.caller(block.stack);
+        let caller = scope.caller(StackId(block.stack));
         let layer = top.iter().position(|line| *line == caller).unwrap_or(top.len());
         changes.push(Change { time_ns: life.start_ns, bytes: block.bytes, layer });
         changes.push(Change { time_ns: life.end_ns, bytes: -block.bytes, layer });

@@ -7,7 +7,7 @@ use fathom_schemas::stored::Allocation;
 
 use super::heap::Heap;
 use crate::Result;
-use crate::model::{Profile, Samples, Selection};
+use crate::model::{Profile, Samples, Selection, ThreadId};
 
 /// Which of the heap's figures an event is, if it is derived from the sampled blocks.
 pub fn heap_event(profile: &Profile, event: usize) -> Option<OfHeap> {
@@ -26,7 +26,7 @@ pub fn is_of_one_moment(selection: &Selection) -> bool {
 
 fn heap_samples(selection: &Selection, event: OfHeap) -> Result<Samples> {
     let heap = Heap::of(&selection.profile);
-    let is_in_task = |block: &Allocation| selection.is_in_task(block.thread, block.time_ns);
+    let is_in_task = |block: &Allocation| selection.is_in_task(ThreadId(block.thread), block.time_ns);
     selection.profile.pack_samples(&heap.samples(event, &heap.times_under(selection), is_in_task))
 }
 

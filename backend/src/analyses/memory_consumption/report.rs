@@ -17,6 +17,7 @@ use super::heap::{Heap, HeapTimes};
 use crate::analyses::reporting::{
     Measured, NamedRow, Scope, SourceLine, finding, linked_finding, metric, ranked, rows_of, sum_of,
 };
+use crate::model::StackId;
 
 /// Less than this is only a few samples.
 const NOTABLE_BYTES: f64 = 1e6;
@@ -74,7 +75,7 @@ impl<'s, 'a> KeptHeap<'s, 'a> {
         check_sampled(self.scope)?;
         let mut lines = FxHashMap::<SourceLine, LineTotals>::default();
         for block in self.blocks() {
-            let totals = lines.entry(self.scope.caller(block.stack)).or_default();
+            let totals = lines.entry(self.scope.caller(StackId(block.stack))).or_default();
             if self.times.range.contains(block.time_ns) {
                 totals.allocated_bytes += block.bytes;
             }

@@ -16,6 +16,7 @@ use super::metrics::{core_kinds, scaled_weight};
 use super::top_down::metrics_of;
 use crate::analyses::reporting::{Measured, Scope};
 use crate::analyses::sample_weight::SampleWeight;
+use crate::model::FunctionId;
 
 /// With fewer samples of its cycles, a function's ratios are chance.
 const LEAST_SAMPLES: f64 = 10.0;
@@ -44,15 +45,15 @@ pub fn counts_section(scope: &Scope) -> Section {
 /// Each function's self weight in each stored event.
 struct SelfWeights<'s, 'a> {
     scope: &'s Scope<'a>,
-    by_event: FxHashMap<&'a str, FxHashMap<u32, i64>>,
+    by_event: FxHashMap<&'a str, FxHashMap<FunctionId, i64>>,
 }
 
 impl SelfWeights<'_, '_> {
-    fn of(&self, event: &str, function: u32) -> Option<f64> {
+    fn of(&self, event: &str, function: FunctionId) -> Option<f64> {
         scaled_weight(self.scope, event, self.by_event.get(event)?.get(&function).copied().unwrap_or(0))
     }
 
-    fn on_core(&self, core: &CoreKind, event: &str, function: u32) -> Option<f64> {
+    fn on_core(&self, core: &CoreKind, event: &str, function: FunctionId) -> Option<f64> {
         self.of(&format!("{}{event}", core.prefix), function)
     }
 }
@@ -61,7 +62,7 @@ impl SelfWeights<'_, '_> {
 fn function_cells(
     scope: &Scope,
     weights: &SelfWeights,
-    function: u32,
+    function: FunctionId,
     core: &CoreKind,
     is_first_row: bool,
 ) -> Vec<Value> {
@@ -93,7 +94,8 @@ pub fn functions_section(scope: &Scope) -> Section {
         by_event.insert(event.name.as_str(), sampled.map(|weights| (weights.function, weights.own)).collect());
     }
     let weights = SelfWeights { scope, by_event };
-    let functions: BTreeSet<u32> = weights.by_event.values().flat_map(|weights| weights.keys().copied()).collect();
+    let functions: BTreeSet<FunctionId> =
+        weights.by_event.values().flat_map(|weights| weights.keys().copied()).collect();
     let cores = core_kinds(scope);
     let mut rows = Vec::new();
     for function in functions {

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::parts::{Measured, describe_line};
 use crate::Result;
-use crate::model::{Callers, FrameRef, Origin, Profile, Selection};
+use crate::model::{Callers, FrameRef, FunctionId, Origin, Profile, Selection, StackId};
 
 /// The SQL table of a report's metrics.
 pub const METRICS_TABLE: &str = "metrics";
@@ -35,7 +35,7 @@ pub fn table_query(profile: &Profile, filter: &Filter, table: &str) -> String {
 /// A line of a function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SourceLine<'a> {
-    pub function: u32,
+    pub function: FunctionId,
     pub file: Option<&'a str>,
     pub line: Option<u32>,
 }
@@ -49,8 +49,7 @@ pub struct Scope<'a> {
     pub callers: Callers<'a>,
     /// By stored event.
     selections: Vec<Selection>,
-    /// By stack.
-    caller_lines: RefCell<FxHashMap<u32, SourceLine<'a>>>,
+    caller_lines: RefCell<FxHashMap<StackId, SourceLine<'a>>>,
 }
 
 impl<'a> Scope<'a> {
@@ -114,7 +113,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The line of a stack's innermost frame outside the libraries.
-    pub fn caller(&self, stack: u32) -> SourceLine<'a> {
+    pub fn caller(&self, stack: StackId) -> SourceLine<'a> {
         *self.caller_lines.borrow_mut().entry(stack).or_insert_with(|| self.line_of(self.callers.caller(stack)))
     }
 
@@ -130,7 +129,7 @@ impl<'a> Scope<'a> {
         ReportRow { cells, link: Some(self.link(Page::Source, event, Some(line.function))) }
     }
 
-    pub fn link(&self, page: Page, event: Option<&str>, function: Option<u32>) -> String {
+    pub fn link(&self, page: Page, event: Option<&str>, function: Option<FunctionId>) -> String {
         let mut view = ViewState { filter: self.filter.clone(), ..ViewState::of_run(&self.manifest.uuid, page) };
         let default = &self.manifest.sampling.events[self.manifest.sampling.default_event].name;
         view.filter.samples.event = event.filter(|event| event != default).map(str::to_owned);

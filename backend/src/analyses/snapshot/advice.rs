@@ -1,8 +1,8 @@
 //! Which analysis to run after a snapshot, and why.
 
 use fathom_schemas::api::{CollectForm, TargetKind};
-use fathom_schemas::manifest::{Aim, Analysis, Manifest};
-use fathom_schemas::measured::{Census, Usage};
+use fathom_schemas::manifest::{Analysis, Manifest, RecordedTarget};
+use fathom_schemas::measured::{ThreadStateTotals, Usage};
 use fathom_schemas::units::{bytes, count, percent, share};
 
 const LARGE_BYTES: i64 = 500_000_000;
@@ -12,7 +12,7 @@ const MANY_FAULTS_A_SECOND: f64 = 20_000.0;
 #[derive(Clone, Copy, Default)]
 pub struct Facts {
     pub usage: Usage,
-    pub census: Census,
+    pub thread_states: ThreadStateTotals,
     pub elapsed_ns: i64,
     pub cpus: f64,
     pub memory_bytes: i64,
@@ -23,14 +23,14 @@ pub struct Facts {
 
 /// The analyses that have something to add, the best first, each with its reason.
 pub fn candidates(facts: Facts) -> Vec<(Analysis, String)> {
-    let Facts { usage, census, cpus, .. } = facts;
+    let Facts { usage, thread_states, cpus, .. } = facts;
     let cpu_ns = usage.user_ns + usage.kernel_ns;
     let busy = share(cpu_ns, facts.elapsed_ns);
     // A thread that another program keeps from its CPU has work all the same.
-    let wanted_cpus = busy + share(census.ready_ns, facts.elapsed_ns);
+    let wanted_cpus = busy + share(thread_states.ready_ns, facts.elapsed_ns);
     let kernel_share = share(usage.kernel_ns, cpu_ns);
-    let ready_share = share(census.ready_ns, census.ready_ns + census.running_ns);
-    let threads = census.most_threads;
+    let ready_share = share(thread_states.ready_ns, thread_states.ready_ns + thread_states.running_ns);
+    let threads = thread_states.most_threads;
     let faults = usage.minor_faults + usage.major_faults;
     let faults_often = faults > 10_000 && share(faults, cpu_ns) * 1e9 > MANY_FAULTS_A_SECOND && kernel_share > 0.3;
     let peak = bytes(usage.peak_bytes as u64);
@@ -41,10 +41,10 @@ pub fn candidates(facts: Facts) -> Vec<(Analysis, String)> {
             chosen.push((analysis, reason));
         }
     };
-    if census.uses_gpu {
+    if thread_states.uses_gpu {
         suggest(Analysis::Gpu, "It has loaded a GPU library, so its time may be the device's.".to_owned());
     }
-    if census.uses_openmp {
+    if thread_states.uses_openmp {
         suggest(Analysis::Hpc, format!("It uses OpenMP or MPI, and kept {busy:.1} of {cpus} CPUs busy."));
     }
     if 2 * usage.peak_bytes > facts.memory_bytes {
@@ -61,7 +61,7 @@ pub fn candidates(facts: Facts) -> Vec<(Analysis, String)> {
     if wanted_cpus < 0.5 * cpus.min(1.0) {
         suggest(Analysis::Threading, format!("It mostly waited: on average {busy:.2} CPUs were busy."));
     }
-    if 4 * census.shared_ns > facts.elapsed_ns && wanted_cpus < 0.7 * cpus.min(threads.into()) {
+    if 4 * thread_states.shared_ns > facts.elapsed_ns && wanted_cpus < 0.7 * cpus.min(threads.into()) {
         suggest(Analysis::Threading, format!("With {threads} threads it kept only {busy:.1} of {cpus} CPUs busy."));
     }
     suggest(Analysis::Hotspots, format!("It kept {busy:.2} CPUs busy, so see which functions take that time."));
@@ -83,10 +83,10 @@ pub fn candidates(facts: Facts) -> Vec<(Analysis, String)> {
 }
 
 /// Whether the analysis can record the same target again.
-pub fn is_possible(analysis: Analysis, aim: Option<&Aim>) -> bool {
+pub fn is_possible(analysis: Analysis, target: Option<&RecordedTarget>) -> bool {
     match analysis {
-        Analysis::Gpu | Analysis::MemoryConsumption => matches!(aim, Some(Aim::Launch { .. })),
-        _ => !analysis.has_waits() || aim != Some(&Aim::System),
+        Analysis::Gpu | Analysis::MemoryConsumption => matches!(target, Some(RecordedTarget::Launch { .. })),
+        _ => !analysis.has_waits() || target != Some(&RecordedTarget::System),
     }
 }
 
@@ -94,14 +94,14 @@ pub fn is_possible(analysis: Analysis, aim: Option<&Aim>) -> bool {
 pub fn form_for_same_target(manifest: &Manifest, analysis: Analysis) -> Option<CollectForm> {
     let seconds = ((manifest.tally.elapsed_ns - manifest.tally.kept_from_ns) as f64 / 1e9).round().max(1.0);
     let attach = |target| CollectForm { analysis, target, duration: format!("{seconds}s"), ..CollectForm::default() };
-    Some(match manifest.aim.clone()? {
-        Aim::Launch { folder } => {
+    Some(match manifest.target.clone()? {
+        RecordedTarget::Launch { folder } => {
             CollectForm { analysis, folder, command: manifest.command.clone(), ..CollectForm::default() }
         }
-        Aim::Pid(pid) => CollectForm { pid: Some(pid), ..attach(TargetKind::Pid) },
-        Aim::Process(process) => CollectForm { process, ..attach(TargetKind::Process) },
-        Aim::Cgroup(cgroup) => CollectForm { cgroup, ..attach(TargetKind::Cgroup) },
-        Aim::System => attach(TargetKind::System),
+        RecordedTarget::Pid(pid) => CollectForm { pid: Some(pid), ..attach(TargetKind::Pid) },
+        RecordedTarget::Process(process) => CollectForm { process, ..attach(TargetKind::Process) },
+        RecordedTarget::Cgroup(cgroup) => CollectForm { cgroup, ..attach(TargetKind::Cgroup) },
+        RecordedTarget::System => attach(TargetKind::System),
     })
 }
 
@@ -114,19 +114,25 @@ mod tests {
         let best = |change: fn(&mut Facts)| {
             let mut facts = Facts { elapsed_ns: 1_000_000_000, cpus: 4.0, memory_bytes: 1 << 34, ..Facts::default() };
             facts.usage.user_ns = 950_000_000;
-            facts.census.most_threads = 1;
+            facts.thread_states.most_threads = 1;
             change(&mut facts);
             candidates(facts).into_iter().map(|(analysis, _)| analysis.name()).collect::<Vec<_>>().join(" ")
         };
         assert_eq!(best(|_| {}), "hotspots");
-        assert_eq!(best(|facts| facts.census.most_threads = 4), "hotspots");
+        assert_eq!(best(|facts| facts.thread_states.most_threads = 4), "hotspots");
         assert_eq!(
-            best(|facts| facts.census = Census { most_threads: 4, shared_ns: 900_000_000, ..facts.census }),
+            best(|facts| facts.thread_states =
+                ThreadStateTotals { most_threads: 4, shared_ns: 900_000_000, ..facts.thread_states }),
             "threading hotspots"
         );
         assert_eq!(best(|facts| facts.usage.user_ns = 1000), "threading hotspots");
         let crowded_out = |facts: &mut Facts| {
-            facts.census = Census { most_threads: 4, shared_ns: 900_000_000, ready_ns: 3_000_000_000, ..facts.census }
+            facts.thread_states = ThreadStateTotals {
+                most_threads: 4,
+                shared_ns: 900_000_000,
+                ready_ns: 3_000_000_000,
+                ..facts.thread_states
+            }
         };
         assert_eq!(best(crowded_out), "hotspots");
         assert_eq!(

@@ -24,7 +24,7 @@ pub fn report(scope: &Scope) -> AnalysisReport {
     let pipeline = add_pipeline_metrics(scope, &mut report, MetricSet::Brief);
     let mut next_analyses = candidates(Facts {
         usage: resources.usage,
-        census: resources.census.unwrap_or_default(),
+        thread_states: resources.thread_states.unwrap_or_default(),
         elapsed_ns: resources.elapsed_ns,
         cpus: resources.cpus,
         memory_bytes: manifest.machine.memory_bytes as i64,
@@ -32,7 +32,7 @@ pub fn report(scope: &Scope) -> AnalysisReport {
         retiring: pipeline.get("retiring").copied(),
         back_end_bound: pipeline.get("back_end_bound").copied(),
     });
-    next_analyses.retain(|(analysis, _)| is_possible(*analysis, manifest.aim.as_ref()));
+    next_analyses.retain(|(analysis, _)| is_possible(*analysis, manifest.target.as_ref()));
     if let Some((analysis, reason)) = next_analyses.first() {
         report.findings.push(finding("next_analysis", format!("{reason} Run `{}` next.", analysis.name())));
     }

@@ -2,8 +2,8 @@
 
 use fathom_schemas::analysis_report::{Bar, Metric, Tone};
 use fathom_schemas::api::Finding;
-use fathom_schemas::manifest::Aim;
-use fathom_schemas::measured::{Census, Usage};
+use fathom_schemas::manifest::RecordedTarget;
+use fathom_schemas::measured::{ThreadStateTotals, Usage};
 use fathom_schemas::units::{Unit, seconds, share};
 
 use crate::analyses::reporting::{Measured, bar_part, finding, metric};
@@ -17,7 +17,7 @@ const NO_SWITCHES: &str = "Only a launch that is recorded to its end has them.";
 pub struct Resources {
     pub usage: Usage,
     /// The states of the threads, where any thread was seen.
-    pub census: Option<Census>,
+    pub thread_states: Option<ThreadStateTotals>,
     /// Without pauses.
     pub elapsed_ns: i64,
     pub cpus: f64,
@@ -34,11 +34,11 @@ impl Resources {
         let tally = &profile.manifest().tally;
         Resources {
             usage: tally.usage.unwrap_or_default(),
-            census: tally.census.filter(|census| census.most_threads > 0),
+            thread_states: tally.thread_states.filter(|thread_states| thread_states.most_threads > 0),
             elapsed_ns: tally.elapsed_ns - tally.paused_ns,
             cpus: profile.usable_cpus(),
-            why_unseen: match profile.manifest().aim {
-                Some(Aim::System) => "It is not kept for the whole system.",
+            why_unseen: match profile.manifest().target {
+                Some(RecordedTarget::System) => "It is not kept for the whole system.",
                 _ => "The target was gone before it was looked at.",
             },
         }
@@ -56,9 +56,11 @@ impl Resources {
     pub fn metrics(&self) -> Vec<Metric> {
         let usage = self.usage;
         let known = |value: i64| Ok(value as f64);
-        let polled = |read: fn(Census) -> i64| measured(self.census.map(read), self.why_unseen);
+        let polled = |read: fn(ThreadStateTotals) -> i64| measured(self.thread_states.map(read), self.why_unseen);
         let busy_cpus = share(self.cpu_ns(), self.elapsed_ns);
-        let waiting_ns = polled(|census| census.ready_ns + census.futex_ns + census.disk_ns + census.asleep_ns);
+        let waiting_ns = polled(|thread_states| {
+            thread_states.ready_ns + thread_states.futex_ns + thread_states.disk_ns + thread_states.asleep_ns
+        });
         let (voluntary, involuntary) = usage.switches.map(<(i64, i64)>::from).unzip();
         let (read, written) = usage.called_bytes.map(<(i64, i64)>::from).unzip();
         let (disk_read, disk_written) = usage.disk_bytes.map(<(i64, i64)>::from).unzip();
@@ -71,12 +73,24 @@ impl Resources {
             metric(0, "core_use", "Core Use", Unit::Share, Ok(busy_cpus / self.cpus)),
             metric(1, "busy_cpus", "Average Busy CPUs", Unit::Cpus, Ok(busy_cpus)),
             metric(1, "usable_cpus", "Usable CPUs", Unit::Cpus, Ok(self.cpus)),
-            metric(1, "most_threads", "Most Threads", Unit::Count, polled(|census| census.most_threads.into())),
+            metric(
+                1,
+                "most_threads",
+                "Most Threads",
+                Unit::Count,
+                polled(|thread_states| thread_states.most_threads.into()),
+            ),
             metric(0, "waiting_ns", "Waiting, over All Threads", Unit::Time, waiting_ns),
-            metric(1, "ready_ns", "For a CPU", Unit::Time, polled(|census| census.ready_ns)),
-            metric(1, "futex_ns", "For Locks and Threads", Unit::Time, polled(|census| census.futex_ns)),
-            metric(1, "disk_ns", "For Disks", Unit::Time, polled(|census| census.disk_ns)),
-            metric(1, "asleep_ns", "Asleep, or for Other I/O", Unit::Time, polled(|census| census.asleep_ns)),
+            metric(1, "ready_ns", "For a CPU", Unit::Time, polled(|thread_states| thread_states.ready_ns)),
+            metric(1, "futex_ns", "For Locks and Threads", Unit::Time, polled(|thread_states| thread_states.futex_ns)),
+            metric(1, "disk_ns", "For Disks", Unit::Time, polled(|thread_states| thread_states.disk_ns)),
+            metric(
+                1,
+                "asleep_ns",
+                "Asleep, or for Other I/O",
+                Unit::Time,
+                polled(|thread_states| thread_states.asleep_ns),
+            ),
             metric(0, "voluntary_switches", "Times Blocked", Unit::Count, measured(voluntary, NO_SWITCHES)),
             metric(0, "involuntary_switches", "Times Preempted", Unit::Count, measured(involuntary, NO_SWITCHES)),
             metric(0, "page_faults", "Page Faults", Unit::Count, known(usage.minor_faults + usage.major_faults)),
@@ -97,14 +111,14 @@ impl Resources {
             part("Idle", Tone::Grey, self.idle_ns()),
         ];
         let mut bars = vec![Bar { title: "Time of the Usable CPUs".to_owned(), unit: Unit::Time, parts: of_cpus }];
-        if let Some(census) = self.census {
+        if let Some(thread_states) = self.thread_states {
             let parts = vec![
                 // Polling misses each thread's last moments, which the kernel's total has.
                 part("Running", Tone::Green, self.cpu_ns()),
-                part("Waiting for a CPU", Tone::Orange, census.ready_ns),
-                part("Locks and threads", Tone::Red, census.futex_ns),
-                part("Disks", Tone::Purple, census.disk_ns),
-                part("Asleep", Tone::Grey, census.asleep_ns),
+                part("Waiting for a CPU", Tone::Orange, thread_states.ready_ns),
+                part("Locks and threads", Tone::Red, thread_states.futex_ns),
+                part("Disks", Tone::Purple, thread_states.disk_ns),
+                part("Asleep", Tone::Grey, thread_states.asleep_ns),
             ];
             bars.push(Bar { title: "Time of the Threads".to_owned(), unit: Unit::Time, parts });
         }
@@ -113,7 +127,7 @@ impl Resources {
 
     /// Threads that were ready while the target left its own CPUs unused had lost them to other programs.
     pub fn cpus_taken(&self) -> Option<Finding> {
-        let taken_ns = self.census?.ready_ns.min(self.idle_ns());
+        let taken_ns = self.thread_states?.ready_ns.min(self.idle_ns());
         if taken_ns < LEAST_TAKEN_NS || share(taken_ns, taken_ns + self.cpu_ns()) < TAKEN_SHARE {
             return None;
         }

@@ -51,7 +51,7 @@ pub fn facts(selection: &Selection) -> Vec<(String, String)> {
     // Only the names of the variables. The manifest has their values too.
     let injected: Vec<_> = manifest.injected.iter().filter_map(|addition| addition.split('=').next()).collect();
     add("Added to the Target", &injected.join(", "));
-    if tally.stopped_python {
+    if tally.has_stopped_threads {
         add("Stops", "Python threads, for a moment at each sample");
     }
 

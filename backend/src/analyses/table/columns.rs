@@ -9,7 +9,7 @@ use datafusion::arrow::compute::take;
 use fathom_schemas::sql::global_id;
 use fathom_schemas::stored::Thread;
 
-use crate::model::Profile;
+use crate::model::{FrameId, Profile, ThreadId};
 
 pub fn ints<T: Into<Option<i64>>>(values: impl IntoIterator<Item = T>) -> ArrayRef {
     Arc::new(values.into_iter().map(Into::into).collect::<Int64Array>())
@@ -37,8 +37,8 @@ pub fn booleans<T: Into<Option<bool>>>(values: impl IntoIterator<Item = T>) -> A
 }
 
 /// The values at `indexes`.
-pub fn gather(values: &ArrayRef, indexes: impl IntoIterator<Item = u32>) -> Option<ArrayRef> {
-    take(values, &UInt32Array::from_iter_values(indexes), None).ok()
+pub fn gather(values: &ArrayRef, indexes: impl IntoIterator<Item = impl Into<u32>>) -> Option<ArrayRef> {
+    take(values, &UInt32Array::from_iter_values(indexes.into_iter().map(Into::into)), None).ok()
 }
 
 /// A column that describes threads, with a value for each of the run's.
@@ -59,7 +59,11 @@ pub fn thread_column(profile: &Profile, run_number: u32, name: &str) -> Option<A
 }
 
 /// The column `task` or `frame`, for each pair of a thread and a time.
-pub fn span_column(profile: &Profile, name: &str, threads_and_times: impl Iterator<Item = (u32, i64)>) -> ArrayRef {
+pub fn span_column(
+    profile: &Profile,
+    name: &str,
+    threads_and_times: impl Iterator<Item = (ThreadId, i64)>,
+) -> ArrayRef {
     let annotations = &profile.annotations;
     let spans = if name == "task" { &annotations.tasks } else { &annotations.frames };
     texts(threads_and_times.map(|(thread, time_ns)| spans.name_at(thread, time_ns).map(|name| annotations.name(name))))
@@ -71,7 +75,7 @@ pub fn frame_column(profile: &Profile, name: &str) -> Option<ArrayRef> {
     let frames = code.frames.iter();
     let has_addresses = profile.manifest().import.as_ref().is_none_or(|import| import.has_addresses);
     let locations = frames.clone().map(|frame| &code.locations[frame.location as usize]);
-    let labels = (0..code.frames.len()).map(|row| &profile.functions.get(profile.functions.of_frame(row)).label);
+    let labels = FrameId::all(code.frames.len()).map(|row| profile.label(profile.functions.of_frame(row)));
     let modules = locations.clone().map(|location| &code.modules[location.module as usize]);
     Some(match name {
         "function" => texts(frames.map(|frame| frame.function.as_str())),

@@ -7,16 +7,16 @@ use rustc_hash::FxHashMap;
 
 use super::columns::{frame_column, gather, ints};
 use super::scan::{Batches, Scan, batch_ranges, no_batches};
-use crate::model::{Callers, Origin, Profile};
+use crate::model::{Callers, FrameId, Origin, Profile, StackId};
 
 const CALLER_COLUMNS: [&str; 4] = ["function", "file", "line", "variant"];
 
 /// For each of `stacks`, the row in the frames table of its innermost function outside the libraries.
-pub fn caller_rows(profile: &Profile, stacks: impl Iterator<Item = u32>) -> FxHashMap<u32, u32> {
+pub fn caller_rows(profile: &Profile, stacks: impl Iterator<Item = StackId>) -> FxHashMap<StackId, FrameId> {
     let callers = Callers::new(profile);
     let mut rows = FxHashMap::default();
     for stack in stacks {
-        rows.entry(stack).or_insert_with(|| callers.caller(stack).row as u32);
+        rows.entry(stack).or_insert_with(|| callers.caller(stack).row);
     }
     rows
 }

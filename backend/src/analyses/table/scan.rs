@@ -47,8 +47,8 @@ pub struct Scan {
 }
 
 impl Scan {
-    pub fn global_id(&self, id: u32) -> i64 {
-        global_id(self.run_number, id)
+    pub fn global_id(&self, id: impl Into<u32>) -> i64 {
+        global_id(self.run_number, id.into())
     }
 
     /// A batch of `rows` rows, whose columns `column` makes by name. It is a fault if that does not know one.

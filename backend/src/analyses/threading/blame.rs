@@ -6,10 +6,10 @@
 use std::collections::BinaryHeap;
 
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::stored::Wait;
 use rustc_hash::FxHashMap;
 
 use super::timelines::{CpuSample, ThreadTimelines};
+use crate::model::{ThreadId, Wait};
 
 /// A waker's own wait on the object is looked for among this many of its last.
 const SEARCHED_WAITS: usize = 64;
@@ -22,7 +22,7 @@ pub enum Cause<'a> {
 }
 
 /// The wait with which the waker of `wait` had got the same object.
-fn predecessor<'a>(threads: &'a ThreadTimelines, wait: &Wait, waker: u32) -> Option<&'a Wait> {
+fn predecessor<'a>(threads: &'a ThreadTimelines, wait: &Wait, waker: ThreadId) -> Option<&'a Wait> {
     let all = threads.waits_of(waker);
     let before = &all[..all.partition_point(|own| own.woken_ns() < wait.woken_ns())];
     let is_alike =
@@ -38,12 +38,12 @@ struct WaiterChange {
 }
 
 /// The changes by the thread that is waited for.
-fn waiter_changes(threads: &ThreadTimelines, mut waits: Vec<&Wait>) -> FxHashMap<u32, Vec<WaiterChange>> {
+fn waiter_changes(threads: &ThreadTimelines, mut waits: Vec<&Wait>) -> FxHashMap<ThreadId, Vec<WaiterChange>> {
     // Going back in time, each wait hands its queue on to the wait that had the object before it.
     waits.sort_by_key(|wait| std::cmp::Reverse(wait.woken_ns()));
-    let mut changes = FxHashMap::<u32, Vec<WaiterChange>>::default();
+    let mut changes = FxHashMap::<ThreadId, Vec<WaiterChange>>::default();
     // By a wait's thread and start: the starts of the waits that queue behind it.
-    let mut queues = FxHashMap::<(u32, i64), BinaryHeap<i64>>::default();
+    let mut queues = FxHashMap::<(ThreadId, i64), BinaryHeap<i64>>::default();
     for wait in waits {
         let Some(waker) = threads.waker_of(wait) else { continue };
         let changes = changes.entry(waker).or_default();

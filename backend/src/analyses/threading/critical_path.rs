@@ -3,17 +3,18 @@
 use fathom_schemas::filter::TimeRange;
 
 use super::timelines::ThreadTimelines;
+use crate::model::ThreadId;
 
 /// A span in which the critical path runs through one thread.
 #[derive(Clone, Copy, Debug)]
 pub struct PathSegment {
-    pub thread: u32,
+    pub thread: ThreadId,
     pub range: TimeRange,
 }
 
-fn last_to_run(threads: &ThreadTimelines) -> Option<u32> {
-    let ran_until_ns = |&thread: &u32| {
-        let end_ns = threads.lives[thread as usize].end_ns;
+fn last_to_run(threads: &ThreadTimelines) -> Option<ThreadId> {
+    let ran_until_ns = |&thread: &ThreadId| {
+        let end_ns = threads.lives[thread].end_ns;
         match threads.waits_of(thread).last() {
             Some(wait) if wait.range().end_ns + 1 >= end_ns => wait.start_ns,
             _ => end_ns,
@@ -26,7 +27,7 @@ fn last_to_run(threads: &ThreadTimelines) -> Option<u32> {
 pub fn find(threads: &ThreadTimelines) -> Vec<PathSegment> {
     let mut path = Vec::new();
     let Some(mut thread) = last_to_run(threads) else { return path };
-    let mut end_ns = threads.lives[thread as usize].end_ns;
+    let mut end_ns = threads.lives[thread].end_ns;
     // Each step goes back in time, so the walk ends.
     loop {
         let waits = threads.waits_of(thread);
@@ -34,7 +35,7 @@ pub fn find(threads: &ThreadTimelines) -> Vec<PathSegment> {
         let mut ended = begun.iter().rev().filter(|wait| wait.woken_ns() < end_ns);
         let (previous, start_ns) = match ended.find_map(|wait| Some((threads.waker_of(wait)?, wait.woken_ns()))) {
             Some((waker, woken_ns)) => (Some(waker), woken_ns),
-            None => (threads.before_exec(thread), threads.lives[thread as usize].start_ns),
+            None => (threads.before_exec(thread), threads.lives[thread].start_ns),
         };
         if start_ns >= end_ns {
             break;

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use fathom_schemas::events::{CPU_TIME, Derived};
 use fathom_schemas::filter::{Filter, SampleFilter, TimeRange};
-use fathom_schemas::stored::{Sample, Wait};
+use fathom_schemas::stored::Sample;
 use fathom_schemas::waits::WaitKind;
 
 use super::blame::{Cause, for_each_cause};
 use super::run::Threading;
 use super::timelines::{CpuSample, ThreadTimelines};
 use super::window::TimeWindow;
-use crate::model::{NO_CPU, Profile, Samples, Selection};
+use crate::model::{NO_CPU, Profile, Samples, Selection, ThreadId, Wait};
 use crate::{Error, Result};
 
 /// The samples of the selection's event, if that is derived from waits or filtered by lock or by busy CPUs.
@@ -78,13 +78,20 @@ struct SampleBuilder<'a> {
 
 impl SampleBuilder<'_> {
     fn wants(&self, wait: &Wait) -> bool {
-        self.wanted_objects[self.threads.site_of(wait).object as usize]
+        self.wanted_objects[self.threads.site_of(wait).object]
     }
 
     fn add_cpu_sample(&mut self, sample: &CpuSample, weight: i64) {
         let CpuSample { time_ns, thread, stack, cpu, .. } = *sample;
         if weight > 0 && self.window.contains(time_ns) {
-            self.rows.push(Sample { time_ns, thread, cpu: cpu.into(), weight, stack, ..Sample::default() });
+            self.rows.push(Sample {
+                time_ns,
+                thread: thread.0,
+                cpu: cpu.into(),
+                weight,
+                stack: stack.0,
+                ..Sample::default()
+            });
         }
     }
 
@@ -93,11 +100,11 @@ impl SampleBuilder<'_> {
         let Some(part) = part.within(self.window.range) else { return };
         let weight = self.window.kept_ns(part) * factor;
         if weight > 0 {
-            let stack = self.threads.site_of(wait).stack;
+            let stack = self.threads.site_of(wait).stack.0;
             let time_ns = part.end_ns - 1;
             self.rows.push(Sample {
                 time_ns,
-                thread: wait.thread,
+                thread: wait.thread.0,
                 cpu: NO_CPU.into(),
                 weight,
                 stack,
@@ -106,7 +113,7 @@ impl SampleBuilder<'_> {
         }
     }
 
-    fn add_thread(&mut self, thread: u32, span: TimeRange) {
+    fn add_thread(&mut self, thread: ThreadId, span: TimeRange) {
         let threads = self.threads;
         let is_wait_time = self.event == Some(Derived::WaitTime);
         if !is_wait_time && !self.is_of_one_object {

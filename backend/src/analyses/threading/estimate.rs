@@ -3,11 +3,12 @@
 //! The chance that a wait's stack is sampled grows with its length. Among waits of about one length it is the same for
 //! all, so a site is borrowed only from those, and totals by site stay unbiased.
 
-use fathom_schemas::stored::{Thread, Wait};
+use fathom_schemas::stored::Thread;
 use fathom_schemas::waits::{Evidence, SyncObject, WaitKind};
 use fathom_store::TaskTables;
 
 use super::sites::WaitSite;
+use crate::model::{SiteId, Wait};
 
 const LENGTH_CLASSES: usize = 33;
 
@@ -20,20 +21,20 @@ fn length_class(wait: &Wait) -> usize {
 #[derive(Clone, Copy)]
 struct SeenWait {
     start_ns: i64,
-    site: u32,
+    site: SiteId,
 }
 
 /// Gives each wait without a stack the site of the nearest similar one. `waits` are those of one thread, in order.
 pub fn borrow_sites(waits: &mut [Wait], sites: &[WaitSite]) -> Vec<Evidence> {
     let mut seen_by_class = vec![Vec::new(); LENGTH_CLASSES];
     for wait in waits.iter() {
-        let site = &sites[wait.site as usize];
+        let site = &sites[wait.site];
         if !site.is_unseen && site.kind != WaitKind::Preempted {
             seen_by_class[length_class(wait)].push(SeenWait { start_ns: wait.start_ns, site: wait.site });
         }
     }
     let resolve = |wait: &mut Wait| {
-        if !sites[wait.site as usize].is_unseen {
+        if !sites[wait.site].is_unseen {
             return Evidence::Seen;
         }
         let class = length_class(wait);
@@ -69,13 +70,12 @@ pub fn add_wakers_of_joins(waits: &mut [Wait], sites: &[WaitSite], objects: &[Sy
     let mut exits: Vec<_> = tasks.threads.iter().filter_map(|thread| Some((thread.end_ns?, thread))).collect();
     exits.sort_by_key(|(end_ns, _)| *end_ns);
     for wait in waits {
-        let site = &sites[wait.site as usize];
+        let site = &sites[wait.site];
         if wait.waker_tid.is_some() || site.kind != WaitKind::Join {
             continue;
         }
-        let named_tid =
-            objects[site.object as usize].name.strip_prefix("thread ").and_then(|tid| tid.parse::<u32>().ok());
-        let own_pid = tasks.processes[tasks.threads[wait.thread as usize].process as usize].pid;
+        let named_tid = objects[site.object].name.strip_prefix("thread ").and_then(|tid| tid.parse::<u32>().ok());
+        let own_pid = tasks.processes[tasks.threads[wait.thread].process as usize].pid;
         let is_awaited = |thread: &&Thread| match named_tid {
             Some(tid) => thread.tid == tid,
             None => parent_pid(tasks, thread) == Some(own_pid),
@@ -89,22 +89,30 @@ pub fn add_wakers_of_joins(waits: &mut [Wait], sites: &[WaitSite], objects: &[Sy
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::analyses::threading::sites::ObjectId;
+    use crate::model::StackId;
 
     #[test]
     fn a_site_comes_from_the_nearest_wait_of_about_the_same_length() {
         let site_that = |is_unseen| WaitSite {
-            stack: 0,
+            stack: StackId(0),
             is_unseen,
             kind: WaitKind::Mutex,
             runtime_wait: None,
-            object: 0,
+            object: ObjectId(0),
             caller: Default::default(),
         };
-        let wait = |(start_ns, duration_ns, site)| Wait { start_ns, duration_ns, site, count: 1, ..Wait::default() };
+        let wait = |(start_ns, duration_ns, site)| Wait {
+            start_ns,
+            duration_ns,
+            site: SiteId(site),
+            count: 1,
+            ..Wait::default()
+        };
         let mut waits =
             [(0, 100, 1), (1000, 90_000, 2), (92_000, 110, 0), (900_000, 100, 3), (990_000, 2, 0)].map(wait);
         let evidence = borrow_sites(&mut waits, &[true, false, false, false].map(site_that));
-        assert_eq!(waits.map(|wait| wait.site), [1, 2, 1, 3, 0]);
+        assert_eq!(waits.map(|wait| wait.site.0), [1, 2, 1, 3, 0]);
         assert_eq!(evidence[1..], [Evidence::Seen, Evidence::Estimated, Evidence::Seen, Evidence::Unseen]);
     }
 }

@@ -3,23 +3,22 @@
 use std::hash::Hash;
 
 use fathom_calls::call_stack;
-use fathom_schemas::stored::Wait;
 use fathom_schemas::waits::{Holder, Lock, SyncObject, Top, WaitCost, WaitKind, Waiter};
 use rustc_hash::FxHashMap;
 
 use super::blame::{Cause, for_each_cause};
 use super::run::Threading;
-use super::sites::WaitSite;
+use super::sites::{ObjectId, WaitSite};
 use super::window::TimeWindow;
 use crate::Result;
-use crate::model::{Profile, Selection};
+use crate::model::{FunctionId, Profile, Selection, ThreadId, Wait};
 
 const MAX_WAITERS: usize = 20;
 const NAMED_THREADS: usize = 4;
 
 pub struct WaitGroup<'a> {
     pub cost: WaitCost,
-    pub threads: Vec<u32>,
+    pub threads: Vec<ThreadId>,
     pub longest: &'a Wait,
 }
 
@@ -65,7 +64,7 @@ pub fn group_waits<'a, K: Hash + Ord + Copy>(
 }
 
 /// For each object, the function whose waits on it cost most.
-pub fn main_callers(selection: &Selection, window: &TimeWindow) -> FxHashMap<u32, u32> {
+pub fn main_callers(selection: &Selection, window: &TimeWindow) -> FxHashMap<ObjectId, FunctionId> {
     let mut callers = FxHashMap::default();
     for ((object, function), _) in group_waits(selection, window, |site| Some((site.object, site.caller.function))) {
         callers.entry(object).or_insert(function);
@@ -74,10 +73,10 @@ pub fn main_callers(selection: &Selection, window: &TimeWindow) -> FxHashMap<u32
 }
 
 /// Who held each of these objects, if it is a lock.
-pub fn holders(profile: &Profile, window: &TimeWindow, objects: &[u32]) -> Vec<Holder> {
+pub fn holders(profile: &Profile, window: &TimeWindow, objects: &[ObjectId]) -> Vec<Holder> {
     let Threading { threads, has_wakers, .. } = window.threading;
-    let is_lock = |&&object: &&u32| matches!(threads.objects[object as usize].kind, WaitKind::Mutex | WaitKind::RwLock);
-    let mut waits_by_lock: FxHashMap<u32, Vec<&Wait>> =
+    let is_lock = |&&object: &&ObjectId| matches!(threads.objects[object].kind, WaitKind::Mutex | WaitKind::RwLock);
+    let mut waits_by_lock: FxHashMap<ObjectId, Vec<&Wait>> =
         objects.iter().filter(is_lock).map(|&lock| (lock, Vec::new())).collect();
     if *has_wakers {
         for wait in &threads.waits {
@@ -86,7 +85,7 @@ pub fn holders(profile: &Profile, window: &TimeWindow, objects: &[u32]) -> Vec<H
             }
         }
     }
-    let holder = |object: &u32| match waits_by_lock.remove(object) {
+    let holder = |object: &ObjectId| match waits_by_lock.remove(object) {
         None => Holder::None,
         Some(_) if !has_wakers => Holder::Hidden,
         Some(waits) => most_blamed(profile, window, waits),
@@ -97,7 +96,7 @@ pub fn holders(profile: &Profile, window: &TimeWindow, objects: &[u32]) -> Vec<H
 /// The function with the most blame for all the waits on one lock, and its line with the most.
 fn most_blamed(profile: &Profile, window: &TimeWindow, waits: Vec<&Wait>) -> Holder {
     let threads = &window.threading.threads;
-    let mut by_function = FxHashMap::<u32, i64>::default();
+    let mut by_function = FxHashMap::<FunctionId, i64>::default();
     let mut by_line = FxHashMap::<_, i64>::default();
     for_each_cause(threads, waits, window.range, |cause, waiters| {
         let (caller, ns) = match cause {
@@ -120,11 +119,11 @@ pub fn locks(selection: &Selection, limit: usize) -> Result<Top<Lock>> {
     let window = TimeWindow::new(&threading, &selection.filter.samples);
     let groups = group_waits(selection, &window, |site| Some(site.object));
     let callers = main_callers(selection, &window);
-    let shown: Vec<u32> = groups.iter().take(limit).map(|(object, _)| *object).collect();
+    let shown: Vec<ObjectId> = groups.iter().take(limit).map(|(object, _)| *object).collect();
     let mut rows = Vec::new();
     for ((object, group), holder) in groups.iter().zip(holders(&selection.profile, &window, &shown)) {
         let function = callers.get(object).map(|&function| selection.profile.label(function).name.clone());
-        let object = threading.threads.objects[*object as usize].clone();
+        let object = threading.threads.objects[*object].clone();
         rows.push(Lock { object, cost: group.cost, function: function.unwrap_or_default(), holder });
     }
     Ok(Top { rows, count: groups.len() as u32 })
@@ -137,15 +136,15 @@ pub fn waiters(selection: &Selection, object: &SyncObject) -> Result<Top<Waiter>
     let window = TimeWindow::new(&threading, &selection.filter.samples);
     let wanted = threading.threads.objects.iter().position(|known| known == object);
     let groups = group_waits(selection, &window, |site| {
-        let is_wanted = Some(site.object as usize) == wanted;
-        is_wanted.then(|| (selection.tree().of_stack[site.stack as usize], profile.code.frames[site.caller.row].line))
+        let is_wanted = Some(site.object.index()) == wanted;
+        is_wanted.then(|| (selection.tree().of_stack[site.stack], profile.code.frames[site.caller.row].line))
     });
     let mut rows = Vec::new();
     for &((node, line), ref group) in groups.iter().take(MAX_WAITERS) {
         let caller = threading.threads.site_of(group.longest).caller;
         let mut function = profile.label(caller.function).clone();
         function.file = profile.code.frames[caller.row].file.clone();
-        let threads = group.threads.iter().take(NAMED_THREADS).map(|&thread| &profile.tasks.threads[thread as usize]);
+        let threads = group.threads.iter().take(NAMED_THREADS).map(|&thread| &profile.tasks.threads[thread]);
         let thread_names = threads.map(|thread| format!("{} ({})", thread.name, thread.tid)).collect();
         let stack = call_stack(selection, node, group.cost.wait_ns);
         rows.push(Waiter { function, line, cost: group.cost, thread_names, stack });

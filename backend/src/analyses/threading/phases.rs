@@ -6,9 +6,11 @@ use rustc_hash::FxHashMap;
 
 use super::buckets::Grid;
 use super::classify::Activity;
+use super::sites::ObjectId;
 use super::timelines::{CpuSample, ThreadTimelines};
 use super::usage::WaitClass;
 use super::window::TimeWindow;
+use crate::model::{FunctionId, ThreadId};
 
 const MAX_BUCKETS: usize = 200;
 /// A shorter stretch than this share of the time is no phase.
@@ -20,21 +22,21 @@ const HANDED_WORK: f64 = 0.03;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Phase {
-    pub thread: u32,
+    pub thread: ThreadId,
     pub range: TimeRange,
-    pub function: u32,
+    pub function: FunctionId,
 }
 
 #[derive(Clone, Copy, Default)]
 struct BucketWork {
     total_ns: i64,
-    busiest_thread: u32,
+    busiest_thread: ThreadId,
     busiest_ns: i64,
     lock_wait_ns: f32,
 }
 
 /// For each bucket, the thread that does nearly all of its work, unless others wait on a lock meanwhile.
-fn lone_workers(window: &TimeWindow, grid: Grid) -> Vec<Option<u32>> {
+fn lone_workers(window: &TimeWindow, grid: Grid) -> Vec<Option<ThreadId>> {
     let mut buckets = vec![BucketWork::default(); grid.count()];
     let go_together =
         |a: &CpuSample, b: &CpuSample| a.thread == b.thread && grid.bucket_at(a.time_ns) == grid.bucket_at(b.time_ns);
@@ -63,7 +65,7 @@ fn lone_workers(window: &TimeWindow, grid: Grid) -> Vec<Option<u32>> {
 }
 
 /// Each short wait for work on one of `objects`, with the work that followed. A thread that runs alone then is a producer.
-fn consumer_cycles(threads: &ThreadTimelines, objects: &[u32], longest_ns: i64) -> Vec<TimeRange> {
+fn consumer_cycles(threads: &ThreadTimelines, objects: &[ObjectId], longest_ns: i64) -> Vec<TimeRange> {
     let mut cycles = Vec::new();
     for thread in threads.thread_ids() {
         let blocked = threads.waits_of(thread).iter().filter(|wait| threads.site_of(wait).kind != WaitKind::Preempted);
@@ -78,8 +80,8 @@ fn consumer_cycles(threads: &ThreadTimelines, objects: &[u32], longest_ns: i64) 
 }
 
 /// None if other threads do the same work at other times.
-fn phase_of(threads: &ThreadTimelines, thread: u32, range: TimeRange) -> Option<Phase> {
-    let mut weights = FxHashMap::<u32, i64>::default();
+fn phase_of(threads: &ThreadTimelines, thread: ThreadId, range: TimeRange) -> Option<Phase> {
+    let mut weights = FxHashMap::<FunctionId, i64>::default();
     for sample in threads.cpu_samples_in(thread, range) {
         *weights.entry(sample.function).or_default() += sample.weight;
     }
@@ -93,7 +95,7 @@ fn phase_of(threads: &ThreadTimelines, thread: u32, range: TimeRange) -> Option<
 }
 
 /// `starved` are the objects whose waits are already explained as a lack of work.
-pub fn serial_phases(window: &TimeWindow, interval_ns: i64, starved: &[u32]) -> Vec<Phase> {
+pub fn serial_phases(window: &TimeWindow, interval_ns: i64, starved: &[ObjectId]) -> Vec<Phase> {
     if window.range.length_ns() == 0 {
         return Vec::new();
     }

@@ -1,6 +1,6 @@
 //! What a threading run could not see with the privileges that it had.
 
-use fathom_schemas::manifest::{Diagnostic, Severity, Sight};
+use fathom_schemas::manifest::{Diagnostic, Severity, WaitSource};
 use fathom_schemas::units::{count, percent, seconds, share};
 use fathom_schemas::waits::{Evidence, WaitKind};
 
@@ -19,7 +19,7 @@ struct WaitTotals {
     count: i64,
 }
 
-fn add_missing_stacks(threading: &Threading, sight: Sight, quality: &mut DataQuality) {
+fn add_missing_stacks(threading: &Threading, wait_source: WaitSource, quality: &mut DataQuality) {
     let threads = &threading.threads;
     let [mut seen, mut estimated, mut unseen] = <[WaitTotals; 3]>::default();
     for (wait, evidence) in threads.waits.iter().zip(&threads.evidence) {
@@ -33,13 +33,15 @@ fn add_missing_stacks(threading: &Threading, sight: Sight, quality: &mut DataQua
             totals.count += i64::from(wait.count);
         }
     }
-    let (code, cause, fix) = match sight {
-        Sight::Stacks | Sight::Wakers => (
+    let (code, cause, fix) = match wait_source {
+        WaitSource::Stacks | WaitSource::Wakers => (
             "thinned_stacks",
             "came too fast for each to get its stack",
             "For a stack of each, record a part that switches less often.",
         ),
-        Sight::Switches | Sight::Counters => ("short_waits", "were over before they could be looked at", USE_SUDO),
+        WaitSource::Switches | WaitSource::Counters => {
+            ("short_waits", "were over before they could be looked at", USE_SUDO)
+        }
     };
     let total_ns = seen.ns + estimated.ns + unseen.ns;
     let missing = estimated.count + unseen.count;
@@ -79,15 +81,15 @@ fn add_taken_cpus(threading: &Threading, quality: &mut DataQuality) {
 
 /// Adds nothing for a run without waits.
 pub fn add_data_quality(unfiltered: &Selection, quality: &mut DataQuality) {
-    let Some(sight) = unfiltered.profile.manifest().sampling.waits else { return };
+    let Some(wait_source) = unfiltered.profile.manifest().sampling.waits else { return };
     let Ok(threading) = Threading::of(unfiltered) else { return };
-    let source = match sight {
-        Sight::Counters => "from the scheduler's counters, to within an interval",
+    let source = match wait_source {
+        WaitSource::Counters => "from the scheduler's counters, to within an interval",
         _ => "from every context switch",
     };
     quality.add_item("Waits", source, None);
-    add_missing_stacks(&threading, sight, quality);
-    if sight == Sight::Wakers {
+    add_missing_stacks(&threading, wait_source, quality);
+    if wait_source == WaitSource::Wakers {
         quality.add_item("Wakers", "recorded", None);
     } else {
         let message = "Who woke whom cannot be seen with these rights, so there is no blame and no critical path.";

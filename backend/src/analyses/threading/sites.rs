@@ -8,17 +8,21 @@ use rustc_hash::FxHashMap;
 
 use super::classify::{Activity, FunctionRole, RuntimeWait, activity_of, kind_of};
 use super::spin_loops;
-use crate::model::{Callers, FrameRef, Profile};
+use crate::model::{Callers, FrameRef, Profile, StackId};
+
+fathom_calls::id_types! {
+    /// One of the distinct objects that a run's threads waited on.
+    pub struct ObjectId;
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct WaitSite {
-    pub stack: u32,
+    pub stack: StackId,
     /// Whether the wait was over before the collector could take its stack.
     pub is_unseen: bool,
     pub kind: WaitKind,
     pub runtime_wait: Option<RuntimeWait>,
-    /// An index into the run's objects.
-    pub object: u32,
+    pub object: ObjectId,
     /// The code that asked to wait.
     pub caller: FrameRef,
 }
@@ -45,16 +49,16 @@ impl<'a> StackClassifier<'a> {
     }
 
     /// Innermost first.
-    fn roles(&self, stack: u32) -> impl Iterator<Item = FunctionRole> + Clone {
-        self.callers.inner_frames(stack).map(|frame| self.roles[frame.function as usize])
+    fn roles(&self, stack: StackId) -> impl Iterator<Item = FunctionRole> + Clone {
+        self.callers.inner_frames(stack).map(|frame| self.roles[frame.function])
     }
 
     /// The innermost frame outside the libraries.
-    pub fn caller(&self, stack: u32) -> FrameRef {
+    pub fn caller(&self, stack: StackId) -> FrameRef {
         self.callers.caller(stack)
     }
 
-    pub fn activity(&self, stack: u32) -> Activity {
+    pub fn activity(&self, stack: StackId) -> Activity {
         let address = self.profile.location_of(stack).address;
         let loops = self.spin_loops.get(&*self.profile.module_of(stack).name);
         let is_in_spin_loop = loops.is_some_and(|loops| loops.iter().any(|addresses| addresses.contains(&address)));
@@ -68,27 +72,21 @@ impl<'a> StackClassifier<'a> {
         let mut objects = Vec::new();
         let mut object_ids = FxHashMap::default();
         for site in &self.profile.code.sites {
+            let stack = StackId(site.stack);
             let call = site.call.parse().unwrap_or_default();
             let runtime_wait = match call {
                 Call::Preempted => None,
-                _ => self.roles(site.stack).find_map(|role| role.runtime_wait),
+                _ => self.roles(stack).find_map(|role| role.runtime_wait),
             };
             let is_runtime_lock = runtime_wait == Some(RuntimeWait::Monitor) || site.object.as_deref() == Some(GIL);
-            let kind = if is_runtime_lock { WaitKind::Mutex } else { kind_of(call, self.roles(site.stack)) };
+            let kind = if is_runtime_lock { WaitKind::Mutex } else { kind_of(call, self.roles(stack)) };
             let object = SyncObject { kind, name: object_name(site, kind, runtime_wait) };
             let object = *object_ids.entry(object).or_insert_with_key(|object| {
                 objects.push(object.clone());
-                objects.len() as u32 - 1
+                ObjectId::from_index(objects.len() - 1)
             });
-            let caller = self.caller(site.stack);
-            sites.push(WaitSite {
-                stack: site.stack,
-                is_unseen: call == Call::Unseen,
-                kind,
-                runtime_wait,
-                object,
-                caller,
-            });
+            let caller = self.caller(stack);
+            sites.push(WaitSite { stack, is_unseen: call == Call::Unseen, kind, runtime_wait, object, caller });
         }
         (sites, objects)
     }

@@ -7,21 +7,21 @@ use fathom_schemas::waits::{State, WaitKind, WakeUp, WakeUpGraph};
 use super::buckets::{Coverage, Grid};
 use super::critical_path::PathSegment;
 use super::run::Threading;
-use crate::model::Selection;
+use crate::model::{Selection, ThreadId};
 use crate::{Error, Result};
 
 const MAX_VALUES: usize = 1 << 19;
 /// More would hide the tracks.
 const MAX_WAKE_UPS: usize = 60;
 
-fn track_states(threading: &Threading, members: impl Iterator<Item = u32>, grid: Grid) -> Vec<State> {
+fn track_states(threading: &Threading, members: impl Iterator<Item = ThreadId>, grid: Grid) -> Vec<State> {
     let threads = &threading.threads;
     let [mut alive, mut spinning, mut preempted, mut locked, mut waiting] =
         std::array::from_fn(|_| Coverage::new(grid));
     // A sample just after the view stands for time inside it.
     let scanned = TimeRange { end_ns: grid.span.end_ns.saturating_add(threading.usage.grid.step_ns), ..grid.span };
     for thread in members {
-        alive.add(threads.lives[thread as usize]);
+        alive.add(threads.lives[thread]);
         for sample in threads.cpu_samples_in(thread, scanned) {
             if sample.activity.is_spin() {
                 spinning.add(sample.range());
@@ -73,7 +73,7 @@ pub fn states(selection: &Selection, tracks: &[TrackId], span: TimeRange, bucket
             TrackId::Thread(id) => thread.id == id,
             TrackId::Tasks(_) | TrackId::Counter(_) => false,
         });
-        track_states(threading, members.map(|thread| thread.id), grid)
+        track_states(threading, members.map(|thread| ThreadId(thread.id)), grid)
     });
     let mut bulk = selection.labels().bulk(0, rows.collect());
     bulk.header.span = grid.span;
@@ -88,13 +88,14 @@ fn wake_ups(selection: &Selection, threading: &Threading, tracks: &[TrackId], sp
         if !tracks.contains(&TrackId::Thread(thread.id)) && !tracks.contains(&TrackId::Process(thread.process)) {
             continue;
         }
-        for wait in threading.threads.waits_in(thread.id, span).iter().filter(|wait| span.contains(wait.woken_ns())) {
+        let waits = threading.threads.waits_in(ThreadId(thread.id), span);
+        for wait in waits.iter().filter(|wait| span.contains(wait.woken_ns())) {
             let best = &mut longest[stretches.bucket_at(wait.woken_ns())];
             if best.is_none_or(|(duration_ns, _)| duration_ns < wait.duration_ns)
                 && let Some(waker) = threading.threads.waker_of(wait)
             {
                 let delay = TimeRange { start_ns: wait.woken_ns(), ..wait.range() };
-                *best = Some((wait.duration_ns, WakeUp { waker, woken: wait.thread, delay }));
+                *best = Some((wait.duration_ns, WakeUp { waker: waker.0, woken: thread.id, delay }));
             }
         }
     }
@@ -111,7 +112,7 @@ pub fn wake_up_graph(
     let threading = Threading::of(selection)?;
     let bucket_ns = Grid::over(span, buckets.clamp(1, MAX_VALUES), 1).step_ns;
     let mut critical_path: Vec<(u32, TimeRange)> = Vec::new();
-    for &PathSegment { thread, range } in threading.critical_path().unwrap_or_default() {
+    for &PathSegment { thread: ThreadId(thread), range } in threading.critical_path().unwrap_or_default() {
         let Some(range) = range.within(span) else { continue };
         match critical_path.last_mut() {
             Some((last_thread, last)) if *last_thread == thread || range.end_ns - last.start_ns < bucket_ns => {

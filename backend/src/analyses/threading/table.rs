@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fathom_schemas::filter::{Filter, SampleFilter};
 
 use super::run::Threading;
+use super::sites::ObjectId;
 use super::window::TimeWindow;
 use crate::Result;
 use crate::analyses::table::{Batches, Scan, batch_ranges, gather, ints, no_batches, texts, unsigned_ints};
@@ -27,7 +28,7 @@ fn kept_waits(profile: &Arc<Profile>, threading: &Threading, filter: &SampleFilt
     let window = TimeWindow::new(threading, filter);
     let mut kept = Vec::new();
     for (index, (wait, &evidence)) in threads.waits.iter().zip(&threads.evidence).enumerate() {
-        let object = &threads.objects[threads.site_of(wait).object as usize];
+        let object = &threads.objects[threads.site_of(wait).object];
         if filter.object.as_ref().is_none_or(|wanted| wanted == object)
             && selection.keeps_wait(wait)
             && let Some(cost) = window.cost(wait, evidence)
@@ -46,7 +47,7 @@ pub async fn waits_table(profile: Arc<Profile>, scan: Scan) -> Result<Batches> {
     let by_frame = scan.frame_columns(&profile);
     Ok(Box::new(batch_ranges(kept.len()).map(move |range| {
         let threads = &threading.threads;
-        let object_name = |object: u32| Some(&*threads.objects[object as usize].name).filter(|name| !name.is_empty());
+        let object_name = |object: ObjectId| Some(&*threads.objects[object].name).filter(|name| !name.is_empty());
         let rows = &kept[range];
         scan.batch(rows.len(), |name| {
             let rows = rows.iter();
@@ -62,11 +63,11 @@ pub async fn waits_table(profile: Arc<Profile>, scan: Scan) -> Result<Batches> {
                 "waker_tid" => ints(waits.map(|wait| wait.waker_tid.map(i64::from))),
                 "kind" => texts(sites.map(|site| site.kind.name())),
                 "object" => texts(sites.map(|site| object_name(site.object))),
-                "object_address" => unsigned_ints(waits.map(|wait| profile.code.sites[wait.site as usize].address)),
+                "object_address" => unsigned_ints(waits.map(|wait| profile.code.sites[wait.site].address)),
                 "stack_id" => ints(sites.map(|site| scan.global_id(site.stack))),
                 _ => match by_thread.get(name) {
                     Some(values) => gather(values, waits.map(|wait| wait.thread))?,
-                    None => gather(by_frame.get(name)?, sites.map(|site| site.caller.row as u32))?,
+                    None => gather(by_frame.get(name)?, sites.map(|site| site.caller.row))?,
                 },
             })
         })

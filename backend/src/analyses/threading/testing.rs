@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use fathom_schemas::manifest::{Analysis, Event, FORMAT_VERSION, Manifest, Sampling, Sight, Tally};
+use fathom_schemas::manifest::{Analysis, Event, FORMAT_VERSION, Manifest, Sampling, Tally, WaitSource};
 use fathom_schemas::stored::{Frame, Location, Module, Process, Sample, Site, Stack, Thread, Wait};
 use fathom_schemas::view::Query;
 use fathom_store::journal::{Commit, Segment};
@@ -72,7 +72,7 @@ pub fn add_run(results: &Results, text: &str) -> Run {
     let sampling = Sampling {
         events: vec![Event::cpu_time()],
         interval_ns: MS,
-        waits: Some(Sight::Wakers),
+        waits: Some(WaitSource::Wakers),
         ..Sampling::default()
     };
     let mut manifest =

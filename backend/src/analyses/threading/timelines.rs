@@ -1,7 +1,6 @@
 //! What each thread of a run did over its life: its waits and its CPU samples.
 
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::stored::Wait;
 use fathom_schemas::waits::{Evidence, SyncObject};
 use rustc_hash::FxHashMap;
 
@@ -9,17 +8,17 @@ use super::classify::Activity;
 use super::estimate;
 use super::sites::{StackClassifier, WaitSite};
 use crate::Result;
-use crate::model::{FrameRef, Origin, Profile, Samples};
+use crate::model::{FrameRef, FunctionId, Origin, Profile, Samples, StackId, ThreadId, Wait};
 
 /// A sample of CPU time.
 #[derive(Clone, Copy, Debug)]
 pub struct CpuSample {
     pub time_ns: i64,
     pub weight: i64,
-    pub thread: u32,
-    pub stack: u32,
+    pub thread: ThreadId,
+    pub stack: StackId,
     /// The innermost function outside the libraries.
-    pub function: u32,
+    pub function: FunctionId,
     pub cpu: u16,
     pub activity: Activity,
 }
@@ -48,12 +47,12 @@ pub struct ThreadTimelines {
     pub evidence: Vec<Evidence>,
     pub objects: Vec<SyncObject>,
     /// By sampled stack: its innermost frame outside the libraries.
-    pub callers: FxHashMap<u32, FrameRef>,
+    pub callers: FxHashMap<StackId, FrameRef>,
     sites: Vec<WaitSite>,
     /// By thread.
     tids: Vec<u32>,
     /// The threads that have had each tid, the earliest first.
-    threads_of_tid: FxHashMap<u32, Vec<u32>>,
+    threads_of_tid: FxHashMap<u32, Vec<ThreadId>>,
 }
 
 impl ThreadTimelines {
@@ -62,7 +61,7 @@ impl ThreadTimelines {
         let classifier = StackClassifier::new(profile, &profile.snapshot.published_rows()?);
         let (sites, objects) = classifier.wait_sites();
 
-        let mut waits = profile.snapshot.waits()?;
+        let mut waits: Vec<Wait> = profile.snapshot.waits()?.into_iter().map(Wait::from).collect();
         waits.sort_by_key(|wait| (wait.thread, wait.start_ns));
         let by_thread = waits.chunk_by_mut(|a, b| a.thread == b.thread);
         let evidence = by_thread.flat_map(|waits| estimate::borrow_sites(waits, &sites)).collect();
@@ -92,9 +91,9 @@ impl ThreadTimelines {
         }
 
         let threads = &profile.tasks.threads;
-        let mut threads_of_tid = FxHashMap::<u32, Vec<u32>>::default();
+        let mut threads_of_tid = FxHashMap::<u32, Vec<ThreadId>>::default();
         for thread in threads {
-            threads_of_tid.entry(thread.tid).or_default().push(thread.id);
+            threads_of_tid.entry(thread.tid).or_default().push(ThreadId(thread.id));
         }
         let span = profile.span();
         let clamp = |time_ns: i64| time_ns.clamp(span.start_ns, span.end_ns - 1);
@@ -113,48 +112,46 @@ impl ThreadTimelines {
         })
     }
 
-    pub fn thread_ids(&self) -> std::ops::Range<u32> {
-        0..self.lives.len() as u32
+    pub fn thread_ids(&self) -> impl Iterator<Item = ThreadId> + use<> {
+        ThreadId::all(self.lives.len())
     }
 
-    pub fn waits_of(&self, thread: u32) -> &[Wait] {
+    pub fn waits_of(&self, thread: ThreadId) -> &[Wait] {
         let rest = &self.waits[self.waits.partition_point(|wait| wait.thread < thread)..];
         &rest[..rest.partition_point(|wait| wait.thread == thread)]
     }
 
     /// Those of the thread's waits that overlap `range`.
-    pub fn waits_in(&self, thread: u32, range: TimeRange) -> &[Wait] {
+    pub fn waits_in(&self, thread: ThreadId, range: TimeRange) -> &[Wait] {
         let all = self.waits_of(thread);
         let rest = &all[all.partition_point(|wait| wait.range().end_ns <= range.start_ns)..];
         &rest[..rest.partition_point(|wait| wait.start_ns < range.end_ns)]
     }
 
     /// The thread's samples that were taken in `range`.
-    pub fn cpu_samples_in(&self, thread: u32, range: TimeRange) -> &[CpuSample] {
+    pub fn cpu_samples_in(&self, thread: ThreadId, range: TimeRange) -> &[CpuSample] {
         let before =
             |time_ns| self.cpu_samples.partition_point(|sample| (sample.thread, sample.time_ns) < (thread, time_ns));
         &self.cpu_samples[before(range.start_ns)..before(range.end_ns.max(range.start_ns))]
     }
 
     pub fn site_of(&self, wait: &Wait) -> &WaitSite {
-        &self.sites[wait.site as usize]
+        &self.sites[wait.site]
     }
 
-    pub fn wait_stacks(&self) -> impl Iterator<Item = u32> {
+    pub fn wait_stacks(&self) -> impl Iterator<Item = StackId> {
         self.sites.iter().map(|site| site.stack)
     }
 
     /// The thread of the run that ended the wait.
-    pub fn waker_of(&self, wait: &Wait) -> Option<u32> {
+    pub fn waker_of(&self, wait: &Wait) -> Option<ThreadId> {
         let mut threads = self.threads_of_tid.get(&wait.waker_tid?)?.iter().copied();
-        threads.rfind(|&thread| self.lives[thread as usize].start_ns <= wait.woken_ns())
+        threads.rfind(|&thread| self.lives[thread].start_ns <= wait.woken_ns())
     }
 
     /// An exec gives a thread a new id. This returns the one that it had before.
-    pub fn before_exec(&self, thread: u32) -> Option<u32> {
-        let mut threads = self.threads_of_tid.get(&self.tids[thread as usize])?.iter().copied();
-        threads.rfind(|&earlier| {
-            earlier < thread && self.lives[earlier as usize].end_ns == self.lives[thread as usize].start_ns
-        })
+    pub fn before_exec(&self, thread: ThreadId) -> Option<ThreadId> {
+        let mut threads = self.threads_of_tid.get(&self.tids[thread])?.iter().copied();
+        threads.rfind(|&earlier| earlier < thread && self.lives[earlier].end_ns == self.lives[thread].start_ns)
     }
 }

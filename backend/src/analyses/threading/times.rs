@@ -10,7 +10,7 @@ use super::critical_path::PathSegment;
 use super::run::Threading;
 use super::window::TimeWindow;
 use crate::Result;
-use crate::model::Selection;
+use crate::model::{FunctionId, Selection};
 
 const CRITICAL_FUNCTIONS: usize = 6;
 
@@ -23,7 +23,7 @@ pub fn times_by_thread(selection: &Selection, window: &TimeWindow) -> Vec<Times>
         if !selection.keeps_wait(wait) || !selection.keeps_stack(site.stack) {
             continue;
         }
-        let times = &mut by_thread[wait.thread as usize];
+        let times = &mut by_thread[wait.thread];
         if site.kind == WaitKind::Preempted {
             times.preempted_ns += cost.wait_ns;
             times.preempted_count += cost.count;
@@ -35,7 +35,7 @@ pub fn times_by_thread(selection: &Selection, window: &TimeWindow) -> Vec<Times>
     }
     for sample in &threads.cpu_samples {
         if window.contains(sample.time_ns) && selection.keeps_origin(sample) {
-            let times = &mut by_thread[sample.thread as usize];
+            let times = &mut by_thread[sample.thread];
             match sample.activity {
                 Activity::Effective => times.effective_ns += sample.weight,
                 Activity::LockSpin | Activity::BarrierSpin => times.spin_ns += sample.weight,
@@ -49,8 +49,7 @@ pub fn times_by_thread(selection: &Selection, window: &TimeWindow) -> Vec<Times>
     // A thread's whole time on a CPU is known exactly, from its waits. Samples then only split it.
     for (thread, times) in threads.thread_ids().zip(&mut by_thread) {
         if selection.keeps_thread(thread) {
-            let cpu_ns =
-                (window.observed_ns(threads.lives[thread as usize]) - times.sync_ns - times.preempted_ns).max(0);
+            let cpu_ns = (window.observed_ns(threads.lives[thread]) - times.sync_ns - times.preempted_ns).max(0);
             times.spin_ns = times.spin_ns.min(cpu_ns);
             times.overhead_ns = times.overhead_ns.min(cpu_ns - times.spin_ns);
             times.effective_ns = cpu_ns - times.spin_ns - times.overhead_ns;
@@ -66,7 +65,7 @@ pub fn threads(selection: &Selection, limit: usize) -> Result<Top<ThreadTimes>> 
     let window = TimeWindow::new(&threading, &selection.filter.samples);
     let mut critical_ns = vec![0; tasks.threads.len()];
     for segment in threading.critical_path().unwrap_or_default() {
-        critical_ns[segment.thread as usize] += window.observed_ns(segment.range);
+        critical_ns[segment.thread] += window.observed_ns(segment.range);
     }
     let mut threads: Vec<_> = tasks.threads.iter().zip(times_by_thread(selection, &window)).collect();
     threads.retain(|(_, times)| times.wall_ns() > 0);
@@ -91,7 +90,7 @@ struct TimeOnPath {
 /// The functions with the most time on the critical path. `own` is their CPU time there, and `total` adds their waits.
 fn critical_functions(selection: &Selection, window: &TimeWindow) -> Option<Vec<Hotspot>> {
     let threads = &window.threading.threads;
-    let mut by_function = FxHashMap::<u32, TimeOnPath>::default();
+    let mut by_function = FxHashMap::<FunctionId, TimeOnPath>::default();
     for &PathSegment { thread, range } in window.threading.critical_path()? {
         if !selection.keeps_thread(thread) {
             continue;
@@ -113,7 +112,7 @@ fn critical_functions(selection: &Selection, window: &TimeWindow) -> Option<Vec<
     }
     let mut functions: Vec<_> = by_function.into_iter().filter(|(_, time)| time.total_ns > 0).collect();
     functions.sort_by_key(|&(function, time)| (-time.total_ns, function));
-    let hotspot = |(function, time): (u32, TimeOnPath)| Hotspot {
+    let hotspot = |(function, time): (FunctionId, TimeOnPath)| Hotspot {
         label: selection.profile.label(function).clone(),
         own: time.running_ns,
         total: time.total_ns,

@@ -4,14 +4,13 @@
 //! surely work if they could come first, so a pool's spare workers get only what nothing else explains.
 
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::stored::Wait;
 use fathom_schemas::waits::{Band, WaitKind};
 
 use super::buckets::{Coverage, Grid};
 use super::classify::{Activity, RuntimeWait};
 use super::sites::WaitSite;
 use super::timelines::ThreadTimelines;
-use crate::model::Profile;
+use crate::model::{Profile, ThreadId, Wait};
 
 const MAX_BUCKETS: usize = 100_000;
 /// A thread is a worker if it ran for more than one part in this many of the busiest thread's time.
@@ -85,8 +84,8 @@ struct StateTimes {
 }
 
 fn workers(threads: &ThreadTimelines, pauses: &[TimeRange]) -> Vec<bool> {
-    let running_ns = |thread: u32| {
-        let life = threads.lives[thread as usize];
+    let running_ns = |thread: ThreadId| {
+        let life = threads.lives[thread];
         let paused_ns: i64 = pauses.iter().filter_map(|pause| pause.within(life)).map(TimeRange::length_ns).sum();
         let waited_ns: i64 = threads.waits_of(thread).iter().map(|wait| wait.duration_ns).sum();
         life.length_ns() - paused_ns - waited_ns
@@ -186,8 +185,7 @@ impl Usage {
 
     /// None for a wait that explains no idle core.
     pub fn class_of(&self, wait: &Wait, site: &WaitSite) -> Option<WaitClass> {
-        let is_worker =
-            self.is_worker[wait.thread as usize] && site.runtime_wait != Some(RuntimeWait::IdleRuntimeThread);
+        let is_worker = self.is_worker[wait.thread] && site.runtime_wait != Some(RuntimeWait::IdleRuntimeThread);
         match site.kind {
             WaitKind::Preempted => Some(WaitClass::Preempted),
             WaitKind::Mutex | WaitKind::RwLock => Some(WaitClass::Lock),

@@ -1,12 +1,12 @@
 //! The time that a filter keeps: its range, and within that the buckets with the chosen numbers of busy CPUs.
 
 use fathom_schemas::filter::{SampleFilter, TimeRange};
-use fathom_schemas::stored::Wait;
 use fathom_schemas::waits::{Evidence, WaitCost};
 
 use super::buckets::WeightedTime;
 use super::run::Threading;
 use super::usage::{BucketUsage, WAIT_CLASSES};
+use crate::model::Wait;
 
 pub struct TimeWindow<'a> {
     pub threading: &'a Threading,

@@ -4,7 +4,7 @@ use fathom_schemas::api::{Bulk, Level, TrackId};
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::measured::level;
 
-use crate::model::{Counter, Profile, Selection};
+use crate::model::{Counter, Profile, Selection, ThreadId};
 use crate::{Error, Result};
 
 const MAX_VALUES: usize = 1 << 20;
@@ -29,22 +29,22 @@ fn sum_samples(selection: &Selection, span: TimeRange, buckets: usize, rows: usi
     let interval_ns = selection.profile.manifest().sampling.interval_ns;
     if !selection.event().is_time() || bucket_ns >= SPREAD_BELOW_INTERVALS * interval_ns as f64 {
         return selection.samples.sums(Some(span), rows * buckets, move |sums, point| {
-            sums[row_starts[point.thread as usize] + bucket_at(point.time_ns)] +=
-                point.weight_if(kept_stacks[point.stack_index as usize]);
+            sums[row_starts[point.thread] + bucket_at(point.time_ns)] +=
+                point.weight_if(kept_stacks[point.stack_index]);
         });
     }
     // A sample stands for the CPU time before it, so one just after the span reaches into it.
     let scanned = TimeRange { end_ns: span.end_ns.saturating_add(interval_ns), ..span };
     let edge = |bucket: usize| span.start_ns + (bucket as f64 * bucket_ns) as i64;
     selection.samples.sums(Some(scanned), rows * buckets, |sums, point| {
-        if !kept_stacks[point.stack_index as usize] {
+        if !kept_stacks[point.stack_index] {
             return;
         }
         let from_ns = (point.time_ns - point.weight).max(span.start_ns);
         let to_ns = point.time_ns.min(span.end_ns);
         for bucket in bucket_at(from_ns)..=bucket_at(to_ns) {
             let overlap_ns = to_ns.min(edge(bucket + 1)) - from_ns.max(edge(bucket));
-            sums[row_starts[point.thread as usize] + bucket] += overlap_ns.max(0);
+            sums[row_starts[point.thread] + bucket] += overlap_ns.max(0);
         }
     })
 }
@@ -66,7 +66,7 @@ pub fn levels_of_threads(
     tracks: &[TrackId],
     span: TimeRange,
     buckets: usize,
-    is_shown: impl Fn(u32) -> bool,
+    is_shown: impl Fn(ThreadId) -> bool,
 ) -> Result<Bulk<Level>> {
     if buckets == 0 || buckets.saturating_mul(tracks.len() + 1) > MAX_VALUES {
         return Err(Error::Request(format!("a timeline has 1 to {MAX_VALUES} values. Ask for fewer lanes or buckets")));
@@ -80,7 +80,7 @@ pub fn levels_of_threads(
     let mut row_starts = Vec::with_capacity(threads.len());
     for thread in threads {
         let narrowest = row_of(TrackId::Thread(thread.id)).or(row_of(TrackId::Process(thread.process)));
-        let row = if is_shown(thread.id) { narrowest.unwrap_or(trackless_row) } else { hidden_row };
+        let row = if is_shown(ThreadId(thread.id)) { narrowest.unwrap_or(trackless_row) } else { hidden_row };
         row_starts.push(row * buckets);
     }
     let mut sums = sum_samples(selection, span, buckets, hidden_row + 1, &row_starts);

@@ -4,7 +4,7 @@ use fathom_calls::call_stack;
 use fathom_schemas::api::{CallStack, TrackId};
 use fathom_schemas::filter::TimeRange;
 
-use crate::model::{Point, Selection};
+use crate::model::{Point, ProcessId, Selection, ThreadId};
 
 /// The stack of the track's sample that is nearest to the middle of `window`.
 pub fn stack_at(selection: &Selection, track: TrackId, window: TimeRange) -> Option<CallStack> {
@@ -13,12 +13,12 @@ pub fn stack_at(selection: &Selection, track: TrackId, window: TimeRange) -> Opt
     let keep_nearest = |nearest: &mut Option<Point>, point: Point| {
         let is_on_track = match track {
             TrackId::All => true,
-            TrackId::Process(process) => selection.profile.process_of(point.thread) == process,
-            TrackId::Thread(thread) => point.thread == thread,
+            TrackId::Process(process) => selection.profile.process_of(point.thread) == ProcessId(process),
+            TrackId::Thread(thread) => point.thread == ThreadId(thread),
             TrackId::Tasks(_) | TrackId::Counter(_) => false,
         };
         if is_on_track
-            && kept_stacks[point.stack_index as usize]
+            && kept_stacks[point.stack_index]
             && nearest.is_none_or(|nearest| distance(&point) < distance(&nearest))
         {
             *nearest = Some(point);

@@ -6,7 +6,7 @@ use fathom_schemas::api::{Bulk, Label, Span, TrackId};
 use fathom_schemas::filter::TimeRange;
 use rustc_hash::FxHashMap;
 
-use crate::model::{Callers, Profile, Selection};
+use crate::model::{Callers, FunctionId, NameId, Profile, Selection, StackId};
 
 const MAX_BUCKETS: usize = 4096;
 const MAX_TRACKS: usize = 256;
@@ -16,12 +16,12 @@ enum Caption {
     /// Several spans that are too short to tell apart.
     Merged,
     Task {
-        name: u32,
-        domain: u32,
+        name: NameId,
+        domain: NameId,
     },
     GpuWork {
-        name: u32,
-        enqueuing_function: u32,
+        name: NameId,
+        enqueuing_function: FunctionId,
     },
 }
 
@@ -55,9 +55,10 @@ pub fn task_spans(selection: &Selection, tracks: &[TrackId], span: TimeRange, bu
             let count = rest.partition_point(|task| task.range.end_ns - first.range.start_ns <= bucket_ns).max(1);
             let gpu_op = first.gpu_op.filter(|_| count == 1).map(|index| &profile.gpu_ops[index as usize]);
             let caption = match gpu_op {
-                Some(op) => {
-                    Caption::GpuWork { name: first.name, enqueuing_function: callers.caller(op.stack).function }
-                }
+                Some(op) => Caption::GpuWork {
+                    name: first.name,
+                    enqueuing_function: callers.caller(StackId(op.stack)).function,
+                },
                 None if count == 1 => Caption::Task { name: first.name, domain: first.domain },
                 None => Caption::Merged,
             };

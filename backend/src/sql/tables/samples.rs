@@ -13,7 +13,7 @@ use fathom_schemas::stored::{Sample, StackState};
 use crate::Result;
 use crate::analyses::select;
 use crate::analyses::table::{Batches, Scan, batch_ranges, gather, ints, nulls, span_column, texts};
-use crate::model::Profile;
+use crate::model::{Profile, StackId, ThreadId};
 
 fn values<'a, T: ArrowPrimitiveType>(
     batch: &'a RecordBatch,
@@ -70,9 +70,9 @@ impl Converter {
 
     fn convert(&self, stored: &RecordBatch) -> Result<RecordBatch> {
         let innermost_frames = match values::<UInt32Type>(stored, "stack") {
-            Some(stacks) if !self.by_frame.is_empty() => {
-                Some(UInt32Array::from_iter_values(stacks.map(|stack| self.profile.innermost_frame_row(stack) as u32)))
-            }
+            Some(stacks) if !self.by_frame.is_empty() => Some(UInt32Array::from_iter_values(
+                stacks.map(|stack| self.profile.innermost_frame_row(StackId(stack)).0),
+            )),
             _ => None,
         };
         self.scan.batch(stored.num_rows(), |name| {
@@ -95,7 +95,7 @@ impl Converter {
                 Some(ints(full_stacks.zip(stacks()?).map(|(full, stack)| self.scan.global_id(full.unwrap_or(stack)))))
             }
             "task" | "frame" => {
-                let threads = values::<UInt32Type>(stored, "thread")?;
+                let threads = values::<UInt32Type>(stored, "thread")?.map(ThreadId);
                 let times = values::<Int64Type>(stored, "time_ns")?;
                 Some(span_column(&self.profile, name, threads.zip(times)))
             }
@@ -143,7 +143,7 @@ pub async fn kept_samples(profile: Arc<Profile>, filter: &Filter, scan: Scan) ->
                 "stack_id" => ints(stacks.map(|stack| scan.global_id(stack))),
                 _ => match by_thread.get(name) {
                     Some(values) => gather(values, points.map(|point| point.thread))?,
-                    None => gather(by_frame.get(name)?, stacks.map(|stack| profile.innermost_frame_row(stack) as u32))?,
+                    None => gather(by_frame.get(name)?, stacks.map(|stack| profile.innermost_frame_row(stack)))?,
                 },
             })
         })

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::analyses::select;
 use crate::analyses::table::{BATCH_ROWS, Batches, Scan, frame_column, function_column, gather, ints, texts};
 use crate::analyses::threading::Threading;
-use crate::model::{Profile, Selection};
+use crate::model::{FrameId, FunctionId, Profile, Selection, StackId};
 
 async fn select_event(profile: &Arc<Profile>, event: &Event, shows_interpreter: bool) -> Result<Selection> {
     let samples = SampleFilter { event: Some(event.name.clone()), shows_interpreter, ..SampleFilter::default() };
@@ -21,7 +21,7 @@ async fn select_event(profile: &Arc<Profile>, event: &Event, shows_interpreter: 
 }
 
 /// The stacks that other tables refer to. The other stored stacks are only the callers of these.
-async fn used_stacks(profile: &Arc<Profile>) -> Result<BTreeSet<u32>> {
+async fn used_stacks(profile: &Arc<Profile>) -> Result<BTreeSet<StackId>> {
     let mut stacks = BTreeSet::new();
     let interpreter_modes: &[bool] = if profile.has_python() { &[false, true] } else { &[false] };
     for &shows_interpreter in interpreter_modes {
@@ -33,17 +33,17 @@ async fn used_stacks(profile: &Arc<Profile>) -> Result<BTreeSet<u32>> {
     if let Some(threading) = Threading::load(profile).await? {
         stacks.extend(threading.threads.wait_stacks());
     }
-    stacks.extend(profile.gpu_ops.iter().map(|op| op.stack));
-    stacks.extend(profile.accesses.iter().map(|access| access.stack));
+    stacks.extend(profile.gpu_ops.iter().map(|op| StackId(op.stack)));
+    stacks.extend(profile.accesses.iter().map(|access| StackId(access.stack)));
     Ok(stacks)
 }
 
 struct StackFrame {
-    stack: u32,
+    stack: StackId,
     depth: i64,
-    function: u32,
-    /// In the frames table. None for a frame that stands for a whole module, which has no address, file or line.
-    row: Option<u32>,
+    function: FunctionId,
+    /// None for a frame that stands for a whole module, which has no address, file or line.
+    row: Option<FrameId>,
 }
 
 pub async fn stack_frames(profile: Arc<Profile>, scan: Scan) -> Result<Batches> {
@@ -58,16 +58,16 @@ pub async fn stack_frames(profile: Arc<Profile>, scan: Scan) -> Result<Batches> 
         while let Some(stack) = stacks.next_if(|_| frames.len() < BATCH_ROWS) {
             if let Some((shape, tree)) = &shaped {
                 for (depth, frame) in (0..).zip(profile.shown_frames(shape, tree, stack)) {
-                    let row = frame.stored.map(|stored| stored.row as u32);
+                    let row = frame.stored.map(|stored| stored.row);
                     frames.push(StackFrame { stack, depth, function: frame.function, row });
                 }
             } else {
                 for (depth, frame) in (0..).zip(profile.frames_of(stack)) {
-                    frames.push(StackFrame { stack, depth, function: frame.function, row: Some(frame.row as u32) });
+                    frames.push(StackFrame { stack, depth, function: frame.function, row: Some(frame.row) });
                 }
             }
         }
-        let rows: UInt32Array = frames.iter().map(|frame| frame.row).collect();
+        let rows: UInt32Array = frames.iter().map(|frame| frame.row.map(u32::from)).collect();
         Some(scan.batch(frames.len(), |name| match name {
             "stack_id" => Some(ints(frames.iter().map(|frame| scan.global_id(frame.stack)))),
             "depth" => Some(ints(frames.iter().map(|frame| frame.depth))),

@@ -8,11 +8,12 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, ValueEnum};
-use fathom_collector::{debug_search_from_environment, pmu};
+use fathom_linux::pmu;
 use fathom_schemas::daemon::{MAX_INTERVAL_NS, MIN_INTERVAL_NS, Recording, Target};
 use fathom_schemas::history::Provenance;
 use fathom_schemas::manifest::{Analysis, Engine};
 use fathom_schemas::units::{SECOND_NS, parse_duration};
+use fathom_symbols::debug_search_from_environment;
 
 use crate::args::{exit_with_usage_error, parse_positive_duration};
 use crate::provenance::LabelFlags;

@@ -4,11 +4,11 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use fathom_collector::client::{self, Launch, Notice, Observer, Outcome, RecorderChoice};
 use fathom_schemas::daemon::Target;
 use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::{Analysis, Diagnostic, Severity};
 use fathom_schemas::units::{SECOND_NS, count};
+use fathom_session::client::{self, Launch, Notice, Observer, Outcome, RecorderChoice};
 use fathom_store::{Results, Run, Snapshot};
 
 use super::Collect;

@@ -4,7 +4,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use fathom_agent_trace::{Body, clock, random_gap_bytes, scrambled, sys, thinning_factor, writer};
+use fathom_agent_trace::{Body, clock, random_gap_bytes, splitmix64, sys, thinning_factor, writer};
 
 use crate::sampled_blocks;
 use crate::thread_local_word::ThreadLocalWord;
@@ -15,7 +15,7 @@ static RANDOM_STATE: AtomicU64 = AtomicU64::new(0);
 
 /// Nothing is sampled before this.
 pub fn start() {
-    RANDOM_STATE.store(scrambled(clock::now_ns() as u64), Relaxed);
+    RANDOM_STATE.store(splitmix64(clock::now_ns() as u64), Relaxed);
     if let Some(countdown) = ThreadLocalWord::new() {
         COUNTDOWN.get_or_init(|| countdown);
     }
@@ -27,7 +27,7 @@ pub fn has_started() -> bool {
 }
 
 fn random() -> u64 {
-    scrambled(RANDOM_STATE.fetch_add(1, Relaxed))
+    splitmix64(RANDOM_STATE.fetch_add(1, Relaxed))
 }
 
 /// `address` is 0 if the allocation failed.

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 
-use fathom_agent_journal::{self as layout, Entry, Event, Happening, Method, header};
+use fathom_agent_journal::{self as layout, Entry, Event, EventKind, Method, header};
 use fathom_agent_trace::{clock, ids, memfd, sandbox, sys};
 
 use crate::seccomp_watch;
@@ -154,12 +154,12 @@ pub fn append(entry: Entry) {
 }
 
 /// Puts an event of the calling thread into the ring, with the current time.
-pub fn record(what: Happening) {
-    record_at(clock::now_ns(), what);
+pub fn record(kind: EventKind) {
+    record_at(clock::now_ns(), kind);
 }
 
-pub fn record_at(time_ns: i64, what: Happening) {
+pub fn record_at(time_ns: i64, kind: EventKind) {
     let Some(journal) = current() else { return };
     let Some(writer) = journal.writer() else { return };
-    journal.record(Event { time_ns, tid: ids::tid(), what }, writer);
+    journal.record(Event { time_ns, tid: ids::tid(), kind }, writer);
 }

@@ -15,7 +15,7 @@ mod kind {
 
 /// The kind of an event, with its arguments. Each `domain` and `name` is the key of an `Entry::Name`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Happening {
+pub enum EventKind {
     /// Tasks without an id nest within their thread. Those with one may overlap.
     TaskBegins {
         domain: u64,
@@ -50,43 +50,43 @@ pub struct Event {
     pub time_ns: i64,
     /// In the process's own pid namespace.
     pub tid: u32,
-    pub what: Happening,
+    pub kind: EventKind,
 }
 
 impl Event {
     /// The time, the kind above the thread id, the domain, the name, and an id or a counter's value.
     pub fn words(&self) -> [u64; 5] {
-        let [kind, domain, name, last] = match self.what {
-            Happening::TaskBegins { domain, name, id: None } => [kind::TASK_BEGINS, domain, name, 0],
-            Happening::TaskBegins { domain, name, id: Some(id) } => [kind::OVERLAPPED_TASK_BEGINS, domain, name, id],
-            Happening::TaskEnds { domain, id: None } => [kind::TASK_ENDS, domain, 0, 0],
-            Happening::TaskEnds { domain, id: Some(id) } => [kind::OVERLAPPED_TASK_ENDS, domain, 0, id],
-            Happening::FrameBegins { domain, id } => [kind::FRAME_BEGINS, domain, 0, id],
-            Happening::FrameEnds { domain, id } => [kind::FRAME_ENDS, domain, 0, id],
-            Happening::Mark { name } => [kind::MARK, 0, name, 0],
-            Happening::Counter { name, value } => [kind::COUNTER, 0, name, value.to_bits()],
-            Happening::Pause => [kind::PAUSE, 0, 0, 0],
-            Happening::Resume => [kind::RESUME, 0, 0, 0],
+        let [kind, domain, name, last] = match self.kind {
+            EventKind::TaskBegins { domain, name, id: None } => [kind::TASK_BEGINS, domain, name, 0],
+            EventKind::TaskBegins { domain, name, id: Some(id) } => [kind::OVERLAPPED_TASK_BEGINS, domain, name, id],
+            EventKind::TaskEnds { domain, id: None } => [kind::TASK_ENDS, domain, 0, 0],
+            EventKind::TaskEnds { domain, id: Some(id) } => [kind::OVERLAPPED_TASK_ENDS, domain, 0, id],
+            EventKind::FrameBegins { domain, id } => [kind::FRAME_BEGINS, domain, 0, id],
+            EventKind::FrameEnds { domain, id } => [kind::FRAME_ENDS, domain, 0, id],
+            EventKind::Mark { name } => [kind::MARK, 0, name, 0],
+            EventKind::Counter { name, value } => [kind::COUNTER, 0, name, value.to_bits()],
+            EventKind::Pause => [kind::PAUSE, 0, 0, 0],
+            EventKind::Resume => [kind::RESUME, 0, 0, 0],
         };
         [self.time_ns as u64, (kind << 32) | u64::from(self.tid), domain, name, last]
     }
 
     /// None for an unknown kind.
     pub fn from_words([time_ns, kind_and_tid, domain, name, last]: [u64; 5]) -> Option<Event> {
-        let what = match kind_and_tid >> 32 {
-            kind::TASK_BEGINS => Happening::TaskBegins { domain, name, id: None },
-            kind::OVERLAPPED_TASK_BEGINS => Happening::TaskBegins { domain, name, id: Some(last) },
-            kind::TASK_ENDS => Happening::TaskEnds { domain, id: None },
-            kind::OVERLAPPED_TASK_ENDS => Happening::TaskEnds { domain, id: Some(last) },
-            kind::FRAME_BEGINS => Happening::FrameBegins { domain, id: last },
-            kind::FRAME_ENDS => Happening::FrameEnds { domain, id: last },
-            kind::MARK => Happening::Mark { name },
-            kind::COUNTER => Happening::Counter { name, value: f64::from_bits(last) },
-            kind::PAUSE => Happening::Pause,
-            kind::RESUME => Happening::Resume,
+        let kind = match kind_and_tid >> 32 {
+            kind::TASK_BEGINS => EventKind::TaskBegins { domain, name, id: None },
+            kind::OVERLAPPED_TASK_BEGINS => EventKind::TaskBegins { domain, name, id: Some(last) },
+            kind::TASK_ENDS => EventKind::TaskEnds { domain, id: None },
+            kind::OVERLAPPED_TASK_ENDS => EventKind::TaskEnds { domain, id: Some(last) },
+            kind::FRAME_BEGINS => EventKind::FrameBegins { domain, id: last },
+            kind::FRAME_ENDS => EventKind::FrameEnds { domain, id: last },
+            kind::MARK => EventKind::Mark { name },
+            kind::COUNTER => EventKind::Counter { name, value: f64::from_bits(last) },
+            kind::PAUSE => EventKind::Pause,
+            kind::RESUME => EventKind::Resume,
             _ => return None,
         };
-        Some(Event { time_ns: time_ns as i64, tid: kind_and_tid as u32, what })
+        Some(Event { time_ns: time_ns as i64, tid: kind_and_tid as u32, kind })
     }
 }
 

@@ -12,7 +12,7 @@ mod entry;
 mod event;
 
 pub use entry::{Entry, Method};
-pub use event::{Event, Happening};
+pub use event::{Event, EventKind};
 
 /// The memfd's name.
 pub const NAME: &std::ffi::CStr = c"fathom-agent";

@@ -6,7 +6,7 @@
 pub const MEAN_GAP_BYTES: f64 = 65_536.0;
 
 /// The probability that a block of this size is sampled.
-pub fn chance_of(size: u64) -> f64 {
+pub fn sampling_probability(size: u64) -> f64 {
     -(-(size as f64) / MEAN_GAP_BYTES).exp_m1()
 }
 
@@ -33,7 +33,7 @@ pub fn thinning_factor(size: usize, fullness: u64) -> u64 {
 }
 
 /// The output of the SplitMix64 random number generator at a step of its counter.
-pub fn scrambled(step: u64) -> u64 {
+pub fn splitmix64(step: u64) -> u64 {
     let mut bits = step.wrapping_mul(0x9e37_79b9_7f4a_7c15);
     bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -57,7 +57,7 @@ mod tests {
         const SIZES: [usize; 4] = [24, 1000, 65_536, 300_000];
         const ROUNDS: usize = 400_000;
         let mut steps = 1..;
-        let mut next_gap = || random_gap_bytes(scrambled(steps.next().unwrap()));
+        let mut next_gap = || random_gap_bytes(splitmix64(steps.next().unwrap()));
         let mut estimates = [0.0; SIZES.len()];
         let mut bytes_left = next_gap();
         for _ in 0..ROUNDS {
@@ -65,7 +65,7 @@ mod tests {
                 if size < bytes_left {
                     bytes_left -= size;
                 } else {
-                    *estimate += size as f64 / chance_of(size as u64);
+                    *estimate += size as f64 / sampling_probability(size as u64);
                     bytes_left = next_gap();
                 }
             }

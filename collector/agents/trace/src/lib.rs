@@ -27,7 +27,7 @@ mod syscall_gate;
 #[allow(unsafe_code)]
 pub mod writer;
 
-pub use heap_sampling::{MEAN_GAP_BYTES, chance_of, random_gap_bytes, scrambled, thinning_factor};
+pub use heap_sampling::{MEAN_GAP_BYTES, random_gap_bytes, sampling_probability, splitmix64, thinning_factor};
 pub use record::{Author, Body, Operation, Record};
 pub use ring::{Ring, Unfinished};
 pub use stack::DWARF_NUMBERS;

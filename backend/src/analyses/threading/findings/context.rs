@@ -10,7 +10,7 @@ use crate::Result;
 use crate::analyses::threading::run::Threading;
 use crate::analyses::threading::times::concurrency;
 use crate::analyses::threading::window::TimeWindow;
-use crate::model::Selection;
+use crate::model::{FunctionId, Selection};
 
 /// A cause is worth a finding from this share of the time of the cores that the threads could fill.
 pub const NOTABLE: f64 = 0.12;
@@ -52,7 +52,7 @@ impl<'a> Context<'a> {
         (core_ns as f64 / self.fillable_cores) as i64
     }
 
-    pub fn function_name(&self, function: u32) -> String {
+    pub fn function_name(&self, function: FunctionId) -> String {
         shorten(&self.selection.profile.label(function).name, NAME_CHARS)
     }
 

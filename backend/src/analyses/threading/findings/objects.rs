@@ -11,6 +11,7 @@ use crate::analyses::threading::buckets::{WeightedTime, merge_overlaps};
 use crate::analyses::threading::classify::RuntimeWait;
 use crate::analyses::threading::locks::{WaitGroup, group_waits, holders, main_callers};
 use crate::analyses::threading::run::Threading;
+use crate::analyses::threading::sites::ObjectId;
 use crate::analyses::threading::usage::BucketUsage;
 
 /// Waiting for work or for a device is often intended, so it takes a larger share to be worth a finding.
@@ -26,7 +27,7 @@ const STARVATION: &str = "starvation";
 pub struct ObjectFindings {
     pub findings: Vec<Finding>,
     /// The objects on which threads wait for work that comes too slowly.
-    pub starved: Vec<u32>,
+    pub starved: Vec<ObjectId>,
 }
 
 pub fn find(context: &Context) -> ObjectFindings {
@@ -41,7 +42,7 @@ pub fn find(context: &Context) -> ObjectFindings {
             found.starved.push(object);
         }
         let mut view = context.view(Page::Threading);
-        view.lock = Some(threads.objects[object as usize].clone());
+        view.lock = Some(threads.objects[object].clone());
         let saving_ns = largest_saving(context, object, group.cost.idle_ns);
         found.findings.push(context.finding(code, &text, saving_ns, "See who waits", &view));
     }
@@ -49,9 +50,9 @@ pub fn find(context: &Context) -> ObjectFindings {
 }
 
 /// The code and text of the finding about an object, if its waits are worth one.
-fn diagnose(context: &Context, id: u32, group: &WaitGroup, function: &str) -> Option<(&'static str, String)> {
+fn diagnose(context: &Context, id: ObjectId, group: &WaitGroup, function: &str) -> Option<(&'static str, String)> {
     let threads = &context.threading.threads;
-    let object = &threads.objects[id as usize];
+    let object = &threads.objects[id];
     let cost = group.cost;
     let who = counted(cost.threads.div_ceil(context.iterations as u32).into(), "thread");
     let name = shorten(&object.title(), NAME_CHARS);
@@ -102,7 +103,7 @@ fn diagnose(context: &Context, id: u32, group: &WaitGroup, function: &str) -> Op
 }
 
 /// The time in which some thread waited on the object, weighted by `factor`.
-fn time_with_waiters(context: &Context, object: u32, factor: impl Fn(&BucketUsage) -> f32) -> i64 {
+fn time_with_waiters(context: &Context, object: ObjectId, factor: impl Fn(&BucketUsage) -> f32) -> i64 {
     let Threading { threads, usage, .. } = context.threading;
     let time = WeightedTime::new(usage.grid, |bucket| factor(&usage.buckets[bucket]));
     let waits = context.window.waits().filter(|(wait, _)| threads.site_of(wait).object == object);
@@ -111,7 +112,7 @@ fn time_with_waiters(context: &Context, object: u32, factor: impl Fn(&BucketUsag
 }
 
 /// Ending the waits on an object saves time only while a core was free, and the work still has to be done.
-fn largest_saving(context: &Context, object: u32, idle_ns: i64) -> i64 {
+fn largest_saving(context: &Context, object: ObjectId, idle_ns: i64) -> i64 {
     let concurrency = &context.concurrency;
     let cpus = concurrency.usable_cpus;
     let held_up_ns = time_with_waiters(context, object, |usage| (cpus as f32 - usage.running).clamp(0.0, 1.0));
@@ -119,8 +120,8 @@ fn largest_saving(context: &Context, object: u32, idle_ns: i64) -> i64 {
     held_up_ns.min(idle_ns).min(spare_ns as i64)
 }
 
-fn is_back_pressure(context: &Context, object: u32) -> bool {
-    if !context.threading.threads.objects[object as usize].name.starts_with("pipe:") {
+fn is_back_pressure(context: &Context, object: ObjectId) -> bool {
+    if !context.threading.threads.objects[object].name.starts_with("pipe:") {
         return false;
     }
     let busy_ns = time_with_waiters(context, object, |usage| usage.runnable.min(1.0));

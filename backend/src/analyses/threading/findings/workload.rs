@@ -13,6 +13,7 @@ use crate::analyses::threading::classify::Activity;
 use crate::analyses::threading::phases::Phase;
 use crate::analyses::threading::times::times_by_thread;
 use crate::analyses::threading::usage::{BucketUsage, WaitClass};
+use crate::model::FunctionId;
 
 /// A generous price for one preemption, cold caches included.
 const SWITCH_NS: i64 = 20_000;
@@ -27,14 +28,14 @@ pub fn serial_phase(context: &Context, phases: &[Phase]) -> Option<Finding> {
     let text = format!(
         "A serial phase: one thread works alone for {}. The longest stretch is {} in {}, from {} to {}. Share that work out.",
         seconds(serial_ns),
-        shorten(&context.selection.profile.tasks.threads[thread as usize].name, NAME_CHARS),
+        shorten(&context.selection.profile.tasks.threads[thread].name, NAME_CHARS),
         context.function_name(function),
         seconds(range.start_ns),
         seconds(range.end_ns)
     );
     let mut view = context.view(Page::FlameGraph);
     view.filter.samples.range = Some(range);
-    view.filter.samples.threads = vec![thread];
+    view.filter.samples.threads = vec![thread.0];
     Some(context.finding("serial_phase", &text, saving_ns, "See what runs then", &view))
 }
 
@@ -102,7 +103,7 @@ pub fn overhead(context: &Context) -> Option<Finding> {
 }
 
 fn wasted_cpu_time(context: &Context, activity: Activity, code: &str, what: &str, advice: &str) -> Option<Finding> {
-    let mut by_function = FxHashMap::<u32, i64>::default();
+    let mut by_function = FxHashMap::<FunctionId, i64>::default();
     for sample in &context.threading.threads.cpu_samples {
         if sample.activity == activity
             && context.selection.keeps_origin(sample)

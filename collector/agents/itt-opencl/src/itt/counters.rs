@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use fathom_agent_journal::{Entry, Happening};
+use fathom_agent_journal::{Entry, EventKind};
 use fathom_agent_trace::clock;
 
 use super::clocks;
@@ -88,7 +88,7 @@ fn update(counter: &Object, time_ns: i64, change: impl Fn(f64) -> f64) {
     let (Ok(old_bits) | Err(old_bits)) =
         counter.value.fetch_update(Relaxed, Relaxed, |bits| Some(change(f64::from_bits(bits)).to_bits()));
     let value = change(f64::from_bits(old_bits));
-    journal::record_at(time_ns, Happening::Counter { name: counter.key(), value });
+    journal::record_at(time_ns, EventKind::Counter { name: counter.key(), value });
 }
 
 fn read_value(counter: &Object, address: usize) -> Option<f64> {

@@ -7,7 +7,7 @@ mod counters;
 mod modules;
 mod objects;
 
-use fathom_agent_journal::{Entry, Happening};
+use fathom_agent_journal::{Entry, EventKind};
 use fathom_agent_trace::ids;
 
 use crate::intel_abi::{
@@ -31,19 +31,19 @@ extern "C" fn string_handle_create(name: usize) -> u64 {
 }
 
 extern "C" fn task_begin(domain: u64, _id: Id, _parent: Id, name: u64) {
-    journal::record(Happening::TaskBegins { domain, name, id: None });
+    journal::record(EventKind::TaskBegins { domain, name, id: None });
 }
 
 extern "C" fn task_begin_by_clock(domain: u64, clock: usize, ticks: u64, _id: Id, _parent: Id, name: u64) {
-    journal::record_at(clocks::time_ns(clock, ticks), Happening::TaskBegins { domain, name, id: None });
+    journal::record_at(clocks::time_ns(clock, ticks), EventKind::TaskBegins { domain, name, id: None });
 }
 
 extern "C" fn task_end(domain: u64) {
-    journal::record(Happening::TaskEnds { domain, id: None });
+    journal::record(EventKind::TaskEnds { domain, id: None });
 }
 
 extern "C" fn task_end_by_clock(domain: u64, clock: usize, ticks: u64) {
-    journal::record_at(clocks::time_ns(clock, ticks), Happening::TaskEnds { domain, id: None });
+    journal::record_at(clocks::time_ns(clock, ticks), EventKind::TaskEnds { domain, id: None });
 }
 
 extern "C" fn overlapped_begin(domain: u64, id: Id, parent: Id, name: u64) {
@@ -51,7 +51,7 @@ extern "C" fn overlapped_begin(domain: u64, id: Id, parent: Id, name: u64) {
 }
 
 extern "C" fn overlapped_begin_by_clock(domain: u64, clock: usize, ticks: u64, id: Id, _parent: Id, name: u64) {
-    journal::record_at(clocks::time_ns(clock, ticks), Happening::TaskBegins { domain, name, id: Some(id.key()) });
+    journal::record_at(clocks::time_ns(clock, ticks), EventKind::TaskBegins { domain, name, id: Some(id.key()) });
 }
 
 extern "C" fn overlapped_end(domain: u64, id: Id) {
@@ -59,7 +59,7 @@ extern "C" fn overlapped_end(domain: u64, id: Id) {
 }
 
 extern "C" fn overlapped_end_by_clock(domain: u64, clock: usize, ticks: u64, id: Id) {
-    journal::record_at(clocks::time_ns(clock, ticks), Happening::TaskEnds { domain, id: Some(id.key()) });
+    journal::record_at(clocks::time_ns(clock, ticks), EventKind::TaskEnds { domain, id: Some(id.key()) });
 }
 
 /// `id` is the address of an `Id`, or null.
@@ -68,16 +68,16 @@ fn frame_id(id: usize) -> u64 {
 }
 
 extern "C" fn frame_begin(domain: u64, id: usize) {
-    journal::record(Happening::FrameBegins { domain, id: frame_id(id) });
+    journal::record(EventKind::FrameBegins { domain, id: frame_id(id) });
 }
 
 extern "C" fn frame_end(domain: u64, id: usize) {
-    journal::record(Happening::FrameEnds { domain, id: frame_id(id) });
+    journal::record(EventKind::FrameEnds { domain, id: frame_id(id) });
 }
 
 extern "C" fn frame_submit(domain: u64, _id: usize, begin: u64, end: u64) {
-    journal::record_at(clocks::time_ns(0, begin), Happening::FrameBegins { domain, id: begin });
-    journal::record_at(clocks::time_ns(0, end), Happening::FrameEnds { domain, id: begin });
+    journal::record_at(clocks::time_ns(0, begin), EventKind::FrameBegins { domain, id: begin });
+    journal::record_at(clocks::time_ns(0, end), EventKind::FrameEnds { domain, id: begin });
 }
 
 /// This and `old_frame_end` are of the API's first version, whose frames have no id.
@@ -90,11 +90,11 @@ extern "C" fn old_frame_end(domain: u64) {
 }
 
 extern "C" fn marker(_domain: u64, _id: Id, name: u64) {
-    journal::record(Happening::Mark { name });
+    journal::record(EventKind::Mark { name });
 }
 
 extern "C" fn marker_by_clock(_domain: u64, clock: usize, ticks: u64, _id: Id, name: u64) {
-    journal::record_at(clocks::time_ns(clock, ticks), Happening::Mark { name });
+    journal::record_at(clocks::time_ns(clock, ticks), EventKind::Mark { name });
 }
 
 /// A client keeps an event as a positive `int`, so its key has 31 bits and is never 0.
@@ -114,12 +114,12 @@ fn event_task_id(event: u32) -> u64 {
 }
 
 extern "C" fn event_start(event: u32) -> i32 {
-    journal::record(Happening::TaskBegins { domain: 0, name: event.into(), id: Some(event_task_id(event)) });
+    journal::record(EventKind::TaskBegins { domain: 0, name: event.into(), id: Some(event_task_id(event)) });
     0
 }
 
 extern "C" fn event_end(event: u32) -> i32 {
-    journal::record(Happening::TaskEnds { domain: 0, id: Some(event_task_id(event)) });
+    journal::record(EventKind::TaskEnds { domain: 0, id: Some(event_task_id(event)) });
     0
 }
 
@@ -128,11 +128,11 @@ extern "C" fn thread_set_name(name: usize) {
 }
 
 extern "C" fn pause() {
-    journal::record(Happening::Pause);
+    journal::record(EventKind::Pause);
 }
 
 extern "C" fn resume() {
-    journal::record(Happening::Resume);
+    journal::record(EventKind::Resume);
 }
 
 /// The other scope is that of offload devices, which says nothing about the CPUs.

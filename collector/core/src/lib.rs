@@ -1,0 +1,48 @@
+//! The core of the collector: it turns an engine's events into the journal's rows.
+//!
+//! It makes no system call, and names no operating system, probe or language runtime. Those meet it at four traits:
+//! [`Engine`] delivers events, [`System`] answers questions about processes, a [`Probe`] records one kind of data
+//! beside the samples, and a [`Runtime`] adds one language's frames and names to stacks.
+
+mod address_space;
+mod context;
+mod data_addresses;
+mod engine;
+mod error;
+mod event;
+pub mod generated;
+mod ids;
+mod interner;
+mod mapping;
+mod modules;
+mod pauses;
+mod probe;
+mod recorder;
+mod runtime;
+mod stack;
+mod system;
+mod target_memory;
+mod tasks;
+#[cfg(test)]
+mod testing;
+mod time;
+
+pub use address_space::{AddressSpace, Region};
+pub use context::{Context, Settings};
+pub use data_addresses::{DataAccess, DataMap, DataNames};
+pub use engine::{Engine, EngineTotals, EventSink};
+pub use error::{Error, Result, store_failure};
+pub use event::{Event, Load, LostRecords, Sample, SampleData, SwitchKind, UserStack};
+pub use ids::{EventId, LocationId, ModuleKey, Pid, ProcessRowId, SiteId, StackId, Task, ThreadRowId, Tid};
+pub use interner::{InternedLocation, Interner, LateFrames, SegmentLocation, Unsymbolized, WaitCause};
+pub use mapping::{FileIdentity, MappedFile, is_path_of_file};
+pub use modules::{Module, Modules};
+pub use pauses::PausedBy;
+pub use probe::{Probe, RecordedSample};
+pub use recorder::{JournalUpdate, Recorder};
+pub use runtime::{CodeQuery, NativeStack, ProcessEnd, Runtime, SampledIn, StackEntry};
+pub use stack::{OfflineUnwinder, ResolvedStack, StackResolver};
+pub use system::{System, ThreadStatus, TrampolineFrame};
+pub use target_memory::TargetMemory;
+pub use tasks::{Process, RuntimeTraits, Tasks};
+pub use time::{MonotonicNs, RunNs, RunStart};

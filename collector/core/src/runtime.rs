@@ -1,0 +1,111 @@
+//! A runtime adds what one language or JIT compiler knows to the stacks: names for generated code, or whole frames.
+
+use fathom_schemas::stored::StackState;
+use fathom_unwind::Frame;
+
+use crate::{AddressSpace, Context, LocationId, MonotonicNs, Pid, Region, Sample, TargetMemory, Task};
+
+/// Every method does nothing by default, so a runtime has only those that it needs.
+///
+/// One value serves all processes of a recording. It recognises its own in `mapped`, and keeps what it learns by pid
+/// until `forget`. Runtimes are called in the order in which they were registered.
+#[expect(unused_variables, reason = "the names document the default methods")]
+pub trait Runtime {
+    /// A process has new code. A forked child inherits its parent's without this call.
+    fn mapped(&mut self, task: Task, region: &Region, time: MonotonicNs, context: &mut Context) {}
+
+    /// A new process. `context.tasks` does not have it yet.
+    fn forking(&mut self, parent: Pid, child: Pid, time: MonotonicNs, context: &mut Context) {}
+
+    fn thread_exited(&mut self, task: Task) {}
+
+    /// Called once for each program. Its last samples may still follow.
+    fn process_ended(&mut self, pid: Pid, end: ProcessEnd, time: MonotonicNs, context: &mut Context) {}
+
+    /// The program has ended, and has no more samples. Its pid may be used again.
+    fn forget(&mut self, pid: Pid) {}
+
+    /// The engine has no more events from before `until`. This is the time to read other sources up to there.
+    fn advance(&mut self, until: MonotonicNs, context: &mut Context) {}
+
+    /// A sample is in generated code whose name is missing or may be out of date. A runtime that has news of the
+    /// process's code puts them into its `generated`.
+    fn refresh_code(&mut self, query: &CodeQuery, context: &mut Context) {}
+
+    /// A location for generated code that still has no name, if this runtime will name it later.
+    fn locate_unnamed_code(&mut self, query: &CodeQuery, context: &mut Context) -> Option<LocationId> {
+        None
+    }
+
+    /// Takes out the native frames that are not the target's own. They are innermost first.
+    fn remove_frames(&mut self, task: Task, frames: &mut Vec<Frame>, context: &mut Context) -> SampledIn {
+        SampledIn::Target
+    }
+
+    /// Inserts an interpreter's frames into `entries`, which are innermost first, and hides the interpreter's own.
+    fn add_frames(&mut self, native: &mut NativeStack, entries: &mut Vec<StackEntry>, context: &mut Context) {}
+
+    /// What users call the lock in a global variable of this runtime. `variable` may end with an offset.
+    fn name_of_lock(&self, variable: &str) -> Option<&'static str> {
+        None
+    }
+
+    /// `context.commit` is about to be written.
+    fn before_commit(&mut self, context: &mut Context) {}
+
+    /// A new journal segment begins. Whatever grows with the length of a run must be forgotten here.
+    /// The samples up to `sampled_until` have their stacks.
+    fn begin_segment(&mut self, sampled_until: MonotonicNs, context: &mut Context) {}
+
+    /// There will be no more events. `process_ended` follows for each process that has not had it.
+    fn finishing(&mut self, time: MonotonicNs, context: &mut Context) {}
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProcessEnd {
+    /// It has exited, or become another program.
+    Gone,
+    /// Only its recording has ended.
+    StillRunning,
+}
+
+/// An address in generated code that a sample has.
+#[derive(Clone, Copy, Debug)]
+pub struct CodeQuery {
+    pub task: Task,
+    pub address: u64,
+    pub sampled: MonotonicNs,
+}
+
+/// Whose work a sample is of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SampledIn {
+    Target,
+    /// Code that Fathom has loaded into the target.
+    Fathom,
+}
+
+/// A sample's user-mode stack as the unwinder has found it.
+pub struct NativeStack<'a> {
+    pub sample: &'a Sample,
+    pub state: StackState,
+    /// Innermost first. Until a runtime adds any, the stack has one entry for each.
+    pub frames: &'a [Frame],
+    pub space: &'a AddressSpace,
+    /// It agrees with the sample only if the thread is stopped or asleep.
+    pub memory: &'a mut TargetMemory,
+}
+
+/// One frame of a stack that is being built.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StackEntry {
+    pub location: LocationId,
+    /// An interpreter's own frame, which only the sample's full stack has.
+    pub is_hidden: bool,
+}
+
+impl StackEntry {
+    pub fn shown(location: LocationId) -> StackEntry {
+        StackEntry { location, is_hidden: false }
+    }
+}

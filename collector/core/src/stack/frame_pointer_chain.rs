@@ -1,0 +1,46 @@
+//! Continues a stack beyond its copy by the frame-pointer chain that the kernel followed at the sample.
+//!
+//! That chain is trusted only in a binary whose compiler always keeps frame pointers. There it also leads from one
+//! stack to another, where the program has switched stacks.
+
+use fathom_unwind::arch::FP;
+use fathom_unwind::{Code, Cursor, Frame, Memory, Registers, StackCopy, UnwindRule};
+
+use crate::AddressSpace;
+
+pub struct ChainCallers {
+    pub frames: Vec<Frame>,
+    /// The chain passes through C code that keeps no frame pointer, so it lacks that code's callers.
+    pub has_gap: bool,
+}
+
+/// The callers of the frame at `cursor`. None unless the chain has passed through that frame and reaches the root.
+pub fn find(
+    chain: &[u64],
+    at_sample: &Registers,
+    cursor: Cursor,
+    mut copy: StackCopy,
+    space: &AddressSpace,
+    code: &mut impl Code,
+) -> Option<ChainCallers> {
+    let binary = space.find(cursor.address())?.module.binary.as_ref()?;
+    if !binary.always_keeps_frame_pointers() {
+        return None;
+    }
+    let frame_pointer = cursor.registers.get(FP)?;
+    let followed = std::iter::successors(at_sample.get(FP), |&pointer| copy.word(pointer));
+    let frames_passed = followed.take(chain.len()).position(|pointer| pointer == frame_pointer)?;
+
+    let mut callers = ChainCallers { frames: Vec::new(), has_gap: false };
+    // The chain begins with the program counter; the rest are return addresses.
+    for &return_address in chain.get(1 + frames_passed..)? {
+        let rule = code.rule_for_caller(return_address)?;
+        callers.frames.push(Frame { address: return_address.wrapping_sub(1), sp: cursor.registers.sp() });
+        match &*rule {
+            UnwindRule::Root => return Some(callers),
+            UnwindRule::Cfi(rule) if !rule.uses_frame_pointer() => callers.has_gap = true,
+            _ => {}
+        }
+    }
+    None
+}

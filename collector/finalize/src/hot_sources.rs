@@ -1,0 +1,135 @@
+//! Picks the source files that a run keeps, and reads them.
+
+use std::cmp::Reverse;
+
+use fathom_schemas::stored::{Module, Source, Wait, module_kind};
+use fathom_schemas::waits::Call;
+use fathom_store::CodeTables;
+use rustc_hash::FxHashMap;
+
+use crate::source_file::SourceOrigin;
+use crate::weights::{Weights, is_hot};
+
+/// The code that waits or allocates is at most this many frames above the library's call.
+const CALLER_FRAMES: usize = 12;
+const BUDGET_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct HotSources {
+    total_weight: i64,
+    /// By the weight of the samples in them.
+    sampled: FileWeights,
+    /// The files on the stacks of waits and of other events. The longest waits are often harmless, so any weight
+    /// makes a file worth keeping.
+    callers: FileWeights,
+}
+
+impl HotSources {
+    pub fn add_samples(&mut self, code: &CodeTables, weights: &Weights) {
+        for (stack, &count) in (0..).zip(&weights.other_samples_by_stack) {
+            if count > 0 {
+                self.add_callers(code, stack, count);
+            }
+        }
+        if code.modules.iter().any(is_script) {
+            self.add_scripts(code, weights);
+        }
+        for (location, weight) in weights.sampled_locations(code) {
+            self.total_weight += weight;
+            self.sampled.add(code, location.id, weight);
+        }
+    }
+
+    pub fn add_waits(&mut self, code: &CodeTables, waits: impl Iterator<Item = Wait>) {
+        let mut ns_by_site = vec![0; code.sites.len()];
+        for wait in waits {
+            if let Some(sum) = ns_by_site.get_mut(wait.site as usize) {
+                *sum += wait.duration_ns;
+            }
+        }
+        for (site, ns) in code.sites.iter().zip(ns_by_site) {
+            if site.call != Call::Preempted.name() {
+                self.add_callers(code, site.stack, ns);
+            }
+        }
+    }
+
+    /// Reads the hot files and then the callers' files, heaviest first, as far as the budget allows.
+    pub fn read(&self) -> Vec<Source> {
+        let mut files = self.sampled.heaviest_first();
+        files.retain(|(_, file)| is_hot(file.weight, self.total_weight));
+        let mut callers = self.callers.heaviest_first();
+        callers.retain(|(path, _)| files.iter().all(|(hot_path, _)| hot_path != path));
+        files.extend(callers);
+
+        let mut sources = Vec::new();
+        let mut bytes_left = BUDGET_BYTES;
+        for (path, file) in files {
+            if let Some(text) = file.origin.read_source(path)
+                && text.len() <= bytes_left
+            {
+                bytes_left -= text.len();
+                sources.push(Source { file: path.clone(), text });
+            }
+        }
+        sources
+    }
+
+    /// A script's time is mostly in what it calls, so its file counts wherever it is on the stack.
+    fn add_scripts(&mut self, code: &CodeTables, weights: &Weights) {
+        let mut totals = weights.by_stack.clone();
+        // A stack comes after its parent, so each total is complete when it is reached.
+        for stack in code.stacks.iter().rev() {
+            let total = totals[stack.id as usize];
+            if let Some(parent) = stack.parent {
+                totals[parent as usize] += total;
+            }
+            if is_script(module_at(code, stack.location)) {
+                self.sampled.add(code, stack.location, total);
+            }
+        }
+    }
+
+    fn add_callers(&mut self, code: &CodeTables, stack: u32, weight: i64) {
+        let ancestors = std::iter::successors(Some(stack), |&stack| code.stacks[stack as usize].parent);
+        for stack in ancestors.take(CALLER_FRAMES) {
+            self.callers.add(code, code.stacks[stack as usize].location, weight);
+        }
+    }
+}
+
+fn is_script(module: &Module) -> bool {
+    matches!(module.kind.as_str(), module_kind::PYTHON | module_kind::JIT)
+}
+
+fn module_at(code: &CodeTables, location: u32) -> &Module {
+    &code.modules[code.locations[location as usize].module as usize]
+}
+
+/// By the path that the debug information has.
+#[derive(Default)]
+struct FileWeights(FxHashMap<String, WeightedFile>);
+
+struct WeightedFile {
+    weight: i64,
+    /// The first module that the file was seen in.
+    origin: SourceOrigin,
+}
+
+impl FileWeights {
+    /// Adds `weight` to the file of each frame at `location`.
+    fn add(&mut self, code: &CodeTables, location: u32, weight: i64) {
+        let new_file = || WeightedFile { weight: 0, origin: SourceOrigin::of(module_at(code, location)) };
+        for path in code.frames_at(location).iter().filter_map(|frame| frame.file.as_ref()) {
+            let file = self.0.entry(path.clone()).or_insert_with(new_file);
+            // A file counts once for each of its frames in a stack, so its sum can pass the run's.
+            file.weight = file.weight.saturating_add(weight);
+        }
+    }
+
+    fn heaviest_first(&self) -> Vec<(&String, &WeightedFile)> {
+        let mut files: Vec<_> = self.0.iter().collect();
+        files.sort_by_key(|(path, file)| (Reverse(file.weight), *path));
+        files
+    }
+}

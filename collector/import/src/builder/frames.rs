@@ -1,0 +1,33 @@
+//! The rows of frames whose names come with the file.
+
+use fathom_schemas::stored::Frame;
+use fathom_schemas::text::clip;
+
+use super::MAX_NAME_CHARS;
+
+/// The name of a function, module or thread that the file does not name.
+pub const UNKNOWN: &str = "[unknown]";
+
+/// Tools write a frame's address where they have no name for it.
+pub fn is_hex_address(name: &str) -> bool {
+    name.strip_prefix("0x").is_some_and(|digits| u64::from_str_radix(digits, 16).is_ok())
+}
+
+/// `file` is taken for both the line's file and the function's. An empty text and line 0 stand for unknown.
+pub fn named_frame(function: &str, file: Option<&str>, line: Option<u32>) -> Frame {
+    let file = file.filter(|file| !file.is_empty()).map(|file| clip(file, MAX_NAME_CHARS).into_owned());
+    let function = if function.is_empty() { UNKNOWN } else { function };
+    Frame {
+        function: clip(function, MAX_NAME_CHARS).into_owned(),
+        named: function != UNKNOWN && !is_hex_address(function),
+        defined_in: file.clone(),
+        file,
+        line: line.filter(|&line| line > 0),
+        ..Frame::default()
+    }
+}
+
+pub(super) fn memory_bytes(frame: &Frame) -> usize {
+    // The file is held as `defined_in` too.
+    size_of::<Frame>() + frame.function.len() + 2 * frame.file.as_ref().map_or(0, String::len)
+}

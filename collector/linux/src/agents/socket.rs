@@ -1,0 +1,109 @@
+//! Receives the shared memory that the agents of a launch send, so that none is missed however soon its process ends.
+
+use std::fs::File;
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::thread;
+
+use fathom_agent_trace::Ring;
+use fathom_core::{Context, Pid};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, UCred};
+
+/// Further files are dropped. A journal can still be found by its mapping.
+const MAX_WAITING: usize = 256;
+
+/// A journal or a ring, with the process that has sent it.
+pub struct Sent<T> {
+    pub pid: Pid,
+    is_from_own_user: bool,
+    pub memory: T,
+}
+
+impl<T> Sent<T> {
+    /// Anyone can reach the socket, so what another user has sent counts only for a process of the run.
+    pub fn is_trusted(&self, context: &Context) -> bool {
+        self.is_from_own_user || context.tasks.is_known(self.pid)
+    }
+
+    /// Opens the file. None if `open` fails.
+    fn open<U>(self, open: impl Fn(T) -> Option<U>) -> Option<Sent<U>> {
+        Some(Sent { pid: self.pid, is_from_own_user: self.is_from_own_user, memory: open(self.memory)? })
+    }
+}
+
+pub struct AgentSocket {
+    socket: UnixDatagram,
+    journals: Receiver<Sent<File>>,
+    rings: Receiver<Sent<File>>,
+}
+
+impl AgentSocket {
+    /// `name` is in the abstract namespace. Each arrival unparks the calling thread.
+    pub fn listen(name: &str) -> io::Result<AgentSocket> {
+        let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
+        rustix::net::sockopt::set_socket_passcred(&socket, true)?;
+        let receiving_socket = socket.try_clone()?;
+        let (journal_queue, journals) = sync_channel(MAX_WAITING);
+        let (ring_queue, rings) = sync_channel(MAX_WAITING);
+        let recorder_thread = thread::current();
+        thread::Builder::new().name("fathom-agents".into()).spawn(move || {
+            while let Some(Datagram { sender, file }) = receive(&receiving_socket) {
+                if let Some(file) = file {
+                    let queue = if Ring::is_in(file.as_fd()) { &ring_queue } else { &journal_queue };
+                    let pid = Pid(sender.pid.as_raw_nonzero().get() as u32);
+                    let is_from_own_user = sender.uid == rustix::process::geteuid();
+                    let _ = queue.try_send(Sent { pid, is_from_own_user, memory: file });
+                }
+                recorder_thread.unpark();
+            }
+        })?;
+        Ok(AgentSocket { socket, journals, rings })
+    }
+
+    /// The journals that have arrived since the last call, and that `open` accepts.
+    pub fn take_journals<T>(&self, open: impl Fn(File) -> Option<T>) -> impl Iterator<Item = Sent<T>> {
+        self.journals.try_iter().filter_map(move |sent| sent.open(&open))
+    }
+
+    /// The same for rings.
+    pub fn take_rings<T>(&self, open: impl Fn(File) -> Option<T>) -> impl Iterator<Item = Sent<T>> {
+        self.rings.try_iter().filter_map(move |sent| sent.open(&open))
+    }
+}
+
+impl Drop for AgentSocket {
+    fn drop(&mut self) {
+        // That ends the receiving thread.
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+}
+
+struct Datagram {
+    sender: UCred,
+    file: Option<File>,
+}
+
+/// None once the socket has been shut down.
+fn receive(socket: &UnixDatagram) -> Option<Datagram> {
+    let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1), ScmCredentials(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut room);
+    rustix::io::retry_on_intr(|| {
+        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)
+    })
+    .ok()?;
+    let mut sender = None;
+    let mut file = None;
+    for message in control.drain() {
+        match message {
+            RecvAncillaryMessage::ScmRights(descriptors) => file = descriptors.last().map(File::from),
+            RecvAncillaryMessage::ScmCredentials(credentials) => sender = Some(credentials),
+            _ => {}
+        }
+    }
+    Some(Datagram { sender: sender?, file })
+}

@@ -1,0 +1,24 @@
+//! The collector's side of Linux: the engines that sample, `/proc`, performance counters, and launching.
+//!
+//! It names no probe and no language runtime.
+
+pub mod agents;
+pub mod arch;
+pub mod capacity;
+pub mod engine;
+pub mod launch;
+pub mod machine;
+pub mod mapped_files;
+pub mod perf_records;
+pub mod pmu;
+pub mod proc;
+pub mod process_tree;
+#[allow(unsafe_code)]
+mod sys;
+mod system;
+pub mod unix_socket;
+pub mod usage;
+
+pub use sys::fork::detach;
+pub use sys::{allocator, clock, memory, scheduling, signals};
+pub use system::LinuxSystem;

@@ -1,0 +1,18 @@
+//! The machine's performance counters: their names, what each analysis requests of them, and their formulas.
+
+mod encoding;
+mod event_group;
+mod event_requests;
+mod processor;
+mod sysfs;
+mod table;
+
+pub(crate) use event_group::{EventGroup, GroupMember, Payload, SampleRate};
+pub(crate) use event_requests::EventRequests;
+pub use processor::Processor;
+pub use table::{Table, core_kinds_of_import};
+
+/// Says what is wrong with an argument of `--count`. Whether this machine can count it is found out when it records.
+pub fn check_event(name: &str) -> Result<(), String> {
+    sysfs::Pmus::of_machine().encode(name).map(drop)
+}

@@ -1,0 +1,131 @@
+//! The ptrace requests of the ptrace engine. They must all come from the thread that seized the tracee.
+
+use std::io;
+use std::mem::MaybeUninit;
+
+use fathom_core::Tid;
+
+use super::check;
+use crate::arch::{GET_REGISTERS, SET_REGISTERS, StoppedRegisters};
+
+/// The state that a wait has found a tracee in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitStatus {
+    /// It stays a zombie until `reap`.
+    Ended,
+    /// It is about to get this signal.
+    Signal(i32),
+    /// Job control has stopped it.
+    GroupStop,
+    /// It has stopped because of `interrupt`.
+    Trap,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct WaitEvent {
+    pub tid: Tid,
+    pub status: WaitStatus,
+}
+
+fn plain_request(request: libc::c_uint, tid: Tid, address: u64, data: u64) -> io::Result<()> {
+    // SAFETY: callers pass only requests that touch none of our memory.
+    check(unsafe { libc::ptrace(request as _, tid.0, address, data) }).map(drop)
+}
+
+/// Whether this process may call ptrace at all, which a seccomp filter can forbid.
+pub fn check_allowed() -> io::Result<()> {
+    // No thread has the id 0.
+    match plain_request(libc::PTRACE_SEIZE as _, Tid(0), 0, 0) {
+        Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Starts tracing the thread, but not its children. It is not stopped, and it runs on if the tracer dies.
+pub fn seize(tid: Tid) -> io::Result<()> {
+    plain_request(libc::PTRACE_SEIZE as _, tid, 0, 0)
+}
+
+pub fn interrupt(tid: Tid) -> io::Result<()> {
+    plain_request(libc::PTRACE_INTERRUPT as _, tid, 0, 0)
+}
+
+/// Lets a stopped thread go, with `signal` delivered unless that is 0.
+pub fn detach(tid: Tid, signal: i32) -> io::Result<()> {
+    plain_request(libc::PTRACE_DETACH as _, tid, 0, signal as u64)
+}
+
+/// Writes to a stopped thread's memory. A read-only page becomes a private copy, as for a debugger's breakpoint.
+pub fn write_words(tid: Tid, address: u64, words: &[u64]) -> io::Result<()> {
+    for (index, &word) in (0..).zip(words) {
+        plain_request(libc::PTRACE_POKEDATA as _, tid, address + 8 * index, word)?;
+    }
+    Ok(())
+}
+
+pub fn registers(tid: Tid) -> io::Result<StoppedRegisters> {
+    let mut registers = MaybeUninit::zeroed();
+    // SAFETY: the request writes the one field of `StoppedRegisters`, for which zeros are valid too.
+    unsafe {
+        check(libc::ptrace(GET_REGISTERS, tid.0, 0usize, registers.as_mut_ptr()))?;
+        Ok(StoppedRegisters(registers.assume_init()))
+    }
+}
+
+pub fn set_registers(tid: Tid, registers: &StoppedRegisters) -> io::Result<()> {
+    // SAFETY: the request reads the one field of `StoppedRegisters`.
+    check(unsafe { libc::ptrace(SET_REGISTERS, tid.0, 0usize, &raw const registers.0) }).map(drop)
+}
+
+/// The next event of one of this thread's tracees. None if there is none yet.
+pub fn try_wait() -> io::Result<Option<WaitEvent>> {
+    peek(libc::P_ALL, 0, libc::__WNOTHREAD | libc::WNOHANG)
+}
+
+/// Blocks until one of this thread's tracees has an event. None if a signal ended the wait.
+pub fn wait() -> io::Result<Option<WaitEvent>> {
+    peek(libc::P_ALL, 0, libc::__WNOTHREAD)
+}
+
+/// Whether a tracee of any of our threads is a zombie.
+pub fn has_ended(tid: Tid) -> bool {
+    matches!(peek(libc::P_PID, tid.0, libc::WNOHANG), Ok(Some(WaitEvent { status: WaitStatus::Ended, .. })))
+}
+
+/// The event is left with the kernel until the tracee is detached, so a signal that it was about to get is still
+/// delivered if the tracer is killed in between.
+fn peek(id_type: libc::idtype_t, id: u32, flags: libc::c_int) -> io::Result<Option<WaitEvent>> {
+    let flags = flags | libc::WEXITED | libc::WNOWAIT | libc::__WALL;
+    let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
+    // SAFETY: `waitid` writes one `siginfo_t`.
+    match check(unsafe { libc::waitid(id_type, id, info.as_mut_ptr(), flags) }) {
+        Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(None),
+        result => result?,
+    };
+    // SAFETY: it is all zeros, or of the kind that has a pid and a status.
+    let (tid, code, status) = unsafe {
+        let info = info.assume_init();
+        (info.si_pid(), info.si_code, info.si_status())
+    };
+    if tid == 0 {
+        return Ok(None);
+    }
+    let ptrace_event = status >> 8;
+    let signal = status & 0xff;
+    let status = if matches!(code, libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED) {
+        WaitStatus::Ended
+    } else if ptrace_event == 0 {
+        WaitStatus::Signal(signal)
+    } else if signal == libc::SIGTRAP {
+        WaitStatus::Trap
+    } else {
+        WaitStatus::GroupStop
+    };
+    Ok(Some(WaitEvent { tid: Tid(tid as u32), status }))
+}
+
+/// Lets an ended tracee pass to its real parent.
+pub fn reap(tid: Tid) {
+    // SAFETY: a null status pointer is allowed.
+    unsafe { libc::waitpid(tid.0 as i32, std::ptr::null_mut(), libc::WNOHANG | libc::__WALL) };
+}

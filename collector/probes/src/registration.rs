@@ -1,0 +1,65 @@
+//! What a probe's folder exports.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use fathom_core::{EventId, Probe};
+use fathom_linux::agents::AgentSocket;
+use fathom_linux::engine::ResolvedTarget;
+use fathom_linux::launch::LaunchCommand;
+use fathom_schemas::daemon::Injection;
+use fathom_schemas::manifest::{Analysis, Event, Sampling};
+
+/// What a probe is told when a recording begins.
+pub struct Setup<'a> {
+    pub analysis: Analysis,
+    pub target: &'a ResolvedTarget,
+    /// What the engine records. It becomes part of the run's manifest.
+    pub sampling: &'a mut Sampling,
+    /// What a launch has added to the target. It is empty for an attach.
+    pub injection: &'a Injection,
+    /// None unless the target was launched with agents.
+    pub agent_socket: Option<Rc<AgentSocket>>,
+}
+
+impl Setup<'_> {
+    /// Adds an event that an agent reports. None if the launch has added no such agent, or there was no launch.
+    pub(crate) fn add_agent_event(&mut self, event: Event) -> Option<EventId> {
+        if !self.injection.is_traced {
+            return None;
+        }
+        self.sampling.events.push(event);
+        Some(EventId((self.sampling.events.len() - 1) as u8))
+    }
+}
+
+/// What a probe is told before a launch.
+pub struct LaunchSetup<'a> {
+    pub analysis: Analysis,
+    /// Whether GPU kernels are built with line tables, and their source is kept.
+    pub keeps_kernel_source: bool,
+    pub agents: &'a dyn AgentFiles,
+}
+
+/// Each method writes an agent to a file if it is not there yet, and returns the path.
+pub trait AgentFiles {
+    fn itt_opencl(&self) -> fathom_core::Result<PathBuf>;
+    fn heap(&self) -> fathom_core::Result<PathBuf>;
+}
+
+pub type LaunchResult = Result<(), Box<dyn Error>>;
+
+pub struct Registration {
+    /// None if the recording has no use for this probe.
+    pub start: fn(&mut Setup) -> Option<Box<dyn Probe>>,
+    /// Adds variables to a launch, if its analysis needs them.
+    pub prepare_launch: fn(&mut LaunchCommand, &LaunchSetup) -> LaunchResult,
+}
+
+impl Registration {
+    /// A probe that adds nothing to a launch.
+    pub const fn new(start: fn(&mut Setup) -> Option<Box<dyn Probe>>) -> Registration {
+        Registration { start, prepare_launch: |_, _| Ok(()) }
+    }
+}

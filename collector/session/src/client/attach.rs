@@ -1,0 +1,27 @@
+//! Records a target that is already running.
+
+use fathom_core::Result;
+use fathom_schemas::daemon::Recording;
+use fathom_store::Results;
+
+use super::follow::{Follower, termination_signals};
+use super::{Notice, Observer, Outcome};
+use crate::daemon::{RecorderChoice, RecorderConnection};
+
+/// Returns when the run is saved. SIGINT, SIGTERM and SIGHUP stop the recording, and do not reach the target.
+pub fn attach(
+    results: &Results,
+    request: Recording,
+    recorder: RecorderChoice,
+    observer: &dyn Observer,
+) -> Result<Outcome> {
+    let recorder = RecorderConnection::open(results, recorder)?;
+    termination_signals().block();
+    let live_run = recorder.record(request)?;
+    let run_id = live_run.id.clone();
+    let controls = live_run.control_sender()?;
+    observer.notify(Notice::Attached { run: &run_id });
+    let follower = Follower::start(live_run, |_| {})?;
+    let saved = follower.wait_while_recording(&controls, observer);
+    Ok(Outcome::new(results, run_id, saved, None, observer))
+}

@@ -1,0 +1,167 @@
+//! Launches a program and records it.
+//!
+//! The program is forked here and held before its exec until the recorder has attached. So it is this process's child,
+//! with the user's terminal, limits and environment.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
+
+use fathom_core::{Error, Pid, Result};
+use fathom_linux::launch::{HeldChild, check_program};
+use fathom_linux::process_tree;
+use fathom_linux::usage::ChildrenUsage;
+use fathom_schemas::daemon::{Control, Failure, Recording, Target};
+use fathom_schemas::manifest::Analysis;
+use fathom_store::Results;
+
+use super::follow::Follower;
+use super::preparation::Preparation;
+use super::repeat::run_iterations;
+use super::{Notice, Outcome, SharedObserver};
+use crate::control::control;
+use crate::daemon::{RecorderChoice, RecorderConnection};
+use crate::install::Agents;
+
+/// When a program is killed, SIGKILL follows SIGTERM after this long.
+const KILL_GRACE: Duration = Duration::from_secs(5);
+/// Stands for the program's pid between two iterations. It names no process, so killing it does nothing.
+const NO_PID: u32 = 0;
+
+/// What to launch, and how.
+pub struct Launch {
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+    pub analysis: Analysis,
+    /// How many times to run the program, one after another, in one run.
+    pub iterations: u32,
+    /// Whether to kill the program and its descendants if the recording ends first.
+    pub kills_at_end: bool,
+    /// Whether variables and flags may be added to the command.
+    pub may_inject: bool,
+    /// Whether OpenCL kernels are built with line tables, and their source is kept.
+    pub keeps_kernel_source: bool,
+    pub agents: Agents,
+    pub recorder: RecorderChoice,
+}
+
+/// Returns when the program has ended and the run is saved. `make_request` is given the forked process as its target.
+///
+/// An error means that the program did not start. Later ones are in the `Outcome`, so that its status is not lost.
+pub fn launch(
+    results: &Results,
+    launch: &Launch,
+    make_request: impl FnOnce(Target) -> Recording,
+    observer: SharedObserver,
+) -> Result<Outcome> {
+    if let Some(program) = launch.command.first() {
+        check_program(program)?;
+    }
+    let recorder = RecorderConnection::open_for_launch(results, launch.recorder)?;
+    let program = Arc::new(Program {
+        preparation: Preparation::new(results, launch, &*observer),
+        recorder_pid: Pid(recorder.pid()),
+        pid: AtomicU32::new(NO_PID),
+        has_ended: AtomicBool::new(false),
+    });
+    let first = program.fork()?;
+    program.pid.store(first.pid().0, SeqCst);
+
+    let live_run = recorder.record(make_request(program.as_target(&launch.command)))?;
+    let run_id = live_run.id.clone();
+    let controls = live_run.control_sender()?;
+    let early_end = EarlyEnd {
+        program: program.clone(),
+        run_id: run_id.clone(),
+        kills: launch.kills_at_end,
+        observer: observer.clone(),
+    };
+    let follower = Follower::start(live_run, move |saved| early_end.handle(saved))?;
+
+    let earlier_children = ChildrenUsage::so_far();
+    let fork_next = || program.fork_next_iteration(results, &run_id);
+    let exit_code = run_iterations(first, launch.iterations, fork_next, &controls, &*observer);
+    program.has_ended.store(true, SeqCst);
+    match exit_code {
+        Ok(code) => controls.send(&Control::TargetExited { code, usage: Box::new(earlier_children.used_since()) }),
+        Err(_) => controls.send(&Control::Discard),
+    }
+
+    let saved = follower.wait_while_finalizing(&*observer);
+    program.preparation.clean_up();
+    Ok(Outcome::new(results, run_id, saved, Some(exit_code?), &*observer))
+}
+
+/// The launched program over all its iterations. It is shared with the thread that follows the run.
+struct Program {
+    preparation: Preparation,
+    recorder_pid: Pid,
+    /// Of the current iteration.
+    pid: AtomicU32,
+    /// Whether the last iteration has ended.
+    has_ended: AtomicBool,
+}
+
+impl Program {
+    fn fork(&self) -> Result<HeldChild> {
+        let held = HeldChild::fork(&self.preparation.command, self.recorder_pid)?;
+        self.preparation.before_exec(held.pid());
+        Ok(held)
+    }
+
+    /// Forks the program again, and has the recorder attach to the new process.
+    fn fork_next_iteration(&self, results: &Results, run_id: &str) -> Result<HeldChild> {
+        self.pid.store(NO_PID, SeqCst);
+        let held = self.fork()?;
+        match control(&results.find(run_id)?, &Control::Repeat { pid: held.pid().0 }) {
+            Ok(()) => {}
+            // The run has no control socket any more.
+            Err(Error::Refused { .. }) => {
+                return Err(Error::Failed(Failure::without_fix("the recording had ended, by --duration or an order")));
+            }
+            Err(error) => return Err(error),
+        }
+        self.pid.store(held.pid().0, SeqCst);
+        Ok(held)
+    }
+
+    /// `command` is as the user gave it, with nothing injected.
+    fn as_target(&self, command: &[OsString]) -> Target {
+        Target::Launch {
+            pid: self.pid.load(SeqCst),
+            command: command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+            folder: std::env::current_dir().unwrap_or_default().display().to_string(),
+            injection: self.preparation.command.injection.clone(),
+        }
+    }
+
+    fn is_running(&self) -> bool {
+        !self.has_ended.load(SeqCst)
+    }
+}
+
+/// What to do if the recording ends while the program is still running.
+struct EarlyEnd {
+    program: Arc<Program>,
+    run_id: String,
+    kills: bool,
+    observer: SharedObserver,
+}
+
+impl EarlyEnd {
+    fn handle(self, saved: &Result<()>) {
+        if !self.program.is_running() {
+            return;
+        }
+        // A failure of the recorder never costs the program its life.
+        if saved.is_ok() {
+            if self.kills {
+                process_tree::terminate(Pid(self.program.pid.load(SeqCst)), KILL_GRACE);
+                return;
+            }
+            self.observer.notify(Notice::SavedBeforeExit { run: &self.run_id });
+        }
+        self.program.preparation.after_recording(|| self.program.is_running());
+    }
+}

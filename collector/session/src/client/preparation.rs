@@ -1,0 +1,73 @@
+//! What a launch adds to its command for the probes and runtimes, and what they need done around it.
+
+use std::path::PathBuf;
+
+use fathom_core::{Pid, Result};
+use fathom_linux::agents;
+use fathom_linux::launch::LaunchCommand;
+use fathom_probes::{AgentFiles, LaunchSetup};
+use fathom_store::Results;
+
+use super::{Launch, Notice, Observer};
+use crate::install::Agents;
+
+pub struct Preparation {
+    results: Results,
+    /// The command as it will be executed.
+    pub command: LaunchCommand,
+}
+
+impl Preparation {
+    pub fn new(results: &Results, launch: &Launch, observer: &dyn Observer) -> Preparation {
+        let mut command = LaunchCommand::untouched(&launch.command);
+        if launch.may_inject && launch.analysis.has_samples() {
+            inject(&mut command, results, launch, observer);
+        }
+        Preparation { results: results.clone(), command }
+    }
+
+    /// Called for each iteration, while its process is held before its exec.
+    pub fn before_exec(&self, pid: Pid) {
+        fathom_runtimes::protect_perf_map(&self.command, pid, &self.results);
+    }
+
+    /// Called if the program outlives its recording. It may block for as long as `is_running` holds.
+    pub fn after_recording(&self, is_running: impl Fn() -> bool) {
+        fathom_runtimes::protect_late_perf_maps(&self.results, &self.command.injection, is_running);
+    }
+
+    /// Called when the program and the recording have both ended.
+    pub fn clean_up(&self) {
+        fathom_runtimes::remove_orphaned_perf_maps(&self.results);
+    }
+}
+
+/// If an agent cannot be installed, the launch goes on and loses only what that agent would have reported.
+fn inject(command: &mut LaunchCommand, results: &Results, launch: &Launch, observer: &dyn Observer) {
+    let files = AgentsInResults { agents: launch.agents, results };
+    let agent = files.itt_opencl().ok();
+    fathom_runtimes::prepare_launch(command, agent.as_deref());
+    if agent.is_some() {
+        agents::prepare_launch(command, format!("fathom-{}", uuid::Uuid::new_v4().simple()));
+    }
+    let setup =
+        LaunchSetup { analysis: launch.analysis, keeps_kernel_source: launch.keeps_kernel_source, agents: &files };
+    if let Err(cause) = fathom_probes::prepare_launch(command, &setup) {
+        observer.notify(Notice::Warning(&format!("the agent is left out: {cause}")));
+    }
+}
+
+struct AgentsInResults<'a> {
+    agents: Agents,
+    results: &'a Results,
+}
+
+impl AgentFiles for AgentsInResults<'_> {
+    fn itt_opencl(&self) -> Result<PathBuf> {
+        self.agents.install_itt_opencl(self.results)
+    }
+
+    fn heap(&self) -> Result<PathBuf> {
+        self.agents.install_heap(self.results)
+    }
+}

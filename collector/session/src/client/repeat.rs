@@ -1,0 +1,51 @@
+//! Runs the iterations of a launch, one after another.
+
+use fathom_core::Result;
+use fathom_linux::launch::HeldChild;
+use fathom_schemas::daemon::Control;
+use rustix::fs::{SeekFrom, seek};
+use rustix::stdio::stdin;
+
+use super::follow::take_termination_signal;
+use super::{Notice, Observer};
+use crate::daemon::ControlSender;
+
+/// Returns the exit status of the last iteration that ran. One that fails or is interrupted is the last.
+///
+/// `fork_next` returns a held process to which the recorder has attached. An error means that `first` did not start.
+pub fn run_iterations(
+    first: HeldChild,
+    wanted: u32,
+    fork_next: impl Fn() -> Result<HeldChild>,
+    controls: &ControlSender,
+    observer: &dyn Observer,
+) -> Result<i32> {
+    // If standard input is a file, each iteration reads it from the same place. A pipe or terminal has no position.
+    let input_position = seek(stdin(), SeekFrom::Current(0)).ok();
+    let stop_recording = || controls.send(&Control::Stop);
+    let mut exit = first.release()?.wait(stop_recording);
+    for done in 1..wanted {
+        let warn = |reason: &str| {
+            observer.notify(Notice::Warning(&format!("only {done} of {wanted} iterations ran: {reason}")));
+        };
+        if exit.status != 0 {
+            warn(&format!("the program ended with status {}", exit.status));
+            break;
+        }
+        if exit.was_interrupted || take_termination_signal() {
+            warn("it was interrupted");
+            break;
+        }
+        if let Some(position) = input_position {
+            let _ = seek(stdin(), SeekFrom::Start(position));
+        }
+        match fork_next().and_then(HeldChild::release) {
+            Ok(running) => exit = running.wait(stop_recording),
+            Err(error) => {
+                warn(&error.to_string());
+                break;
+            }
+        }
+    }
+    Ok(exit.status)
+}

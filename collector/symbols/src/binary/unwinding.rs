@@ -1,0 +1,113 @@
+//! Answers the unwinder's questions from a binary's unwind tables and machine code.
+
+use std::ops::Range;
+
+use fathom_unwind::{CallSite, ReturnPaths, ReturnSite, UnwindRule, arch};
+use object::{Object, ObjectSymbol};
+
+use crate::{Binary, ModuleAddress};
+
+/// A loader's entry code may have no unwind entry; it is this short.
+const ENTRY_STUB_BYTES: u64 = 64;
+/// A longer function is assumed to have a jump out of it.
+const MAX_SCANNED_BYTES: u64 = 64 << 10;
+const GREENLET_MODULE: &str = "_greenlet.";
+/// The function in which a greenlet begins.
+const GREENLET_START: &str = "inner_bootstrap";
+
+impl Binary {
+    /// How to find the caller of the code at `address`.
+    pub fn unwind_rule(&self, address: ModuleAddress) -> UnwindRule {
+        let from_go = self.go().and_then(|go| go.unwind_rule(address));
+        if let Some(rule) = from_go.or_else(|| self.cfi().unwind_rule(address)) {
+            rule
+        } else if self.is_plt_stub(address) {
+            UnwindRule::FixedFrame { frame_bytes: 0 }
+        } else if self.entry_point.is_some_and(|entry_point| address - entry_point < ENTRY_STUB_BYTES) {
+            UnwindRule::Root
+        } else {
+            UnwindRule::Unknown
+        }
+    }
+
+    /// The rule for the frame that `return_address` leads back to, which may be the first frame of a fiber.
+    pub fn unwind_rule_for_caller(&self, return_address: ModuleAddress, file_name: &str) -> UnwindRule {
+        let rule = self.unwind_rule(return_address - 1);
+        let may_start_fiber = match &rule {
+            UnwindRule::Cfi(cfi) => !cfi.is_signal_frame,
+            other => matches!(other, UnwindRule::Unknown),
+        };
+        if !may_start_fiber {
+            rule
+        } else if self.call_before(return_address).is_none() && !self.return_paths(return_address).may_return {
+            UnwindRule::FiberRoot
+        } else if file_name.starts_with(GREENLET_MODULE) && self.starts_greenlet(return_address) {
+            UnwindRule::Root
+        } else {
+            rule
+        }
+    }
+
+    /// What the code before `return_address` says about it.
+    pub fn return_site(&self, return_address: ModuleAddress) -> ReturnSite {
+        let Some(call) = self.call_before(return_address) else { return ReturnSite::NotAfterCall };
+        match call.target(return_address.0) {
+            Some(target) if self.has_no_tail_call(ModuleAddress(target)) => ReturnSite::AfterCallOfOther,
+            _ => ReturnSite::AfterCall,
+        }
+    }
+
+    /// The paths out of the function at `pc`, from its instructions.
+    pub fn return_paths(&self, pc: ModuleAddress) -> ReturnPaths {
+        let Some(segment) = self.segment_at(pc) else { return ReturnPaths::UNKNOWN };
+        let Some(code) = self.bytes_from(segment.address) else { return ReturnPaths::UNKNOWN };
+        let own_function = self.function_around(pc);
+        let is_in_other_function = |address| {
+            let address = ModuleAddress(address);
+            match &own_function {
+                Some(own) => !own.contains(&address),
+                None => self.is_plt_stub(address) || self.function_around(address).is_some(),
+            }
+        };
+        ReturnPaths::find(pc.0, &code, segment.address.0, is_in_other_function)
+    }
+
+    /// The extent of the function around `address`, by its unwind entry. It needs no symbol.
+    pub fn function_around(&self, address: ModuleAddress) -> Option<Range<ModuleAddress>> {
+        match self.go().and_then(|go| go.function(address)) {
+            Some(function) => Some(function.range),
+            None => self.cfi().function_around(address),
+        }
+    }
+
+    fn is_plt_stub(&self, address: ModuleAddress) -> bool {
+        self.plt_sections.iter().any(|section| section.contains(&address))
+    }
+
+    /// A greenlet grows from the stack of the one that started it, whose frames have long been overwritten.
+    fn starts_greenlet(&self, return_address: ModuleAddress) -> bool {
+        let Some(elf) = self.elf() else { return false };
+        let call = return_address - 1;
+        let is_start_function = |symbol: object::Symbol| {
+            call - ModuleAddress(symbol.address()) < symbol.size()
+                && symbol.name().is_ok_and(|name| name.contains(GREENLET_START))
+        };
+        elf.symbols().any(is_start_function) || !self.return_paths(return_address).may_return
+    }
+
+    fn call_before(&self, return_address: ModuleAddress) -> Option<CallSite> {
+        let start = ModuleAddress(return_address.0.checked_sub(arch::MAX_CALL_BYTES)?);
+        arch::decode_call_at_end(&self.bytes_from(start)?.slice(0, arch::MAX_CALL_BYTES)?)
+    }
+
+    /// Whether the function around `address` has an unwind entry, and surely jumps to no other function.
+    fn has_no_tail_call(&self, address: ModuleAddress) -> bool {
+        let Some(function) = self.function_around(address) else { return false };
+        let size = function.end - function.start;
+        if size > MAX_SCANNED_BYTES {
+            return false;
+        }
+        let code = self.bytes_from(function.start).and_then(|code| code.slice(0, size));
+        code.is_some_and(|code| !arch::may_jump_out(&code, function.start.0))
+    }
+}

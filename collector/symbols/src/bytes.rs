@@ -1,0 +1,125 @@
+//! Shared bytes of a file, mapped or read.
+//!
+//! The files are other people's, and may be overwritten at any time. Reading a mapping whose file has
+//! shrunk raises SIGBUS, which would end every run of the daemon; a handler supplies zeros instead.
+
+use std::fs::File;
+use std::io;
+use std::ops::{Deref, Range};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Once};
+
+use memmap2::Mmap;
+
+#[derive(Debug)]
+enum Backing {
+    Owned(Vec<u8>),
+    Mapped(Mmap),
+}
+
+/// A range of bytes that is cheap to clone and to slice.
+#[derive(Clone, Debug)]
+pub struct Bytes {
+    backing: Arc<Backing>,
+    range: Range<usize>,
+}
+
+impl Bytes {
+    pub(crate) fn map(file: &File) -> io::Result<Bytes> {
+        static HANDLER: Once = Once::new();
+        HANDLER.call_once(install_sigbus_handler);
+        // SAFETY: another process can change these bytes. They are only read by bounds-checked parsers,
+        // and what was read is thrown away if the file's stamp has changed (`Binary::is_intact`).
+        let mapping = unsafe { Mmap::map(file) }?;
+        Ok(Bytes { range: 0..mapping.len(), backing: Arc::new(Backing::Mapped(mapping)) })
+    }
+
+    /// None unless all `length` bytes are there.
+    pub fn slice(&self, offset: u64, length: u64) -> Option<Bytes> {
+        let start = self.range.start.checked_add(usize::try_from(offset).ok()?)?;
+        let end = start.checked_add(usize::try_from(length).ok()?)?;
+        if end > self.range.end {
+            return None;
+        }
+        Some(Bytes { backing: self.backing.clone(), range: start..end })
+    }
+
+    pub(crate) fn is_mapped(&self) -> bool {
+        matches!(*self.backing, Backing::Mapped(_))
+    }
+}
+
+impl From<Vec<u8>> for Bytes {
+    fn from(bytes: Vec<u8>) -> Bytes {
+        Bytes { range: 0..bytes.len(), backing: Arc::new(Backing::Owned(bytes)) }
+    }
+}
+
+impl Default for Bytes {
+    fn default() -> Bytes {
+        Vec::new().into()
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &*self.backing {
+            Backing::Owned(bytes) => &bytes[self.range.clone()],
+            Backing::Mapped(bytes) => &bytes[self.range.clone()],
+        }
+    }
+}
+
+// SAFETY: the bytes live behind the `Arc` and are never reallocated, so moving a `Bytes` does not move them.
+unsafe impl gimli::StableDeref for Bytes {}
+// SAFETY: a clone shares the `Arc` and has the same range, so it derefs to the same address.
+unsafe impl gimli::CloneStableDeref for Bytes {}
+
+/// Read once beforehand, as the signal handler may not ask for it.
+static PAGE_BYTES: AtomicUsize = AtomicUsize::new(4096);
+
+fn install_sigbus_handler() {
+    PAGE_BYTES.store(rustix::param::page_size(), Ordering::Relaxed);
+    // SAFETY: zeros are a valid `sigaction`, and the handler has the signature that SA_SIGINFO asks for.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = supply_zeros as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO;
+        libc::sigaction(libc::SIGBUS, &action, std::ptr::null_mut());
+    }
+}
+
+extern "C" fn supply_zeros(signal: libc::c_int, info: *mut libc::siginfo_t, _context: *mut libc::c_void) {
+    let page_bytes = PAGE_BYTES.load(Ordering::Relaxed);
+    // SAFETY: the kernel passes a valid `info`. BUS_ADRERR means that the page lies beyond its file's end,
+    // so mapping over it destroys nothing. `mmap` and `signal` are plain system calls, safe in a handler.
+    unsafe {
+        let page = ((*info).si_addr() as usize & !(page_bytes - 1)) as *mut libc::c_void;
+        let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let is_past_end_of_file = (*info).si_code == libc::BUS_ADRERR;
+        let is_repaired = is_past_end_of_file && libc::mmap(page, page_bytes, libc::PROT_READ, flags, -1, 0) == page;
+        if !is_repaired {
+            // The access is repeated on return, and then ends the process.
+            libc::signal(signal, libc::SIG_DFL);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_file_that_shrinks_under_its_mapping_reads_as_zeros() {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&[7; 20_000]).unwrap();
+        let bytes = Bytes::map(&file).unwrap();
+        assert_eq!(std::hint::black_box(&bytes)[19_999], 7);
+        file.set_len(0).unwrap();
+        assert_eq!(std::hint::black_box(&bytes)[19_999], 0);
+    }
+}

@@ -1,0 +1,46 @@
+//! Reads where to look for debug files from the environment variables that elfutils and gdb read.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use fathom_schemas::daemon::DebugSearch;
+
+const DEFAULT_DEBUGINFOD_SECONDS: u64 = 10;
+
+/// All paths become absolute, as the daemon has another working folder.
+pub fn debug_search_from_environment(folders: &[PathBuf]) -> DebugSearch {
+    let urls = variable("DEBUGINFOD_URLS").unwrap_or_default();
+    DebugSearch {
+        folders: folders.iter().filter_map(absolute).collect(),
+        debuginfod_urls: urls.split_whitespace().map(str::to_owned).collect(),
+        debuginfod_cache: debuginfod_cache().and_then(absolute),
+        debuginfod_seconds: debuginfod_seconds(),
+        debuginfod_headers: variable("DEBUGINFOD_HEADERS_FILE").and_then(absolute),
+    }
+}
+
+fn debuginfod_cache() -> Option<String> {
+    if let Some(path) = variable("DEBUGINFOD_CACHE_PATH") {
+        return Some(path);
+    }
+    let cache_home = variable("XDG_CACHE_HOME").or_else(|| Some(format!("{}/.cache", variable("HOME")?)))?;
+    Some(format!("{cache_home}/debuginfod_client"))
+}
+
+fn debuginfod_seconds() -> u64 {
+    match variable("DEBUGINFOD_MAXTIME").and_then(|seconds| seconds.parse().ok()) {
+        None => DEFAULT_DEBUGINFOD_SECONDS,
+        // As in elfutils, 0 means no limit.
+        Some(0) => u64::MAX,
+        Some(seconds) => seconds,
+    }
+}
+
+/// An empty variable counts as unset.
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn absolute(path: impl AsRef<Path>) -> Option<String> {
+    Some(std::path::absolute(path).ok()?.to_string_lossy().into_owned())
+}

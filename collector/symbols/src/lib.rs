@@ -1,0 +1,33 @@
+//! Binaries and their debug information: unwind tables, and symbolization of addresses.
+//!
+//! It reads files, and knows no process and no language runtime.
+
+mod address;
+mod binary;
+#[allow(unsafe_code)]
+mod bytes;
+mod cache;
+mod debug_files;
+mod debuginfod;
+mod demangle;
+mod dwarf;
+mod environment;
+mod file;
+mod kernel;
+mod module_symbols;
+mod pocl;
+mod symbolizer;
+mod table;
+mod variables;
+
+pub use address::{MappedRange, ModuleAddress};
+pub use binary::{Binary, hex};
+pub use bytes::Bytes;
+pub use cache::{Cache, lock};
+pub use debug_files::DebugFiles;
+pub use demangle::{Demangled, demangle};
+pub use environment::debug_search_from_environment;
+pub use file::{Stamp, open_regular};
+pub use symbolizer::{DIAGNOSTIC_PREFIX, SYMBOLIZER_STACK_BYTES, Symbolizer};
+pub use table::SymbolTable;
+pub use variables::Variables;

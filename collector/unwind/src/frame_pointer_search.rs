@@ -1,0 +1,52 @@
+//! Finds the frame pointer of a sleeping thread, of which only the program counter and stack pointer are known.
+//!
+//! A function that keeps a frame pointer has it next to its return address, so the stack is searched for that address.
+//! Dead frames leave return addresses behind too. So a candidate must lead to the thread's root, and one that follows
+//! a call of this very function is preferred.
+
+use crate::arch::{self, FP};
+use crate::memory::WORD_BYTES;
+use crate::{CallSite, Code, Cursor, Frame, Memory, WalkEnd, walk};
+
+const MAX_SEARCHED_WORDS: u64 = 16 << 10;
+/// Each caller up to the root is a candidate too, so the search need not go far past the first.
+const MAX_CANDIDATES: usize = 8;
+
+/// Appends the callers of the frame at `cursor`, and returns whether they were found.
+///
+/// `function_start` is where the frame's function begins. `call_before` decodes the call before a return address.
+pub fn search_frame_pointer(
+    cursor: Cursor,
+    function_start: Option<u64>,
+    call_before: impl Fn(u64) -> Option<CallSite>,
+    code: &mut impl Code,
+    memory: &mut impl Memory,
+    frames: &mut Vec<Frame>,
+) -> bool {
+    let mut best = None;
+    let mut candidates = 0;
+    for index in 1..MAX_SEARCHED_WORDS {
+        let slot = cursor.registers.sp().wrapping_add(WORD_BYTES * index);
+        let Some(return_address) = memory.word(slot) else { break };
+        let Some(call) = call_before(return_address) else { continue };
+
+        let mut guess = cursor;
+        guess.registers.set(FP, Some(arch::frame_pointer_for(slot)));
+        let mut callers = Vec::new();
+        if walk(guess, code, memory, &mut callers) != WalkEnd::Root {
+            continue;
+        }
+        if function_start.is_some() && call.target(return_address) == function_start {
+            best = Some(callers);
+            break;
+        }
+        best.get_or_insert(callers);
+        candidates += 1;
+        if candidates == MAX_CANDIDATES {
+            break;
+        }
+    }
+    let Some(callers) = best else { return false };
+    frames.extend(callers);
+    true
+}

@@ -1,0 +1,34 @@
+//! Stack unwinding: from registers and stack bytes to return addresses.
+//!
+//! It does no I/O. The caller supplies the code through [`Code`] and the stack through [`Memory`], and calls [`walk`].
+
+#![forbid(unsafe_code)]
+
+mod caller;
+mod cfi;
+mod code;
+mod frame_pointer_search;
+mod memory;
+mod registers;
+mod return_paths;
+mod splice;
+#[cfg(test)]
+mod testing;
+mod walk;
+mod x86_64;
+
+/// The seam for processors: all that depends on one is behind these names.
+///
+/// It is x86-64 on every host, since any machine can import what was recorded on one.
+pub mod arch {
+    pub use crate::x86_64::*;
+}
+
+pub use cfi::{Cfa, CfiRule, RegisterRule};
+pub use code::{CallSite, Code, ReturnSite, UnwindRule};
+pub use frame_pointer_search::search_frame_pointer;
+pub use memory::{Memory, StackCopy};
+pub use registers::Registers;
+pub use return_paths::ReturnPaths;
+pub use splice::{LiveMemory, Splicer, TruncatedStack};
+pub use walk::{Cursor, Frame, MAX_FRAMES, WalkEnd, walk};

@@ -1,0 +1,114 @@
+//! Unwind rules that are derived from machine code, for functions without an unwind table.
+//!
+//! The instructions are executed symbolically from the program counter to a return. That gives each of the caller's
+//! registers in terms of the registers and memory at the program counter. It needs no symbol, and holds in a prologue,
+//! an epilogue and a realigned stack alike. The execution itself is in each processor's folder.
+
+use std::rc::Rc;
+
+use crate::arch::{self, PC, SP};
+use crate::memory::RuleError;
+use crate::{Memory, Registers};
+
+/// The paths that were found from one program counter out of its function.
+#[derive(Debug)]
+pub struct ReturnPaths {
+    /// The most certain first.
+    pub(crate) paths: Vec<ReturnPath>,
+    /// False only if every path was followed to a dead end.
+    pub may_return: bool,
+}
+
+impl ReturnPaths {
+    /// For code that cannot be read.
+    pub const UNKNOWN: ReturnPaths = ReturnPaths { paths: Vec::new(), may_return: true };
+
+    /// `code` begins at the address `start`, and holds `pc`.
+    pub fn find(pc: u64, code: &[u8], start: u64, is_in_other_function: impl Fn(u64) -> bool) -> ReturnPaths {
+        arch::find_return_paths(pc, code, start, &is_in_other_function)
+    }
+}
+
+/// The caller's registers, if the function is left by one particular path.
+#[derive(Debug)]
+pub(crate) struct ReturnPath {
+    pub return_address: Value,
+    pub stack_pointer: Value,
+    /// The other registers that the path changes, by DWARF number.
+    pub changed_registers: Vec<(u16, Value)>,
+    /// The path continues after an indirect jump, or after a call that seems not to return.
+    pub is_guess: bool,
+}
+
+impl ReturnPath {
+    /// The caller's registers.
+    pub fn apply(&self, callee: &Registers, memory: &mut impl Memory) -> Result<Registers, RuleError> {
+        let mut caller = *callee;
+        caller.set(PC, Some(self.return_address.evaluate(callee, memory)?));
+        caller.set(SP, Some(self.stack_pointer.evaluate(callee, memory)?));
+        for (register, value) in &self.changed_registers {
+            caller.set(*register, value.evaluate(callee, memory).ok());
+        }
+        Ok(caller)
+    }
+}
+
+/// A symbolic value: a base plus a constant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Value {
+    base: Base,
+    offset: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Base {
+    Register(u16),
+    Word(Rc<Value>),
+    Opaque(u32),
+}
+
+impl Value {
+    /// What a register held at the start.
+    pub fn register(number: u16) -> Value {
+        Value { base: Base::Register(number), offset: 0 }
+    }
+
+    /// The word that was at `address` at the start.
+    pub fn word_at(address: Value) -> Value {
+        Value { base: Base::Word(Rc::new(address)), offset: 0 }
+    }
+
+    /// A result that is not tracked. It equals only values with the same `id`.
+    pub fn opaque(id: u32) -> Value {
+        Value { base: Base::Opaque(id), offset: 0 }
+    }
+
+    pub fn plus(&self, addend: i64) -> Value {
+        Value { base: self.base.clone(), offset: self.offset.wrapping_add(addend) }
+    }
+
+    /// How many loads it takes to evaluate. None if it depends on an opaque value.
+    pub fn load_depth(&self) -> Option<u8> {
+        match &self.base {
+            Base::Register(_) => Some(0),
+            Base::Word(address) => Some(address.load_depth()? + 1),
+            Base::Opaque(_) => None,
+        }
+    }
+
+    pub fn can_be_evaluated(&self) -> bool {
+        self.load_depth().is_some()
+    }
+
+    fn evaluate(&self, registers: &Registers, memory: &mut impl Memory) -> Result<u64, RuleError> {
+        let base = match &self.base {
+            Base::Register(register) => registers.get(*register).ok_or(RuleError::Invalid)?,
+            Base::Word(address) => {
+                let address = address.evaluate(registers, memory)?;
+                memory.word(address).ok_or(RuleError::Unreadable)?
+            }
+            Base::Opaque(_) => return Err(RuleError::Invalid),
+        };
+        Ok(base.wrapping_add_signed(self.offset))
+    }
+}

@@ -1,0 +1,169 @@
+//! Walks a stack from one frame to its root, and says why it stopped.
+
+use std::rc::Rc;
+
+use crate::caller::find_caller;
+use crate::{Code, Memory, Registers, ReturnSite, UnwindRule, arch};
+
+pub const MAX_FRAMES: usize = 65_536;
+/// A walk that changes stacks more often than this is in a cycle.
+const MAX_STACK_SWITCHES: u32 = 256;
+
+/// A frame, with what is needed to unwind further.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cursor {
+    pub registers: Registers,
+    /// True for the innermost frame and under a signal handler, where pc is no return address.
+    pub is_interrupted: bool,
+}
+
+impl Cursor {
+    /// An address inside the frame's current instruction. A return address may already be in the next function.
+    #[inline]
+    pub fn address(&self) -> u64 {
+        let pc = self.registers.pc();
+        if self.is_interrupted { pc } else { pc.wrapping_sub(1) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frame {
+    /// An address inside the frame's current instruction.
+    pub address: u64,
+    pub sp: u64,
+}
+
+/// Why a walk stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WalkEnd {
+    /// The stack is whole.
+    Root,
+    /// The last frame's caller is in memory that was not supplied.
+    NeedsMemory(Cursor),
+    /// The last frame's caller is found through its frame pointer, which is not known.
+    NeedsFramePointer(Cursor),
+    /// The last frame seems to return to this address, where no code is known.
+    Unmapped(u64),
+    /// No plausible caller was found.
+    Lost,
+}
+
+/// Appends the callers of the frame at `cursor`, innermost first.
+pub fn walk(cursor: Cursor, code: &mut impl Code, memory: &mut impl Memory, frames: &mut Vec<Frame>) -> WalkEnd {
+    let known_frames = frames.len();
+    let end = append_callers(cursor, code, memory, frames);
+    let is_stuck_at_leaf = cursor.is_interrupted && frames.len() == known_frames && end != WalkEnd::Root;
+    if is_stuck_at_leaf && walk_from_frameless_leaf(cursor, code, memory, frames) {
+        return WalkEnd::Root;
+    }
+    end
+}
+
+/// Code without unwind information may have no frame at all. That guess is kept only if it leads to the root.
+fn walk_from_frameless_leaf(
+    leaf: Cursor,
+    code: &mut impl Code,
+    memory: &mut impl Memory,
+    frames: &mut Vec<Frame>,
+) -> bool {
+    if !matches!(code.rule_at(leaf.address()).as_deref(), Some(UnwindRule::Unknown)) {
+        return false;
+    }
+    let Ok(registers) = arch::caller_of_fixed_frame(&leaf.registers, 0, memory) else { return false };
+    if !matches!(code.return_site(registers.pc()), ReturnSite::AfterCall | ReturnSite::Unknown) {
+        return false;
+    }
+    let known_frames = frames.len();
+    let caller = Cursor { registers, is_interrupted: false };
+    frames.push(Frame { address: caller.address(), sp: registers.sp() });
+    if append_callers(caller, code, memory, frames) == WalkEnd::Root {
+        return true;
+    }
+    frames.truncate(known_frames);
+    false
+}
+
+fn append_callers(
+    mut cursor: Cursor,
+    code: &mut impl Code,
+    memory: &mut impl Memory,
+    frames: &mut Vec<Frame>,
+) -> WalkEnd {
+    let Some(mut rule) = rule_for(&cursor, code) else { return WalkEnd::Unmapped(cursor.address()) };
+    let mut stack_switches = 0;
+    while frames.len() < MAX_FRAMES && stack_switches < MAX_STACK_SWITCHES {
+        let is_signal_frame = rule.is_signal_frame();
+        let caller = match find_caller(cursor, &rule, code, memory) {
+            Ok(registers) => Cursor { registers, is_interrupted: is_signal_frame },
+            Err(end) => return end,
+        };
+        // A signal handler may have a stack of its own.
+        if is_signal_frame || matches!(*rule, UnwindRule::SwitchesStack) {
+            stack_switches += 1;
+        } else if !is_further_up_the_stack(&caller, &cursor) {
+            return WalkEnd::Lost;
+        }
+        let Some(caller_rule) = rule_for(&caller, code) else { return WalkEnd::Unmapped(caller.address()) };
+        // No call precedes a fiber's first return address, so the byte before it is another function's.
+        let is_fiber_root = matches!(*caller_rule, UnwindRule::FiberRoot);
+        let address = if is_fiber_root { caller.registers.pc() } else { caller.address() };
+        frames.push(Frame { address, sp: caller.registers.sp() });
+        cursor = caller;
+        rule = caller_rule;
+    }
+    WalkEnd::Lost
+}
+
+/// Stacks grow down. An interrupted frame may be empty: `vfork` keeps its return address in a register.
+#[inline]
+fn is_further_up_the_stack(caller: &Cursor, callee: &Cursor) -> bool {
+    let caller_sp = caller.registers.sp();
+    let callee_sp = callee.registers.sp();
+    caller_sp > callee_sp || (caller_sp == callee_sp && callee.is_interrupted)
+}
+
+fn rule_for(cursor: &Cursor, code: &mut impl Code) -> Option<Rc<UnwindRule>> {
+    let pc = cursor.registers.pc();
+    if cursor.is_interrupted { code.rule_at(pc) } else { code.rule_for_caller(pc) }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::StackCopy;
+    use crate::testing::*;
+
+    fn unwind(bytes: &[u8]) -> (Vec<u64>, WalkEnd) {
+        let mut frames = Vec::new();
+        let end =
+            walk(cursor(0x1000, 0x70_000), &mut SmallFrames, &mut StackCopy { start: 0x70_000, bytes }, &mut frames);
+        (frames.iter().map(|frame| frame.address).collect(), end)
+    }
+
+    #[test]
+    fn a_stack_is_whole_only_at_its_root() {
+        let bytes = stack(0, &[0x2000, 0x3000, ROOT]);
+        assert_eq!(unwind(&bytes), (vec![0x2000, 0x3000, ROOT], WalkEnd::Root));
+        let (frames, end) = unwind(&bytes[..32]);
+        assert_eq!(frames.len(), 2);
+        assert!(matches!(end, WalkEnd::NeedsMemory(cursor) if cursor.address() == 0x3000));
+        assert_eq!(unwind(&stack(0, &[0x2000, 0xdead_0000])), (vec![0x2000], WalkEnd::Unmapped(0xdead_0000)));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_stack_yields_only_mapped_frames(
+            words in prop::collection::vec(prop_oneof![any::<u64>(), 0..0xa000u64], 0..64),
+        ) {
+            let (frames, _) = unwind(&words.iter().flat_map(|word| word.to_ne_bytes()).collect::<Vec<_>>());
+            prop_assert!(frames.iter().all(|address| (0x1000..=ROOT).contains(address)));
+        }
+    }
+}
