@@ -45,9 +45,28 @@ fn assert_mixed_stacks(bench: &Bench, host: &str) -> Stacks {
 #[test]
 fn every_version_has_its_functions_lines_threads_and_children() {
     resampling(|| {
-        for (minor, python) in (8..=14).filter_map(|minor| Some((minor, python(&format!("python3.{minor}"))?))) {
+        let versions = ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.14t", "3.15"];
+        for (index, version) in versions.into_iter().enumerate() {
+            let Some(python) = python(&format!("python{version}")) else { continue };
             let engines: Vec<Bench> = Bench::each_engine().collect();
-            assert_mixed_stacks(&engines[minor % engines.len()], &python);
+            assert_mixed_stacks(&engines[index % engines.len()], &python);
+        }
+    });
+}
+
+#[test]
+fn free_threaded_threads_have_their_lines_in_their_own_copies_of_the_bytecode() {
+    resampling(|| {
+        let Some(python) = python("python3.14t") else { return };
+        for bench in Bench::each_engine() {
+            bench.collect(&["--", &python, &bench.script("scripted.py"), "contend"]);
+            let hottest_lines = bench.sql(
+                "select first_value(line order by weight desc) as line from \
+                 (select tid, line, sum(weight) as weight from samples where function = 'hot' group by 1, 2) \
+                 group by tid",
+            );
+            let expected = json!({"line": line_of("scripted.py", "The hot line")});
+            assert!(hottest_lines.len() > 1 && hottest_lines.iter().all(|row| *row == expected), "{hottest_lines:?}");
         }
     });
 }

@@ -5,7 +5,8 @@ use std::ops::Range;
 use fathom_symbols::{Binary, ModuleAddress};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
-use super::layout::{DEBUG_OFFSETS_COOKIE, Layout};
+use super::debug_offsets;
+use super::layout::Layout;
 
 /// The function that runs bytecode.
 const EVALUATOR: &str = "_PyEval_EvalFrameDefault";
@@ -55,7 +56,9 @@ impl Build {
         };
         let runtime_bytes = binary.bytes_from(runtime).unwrap_or_default();
         let layout = match minor_version(binary, &symbols, &runtime_bytes) {
-            Ok(minor_version) => Layout::of(minor_version, &runtime_bytes),
+            Ok(minor_version) => Layout::built_in(minor_version)
+                .or_else(|| debug_offsets::layout(minor_version, &runtime_bytes))
+                .ok_or_else(|| format!("version 3.{minor_version} has no table of offsets that Fathom can read")),
             Err(reason) => Err(reason.to_owned()),
         };
         let evaluator_parts = symbols.iter().filter(|symbol| symbol.name.starts_with(EVALUATOR));
@@ -103,7 +106,7 @@ fn address_of(name: &str, symbols: &[Symbol]) -> Option<ModuleAddress> {
 fn minor_version(binary: &Binary, symbols: &[Symbol], runtime_bytes: &[u8]) -> Result<u8, &'static str> {
     // Both places hold `PY_VERSION_HEX`, whose third and fourth bytes are the minor and major versions.
     let in_variable = address_of("Py_Version", symbols).and_then(|address| binary.bytes_from(address));
-    let in_debug_offsets = runtime_bytes.strip_prefix(DEBUG_OFFSETS_COOKIE);
+    let in_debug_offsets = runtime_bytes.strip_prefix(debug_offsets::COOKIE);
     match in_variable.as_deref().or(in_debug_offsets) {
         Some([_, _, minor, 3, ..]) => Ok(*minor),
         Some(_) => Err("it is not a version of Python 3"),

@@ -7,16 +7,9 @@ use fathom_core::Tid;
 use fathom_linux::memory;
 use rustc_hash::FxHashMap;
 
-use super::layout::{CODE_OBJECT_BYTES, Layout, StringLayout};
+use super::layout::{CODE_OBJECT_BYTES, Layout, ObjectLayout};
 use super::lines::LineTable;
 use crate::bytes::{u32_at, u64_at};
-
-/// Offsets that every version has: `ob_type`, `ob_size`, `tp_name`, a string's `state`, and `ob_sval` of bytes.
-const OBJECT_TYPE: usize = 8;
-const OBJECT_SIZE: u64 = 16;
-const TYPE_NAME: u64 = 24;
-const STRING_STATE: usize = 32;
-const BYTES_DATA: u64 = 32;
 
 const MAX_CHARACTERS: u64 = 1024;
 const MAX_LINE_TABLE_BYTES: u64 = 4 << 20;
@@ -45,7 +38,7 @@ struct CodeFields {
 impl CodeFields {
     fn parse(object: &[u8], layout: &Layout) -> Option<CodeFields> {
         Some(CodeFields {
-            object_type: u64_at(object, OBJECT_TYPE)?,
+            object_type: u64_at(object, layout.object.object_type() as usize)?,
             file: u64_at(object, layout.code.file as usize)?,
             name: u64_at(object, layout.code.name as usize)?,
             line_table: u64_at(object, layout.code.line_table as usize)?,
@@ -103,23 +96,25 @@ impl CodeObjects {
     }
 
     fn read(&mut self, tid: Tid, fields: CodeFields, layout: &Layout) -> Option<Function> {
-        if !self.is_code_type(tid, fields.object_type) {
+        if !self.is_code_type(tid, fields.object_type, layout.object) {
             return None;
         }
-        let table_bytes = read_word(tid, fields.line_table.wrapping_add(OBJECT_SIZE))?.min(MAX_LINE_TABLE_BYTES);
-        let table = memory::bytes(tid, fields.line_table.wrapping_add(BYTES_DATA), table_bytes as usize);
+        let table_bytes =
+            read_word(tid, fields.line_table.wrapping_add(layout.object.length()))?.min(MAX_LINE_TABLE_BYTES);
+        let table =
+            memory::bytes(tid, fields.line_table.wrapping_add(layout.object.after_hash()), table_bytes as usize);
         Some(Function {
-            name: read_string(tid, fields.name, layout.string)?,
-            file: read_string(tid, fields.file, layout.string)?,
+            name: read_string(tid, fields.name, layout.object)?,
+            file: read_string(tid, fields.file, layout.object)?,
             first_line: fields.first_line,
             lines: LineTable::decode(layout.minor_version, fields.first_line, &table),
             number: Cell::new(None),
         })
     }
 
-    fn is_code_type(&mut self, tid: Tid, object_type: u64) -> bool {
+    fn is_code_type(&mut self, tid: Tid, object_type: u64, layout: ObjectLayout) -> bool {
         if self.code_type.is_none()
-            && let Some(name) = read_word(tid, object_type.wrapping_add(TYPE_NAME))
+            && let Some(name) = read_word(tid, object_type.wrapping_add(layout.type_name()))
             && memory::bytes(tid, name, 5) == b"code\0"
         {
             self.code_type = Some(object_type);
@@ -133,10 +128,15 @@ pub fn read_word(tid: Tid, address: u64) -> Option<u64> {
 }
 
 /// A `str`. Each of its characters has 1, 2 or 4 bytes.
-fn read_string(tid: Tid, address: u64, layout: StringLayout) -> Option<String> {
-    let header = memory::bytes(tid, address, STRING_STATE + 1);
-    let length = u64_at(&header, OBJECT_SIZE as usize)?.min(MAX_CHARACTERS) as usize;
-    let state = *header.get(STRING_STATE)?;
+fn read_string(tid: Tid, address: u64, layout: ObjectLayout) -> Option<String> {
+    let header = memory::bytes(tid, address, layout.after_hash() as usize + 2);
+    let length = u64_at(&header, layout.length() as usize)?.min(MAX_CHARACTERS) as usize;
+    // The state has 2 bits for `interned`, 3 for the size of a character, and then the flags `compact` and `ascii`.
+    // Some free-threaded builds give `interned` a whole byte, and then the first byte has no size.
+    let state = match *header.last_chunk()? {
+        [0..=3, second] => second << 2,
+        [first, _] => first,
+    };
     let character_bytes = usize::from(state >> 2 & 7);
     let is_compact = state & 0x20 != 0;
     let is_ascii = state & 0x40 != 0;
@@ -144,7 +144,7 @@ fn read_string(tid: Tid, address: u64, layout: StringLayout) -> Option<String> {
         return None;
     }
     let offset = if is_ascii { layout.ascii_characters } else { layout.other_characters };
-    let bytes = memory::bytes(tid, address + offset, length * character_bytes);
+    let bytes = memory::bytes(tid, address.wrapping_add(offset), length * character_bytes);
     if bytes.len() < length * character_bytes {
         return None;
     }

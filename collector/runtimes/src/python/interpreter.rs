@@ -57,7 +57,8 @@ struct InnermostFrame {
 /// A frame before its code object has been read.
 struct RawFrame {
     code: u64,
-    instruction: u64,
+    /// In the code's bytecode. None for a frame that has not started.
+    bytecode_offset: Option<u32>,
     /// An index into the stack's groups.
     group: usize,
 }
@@ -152,7 +153,7 @@ impl Interpreter {
             if function.name == function.file {
                 continue;
             }
-            let line = self.bytecode_offset(raw).and_then(|offset| function.lines.line_at(offset));
+            let line = raw.bytecode_offset.and_then(|offset| function.lines.line_at(offset));
             let line = line.or(Some(function.first_line));
             groups[raw.group].frames.push(Frame { function, line });
         }
@@ -182,7 +183,9 @@ impl Interpreter {
             };
             if !is_shim {
                 let code = field(address, layout.code)? & !REFERENCE_FLAGS;
-                frames.push(RawFrame { code, instruction: field(address, layout.instruction)?, group: groups.len() });
+                let instruction = field(address, layout.instruction)?;
+                let bytecode_offset = self.bytecode_offset(address, code, instruction, &mut field);
+                frames.push(RawFrame { code, bytecode_offset, group: groups.len() });
             }
             // A group is added once its outermost frame has been reached.
             match layout.grouping {
@@ -201,12 +204,26 @@ impl Interpreter {
         Some((frames, groups))
     }
 
-    /// None for a frame that has not started.
-    fn bytecode_offset(&self, frame: &RawFrame) -> Option<u32> {
+    /// `instruction` is that field of the frame. `field` reads the word at an offset of a structure.
+    fn bytecode_offset(
+        &self,
+        frame: u64,
+        code: u64,
+        instruction: u64,
+        field: &mut impl FnMut(u64, u64) -> Option<u64>,
+    ) -> Option<u32> {
         let offset = match self.layout.frame.instruction_form {
-            InstructionForm::Index { unit_bytes } => u64::try_from(frame.instruction as i32).ok()? * unit_bytes,
-            InstructionForm::Pointer { bytecode } => {
-                frame.instruction.checked_sub(frame.code.wrapping_add(bytecode))?
+            InstructionForm::Index { unit_bytes } => u64::try_from(instruction as i32).ok()? * unit_bytes,
+            InstructionForm::Pointer { bytecode, thread_local } => {
+                let mut start = code.wrapping_add(bytecode);
+                if let Some(copies) = thread_local {
+                    let index = u64::from(field(frame, copies.index_in_frame)? as u32);
+                    if index > 0 {
+                        let array = field(code, copies.array_in_code)?;
+                        start = field(array, 8 * (1 + index))?;
+                    }
+                }
+                instruction.checked_sub(start)?
             }
         };
         offset.try_into().ok()

@@ -1,12 +1,9 @@
-//! The offsets of the fields that a stack is read from, in release builds of CPython 3.8 to 3.14 for x86-64.
-
-use crate::bytes::u64_at;
+//! The offsets of the fields that a stack is read from, with their values in release builds of CPython 3.8 to 3.12 for
+//! x86-64. Later versions state their own.
 
 /// The fields of a thread state, and of a code object, all lie within this many bytes.
-pub const THREAD_STATE_BYTES: usize = 192;
-pub const CODE_OBJECT_BYTES: usize = 160;
-/// From 3.13 on, `_PyRuntime` begins with `_Py_DebugOffsets`, a table of offsets, which begins with this.
-pub const DEBUG_OFFSETS_COOKIE: &[u8] = b"xdebugpy";
+pub const THREAD_STATE_BYTES: usize = 256;
+pub const CODE_OBJECT_BYTES: usize = 176;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
@@ -19,7 +16,7 @@ pub struct Layout {
     pub thread: ThreadStateLayout,
     pub frame: FrameLayout,
     pub code: CodeLayout,
-    pub string: StringLayout,
+    pub object: ObjectLayout,
 }
 
 /// `PyThreadState`.
@@ -49,7 +46,16 @@ pub enum InstructionForm {
     /// A 32-bit index, in units of this many bytes.
     Index { unit_bytes: u64 },
     /// A pointer into the bytecode, which begins at this offset of the code object.
-    Pointer { bytecode: u64 },
+    Pointer { bytecode: u64, thread_local: Option<ThreadLocalBytecode> },
+}
+
+/// In a free-threaded build, each thread specialises a copy of the bytecode, and a frame may point into that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ThreadLocalBytecode {
+    /// `tlbc_index`. Copy 0 is the code object's own.
+    pub index_in_frame: u64,
+    /// `co_tlbc`, which points to a length that is followed by the copies' addresses.
+    pub array_in_code: u64,
 }
 
 /// How to tell which Python frames one native frame of the evaluator runs.
@@ -73,11 +79,35 @@ pub struct CodeLayout {
     pub line_table: u64,
 }
 
-/// Where a compact string has its characters.
+/// What all objects begin with, and where a compact string has its characters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct StringLayout {
+pub struct ObjectLayout {
+    /// The size of `PyObject`.
+    pub header_bytes: u64,
     pub ascii_characters: u64,
     pub other_characters: u64,
+}
+
+impl ObjectLayout {
+    /// `ob_type`.
+    pub fn object_type(self) -> u64 {
+        self.header_bytes - 8
+    }
+
+    /// The length of a string, or of bytes.
+    pub fn length(self) -> u64 {
+        self.header_bytes
+    }
+
+    /// `tp_name`, in a type.
+    pub fn type_name(self) -> u64 {
+        self.header_bytes + 8
+    }
+
+    /// A string's `state`, or the contents of bytes. Both come after the length and a hash.
+    pub fn after_hash(self) -> u64 {
+        self.header_bytes + 16
+    }
 }
 
 const PYTHON_3_8: Layout = Layout {
@@ -94,7 +124,7 @@ const PYTHON_3_8: Layout = Layout {
         grouping: Grouping::OneToOne,
     },
     code: CodeLayout { file: 104, name: 112, first_line: 40, line_table: 120 },
-    string: StringLayout { ascii_characters: 48, other_characters: 72 },
+    object: ObjectLayout { header_bytes: 16, ascii_characters: 48, other_characters: 72 },
 };
 
 const PYTHON_3_10: Layout = Layout {
@@ -116,7 +146,7 @@ const PYTHON_3_11: Layout = Layout {
         previous: 48,
         code: 32,
         instruction: 56,
-        instruction_form: InstructionForm::Pointer { bytecode: 184 },
+        instruction_form: InstructionForm::Pointer { bytecode: 184, thread_local: None },
         grouping: Grouping::EntryFlag { is_entry: 68 },
     },
     code: CodeLayout { file: 112, name: 128, first_line: 72, line_table: 136 },
@@ -131,67 +161,23 @@ const PYTHON_3_12: Layout = Layout {
         previous: 8,
         code: 0,
         instruction: 56,
-        instruction_form: InstructionForm::Pointer { bytecode: 192 },
+        instruction_form: InstructionForm::Pointer { bytecode: 192, thread_local: None },
         grouping: Grouping::ShimFrame { owner: 70 },
     },
     code: CodeLayout { first_line: 68, ..PYTHON_3_11.code },
-    string: StringLayout { ascii_characters: 40, other_characters: 56 },
+    object: ObjectLayout { header_bytes: 16, ascii_characters: 40, other_characters: 56 },
     ..PYTHON_3_11
 };
 
-/// Where the sections of `_Py_DebugOffsets` begin that have moved between versions. Each starts with a size.
-struct Sections {
-    thread_state: usize,
-    interpreter_frame: usize,
-    code_object: usize,
-}
-
 impl Layout {
-    /// `runtime` is the start of `_PyRuntime` as the file has it. The error completes "Python's frames are missing, as".
-    pub fn of(minor_version: u8, runtime: &[u8]) -> Result<Layout, String> {
-        let sections = match minor_version {
-            8 | 9 => return Ok(Layout { minor_version, ..PYTHON_3_8 }),
-            10 => return Ok(PYTHON_3_10),
-            11 => return Ok(PYTHON_3_11),
-            12 => return Ok(PYTHON_3_12),
-            13 => Sections { thread_state: 152, interpreter_frame: 224, code_object: 272 },
-            14 => Sections { thread_state: 176, interpreter_frame: 248, code_object: 312 },
-            _ => return Err(format!("Fathom does not know the layout of version 3.{minor_version}")),
-        };
-        Layout::from_debug_offsets(minor_version, &sections, runtime)
-            .ok_or_else(|| "it is a free-threaded build, or its table of offsets is damaged".to_owned())
-    }
-
-    fn from_debug_offsets(minor_version: u8, sections: &Sections, table: &[u8]) -> Option<Layout> {
-        let is_free_threaded = u64_at(table, 16)? != 0;
-        if !table.starts_with(DEBUG_OFFSETS_COOKIE) || is_free_threaded {
-            return None;
+    /// None for a version that has a table of its own offsets.
+    pub fn built_in(minor_version: u8) -> Option<Layout> {
+        match minor_version {
+            8 | 9 => Some(Layout { minor_version, ..PYTHON_3_8 }),
+            10 => Some(PYTHON_3_10),
+            11 => Some(PYTHON_3_11),
+            12 => Some(PYTHON_3_12),
+            _ => None,
         }
-        let offset_at = |position: usize| u64_at(table, position).filter(|&offset| offset < 1 << 20);
-        let thread = |word: usize| offset_at(sections.thread_state + 8 * word);
-        let frame = |word: usize| offset_at(sections.interpreter_frame + 8 * word);
-        let code = |word: usize| offset_at(sections.code_object + 8 * word);
-        Some(Layout {
-            minor_version,
-            first_interpreter: u64_at(table, 40)?,
-            next_interpreter: offset_at(64)?,
-            first_thread: offset_at(72)?,
-            thread: ThreadStateLayout {
-                next: thread(2)?,
-                frame: thread(4)?,
-                pthread: thread(5)?,
-                native_id: Some(thread(6)?),
-                frame_in_cframe: None,
-            },
-            frame: FrameLayout {
-                previous: frame(1)?,
-                code: frame(2)?,
-                instruction: frame(3)?,
-                instruction_form: InstructionForm::Pointer { bytecode: code(9)? },
-                grouping: Grouping::ShimFrame { owner: frame(5)? },
-            },
-            code: CodeLayout { file: code(1)?, name: code(3)?, line_table: code(4)?, first_line: code(5)? },
-            string: PYTHON_3_12.string,
-        })
     }
 }

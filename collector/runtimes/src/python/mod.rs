@@ -3,6 +3,7 @@
 
 mod binary;
 mod code_objects;
+mod debug_offsets;
 mod interleave;
 mod interpreter;
 mod layout;
@@ -29,7 +30,7 @@ use locations::FunctionLocations;
 pub const RUNTIME: Registration = Registration::new(|_| Box::new(Python::default()));
 
 const FRAMES_MISSING: &str = "python_frames_missing";
-const USE_KNOWN_VERSION: &str = "Use a release build of CPython 3.8 to 3.14.";
+const USE_KNOWN_VERSION: &str = "Use a release build of CPython 3.8 to 3.15.";
 
 #[derive(Default)]
 struct Python {
@@ -50,7 +51,7 @@ struct PythonProcess {
 struct SampleCounts {
     /// The samples at which the interpreter was read.
     read: u64,
-    /// Those of them at which its structures made no sense.
+    /// Those of them at which its structures made no sense, or had no frame though bytecode was running.
     failed: u64,
     /// The samples in the interpreter at which the thread did not stand still.
     not_stopped: u64,
@@ -135,7 +136,8 @@ impl Runtime for Python {
         let frames = process.classify_frames(native);
         let is_whole = native.state != StackState::Cut;
         let may_be_in_python = !is_whole || frames.iter().any(|frame| frame.is_interpreter);
-        let groups = process.read_frames(native, may_be_in_python);
+        let runs_bytecode = frames.iter().any(|frame| frame.is_evaluator);
+        let groups = process.read_frames(native, may_be_in_python, runs_bytecode);
         if groups.is_empty() {
             return;
         }
@@ -192,7 +194,12 @@ impl PythonProcess {
     }
 
     /// Empty if the thread runs no Python, or its frames cannot be read.
-    fn read_frames(&mut self, native: &mut NativeStack, may_be_in_python: bool) -> Vec<FrameGroup> {
+    fn read_frames(
+        &mut self,
+        native: &mut NativeStack,
+        may_be_in_python: bool,
+        runs_bytecode: bool,
+    ) -> Vec<FrameGroup> {
         let sample = native.sample;
         let stands_still = matches!(sample.stack, UserStack::Stopped { .. } | UserStack::Asleep { .. });
         if !stands_still {
@@ -204,9 +211,12 @@ impl PythonProcess {
         }
         self.counts.read += 1;
         let tid = sample.task.tid;
-        self.interpreter.stack(tid, may_be_in_python, native.memory.for_heap(tid)).unwrap_or_else(|_| {
-            self.counts.failed += 1;
-            Vec::new()
-        })
+        match self.interpreter.stack(tid, may_be_in_python, native.memory.for_heap(tid)) {
+            Ok(groups) if !groups.is_empty() || !runs_bytecode => groups,
+            _ => {
+                self.counts.failed += 1;
+                Vec::new()
+            }
+        }
     }
 }
