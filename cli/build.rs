@@ -1,4 +1,4 @@
-//! Builds the viewer, the agents and the sample with a nested Cargo.
+//! Builds the web app, the agents and the sample program (`cli/sample`) with a nested Cargo.
 //!
 //! Their files are left in `OUT_DIR`, for the binary to embed.
 
@@ -99,6 +99,7 @@ fn build_sample(root: &Path, out: &Path) -> Result<()> {
     write_gzipped(&[folder.join(&target).join("sample/fathom-sample")], &out.join("sample.gz"))
 }
 
+/// Builds the web app, and returns the folder that has its wasm and JavaScript.
 fn build_bundle(root: &Path, out: &Path) -> Result<PathBuf> {
     let wasm_rustc = Command::new("sh").arg(root.join("scripts/wasm-rustc")).stderr(Stdio::inherit()).output()?;
     ensure!(

@@ -1,7 +1,8 @@
 //! Fathom's backend: SQL over runs, the analyses behind every view and report, and the web server.
 //!
 //! It knows nothing of perf events or ELF, and shares only the run folder with the collector. Each layer uses only
-//! the ones before it: [`model`], then [`analyses`], then [`sql`], [`compare`], [`history`] and [`export`], then [`server`].
+//! the ones before it: [`model`], then [`analyses`], then [`sql`], [`compare`], [`history`] and [`export`], then
+//! [`server`].
 
 pub mod analyses;
 mod assets;

@@ -15,7 +15,7 @@ pub fn one_of<T: Copy + Default + Send + Sync + 'static>(
         .map(move |text| all.iter().copied().find(|&value| name(value) == text).unwrap_or_default())
 }
 
-/// Returns nanoseconds. A bare number is seconds.
+/// Parses a duration into nanoseconds. A bare number is seconds.
 pub fn parse_positive_duration(text: &str) -> Result<i64, String> {
     let duration_ns = parse_duration(text, SECOND_NS)?;
     if duration_ns > 0 { Ok(duration_ns) } else { Err("it must be longer than 0".to_owned()) }

@@ -1,4 +1,7 @@
 //! The `fathom` command. It parses, calls the collector or the backend, and prints; it holds no analysis.
+//!
+//! Start at `commands`, which has the command line and a module for each command. Most of those open a run through
+//! `selection` and print through `output`.
 
 mod args;
 mod assets;

@@ -7,7 +7,7 @@ use fathom_schemas::table::{Table, Value};
 use fathom_schemas::text::{is_unprintable, printable};
 use unicode_width::UnicodeWidthStr;
 
-/// A longer cell overflows its column and does not widen it.
+/// The widest that a column of text gets. A longer cell overflows it.
 const MAX_COLUMN_WIDTH: usize = 100;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -26,7 +26,7 @@ pub struct OutputFlags {
 }
 
 impl OutputFlags {
-    /// `to_text` makes the text form, which may round and shorten.
+    /// Prints `table` in the chosen format. `to_text` makes the text form, which may round and shorten.
     pub fn print(self, table: &Table, to_text: impl FnOnce() -> String) -> io::Result<()> {
         match self.format {
             Format::Text => print(&to_text()),
@@ -57,12 +57,13 @@ pub fn print(text: &str) -> io::Result<()> {
     write_out(&escape_controls(text))
 }
 
-/// For text that a program will read, which must get it unchanged. A terminal gets what [`print`] gives.
+/// Prints text unchanged, for a program to read. A terminal gets what [`print`] gives.
 pub fn print_exact(text: &str) -> io::Result<()> {
     if io::stdout().is_terminal() { print(text) } else { write_out(text) }
 }
 
-/// serde_json escapes only the control characters below a space. This escapes the rest, which can only be in strings.
+/// Prints JSON, and escapes the control characters that serde_json does not: those above a space, which can only be in
+/// strings.
 pub fn print_json(json: &str) -> io::Result<()> {
     let mut safe = String::with_capacity(json.len());
     for character in json.chars() {
@@ -75,7 +76,8 @@ pub fn print_json(json: &str) -> io::Result<()> {
     write_out(&safe)
 }
 
-/// Write errors are ignored: a terminal that has hung up must not end this process before the run is saved.
+/// Prints to standard error. Write errors are ignored: a terminal that has hung up must not end this process before the
+/// run is saved.
 pub fn print_stderr(text: &str) {
     let _ = io::stderr().write_all(escape_controls(text).as_bytes());
 }
@@ -103,12 +105,13 @@ fn print_message(level: &str, message: &str) {
     print_stderr(&format!("fathom: {level}: {}\n", printable(&with_full_stop(message))));
 }
 
-/// A message that ends with a command in backticks gets none, so that the command is easy to copy.
+/// Ends a message with a full stop. One that ends with a command in backticks gets none, so that the command is easy to
+/// copy.
 pub fn with_full_stop(message: &str) -> String {
     if message.ends_with(['.', '`']) { message.to_owned() } else { format!("{message}.") }
 }
 
-/// An array of objects, one to a line.
+/// The table as an array of objects, one to a line.
 fn json(table: &Table) -> String {
     if table.rows.is_empty() {
         return "[]\n".to_owned();

@@ -8,10 +8,12 @@ use std::time::Duration;
 use fathom_schemas::text::printable;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+/// How long work must take before the line appears.
 const DELAY: Duration = Duration::from_millis(300);
+/// The time between two steps of the spinner.
 const TICK: Duration = Duration::from_millis(100);
 
-/// Dropping it clears the line.
+/// A spinner with a message. Dropping it clears the line.
 pub struct Progress {
     bar: ProgressBar,
     ticker: Option<Ticker>,

@@ -27,7 +27,8 @@ fn git_commit() -> Option<String> {
     git.args(["-c", "safe.directory=*", "rev-parse", "--quiet", "--verify", "HEAD"]).stdin(Stdio::null());
     let stdout = String::from_utf8(git.output().ok()?.stdout).ok()?;
     let hash = stdout.trim();
-    let is_hash = (40..=64).contains(&hash.len()) && hash.chars().all(|c| c.is_ascii_hexdigit());
+    let sha1_to_sha256_digits = 40..=64;
+    let is_hash = sha1_to_sha256_digits.contains(&hash.len()) && hash.chars().all(|c| c.is_ascii_hexdigit());
     is_hash.then(|| hash.to_owned())
 }
 

@@ -7,9 +7,10 @@ use fathom_bucket::{Bucket, is_address};
 use fathom_schemas::units::parse_size;
 use fathom_store::Results;
 
+/// The size limit of a bucket's local cache, unless `FATHOM_CACHE_SIZE` sets one.
 const DEFAULT_CACHE_BYTES: u64 = 5_000_000_000;
 
-/// `flag` is the value of `--results`: a folder, or the address of a bucket.
+/// Opens the place where runs are kept. `flag` is the value of `--results`: a folder, or the address of a bucket.
 pub fn open_results(flag: Option<PathBuf>) -> Result<Results> {
     let Some(location) = flag.or_else(|| path_variable("FATHOM_RESULTS")) else {
         let folder = xdg_folder("XDG_DATA_HOME", ".local/share")
@@ -41,7 +42,7 @@ fn xdg_folder(variable: &str, default_in_home: &str) -> Option<PathBuf> {
     Some(base.join("fathom"))
 }
 
-/// An empty variable counts as unset.
+/// Reads an environment variable as a path. An empty one counts as unset.
 fn path_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }

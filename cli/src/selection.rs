@@ -83,6 +83,9 @@ fn parse_transform(text: &str) -> Result<Transform, String> {
     Ok(Transform { kind, function })
 }
 
+/// How many similar names the error about an unknown function offers.
+const MAX_SUGGESTIONS: usize = 3;
+
 /// A process, thread or module of the run, which a flag can name.
 struct Candidate<'a> {
     /// Its row in the run's table.
@@ -141,7 +144,7 @@ pub fn check_function(profile: &Profile, function: &FunctionName) -> Result<()> 
         return Ok(());
     }
     let names = profile.functions.all.iter().map(|known| known.label.name.as_str());
-    let similar: Vec<_> = names.filter(|known| contains_ignoring_case(known, name)).take(3).collect();
+    let similar: Vec<_> = names.filter(|known| contains_ignoring_case(known, name)).take(MAX_SUGGESTIONS).collect();
     if similar.is_empty() {
         bail!("the run has no function `{name}`. `fathom report RUN hotspots` lists them");
     }

@@ -1,4 +1,6 @@
 //! What this page may do: all for the server's owner, only reading through a shared link, and less as an exported file.
+//!
+//! The owner has the server's token. A guest came through a shared link, which has a token of its own.
 
 use std::sync::LazyLock;
 
@@ -39,7 +41,7 @@ pub fn has_server() -> bool {
     !matches!(*ACCESS, Access::Export { .. })
 }
 
-/// A guest's every link and request carries the token.
+/// Adds a guest's token, which each of their links and requests must carry.
 pub fn with_token(query: Query) -> Query {
     match &*ACCESS {
         Access::Guest { token } => query.with("share", [token]),

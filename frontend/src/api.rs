@@ -46,7 +46,7 @@ struct HttpReply {
     body: Vec<u8>,
 }
 
-/// A body is JSON text, or a file.
+/// Sends one HTTP request. Its body is JSON text, or a file.
 async fn fetch(
     method: &str,
     url: &str,
@@ -164,7 +164,10 @@ impl<T: Send + Sync + 'static> Remote<T> {
             let is_refresh = previous.as_ref() == Some(&target);
             match &target.url {
                 Some(_) if is_refresh && remote.in_flight.with_value(Option::is_some) => {}
-                Some(url) => remote.start(url.clone(), !is_refresh, decode),
+                Some(url) => {
+                    let shows_loading = !is_refresh;
+                    remote.start(url.clone(), shows_loading, decode);
+                }
                 None => {
                     remote.cancel();
                     remote.value.set(None);

@@ -55,7 +55,7 @@ impl Importer {
         });
     }
 
-    /// One file after another. A refusal does not stop the rest, and all are shown at the end.
+    /// Uploads the files one after another. A refusal does not stop the rest, and all are shown at the end.
     fn import(self, files: Option<FileList>) {
         let Some(files) = files else { return };
         // The list is copied, because resetting the file input empties it.

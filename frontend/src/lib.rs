@@ -1,6 +1,8 @@
 //! Fathom's web app. Data flows one way: the URL, its `ViewState`, a request, a picture. Input changes the URL.
 //!
 //! It knows nothing of Parquet or DataFusion, and is empty on any target but wasm.
+//!
+//! Start at `app`, which picks one of the `screens`. `navigation` owns the URL, and `api` makes the requests.
 #![cfg(target_arch = "wasm32")]
 
 mod access;

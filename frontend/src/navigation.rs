@@ -11,7 +11,7 @@ use wasm_bindgen::JsValue;
 use crate::access;
 use crate::browser::Debounce;
 
-/// Browsers limit how often the address may be replaced, and a wheel turns faster than that.
+/// How long `replace` waits before it writes the address. Browsers limit how often that may be done.
 const REPLACE_DELAY: Duration = Duration::from_millis(120);
 
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ pub struct Navigation {
     view: RwSignal<ViewState>,
     /// Why the link that was opened could not be read.
     pub problem: RwSignal<Option<String>>,
-    /// The write of the address that a `replace` still owes.
+    /// The delayed write of the address after a `replace`.
     pending: Debounce,
 }
 
@@ -98,7 +98,7 @@ impl Navigation {
         }
     }
 
-    /// A deliberate step, which Back undoes.
+    /// Changes the view and adds an entry to the browser's history, so that Back undoes it.
     pub fn push(self, change: impl FnOnce(&mut ViewState)) {
         let Some(view) = self.changed(change) else { return };
         if self.pending.cancel() {
@@ -111,12 +111,12 @@ impl Navigation {
         self.view.set(view);
     }
 
-    /// A step to a view that keeps nothing of this one.
+    /// As `push`, to a view that keeps nothing of this one.
     pub fn open(self, new_view: ViewState) {
         self.push(|view| *view = new_view);
     }
 
-    /// A small change, such as typing or turning the wheel, which makes no step of its own.
+    /// Changes the view without an entry in the browser's history, as for typing or turning the wheel.
     pub fn replace(self, change: impl FnOnce(&mut ViewState)) {
         if let Some(view) = self.changed(change) {
             self.view.set(view);

@@ -15,7 +15,8 @@ use crate::navigation::Navigation;
 pub const NO_SAMPLES: &str =
     "There are no samples here. Widen the filter, or read the Summary for why the run has none.";
 
-/// Its methods read signals, so an effect that calls one runs again when the answer may have changed.
+/// A handle to the run's overview and the view's state. Its methods read signals, so an effect that calls one runs
+/// again when the answer may have changed.
 #[derive(Clone, Copy)]
 pub struct OpenRun {
     pub overview: Remote<Overview>,

@@ -62,7 +62,7 @@ impl Analysis {
         matches!(self, Analysis::Threading | Analysis::Hpc)
     }
 
-    /// Memory Access names heap blocks by where they were allocated.
+    /// Whether it samples heap allocations. Memory Access does, as it names heap blocks by where they were allocated.
     pub fn samples_heap(self) -> bool {
         matches!(self, Analysis::MemoryConsumption | Analysis::MemoryAccess)
     }

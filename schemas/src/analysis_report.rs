@@ -1,4 +1,4 @@
-//! What an analysis has to say: findings, metrics, pictures and tables. Reports and the browser show the same one.
+//! An analysis's report: findings, metrics, charts and tables. The terminal and the browser show the same one.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,6 @@
 //! What the server answers, and the few bodies that it takes. docs/server.md lists the routes.
+//!
+//! A field named `own` is a self weight. A `link` is the query of a URL, which `view` parses.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +22,7 @@ pub struct Failure {
     pub place: Option<(u32, u32)>,
 }
 
+/// A row of the list of runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunEntry {
     pub id: String,
@@ -197,6 +200,7 @@ pub struct Answer {
     pub skipped: Vec<String>,
 }
 
+/// The self-check's result for one analysis on one engine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DoctorRow {
     pub analysis: String,
@@ -238,7 +242,8 @@ pub struct Share {
 pub struct Reach {
     /// It ends with a slash.
     pub address: String,
-    /// If not, others get there only through a tunnel, whose address the server cannot know.
+    /// Whether other machines can reach it. If not, they get there only through a tunnel, whose address the server
+    /// cannot know.
     pub is_public: bool,
     /// Who can reach it, in a sentence or two.
     pub audience: String,

@@ -22,7 +22,8 @@ pub struct BulkHeader {
     pub span: TimeRange,
 }
 
-/// It is sent as the length of the header in 4 bytes, the header as JSON, and the rows as an Arrow IPC stream.
+/// A reply of many rows. It is sent as the length of the header in 4 bytes, the header as JSON, and the rows as an
+/// Arrow IPC stream.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Bulk<R> {
     pub header: BulkHeader,

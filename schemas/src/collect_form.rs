@@ -15,7 +15,7 @@ named_enums! {
     }
 }
 
-/// Its texts are as typed; `fathom collect` checks them.
+/// The fields of the Collect form. Its texts are as typed; `fathom collect` checks them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CollectForm {

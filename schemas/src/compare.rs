@@ -1,4 +1,6 @@
 //! A comparison of two runs, or of two ranges of one.
+//!
+//! Its two *sides* are the *base*, which is compared with, and the *new* one.
 
 use serde::{Deserialize, Serialize};
 
@@ -87,7 +89,7 @@ pub struct RelativeChange {
     pub high: f64,
 }
 
-/// From 1000% on a decimal says nothing, and would not fit its column.
+/// A change such as `+12.5%`. From 1000% on a decimal says nothing, and would not fit its column.
 fn signed_percent(change: f64) -> String {
     let percent = 100.0 * change;
     if percent.abs() < 999.95 { format!("{percent:+.1}%") } else { format!("{percent:+.0}%") }
@@ -98,7 +100,7 @@ impl Difference {
         !matches!(self.verdict, Verdict::Unknown | Verdict::Incomparable)
     }
 
-    /// None if the base is 0.
+    /// The change relative to the base. None if the base is 0.
     pub fn change(&self) -> Option<RelativeChange> {
         if self.base == 0.0 {
             return None;
@@ -160,7 +162,8 @@ impl Comparison {
         )
     }
 
-    /// Exact values, in the event's unit or as shares. A change and the ends of its interval are shares of the base.
+    /// The rows as a table of exact values, in the event's unit or as shares. A change and the ends of its interval are
+    /// shares of the base.
     pub fn table<'a>(&self, subject: Subject, rows: impl IntoIterator<Item = &'a Difference>) -> Table {
         let is_by_function = matches!(subject, Subject::Function | Subject::Total | Subject::Line);
         let name_column = if is_by_function { "function" } else { subject.name() };

@@ -56,7 +56,7 @@ pub struct Recording {
     pub stacks: bool,
     /// Names of events to sample beside CPU time.
     pub counters: Vec<String>,
-    /// The text of a pipeline table, in place of the built-in ones.
+    /// The text of a `--pipeline-table` file: events and top-down formulas, in place of the built-in ones.
     pub pipeline_table: Option<String>,
     pub start_paused: bool,
     pub resume_after_ns: Option<i64>,
@@ -69,7 +69,7 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// With the default of every option.
+    /// A request with the default of every option.
     pub fn new(analysis: Analysis, target: Target) -> Recording {
         Recording {
             analysis,
@@ -131,7 +131,7 @@ pub struct DebugSearch {
     /// A file of HTTP headers, one on each line.
     #[serde(default)]
     pub debuginfod_headers: Option<String>,
-    /// For all downloads of one run together.
+    /// The time limit for all downloads of one run together.
     pub debuginfod_seconds: u64,
 }
 

@@ -43,15 +43,17 @@ pub fn plain_name(name: &str) -> String {
 }
 
 impl Derived {
+    /// Whether it needs a run that recorded which thread woke which.
     pub fn needs_wakers(self) -> bool {
         matches!(self, Derived::Blame | Derived::CriticalPath)
     }
 }
 
-/// Weights are whole numbers, so an import with fractions counts in one of these parts of its unit.
+/// The fractions of a unit that an import can count in, each with how many make a whole. Weights are whole numbers.
 pub const PARTS: [(&str, f64); 3] = [("thousandths", 1e3), ("millionths", 1e6), ("billionths", 1e9)];
 
-/// For `thousandths of a byte`, this is `byte` and 1000. For a whole unit, its singular and 1.
+/// Splits a unit into its whole and the number of parts in that. For `thousandths of a byte`, this is `byte` and 1000.
+/// For a whole unit, its singular and 1.
 pub fn fraction_of(unit: &str) -> (&str, f64) {
     let part = PARTS.iter().find_map(|(name, parts)| Some((unit.strip_prefix(name)?.strip_prefix(" of a ")?, *parts)));
     part.unwrap_or((unit.trim_end_matches('s'), 1.0))

@@ -40,7 +40,8 @@ pub struct SampleFilter {
 pub struct Shape {
     /// Keeps samples whose innermost frame is in one of these.
     pub modules: Vec<String>,
-    /// Keeps samples that have a function or module with this in its name, or with it as its package or path, in any case.
+    /// Keeps samples that have a function or module with this in its name, or with it as its package or path, in any
+    /// case.
     pub search: String,
     pub stack_mode: StackMode,
     pub hides_inlined: bool,
@@ -132,7 +133,7 @@ impl FromStr for TimeRange {
     }
 }
 
-/// A module is a file's name, so it has no slash.
+/// Writes `module/name`. A module is a file's name, so it has no slash.
 impl fmt::Display for FunctionName {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}/{}", self.module, self.name)

@@ -7,7 +7,7 @@ use crate::filter::FunctionName;
 use crate::manifest::Event;
 pub use crate::provenance::{MAX_LABELS, Provenance, RunLabel};
 
-/// A weight in one execution of the target.
+/// A function's self and total weight in one execution of the target.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cost {
     pub own: i64,

@@ -1,6 +1,9 @@
 //! What Fathom stores and sends: tables, the run manifest, messages, and the view's state as a URL.
 //!
 //! This crate does no I/O, and builds for wasm.
+//!
+//! For what is stored, start at `manifest` and `stored`, whose tables are declared with the macro in `rows`. For what
+//! is sent, start at `api` (the server's replies), `view` (the URL) and `daemon` (the recorder's messages).
 
 pub mod analysis;
 pub mod analysis_report;

@@ -1,4 +1,6 @@
 //! The tables of the analyses. Each is a part of an `AnalysisReport`, a view of `fathom report`, and a table in SQL.
+//!
+//! A `Listing` names one such table, and its `Field`s are the columns.
 
 use crate::analysis::Analysis;
 use crate::named::named_enums;
@@ -54,6 +56,7 @@ const fn number(name: &'static str, heading: &'static str, unit: Unit, descripti
     Field { unit: Some(unit), ..text(name, heading, description) }
 }
 
+/// A share that the browser draws as a part of a stacked bar.
 const fn part(name: &'static str, heading: &'static str, tone: Tone, description: &'static str) -> Field {
     Field { tone: Some(tone), ..number(name, heading, Share, description) }
 }

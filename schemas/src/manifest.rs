@@ -85,7 +85,7 @@ impl Manifest {
         self.import.as_ref().is_none_or(|import| import.has_times)
     }
 
-    /// A file without times has added its samples up, so its rows are fewer.
+    /// What to call the rows of `samples`. A file without times has added its samples up, so its rows are fewer.
     pub fn sample_noun(&self) -> &'static str {
         if self.has_times() { "Samples" } else { "Records" }
     }
@@ -103,12 +103,12 @@ impl Manifest {
         }
     }
 
-    /// None for an import that does not say.
+    /// When the run began. None for an import that does not say.
     pub fn started_unix_ns(&self) -> Option<i64> {
         Some(self.started_unix_ns).filter(|&ns| ns > 0)
     }
 
-    /// None for an import that does not say.
+    /// How long the run took. None for an import that does not say.
     pub fn elapsed_ns(&self) -> Option<i64> {
         Some(self.tally.elapsed_ns).filter(|&ns| ns > 0 || self.import.is_none())
     }
@@ -284,7 +284,8 @@ impl Event {
         Event { name: name.to_owned(), unit: unit.name().to_owned() }
     }
 
-    /// An import may have any unit, and an unknown one is written as a count.
+    /// The unit in which its weights are written. An import may have any unit, and an unknown one is written as a
+    /// count.
     pub fn measure(&self) -> Unit {
         let unit = self.unit.parse().unwrap_or_default();
         if matches!(unit, Unit::Time | Unit::Bytes) { unit } else { Unit::default() }

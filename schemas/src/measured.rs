@@ -56,7 +56,8 @@ impl Count {
     pub fn coverage(&self) -> f64 {
         let part = self.running_ns as f64 / self.enabled_ns.max(1) as f64;
         // The two times differ a little even without multiplexing.
-        if part > 0.98 || self.enabled_ns == 0 { 1.0 } else { part }
+        let least_full_coverage = 0.98;
+        if part > least_full_coverage || self.enabled_ns == 0 { 1.0 } else { part }
     }
 
     /// The value scaled up for multiplexing. None if the event never got a counter.
@@ -81,7 +82,7 @@ pub mod level {
     pub const MEMORY: &str = "memory";
     pub const READ: &str = "io_read";
     pub const WRITTEN: &str = "io_written";
-    /// Before the name of one of a GPU's engines.
+    /// Begins the name of a GPU engine's counter. The engine's name follows.
     pub const GPU_PREFIX: &str = "gpu_busy:";
 
     pub fn title(name: &str) -> String {

@@ -1,4 +1,5 @@
-//! The `runs` table of a bucket, which has a row for each pushed run. It grows by the rules of `stored`.
+//! The `runs` table of an S3 bucket, which has a row for each run that `fathom push` has uploaded. Like the tables of
+//! `stored`, it may gain columns and never loses one.
 
 use crate::rows::tables;
 

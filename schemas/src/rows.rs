@@ -63,7 +63,7 @@ pub fn schema_of(columns: &[Column]) -> SchemaRef {
 pub trait Scalar: Sized + 'static {
     const DATA_TYPE: DataType;
     fn array<'a>(values: impl Iterator<Item = Option<&'a Self>>) -> ArrayRef;
-    /// None if the array has another type.
+    /// Reads an array's values. None if it has another type.
     fn values(array: &ArrayRef) -> Option<impl Iterator<Item = Option<Self>>>;
 }
 
@@ -124,7 +124,7 @@ pub trait Cell: Sized {
     type Scalar: Scalar;
     const NULLABLE: bool;
     fn get(&self) -> Option<&Self::Scalar>;
-    /// None for a null that the field cannot hold.
+    /// Makes the field from a column's value. None for a null that the field cannot hold.
     fn from_value(value: Option<Self::Scalar>) -> Option<Self>;
 }
 

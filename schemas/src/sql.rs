@@ -62,7 +62,8 @@ pub fn type_name(data_type: &DataType) -> &'static str {
     }
 }
 
-/// A run's number fills the high half of its ids, which makes them unique across runs.
+/// The id that SQL shows for a row of a run. A run's number fills the high half of its ids, which makes them unique
+/// across runs.
 pub fn global_id(run_number: u32, local_id: u32) -> i64 {
     i64::from(run_number) << 32 | i64::from(local_id)
 }
@@ -93,11 +94,11 @@ pub fn tables() -> Vec<Table> {
     let of_listing = |listing: &Listing| {
         table(listing.name(), listing.description(), &[&Vec::from_iter(listing.fields().iter().map(of_field))])
     };
-    tables_of_records().into_iter().chain(Listing::ALL.iter().map(of_listing)).collect()
+    core_tables().into_iter().chain(Listing::ALL.iter().map(of_listing)).collect()
 }
 
 /// All tables but those of the analyses' reports.
-fn tables_of_records() -> Vec<Table> {
+fn core_tables() -> Vec<Table> {
     let iteration = [int("iteration", "Which execution of the target, from 0.")];
     let time = [int("time_ns", "When it happened.")];
     let span = [int("start_ns", "When it began."), int("duration_ns", "How long it lasted.")];

@@ -34,7 +34,7 @@ impl Value {
         }
     }
 
-    /// Null is empty.
+    /// The value as unrounded text. Null is empty.
     pub fn text(&self) -> String {
         match self {
             Value::Null => String::new(),

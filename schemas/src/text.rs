@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-/// Control characters, and those that reorder text.
+/// Whether it is a control character, or one that reorders text.
 pub fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// For terminals and logs: unprintable characters are written as escapes.
+/// Writes unprintable characters as escapes, for terminals and logs.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unprintable) {
         return Cow::Borrowed(text);
@@ -44,7 +44,7 @@ pub fn shell_line<S: AsRef<str>>(words: &[S]) -> String {
     words.iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
-/// At most `limit` characters, with an ellipsis where some are left out.
+/// Cuts text to at most `limit` characters, with an ellipsis where some are left out.
 pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     if text.chars().nth(limit).is_none() {
         return Cow::Borrowed(text);

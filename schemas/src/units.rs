@@ -1,7 +1,7 @@
 //! Numbers as people read and type them.
 
 pub const SECOND_NS: i64 = 1_000_000_000;
-/// Weights are whole numbers, so fractions are counted in this many parts.
+/// How many `Unit::Millionths` make a whole. Weights are whole numbers, so fractions are counted in these.
 pub const MILLIONTHS: f64 = 1e6;
 
 crate::named::named_enums! {
@@ -21,7 +21,7 @@ crate::named::named_enums! {
 impl Unit {
     pub fn text(self, value: f64) -> String {
         match self {
-            Unit::Time if value != 0.0 && value.abs() < 1e7 => duration(significant(value) as i64),
+            Unit::Time if value != 0.0 && value.abs() < 1e7 => duration(three_significant_digits(value) as i64),
             Unit::Count | Unit::Time | Unit::Bytes | Unit::Millionths => weight(value.round() as i64, self),
             Unit::Share => percent(value),
             Unit::Ratio | Unit::Cpus => format!("{value:.2}"),
@@ -30,8 +30,7 @@ impl Unit {
     }
 }
 
-/// Rounded to three digits.
-fn significant(value: f64) -> f64 {
+fn three_significant_digits(value: f64) -> f64 {
     let step = 10f64.powi(value.abs().log10() as i32 - 2);
     (value / step).round() * step
 }
@@ -54,6 +53,7 @@ pub fn duration(ns: i64) -> String {
     format!("{} {unit}", digits.trim_end_matches('0').trim_end_matches('.'))
 }
 
+/// A number with commas between its thousands.
 pub fn count(value: i64) -> String {
     let digits = value.unsigned_abs().to_string();
     let mut grouped = String::from(if value < 0 { "-" } else { "" });
@@ -71,7 +71,7 @@ pub fn counted(value: i64, noun: &str) -> String {
     format!("{} {noun}{}", count(value), if value == 1 { "" } else { "s" })
 }
 
-/// A sum of an event's weights.
+/// Writes a sum of an event's weights in its unit.
 pub fn weight(value: i64, unit: Unit) -> String {
     match unit {
         Unit::Time => seconds(value),

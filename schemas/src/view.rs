@@ -164,7 +164,7 @@ impl Query {
         self
     }
 
-    /// Defaults are left out, which keeps links short.
+    /// Adds an enum's value by its name. Defaults are left out, which keeps links short.
     fn with_choice<T: Default + PartialEq + Copy>(self, key: &str, value: T, name: fn(T) -> &'static str) -> Query {
         self.with(key, (value != T::default()).then(|| name(value)))
     }
@@ -221,7 +221,7 @@ impl Query {
         })
     }
 
-    /// Keys that it does not know are ignored.
+    /// Parses the view's state. Keys that it does not know are ignored.
     pub fn view(&self) -> Result<ViewState, String> {
         if let Some(version) = self.get::<u32>("v")?.filter(|&version| version > URL_VERSION) {
             return Err(format!("this link has version {version}, and needs a newer Fathom"));

@@ -1,4 +1,7 @@
 //! Off-CPU waits: their kinds, and what the server answers about them in the Threading analysis.
+//!
+//! *Effective* CPU time is what is left without spinning and a threading library's overhead. A wait's *waker* is the
+//! thread that ended it, and *blame* is wait time that is charged to the waker's stack.
 
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +26,8 @@ named_enums! {
         Poll = "poll" "A wait on several descriptors",
     }
 
-    /// Whether a wait's stack, kind and object were seen, taken from a similar wait, or are unknown. Its time is always measured.
+    /// Whether a wait's stack, kind and object were seen, taken from a similar wait, or are unknown. Its time is always
+    /// measured.
     Evidence {
         Seen = "seen" "Seen",
         Estimated = "estimated" "Estimated",

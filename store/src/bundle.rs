@@ -17,7 +17,7 @@ use crate::{
     table_file, unpacked_size,
 };
 
-/// The name of each entry begins with this, and so does the bundle itself.
+/// The beginning of each entry's name, and so of the bundle itself.
 pub const PREFIX: &str = "fathom-run/";
 const MAX_BYTES: u64 = 32 << 30;
 const MAX_MANIFEST_BYTES: u64 = 16 << 20;
@@ -120,7 +120,7 @@ fn needs_newer_release(version: u64) -> String {
     format!("it has format version {version}, and needs a newer Fathom")
 }
 
-/// A run that passes here cannot fail later.
+/// Reads every table once, so that a run that passes here cannot fail later.
 fn read_all_tables(run: &Run) -> Result<Manifest> {
     unpacked_size::check(run)?;
     let (snapshot, _) = Snapshot::open(run)?;
@@ -132,7 +132,8 @@ fn read_all_tables(run: &Run) -> Result<Manifest> {
     });
     run.totals(|_| false)?;
     let all_columns: Vec<usize> = (0..Sample::columns().len()).collect();
-    for batch in snapshot.samples(&all_columns, 0, 1)? {
+    let (partition, partitions) = (0, 1);
+    for batch in snapshot.samples(&all_columns, partition, partitions)? {
         batch?;
     }
     // This covers any table that no line above reads.

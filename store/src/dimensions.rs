@@ -1,4 +1,4 @@
-//! The tables that samples refer to. Once checked, every id in them is a valid index.
+//! The *dimensions*: the tables that samples refer to. Once checked, every id in them is a valid index.
 
 use fathom_schemas::rows::Row;
 use fathom_schemas::stored::{Code, Frame, Location, Mark, Module, Process, Site, Stack, Thread};
@@ -32,19 +32,19 @@ pub struct TaskTables {
     pub marks: Vec<Mark>,
 }
 
-/// Where one journal segment's own ids begin in the joined tables.
+/// What to add to a journal segment's own ids to get those of the whole run, whose tables join all segments'.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct FirstRows {
+pub struct IdOffsets {
     pub module: u32,
     pub location: u32,
     pub stack: u32,
     pub site: u32,
 }
 
-impl FirstRows {
-    /// Those of the next segment, if this one's tables are `code`.
-    pub(crate) fn after(self, code: &CodeTables) -> FirstRows {
-        FirstRows {
+impl IdOffsets {
+    /// Returns the next segment's offsets. `code` has this segment's tables.
+    pub(crate) fn after(self, code: &CodeTables) -> IdOffsets {
+        IdOffsets {
             module: self.module + code.modules.len() as u32,
             location: self.location + code.locations.len() as u32,
             stack: self.stack + code.stacks.len() as u32,
@@ -53,7 +53,7 @@ impl FirstRows {
     }
 }
 
-/// `is_valid` is given each row with its number.
+/// Fails with the first row that is not valid. `is_valid` is given each row with its number.
 fn check_rows<R: Row>(run: &Run, rows: &[R], is_valid: impl Fn(u32, &R) -> bool) -> Result<()> {
     match (0..).zip(rows).find(|(index, row)| !is_valid(*index, row)) {
         Some((index, _)) => Err(run.damaged(R::TABLE, format!("row {index} refers to a row that is not there"))),
@@ -77,7 +77,7 @@ impl CodeTables {
     }
 
     /// The locations that have no frame yet.
-    pub fn nameless(&self) -> Vec<&Location> {
+    pub fn unsymbolized_locations(&self) -> Vec<&Location> {
         let mut has_frame = vec![false; self.locations.len()];
         for frame in &self.frames {
             has_frame[frame.location as usize] = true;
@@ -88,40 +88,40 @@ impl CodeTables {
     /// Gives every location that lacks a frame its module and offset as one, and puts the frames in order.
     pub fn fill_frames(&mut self) {
         let unnamed = |row: &Location| Frame::unnamed(row.id, &self.modules[row.module as usize], row.address);
-        let missing: Vec<_> = self.nameless().into_iter().map(unnamed).collect();
+        let missing: Vec<_> = self.unsymbolized_locations().into_iter().map(unnamed).collect();
         self.frames.extend(missing);
         self.frames.sort_by_key(|frame| (frame.location, frame.depth));
     }
 
-    /// The frames at a location, innermost first.
+    /// The frames at a location, innermost offsets.
     pub fn frames_at(&self, location: u32) -> &[Frame] {
         let rest = &self.frames[self.frames.partition_point(|frame| frame.location < location)..];
         &rest[..rest.partition_point(|frame| frame.location == location)]
     }
 
-    /// Turns one segment's ids into those of the joined tables.
-    pub fn shifted(mut self, first: FirstRows) -> CodeTables {
+    /// Turns one segment's ids into those of the whole run.
+    pub fn shifted(mut self, offsets: IdOffsets) -> CodeTables {
         for row in &mut self.modules {
-            row.id += first.module;
+            row.id += offsets.module;
         }
         for row in &mut self.frames {
-            row.location += first.location;
+            row.location += offsets.location;
         }
         for row in &mut self.generated {
-            row.module += first.module;
+            row.module += offsets.module;
         }
         for row in &mut self.locations {
-            row.id += first.location;
-            row.module += first.module;
+            row.id += offsets.location;
+            row.module += offsets.module;
         }
         for row in &mut self.sites {
-            row.id += first.site;
-            row.stack += first.stack;
+            row.id += offsets.site;
+            row.stack += offsets.stack;
         }
         for row in &mut self.stacks {
-            row.id += first.stack;
-            row.parent = row.parent.map(|parent| parent + first.stack);
-            row.location += first.location;
+            row.id += offsets.stack;
+            row.parent = row.parent.map(|parent| parent + offsets.stack);
+            row.location += offsets.location;
         }
         self
     }

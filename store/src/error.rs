@@ -51,7 +51,8 @@ fn write_fix(cause: &io::Error) -> &'static str {
 }
 
 impl Error {
-    /// Code that goes through all runs skips those with this error: another command has just removed them.
+    /// Whether the run does not exist. Code that goes through all runs skips such ones, as another command has just
+    /// removed them.
     pub fn is_unknown_run(&self) -> bool {
         matches!(self, Error::UnknownRun { .. })
     }

@@ -1,6 +1,9 @@
 //! The results folder: where runs live, and how their journals and tables are written and read.
 //!
 //! The collector and the backend meet here. This crate knows nothing of sampling, ELF, SQL or HTTP.
+//!
+//! Start at `Results`, which finds and creates each `Run`. `Snapshot` reads a run. A recorder writes one through
+//! `journal`, and finalization through `Staging`.
 
 pub mod bundle;
 mod dimensions;
@@ -22,7 +25,7 @@ mod tables;
 mod totals;
 mod unpacked_size;
 
-pub use dimensions::{CodeTables, Dimensions, FirstRows, TaskTables};
+pub use dimensions::{CodeTables, Dimensions, IdOffsets, TaskTables};
 pub use error::{Error, Result};
 pub use format::NotRecorded;
 pub use log::Log;

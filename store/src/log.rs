@@ -9,10 +9,10 @@ use fathom_schemas::text::printable;
 
 use crate::Run;
 
-/// Debug lines stop here, so that a run of days stays bounded.
+/// The log's size at which debug lines stop, so that a run of days stays bounded.
 const MAX_DEBUG_BYTES: u64 = 8 << 20;
 
-/// Failures to write are ignored, so that they cannot end a recording.
+/// Appends lines to a run's log. Failures to write are ignored, so that they cannot end a recording.
 #[derive(Clone, Debug, Default)]
 pub struct Log {
     file: Option<Arc<File>>,

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use crate::{Result, Run};
 
-/// Every call may block.
+/// The storage that a cache is filled from. Every call may block.
 pub trait Origin: Debug + Send + Sync {
     /// Its URL, as the user wrote it.
     fn address(&self) -> &str;

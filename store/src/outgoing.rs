@@ -1,6 +1,8 @@
 //! The files of a finished run as they leave the results folder, in a bundle or a push.
 //!
 //! The files that redaction changes are small, and are made in memory. The rest are read from the run's folder.
+//!
+//! A *bundle* is a run as one tar file, and a *push* uploads it to a bucket. *Redaction* masks its credentials.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -16,7 +18,7 @@ use crate::run::LOG_FILE;
 use crate::tables::PublishedTables;
 use crate::{CHECKSUMS_FILE, LOG_AND_OUTPUT_FILES, MANIFEST_FILE, Result, Run, table_file};
 
-/// A recorder's log stays far below this. An imported one may not.
+/// How much of the log's end a redacted copy keeps. A recorder's log stays far below this. An imported one may not.
 const MAX_LOG_BYTES: u64 = 64 << 20;
 
 enum Content {
@@ -47,7 +49,7 @@ pub struct OutgoingRun {
 }
 
 impl OutgoingRun {
-    /// Has all that can be read through `run`, which may be redacted.
+    /// Gathers all that can be read through `run`, which may be redacted.
     pub fn of(run: &Run) -> Result<OutgoingRun> {
         let mut outgoing = OutgoingRun {
             run: run.clone(),

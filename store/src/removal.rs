@@ -1,6 +1,8 @@
 //! Removes runs, and what interrupted commands have left in a results folder.
 //!
 //! A run is first renamed to a hidden name, so it is whole or gone whenever its removal is interrupted.
+//!
+//! A *draft* is a hidden folder in which a run is being made, as by an import. It is renamed once the run is whole.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -26,7 +28,7 @@ fn has_hidden_name(path: &Path, prefix: &str) -> bool {
 }
 
 impl Run {
-    /// Also revokes the shared links that include it.
+    /// Deletes the run, and revokes the shared links that include it.
     pub fn remove(&self) -> Result<()> {
         let _lock = self.lock_against_writers()?;
         let results = Results::new(self.path().parent().unwrap_or(self.path()));
@@ -50,7 +52,8 @@ impl Run {
         }
     }
 
-    /// Unlike `lock`, this makes no file, so it works on a full disk.
+    /// Keeps writers out while the file is held, or fails if there is one. Unlike `lock`, this makes no file, so it
+    /// works on a full disk.
     fn lock_against_writers(&self) -> Result<Option<File>> {
         let Ok(file) = File::open(self.path().join(LOCK_FILE)) else { return Ok(None) };
         match file.try_lock_shared() {
@@ -61,7 +64,8 @@ impl Run {
 }
 
 impl Results {
-    /// A link knows its runs by UUID, so it would open a run that came back with the same one.
+    /// Revokes the shared links that include a run. A link knows its runs by UUID, so it would open a run that came
+    /// back with the same one.
     pub(crate) fn revoke_links_to(&self, uuid: &str) -> Result<()> {
         for share in self.shares() {
             if !share.runs.iter().any(|run| run == uuid) {

@@ -12,11 +12,12 @@ use crate::removal::hidden_name;
 use crate::run::{RecorderLock, Run};
 use crate::{Error, Origin, Result};
 
-/// Holds the next run's number, so that a removed run's number is never used again.
+/// The file that holds the next run's number, so that a removed run's number is never used again.
 const COUNTER_FILE: &str = ".next-run";
 pub(crate) const DRAFT_PREFIX: &str = ".draft-";
 const MAX_NAME_CHARS: usize = 100;
 
+/// A results folder. With an `origin`, such as a bucket, it is a cache of the runs there.
 #[derive(Clone, Debug)]
 pub struct Results {
     path: PathBuf,
@@ -51,7 +52,7 @@ impl Results {
         self.origin.as_ref().map_or(&self.path, |origin| Path::new(origin.address()))
     }
 
-    /// Fails for a cache.
+    /// Fails if the folder is only a cache of remote runs.
     pub fn ensure_local(&self) -> Result<()> {
         match &self.origin {
             Some(origin) => Err(Error::ReadOnly(origin.address().to_owned())),
@@ -76,7 +77,7 @@ impl Results {
         File::options().read(true).write(true).create(true).truncate(false).open(path).map_err(unwritable)
     }
 
-    /// Nobody else makes a run or a draft while the file is held.
+    /// Locks the counter's file. Nobody else makes a run or a draft while the file is held.
     pub(crate) fn lock_counter(&self) -> Result<File> {
         let counter = self.open_counter()?;
         counter.lock().map_err(Error::writing(&self.path))?;

@@ -145,14 +145,14 @@ impl Run {
         self.error_if_another_users().unwrap_or(Error::Read { path: self.path.join(file), cause })
     }
 
-    /// Some if the run's folder has gone since it was found.
+    /// The error to report if the run's folder has gone since it was found.
     fn error_if_removed(&self) -> Option<Error> {
         let results = self.path.parent()?.display().to_string();
         let is_gone = matches!(self.path.try_exists(), Ok(false));
         is_gone.then(|| Error::UnknownRun { name: self.id.clone(), results })
     }
 
-    /// Some if the run's folder cannot be listed, and has another owner than the results folder.
+    /// The error to report if the run's folder cannot be listed, and has another owner than the results folder.
     fn error_if_another_users(&self) -> Option<Error> {
         let run_owner = self.path.metadata().ok()?.uid();
         let results_owner = self.path.parent()?.metadata().ok()?.uid();
@@ -162,7 +162,7 @@ impl Run {
         Some(Error::OtherOwner { run: self.id.clone(), path: self.path.clone() })
     }
 
-    /// Fails with `Error::TooNew` for a run of a later format version.
+    /// Reads the manifest. Fails with `Error::TooNew` for a run of a later format version.
     pub fn manifest(&self) -> Result<Manifest> {
         let bytes = fs::read(self.path.join(MANIFEST_FILE)).map_err(|cause| self.unreadable(MANIFEST_FILE, cause))?;
         let parsed = serde_json::from_slice::<Manifest>(&bytes);
@@ -195,13 +195,13 @@ impl Run {
 
     /// Replaces the manifest in one step.
     pub fn write_manifest(&self, manifest: &Manifest) -> Result<()> {
-        let draft = self.path.join("manifest.new");
+        let temporary = self.path.join("manifest.new");
         let path = self.path.join(MANIFEST_FILE);
         let write = || {
-            let mut file = File::create(&draft)?;
+            let mut file = File::create(&temporary)?;
             file.write_all(&serde_json::to_vec_pretty(manifest)?)?;
             file.sync_data()?;
-            fs::rename(&draft, &path)
+            fs::rename(&temporary, &path)
         };
         write().map_err(|cause| self.unwritable(&path, cause))
     }
@@ -214,7 +214,7 @@ impl Run {
         let path = self.path.join(LOCK_FILE);
         let file =
             File::options().append(true).create(true).open(&path).map_err(|cause| self.unwritable(&path, cause))?;
-        // A reader's probe holds the lock for an instant, so one refusal proves nothing.
+        // `has_writer` holds the lock for an instant, so one refusal proves nothing.
         for _ in 0..LOCK_ATTEMPTS {
             match file.try_lock() {
                 Ok(()) => return Ok(RecorderLock(file)),

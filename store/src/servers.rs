@@ -1,4 +1,5 @@
-//! Lets `fathom share` find a running server of a results folder. Each server keeps a locked file there with its address.
+//! Lets `fathom share` find a running server of a results folder. Each server keeps a locked file there with its
+//! address.
 
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
@@ -23,7 +24,7 @@ impl Drop for ServerAnnouncement {
 }
 
 impl Results {
-    /// None where the folder cannot be written to.
+    /// Writes and locks this server's file. None where the folder cannot be written to.
     pub fn announce_server(&self, reach: &Reach) -> Option<ServerAnnouncement> {
         fs::create_dir_all(self.path()).ok()?;
         let path = self.path().join(format!("{FILE_PREFIX}{}", std::process::id()));
@@ -41,7 +42,8 @@ impl Results {
     }
 }
 
-/// The file of a server that was killed is no longer locked, and is removed here.
+/// Reads a server's file, if that server is running. The file of a server that was killed is no longer locked, and is
+/// removed here.
 fn read_if_running(path: &Path) -> Option<Reach> {
     let file = File::open(path).ok()?;
     let reach = serde_json::from_slice(&fs::read(path).ok()?).ok()?;

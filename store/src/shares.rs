@@ -26,7 +26,7 @@ impl Results {
         self.path().join(".shares")
     }
 
-    /// Oldest first.
+    /// Every link, oldest first.
     pub fn shares(&self) -> Vec<Share> {
         let Ok(entries) = fs::read_dir(self.shares_path()) else { return Vec::new() };
         let mut shares: Vec<Share> = entries.flatten().filter_map(|entry| read_share(&entry.path())).collect();

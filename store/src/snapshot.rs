@@ -1,5 +1,7 @@
 //! An opened run. Its tables are read the same way from Parquet and from a journal, and their ids are checked here, so
 //! that later code can use them as indexes.
+//!
+//! A run's *dimensions* are the tables that its samples refer to, such as stacks and threads.
 
 use std::panic::resume_unwind;
 use std::sync::Arc;
@@ -117,7 +119,8 @@ impl Snapshot {
         Ok(Manifest { status: Status::Recovered, ..manifest })
     }
 
-    /// False if the run is older than the table. Reading it then fails with `Error::NotRecorded`.
+    /// Whether the run has the table. It does not if it is older than the table, and reading that then fails with
+    /// `Error::NotRecorded`.
     pub fn has_table<R: Row>(&self) -> bool {
         self.storage.has(&TableDefinition::of::<R>(), &self.manifest)
     }
@@ -186,7 +189,8 @@ impl Snapshot {
         self.rows(|journal| journal.counters().flatten().collect())
     }
 
-    /// One of `partitions` shares of the samples. `columns` are indexes into `Sample::columns()`. Their ids are valid.
+    /// Reads the samples, split into `partitions` parts, of which this gives number `partition`. `columns` are indexes
+    /// into `Sample::columns()`. Their ids are valid.
     pub fn samples(&self, columns: &[usize], partition: usize, partitions: usize) -> Result<SampleBatches> {
         let batches: Box<dyn Iterator<Item = _> + Send> = match &self.storage {
             Storage::Published(tables) => Box::new(tables.read_partition::<Sample>(columns, partition, partitions)?),
@@ -220,7 +224,8 @@ fn is_valid_span(start_ns: i64, duration_ns: i64) -> bool {
     start_ns >= 0 && duration_ns >= 0 && start_ns.checked_add(duration_ns).is_some()
 }
 
-/// Also verifies the checksums of the samples, source text and machine code. The two largest files take a thread each.
+/// Reads the dimensions, and verifies the checksums of the samples, source text and machine code. The two largest files
+/// take a thread each.
 fn read_dimensions(tables: &PublishedTables) -> Result<Dimensions> {
     std::thread::scope(|scope| {
         let join_stacks = spawn_or_defer(scope, || tables.rows());
@@ -252,7 +257,7 @@ fn spawn_or_defer<'scope, T: Send + 'scope>(
     }
 }
 
-/// None if the batch lacks the column, or has no value in it.
+/// The largest id in a column. None if the batch lacks the column, or has no value in it.
 fn max_id(batch: &RecordBatch, column: &str) -> Option<usize> {
     let array = batch.column_by_name(column)?;
     match array.as_primitive_opt::<UInt32Type>() {
@@ -262,7 +267,7 @@ fn max_id(batch: &RecordBatch, column: &str) -> Option<usize> {
     }
 }
 
-/// The compiler vectorizes this fold, and not `Iterator::max`.
+/// The largest value. The compiler vectorizes this fold, and not `Iterator::max`.
 fn vectorized_max<T: Copy + Ord>(values: &[T]) -> Option<T> {
     Some(values.iter().fold(*values.first()?, |max, &value| max.max(value)))
 }

@@ -1,4 +1,6 @@
 //! Each function's self and total weight, stored so that a history of many runs need not open them.
+//!
+//! They are computed from the *staged* tables, which are written and not yet published, a *block* of stacks at a time.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -18,14 +20,16 @@ const NONE: u32 = u32::MAX;
 const BLOCK_STACKS: u32 = 1 << 18;
 
 impl Staging {
-    /// Call it once the samples and the tables of code are staged. `event` is the default event's index.
+    /// Computes and stages the totals. Call it once the samples, stacks, frames, locations and modules are staged.
+    /// `event` is the default event's index.
     pub fn write_totals(&self, event: usize) -> Result<()> {
         self.write(&compute_totals(self, event, BLOCK_STACKS)?)
     }
 }
 
 impl Run {
-    /// The totals of the functions whose names pass, the heaviest first, and the sum of all functions' self weights.
+    /// The totals of the functions whose names `is_wanted` accepts, the heaviest first, and the sum of all functions'
+    /// self weights.
     pub fn totals(&self, mut is_wanted: impl FnMut(&str) -> bool) -> Result<(Vec<Total>, i64)> {
         let tables = PublishedTables::open(self)?;
         let damaged = |cause| tables.damaged(Total::TABLE, cause);
@@ -59,7 +63,7 @@ fn compute_totals(staging: &Staging, event: usize, block_stacks: u32) -> Result<
     Ok(totals)
 }
 
-/// None at a root, and for a parent that does not come before its child.
+/// A stack's parent. None at a root, and for a parent that does not come before its child.
 fn parent_of(stack: &Stack) -> Option<u32> {
     stack.parent.filter(|&parent| parent < stack.id)
 }
@@ -208,7 +212,8 @@ impl Functions {
         }
     }
 
-    /// A function gets the subtree's weight only at its outermost frame, so that recursion counts once.
+    /// Takes a location's functions off the path. Each gets the subtree's weight only at its outermost frame, so that
+    /// recursion counts once.
     fn leave(&mut self, location: u32, subtree_weight: i64, frames_on_path: &mut [u32]) {
         for function in functions_at(&self.frames, location) {
             frames_on_path[function] -= 1;
@@ -220,7 +225,7 @@ impl Functions {
     }
 }
 
-/// Innermost first.
+/// The functions at a location, as indexes into the totals, innermost first.
 fn functions_at(frames: &[FunctionAt], location: u32) -> impl Iterator<Item = usize> {
     let first = frames.partition_point(|frame| frame.location < location);
     frames[first..].iter().take_while(move |frame| frame.location == location).map(|frame| frame.function as usize)

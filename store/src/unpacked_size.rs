@@ -1,4 +1,5 @@
-//! Checks that a bundle's tables are not far larger in memory than on disk, before any is read whole.
+//! Checks that the tables of a bundle (a run imported as one file) are not far larger in memory than on disk, before
+//! any is read whole.
 
 use std::fs::File;
 
@@ -8,7 +9,7 @@ use parquet::errors::{ParquetError, Result as ParquetResult};
 use crate::format::known_tables;
 use crate::{Result, Run, table_file};
 
-/// Any table may take this much, however small its file.
+/// The memory that any table may take, however small its file.
 const BASE_BYTES: u64 = 64 << 20;
 /// Beyond that, a table may take this many times the size of its file.
 const MAX_RATIO: u64 = 500;
@@ -32,7 +33,7 @@ fn check_file(file: File) -> ParquetResult<()> {
     Ok(())
 }
 
-/// A missing table is left for its reader to judge.
+/// Fails if a table of the run unpacks beyond its limit. A missing table is left for its reader to judge.
 pub(crate) fn check(run: &Run) -> Result<()> {
     for table in known_tables() {
         let name = table_file(table.name);

@@ -43,7 +43,9 @@ fn segment_path(run: &Run, number: usize) -> PathBuf {
 }
 
 fn samples_of(snapshot: &Snapshot) -> Vec<Sample> {
-    let batches = snapshot.samples(&Vec::from_iter(0..Sample::columns().len()), 0, 1).unwrap();
+    let all_columns = Vec::from_iter(0..Sample::columns().len());
+    let (partition, partitions) = (0, 1);
+    let batches = snapshot.samples(&all_columns, partition, partitions).unwrap();
     batches.flat_map(|batch| Sample::from_batch(&batch.unwrap()).unwrap()).collect()
 }
 

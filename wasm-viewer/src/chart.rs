@@ -8,9 +8,10 @@ use crate::axis::{Axis, RULER_HEIGHT, round_step};
 use crate::palette::Palette;
 use crate::scene::{Rect, Scene, Shape, VisibleArea};
 
+/// The width of the labels to the left of the plot.
 const LEFT: f64 = 76.0;
 const MARGIN: f64 = 14.0;
-/// With more points than this, their dots would hide the line.
+/// The most points that get a dot. More would hide the line.
 const MAX_DOTS: usize = 200;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -29,7 +30,8 @@ fn value_label(value: f64) -> String {
 }
 
 impl Chart {
-    /// The time column's name gives its unit: it ends with `_s`, `_ms` or `_us`, or else it has nanoseconds.
+    /// Reads a table's time and value columns. The time is in nanoseconds, unless its name ends in `_s`, `_ms` or
+    /// `_us`.
     pub fn of(table: &Table) -> Option<Chart> {
         let (time, value) = table.chart_columns()?;
         let unit_ns = [("_s", 1e9), ("_ms", 1e6), ("_us", 1e3)]

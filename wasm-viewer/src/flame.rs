@@ -1,4 +1,5 @@
-//! Rows of boxes with the root at the top: the flame graph, where width is weight, and the flame chart, where it is time.
+//! Rows of boxes with the root at the top: the flame graph, where width is weight, and the flame chart, where it is
+//! time.
 
 use std::collections::BTreeMap;
 
@@ -19,10 +20,10 @@ const LEGEND_ENTRIES: usize = 7;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct FlameBox {
-    /// In weight or in nanoseconds.
+    /// Its left edge, in weight or in nanoseconds.
     pub start: i64,
     pub end: i64,
-    /// None for the root, which stands for all samples.
+    /// An index into the header's labels. None for the root, which stands for all samples.
     pub label: Option<u32>,
     pub own: i64,
     pub total: i64,
@@ -73,7 +74,7 @@ pub enum Move {
 }
 
 impl Flame {
-    /// The path that was zoomed into fills the width, as do its callers.
+    /// Lays out a flame graph. The path that was zoomed into fills the width, as do its callers.
     pub fn of_tree(tree: &Bulk<Node>) -> Flame {
         let (path, below) = tree.rows.split_at((tree.header.path_rows as usize).min(tree.rows.len()));
         let width = path.last().map_or(tree.header.total, |node| node.total);

@@ -11,10 +11,12 @@ use crate::scene::{Rect, Scene, VisibleArea};
 
 pub const ROWS: usize = 50;
 pub const HEIGHT: f64 = RULER_HEIGHT + 3.0 * ROWS as f64 + 2.0;
+/// The width of the labels to the left of the map.
 const LEFT: f64 = 76.0;
 const SHADES: usize = 16;
 const MIN_COLUMN_WIDTH: f64 = 3.0;
-/// A column is a second, unless the view is too short for that to show a pattern, or too long for it to fit.
+/// Roughly the fewest columns in a view. A column is a second, unless the view is too short for that to show a pattern,
+/// or too long for it to fit.
 const MIN_COLUMNS: i64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,7 +60,7 @@ impl HeatMap {
         TimeRange { start_ns, end_ns: start_ns + self.cell_ns() }
     }
 
-    /// `levels` has a value for each cell. The cells in `range` get the accent colour.
+    /// Draws the map. `levels` has a value for each cell. The cells in `range` get the accent colour.
     pub fn draw(&self, levels: &[Level], range: Option<TimeRange>, palette: &Palette) -> Scene {
         let mut scene = Scene::default();
         let height = self.cell_height * ROWS as f64;

@@ -103,7 +103,7 @@ impl Lexer<'_> {
         }
     }
 
-    /// Neighbouring tokens of one kind are joined.
+    /// Splits a line into tokens. Neighbours of one kind are joined.
     fn line(&mut self, mut rest: &str) -> Line {
         let mut line = Line::new();
         while let Some(first) = rest.chars().next() {
@@ -123,7 +123,7 @@ pub fn source(text: &str, syntax: &Syntax) -> Vec<Line> {
     text.lines().map(|line| lexer.line(line)).collect()
 }
 
-/// The first word is the mnemonic.
+/// Colours an instruction, whose first word is the mnemonic.
 pub fn instruction(text: &str) -> Line {
     let (mnemonic, operands) = text.split_at(word_length(text));
     let mut line = Lexer { syntax: &C_LIKE, is_in_comment: false }.line(operands);

@@ -1,6 +1,9 @@
 //! Layout and hit tests as plain functions: data and a size go in, a `Scene` of shapes comes out.
 //!
 //! Only `painter` touches the browser, so the rest is tested natively. This crate knows nothing of Leptos or HTTP.
+//!
+//! Start at [`scene`], and then at [`flame`] or [`timeline`]. The timeline is built from `axis`, `tracks`, `buckets`,
+//! `states` and `tasks`.
 
 pub mod axis;
 pub mod buckets;

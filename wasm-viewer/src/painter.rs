@@ -6,7 +6,8 @@ use web_sys::{CanvasRenderingContext2d, HtmlCanvasElement};
 use crate::palette::Colour;
 use crate::scene::{FONT, Rect, Scene, Shape, VisibleArea};
 
-/// `ratio` is device pixels to a CSS pixel. Returns None if the browser gives no canvas to draw on.
+/// Clears the canvas and draws the scene. `ratio` is device pixels to a CSS pixel. Returns None if the browser gives no
+/// canvas to draw on.
 pub fn paint(canvas: &HtmlCanvasElement, scene: &Scene, area: VisibleArea, ratio: f64) -> Option<()> {
     let width = (area.width * ratio).round() as u32;
     let height = (area.height * ratio).round() as u32;

@@ -53,7 +53,7 @@ pub struct Palette {
     pub removed: Colour,
     /// In the order of `State::LABELS`: running, spinning, preempted, on a lock, in another wait.
     pub states: [Colour; 5],
-    /// In the order of `CodeKind::ALL`.
+    /// The kinds of code, in the order of `CodeKind::ALL`.
     kinds: [Colour; 6],
     modules: [Colour; 9],
 }
@@ -119,7 +119,8 @@ fn hash(text: &str) -> usize {
 }
 
 impl Palette {
-    /// Grey for no change. The colour gets stronger with the change, as a share of the larger side.
+    /// The colour of a change in weight. It is grey for none, and gets stronger with the change's share of the larger
+    /// side.
     pub fn of_change(&self, base: i64, new: i64) -> Colour {
         let part = (new - base).abs() as f64 / base.max(new).max(1) as f64;
         let strength = if part < fathom_schemas::compare::LEAST_CHANGE { 0.0 } else { part.sqrt() as f32 };

@@ -2,7 +2,8 @@
 
 use crate::palette::Colour;
 
-/// Labels are monospaced, so that what fits is known without a browser. This is the widest common face at 11px.
+/// The width of a character in the widest common face of `FONT`. It is monospaced, so what fits is known without a
+/// browser.
 pub const CHAR_WIDTH: f64 = 6.63;
 pub const FONT: &str = "11px ui-monospace, 'SF Mono', Menlo, 'DejaVu Sans Mono', Consolas, monospace";
 

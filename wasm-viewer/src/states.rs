@@ -44,12 +44,12 @@ pub fn rows_of_threads(tracks: &[Track], processes: &[ProcessTrack]) -> Vec<Opti
 /// Wake-ups and the critical path, which are drawn across the tracks.
 pub struct WakeUpOverlay<'a> {
     pub wake_ups: &'a WakeUpGraph,
-    /// As from `rows_of_threads`.
+    /// For each thread id, the row of its track.
     pub thread_rows: &'a [Option<usize>],
 }
 
 impl WakeUpOverlay<'_> {
-    /// `top` is where the first track would be drawn.
+    /// Underlines the critical path and draws the arrows. `top` is where the first track would be drawn.
     pub fn draw(&self, scene: &mut Scene, axis: Axis, top: f64, palette: &Palette) {
         let top_of = |thread: u32| {
             let row = (*self.thread_rows.get(thread as usize)?)?;

@@ -11,7 +11,7 @@ pub struct Row {
     pub node: Node,
     pub parent: Option<usize>,
     pub is_open: bool,
-    /// None until they have been fetched.
+    /// The indexes of its children. None until they have been fetched.
     children: Option<Vec<usize>>,
 }
 
@@ -34,7 +34,7 @@ pub struct TableTree {
 }
 
 impl TableTree {
-    /// Rows whose children came too are open.
+    /// Builds the tree from the server's first reply. Rows whose children came too are open.
     pub fn new(reply: &Bulk<Node>) -> TableTree {
         let mut tree = TableTree { total: reply.header.total, unit: reply.header.unit, ..TableTree::default() };
         tree.insert_children(None, reply);

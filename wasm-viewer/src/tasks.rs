@@ -1,4 +1,6 @@
 //! Tasks, frames and GPU work as labelled boxes on their tracks.
+//!
+//! A task and a frame are spans of time that the target has marked through the ITT API.
 
 use fathom_schemas::api::{Bulk, Label, Span};
 use fathom_schemas::filter::TimeRange;
@@ -8,7 +10,7 @@ use crate::axis::Axis;
 use crate::palette::Palette;
 use crate::scene::{Rect, Scene, Shape, Strip, chars_in};
 
-/// More lines than this would hide the tracks, so then none is drawn.
+/// With more spans than this in view, no lines from their threads are drawn, as they would hide the tracks.
 const MAX_ENQUEUE_LINES: usize = 100;
 const MIN_LABEL_CHARS: usize = 3;
 
@@ -36,7 +38,7 @@ impl<'a> TrackTasks<'a> {
         Some((self.label(span)?, span))
     }
 
-    /// If the filter keeps the tasks of one name, the others are faded.
+    /// Draws a box for each task. If the filter keeps the tasks of one name, the others are faded.
     pub fn draw(self, scene: &mut Scene, axis: Axis, strip: Strip, kept_name: Option<&String>, palette: &Palette) {
         for span in self.spans() {
             let Some(rect) = axis.rect(TimeRange::between(span.start_ns, span.end_ns), strip) else { continue };

@@ -1,4 +1,6 @@
 //! The timeline: a ruler and the whole run's CPU use, fixed above rows of tracks that scroll.
+//!
+//! A track's levels are its values over time: the sampled event's rate, or a counter's value.
 
 use std::ops::Range;
 
@@ -50,9 +52,9 @@ pub struct Contents<'a> {
 /// What is at a point of the timeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hit {
-    /// None in the header.
+    /// The track's row. None in the header.
     pub row: Option<usize>,
-    /// None over the names.
+    /// The time at that point. None over the tracks' names.
     pub time_ns: Option<i64>,
 }
 
@@ -161,7 +163,8 @@ impl Timeline<'_> {
             }
             (_, Some(states)) => {
                 if let Some((buckets, rect)) = states.visible(track.id, axis, strip) {
-                    draw_states(scene, buckets, rect, if is_faded { 0.65 } else { 0.0 }, palette);
+                    let fade = if is_faded { 0.65 } else { 0.0 };
+                    draw_states(scene, buckets, rect, fade, palette);
                 }
             }
             (_, None) => {
@@ -203,14 +206,8 @@ impl Timeline<'_> {
 
         let full_scale = contents.full_scale(TrackId::All, contents.max_cpus());
         let strip = Strip { y: RULER_HEIGHT, height: HEADER_HEIGHT - RULER_HEIGHT - 2.0 };
-        self.draw_levels(
-            scene,
-            contents,
-            TrackId::All,
-            full_scale,
-            strip,
-            palette.accent.mixed(palette.background, 0.15),
-        );
+        let colour = palette.accent.mixed(palette.background, 0.15);
+        self.draw_levels(scene, contents, TrackId::All, full_scale, strip, colour);
 
         let middle = (RULER_HEIGHT + HEADER_HEIGHT) / 2.0;
         scene.text(12.0, middle, contents.header_title, palette.text);

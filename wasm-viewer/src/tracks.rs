@@ -1,4 +1,5 @@
-//! The timeline's rows: counters, then processes as a tree, each above its frames and threads, and each thread above its tasks.
+//! The timeline's rows: counters, then processes as a tree, each above its frames and threads, and each thread above
+//! its tasks.
 
 use std::collections::BTreeMap;
 
@@ -96,7 +97,7 @@ pub fn all_tracks(overview: &Overview) -> Vec<Track> {
     tracks
 }
 
-/// A process with one thread has a single row.
+/// The tracks of the processes, each under its parent. A process with one thread has a single row.
 fn process_tree(processes: &[ProcessTrack], task_tracks: &[TaskTrack]) -> Vec<Track> {
     let mut tasks_by_owner = BTreeMap::<(u32, Option<u32>), Vec<u32>>::new();
     for (index, tasks) in (0..).zip(task_tracks) {

@@ -1,4 +1,6 @@
 //! Call paths as a tree of functions. It depends on the run's stacks and a `Shape`, not on which samples are chosen.
+//!
+//! A shape is the part of a filter that changes or drops whole stacks: its search, modules, stack mode and transforms.
 
 use std::sync::{Arc, OnceLock};
 

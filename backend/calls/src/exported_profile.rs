@@ -87,17 +87,18 @@ pub enum Reply<'a> {
 }
 
 impl LoadedExport {
-    /// None if its nodes refer to what is not there.
+    /// Rebuilds the call tree. None if a node refers to a parent or label that is not there.
     pub fn new(profile: ExportedProfile) -> Option<LoadedExport> {
         let mut functions = Functions::default();
         let mut libraries = rustc_hash::FxHashMap::default();
         let mut function_of_label = Vec::new();
+        let is_named = true;
         for label in &profile.labels {
             let library = *libraries.entry(label.module.clone()).or_insert_with(|| {
                 let module = Label { name: label.module.clone(), variant: None, file: None, ..label.clone() };
-                functions.add(module, true, None)
+                functions.add(module, is_named, None)
             });
-            function_of_label.push(functions.add(label.clone(), true, Some(library)));
+            function_of_label.push(functions.add(label.clone(), is_named, Some(library)));
         }
 
         let mut builder = Builder::with_capacity(profile.nodes.len());
@@ -111,7 +112,7 @@ impl LoadedExport {
         Some(LoadedExport { profile, functions, unfiltered })
     }
 
-    /// A track that was not exported has levels of 0.
+    /// The timeline's values for these tracks. A track that was not exported has levels of 0.
     fn levels(&self, tracks: &[TrackId]) -> Bulk<Level> {
         let ExportedProfile { overview, summary, tracks: exported, levels, .. } = &self.profile;
         let buckets = levels.len() / exported.len().max(1);

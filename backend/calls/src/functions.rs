@@ -45,7 +45,8 @@ impl Functions {
         self.all.iter().map(|function| is_wanted(&function.label)).collect()
     }
 
-    /// A mask of the functions of a module. Files of the same name have their folders as a dotted prefix, and all match.
+    /// A mask of the functions of a module. Files of the same name have their folders as a dotted prefix, and all
+    /// match.
     pub fn in_module(&self, wanted: &str) -> Vec<bool> {
         let exact = self.mask(|label| label.module == wanted);
         if exact.contains(&true) {
@@ -55,7 +56,7 @@ impl Functions {
         self.mask(|label| label.module.ends_with(&suffix))
     }
 
-    /// A mask of the functions of this name. A name without its variant stands for all variants.
+    /// A mask of the functions of this name. A name without its variant, such as `(a.c)`, matches all variants.
     pub fn named(&self, wanted: &FunctionName) -> Vec<bool> {
         let mut mask = self.mask(|label| label.name == wanted.name || label.plain_name() == wanted.name);
         if !wanted.module.is_empty() {

@@ -1,6 +1,9 @@
 //! Call trees, their transforms, and the tables and flame graphs that are made of them.
 //!
 //! It does no I/O and knows nothing of samples, so the server and an exported page answer with the same code.
+//!
+//! Start at [`Calls`], a `CallTree` with weights. `shaping` applies a filter to the tree. `trees`, `lists` and `groups`
+//! make the rows of a view from it, and `exported_profile` answers an exported page's requests with those.
 
 mod call_tree;
 mod compact_sort;

@@ -69,7 +69,7 @@ pub enum Side {
 }
 
 /// Who calls `function` directly, or is called by it. `total` is the weight of the stacks that have that call,
-/// and `own` that of those which end with it. The reply's total is the function's own total.
+/// and `own` that of those which end with it. The reply's total is that of `function`.
 pub fn neighbours<'a>(calls: impl Into<Calls<'a>>, function: &FunctionName, side: Side) -> Bulk<Node> {
     let calls = calls.into();
     let nodes = &calls.tree.nodes;

@@ -7,7 +7,7 @@ use fathom_schemas::filter::{Shape, StackMode, Transform, TransformKind};
 
 use crate::{Builder, CallTree, DROPPED, Functions, NodeId, ROOT, Search};
 
-/// The tree under a filter. `hides_inlined` is not applied here: `plain` has inlined frames or lacks them already.
+/// Applies a shape to `plain`. `hides_inlined` is not applied here: `plain` has inlined frames or lacks them already.
 pub fn shaped(plain: Arc<CallTree>, functions: &Functions, shape: &Shape) -> CallTree {
     let mut tree =
         if has_search_or_modules(shape) { Arc::new(matching_stacks(&plain, functions, shape)) } else { plain };

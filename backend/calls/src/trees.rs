@@ -9,7 +9,7 @@ use crate::{Calls, CompactSort, FunctionId, Labels, NodeId, Nodes, ROOT, extend}
 /// The most boxes in a flame graph. It is more than the frames of the deepest stack that is recorded.
 const MAX_ROWS: usize = 100_000;
 
-/// A box narrower than this share of the graph is under a pixel on any screen.
+/// A flame graph leaves out boxes narrower than this share of its width, which are under a pixel on any screen.
 const FLAME_SHARE: f64 = 1.0 / 2000.0;
 /// A tree table opens with the branches of at least this share unfolded, down to this depth.
 const OPEN_SHARE: f64 = 0.2;
@@ -27,7 +27,7 @@ pub enum Unfolding {
 #[derive(Clone, Copy, Debug)]
 pub struct TreeRequest {
     pub is_inverted: bool,
-    /// None, or a path that the filter has left nothing of, is the whole tree.
+    /// The call path to zoom into. None, or a path that the filter has left nothing of, gives the whole tree.
     pub path: Option<PathKey>,
     pub unfolding: Unfolding,
 }
@@ -39,10 +39,8 @@ impl TreeRequest {
 
     /// The top of a tree table, or with a zoom the children of one row.
     pub fn table(view: &ViewState) -> TreeRequest {
-        TreeRequest {
-            unfolding: Unfolding::Heavy(OPEN_SHARE, if view.zoom.is_some() { 1 } else { OPEN_DEPTH }),
-            ..Self::flame(view)
-        }
+        let depth = if view.zoom.is_some() { 1 } else { OPEN_DEPTH };
+        TreeRequest { unfolding: Unfolding::Heavy(OPEN_SHARE, depth), ..Self::flame(view) }
     }
 }
 
@@ -142,7 +140,8 @@ impl Direction for BottomUp<'_> {
     }
 }
 
-/// In an inverted tree, `total` is the time of the innermost function along that chain of callers, and `own` is 0.
+/// The rows of a flame graph or a tree table. In an inverted tree, `total` is the time of the innermost function along
+/// that chain of callers, and `own` is 0.
 pub fn tree<'a>(calls: impl Into<Calls<'a>>, request: TreeRequest) -> Bulk<Node> {
     let mut calls = calls.into();
     // A box has no negative width, so what an imported difference takes away is left out.

@@ -1,4 +1,5 @@
-//! The formulas of a pipeline table: numbers, names, `+ - * /`, brackets, and `min`, `max` and `or` of two values.
+//! Evaluates the formulas of a processor's top-down metrics: numbers, names of events, `+ - * /`, brackets, and `min`,
+//! `max` and `or` of two values.
 //!
 //! A value is unknown if one of its names is, or if it divides by 0. `or` gives the first of its two that is known.
 

@@ -6,9 +6,9 @@ use fathom_schemas::units::Unit;
 use super::memory_consumption;
 use crate::model::Selection;
 
-/// An imported file that states no weight is taken to count samples, unless it would then have more than this.
+/// The largest total at which an import that states no sample weight is taken to count samples.
 const MOST_COUNTED: i64 = 10_000_000;
-/// Otherwise the file is taken to have at least this many.
+/// The fewest samples that an import is taken to have, where a sample's weight is guessed from its stacks.
 const FEWEST_SAMPLES: i64 = 100;
 
 #[derive(Clone, Copy, Debug)]

@@ -1,4 +1,5 @@
-//! Applies a filter to a run. The samples of its event are read from the run, or derived by the analysis that owns the event.
+//! Applies a filter to a run. The samples of its event are read from the run, or derived by the analysis that owns the
+//! event.
 
 use std::sync::Arc;
 

@@ -37,13 +37,13 @@ fn table_function(name: &str, filter: &Filter) -> String {
     format!("{name}({})", sql_string(&Query::default().with_filter(filter).to_string()))
 }
 
-/// Threads and shapes are left out of a table function's filter, as plain SQL can apply them.
+/// The filter for a table function. Threads and the shape are left out, as plain SQL can apply them.
 fn without_threads(filter: &SampleFilter) -> Filter {
     let samples = SampleFilter { processes: Vec::new(), threads: Vec::new(), ..filter.clone() };
     Filter { samples, ..Filter::default() }
 }
 
-/// The frames under a shape. None for the default shape.
+/// The call of the table function that gives the frames under a shape. None for the default shape.
 fn shaped_frames(shape: &Shape) -> Option<String> {
     let keys = Query::default().with_shape(shape).to_string();
     (*shape != Shape::default()).then(|| format!("shaped_frames({})", sql_string(&keys)))
@@ -99,7 +99,7 @@ struct SampleQueries {
     /// A table, or the call of a table function.
     samples: String,
     frames: String,
-    /// For the filter's run, event, range and threads.
+    /// The WHERE condition for the filter's run, event, range and threads.
     condition: String,
     /// Also leaves out the stacks that the shape drops, for queries that do not join `frames`.
     full_condition: String,

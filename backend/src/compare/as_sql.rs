@@ -89,7 +89,7 @@ fn selects_of(sides: &Sides, side: Side, baseline: &Baseline, view: &SideView) -
     let selection = &sides.selections[side];
     let iterations = iterations(selection);
     let compares_samples = baseline.subject != Subject::Lock;
-    let factor = if compares_samples && !baseline.is_normalised { sides.factor(false)? } else { 1.0 };
+    let factor = if compares_samples && !baseline.is_normalised { sides.factor(baseline.is_normalised)? } else { 1.0 };
     let keys = match side {
         Side::Base => view.keys.replace("module", &module_of_base(sides)),
         Side::New => view.keys.clone(),

@@ -37,14 +37,14 @@ fn roles<'a>(profile: &Profile, names_and_starts: impl Iterator<Item = (Names<'a
     roles
 }
 
-/// Both lists are by id.
+/// The role of each of a run's processes and threads, by id.
 struct Roles<'a> {
     processes: Vec<Role<'a>>,
     threads: Vec<Role<'a>>,
 }
 
 impl<'a> Roles<'a> {
-    /// `renamed_program` gets an empty name, so that it is alike in both runs.
+    /// Finds a run's roles. `renamed_program` gets an empty name, so that it is alike in both runs.
     fn of(profile: &'a Profile, renamed_program: Option<&str>) -> Roles<'a> {
         let tasks = &profile.tasks;
         let program = |name: &'a str| if Some(name) == renamed_program { "" } else { name };
@@ -150,7 +150,8 @@ fn translate_shape(shape: &mut Shape, profiles: PerSide<&Profile>) {
     }
 }
 
-/// The new run's filter changes too: a chosen process or thread stands for its like in every iteration of both runs.
+/// The filter for each side. The new run's filter changes too: a chosen process or thread stands for its like in every
+/// iteration of both runs.
 pub fn translate_filter(filter: &Filter, profiles: PerSide<&Profile>) -> PerSide<Filter> {
     let renamed = renamed_program(profiles);
     let roles = PerSide::from_fn(|side| Roles::of(profiles[side], renamed.map(|names| names[side])));

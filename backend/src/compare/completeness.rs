@@ -10,7 +10,7 @@ use super::per_side::{PerSide, Side};
 use super::sides::{iterations, recorded_range};
 use crate::model::Selection;
 
-/// A shortfall of up to one part in this many is below the least change that gets a verdict.
+/// One run may fall short of the other by one part in this many, which is below the least change that gets a verdict.
 const TOLERANCE: i64 = 20;
 
 pub struct Caveat {
@@ -37,8 +37,8 @@ fn target_ran_on(manifest: &Manifest) -> bool {
 }
 
 impl<'a> Coverage<'a> {
-    /// Under `--repeat`, the iterations that failed or were cut off are left out, and so are those that anyone but the
-    /// target paused.
+    /// The coverage of a run's mean iteration, from its manifest. Under `--repeat`, the iterations that failed or were
+    /// cut off are left out, and so are those that anyone but the target paused.
     pub fn of_run(run_id: &'a str, manifest: &Manifest) -> Coverage<'a> {
         let tally = &manifest.tally;
         let iterations = i64::from(manifest.iterations());
@@ -149,7 +149,8 @@ fn unfinished(selection: &Selection, coverage: &Coverage) -> Option<String> {
     }
 }
 
-/// `compares_samples` is false where waits are compared, which a filter may keep although it keeps no sample.
+/// The reason to doubt a comparison, if there is one. `compares_samples` is false where waits are compared, which a
+/// filter may keep although it keeps no sample.
 pub fn caveat(selections: &PerSide<Selection>, compares_samples: bool) -> Option<Caveat> {
     let without_verdicts = |text| Some(Caveat { text, allows_verdicts: false });
     if let Some(text) = selections.iter().find_map(data_loss_in) {

@@ -46,7 +46,7 @@ fn differing_binaries(selection: &Selection, other: &Selection) -> String {
     names.join(", ")
 }
 
-/// Each label with its value, which is empty if unknown.
+/// The facts about one side that are compared, each as a label and a value. An unknown value is empty.
 fn facts(selection: &Selection, iterations: &[Selection], other: &Selection) -> [(&'static str, String); 11] {
     let manifest = selection.profile.manifest();
     let machine = &manifest.machine;
@@ -73,7 +73,7 @@ fn facts(selection: &Selection, iterations: &[Selection], other: &Selection) -> 
     ]
 }
 
-/// Each row is a label, the base's value and the new value.
+/// The facts that differ, each as a label, the base's value and the new value.
 pub fn differences(selections: &PerSide<Selection>, iterations: &PerSide<Vec<Selection>>) -> Vec<[String; 3]> {
     let facts = PerSide::from_fn(|side| facts(&selections[side], &iterations[side], &selections[side.other()]));
     let or_none = |value: String| if value.is_empty() { "none".to_owned() } else { value };

@@ -39,7 +39,7 @@ fn function_keys(profiles: PerSide<&Profile>) -> PerSide<SortedKeys> {
     profiles.map(|profile| profile.functions.all.iter().zip(&profile.functions.definitions).map(key).collect())
 }
 
-/// The table has the new side's keys, and then those that only the base has.
+/// Each function's id in the shared table, which has the new side's keys and then those that only the base has.
 fn shared_ids(keys: &PerSide<SortedKeys>) -> PerSide<Vec<FunctionId>> {
     let mut id_of_base_key = Vec::new();
     let mut next_id = keys.new.keys.len();
@@ -64,7 +64,7 @@ struct SharedFunction<'a> {
 }
 
 pub struct Matcher {
-    /// Their labels are those of the new side where it has them.
+    /// The functions of both runs, with the new side's labels where it has them.
     pub functions: Functions,
     /// For each function of each side, its id in `functions`.
     pub ids: PerSide<Vec<FunctionId>>,

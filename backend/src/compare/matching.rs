@@ -51,7 +51,8 @@ impl FromIterator<FunctionKey> for SortedKeys {
     }
 }
 
-/// For each item of two lists, the index of its partner in the other. Pairs are found in passes of ever looser likeness.
+/// For each item of two lists, the index of its partner in the other. Pairs are found in passes of ever looser
+/// likeness.
 struct Pairing {
     partners: PerSide<Vec<Option<usize>>>,
 }

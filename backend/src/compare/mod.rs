@@ -2,6 +2,8 @@
 //!
 //! `sides` selects the samples, `matcher` finds the same function in both, `rows` measures each row in every
 //! iteration, `statistics` judges the rows, and `table` puts them together.
+//!
+//! The two sides are the base and the new. An iteration is one execution of the target, as `--repeat` makes several.
 
 mod as_sql;
 mod base_filter;

@@ -21,7 +21,7 @@ fn without_suffixes(name: &str) -> &str {
     name[..end].trim_end_matches(" [clone ")
 }
 
-/// Fathom's own names are plain already, but those of imports are as their tools left them.
+/// A function's name without compilers' suffixes and hashes. Only imports have those, as their tools left them.
 pub fn plain_function(name: &str) -> String {
     let name = without_hash(without_suffixes(name), "::h");
     // The JVM numbers its lambdas as it meets them, and adds an address.
@@ -33,7 +33,7 @@ pub fn plain_function(name: &str) -> String {
     name.to_owned()
 }
 
-/// Without its version or Cargo's hash.
+/// A module's name without its version or Cargo's hash.
 pub fn plain_module(name: &str) -> &str {
     match name.find(".so.") {
         Some(start) => &name[..start + ".so".len()],

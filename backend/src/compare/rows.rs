@@ -25,7 +25,7 @@ pub struct Heading {
     pub detail: String,
 }
 
-/// Both lists are by row.
+/// The heading and the values of each row.
 #[derive(Default)]
 pub struct Rows {
     pub headings: Vec<Heading>,
@@ -157,7 +157,7 @@ impl Splitter {
     }
 }
 
-/// Each side has at least one iteration.
+/// Measures each row in every iteration. Each side has at least one iteration.
 pub fn measure(subject: Subject, iterations: &PerSide<Vec<Selection>>, sample_weight: f64) -> Result<Rows> {
     let profiles = iterations.map(|iterations| &*iterations[0].profile);
     let sources = if subject == Subject::Line { SourceFiles::load(profiles)? } else { SourceFiles::default() };

@@ -18,7 +18,8 @@ pub struct Sides {
 }
 
 impl Sides {
-    /// The base gets the filter of `new`, and `base_range` in place of its range. Without that, another run gets the same range.
+    /// Selects the base's samples with the filter of `new`, and `base_range` in place of its range. Without that,
+    /// another run gets the same range.
     pub async fn new(mut new: Selection, base: &Arc<Profile>, base_range: Option<TimeRange>) -> Result<Sides> {
         for profile in [base, &new.profile] {
             if !profile.manifest().analysis.has_samples() {
@@ -74,7 +75,8 @@ impl Sides {
     }
 }
 
-/// A range counts as one iteration. Those that failed, were cut off or were paused are left out, if that leaves any.
+/// Splits a selection into its iterations. A range counts as one iteration. Those that failed, were cut off or were
+/// paused are left out, if that leaves any.
 pub fn iterations(selection: &Selection) -> Vec<Selection> {
     let profile = &selection.profile;
     let tally = &profile.manifest().tally;

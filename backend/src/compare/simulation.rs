@@ -32,7 +32,8 @@ struct Program {
     functions: usize,
     iterations: usize,
     noise: Noise,
-    /// How often a function runs in an iteration, each time for several samples. None for calls that are far shorter than that.
+    /// How often a function runs in an iteration, each time for several samples. None for calls that are far shorter
+    /// than that.
     calls: Option<f64>,
 }
 

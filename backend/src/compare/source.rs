@@ -37,7 +37,7 @@ pub fn source(sides: &Sides, view: &ViewState) -> Result<SourceView> {
     Ok(SourceView { base, ..hotspots::source(selection, function.as_ref())? })
 }
 
-/// The query is for the run of the side that [`source`] shows.
+/// The query behind [`source`], over the run of the side that it shows.
 pub fn source_as_sql(sides: &Sides, view: &ViewState) -> Result<String> {
     let (side, function) = locate(sides, view);
     let selection = &sides.selections[side];

@@ -11,7 +11,7 @@ use super::per_side::{PerSide, Side};
 
 const ALPHA_OF_TOTAL: f64 = 0.01;
 const ALPHA_OF_ROWS: f64 = 0.04;
-/// On both sides together.
+/// The fewest samples, on both sides together, with which a row gets a verdict.
 const LEAST_SAMPLES: f64 = 30.0;
 /// The most degrees of freedom that the prior gets from one other row, and from all of them.
 const MAX_PRIOR_DF_PER_ROW: f64 = 3.0;
@@ -167,7 +167,8 @@ pub fn judge(total: &Series, rows: &[Series], is_normalised: bool) -> (Judgement
     if df == 0.0 {
         return (total.sampling_test(ALPHA_OF_TOTAL), rows.iter().map(|row| row.sampling_test(alpha(row))).collect());
     }
-    // The noise of whole iterations, relative to their size. Sampling is no part of it, and normalised rows have lost it.
+    // The noise of whole iterations, relative to their size. Sampling is no part of it, and normalised rows have lost
+    // it.
     let unexplained = total.variance() - total.sampling_variance().min(rows.iter().map(Series::variance).sum());
     let common_noise =
         if is_normalised { 0.0 } else { unexplained.max(0.0) / total.size().max(total.sample_weight).powi(2) };

@@ -18,14 +18,16 @@ use crate::model::Selection;
 
 /// Elapsed time is judged as if it were sampled this often.
 const ELAPSED_RESOLUTION_NS: f64 = 1e6;
-/// It varies more than CPU time, with whatever else the machine does.
+/// The smallest relative change in elapsed time that is reported. That varies more than CPU time, with whatever else
+/// the machine does.
 const LEAST_ELAPSED_CHANGE: f64 = 0.2;
 
 fn difference(Heading { label, detail }: Heading, Judgement { means, margin, verdict }: Judgement) -> Difference {
     Difference { label, detail, base: means.base, new: means.new, margin, verdict }
 }
 
-/// None unless the selection is all the CPU time of one execution of a launched program.
+/// The elapsed time of an iteration. None unless the selection is all the CPU time of one execution of a launched
+/// program.
 fn execution_ns(iteration: &Selection) -> Option<f64> {
     let samples = &iteration.filter.samples;
     let is_whole_execution = iteration.profile.iterations().contains(&samples.range?)
@@ -41,7 +43,8 @@ fn execution_ns(iteration: &Selection) -> Option<f64> {
 fn elapsed_change(iterations: &PerSide<Vec<Selection>>) -> Option<Difference> {
     let lengths = iterations.map(|iterations| iterations.iter().map(execution_ns).collect::<Option<Vec<f64>>>());
     let values = PerSide { base: lengths.base?, new: lengths.new? };
-    let (judgement, _) = judge(&Series { values, sample_weight: ELAPSED_RESOLUTION_NS }, &[], false);
+    let is_normalised = false;
+    let (judgement, _) = judge(&Series { values, sample_weight: ELAPSED_RESOLUTION_NS }, &[], is_normalised);
     let elapsed = difference(Heading::default(), judgement);
     let is_large = elapsed.change().is_some_and(|change| change.estimate.abs() >= LEAST_ELAPSED_CHANGE);
     (is_large && matches!(elapsed.verdict, Verdict::Slower | Verdict::Faster)).then_some(elapsed)
@@ -83,7 +86,7 @@ fn noise_note(
     note
 }
 
-/// Those that changed, then those that did not, then the unknown; each by the size of their change.
+/// Puts the changed rows first, then the unchanged, then the unknown. Within each, the largest change is first.
 fn sort(rows: &mut [Difference]) {
     let rank = |row: &Difference| (row.verdict == Verdict::Unknown, row.verdict == Verdict::Same);
     let size = |row: &Difference| (row.new - row.base).abs();

@@ -46,7 +46,7 @@ fn add_path_weights(calls: Calls, is_inverted: bool, weights: &mut FxHashMap<u64
     }
 }
 
-/// The first row is the total.
+/// The rows of the merged tree, each with its weight on both sides. The first row is the total.
 pub fn changes(sides: &Sides, view: &ViewState) -> Result<Bulk<Change>> {
     let matcher = sides.matcher();
     let leaves = sides.selections.map(mean_leaves);

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use crate::model::{NodeId, ProcessId, Selection, ThreadId};
 
-/// In the order of `CodeKind::ALL`.
+/// The colour of each kind of code, in the order of `CodeKind::ALL`.
 const COLOURS: [CategoryColor; 6] = [
     CategoryColor::Orange,
     CategoryColor::Blue,
@@ -97,7 +97,8 @@ impl<'a> Converter<'a> {
             let process = &tasks.processes[process_id];
             let add_process = || self.output.add_process(&process.name, process.pid, timestamp(process.start_ns));
             let process = *self.processes.entry(process_id).or_insert_with(add_process);
-            let handle = self.output.add_thread(process, thread.tid, timestamp(thread.start_ns), false);
+            let is_main = false;
+            let handle = self.output.add_thread(process, thread.tid, timestamp(thread.start_ns), is_main);
             self.output.set_thread_name(handle, &thread.name);
             if let Some(weight_type) = self.weight_type.clone() {
                 self.output.set_thread_samples_weight_type(handle, weight_type);

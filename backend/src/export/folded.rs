@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::model::{NodeId, Selection};
 
-/// By function. A name has its variant only where that tells it from another name in the file.
+/// The name of each function. It has its variant, such as `(a.c)`, only where that tells it from another in the file.
 fn frame_names(selection: &Selection) -> Vec<String> {
     let mut variants = FxHashMap::<&str, FxHashSet<&str>>::default();
     for weights in fathom_calls::function_weights(selection) {

@@ -1,4 +1,5 @@
-//! One page that holds the viewer and what the filter keeps of a run. Its data is in base64, so no name can end its script.
+//! One page that holds the viewer and what the filter keeps of a run. Its data is in base64, so no name can end its
+//! script.
 
 use std::io::{self, Write};
 
@@ -31,7 +32,8 @@ fn keep_heaviest_threads(overview: &mut Overview, selection: &Selection) {
     overview.processes.retain(|process| !process.threads.is_empty());
 }
 
-/// The viewer takes a process's id for its index. A parent that is gone gives way to the nearest ancestor that is not.
+/// Numbers the remaining processes from 0, as the viewer takes an id for an index. A parent that is gone is replaced by
+/// the nearest ancestor that is not.
 fn renumber_processes(overview: &mut Overview, selection: &Selection) {
     let all = &selection.profile.tasks.processes;
     let old_ids: Vec<u32> = overview.processes.iter().map(|process| process.id).collect();
@@ -61,7 +63,7 @@ fn timeline_levels(overview: &Overview, selection: &Selection) -> Result<Vec<f32
     Ok(levels.rows.iter().map(|level| round(level.value)).collect())
 }
 
-/// The page has one event, and no data for tasks, counters or waits.
+/// Removes what the page has no data for: other events, tasks, counters and waits.
 fn remove_unexported(overview: &mut Overview, selection: &Selection) {
     overview.task_tracks.clear();
     overview.counter_tracks.clear();
@@ -78,7 +80,7 @@ fn remove_unexported(overview: &mut Overview, selection: &Selection) {
     }
 }
 
-/// The page has the filter built in, and only some of the views. A link to any other is removed.
+/// Points a finding's link into the page, which has the filter built in. A link to a view that it lacks is removed.
 fn relink(finding: &mut Finding, filter: &Filter) {
     let mut view = Query::parse(&finding.link).view().unwrap_or_default();
     if view.page == Page::Source {

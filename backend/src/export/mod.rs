@@ -16,10 +16,11 @@ pub use folded::write_folded;
 use crate::model::Selection;
 use crate::{Asset, Result};
 
-/// The inner result is that of writing to the output, which only the caller can name in a message.
+/// The outcome of an export. The inner result is that of writing to the output, which only the caller can name in a
+/// message.
 pub type Written = Result<io::Result<()>>;
 
-/// It has secrets unless its selections are of a redacted run.
+/// What to export. It has secrets unless its selections are of a redacted run.
 pub struct Export<'a> {
     pub selection: &'a Selection,
     /// The same run with no filter.
@@ -39,7 +40,7 @@ fn write_bundle(run: &Run, has_source: bool, out: impl Write) -> Written {
 }
 
 impl Export<'_> {
-    /// A bundle is of the whole run, whatever the filter.
+    /// Writes the selection in `format`. A bundle is of the whole run, whatever the filter.
     pub fn write(&self, format: ExportFormat, mut out: impl Write) -> Written {
         match format {
             ExportFormat::Folded => Ok(write_folded(self.selection, &mut out)),

@@ -27,9 +27,9 @@ pub struct FunctionCost {
 }
 
 pub struct RunCosts {
-    /// Those that were asked for, the heaviest first.
+    /// The functions that were asked for, the heaviest first.
     pub functions: Vec<FunctionCost>,
-    /// Of the whole program.
+    /// The cost of the whole program.
     pub total: i64,
 }
 
@@ -61,7 +61,7 @@ fn select_blocking(profile: &Arc<Profile>) -> Result<Selection> {
 }
 
 impl RunCosts {
-    /// `is_wanted` chooses functions by name.
+    /// Measures the whole program, and the functions whose names pass `is_wanted`.
     pub fn measure(run: &Run, manifest: &Manifest, is_wanted: impl Fn(&str) -> bool) -> Result<RunCosts> {
         let tally = &manifest.tally;
         let was_paused_from_outside = tally.paused_ns > 0 && !tally.is_steered_by_target;

@@ -44,7 +44,7 @@ fn find_newest<'a>(runs: &'a [MeasuredRun], wanted: &FunctionName) -> Option<(&'
     newest_where(&|label| has_name(label) && wanted.module.ends_with(&label.module)).or_else(|| newest_where(&has_name))
 }
 
-/// None unless the default event is a time.
+/// About how many samples a run has. None unless the default event is a time.
 fn estimated_samples(manifest: &Manifest, costs: &RunCosts) -> Option<u64> {
     let is_time = manifest.default_event()?.is_time();
     is_time.then(|| (costs.total / manifest.sampling.interval_ns.max(1)) as u64 * u64::from(manifest.iterations()))
@@ -87,8 +87,8 @@ fn suggested_functions(runs: &[MeasuredRun]) -> Vec<(FunctionName, Cost)> {
         .collect()
 }
 
-/// It keeps the finished runs whose default event is `event`, or else that of the newest. Without a function, the cost
-/// is the whole program's.
+/// A function's cost in each finished run that has `labels`, and whose default event is `event`, or else that of the
+/// newest. Without a function, the cost is the whole program's.
 pub fn history(
     runs: &[Run],
     labels: &[RunLabel],

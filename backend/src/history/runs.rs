@@ -12,7 +12,7 @@ use crate::compare::completeness::Coverage;
 use crate::model::map_runs;
 
 const MAX_SUGGESTED_LABELS: usize = 100;
-/// What is typical is told from this many of the newest runs.
+/// The typical run, which the others are checked against, is chosen among this many of the newest.
 const RECENT_RUNS: usize = 50;
 
 pub struct ListedRun {
@@ -54,7 +54,8 @@ pub fn mismatches(runs: &[ListedRun]) -> Vec<Option<String>> {
     runs.iter().map(mismatch).collect()
 }
 
-/// An import that does not know when it was made stays after the run that was stored before it.
+/// Sorts runs by their start. An import that does not know when it was made stays after the run that was stored before
+/// it.
 fn oldest_first(runs: Vec<ListedRun>) -> Vec<ListedRun> {
     let mut dated = Vec::new();
     let mut unix_ns = 0;

@@ -1,4 +1,6 @@
 //! The spans that a target marked as tasks and frames: which span a moment is in, and their tracks on the timeline.
+//!
+//! The marks come from the ITT API. A frame here is one period of a loop, such as a rendered image, and no stack frame.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::ids::{NameId, ProcessId, ThreadId};
 use super::samples::nonzero_sums;
 
-/// Tasks that nest deeper have no track of their own. They still group and filter.
+/// The most tracks for one thread's nested tasks. Deeper tasks are not drawn, but still group and filter.
 const MAX_NESTED_TRACKS: usize = 8;
 
 /// A task, a frame, or a piece of GPU work.
@@ -186,7 +188,7 @@ impl Annotations {
     }
 }
 
-/// Tasks share tracks by thread, and frames by domain.
+/// What a group of tracks belongs to: a thread for tasks, and a domain for frames.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct TrackOwner {
     process: ProcessId,

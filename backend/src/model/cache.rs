@@ -9,7 +9,7 @@ use lru::LruCache;
 /// The first thread that needs the value computes it, while the others wait.
 type Entry<V> = Arc<OnceLock<Arc<V>>>;
 
-/// Keys are large and there are only a few, so they are compared without being hashed.
+/// A key that is compared without being hashed, as keys are large and there are only a few.
 #[derive(PartialEq, Eq)]
 struct Unhashed<K>(K);
 

@@ -6,7 +6,7 @@ use super::frames::FrameRef;
 use super::ids::{FunctionId, StackId};
 use super::profile::Profile;
 
-/// No threading library or allocator has more frames than this between its caller and its system call.
+/// How many innermost frames are searched for the user's code. No threading library or allocator is deeper.
 const MAX_LIBRARY_FRAMES: usize = 64;
 
 pub fn is_library_code(label: &Label) -> bool {

@@ -132,7 +132,8 @@ impl Chunk {
         self.offsets.len()
     }
 
-    /// Adds each sample in `range` to `sum`. Each arm compiles to a loop of its own, which reads only the columns that `add` uses.
+    /// Adds each sample in `range` to `sum`. Each arm compiles to a loop of its own, which reads only the columns that
+    /// `add` uses.
     pub fn fold<S: ?Sized>(&self, range: TimeRange, sum: &mut S, add: &impl Fn(&mut S, Point)) {
         let Chunk { first_thread, cpu_bits, .. } = *self;
         let start_ns = self.span.start_ns;

@@ -34,7 +34,8 @@ pub struct Counter {
 }
 
 impl Counter {
-    /// Fathom's own come first. One that the target reports has a track for each process, and one that stays at 0 has none.
+    /// Groups readings into counters, Fathom's own first. One that the target reports has a track for each process, and
+    /// one that stays at 0 has none.
     pub fn all(readings: Vec<Reading>) -> Vec<Counter> {
         let mut steps_by_key = BTreeMap::<CounterKey, Vec<Step>>::new();
         for Reading { time_ns, process, name, unit, value } in readings {

@@ -36,7 +36,8 @@ fn is_system_library(module: &Module) -> bool {
         || (module.name.contains(".so") && SYSTEM_FOLDERS.iter().any(|folder| module.path.starts_with(folder)))
 }
 
-/// Gives distinct names to modules that share one, by adding folders, as in `shop.views.py`. Copies of one build stay alike.
+/// Gives distinct names to modules that share one, by adding folders, as in `shop.views.py`. Copies of one build stay
+/// alike.
 fn disambiguate_modules(modules: &mut [Module]) {
     let mut first_path_of_build = FxHashMap::default();
     let mut by_name = FxHashMap::<&str, Vec<(usize, &str)>>::default();
@@ -100,7 +101,7 @@ fn candidates<'a>(code: &'a CodeTables, stored_names: &'a [String]) -> (Vec<Cand
     (candidates, candidate_of_frame)
 }
 
-/// Both lists are by candidate.
+/// Which candidates are the same function. Both lists are by candidate.
 struct Identities {
     /// The candidate that stands for all that are the same function.
     representative: Vec<usize>,
@@ -158,7 +159,7 @@ impl std::ops::Deref for Functions {
 }
 
 impl Functions {
-    /// Also renames the modules that share a name.
+    /// Finds the functions of a run's frames. It also renames the modules that share a name.
     pub fn of(code: &mut CodeTables) -> Functions {
         let stored_names: Vec<String> = code.modules.iter().map(|module| module.name.clone()).collect();
         disambiguate_modules(&mut code.modules);

@@ -1,4 +1,6 @@
 //! Tells apart the functions, and the modules, that share a name.
+//!
+//! A variant is what is added to a name for that, as in `step (left.c)` or `add(int)`.
 
 use fathom_schemas::api::Label;
 use fathom_schemas::text::file_name;
@@ -10,7 +12,7 @@ pub const MAX_PATH_PARTS: usize = 32;
 /// What is known of a function beside its name and module. None is unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Definition {
-    /// Empty where the name holds in the whole module.
+    /// The file that it is local to. It is empty for a function that is global in its module.
     pub file: Option<String>,
     pub parameters: Option<String>,
     pub line: Option<u32>,

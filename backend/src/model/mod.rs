@@ -1,6 +1,8 @@
 //! A run in memory: its stored tables, its functions, its samples as narrow columns, and its call trees.
 //!
 //! The model knows no analysis. An analysis keeps what it derives from a run in the run's [`Attachments`].
+//!
+//! Start at [`Profile`], an open run, and then at [`Selection`], which is what a filter keeps of its [`Samples`].
 
 mod annotations;
 mod attachments;

@@ -25,7 +25,7 @@ use crate::{Error, Result};
 
 /// Besides the plain tree, this many shaped ones are cached, so that the browser's Back is quick.
 const CACHED_SHAPES: usize = 2;
-/// One screen may need a few sets of derived samples.
+/// How many sets of derived samples, such as wait time, are cached. One screen may need a few.
 const CACHED_DERIVED_SAMPLES: usize = 4;
 
 /// The samples of one stored event, loaded on first use.

@@ -21,7 +21,7 @@ const MAX_OPEN_RUNS: usize = 8;
 const MAX_OPEN_ROWS: u64 = 60_000_000;
 /// A live run is read again after this long, or after a few times what reading it took.
 const LIVE_REFRESH: Duration = Duration::from_millis(500);
-/// More than there are CPUs to spare, as reading a bucket's runs mostly waits for the network.
+/// The most threads that read runs at once. It is more than the CPUs to spare, as reading from S3 mostly waits.
 const READING_THREADS: usize = 8;
 const LEAST_RUNS_PER_THREAD: usize = 8;
 
@@ -58,7 +58,7 @@ pub fn list_runs(results: &Results) -> Result<Vec<RunEntry>> {
 #[derive(PartialEq, Eq, Hash, Clone)]
 struct RunKey {
     path: PathBuf,
-    /// A guest's redacted profile and the owner's are cached apart.
+    /// Whether credentials are masked, as for a shared link. The two forms of a run are cached apart.
     is_redacted: bool,
 }
 
@@ -70,9 +70,9 @@ impl RunKey {
 
 struct OpenRun {
     profile: Arc<Profile>,
-    /// Every change to a finished run ends with a new manifest.
+    /// When the manifest was written. Every change to a finished run ends with a new one.
     manifest_time: Option<SystemTime>,
-    /// Set for a live run.
+    /// When a live run must be read again.
     stale_at: Option<Instant>,
 }
 

@@ -219,7 +219,7 @@ impl Samples {
         Samples::from_batches(batches, self.sizes)
     }
 
-    /// 0 where only the totals were loaded.
+    /// The number of individual samples that are held. It is 0 where only the totals were loaded.
     pub(super) fn count_in_memory(&self) -> u64 {
         if self.chunks.is_empty() { 0 } else { self.count }
     }

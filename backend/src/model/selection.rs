@@ -45,10 +45,10 @@ impl From<&GpuOp> for Origin {
 pub struct Selection {
     pub profile: Arc<Profile>,
     pub filter: Filter,
-    /// The filter's range, threads and shape are not applied to these, but each time that they are summed.
+    /// The event's samples. The filter's range, threads and shape are applied only when they are summed.
     pub samples: Arc<Samples>,
     event: usize,
-    /// By thread. None keeps all.
+    /// For each thread, whether the filter keeps it. None keeps all.
     kept_threads: Option<Vec<bool>>,
     /// The spans of the filter's task.
     task: Option<Arc<SpanIndex>>,

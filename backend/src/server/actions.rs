@@ -1,4 +1,7 @@
 //! The routes that list, start, control, rename and remove runs.
+//!
+//! The owner, who has the server's token, may call all. A guest came through a shared link, and may only list its runs
+//! and read their logs.
 
 use std::sync::Arc;
 

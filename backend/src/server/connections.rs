@@ -2,6 +2,8 @@
 //!
 //! `axum::serve` has no timeouts and no limits. Here connections without a token and those of guests each have a pool
 //! of their own, which closes its oldest when it is full, so neither kind can keep the owner out.
+//!
+//! The owner is whoever has the server's token, and a guest came through a shared link.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -19,7 +21,8 @@ use tokio::sync::oneshot;
 
 use super::socket::{Socket, Unsent};
 
-/// A smaller answer fits the kernel's send buffer, or nearly.
+/// Only a connection with an answer of this size is closed to free memory. A smaller one fits the kernel's send buffer,
+/// or nearly.
 const LARGE_ANSWER_BYTES: u64 = 1 << 20;
 const ACCEPT_RETRY: Duration = Duration::from_millis(10);
 
@@ -27,9 +30,9 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(10);
 pub struct Limits {
     /// How long a client may take over a request's headers, or go without reading any of an answer.
     pub timeout: Duration,
-    /// For each pool but the owner's.
+    /// The most connections in each pool but the owner's.
     pub connections: usize,
-    /// For each pool but the owner's: the size of the answers that are still being sent.
+    /// The most bytes of unfinished answers in each pool but the owner's.
     pub answer_bytes: u64,
 }
 
@@ -93,7 +96,7 @@ impl Registry {
     }
 }
 
-/// Every request has the handle of its connection among its extensions.
+/// The handle of a connection. Each of its requests has it among its extensions.
 #[derive(Clone)]
 pub struct Connection {
     id: u64,

@@ -1,4 +1,6 @@
 //! Authenticates requests by the server's token or a shared link, and refuses cross-site requests and DNS rebinding.
+//!
+//! The owner is whoever has the server's token. A guest has a shared link's, and may only read that link's runs.
 
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -37,12 +39,12 @@ impl Caller {
 
 pub struct Guard {
     token: String,
-    /// For the browser that is opened for the user: its command line, which others can read, holds the link.
+    /// The token for the browser that is opened for the user. Others can read it in that browser's command line.
     single_use_token: Mutex<Option<String>>,
     /// Browsers share cookies between ports, so each server has its own.
     cookie_name: String,
     host_names: Vec<String>,
-    /// That of a proxy, which may not pass on the host that it was asked for.
+    /// The origin of a proxy, which may not pass on the host that it was asked for.
     public_origin: Option<String>,
 }
 
@@ -50,8 +52,8 @@ fn random_token() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
 
-/// Takes the same time wherever they differ.
-fn is_same(given: &str, token: &str) -> bool {
+/// Compares two tokens in constant time.
+fn is_same_token(given: &str, token: &str) -> bool {
     given.as_bytes().ct_eq(token.as_bytes()).into()
 }
 
@@ -80,7 +82,7 @@ impl Guard {
         self.single_use_token.lock().unwrap_or_else(PoisonError::into_inner).insert(random_token()).clone()
     }
 
-    /// The port is not checked, so that a forwarded one works.
+    /// Whether a Host header names this server. The port is not checked, so that a forwarded one works.
     fn answers_to(&self, host: &str) -> bool {
         let name = match host.parse::<Authority>() {
             Ok(authority) => authority.host().trim_matches(['[', ']']).to_ascii_lowercase(),
@@ -118,16 +120,16 @@ impl Guard {
         let from_cookies =
             cookies.filter_map(|cookie| cookie.trim().strip_prefix(&self.cookie_name)?.strip_prefix('='));
         let bearer = header_text(headers, header::AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer "));
-        from_cookies.chain(bearer).any(|given| is_same(given, &self.token))
+        from_cookies.chain(bearer).any(|given| is_same_token(given, &self.token))
     }
 
-    /// Uses up the single-use token, if that is the one given.
+    /// Whether a link's token is the server's, or the single-use one, which this uses up.
     fn accepts_from_link(&self, given: &str) -> bool {
-        if is_same(given, &self.token) {
+        if is_same_token(given, &self.token) {
             return true;
         }
         let mut single_use = self.single_use_token.lock().unwrap_or_else(PoisonError::into_inner);
-        single_use.take_if(|token| is_same(given, token)).is_some()
+        single_use.take_if(|token| is_same_token(given, token)).is_some()
     }
 }
 
@@ -143,7 +145,8 @@ pub async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) ->
     let query = Query::parse(request.uri().query().unwrap_or_default());
     // A shared link counts as that even in its owner's browser, who so sees what others will.
     if let Ok(Some(given)) = query.get::<String>("share") {
-        let Some(share) = app.runs.results().shares().into_iter().find(|share| is_same(&given, &share.token)) else {
+        let Some(share) = app.runs.results().shares().into_iter().find(|share| is_same_token(&given, &share.token))
+        else {
             return refuse(
                 StatusCode::UNAUTHORIZED,
                 "This link has been revoked, or is incomplete. Ask its owner for another.",

@@ -1,4 +1,7 @@
 //! The web server: the viewer's files and its API. The API can start programs, so every request to it passes `guard`.
+//!
+//! Start at `router`, which lists the routes. `request` finds a request's runs, and `views`, `actions` and `sharing`
+//! answer it. The owner is whoever has the server's token, and a guest came through a shared link.
 
 mod actions;
 mod connections;

@@ -48,7 +48,8 @@ pub fn required<T>(value: Option<T>, key: &str) -> Result<T> {
 }
 
 impl ViewRequest {
-    /// A guest cannot tell a run that is not shared from one that is not there.
+    /// Finds a run by name. A guest, who came through a shared link, cannot tell one that is not shared from one that
+    /// is not there.
     async fn find(&self, name: &str) -> Result<Run> {
         let found = self.app.runs.find(name).await.map(|run| run.with_redaction(self.is_redacted));
         let Caller::Guest(share) = &self.caller else { return found };
@@ -62,7 +63,7 @@ impl ViewRequest {
         self.find(required(self.view.run.as_ref(), "run")?).await
     }
 
-    /// Without a base, a run is compared with itself.
+    /// The base of the view's comparison. Without one, a run is compared with itself.
     pub async fn base(&self) -> Result<Run> {
         self.find(required(self.view.baseline.run.as_ref().or(self.view.run.as_ref()), "run")?).await
     }
@@ -101,7 +102,8 @@ impl ViewRequest {
         .await?
     }
 
-    /// A wait may reach far beyond the span on show, so the samples that stand for waits are cut to it.
+    /// Narrows the filter's range to the span on show, if the event is derived from waits. A wait may reach far beyond
+    /// it.
     pub fn cut_to_viewport(mut self) -> ViewRequest {
         let samples = &mut self.view.filter.samples;
         if samples.event.as_ref().is_some_and(|event| event.parse::<Derived>().is_ok())

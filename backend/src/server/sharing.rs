@@ -19,7 +19,7 @@ use crate::export::Export;
 use crate::model::Selection;
 use crate::{Error, Result};
 
-/// An export is made in memory, and the browser holds it there too.
+/// The largest run that the browser may export as a bundle. An export is made in memory, and the browser holds it too.
 const MAX_BUNDLE_BYTES: u64 = 1 << 30;
 const MAX_UPLOAD_BYTES: u64 = 8 << 30;
 
@@ -37,7 +37,7 @@ fn titles_by_uuid(runs: &[Run]) -> HashMap<String, String> {
     runs.iter().filter_map(entry).collect()
 }
 
-/// A link that has another run, or lacks the base, would not open this view. So it comes without its token.
+/// Lists the links that share a run. One that has other runs than this view's comes without its token.
 pub async fn shares(request: ViewRequest) -> Result<Response> {
     let run = request.run().await?.manifest()?.uuid;
     let base = request.base().await?.manifest()?.uuid;
@@ -118,7 +118,7 @@ async fn receive_upload(results: &Results, body: Body) -> Result<File> {
     Ok(file)
 }
 
-/// The body is the file. The answer is the new run's UUID.
+/// Imports the file that is the request's body, and answers with the new run's UUID.
 pub async fn import(request: ViewRequest, headers: HeaderMap, body: Body) -> Result<Response> {
     let title = request.query.get("file")?.unwrap_or_else(|| "the upload".to_owned());
     let stated_bytes = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());

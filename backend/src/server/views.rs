@@ -49,7 +49,7 @@ pub async fn analysis_report(request: ViewRequest) -> Result<Response> {
     json(report)
 }
 
-/// With `sql`, it is the graph of that query's rows, and no filter applies.
+/// The flame graph. With `sql`, it is the graph of that query's rows, and no filter applies.
 pub async fn flame(mut request: ViewRequest) -> Result<Response> {
     if request.view.sql.is_empty() {
         return request

@@ -14,13 +14,13 @@ use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use crate::{Error, Result};
 
 const MAX_EXPRESSION_DEPTH: usize = 256;
-/// Each table, join, subquery, WITH query and side of a UNION may add a level to the plan.
+/// The most tables, joins, subqueries, WITH queries and sides of a UNION. Each may add a level to the plan.
 const MAX_RELATIONS: usize = 512;
-/// The optimizer merges the expressions of stacked SELECTs into one, so their depths are also limited together.
+/// The most levels of all expressions together, as the optimizer merges those of stacked SELECTs into one.
 const MAX_TOTAL_DEPTH: usize = 2048;
 /// These levels of each expression do not count towards the total, so that a wide query stays possible.
 const FREE_DEPTH: usize = 4;
-/// For what a visitor of the syntax tree does not see.
+/// The deepest nesting of what a visitor of the syntax tree does not see, such as `[]`, NOT and brackets in a string.
 const MAX_NESTING: usize = 40;
 
 fn refusal(message: String) -> Error {
@@ -54,7 +54,7 @@ fn deepest_nesting<T>(
 #[derive(Default)]
 struct DepthCheck {
     expression_depth: usize,
-    /// Within the current outermost expression.
+    /// The greatest depth within the current outermost expression.
     deepest: usize,
     total_depth: usize,
     relations: usize,

@@ -1,4 +1,7 @@
 //! Read-only SQL over one run or all, within limits on time, memory and rows.
+//!
+//! Start at [`run`]. `provider` presents runs to DataFusion, and `tables` makes their rows. The server calls it through
+//! [`subprocess`].
 
 #[cfg(test)]
 mod agreement_tests;
@@ -105,8 +108,9 @@ fn table_function(table: &str) -> Option<String> {
 
 fn context(catalog: &Arc<Catalog>, limits: Limits) -> Result<SessionContext> {
     let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
+    let usable_fraction = 1.0;
     let runtime = RuntimeEnvBuilder::new()
-        .with_memory_limit(limits.memory_bytes, 1.0)
+        .with_memory_limit(limits.memory_bytes, usable_fraction)
         .with_disk_manager_builder(no_disk)
         .build_arc()?;
     let mut config = SessionConfig::new().with_information_schema(true);

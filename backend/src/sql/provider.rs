@@ -32,7 +32,7 @@ struct NumberedRun {
     number: u32,
 }
 
-/// Runs that were copied in from elsewhere may share a number. They come in order, and the later gets an unused one.
+/// Gives each run a distinct number. Runs that were copied in may share one, and then the later gets an unused one.
 fn number_runs(runs: Vec<Run>) -> Vec<NumberedRun> {
     let mut highest = runs.last().map_or(0, Run::number);
     let mut numbered = Vec::<NumberedRun>::new();
@@ -67,7 +67,8 @@ impl Catalog {
     /// The runs that pass the conditions on the column `run`. The others are never opened.
     fn runs_where(&self, state: &dyn Session, conditions: &[Expr]) -> PlanResult<Vec<NumberedRun>> {
         let ids = texts(self.runs.iter().map(|numbered| numbered.run.id()));
-        let batch = RecordBatch::try_from_iter_with_nullable([("run", ids, true)])?;
+        let is_nullable = true;
+        let batch = RecordBatch::try_from_iter_with_nullable([("run", ids, is_nullable)])?;
         let schema = DFSchema::try_from(batch.schema())?;
         let mut kept = Vec::from_iter(0..self.runs.len());
         for condition in conditions.iter().filter(|condition| depends_only_on_run(condition)) {
@@ -162,7 +163,8 @@ impl TableProvider for PublicTable {
             None => self.schema.clone(),
         };
         let runs = self.catalog.runs_where(state, filters)?;
-        // The samples of a single run are read in parallel, by row group. Otherwise one partition keeps the rows in order.
+        // The samples of a single run are read in parallel, by row group. Otherwise one partition keeps the rows in
+        // order.
         let is_parallel = self.name == "samples" && self.filter.is_none() && runs.len() == 1;
         let count = if is_parallel { state.config().target_partitions() } else { 1 };
         let open = {
@@ -176,7 +178,8 @@ impl TableProvider for PublicTable {
             }
         };
         let partitions = partitions(&schema, count, open);
-        Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], false, limit)?))
+        let is_infinite = false;
+        Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], is_infinite, limit)?))
     }
 }
 

@@ -16,7 +16,8 @@ use tokio::task::spawn_blocking;
 use super::{Limits, Watchdog};
 use crate::{Error, Result};
 
-/// Further queries wait, which bounds the memory of all together. The owner's never wait for a guest's.
+/// How many queries run at once, which bounds their memory. The owner, who has the server's token, never waits for a
+/// guest, who came through a shared link.
 static OWNER_QUERIES: Semaphore = Semaphore::const_new(2);
 static GUEST_QUERIES: Semaphore = Semaphore::const_new(1);
 
@@ -41,7 +42,7 @@ pub struct QueryRequest {
 }
 
 impl QueryRequest {
-    /// The child's first step.
+    /// Reads the request in the child process.
     pub fn from_stdin() -> io::Result<QueryRequest> {
         let mut line = String::new();
         io::stdin().read_line(&mut line)?;
@@ -49,7 +50,7 @@ impl QueryRequest {
     }
 }
 
-/// The server's side. Dropping the future ends the child.
+/// Starts `command` as the child, sends it the request and returns its answer. Dropping the future ends the child.
 pub async fn run(mut command: Command, request: QueryRequest) -> Result<Vec<u8>> {
     let queue = if request.is_guest { &GUEST_QUERIES } else { &OWNER_QUERIES };
     let _permit = queue.acquire().await.map_err(Error::fault)?;
@@ -80,7 +81,7 @@ pub async fn run(mut command: Command, request: QueryRequest) -> Result<Vec<u8>>
     }
 }
 
-async fn body(results: &Results, request: &QueryRequest) -> Result<Vec<u8>> {
+async fn encoded_answer(results: &Results, request: &QueryRequest) -> Result<Vec<u8>> {
     let find = |id: &String| results.find(id).map(|run| run.with_redaction(request.is_redacted));
     let runs: Option<Vec<_>> = request.runs.as_ref().map(|ids| ids.iter().map(find).collect()).transpose()?;
     let answer = super::run(results, runs.as_deref(), &request.query, request.limits).await?;
@@ -108,14 +109,14 @@ fn write_reply(out: &mut impl Write, outcome: Result<Vec<u8>>) -> io::Result<()>
     out.flush()
 }
 
-/// Only the first call writes, as it holds the lock on the output until the process has ended.
+/// Writes the reply and ends the process. Only the first call writes, as it holds the lock on the output until then.
 fn reply_and_exit(outcome: Result<Vec<u8>>) -> ! {
     let mut out = io::stdout().lock();
     let status = if write_reply(&mut out, outcome).is_ok() { 0 } else { 1 };
     std::process::exit(status)
 }
 
-/// The child's side. It returns only if it cannot begin.
+/// Runs the query in the child process, replies and exits. It returns only if it cannot begin.
 pub async fn answer(results: &Results, request: QueryRequest) -> io::Result<()> {
     std::thread::Builder::new().spawn(|| {
         let _ = io::stdin().read(&mut [0]);
@@ -124,5 +125,5 @@ pub async fn answer(results: &Results, request: QueryRequest) -> io::Result<()> 
     // If the machine runs short of memory first, the kernel should choose this process.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let _watchdog = Watchdog::start(request.limits, |error| reply_and_exit(Err(error)))?;
-    reply_and_exit(body(results, &request).await)
+    reply_and_exit(encoded_answer(results, &request).await)
 }

@@ -9,12 +9,12 @@ use crate::Error;
 use crate::error::datafusion::OUT_OF_MEMORY;
 
 const PERIOD: Duration = Duration::from_millis(10);
-/// Lets the query's own timer come first.
+/// How long after the time limit the process is ended, so that the query's own timer comes first.
 const GRACE: Duration = Duration::from_millis(500);
-/// For the open runs, beside one share of the limit for the query's work and one for its answer.
+/// The memory allowed for open runs. On top of it, the query's work and its answer each get the query's limit.
 const BASE_BYTES: usize = 1 << 30;
 
-/// Watches until it is dropped.
+/// A thread that checks the process's time and memory until this is dropped.
 pub struct Watchdog {
     /// Dropping it ends the thread.
     _alive: Sender<()>,
@@ -27,7 +27,7 @@ fn resident_bytes() -> Option<usize> {
 }
 
 impl Watchdog {
-    /// `stop` must report the error and end the process.
+    /// Starts the thread. At a limit it calls `stop`, which must report the error and end the process.
     pub fn start(limits: Limits, stop: impl FnOnce(Error) + Send + 'static) -> std::io::Result<Watchdog> {
         let (alive, ended) = channel();
         let started = Instant::now();

@@ -1,4 +1,7 @@
 //! The metrics, tables and advice of the analyses other than Hotspots and Threading, as text and as exact tables.
+//!
+//! A *listing* is one kind of table, such as `kernels`, and a *section* is its rows in one report. An *exact* table has
+//! unrounded values, for CSV and JSON.
 
 use anyhow::{Result, anyhow, ensure};
 use fathom_backend::analyses;
@@ -43,7 +46,7 @@ fn section_text(section: &Section) -> String {
     columns(&headings, rows)
 }
 
-/// In the layout of the summary. A metric that was not measured hides its parts.
+/// The metrics as indented lines, in the layout of the summary. A metric that was not measured hides its parts.
 pub fn metric_lines(report: &AnalysisReport) -> Vec<String> {
     let lines = report
         .shown_metrics()

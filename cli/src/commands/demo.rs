@@ -21,7 +21,7 @@ pub struct Demo {
     serve: Serve,
 }
 
-/// Returns the run's UUID.
+/// Records one version of the sample program, and returns the run's UUID.
 fn profile(results: &Results, version: &str, flags: &[&str]) -> Result<String> {
     print_stderr(&format!("Profiling the {version} version of a threaded matrix multiply, {ITERATIONS} times.\n"));
     let mut command = vec![OsString::from(embedded::SAMPLE.install(results)?)];

@@ -19,6 +19,7 @@ use crate::output::{self, OutputFlags, columns, print, print_error, print_note, 
 use crate::runtime::block_on;
 use crate::selection::{FilterFlags, parse_range, warn_if_all_is_filtered};
 
+/// The exit status when the total has grown beyond `--fail-above`.
 const SLOWER_STATUS: u8 = 3;
 const TEXT_ROWS: usize = 20;
 const NAME_CHARS: usize = 70;
@@ -73,7 +74,7 @@ pub struct Diff {
     filter: FilterFlags,
 }
 
-/// Returns a fraction: 0.1 for `10%`.
+/// Parses a percentage into a fraction: 0.1 for `10%`.
 fn parse_percentage(text: &str) -> Result<f64, String> {
     match text.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok()) {
         Some(number) if number.is_finite() && number >= 0.0 => Ok(number / 100.0),
@@ -81,7 +82,8 @@ fn parse_percentage(text: &str) -> Result<f64, String> {
     }
 }
 
-/// Ignores the minimum change that a verdict needs, so that `--fail-above` can be stricter than the verdicts.
+/// Whether the total grew by the fraction `limit`, and beyond noise. It ignores the minimum change that a verdict
+/// needs, so that `--fail-above` can be stricter than the verdicts.
 fn has_grown_by(total: &Difference, limit: f64) -> bool {
     let growth = total.new - total.base;
     total.verdict != Verdict::Unknown && growth > total.margin && growth >= limit * total.base.abs()
@@ -93,7 +95,7 @@ fn code_span(text: &str) -> String {
     if text.is_empty() { text } else { format!("`{text}`") }
 }
 
-/// A heading that begins with `>` is aligned to the right, as in [`columns`].
+/// Formats a Markdown table. A heading that begins with `>` is aligned to the right, as in [`columns`].
 fn markdown_table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let titles: Vec<_> = headings.iter().map(|heading| heading.trim_start_matches('>')).collect();
     let rule: Vec<_> = headings.iter().map(|heading| if heading.starts_with('>') { "---:" } else { "---" }).collect();
@@ -184,7 +186,7 @@ impl Diff {
         headings
     }
 
-    /// `quote` is applied to the names that come from a target.
+    /// The cells of one row. `quote` is applied to the names that come from a target.
     fn cells(&self, comparison: &Comparison, row: &Difference, quote: fn(&str) -> String) -> Vec<String> {
         let mut cells = vec![
             quote(&shorten(&row.label.name, NAME_CHARS)),

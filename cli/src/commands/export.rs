@@ -49,7 +49,7 @@ pub struct Export {
     filter: FilterFlags,
 }
 
-/// A regular file is replaced atomically. A device, pipe or symlink is written through.
+/// Writes the export to `path`. A regular file is replaced atomically. A device, pipe or symlink is written through.
 ///
 /// The outer error is the export's own, and the inner one is the file's.
 fn write_file(path: &Path, write: impl Fn(&mut dyn Write) -> Written) -> Written {
@@ -105,7 +105,7 @@ impl Export {
         by_extension.copied().ok_or_else(|| anyhow!("the name `{name}` does not say what to write. Add --format"))
     }
 
-    /// None for standard output.
+    /// The file to write. None for standard output.
     fn output_path(&self, format: ExportFormat, run_id: &str) -> Option<PathBuf> {
         match &self.output {
             Some(path) if path == Path::new("-") => None,

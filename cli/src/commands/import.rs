@@ -35,7 +35,7 @@ pub struct Import {
 }
 
 impl Import {
-    /// A file that cannot be imported does not stop the rest, but makes the exit status 1.
+    /// Imports each file. One that cannot be imported does not stop the rest, but makes the exit status 1.
     pub fn run(self, results: &Results) -> Result<ExitCode> {
         if self.name.is_some() && self.files.len() > 1 {
             exit_with_usage_error("--name is for one file. Import each by itself, or use --label");

@@ -15,6 +15,8 @@ use crate::output::{Format, OutputFlags, columns, print_stderr, print_warning};
 use crate::provenance::LabelFilter;
 use crate::timestamps::{local_time, rfc3339};
 
+const LABELS_CHARS: usize = 60;
+const COMMAND_CHARS: usize = 70;
 const LIST_COLUMNS: [&str; 14] = [
     "run",
     "name",
@@ -36,6 +38,7 @@ fn status(run: &RunEntry) -> &'static str {
     run.facts.as_ref().map_or("unreadable", |facts| facts.status.name())
 }
 
+/// The run's values for `LIST_COLUMNS`, as CSV and JSON have them.
 fn exact_row(run: &RunEntry) -> Vec<Value> {
     let facts = run.facts.as_ref();
     row![
@@ -65,8 +68,8 @@ fn text_row(run: &RunEntry) -> Vec<String> {
         facts.and_then(|facts| facts.started_unix_ns).map(local_time).unwrap_or_default(),
         facts.and_then(|facts| facts.elapsed_ns).map(seconds).unwrap_or_default(),
         bytes(run.size_bytes),
-        facts.map(|facts| clip(&facts.provenance.labels_text(), 60).into_owned()).unwrap_or_default(),
-        facts.map(|facts| clip(&facts.command, 70).into_owned()).unwrap_or_default(),
+        facts.map(|facts| clip(&facts.provenance.labels_text(), LABELS_CHARS).into_owned()).unwrap_or_default(),
+        facts.map(|facts| clip(&facts.command, COMMAND_CHARS).into_owned()).unwrap_or_default(),
     ]
 }
 

@@ -81,7 +81,7 @@ impl Cli {
     }
 }
 
-/// An unknown argument of `collect` that is not a flag is most likely the program, with no `--` before it.
+/// Adds a tip to put `--` before an unknown argument of `collect` that is no flag: it is most likely the program.
 fn suggest_separator(error: &mut clap::Error) {
     let Some(word) = error.get(ContextKind::InvalidArg).map(ToString::to_string) else { return };
     if error.kind() == ErrorKind::UnknownArgument && !word.starts_with('-') {
@@ -179,7 +179,7 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// A killed command cannot clean up, so the next one does.
+/// Removes the temporary folders and perf maps that killed commands have left.
 fn clear_leftovers(results: &Results) {
     results.clear_leftovers();
     fathom_session::remove_orphaned_perf_maps(results);

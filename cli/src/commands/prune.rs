@@ -36,7 +36,7 @@ pub struct Prune {
     dry_run: bool,
 }
 
-/// A bare number that was meant as days or gigabytes would remove nearly everything.
+/// Refuses a bare number. One that was meant as days or gigabytes would remove nearly everything.
 fn require_unit<'a>(text: &'a str, example: &str) -> Result<&'a str, String> {
     let has_unit = text == "0" || text.ends_with(char::is_alphabetic);
     if has_unit { Ok(text) } else { Err(format!("it needs a unit, as in {example}")) }
@@ -58,7 +58,7 @@ struct Candidate {
 }
 
 impl Prune {
-    /// Oldest first.
+    /// The runs that have the wanted labels, oldest first.
     fn candidates(&self, results: &Results) -> Result<Vec<Candidate>> {
         let mut runs = Vec::new();
         for run in results.runs()? {
@@ -112,7 +112,7 @@ impl Prune {
     }
 }
 
-/// Another command may have removed the run meanwhile.
+/// Removes the run, unless another command has done so meanwhile.
 fn remove_if_present(run: &Run) -> Result<()> {
     match run.remove() {
         Err(error) if !error.is_unknown_run() => Err(error.into()),

@@ -136,7 +136,8 @@ impl Serve {
     }
 }
 
-/// Does nothing without a display, or without `xdg-open`. The user still has the printed link.
+/// Opens the link in the user's browser. It does nothing without a display, or without `xdg-open`. The user still has
+/// the printed link.
 fn open_browser(link: &str) {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     if !is_set("DISPLAY") && !is_set("WAYLAND_DISPLAY") {

@@ -16,7 +16,7 @@ use crate::output::{OutputFlags, plain, print_error, print_warning};
 use crate::progress::Progress;
 use crate::runtime::block_on;
 
-/// A query that comes through a shared link runs at a lower priority.
+/// The nice value of a query from a guest: someone who came through a shared link.
 const GUEST_NICENESS: i32 = 5;
 
 const EXAMPLES: &str = "\
@@ -49,13 +49,14 @@ pub struct Sql {
     for_server: bool,
 }
 
-/// Reads no more than it takes to see that the query is too long.
+/// Reads the query from standard input, but no more than it takes to see that it is too long.
 fn read_query() -> Result<String> {
     let mut bytes = Vec::new();
     std::io::stdin().take(sql::MAX_QUERY_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// Runs the query that the web server sends on standard input, and writes the answer back.
 fn answer_server(results: &Results) -> Result<()> {
     let request = QueryRequest::from_stdin()?;
     if request.is_guest {

@@ -1,4 +1,6 @@
 //! The reports of a threading run, as text and as tables.
+//!
+//! A *band* is one of VTune's grades for the number of busy CPUs: Idle, Poor, Ok or Ideal.
 
 use anyhow::Result;
 use fathom_backend::analyses::threading;
@@ -103,7 +105,8 @@ fn lock_columns(locks: &[Lock]) -> String {
     )
 }
 
-/// Ends with where the waits were, as `function at file:line < caller < its caller`.
+/// Describes the waits from one stack. The line ends with where they were, as `function at file:line < caller < its
+/// caller`.
 fn waiter_line(Waiter { function, line, cost, stack, .. }: &Waiter) -> String {
     let mut location = shorten(&function.name, NAME_CHARS);
     if let (Some(file), Some(line)) = (&function.file, line) {

@@ -1,4 +1,5 @@
-//! Stubs keep pointers into the library, and one of them may close it while the others go on.
+//! Keeps the library from being unloaded. Each copy of Intel's static ITT library in a program keeps pointers into it,
+//! and one may `dlclose` it while the others go on.
 
 fn main() {
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");

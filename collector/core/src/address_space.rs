@@ -6,6 +6,9 @@ use fathom_symbols::{Bytes, ModuleAddress};
 
 use crate::{MappedFile, Module};
 
+/// How many regions below an address are tried as the owner of its data.
+const OWNER_SEARCH_REGIONS: usize = 3;
+
 /// An executable mapping, with its module.
 #[derive(Clone, Debug)]
 pub struct Region {
@@ -31,7 +34,7 @@ pub struct AddressSpace {
 }
 
 impl AddressSpace {
-    /// The kernel reports no unmapping, so a new region replaces whatever it covers.
+    /// Adds a region, which replaces whatever it covers: the kernel reports no unmapping.
     pub fn insert(&mut self, new: Region) {
         let start = new.file.start;
         let end = new.file.end;
@@ -85,7 +88,7 @@ impl AddressSpace {
     pub fn owner_of(&self, address: u64) -> Option<(&Arc<Module>, ModuleAddress)> {
         // Data lies after its module's code, or in old layouts just before it.
         let next = self.regions.partition_point(|region| region.file.start <= address);
-        let nearby = &self.regions[next.saturating_sub(3)..self.regions.len().min(next + 1)];
+        let nearby = &self.regions[next.saturating_sub(OWNER_SEARCH_REGIONS)..self.regions.len().min(next + 1)];
         nearby.iter().find_map(|Region { file, module }| {
             let module_address = module.binary.as_ref()?.loaded_address(file.range(), address)?;
             Some((module, module_address))

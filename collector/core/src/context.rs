@@ -11,6 +11,7 @@ use fathom_symbols::ModuleAddress;
 use crate::pauses::Pauses;
 use crate::{Interner, Modules, MonotonicNs, PausedBy, Pid, Region, RunNs, RunStart, StackId, System, Task, Tasks};
 
+/// Beyond this many marks in one commit, a new span extends the last one of its kind.
 const MAX_MARKS_IN_COMMIT: usize = 100;
 /// An engine that polls has seen a fork or an exec by this long after it.
 const POLLING_DELAY_NS: i64 = 25_000_000;
@@ -19,7 +20,7 @@ const POLLING_DELAY_NS: i64 = 25_000_000;
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub start: RunStart,
-    /// If not, a sample keeps only its innermost frame.
+    /// Whether samples get their callers. If not, a sample keeps only its innermost frame.
     pub records_stacks: bool,
     /// Whether the target may be stopped or signalled to get its frames and names.
     pub may_disturb_target: bool,
@@ -29,7 +30,7 @@ pub struct Settings {
     pub launch_command: Option<String>,
 }
 
-/// What the probes have yet to hear of. These can happen inside a probe's own method, so they wait in a queue.
+/// Something that the probes must still be told. It can happen inside a probe's own method, so it waits in a queue.
 pub(crate) enum Notice {
     Mapped(Region),
     Forked { parent: Task, child: Task, time: RunNs },
@@ -80,7 +81,7 @@ impl Context {
         self.to_run(self.system.now())
     }
 
-    /// Every time before the run becomes `RunNs::START`.
+    /// Converts a time to the run's clock. Every time before the run becomes `RunNs::START`.
     pub fn to_run(&self, time: MonotonicNs) -> RunNs {
         self.settings.start.to_run(time)
     }
@@ -89,7 +90,7 @@ impl Context {
         self.settings.start.to_monotonic(time)
     }
 
-    /// The CPU time of all samples so far, with those that were left out of the run.
+    /// The CPU time of all samples so far, including those that were left out of the run.
     pub fn sampled_cpu_ns(&self) -> i64 {
         self.sampled_cpu_ns
     }
@@ -153,7 +154,7 @@ impl Context {
         }
     }
 
-    /// None while the run is recording.
+    /// Who has paused the run. None while the run is recording.
     pub fn paused_by(&self) -> Option<PausedBy> {
         self.pauses.by()
     }

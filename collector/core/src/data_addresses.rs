@@ -8,10 +8,12 @@ use fathom_schemas::stored::{Access, data_kind};
 use fathom_symbols::Variables;
 use rustc_hash::FxHashMap;
 
-use crate::{AddressSpace, Load, MappedFile, ModuleKey, is_path_of_file};
+use crate::mapping::is_path_of_file;
+use crate::{AddressSpace, Load, MappedFile, ModuleKey};
 
 /// A function may use this much below the stack pointer, and a new frame is touched before the stack has grown.
 const BELOW_STACK_POINTER_BYTES: u64 = 4096;
+/// An address up to this far above the stack pointer may be on the thread's stack.
 const USUAL_STACK_BYTES: u64 = 8 << 20;
 const FIRST_KERNEL_ADDRESS: u64 = 1 << 63;
 
@@ -28,7 +30,7 @@ pub struct DataMap {
 }
 
 impl DataMap {
-    /// The kernel reports no unmapping, so a new mapping replaces whatever it covers.
+    /// Adds a mapping, which replaces whatever it covers: the kernel reports no unmapping.
     pub fn insert(&mut self, new: &MappedFile) {
         let overlapped = self.by_start.range(..new.end).rev().take_while(|(_, old)| old.end > new.start);
         let overlapped: Vec<_> = overlapped.map(|(start, old)| (*start, old.clone())).collect();
@@ -69,7 +71,7 @@ impl DataMap {
 pub struct DataAccess {
     pub address: u64,
     pub load: Option<Load>,
-    /// The thread's, which tells its stack from other anonymous memory.
+    /// The thread's stack pointer, which tells its stack from other anonymous memory.
     pub stack_pointer: Option<u64>,
 }
 
@@ -97,7 +99,7 @@ impl DataObject {
     }
 }
 
-/// It keeps each module's variables once it has read them.
+/// Names the objects at data addresses. It keeps each module's variables once it has read them.
 #[derive(Default)]
 pub struct DataNames {
     variables: FxHashMap<ModuleKey, Variables>,

@@ -65,7 +65,7 @@ pub struct LostRecords {
     pub switches: u64,
 }
 
-/// An engine that cannot tell waits apart reports several as one, with their `count`.
+/// How a thread got or lost its CPU. An engine that cannot tell waits apart reports several as one, with their `count`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SwitchKind {
     In,

@@ -121,7 +121,7 @@ impl Interner {
         self.set_frames_in_segment(SegmentLocation { segment: self.segment, id }, frames);
     }
 
-    /// The same for a location whose name comes long after its first sample.
+    /// Like `set_frames`, for a location that may be of an earlier segment, as its name comes long after its sample.
     pub fn set_frames_in_segment(&mut self, location: SegmentLocation, frames: Vec<Frame>) {
         let rows = if location.segment == self.segment {
             &mut self.new.frames
@@ -134,7 +134,7 @@ impl Interner {
         }
     }
 
-    pub fn take_late_frames(&mut self) -> LateFrames {
+    pub(crate) fn take_late_frames(&mut self) -> LateFrames {
         std::mem::take(&mut self.late_frames)
     }
 

@@ -3,6 +3,9 @@
 //! It makes no system call, and names no operating system, probe or language runtime. Those meet it at four traits:
 //! [`Engine`] delivers events, [`System`] answers questions about processes, a [`Probe`] records one kind of data
 //! beside the samples, and a [`Runtime`] adds one language's frames and names to stacks.
+//!
+//! Start with `event.rs`, which is what comes in, and `recorder.rs`, which handles it. `stack/` turns a sample into a
+//! stack, and `context.rs` has the state that probes and runtimes work on.
 
 mod address_space;
 mod context;
@@ -35,7 +38,7 @@ pub use error::{Error, Result, store_failure};
 pub use event::{Event, Load, LostRecords, Sample, SampleData, SwitchKind, UserStack};
 pub use ids::{EventId, LocationId, ModuleKey, Pid, ProcessRowId, SiteId, StackId, Task, ThreadRowId, Tid};
 pub use interner::{InternedLocation, Interner, LateFrames, SegmentLocation, Unsymbolized, WaitCause};
-pub use mapping::{FileIdentity, MappedFile, is_path_of_file};
+pub use mapping::{FileIdentity, MappedFile};
 pub use modules::{Module, Modules};
 pub use pauses::PausedBy;
 pub use probe::{Probe, RecordedSample};

@@ -83,7 +83,7 @@ impl Modules {
         }
     }
 
-    /// The arguments are those of `System::open_binary`.
+    /// The module of a mapping, whose file is opened if it is new. The arguments are those of `System::open_binary`.
     pub(crate) fn of_mapping(
         &mut self,
         mapping: &MappedFile,

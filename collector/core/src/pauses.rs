@@ -32,7 +32,8 @@ impl Pauses {
         self.current.map(|pause| pause.by)
     }
 
-    /// During a pause it changes nothing, except that the user takes the pause over, so the target cannot end it.
+    /// Begins a pause. During a pause it changes nothing, except that the user takes the pause over, so the target
+    /// cannot end it.
     pub fn begin(&mut self, time: RunNs, by: PausedBy) {
         let start = time.max(self.last.end);
         let pause = self.current.get_or_insert(OpenPause { start, by });

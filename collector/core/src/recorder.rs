@@ -97,7 +97,7 @@ impl Recorder {
         self.context.tasks.invalidate_mappings();
     }
 
-    /// Call it before each poll of the engine.
+    /// Lets the probes do their periodic work. Call it before each poll of the engine.
     pub fn tick(&mut self) {
         self.for_each_probe(|probe, context, _| probe.tick(context));
     }

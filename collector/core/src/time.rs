@@ -60,7 +60,7 @@ pub struct RunStart {
 }
 
 impl RunStart {
-    /// Every time before the run becomes `RunNs::START`.
+    /// Converts a time to the run's clock. Every time before the run becomes `RunNs::START`.
     pub fn to_run(self, time: MonotonicNs) -> RunNs {
         RunNs((time - self.monotonic).max(0))
     }

@@ -88,7 +88,7 @@ fn write_dimensions(
     let (journal, tasks) = Journal::scan(run, |mut segment| {
         // The last segment's names have left holes in the heap that this one's large arrays cannot use.
         allocator::release_free_memory();
-        let missing_frames = symbolize_stored(&segment.code, segment.code.nameless(), symbolizer);
+        let missing_frames = symbolize_stored(&segment.code, segment.code.unsymbolized_locations(), symbolizer);
         segment.code.frames.extend(missing_frames);
         segment.code.fill_frames();
         for program in segment.programs() {
@@ -96,14 +96,14 @@ fn write_dimensions(
         }
         opencl_sources.rename_files(&mut segment.code);
 
-        let first_rows = segment.first_rows();
+        let id_offsets = segment.id_offsets();
         let weights = Weights::of(&segment.code, segment.samples().map(map_sample));
         hot_sources.add_samples(&segment.code, &weights);
         hot_sources.add_waits(&segment.code, segment.waits());
-        hot_code.add_samples(&segment.code, &weights, first_rows.module);
+        hot_code.add_samples(&segment.code, &weights, id_offsets.module);
         drop(weights);
 
-        let code = segment.code.shifted(first_rows);
+        let code = segment.code.shifted(id_offsets);
         sites.append(&code.sites)?;
         modules.append(&code.modules)?;
         locations.append(&code.locations)?;

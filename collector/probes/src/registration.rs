@@ -51,7 +51,7 @@ pub trait AgentFiles {
 pub type LaunchResult = Result<(), Box<dyn Error>>;
 
 pub struct Registration {
-    /// None if the recording has no use for this probe.
+    /// Makes the probe. None if the recording has no use for it.
     pub start: fn(&mut Setup) -> Option<Box<dyn Probe>>,
     /// Adds variables to a launch, if its analysis needs them.
     pub prepare_launch: fn(&mut LaunchCommand, &LaunchSetup) -> LaunchResult,

@@ -36,7 +36,7 @@ struct LoadedObject<'a> {
     sections: &'a [LoadedSection],
 }
 
-/// By its flag, as some compilers give the section no bytes.
+/// Whether a section is executable. It goes by the flag, as some compilers give the section no bytes.
 fn is_code(section: &object::Section) -> bool {
     matches!(section.flags(), object::SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(object::elf::SHF_EXECINSTR))
 }

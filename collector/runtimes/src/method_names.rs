@@ -11,7 +11,7 @@ const V8_PREFIXES: [&str; 7] =
 /// One of these before a name says which compiler made the code. All tiers are one function.
 const V8_TIERS: [char; 5] = ['*', '~', '^', '+', '\''];
 
-/// `symbol` is as a perf map, a jitdump or an ELF object has it: V8's form, a mangled name, or any text.
+/// The method of a symbol as a perf map, a jitdump or an ELF object has it: V8's form, a mangled name, or any text.
 pub fn method(range: Range<u64>, symbol: &str) -> Method {
     if let Some(rest) = V8_PREFIXES.iter().find_map(|prefix| symbol.strip_prefix(prefix)) {
         return Method { range, ..v8_method(rest.trim_start_matches(V8_TIERS)) };

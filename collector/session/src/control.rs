@@ -62,7 +62,7 @@ impl ControlQueue {
         self.handle.event_loop.get_or_init(thread::current);
     }
 
-    /// It does not wait for one.
+    /// The next command, if one has arrived. It does not wait.
     pub fn next(&self) -> Option<ControlMessage> {
         self.messages.try_recv().ok()
     }

@@ -30,8 +30,8 @@ impl Agents {
         install(&results.path().join(AGENT_FOLDER), ITT_OPENCL_AGENT, self.itt_opencl)
     }
 
-    /// A program that root starts may switch to another user, whose loader prints an error for a preloaded library
-    /// that it cannot read. So root uses a public copy if the results folder is private.
+    /// Installs the heap sampler. A program that root starts may switch to another user, whose loader prints an error
+    /// for a preloaded library that it cannot read. So root uses a public copy if the results folder is private.
     pub fn install_heap(&self, results: &Results) -> Result<PathBuf> {
         let in_results = install(&results.path().join(AGENT_FOLDER), HEAP_AGENT, self.heap)?;
         if !rustix::process::geteuid().is_root() || is_reachable_by_all(&in_results) {
@@ -66,7 +66,8 @@ impl SampleProgram {
     }
 }
 
-/// A file keeps its path across upgrades. It is replaced by a rename, so a process that has mapped the old one is safe.
+/// Writes a file unless it is current, and returns its path, which an upgrade does not change. It is replaced by a
+/// rename, so a process that has mapped the old one is safe.
 fn install(folder: &Path, name: &str, contents: &[u8]) -> Result<PathBuf> {
     let path = folder.join(name);
     let is_current = fs::read(&path).is_ok_and(|found| found == contents);

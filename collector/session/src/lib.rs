@@ -3,6 +3,8 @@
 //!
 //! A command is a [`client`]. It launches or attaches, and asks a [`daemon`] or a private child of its own to record.
 //! Nothing here prints, and nothing knows of DataFusion or of serving HTTP.
+//!
+//! Start with `client/launch.rs` for the command's side, and `recording/event_loop.rs` for the recorder's.
 
 pub mod client;
 mod connection;

@@ -30,13 +30,13 @@ pub(crate) fn command(results: &Results, failure_file: &Path) -> Command {
     command
 }
 
-/// The child's side. It creates no file, as a parent that has stopped waiting has removed its own.
+/// Reports the child's error. It creates no file, as a parent that has stopped waiting has removed its own.
 pub fn write_failure(failure_file: &Path, failure: &Failure) -> io::Result<()> {
     let mut file = File::options().write(true).truncate(true).open(failure_file)?;
     file.write_all(&serde_json::to_vec(failure)?)
 }
 
-/// None if the child reported no error, as when it crashed.
+/// Reads the child's error. None if it reported none, as when it crashed.
 pub(crate) fn read_failure(failure_file: &Path) -> Option<Failure> {
     serde_json::from_slice(&fs::read(failure_file).ok()?).ok()
 }

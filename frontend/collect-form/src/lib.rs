@@ -27,7 +27,7 @@ pub fn command_line(form: &CollectForm) -> Result<String, String> {
     }
 }
 
-/// The form keeps the values of fields that it hides, so those that do not apply are left out here.
+/// Adds the options that apply to the target and analysis. The form also keeps the values of fields that it hides.
 fn push_options(form: &CollectForm, words: &mut Vec<String>) {
     let mut push_option = |flag: &str, value: &str| {
         let value = value.trim();

@@ -1,4 +1,7 @@
 //! A folder for each screen.
+//!
+//! `runs` is the list that the app opens with. `run` is the frame around one run's views, and the place to start: it
+//! puts `timeline` above one of `summary`, `tables`, `flame`, `source` and the rest.
 
 mod analysis;
 mod collect;

@@ -4,7 +4,7 @@ use leptos::prelude::*;
 
 use super::scroller::Scroller;
 
-/// As `--row` in the style sheets.
+/// A row's height in pixels. It must equal `--row` in the style sheets.
 pub const ROW_HEIGHT: f64 = 22.0;
 /// Rows that are kept in the page above and below the visible ones.
 const SPARE_ROWS: usize = 4;

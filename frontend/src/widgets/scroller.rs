@@ -8,7 +8,7 @@ use wasm_bindgen::JsCast;
 use wasm_bindgen::closure::Closure;
 use web_sys::ResizeObserver;
 
-/// In CSS pixels.
+/// A position in CSS pixels.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Point {
     pub x: f64,
@@ -81,7 +81,7 @@ impl Scroller {
         point
     }
 
-    /// Does nothing once the element's component is gone, so an animation frame may call it.
+    /// Scrolls to `top`. It does nothing once the component is gone, so an animation frame may call it.
     pub fn scroll_to(self, top: f64) {
         if let Some(element) = self.element.try_get_untracked().flatten() {
             element.set_scroll_top(top as i32);

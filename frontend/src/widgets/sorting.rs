@@ -5,7 +5,7 @@ use leptos::prelude::*;
 
 use crate::navigation::Navigation;
 
-/// Numbers go from the largest down and names from A, unless reversed.
+/// The column that a table is sorted by. Numbers go from the largest down and names from A, unless reversed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SortOrder {
     pub key: SortKey,

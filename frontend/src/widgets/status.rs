@@ -13,7 +13,7 @@ pub fn prose(text: &str) -> impl IntoView + use<> {
     text.split('`').enumerate().map(part).collect_view()
 }
 
-/// With a capital letter and one full stop.
+/// The message with a capital letter and one full stop.
 fn as_sentence(message: &str) -> String {
     let mut letters = message.trim_end_matches('.').chars();
     let mut sentence = String::new();

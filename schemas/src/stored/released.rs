@@ -40,7 +40,7 @@ const COLUMNS_BY_VERSION: &str = "
 2 code flags:Utf8?
 ";
 
-/// Those of a run's folder, of its journal and of a bucket.
+/// The tables of a run's folder, of its journal and of a bucket.
 fn stored_tables() -> Vec<TableDefinition> {
     [TABLES, &[TableDefinition::of::<Release>(), TableDefinition::of::<Pushed>()]].concat()
 }

@@ -1,6 +1,9 @@
 //! A local cache of a bucket, with the layout of a results folder.
 //!
 //! Every run has its manifest and checksums there. A table is downloaded when it is first read.
+//!
+//! A run's *record* is its row of the bucket's `runs` table, and its *partition* is the `date=…/run=…` part of its
+//! keys.
 
 use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File};
@@ -21,7 +24,7 @@ use serde::{Deserialize, Serialize};
 use crate::layout::{Partition, RunObject};
 use crate::{Bucket, CONCURRENT_REQUESTS};
 
-/// A server lists the bucket again after this long.
+/// How long a listing of the bucket is used before it is made again.
 const FRESH_FOR: Duration = Duration::from_secs(5);
 /// The size that a record claims is capped at this, so that sums cannot overflow.
 const MAX_SIZE_BYTES: i64 = 1 << 44;
@@ -32,7 +35,7 @@ const SOURCE_FILE: &str = "origin.json";
 struct Source {
     #[serde(rename = "place")]
     partition: Partition,
-    /// Of the run's record. It differs once the run has been removed and pushed again.
+    /// The ETag of the run's record. It differs once the run has been removed and pushed again.
     version: String,
     size_bytes: u64,
 }
@@ -79,7 +82,7 @@ struct Cache {
 }
 
 impl Bucket {
-    /// Its runs, with at most about `limit_bytes` of their tables kept in a folder under `caches`.
+    /// Opens the bucket's runs, with at most about `limit_bytes` of their tables kept in a folder under `caches`.
     pub fn results(self, caches: &Path, limit_bytes: u64) -> Results {
         let readable_name: String =
             self.address.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(100).collect();
@@ -102,7 +105,7 @@ impl Cache {
         Error::Origin(format!("cannot write to the cache {folder}: {cause}. Free some space, or set XDG_CACHE_HOME"))
     }
 
-    /// Other commands share the cache.
+    /// Locks the cache, which other commands share, until the file is dropped.
     fn lock(&self) -> io::Result<File> {
         DirBuilder::new().recursive(true).mode(0o700).create(self.folder.path())?;
         let file = File::create(self.folder.path().join(".lock"))?;
@@ -112,19 +115,20 @@ impl Cache {
 
     /// Makes the folder of a run from its record.
     fn add_run(&self, partition: Partition, object: &ObjectMeta, record: Pushed) -> io::Result<()> {
-        let draft = tempfile::tempdir_in(self.folder.path())?;
+        let temporary = tempfile::tempdir_in(self.folder.path())?;
         let size_bytes = record.size_bytes.clamp(0, MAX_SIZE_BYTES) as u64;
         let source = Source { partition, version: version_of(object), size_bytes };
-        fs::write(draft.path().join(SOURCE_FILE), serde_json::to_vec(&source)?)?;
-        fs::create_dir(draft.path().join("tables"))?;
-        fs::write(draft.path().join(CHECKSUMS_FILE), record.checksums)?;
-        let mut manifest = File::create(draft.path().join(MANIFEST_FILE))?;
+        fs::write(temporary.path().join(SOURCE_FILE), serde_json::to_vec(&source)?)?;
+        fs::create_dir(temporary.path().join("tables"))?;
+        fs::write(temporary.path().join(CHECKSUMS_FILE), record.checksums)?;
+        let mut manifest = File::create(temporary.path().join(MANIFEST_FILE))?;
         manifest.write_all(record.manifest.as_bytes())?;
         manifest.set_modified(object.last_modified.into())?;
-        fs::rename(draft.path(), self.free_path_for(&record.id)?)
+        fs::rename(temporary.path(), self.free_path_for(&record.id)?)
     }
 
-    /// A run whose id is invalid or taken gets one such as `r000odd`. Its low number keeps it from passing for `last`.
+    /// The folder for a new run. A run whose id is invalid or taken gets one such as `r000odd`. Its low number keeps it
+    /// from passing for `last`.
     fn free_path_for(&self, id: &str) -> io::Result<PathBuf> {
         let path = self.folder.path().join(id);
         if Run::number_in(id).is_some() && !path.exists() {
@@ -193,12 +197,12 @@ impl Cache {
             response => response.map_err(&failed)?,
         };
         self.make_room(response.meta.size, run)?;
-        let mut draft = tempfile::NamedTempFile::new_in(run.tables_path()).map_err(unwritable)?;
+        let mut temporary = tempfile::NamedTempFile::new_in(run.tables_path()).map_err(unwritable)?;
         let mut chunks = response.into_stream();
         while let Some(bytes) = chunks.try_next().await.map_err(&failed)? {
-            draft.write_all(&bytes).map_err(unwritable)?;
+            temporary.write_all(&bytes).map_err(unwritable)?;
         }
-        draft.persist(run.path().join(file)).map_err(|cause| unwritable(cause.error))?;
+        temporary.persist(run.path().join(file)).map_err(|cause| unwritable(cause.error))?;
         Ok(())
     }
 

@@ -14,9 +14,11 @@ use object_store::{Certificate, ClientConfigKey, ClientOptions, ObjectStore, Ret
 use crate::{Bucket, Layout};
 
 const RETRIES: usize = 5;
-/// It counts from a request's first try, so it is as long as a whole transfer may take.
+/// How long a request may be retried. It counts from a request's first try, so it is as long as a whole transfer may
+/// take.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(3600);
-/// Each is a way to get credentials. Without one, `object_store` would spend long on asking for an EC2 role.
+/// The sets of settings that each give credentials. Without one, `object_store` would spend long on asking for an EC2
+/// role.
 const CREDENTIALS: [&[Key]; 5] = [
     &[Key::AccessKeyId, Key::SecretAccessKey],
     &[Key::WebIdentityTokenFile, Key::RoleArn],
@@ -37,10 +39,11 @@ struct Connection {
     endpoint: String,
 }
 
-/// The error is a cause and its fix.
+/// The result of a step of configuration. The error is a cause and its fix.
 type Configured<T> = std::result::Result<T, String>;
 
-/// None if it is empty. CI systems make empty variables of the secrets that they lack.
+/// Reads an environment variable. None if it is empty, as CI systems make empty variables of the secrets that they
+/// lack.
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
@@ -76,7 +79,8 @@ fn builder_from_environment() -> Configured<AmazonS3Builder> {
     Ok(builder)
 }
 
-/// `object_store` takes a container's token only from a file. This one has no name, and lasts as long as the process.
+/// Puts a container's token into a file, where `object_store` needs it, and returns the path. The file has no name, and
+/// lasts as long as the process.
 fn write_token_file(token: &str) -> std::io::Result<String> {
     let mut file = tempfile::tempfile()?;
     file.write_all(token.as_bytes())?;
@@ -94,7 +98,7 @@ fn check_credentials(builder: &AmazonS3Builder) -> Configured<()> {
         .to_owned())
 }
 
-/// Empty if none is set.
+/// The endpoint's URL, which must be a valid one. Empty if none is set.
 fn checked_endpoint(builder: &AmazonS3Builder) -> Configured<String> {
     let endpoint = builder.get_config_value(&Key::S3Endpoint).or_else(|| builder.get_config_value(&Key::Endpoint));
     let endpoint = endpoint.unwrap_or_default();
@@ -131,7 +135,7 @@ fn connect_to_s3(bucket_name: &str) -> Configured<Connection> {
 }
 
 impl Bucket {
-    /// Takes `s3://BUCKET/PREFIX` or `file:///FOLDER`. It sends no request yet.
+    /// Opens the bucket at `s3://BUCKET/PREFIX` or `file:///FOLDER`. It sends no request yet.
     pub fn at(address: &str) -> Result<Bucket> {
         let address = address.trim_end_matches('/');
         let unusable = |why: String| Error::Origin(format!("cannot use {address}: {why}"));

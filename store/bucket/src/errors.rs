@@ -1,5 +1,7 @@
 //! Turns a failure of the object store into its cause and a fix.
 
+const MAX_CAUSE_CHARS: usize = 300;
+
 /// The innermost cause, or the server's own code for it, and the next step.
 pub fn explain(error: &object_store::Error) -> String {
     let causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
@@ -18,5 +20,5 @@ pub fn explain(error: &object_store::Error) -> String {
         _ => "Check the network, AWS_ENDPOINT_URL and AWS_REGION, and try again",
     };
     let cause = code.map_or(innermost, |code| format!("the server answered {code}"));
-    format!("{}. {fix}", fathom_schemas::text::clip(cause.trim(), 300))
+    format!("{}. {fix}", fathom_schemas::text::clip(cause.trim(), MAX_CAUSE_CHARS))
 }

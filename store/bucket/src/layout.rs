@@ -1,4 +1,6 @@
 //! The keys of a bucket: `TABLE/date=DAY/run=UUID/0.parquet`, which query engines take as partitions.
+//!
+//! A run's *record* is its row of the `runs` table. A run exists exactly if its record does.
 
 use chrono::{DateTime, NaiveDate};
 use fathom_schemas::pushed::Pushed;
@@ -9,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub const LOGS_FOLDER: &str = "logs";
-/// An empty object for each of the last numbers that runs were given.
+/// The folder that has an empty object for each of the last numbers that runs were given.
 pub const NUMBERS_FOLDER: &str = "numbers";
 const TABLE_FILE: &str = "0.parquet";
 
-/// A run's partition.
+/// The `date=DAY/run=UUID` part of a run's keys.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Partition {
     date: String,
@@ -21,7 +23,7 @@ pub struct Partition {
 }
 
 impl Partition {
-    /// The date is that of the run's start, in UTC. None if `uuid` is not a UUID.
+    /// The partition of a run, dated by its start in UTC. None if `uuid` is not a UUID.
     pub fn of(uuid: &str, started_unix_ns: i64) -> Option<Partition> {
         let date = DateTime::from_timestamp_nanos(started_unix_ns).date_naive().to_string();
         Some(Partition { date, uuid: Uuid::parse_str(uuid).ok()?.to_string() })
@@ -74,7 +76,7 @@ impl Layout {
         objects
     }
 
-    /// None for a key that Fathom would not have written.
+    /// The partition that a key is in. None for a key that Fathom would not have written.
     pub fn partition_of(&self, key: &Path) -> Option<Partition> {
         let segments: Vec<_> = key.prefix_match(&self.prefix)?.collect();
         let [_table, date, run, file] = &segments[..] else { return None };

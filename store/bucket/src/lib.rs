@@ -4,6 +4,8 @@
 //! A run's *record* is its row of the `runs` table, which holds its manifest and checksums.
 //!
 //! Every call blocks, and may be made from any thread.
+//!
+//! Start at `push` for writing and `cache` for reading. `layout` has the keys that both use.
 
 mod cache;
 mod connect;

@@ -1,4 +1,5 @@
-//! Uploads a run. Its record goes last, and readers know a run only by its record.
+//! Uploads a run. Its *record*, which is its row of the bucket's `runs` table, goes last, and readers know a run only
+//! by that.
 
 use std::io::{self, Read};
 use std::time::Duration;
@@ -13,11 +14,12 @@ use object_store::{MultipartUpload, ObjectStoreExt, PutMode, PutPayload};
 use crate::layout::{NUMBERS_FOLDER, Partition, RunObject};
 use crate::{Bucket, record};
 
-/// A larger file goes in parts of this size.
+/// The size of each part of a multipart upload. A smaller file is sent whole.
 const PART_BYTES: u64 = 8 << 20;
 const FILES_AT_ONCE: usize = 8;
+/// The largest file that is sent without holding `LARGE_UPLOAD`.
 const SMALL_FILE_BYTES: usize = 256 << 10;
-/// A part must be sent within the timeout for its answer, so large files are sent one at a time on a slow line.
+/// Held while a large file is sent. Several at once could make a part miss its timeout on a slow line.
 static LARGE_UPLOAD: futures::lock::Mutex<()> = futures::lock::Mutex::new(());
 /// How many of the last run numbers keep their objects.
 const KEPT_NUMBERS: u32 = 100;
@@ -59,7 +61,8 @@ fn read_part(file: &mut impl Read) -> io::Result<Vec<u8>> {
 impl Bucket {
     /// Uploads what can be read through `run`, which may be redacted.
     pub fn push(&self, run: &Run) -> Result<Outcome> {
-        // The lock keeps `fathom finalize` from replacing the tables meanwhile. A run that cannot be locked can still be read.
+        // The lock keeps `fathom finalize` from replacing the tables meanwhile. A run that cannot be locked can still
+        // be read.
         let _lock = match run.lock() {
             Err(held @ (Error::Live(_) | Error::Busy(_))) => return Err(held),
             lock => lock.ok(),
@@ -77,7 +80,8 @@ impl Bucket {
             if let Some(id) = self.run_id_in(&partition).await? {
                 return Ok(Outcome::AlreadyThere(id));
             }
-            // After a failure the objects are left for `sweep`: the record may yet arrive, from this push or from another.
+            // After a failure the objects are left for `sweep`: the record may yet arrive, from this push or from
+            // another.
             self.upload_run(run, &outgoing, &partition).await.map(Outcome::Uploaded)
         })
     }
@@ -91,7 +95,7 @@ impl Bucket {
         Ok(self.read_record(&object).await?.map(|record| record.id))
     }
 
-    /// Returns the run's id in the bucket.
+    /// Uploads the run's files and then its record, and returns its id in the bucket.
     async fn upload_run(&self, run: &Run, outgoing: &OutgoingRun, partition: &Partition) -> Result<String> {
         let objects = self.layout.objects(partition);
         let uploads: Vec<_> = objects.iter().map(|object| self.upload_or_delete(run, outgoing, object)).collect();
@@ -104,6 +108,7 @@ impl Bucket {
         Ok(id)
     }
 
+    /// Uploads the object's file. If the run has no such file, it deletes any object that is there.
     async fn upload_or_delete(&self, run: &Run, outgoing: &OutgoingRun, object: &RunObject) -> Result<()> {
         if let Some(file) = outgoing.file(&object.file) {
             return self.upload_file(run, file, &object.key).await;
@@ -141,7 +146,8 @@ impl Bucket {
         outcome
     }
 
-    /// Only one of many machines can create a number's object, so an id means the same to all.
+    /// Takes the next run number, by creating an empty object for it. Only one of many machines can create a number's
+    /// object, so an id means the same to all.
     async fn claim_number(&self) -> Result<u32> {
         let objects = self.list_folder(NUMBERS_FOLDER).await?;
         let taken = objects.iter().filter_map(|object| object.location.filename()?.parse::<u32>().ok());

@@ -25,7 +25,7 @@ fn decode(mut reader: ParquetRecordBatchReader) -> Option<Pushed> {
 }
 
 impl Bucket {
-    /// None if the record is damaged, or has been removed since it was listed.
+    /// Downloads and decodes a record. None if the record is damaged, or has been removed since it was listed.
     pub(crate) async fn read_record(&self, object: &ObjectMeta) -> Result<Option<Pushed>> {
         if object.size > MAX_BYTES {
             return Ok(None);
@@ -35,8 +35,10 @@ impl Bucket {
             response => response.map_err(self.error_for("read"))?,
         };
         let bytes = response.bytes().await.map_err(self.error_for("read"))?;
+        let batch_rows = 1;
         // The Parquet reader can panic on a malformed file.
-        let decoded = catch_unwind(AssertUnwindSafe(|| decode(ParquetRecordBatchReader::try_new(bytes, 1).ok()?)));
+        let decoded =
+            catch_unwind(AssertUnwindSafe(|| decode(ParquetRecordBatchReader::try_new(bytes, batch_rows).ok()?)));
         Ok(decoded.ok().flatten())
     }
 }

@@ -1,4 +1,6 @@
 //! Deletes runs, and what interrupted pushes have left.
+//!
+//! A run's *record* is its row of the bucket's `runs` table. Readers know a run only by that, so a push writes it last.
 
 use std::collections::HashSet;
 
@@ -12,7 +14,7 @@ use object_store::path::Path;
 use crate::Bucket;
 use crate::layout::{LOGS_FOLDER, Partition, tables};
 
-/// Younger objects without a record may be those of a push that is under way.
+/// How old an object without a record must be for `sweep` to delete it. A younger one's push may be under way.
 const LONGEST_PUSH: TimeDelta = TimeDelta::days(1);
 
 impl Bucket {
@@ -26,7 +28,7 @@ impl Bucket {
         Ok(())
     }
 
-    /// The record goes first, so the run is whole or gone.
+    /// Deletes a run's objects. The record goes first, so the run is whole or gone.
     pub(crate) async fn delete_run(&self, partition: &Partition) -> Result<()> {
         self.delete(vec![self.layout.record_key(partition)]).await?;
         self.delete(self.layout.objects(partition).into_iter().map(|object| object.key).collect()).await

@@ -154,7 +154,8 @@ fn a_scan_of_only_the_new_column_has_a_null_for_each_row() {
     let (_folder, run) = released_run("analyses", "memory-consumption");
     let tables = PublishedTables::open(&run).unwrap();
     let alignment = GrownAllocation::schema().index_of("alignment").unwrap();
-    let batches = tables.read_partition::<GrownAllocation>(&[alignment], 0, 1).unwrap();
+    let (partition, partitions) = (0, 1);
+    let batches = tables.read_partition::<GrownAllocation>(&[alignment], partition, partitions).unwrap();
     let nulls: usize = batches.map(|batch| batch.unwrap()["alignment"].null_count()).sum();
     assert_eq!(nulls, tables.rows::<Allocation>().unwrap().len());
 }

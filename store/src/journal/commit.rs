@@ -1,7 +1,7 @@
 //! The bytes of one commit: `length, crc32, parts`, where each part is `length, Arrow IPC stream`.
 //!
-//! A part's position says which table it holds, and an empty part has no rows. A commit of an earlier format version has
-//! fewer parts, and its streams may have fewer columns.
+//! A part's position says which table it holds, and an empty part has no rows. A commit of an earlier format version
+//! has fewer parts, and its streams may have fewer columns.
 
 use std::io;
 
@@ -129,11 +129,12 @@ pub(super) fn join_parts(parts: Vec<Vec<u8>>) -> io::Result<Vec<u8>> {
     Ok([&encode_length(&body)?[..], &checksum, &body].concat())
 }
 
-/// The body of a commit whose checksum holds. Each method decodes one part, and gives None if it is absent or malformed.
+/// The body of a commit whose checksum holds. Each method decodes one part, and gives None if it is absent or
+/// malformed.
 pub(super) struct EncodedCommit(Vec<u8>);
 
 impl EncodedCommit {
-    /// None if the checksum does not hold.
+    /// Takes a commit's body, unless its checksum does not hold.
     pub fn checked(body: Vec<u8>, checksum: u32) -> Option<EncodedCommit> {
         // A crash can leave zeros, which would pass as an empty body with a right checksum.
         if body.is_empty() || crc32fast::hash(&body) != checksum {
@@ -142,7 +143,7 @@ impl EncodedCommit {
         Some(EncodedCommit(body))
     }
 
-    /// In the file, so with its header.
+    /// The commit's size in the file, with its header.
     pub fn size_bytes(&self) -> u64 {
         HEADER_BYTES + self.0.len() as u64
     }
@@ -194,7 +195,7 @@ impl EncodedCommit {
         self.rows(R::PART)
     }
 
-    /// Everything but the tables that grow with each event.
+    /// Decodes everything but the tables that grow with each event.
     pub fn dimensions(&self) -> Option<Commit> {
         Some(Commit {
             modules: self.rows(part::MODULES)?,

@@ -28,7 +28,7 @@ impl Damage {
         self.first.get_or_insert(place);
     }
 
-    /// None for a journal that is whole.
+    /// The diagnostic that reports the damage. None for a journal that is whole.
     pub fn diagnostic(&self) -> Option<Diagnostic> {
         let first = self.first.as_ref()?;
         let others = match self.places {

@@ -1,6 +1,7 @@
 //! Reads the events of an opened journal, a commit at a time.
 //!
-//! Rows come with the ids of the tables that `Journal::open` returned, and are cut to the time that the run has kept.
+//! Rows come with the ids of the tables that `Journal::open` returned, and are cut to the time that the run has *kept*:
+//! all of it, except under `--keep-last`.
 
 use std::sync::Arc;
 
@@ -34,7 +35,7 @@ impl Journal {
         if row.time_ns < self.kept_from_ns() {
             return None;
         }
-        let first_stack = segment.first_rows.stack;
+        let first_stack = segment.id_offsets.stack;
         let is_cut = segment.cut_stacks.get(row.stack as usize) == Some(&true);
         Some(Sample {
             thread: *self.thread_rows.get(&row.thread)?,
@@ -45,10 +46,10 @@ impl Journal {
         })
     }
 
-    /// Those that had not ended come last.
+    /// The waits of each commit. Those that had not ended come last.
     pub fn waits(&self) -> impl Iterator<Item = Vec<Wait>> {
         let ended = self.commits_with_segments().filter_map(|(commit, segment)| {
-            Some(SegmentWaits { rows: commit.waits()?, first_site: segment.first_rows.site })
+            Some(SegmentWaits { rows: commit.waits()?, first_site: segment.id_offsets.site })
         });
         ended.chain([self.open_waits.clone()]).map(|SegmentWaits { rows, first_site }| {
             rows.into_iter().filter_map(|row| self.kept_wait(row, first_site)).collect()
@@ -109,7 +110,7 @@ impl Journal {
                 let ids = row.ids_mut();
                 let Some(&thread) = self.thread_rows.get(ids.thread) else { return false };
                 *ids.thread = thread;
-                *ids.stack += segment.first_rows.stack;
+                *ids.stack += segment.id_offsets.stack;
                 row.time_ns() >= self.kept_from_ns()
             });
             Some(rows)

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use super::commit::{EncodedCommit, HEADER_BYTES, WORD_BYTES};
 
-/// A search reads this much at a time, so a sector that cannot be read costs little more than itself.
+/// How much the search for the next commit reads at a time. An unreadable sector then costs little more than itself.
 const SEARCH_BYTES: u64 = 4096;
 
 /// A stretch of a segment's file.
@@ -59,7 +59,7 @@ impl SegmentFile {
         }
     }
 
-    /// None unless a commit begins there and its checksum holds.
+    /// Reads the commit at byte `start`. None unless one begins there and its checksum holds.
     pub fn commit_at(&self, start: u64) -> Option<EncodedCommit> {
         let body_start = start + HEADER_BYTES;
         let body_length = u64::from(self.word(start)?);
@@ -68,7 +68,8 @@ impl SegmentFile {
         EncodedCommit::checked(body, checksum)
     }
 
-    /// Commits have no marker. One is recognised by its lengths first, which is cheap, and then by its checksum.
+    /// Finds the first commit at or after byte `from`. Commits have no marker. One is recognised by its lengths first,
+    /// which is cheap, and then by its checksum.
     fn search_from(&self, from: u64) -> Option<u64> {
         for window_start in (from..self.length).step_by(SEARCH_BYTES as usize) {
             // Windows overlap, so that a word which begins in one is whole in it.
@@ -108,7 +109,7 @@ impl SegmentFile {
         Some(u32::from_le_bytes(*self.bytes(start..start + WORD_BYTES)?.first_chunk()?))
     }
 
-    /// None if they lie beyond the file, or cannot be read.
+    /// Reads a range of bytes. None if it lies beyond the file, or cannot be read.
     fn bytes(&self, range: Range<u64>) -> Option<Vec<u8>> {
         if range.end > self.length {
             return None;

@@ -60,8 +60,8 @@ impl References {
     /// Gives every id that is used a row. Returns, for each stack, whether its outer frames were lost.
     /// None if more rows are missing than the damaged bytes can have held.
     pub fn add_placeholders(&self, code: &mut CodeTables, damaged_bytes: u64) -> Option<Vec<bool>> {
-        // Placeholder sites refer to one more stack at the end of its table, placeholder stacks to one more location, and
-        // placeholder locations to one more module.
+        // Placeholder sites refer to one more stack at the end of its table, placeholder stacks to one more location,
+        // and placeholder locations to one more module.
         let site_ids = code.sites.iter().map(|row| row.id).chain(self.max_site);
         let site_count = rows_needed(site_ids, code.sites.len(), damaged_bytes)?;
 
@@ -108,7 +108,7 @@ fn rows_needed(ids: impl Iterator<Item = u32>, known_rows: usize, damaged_bytes:
     u32::try_from(length).ok()
 }
 
-/// `rows` are in the order of their ids.
+/// Adds a placeholder for each id below `length` that has no row. `rows` are in the order of their ids.
 fn fill_gaps<R>(rows: &mut Vec<R>, length: u32, id_of: impl Fn(&R) -> u32, placeholder: impl Fn(u32) -> R) {
     let mut known = std::mem::take(rows).into_iter().peekable();
     for id in 0..length {

@@ -1,4 +1,7 @@
 //! Opens a journal, live or abandoned: finds its commits, notes damage, and reads the tables that events refer to.
+//!
+//! The *tables of code* are the stacks, locations, frames and modules. A *flight recorder* is a recording with
+//! `--keep-last`, which deletes its old segments.
 
 use std::fs::{self, File};
 use std::io;
@@ -13,9 +16,9 @@ use super::damage::Damage;
 use super::framing::{Piece, SegmentFile};
 use super::placeholders::{self, References};
 use super::segment;
-use crate::{CodeTables, Dimensions, FirstRows, Result, Run, TaskTables};
+use crate::{CodeTables, Dimensions, IdOffsets, Result, Run, TaskTables};
 
-/// The key of the process that threads get whose own row was lost. No recorder counts this far.
+/// The key of the placeholder process of threads whose own rows were lost. No recorder counts this far.
 const UNKNOWN_PROCESS: u32 = u32::MAX;
 
 /// What could be read of a journal when it was opened. Its files stay open, so it outlives their deletion.
@@ -28,7 +31,7 @@ pub struct Journal {
     pub(super) thread_rows: FxHashMap<u32, u32>,
     /// Row numbers by key.
     pub(super) process_rows: FxHashMap<u32, u32>,
-    /// The last one that the recorder wrote; None if it wrote none.
+    /// The last tally that the recorder wrote; None if it wrote none.
     tally: Option<Tally>,
     /// The waits that had not ended by that tally.
     pub(super) open_waits: SegmentWaits,
@@ -50,7 +53,7 @@ pub(super) struct OpenSegment {
     file: SegmentFile,
     /// Where each commit that can be read begins.
     commit_starts: Vec<u64>,
-    pub first_rows: FirstRows,
+    pub id_offsets: IdOffsets,
     /// For each stack, whether damage has taken its outer frames. Empty if the segment is whole.
     pub cut_stacks: Vec<bool>,
 }
@@ -69,8 +72,8 @@ pub struct Part<'a> {
 }
 
 impl Part<'_> {
-    pub fn first_rows(&self) -> FirstRows {
-        self.segment.first_rows
+    pub fn id_offsets(&self) -> IdOffsets {
+        self.segment.id_offsets
     }
 
     pub fn samples(&self) -> impl Iterator<Item = Sample> + use<> {
@@ -86,7 +89,7 @@ impl Part<'_> {
     }
 }
 
-/// In rising order.
+/// The numbers of the run's segments, in rising order.
 fn segment_numbers(run: &Run) -> Result<Vec<u32>> {
     let entries = match fs::read_dir(run.journal_path()) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
@@ -112,8 +115,8 @@ impl Journal {
     pub fn open(run: &Run) -> Result<(Journal, Dimensions)> {
         let mut code = CodeTables::default();
         let (journal, tasks) = Self::scan(run, |part| {
-            let first = part.first_rows();
-            code.append(part.code.shifted(first));
+            let offsets = part.id_offsets();
+            code.append(part.code.shifted(offsets));
             Ok(())
         })?;
         Ok((journal, Dimensions { code, tasks }))
@@ -125,7 +128,7 @@ impl Journal {
         let part_count = part_count(run.recorded_version());
         let mut journal = Journal::default();
         let mut tasks = TaskTables::default();
-        let mut first_rows = FirstRows::default();
+        let mut id_offsets = IdOffsets::default();
         for (index, &number) in numbers.iter().enumerate() {
             if index > 0 && numbers[index - 1] + 1 < number {
                 journal.damage.add_missing_file(&segment::file_name(number - 1));
@@ -137,11 +140,11 @@ impl Journal {
                     Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
                     file => file.map_err(|cause| run.unreadable("journal", cause))?,
                 };
-            let mut segment = OpenSegment { file, commit_starts: Vec::new(), first_rows, cut_stacks: Vec::new() };
+            let mut segment = OpenSegment { file, commit_starts: Vec::new(), id_offsets, cut_stacks: Vec::new() };
             let is_last = index + 1 == numbers.len();
             let code = journal.read_segment(&mut segment, number, is_last, &mut tasks);
             code.check_ids(run)?;
-            first_rows = first_rows.after(&code);
+            id_offsets = id_offsets.after(&code);
             let segment = Arc::new(segment);
             visit(Part { code, segment: &segment })?;
             journal.segments.push(segment);
@@ -187,7 +190,7 @@ impl Journal {
             }
             if let Some(tally) = &commit.tally {
                 let rows = std::mem::take(&mut commit.open_waits);
-                self.open_waits = SegmentWaits { rows, first_site: segment.first_rows.site };
+                self.open_waits = SegmentWaits { rows, first_site: segment.id_offsets.site };
                 self.end_damaged_span(tally.elapsed_ns, tasks);
             }
             self.add_dimensions(commit, &mut code, tasks);
@@ -206,7 +209,8 @@ impl Journal {
         code
     }
 
-    /// Returns the process's row number. Without a row it gets a placeholder, which a later row of the process replaces.
+    /// Returns the process's row number. Without a row it gets a placeholder, which a later row of the process
+    /// replaces.
     fn ensure_process_row(&mut self, key: u32, tasks: &mut TaskTables) -> u32 {
         *self.process_rows.entry(key).or_insert_with(|| {
             let id = tasks.processes.len() as u32;

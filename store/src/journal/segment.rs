@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use super::Commit;
 use crate::{Error, Result, Run};
 
-/// Shared by the threads that write samples and symbols.
+/// A segment that is open for appending. The threads that write samples and symbols share it.
 #[derive(Debug)]
 pub struct Segment {
     path: PathBuf,
@@ -42,7 +42,7 @@ impl Segment {
         Ok(Segment { path, file, length: Mutex::new(0) })
     }
 
-    /// A commit that fails is cut off again, as a reader would take its remains for damage.
+    /// Appends a commit. One that fails is cut off again, as a reader would take its remains for damage.
     pub fn append(&self, commit: &Commit) -> Result<()> {
         let bytes = commit.encode().map_err(Error::writing(&self.path))?;
         let mut length = self.length.lock().unwrap_or_else(PoisonError::into_inner);
@@ -54,7 +54,7 @@ impl Segment {
         Ok(())
     }
 
-    /// Fails if the file has been deleted, as nobody could read what is appended then.
+    /// Flushes the file to disk. Fails if the file has been deleted, as nobody could read what is appended then.
     pub fn sync(&self) -> Result<()> {
         let unwritable = Error::writing(&self.path);
         self.file.sync_data().map_err(&unwritable)?;

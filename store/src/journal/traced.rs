@@ -1,4 +1,5 @@
-//! The tables of traced events, which the store reads, checks and repairs with the same code.
+//! The tables of traced events (allocations, memory accesses and GPU work), which the store reads, checks and repairs
+//! with the same code.
 
 use fathom_schemas::stored::{Access, Allocation, GpuOp, TracedRow};
 use rustc_hash::FxHashMap;

@@ -10,9 +10,9 @@ use super::shell::{Word, simple_commands};
 use super::values;
 
 const MASK: &str = "***";
-/// Quotes within quotes are followed this far. What lies deeper is masked whole.
+/// How many levels of quotes within quotes are followed. What lies deeper is masked whole.
 const MAX_DEPTH: usize = 8;
-/// The argument of their `-c` is a script.
+/// The programs whose `-c` takes a script.
 const SHELLS: [&str; 9] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "fish", "su", "runuser"];
 
 pub fn mask_credentials(text: &str) -> String {
@@ -31,7 +31,7 @@ pub fn mask_credentials(text: &str) -> String {
     masked + &text[copied_to..]
 }
 
-/// Byte ranges of `line`, which may overlap. `depth` counts the quotes around it.
+/// The byte ranges of the credentials in `line`, which may overlap. `depth` counts the quotes around it.
 fn find_credentials(line: &str, depth: usize) -> Vec<Range<usize>> {
     if depth > MAX_DEPTH {
         let whole_line = 0..line.len();
@@ -69,7 +69,7 @@ fn find_in_command(words: &[Word], depth: usize) -> Vec<Range<usize>> {
     found
 }
 
-/// `-c`, or a cluster such as `-lc`.
+/// Whether the word is `-c`, or a cluster such as `-lc`.
 fn is_script_option(word: &str) -> bool {
     word.starts_with('-') && !word.starts_with("--") && word.ends_with('c')
 }

@@ -2,6 +2,9 @@
 //!
 //! A run is stored whole. Whoever passes it on reads it through a redacted [`Run`], whose manifest, tables and log come
 //! with their credentials masked, and which has no output. So no view, query or exporter masks anything itself.
+//!
+//! This file says which fields are masked. The masking of a text starts at `command`, which splits it with `shell` and
+//! applies the rules in `names`, `programs` and `values`.
 
 mod command;
 mod names;
@@ -124,8 +127,8 @@ impl Run {
 
     /// The whole lines in the last `limit` bytes of the recorder's log, with their credentials masked.
     pub(crate) fn redacted_log(&self, limit: u64) -> Result<String> {
-        // The log escapes the line ends of a script, which hides its commands from `mask_credentials`. So the command is
-        // masked first, and replaced as a whole.
+        // The log escapes the line ends of a script, which hides its commands from `mask_credentials`. So the command
+        // is masked first, and replaced as a whole.
         let command = self.clone().with_redaction(false).manifest()?.command;
         let logged_command = printable(&command).into_owned();
         let masked_command = printable(&mask_credentials(&command)).into_owned();

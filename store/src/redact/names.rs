@@ -1,8 +1,8 @@
 //! Decides whether the name of an option, variable, property or header says that its value is a credential.
 
-/// These count anywhere in a name, also glued to a prefix, as in `PGPASSWORD`.
+/// Words that mark a credential anywhere in a name, also glued to a prefix, as in `PGPASSWORD`.
 const CREDENTIAL_WORDS: [&str; 5] = ["password", "passwd", "passphrase", "secret", "apikey"];
-/// These count at the end of a name: `--auth-token`, but not `--token-budget`.
+/// Words that mark a credential at the end of a name: `--auth-token`, but not `--token-budget`.
 const ENDINGS: [&str; 14] = [
     "token",
     "authorization",
@@ -19,7 +19,7 @@ const ENDINGS: [&str; 14] = [
     "sshpass",
     "rootpw",
 ];
-/// These count only as the whole last word, so that `--bypass` and `--compat` do not.
+/// Words that mark a credential only as the whole last word, so that `--bypass` and `--compat` do not.
 const SHORT_ENDINGS: [&str; 10] = ["pass", "pwd", "pw", "auth", "pat", "jwt", "bearer", "creds", "passin", "passout"];
 /// The words before `key` that make it a credential. Alone it is more often a sort key or a file.
 const KEY_KINDS: [&str; 13] = [
@@ -64,14 +64,14 @@ const PROPERTIES: [&str; 18] = [
 ];
 /// An option that begins with one of these takes no value: `--no-password`.
 const SWITCHES: [&str; 8] = ["ask", "disable", "enable", "no", "prompt", "show", "skip", "without"];
-/// These count only in a URL's query.
+/// Words that mark a credential only in a URL's query.
 const QUERY_KEYS: [&str; 4] = ["key", "sig", "signature", "code"];
 
 pub fn is_name_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || "_-.".contains(character)
 }
 
-/// In lower case and without digits: `-Ddb.apiKey2` has `db`, `api` and `key`.
+/// Splits a name into words, in lower case and without digits: `-Ddb.apiKey2` has `db`, `api` and `key`.
 fn words_of(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut previous = ' ';

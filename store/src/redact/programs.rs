@@ -56,7 +56,7 @@ const CLUSTERED_SWITCHES: [char; 9] = ['s', 'S', 'f', 'L', 'k', 'v', 'i', 'I', '
 /// The rules of the programs that a command has named so far. Any word may be one, as after `sudo` or `docker exec`.
 #[derive(Default)]
 pub struct Programs {
-    /// For each of `RULES`.
+    /// For each of `RULES`, whether one of its programs has been named.
     is_named: [bool; RULES.len()],
 }
 

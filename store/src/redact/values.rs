@@ -24,10 +24,10 @@ const TOKEN_PREFIXES: [&str; 17] = [
     "hvs.",
     "eyJ",
 ];
-/// A shorter text is not taken for a token by its looks alone.
+/// The shortest text that is taken for a token by its looks alone.
 const MIN_TOKEN_BYTES: usize = 20;
 
-/// Byte ranges of `argument`.
+/// The byte ranges of the credentials in `argument`.
 pub fn credentials(argument: &str) -> Vec<Range<usize>> {
     let mut found = named_values(argument);
     found.extend(argument.match_indices("://").filter_map(|(at, _)| url_credential(argument, at)));
@@ -36,7 +36,8 @@ pub fn credentials(argument: &str) -> Vec<Range<usize>> {
     found
 }
 
-/// `--password=x`, `host=db password=x`, `?token=x`, `Authorization: x` and `{"token": "x"}`.
+/// Finds credentials by the name before them, as in `--password=x`, `host=db password=x`, `?token=x`, `Authorization:
+/// x` and `{"token": "x"}`.
 fn named_values(argument: &str) -> Vec<Range<usize>> {
     let mut found: Vec<Range<usize>> = Vec::new();
     for (at, _) in argument.match_indices(['=', ':']) {

@@ -12,7 +12,7 @@ use super::file_name;
 pub(super) const FILE_NAME: &str = "checksums.json";
 const READ_BUFFER_BYTES: usize = 256 << 10;
 
-/// By file name.
+/// The CRC-32 of each file, by its name.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Checksums(BTreeMap<String, u32>);
 

@@ -1,4 +1,6 @@
 //! A finished run's Parquet files: written beside the run, published by one rename, and checked when they are read.
+//!
+//! `staging` writes a set of tables, and `published` reads one. `write` and `read` encode and decode a single file.
 
 mod checksums;
 mod published;

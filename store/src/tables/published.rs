@@ -13,6 +13,7 @@ use super::{CHECKSUMS_FILE, table_file, write};
 use crate::format::known_tables;
 use crate::{Error, Result, Run};
 
+/// The cause that an error gives for a file that fails its check.
 const CHANGED: &str = "it was cut short or changed after it was written";
 /// The last bytes of every Parquet file.
 const PARQUET_MAGIC: [u8; 4] = *b"PAR1";
@@ -45,7 +46,8 @@ impl PublishedTables {
         known_tables().iter().filter(|table| self.has(table)).map(|table| table.name).collect()
     }
 
-    /// Checks only that each table's file is there and ends as Parquet does. Files in a bucket are not fetched for this.
+    /// Checks only that each table's file is there and ends as Parquet does. Files in a bucket are not fetched for
+    /// this.
     pub fn check_quickly(run: &Run) -> Result<()> {
         if run.is_remote() {
             return Ok(());
@@ -70,7 +72,8 @@ impl PublishedTables {
         })
     }
 
-    /// A cache's copy may be spoilt, or evicted just now, while the run itself is whole. So it is fetched once more.
+    /// Calls `read` on a file. If that fails for a bucket's run, it fetches the file and tries once more, as the cached
+    /// copy may be spoilt or evicted.
     fn read_or_refetch<T>(&self, file: &str, read: impl Fn(&Path) -> Result<T>) -> Result<T> {
         let path = self.run.local_file(file)?;
         let outcome = read(&path);
@@ -85,7 +88,8 @@ impl PublishedTables {
         self.run.damaged(&table_file(table), cause)
     }
 
-    /// Reads `columns` from every `partitions`-th row group, beginning with `partition`. The caller has called `verify`.
+    /// Reads `columns` from every `partitions`-th row group, beginning with `partition`. The caller has called
+    /// `verify`.
     pub fn read_partition<R: Row>(
         &self,
         columns: &[usize],
@@ -104,7 +108,8 @@ impl PublishedTables {
             return Err(self.run.not_recorded(R::TABLE));
         }
         self.verify(R::TABLE)?;
-        self.read_partition::<R>(&all_columns::<R>(), 0, 1)
+        let (partition, partitions) = (0, 1);
+        self.read_partition::<R>(&all_columns::<R>(), partition, partitions)
     }
 
     pub fn rows<R: Row>(&self) -> Result<Vec<R>> {

@@ -25,7 +25,8 @@ pub(crate) struct TableReader {
 }
 
 impl TableReader {
-    /// `columns` are indexes into `R::columns()`. `is_wanted` is given each row group with its index.
+    /// Opens a file to read some columns of some row groups. `columns` are indexes into `R::columns()`. `is_wanted` is
+    /// given each row group with its index.
     pub(super) fn open<R: Row>(
         path: &Path,
         columns: &[usize],

@@ -133,7 +133,7 @@ impl Staging {
         fs::write(self.folder.join(checksums::FILE_NAME), serde_json::to_vec_pretty(&checksums)?)
     }
 
-    /// Each file has a thread, so that the waits for the disk overlap.
+    /// Flushes the files to disk. Each has a thread, so that the waits for the disk overlap.
     fn sync_files(&self) -> io::Result<()> {
         let paths: Vec<_> = fs::read_dir(&self.folder)?.flatten().map(|entry| entry.path()).collect();
         std::thread::scope(|scope| {
@@ -187,7 +187,7 @@ impl<R: Row> TableWriter<R> {
     }
 }
 
-/// Keeps the operating system's error, whose kind decides the advice that the user gets.
+/// Converts a Parquet error. It keeps the operating system's error, whose kind decides the advice that the user gets.
 fn io_error(error: ParquetError) -> io::Error {
     match error {
         ParquetError::External(cause) => match cause.downcast::<io::Error>() {

@@ -14,11 +14,12 @@ use super::BATCH_ROWS;
 
 const ZSTD_LEVEL: i32 = 5;
 const ROW_GROUP_ROWS: usize = 1 << 19;
-/// Columns that mostly count upwards, or have small values that seldom repeat.
+/// The columns that are delta-encoded. They mostly count upwards, or have small values that seldom repeat.
 const DELTA_COLUMNS: [&str; 6] = ["id", "parent", "time_ns", "start_ns", "duration_ns", "ready_ns"];
-/// Where samples have more distinct stacks than fit in this dictionary, most are new and their ids count upwards.
+/// The size limit of the dictionary for the samples' stack ids, beyond which they are delta-encoded. With that many
+/// distinct stacks, most are new and their ids count upwards.
 const STACK_DICTIONARY_BYTES: usize = 64 << 10;
-/// Call paths repeat far apart, and zstd sees one page at a time.
+/// The rows in a page of `stacks`. It is large, as call paths repeat far apart, and zstd sees one page at a time.
 const STACKS_PAGE_ROWS: usize = 1 << 18;
 
 fn properties<R: Row>() -> WriterProperties {
@@ -59,7 +60,7 @@ pub(super) fn write_rows<R: Row, W: Write + Send>(writer: &mut ArrowWriter<W>, r
     Ok(())
 }
 
-/// A whole file, in memory.
+/// Encodes the rows as a whole Parquet file, in memory.
 pub(super) fn encode<R: Row>(rows: &[R]) -> Result<Vec<u8>> {
     let mut writer = new_writer::<R, _>(Vec::new())?;
     write_rows(&mut writer, rows)?;

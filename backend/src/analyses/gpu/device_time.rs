@@ -6,12 +6,12 @@ use rustc_hash::FxHashSet;
 
 use crate::analyses::reporting::Scope;
 
-/// Where several hold at once, the time counts for the first.
+/// What the device is doing. Where several states hold at once, the time counts for the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum DeviceState {
     Kernel,
     Transfer,
-    /// A driver may compile a kernel at its first launch, so the wait for that launch counts too.
+    /// A program is being compiled. A driver may do that at a kernel's first launch, so that wait counts too.
     Building,
     /// Work is enqueued, and has not begun.
     Launching,
@@ -20,7 +20,7 @@ enum DeviceState {
 const STATES: usize = 4;
 
 pub struct DeviceTime {
-    /// Without pauses. It is the sum of the other fields.
+    /// The elapsed time without pauses. It is the sum of the other fields.
     pub elapsed_ns: i64,
     pub kernel_ns: i64,
     pub transfer_ns: i64,

@@ -14,7 +14,7 @@ use crate::model::Counter;
 const SHORT_KERNEL_NS: f64 = 20_000.0;
 const MANY_LAUNCHES: f64 = 1000.0;
 const NOTABLE_BUILDING_SHARE: f64 = 0.1;
-/// An engine's counter is averaged over this many buckets.
+/// A GPU engine's utilization counter is averaged over this many buckets.
 const ENGINE_BUCKETS: usize = 2000;
 
 /// The share of the time in which the busiest GPU engine worked for the target.

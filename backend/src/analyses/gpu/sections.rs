@@ -44,7 +44,9 @@ impl OpTotals {
         self.longest_ns = self.longest_ns.max(duration_ns);
         self.queued_ns = self.queued_ns.saturating_add(op.start_ns.map_or(0, |start_ns| start_ns - op.time_ns));
         self.size = self.size.saturating_add(op.size.unwrap_or(0));
-        self.callers.add(caller, duration_ns / 1000 + 1);
+        // A call without a device time still counts for its caller.
+        let weight_us = duration_ns / 1000 + 1;
+        self.callers.add(caller, weight_us);
     }
 }
 
@@ -91,7 +93,8 @@ pub fn transfers_section(scope: &Scope) -> Section {
     scope.section(Listing::Transfers, rows_by_name(scope, |op| op.kind != gpu_kind::KERNEL, cells))
 }
 
-/// On a device that is the CPU, each kernel is a library of its name, and is sampled like any other code.
+/// The sampled time of each source line of a kernel. On a device that is the CPU, each kernel is a library of its name,
+/// and is sampled like any other code.
 fn kernel_line_rows(scope: &Scope) -> Measured<Vec<ReportRow>> {
     check_traced(scope)?;
     let profile = scope.profile;

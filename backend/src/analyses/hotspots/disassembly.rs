@@ -4,9 +4,9 @@ use fathom_schemas::api::Instruction;
 use fathom_schemas::stored::Code;
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
 
-/// An inlined function can be in many others. The code of this many is shown.
+/// The most functions that are disassembled for one view. An inlined function can be in many others.
 const MAX_FUNCTIONS: usize = 3;
-/// A JIT compiler reuses addresses, so the bits above these hold a generation number.
+/// The bits that hold the real address. A JIT compiler reuses addresses, so those above hold a generation number.
 const ADDRESS_MASK: u64 = (1 << 48) - 1;
 
 fn formatter() -> IntelFormatter {

@@ -16,14 +16,14 @@ const KERNEL_SHARE: f64 = 0.2;
 const FAMILY_SHARE: f64 = 0.1;
 const BUSIEST_THREAD_SHARE: f64 = 0.8;
 const NAME_CHARS: usize = 80;
-/// In fewer samples of CPU time than this, anything can stand out.
+/// The fewest samples of CPU time that a finding may rest on. In fewer, anything can stand out.
 const LEAST_SAMPLES: i64 = 10;
 
 /// Library functions whose time has one usual cure.
 struct Family {
     activity: &'static str,
     cure: &'static str,
-    /// Without leading underscores.
+    /// How the functions' names begin, without leading underscores.
     prefixes: &'static [&'static str],
 }
 
@@ -168,7 +168,8 @@ fn linked(code: &str, text: String, link_text: &str, view: ViewState) -> Finding
     linked_finding(code, text, link_text, view.query().to_string())
 }
 
-/// `weights` are the selection's functions, heaviest first, and `by_thread` its weight in each thread.
+/// The findings about a selection's hotspots. `weights` are the selection's functions, heaviest first, and `by_thread`
+/// its weight in each thread.
 pub fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &[i64]) -> Vec<Finding> {
     let total = selection.total();
     let unsampled_ns = unsampled_kernel_ns(selection);

@@ -1,4 +1,6 @@
 //! The groupings of the Bottom-up view. Those by thread, process, CPU, task and frame need the samples themselves.
+//!
+//! A task and a frame are spans of time that the target has marked through the ITT API.
 
 use fathom_schemas::api::{Bulk, Label, Node};
 use fathom_schemas::view::Grouping;

@@ -39,7 +39,7 @@ fn unit_of_samples(profile: &Profile, query: &str, table: &Table) -> Result<Unit
     })
 }
 
-/// The graph's title is the name of the column of weights.
+/// Draws `table`, the answer to `query`, by its column `stack_id`. The title is the name of the column of weights.
 pub fn query_flame(unfiltered: &Selection, query: &str, table: &Table, request: TreeRequest) -> Result<Bulk<Node>> {
     let Some((stack_column, weight_column)) = table.flame_columns() else {
         return Err(Error::request("a flame graph needs a `stack_id` column and a column of weights"));

@@ -106,7 +106,7 @@ fn for_each_occurrence(selection: &Selection, function: FunctionId, mut visit: i
 struct Cost<'a> {
     own: i64,
     total: i64,
-    /// Of the first occurrence.
+    /// The line of the first occurrence.
     line: SourceLine<'a>,
     last_stack: StackId,
 }

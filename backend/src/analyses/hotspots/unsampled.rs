@@ -8,10 +8,11 @@ use crate::model::Selection;
 
 /// Stands for that time where functions or modules are listed.
 pub const UNSAMPLED_KERNEL: &str = "[kernel, not sampled]";
-/// Each thread leaves part of an interval over at its end, so less than this share says nothing.
+/// Unsampled time under this share of the sampled time is ignored, as each thread ends part-way through an interval.
 const LEAST_SHARE: f64 = 0.02;
 
-/// The time has no thread, stack or moment, so it is known only for a whole run or iteration. Any other filter gets 0.
+/// The selection's unsampled kernel time. That has no thread, stack or moment, so it is known only for a whole run or
+/// iteration. Any other filter gets 0.
 pub fn unsampled_kernel_ns(selection: &Selection) -> i64 {
     let manifest = selection.profile.manifest();
     let is_unsampled = manifest.sampling.kernel == KernelTime::Unsampled && selection.event().name == CPU_TIME;
@@ -25,7 +26,7 @@ pub fn unsampled_kernel_ns(selection: &Selection) -> i64 {
     unless_negligible(manifest, unsampled_ns, selection.total())
 }
 
-/// The time in a whole run whose default event adds up to `sampled`.
+/// The unsampled kernel time of a whole run whose default event adds up to `sampled`.
 pub fn unsampled_kernel_of_run(manifest: &Manifest, sampled: i64) -> i64 {
     let is_cpu_time = manifest.default_event().is_some_and(|event| event.name == CPU_TIME);
     if is_cpu_time && manifest.sampling.kernel == KernelTime::Unsampled {
@@ -41,7 +42,8 @@ fn filters_only_by_range(filter: &Filter) -> bool {
     samples == SampleFilter::default() && shape == Shape::default()
 }
 
-/// None if `range` is no iteration, or if lost samples would be mistaken for time in the kernel.
+/// The counted CPU time of one iteration, less the sampled time. None if `range` is no iteration, or if lost samples
+/// would be mistaken for time in the kernel.
 fn of_iteration(selection: &Selection, range: TimeRange) -> Option<i64> {
     let tally = &selection.profile.manifest().tally;
     if tally.lost_samples > 0 {

@@ -5,7 +5,7 @@ use iced_x86::{Decoder, DecoderOptions, EncodingKind};
 
 /// What is known of how a function was compiled.
 pub struct Build<'a> {
-    /// None where the compiler has not recorded them.
+    /// The compiler's flags, if it has recorded them.
     flags: Option<&'a str>,
     /// Read from the instructions, so it is known for any compiler.
     has_avx: bool,

@@ -1,4 +1,6 @@
 //! The findings of HPC: a region that could be shorter, serial time, and hot loops that are scalar or narrow.
+//!
+//! A region is one of OpenMP's parallel regions. A narrow loop uses vectors of only 128 bits.
 
 use fathom_schemas::analysis_report::Section;
 use fathom_schemas::api::{CodeKind, Finding};

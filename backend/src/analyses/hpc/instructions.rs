@@ -7,7 +7,7 @@ use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum InstructionKind {
-    /// Floating point.
+    /// Floating-point arithmetic on one value at a time.
     Scalar,
     Packed128,
     Packed256,
@@ -69,11 +69,11 @@ fn vector_width(instruction: &Instruction) -> Option<InstructionKind> {
 
 enum Operation {
     Arithmetic(InstructionKind),
-    /// Of a whole vector, to or from memory.
+    /// A load or store of a whole vector.
     Move(InstructionKind),
 }
 
-/// None for an instruction that says nothing about vectorization.
+/// Whether an instruction is arithmetic or a vector move. None if it says nothing about vectorization.
 fn classify(instruction: &Instruction) -> Option<Operation> {
     let name = format!("{:?}", instruction.mnemonic()).to_lowercase();
     let name = name.strip_prefix('v').unwrap_or(&name);
@@ -100,7 +100,7 @@ fn classify(instruction: &Instruction) -> Option<Operation> {
     }
 }
 
-/// The shares of a basic block, which add up to 1.
+/// The share of each kind of instruction in a basic block. They add up to 1.
 fn block_mix(block: &[Instruction]) -> Mix {
     let mut arithmetic = Vec::new();
     let mut moves = Vec::new();
@@ -153,7 +153,8 @@ impl ControlFlow {
         ControlFlow { blocks: blocks.map(|block| (block[0].ip(), block_mix(block))).collect(), loops }
     }
 
-    /// A sample lands a little after the instruction that took the time, so its whole block speaks for it.
+    /// The mix of the basic block around an address. The whole block is used, as a sample lands a little after the
+    /// instruction that took the time.
     pub fn mix_at(&self, address: u64) -> Mix {
         self.blocks[..self.blocks.partition_point(|(start, _)| *start <= address)]
             .last()

@@ -20,7 +20,7 @@ pub struct Parallelism {
 }
 
 impl Parallelism {
-    /// None for a run without waits.
+    /// Measures the time that the filter keeps. None for a run without waits.
     pub fn of(scope: &Scope, regions: &Section) -> Option<Parallelism> {
         let threading = Threading::of(scope.primary()).ok()?;
         let concurrency = concurrency(scope.primary()).ok()?;

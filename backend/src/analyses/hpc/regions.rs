@@ -17,7 +17,8 @@ use crate::analyses::reporting::{Measured, Scope, SourceLine, ranked};
 use crate::analyses::threading::{Activity, Threading, is_openmp};
 use crate::model::{FrameRef, FunctionId, ProcessId, StackId, ThreadId};
 
-/// What the runtime calls in modules with these prefixes is no region's body. Other libraries, such as BLAS, have regions.
+/// How the names of modules begin whose functions are never a region's body. Other libraries, such as BLAS, have
+/// regions.
 const SYSTEM_MODULES: [&str; 5] = ["libc.", "libc-", "libpthread", "ld-linux", "["];
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -56,11 +57,11 @@ struct RuntimeSpan<'a> {
     range: TimeRange,
     thread: ThreadId,
     frames: AroundRuntime<'a>,
-    /// None for a wait that is on no lock and at no barrier.
+    /// What the thread did. A wait on a lock or at a barrier counts as spinning there, and any other wait is None.
     activity: Option<Activity>,
 }
 
-/// None for a stack without the runtime.
+/// Splits a stack at the OpenMP runtime. None for a stack without it.
 fn around_runtime<'a>(scope: &Scope<'a>, stack: StackId) -> Option<AroundRuntime<'a>> {
     let is_runtime = |frame: &FrameRef| is_openmp(scope.profile.label(frame.function));
     let is_library = |frame: &FrameRef| scope.callers.is_library(frame.function);
@@ -123,7 +124,8 @@ fn call_near<'a>(seen: &[CallSeen<'a>], process: ProcessId, time_ns: i64) -> Opt
     neighbours.iter().rfind(|seen| seen.process == process).map(|seen| seen.call)
 }
 
-/// By the call that starts each. The filter's threads and stacks do not apply, as a region is of its whole team.
+/// The parallel regions, by the call that starts each. The filter's threads and stacks do not apply, as a region
+/// belongs to its whole team.
 fn find_regions<'a>(scope: &Scope<'a>, threading: &Threading) -> FxHashMap<SourceLine<'a>, Region> {
     let spans = runtime_spans(scope, threading);
     let mut regions = FxHashMap::<SourceLine, Region>::default();
@@ -146,7 +148,8 @@ fn find_regions<'a>(scope: &Scope<'a>, threading: &Threading) -> FxHashMap<Sourc
         let process = scope.profile.process_of(span.thread);
         let only_call =
             calls_of_body.get(&body).filter(|calls| calls.len() == 1).and_then(|calls| calls.first().copied());
-        // A body that several calls share, or that the starting thread was never seen in, goes by where that thread was.
+        // A body that several calls share, or that the starting thread was never seen in, goes by where that thread
+        // was.
         let call = span.frames.call.or(only_call).or_else(|| call_near(&calls_seen, process, span.range.end_ns));
         let Some(region) = call.and_then(|call| regions.get_mut(&call)) else { continue };
         let time_in = |activity: Activity| if span.activity == Some(activity) { span.range.length_ns() } else { 0 };

@@ -11,7 +11,7 @@ use super::regions::regions_section;
 use super::vectors::Vectorization;
 use crate::analyses::reporting::{Measured, Scope, bar_part, metric};
 
-/// The packed part of less than this share of the CPU time says nothing about a program.
+/// Vectorization is reported only if arithmetic takes more than this share of the CPU time.
 const LEAST_ARITHMETIC: f64 = 0.05;
 
 fn add_parallelism(report: &mut AnalysisReport, parallelism: &Parallelism) {

@@ -82,11 +82,11 @@ impl<'a> AccessTotals<'a> {
 pub struct Grouped<'a, K> {
     /// The most latency first, then the most faults.
     pub groups: Vec<(K, AccessTotals<'a>)>,
-    /// Of all kept loads, those in no group included.
+    /// The latency of all kept loads, those in no group included.
     pub total_latency: i64,
 }
 
-/// An access whose key is None is in no group.
+/// Adds up the kept accesses by `key`. An access whose key is None is in no group.
 pub fn group_accesses<'a, K: Hash + Ord + Clone>(
     scope: &Scope<'a>,
     key: impl Fn(&'a Access, DataObject<'a>) -> Option<K>,

@@ -15,7 +15,7 @@ use crate::analyses::reporting::{NamedRow, Scope, bar_part, metric, rows_of};
 const NOTABLE_FAULTS: i64 = 1000;
 /// The levels that do not count as beyond the caches.
 const NEAR_LEVELS: [&str; 6] = ["L1", "fill buffer", "L2", "L2 miss buffer", "L3", "unknown"];
-/// In the order of the tones that they get.
+/// The kinds of data, in the order of their colours in `Tone::ALL`.
 const DATA_KINDS: [&str; 6] =
     [data_kind::UNKNOWN, data_kind::STACK, data_kind::FILE, data_kind::HEAP, data_kind::KERNEL, data_kind::GLOBAL];
 
@@ -69,7 +69,7 @@ fn bars(by_kind: &Grouped<&str>, levels: &Section) -> Vec<Bar> {
     ]
 }
 
-/// Such as `, on table`.
+/// The clause that names a row's data object in a finding, such as `, on table`.
 fn on_object(row: NamedRow) -> String {
     row.text("object").map_or(String::new(), |object| format!(", on {object}"))
 }

@@ -89,7 +89,7 @@ fn site_rows(scope: &Scope) -> Measured<Vec<ReportRow>> {
     Ok(rows.collect())
 }
 
-/// As in perf, the shares are of the latency that was sampled, whatever each sample's period.
+/// The loads by cache level. As in perf, the shares are of the latency that was sampled, whatever each sample's period.
 fn level_rows(scope: &Scope) -> Measured<Vec<ReportRow>> {
     check_loads(scope)?;
     let Grouped { groups, total_latency } = group_accesses(scope, |access, _| access.level.as_deref());

@@ -38,7 +38,8 @@ fn top_lines<'a>(scope: &Scope<'a>, heap: &Heap, peak_ns: i64) -> Vec<SourceLine
     weights.into_ranked().into_iter().take(NAMED_LAYERS).map(|(line, _)| line).collect()
 }
 
-/// Each point has the fullest moment of its part of the time, so that no peak falls between two. None for an empty heap.
+/// The chart of live bytes. Each point is the fullest moment of its part of the time, so that no peak falls between
+/// two. None for an empty heap.
 pub fn live_heap(scope: &Scope, heap: &Heap, peak_ns: i64) -> Option<Curve> {
     let span = scope.range();
     let top = top_lines(scope, heap, peak_ns);

@@ -12,13 +12,14 @@ pub struct HeapTimes {
     pub range: TimeRange,
     /// The first moment at which the most bytes are live.
     pub peak_ns: i64,
-    /// A process that ended before this has nothing live at the end.
+    /// The moment at which "live at the end" is measured. A process that ended before it has nothing live.
     last_ns: i64,
-    /// Each execution of the target has the same leaks, so only those from this time on count.
+    /// When the last iteration began. Each has the same leaks, so only those from this time on count.
     last_iteration_ns: i64,
 }
 
-/// The most bytes that sampling has added to a block, which bounds the noise. A large block is always sampled, and has none.
+/// The most bytes that sampling has added to a block, which bounds the noise. A large block is always sampled, and has
+/// none.
 pub fn most_added_by_sampling(profile: &Profile) -> Option<i64> {
     profile.allocations.iter().map(|block| block.bytes - block.size).max()
 }
@@ -36,7 +37,7 @@ impl<'a> Heap<'a> {
         Heap { blocks: &profile.allocations, process_lives: lives.collect() }
     }
 
-    /// A block lives for at least a nanosecond.
+    /// The time from a block's allocation until it was freed or its process ended. It is at least a nanosecond.
     pub fn life(&self, block: &Allocation) -> TimeRange {
         let end_ns = block.freed_ns.unwrap_or(self.process_lives[block.thread as usize].end_ns);
         TimeRange { start_ns: block.time_ns, end_ns: end_ns.max(block.time_ns + 1) }
@@ -48,7 +49,8 @@ impl<'a> Heap<'a> {
         self.times(selection.span(), |block| selection.keeps_origin(block), repeated_ns)
     }
 
-    /// `repeated_ns` is when each iteration after the first began.
+    /// Finds the peak and the end of the kept blocks within `range`. `repeated_ns` is when each iteration after the
+    /// first began.
     fn times(&self, range: TimeRange, is_kept: impl Fn(&Allocation) -> bool, repeated_ns: &[i64]) -> HeapTimes {
         let mut changes = Vec::new();
         for block in self.blocks.iter().filter(|block| is_kept(block)) {
@@ -105,7 +107,8 @@ impl<'a> Heap<'a> {
         }
     }
 
-    /// A block from before the range has its sample at the range's start.
+    /// A sample for each kept block that counts in `event`. A block from before the range has its sample at the range's
+    /// start.
     pub fn samples(&self, event: OfHeap, times: &HeapTimes, is_kept: impl Fn(&Allocation) -> bool) -> Vec<Sample> {
         let sample = |block: &Allocation| Sample {
             time_ns: block.time_ns.max(times.range.start_ns),

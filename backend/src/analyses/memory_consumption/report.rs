@@ -19,8 +19,10 @@ use crate::analyses::reporting::{
 };
 use crate::model::StackId;
 
-/// Less than this is only a few samples.
+/// The fewest bytes that are worth a finding. Less is only a few samples.
 const NOTABLE_BYTES: f64 = 1e6;
+/// Half the width of a 95% confidence interval, in standard deviations.
+const Z_95_PERCENT: f64 = 1.96;
 const MANY_CALLS_A_SECOND: f64 = 200_000.0;
 const ERROR_LABEL: &str = "Estimate, Good to Within";
 
@@ -54,7 +56,7 @@ impl<'s, 'a> KeptHeap<'s, 'a> {
         KeptHeap { scope, heap, times }
     }
 
-    /// Blocks from before the range are included, as they may be live in it.
+    /// The blocks that the filter keeps. Blocks from before the range are included, as they may be live in it.
     fn blocks(&self) -> impl Iterator<Item = &Allocation> {
         self.heap.blocks.iter().filter(|&block| self.scope.primary().keeps_origin(block))
     }
@@ -63,12 +65,12 @@ impl<'s, 'a> KeptHeap<'s, 'a> {
         self.heap.weight(block, event, &self.times)
     }
 
-    /// How far the bytes of the blocks that count in `event` can be from the truth, 19 times out of 20. A block that was
-    /// sampled with the chance `size / bytes` adds `bytes * (bytes - size)` to the variance.
+    /// How far the bytes of the blocks that count in `event` can be from the truth, 19 times out of 20. A block that
+    /// was sampled with the chance `size / bytes` adds `bytes * (bytes - size)` to the variance.
     fn error_bytes(&self, event: OfHeap) -> f64 {
         let counted = self.blocks().filter(|block| self.weight(block, event) > 0);
         let variance: f64 = counted.map(|block| block.bytes as f64 * (block.bytes - block.size).max(0) as f64).sum();
-        (1.96 * variance.abs().sqrt()).round()
+        (Z_95_PERCENT * variance.abs().sqrt()).round()
     }
 
     fn line_rows(&self) -> Measured<Vec<ReportRow>> {
@@ -107,8 +109,8 @@ impl<'s, 'a> KeptHeap<'s, 'a> {
         let error = |name, event| of_heap(1, name, ERROR_LABEL, Unit::Bytes, self.error_bytes(event));
         let sampled_blocks = self.blocks().filter(|block| range.contains(block.time_ns)).count();
         let resident = self.scope.profile.counters.iter().find(|counter| counter.name == level::MEMORY);
-        let resident =
-            resident.and_then(|counter| counter.buckets(range, 1, i64::MAX).next()).filter(|&bytes| bytes > 0.0);
+        let highest = |counter: &crate::model::Counter| counter.buckets(range, 1, i64::MAX).next();
+        let resident = resident.and_then(highest).filter(|&bytes| bytes > 0.0);
         let resident = resident.map(f64::from).ok_or("The target was gone before it was looked at.".to_owned());
         vec![
             total_bytes("allocated_bytes", "Allocated"),

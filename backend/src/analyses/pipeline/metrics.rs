@@ -55,7 +55,7 @@ pub fn why_no_top_down(scope: &Scope) -> String {
     }
 }
 
-/// The kernel gives two pairs of generic events other meanings on AMD's processors.
+/// Relabels two miss rates on AMD's processors, where the kernel gives their generic events other meanings.
 fn labelled_for_cpu(scope: &Scope, metric: MetricName) -> MetricName {
     let is_amd = scope.manifest.machine.cpu.contains("AMD");
     match metric.name {
@@ -65,7 +65,7 @@ fn labelled_for_cpu(scope: &Scope, metric: MetricName) -> MetricName {
     }
 }
 
-/// A hybrid processor has several. There is always at least one.
+/// The processor's kinds of core. There is always at least one, and a hybrid processor has several.
 pub fn core_kinds(scope: &Scope) -> Vec<CoreKind> {
     let recorded = &scope.manifest.sampling.cores;
     if recorded.is_empty() { vec![CoreKind::default()] } else { recorded.clone() }

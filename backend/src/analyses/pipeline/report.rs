@@ -1,4 +1,6 @@
 //! The report of Microarchitecture: software events, the pipeline's metrics, and findings about its stalls.
+//!
+//! A slot is the processor's chance to issue one operation in one cycle, the unit of top-down analysis.
 
 use fathom_schemas::analysis_report::{AnalysisReport, Bar, Metric, Section, Tone};
 use fathom_schemas::api::Finding;
@@ -50,7 +52,7 @@ const STALLS: [Stall; 5] = [
         advice: "The miss rates tell which.",
     },
 ];
-/// Each with its label.
+/// The kernel's software events that the report shows, each with its label.
 const SOFTWARE_EVENTS: [(&str, &str); 4] = [
     (PAGE_FAULTS, "Page Faults"),
     ("major_faults", "Major Faults"),

@@ -18,7 +18,7 @@ use crate::analyses::reporting::{Measured, Scope};
 use crate::analyses::sample_weight::SampleWeight;
 use crate::model::FunctionId;
 
-/// With fewer samples of its cycles, a function's ratios are chance.
+/// A function's ratios are shown only from this many samples of its cycles. With fewer, they are chance.
 const LEAST_SAMPLES: f64 = 10.0;
 
 fn count_rows(scope: &Scope) -> Measured<Vec<ReportRow>> {
@@ -58,7 +58,7 @@ impl SelfWeights<'_, '_> {
     }
 }
 
-/// A function has a row for each kind of core that it ran on. Events of no kind of core are only in its first row.
+/// The row of a function on one kind of core. Events that belong to no kind of core are only in its first row.
 fn function_cells(
     scope: &Scope,
     weights: &SelfWeights,
@@ -108,7 +108,8 @@ pub fn functions_section(scope: &Scope) -> Section {
         for (index, core) in ran_on.into_iter().enumerate() {
             let sort_weights = [cycles_on(core), weights.of(CPU_TIME, function), weights.of(PAGE_FAULTS, function)];
             let order = sort_weights.map(|weight| -weight.unwrap_or(0.0) as i64);
-            let cells = function_cells(scope, &weights, function, core, index == 0);
+            let is_first_row = index == 0;
+            let cells = function_cells(scope, &weights, function, core, is_first_row);
             rows.push((order, ReportRow { cells, link: Some(scope.link(Page::Source, None, Some(function))) }));
         }
     }

@@ -16,7 +16,7 @@ const fn named(name: &'static str, label: &'static str) -> MetricName {
     MetricName { name, label }
 }
 
-/// A node of level 1 with its two of level 2.
+/// A node of top-down level 1, with its two children of level 2.
 pub struct Category {
     pub metric: MetricName,
     pub tone: Tone,
@@ -83,7 +83,7 @@ pub const RATIOS: [Ratio; 5] = [
 /// The metrics that are known, by name.
 pub type MetricValues = FxHashMap<&'static str, f64>;
 
-/// `count` takes the names of events without the core's prefix.
+/// Computes every metric whose events are known. `count` takes the names of events without the core's prefix.
 pub fn metrics_of(core: &CoreKind, count: &dyn Fn(&str) -> Option<f64>) -> MetricValues {
     let results = evaluate_all(&core.formulas, count);
     // Multiplexed events were counted at different times, so a result may pass its bounds.

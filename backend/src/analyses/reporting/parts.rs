@@ -12,7 +12,7 @@ const NAME_CHARS: usize = 70;
 /// A value, or why it was not measured.
 pub type Measured<T> = Result<T, String>;
 
-/// `depth` is how far it is indented under the metrics before it.
+/// A line of a report's metrics. `depth` is how far it is indented under the metrics before it.
 pub fn metric(depth: u8, name: &str, label: &str, unit: Unit, value: Measured<f64>) -> Metric {
     Metric { name: name.to_owned(), label: label.to_owned(), depth, unit, value }
 }
@@ -29,7 +29,7 @@ pub fn linked_finding(code: &str, text: impl Into<String>, link_text: &str, link
     Finding { link_text: link_text.to_owned(), link, ..finding(code, text) }
 }
 
-/// Such as `parse (lexer.c:12)`.
+/// A function with its place, such as `parse (lexer.c:12)`.
 pub fn describe_line(function: &str, file: Option<&str>, line: Option<i64>) -> String {
     let function = shorten(function, NAME_CHARS);
     match file.zip(line) {
@@ -45,7 +45,7 @@ pub struct NamedRow<'a> {
     row: &'a ReportRow,
 }
 
-/// None for a section that was not measured.
+/// A section's rows. One that was not measured has none.
 pub fn rows_of(section: &Section) -> impl Iterator<Item = NamedRow<'_>> + Clone {
     section.rows.iter().flatten().map(|row| NamedRow { listing: section.listing, row })
 }
@@ -60,7 +60,7 @@ impl<'a> NamedRow<'a> {
         self.row.cells.get(self.listing.fields().iter().position(|field| field.name == name)?)
     }
 
-    /// 0 for null.
+    /// The number in the named field, or 0 for null.
     pub fn number(self, name: &str) -> f64 {
         self.cell(name).and_then(Value::number).unwrap_or(0.0)
     }

@@ -27,13 +27,13 @@ impl<K: Hash + Ord + Clone> WeightByKey<K> {
         self.0.iter().max_by_key(|(key, weight)| (**weight, *key)).map(|(key, _)| key.clone())
     }
 
-    /// The heaviest first.
+    /// The keys with their weights, the heaviest first.
     pub fn into_ranked(self) -> Vec<(K, i64)> {
         ranked(self.0, |&weight| weight)
     }
 }
 
-/// The heaviest first.
+/// Sorts groups by `weight`, the heaviest first, and then by key.
 pub fn ranked<K: Ord + Clone, V, W: Ord>(
     groups: impl IntoIterator<Item = (K, V)>,
     weight: impl Fn(&V) -> W,

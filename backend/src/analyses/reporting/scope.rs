@@ -19,7 +19,7 @@ use crate::model::{Callers, FrameRef, FunctionId, Origin, Profile, Selection, St
 /// The SQL table of a report's metrics.
 pub const METRICS_TABLE: &str = "metrics";
 
-/// A report shows all its events, whichever one the other views are on.
+/// The filter without its event and its lock. A report shows all its events, whichever one the other views are on.
 pub fn without_event(filter: &Filter) -> Filter {
     let samples = SampleFilter { event: None, object: None, ..filter.samples.clone() };
     Filter { samples, shape: filter.shape.clone() }
@@ -117,7 +117,7 @@ impl<'a> Scope<'a> {
         *self.caller_lines.borrow_mut().entry(stack).or_insert_with(|| self.line_of(self.callers.caller(stack)))
     }
 
-    /// Such as `parse (lexer.c:12)`.
+    /// A line as text, such as `parse (lexer.c:12)`.
     pub fn describe(&self, line: SourceLine) -> String {
         describe_line(&self.profile.label(line.function).name, line.file, line.line.map(i64::from))
     }

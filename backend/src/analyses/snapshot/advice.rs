@@ -90,7 +90,8 @@ pub fn is_possible(analysis: Analysis, target: Option<&RecordedTarget>) -> bool 
     }
 }
 
-/// The form for another analysis of a run's target. An attach lasts as long as that run did. None if the target is unknown.
+/// The form for another analysis of a run's target. An attach lasts as long as that run did. None if the target is
+/// unknown.
 pub fn form_for_same_target(manifest: &Manifest, analysis: Analysis) -> Option<CollectForm> {
     let seconds = ((manifest.tally.elapsed_ns - manifest.tally.kept_from_ns) as f64 / 1e9).round().max(1.0);
     let attach = |target| CollectForm { analysis, target, duration: format!("{seconds}s"), ..CollectForm::default() };

@@ -18,7 +18,7 @@ pub struct Resources {
     pub usage: Usage,
     /// The states of the threads, where any thread was seen.
     pub thread_states: Option<ThreadStateTotals>,
-    /// Without pauses.
+    /// The elapsed time without pauses.
     pub elapsed_ns: i64,
     pub cpus: f64,
     /// Why the figures that are polled from the target may be missing.
@@ -125,7 +125,7 @@ impl Resources {
         bars
     }
 
-    /// Threads that were ready while the target left its own CPUs unused had lost them to other programs.
+    /// The finding that other programs had the CPUs: threads were ready while the target left its own CPUs unused.
     pub fn cpus_taken(&self) -> Option<Finding> {
         let taken_ns = self.thread_states?.ready_ns.min(self.idle_ns());
         if taken_ns < LEAST_TAKEN_NS || share(taken_ns, taken_ns + self.cpu_ns()) < TAKEN_SHARE {

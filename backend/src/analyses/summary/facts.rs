@@ -5,12 +5,12 @@ use fathom_schemas::units::{Unit, bytes, duration};
 
 use crate::model::Selection;
 
-/// An import may know any part of its machine.
+/// Joins the parts that are known. An import may lack any fact about its machine.
 fn join_known(parts: [Option<String>; 2]) -> String {
     parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
 }
 
-/// Each is a label and a value. What is unknown is left out.
+/// The facts, each as a label and a value. What is unknown is left out.
 pub fn facts(selection: &Selection) -> Vec<(String, String)> {
     let profile = &selection.profile;
     let manifest = profile.manifest();

@@ -32,7 +32,7 @@ fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &[i64
     hotspots::findings(selection, weights, by_thread)
 }
 
-/// `unfiltered` is the run's CPU time with no filter.
+/// Summarises a selection. `unfiltered` is the run's CPU time with no filter.
 pub fn summary(selection: &Selection, unfiltered: &Selection) -> Summary {
     let profile = &selection.profile;
     let weights = hotspots::function_weights(selection);

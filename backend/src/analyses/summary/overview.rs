@@ -1,4 +1,5 @@
-//! What the viewer needs of a run before it shows any view: its manifest, the timeline's tracks, and the filter's choices.
+//! What the viewer needs of a run before it shows any view: its manifest, the timeline's tracks, and the filter's
+//! choices.
 
 use fathom_schemas::api::{MarkSpan, Overview, ProcessTrack, ThreadTrack};
 use fathom_schemas::filter::TimeRange;
@@ -32,7 +33,7 @@ fn process_tracks(unfiltered: &Selection) -> Vec<ProcessTrack> {
     tracks
 }
 
-/// The heaviest first.
+/// The names of the modules that have samples, the heaviest first.
 fn sampled_modules(unfiltered: &Selection) -> Vec<String> {
     let mut weights = WeightByKey::default();
     for &(stack, weight) in unfiltered.by_stack() {
@@ -46,7 +47,7 @@ fn mark_span(mark: &Mark) -> MarkSpan {
     MarkSpan { range, kind: mark.kind.clone(), name: mark.name.clone() }
 }
 
-/// `unfiltered` is the run's CPU time with no filter.
+/// Describes a run to the viewer. `unfiltered` is the run's CPU time with no filter.
 pub fn overview(unfiltered: &Selection) -> Overview {
     let profile = &unfiltered.profile;
     Overview {

@@ -17,7 +17,7 @@ use crate::model::Selection;
 const FEW_SAMPLES: u64 = 100;
 const SAMPLE_MORE: &str = "Give it more work, or sample more often with `--interval 0.1ms`.";
 
-/// `unfiltered` is the run's CPU time with no filter.
+/// Checks a run's stacks, symbols, losses and waits. `unfiltered` is the run's CPU time with no filter.
 pub fn data_quality(unfiltered: &Selection) -> DataQuality {
     let manifest = unfiltered.profile.manifest();
     let mut quality = DataQuality { items: Vec::new(), diagnostics: manifest.tally.diagnostics.clone() };

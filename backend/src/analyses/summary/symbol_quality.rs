@@ -15,7 +15,7 @@ const SYMBOLIZE_AT_ORIGIN: &str = "Name it where it was recorded, as `perf scrip
 struct Cause {
     module_kind: &'static str,
     code: &'static str,
-    /// Follows "code that".
+    /// The words that follow "code that" in the message.
     text: &'static str,
     fix: &'static str,
 }

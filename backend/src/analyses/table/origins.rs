@@ -21,7 +21,8 @@ pub fn caller_rows(profile: &Profile, stacks: impl Iterator<Item = StackId>) -> 
     rows
 }
 
-/// `own_column` makes the table's other columns. It gets a batch's rows, the index of the first, and the column's name.
+/// The batches of the table that `rows_of` gives, with its columns about threads, callers and stacks. `own_column`
+/// makes the table's other columns. It gets a batch's rows, the index of the first, and the column's name.
 pub fn rows_with_origins<R: 'static>(
     profile: Arc<Profile>,
     scan: Scan,

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::timelines::{CpuSample, ThreadTimelines};
 use crate::model::{ThreadId, Wait};
 
-/// A waker's own wait on the object is looked for among this many of its last.
+/// How many of a waker's latest waits are searched for its own wait on the object.
 const SEARCHED_WAITS: usize = 64;
 
 /// What a thread did while others waited for it.
@@ -37,7 +37,7 @@ struct WaiterChange {
     delta: i64,
 }
 
-/// The changes by the thread that is waited for.
+/// For each thread, when the number of threads that wait for it changes.
 fn waiter_changes(threads: &ThreadTimelines, mut waits: Vec<&Wait>) -> FxHashMap<ThreadId, Vec<WaiterChange>> {
     // Going back in time, each wait hands its queue on to the wait that had the object before it.
     waits.sort_by_key(|wait| std::cmp::Reverse(wait.woken_ns()));

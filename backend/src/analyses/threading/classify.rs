@@ -7,7 +7,8 @@ use crate::model::is_library_code;
 
 const OPENMP_MODULES: [&str; 3] = ["libgomp", "libomp", "libiomp"];
 
-/// The tables below hold parts of function names, in lower case. The first kind that matches counts.
+/// The parts of function names that mark each kind of wait. The first kind that matches counts. All names in these
+/// tables are in lower case.
 const WAIT_KINDS: [(WaitKind, &[&str]); 9] = [
     (WaitKind::Barrier, &["barrier", "latch"]),
     (
@@ -164,7 +165,7 @@ impl FunctionRole {
     }
 }
 
-/// `frames` are innermost first.
+/// Classifies a wait by its system call and its stack. `frames` are innermost first.
 pub fn kind_of(call: Call, frames: impl Iterator<Item = FunctionRole> + Clone) -> WaitKind {
     let library = frames.clone().take_while(|frame| frame.is_library);
     let mut named = library.clone().filter_map(|frame| frame.kind);
@@ -195,7 +196,8 @@ pub fn kind_of(call: Call, frames: impl Iterator<Item = FunctionRole> + Clone) -
     }
 }
 
-/// `frames` are innermost first. What a runtime calls in the kernel or the C library counts as the runtime's.
+/// Classifies a CPU sample by its stack. `frames` are innermost first. What a runtime calls in the kernel or the C
+/// library counts as the runtime's.
 pub fn activity_of(frames: impl Iterator<Item = FunctionRole> + Clone) -> Activity {
     let library = frames.skip_while(|frame| frame.is_kernel).take_while(|frame| frame.is_library);
     match library.clone().map(|frame| frame.activity).max() {

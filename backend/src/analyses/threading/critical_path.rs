@@ -23,7 +23,7 @@ fn last_to_run(threads: &ThreadTimelines) -> Option<ThreadId> {
     threads.thread_ids().max_by_key(ran_until_ns)
 }
 
-/// The segments in time order. A wait that no thread of the run ended, such as a sleep, is on the path itself.
+/// The path's segments in time order. A wait that no thread of the run ended, such as a sleep, is on the path itself.
 pub fn find(threads: &ThreadTimelines) -> Vec<PathSegment> {
     let mut path = Vec::new();
     let Some(mut thread) = last_to_run(threads) else { return path };

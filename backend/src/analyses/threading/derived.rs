@@ -1,4 +1,6 @@
 //! Wait time, wall time, blame and the critical path as samples, so that every view can show them.
+//!
+//! Blame is what other threads did while they kept a thread waiting. An object is what it waited on, such as a mutex.
 
 use std::sync::Arc;
 
@@ -68,7 +70,7 @@ fn sample_rows(threading: &Threading, event: Option<Derived>, filter: &SampleFil
 struct SampleBuilder<'a> {
     threads: &'a ThreadTimelines,
     window: TimeWindow<'a>,
-    /// None for CPU time.
+    /// The event to make samples of. None is CPU time.
     event: Option<Derived>,
     is_of_one_object: bool,
     /// By object.
@@ -131,7 +133,8 @@ impl SampleBuilder<'_> {
                 continue;
             }
             if let Some(part) = wait.range().within(span) {
-                self.add_wait(wait, part, 1);
+                let waiters = 1;
+                self.add_wait(wait, part, waiters);
             }
         }
     }

@@ -65,7 +65,8 @@ fn parent_pid(tasks: &TaskTables, thread: &Thread) -> Option<u32> {
 }
 
 /// A thread's events end before its exit wakes anyone, so no waker is recorded for a join. The waker is taken to be the
-/// last thread to end during the wait that it can have waited for: the one that it names, or else one of a child process.
+/// last thread to end during the wait that it can have waited for: the one that it names, or else one of a child
+/// process.
 pub fn add_wakers_of_joins(waits: &mut [Wait], sites: &[WaitSite], objects: &[SyncObject], tasks: &TaskTables) {
     let mut exits: Vec<_> = tasks.threads.iter().filter_map(|thread| Some((thread.end_ns?, thread))).collect();
     exits.sort_by_key(|(end_ns, _)| *end_ns);

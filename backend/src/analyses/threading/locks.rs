@@ -23,7 +23,7 @@ pub struct WaitGroup<'a> {
 }
 
 impl<'a> WaitGroup<'a> {
-    /// Waits must be added in the order of their threads.
+    /// Adds a wait's cost. Waits must come in the order of their threads.
     fn add(&mut self, wait: &'a Wait, cost: WaitCost) {
         if self.threads.last() != Some(&wait.thread) {
             self.threads.push(wait.thread);
@@ -113,7 +113,8 @@ fn most_blamed(profile: &Profile, window: &TimeWindow, waits: Vec<&Wait>) -> Hol
     Holder::Found { function: profile.label(function).name.clone(), file: file.clone(), line }
 }
 
-/// The filter's own object is not applied, as this table is where the user chooses one.
+/// The `limit` costliest objects that were waited on. The filter's own object is not applied, as this table is where
+/// the user chooses one.
 pub fn locks(selection: &Selection, limit: usize) -> Result<Top<Lock>> {
     let threading = Threading::of(selection)?;
     let window = TimeWindow::new(&threading, &selection.filter.samples);

@@ -1,7 +1,7 @@
 //! Threading: where threads waited, who kept them waiting, and what that cost in idle cores.
 //!
-//! `timelines` holds each thread's waits and CPU samples, `usage` how the CPUs were used over time, and `window` the part
-//! of both that a filter keeps. The views and findings are made from those, and fail on a run without waits.
+//! `timelines` holds each thread's waits and CPU samples, `usage` how the CPUs were used over time, and `window` the
+//! part of both that a filter keeps. The views and findings are made from those, and fail on a run without waits.
 
 mod blame;
 mod buckets;

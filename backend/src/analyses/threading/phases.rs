@@ -64,7 +64,8 @@ fn lone_workers(window: &TimeWindow, grid: Grid) -> Vec<Option<ThreadId>> {
     buckets.iter().map(lone_worker).collect()
 }
 
-/// Each short wait for work on one of `objects`, with the work that followed. A thread that runs alone then is a producer.
+/// Each short wait for work on one of `objects`, with the work that followed. A thread that runs alone then is a
+/// producer.
 fn consumer_cycles(threads: &ThreadTimelines, objects: &[ObjectId], longest_ns: i64) -> Vec<TimeRange> {
     let mut cycles = Vec::new();
     for thread in threads.thread_ids() {
@@ -79,7 +80,7 @@ fn consumer_cycles(threads: &ThreadTimelines, objects: &[ObjectId], longest_ns: 
     cycles
 }
 
-/// None if other threads do the same work at other times.
+/// The phase in which `thread` works alone over `range`. None if other threads do the same work at other times.
 fn phase_of(threads: &ThreadTimelines, thread: ThreadId, range: TimeRange) -> Option<Phase> {
     let mut weights = FxHashMap::<FunctionId, i64>::default();
     for sample in threads.cpu_samples_in(thread, range) {
@@ -94,14 +95,16 @@ fn phase_of(threads: &ThreadTimelines, thread: ThreadId, range: TimeRange) -> Op
     (!is_shared).then_some(Phase { thread, range, function })
 }
 
-/// `starved` are the objects whose waits are already explained as a lack of work.
+/// The window's serial phases, in time order. `starved` are the objects whose waits are already explained as a lack of
+/// work.
 pub fn serial_phases(window: &TimeWindow, interval_ns: i64, starved: &[ObjectId]) -> Vec<Phase> {
     if window.range.length_ns() == 0 {
         return Vec::new();
     }
     let threads = &window.threading.threads;
     let least_ns = (window.range.length_ns() as f64 * LEAST_SHARE) as i64;
-    let grid = Grid::over(window.range, MAX_BUCKETS, 5 * interval_ns);
+    let min_step_ns = 5 * interval_ns;
+    let grid = Grid::over(window.range, MAX_BUCKETS, min_step_ns);
     let mut workers = lone_workers(window, grid);
     for cycle in consumer_cycles(threads, starved, least_ns) {
         if let Some(cycle) = cycle.within(window.range) {

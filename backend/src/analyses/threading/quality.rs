@@ -66,7 +66,7 @@ fn add_missing_stacks(threading: &Threading, wait_source: WaitSource, quality: &
     quality.add_item("Stacks of waits", value, is_notable.then_some(fix));
 }
 
-/// Threads that were ready while the target left its own CPUs unused had lost them to someone else.
+/// Warns if other programs had the CPUs: threads were ready while the target left its own CPUs unused.
 fn add_taken_cpus(threading: &Threading, quality: &mut DataQuality) {
     let window = TimeWindow::new(threading, &Default::default());
     let taken_ns = window.integrate(|usage| usage.idle_by(WaitClass::Preempted));
@@ -79,7 +79,7 @@ fn add_taken_cpus(threading: &Threading, quality: &mut DataQuality) {
     }
 }
 
-/// Adds nothing for a run without waits.
+/// Adds how well waits, their stacks and their wakers were seen. A run without waits gets nothing.
 pub fn add_data_quality(unfiltered: &Selection, quality: &mut DataQuality) {
     let Some(wait_source) = unfiltered.profile.manifest().sampling.waits else { return };
     let Ok(threading) = Threading::of(unfiltered) else { return };

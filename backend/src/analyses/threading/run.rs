@@ -34,7 +34,9 @@ impl Threading {
             return Ok(None);
         }
         let derive = || async {
-            let cpu_time = profile.stored_samples(0, false).await?;
+            let cpu_time_event = 0;
+            let shows_interpreter = false;
+            let cpu_time = profile.stored_samples(cpu_time_event, shows_interpreter).await?;
             let profile = profile.clone();
             tokio::task::spawn_blocking(move || Threading::derive(&profile, &cpu_time).map(Arc::new)).await?
         };
@@ -58,7 +60,7 @@ impl Threading {
         Ok(Threading { threads, usage, has_wakers, critical_path: OnceLock::new() })
     }
 
-    /// None where wakers were not recorded.
+    /// The chain of threads that the run's end waited for. None where wakers were not recorded.
     pub fn critical_path(&self) -> Option<&[PathSegment]> {
         self.has_wakers.then(|| &self.critical_path.get_or_init(|| critical_path::find(&self.threads))[..])
     }

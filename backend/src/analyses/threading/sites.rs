@@ -1,4 +1,5 @@
-//! Classifies stacks: the kind, object and caller of each site where threads waited, and the activity of each CPU sample.
+//! Classifies stacks: the kind, object and caller of each site where threads waited, and the activity of each CPU
+//! sample.
 
 use std::ops::Range;
 
@@ -48,7 +49,7 @@ impl<'a> StackClassifier<'a> {
         StackClassifier { profile, callers: Callers::new(profile), roles, spin_loops }
     }
 
-    /// Innermost first.
+    /// The roles of a stack's frames, innermost first.
     fn roles(&self, stack: StackId) -> impl Iterator<Item = FunctionRole> + Clone {
         self.callers.inner_frames(stack).map(|frame| self.roles[frame.function])
     }

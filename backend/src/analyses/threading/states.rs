@@ -11,7 +11,7 @@ use crate::model::{Selection, ThreadId};
 use crate::{Error, Result};
 
 const MAX_VALUES: usize = 1 << 19;
-/// More would hide the tracks.
+/// The most wake-up arrows in a view. More would hide the tracks.
 const MAX_WAKE_UPS: usize = 60;
 
 fn track_states(threading: &Threading, members: impl Iterator<Item = ThreadId>, grid: Grid) -> Vec<State> {
@@ -80,7 +80,8 @@ pub fn states(selection: &Selection, tracks: &[TrackId], span: TimeRange, bucket
     Ok(bulk)
 }
 
-/// Of the waits of the threads in `tracks`, the longest that ends in each stretch of `span`, so that arrows spread over the view.
+/// Of the waits of the threads in `tracks`, the longest that ends in each stretch of `span`, so that arrows spread over
+/// the view.
 fn wake_ups(selection: &Selection, threading: &Threading, tracks: &[TrackId], span: TimeRange) -> Vec<WakeUp> {
     let stretches = Grid::over(span, MAX_WAKE_UPS, 1);
     let mut longest: Vec<Option<(i64, WakeUp)>> = vec![None; MAX_WAKE_UPS];

@@ -13,7 +13,7 @@ use crate::model::{Profile, Selection};
 
 /// The part of a wait that a filter keeps.
 struct KeptWait {
-    /// In the run's waits.
+    /// Its index among the run's waits.
     index: usize,
     start_ns: i64,
     duration_ns: i64,

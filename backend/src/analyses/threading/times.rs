@@ -14,7 +14,8 @@ use crate::model::{FunctionId, Selection};
 
 const CRITICAL_FUNCTIONS: usize = 6;
 
-/// A thread that the filter leaves out has all zeros.
+/// Splits each thread's kept time into work, spinning, overhead and waits. A thread that the filter leaves out has all
+/// zeros.
 pub fn times_by_thread(selection: &Selection, window: &TimeWindow) -> Vec<Times> {
     let threads = &window.threading.threads;
     let mut by_thread = vec![Times::default(); threads.lives.len()];

@@ -63,7 +63,7 @@ impl BucketUsage {
 
 pub struct Usage {
     pub grid: Grid,
-    /// The usable ones.
+    /// The number of CPUs that the target may use.
     pub cpus: f64,
     pub buckets: Vec<BucketUsage>,
     /// By thread: whether it does a notable part of the work.
@@ -72,7 +72,7 @@ pub struct Usage {
 
 /// The time that all threads together spent in each state.
 struct StateTimes {
-    /// Of the run itself, without its pauses.
+    /// The run's own time, without its pauses.
     observed: Coverage,
     running: Coverage,
     /// Spinning, or in the threading library.
@@ -100,7 +100,8 @@ impl Usage {
         let manifest = profile.manifest();
         let span = profile.span();
         let pauses = profile.pauses();
-        let grid = Grid::over(span, MAX_BUCKETS, (2 * manifest.sampling.interval_ns).min(span.length_ns() / 100));
+        let min_step_ns = (2 * manifest.sampling.interval_ns).min(span.length_ns() / 100);
+        let grid = Grid::over(span, MAX_BUCKETS, min_step_ns);
         let mut usage =
             Usage { grid, cpus: profile.usable_cpus(), buckets: Vec::new(), is_worker: workers(threads, &pauses) };
         let times = usage.state_times(threads, &pauses);
@@ -161,7 +162,8 @@ impl Usage {
         let usage_of = |bucket: usize| {
             let running = running[bucket];
             let mut waiting = waiting.each_ref().map(|of_class| of_class[bucket]);
-            // Without perf events the time of a preemption is estimated, so more threads can seem to run than there are CPUs.
+            // Without perf events the time of a preemption is estimated, so more threads can seem to run than there are
+            // CPUs.
             let on_cpus = if running > machine_cpus { machine_cpus / running } else { 1.0 };
             waiting[WaitClass::Preempted as usize] += running * (1.0 - on_cpus);
             let mut idle_cores = (self.cpus as f32 - running).max(0.0);
@@ -183,7 +185,7 @@ impl Usage {
         (0..self.grid.count()).map(usage_of).collect()
     }
 
-    /// None for a wait that explains no idle core.
+    /// The class under which a wait is charged for idle cores. None if it explains none.
     pub fn class_of(&self, wait: &Wait, site: &WaitSite) -> Option<WaitClass> {
         let is_worker = self.is_worker[wait.thread] && site.runtime_wait != Some(RuntimeWait::IdleRuntimeThread);
         match site.kind {
@@ -198,6 +200,7 @@ impl Usage {
         }
     }
 
+    /// Whether few of the usable CPUs were busy.
     pub fn is_poor(&self, bucket: &BucketUsage) -> bool {
         matches!(Band::of(bucket.busy_cpus(), self.cpus), Band::Idle | Band::Poor)
     }

@@ -1,4 +1,6 @@
 //! The time that a filter keeps: its range, and within that the buckets with the chosen numbers of busy CPUs.
+//!
+//! The buckets are the equal slices of time in which `Usage` holds how the CPUs were used.
 
 use fathom_schemas::filter::{SampleFilter, TimeRange};
 use fathom_schemas::waits::{Evidence, WaitCost};

@@ -1,4 +1,6 @@
 //! Activity over time, at about one value a pixel, for only the tracks that are on screen.
+//!
+//! A level is one bucket's value on one track: an event's weight per nanosecond, or a counter's value.
 
 use fathom_schemas::api::{Bulk, Level, TrackId};
 use fathom_schemas::filter::TimeRange;

@@ -39,7 +39,8 @@ impl Caption {
     }
 }
 
-/// A span's `depth` is the number of its track. Merged spans have a label with an empty name.
+/// The spans on these tracks that overlap `span`. A span's `depth` is the number of its track. Merged spans have a
+/// label with an empty name.
 pub fn task_spans(selection: &Selection, tracks: &[TrackId], span: TimeRange, buckets: usize) -> Bulk<Span> {
     let profile = &selection.profile;
     let bucket_ns = span.length_ns() / buckets.clamp(1, MAX_BUCKETS) as i64 + 1;

@@ -1,4 +1,5 @@
-//! The tables that come from a run's summary and report: `diagnostics`, `metrics`, and one for each listing.
+//! The tables that come from a run's summary and report: `diagnostics`, `metrics`, and one for each `Listing`,
+//! which is a table of a report.
 
 use std::sync::Arc;
 
@@ -40,7 +41,7 @@ pub async fn metrics(profile: &Arc<Profile>, scan: &Scan) -> Result<Batches> {
     }))
 }
 
-/// Empty for a run that has not measured it.
+/// One table of a report. It is empty for a run that has not measured it.
 pub async fn listing(profile: &Arc<Profile>, listing: Listing, scan: &Scan) -> Result<Batches> {
     let section = report::section(profile, &scan.filter.clone().unwrap_or_default(), listing).await?;
     let rows = section.rows.unwrap_or_default();

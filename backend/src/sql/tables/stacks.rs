@@ -79,11 +79,12 @@ pub async fn stack_frames(profile: Arc<Profile>, scan: Scan) -> Result<Batches> 
     })))
 }
 
-/// A batch for each event.
+/// The table `functions`, with a batch for each event.
 pub async fn functions(profile: &Arc<Profile>, scan: &Scan) -> Result<Batches> {
     let mut batches = Vec::new();
     for event in &profile.events {
-        let rows = function_weights(&select_event(profile, event, false).await?);
+        let shows_interpreter = false;
+        let rows = function_weights(&select_event(profile, event, shows_interpreter).await?);
         batches.push(scan.batch(rows.len(), |name| match name {
             "event" => Some(texts(std::iter::repeat_n(event.name.as_str(), rows.len()))),
             "self_weight" => Some(ints(rows.iter().map(|row| row.own))),

@@ -18,6 +18,7 @@ use fathom_symbols::debug_search_from_environment;
 use crate::args::{exit_with_usage_error, parse_positive_duration};
 use crate::provenance::LabelFlags;
 
+/// The largest file that `--pipeline-table` takes.
 const MAX_TABLE_BYTES: u64 = 32 << 10;
 const BYTE_ORDER_MARK: char = '\u{feff}';
 const EXAMPLES: &str = "\
@@ -127,7 +128,8 @@ pub struct Collect {
 
 fn parse_interval(text: &str) -> Result<i64, String> {
     // VTune's interval is a bare number of milliseconds.
-    let ns = parse_duration(text, 1_000_000)?;
+    let millisecond_ns = 1_000_000;
+    let ns = parse_duration(text, millisecond_ns)?;
     if (MIN_INTERVAL_NS..=MAX_INTERVAL_NS).contains(&ns) {
         Ok(ns)
     } else {
@@ -142,7 +144,8 @@ fn parse_keep_last(text: &str) -> Result<i64, String> {
 
 fn analysis_parser() -> impl TypedValueParser<Value = Analysis> {
     PossibleValuesParser::new(Analysis::ALL.iter().map(possible_value)).map(|text| {
-        let is_named = |analysis: &Analysis| possible_value(analysis).matches(&text, false);
+        let ignore_case = false;
+        let is_named = |analysis: &Analysis| possible_value(analysis).matches(&text, ignore_case);
         Analysis::ALL.iter().copied().find(is_named).unwrap_or_default()
     })
 }
@@ -208,7 +211,7 @@ impl Collect {
         }
     }
 
-    /// A flag that the analysis would ignore is a usage error.
+    /// Exits with a usage error if there is a flag that the analysis would ignore.
     fn check_flags(&self) {
         if self.kernel_source && self.analysis != Analysis::Gpu {
             exit_with_usage_error("--kernel-source is for `gpu`");

@@ -30,7 +30,7 @@ impl Collect {
         }
     }
 
-    /// None for a launch.
+    /// The target to attach to. None for a launch.
     fn attach_target(&self) -> Option<Target> {
         if let Some(pid) = self.pid {
             Some(Target::Pid(pid))
@@ -58,7 +58,8 @@ impl Collect {
         Ok(if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
-    /// An error means that the program did not start. Later problems are printed, and leave its status as it is.
+    /// Launches and records the program. An error means that the program did not start. Later problems are printed, and
+    /// leave its status as it is.
     pub fn launch(&self, results: &Results) -> Result<Outcome> {
         let provenance = self.labels.provenance()?;
         let launch = Launch {

@@ -22,7 +22,7 @@ use crate::selection::{FilterFlags, check_function, warn_if_all_is_filtered};
 use weights::WeightTable;
 
 const TEXT_ROWS: usize = 40;
-/// Text leaves out the branches of a tree that are under this share.
+/// The least share that a tree's branch needs to be printed as text.
 const TEXT_TREE_SHARE: f64 = 0.01;
 const MAX_LOG_BYTES: u64 = 16 << 20;
 
@@ -181,7 +181,7 @@ impl Report {
         Ok(self.output.print(&table, || summary::text(&summary, &report, manifest))?)
     }
 
-    /// A flag that the view would ignore is a usage error.
+    /// Exits with a usage error if there is a flag that the view would ignore.
     fn check_flags(&self) {
         if self.function.is_some() && !matches!(self.view, View::Callers | View::Callees | View::Lines) {
             exit_with_usage_error(

@@ -18,9 +18,9 @@ use fathom_schemas::view::Grouping;
 use crate::output::{Format, OutputFlags, columns, print_rows_left_out};
 
 const NAME_CHARS: usize = 90;
-/// Shorter, to leave room for the indentation.
+/// The longest name in a tree. It is shorter, to leave room for the indentation.
 const TREE_NAME_CHARS: usize = 60;
-/// A deeper row shows its depth as a number.
+/// The deepest indentation. A deeper row shows its depth as a number.
 const MAX_INDENT: usize = 40;
 
 /// A row of any view: what it is about, and its weights.
@@ -246,6 +246,7 @@ impl WeightTable {
         Ok(())
     }
 
+    /// The table with unrounded values and whole names, for CSV and JSON.
     fn exact(&self, total_weight: i64) -> Table {
         let has_variants = self.columns.contains(&"function");
         let mut names = self.columns.clone();

@@ -1,8 +1,8 @@
 //! Hooks C++'s `new` and `delete` where the allocator has its own, which do not call `malloc` and `free`. jemalloc,
 //! tcmalloc and the sanitizers do.
 //!
-//! Exporting these names would interpose a plugin's private operators too. So only the calls that the loader binds to the
-//! allocator's operators are sent through the hooks, by patching the loaded objects.
+//! Exporting these names would interpose a plugin's private operators too. So only the calls that the loader binds to
+//! the allocator's operators are sent through the hooks, by patching the loaded objects.
 
 use std::ffi::CStr;
 use std::ops::ControlFlow;
@@ -137,7 +137,7 @@ fn hook_allocator(allocator: &Object) {
     }
 }
 
-/// Call it once the sampler has started. It makes system calls.
+/// Hooks the allocator's operators, if it has its own. Call it once the sampler has started. It makes system calls.
 pub fn install() {
     let Some(malloc) = original::MALLOC.address() else { return };
     if !allocator_passes(malloc, |allocator| allocator.mentions(PLAIN_NEW)) {

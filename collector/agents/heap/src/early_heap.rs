@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 const WORD_BYTES: usize = size_of::<usize>();
 const HEAP_WORDS: usize = 2048;
 const HEAP_BYTES: usize = HEAP_WORDS * WORD_BYTES;
-/// As `malloc` promises.
+/// The alignment of every block, as `malloc` promises it.
 const ALIGNMENT: usize = 16;
 
 #[repr(align(16))]

@@ -33,7 +33,8 @@ extern "C" fn popen(command: usize, mode: usize) -> usize {
     call_original!(POPEN(command: usize, mode: usize) -> usize).unwrap_or(0)
 }
 
-/// Older C libraries lack it. In the others it is only this system call, which goes through our hook of `syscall`.
+/// Implements `execveat`, which older C libraries lack. In the others it is only this system call, which goes through
+/// our hook of `syscall`.
 #[unsafe(no_mangle)]
 extern "C" fn execveat(folder: c_int, path: usize, arguments: usize, variables: usize, flags: c_int) -> c_int {
     // SAFETY: the kernel checks the arguments.
@@ -55,7 +56,7 @@ mod variadic {
         -1
     }
 
-    /// Returns the address of the function to jump to.
+    /// Corrects `LD_PRELOAD`, and returns the address of the function to jump to.
     fn prepare(symbol: &original::Symbol, environment: Environment) -> usize {
         before_exec(environment);
         symbol.address().unwrap_or(fail as *const () as usize)
@@ -69,7 +70,8 @@ mod variadic {
         prepare(&original::EXECLP, own_environment())
     }
 
-    /// `saved` points to the argument registers, as the hook has pushed them.
+    /// Finds the environment among `execle`'s arguments. `saved` points to the argument registers, as the hook has
+    /// pushed them.
     extern "C" fn prepare_execle(saved: *const usize) -> usize {
         let argument = |index: usize| {
             let offset = if index < REGISTER_ARGUMENTS { index } else { index + GAP_WORDS };

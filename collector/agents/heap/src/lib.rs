@@ -2,6 +2,9 @@
 //!
 //! It is separate from the ITT agent, which programs load at any time and whose own allocations must not come through
 //! here.
+//!
+//! Start at `malloc_hooks`. Each hook calls the real function through `original`, and tells `sampler`, which chooses
+//! the blocks to report. The other hooks follow C++'s operators, execs and seccomp filters.
 
 #[allow(unsafe_code)]
 mod constructor;

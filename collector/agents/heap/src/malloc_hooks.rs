@@ -1,7 +1,7 @@
 //! Interposes the C allocator's functions. `reallocarray` and the C++ library's `new` call these, and need no hook.
 //!
-//! A hook must call the original from its own frame, and do its slow work in further ones. That is how the recorder tells
-//! the allocator's CPU time from the sampler's.
+//! A hook must call the original from its own frame, and do its slow work in further ones. That is how the recorder
+//! tells the allocator's CPU time from the sampler's.
 
 use std::ffi::c_void;
 
@@ -41,7 +41,7 @@ extern "C" fn free(block: Block) {
     }
 }
 
-/// It counts as freeing one block and allocating another.
+/// A `realloc` counts as freeing one block and allocating another.
 #[unsafe(no_mangle)]
 extern "C" fn realloc(old: Block, size: usize) -> Block {
     if let Some(readable_bytes) = early_heap::readable_bytes(old as usize) {

@@ -57,12 +57,13 @@ macro_rules! call_original {
 }
 pub(crate) use call_original;
 
-/// 0 if there is no such function.
+/// The address of the next library's function of this name; 0 if there is none.
 fn look_up(name: &CStr) -> usize {
     // SAFETY: the name and the versions are C strings.
     unsafe {
         let found = libc::dlsym(libc::RTLD_NEXT, name.as_ptr());
-        // Before glibc 2.36, `RTLD_NEXT` finds a symbol's oldest version, and the oldest `posix_spawn` behaves otherwise.
+        // Before glibc 2.36, `RTLD_NEXT` finds a symbol's oldest version, and the oldest `posix_spawn` behaves
+        // otherwise.
         let has_versions = cfg!(target_arch = "x86_64") && name.to_bytes().starts_with(b"posix_spawn");
         if has_versions && found == libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), c"GLIBC_2.2.5".as_ptr()) {
             return libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), c"GLIBC_2.15".as_ptr()) as usize;
@@ -71,8 +72,8 @@ fn look_up(name: &CStr) -> usize {
     }
 }
 
-/// Only the first call does anything. It needs no lock: starting a thread allocates, so it is over before there is a
-/// second thread.
+/// Looks up every symbol. Only the first call does anything. It needs no lock: starting a thread allocates, so it is
+/// over before there is a second thread.
 #[cold]
 #[inline(never)]
 pub fn resolve_all() {
@@ -87,7 +88,7 @@ pub fn resolve_all() {
 }
 
 impl Symbol {
-    /// None while the symbols are being looked up, or if the C library lacks this one.
+    /// The original function's address. None while the symbols are being looked up, or if the C library lacks this one.
     #[inline(always)]
     pub fn address(&self) -> Option<usize> {
         if self.address.load(Relaxed) == 0 {

@@ -13,7 +13,7 @@ use fathom_agent_trace::{Body, HEAP_AGENT, sys, writer};
 pub type Environment = *const *mut c_char;
 
 const PREFIX: &[u8] = b"LD_PRELOAD=";
-/// Either separates the libraries in `LD_PRELOAD`.
+/// The characters that separate the libraries in `LD_PRELOAD`.
 const SEPARATORS: &[u8] = b": ";
 
 /// This library and those that it needs. Not set if the program had a seccomp filter from its start.
@@ -66,7 +66,8 @@ impl Library {
         Some(Library { path, file: FileId::of(path)? })
     }
 
-    /// Whether its path still leads to the same readable file. `access` leaves out the capabilities that an exec would take away.
+    /// Whether its path still leads to the same readable file. `access` leaves out the capabilities that an exec would
+    /// take away.
     fn can_be_loaded(&self) -> bool {
         // SAFETY: the path is a C string.
         let is_readable = unsafe { libc::access(self.path.as_ptr(), libc::R_OK) } == 0;
@@ -85,7 +86,8 @@ pub fn remember_libraries() {
     LIBRARIES.get_or_init(|| functions.map(Library::containing));
 }
 
-/// Under a filter the libraries cannot be checked, and the next program's sampler would have to stay idle anyway.
+/// Makes `before_exec` always take this library out. Under a filter the libraries cannot be checked, and the next
+/// program's sampler would have to stay idle anyway.
 pub fn note_seccomp_filter() {
     HAS_SECCOMP_FILTER.store(true, Relaxed);
 }

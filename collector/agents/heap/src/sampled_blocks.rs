@@ -8,21 +8,23 @@ const BUCKETS: usize = 1 << BUCKET_BITS;
 const BUCKET_SLOTS: usize = 8;
 const EMPTY: usize = 0;
 
-/// Room for the samples of some 10 GB.
+/// The addresses, by bucket. There is room for the samples of some 10 GB.
 static SLOTS: [[AtomicUsize; BUCKET_SLOTS]; BUCKETS] =
     [const { [const { AtomicUsize::new(EMPTY) }; BUCKET_SLOTS] }; BUCKETS];
 /// How many addresses each bucket has, plus one if it has overflowed. Every `free` looks here, so it is small enough to
 /// stay in a cache.
 static COUNTS: [AtomicU16; BUCKETS] = [const { AtomicU16::new(0) }; BUCKETS];
-/// Every `free` in such a bucket is reported, and the recorder ignores the addresses that it does not know.
+/// Whether each bucket has ever had no room for an address. Every `free` in such a bucket is reported, and the recorder
+/// ignores the addresses that it does not know.
 static HAS_OVERFLOWED: [AtomicBool; BUCKETS] = [const { AtomicBool::new(false) }; BUCKETS];
 
 #[inline(always)]
 fn bucket_of(address: usize) -> usize {
-    address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - BUCKET_BITS)
+    const FIBONACCI_HASH_FACTOR: usize = 0x9e37_79b9_7f4a_7c15;
+    address.wrapping_mul(FIBONACCI_HASH_FACTOR) >> (usize::BITS - BUCKET_BITS)
 }
 
-/// Returns whether a slot of the bucket held `old`.
+/// Replaces `old` with `new` in one slot of the bucket, and returns whether a slot held it.
 fn replace_in_bucket(bucket: usize, old: usize, new: usize) -> bool {
     for slot in &SLOTS[bucket] {
         if slot.load(Relaxed) == old && slot.compare_exchange(old, new, Relaxed, Relaxed).is_ok() {
@@ -48,7 +50,7 @@ pub fn may_contain(address: usize) -> bool {
     COUNTS[bucket_of(address)].load(Relaxed) != 0
 }
 
-/// Returns whether the address may have been in the set.
+/// Removes the address, and returns whether it may have been in the set.
 pub fn remove(address: usize) -> bool {
     let bucket = bucket_of(address);
     if replace_in_bucket(bucket, address, EMPTY) {

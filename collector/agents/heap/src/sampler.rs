@@ -13,7 +13,7 @@ use crate::thread_local_word::ThreadLocalWord;
 static COUNTDOWN: OnceLock<ThreadLocalWord> = OnceLock::new();
 static RANDOM_STATE: AtomicU64 = AtomicU64::new(0);
 
-/// Nothing is sampled before this.
+/// Seeds the random numbers and sets up the countdown. Nothing is sampled before this.
 pub fn start() {
     RANDOM_STATE.store(splitmix64(clock::now_ns() as u64), Relaxed);
     if let Some(countdown) = ThreadLocalWord::new() {
@@ -30,7 +30,7 @@ fn random() -> u64 {
     splitmix64(RANDOM_STATE.fetch_add(1, Relaxed))
 }
 
-/// `address` is 0 if the allocation failed.
+/// Counts a new block, and reports it if it is sampled. `address` is 0 if the allocation failed.
 #[inline(always)]
 pub fn after_allocation(address: usize, size: usize) {
     let Some(&countdown) = COUNTDOWN.get() else { return };
@@ -74,7 +74,8 @@ fn report_allocation(address: usize, size: usize) {
     }
 }
 
-/// Call it before the block is given back, so that its end is reported before its address can be used again.
+/// Reports the end of a block that was sampled. Call it before the block is given back, so that its end is reported
+/// before its address can be used again.
 #[inline(always)]
 pub fn before_free(address: usize) {
     if sampled_blocks::may_contain(address) {

@@ -8,8 +8,8 @@ use crate::{preload, sampler};
 
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 
-/// Another library's constructor may call a hook before ours has run, so this is called from several places. It does its
-/// work in the first call after the C library has set `environ`.
+/// Connects to the recorder and starts sampling. Another library's constructor may call a hook before ours has run, so
+/// this is called from several places. It does its work in the first call after the C library has set `environ`.
 pub fn start_once() {
     if preload::own_environment().is_null() {
         return;

@@ -1,4 +1,7 @@
 //! The symbols that Intel's stubs look up.
+//!
+//! A *stub* is Intel's static JIT profiling or ITT library, which loads this agent. A *client* is the code that calls
+//! it.
 
 use fathom_agent_journal::Entry;
 

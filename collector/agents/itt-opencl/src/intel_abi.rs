@@ -2,6 +2,8 @@
 //!
 //! A pointer is a `usize`, as it is only followed through `memory`. A structure ends with the last field that every
 //! version has, so that reading one never goes beyond what a client has passed.
+//!
+//! A *client* is the code that calls Intel's API, and a *stub* is Intel's static library, which forwards those calls.
 
 /// A type that can be filled with a client's bytes.
 ///

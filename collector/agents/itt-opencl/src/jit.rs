@@ -1,4 +1,6 @@
 //! Intel's JIT profiling API: turns the events of `iJIT_NotifyEvent` into journal entries.
+//!
+//! The journal here is the agent's shared memory, and not a run's.
 
 use fathom_agent_journal::{Entry, Method};
 
@@ -21,8 +23,8 @@ const MAX_LINES: usize = 1 << 16;
 /// The size of a `LineNumberInfo`.
 const LINE_BYTES: usize = 8;
 
-/// Code may be execute-only, or in another process, so it is only read through the kernel. Where that cannot be done,
-/// a profiler reads it later.
+/// Copies a method's machine code. Code may be execute-only, or in another process, so it is only read through the
+/// kernel. Where that cannot be done, a profiler reads it later.
 fn read_code(address: usize, size: usize) -> memory::Bytes {
     if size <= MAX_CODE_BYTES && journal::has_room_for_code(size) && memory::is_checked() {
         memory::read_bytes(address, size)
@@ -38,7 +40,8 @@ struct Origin {
     module: usize,
 }
 
-/// `address` is that of the words after a `JitMethod`, which differ between the kinds of load.
+/// Reads where a method comes from. `address` is that of the words after a `JitMethod`, which differ between the kinds
+/// of load.
 fn read_origin(kind: u32, address: usize) -> Option<Origin> {
     let [first, second] = memory::read::<[usize; 2]>(address)?;
     // An inlined method's structure ends before this word.
@@ -84,7 +87,8 @@ fn update(id: u32, address: usize, size: u32) {
     journal::append(Entry::Update(method));
 }
 
-/// A shutdown event is ignored: wasmtime sends one whenever an engine is dropped, and goes on loading code.
+/// Handles one event, whose structure is at the address `data`. A shutdown event is ignored: wasmtime sends one
+/// whenever an engine is dropped, and goes on loading code.
 pub fn notify(kind: u32, data: usize) {
     match kind {
         event::LOAD | event::LOAD_V2 | event::LOAD_V3 | event::INLINE_LOAD => load(kind, data),
@@ -101,7 +105,8 @@ pub fn notify(kind: u32, data: usize) {
         }
         event::UPDATE_V2 => {
             if let Some(JitUpdateV2 { address, size }) = memory::read(data) {
-                update(0, address, size);
+                let unknown_id = 0;
+                update(unknown_id, address, size);
             }
         }
         _ => {}

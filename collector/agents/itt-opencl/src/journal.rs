@@ -1,4 +1,5 @@
-//! Writes this process's journal: shared memory that any thread appends to without a lock.
+//! Writes the agent's journal: shared memory that any thread appends to without a lock. It has a *log* of code and
+//! names, and a *ring* of recent events.
 //!
 //! It is written only through its mapping, since the program may close the descriptor and reuse its number.
 //! `fathom_agent_journal` describes the layout.
@@ -14,10 +15,10 @@ use fathom_agent_trace::{clock, ids, memfd, sandbox, sys};
 use crate::seccomp_watch;
 
 const WORD_BYTES: usize = 8;
-/// The last part of the log is kept for the short entries that stop old names from being given to new code.
+/// How much of the log's end is kept for the short entries that stop old names from being given to new code.
 const RESERVED_BYTES: usize = layout::LOG_BYTES / 16;
 
-/// Holds None if the journal could not be made.
+/// This process's journal, or None if it could not be made.
 static JOURNAL: OnceLock<Option<Journal>> = OnceLock::new();
 static IS_FORKED_CHILD: AtomicBool = AtomicBool::new(false);
 
@@ -48,7 +49,8 @@ impl Journal {
         Some(layout::LOG_START + old_end as usize)
     }
 
-    /// 0 in the process that made the journal, and its pid in a forked child. None in a child that does not know its pid.
+    /// The id that this process signs its entries with: 0 if it made the journal, and its pid if it is a forked child.
+    /// None in a child that does not know its pid.
     fn writer(self) -> Option<u32> {
         let pid = ids::pid()?;
         if !IS_FORKED_CHILD.load(Relaxed) {
@@ -60,7 +62,7 @@ impl Journal {
         Some(pid)
     }
 
-    /// Returns whether there was room within the first `limit` bytes of the log.
+    /// Appends an entry to the log. Returns whether there was room within the first `limit` bytes of the log.
     fn append(self, entry: Entry, writer: u32, limit: usize) -> bool {
         let Some(start) = self.claim(entry.size(), limit) else { return false };
         // With its size, a reader can skip the entry if this process is killed now.
@@ -75,7 +77,7 @@ impl Journal {
         true
     }
 
-    /// A slot works as a seqlock: its first word is 0 while the rest is being written.
+    /// Puts an event into the ring. A slot works as a seqlock: its first word is 0 while the rest is being written.
     fn record(self, event: Event, writer: u32) {
         let number = self.header(header::EVENTS).fetch_add(1, Relaxed);
         let slot_start = layout::RING_START + WORD_BYTES * layout::SLOT_WORDS * (number as usize % layout::RING_SLOTS);
@@ -122,7 +124,8 @@ fn create() -> Option<Journal> {
     Some(journal)
 }
 
-/// Call it when a stub has just loaded the agent. Only the first call makes system calls.
+/// Creates the journal. Call it when Intel's static library has just loaded the agent. Only the first call makes system
+/// calls.
 pub fn open() {
     JOURNAL.get_or_init(|| sys::keeping_errno(create));
 }
@@ -131,7 +134,8 @@ fn current() -> Option<Journal> {
     *JOURNAL.get()?
 }
 
-/// Machine code may fill the first half of the log. After that a profiler reads it from the process.
+/// Whether `size` more bytes of machine code fit. It may fill the first half of the log. After that a profiler reads it
+/// from the process.
 pub fn has_room_for_code(size: usize) -> bool {
     current().is_some_and(|journal| journal.log_end().saturating_add(size) <= layout::LOG_BYTES / 2)
 }

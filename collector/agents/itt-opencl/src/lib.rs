@@ -3,8 +3,11 @@
 //! A program that uses Intel's JIT profiling or ITT API links a static library of Intel's, the *stub*, which loads this
 //! one and forwards its calls here. The code that makes those calls is the *client*.
 //!
-//! The agent runs inside other people's programs, so it prints nothing and keeps `errno`. Once it is set up, it makes no
-//! system call in a program that could have a seccomp filter.
+//! The agent runs inside other people's programs, so it prints nothing and keeps `errno`. Once it is set up, it makes
+//! no system call in a program that could have a seccomp filter.
+//!
+//! Start at `exports`, where a stub enters. `jit` and `itt` handle its calls, and write them to the shared memory of
+//! `journal`. The OpenCL layer is apart from those, in `opencl`.
 
 #[allow(unsafe_code)]
 mod exports;

@@ -1,4 +1,5 @@
-//! Reads and writes the memory that a client's pointers lead to.
+//! Reads and writes the memory that a client's pointers lead to. A *client* is the code that calls Intel's APIs, and a
+//! *stub* is Intel's static library, which forwards those calls.
 //!
 //! It goes through `process_vm_readv`, where a wrong pointer is an error and no crash. In a program that could have a
 //! seccomp filter that call is the greater danger, so pointers are trusted there, as Intel's own collector trusts them.
@@ -27,7 +28,7 @@ pub fn is_checked() -> bool {
     !sandbox::may_be_filtered()
 }
 
-/// Returns whether all was copied; None if the kernel refuses the call itself.
+/// Copies through `process_vm_readv`. Returns whether all was copied; None if the kernel refuses the call itself.
 fn kernel_copy(from: usize, to: usize, length: usize) -> Option<bool> {
     let source = libc::iovec { iov_base: from as *mut libc::c_void, iov_len: length };
     let destination = libc::iovec { iov_base: to as *mut libc::c_void, iov_len: length };
@@ -55,7 +56,7 @@ fn copy(from: usize, to: usize, length: usize) -> bool {
     true
 }
 
-/// Empty if they cannot be read, or there is no memory for them.
+/// The `length` bytes at `address`. Empty if they cannot be read, or there is no memory for them.
 pub fn read_bytes(address: usize, length: usize) -> Bytes {
     if length == 0 || !USER_ADDRESSES.contains(&address) {
         return Bytes::default();

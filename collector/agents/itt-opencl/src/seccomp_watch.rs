@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use fathom_agent_trace::loaded_objects::{Object, for_each_object};
 use fathom_agent_trace::sandbox::{self, Restriction};
 
-/// It marks Go, which makes system calls without the C library.
+/// A symbol that marks a Go binary. Go makes system calls without the C library.
 const GO_SYMBOL: &CStr = c"crosscall2";
 /// Objects whose names begin so define or forward `prctl` and `syscall`, and install no filter by themselves.
 const EXEMPT_PREFIXES: [&[u8]; 5] = [b"libc.so", b"libpthread.so", b"ld-linux", b"linux-vdso", b"libfathom_"];

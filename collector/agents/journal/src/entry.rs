@@ -1,4 +1,4 @@
-//! The entries of the journal's log, and their encoding.
+//! The entries of the log in the ITT agent's shared memory, and their encoding. They describe generated code and names.
 //!
 //! An entry is a head word, its time, three numbers, the 32-bit lengths of six byte strings, and then those strings,
 //! padded to a multiple of 8 bytes. All is little-endian. The head has the entry's size in its low 32 bits, its kind in

@@ -1,4 +1,4 @@
-//! The ITT events in the journal's ring, and their encoding.
+//! The ITT events in the ring of the agent's shared memory, and their encoding.
 
 mod kind {
     pub const TASK_BEGINS: u64 = 1;
@@ -54,7 +54,8 @@ pub struct Event {
 }
 
 impl Event {
-    /// The time, the kind above the thread id, the domain, the name, and an id or a counter's value.
+    /// Encodes the event as the time, the kind above the thread id, the domain, the name, and an id or a counter's
+    /// value.
     pub fn words(&self) -> [u64; 5] {
         let [kind, domain, name, last] = match self.kind {
             EventKind::TaskBegins { domain, name, id: None } => [kind::TASK_BEGINS, domain, name, 0],
@@ -71,7 +72,7 @@ impl Event {
         [self.time_ns as u64, (kind << 32) | u64::from(self.tid), domain, name, last]
     }
 
-    /// None for an unknown kind.
+    /// Decodes what `words` has made. None for an unknown kind.
     pub fn from_words([time_ns, kind_and_tid, domain, name, last]: [u64; 5]) -> Option<Event> {
         let kind = match kind_and_tid >> 32 {
             kind::TASK_BEGINS => EventKind::TaskBegins { domain, name, id: None },

@@ -18,12 +18,14 @@ pub(crate) fn check_source() {
     NEEDS_SYSTEM_CALL.store(needs_system_call, Relaxed);
 }
 
-/// In seccomp's strict mode, and after `PR_SET_TSC`, the vDSO's `rdtsc` raises SIGSEGV.
+/// Makes `now_ns` use the coarse clock. In seccomp's strict mode, and after `PR_SET_TSC`, the vDSO's `rdtsc` raises
+/// SIGSEGV.
 pub(crate) fn avoid_tsc() {
     IS_TSC_FORBIDDEN.store(true, Relaxed);
 }
 
-/// Where the exact time is not safe to read, this is the time of the last timer tick, which is a plain load.
+/// The current time. Where the exact time is not safe to read, this is the time of the last timer tick, which is a
+/// plain load.
 pub fn now_ns() -> i64 {
     let is_call_forbidden = NEEDS_SYSTEM_CALL.load(Relaxed) && syscall_gate::may_be_filtered();
     let must_be_coarse = is_call_forbidden || IS_TSC_FORBIDDEN.load(Relaxed);

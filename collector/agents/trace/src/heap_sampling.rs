@@ -24,7 +24,7 @@ pub fn random_gap_bytes(random: u64) -> usize {
 /// Each sixteenth beyond the third doubles it. Dropping a large block would skew a total, so it is thinned later.
 pub fn thinning_factor(size: usize, fullness: u64) -> u64 {
     const CROWDED: u64 = 3;
-    // Beyond this the recorder has stopped reading.
+    // The fullness beyond which the recorder is taken to have stopped reading.
     const STALLED: u64 = 12;
     let fullness = fullness.min(STALLED);
     let size_doublings = (size / MEAN_GAP_BYTES as usize).checked_ilog2().map_or(0, u64::from);

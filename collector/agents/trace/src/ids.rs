@@ -8,7 +8,8 @@ use crate::syscall_gate;
 /// The pid, in a page that the kernel zeroes in every child. `fork` runs our handler, which fills it in again.
 static PID: OnceLock<&'static AtomicU32> = OnceLock::new();
 
-/// The C library caches the thread's id, and the id of the thread's CPU clock is made from it: `!tid << 3`, and flags.
+/// The calling thread's id. The C library caches it, and the id of the thread's CPU clock is made from it: `!tid << 3`,
+/// and flags.
 pub fn tid() -> u32 {
     let mut clock = 0;
     // SAFETY: the thread is the calling one, and the call writes one clock id.
@@ -16,7 +17,8 @@ pub fn tid() -> u32 {
     !(clock >> 3) as u32
 }
 
-/// None before [`set_up`], and in a child of a bare `clone`, whose thread descriptor still has its parent's id.
+/// This process's id. None before [`set_up`], and in a child of a bare `clone`, whose thread descriptor still has its
+/// parent's id.
 pub fn pid() -> Option<u32> {
     match PID.get()?.load(Relaxed) {
         0 => None,
@@ -45,7 +47,7 @@ pub fn set_up() -> Option<()> {
     Some(())
 }
 
-/// For a fork handler. The child's only thread has the child's pid as its id.
+/// Updates the pid in a forked child, from a fork handler. The child's only thread has the child's pid as its id.
 pub fn after_fork() {
     syscall_gate::after_fork();
     if let Some(pid) = PID.get() {

@@ -5,6 +5,9 @@
 //! record may carry its thread's registers and stack, which the recorder unwinds, so the target pays only for a copy.
 //! Nothing on the writing side allocates or blocks, as it runs inside `malloc`. Nothing needs a system call once the
 //! ring exists, as the target may have a seccomp filter by then.
+//!
+//! Start at `writer`, which the agents call. `record` says what they report, and `ring` carries it. `sandbox` decides
+//! when a system call is safe, and the other modules work within that limit.
 
 #[allow(unsafe_code)]
 pub mod clock;

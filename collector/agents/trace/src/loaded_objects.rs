@@ -97,7 +97,7 @@ pub fn for_each_object<F: FnMut(Object) -> ControlFlow<()>>(mut visit: F) {
 }
 
 impl Object<'_> {
-    /// Empty for the program itself.
+    /// The last part of the object's path. Empty for the program itself.
     pub fn file_name(&self) -> &[u8] {
         // SAFETY: the loader gives each object a name.
         let path = unsafe { CStr::from_ptr(self.info.dlpi_name) }.to_bytes();
@@ -161,7 +161,7 @@ impl Object<'_> {
         Some(if is_relocated { address } else { self.load_bias() + address })
     }
 
-    /// Empty if the object lacks the table.
+    /// The table whose address and size are under these dynamic tags. Empty if the object lacks the table.
     fn table<T>(&self, address_tag: usize, size_tag: usize) -> &[T] {
         let (Some(address), Some(bytes)) = (self.dynamic_address(address_tag), self.dynamic_value(size_tag)) else {
             return &[];

@@ -15,7 +15,7 @@ pub struct Memfd {
     pub fd: RawFd,
 }
 
-/// Growing a file beyond `RLIMIT_FSIZE` would raise a signal.
+/// Whether `RLIMIT_FSIZE` allows a file of this size. Growing one beyond it would raise a signal.
 fn is_within_file_size_limit(bytes: usize) -> bool {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the call writes one `rlimit`.
@@ -23,7 +23,7 @@ fn is_within_file_size_limit(bytes: usize) -> bool {
     has_limit && limit.rlim_cur >= bytes as u64
 }
 
-/// Negative after a failure.
+/// Creates an empty memfd, and returns its descriptor. Negative after a failure.
 fn create_empty(name: &CStr) -> RawFd {
     // SAFETY: the name is a C string.
     let fd = unsafe { libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING) };
@@ -39,7 +39,7 @@ fn create_empty(name: &CStr) -> RawFd {
     }
 }
 
-/// The file is sparse, so only the pages that are written take memory.
+/// Creates and maps a memfd of `bytes`. The file is sparse, so only the pages that are written take memory.
 pub fn create(name: &CStr, bytes: usize) -> Option<Memfd> {
     if !is_within_file_size_limit(bytes) {
         return None;

@@ -1,4 +1,5 @@
-//! The records that the ring carries, and their encoding as 64-bit words.
+//! The records that an agent sends to the recorder through their shared ring buffer, and their encoding as 64-bit
+//! words.
 
 use crate::stack::DWARF_NUMBERS;
 

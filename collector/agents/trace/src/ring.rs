@@ -25,7 +25,7 @@ const DATA_START: usize = 4096;
 const DATA_BYTES: usize = 8 << 20;
 const FILE_BYTES: usize = DATA_START + DATA_BYTES;
 const REGISTER_BYTES: usize = WORD_BYTES * DWARF_NUMBERS.len();
-/// Records with a stack leave this much for those without, since a lost `Freed` would turn its block into a leak.
+/// How much of the ring is kept for records without a stack, since a lost `Freed` would turn its block into a leak.
 const RESERVED_BYTES: usize = DATA_BYTES / 4;
 
 /// The byte offsets of the words in the file's header. The writers and the reader each have a cache line.
@@ -106,7 +106,7 @@ impl Ring {
         }
     }
 
-    /// None if the file is no ring.
+    /// Maps a ring that a target has sent. None if the file is no ring.
     pub fn open(file: BorrowedFd) -> Option<Ring> {
         if !Self::is_in(file) {
             return None;
@@ -146,7 +146,7 @@ impl Ring {
         }
     }
 
-    /// `COMMITTED` or `BEGUN` if a record begins at this position.
+    /// Decodes the marker at this position: `COMMITTED` or `BEGUN` if a record begins there.
     fn state_at(&self, start: u64) -> u64 {
         self.field(start, field::MARKER).load(Acquire) ^ start
     }
@@ -172,7 +172,7 @@ impl Ring {
         position.wrapping_add(length as u64)
     }
 
-    /// `length` is at most the ring's size.
+    /// Copies `length` bytes out of the ring. `length` is at most the ring's size.
     fn copy_out(&self, position: u64, length: usize) -> Vec<u8> {
         let data = (self.address + DATA_START) as *const u8;
         let offset = position as usize % DATA_BYTES;
@@ -228,7 +228,7 @@ impl Ring {
         Some(start)
     }
 
-    /// Returns whether there was room.
+    /// Appends a record, and returns whether there was room.
     pub(crate) fn append(&self, author: Author, body: Body, text: &[u8], stack: Option<&Stack>) -> bool {
         let stack_bytes = stack.map_or(0, |stack| REGISTER_BYTES + stack.length);
         let capacity = if stack.is_some() { DATA_BYTES - RESERVED_BYTES } else { DATA_BYTES };
@@ -250,7 +250,7 @@ impl Ring {
         true
     }
 
-    /// None unless a whole and valid record begins there.
+    /// The header of the record at position `start`. None unless a whole and valid record begins there.
     fn record_header_at(&self, start: u64) -> Option<RecordHeader> {
         if self.state_at(start) != COMMITTED {
             return None;

@@ -14,7 +14,8 @@ use crate::{clock, sys, syscall_gate};
 
 /// The environment variable with the number of filters that the launch itself had, such as a container's. Unset for 0.
 pub const FILTERS_VARIABLE: &CStr = c"FATHOM_SECCOMP_FILTERS";
-/// A signal handler may install a filter in the middle of our own call, so the wait for such calls must have an end.
+/// How long `stop_system_calls` waits for calls in progress. The wait must have an end, as a signal handler may install
+/// a filter in the middle of our own call.
 const CALLS_TIMEOUT_NS: i64 = 200_000_000;
 const MAX_STATUS_BYTES: usize = 8192;
 
@@ -44,7 +45,7 @@ fn read_filter_count(status_path: &CStr) -> Option<u32> {
     Some(filter_count(status))
 }
 
-/// The filters that are taken to allow our calls: those of the launch, or without a launch those of the container.
+/// How many filters are taken to allow our calls: those of the launch, or without a launch those of the container.
 fn harmless_filter_count() -> u32 {
     let was_launched = sys::environment_variable(SOCKET_VARIABLE).is_some();
     if was_launched {
@@ -100,7 +101,7 @@ impl Restriction {
         }
     }
 
-    /// `arguments` are the call's first three.
+    /// The restriction that a system call would bring, if any. `arguments` are the call's first three.
     pub fn of_syscall(number: libc::c_long, arguments: [usize; 3]) -> Option<Restriction> {
         match (number, arguments) {
             (libc::SYS_prctl, [option, argument, _]) => Restriction::of_prctl(option as libc::c_int, argument),

@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::{sys, syscall_gate};
 
-/// The DWARF numbers of the captured x86-64 registers: `rsp`, `rip`, and the callee-saved `rbx`, `rbp` and `r12` to `r15`.
+/// The DWARF numbers of the captured x86-64 registers: `rsp`, `rip`, and the callee-saved `rbx`, `rbp` and `r12` to
+/// `r15`.
 pub const DWARF_NUMBERS: [u16; 8] = [7, 16, 3, 6, 12, 13, 14, 15];
 
 const PAGE_BYTES: usize = 4096;
 const MAX_COPY_BYTES: usize = 128 << 10;
-/// The kernel places no mapping within 128 MiB of the top of the main stack.
+/// The most that the main stack is taken to span. The kernel places no mapping within 128 MiB of its top.
 const MAX_MAIN_STACK_BYTES: usize = 64 << 20;
 /// How much of glibc's thread descriptor is searched for the stack's bounds. It has 2304 bytes or more on x86-64.
 const DESCRIPTOR_WORDS: usize = 240;
@@ -31,8 +32,8 @@ pub struct Stack {
     pub length: usize,
 }
 
-/// How many bytes at `start` can be read, up to `MAX_COPY_BYTES`. The kernel is asked for a byte of each page, and stops
-/// at the first that is not mapped.
+/// How many bytes at `start` can be read, up to `MAX_COPY_BYTES`. The kernel is asked for a byte of each page, and
+/// stops at the first that is not mapped.
 fn probe_readable_bytes(start: usize) -> Option<usize> {
     const MAX_PAGES: usize = MAX_COPY_BYTES / PAGE_BYTES + 1;
     let first_page = start / PAGE_BYTES;
@@ -104,13 +105,15 @@ fn copyable_bytes(pointer: usize) -> usize {
     if let Some(end) = known_stack_end(pointer) {
         return (end - pointer).min(MAX_COPY_BYTES);
     }
-    // A coroutine's stack may end anywhere. If the kernel may not be asked, only the current page is known to be mapped.
+    // A coroutine's stack may end anywhere. If the kernel may not be asked, only the current page is known to be
+    // mapped.
     let probed = syscall_gate::unless_filtered(|| sys::keeping_errno(|| probe_readable_bytes(pointer)));
     probed.flatten().unwrap_or(PAGE_BYTES - pointer % PAGE_BYTES)
 }
 
 impl Stack {
-    /// Captures the state of the function that this is inlined into, which must not return before the stack has been copied.
+    /// Captures the state of the function that this is inlined into, which must not return before the stack has been
+    /// copied.
     #[inline(always)]
     pub fn capture() -> Stack {
         #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut, reason = "no stack is taken there"))]

@@ -14,7 +14,7 @@ pub fn keeping_errno<T>(act: impl FnOnce() -> T) -> T {
     outcome
 }
 
-/// Use it only before the program can change its environment.
+/// Reads an environment variable without copying it. Use it only before the program can change its environment.
 pub(crate) fn environment_variable(name: &CStr) -> Option<&'static [u8]> {
     // SAFETY: the name is a C string.
     let value = unsafe { libc::getenv(name.as_ptr()) };

@@ -27,7 +27,7 @@ pub(crate) fn has_calls_in_progress() -> bool {
     CALLS_IN_PROGRESS.load(SeqCst) > 0
 }
 
-/// The threads that were in a call do not exist in a forked child.
+/// Forgets the calls in progress, as their threads do not exist in a forked child.
 pub(crate) fn after_fork() {
     CALLS_IN_PROGRESS.store(0, SeqCst);
 }

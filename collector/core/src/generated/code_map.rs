@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::Method;
 
-/// Beyond this, new code only ends the names of what it replaces.
+/// The most methods that a map holds. Beyond this, new code only removes the methods that it overlaps.
 const MAX_METHODS: usize = 2_000_000;
 const MAX_INLINE_DEPTH: usize = 64;
 
@@ -46,7 +46,7 @@ pub enum Change {
 
 #[derive(Clone, Default)]
 pub struct CodeMap {
-    /// By start. None overlaps another.
+    /// By start address. No two overlap.
     methods: BTreeMap<u64, Rc<Method>>,
     /// For each id the starts of its methods, in the order of their loading.
     starts_by_id: FxHashMap<u32, Vec<u64>>,
@@ -129,7 +129,8 @@ impl CodeMap {
         self.methods.insert(method.range.start, Rc::new(method));
     }
 
-    /// Without the new bytes, or if they do not fit, the method's machine code is no longer known.
+    /// Overwrites a part of a method's machine code. Without the new bytes, or if they do not fit, the method's machine
+    /// code is no longer known.
     fn patch(&mut self, address: u64, new_bytes: &[u8]) {
         let Some(old) = self.find(address) else { return };
         let mut method = Method { generation: Cell::default(), ..Method::clone(old) };
@@ -160,7 +161,7 @@ impl CodeMap {
         }
     }
 
-    /// What was inlined into it goes with it.
+    /// Removes the method at `start`, and what was inlined into it.
     fn remove(&mut self, start: u64) -> Option<Rc<Method>> {
         let method = self.methods.remove(&start)?;
         if let Some(starts) = self.starts_by_id.get_mut(&method.id) {

@@ -14,7 +14,7 @@ use crate::MonotonicNs;
 /// Different code can have the same address, one after the other or in two processes. To keep their locations apart,
 /// a generation number is put into the address from this bit up, where no process has one.
 pub const GENERATION_SHIFT: u32 = 48;
-/// Code that has a name is refreshed this often too, as its address may have been used again.
+/// How often the runtimes are asked again about code that has a name, as its address may have been used again.
 const FRESH_NS: i64 = 20_000_000;
 
 /// A change of the code, and when it happened. With the default time it counts at once.
@@ -27,12 +27,12 @@ pub struct TimedChange {
 /// The kinds of file from which names are read, the poorest first. A runtime leaves a process to a better one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum NameSource {
-    /// Addresses and names.
+    /// Addresses and names, as in a perf map.
     List,
-    /// Records that also have times, lines and machine code.
+    /// Records that also have times, lines and machine code, as in a jitdump.
     Log,
-    /// Lists of all code at some moments. They name a sample only after it was taken, so no runtime is asked at the
-    /// sample.
+    /// Lists of all code at some moments, as a JVM writes on request. They name a sample only after it was taken, so no
+    /// runtime is asked at the sample.
     Snapshots,
 }
 
@@ -64,7 +64,7 @@ impl GeneratedCode {
         self.best_source = self.best_source.max(Some(source));
     }
 
-    /// For changes that have no time.
+    /// Applies changes at once. It is for those that have no time.
     pub fn apply(&mut self, changes: impl IntoIterator<Item = Change>) {
         for change in changes {
             Rc::make_mut(&mut self.map).apply(change);

@@ -1,4 +1,7 @@
 //! Gives sampled generated code its modules and locations in a run, and stores the machine code of what is hot.
+//!
+//! Different code can have the same address, so each sampled method *reserves* its addresses in a *generation*: a
+//! number that goes into the top bits of its locations' addresses.
 
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
@@ -44,7 +47,8 @@ pub struct MethodLocations {
 }
 
 impl MethodLocations {
-    /// None if no method is known at the address. `is_leaf` is whether that is the sample's innermost frame.
+    /// The location of a sampled address in a method. None if no method is known at the address. `is_leaf` is whether
+    /// that is the sample's innermost frame.
     pub fn locate(&mut self, query: &CodeQuery, is_leaf: bool, context: &mut Context) -> Option<LocationId> {
         let Context { tasks, modules, interner, system, .. } = context;
         let map = tasks.process(query.task).generated.map();

@@ -25,8 +25,8 @@ use mappings::{RECHECK_NS, Trust};
 use runtimes::Runtimes;
 use unwinder::Unwinder;
 
-/// A stack that is deeper than its copy is completed from the running target. For this long after one, events should
-/// therefore come promptly.
+/// How long the engine is asked for low latency after a stack that was deeper than its copy. Such a stack is completed
+/// from the running target, which must not have moved on.
 const LOW_LATENCY_NS: i64 = 200_000_000;
 
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +37,7 @@ pub struct ResolvedStack {
     pub state: StackState,
 }
 
-/// The unwinder and the runtimes.
+/// Turns samples into interned stacks, with the unwinder and the runtimes.
 pub struct StackResolver {
     unwinder: Unwinder,
     pub(crate) runtimes: Runtimes,
@@ -55,7 +55,7 @@ impl StackResolver {
         }
     }
 
-    /// None for a sample of Fathom's own work inside the target.
+    /// Unwinds a sample and interns its stack. None for a sample of Fathom's own work inside the target.
     pub fn resolve(&mut self, sample: &Sample, time: RunNs, context: &mut Context) -> Option<ResolvedStack> {
         let records_stacks = context.settings().records_stacks;
         let mut state = self.unwind(sample, time, context);
@@ -110,7 +110,7 @@ impl StackResolver {
         }
     }
 
-    /// A new thread, or a new process if the pids differ.
+    /// Adds a forked thread, or a new process if the pids differ.
     pub(crate) fn add_task(&mut self, parent: Task, child: Task, time: RunNs, context: &mut Context) {
         let monotonic_time = context.to_monotonic(time);
         if parent.pid != child.pid && !context.tasks.is_running(child.pid) {
@@ -124,15 +124,15 @@ impl StackResolver {
         now < self.low_latency_until
     }
 
-    /// The samples up to `sampled_until` have their stacks.
+    /// Drops the caches for a new journal segment. The samples up to `sampled_until` have their stacks.
     pub(crate) fn begin_segment(&mut self, sampled_until: RunNs, context: &mut Context) {
         self.methods.begin_segment(RunNs(context.tally.elapsed_ns), RunNs(context.tally.kept_from_ns));
         self.runtimes.begin_segment(context.to_monotonic(sampled_until), context);
         self.unwinder.clear_cache();
     }
 
-    /// Leaves the user-mode frames in the unwinder. If they cast doubt on the known mappings, it reads those again
-    /// and unwinds once more.
+    /// Unwinds a sample, and leaves its user-mode frames in the unwinder. If they cast doubt on the known mappings, it
+    /// reads those again and unwinds once more.
     fn unwind(&mut self, sample: &Sample, time: RunNs, context: &mut Context) -> StackState {
         self.unwinder.frames.clear();
         if !context.settings().records_stacks && !sample.kernel_chain.is_empty() {
@@ -160,7 +160,7 @@ impl StackResolver {
         self.unwind_once(sample, registers, time, context).map_or(StackState::Whole, |attempt| attempt.state)
     }
 
-    /// None if the sample has no user-mode frames.
+    /// Unwinds in the mappings that are known now. None if the sample has no user-mode frames.
     fn unwind_once(
         &mut self,
         sample: &Sample,
@@ -261,7 +261,7 @@ struct Attempt {
     met_unmapped: bool,
 }
 
-/// `entries` are outermost first. None if there are none.
+/// Interns the stack of `entries`, which are outermost first. None if there are none.
 fn intern<'a>(entries: impl Iterator<Item = &'a StackEntry>, interner: &mut Interner) -> Option<StackId> {
     let mut stack = None;
     for entry in entries {

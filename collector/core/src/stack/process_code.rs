@@ -45,7 +45,8 @@ pub struct ProcessCode<'a> {
     live: Option<LiveProcess<'a>>,
 }
 
-/// None if the region has no binary.
+/// The binary that has `address`, and the key under which answers about it are cached. None if the region has no
+/// binary.
 fn in_binary(region: &Region, address: u64) -> Option<(&Binary, CodeAddress)> {
     let binary = region.module.binary.as_ref()?;
     Some((binary, CodeAddress { module: region.module.key, address: region.module_address(address) }))

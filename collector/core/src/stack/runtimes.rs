@@ -33,7 +33,7 @@ impl Runtimes {
         }
     }
 
-    /// `context.tasks` already has the exit.
+    /// Also ends the process, if that was its last thread. `context.tasks` already has the exit.
     pub fn thread_exited(&mut self, task: Task, time: MonotonicNs, context: &mut Context) {
         for runtime in &mut self.all {
             runtime.thread_exited(task);
@@ -51,7 +51,7 @@ impl Runtimes {
         }
     }
 
-    /// Call it just before `context.tasks` drops or replaces the process.
+    /// Has the runtimes end a process and drop its state. Call it just before `context.tasks` drops or replaces it.
     pub fn forget(&mut self, pid: Pid, time: MonotonicNs, context: &mut Context) {
         self.end(pid, ProcessEnd::Gone, time, context);
         self.ended.remove(&pid);

@@ -1,4 +1,6 @@
 //! Unwinds a sample in its process, from the stack bytes that were copied or from the target's memory.
+//!
+//! *Splicing* completes a stack that is deeper than its copy, with callers that are read from the running target.
 
 use std::rc::Rc;
 
@@ -11,8 +13,8 @@ use super::process_code::{CodeCache, LiveProcess, ProcessCode};
 use crate::TargetMemory;
 use crate::{AddressSpace, MonotonicNs, Process, Sample, System, Tid, UserStack};
 
-/// A read of the running target that is later than this says too little about a sample. The limit also sheds work
-/// when the recorder falls behind.
+/// A sample that is older than this is not spliced, as the running target says too little about it. The limit also
+/// sheds work when the recorder falls behind.
 const MAX_SPLICE_AGE_NS: i64 = 50_000_000;
 /// How many calls a thread may have made between a precise event and its interrupt.
 const MAX_SKIDDED_CALLS: usize = 3;
@@ -62,7 +64,7 @@ impl Unwinder {
         self.stopped_memory.clear();
     }
 
-    /// `sampled` are the sample's registers.
+    /// Unwinds a sample into `frames`. `sampled` are its registers.
     pub fn unwind(&mut self, sample: &Sample, sampled: Registers, time: MonotonicNs, process: &Process) -> Unwound {
         let tid = sample.task.tid;
         let space = &*process.space;
@@ -109,7 +111,7 @@ impl Unwinder {
         unwound
     }
 
-    /// The unwind rules otherwise grow with every address that is seen.
+    /// Drops the cached unwind rules, which otherwise grow with every address that is seen.
     pub fn clear_cache(&mut self) {
         self.cache = CodeCache::default();
     }
@@ -135,8 +137,8 @@ impl Unwinder {
     }
 }
 
-/// Of a blocked thread only the program counter and stack pointer are known. A frame that needs the frame pointer
-/// has it searched for on the stack.
+/// Unwinds a blocked thread, of which only the program counter and stack pointer are known. If a frame needs the frame
+/// pointer, that is searched for on the stack.
 fn unwind_sleeper(
     start: Cursor,
     space: &AddressSpace,
@@ -164,7 +166,8 @@ struct DeepStack<'a> {
 }
 
 impl DeepStack<'_> {
-    /// The best source is a whole frame-pointer chain, then the running target, then a chain with a gap.
+    /// Appends the missing callers. The best source is a whole frame-pointer chain, then the running target, then a
+    /// chain with a gap.
     fn complete(
         &mut self,
         rest: TruncatedStack,
@@ -194,8 +197,8 @@ impl DeepStack<'_> {
     }
 }
 
-/// A precise event has the address of the instruction that it is about, but the other registers of the later
-/// interrupt. The kernel's chain begins with the address that goes with those.
+/// The registers to unwind from. A precise event has the address of the instruction that it is about, but the other
+/// registers of the later interrupt. The kernel's chain begins with the address that goes with those.
 fn registers_at_interrupt(mut registers: Registers, stack: &UserStack) -> Registers {
     if let UserStack::Copied { frame_pointer_chain, .. } = stack
         && let Some(&pc) = frame_pointer_chain.first()
@@ -228,7 +231,7 @@ pub struct OfflineUnwinder {
 }
 
 impl OfflineUnwinder {
-    /// `bytes` begin at the stack pointer. Returns whether the stack is whole; `frames` then has it.
+    /// Unwinds `bytes`, which begin at the stack pointer, into `frames`. Returns whether the stack is whole.
     pub fn unwind(&mut self, registers: Registers, bytes: &[u8], space: &AddressSpace) -> StackState {
         self.frames.clear();
         self.frames.push(Frame { address: registers.pc(), sp: registers.sp() });

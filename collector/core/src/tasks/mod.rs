@@ -15,6 +15,7 @@ use crate::{Event, MonotonicNs, Pid, ProcessRowId, RunNs, System, Task, ThreadRo
 
 /// A task's last samples can come after its exit, so it is remembered this long.
 const GRACE_NS: i64 = 1_000_000_000;
+/// How many times a new program's command line is read, as it is empty for a moment after the exec.
 const COMMAND_LINE_TRIES: u8 = 3;
 
 struct Thread {
@@ -123,12 +124,12 @@ impl Tasks {
         self.processes.entry(task.pid).or_default()
     }
 
-    /// It adds a process that is not known yet.
+    /// The id of the process's row. One that is not known yet is added.
     pub fn process_row(&mut self, pid: Pid) -> ProcessRowId {
         ProcessRowId(self.process(Task::main_thread_of(pid)).row.id)
     }
 
-    /// It adds a thread that is not known yet, as one that was there when the run began.
+    /// The id of the thread's row. One that is not known yet is added, as if it was there when the run began.
     pub fn thread(&mut self, task: Task) -> ThreadRowId {
         match self.find_thread(task) {
             Some(row) => ThreadRowId(row.id),
@@ -183,7 +184,7 @@ impl Tasks {
 
 /// What the engine reports.
 impl Tasks {
-    /// `monotonic_time` is `time` on the other clock.
+    /// Adds a thread, or a process that inherits its parent's code. `monotonic_time` is `time` on the other clock.
     pub(crate) fn fork(&mut self, parent: Task, child: Task, time: RunNs, monotonic_time: MonotonicNs) {
         // An agent may have been first, and an engine may report a fork twice.
         if self.find_thread(child).is_some_and(|row| row.end_ns.is_none()) {
@@ -339,7 +340,7 @@ impl Tasks {
         self.add_process(Process { row, parent, ..Process::default() })
     }
 
-    /// Without a `name`, it has that of its process.
+    /// Adds a thread's row. Without a `name`, it has that of its process.
     fn add_thread(&mut self, task: Task, name: Option<String>, start: RunNs) -> ThreadRowId {
         let id = self.thread_rows;
         self.thread_rows += 1;

@@ -1,5 +1,7 @@
 //! Reads the rings to which the heap sampler and the OpenCL layer stream their records, in step with the engine's
 //! events. It is no probe itself: each of those two has one, and gives it a [`RecordHandler`].
+//!
+//! A *ring* is the shared memory that a program's agent writes to, and a *record* is one message in it.
 
 mod reader;
 mod shared_ring;
@@ -63,7 +65,7 @@ impl<H: RecordHandler> AgentRings<H> {
         }
     }
 
-    /// If not, no process has started the agent.
+    /// Whether any process has started the agent.
     pub fn has_had_ring(&self) -> bool {
         self.has_had_ring
     }

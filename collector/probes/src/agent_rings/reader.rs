@@ -1,4 +1,6 @@
 //! Reads one ring. A program shares its ring with the children that it forks, so each record names its author.
+//!
+//! A *ring* is the shared memory to which an agent streams its records. Its *maker* is the process that created it.
 
 use fathom_agent_trace::{Author, Body};
 use fathom_core::{Context, MonotonicNs, Pid, RunNs, StackResolver, Task};

@@ -1,4 +1,6 @@
 //! A ring as a process has sent it, and a way to tell whether any process can still write to it.
+//!
+//! A *ring* is the shared memory to which an agent streams its records.
 
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd};
@@ -15,8 +17,8 @@ pub struct SharedRing {
 }
 
 impl SharedRing {
-    /// It locks the sent file. A lock lasts as long as its open file, and each of the target's mappings keeps that
-    /// open. So the lock ends when no process can write any more.
+    /// Maps the ring, and locks the sent file. A lock lasts as long as its open file, and each of the target's mappings
+    /// keeps that open. So the lock ends when no process can write any more.
     pub fn open(sent: File) -> Option<SharedRing> {
         let file = File::options().read(true).write(true).open(format!("/proc/self/fd/{}", sent.as_raw_fd())).ok()?;
         sent.try_lock_shared().ok()?;

@@ -15,11 +15,11 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::device_clock::DeviceClock;
 use crate::agent_rings::{RecordHandler, resolve_stack};
 
-/// A command's stack is unwound when it ends, so that it belongs to the journal segment of its row. Beyond this many
-/// bytes of waiting stacks, further commands lose theirs.
+/// Beyond this many bytes of pending commands' stacks, further commands lose theirs. A stack is unwound only when its
+/// command ends, so that it belongs to the journal segment of its row.
 const MAX_PENDING_BYTES: usize = 128 << 20;
 const MAX_NAME_CHARS: usize = 1000;
-/// A command cannot have waited or run for longer.
+/// A command whose times span more than this has implausible ones, which are dropped.
 const MAX_SPAN_NS: u64 = 1 << 50;
 
 pub struct Commands {
@@ -150,7 +150,7 @@ impl Commands {
         Commands { event, module: None }
     }
 
-    /// A command that failed, or did not end, has no `times`.
+    /// Adds a command's row and sample. One that failed, or did not end, has no `times` and gets no sample.
     fn record_command(
         &mut self,
         process: &mut ProcessQueues,
@@ -204,7 +204,7 @@ impl Commands {
         });
     }
 
-    /// A command has no address, so the hash of its name serves as one.
+    /// The location that names a command. A command has no address, so the hash of its name serves as one.
     fn location_of(&mut self, name: &str, context: &mut Context) -> LocationId {
         let module = self.module.get_or_insert_with(|| context.modules.add_named("[gpu]", module_kind::MARKER));
         let location = context.interner.location_without_frames(module, ModuleAddress(FxBuildHasher.hash_one(name)));

@@ -1,4 +1,6 @@
 //! Turns the heap sampler's records into rows of `allocations`, and into samples of the event `allocated_bytes`.
+//!
+//! While the recorder is behind, the agent reports only one sampled block in a record's `thinning`.
 
 use fathom_agent_trace::{Body, Record, sampling_probability};
 use fathom_core::{Context, EventId, MonotonicNs, RunNs, StackResolver, Task};
@@ -96,7 +98,7 @@ impl RecordHandler for SampledBlocks {
     }
 }
 
-/// Most blocks are freed before their row is committed, and then need no row of `releases`.
+/// Records that a block was freed. Most are freed before their row is committed, and then need no row of `releases`.
 fn release(id: u64, time: RunNs, context: &mut Context) {
     let uncommitted = &mut context.commit.allocations;
     let index = uncommitted.first().and_then(|first| id.checked_sub(first.id));

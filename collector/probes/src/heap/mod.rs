@@ -18,7 +18,7 @@ use blocks::SampledBlocks;
 
 pub const PROBE: Registration = Registration { start, prepare_launch };
 
-/// Without it, AddressSanitizer refuses to start, only because it is not the first library.
+/// Added to `ASAN_OPTIONS`. Without it, AddressSanitizer refuses to start, only because it is not the first library.
 const ASAN_OPTION: &str = "verify_asan_link_order=0";
 
 fn prepare_launch(launch: &mut LaunchCommand, setup: &LaunchSetup) -> LaunchResult {
@@ -53,7 +53,8 @@ fn start(setup: &mut Setup) -> Option<Box<dyn Probe>> {
 struct Heap {
     /// None if the sampler was not added to the target.
     rings: Option<AgentRings<SampledBlocks>>,
-    /// If not, blocks serve only to name data objects, and their absence needs no warning.
+    /// Whether the analysis is about the heap. If not, blocks serve only to name data objects, and their absence needs
+    /// no warning.
     is_main_subject: bool,
 }
 

@@ -1,4 +1,6 @@
 //! Bounds the CPU time that inspecting sleeping threads takes from the target. While a CPU is spare, it takes none.
+//!
+//! To *inspect* a thread is to read its system call and stack while it sleeps.
 
 use fathom_core::RunNs;
 

@@ -13,8 +13,9 @@ use rustc_hash::FxHashMap;
 
 /// A host's lists of sockets can be long, so reading them may take only one part in this many of the time.
 const LOOKUP_COST_RATIO: i64 = 100;
-/// The first few lookups need not wait for their share.
+/// How much unused time is saved up as credit, so that the first few lookups need not wait for their share.
 const FREE_LOOKUPS_NS: i64 = 2_000_000_000;
+/// The cache of names is emptied when it has this many.
 const MAX_SOCKETS: usize = 10_000;
 
 #[derive(Default)]

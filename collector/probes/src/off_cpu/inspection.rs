@@ -11,7 +11,7 @@ use super::system_calls::{SleepingThread, Unreadable};
 use super::thread_waits::{Inspection, WaitSite};
 use super::threads::{MAX_FAILED_INSPECTIONS, Thread, Threads};
 
-/// Each costs some tens of microseconds, in which the ptrace engine serves no thread.
+/// The most inspections in one call. Each costs some tens of microseconds, in which the ptrace engine serves no thread.
 const INSPECTIONS_AT_ONCE: usize = 8;
 /// A wait that has lasted this long is inspected whatever the others have cost.
 const LONG_WAIT_NS: i64 = 10_000_000;
@@ -37,7 +37,7 @@ impl Inspector {
         self.budget.observe(context.now(), context.sampled_cpu_ns());
     }
 
-    /// Where the kernel copies the stacks of waits, few need an inspection.
+    /// Whether inspections are likely and affordable. Where the kernel copies the stacks of waits, few need one.
     pub fn needs_low_latency(&self, now: RunNs) -> bool {
         let has_inspected_lately = self.last_inspection.is_some_and(|last| now < last + LOW_LATENCY_NS);
         (self.source == WaitSource::Switches || has_inspected_lately) && self.budget.has_room(now - LOW_LATENCY_NS)
@@ -71,7 +71,7 @@ impl Inspector {
         }
     }
 
-    /// A wait that is still short may end before it is worth an inspection.
+    /// Whether to leave the thread for later. A wait that is still short may end before it is worth an inspection.
     fn should_postpone(&self, thread: &Thread, now: RunNs, context: &Context) -> bool {
         let Some(wait) = thread.waits.open_until(now) else { return false };
         if now - wait.start >= LONG_WAIT_NS {
@@ -84,7 +84,7 @@ impl Inspector {
         was_left_out_on_purpose || !self.budget.has_room(now)
     }
 
-    /// Ok(None) if the thread turns out to be running.
+    /// Reads a sleeping thread's system call and stack. Ok(None) if it turns out to be running.
     fn inspect(
         &self,
         task: Task,

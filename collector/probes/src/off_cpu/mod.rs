@@ -2,6 +2,9 @@
 //!
 //! The times come from context switches. The stack comes with the switch where the kernel copies one. Otherwise the
 //! probe *inspects* the thread while it sleeps: `/proc/TID/syscall` has its call, stack pointer and program counter.
+//!
+//! Start with `thread_waits`, which turns switches into waits. `inspection` gets the missing stacks, and `objects`
+//! names what a thread waits on.
 
 mod budget;
 mod descriptors;
@@ -26,6 +29,9 @@ use thread_waits::{ThreadWaits, WaitSite};
 use threads::Threads;
 
 pub const PROBE: Registration = Registration::new(start);
+
+/// The count of samples of a thread that has only just been added.
+const NO_SAMPLES: u64 = 0;
 
 fn start(setup: &mut Setup) -> Option<Box<dyn Probe>> {
     let source = setup.sampling.waits?;
@@ -153,10 +159,10 @@ impl OffCpu {
         self.paused.map_or(time, |paused| paused.min(time)).max(self.resumed)
     }
 
-    /// For one process's threads that were there before their events. No switch will report those that are asleep.
+    /// Adds one process's threads that were there before their events. No switch will report those that are asleep.
     fn add_existing_threads(&mut self, tasks: &[Task], since: RunNs, context: &mut Context) {
         if let Some(first) = tasks.first() {
-            self.cpu_limits.observe(first.tid, 0);
+            self.cpu_limits.observe(first.tid, NO_SAMPLES);
         }
         if self.paused.is_some() {
             return;
@@ -169,7 +175,7 @@ impl OffCpu {
         }
     }
 
-    /// It leaves out a thread that has ended, whose last switch comes after its exit.
+    /// Adds a thread at its first event, unless it has ended: its last switch comes after its exit.
     fn add_if_new(&mut self, task: Task, context: &mut Context) {
         if self.threads.get(task.tid).is_some() {
             return;
@@ -177,7 +183,7 @@ impl OffCpu {
         let has_ended =
             task.tid == Tid::RELEASED || context.tasks.find_thread(task).is_some_and(|row| row.end_ns.is_some());
         if !has_ended {
-            self.cpu_limits.observe(task.tid, 0);
+            self.cpu_limits.observe(task.tid, NO_SAMPLES);
             self.threads.add(task, ThreadWaits::default(), context);
         }
     }

@@ -16,20 +16,20 @@ use super::system_calls::{BlockedOn, FutexWait, LOWEST_ADDRESS};
 
 /// The Rust crate parking_lot sleeps on a futex of the thread's own. The lock's address is kept this far before it.
 const PARKED_KEY_OFFSET: u64 = 32;
-/// Its code is the caller of `syscall`, or in a debug build a little further up.
+/// How many innermost frames are searched for parking_lot. It calls `syscall`, in a debug build less directly.
 const PARKING_FRAMES: usize = 3;
 
 #[derive(Default)]
 pub struct WaitObjects {
     variables: FxHashMap<ModuleKey, Variables>,
-    /// Demangling at every wait would be slow.
+    /// A cache, as demangling at every wait would be slow.
     global_names: FxHashMap<(ModuleKey, ModuleAddress), Rc<str>>,
     is_in_parking_lot: FxHashMap<StackId, bool>,
     descriptors: Descriptors,
 }
 
 impl WaitObjects {
-    /// `stack` is that of `sample`, and the last that `stacks` has resolved.
+    /// What the thread waits in, and on. `stack` is that of `sample`, and the last that `stacks` has resolved.
     pub fn cause(
         &mut self,
         blocked_on: BlockedOn,
@@ -97,7 +97,8 @@ impl WaitObjects {
     }
 }
 
-/// To join a thread is to wait on a futex that holds its id. The kernel clears and wakes that when the thread ends.
+/// Whether the wait is a join, which is on a futex that holds the other thread's id. The kernel clears and wakes that
+/// when the thread ends.
 fn is_join(futex: FutexWait, waiter: Task, context: &Context) -> bool {
     let joined = Task { pid: waiter.pid, tid: Tid(futex.value) };
     if !futex.is_shared || joined == waiter {

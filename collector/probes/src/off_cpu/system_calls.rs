@@ -31,7 +31,8 @@ pub struct FutexWait {
     pub is_shared: bool,
 }
 
-/// `number` is None where only the registers at a switch are known, from which the kernel has removed it.
+/// Says what a system call blocks on. `number` is None where only the registers at a switch are known, from which the
+/// kernel has removed it.
 #[expect(non_upper_case_globals, reason = "libc spells the numbers of system calls so")]
 pub fn interpret(number: Option<i64>, arguments: [u64; 4]) -> BlockedOn {
     use libc::*;
@@ -86,7 +87,7 @@ pub struct SleepingThread {
 pub struct Unreadable;
 
 impl SleepingThread {
-    /// Ok(None) if it is running.
+    /// Ok(None) if the thread is running.
     pub fn read(task: Task) -> Result<Option<SleepingThread>, Unreadable> {
         let line = proc::read_small(&proc::task_path(task, "syscall"), &mut [0; 256]).ok_or(Unreadable)?;
         Ok(SleepingThread::parse(&line))

@@ -1,17 +1,21 @@
 //! Turns one thread's context switches into waits. It does no I/O.
+//!
+//! An *inspection* is a reading of the thread's system call and stack while it sleeps, for a wait that lacks them.
 
 use std::collections::VecDeque;
 
 use fathom_core::{RunNs, SiteId, StackId, SwitchKind, Tid};
 
-/// A thread with two perf events reports each switch twice, and a wake-up can come just before its sleep.
+/// Events this close together count as simultaneous. A thread with two perf events reports each switch twice, and a
+/// wake-up can come just before its sleep.
 const SAME_MOMENT_NS: i64 = 20_000;
 
 /// What is known of where a wait happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitSite {
+    /// Nothing is known.
     Unseen,
-    /// With its stack, if there is one to give it.
+    /// The thread was ready, and had no CPU. It has a stack if one is known.
     Preempted(Option<StackId>),
     /// Only the stack is known, so an inspection may still do better.
     CallUnknown(SiteId),
@@ -59,12 +63,12 @@ struct SwitchOutSample {
 #[derive(Debug, Default)]
 pub struct ThreadWaits {
     open: Option<Wait>,
-    /// For the switch that comes next.
+    /// The stack for the switch that comes next.
     switch_out_sample: Option<SwitchOutSample>,
     inspection: Option<Inspection>,
     /// Stands in for the stack of a preemption, which can strike anywhere just as a sample can.
     last_sample: Option<StackId>,
-    /// One that came while no wait was open.
+    /// A wake-up that came while no wait was open.
     early_wake_up: Option<WakeUp>,
     /// When the engine had it stopped. The kernel reports each as a wait like any other, and later.
     engine_stops: VecDeque<RunNs>,
@@ -76,7 +80,7 @@ impl ThreadWaits {
         ThreadWaits { open: Some(wait), ..ThreadWaits::default() }
     }
 
-    /// A new thread is ready, and waits for its first CPU.
+    /// For a new thread, which is ready and waits for its first CPU.
     pub fn born(start: RunNs, parent: Tid) -> ThreadWaits {
         let wake_up = Some(WakeUp { time: start, waker: Some(parent) });
         let wait = Wait { start, count: 1, site: WaitSite::Preempted(None), wake_up, is_presumed: false };
@@ -88,7 +92,7 @@ impl ThreadWaits {
         self.was_running();
     }
 
-    /// If it was presumed asleep, that was wrong.
+    /// Drops a wait that was only presumed, as the thread has turned out to be running.
     fn was_running(&mut self) {
         if self.open.is_some_and(|wait| wait.is_presumed) {
             self.open = None;
@@ -181,7 +185,7 @@ impl ThreadWaits {
         closed
     }
 
-    /// A new journal segment has other ids. A sleeping thread is simply inspected again.
+    /// Drops the ids of stacks and sites, for a new journal segment. A sleeping thread is simply inspected again.
     pub fn forget_ids(&mut self) {
         self.switch_out_sample = None;
         self.inspection = None;

@@ -1,4 +1,6 @@
 //! The threads whose waits are recorded, the rows of those waits, and the queue of threads to inspect.
+//!
+//! To *inspect* a thread is to read its system call and stack while it sleeps.
 
 use std::collections::VecDeque;
 
@@ -46,7 +48,7 @@ impl Threads {
         self.by_tid.values().map(|thread| thread.task).collect()
     }
 
-    /// A thread that is already there stays as it is.
+    /// Adds a thread. One that is already there stays as it is.
     pub fn add(&mut self, task: Task, waits: ThreadWaits, context: &mut Context) {
         self.by_tid.entry(task.tid).or_insert_with(|| {
             let row = context.tasks.thread(task);
@@ -80,7 +82,7 @@ impl Threads {
             .collect()
     }
 
-    /// For a new journal segment.
+    /// Drops the ids of stacks and sites, for a new journal segment.
     pub fn forget_ids(&mut self) {
         for thread in self.by_tid.values_mut() {
             thread.waits.forget_ids();
@@ -88,7 +90,7 @@ impl Threads {
         }
     }
 
-    /// It does nothing unless the thread needs one.
+    /// Queues the thread if its open wait needs an inspection.
     pub fn queue_for_inspection(&mut self, tid: Tid) {
         if let Some(thread) = self.by_tid.get_mut(&tid) {
             thread.queue_if_needed(&mut self.queue);
@@ -113,7 +115,7 @@ fn record(wait: Wait, thread: ThreadRowId, end: RunNs, context: &mut Context) {
     }
 }
 
-/// None for a wait that took no time.
+/// The row of a wait that ends at `end`. None if it took no time.
 fn row_of(wait: Wait, thread: ThreadRowId, end: RunNs, context: &mut Context) -> Option<stored::Wait> {
     let duration_ns = end - wait.start;
     if duration_ns <= 0 {

@@ -8,6 +8,7 @@ use fathom_core::{Pid, RunNs};
 use fathom_linux::proc;
 use rustc_hash::FxHashSet;
 
+/// How often the processes' descriptors are searched for DRM ones.
 const SEARCH_EVERY_NS: i64 = 500_000_000;
 
 /// One client's use of one engine. A client can have several descriptors.
@@ -24,7 +25,7 @@ impl ClientEngine {
     }
 }
 
-/// `busy` and `elapsed` only grow. Both are in nanoseconds, or both in the GPU's cycles.
+/// An engine's running totals. `busy` and `elapsed` are both in nanoseconds, or both in the GPU's cycles.
 #[derive(Clone, Copy)]
 struct EngineTime {
     busy: u64,
@@ -83,7 +84,7 @@ fn parse(fdinfo: &str, now: RunNs) -> Vec<(ClientEngine, EngineTime)> {
     fields.keys().filter_map(|key| parse_engine(key, &fields, now)).collect()
 }
 
-/// None unless `key` is that of an engine's busy time or cycles.
+/// Parses the engine that `key` is about. None unless that is the key of its busy time or cycles.
 fn parse_engine(key: &str, fields: &BTreeMap<&str, &str>, now: RunNs) -> Option<(ClientEngine, EngineTime)> {
     let number = |key: &str| fields.get(key)?.split(' ').next()?.parse::<u64>().ok();
     if key.starts_with("drm-engine-capacity-") {

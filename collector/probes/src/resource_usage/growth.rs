@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 pub type Snapshots = FxHashMap<Pid, UsageSnapshot>;
 
-/// `is_born_in_run` tells a new process, all of whose usage counts, from an old one that was only found now.
+/// The usage from `before` to `now`. `is_born_in_run` tells a new process, all of whose usage counts, from an old one
+/// that was only found now.
 pub fn growth(before: &Snapshots, now: &Snapshots, is_born_in_run: impl Fn(Pid) -> bool) -> UsageTotals {
     let is_in_both = |pid: Pid| match (before.get(&pid), now.get(&pid)) {
         (Some(old), Some(new)) => old.started_ticks == new.started_ticks,

@@ -43,7 +43,8 @@ struct ResourceUsage {
     /// The processes for the first poll. A launched one is not among the run's tasks before its exec.
     first_pids: Vec<Pid>,
     gpu_engines: Option<GpuEngines>,
-    /// A process stays until it has been waited for, as only then do its parent's totals have it.
+    /// Each process's usage at the last poll. One stays until it has been waited for, as only then do its parent's
+    /// totals have it.
     snapshots: Snapshots,
     totals: UsageTotals,
     has_io: bool,

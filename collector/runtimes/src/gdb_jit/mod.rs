@@ -91,7 +91,8 @@ fn descriptor_in(region: &Region) -> Option<u64> {
     Some(descriptor.0.wrapping_add(binary.load_bias(region.file.range())?))
 }
 
-/// The process runs on meanwhile, so the list may end early or seem to have a loop.
+/// Adds the objects of one list to `listed`. The process runs on meanwhile, so the list may end early or seem to have a
+/// loop.
 fn read_list(tid: Tid, descriptor: u64, listed: &mut FxHashSet<ListedObject>) -> Option<()> {
     let mut next = u64_at(&memory::bytes(tid, descriptor, DESCRIPTOR_BYTES), FIRST_ENTRY)?;
     while next != 0 && listed.len() < MAX_OBJECTS {

@@ -1,4 +1,6 @@
 //! Forked children write to their parent's journal. This says which of its entries one of them has inherited.
+//!
+//! The *journal* here is the shared memory to which the agent writes, not the journal of a run.
 
 use fathom_core::{MonotonicNs, Pid};
 use fathom_linux::proc::{self, Stat};

@@ -1,4 +1,7 @@
 //! Turns one process's ITT annotations into rows: tasks, frames, marks, counters and pauses.
+//!
+//! In ITT, a *task* is a named span on a thread, a *frame* is one round of a main loop, and a *domain* groups them. The
+//! *journal* here is the shared memory to which the agent writes, not the journal of a run.
 
 use fathom_agent_journal::{Event, EventKind};
 use fathom_core::{Context, ModuleKey, MonotonicNs, PausedBy, Pid, RunNs};
@@ -13,7 +16,7 @@ use super::ancestors::Ancestors;
 use super::journal::Journal;
 use super::spans::{OpenSpan, OpenSpans, SpanName};
 
-/// Of tasks, marks and counter values together. They are all in memory while the run is open.
+/// The most rows of tasks, marks and counter values together. They are all in memory while the run is open.
 const MAX_ROWS: u64 = 5_000_000;
 /// What ITT calls an event is reported as a task in this domain. It need not end.
 const NO_DOMAIN: u64 = 0;
@@ -47,7 +50,7 @@ pub struct AnnotatedProcess {
     values_before_run: FxHashMap<u64, f64>,
     /// The ITT events that have been seen to end. These are spans, and the others are marks.
     events_with_end: FxHashSet<SpanName>,
-    /// For the tasks that are announced by their function's address.
+    /// Symbol tables, for the tasks that are announced by their function's address.
     symbols: FxHashMap<ModuleKey, SymbolTable>,
 }
 

@@ -1,4 +1,6 @@
 //! Turns a journal's entries about generated code into changes of the process's code map.
+//!
+//! The *journal* here is the shared memory to which the agent writes, not the journal of a run.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -11,7 +13,11 @@ use crate::bytes::{text, u32_at, u64_at};
 use crate::elf_object::{self, LoadedSection};
 use crate::method_names;
 
-/// Empty for an entry that is not about code.
+/// A loaded section is two `u64`, and an entry of a line table two `u32`.
+const SECTION_BYTES: usize = 16;
+const LINE_PAIR_BYTES: usize = 8;
+
+/// The changes that an entry reports. Empty if it is not about code.
 pub fn changes_of(entry: Entry) -> Vec<Change> {
     let change = match entry {
         Entry::Stub => Change::NewIdCounter,
@@ -23,7 +29,7 @@ pub fn changes_of(entry: Entry) -> Vec<Change> {
         Entry::Unload { id } => Change::Unload { id },
         Entry::Forget { address, size } => Change::UnloadRange(range_of(address, size)),
         Entry::Object { key, sections, elf } => {
-            let sections: Vec<_> = sections.chunks(16).filter_map(loaded_section).collect();
+            let sections: Vec<_> = sections.chunks(SECTION_BYTES).filter_map(loaded_section).collect();
             return elf_object::load(object_key(key), elf, &sections);
         }
         Entry::ObjectGone { key } => Change::UnloadObject(object_key(key)),
@@ -32,7 +38,8 @@ pub fn changes_of(entry: Entry) -> Vec<Change> {
     vec![change]
 }
 
-/// The low bit keeps it apart from 0, which is no object, and from the addresses that GDB's interface has for keys.
+/// The key of an object in the code map. The low bit keeps it apart from 0, which is no object, and from the addresses
+/// that GDB's interface has for keys.
 fn object_key(reported: u64) -> u64 {
     reported | 1
 }
@@ -49,7 +56,7 @@ fn text_if_any(bytes: &[u8]) -> Option<String> {
     if bytes.is_empty() { None } else { Some(text(bytes)) }
 }
 
-/// What the method's name says is the default for each field that was not reported.
+/// Converts a reported method. Each field that was not reported is taken from its name, if that has it.
 fn method_of(reported: layout::Method) -> Method {
     let mut method = method_names::method(range_of(reported.address, reported.size), &text(reported.name));
     if let Some(class) = text_if_any(reported.class) {
@@ -72,11 +79,11 @@ fn method_of(reported: layout::Method) -> Method {
     method
 }
 
-/// Each of Intel's pairs has the offset at which its line ends, and so at which the next begins.
+/// Parses a line table. Each of Intel's pairs has the offset at which its line ends, and so at which the next begins.
 fn line_entries(pairs: &[u8]) -> Vec<LineEntry> {
     let mut entries = Vec::new();
     let mut start = 0;
-    for pair in pairs.chunks(8) {
+    for pair in pairs.chunks(LINE_PAIR_BYTES) {
         let (Some(end), Some(line)) = (u32_at(pair, 0), u32_at(pair, 4)) else { break };
         entries.push(LineEntry { offset: start, line: (line > 0).then_some(line), file: None });
         start = end;

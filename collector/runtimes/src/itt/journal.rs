@@ -1,6 +1,8 @@
 //! Reads the journal that the agent keeps in a process, while the process writes to it.
 //!
 //! A journal has a header, a log of entries that only grows (code and names), and a ring of events (annotations).
+//! It is shared memory, and unrelated to the journal of a run. Each entry and event has the id of its *writer*, the
+//! process that wrote it.
 
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -134,13 +136,13 @@ impl Journal {
         Some(journal)
     }
 
-    /// For a process that was forked before the run.
+    /// Reads as a process that was forked before the run: its own entries, and those that it has inherited.
     pub fn read_as_child(&mut self, inner_pid: u32, ancestors: Ancestors) {
         self.writer = inner_pid;
         self.ancestors = ancestors;
     }
 
-    /// For a process that was forked just now. It already has its parent's code, so it needs only what it writes itself.
+    /// The journal of a process that was forked just now. That has its parent's code, and needs only its own entries.
     pub fn for_child(&self, inner_pid: u32) -> Journal {
         Journal {
             writer: inner_pid,
@@ -154,6 +156,7 @@ impl Journal {
         }
     }
 
+    /// Moves on the position from which a new child reads, as the engine has reported the forks up to `time`.
     pub fn forks_are_known_until(&mut self, time: MonotonicNs) {
         let (next, reached) = self.next_position_before_forks;
         if time - reached > FORK_DELAY_NS {
@@ -165,7 +168,7 @@ impl Journal {
 
 /// Reading.
 impl Journal {
-    /// For the last read: what other processes have left unfinished must not hide this one's last entries.
+    /// Prepares the last read, in which what other processes have left unfinished must not hide this one's entries.
     pub fn stop_waiting_for_writers(&mut self) {
         self.writer_timeout_ns = 0;
     }
@@ -254,7 +257,7 @@ impl Journal {
         }
     }
 
-    /// Events are numbered from 0, and `end` is the number of the next.
+    /// Reads the ring's new events. They are numbered from 0, and `end` is the number of the next to be written.
     fn read_events(&mut self, end: u64, news: &mut News) -> Option<()> {
         let oldest = end.saturating_sub(layout::RING_SLOTS as u64);
         // What the ring had lost before the first read was before the run.

@@ -1,5 +1,7 @@
 //! Intel's JIT and ITT interfaces. A target that has them loads Fathom's agent, which writes all that it is told to a
 //! journal in shared memory: generated code, and annotations such as tasks, frames, marks, counters and pauses.
+//!
+//! Start with `journal`, which reads that memory. `code` and `annotations` turn what it finds into names and rows.
 
 mod ancestors;
 mod annotations;
@@ -163,8 +165,8 @@ impl Itt {
         }
     }
 
-    /// A process can have two journals: with the agent of release 0.1, a forked child has its parent's and then makes
-    /// its own. The later one has everything.
+    /// Begins to read a journal for a process. A process can have two journals: with the agent of release 0.1, a forked
+    /// child has its parent's and then makes its own. The later one has everything.
     fn adopt(&mut self, pid: Pid, journal: Journal, context: &mut Context) {
         if let Some(known) = self.processes.get(&pid) {
             if known.journal.created >= journal.created {
@@ -195,7 +197,7 @@ impl Itt {
         }
     }
 
-    /// The core reports each end once, and a journal can arrive after that.
+    /// Ends the processes whose journal arrived after their exit, as the core reports each end only once.
     fn end_exited_processes(&mut self, context: &mut Context) {
         let exited: Vec<Pid> = self.processes.keys().copied().filter(|&pid| !context.tasks.is_running(pid)).collect();
         for pid in exited {

@@ -1,10 +1,12 @@
 //! Pairs the beginnings and ends of one process's ITT tasks and frames. It does no I/O.
+//!
+//! In ITT, a *task* is a named span on a thread, a *frame* is one round of a main loop, and a *domain* groups them.
 
 use fathom_agent_journal::{Event, EventKind};
 use fathom_core::MonotonicNs;
 use rustc_hash::FxHashMap;
 
-/// A program that never ends its tasks gets no more than this many.
+/// The most spans that are kept open, for a program that never ends its tasks.
 const MAX_OPEN: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -23,7 +23,7 @@ const CONNECT_EVERY: Duration = Duration::from_millis(5);
 const MAX_ANSWER_BYTES: u64 = 4096;
 const MAX_COUNTERS_BYTES: u64 = 1 << 20;
 
-/// None if the JVM is not ready yet, or has gone. The error says why it never will be.
+/// Connects to the JVM's socket. None if the JVM is not ready yet, or has gone. The error says why it never will be.
 pub fn connect(pid: Pid, tmp: &TmpFolder) -> Result<Option<UnixStream>, &'static str> {
     let folder = tmp.path();
     let socket_name = format!(".java_pid{}", tmp.inner_pid);
@@ -62,7 +62,7 @@ pub fn run_command(mut stream: UnixStream, command: &str) -> io::Result<bool> {
     Ok(answer.starts_with("0\n"))
 }
 
-/// Under `-Xrs` a JVM takes no signal, and listens from its start.
+/// Whether the JVM has started and not yet ended. Under `-Xrs` it takes no signal, and listens from its start.
 pub fn is_running(pid: Pid) -> bool {
     is_ready_for_signal(pid) || has_thread(pid, "Attach ")
 }
@@ -71,7 +71,7 @@ fn is_ready_for_signal(pid: Pid) -> bool {
     proc::catches_signal(pid, signals::SIGQUIT) && has_thread(pid, "Signal ")
 }
 
-/// By a prefix, as a long name is cut at its end, or from Java 26 on in its middle.
+/// Whether a thread's name begins with `prefix`. A long name is cut at its end, or from Java 26 on in its middle.
 fn has_thread(pid: Pid, prefix: &str) -> bool {
     let has_prefix = |tid| Stat::of(Task { pid, tid }).is_some_and(|stat| stat.name.starts_with(prefix));
     proc::tids(pid).into_iter().any(has_prefix)

@@ -10,14 +10,14 @@ use fathom_schemas::daemon::Injection;
 
 pub const FRAME_POINTERS: &str = "-XX:+PreserveFramePointer";
 const DUMP_AT_EXIT: &str = "-XX:+DumpPerfMapAtExit";
-/// Java has the last since version 16. The first lets an older one start.
+/// The flags for a perf map at exit. Java has the last since version 16. The first lets an older one start.
 const EXIT_MAP_FLAGS: [&str; 3] = ["-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UnlockDiagnosticVMOptions", DUMP_AT_EXIT];
 
 fn is_java(launch: &LaunchCommand) -> bool {
     launch.command.first().is_some_and(|program| Path::new(program).file_name() == Some("java".as_ref()))
 }
 
-/// They go on the command line, since the variables that could carry them to any JVM make it print a line.
+/// Adds the flags to the command line. The variables that could carry them to any JVM make it print a line.
 pub fn add_flags(launch: &mut LaunchCommand, _agent: Option<&Path>) {
     if is_java(launch) {
         let flags = || EXIT_MAP_FLAGS.into_iter().chain([FRAME_POINTERS]);

@@ -1,4 +1,6 @@
 //! The HotSpot JVM. It reports its code only in snapshots, so a sampled address gets its name from the next one.
+//!
+//! A *snapshot* is a perf map of all its code at one moment, which it writes on request or at its exit.
 
 mod attach;
 mod launch;
@@ -32,7 +34,7 @@ struct Jvms {
     injection: Injection,
     cleanup: CleanupList,
     processes: FxHashMap<Pid, Jvm>,
-    /// How many the run has had.
+    /// How many JVMs the run has had.
     count: u64,
 }
 
@@ -40,7 +42,7 @@ struct Jvm {
     folder: Arc<TmpFolder>,
     /// None once the JVM has ended, or if it must not be disturbed.
     snapshot_thread: Option<SnapshotThread>,
-    /// Only if it writes a map at its exit because of our flags.
+    /// The map that it will write at its exit, if it does so because of our flags.
     exit_map: Option<PrivateMap>,
     /// The module of the locations that had no name when they were sampled.
     module: Arc<Module>,

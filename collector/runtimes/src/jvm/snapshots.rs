@@ -14,11 +14,12 @@ use super::attach;
 use crate::perf_map::{self, CleanupList, MapEntry, PrivateMap, TmpFolder};
 
 pub const MODULE: &str = "[jvm]";
+/// The delay before a snapshot doubles from the first of these to the second.
 const FIRST_DELAY: Duration = Duration::from_millis(300);
 const LONGEST_DELAY: Duration = Duration::from_secs(3);
-/// The JVM compiles nothing while it writes a map, so the next comes no sooner than this many times as long after.
+/// The delay is at least this many times the last snapshot's duration, in which the JVM compiles nothing.
 const DELAY_FACTOR: u32 = 50;
-/// A snapshot that took longer was held up by something else.
+/// The most that a snapshot's duration counts for. One that took longer was held up by something else.
 const LONGEST_COST: Duration = Duration::from_millis(300);
 const MAX_MAP_BYTES: u64 = 256 << 20;
 
@@ -42,7 +43,7 @@ impl Snapshot {
     }
 }
 
-/// The symbol is such as `void shop.Till.open(int)`, or the name of one of the JVM's own stubs.
+/// Parses a symbol such as `void shop.Till.open(int)`, or the name of one of the JVM's own stubs.
 fn method(MapEntry { range, symbol }: MapEntry) -> Method {
     let mut method = Method { range, module: Some(MODULE.to_owned()), ..Method::default() };
     if let Some(bracket) = symbol.find('(')
@@ -69,7 +70,7 @@ pub struct SnapshotSource {
 }
 
 impl SnapshotSource {
-    /// None if the JVM is not ready yet, or has gone.
+    /// Has the JVM write its map, and reads that. None if the JVM is not ready yet, or has gone.
     fn take_snapshot(&self, requested: MonotonicNs) -> Result<Option<Snapshot>, &'static str> {
         let Some(stream) = attach::connect(self.pid, &self.folder)? else { return Ok(None) };
         let map = PrivateMap::claim(self.pid, self.folder.clone(), &self.cleanup);

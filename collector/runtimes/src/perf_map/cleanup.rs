@@ -18,7 +18,7 @@ pub struct CleanupList {
     folder: PathBuf,
 }
 
-/// Its shared lock says that a recorder has yet to read the map.
+/// One map's file in the list. Its shared lock says that a recorder has yet to read the map.
 pub struct CleanupEntry {
     path: PathBuf,
     _lock: File,
@@ -30,7 +30,8 @@ impl CleanupEntry {
     }
 }
 
-/// Several machines or containers may share a results folder. A pid and `/tmp` mean the same only where this is equal.
+/// Where an entry was made. Several machines or containers may share a results folder. A pid and `/tmp` mean the same
+/// only where this is equal.
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Namespaces {
     host: String,
@@ -78,7 +79,8 @@ impl CleanupList {
         CleanupList { folder: results.path().join(".perf-maps") }
     }
 
-    /// None if the process has ended, or has a `/tmp` of its own, which nobody could reach after its end.
+    /// Lists a process's map. None if the process has ended, or has a `/tmp` of its own, which nobody could reach after
+    /// its end.
     pub fn add(&self, pid: Pid, tmp: &TmpFolder) -> Option<CleanupEntry> {
         if !tmp.is_ours() {
             return None;

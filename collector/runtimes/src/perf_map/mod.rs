@@ -1,6 +1,8 @@
 //! perf's map files: `/tmp/perf-PID.map` has a line of start, size and name for each function. A later line wins.
 //!
 //! This runtime reads the map of any process that has one. Runtimes that make their process write a map use its parts.
+//!
+//! `reader` parses a map and `tmp_folder` finds it. `private` and `cleanup` hide and remove the maps that we cause.
 
 mod cleanup;
 mod private;
@@ -27,7 +29,7 @@ pub const RUNTIME: Registration = Registration::new(|_| Box::new(PerfMaps::defau
 
 /// The least time between two tries to open a map that was not there.
 const SEARCH_EVERY_NS: i64 = 100_000_000;
-/// Fewer methods are not worth reading the process's mappings for.
+/// Unmapped methods are evicted only from a process with this many, as fewer are not worth reading its mappings.
 const MIN_METHODS_TO_EVICT: usize = 1000;
 
 #[derive(Default)]

@@ -24,14 +24,15 @@ pub struct PrivateMap {
 }
 
 impl PrivateMap {
-    /// The process may have begun its map, or not yet.
+    /// Makes a process's map private, and lists it for removal. The process may have begun it, or not yet.
     pub fn claim(pid: Pid, folder: Arc<TmpFolder>, cleanup: &CleanupList) -> PrivateMap {
         let entry = cleanup.add(pid, &folder);
         folder.make_map_private();
         PrivateMap { folder, entry }
     }
 
-    /// It leaves alone a script or a setuid program. That may go on as another user, who could not open our file.
+    /// Claims the map of a launched program, unless it is a script or setuid. That may go on as another user, who could
+    /// not open our file.
     pub fn claim_before_exec(launch: &LaunchCommand, pid: Pid, cleanup: &CleanupList) {
         let program = launch.command.first().and_then(|program| find_program(Path::new(program)));
         if program.is_some_and(|path| is_elf_without_setuid(&path)) {

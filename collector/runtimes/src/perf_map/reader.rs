@@ -22,7 +22,7 @@ pub struct MapEntry {
     pub symbol: String,
 }
 
-/// Lines of any other form are left out.
+/// Parses the lines of the form `START SIZE NAME`, and leaves out any other.
 pub fn parse(lines: &[u8]) -> impl Iterator<Item = MapEntry> {
     lines.split(|&byte| byte == b'\n').filter_map(parse_line)
 }

@@ -9,7 +9,7 @@ use fathom_core::{MonotonicNs, Pid};
 use fathom_linux::{clock, proc};
 use fathom_symbols::{Stamp, open_regular};
 
-/// File times are coarse, and so is a process's start.
+/// A map may seem this much older than its process, as file times and a process's start are both coarse.
 const CLOCK_SLACK_NS: i64 = 50_000_000;
 const PRIVATE_MODE: u32 = 0o600;
 const ROOT: u32 = 0;
@@ -31,7 +31,7 @@ fn is_our_tmp(folder: &File) -> bool {
     folder.metadata().ok().map(identity) == fs::metadata("/tmp").ok().map(identity)
 }
 
-/// It holds the folder open, so that a container's stays within reach when the process has gone.
+/// A process's `/tmp`. It is held open, so that a container's stays within reach when the process has gone.
 #[derive(Debug)]
 pub struct TmpFolder {
     /// None if the process shares ours, or its own could not be opened.
@@ -74,7 +74,8 @@ impl TmpFolder {
         self.path().join(map_name(self.inner_pid))
     }
 
-    /// None if there is no map, or it is a link, another user's, or left by an earlier process with this pid.
+    /// Opens the map. None if there is none, or it is a link, another user's, or left by an earlier process with this
+    /// pid.
     pub fn open_map(&self) -> Option<File> {
         let path = self.map_path();
         if path.is_symlink() {
@@ -99,7 +100,7 @@ impl TmpFolder {
         }
     }
 
-    /// The file gets its name last, as a runtime may abort if it cannot open its map.
+    /// Creates an empty map. The file gets its name last, as a runtime may abort if it cannot open its map.
     fn create_private_map(&self) -> Option<File> {
         let user = self.sole_user?;
         let draft = tempfile::NamedTempFile::new_in(self.path()).ok()?;
@@ -108,7 +109,8 @@ impl TmpFolder {
         draft.persist_noclobber(self.map_path()).ok()
     }
 
-    /// Anyone can put a link in the map's place, and that must not lead us to change another file.
+    /// Makes an existing map private. Anyone can put a link in its place, which must not lead us to change another
+    /// file.
     fn restrict_map(&self) {
         let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
         let Ok(file) = File::options().read(true).custom_flags(flags).open(self.map_path()) else { return };

@@ -41,7 +41,7 @@ impl CodeAreas {
         Some(Self::parse(&maps))
     }
 
-    /// What adjoins executable pages counts too, as a runtime may make code writable, and not executable, for a while.
+    /// Finds the executable pages, and what adjoins them: a runtime may make code only writable for a while.
     fn parse(maps: &str) -> CodeAreas {
         let mappings: Vec<Mapping> = maps.lines().filter_map(Mapping::parse).collect();
         let blocks = mappings.chunk_by(|lower, upper| lower.range.end == upper.range.start);
@@ -64,7 +64,8 @@ pub struct Unmapped {
 }
 
 impl Unmapped {
-    /// `areas` are as of `now`, and the samples up to `sampled_until` have their names.
+    /// Unloads the methods that were outside the code areas at the last call, and still are. `areas` are as of `now`,
+    /// and the samples up to `sampled_until` have their names.
     pub fn evict(&mut self, code: &mut GeneratedCode, areas: &CodeAreas, sampled_until: MonotonicNs, now: MonotonicNs) {
         if sampled_until < self.found {
             return;

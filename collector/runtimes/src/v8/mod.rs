@@ -31,7 +31,7 @@ struct V8 {
 
 struct Node {
     map: ProcessMap,
-    /// Only if it writes its map because of our flags.
+    /// The claim on its map, if it writes that because of our flags.
     private_map: Option<PrivateMap>,
 }
 
@@ -39,7 +39,7 @@ struct Node {
 struct IsNode(bool);
 
 impl IsNode {
-    /// Each build exports this function to its addons.
+    /// Goes by a function that each build of Node exports to its addons.
     fn of(binary: &Binary) -> IsNode {
         IsNode(binary.exports("node_module_register"))
     }

@@ -16,6 +16,8 @@ const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// If a program cannot be executed, its new run is removed again within this time.
 const EXEC_FAILURE_TIME: Duration = Duration::from_millis(150);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// `collect` and the analysis.
+const SUBCOMMAND_WORDS: usize = 2;
 
 /// Returns the run's UUID once it is recording. All that the command and its program print is kept with the run.
 ///
@@ -28,7 +30,7 @@ pub fn start_detached(results: &Results, arguments: &[String], working_folder: O
     let failure_file = temporary_file(results).map_err(&cannot_start)?;
 
     let mut command = subprocess::command(results, failure_file.path());
-    let (subcommand, options) = arguments.split_at(arguments.len().min(2));
+    let (subcommand, options) = arguments.split_at(arguments.len().min(SUBCOMMAND_WORDS));
     command.args(subcommand).args(["--quiet", "--uuid", &uuid]).args(options);
     command.stdin(Stdio::null());
     command.stdout(output.as_file().try_clone().map_err(&cannot_start)?);
@@ -69,7 +71,7 @@ fn existing_folder(typed: &str) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// None if the command has ended and left no run.
+/// Waits until the child's run exists. None if the command has ended and left no run.
 fn wait_for_run(results: &Results, uuid: &str, child: &mut Child) -> Result<Option<Run>> {
     let started_at = Instant::now();
     let mut appeared_at = None;

@@ -97,7 +97,7 @@ pub fn launch(
 struct Program {
     preparation: Preparation,
     recorder_pid: Pid,
-    /// Of the current iteration.
+    /// The process of the current iteration.
     pid: AtomicU32,
     /// Whether the last iteration has ended.
     has_ended: AtomicBool,
@@ -126,7 +126,7 @@ impl Program {
         Ok(held)
     }
 
-    /// `command` is as the user gave it, with nothing injected.
+    /// The request's target. `command` is as the user gave it, with nothing injected.
     fn as_target(&self, command: &[OsString]) -> Target {
         Target::Launch {
             pid: self.pid.load(SeqCst),

@@ -59,7 +59,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// `saved` is how the recorder ended.
+    /// Opens the run, and collects the errors. `saved` is how the recorder ended.
     fn new(
         results: &Results,
         run_id: String,
@@ -92,7 +92,7 @@ fn complete_run(results: &Results, run_id: &str, exit_code: Option<i32>) -> Resu
     Ok(run)
 }
 
-/// For a process that goes on after [`launch`] or [`attach`], which leave signals blocked.
+/// Unblocks the signals that [`launch`] and [`attach`] leave blocked, for a process that goes on afterwards.
 pub fn unblock_signals() {
     signals::unblock_all();
 }

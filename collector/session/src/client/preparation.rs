@@ -42,7 +42,8 @@ impl Preparation {
     }
 }
 
-/// If an agent cannot be installed, the launch goes on and loses only what that agent would have reported.
+/// Adds the runtimes' and probes' variables and flags. If an agent cannot be installed, the launch goes on and loses
+/// only what that agent would have reported.
 fn inject(command: &mut LaunchCommand, results: &Results, launch: &Launch, observer: &dyn Observer) {
     let files = AgentsInResults { agents: launch.agents, results };
     let agent = files.itt_opencl().ok();

@@ -60,7 +60,7 @@ impl RecorderConnection {
         Self::to_private_recorder(results).map_err(Error::system("start a recorder"))
     }
 
-    /// Yama lets a process read and trace only its own descendants. Where that applies, this process records the launch.
+    /// Like `open`, except under Yama, which lets a process trace only its descendants. There this process records.
     pub fn open_for_launch(results: &Results, choice: RecorderChoice) -> Result<RecorderConnection> {
         if !machine::restricts_attaching() {
             return Self::open(results, choice);
@@ -114,7 +114,7 @@ impl RecorderConnection {
         self.pid
     }
 
-    /// Returns once sampling has begun.
+    /// Starts the run, and returns once sampling has begun.
     pub fn record(self, request: Recording) -> Result<LiveRun> {
         let mut connection = self.connection;
         let mut private_recorder = None;
@@ -180,7 +180,7 @@ impl ControlSender {
     }
 }
 
-/// None if no daemon runs.
+/// The daemon's description of itself. None if no daemon runs.
 pub fn status(results: &Results) -> Option<Hello> {
     connect_to_daemon(results).map(|(_, hello)| hello)
 }

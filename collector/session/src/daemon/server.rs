@@ -88,7 +88,7 @@ impl Daemon {
         }
     }
 
-    /// None if the client went away, or sent no request.
+    /// Greets a client, and carries out its one request. None if it went away, or sent none.
     fn serve_client(&self, mut connection: Connection) -> Option<()> {
         let recordings = lock(&self.clients).values().flatten().count() as u32;
         connection.send(&Hello { recordings, cache_bytes: self.cache.bytes(), ..self.hello.clone() }).ok()?;

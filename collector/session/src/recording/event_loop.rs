@@ -1,4 +1,6 @@
 //! The loop of a live run: poll the engine, carry out commands and timers, and commit to the journal.
+//!
+//! A *flight recorder* is a run with `--keep-last`, which keeps only a window of its latest data.
 
 use std::io;
 
@@ -19,15 +21,16 @@ use super::setup::LiveParts;
 use crate::connection::Connection;
 use crate::control::{ControlMessage, ControlQueue, ControlSocket};
 
-/// Short enough that, with the sync after it, a crash loses under a second.
+/// How often rows are committed. With the sync after each, a crash loses under a second.
 const COMMIT_EVERY_NS: i64 = 400_000_000;
 /// A new module goes to the symbolizer this soon, so that its symbols are loaded before the run ends.
 const NEW_MODULE_COMMIT_NS: i64 = 40_000_000;
-/// An engine's events are older than this only when the recorder has fallen behind.
+/// Other sources are read up to this long ago. An engine's events are older than this only when the recorder has fallen
+/// behind.
 const ENGINE_DELAY_NS: i64 = 200_000_000;
 /// How often the reasons to stop are checked.
 const CHECK_EVERY_NS: i64 = 100_000_000;
-/// In the units of `Interner::size`. That is about 40 MB of stacks and locations.
+/// A new segment begins at this `Interner::size`, which is about 40 MB of stacks and locations.
 const MAX_SEGMENT_SIZE: usize = 1_000_000;
 /// A flight recorder keeps its window in this many segments, and at most one more.
 const SEGMENTS_IN_WINDOW: i64 = 4;
@@ -36,7 +39,7 @@ const TARGET_ENDED: &str = "the target ended";
 
 /// A run whose recording is over.
 pub struct Stopped {
-    /// For the log.
+    /// Why it stopped, for the log.
     pub reason: &'static str,
     pub by_command: Option<Control>,
     /// Who sent that command, and waits for the run to be published.
@@ -155,7 +158,7 @@ impl<'a> EventLoop<'a> {
         self.target.has_ended().then_some(TARGET_ENDED)
     }
 
-    /// For a command that does not end the run.
+    /// Carries out a command that does not end the run.
     fn carry_out(&mut self, message: ControlMessage) {
         let mut reply = Update::Done;
         match &message.control {
@@ -182,7 +185,7 @@ impl<'a> EventLoop<'a> {
         self.recorder.context_mut().mark(mark_kind::MARK, label, time, time);
     }
 
-    /// `pid` is the launched program again, held before its exec.
+    /// Attaches to the next iteration. `pid` is the launched program again, held before its exec.
     fn begin_iteration(&mut self, pid: Pid) -> io::Result<()> {
         let counted_cpu_ns = self.engine.counted_cpu_ns();
         self.engine.attach_before_exec(pid)?;
@@ -313,7 +316,8 @@ impl<'a> EventLoop<'a> {
     }
 }
 
-/// `accounted_cpu_ns` is the CPU time of the samples that were taken, or are known to be lost.
+/// Adds what the engine knows only at its end. `accounted_cpu_ns` is the CPU time of the samples that were taken, or
+/// are known to be lost.
 fn add_engine_totals(tally: &mut Tally, totals: EngineTotals, accounted_cpu_ns: i64) {
     tally.has_stopped_threads = totals.has_stopped_on_request;
     tally.collector_cpu_ns = clock::thread_cpu_ns() + totals.own_cpu_ns;

@@ -84,7 +84,7 @@ impl JournalWriter {
         let _ = self.jobs.send(JournalJob::Notify(Box::new(notify)));
     }
 
-    /// After a failure nothing more is written, as it might refer to what is missing.
+    /// Whether a write has failed. After that nothing more is written, as it might refer to what is missing.
     pub fn has_failed(&self) -> bool {
         lock(&self.failure).is_some()
     }
@@ -161,7 +161,7 @@ impl Journal {
         Ok(())
     }
 
-    /// A segment that has been deleted needs no frames.
+    /// Appends frames to earlier segments, except those that have been deleted or closed.
     fn append_late(&self, late_frames: LateFrames) -> fathom_store::Result<()> {
         for (number, frames) in late_frames {
             let older = self.older.iter().rfind(|older| older.number == number);

@@ -1,4 +1,6 @@
 //! Counts the rows that a viewer holds in memory, so that a recording ends before it becomes too large to open.
+//!
+//! A *flight recorder* is a run with `--keep-last`. The rows that it has dropped do not count.
 
 use std::collections::VecDeque;
 

@@ -18,7 +18,8 @@ use fathom_symbols::{Cache, Symbolizer};
 use super::journal_writer::JournalWriter;
 use crate::control::{ControlQueue, ControlSocket};
 
-/// Reading symbols takes a CPU for some tenths of a second. In a short run, that would show as the target's preemption.
+/// How long symbolization is put off in a run with waits. Reading symbols takes a CPU for some tenths of a second. In a
+/// short run, that would show as the target's preemption.
 const SYMBOLIZATION_DELAY_WITH_WAITS: Duration = Duration::from_secs(3);
 
 pub struct StartedRun {

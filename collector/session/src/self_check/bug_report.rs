@@ -12,7 +12,7 @@ use crate::daemon;
 /// How many of the user's latest runs are included.
 const INCLUDED_RUNS: usize = 5;
 
-/// `verdict` is the report's rows as the user was shown them.
+/// The text of the file. `verdict` is the report's rows as the user was shown them.
 pub fn bug_report(results: &Results, report: &Report, verdict: &str) -> String {
     let mut text = section(&format!("Fathom {}", env!("CARGO_PKG_VERSION")), verdict);
     text += &section("Machine", &machine_facts());

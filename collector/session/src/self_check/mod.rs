@@ -45,7 +45,7 @@ impl Report {
     }
 }
 
-/// Calls `on_check` before each analysis and engine.
+/// Runs the self-check, and calls `on_check` before each analysis and engine.
 ///
 /// `results` is only checked for being writable. The runs go into a temporary folder.
 pub fn run(

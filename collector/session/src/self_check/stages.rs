@@ -72,7 +72,8 @@ impl StageRunner {
         }
     }
 
-    /// None if the child was still running at `deadline`. Its whole process group is then killed.
+    /// Runs `fathom` until it exits. None if it was still running at `deadline`: its whole process group is then
+    /// killed.
     fn run_until(&self, deadline: Instant, arguments: &[&str]) -> io::Result<Option<ExitStatus>> {
         File::create(&self.failure_file)?;
         let mut child = subprocess::command(&self.results, &self.failure_file)
@@ -95,7 +96,7 @@ impl StageRunner {
     }
 }
 
-/// A stage that did not get its full time says nothing about its analysis.
+/// The problem of a stage that did not get its full time, and so says nothing about its analysis.
 fn out_of_time() -> Problem {
     Problem {
         status: Readiness::Unchecked,

@@ -11,7 +11,7 @@ pub fn legend_entry(tone: Tone, text: String) -> impl IntoView {
     view! { <li data-tone=tone.name()><i></i>{text}</li> }
 }
 
-/// A part that is divided again has those parts under it.
+/// A bar of coloured parts, with a legend. A part that is divided again has those parts under it.
 pub fn stacked_bar(bar: &Bar) -> impl IntoView + use<> {
     let parts = bar.parts.iter().filter(|part| part.value > 0.0);
     let total: f64 = bar.parts.iter().map(|part| part.value).sum();

@@ -14,7 +14,7 @@ use crate::api::{self, Remote};
 use crate::open_run::OpenRun;
 use crate::widgets::{CopyButton, RequestStatus, findings, prose};
 
-/// It stays empty for a run of Hotspots or Threading, and in an exported page.
+/// Requests the run's report. It stays empty for a run of Hotspots or Threading, and in an exported page.
 pub fn fetch_report(run: OpenRun) -> Remote<AnalysisReport> {
     Remote::json(move || {
         let has_report = run.analysis()?.has_report() && access::has_server();
@@ -22,7 +22,8 @@ pub fn fetch_report(run: OpenRun) -> Remote<AnalysisReport> {
     })
 }
 
-/// The button only fills in the form: a run may have come from anyone, and its command is theirs.
+/// An analysis to run next. The button only fills in the form: a run may have come from anyone, and its command is
+/// theirs.
 fn advice_item(advice: &Advice, is_best: bool, run: OpenRun) -> impl IntoView + use<> {
     let form = advice.form.clone();
     let label = form.analysis.label();

@@ -11,7 +11,8 @@ use super::charts::legend_entry;
 use crate::navigation::{href_of_query, switch_to_sql};
 use crate::open_run::OpenRun;
 
-const FIRST_ROWS: usize = 8;
+/// How many rows are shown until the user asks for more.
+const COLLAPSED_ROWS: usize = 8;
 
 fn number(row: &ReportRow, field: usize) -> f64 {
     row.cells.get(field).and_then(Value::number).unwrap_or(0.0)
@@ -19,7 +20,7 @@ fn number(row: &ReportRow, field: usize) -> f64 {
 
 /// The indexes of a section's fields, by how they are shown.
 struct ShownFields {
-    /// Each has a column.
+    /// The fields that have a column each.
     columns: Vec<usize>,
     /// These are drawn together, as one stacked bar in the last column.
     bar_parts: Vec<usize>,
@@ -100,12 +101,12 @@ pub fn table(section: &Section, report: &AnalysisReport, run: OpenRun) -> AnyVie
         if let Some(field) = sort_field.get() {
             rows.compact_sort_by(|a, b| number(b, field).total_cmp(&number(a, field)));
         }
-        rows.truncate(if is_expanded.get() { expanded_rows } else { FIRST_ROWS });
+        rows.truncate(if is_expanded.get() { expanded_rows } else { COLLAPSED_ROWS });
         rows.into_iter().map(|row| row_view(&section, row, &shown)).collect_view()
     };
     let expand_button = move || {
         let text = format!("Show {expanded_rows} of {all_rows}");
-        let can_expand = !is_expanded.get() && expanded_rows > FIRST_ROWS;
+        let can_expand = !is_expanded.get() && expanded_rows > COLLAPSED_ROWS;
         can_expand.then(|| view! { <button class="quiet more" on:click=move |_| is_expanded.set(true)>{text}</button> })
     };
     view! {

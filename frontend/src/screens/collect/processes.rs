@@ -8,8 +8,8 @@ use leptos::prelude::*;
 use crate::api::Remote;
 use crate::widgets::RequestStatus;
 
-/// The busiest this many that match are listed.
-const LISTED: usize = 200;
+/// The most matching processes that are listed, the busiest first.
+const MAX_LISTED: usize = 200;
 
 #[component]
 pub fn ProcessPicker(form: RwSignal<CollectForm>) -> impl IntoView {
@@ -33,7 +33,7 @@ pub fn ProcessPicker(form: RwSignal<CollectForm>) -> impl IntoView {
         let matches = |process: &&RunningProcess| {
             process.command.to_lowercase().contains(&search) || process.pid.to_string() == search
         };
-        processes.with(|processes| processes.iter().filter(matches).take(LISTED).map(option).collect_view())
+        processes.with(|processes| processes.iter().filter(matches).take(MAX_LISTED).map(option).collect_view())
     };
     view! {
         <div class="labels">

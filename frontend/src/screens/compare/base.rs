@@ -1,4 +1,6 @@
 //! The controls that choose a comparison's base.
+//!
+//! The base is the run, or the range of this run, that the one on screen is compared with.
 
 use fathom_schemas::api::RunEntry;
 use fathom_schemas::text::{clip, printable};
@@ -24,7 +26,7 @@ fn swap(view: &mut ViewState) {
     }
 }
 
-/// None for a run that cannot be opened.
+/// The menu's item for a run. None if it cannot be opened.
 fn run_item(entry: &RunEntry) -> Option<MenuItem> {
     let facts = entry.facts.as_ref()?;
     let name = printable(facts.name.as_ref().unwrap_or(&facts.command));

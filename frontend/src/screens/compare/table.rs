@@ -74,7 +74,7 @@ impl Grid {
         read(self.comparison.value.get_untracked()?.rows.get(index)?)
     }
 
-    /// None for a module or a lock.
+    /// The function of the row at a position. None for a module or a lock.
     fn function_at(self, position: usize) -> Option<FunctionName> {
         self.read_row(position, |row| row.label.function())
     }

@@ -23,6 +23,8 @@ use crate::widgets::{Canvas, RequestStatus, Scroller, Tip, tooltip};
 
 /// Callers that stay in sight above a box that was zoomed into.
 const CALLERS_SHOWN: f64 = 4.0;
+const TIP_NAME_CHARS: usize = 1100;
+const TIME_PRECISION_NS: i64 = 100_000;
 
 fn box_tip(flame: &Flame, position: BoxPosition, is_chart: bool) -> Option<Tip> {
     let flame_box = flame.get(position)?;
@@ -30,7 +32,7 @@ fn box_tip(flame: &Flame, position: BoxPosition, is_chart: bool) -> Option<Tip> 
     let unit = flame.header.unit;
     let with_share = |value| format!("{} ({})", weight(value, unit), percent(share(value, flame.header.total)));
     let mut tip = match label {
-        Some(label) => Tip::new(clip(&printable(&label.name), 1100)),
+        Some(label) => Tip::new(clip(&printable(&label.name), TIP_NAME_CHARS)),
         None => Tip::new("All samples"),
     };
     if let Some(&ComparedWeights { base, new }) = flame.compared.get(&flame_box.path.hash) {
@@ -38,7 +40,7 @@ fn box_tip(flame: &Flame, position: BoxPosition, is_chart: bool) -> Option<Tip> 
         tip.add("New", weight(new, unit));
         tip.add("Change", Difference { base: base as f64, new: new as f64, ..Difference::default() }.change_text());
     } else if is_chart {
-        tip.add("From", time_label(flame_box.start, 100_000));
+        tip.add("From", time_label(flame_box.start, TIME_PRECISION_NS));
         tip.add("For", duration(flame_box.total));
     } else {
         tip.add("Total", with_share(flame_box.total));
@@ -61,7 +63,7 @@ struct Pane {
     navigation: Navigation,
     flame: Remote<Flame>,
     scroller: Scroller,
-    /// Only a flame chart has one.
+    /// The span of time on show, which only a flame chart has.
     viewport: Option<Viewport>,
     /// The box that the keyboard is on.
     cursor: RwSignal<Option<BoxPosition>>,
@@ -95,7 +97,7 @@ impl Pane {
         box_tip(&flame, self.box_under(event)?, self.is_chart())
     }
 
-    /// The root has no function.
+    /// A box's call path and function. The root has no function.
     fn path_and_function(self, position: BoxPosition) -> Option<(PathKey, Option<FunctionName>)> {
         let flame = self.flame.value.get_untracked()?;
         let flame_box = flame.get(position)?;
@@ -108,7 +110,7 @@ impl Pane {
         }
     }
 
-    /// A chart zooms only along time, so there this only selects.
+    /// Zooms into a box. A chart zooms only along time, so there this only selects.
     fn zoom_into(self, position: BoxPosition) {
         if self.is_chart() {
             self.select(position);
@@ -194,7 +196,7 @@ impl Pane {
     }
 }
 
-/// With a `viewport` it is a flame chart: the boxes lie along time, under a ruler.
+/// A flame graph on a canvas. With a `viewport` it is a flame chart: the boxes lie along time, under a ruler.
 #[component]
 pub fn FlamePane(
     run: OpenRun,

@@ -59,7 +59,7 @@ pub fn LabelFilter(history: Remote<History>) -> impl IntoView {
     }
 }
 
-/// It is there only if the runs have several events.
+/// Chooses the event. It is shown only if the runs have several.
 #[component]
 pub fn EventMenu(history: Remote<History>) -> impl IntoView {
     let navigation = navigation();

@@ -15,7 +15,7 @@ use crate::browser::date_and_time;
 use crate::navigation::navigation;
 use crate::widgets::{Tip, tooltip};
 
-/// With more points than this, their dots would hide the line.
+/// The most points that get a dot. More would hide the line.
 const MAX_DOTS: usize = 150;
 const GRID_LINES: i64 = 4;
 

@@ -27,7 +27,7 @@ pub fn comparison_link(history: &History, index: usize, function: Option<&Functi
     href(&view)
 }
 
-/// Such as `+0.120s (+8%)`. None for the first point.
+/// A point's change from the one before, such as `+0.120s (+8%)`. None for the first point.
 pub fn change_text(history: &History, index: usize, unit: Unit) -> Option<String> {
     let before = history.points[index.checked_sub(1)?].cost.total;
     let after = history.points[index].cost.total;

@@ -61,7 +61,7 @@ fn crumbs(filter: &Filter, overview: Option<&Overview>) -> Vec<Crumb> {
     crumbs
 }
 
-/// It keeps its height when it is empty, so that the first filter does not move the view.
+/// The row of buttons. It keeps its height when it is empty, so that the first filter does not move the view.
 #[component]
 pub fn Crumbs(run: OpenRun) -> impl IntoView {
     let navigation = run.navigation;

@@ -52,7 +52,7 @@ fn thread_candidates(overview: &Overview, kept_processes: &[u32]) -> Vec<Candida
     overview.processes.iter().filter(is_kept).flat_map(|process| &process.threads).map(candidate).collect()
 }
 
-/// The overview has them heaviest first already.
+/// The run's modules. They get equal weights, as the overview has them heaviest first already.
 fn module_candidates(overview: &Overview, _kept_processes: &[u32]) -> Vec<Candidate> {
     overview.modules.iter().map(|module| Candidate { item: clipped_item(module, module), weight: 1 }).collect()
 }
@@ -133,7 +133,7 @@ fn SearchField(navigation: Navigation) -> impl IntoView {
     }
 }
 
-/// It is there only if the run has several events. The default event's value is empty.
+/// Chooses the event, and is shown only if the run has several. The default event's value is empty.
 #[component]
 fn EventMenu(run: OpenRun) -> impl IntoView {
     let value = run.navigation.select(|view| view.filter.samples.event.clone().unwrap_or_default());
@@ -162,7 +162,7 @@ fn EventMenu(run: OpenRun) -> impl IntoView {
     view! { <Show when=has_choice><Menu label="Event" items value choose /></Show> }
 }
 
-/// It is there only if the run has tasks, or the link names one.
+/// Chooses one of the tasks that the target marked. It is shown only if the run has tasks, or the link names one.
 #[component]
 fn TaskMenu(run: OpenRun) -> impl IntoView {
     let value = run.navigation.select(|view| view.filter.samples.task.clone().unwrap_or_default());

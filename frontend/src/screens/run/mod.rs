@@ -41,7 +41,7 @@ use title::RunTitle;
 
 const LIVE_REFRESH: Duration = Duration::from_millis(700);
 
-/// One more refresh follows the run's end, so that every view has its last samples.
+/// Refetches the views while the run records, and once more after its end, so that they have its last samples.
 fn refresh_while_live(run: OpenRun, refresher: Refresher) {
     let was_live = std::cell::Cell::new(false);
     every(LIVE_REFRESH, move || {

@@ -22,7 +22,7 @@ const ABOUT_FILES: &str = "The page opens from disk with no server. A bundle is 
 const FILE_FORMATS: [ExportFormat; 5] =
     [ExportFormat::Html, ExportFormat::Bundle, ExportFormat::Pprof, ExportFormat::Firefox, ExportFormat::Folded];
 
-/// A base that is not on show is not given away.
+/// The view that a link opens. A comparison's base is left out unless it is on show.
 fn shared_view(run: OpenRun) -> ViewState {
     let mut view = run.navigation.current();
     if view.page != Page::Compare && !view.shows_base_source {
@@ -31,7 +31,7 @@ fn shared_view(run: OpenRun) -> ViewState {
     view
 }
 
-/// Its runs are named by UUID, so it outlasts a change of their names.
+/// The URL of a shared link. Its runs are named by UUID, so it outlasts a change of their names.
 fn link(run: OpenRun, sharing: &Sharing, token: &str) -> Option<String> {
     let mut view = shared_view(run);
     view.run = Some(run.overview.with(|overview| overview.manifest.uuid.clone())?);

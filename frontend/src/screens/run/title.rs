@@ -18,7 +18,7 @@ fn id_and_name(overview: &Overview) -> String {
     }
 }
 
-/// Only the owner gets one.
+/// A button that sends `control` to the live run. A shared link or an export has none.
 fn control_button(run: OpenRun, text: &'static str, control: Control) -> impl IntoView {
     let send = move |_| {
         let url = api::url("control", run.query());

@@ -17,7 +17,7 @@ use crate::widgets::{Problem, RequestStatus, prose};
 use row::run_row;
 
 const REFRESH: Duration = Duration::from_secs(2);
-const FIRST_ROWS: usize = 50;
+const INITIAL_ROWS: usize = 50;
 const NO_RUNS: &str = "There are no runs yet. Start one under Collect or with `fathom collect hotspots -- ./program`, \
     or drop a profile here.";
 const NO_SHARED_RUNS: &str = "The runs of this link have been deleted.";
@@ -78,7 +78,7 @@ pub fn RunsScreen() -> impl IntoView {
         editing: RwSignal::default(),
     };
     let search = RwSignal::new(String::new());
-    let max_rows = RwSignal::new(FIRST_ROWS);
+    let max_rows = RwSignal::new(INITIAL_ROWS);
     // Newest first, with one more than are shown, which tells whether there are more.
     let matching = Memo::new(move |_| {
         let runs = list.runs.value.get().unwrap_or_default();
@@ -87,7 +87,7 @@ pub fn RunsScreen() -> impl IntoView {
     });
     let shown = move || matching.with(|runs| runs.iter().take(max_rows.get()).cloned().collect::<Vec<_>>());
     let has_more = move || matching.with(Vec::len) > max_rows.get();
-    let count_if_many = move || list.runs.with(Vec::len).filter(|&count| count > FIRST_ROWS);
+    let count_if_many = move || list.runs.with(Vec::len).filter(|&count| count > INITIAL_ROWS);
     let empty_notice = move || {
         let text = if is_owner() { NO_RUNS } else { NO_SHARED_RUNS };
         list.runs.is_some_and(Vec::is_empty).then(|| view! { <p class="notice">{prose(text)}</p> })

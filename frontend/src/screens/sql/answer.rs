@@ -20,6 +20,8 @@ use crate::widgets::{Canvas, Scroller, Tip, VirtualList, notice_pane, tooltip};
 /// Columns are as wide as their longest text in this many rows, up to `MAX_COLUMN_CHARS`.
 const MEASURED_ROWS: usize = 200;
 const MAX_COLUMN_CHARS: usize = 80;
+const MAX_CELL_CHARS: usize = 2000;
+const TIME_PRECISION_NS: i64 = 1_000_000;
 
 #[component]
 pub fn AnswerView(run: Option<OpenRun>, answer: Remote<Answer>, query: Signal<Query>) -> impl IntoView {
@@ -47,7 +49,7 @@ pub fn AnswerView(run: Option<OpenRun>, answer: Remote<Answer>, query: Signal<Qu
     }
 }
 
-/// As a value of CSS's `grid-template-columns`.
+/// The widths of the table's columns, as a value of CSS's `grid-template-columns`.
 fn column_widths(table: &Table) -> String {
     let width = |(column, name): (usize, &String)| {
         let cells = table.rows.iter().take(MEASURED_ROWS).map(|row| row[column].text().chars().count());
@@ -67,7 +69,7 @@ fn header_view(table: &Table) -> AnyView {
 
 fn cell_view(value: &Value) -> impl IntoView + use<> {
     let is_null = *value == Value::Null;
-    let text = if is_null { "null".to_owned() } else { clip(&printable(&value.text()), 2000).into_owned() };
+    let text = if is_null { "null".to_owned() } else { clip(&printable(&value.text()), MAX_CELL_CHARS).into_owned() };
     view! {
         <span role="gridcell" class:number=value.number().is_some() class:dim=is_null title=text.clone()>{text.clone()}</span>
     }
@@ -100,7 +102,7 @@ fn Plot(chart: Chart) -> impl IntoView {
         let tip = chart.with_value(|chart| {
             let (time_ns, value) = chart.nearest(scroller.area.get_untracked(), scroller.point(&event).x)?;
             let mut tip = Tip::new(format!("{}: {value}", chart.value_name));
-            tip.add("Time", time_label(time_ns, 1_000_000));
+            tip.add("Time", time_label(time_ns, TIME_PRECISION_NS));
             Some(tip)
         });
         tooltip.follow(&event);

@@ -65,7 +65,7 @@ impl CompletionMenu {
         event.prevent_default();
     }
 
-    /// It lies under the word's first character.
+    /// The list of suggestions, placed under the word's first character.
     fn view(self, completion: Completion) -> impl IntoView {
         let field = self.field.get_untracked();
         let left_pixels = 6 - field.as_ref().map_or(0, |field| field.scroll_left());

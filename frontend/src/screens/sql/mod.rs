@@ -85,7 +85,7 @@ fn Tools(
 
 #[component]
 pub fn SqlScreen(#[prop(optional)] run: Option<OpenRun>) -> impl IntoView {
-    // This one never refreshes, and hides a live run's: a query runs only when the user asks for that.
+    // Shadows a live run's refresher with one that never fires, so that a query runs only when the user asks.
     Refresher::provide();
     let navigation = navigation();
     let history = QueryHistory::load();

@@ -62,7 +62,7 @@ impl TableKind {
 pub struct TableRows {
     /// The rows that the table opens with.
     pub initial: Remote<TableTree>,
-    /// Those, with the rows that were opened since.
+    /// The initial rows, and the children that were fetched since.
     pub tree: RwSignal<TableTree>,
     /// Counts the replacements of `tree`, so that children never join a tree that they were not fetched for.
     generation: StoredValue<u32>,
@@ -87,7 +87,7 @@ impl TableRows {
         rows
     }
 
-    /// For a table whose rows do not open.
+    /// The rows of a table in which none opens.
     pub fn flat(url: impl Fn() -> Option<String> + Send + Sync + 'static) -> TableRows {
         TableRows::new(url, |_| String::new())
     }

@@ -184,7 +184,7 @@ impl Grid {
     }
 }
 
-/// `children` go into the bar above it.
+/// The table with its toolbar. `children` go into the bar above it.
 #[component]
 pub fn TreeTable(
     run: OpenRun,

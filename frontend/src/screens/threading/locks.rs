@@ -15,7 +15,7 @@ use crate::open_run::OpenRun;
 use crate::widgets::{Problem, function_name, weight_cell};
 
 /// How many locks are shown until the user asks for all.
-const FIRST_ROWS: usize = 8;
+const COLLAPSED_ROWS: usize = 8;
 const FRAME_CHARS: usize = 48;
 const SHOWN_FRAMES: usize = 12;
 
@@ -75,9 +75,11 @@ fn all_idle_ns(locks: &[Lock]) -> i64 {
     locks.iter().map(|lock| lock.cost.idle_ns).sum()
 }
 
-/// For the Summary.
+/// The costliest locks, as the Summary shows them.
 pub fn top_locks(summary: &Summary, run: OpenRun) -> impl IntoView + use<> {
-    let rows = summary.locks.iter().map(|lock| lock_row(lock, all_idle_ns(&summary.locks), run, false)).collect_view();
+    let is_open = false;
+    let rows =
+        summary.locks.iter().map(|lock| lock_row(lock, all_idle_ns(&summary.locks), run, is_open)).collect_view();
     view! { <h2>"Top Waiting Objects"</h2><div>{header()}{rows}</div> }
 }
 
@@ -134,7 +136,7 @@ fn footer(locks: &Top<Lock>, shows_all: RwSignal<bool>) -> AnyView {
     let count = locks.count as usize;
     if count == 0 {
         view! { <p class="notice">"No thread was blocked here."</p> }.into_any()
-    } else if count > FIRST_ROWS && !shows_all.get() {
+    } else if count > COLLAPSED_ROWS && !shows_all.get() {
         let text = format!("Show more of the {count}");
         view! { <button class="quiet dim" on:click=move |_| shows_all.set(true)>{text}</button> }.into_any()
     } else if count > locks.rows.len() {
@@ -160,7 +162,7 @@ pub fn Locks(run: OpenRun) -> impl IntoView {
         let mut rows = Vec::new();
         for (rank, lock) in locks.rows.iter().enumerate() {
             let is_open = open_object.as_ref() == Some(&lock.object);
-            if rank < FIRST_ROWS || shows_all.get() || is_open {
+            if rank < COLLAPSED_ROWS || shows_all.get() || is_open {
                 let waiters = is_open.then(|| waiters_view(waiters, lock.object.clone(), all_idle_ns, run));
                 rows.push((lock_row(lock, all_idle_ns, run, is_open), waiters));
             }

@@ -31,7 +31,7 @@ fn choose_event(view: &mut ViewState, event: Derived, object: Option<SyncObject>
     view.filter.samples.object = object;
 }
 
-/// Nothing for an event that the run cannot give.
+/// A link to the flame graph of an event, or nothing if the run cannot give that event.
 fn flame_link(run: OpenRun, event: Derived, object: Option<SyncObject>) -> impl IntoView {
     let about = match event {
         Derived::WaitTime => "A flame graph of where threads were blocked",

@@ -13,7 +13,7 @@ use crate::widgets::Problem;
 
 const TIME_HEADINGS: [&str; 5] = ["Effective", "Spin", "Overhead", "Preempted", "Sync Wait"];
 
-/// A bar of `longest_ns` fills its cell.
+/// A thread's times, with a stacked bar of them. A bar of `longest_ns` fills its cell.
 fn thread_row(thread: &ThreadTimes, longest_ns: i64, palette: &Palette, run: OpenRun) -> impl IntoView + use<> {
     let ThreadTimes { id, times, .. } = *thread;
     let link = move || {

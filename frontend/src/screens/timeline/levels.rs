@@ -7,7 +7,8 @@ use crate::browser::clock_time;
 use crate::open_run::OpenRun;
 use crate::widgets::Tip;
 
-/// The timeline shows all threads and times, so of the filter only the event and the part on stacks apply.
+/// The query for the timeline's activity. The timeline shows all threads and times, so of the filter only the event and
+/// the part on stacks apply.
 pub fn levels_query(run: OpenRun) -> Query {
     run.navigation.with(|view| {
         run.query()
@@ -17,7 +18,7 @@ pub fn levels_query(run: OpenRun) -> Query {
     })
 }
 
-/// Waits are shown as states, so with an event that is worked out from them the levels stay those of CPU time.
+/// The event whose activity is drawn. One that is derived from waits gives None, as waits are drawn as states.
 pub fn sampled_event(view: &ViewState) -> Option<&String> {
     view.filter.samples.event.as_ref().filter(|event| event.parse::<Derived>().is_err())
 }

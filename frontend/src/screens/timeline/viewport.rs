@@ -13,10 +13,11 @@ use crate::open_run::OpenRun;
 
 const ZOOM_STEP: f64 = 1.4;
 const PAN_STEP: f64 = 0.2;
+const PIXELS_PER_NOTCH: f64 = 120.0;
 /// How long the viewport must rest before the server is asked for its data.
 pub const FETCH_DELAY: Duration = Duration::from_millis(70);
 
-/// The timeline and the flame chart share it, through the link.
+/// The span on show, within the whole run. The timeline and the flame chart share it through the URL.
 #[derive(Clone, Copy)]
 pub struct Viewport {
     navigation: Navigation,
@@ -56,7 +57,7 @@ impl Viewport {
         if event.shift_key() || event.delta_x().abs() > event.delta_y().abs() {
             self.pan(wheel_pixels(event, event.delta_x() + event.delta_y()) / axis.width);
         } else {
-            let notches = wheel_pixels(event, event.delta_y()) / 120.0;
+            let notches = wheel_pixels(event, event.delta_y()) / PIXELS_PER_NOTCH;
             self.zoom(axis.time_at(x), ZOOM_STEP.powf(notches));
         }
     }

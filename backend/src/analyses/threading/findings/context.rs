@@ -1,4 +1,6 @@
 //! The figures that every threading finding is judged against, and the form that all of them share.
+//!
+//! A worker is a thread that does a notable part of the work.
 
 use fathom_schemas::api::Finding;
 use fathom_schemas::text::shorten;
@@ -23,7 +25,7 @@ pub struct Context<'a> {
     pub concurrency: Concurrency,
     /// The worker threads of one iteration.
     pub workers: usize,
-    /// Those that the window overlaps.
+    /// The number of iterations that the window overlaps.
     pub iterations: usize,
     /// The cores that the workers could fill.
     pub fillable_cores: f64,

@@ -1,4 +1,5 @@
-//! Why the cores were not used, in plain words. Each finding links to its evidence and has the most time that it could save.
+//! Why the cores were not used, in plain words. Each finding links to its evidence and has the most time that it could
+//! save.
 
 mod context;
 mod objects;
@@ -12,7 +13,7 @@ use crate::Result;
 use crate::model::Selection;
 use context::Context;
 
-/// The largest saving first. A program that uses its cores well gets none.
+/// The findings, the largest saving first. A program that uses its cores well gets none.
 pub fn findings(selection: &Selection) -> Result<Vec<Finding>> {
     let threading = Threading::of(selection)?;
     let context = Context::new(selection, &threading)?;

@@ -1,4 +1,6 @@
 //! Findings about the objects whose waits left the most cores idle: lock convoys, starved queues, I/O and sleeps.
+//!
+//! An object is what a thread waits on, such as a mutex, a condition variable or a pipe.
 
 use fathom_schemas::api::Finding;
 use fathom_schemas::text::shorten;
@@ -14,7 +16,7 @@ use crate::analyses::threading::run::Threading;
 use crate::analyses::threading::sites::ObjectId;
 use crate::analyses::threading::usage::BucketUsage;
 
-/// Waiting for work or for a device is often intended, so it takes a larger share to be worth a finding.
+/// Takes the place of `NOTABLE` for waits for work or for a device, which are often intended.
 const NOTABLE_IF_INTENDED: f64 = 0.2;
 /// A thread that waits for work fewer times than this is waiting for a phase to end.
 const STARVED_WAITS: i64 = 10;
@@ -111,7 +113,8 @@ fn time_with_waiters(context: &Context, object: ObjectId, factor: impl Fn(&Bucke
     merge_overlaps(ranges).into_iter().map(|range| time.over(range)).sum()
 }
 
-/// Ending the waits on an object saves time only while a core was free, and the work still has to be done.
+/// The most time that ending the waits on an object could save. It saves time only while a core was free, and the work
+/// still has to be done.
 fn largest_saving(context: &Context, object: ObjectId, idle_ns: i64) -> i64 {
     let concurrency = &context.concurrency;
     let cpus = concurrency.usable_cpus;
@@ -120,6 +123,7 @@ fn largest_saving(context: &Context, object: ObjectId, idle_ns: i64) -> i64 {
     held_up_ns.min(idle_ns).min(spare_ns as i64)
 }
 
+/// Whether the object is a pipe whose other end was at work during the waits.
 fn is_back_pressure(context: &Context, object: ObjectId) -> bool {
     if !context.threading.threads.objects[object].name.starts_with("pipe:") {
         return false;

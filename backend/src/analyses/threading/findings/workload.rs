@@ -1,4 +1,7 @@
-//! Findings about how the work is shared out: serial phases, imbalance, wasted CPU time, and too many or too few threads.
+//! Findings about how the work is shared out: serial phases, imbalance, wasted CPU time, and too many or too few
+//! threads.
+//!
+//! A worker is a thread that does a notable part of the work.
 
 use fathom_schemas::api::Finding;
 use fathom_schemas::events::Derived;

@@ -1,10 +1,15 @@
-//! ITT's clock domains, with which a client stamps events by a clock of its own.
+//! ITT's clock domains, with which a client (the code that calls ITT) stamps events by a clock of its own.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use fathom_agent_trace::clock;
 
 use super::objects::{Kind, Object, field};
+
+/// The `domain` for ticks that are those of `timestamp`.
+pub const NO_DOMAIN: usize = 0;
+/// The `ticks` that stand for the current time.
+pub const NOW: u64 = 0;
 
 /// `__itt_clock_info`.
 #[repr(C)]

@@ -1,4 +1,7 @@
 //! ITT's counters. The agent keeps each one's level, so that an attach at any time gets levels and not differences.
+//!
+//! A *client* is the code that calls ITT, and a *stub* is Intel's static library, which forwards those calls. The
+//! journal here is the agent's shared memory, and not a run's.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -31,7 +34,7 @@ struct FullName {
 }
 
 impl FullName {
-    /// Both arguments are addresses of C strings.
+    /// Reads and joins the two names. Both arguments are addresses of C strings.
     fn read(name: usize, domain_name: usize) -> FullName {
         let name = memory::read_string(name);
         let domain_name = memory::read_string(domain_name);
@@ -44,7 +47,7 @@ impl FullName {
         full_name
     }
 
-    /// What does not fit is cut off.
+    /// Appends the bytes. What does not fit is cut off.
     fn push(&mut self, bytes: &[u8]) {
         for (to, from) in self.buffer.iter_mut().skip(self.length).zip(bytes) {
             *to = *from;
@@ -119,7 +122,7 @@ pub extern "C" fn set_by_clock(counter: usize, clock: usize, ticks: u64, value_a
     set_at(counter, clocks::time_ns(clock, ticks), value_address);
 }
 
-/// `SIGN` is 1 to increase the level, and -1 to decrease it.
+/// Changes the level by `amount`. `SIGN` is 1 to increase it, and -1 to decrease it.
 pub extern "C" fn add<const SIGN: i8>(counter: usize, amount: u64) {
     if let Some(counter) = Object::at(counter) {
         update(counter, clock::now_ns(), |level| level + f64::from(SIGN) * amount as f64);
@@ -130,7 +133,8 @@ pub extern "C" fn step<const SIGN: i8>(counter: usize) {
     add::<SIGN>(counter, 1);
 }
 
-/// The client has no object for such a counter, only a domain and a string handle.
+/// Like `add`, for a counter that is given by name. The client has no object for such a counter, only a domain and a
+/// string handle.
 pub extern "C" fn add_by_name<const SIGN: i8>(domain: usize, handle: usize, amount: u64) {
     let (counter, is_new) = Object::intern(Kind::Counter, (domain, handle));
     if is_new {

@@ -1,6 +1,9 @@
 //! Intel's ITT API: fills a stub's table of functions with the agent's, which write to the journal.
 //!
 //! Tasks, frames and markers only pass their domain and name on as keys, so they read no memory of the client's.
+//!
+//! A *client* is the code that calls ITT, and a *stub* is Intel's static library, which forwards those calls. The
+//! journal here is the agent's shared memory, and not a run's.
 
 mod clocks;
 mod counters;
@@ -16,7 +19,7 @@ use crate::intel_abi::{
 use crate::{journal, memory};
 use objects::{Kind, Object};
 
-/// No stub has more functions or early objects than this, so a list that is longer is a loop.
+/// The most entries that are read from a stub's list of functions or objects. A longer list is a loop.
 const MAX_LIST_LENGTH: usize = 4096;
 const MAX_EVENT_NAME_BYTES: i32 = 4096;
 /// `__itt_collection_scope_host`.
@@ -47,7 +50,7 @@ extern "C" fn task_end_by_clock(domain: u64, clock: usize, ticks: u64) {
 }
 
 extern "C" fn overlapped_begin(domain: u64, id: Id, parent: Id, name: u64) {
-    overlapped_begin_by_clock(domain, 0, 0, id, parent, name);
+    overlapped_begin_by_clock(domain, clocks::NO_DOMAIN, clocks::NOW, id, parent, name);
 }
 
 extern "C" fn overlapped_begin_by_clock(domain: u64, clock: usize, ticks: u64, id: Id, _parent: Id, name: u64) {
@@ -55,14 +58,14 @@ extern "C" fn overlapped_begin_by_clock(domain: u64, clock: usize, ticks: u64, i
 }
 
 extern "C" fn overlapped_end(domain: u64, id: Id) {
-    overlapped_end_by_clock(domain, 0, 0, id);
+    overlapped_end_by_clock(domain, clocks::NO_DOMAIN, clocks::NOW, id);
 }
 
 extern "C" fn overlapped_end_by_clock(domain: u64, clock: usize, ticks: u64, id: Id) {
     journal::record_at(clocks::time_ns(clock, ticks), EventKind::TaskEnds { domain, id: Some(id.key()) });
 }
 
-/// `id` is the address of an `Id`, or null.
+/// The key of the `Id` at the address `id`; 0 if that is null.
 fn frame_id(id: usize) -> u64 {
     memory::read(id).map_or(0, Id::key)
 }
@@ -76,8 +79,8 @@ extern "C" fn frame_end(domain: u64, id: usize) {
 }
 
 extern "C" fn frame_submit(domain: u64, _id: usize, begin: u64, end: u64) {
-    journal::record_at(clocks::time_ns(0, begin), EventKind::FrameBegins { domain, id: begin });
-    journal::record_at(clocks::time_ns(0, end), EventKind::FrameEnds { domain, id: begin });
+    journal::record_at(clocks::time_ns(clocks::NO_DOMAIN, begin), EventKind::FrameBegins { domain, id: begin });
+    journal::record_at(clocks::time_ns(clocks::NO_DOMAIN, end), EventKind::FrameEnds { domain, id: begin });
 }
 
 /// This and `old_frame_end` are of the API's first version, whose frames have no id.
@@ -97,7 +100,8 @@ extern "C" fn marker_by_clock(_domain: u64, clock: usize, ticks: u64, _id: Id, n
     journal::record_at(clocks::time_ns(clock, ticks), EventKind::Mark { name });
 }
 
-/// A client keeps an event as a positive `int`, so its key has 31 bits and is never 0.
+/// Returns the key of the event with this name. A client keeps an event as a positive `int`, so its key has 31 bits and
+/// is never 0.
 extern "C" fn event_create(name: usize, length: i32) -> u32 {
     let text = memory::read_bytes(name, length.clamp(0, MAX_EVENT_NAME_BYTES) as usize);
     let (event, is_new) = Object::intern(Kind::StringHandle, (&text, "event"));
@@ -135,7 +139,7 @@ extern "C" fn resume() {
     journal::record(EventKind::Resume);
 }
 
-/// The other scope is that of offload devices, which says nothing about the CPUs.
+/// Pauses if the scope includes the host. The other scope, of offload devices, says nothing about the CPUs.
 extern "C" fn pause_scoped(scope: u32) {
     if scope & HOST_SCOPE != 0 {
         pause();
@@ -152,7 +156,8 @@ extern "C" fn api_version() -> usize {
     c"Fathom's agent".as_ptr() as usize
 }
 
-/// Stubs differ in which functions they have and in their order, so they are matched by name.
+/// The address of the agent's version of an ITT function. Stubs differ in which functions they have and in their order,
+/// so they are matched by name.
 fn function_named(name: &[u8]) -> Option<usize> {
     let function: *const () = match name.strip_prefix(b"__itt_")? {
         b"domain_create" | b"frame_create" => domain_create as _,

@@ -2,6 +2,9 @@
 //!
 //! They live in one fixed hash table, so that asking for a name twice gives one object and a pointer can be checked.
 //! An object's address is its key in the journal.
+//!
+//! A *client* is the code that calls ITT, and a *stub* is Intel's static library, which forwards those calls. The
+//! journal here is the agent's shared memory, and not a run's.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::AtomicU64;
@@ -47,10 +50,10 @@ pub struct Object {
     pub value: AtomicU64,
 }
 
-/// The first stands for every object that the table has no room for.
+/// The hash table. Its first slot stands for every object that the table has no room for.
 static TABLE: [Object; CAPACITY] = [const { Object::free() }; CAPACITY];
 
-/// Never `FREE`.
+/// An object's hash, which is never `FREE`.
 fn hash_of(kind: Kind, identity: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     (kind, identity).hash(&mut hasher);

@@ -18,7 +18,7 @@ pub const PROFILING_COMMAND_QUEUED: usize = 0x1280;
 pub const PROFILING_COMMAND_START: usize = 0x1282;
 pub const PROFILING_COMMAND_END: usize = 0x1283;
 
-/// A status is an `int`, so only the low half of a function's result counts.
+/// Whether a function's result is `SUCCESS`. A status is an `int`, so only the low half counts.
 pub fn is_success(result: usize) -> bool {
     result as i32 == SUCCESS
 }

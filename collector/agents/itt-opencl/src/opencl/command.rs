@@ -8,6 +8,7 @@ use super::api::{self, SUCCESS, is_success, slot};
 use super::next_layer::{self, call_next};
 use crate::seccomp_watch;
 
+/// How long an exiting program waits for the callbacks of its last commands.
 const EXIT_TIMEOUT_NS: i64 = 50_000_000;
 
 /// How many commands have been enqueued, which is also the next one's id.
@@ -37,13 +38,13 @@ impl Command {
         if self.caller_wants_event() { self.callers_event_address } else { (&raw mut self.own_event) as usize }
     }
 
-    /// Call it only once the runtime has accepted the command.
+    /// The command's event. Call it only once the runtime has accepted the command.
     pub fn event(&mut self) -> usize {
         // SAFETY: the runtime has then stored the event there.
         unsafe { (self.event_address() as *const usize).read_volatile() }
     }
 
-    /// Call it only once the runtime has accepted the command.
+    /// Reports the command, and asks to be called back at its end. Call it only once the runtime has accepted it.
     pub fn report(mut self, operation: Operation, name: &[u8], size: usize) {
         // Copying a coroutine's stack makes a system call, unless there may be a filter by now.
         seccomp_watch::scan_new_objects();
@@ -85,7 +86,8 @@ extern "C" fn on_completion(event: usize, status: i32, id: usize) {
     call_next!(slot::RELEASE_EVENT, event);
 }
 
-/// A runtime may end a wait before it has called back, and the program may exit at once.
+/// Waits briefly until every command has been reported as ended. A runtime may end a wait before it has called back,
+/// and the program may exit at once.
 pub extern "C" fn wait_for_callbacks() {
     let deadline_ns = clock::now_ns() + EXIT_TIMEOUT_NS;
     // It spins, since sleeping is a system call.

@@ -6,6 +6,9 @@ use super::api::{self, Hook, is_success, slot};
 use super::command::Command;
 use super::next_layer::{self, call_next};
 
+/// How many sizes a `region` argument has.
+const REGION_DIMENSIONS: usize = 3;
+
 /// The product of the first `count` sizes in the array at the address `sizes`; 0 if that is null.
 fn volume(sizes: usize, count: usize) -> usize {
     if sizes == 0 {
@@ -23,7 +26,7 @@ fn volume(sizes: usize, count: usize) -> usize {
 
 fn image_bytes(image: usize, region: usize) -> usize {
     let pixel_bytes = next_layer::word_info(slot::GET_IMAGE_INFO, image, api::IMAGE_ELEMENT_SIZE).unwrap_or(0);
-    volume(region, 3).saturating_mul(pixel_bytes)
+    volume(region, REGION_DIMENSIONS).saturating_mul(pixel_bytes)
 }
 
 fn kernel_name(kernel: usize) -> Vec<u8> {
@@ -78,11 +81,11 @@ hooks! {
         => Kernel, kernel_name(kernel), volume(sizes, dimensions);
     ENQUEUE_TASK (kernel) => Kernel, kernel_name(kernel), 1;
     ENQUEUE_READ_BUFFER_RECT (buffer, blocking, at, host_at, region, row, slice, host_row, host_slice, to)
-        => Copy, "read buffer", volume(region, 3);
+        => Copy, "read buffer", volume(region, REGION_DIMENSIONS);
     ENQUEUE_WRITE_BUFFER_RECT (buffer, blocking, at, host_at, region, row, slice, host_row, host_slice, from)
-        => Copy, "write buffer", volume(region, 3);
+        => Copy, "write buffer", volume(region, REGION_DIMENSIONS);
     ENQUEUE_COPY_BUFFER_RECT (from, to, from_at, to_at, region, row, slice, to_row, to_slice)
-        => Copy, "copy buffer", volume(region, 3);
+        => Copy, "copy buffer", volume(region, REGION_DIMENSIONS);
     ENQUEUE_FILL_BUFFER (buffer, pattern, pattern_size, offset, size) => Fill, "fill buffer", size;
     ENQUEUE_FILL_IMAGE (image, colour, origin, region) => Fill, "fill image", image_bytes(image, region);
     ENQUEUE_MIGRATE_MEM_OBJECTS (count, objects, flags) => Copy, "migrate", 0;

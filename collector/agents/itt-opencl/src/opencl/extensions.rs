@@ -1,4 +1,6 @@
 //! Hooks the commands of extensions, which a program looks up by name and calls without the loader's table.
+//!
+//! A *slot* is a function's index in that dispatch table. These functions get slots beyond its end.
 
 use std::ffi::CStr;
 
@@ -63,7 +65,8 @@ extern "C" fn enqueue_command_buffer(
     wait_list: usize,
     event: usize,
 ) -> usize {
-    let mut command = Command::new(0, event);
+    let unknown_queue = 0;
+    let mut command = Command::new(unknown_queue, event);
     let event = command.event_address();
     let status =
         call_next!(slot::ENQUEUE_COMMAND_BUFFER_KHR, queue_count, queues, buffer, wait_count, wait_list, event);

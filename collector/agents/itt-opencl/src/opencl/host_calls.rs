@@ -1,4 +1,5 @@
-//! Hooks the calls that create a queue, to turn its profiling on, and those in which the host builds a program or waits.
+//! Hooks the calls that create a queue, to turn its profiling on, and those in which the host builds a program or
+//! waits.
 
 use std::ffi::CStr;
 
@@ -64,7 +65,7 @@ extern "C" fn create_queue_with_properties(context: usize, device: usize, reques
     create_and_report(device, profiling.as_ptr() as usize, requested, create)
 }
 
-/// The address of a C string of build options, or 0, as a copy that also asks for line tables.
+/// A copy of the build options that also asks for line tables. `options` is the address of a C string, or 0.
 fn with_line_tables(options: usize) -> Vec<u8> {
     let mut copy = Vec::new();
     if options != 0 {

@@ -62,7 +62,8 @@ extern "C" fn clDeinitLayer() -> i32 {
     SUCCESS
 }
 
-/// The exports do not call each other, as the program may have a function of the same name.
+/// Does the work of both `clInitLayer` functions. They do not call each other, as the program may have a function of
+/// the same name.
 fn init_layer(count: u32, next_table: *const usize, own_count: *mut u32, own_table: *mut *const usize) -> i32 {
     static OWN_TABLE: OnceLock<Vec<usize>> = OnceLock::new();
     // A launch within a launch may list the layer twice, and only the first is taken.

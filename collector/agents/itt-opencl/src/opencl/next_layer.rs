@@ -1,4 +1,5 @@
-//! Calls the functions of the next layer, or of the driver, by their slots.
+//! Calls the functions of the next OpenCL layer, or of the driver, by their *slots*: their indexes in the dispatch
+//! table.
 
 use std::sync::OnceLock;
 
@@ -22,7 +23,8 @@ pub fn function(slot: usize) -> Option<usize> {
     }
 }
 
-/// Puts a driver's function into an extension's slot, unless another driver's is there. Returns whether it holds this one.
+/// Puts a driver's function into an extension's slot, unless another driver's is there. Returns whether it holds this
+/// one.
 pub fn claim_extension(slot: usize, function: usize) -> bool {
     EXTENSIONS.get(slot - slot::FIRST_EXTENSION).is_some_and(|held| *held.get_or_init(|| function) == function)
 }

@@ -49,7 +49,7 @@ impl TrackRequest {
     }
 }
 
-/// A reply does not name its tracks, so they are read from the URL that it answers.
+/// Decodes a reply. It does not name its tracks, so they are read from the URL that it answers.
 fn decode_buckets<R: Row>(bytes: &[u8], url: &str) -> Outcome<TrackBuckets<R>> {
     let (_, query) = url.split_once('?').unwrap_or_default();
     let tracks = Query::parse(query).all("lane").map_err(api::failure)?;

@@ -24,6 +24,7 @@ use crate::widgets::{Tip, tooltip};
 /// How long the pointer must rest before the stack under it is fetched.
 const STACK_DELAY: Duration = Duration::from_millis(60);
 const MAX_FRAMES: usize = 12;
+const FRAME_CHARS: usize = 70;
 const TIME_PRECISION_NS: i64 = 100_000;
 
 #[derive(Clone, Copy)]
@@ -53,7 +54,7 @@ fn stack_url(run: OpenRun, layout: TrackLayout, hit: Hit) -> Option<String> {
 
 fn stack_lines(stack: &CallStack) -> Vec<String> {
     let mut lines: Vec<_> =
-        stack.frames.iter().take(MAX_FRAMES).map(|frame| shorten(&printable(&frame.name), 70)).collect();
+        stack.frames.iter().take(MAX_FRAMES).map(|frame| shorten(&printable(&frame.name), FRAME_CHARS)).collect();
     if stack.frames.len() > MAX_FRAMES {
         lines.push(format!("… {} more", stack.frames.len() - MAX_FRAMES + stack.more_frames as usize));
     }

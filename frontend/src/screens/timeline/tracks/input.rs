@@ -123,7 +123,7 @@ impl TrackInput {
         self.keys.set_pointer(None);
     }
 
-    /// On a task, it keeps the tasks of that name. On GPU work, it shows where that came from.
+    /// Handles a double click. On a task, it keeps the tasks of that name. On GPU work, it shows where that came from.
     pub fn on_double_click(self, event: &MouseEvent) {
         let hit = self.hit(self.layout.scroller.point(event));
         let Some((label, span)) = untrack(|| self.data.task_at(self.layout, hit)) else { return };
@@ -137,7 +137,7 @@ impl TrackInput {
         });
     }
 
-    /// Over the names, the wheel is left to scroll the tracks.
+    /// Zooms or pans. Over the tracks' names, the wheel is left to scroll them.
     pub fn on_wheel(self, event: &WheelEvent) {
         self.hover.hit.set(None);
         let x = self.layout.scroller.point(event).x;

@@ -13,7 +13,8 @@ use crate::widgets::{Point, Scroller};
 /// The pointer finds samples, tasks and marks within this distance.
 pub const HOVER_PIXELS: f64 = 3.0;
 
-/// Its methods read signals, so an effect that calls one follows zooming, scrolling and resizing.
+/// The tracks with their viewport and scroll position. Its methods read signals, so an effect that calls one follows
+/// zooming, scrolling and resizing.
 #[derive(Clone, Copy)]
 pub struct TrackLayout {
     pub tracks: Memo<Vec<Track>>,
@@ -41,12 +42,12 @@ impl TrackLayout {
         self.with(|timeline| timeline.hit(point.x, point.y))
     }
 
-    /// None in the header.
+    /// The track that was hit. None in the header.
     pub fn track(self, hit: Hit) -> Option<Track> {
         self.tracks.with(|tracks| tracks.get(hit.row?).cloned())
     }
 
-    /// The header is the track of all threads.
+    /// The id of the track that was hit. The header is the track of all threads.
     pub fn track_id(self, hit: Hit) -> TrackId {
         self.track(hit).map_or(TrackId::All, |track| track.id)
     }
