@@ -38,6 +38,24 @@ fn the_map_of_a_node_that_outlives_its_recording_serves_a_later_attach() {
 }
 
 #[test]
+fn a_node_that_sets_its_title_keeps_its_map_over_a_pause() {
+    for bench in Bench::each_engine().filter(|_| has_tool("node")) {
+        let script = format!("process.title = 'shop worker'; require('{}')", bench.script("compiling.js"));
+        let collecting = bench.start_collecting(&["--", "node", "-e", &script]);
+        let pid = collecting.announced_pid();
+        bench.run(&["control", "last", "pause"]);
+        bench.run(&["control", "last", "resume"]);
+        wait_for_work(pid, 500);
+        assert!(is_private(pid));
+        bench.touch("end");
+        collecting.wait().ok();
+        let after_pause = "select count(*) from samples, marks \
+            where function like 'made%' and kind = 'paused' and time_ns > start_ns + duration_ns";
+        assert!(bench.number(after_pause) > 0);
+    }
+}
+
+#[test]
 fn after_a_crash_the_next_command_removes_the_map_of_a_child_that_has_ended() {
     for bench in Bench::each_engine().filter(|_| has_tool("node")) {
         let script = format!("node {}; true", bench.script("compiling.js"));

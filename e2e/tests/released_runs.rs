@@ -16,6 +16,7 @@
 use std::fs;
 
 use fathom_e2e::{Bench, Server};
+use fathom_schemas::events::Derived;
 use serde_json::Value;
 
 const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/releases");
@@ -41,6 +42,15 @@ fn has_values(found: &Value, expected: &Value) -> bool {
     })
 }
 
+/// The first release did not list derived events, such as `wall_time`, in `events` and `functions`.
+fn released_rows(table: &str) -> String {
+    if table != "events" && table != "functions" {
+        return table.to_owned();
+    }
+    let derived: Vec<_> = Derived::ALL.iter().map(|event| format!("'{}'", event.name())).collect();
+    format!("{table} where event not in ({})", derived.join(", "))
+}
+
 /// Checks the run of this name against `answers/NAME.json`.
 fn assert_same_answers(bench: &Bench, name: &str) {
     let answers: Value =
@@ -48,7 +58,7 @@ fn assert_same_answers(bench: &Bench, name: &str) {
     for (table, aggregates) in answers["tables"].as_object().unwrap() {
         let expressions = aggregates.as_object().unwrap().keys();
         let columns: Vec<_> = expressions.map(|expression| format!("{expression} as \"{expression}\"")).collect();
-        let found = &bench.sql_on(name, &format!("select {} from {table}", columns.join(", ")))[0];
+        let found = &bench.sql_on(name, &format!("select {} from {}", columns.join(", "), released_rows(table)))[0];
         assert!(has_values(found, aggregates), "{table} of {name}:\n   found {found}\nexpected {aggregates}");
     }
     for (report, top_rows) in answers["reports"].as_object().unwrap() {

@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
-use fathom_e2e::{Bench, Server, Stacks, assert_sampled, python_with, resampling};
+use fathom_e2e::{Bench, Server, Stacks, assert_sampled, python_with, resampling, wait_for_work};
 use fathom_schemas::api::Span;
 use serde_json::json;
 
@@ -97,4 +97,24 @@ fn an_event_without_an_end_is_a_mark_and_a_task_may_be_named_by_its_function() {
     bench.collect(&["--", &bench.build_for_vtune("itt_corners.c")]);
     assert_eq!(bench.texts("select name from tasks order by 1"), ["load", "render"]);
     assert_eq!(bench.texts("select name from marks"), ["tick", "tick"]);
+}
+
+#[test]
+fn a_program_that_was_executed_during_a_pause_has_its_annotations_once() {
+    for bench in Bench::each_engine() {
+        let program = bench.build_for_vtune("itt_ticks.c");
+        let script = format!("echo waiting; while [ ! -e go ]; do sleep 0.02; done; exec {program}");
+        let collecting = bench.start_collecting(&["--", "sh", "-c", &script]);
+        collecting.wait_for_output("waiting");
+        bench.run(&["control", "last", "pause"]);
+        bench.touch("go");
+        let pid = collecting.announced_pid();
+        wait_for_work(pid, 100);
+        bench.run(&["control", "last", "resume"]);
+        wait_for_work(pid, 100);
+        bench.touch("end");
+        collecting.wait().ok();
+        assert_eq!(bench.number("select count(*) from marks where name = 'tick'"), 3);
+        assert_eq!(bench.texts("select name from tasks"), ["level"]);
+    }
 }

@@ -130,7 +130,10 @@ impl Recorder {
         for pid in context.tasks.expired_processes(self.last_event) {
             self.stacks.runtimes.forget(pid, context.to_monotonic(self.last_event), context);
         }
+        // What the runtimes have caused may give rows, whose ids are valid only in this segment.
+        self.deliver_notices();
 
+        let context = &mut self.context;
         let mut commit = std::mem::take(&mut context.commit);
         context.tasks.drain_into(&mut commit, self.last_event);
         commit.tally = Some(context.tally.clone());

@@ -93,3 +93,21 @@ fn a_runtime_hears_once_of_each_programs_end_even_if_the_engine_missed_it() {
     recorder.finish(RunNs(6_000_000_000), LostRecords::default());
     assert_eq!(calls.0.take(), ["11 Gone", "forget 12", "10 StillRunning"]);
 }
+
+#[test]
+fn a_program_that_has_changed_its_title_has_not_ended() {
+    let system = Rc::new(FakeSystem::default());
+    system.programs.borrow_mut().insert(PID, "server".into());
+    system.mappings.borrow_mut().push(mapping(0x1000..0x2000, "/bin/server"));
+    let calls = Calls::default();
+    let mut recorder = Recorder::new(context_on(&system), Vec::new(), vec![Box::new(calls.clone())]);
+    recorder.add_running_process(PID);
+
+    system.programs.borrow_mut().insert(PID, "worker 3".into());
+    recorder.resynchronize();
+    assert_eq!(calls.0.take(), [""; 0]);
+
+    system.mappings.borrow_mut().clear();
+    recorder.resynchronize();
+    assert_eq!(calls.0.take(), ["10 Gone", "forget 10"]);
+}

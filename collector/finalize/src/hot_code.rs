@@ -11,9 +11,9 @@ use rustc_hash::FxHashMap;
 use crate::weights::{HOT_SHARE, Weights, is_hot};
 
 const MAX_FUNCTION_BYTES: u64 = 64 << 10;
-/// For each module.
+/// The most distinct addresses whose weights are summed, in each module.
 const MAX_TRACKED_ADDRESSES: usize = 200_000;
-/// No more than this many can be hot.
+/// How many functions of generated code are kept. No more than this many can be hot.
 const MAX_GENERATED_FUNCTIONS: usize = HOT_SHARE as usize;
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ struct BuildKey {
 }
 
 struct SampledModule {
-    /// With its id in the whole run's table.
+    /// The module's row, with its id in the whole run's table.
     row: Module,
     weights: FxHashMap<ModuleAddress, i64>,
 }
@@ -49,7 +49,8 @@ struct Function {
 }
 
 impl HotCode {
-    /// `code` has one journal segment's own ids, and `first_module` is where its modules begin in the run's table.
+    /// Adds the weights of one journal segment. `code` has that segment's own ids, and `first_module` is where its
+    /// modules begin in the run's table.
     pub fn add_samples(&mut self, code: &CodeTables, weights: &Weights, first_module: u32) {
         if !code.generated.is_empty() {
             self.add_generated(code, weights, first_module);

@@ -10,14 +10,15 @@ use rustc_hash::FxHashMap;
 use crate::source_file::SourceOrigin;
 use crate::weights::{Weights, is_hot};
 
-/// The code that waits or allocates is at most this many frames above the library's call.
+/// How many of a stack's innermost frames are searched for the code that waits or allocates.
 const CALLER_FRAMES: usize = 12;
+/// The most source text that a run keeps.
 const BUDGET_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct HotSources {
     total_weight: i64,
-    /// By the weight of the samples in them.
+    /// The files that samples fell in, by the weight of those.
     sampled: FileWeights,
     /// The files on the stacks of waits and of other events. The longest waits are often harmless, so any weight
     /// makes a file worth keeping.
@@ -75,7 +76,7 @@ impl HotSources {
         sources
     }
 
-    /// A script's time is mostly in what it calls, so its file counts wherever it is on the stack.
+    /// Adds a script's file wherever it is on the stack, as a script's time is mostly in what it calls.
     fn add_scripts(&mut self, code: &CodeTables, weights: &Weights) {
         let mut totals = weights.by_stack.clone();
         // A stack comes after its parent, so each total is complete when it is reached.
@@ -106,7 +107,7 @@ fn module_at(code: &CodeTables, location: u32) -> &Module {
     &code.modules[code.locations[location as usize].module as usize]
 }
 
-/// By the path that the debug information has.
+/// The weight of each source file, by the path that the debug information has.
 #[derive(Default)]
 struct FileWeights(FxHashMap<String, WeightedFile>);
 

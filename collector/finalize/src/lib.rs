@@ -1,6 +1,9 @@
 //! Finalization: from a run's journal to its Parquet tables, at the run's end or after its recorder has died.
 //!
 //! It also stores the hottest source files and machine code with the run, so that the run stands alone.
+//!
+//! Start at `publish`, which writes the tables. `recover` calls it for an abandoned run, and `resymbolize` rewrites the
+//! frames of a finished one. `hot_sources` and `hot_code` pick what is kept, by the sums in `weights`.
 
 mod hot_code;
 mod hot_sources;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use fathom_schemas::stored::Source;
 use fathom_store::CodeTables;
 
+/// The most text of OpenCL programs that a run keeps.
 const BUDGET_BYTES: usize = 4 << 20;
 
 /// The distinct programs that the target has built.
@@ -16,7 +17,7 @@ pub struct OpenClSources {
 }
 
 impl OpenClSources {
-    /// In the journal, a program's `file` holds the names of its kernels, between semicolons.
+    /// Adds a program. In the journal, its `file` holds the names of its kernels, between semicolons.
     pub fn add(&mut self, program: Source) {
         let Some(index) = self.intern(program.text) else { return };
         for kernel in program.file.split(';') {

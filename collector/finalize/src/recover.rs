@@ -23,7 +23,8 @@ pub fn recover(run: &Run, search: &DebugSearch) -> Result<bool> {
     if manifest.status != Status::Recording {
         return Ok(false);
     }
-    let log = Log::open(run, false);
+    let is_debug = false;
+    let log = Log::open(run, is_debug);
     remove_reserve(run);
     if manifest.tally.diagnostics.is_empty() {
         let message =
@@ -49,7 +50,8 @@ pub fn recover_all(results: &Results, search: &DebugSearch) {
     }
 }
 
-/// Kernel addresses mean something else after a reboot, or on another machine.
+/// Whether the run is of this machine's current boot. Kernel addresses mean something else after a reboot, or on
+/// another machine.
 fn was_recorded_since_boot(manifest: &Manifest) -> bool {
     let boot_unix_ns = clock::unix_ns() - clock::now().0;
     manifest.machine.host == machine::describe().host && manifest.started_unix_ns >= boot_unix_ns

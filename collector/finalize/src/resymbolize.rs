@@ -31,7 +31,8 @@ pub fn resymbolize(run: &Run, search: &DebugSearch) -> Result<Resymbolized> {
     let _lock = run.lock()?;
     let (snapshot, dimensions) = Snapshot::open(run)?;
     let mut code = dimensions.code;
-    let log = Log::open(run, false);
+    let is_debug = false;
+    let log = Log::open(run, is_debug);
     let mut symbolizer = Symbolizer::new(search.clone(), Arc::default(), log.clone());
     open_unreadable_modules(&mut code, &mut symbolizer);
     let outcome = improve_frames(&mut code, &mut symbolizer);
@@ -51,7 +52,8 @@ pub fn resymbolize(run: &Run, search: &DebugSearch) -> Result<Resymbolized> {
     Ok(outcome)
 }
 
-/// A module that could not be read has file offsets for addresses. With its file found, they become real ones.
+/// Looks again for the files of modules that could not be read. The locations of those have file offsets, which become
+/// module addresses once the file is found.
 fn open_unreadable_modules(code: &mut CodeTables, symbolizer: &mut Symbolizer) {
     for module in code.modules.iter_mut().filter(|module| module.kind == module_kind::UNREADABLE) {
         let Some(binary) = symbolizer.debug_files().local_binary(module) else { continue };
@@ -64,7 +66,7 @@ fn open_unreadable_modules(code: &mut CodeTables, symbolizer: &mut Symbolizer) {
     }
 }
 
-/// Replaces the frames of each location for which the symbolizer now has more detail. None is given up for less.
+/// Replaces the frames of each location for which the symbolizer now has more detail. Any other keeps its frames.
 fn improve_frames(code: &mut CodeTables, symbolizer: &mut Symbolizer) -> Resymbolized {
     let is_in_file = |location: &&Location| code.modules[location.module as usize].kind == module_kind::FILE;
     let mut fresh_frames = symbolize_stored(code, code.locations.iter().filter(is_in_file), symbolizer);
@@ -111,7 +113,9 @@ impl Detail {
 /// The sources that the run has, and the hot ones that only the new frames in `code` name.
 fn old_and_new_sources(snapshot: &Snapshot, code: &CodeTables) -> Result<Vec<Source>> {
     let all_columns = Vec::from_iter(0..Sample::columns().len());
-    let batches = snapshot.samples(&all_columns, 0, 1)?;
+    let partition = 0;
+    let partition_count = 1;
+    let batches = snapshot.samples(&all_columns, partition, partition_count)?;
     let samples = batches.flatten().flat_map(|batch| Sample::from_batch(&batch).unwrap_or_default());
     let mut hot = HotSources::default();
     hot.add_samples(code, &Weights::of(code, samples));

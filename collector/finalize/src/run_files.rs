@@ -16,7 +16,7 @@ const RESERVE_BYTES: u64 = 256 << 10;
 pub struct Reserve(PathBuf);
 
 impl Reserve {
-    /// A run records without the space if it cannot be had.
+    /// Allocates the space. If that fails, the run records without it.
     pub fn take(run: &Run) -> Reserve {
         let path = run.path().join(RESERVE_FILE);
         if let Ok(file) = File::create(&path) {

@@ -7,7 +7,7 @@ use fathom_schemas::stored::Module;
 use fathom_symbols::{Stamp, open_regular};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-/// Debug information can name any path, and a run may be shared, so only what looks like source is read.
+/// The extensions of the files that may be read. Debug information can name any path, and a run may be shared.
 const SOURCE_EXTENSIONS: [&str; 37] = [
     "py", "pyx", "js", "mjs", "cjs", "ts", "java", "cs", "lua", "hx", "jl", "wat", "c", "h", "cc", "cpp", "cxx", "c++",
     "hh", "hpp", "hxx", "inl", "ipp", "tcc", "inc", "rs", "go", "s", "asm", "f", "f90", "f95", "zig", "d", "cu",
@@ -26,7 +26,7 @@ impl SourceOrigin {
         SourceOrigin { binary_path: module.path.clone().into(), built_unix_ns }
     }
 
-    /// A file that was edited after the build is left out: its lines no longer match.
+    /// Reads a source file. One that was edited after the build is left out: its lines no longer match.
     pub fn read_source(&self, file: &str) -> Option<String> {
         let path = self.locate(Path::new(file))?;
         if !looks_like_source(&path) {
@@ -43,7 +43,8 @@ impl SourceOrigin {
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// Reproducible builds name their files relative to the project, which most often holds the binary too.
+    /// Finds a file, and searches the folders above the binary for a relative one. Reproducible builds name their files
+    /// relative to the project, which most often holds the binary too.
     fn locate(&self, file: &Path) -> Option<PathBuf> {
         let above_binary = self.binary_path.ancestors().skip(1).map(|folder| folder.join(file));
         let candidates = std::iter::once(file.to_owned()).chain(above_binary);

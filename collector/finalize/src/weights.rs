@@ -13,7 +13,7 @@ pub fn is_hot(weight: i64, total: i64) -> bool {
 
 /// Self weights, indexed by the ids of one `CodeTables`.
 pub struct Weights {
-    /// Of the first event, which in a recording is CPU time.
+    /// The weights of the first event, which in a recording is CPU time.
     pub by_stack: Vec<i64>,
     pub by_location: Vec<i64>,
     /// The number of samples of all other events, whose weights cannot be added up.

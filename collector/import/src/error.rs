@@ -12,7 +12,7 @@ pub fn damaged(cause: impl Into<String>) -> Error {
     Error::refused(cause, "Write it again with the tool that made it")
 }
 
-/// `place` is such as "at line 3".
+/// The file ends too early. `place` is such as "at line 3".
 pub fn truncated(place: impl Display) -> Error {
     Error::refused(format!("it is cut short {place}"), "Copy it again, once the tool that writes it has ended")
 }
@@ -25,7 +25,7 @@ pub fn unknown_format(cause: impl Into<String>) -> Error {
     Error::refused(cause, SUPPORTED_FORMATS)
 }
 
-/// `name` is such as "a DHAT profile".
+/// The file is of a format that Fathom knows and does not read. `name` is such as "a DHAT profile".
 pub fn unsupported_format(name: &str) -> Error {
     unknown_format(format!("it is {name}, which Fathom does not read"))
 }

@@ -15,9 +15,9 @@ use crate::limits::{SizeLimit, UnpackProgress};
 const HEAD_BYTES: usize = 64 << 10;
 const READ_BYTES: usize = 64 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-/// A pprof file is gzipped to begin with, and may have been once more.
+/// How many times a file is unpacked. A pprof file is gzipped to begin with, and may have been once more.
 const MAX_GZIP_LAYERS: usize = 2;
-/// The most that gzip can reach is 1,032, on one repeated byte.
+/// The highest compression ratio that is accepted. The most that gzip can reach is 1,032, on one repeated byte.
 const MAX_GZIP_RATIO: u64 = 500;
 const STREAMED_LIMIT: SizeLimit = SizeLimit { gibibytes: 32, subject: "for a file", max_ratio: MAX_GZIP_RATIO };
 const IN_MEMORY_LIMIT: SizeLimit = SizeLimit { gibibytes: 1, subject: "for JSON and pprof", max_ratio: MAX_GZIP_RATIO };
@@ -41,7 +41,7 @@ struct RawFile {
 }
 
 impl Input {
-    /// `size` is None for a pipe.
+    /// Opens `file`, and unpacks it if it is gzipped. `size` is None for a pipe.
     pub fn open(file: impl Read + 'static, size: Option<u64>) -> Result<Input> {
         let mut raw_file = RawFile { read_bytes: Rc::default(), size, is_gzip: false };
         let file = CountingReader { file, read_bytes: raw_file.read_bytes.clone() };
@@ -69,7 +69,7 @@ impl Input {
         Input::new(Box::new(decoder), raw_file)
     }
 
-    /// None for a pipe or a gzip stream.
+    /// The size of the stream. None for a pipe or a gzip stream.
     pub fn size(&self) -> Option<u64> {
         if self.raw_file.is_gzip { None } else { self.raw_file.size }
     }
@@ -82,7 +82,7 @@ impl Input {
         self.head().len() < HEAD_BYTES
     }
 
-    /// For the formats that are parsed in memory, which have a lower limit.
+    /// Reads the whole stream, for the formats that are parsed in memory. Those have a lower limit.
     pub fn read_all(mut self) -> Result<Vec<u8>> {
         self.limit = IN_MEMORY_LIMIT;
         let mut bytes = Vec::new();

@@ -1,6 +1,10 @@
 //! Makes a run of another tool's profile. The format is detected from the content.
 //!
-//! Each format's reader fills a `ProfileBuilder`. The run is made in a hidden folder, and appears whole or not at all.
+//! Each format's reader fills a `ProfileBuilder`. The run is made in a hidden folder, its draft, and appears whole or
+//! not at all.
+//!
+//! Start at `import`, below, and then read `builder`. The readers are `perf_data`, `perf_script`, `folded`, `pprof` and
+//! `json`, of which `folded` is the simplest.
 
 #![forbid(unsafe_code)]
 
@@ -38,7 +42,7 @@ pub struct Request<'a> {
     pub title: &'a str,
     /// The run's name.
     pub name: Option<String>,
-    /// A bundle gains only the labels.
+    /// What is stored about the run's origin. A bundle, which is a run that Fathom has exported, gains only the labels.
     pub provenance: Provenance,
     pub debug_files: DebugSearch,
 }
@@ -66,7 +70,7 @@ fn make_run(file: File, results: &Results, request: &Request) -> Result<Run> {
     if let Some(name) = &request.name {
         Results::check_name(name)?;
     }
-    // A pipe has no stamp.
+    // A pipe has no size or time of modification.
     let stamp = file.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| Stamp::of(&metadata));
     let mut input = Input::open(file.try_clone().map_err(unreadable)?, stamp.map(|stamp| stamp.size))?;
     if input.head().starts_with(bundle::PREFIX.as_bytes()) {
@@ -75,7 +79,8 @@ fn make_run(file: File, results: &Results, request: &Request) -> Result<Run> {
     }
 
     let draft = results.draft()?;
-    let mut builder = ProfileBuilder::new(&draft.run, request, stamp.map_or(0, |stamp| stamp.modified_ns))?;
+    let written_unix_ns = stamp.map_or(0, |stamp| stamp.modified_ns);
+    let mut builder = ProfileBuilder::new(&draft.run, request, written_unix_ns)?;
     match perf_data::detect(input.head()) {
         Some(perf_data::Mode::Pipe) => perf_data::read_pipe(input, &mut builder)?,
         Some(perf_data::Mode::File) if input.size().is_some() => perf_data::read_file(file, &mut builder)?,

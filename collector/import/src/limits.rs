@@ -8,14 +8,15 @@ use crate::error::over_limit;
 
 /// The limit for a time, and for the sum of an event's weights. Their sums and differences then fit 64 bits.
 pub const MAX_SUM: u64 = 1 << 61;
-/// The entries of one list in a JSON file, and all of its samples.
+/// The limit on the entries of one list in a JSON file, and on all of its samples together.
 const MAX_ENTRIES: usize = 10_000_000;
-/// What a JSON or pprof file is parsed into. Two bytes of either can become a structure of a hundred.
+/// The limit on the memory that a JSON or pprof file is parsed into. Two bytes of either can become a structure of a
+/// hundred.
 const MAX_PARSED_BYTES: usize = 512 << 20;
 /// A stream's compression ratio is checked once it has given this much, so a small file may have any ratio.
 const RATIO_CHECKED_FROM_BYTES: u64 = 64 << 20;
 
-/// `what` is the plural of what is counted.
+/// Refuses a count above `limit`. `what` is the plural of what is counted.
 #[inline]
 pub fn check_count(count: usize, limit: usize, what: &str) -> Result<()> {
     if count > limit {
@@ -70,7 +71,8 @@ impl SizeLimit {
         Ok(())
     }
 
-    /// Also refuses a stream that will pass the limit if the rest of it unpacks as its start has.
+    /// Checks the size and the ratio so far. It also refuses a stream that will pass the limit if the rest of it
+    /// unpacks as its start has.
     pub fn check_progress(self, progress: UnpackProgress) -> Result<()> {
         self.check_size(progress.unpacked_bytes)?;
         if progress.unpacked_bytes < RATIO_CHECKED_FROM_BYTES {

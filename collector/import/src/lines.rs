@@ -20,7 +20,8 @@ pub struct Line<'a> {
     pub is_terminated: bool,
 }
 
-/// A line ends with LF, CRLF or CR. The last call is for what follows the last line break, which is often nothing.
+/// Calls `handle` for each line. One ends with LF, CRLF or CR. The last call is for what follows the last line break,
+/// which is often nothing.
 pub fn for_each_line(input: impl Read, mut handle: impl FnMut(Line) -> Result<()>) -> Result<()> {
     let mut input = BufReader::with_capacity(BUFFER_BYTES, input);
     let mut line = Vec::new();

@@ -61,7 +61,7 @@ impl CpuLimits {
         self.cgroups = cgroups;
     }
 
-    /// `previous` is the last result, which stands in for a cgroup that is gone.
+    /// The CPUs that the target may use now. `previous` is the last result, which stands in for a cgroup that is gone.
     pub fn measure(&self, previous: Option<Capacity>) -> Option<Capacity> {
         let allowed = if self.allowed_cpus.is_empty() { self.last_affinity_size } else { self.allowed_cpus.len() };
         if allowed == 0 {
@@ -82,14 +82,14 @@ impl Quota {
     }
 }
 
-/// Version 1 of cgroups counts nanoseconds, and version 2 microseconds.
+/// How long a cgroup has been throttled. Version 1 of cgroups counts nanoseconds, and version 2 microseconds.
 fn throttled_ns(cgroup: &Path) -> Option<i64> {
     let stat = proc::read(cgroup.join("cpu.stat"))?;
     let value = |key: &str| stat.lines().find_map(|line| line.strip_prefix(key)?.parse::<i64>().ok());
     value("throttled_time ").or_else(|| Some(value("throttled_usec ")? * 1000))
 }
 
-/// None if the cgroup has no quota, which version 2 writes as `max` and version 1 as -1.
+/// A cgroup's quota, in CPUs. None if it has no quota, which version 2 writes as `max` and version 1 as -1.
 fn quota_cpus(cgroup: &Path) -> Option<f64> {
     let read = |file: &str| proc::read(cgroup.join(file));
     let text = read("cpu.max").or_else(|| Some(read("cpu.cfs_quota_us")? + &read("cpu.cfs_period_us")?))?;

@@ -1,6 +1,9 @@
 //! The collector's side of Linux: the engines that sample, `/proc`, performance counters, and launching.
 //!
 //! It names no probe and no language runtime.
+//!
+//! Start at `engine`. `perf_records` parses what the kernel writes, `pmu` picks the counters, and `launch` starts a
+//! target. `LinuxSystem` is all that the core sees of the system, and `sys` has the `unsafe` code.
 
 pub mod agents;
 pub mod arch;

@@ -91,7 +91,7 @@ pub fn restricts_attaching() -> bool {
     proc::sysctl("kernel.yama.ptrace_scope").is_some_and(|scope| scope > 0) && !may_trace_anyone()
 }
 
-/// Root in a container usually may not.
+/// Whether this process has `CAP_SYS_PTRACE`. Root in a container usually lacks it.
 pub(crate) fn may_trace_anyone() -> bool {
     rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_PTRACE))
 }
@@ -138,7 +138,8 @@ pub fn settings() -> Vec<Fact> {
     PROFILING_SETTINGS.map(fact).into()
 }
 
-/// Takes what the hard limits allow: an attach needs a descriptor for each thread and CPU.
+/// Raises the limits on open files and locked memory to the hard ones: an attach needs a descriptor for each thread and
+/// CPU.
 pub fn raise_limits() {
     for resource in [Resource::Nofile, Resource::Memlock] {
         let mut limit = getrlimit(resource);

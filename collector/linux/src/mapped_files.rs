@@ -93,7 +93,7 @@ fn is_the_mapped_file(binary: &Binary, mapping: &MappedFile, mapped_unix_ns: i64
     }
 }
 
-/// The last resort for a file that is gone, such as a library that an upgrade has replaced: what is loaded of it.
+/// Rebuilds a binary from the process's memory: the last resort for a file that is gone, as after an upgrade.
 fn read_loaded_image(code: &MappedFile, tid: Tid) -> Option<Binary> {
     let mappings = proc::mappings(tid)?;
     let files = || mappings.iter().map(|mapping| &mapping.file);
@@ -118,7 +118,7 @@ pub(crate) fn is_vdso(mapping: &MappedFile) -> bool {
     mapping.path.as_os_str() == "[vdso]"
 }
 
-/// The kernel gives every 64-bit process the same vDSO, so this process's own stands for all.
+/// This process's mapping of the vDSO. It stands for all, as the kernel gives every 64-bit process the same.
 pub(crate) fn own_vdso_mapping() -> Option<MappedFile> {
     proc::code_mappings(proc::own_pid().main_thread())?.into_iter().find(is_vdso)
 }

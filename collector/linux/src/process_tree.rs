@@ -26,7 +26,7 @@ impl ProcessIdentity {
     }
 }
 
-/// A process whose main thread has exited runs on as long as another thread does.
+/// The `stat` of a running process. One whose main thread has exited runs on as long as another thread does.
 fn stat_if_running(pid: Pid) -> Option<Stat> {
     Stat::of_main_thread(pid).filter(|stat| !stat.has_exited() || stat.threads > 1)
 }
@@ -41,7 +41,7 @@ pub(crate) fn other_processes() -> impl Iterator<Item = (Pid, Stat)> {
     others.filter_map(|pid| Some((pid, stat_if_running(pid)?)))
 }
 
-/// Parents come before their children.
+/// Appends the running descendants of `pids`. Parents come before their children.
 pub(crate) fn with_descendants(mut pids: Vec<Pid>) -> Vec<Pid> {
     let processes: Vec<_> = other_processes().collect();
     let mut next = 0;

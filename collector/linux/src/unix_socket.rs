@@ -16,7 +16,7 @@ pub fn bind(folder: &Path, name: &str) -> io::Result<UnixListener> {
     UnixListener::bind(short_path(&folder, name))
 }
 
-/// It is valid while `folder` is open.
+/// A path to `name` through the descriptor of `folder`. It is valid while that is open.
 fn short_path(folder: &File, name: &str) -> String {
     format!("/proc/self/fd/{}/{name}", folder.as_raw_fd())
 }

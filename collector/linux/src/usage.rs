@@ -24,7 +24,7 @@ pub struct IoBytes {
 }
 
 impl IoBytes {
-    /// `process` is a pid, or `self`.
+    /// Reads `/proc/PROCESS/io`. `process` is a pid, or `self`.
     fn of(process: impl std::fmt::Display) -> Option<IoBytes> {
         let text = proc::read_small(&format!("/proc/{process}/io"), &mut [0; 512])?;
         Some(IoBytes {
@@ -124,7 +124,7 @@ pub struct UsageSnapshot {
 }
 
 impl UsageSnapshot {
-    /// Its I/O stays as in `previous` if that cannot be read any more, as for a zombie.
+    /// Reads a process's totals. Its I/O stays as in `previous` if that cannot be read any more, as for a zombie.
     pub fn of_process(pid: Pid, previous: Option<&UsageSnapshot>) -> Option<UsageSnapshot> {
         let text = proc::read_small(&format!("/proc/{pid}/stat"), &mut [0; 1024])?;
         let (_, after_name) = text.rsplit_once(')')?;
@@ -158,7 +158,7 @@ impl UsageSnapshot {
         })
     }
 
-    /// Of the machine's I/O, only that of its disks is known.
+    /// Reads the machine's totals. Of its I/O, only that of its disks is known.
     pub fn of_machine() -> Option<UsageSnapshot> {
         let stat = proc::read_small("/proc/stat", &mut [0; 256])?;
         let ticks: Vec<i64> = stat.lines().next()?.split_whitespace().filter_map(|word| word.parse().ok()).collect();

@@ -34,7 +34,7 @@ impl Bytes {
         Ok(Bytes { range: 0..mapping.len(), backing: Arc::new(Backing::Mapped(mapping)) })
     }
 
-    /// None unless all `length` bytes are there.
+    /// The `length` bytes at `offset`. None unless all are there.
     pub fn slice(&self, offset: u64, length: u64) -> Option<Bytes> {
         let start = self.range.start.checked_add(usize::try_from(offset).ok()?)?;
         let end = start.checked_add(usize::try_from(length).ok()?)?;
@@ -77,7 +77,7 @@ unsafe impl gimli::StableDeref for Bytes {}
 // SAFETY: a clone shares the `Arc` and has the same range, so it derefs to the same address.
 unsafe impl gimli::CloneStableDeref for Bytes {}
 
-/// Read once beforehand, as the signal handler may not ask for it.
+/// The size of a page. It is read once beforehand, as the signal handler may not ask for it.
 static PAGE_BYTES: AtomicUsize = AtomicUsize::new(4096);
 
 fn install_sigbus_handler() {

@@ -57,7 +57,7 @@ struct Entry<V> {
     bytes: u64,
 }
 
-/// There are a few hundred entries at most, so no running total is kept.
+/// The size of all values. There are a few hundred entries at most, so no running total is kept.
 fn total_bytes<K: Hash + Eq, V>(entries: &LruCache<K, Entry<V>>) -> u64 {
     entries.iter().map(|(_, entry)| entry.bytes).sum()
 }
@@ -78,7 +78,7 @@ impl<K: Hash + Eq, V> SizedLru<K, V> {
         Some(entry.value.clone())
     }
 
-    /// A value that is larger than the whole budget is not kept.
+    /// Adds a value, and evicts the least recently used ones. One that is larger than the whole budget is not kept.
     pub fn insert(&self, key: K, value: Arc<V>, bytes: u64) {
         if bytes > self.budget_bytes {
             return;

@@ -74,7 +74,7 @@ impl DebugFiles {
         self.debuginfod.diagnostic()
     }
 
-    /// The separate debug file of `binary`, if it has no DWARF of its own. One with only symbols is second best.
+    /// The separate debug file of `binary`, if it has no DWARF of its own. One with only symbols is the fallback.
     pub(crate) fn debug_file(&mut self, binary: &Binary, binary_path: &Path) -> Option<FoundFile> {
         if has_dwarf(binary) {
             return None;

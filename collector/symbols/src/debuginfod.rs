@@ -19,7 +19,8 @@ const MAX_TOTAL_TIME: Duration = Duration::from_secs(24 * 3600);
 /// As in elfutils, an empty file in the cache says that no server had the file, and holds for this long.
 const CACHED_MISS_LIFETIME: Duration = Duration::from_secs(600);
 
-/// The system's authorities, so that a company's own counts. A system without any gets Mozilla's.
+/// The certificate authorities that are trusted: the system's, so that a company's own counts. A system without any
+/// gets Mozilla's.
 static ROOT_CERTIFICATES: LazyLock<RootCerts> = LazyLock::new(|| {
     let native = rustls_native_certs::load_native_certs().certs;
     let certificates: Vec<_> = native.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
@@ -41,14 +42,14 @@ pub struct Debuginfod {
 
 #[derive(Default)]
 struct Servers {
-    /// A server that fails is taken off this list.
+    /// The servers to ask. One that fails is taken off this list.
     usable: Vec<String>,
-    /// The files of these must have their signatures checked, which Fathom cannot do.
+    /// The servers whose files must have their signatures checked, which Fathom cannot do.
     signed: Vec<String>,
 }
 
 impl Servers {
-    /// `words` are those of `DEBUGINFOD_URLS`. An `ima:` word sets the signature policy of the servers after it.
+    /// Parses the words of `DEBUGINFOD_URLS`. An `ima:` word sets the signature policy of the servers after it.
     fn parse(words: &[String]) -> Servers {
         let mut servers = Servers::default();
         let mut needs_signatures = false;
@@ -172,7 +173,7 @@ fn read_headers(path: &str) -> Vec<(String, String)> {
     headers.map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned())).collect()
 }
 
-/// A URL may have a password before its `@`.
+/// The part of a URL after any `@`, before which it may have a password.
 fn without_credentials(url: &str) -> &str {
     url.rsplit('@').next().unwrap_or_default()
 }

@@ -12,16 +12,16 @@ const MAX_NESTING: u32 = 192;
 const CLONE_SUFFIXES: [&str; 10] =
     ["cold", "constprop", "isra", "part", "llvm", "lto_priv", "localalias", "__uniq", "specialized", "abi0"];
 const PLT_SUFFIX: &str = "@plt";
-/// Rust's legacy mangling ends with `17h`, 16 hexadecimal digits and `E`.
+/// The length of the end of Rust's legacy mangling: `17h`, 16 hexadecimal digits and `E`.
 const RUST_HASH_BYTES: usize = 20;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Demangled {
     /// Without parameters, hash, version or compiler suffix.
     pub name: String,
-    /// Where the mangling shows it.
+    /// The language, where the mangling shows it.
     pub language: Option<&'static str>,
-    /// Of a C++ function, such as `(int) const`.
+    /// The parameters of a C++ function, such as `(int) const`.
     pub parameters: Option<String>,
 }
 
@@ -55,7 +55,7 @@ pub fn without_clone_suffix(symbol: &str) -> &str {
     symbol
 }
 
-/// `symbol` has no version and no suffix.
+/// Demangles a symbol that has no version and no suffix.
 fn demangle_plain(symbol: &str) -> Demangled {
     if is_mangled(symbol)
         && symbol.len() <= MAX_SYMBOL_BYTES

@@ -7,7 +7,8 @@ use fathom_schemas::daemon::DebugSearch;
 
 const DEFAULT_DEBUGINFOD_SECONDS: u64 = 10;
 
-/// All paths become absolute, as the daemon has another working folder.
+/// Where to look for debug files: `folders`, and the environment's servers. All paths become absolute, as the daemon
+/// has another working folder.
 pub fn debug_search_from_environment(folders: &[PathBuf]) -> DebugSearch {
     let urls = variable("DEBUGINFOD_URLS").unwrap_or_default();
     DebugSearch {
@@ -36,7 +37,7 @@ fn debuginfod_seconds() -> u64 {
     }
 }
 
-/// An empty variable counts as unset.
+/// An environment variable's value. An empty one counts as unset.
 fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }

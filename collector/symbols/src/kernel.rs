@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::{Cache, lock};
 
-/// The list has no sizes. An address further than this past a symbol belongs to code that it does not list.
+/// An address further than this past a symbol gets no name. The list has no sizes, and leaves some code out.
 const MAX_FUNCTION_BYTES: u64 = 64 << 10;
 
 #[derive(Default)]
@@ -31,7 +31,8 @@ impl Symbol {
 }
 
 impl KernelSymbols {
-    /// Reading the list takes the kernel about a tenth of a second, so it is read again only when modules change.
+    /// The running kernel's symbols. Reading the list takes the kernel about a tenth of a second, so it is read again
+    /// only when modules change.
     pub fn current(cache: &Cache) -> Arc<KernelSymbols> {
         let loaded_modules = loaded_modules();
         let mut cached = lock(&cache.kernel);

@@ -1,6 +1,9 @@
 //! Binaries and their debug information: unwind tables, and symbolization of addresses.
 //!
 //! It reads files, and knows no process and no language runtime.
+//!
+//! Start at `Binary`, an opened ELF file that answers the unwinder, and at `Symbolizer`, which turns addresses into
+//! frames. That finds files with `debug_files`, and `module_symbols` combines their `dwarf` and symbol `table`.
 
 mod address;
 mod binary;

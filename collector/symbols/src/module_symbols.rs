@@ -161,7 +161,7 @@ impl ModuleSymbols {
         frames
     }
 
-    /// Only the frame that is not inlined is known to Go's table and to the symbol table.
+    /// Improves the frame that is not inlined from Go's table and the symbol table, which know only that one.
     fn complete_outermost(&self, frame: &mut Frame, address: ModuleAddress, symbol: Option<&str>) {
         if !frame.named
             && let Some(function) = self.binary.go().and_then(|go| go.function(address))

@@ -14,7 +14,7 @@ use crate::{Binary, ModuleAddress};
 
 const KERNEL_PREFIX: &str = "_pocl_kernel_";
 const LAUNCHER_SUFFIXES: [&str; 2] = ["_workgroup", "_workgroup_fast"];
-/// After this the diff gets coarser.
+/// How long the diff of one launcher may take before it gets coarser.
 const DIFF_TIME_LIMIT: Duration = Duration::from_secs(2);
 
 pub fn is_launcher(symbol: &str) -> bool {
@@ -48,7 +48,8 @@ impl KernelAddresses {
         addresses
     }
 
-    /// An instruction without a match gets that of the last matched one before it.
+    /// The kernel's instruction that matches one of a launcher. One without a match gets that of the last matched one
+    /// before it.
     pub fn find(&self, in_launcher: ModuleAddress) -> Option<ModuleAddress> {
         let (_, in_kernel) = self.0.range(..=in_launcher).next_back()?;
         Some(*in_kernel)

@@ -23,9 +23,9 @@ pub struct Symbolizer {
     cache: Arc<Cache>,
     debug_files: DebugFiles,
     log: Log,
-    /// By the address of the `Binary` in memory.
+    /// The symbols of each binary, by the address of its `Binary` in memory.
     open_modules: FxHashMap<usize, OpenModule>,
-    /// None until the first kernel address, when the running kernel's are read.
+    /// The kernel's symbols. None until the first kernel address, when the running kernel's are read.
     kernel: Option<Arc<KernelSymbols>>,
     /// The first problem of each module.
     problems: Vec<Problem>,

@@ -6,7 +6,8 @@ use object::{Object, ObjectSymbol, SymbolKind};
 
 use crate::{Binary, ModuleAddress, demangle};
 
-/// A larger variable is a structure or array that may hold several locks.
+/// The size of the largest variable that is taken for one lock. A larger one is a structure or array that may hold
+/// several locks.
 const MAX_LOCK_BYTES: u64 = 64;
 /// The words that threads wait on within one aligned word count as one lock.
 const LOCK_ALIGNMENT: u64 = 8;
@@ -46,7 +47,7 @@ impl Variables {
         Some(self.find(address)?.name())
     }
 
-    /// The same, with the offset into a variable that is large enough for several locks.
+    /// As `name`, with the offset into a variable that is large enough for several locks.
     pub fn lock_name(&self, address: ModuleAddress) -> Option<String> {
         let variable = self.find(address)?;
         let size = variable.range.end - variable.range.start;

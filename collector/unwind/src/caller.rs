@@ -37,7 +37,8 @@ pub fn find_caller(cursor: Cursor, rule: &UnwindRule, code: &mut impl Code, memo
     }
 }
 
-/// Some fibers begin with a return address of 0. A table that is wrong for hand-written code yields zeros too.
+/// Finds the caller of a frame whose rule gave a null return address. Some fibers begin with a return address of 0. A
+/// table that is wrong for hand-written code yields zeros too.
 fn caller_despite_null_return_address(cursor: Cursor, code: &mut impl Code, memory: &mut impl Memory) -> CallerOrEnd {
     if let Some(outcome) = caller_by_instructions(cursor, code, memory) {
         return outcome;
@@ -65,7 +66,7 @@ fn caller_without_rule(cursor: Cursor, code: &mut impl Code, memory: &mut impl M
     }
 }
 
-/// None if the frame's instructions do not tell.
+/// Finds the caller by following the frame's instructions to a return. None if they do not tell.
 fn caller_by_instructions(cursor: Cursor, code: &mut impl Code, memory: &mut impl Memory) -> Option<CallerOrEnd> {
     let found = code.return_paths(cursor.registers.pc());
     for path in &found.paths {

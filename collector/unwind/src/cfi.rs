@@ -11,7 +11,8 @@ const MAX_EXPRESSION_STEPS: u32 = 256;
 #[derive(Debug)]
 pub struct CfiRule {
     pub cfa: Cfa,
-    /// By DWARF number. The caller has the same value in every register that is not listed.
+    /// How to restore each register, by DWARF number. The caller has the same value in every register that is not
+    /// listed.
     pub registers: Vec<(u16, RegisterRule)>,
     pub is_signal_frame: bool,
 }

@@ -6,7 +6,7 @@ use crate::{CfiRule, ReturnPaths};
 
 /// The code of one process. An implementation should cache its answers, as each sample asks for the same ones.
 pub trait Code {
-    /// None if no code is mapped at `address`.
+    /// The rule for the instruction at `address`. None if no code is mapped there.
     fn rule_at(&mut self, address: u64) -> Option<Rc<UnwindRule>>;
 
     /// The rule for the frame that a return address leads back to. The address itself may be in the next function.

@@ -9,7 +9,7 @@ use crate::memory::WORD_BYTES;
 use crate::{CallSite, Code, Cursor, Frame, Memory, WalkEnd, walk};
 
 const MAX_SEARCHED_WORDS: u64 = 16 << 10;
-/// Each caller up to the root is a candidate too, so the search need not go far past the first.
+/// The search ends after this many candidates. Each caller up to the root is one too, so more would add little.
 const MAX_CANDIDATES: usize = 8;
 
 /// Appends the callers of the frame at `cursor`, and returns whether they were found.

@@ -1,6 +1,9 @@
 //! Stack unwinding: from registers and stack bytes to return addresses.
 //!
 //! It does no I/O. The caller supplies the code through [`Code`] and the stack through [`Memory`], and calls [`walk`].
+//!
+//! Start at `walk`, whose every step is in `caller`. A step applies a row of `cfi`, or else `return_paths` that were
+//! read from the instructions. `splice` and `frame_pointer_search` go on where a walk has stopped early.
 
 #![forbid(unsafe_code)]
 
@@ -17,7 +20,7 @@ mod testing;
 mod walk;
 mod x86_64;
 
-/// The seam for processors: all that depends on one is behind these names.
+/// All that depends on the processor.
 ///
 /// It is x86-64 on every host, since any machine can import what was recorded on one.
 pub mod arch {

@@ -18,7 +18,8 @@ impl Registers {
         is_known.then_some(value)
     }
 
-    /// Registers that unwinding does not track, such as vector registers, are ignored.
+    /// Sets a register, or with None marks it as unknown. Those that unwinding does not track, such as vector
+    /// registers, are ignored.
     #[inline]
     pub fn set(&mut self, register: u16, value: Option<u64>) {
         let Some(slot) = self.values.get_mut(usize::from(register)) else { return };

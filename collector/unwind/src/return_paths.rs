@@ -15,7 +15,7 @@ use crate::{Memory, Registers};
 pub struct ReturnPaths {
     /// The most certain first.
     pub(crate) paths: Vec<ReturnPath>,
-    /// False only if every path was followed to a dead end.
+    /// Whether the function may return. False only if every path was followed to a dead end.
     pub may_return: bool,
 }
 
@@ -23,7 +23,7 @@ impl ReturnPaths {
     /// For code that cannot be read.
     pub const UNKNOWN: ReturnPaths = ReturnPaths { paths: Vec::new(), may_return: true };
 
-    /// `code` begins at the address `start`, and holds `pc`.
+    /// Finds the paths from `pc` to a return. `code` begins at the address `start`, and holds `pc`.
     pub fn find(pc: u64, code: &[u8], start: u64, is_in_other_function: impl Fn(u64) -> bool) -> ReturnPaths {
         arch::find_return_paths(pc, code, start, &is_in_other_function)
     }

@@ -18,7 +18,7 @@ use crate::{Code, Cursor, Frame, Memory, StackCopy, UnwindRule, WalkEnd, walk};
 const COMPARED_RETURN_ADDRESSES: usize = 4;
 /// How many of the outermost sampled words count as the locals at the splice point.
 const COMPARED_WORDS: u64 = 256;
-/// With fewer reads than this for each change of callers, two changes between reads are too likely.
+/// Callers count as steady with this many reads for each change. With fewer, two changes between reads are too likely.
 const READS_PER_CHANGE: u32 = 16;
 /// After this many reads that agree, a read is accepted without other evidence.
 const READS_TO_CONFIRM: u32 = 3;
@@ -200,7 +200,8 @@ impl History {
         self.last_read_ns = read_ns;
     }
 
-    /// A sample from before the last change was seen may belong to either side of it.
+    /// Whether the callers change seldom, and have not since the sample. An earlier sample may be on either side of the
+    /// change.
     fn is_steady_at(&self, sample_ns: i64) -> bool {
         self.changes == 0 || (sample_ns > self.last_change_ns && self.reads / self.changes >= READS_PER_CHANGE)
     }

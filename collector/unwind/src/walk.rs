@@ -59,7 +59,8 @@ pub fn walk(cursor: Cursor, code: &mut impl Code, memory: &mut impl Memory, fram
     end
 }
 
-/// Code without unwind information may have no frame at all. That guess is kept only if it leads to the root.
+/// Walks on as if the leaf had no frame, as code without unwind information may. Returns whether that has led to the
+/// root, and otherwise leaves `frames` as it is.
 fn walk_from_frameless_leaf(
     leaf: Cursor,
     code: &mut impl Code,
@@ -69,7 +70,8 @@ fn walk_from_frameless_leaf(
     if !matches!(code.rule_at(leaf.address()).as_deref(), Some(UnwindRule::Unknown)) {
         return false;
     }
-    let Ok(registers) = arch::caller_of_fixed_frame(&leaf.registers, 0, memory) else { return false };
+    let frame_bytes = 0;
+    let Ok(registers) = arch::caller_of_fixed_frame(&leaf.registers, frame_bytes, memory) else { return false };
     if !matches!(code.return_site(registers.pc()), ReturnSite::AfterCall | ReturnSite::Unknown) {
         return false;
     }
@@ -114,7 +116,8 @@ fn append_callers(
     WalkEnd::Lost
 }
 
-/// Stacks grow down. An interrupted frame may be empty: `vfork` keeps its return address in a register.
+/// Whether the caller's frame lies above the callee's. An interrupted frame may be empty: `vfork` keeps its return
+/// address in a register.
 #[inline]
 fn is_further_up_the_stack(caller: &Cursor, callee: &Cursor) -> bool {
     let caller_sp = caller.registers.sp();

@@ -157,6 +157,8 @@ impl Staging {
         }
         // Network file systems cannot exchange.
         let old = self.destination.with_extension("old");
+        // An earlier try that was killed may have left it.
+        let _ = fs::remove_dir_all(&old);
         fs::rename(&self.destination, &old)?;
         fs::rename(&self.folder, &self.destination)?;
         fs::remove_dir_all(old)

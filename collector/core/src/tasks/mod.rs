@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 pub use process::{Process, RuntimeTraits};
 
-use crate::{Event, MonotonicNs, Pid, ProcessRowId, RunNs, System, Task, ThreadRowId, Tid};
+use crate::{Event, MonotonicNs, Pid, ProcessRowId, Region, RunNs, System, Task, ThreadRowId, Tid};
 
 /// A task's last samples can come after its exit, so it is remembered this long.
 const GRACE_NS: i64 = 1_000_000_000;
@@ -305,11 +305,14 @@ impl Tasks {
         let Some(status) = self.system.thread_status(task).filter(|status| !status.has_exited) else {
             return Some(Event::Exit(task));
         };
-        let row = &self.processes.get(&task.pid)?.row;
-        // A new name alone may be only a renamed thread.
+        let Process { row, space, .. } = self.processes.get(&task.pid)?;
+        // A program can change its own name and command line, but stays mapped where it was. It lies lowest.
+        let is_still_mapped =
+            |program: &Region| program.file.is_file() && self.system.is_still_mapped(&program.file, task.tid);
         let is_new_program = task.is_main_thread()
             && status.name != row.name
-            && self.system.command_line(task.tid).is_some_and(|command| command != row.command);
+            && self.system.command_line(task.tid).is_some_and(|command| command != row.command)
+            && !space.regions().first().is_some_and(is_still_mapped);
         is_new_program.then_some(Event::Exec { pid: task.pid, name: status.name })
     }
 

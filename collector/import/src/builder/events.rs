@@ -28,7 +28,7 @@ pub(super) struct ImportedEvent {
 }
 
 impl EventTable {
-    /// The run lists its events by `rank`, lowest first, and shows the first by default.
+    /// Adds an event. The run lists its events by `rank`, lowest first, and shows the first by default.
     pub fn add(&mut self, name: &str, unit: &str, rank: usize) -> Result<EventId> {
         let id = EventId(u8::try_from(self.events.len()).map_err(|_| over_limit("256 events"))?);
         let name = self.unique_name(name, unit, id);
@@ -38,9 +38,15 @@ impl EventTable {
         Ok(id)
     }
 
-    /// CPU time has the lowest rank.
+    /// Adds the event for CPU time, which has the lowest rank.
     pub fn add_cpu_time(&mut self) -> Result<EventId> {
-        self.add(CPU_TIME, NANOSECONDS, 0)
+        self.add_default(CPU_TIME, NANOSECONDS)
+    }
+
+    /// Adds an event of the lowest rank, which the run shows by default.
+    pub fn add_default(&mut self, name: &str, unit: &str) -> Result<EventId> {
+        let rank = 0;
+        self.add(name, unit, rank)
     }
 
     /// A name that needs no quoting, that no other event has, and that has no other meaning in Fathom.
@@ -48,7 +54,7 @@ impl EventTable {
         let plain = plain_name(name);
         let mut name =
             if plain.is_empty() { "samples".to_owned() } else { clip(&plain, MAX_EVENT_NAME_CHARS).into_owned() };
-        // Every column heading then says that its numbers are scaled.
+        // A unit such as "thousandths of a count" goes into the name, so that every column heading shows the scale.
         if let Some((part, _)) = PARTS.iter().find(|(part, _)| unit.starts_with(part)) {
             name = format!("{name}_in_{part}");
         }

@@ -1,5 +1,6 @@
 //! The rows of frames whose names come with the file.
 
+use fathom_core::Module;
 use fathom_schemas::stored::Frame;
 use fathom_schemas::text::clip;
 
@@ -8,12 +9,13 @@ use super::MAX_NAME_CHARS;
 /// The name of a function, module or thread that the file does not name.
 pub const UNKNOWN: &str = "[unknown]";
 
-/// Tools write a frame's address where they have no name for it.
+/// Whether a name is such as `0x7f26`, which tools write for a frame that they cannot name.
 pub fn is_hex_address(name: &str) -> bool {
     name.strip_prefix("0x").is_some_and(|digits| u64::from_str_radix(digits, 16).is_ok())
 }
 
-/// `file` is taken for both the line's file and the function's. An empty text and line 0 stand for unknown.
+/// A frame of `function`. `file` is taken for both the line's file and the function's. An empty text and line 0 stand
+/// for unknown.
 pub fn named_frame(function: &str, file: Option<&str>, line: Option<u32>) -> Frame {
     let file = file.filter(|file| !file.is_empty()).map(|file| clip(file, MAX_NAME_CHARS).into_owned());
     let function = if function.is_empty() { UNKNOWN } else { function };
@@ -25,6 +27,13 @@ pub fn named_frame(function: &str, file: Option<&str>, line: Option<u32>) -> Fra
         line: line.filter(|&line| line > 0),
         ..Frame::default()
     }
+}
+
+/// A frame that is known only by its address in `module`.
+pub fn unnamed_frame(module: &Module, address: u64) -> Frame {
+    // It is set when the frame is added to a location.
+    let location = 0;
+    Frame::unnamed(location, &module.row, address)
 }
 
 pub(super) fn memory_bytes(frame: &Frame) -> usize {

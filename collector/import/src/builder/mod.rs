@@ -23,7 +23,7 @@ use fathom_store::{Log, Run};
 use fathom_symbols::{ModuleAddress, Symbolizer};
 
 pub use events::EventTable;
-pub use frames::{UNKNOWN, is_hex_address, named_frame};
+pub use frames::{UNKNOWN, is_hex_address, named_frame, unnamed_frame};
 pub use modules::{BinaryIdentity, ModuleTable};
 pub use tasks::TaskTable;
 
@@ -35,9 +35,9 @@ use skipped::SkippedRecords;
 const MAX_STACKS: usize = 20_000_000;
 /// A longer name or path is clipped.
 const MAX_NAME_CHARS: usize = 4096;
-/// The memory for the rows of frames, modules, processes and threads, with their names.
+/// The limit on memory for the rows of frames, modules, processes and threads, with their names.
 const MAX_NAME_BYTES: usize = 512 << 20;
-/// The samples and waits in one commit to the journal.
+/// A commit is appended to the journal once it has this many samples and waits.
 const COMMIT_ROWS: usize = 1 << 18;
 
 #[derive(Clone, Copy)]
@@ -62,7 +62,7 @@ pub struct ProfileBuilder {
     pub manifest: Manifest,
     /// The file's format and what it has. This becomes the manifest's `import`.
     pub source: Import,
-    /// The model that the file was recorded on, which decides the formulas for its counters.
+    /// The processor that the file was recorded on, which decides the formulas for its counters.
     pub processor: Processor,
     pub symbolizer: Symbolizer,
     pub events: EventTable,
@@ -84,9 +84,11 @@ pub struct ProfileBuilder {
 }
 
 impl ProfileBuilder {
-    /// `written_unix_ns` is when the file was written, or 0.
+    /// Starts the journal of `run`. `written_unix_ns` is when the file was written, or 0.
     pub fn new(run: &Run, request: &Request, written_unix_ns: i64) -> Result<ProfileBuilder> {
-        let log = Log::open(run, false);
+        let is_debug = false;
+        let log = Log::open(run, is_debug);
+        let segment_number = 0;
         let mut symbolizer = Symbolizer::new(request.debug_files.clone(), Arc::default(), log.clone());
         symbolizer.skip_kernel();
         let manifest = Manifest {
@@ -115,7 +117,7 @@ impl ProfileBuilder {
             skipped: SkippedRecords::default(),
             run: run.clone(),
             log,
-            segment: Segment::create(run, 0)?,
+            segment: Segment::create(run, segment_number)?,
             commit: Commit::default(),
         })
     }
@@ -242,7 +244,7 @@ impl ProfileBuilder {
         self.flush_if_full()
     }
 
-    /// The caller adds the access's sample next, which flushes both.
+    /// Adds a memory access. The caller adds its sample next, which flushes both.
     pub fn add_access(&mut self, access: Access) -> Result<()> {
         self.access_count += 1;
         self.manifest.sampling.has_loads |= access.level.is_some();
@@ -250,7 +252,7 @@ impl ProfileBuilder {
         check_count(self.access_count, MAX_TRACED as usize, "memory accesses")
     }
 
-    /// Counts a record that is left out. `reason` follows "3 records", and `place` is called for the first with it.
+    /// Counts a record that is left out. `reason` continues "3 records …", and `place` says where in the file it is.
     pub fn skip(&mut self, reason: &'static str, place: impl FnOnce() -> String) {
         self.skipped.add(reason, place);
     }

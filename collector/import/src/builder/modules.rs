@@ -12,7 +12,8 @@ use rustc_hash::FxHashMap;
 
 use super::{MAX_NAME_CHARS, UNKNOWN};
 
-/// What a profile says about a binary. A file of this machine serves only if it has the build id, or else the inode.
+/// What a profile says about a binary. A file of this machine is used for it only if it has the build id, or else the
+/// inode.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct BinaryIdentity {
     pub path: String,
@@ -112,7 +113,7 @@ impl ModuleTable {
     }
 }
 
-/// perf keeps a copy of each binary that it has sampled, in its build-id cache.
+/// Opens a binary in perf's build-id cache, which has a copy of each that perf has sampled.
 fn open_in_perf_cache(build_id: &str) -> Option<Arc<Binary>> {
     let (folder, rest) = build_id.split_at_checked(2)?;
     let path = std::env::home_dir()?.join(".debug/.build-id").join(folder).join(rest).join("elf");

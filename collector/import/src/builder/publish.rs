@@ -12,7 +12,7 @@ use super::events::ImportedEvent;
 const NEVER_IMPORTED_TABLES: [&str; 5] = ["tasks", "counters", "marks", "allocations", "counts"];
 
 impl ProfileBuilder {
-    /// Events without samples are dropped, and the rest are numbered again by rank.
+    /// Finalizes the run. Events without samples are dropped, and the rest are numbered again by rank.
     pub fn publish(mut self) -> Result<()> {
         let mut events = self.events.sampled();
         // A run must have an event, even if it has only waits.
@@ -42,7 +42,7 @@ impl ProfileBuilder {
         fathom_finalize::publish_with(&self.run, self.manifest, Status::Complete, &mut self.symbolizer, renumber)
     }
 
-    /// The last diagnostic often says why there are none.
+    /// The refusal of a file without samples. It quotes the last diagnostic, which often says why.
     fn no_samples_error(&self) -> Error {
         let mut cause = format!("it is {}, but has no samples", self.source.format);
         if let Some(diagnostic) = self.manifest.tally.diagnostics.last() {
@@ -51,7 +51,7 @@ impl ProfileBuilder {
         Error::refused(cause, "Record it again, for longer")
     }
 
-    /// The timeline takes this for the most time that a sample stands for.
+    /// The run's sampling interval, which the timeline takes for the most time that a sample stands for.
     fn interval_ns(&self, default_event: &ImportedEvent) -> i64 {
         if default_event.row.is_time() {
             default_event.max_weight
@@ -62,7 +62,7 @@ impl ProfileBuilder {
         }
     }
 
-    /// Also picks the analysis that shows the most of what the file has.
+    /// Fills in the manifest's `sampling`, and picks the analysis that shows the most of what the file has.
     fn describe_sampling(&mut self, events: &[ImportedEvent]) {
         let names: Vec<&str> = events.iter().map(|event| event.row.name.as_str()).collect();
         let sampling = &mut self.manifest.sampling;

@@ -15,6 +15,7 @@ pub struct SkippedRecords {
 struct Group {
     reason: &'static str,
     count: u64,
+    /// Where in the file the first of them is, such as `line 3`.
     first_place: String,
 }
 

@@ -15,7 +15,7 @@ const MAX_THREADS: usize = 1_000_000;
 pub struct TaskTable {
     processes: Vec<Process>,
     threads: Vec<Thread>,
-    /// The latest row of each. A pid gets another when it is used again, and at an exec.
+    /// The latest row of each pid. One gets another when it is used again, and at an exec.
     process_rows: FxHashMap<Pid, ProcessRowId>,
     thread_rows: FxHashMap<Task, ThreadRowId>,
     name_bytes: usize,

@@ -9,8 +9,8 @@ pub struct Label<'a> {
 }
 
 impl Label<'_> {
-    /// py-spy writes `FUNCTION (FILE:LINE)`, or `FUNCTION (FILE)` for native code and with `--nolineno`.
-    /// Any other label is all function.
+    /// Takes a label apart. py-spy writes `FUNCTION (FILE:LINE)`, or `FUNCTION (FILE)` for native code and with
+    /// `--nolineno`. Any other label is all function.
     pub fn parse(label: &str) -> Label<'_> {
         if let Some((function, place)) = split_last_parentheses(label) {
             if let Some((file, line)) = file_and_line(place) {
@@ -41,7 +41,7 @@ fn split_last_parentheses(label: &str) -> Option<(&str, &str)> {
     None
 }
 
-/// From `FILE:LINE` or `FILE:LINE:COLUMN`.
+/// Parses `FILE:LINE` or `FILE:LINE:COLUMN`.
 fn file_and_line(place: &str) -> Option<(&str, u32)> {
     let (rest, last_number) = split_last_number(place)?;
     let (file, line) = split_last_number(rest).unwrap_or((rest, last_number));

@@ -2,7 +2,7 @@
 
 use crate::units::Decimal;
 
-/// A blank line counts too. A frame's name may begin with `#`, so a line that is otherwise a stack is no comment.
+/// Whether a line is a comment or blank. A frame's name may begin with `#`, so a valid stack is never a comment.
 pub fn is_comment(line: &str) -> bool {
     let line = line.trim_start();
     match line.strip_prefix('#').or(line.strip_prefix("//")) {

@@ -19,7 +19,7 @@ use line::{is_comment, looks_like_stack, parse_count, split_count, split_frames}
 
 const FORMAT: &str = "folded stacks";
 
-/// `head` is the start of the file, or with `is_whole_file` all of it.
+/// Whether a file looks like folded stacks. `head` is its start, or with `is_whole_file` all of it.
 pub fn detect(head: &str, is_whole_file: bool) -> bool {
     if head.contains('\0') || head.trim().is_empty() {
         return false;
@@ -51,7 +51,7 @@ struct Reader<'a> {
     builder: &'a mut ProfileBuilder,
     /// By the frame's label.
     locations: FxHashMap<String, LocationId>,
-    /// Samples are added at the end, when it is known how fine a unit the counts need.
+    /// The total of each stack. Samples are added at the end, when it is known how fine a unit the counts need.
     counts: FxHashMap<StackId, Decimal>,
     lines: LineCounts,
     lines_with_count: u64,
@@ -126,7 +126,7 @@ impl Reader<'_> {
         let mut counts: Vec<_> = self.counts.into_iter().filter(|(_, count)| *count != Decimal::ZERO).collect();
         counts.sort_unstable();
         let unit = StoredUnit::fitting(counts.iter().map(|(_, count)| *count), COUNT);
-        let event = self.builder.events.add("samples", &unit.name, 0)?;
+        let event = self.builder.events.add_default("samples", &unit.name)?;
         let thread = self.builder.default_thread()?;
         for (stack, count) in counts {
             self.builder.add_sample(Sample::new(thread, event, stack, unit.count(count)))?;

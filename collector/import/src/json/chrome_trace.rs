@@ -29,7 +29,7 @@ pub struct TraceEvent<'a> {
     tid: TaskId,
     #[serde(borrow)]
     id: Option<&'a RawValue>,
-    /// A number, or one in a string.
+    /// The event's time, as a number or as one in a string.
     #[serde(borrow)]
     ts: Option<&'a RawValue>,
     /// Each kind of event has its own, so these are parsed once the kind is known.
@@ -111,7 +111,7 @@ pub fn read(events: List<TraceEvent>, builder: &mut ProfileBuilder) -> Result<()
     check_json_samples(profiles.iter().map(|profile| profile.samples.len()).sum())?;
 
     let names = TaskNames::of(&events)?;
-    let event = builder.events.add("time", NANOSECONDS, 0)?;
+    let event = builder.events.add_default("time", NANOSECONDS)?;
     let mut samples = Vec::new();
     for profile in &profiles {
         let thread = names.thread(profile.task, builder)?;
@@ -185,7 +185,7 @@ fn join_chunks(events: &[TraceEvent], builder: &mut ProfileBuilder) -> Result<Ve
     Ok(profiles)
 }
 
-/// Two profilers may sample one thread at once, as with `console.profile()`, but its time must count only once.
+/// Drops a profile that overlaps an earlier one of its thread, as with `console.profile()`, so that time counts once.
 /// `profiles` are in the order of their starts.
 fn without_overlaps(profiles: Vec<Profile>, builder: &mut ProfileBuilder) -> Vec<Profile> {
     let mut kept = Vec::new();

@@ -11,7 +11,7 @@ use super::v8::{CallFrame, CallTree, Node, NodeId, microseconds_to_ns, times_fro
 use crate::builder::{ProfileBuilder, Sample};
 use crate::error::{over_limit, unsupported_format};
 
-/// In the older form, the text of a node is scanned once for each of its ancestors.
+/// The most text that is parsed for the older form, in which a node is scanned once for each of its ancestors.
 const MAX_SCANNED_BYTES: usize = 2 << 30;
 
 #[derive(Default, Deserialize)]
@@ -55,7 +55,7 @@ pub fn read(file: File, builder: &mut ProfileBuilder) -> Result<()> {
     let thread = builder.default_thread()?;
     if !times.is_empty() {
         builder.source.has_times = true;
-        let event = builder.events.add("time", NANOSECONDS, 0)?;
+        let event = builder.events.add_default("time", NANOSECONDS)?;
         let samples = tree.timed_samples(&file.samples, &times, thread, event, builder)?;
         samples.into_iter().try_for_each(|sample| builder.add_sample(sample))
     } else if !file.samples.is_empty() {
@@ -90,7 +90,7 @@ fn flatten(head: &RawValue) -> Result<Vec<Node>> {
         if node.self_size.is_some() {
             return Err(unsupported_format("a V8 heap profile"));
         }
-        // Files that only count hits have no ids. Negative ones meet no real one.
+        // Files that only count hits have no ids. Negative ones cannot collide with a real one.
         let id = node.id.unwrap_or(NodeId(-1 - nodes.len() as i64));
         to_visit.extend(node.children.iter().map(|&child| (child, Some(id))));
         let line_number = node.line_number.saturating_sub(1);
@@ -100,14 +100,14 @@ fn flatten(head: &RawValue) -> Result<Vec<Node>> {
     Ok(nodes)
 }
 
-/// For a file without times.
+/// Adds a sample for each node and its count, for a file without times.
 fn add_counts(
     counts: impl Iterator<Item = (NodeId, i64)>,
     tree: &CallTree,
     thread: ThreadRowId,
     builder: &mut ProfileBuilder,
 ) -> Result<()> {
-    let event = builder.events.add("samples", COUNT, 0)?;
+    let event = builder.events.add_default("samples", COUNT)?;
     for (index, (node, count)) in counts.enumerate() {
         if let Some(stack) = tree.stack_of(node, index, builder)? {
             builder.add_sample(Sample::new(thread, event, stack, count))?;

@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use crate::error::{damaged, truncated};
 use crate::limits::{check_json_list, check_parsed_bytes};
 
-/// serde's message may quote a value of any length.
+/// serde's message is clipped to this, as it may quote a value of any length.
 const MAX_CAUSE_CHARS: usize = 300;
 
 // A derived `Deserialize` takes no context, and its errors are only text. Each import has a thread of its own.
@@ -44,7 +44,7 @@ pub trait ListEntry {
         check_json_list(length)
     }
 
-    /// An entry that is not kept costs no memory.
+    /// Whether the list keeps this entry. One that it drops costs no memory.
     fn is_kept(&self) -> bool {
         true
     }

@@ -11,7 +11,7 @@ use crate::builder::{ProfileBuilder, Sample, named_frame};
 use crate::limits::{check_depth, check_json_samples};
 use crate::units::{Decimal, StoredUnit, nanoseconds_in};
 
-/// The format has no processes.
+/// The process of every thread, as the format has no processes.
 const PID: Pid = Pid(0);
 
 #[derive(Deserialize)]
@@ -66,7 +66,7 @@ impl ListEntry for FrameIndex {
     }
 }
 
-/// A part of a profile's axis in which its stack stays the same.
+/// A stretch of a profile, in time or in another unit, in which its stack stays the same.
 struct Span {
     thread: ThreadRowId,
     stack: StackId,

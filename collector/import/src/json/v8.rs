@@ -66,7 +66,7 @@ impl CallFrame {
 
 /// The run's stack for each node that a root leads to.
 pub struct CallTree {
-    /// None for `(root)` itself, which is no frame.
+    /// The stack is None for `(root)` itself, which is no frame.
     stacks: FxHashMap<NodeId, Option<StackId>>,
 }
 
@@ -134,7 +134,8 @@ impl CallTree {
     }
 }
 
-/// Where a node's `parent` and another's `children` disagree, `children` wins.
+/// The children of each node, with the roots under None. Where a node's `parent` and another's `children` disagree,
+/// `children` wins.
 fn group_by_parent(nodes: &[Node]) -> FxHashMap<Option<NodeId>, Vec<&Node>> {
     let mut parents: FxHashMap<_, _> = nodes.iter().filter_map(|node| Some((node.id, node.parent?))).collect();
     for node in nodes {

@@ -8,9 +8,9 @@ use zstd::stream::raw::{Decoder, Operation};
 use crate::error::damaged;
 use crate::limits::{SizeLimit, UnpackProgress};
 
-/// The ratio is high because copies of a steady stack compress very well.
+/// The limit on the unpacked records. Its ratio is high because copies of a steady stack compress very well.
 const LIMIT: SizeLimit = SizeLimit { gibibytes: 256, subject: "for inflated records", max_ratio: 5000 };
-/// The limit is checked after each piece.
+/// How much is unpacked between two checks of the limit.
 const PIECE_BYTES: usize = 128 << 10;
 
 pub struct Decompressor {

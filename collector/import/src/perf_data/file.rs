@@ -16,7 +16,7 @@ use crate::error::{damaged, over_limit, truncated, unreadable};
 const HEADER_SECTION: Section = Section { offset: 0, size: 104 };
 /// The size of an entry in the attributes' section: a `perf_event_attr`, and the section of the event's ids.
 const PLAUSIBLE_ATTR_BYTES: RangeInclusive<u64> = 80..=4096;
-/// For a section that is read into memory.
+/// The limit on a section that is read into memory.
 const MAX_SECTION_BYTES: u64 = 64 << 20;
 /// The feature that says that the records are in files of their own.
 const HEADER_DIR_FORMAT: u64 = 24;
@@ -45,7 +45,7 @@ struct Header {
     attr_bytes: u64,
     attrs: Section,
     records: Section,
-    /// In the order of their sections.
+    /// The numbers of the features that the file has, in the order of their sections.
     features: Vec<u64>,
 }
 
@@ -116,7 +116,7 @@ fn read_events(
     Ok(())
 }
 
-/// The table of the features' sections follows the records.
+/// Reads the features into `metadata`. The table of their sections follows the records.
 fn read_features(file: &mut SectionReader, header: &Header, metadata: &mut Metadata) -> Result<()> {
     let table_section = Section { offset: header.records.end(), size: (header.features.len() * Section::BYTES) as u64 };
     let table = file.read(table_section, "list of features")?;
@@ -132,7 +132,8 @@ fn read_features(file: &mut SectionReader, header: &Header, metadata: &mut Metad
     Ok(())
 }
 
-/// In its methods, `name` is what a message calls the section.
+/// Reads sections, and checks them against the file's length. In its methods, `name` is what a message calls the
+/// section.
 struct SectionReader {
     file: File,
     length: u64,

@@ -55,7 +55,7 @@ const SOFTWARE_EVENTS: [&str; 7] =
 /// In the `misc` of a build id's record: the id's length follows the id.
 const MISC_BUILD_ID_SIZE: u16 = 1 << 15;
 const MAX_BUILD_ID_BYTES: usize = 20;
-/// What a build id's record has before its path.
+/// The size of a build id's record without its path.
 const BUILD_ID_RECORD_BYTES: u64 = 36;
 
 pub fn is_feature_used(feature: u64) -> bool {
@@ -76,7 +76,7 @@ pub struct Metadata {
     pub events: Vec<RecordedEvent>,
     /// An index into `events` for each id. An event has an id for each CPU or thread that it was opened on.
     pub event_by_id: FxHashMap<u64, usize>,
-    /// In hexadecimal, by the binary's path.
+    /// Each binary's build id in hexadecimal, by its path.
     pub build_ids: FxHashMap<String, String>,
     pub machine: Machine,
     pub processor: Processor,
@@ -121,7 +121,7 @@ impl Metadata {
         may_be_synthesized.then_some(0)
     }
 
-    /// `attr` is a `perf_event_attr`.
+    /// Adds an event from its `perf_event_attr`, and the list of its ids.
     pub fn add_event(&mut self, attr: &[u8], ids: &[u8]) -> Result<()> {
         let index = self.events.len();
         let too_short = || damaged(format!("the description of its event {} is too short", index + 1));
@@ -188,7 +188,7 @@ impl Metadata {
         Some(())
     }
 
-    /// A feature that is damaged costs only what it would have said.
+    /// Reads the section of one feature. Damage in it is ignored.
     pub fn add_feature(&mut self, feature: u64, bytes: &[u8]) {
         let _ = self.parse_feature(feature, self.fields(bytes));
     }
@@ -228,7 +228,8 @@ impl Metadata {
         Some(())
     }
 
-    /// An entry names the event that has its first id, or else the event at its own position.
+    /// Reads `HEADER_EVENT_DESC`. An entry names the event that has its first id, or else the event at its own
+    /// position.
     fn parse_event_names(&mut self, mut fields: Fields) -> Option<()> {
         let count = fields.u32()?;
         let attr_bytes = fields.u32()?;

@@ -5,7 +5,7 @@
 
 use fathom_linux::perf_records::Record;
 
-/// Old files have no rounds. Past this much, the earlier half of the queue is taken as complete.
+/// Once this much is queued, the earlier half is taken as complete. Old files need that, as they have no rounds.
 const MAX_QUEUED_BYTES: usize = 128 << 20;
 
 #[derive(Default)]
@@ -17,14 +17,14 @@ pub struct ReorderQueue {
 }
 
 struct QueuedRecord {
-    /// 0 for a record without a time, which so comes first.
+    /// 0 for a record without a time, so that it comes first.
     time_ns: u64,
     memory_bytes: usize,
     record: Record,
 }
 
 impl ReorderQueue {
-    /// `file_bytes` is the record's size in the file.
+    /// Queues a record. `file_bytes` is its size in the file.
     pub fn push(&mut self, record: Record, file_bytes: usize) {
         let time_ns = record.time_ns.unwrap_or(0);
         let memory_bytes = file_bytes + size_of::<Record>();

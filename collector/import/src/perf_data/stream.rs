@@ -128,7 +128,7 @@ impl RecordHandler<'_> {
         Ok(bytes.len() - rest.len())
     }
 
-    /// `record` begins with its header.
+    /// Handles one record that is not compressed. `record` begins with its header.
     fn handle(&mut self, header: RecordHeader, record: &[u8]) -> Result<()> {
         match header.kind {
             ..USER_TYPE_START => self.enqueue(header, &record[HEADER_BYTES..])?,
@@ -151,7 +151,7 @@ impl RecordHandler<'_> {
         Ok(())
     }
 
-    /// A pipe has as records what a file has in its header and sections.
+    /// Adds one of perf's own records to the metadata. A pipe has these in place of a file's header and sections.
     fn add_metadata(&mut self, header: RecordHeader, record: &[u8]) -> Result<()> {
         let body = &record[HEADER_BYTES..];
         let mut fields = self.metadata.fields(body);
@@ -163,7 +163,7 @@ impl RecordHandler<'_> {
                 self.metadata.add_event(attr, ids)?;
             }
             HEADER_BUILD_ID => {
-                // One that is damaged costs only its binary's names.
+                // If it is damaged, only that binary goes without symbols.
                 let _ = self.metadata.add_build_id(&mut self.metadata.fields(record));
             }
             HEADER_FEATURE => {

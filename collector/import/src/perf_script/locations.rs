@@ -9,7 +9,7 @@ use fathom_symbols::demangle;
 use rustc_hash::FxHashMap;
 
 use super::syntax::{FrameLine, SourceLine, split_first_word};
-use crate::builder::{ModuleTable, ProfileBuilder, UNKNOWN, named_frame};
+use crate::builder::{ModuleTable, ProfileBuilder, UNKNOWN, named_frame, unnamed_frame};
 
 /// A frame as text, which is parsed only the first time that it is seen.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -23,7 +23,7 @@ impl PrintedFrame {
         PrintedFrame { text: text.trim().to_owned(), source: None }
     }
 
-    /// An inlined frame has the address of the frame that follows it.
+    /// Whether this frame is inlined into `outer`, the one printed after it. Both then have one address.
     fn is_inlined_into(&self, outer: &PrintedFrame) -> bool {
         self.text.ends_with("(inlined)") && self.address_text() == outer.address_text()
     }
@@ -40,7 +40,7 @@ impl PrintedFrame {
     fn to_row(&self, module: &Module, is_module_known: bool) -> Frame {
         let FrameLine { address, symbol, .. } = FrameLine::parse(&self.text).unwrap_or_default();
         if is_module_known && matches!(symbol, "" | UNKNOWN) {
-            return Frame::unnamed(0, &module.row, address);
+            return unnamed_frame(module, address);
         }
         let name = if symbol.contains(' ') { symbol.to_owned() } else { demangle(symbol).name };
         let file = self.source.as_ref().map(|source| source.file.as_str());
@@ -57,7 +57,7 @@ pub struct Locations {
 }
 
 impl Locations {
-    /// `frames` are a sample's, innermost first.
+    /// The stack of a sample's `frames`, which are innermost first.
     pub fn stack(&mut self, frames: &[PrintedFrame], builder: &mut ProfileBuilder) -> Result<StackId> {
         let mut locations = Vec::new();
         for at_one_address in frames.chunk_by(PrintedFrame::is_inlined_into) {
@@ -85,11 +85,33 @@ impl Locations {
 
 fn module_at(path: &str, modules: &mut ModuleTable) -> Arc<Module> {
     let path = path.trim_end_matches(" (deleted)");
-    if path.starts_with("[kernel") || path.contains("vmlinux") || path.contains(".ko") {
+    if is_kernel(path) {
         modules.kernel()
     } else if file_name(path).starts_with("jitted-") || path.ends_with(".map") {
         modules.jit()
     } else {
         modules.named(path, module_kind::IMPORTED)
+    }
+}
+
+/// The kernel's image, or one of its modules, which may be compressed.
+fn is_kernel(path: &str) -> bool {
+    let name = file_name(path);
+    let is_module = [".ko", ".ko.gz", ".ko.xz", ".ko.zst", ".ko.debug"].iter().any(|ending| name.ends_with(ending));
+    path.starts_with("[kernel") || name.starts_with("vmlinux") || is_module
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_files_own_name_makes_it_the_kernels() {
+        for path in ["[kernel.kallsyms]", "/usr/lib/debug/boot/vmlinux-6.1.0", "/lib/modules/6.1/fs/xfs.ko.xz"] {
+            assert!(is_kernel(path), "{path}");
+        }
+        for path in ["/home/me/.konan/bin/app", "/opt/org.kotlin/libjvm.so", "/src/vmlinux-tools/dump"] {
+            assert!(!is_kernel(path), "{path}");
+        }
     }
 }

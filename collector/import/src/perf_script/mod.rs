@@ -18,9 +18,9 @@ use locations::{Locations, PrintedFrame};
 use syntax::{FrameLine, SampleHeader, SourceLine};
 
 const FORMAT: &str = "perf script text";
-/// Far more than the 15 bytes that Linux keeps.
+/// A thread's name is clipped to this, which is far more than the 15 bytes that Linux keeps.
 const MAX_THREAD_NAME_CHARS: usize = 100;
-/// A sample's lines are held until its end, as they begin with its innermost frame.
+/// The limit on one sample's text. Its lines are held until its end, as they begin with its innermost frame.
 const MAX_SAMPLE_BYTES: usize = 64 << 20;
 
 /// Looks in the first lines for a sample's header, with a frame below it or with a time.
@@ -141,7 +141,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Returns whether the line is a frame of the open sample, or the source line of its last frame.
+    /// Adds the line to the open sample if it is a frame, or the source line of the last one. Returns whether it was.
     fn continue_sample(&mut self, line: &Line) -> Result<bool> {
         let Some(sample) = &mut self.sample else { return Ok(false) };
         if let Some(frame) = FrameLine::parse(line.text) {
@@ -178,7 +178,9 @@ impl Reader<'_> {
         let event = if printed.has_period && is_cpu_clock(&printed.name) {
             self.builder.events.add_cpu_time()?
         } else {
-            self.builder.events.add(&plain_event_name(&printed.name), COUNT, 1 + self.events.len())?
+            // CPU time comes first, and the others keep the file's order.
+            let rank = 1 + self.events.len();
+            self.builder.events.add(&plain_event_name(&printed.name), COUNT, rank)?
         };
         self.builder.charge_name_memory(printed.name.len())?;
         self.events.insert(printed, event);
@@ -187,7 +189,7 @@ impl Reader<'_> {
 }
 
 impl OpenSample {
-    /// Returns whether `text` is what `-F +srcline` prints below a frame.
+    /// Adds `text` to the last frame if it is what `-F +srcline` prints below one. Returns whether it was.
     fn add_source_line(&mut self, text: &str) -> bool {
         let Some(frame) = self.frames.last_mut() else { return false };
         let source = SourceLine::parse(text);

@@ -29,7 +29,7 @@ impl SampleHeader<'_> {
     }
 }
 
-/// The last word of `before` is the time or the event.
+/// Parses a header that is split at a colon. The last word of `before` is the time or the event.
 fn parse_around_colon<'a>(before: &'a str, after: &'a str) -> Option<SampleHeader<'a>> {
     let (mut before, word) = split_last_word(before);
     let mut rest = after;
@@ -53,7 +53,7 @@ fn parse_around_colon<'a>(before: &'a str, after: &'a str) -> Option<SampleHeade
     Some(SampleHeader { comm, task, cpu, time_ns, period, event, rest: rest.trim() })
 }
 
-/// A number is the period if the event or nothing follows it. Otherwise it is a frame's address.
+/// Takes a number off the start as the period, if the event or nothing follows it. Otherwise it is a frame's address.
 fn take_leading_period(text: &mut &str) -> Option<i64> {
     let (word, rest) = split_first_word(text);
     let period = word.parse().ok()?;
@@ -74,7 +74,7 @@ fn take_leading_event<'a>(text: &mut &'a str) -> Option<&'a str> {
     Some(word.trim_end_matches(':'))
 }
 
-/// A number is the period if it follows the ids or the CPU. Otherwise it is the thread's id.
+/// Takes a number off the end as the period, if it follows the ids or the CPU. Otherwise it is the thread's id.
 fn take_trailing_period(text: &mut &str) -> Option<i64> {
     let (rest, word) = split_last_word(text);
     let (_, previous_word) = split_last_word(rest);
@@ -86,7 +86,7 @@ fn take_trailing_period(text: &mut &str) -> Option<i64> {
     Some(period)
 }
 
-/// perf prints -1 for an unknown CPU.
+/// Takes `[CPU]` off the end. perf prints -1 for an unknown CPU.
 fn take_trailing_cpu(text: &mut &str) -> Option<u32> {
     let (rest, word) = split_last_word(text);
     let cpu: i32 = word.strip_prefix('[')?.strip_suffix(']')?.parse().ok()?;
@@ -134,7 +134,8 @@ impl FrameLine<'_> {
     }
 }
 
-/// Both the symbol and the path may have parentheses, so one that opens an absolute path is preferred.
+/// Splits `SYMBOL (MODULE)`. Both the symbol and the path may have parentheses, so one that opens an absolute path is
+/// preferred.
 fn split_module(text: &str) -> (&str, Option<&str>) {
     let Some(unclosed) = text.strip_suffix(')') else { return (text, None) };
     if let Some(space) = unclosed.find(" (/").or(unclosed.rfind(" (")) {

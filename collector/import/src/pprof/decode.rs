@@ -8,9 +8,9 @@ use prost::{DecodeError, Message};
 use crate::error::{damaged, over_limit, truncated};
 use crate::limits::{check_depth, check_parsed_bytes};
 
-/// A field is a sample, a location or a string. This bounds what one step of decoding can allocate.
+/// The limit on one field, such as a sample or a string. It bounds what one step of decoding can allocate.
 const MAX_FIELD_BYTES: usize = 16 << 20;
-/// More than the run keeps of a name.
+/// A string is clipped to this, which is more than the run keeps of a name.
 const MAX_STRING_BYTES: usize = 16 << 10;
 /// Fewer bytes than this may end inside a field's key or length.
 const MAX_FIELD_PREFIX_BYTES: usize = 12;
@@ -19,7 +19,7 @@ const MAX_FIELD_PREFIX_BYTES: usize = 12;
 const VARINT: u64 = 0;
 const LENGTH_DELIMITED: u64 = 2;
 
-/// pprof has no magic number. A file is taken for one if it is a profile's fields, with bytes that text does not have.
+/// Whether a file begins with a profile's fields, and has bytes that text does not. pprof has no magic number.
 pub fn detect(head: &[u8]) -> bool {
     let mut rest = head;
     let mut field_count = 0;

@@ -65,7 +65,8 @@ fn string(profile: &Profile, index: i64) -> Cow<'_, str> {
     profile.strings.get(index as usize).map(|bytes| String::from_utf8_lossy(bytes)).unwrap_or_default()
 }
 
-/// A file that is truncated between two fields still decodes. The strings come last, so some are then missing.
+/// Whether the profile has the strings that it refers to. They come last, and a file that is truncated between two
+/// fields still decodes.
 fn is_complete(profile: &Profile) -> bool {
     let has_string = |index: i64| (index as usize) < profile.strings.len();
     !profile.sample_types.is_empty()

@@ -13,14 +13,15 @@ use fathom_store::{CodeTables, Results, Snapshot};
 
 use crate::{Request, import};
 
-/// By the names of a stack's functions, outermost first.
+/// The weight of each stack, by the names of its functions, outermost first.
 type StackWeights = BTreeMap<Vec<String>, i64>;
 
 pub fn request() -> Request<'static> {
     Request { title: "it", name: None, provenance: Default::default(), debug_files: Default::default() }
 }
 
-/// What `read` finds in the imported run, or the refusal. A refusal must leave nothing behind, and be no panic's.
+/// What `read` finds in the imported run, or the refusal. A refusal must leave nothing behind, and must not come from a
+/// panic.
 fn import_and<T>(bytes: &[u8], read: impl FnOnce(&Snapshot, &CodeTables) -> T) -> Result<T, String> {
     // In memory where that can be had, as each import syncs its files.
     let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
@@ -48,7 +49,9 @@ fn imported(bytes: &[u8]) -> Result<StackWeights, String> {
         snapshot.waits().unwrap();
         let all_columns = Vec::from_iter(0..Sample::columns().len());
         let mut weights = StackWeights::new();
-        for batch in snapshot.samples(&all_columns, 0, 1).unwrap() {
+        let partition = 0;
+        let partition_count = 1;
+        for batch in snapshot.samples(&all_columns, partition, partition_count).unwrap() {
             for sample in Sample::from_batch(&batch.unwrap()).unwrap() {
                 let sum = weights.entry(function_names(code, sample.stack)).or_default();
                 *sum = sum.saturating_add(sample.weight);

@@ -12,7 +12,7 @@ pub struct InnerTids {
 }
 
 impl InnerTids {
-    /// `inner_pid` is the id that the process has for itself.
+    /// Starts translating for the process `pid`. `inner_pid` is the id that the process has for itself.
     pub fn new(pid: Pid, inner_pid: u32) -> InnerTids {
         let is_in_other_namespace = inner_pid != pid.0;
         InnerTids { pid, outer_tids: is_in_other_namespace.then(FxHashMap::default) }
@@ -22,7 +22,7 @@ impl InnerTids {
         self.pid
     }
 
-    /// A thread that has gone from another namespace cannot be found any more, and the main thread stands in.
+    /// The thread that has this inner id. For one that has exited in another namespace, the main thread stands in.
     pub fn task(&mut self, inner_tid: u32) -> Task {
         let pid = self.pid;
         let Some(outer_tids) = &mut self.outer_tids else { return Task { pid, tid: Tid(inner_tid) } };

@@ -1,6 +1,7 @@
 //! The recorder's side of its agents, the libraries of Fathom's that a target loads.
 //!
-//! An agent writes to shared memory: a *journal* for what it must keep, or a *ring* for what it streams.
+//! An agent writes to shared memory: a *journal* for what it must keep, or a *ring* for what it streams. That journal
+//! is the agent's own, and not a run's.
 
 mod inner_tids;
 mod socket;
@@ -16,7 +17,7 @@ pub use socket::{AgentSocket, Sent};
 
 use crate::launch::LaunchCommand;
 
-/// The file name of the agent that stands in for Intel's collector, and is an OpenCL layer.
+/// The file name of the agent that receives the calls of Intel's ITT API, and is an OpenCL layer.
 pub const ITT_OPENCL_AGENT: &str = "libfathom_agent.so";
 
 pub fn is_agent(module_name: &str) -> bool {

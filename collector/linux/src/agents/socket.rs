@@ -1,4 +1,6 @@
 //! Receives the shared memory that the agents of a launch send, so that none is missed however soon its process ends.
+//!
+//! That memory is an agent's *journal*, for what it must keep, or its *ring*, for what it streams.
 
 use std::fs::File;
 use std::io::{self, IoSliceMut};
@@ -14,7 +16,8 @@ use fathom_agent_trace::Ring;
 use fathom_core::{Context, Pid};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, UCred};
 
-/// Further files are dropped. A journal can still be found by its mapping.
+/// The most journals, and the most rings, that are queued. Further ones are dropped, but a journal can still be found
+/// by its mapping.
 const MAX_WAITING: usize = 256;
 
 /// A journal or a ring, with the process that has sent it.
@@ -25,7 +28,7 @@ pub struct Sent<T> {
 }
 
 impl<T> Sent<T> {
-    /// Anyone can reach the socket, so what another user has sent counts only for a process of the run.
+    /// Whether it is from this user, or from a process of the run. Anyone can reach the socket.
     pub fn is_trusted(&self, context: &Context) -> bool {
         self.is_from_own_user || context.tasks.is_known(self.pid)
     }
@@ -43,7 +46,7 @@ pub struct AgentSocket {
 }
 
 impl AgentSocket {
-    /// `name` is in the abstract namespace. Each arrival unparks the calling thread.
+    /// Starts a thread that receives on `name`, in the abstract namespace. Each arrival unparks the calling thread.
     pub fn listen(name: &str) -> io::Result<AgentSocket> {
         let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         rustix::net::sockopt::set_socket_passcred(&socket, true)?;
@@ -88,7 +91,7 @@ struct Datagram {
     file: Option<File>,
 }
 
-/// None once the socket has been shut down.
+/// Waits for the next datagram. None once the socket has been shut down.
 fn receive(socket: &UnixDatagram) -> Option<Datagram> {
     let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1), ScmCredentials(1))];
     let mut control = RecvAncillaryBuffer::new(&mut room);

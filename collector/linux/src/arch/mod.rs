@@ -1,4 +1,4 @@
-//! The seam for processors: all that Linux does differently on each is behind these names.
+//! All that Linux does differently on each kind of processor.
 //!
 //! The layout of perf's registers builds on any machine, which can so import what was recorded on another. Only `host`
 //! uses the running kernel's own structures.

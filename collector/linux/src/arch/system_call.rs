@@ -3,7 +3,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SystemCall {
     pub number: i64,
-    /// No call that we repeat needs another sixth argument.
+    /// The first five. No call that Fathom repeats needs its sixth changed.
     pub arguments: [u64; 5],
 }
 
@@ -11,11 +11,12 @@ pub struct SystemCall {
 #[derive(Clone, Copy, Debug)]
 pub struct ReturningCall {
     pub call: SystemCall,
-    /// A negative one is an errno.
+    /// Its return value. A negative one is an errno.
     pub result: i64,
 }
 
-/// One or two calls that a thread makes in place of the rest of its own. The program gets the sum of the results.
+/// One or two calls that a thread makes to finish one that a ptrace stop has cut short. The program gets the sum of the
+/// results.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Continuation {
     pub result_so_far: u64,
@@ -28,7 +29,7 @@ pub struct Continuation {
 /// The first call again, with other second and third arguments.
 #[derive(Debug, PartialEq, Eq)]
 pub struct SecondCall {
-    /// It is made only if the first returned this.
+    /// The second call is made only if the first has returned this.
     pub whole_first_result: u64,
     pub second_argument: u64,
     pub third_argument: u64,

@@ -1,4 +1,4 @@
-//! The host on a processor where Fathom counts, imports and serves, but refuses to sample.
+//! The `host` module for a processor where Fathom counts, imports and serves, but refuses to sample.
 //!
 //! `CAN_SAMPLE` is checked before an engine starts, so the ptrace requests and `StoppedRegisters` are never used.
 
@@ -7,7 +7,7 @@ use fathom_unwind::Registers;
 use super::{Continuation, ReturningCall, trampoline};
 
 pub const CAN_SAMPLE: bool = false;
-/// No kernel knows this request.
+/// A placeholder for the ptrace request, which no kernel knows.
 pub const GET_REGISTERS: libc::c_uint = libc::c_uint::MAX;
 pub const SET_REGISTERS: libc::c_uint = GET_REGISTERS;
 

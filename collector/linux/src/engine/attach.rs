@@ -20,7 +20,8 @@ pub fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
-/// Fails if not one process could be attached to, or if descriptors run out. The diagnostic is about those left out.
+/// Calls `attach` for each process. Fails if not one could be attached to, or if descriptors run out. The diagnostic is
+/// about those left out.
 pub fn attach_all(
     pids: &[Pid],
     mut attach: impl FnMut(Pid) -> io::Result<()>,

@@ -92,7 +92,7 @@ fn fall_back_to_ptrace(
     Ok(started)
 }
 
-/// Ignores poisoning: an engine must release its target even if one of its threads has panicked.
+/// Locks a mutex even if it is poisoned: an engine must release its target even if one of its threads has panicked.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

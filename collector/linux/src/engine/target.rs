@@ -84,7 +84,8 @@ impl ResolvedTarget {
         }
     }
 
-    /// Always false for a launch: the client reports that end, as it alone learns the exit status.
+    /// Whether the target is gone. Always false for a launch: the command that forked it reports that end, as it alone
+    /// learns the exit status.
     pub fn has_ended(&self) -> bool {
         match &self.kind {
             TargetKind::Processes => !self.roots.iter().any(ProcessIdentity::is_running),
@@ -103,7 +104,7 @@ fn command_of(pid: Pid) -> String {
     command_line.or_else(|| Some(Stat::of_main_thread(pid)?.name)).unwrap_or_default()
 }
 
-/// The id of any thread names its process.
+/// The running process that has a thread with this id.
 fn find_by_id(id: Tid) -> Result<Pid> {
     match proc::process_of(id) {
         Some(pid) if process_tree::is_running(pid) => Ok(pid),
@@ -132,7 +133,8 @@ fn has_name(pid: Pid, stat: &Stat, name: &str) -> bool {
     arguments.first().is_some_and(|program| program == name || file_name(program) == name)
 }
 
-/// `path` is the cgroup's folder, or its path from the hierarchy's root, as `/proc/PID/cgroup` prints it.
+/// Finds a cgroup's folder. `path` is that folder, or its path from the hierarchy's root, as `/proc/PID/cgroup` prints
+/// it.
 fn find_cgroup(path: &str) -> Result<PathBuf> {
     let under_roots = CGROUP_ROOTS.map(|root| Path::new(root).join(path.trim_start_matches('/')));
     let mut folders = std::iter::once(PathBuf::from(path)).chain(under_roots);

@@ -92,7 +92,7 @@ pub struct HeldChild {
 }
 
 impl HeldChild {
-    /// Blocks the signals that `RunningChild::wait` takes, so call it before any thread starts.
+    /// Forks the target. It blocks the signals that `RunningChild::wait` takes, so call it before any thread starts.
     pub fn fork(command: &LaunchCommand, recorder: Pid) -> Result<HeldChild> {
         HeldChild::try_fork(command, recorder).map_err(Error::system("start the target"))
     }
@@ -192,8 +192,8 @@ impl RunningChild {
         None
     }
 
-    /// Where this process is also the recorder, the kernel reports each stop for a sample here too. Those are left
-    /// for the tracer.
+    /// Takes the child's exit or stop, if there is one. Where this process is also the recorder, the kernel reports
+    /// each stop for a sample here too. Those are left for the tracer.
     fn take_state_change(&self) -> rustix::io::Result<Option<WaitIdStatus>> {
         let pid = to_rustix(self.pid).ok_or(Errno::CHILD)?;
         let options = WaitIdOptions::EXITED | WaitIdOptions::STOPPED | WaitIdOptions::NOHANG;

@@ -9,7 +9,7 @@ const GUEST: u64 = -2048i64 as u64;
 const GUEST_KERNEL: u64 = -2176i64 as u64;
 const GUEST_USER: u64 = -2560i64 as u64;
 
-/// Each part is innermost first: a program counter, then return addresses.
+/// A call chain in its two parts. Each is innermost first: a program counter, then return addresses.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct CallChain {
     pub kernel: Vec<u64>,
@@ -20,7 +20,8 @@ pub struct CallChain {
 }
 
 impl CallChain {
-    /// The user's part is always the last. It is the program's own memory, so nothing in it counts as a marker.
+    /// Splits a chain at its markers. The user's part is always the last, and is the program's own memory, so nothing
+    /// in it counts as a marker.
     pub(super) fn of(words: &[u64]) -> CallChain {
         let mut chain = CallChain::default();
         for (index, &word) in words.iter().enumerate() {
@@ -34,7 +35,7 @@ impl CallChain {
         chain
     }
 
-    /// The chain of a sample in user mode may have no marker. `GUEST_USER` is the lowest of those.
+    /// As `of`, for a sample in user mode, whose chain may have no marker. `GUEST_USER` is the lowest marker.
     pub(super) fn of_user_sample(words: &[u64]) -> CallChain {
         match words.first() {
             Some(&first) if first < GUEST_USER => CallChain { user: words.to_vec(), ..CallChain::default() },

@@ -3,7 +3,7 @@
 use fathom_core::Load;
 use perf_event_open_sys::bindings as abi;
 
-/// The older field, `mem_lvl`, has a bit for each level.
+/// The name of each level's bit in the older field, `mem_lvl`.
 const LEVEL_FLAGS: [(u32, &str); 7] = [
     (abi::PERF_MEM_LVL_L1, "L1"),
     (abi::PERF_MEM_LVL_LFB, "fill buffer"),
@@ -14,7 +14,7 @@ const LEVEL_FLAGS: [(u32, &str); 7] = [
     (abi::PERF_MEM_LVL_REM_CCE1 | abi::PERF_MEM_LVL_REM_CCE2, "remote cache"),
 ];
 
-/// From a sample's `data_src` and weight. None for any operation but a load.
+/// The load that a sample's `data_src` and weight describe. None for any other operation.
 pub fn decode_load(data_src: u64, weight: u64) -> Option<Load> {
     if data_src & u64::from(abi::PERF_MEM_OP_LOAD) == 0 {
         return None;

@@ -1,4 +1,6 @@
 //! Parses the kernel's perf records. The perf engine and the importer of perf.data both use this.
+//!
+//! Start at `parse`, in `record`. It takes the event's `Layout`, and the record's bytes as `Fields`.
 
 mod chain;
 mod data_source;

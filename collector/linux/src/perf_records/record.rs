@@ -94,7 +94,7 @@ impl Misc {
     }
 }
 
-/// `kind` and `misc` are from the record's header, and `fields` are what follows that. None if it is damaged.
+/// Parses one record. `kind` and `misc` are from its header, and `fields` are what follows that. None if it is damaged.
 pub fn parse(layout: &Layout, kind: u32, misc: u16, mut fields: Fields) -> Option<Record> {
     let misc = Misc(misc);
     if kind == SAMPLE {

@@ -6,7 +6,7 @@ use perf_event_open_sys::bindings as abi;
 use super::record::{Misc, parse_task};
 use super::{CallChain, Content, Fields, Layout, Record, decode_load};
 
-/// A branch has its source, its target and flags.
+/// The words in an entry of a branch stack: its source, its target and flags.
 const BRANCH_WORDS: usize = 3;
 
 #[derive(Default)]
@@ -91,7 +91,8 @@ pub(super) fn parse_sample(layout: &Layout, misc: Misc, mut fields: Fields) -> O
     Some(record)
 }
 
-/// A group's values follow their count and the times. A single value comes before the times.
+/// Parses the field of `PERF_SAMPLE_READ`. A group's values follow their count and the times. A single value comes
+/// before the times.
 fn parse_counter_values(read_format: u64, fields: &mut Fields) -> Option<Vec<CounterValue>> {
     let has = |bit: u32| read_format & u64::from(bit) != 0;
     let with_id = |value: u64, fields: &mut Fields| {
@@ -123,7 +124,7 @@ fn parse_branch_stack(branch_type: u64, fields: &mut Fields, sample: &mut Sample
     Some(())
 }
 
-/// The user registers, and the copy of the user stack.
+/// Parses the user registers, and the copy of the user stack.
 fn parse_user_state(layout: &Layout, fields: &mut Fields, sample: &mut Sample) -> Option<()> {
     let register_abi = fields.u64_if(layout.has(abi::PERF_SAMPLE_REGS_USER))?;
     let has_registers = register_abi != u64::from(abi::PERF_SAMPLE_REGS_ABI_NONE);

@@ -71,7 +71,7 @@ impl EventConfig {
         self.is_software() && matches!(self.number(), abi::PERF_COUNT_SW_CPU_CLOCK | abi::PERF_COUNT_SW_TASK_CLOCK)
     }
 
-    /// With `exclude_kernel` such an event opens, and stays at 0.
+    /// Whether it is a context switch or a migration. With `exclude_kernel` such an event opens, and stays at 0.
     pub fn happens_only_in_kernel(self) -> bool {
         self.is_software()
             && matches!(self.number(), abi::PERF_COUNT_SW_CONTEXT_SWITCHES | abi::PERF_COUNT_SW_CPU_MIGRATIONS)
@@ -90,7 +90,7 @@ impl EventConfig {
     }
 }
 
-/// For a name such as `llc_load_misses`: a byte each for the cache, the operation and the result.
+/// The `config` for a name such as `llc_load_misses`: a byte each for the cache, the operation and the result.
 fn cache_event_config(name: &str) -> Option<u32> {
     let (cache, rest) =
         (0..).zip(CACHES).find_map(|(cache, prefix)| Some((cache, name.strip_prefix(prefix)?.strip_prefix('_')?)))?;

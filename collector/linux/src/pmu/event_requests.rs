@@ -12,20 +12,21 @@ use super::{EventGroup, GroupMember, Payload, Processor, SampleRate, Table};
 
 /// A slowdown is how many times less often than the CPU clock an event is sampled. Each sample costs the target.
 const NO_SLOWDOWN: u64 = 1;
-/// For counters that are no part of the analysis.
+/// The slowdown of counters that are no part of the analysis.
 const INCIDENTAL_SLOWDOWN: u64 = 10;
-/// For each of the many events of the microarchitecture analysis.
+/// The slowdown of each of the many events of the microarchitecture analysis.
 const PIPELINE_SLOWDOWN: u64 = 4;
 
-/// These periods are for an interval of 1 ms. Memory Access is about faults, and a run may have few.
+/// The sampling periods of page faults and of loads, at an interval of 1 ms. The first is short, as a run may have few
+/// faults.
 const FAULT_PERIOD: u64 = 31;
 const LOAD_PERIOD: u64 = 10_007;
-/// In cycles, so that it fires about as often as the clock.
+/// The sampling period of AMD's IBS in cycles, so that it fires about as often as the clock.
 const IBS_PERIOD: u64 = 1 << 21;
 const HIGHEST_PRECISE_IP: u8 = 3;
 
 const IPC_EVENTS: [&str; 2] = ["cycles", "instructions"];
-/// Any PMU has these. Each pair gives a ratio, so it is counted together.
+/// The generic events that any PMU has. Each pair gives a ratio, so it is counted together.
 const RATIO_EVENTS: [[&str; 2]; 5] = [
     IPC_EVENTS,
     ["branches", "branch_misses"],
@@ -73,7 +74,7 @@ impl EventRequests {
         self.groups.iter().flat_map(|group| &group.members)
     }
 
-    /// Only an event that the user named is worth a warning.
+    /// Warns that an event cannot be opened, if the user has named it.
     pub fn note_unavailable(&mut self, member: &GroupMember, why: &str) {
         if member.is_from_user {
             self.diagnostics.push(unavailable(&member.name, why));
@@ -169,7 +170,7 @@ impl Builder<'_> {
         self.add_group(vec![member], cpus);
     }
 
-    /// The events of the top-down analysis, for each kind of core.
+    /// Adds the events of the top-down analysis, for each kind of core.
     fn add_pipeline_events(&mut self, processor: &Processor) {
         let user_table = self.recording.pipeline_table.as_deref().and_then(|text| Table::parse(text).ok());
         let mut cores = self.pmus.cores();
@@ -195,7 +196,8 @@ impl Builder<'_> {
         }
     }
 
-    /// A snapshot needs only IPC and level 1, so that its events are seldom multiplexed.
+    /// The groups to open on one kind of core. The snapshot analysis gets only IPC and top-down level 1, so that its
+    /// events are seldom multiplexed.
     fn pipeline_groups(&self, table: Option<&Table>) -> Vec<TableGroup> {
         let is_snapshot = self.recording.analysis == Analysis::Snapshot;
         let mut groups = Vec::new();
@@ -242,7 +244,7 @@ impl Builder<'_> {
         self.add_group(vec![faults], None);
     }
 
-    /// Intel's precise sampling of loads.
+    /// Adds Intel's precise sampling of loads.
     fn add_pebs_loads(&mut self) {
         let cores = self.pmus.cores();
         for core in &cores {
@@ -265,13 +267,13 @@ impl Builder<'_> {
         }
     }
 
-    /// AMD's instruction-based sampling.
+    /// Adds AMD's instruction-based sampling.
     fn add_ibs_loads(&mut self) {
         // Where the kernel can filter these samples itself, they need no more privilege than other events.
         let config = self.pmus.encode_for("ibs_op", "swfilt").or_else(|_| self.pmus.encode_for("ibs_op", ""));
         let Ok(config) = config else { return };
         let mut loads = self.member("mem_loads".to_owned(), config, NO_SLOWDOWN);
-        // The hardware has no lowest four bits.
+        // The hardware takes only multiples of 16.
         loads.rate = SampleRate::Period(self.scaled_period(IBS_PERIOD) & !0xf);
         loads.payload = Payload::Load;
         self.add_group(vec![loads], None);

@@ -1,4 +1,7 @@
 //! The machine's performance counters: their names, what each analysis requests of them, and their formulas.
+//!
+//! Start at `event_requests`, which picks a recording's events. `sysfs` and `encoding` turn a name into the kernel's
+//! numbers, and `table` has each processor's events and formulas for the top-down analysis.
 
 mod encoding;
 mod event_group;

@@ -30,7 +30,7 @@ impl Processor {
         processor
     }
 
-    /// From perf's CPUID: `GenuineIntel,6,85,4`, `GenuineIntel-6-55-4`, or Arm's MIDR register in hexadecimal.
+    /// Parses perf's CPUID: `GenuineIntel,6,85,4`, `GenuineIntel-6-55-4`, or Arm's MIDR register in hexadecimal.
     pub fn parse(id: &str) -> Option<Processor> {
         if let Some(digits) = id.strip_prefix("0x") {
             return Some(Processor::from_midr(u64::from_str_radix(digits, 16).ok()? as u32));
@@ -54,7 +54,8 @@ impl Processor {
         }
     }
 
-    /// A pattern is a vendor, a family, and a model or range of them in hexadecimal: `AuthenticAMD-25-60..af`.
+    /// Whether it matches a pattern, which is a vendor, a family, and a model or range of them in hexadecimal:
+    /// `AuthenticAMD-25-60..af`.
     pub(crate) fn matches(&self, pattern: &str) -> bool {
         let Some(models) = pattern.strip_prefix(&format!("{}-{}-", self.vendor, self.family)) else { return false };
         let (first, last) = models.split_once("..").unwrap_or((models, models));

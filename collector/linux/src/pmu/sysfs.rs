@@ -13,11 +13,11 @@ const CONFIG_WORDS: [&str; 3] = ["config", "config1", "config2"];
 /// The PMU of one kind of core. A hybrid processor has several.
 pub struct CorePmu {
     pub name: String,
-    /// None is all.
+    /// The CPUs of this kind. None stands for all.
     pub cpus: Option<Vec<u32>>,
 }
 
-/// Errors are sentences for the user.
+/// The PMUs of a machine. The errors of its methods are sentences for the user.
 pub struct Pmus {
     /// It has a folder for each PMU.
     root: PathBuf,
@@ -60,7 +60,7 @@ impl Pmus {
         self.alias(pmu, name).is_some()
     }
 
-    /// `name` is one of perf's generic names, an alias of any PMU, or `pmu/terms/`.
+    /// Encodes an event. `name` is one of perf's generic names, an alias of any PMU, or `pmu/terms/`.
     pub fn encode(&self, name: &str) -> Result<EventConfig, String> {
         if let Some((pmu, terms)) = split_pmu(name) {
             return self.encode_for(pmu, terms);
@@ -100,7 +100,7 @@ impl Pmus {
         self.read(pmu, "type").and_then(|text| text.parse().ok()).ok_or_else(|| format!("this machine has no `{pmu}`"))
     }
 
-    /// `terms` is a list such as `mem-loads,ldlat=30`, of aliases and of assignments.
+    /// Encodes a list such as `mem-loads,ldlat=30`, of aliases and of assignments.
     fn encode_terms(&self, pmu: &str, terms: &str) -> Result<EventConfig, String> {
         let mut event = EventConfig { kind: self.pmu_type(pmu)?, config: [0; 3] };
         for term in terms.split(',').filter(|term| !term.is_empty()) {
@@ -114,7 +114,8 @@ impl Pmus {
         Ok(event)
     }
 
-    /// A term's format is a word and the bits that take its value, such as `config:0-7,32-35`.
+    /// Writes a term's value into `event`. Its format in sysfs is a word and the bits that take its value, such as
+    /// `config:0-7,32-35`.
     fn set_term(&self, pmu: &str, term: &str, mut value: u64, event: &mut EventConfig) -> Result<(), String> {
         // A whole word, such as `config1`, is a term without a format file.
         let format = self.read(pmu, &format!("format/{term}")).unwrap_or_else(|| format!("{term}:0-63"));

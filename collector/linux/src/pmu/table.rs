@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::Processor;
 
-/// The first that fits a core counts, so those for any model come last.
+/// The tables that Fathom has. The first that fits a core is used, so those for any model come last.
 const BUILT_IN: [&str; 12] = [
     include_str!("tables/intel-skylake.json"),
     include_str!("tables/intel-ice-lake.json"),
@@ -72,7 +72,7 @@ impl TableGroup {
 }
 
 impl Table {
-    /// The error is a sentence for the user.
+    /// Parses and checks a table's JSON. The error is a sentence for the user.
     pub fn parse(text: &str) -> Result<Table, String> {
         let table: Table = serde_json::from_str(text).map_err(|cause| cause.to_string())?;
         let event_count: usize = table.groups.iter().map(|group| group.events.len()).sum();

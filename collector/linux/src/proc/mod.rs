@@ -34,7 +34,7 @@ pub fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// One `read` and no `stat`, for the files that are read for every thread at every tick.
+/// Reads a small file with one `read` and no `stat`. It is for the files that are read for every thread at every tick.
 pub fn read_small(path: &str, buffer: &mut [u8]) -> Option<String> {
     let length = File::open(path).ok()?.read(buffer).ok()?;
     Some(String::from_utf8_lossy(&buffer[..length]).into_owned())
@@ -61,7 +61,8 @@ pub(crate) fn pids() -> Vec<Pid> {
     processes.flatten().map(|process| Pid(process.pid() as u32)).collect()
 }
 
-/// Engines list these at every poll, and the `procfs` crate would also open each thread's folder.
+/// The ids of a process's threads. Engines list these at every poll, and the `procfs` crate would also open each
+/// thread's folder.
 pub fn tids(pid: Pid) -> Vec<Tid> {
     let Ok(folder) = fs::read_dir(format!("/proc/{pid}/task")) else { return Vec::new() };
     folder.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Tid).collect()
@@ -91,7 +92,7 @@ pub(crate) fn is_in_pid_namespace() -> bool {
     *IS_NESTED
 }
 
-/// The `procfs` crate would drop empty arguments, and refuse any that is not UTF-8.
+/// A process's arguments. The `procfs` crate would drop empty arguments, and refuse any that is not UTF-8.
 pub fn arguments(tid: Tid) -> Option<Vec<String>> {
     let line = read(format!("/proc/{tid}/cmdline")).filter(|line| !line.is_empty())?;
     Some(line.trim_end_matches('\0').split('\0').map(str::to_owned).collect())

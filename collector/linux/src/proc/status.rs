@@ -6,7 +6,7 @@ use procfs::process::Status;
 
 use super::{field, read};
 
-/// The file is read here, as the `procfs` crate's reader refuses a thread whose name is not UTF-8.
+/// Parses the whole file. It is read here, as the `procfs` crate's reader refuses a thread whose name is not UTF-8.
 pub(crate) fn status(tid: Tid) -> Option<Status> {
     let text = read(format!("/proc/{tid}/status"))?;
     Status::from_buf_read(text.as_bytes()).ok()

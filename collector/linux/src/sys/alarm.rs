@@ -4,13 +4,15 @@ use std::io;
 
 use super::check;
 
+const MIN_PERIOD_NS: i64 = 50_000;
+
 #[derive(Debug)]
 pub struct Alarm(libc::timer_t);
 
 extern "C" fn do_nothing(_signal: libc::c_int) {}
 
 impl Alarm {
-    /// For the calling thread.
+    /// A timer that interrupts the calling thread.
     pub fn new() -> io::Result<Alarm> {
         // SAFETY: zeros are valid for both structs, every pointer is to a live local, and the handler does nothing.
         // Without SA_RESTART the signal ends a wait with EINTR.
@@ -32,13 +34,13 @@ impl Alarm {
     /// Runs `wait`, and interrupts it after `timeout_ns`, which is under a second.
     pub fn with_timeout<T>(&self, timeout_ns: i64, wait: impl FnOnce() -> T) -> T {
         // It repeats, as the first signal may come before the wait has begun.
-        self.repeat_every(timeout_ns.max(50_000));
+        self.repeat_every(timeout_ns.max(MIN_PERIOD_NS));
         let outcome = wait();
         self.repeat_every(0);
         outcome
     }
 
-    /// A period of 0 stops the timer.
+    /// Sets the timer's period. 0 stops it.
     fn repeat_every(&self, period_ns: i64) {
         let period = libc::timespec { tv_sec: 0, tv_nsec: period_ns };
         let setting = libc::itimerspec { it_interval: period, it_value: period };

@@ -1,7 +1,7 @@
 //! Keeps glibc's allocator from holding on to free memory.
 
-/// Left alone, glibc raises these two thresholds whenever a large block is freed. Each of its arenas then keeps
-/// megabytes that `malloc_trim` does not reach, and a daemon grows from run to run.
+/// Fixes the thresholds for mapping and for trimming. Left alone, glibc raises them whenever a large block is freed.
+/// Each of its arenas then keeps megabytes that `malloc_trim` does not reach, and a daemon grows from run to run.
 pub fn keep_lean() {
     // SAFETY: `mallopt` has no preconditions.
     #[cfg(target_env = "gnu")]

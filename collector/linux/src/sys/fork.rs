@@ -1,6 +1,8 @@
 //! Children that `std::process::Command` cannot make.
 //!
 //! After a fork only async-signal-safe calls are allowed, so each child's body is a few system calls.
+//!
+//! A *held* child is a launched target that waits before its exec, so that a recorder can attach first.
 
 use std::ffi::{CString, c_char};
 use std::io;

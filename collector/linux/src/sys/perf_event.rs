@@ -23,7 +23,7 @@ pub enum Scope<'a> {
 pub struct PerfEvent(File);
 
 impl PerfEvent {
-    /// With no `cpu` it follows its thread everywhere. With a `leader` it joins that one's group.
+    /// Opens an event. With no `cpu` it follows its thread everywhere. With a `leader` it joins that one's group.
     pub fn open(
         mut attributes: perf_event_attr,
         scope: Scope,
@@ -60,7 +60,7 @@ impl PerfEvent {
         check(unsafe { request(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
-    /// While its output is paused, the kernel drops records before it has copied anything.
+    /// Pauses or resumes its ring. While that is paused, the kernel drops records before it has copied anything.
     pub fn set_output_paused(&self, is_paused: bool) -> io::Result<()> {
         // SAFETY: the descriptor is a perf event, and the request takes a number.
         check(unsafe { ioctls::PAUSE_OUTPUT(self.0.as_raw_fd(), is_paused.into()) }).map(drop)

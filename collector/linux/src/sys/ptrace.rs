@@ -92,8 +92,8 @@ pub fn has_ended(tid: Tid) -> bool {
     matches!(peek(libc::P_PID, tid.0, libc::WNOHANG), Ok(Some(WaitEvent { status: WaitStatus::Ended, .. })))
 }
 
-/// The event is left with the kernel until the tracee is detached, so a signal that it was about to get is still
-/// delivered if the tracer is killed in between.
+/// Waits for a tracee's event without consuming it. It is left with the kernel until the tracee is detached, so a
+/// signal that it was about to get is still delivered if the tracer is killed in between.
 fn peek(id_type: libc::idtype_t, id: u32, flags: libc::c_int) -> io::Result<Option<WaitEvent>> {
     let flags = flags | libc::WEXITED | libc::WNOWAIT | libc::__WALL;
     let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();

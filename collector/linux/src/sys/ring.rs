@@ -11,6 +11,7 @@ use perf_event_open_sys::bindings::perf_event_mmap_page;
 use super::perf_event::PerfEvent;
 
 const HEADER_BYTES: usize = 8;
+/// While it drains the ring, the reader gives room back to the kernel after this many bytes.
 const RELEASE_EVERY_BYTES: u64 = 128 << 10;
 
 #[derive(Debug)]
@@ -21,7 +22,7 @@ pub struct RingBuffer {
 }
 
 impl RingBuffer {
-    /// `data_bytes` is a power of two, and at least a page.
+    /// Maps an event's ring. `data_bytes` is a power of two, and at least a page.
     pub fn map(event: &PerfEvent, data_bytes: usize) -> io::Result<RingBuffer> {
         let mapping =
             MmapOptions::new().len(rustix::param::page_size() + data_bytes).map_raw(event.as_fd().as_raw_fd())?;

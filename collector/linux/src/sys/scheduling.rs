@@ -5,8 +5,8 @@ use std::mem::MaybeUninit;
 /// The shortest time slice that the scheduler allows.
 const SHORT_SLICE_NS: u64 = 100_000;
 
-/// Leaves a thread about a quarter of a core that it shares with another. A higher one would delay the end of a
-/// run on a busy machine.
+/// The nice value of a background thread, which leaves it about a quarter of a core that it shares with another. A
+/// higher one would delay the end of a run on a busy machine.
 const BACKGROUND_NICENESS: i32 = 5;
 
 /// Lets other threads go before the calling one, for the rest of its life.

@@ -54,7 +54,8 @@ pub enum Disposition {
     Ignored,
 }
 
-/// Returns the disposition that an exec would have passed on before the call. For a handler, that is `Default`.
+/// Sets a signal's disposition, and returns the one that an exec would have passed on before the call. For a handler,
+/// that is `Default`.
 pub fn set_disposition(signal: i32, disposition: Disposition) -> Disposition {
     let action = match disposition {
         Disposition::Default => libc::SIG_DFL,

@@ -6,9 +6,8 @@ use std::rc::Rc;
 
 use fathom_core::{MonotonicNs, Tid};
 use fathom_linux::{clock, proc};
-use procfs::net::UnixNetEntries;
-use procfs::process::Process;
-use procfs::{FromBufRead, ProcResult};
+use procfs::net::{TcpNetEntries, UdpNetEntries, UnixNetEntries};
+use procfs::{FromBufRead, FromBufReadSI, current_system_info};
 use rustc_hash::FxHashMap;
 
 /// A host's lists of sockets can be long, so reading them may take only one part in this many of the time.
@@ -62,31 +61,38 @@ fn socket_inode(link: &str) -> Option<u64> {
 
 /// Searches the lists of the thread's network namespace.
 fn socket_name(tid: Tid, inode: u64) -> Option<String> {
-    // The crate's own reader would fail on another socket's name that is not UTF-8.
-    let unix_list = proc::read(format!("/proc/{tid}/net/unix")).unwrap_or_default();
-    let unix_sockets = UnixNetEntries::from_buf_read(unix_list.as_bytes()).map(|list| list.0);
-    if let Some(socket) = find(unix_sockets, |socket| socket.inode == inode) {
-        return Some(match socket.path {
+    let rows = |list: &str| rows_with(&inode.to_string(), &format!("/proc/{tid}/net/{list}"));
+    if let Ok(UnixNetEntries(sockets)) = UnixNetEntries::from_buf_read(rows("unix").as_bytes())
+        && let Some(socket) = sockets.iter().find(|socket| socket.inode == inode)
+    {
+        return Some(match &socket.path {
             Some(path) => format!("unix {}", path.display()),
             None => format!("unix socket:[{inode}]"),
         });
     }
-    let process = Process::new(tid.0 as i32).ok()?;
-    for list in [Process::tcp, Process::tcp6] {
-        if let Some(socket) = find(list(&process), |socket| socket.inode == inode) {
+    for list in ["tcp", "tcp6"] {
+        if let Ok(TcpNetEntries(sockets)) = TcpNetEntries::from_buf_read(rows(list).as_bytes(), current_system_info())
+            && let Some(socket) = sockets.iter().find(|socket| socket.inode == inode)
+        {
             return Some(describe("tcp", socket.local_address, socket.remote_address));
         }
     }
-    for list in [Process::udp, Process::udp6] {
-        if let Some(socket) = find(list(&process), |socket| socket.inode == inode) {
+    for list in ["udp", "udp6"] {
+        if let Ok(UdpNetEntries(sockets)) = UdpNetEntries::from_buf_read(rows(list).as_bytes(), current_system_info())
+            && let Some(socket) = sockets.iter().find(|socket| socket.inode == inode)
+        {
             return Some(describe("udp", socket.local_address, socket.remote_address));
         }
     }
     None
 }
 
-fn find<T>(list: ProcResult<Vec<T>>, is_wanted: impl Fn(&T) -> bool) -> Option<T> {
-    list.ok()?.into_iter().find(is_wanted)
+/// A list's header, and the rows that have `text`. Parsing all would be slow, and fail on any one odd socket's name.
+fn rows_with(text: &str, path: &str) -> String {
+    let list = proc::read(path).unwrap_or_default();
+    let mut lines = list.split_inclusive('\n');
+    let header = lines.next();
+    header.into_iter().chain(lines.filter(|row| row.contains(text))).collect()
 }
 
 fn describe(protocol: &str, local: SocketAddr, peer: SocketAddr) -> String {

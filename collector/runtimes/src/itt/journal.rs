@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use fathom_agent_journal::{self as layout, Entry, Event, header};
 use fathom_core::generated::TimedChange;
-use fathom_core::{FileIdentity, MappedFile, MonotonicNs, Tid};
+use fathom_core::{FileIdentity, MappedFile, MonotonicNs, Pid, Tid};
 use fathom_linux::mapped_files::{descriptor_links, map_files_link};
 use fathom_linux::{clock, proc};
 use rustc_hash::FxHashMap;
@@ -87,6 +87,13 @@ pub struct ThreadName {
 impl Journal {
     pub fn is_mapped_by(mapping: &MappedFile) -> bool {
         mapping.path.to_str().and_then(|path| path.strip_prefix("/memfd:")) == layout::NAME.to_str().ok()
+    }
+
+    pub fn is_mapped_in(&self, pid: Pid) -> bool {
+        let mappings = proc::code_mappings(pid.main_thread()).unwrap_or_default();
+        mappings
+            .iter()
+            .any(|mapping| Journal::is_mapped_by(mapping) && mapping.identity == FileIdentity::Inode(self.inode))
     }
 
     pub fn from_mapping(mapping: &MappedFile, tid: Tid) -> Option<Journal> {
@@ -171,6 +178,11 @@ impl Journal {
     /// Prepares the last read, in which what other processes have left unfinished must not hide this one's entries.
     pub fn stop_waiting_for_writers(&mut self) {
         self.writer_timeout_ns = 0;
+    }
+
+    /// Has the next read return all code again. Events are not repeated.
+    pub fn rewind_log(&mut self) {
+        self.position.log_bytes = 0;
     }
 
     pub fn read_new(&mut self) -> News {

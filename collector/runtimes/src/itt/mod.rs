@@ -108,13 +108,19 @@ impl Runtime for Itt {
     }
 
     fn refresh_code(&mut self, query: &CodeQuery, context: &mut Context) {
-        if query.sampled > self.last_read && !context.tasks.process(query.task).generated.has_name(query.address) {
+        if self.processes.contains_key(&query.task.pid) {
             self.read_journals(context);
         }
     }
 
     fn process_ended(&mut self, pid: Pid, end: ProcessEnd, time: MonotonicNs, context: &mut Context) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
+        // An exec that the engine reports late, as after a pause, may be from before the journal was made.
+        if end == ProcessEnd::Gone && context.tasks.is_running(pid) && process.journal.is_mapped_in(pid) {
+            // The core starts the new program with no generated code.
+            process.journal.rewind_log();
+            return;
+        }
         process.journal.stop_waiting_for_writers();
         self.read_journals(context);
         let Some(mut process) = self.processes.remove(&pid) else { return };

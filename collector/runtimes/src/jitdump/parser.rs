@@ -23,6 +23,8 @@ const MAGIC: [u8; 4] = *b"DTiJ";
 const ARCH_TIMESTAMP: u64 = 1;
 const MAX_RECORD_BYTES: usize = 64 << 20;
 const MAX_CODE_BYTES: usize = 64 << 10;
+/// In a record of loaded code: where its size is.
+const CODE_SIZE_OFFSET: usize = 24;
 /// In a record of debug information: where its number of entries is, and the size of the shortest entry.
 const ENTRY_COUNT_OFFSET: usize = 8;
 const MIN_ENTRY_BYTES: usize = 17;
@@ -89,9 +91,7 @@ impl Parser {
 
     fn parse_record(&mut self, kind: JitDumpRecordType, body: &[u8]) -> Option<Change> {
         match kind {
-            JitDumpRecordType::JIT_CODE_LOAD => {
-                self.load(&JitCodeLoadRecord::parse(ENDIAN, RawData::Single(body)).ok()?)
-            }
+            JitDumpRecordType::JIT_CODE_LOAD => self.load(body),
             JitDumpRecordType::JIT_CODE_MOVE => {
                 let record = JitCodeMoveRecord::parse(ENDIAN, RawData::Single(body)).ok()?;
                 Some(Change::Move { from: record.old_code_addr, to: record.new_code_addr })
@@ -104,10 +104,21 @@ impl Parser {
         }
     }
 
-    fn load(&mut self, record: &JitCodeLoadRecord) -> Option<Change> {
+    fn load(&mut self, body: &[u8]) -> Option<Change> {
+        let code_size = u64_at(body, CODE_SIZE_OFFSET)?;
+        // A writer may leave the code out. The parser takes such a record only with a size of 0.
+        let mut without_code;
+        let record = match JitCodeLoadRecord::parse(ENDIAN, RawData::Single(body)) {
+            Ok(record) => record,
+            Err(_) => {
+                without_code = body.to_vec();
+                without_code[CODE_SIZE_OFFSET..][..8].fill(0);
+                JitCodeLoadRecord::parse(ENDIAN, RawData::Single(&without_code)).ok()?
+            }
+        };
         let start = record.code_addr;
         let code = record.code_bytes.as_slice();
-        let end = start.checked_add(code.len() as u64)?;
+        let end = start.checked_add(code_size)?;
         let mut method = method_names::method(start..end, &text(&record.function_name.as_slice()));
         if code.len() <= MAX_CODE_BYTES {
             method.code = code.into_owned();
@@ -190,6 +201,16 @@ mod tests {
             prop_assert_eq!(&method.code, b"code");
             prop_assert_eq!(&method.lines, &[LineEntry { offset: 2, line: Some(9), file: Some("a.c".into()) }]);
         }
+    }
+
+    #[test]
+    fn a_record_that_leaves_its_code_out_still_names_it() {
+        let mut dump = dump();
+        let code_size = dump.len() - b"f\0code".len() - 16;
+        dump[code_size] = 200;
+        let changes = Parser::default().take_records(&mut &dump[..]);
+        let [TimedChange { change: Change::Load(method), .. }] = &changes[..] else { panic!("{changes:?}") };
+        assert_eq!((method.name.as_str(), method.range.clone(), method.code.len()), ("f", 0x100..0x100 + 200, 0));
     }
 
     #[test]

@@ -41,6 +41,7 @@ struct Python {
 struct PythonProcess {
     /// The binary that has the interpreter.
     module: Arc<Module>,
+    build: Arc<Build>,
     /// If not, the module is a program that has Python inside.
     is_module_all_python: bool,
     interpreter: Interpreter,
@@ -67,7 +68,7 @@ impl SampleCounts {
 impl Runtime for Python {
     fn mapped(&mut self, task: Task, region: &Region, _: MonotonicNs, context: &mut Context) {
         let Some(binary) = &region.module.binary else { return };
-        let Some(build) = &*binary.derived(Build::of) else { return };
+        let Some(build) = &*binary.derived(|binary| Build::of(binary).map(Arc::new)) else { return };
         let name = &region.module.row.name;
         let layout = match &build.layout {
             Ok(layout) => *layout,
@@ -84,6 +85,7 @@ impl Runtime for Python {
         let Some(load_bias) = binary.load_bias(region.file.range()) else { return };
         let process = PythonProcess {
             module: region.module.clone(),
+            build: build.clone(),
             is_module_all_python: name.trim_start_matches("lib").starts_with("python"),
             interpreter: Interpreter::new(layout, build.runtime.0.wrapping_add(load_bias)),
             counts: SampleCounts::default(),
@@ -96,6 +98,7 @@ impl Runtime for Python {
         let Some(original) = self.processes.get(&parent) else { return };
         let copy = PythonProcess {
             module: original.module.clone(),
+            build: original.build.clone(),
             is_module_all_python: original.is_module_all_python,
             interpreter: original.interpreter.for_child(),
             counts: SampleCounts::default(),
@@ -169,17 +172,15 @@ impl Runtime for Python {
 impl PythonProcess {
     /// Says of each native frame whether it is the interpreter's.
     fn classify_frames(&self, native: &NativeStack) -> Vec<NativeFrame> {
-        let build = self.module.binary.as_ref().map(|binary| binary.derived(Build::of));
         let mut frames = Vec::with_capacity(native.frames.len());
         for frame in native.frames {
             let mut classified = NativeFrame { sp: frame.sp, is_interpreter: false, is_evaluator: false };
             if let Some(region) = native.space.find(frame.address)
                 && region.module.row.path == self.module.row.path
-                && let Some(Some(build)) = build.as_deref()
             {
                 let address = region.module_address(frame.address);
-                classified.is_interpreter = self.is_module_all_python || build.is_interpreter(address);
-                classified.is_evaluator = build.is_evaluator(address);
+                classified.is_interpreter = self.is_module_all_python || self.build.is_interpreter(address);
+                classified.is_evaluator = self.build.is_evaluator(address);
             }
             frames.push(classified);
         }

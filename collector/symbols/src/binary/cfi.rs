@@ -32,7 +32,7 @@ pub struct CfiTables {
 }
 
 impl CfiTables {
-    /// What cannot be read is left empty.
+    /// Finds a binary's tables. What cannot be read is left empty.
     pub fn of(binary: &Binary) -> CfiTables {
         let Some(elf @ object::File::Elf64(_)) = binary.elf() else { return CfiTables::default() };
         let mut tables = CfiTables::from_eh_frame_hdr(binary, &elf)
@@ -43,7 +43,7 @@ impl CfiTables {
         tables
     }
 
-    /// Goes through the program headers, which an image from memory has too.
+    /// Finds `.eh_frame` through the program headers, which an image from memory has too.
     fn from_eh_frame_hdr(binary: &Binary, elf: &object::File) -> Option<CfiTables> {
         let object::File::Elf64(file) = elf else { return None };
         let endian = file.endian();

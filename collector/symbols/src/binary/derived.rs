@@ -11,7 +11,8 @@ type AnyValue = Arc<dyn Any + Send + Sync>;
 pub struct DerivedValues(Mutex<Vec<AnyValue>>);
 
 impl DerivedValues {
-    /// `compute` runs without the lock, so it may derive other values. If two threads race, the first result is kept.
+    /// The value of type `T`, computed at first need. `compute` runs without the lock, so it may derive other values.
+    /// If two threads race, the first result is kept.
     pub fn get_or_compute<T: Send + Sync + 'static>(&self, compute: impl FnOnce() -> T) -> Arc<T> {
         if let Some(known) = find(&lock(&self.0)) {
             return known;

@@ -186,8 +186,8 @@ fn table_address(elf: &object::File) -> Option<ModuleAddress> {
     Some(ModuleAddress(section.address()) + (WORD_BYTES * index) as u64)
 }
 
-/// Newer Go and position-independent programs leave the header's start of text empty. `moduledata` has it too, and
-/// can be found because it begins with the table's address.
+/// Reads the start of text from `moduledata`, as newer Go and position-independent programs leave the header's empty.
+/// That can be found because it begins with the table's address.
 fn text_start_from_module(elf: &object::File, table_address: ModuleAddress) -> Option<u64> {
     let text = elf.section_by_name(".text")?;
     let search_section = |name| {

@@ -16,8 +16,8 @@ const ELF64_MAGIC: &[u8] = b"\x7fELF\x02";
 type Header = FileHeader64<Endianness>;
 
 impl Binary {
-    /// `parts` are all of a process's mappings of one file, in order of address. `read` fills a buffer of zeros with
-    /// as much as it can of the memory at an address.
+    /// Rebuilds a binary. `parts` are all of a process's mappings of its file, in order of address. `read` fills a
+    /// buffer of zeros with as much as it can of the memory at an address.
     pub fn from_memory(parts: &[MappedRange], mut read: impl FnMut(u64, &mut [u8])) -> Option<Binary> {
         let size = parts.iter().map(|part| part.offset.saturating_add(part.size())).max()?;
         if size > MAX_IMAGE_BYTES {
@@ -73,7 +73,8 @@ impl Binary {
         Some(())
     }
 
-    /// glibc's loader adds the load bias to the pointers in the dynamic segment; musl's does not.
+    /// The bytes that a pointer in the dynamic segment leads to. glibc's loader adds the load bias to those pointers;
+    /// musl's does not.
     fn dynamic_table_at(&self, pointer: u64) -> Option<Bytes> {
         self.bytes_from(ModuleAddress(pointer.checked_sub(self.image_bias).unwrap_or(pointer)))
     }

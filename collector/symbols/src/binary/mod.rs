@@ -194,7 +194,8 @@ impl Binary {
         elf.dynamic_symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok(function))
     }
 
-    /// Go's compiler does, and its frame pointers also cross between the system stack and a goroutine's.
+    /// Whether all of its functions keep a frame pointer. Go's do, and those also cross between the system stack and a
+    /// goroutine's.
     pub fn always_keeps_frame_pointers(&self) -> bool {
         self.go().is_some()
     }

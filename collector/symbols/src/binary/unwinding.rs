@@ -7,10 +7,11 @@ use object::{Object, ObjectSymbol};
 
 use crate::{Binary, ModuleAddress};
 
-/// A loader's entry code may have no unwind entry; it is this short.
+/// Code without an unwind entry counts as a thread's root if it is this close after the entry point.
 const ENTRY_STUB_BYTES: u64 = 64;
-/// A longer function is assumed to have a jump out of it.
+/// The longest function that is searched for tail calls. A longer one is assumed to have one.
 const MAX_SCANNED_BYTES: u64 = 64 << 10;
+/// How the name of greenlet's library begins. Greenlets are Python's coroutines with native stacks.
 const GREENLET_MODULE: &str = "_greenlet.";
 /// The function in which a greenlet begins.
 const GREENLET_START: &str = "inner_bootstrap";
@@ -84,7 +85,8 @@ impl Binary {
         self.plt_sections.iter().any(|section| section.contains(&address))
     }
 
-    /// A greenlet grows from the stack of the one that started it, whose frames have long been overwritten.
+    /// Whether `return_address` is in a greenlet's first frame. A greenlet grows from the stack of the one that started
+    /// it, whose frames have long been overwritten.
     fn starts_greenlet(&self, return_address: ModuleAddress) -> bool {
         let Some(elf) = self.elf() else { return false };
         let call = return_address - 1;

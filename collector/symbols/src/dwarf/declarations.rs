@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 
 use super::{Reader, normalize_path};
 
-/// An inlined call refers to its function, and that to its declaration. LTO and dwz add a reference each.
+/// The most references that are followed from one entry. An inlined call refers to its function, and that to its
+/// declaration. LTO and dwz add a reference each.
 const MAX_REFERENCES: usize = 8;
 
 pub enum Linkage {
@@ -44,7 +45,7 @@ struct Position {
 }
 
 impl Declarations {
-    /// `entry` is that of a function or an inlined call. None if the DWARF does not tell.
+    /// The linkage of the function or inlined call at `entry`. None if the DWARF does not tell.
     pub fn linkage(&self, unit: UnitRef<Reader>, entry: UnitOffset) -> Option<Linkage> {
         self.follow(unit, entry, MAX_REFERENCES, Position::default())
     }

@@ -47,7 +47,8 @@ pub struct Dwarf {
 }
 
 impl Dwarf {
-    /// None if `file` has no DWARF. `supplementary_file` is dwz's, and `binary_path` is what `file` describes.
+    /// Loads the DWARF of `file`. None if it has none. `supplementary_file` is dwz's, and `binary_path` is what `file`
+    /// describes.
     pub fn load(
         file: &Binary,
         supplementary_file: Option<&Binary>,
@@ -96,7 +97,8 @@ impl Dwarf {
         })
     }
 
-    /// GCC lists its flags in the producer string, after its own name.
+    /// The flags that the code at `address` was compiled with. GCC lists them in the producer string, after its own
+    /// name.
     pub fn compiler_flags(&self, address: ModuleAddress) -> Option<String> {
         let unit = self.loaded_unit_at(address)?;
         let producer = unit.attr_string(unit_attribute(unit, gimli::DW_AT_producer)?).ok()?;

@@ -5,7 +5,7 @@ use gimli::{LittleEndian, SectionId};
 use super::{DwarfError, Reader};
 use crate::{Binary, Bytes};
 
-/// These are large, and describe only variables, types and macros.
+/// The sections that are not loaded. They are large, and describe only variables, types and macros.
 const UNNEEDED_SECTIONS: [SectionId; 5] = [
     SectionId::DebugLoc,
     SectionId::DebugLocLists,
@@ -21,7 +21,7 @@ pub fn empty_section() -> Reader {
 pub struct SectionLoader<'a> {
     file: &'a Binary,
     elf: object::File<'a>,
-    /// Of the sections that were loaded so far, and their parsed form.
+    /// The memory for the sections that were loaded so far, and their parsed form.
     pub memory_bytes: u64,
 }
 
@@ -35,12 +35,12 @@ impl<'a> SectionLoader<'a> {
         matches!(self.file.section(&self.elf, name), Ok(Some(_)))
     }
 
-    /// A section that symbolization does not need reads as empty.
+    /// As `load`, but a section that symbolization does not need reads as empty.
     pub fn load_if_needed(&mut self, id: SectionId, name: Option<&str>) -> Result<Reader, DwarfError> {
         if UNNEEDED_SECTIONS.contains(&id) { Ok(empty_section()) } else { self.load(name) }
     }
 
-    /// A section that is absent, or has no name in this kind of file, reads as empty.
+    /// Loads a section. One that is absent, or has no name in this kind of file, reads as empty.
     pub fn load(&mut self, name: Option<&str>) -> Result<Reader, DwarfError> {
         let Some(name) = name else { return Ok(empty_section()) };
         let bytes = self.file.section(&self.elf, name).map_err(DwarfError)?.unwrap_or_default();

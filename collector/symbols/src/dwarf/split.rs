@@ -54,7 +54,7 @@ fn open_package(path: &Path, cache: &Cache) -> Option<DwarfPackage<Reader>> {
     DwarfPackage::load(|id| sections.load(id.dwo_name()), empty_section()).ok()
 }
 
-/// None unless the file has the very unit that is requested.
+/// Opens a `.dwo` file. None unless it has the very unit that is requested.
 fn open_dwo(path: &Path, request: &SplitDwarfLoad<Reader>) -> Option<gimli::Dwarf<Reader>> {
     let file = Binary::open(path, &Cache::default()).ok()?;
     let mut sections = SectionLoader::new(&file).ok()?;

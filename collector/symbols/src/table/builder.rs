@@ -15,7 +15,7 @@ pub struct SymbolTableBuilder<'a> {
 }
 
 impl<'a> SymbolTableBuilder<'a> {
-    /// `debug_file` may be `binary` itself.
+    /// Reads the symbols of `binary` and of `debug_file`, which may be `binary` itself.
     pub fn read(binary: &'a Binary, debug_file: &Binary) -> SymbolTableBuilder<'a> {
         let mut builder = SymbolTableBuilder { binary, table: SymbolTable::default() };
         let Some(elf) = binary.elf() else { return builder };
@@ -36,7 +36,7 @@ impl<'a> SymbolTableBuilder<'a> {
         builder
     }
 
-    /// Gives the name of each function that only jumps to its target too. The vDSO's bodies have no symbols.
+    /// Where a function only jumps, gives its name to the jump's target too. In the vDSO those have no symbols.
     pub fn add_jump_targets(&mut self) {
         let target_of = |symbol: &Symbol| {
             let code = self.binary.bytes_from(symbol.start)?;
@@ -93,7 +93,7 @@ impl<'a> SymbolTableBuilder<'a> {
         }
     }
 
-    /// Returns its index. An empty name ends the symbols of the last file.
+    /// Adds a source file, and returns its index. An empty name ends the symbols of the last file.
     fn add_source_file(&mut self, name: &str) -> Option<u32> {
         if name.is_empty() {
             return None;
@@ -109,7 +109,7 @@ impl<'a> SymbolTableBuilder<'a> {
         (function.start == start).then(|| function.end - start)
     }
 
-    /// A compiler's clones and parts of a function, such as `f.cold`, are local symbols even where `f` is global.
+    /// Makes a compiler's clones and parts of a global `f`, such as `f.cold`, global too. They are local symbols.
     /// They must count as the same function.
     fn make_clones_of_globals_global(&mut self) {
         let table = &self.table;
@@ -184,7 +184,7 @@ impl<'a> SymbolTableBuilder<'a> {
     }
 }
 
-/// Assembly may give a function no type. Its section then tells.
+/// Whether a symbol is a function's. Assembly may give it no type, and its section then tells.
 fn is_function<'data>(elf: &object::File<'data>, symbol: &impl ObjectSymbol<'data>) -> bool {
     let Some(section) = symbol.section_index() else { return false };
     match symbol.kind() {

@@ -6,14 +6,16 @@ use super::{FP, SP};
 use crate::memory::WORD_BYTES;
 use crate::return_paths::Value;
 
+/// The most stores to memory that are remembered on one path.
 const MAX_STORES: usize = 64;
-/// A realigned frame keeps the old stack pointer in a slot, and the saved registers are behind that.
+/// The most nested loads in a tracked value. A realigned frame keeps the old stack pointer in a slot, and the saved
+/// registers are behind that.
 const MAX_LOAD_DEPTH: u8 = 3;
 const GENERAL_REGISTERS: usize = 16;
 /// The DWARF numbers of the registers, in the order of their encodings.
 const DWARF_NUMBERS: [u16; GENERAL_REGISTERS] = [0, 2, 1, 3, SP, FP, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
 
-/// None for all but the 64-bit general registers.
+/// A register's DWARF number. None for all but the 64-bit general registers.
 fn dwarf_number(register: Register) -> Option<u16> {
     register.is_gpr64().then(|| DWARF_NUMBERS[register.number()])
 }
@@ -105,7 +107,7 @@ impl MachineState {
         })
     }
 
-    /// None stands for a value that is not tracked.
+    /// Sets a register. None stands for a value that is not tracked.
     fn set(&mut self, register: u16, value: Option<Value>) {
         self.registers[usize::from(register)] = self.known_or_opaque(value);
     }

@@ -11,9 +11,6 @@ pub use instructions::{
 };
 pub(crate) use return_search::find_return_paths;
 
-/// As `uname` and perf.data spell it.
-pub const NAME: &str = "x86_64";
-
 /// Unwinding tracks the registers with DWARF numbers below this.
 pub const REGISTER_COUNT: usize = 17;
 /// The DWARF number of the frame pointer, rbp.

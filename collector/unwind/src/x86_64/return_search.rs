@@ -10,13 +10,13 @@ use crate::ReturnPaths;
 use crate::memory::WORD_BYTES;
 use crate::return_paths::ReturnPath;
 
-/// The largest unrolled kernels of OpenBLAS have about half as many.
+/// The most instructions that one search visits. The largest unrolled kernels of OpenBLAS have about half as many.
 const MAX_INSTRUCTIONS: usize = 40_000;
 /// How many paths are collected if none of them is certain.
 const MAX_PATHS: usize = 3;
 const FUNCTION_ALIGNMENT: u64 = 16;
 
-/// `code` begins at the address `start`.
+/// Finds the paths from `pc` to a return, the most certain first. `code` begins at the address `start`.
 pub fn find_return_paths(pc: u64, code: &[u8], start: u64, is_in_other_function: &dyn Fn(u64) -> bool) -> ReturnPaths {
     let mut search = Search {
         code,
@@ -170,7 +170,7 @@ impl Search<'_> {
         }
     }
 
-    /// The function that is jumped to will pop the return address.
+    /// Records a jump out of the function as a return. The function that is jumped to will pop the return address.
     fn record_tail_call(&mut self, path: &Path) {
         self.record_return(path, WORD_BYTES as i64);
     }

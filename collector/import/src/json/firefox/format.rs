@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::json::parsing::{List, ListEntry, TaskId};
 
-/// Read first, as the rest of Gecko's own format has the same keys with other contents.
+/// The file's `meta` alone. It is read first, as Firefox's unprocessed format has the same keys with other contents.
 #[derive(Deserialize)]
 pub struct Header {
     #[serde(default)]
@@ -16,7 +16,7 @@ pub struct Header {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
-    /// Since 1970. The samples' times count from it.
+    /// The profile's start, since 1970. The samples' times count from it.
     pub start_time: f64,
     pub preprocessed_profile_version: Option<u32>,
     pub sample_units: SampleUnits,
@@ -106,7 +106,7 @@ impl SampleTable {
     }
 }
 
-/// Most columns hold rows of another table. Null and -1 both stand for none.
+/// A column of optional numbers. Most hold rows of another table. Null and -1 both stand for none.
 #[derive(Default, Deserialize)]
 pub struct Column(List<Option<i64>>);
 

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::format::Library;
 use crate::builder::{BinaryIdentity, ProfileBuilder};
 
-/// The missing libraries that the diagnostic names.
+/// The most missing libraries that the diagnostic names.
 const MAX_LISTED: usize = 5;
 
 /// A library whose binary is on this machine.
@@ -24,7 +24,7 @@ pub struct LocalLibrary {
 
 pub struct Libraries<'a> {
     table: &'a [Library],
-    /// By row, for those that were searched for.
+    /// The result of each search so far, by the library's row.
     found: FxHashMap<usize, Option<LocalLibrary>>,
 }
 

@@ -16,7 +16,8 @@ use format::{File, Header, Meta, Thread};
 use libraries::Libraries;
 use stacks::Tables;
 
-/// The format's changes are in `docs-developer/CHANGELOG-formats.md` of firefox-devtools/profiler.
+/// A later version of the format is read with a warning. Its changes are in `docs-developer/CHANGELOG-formats.md` of
+/// firefox-devtools/profiler.
 const NEWEST_KNOWN_VERSION: u32 = 70;
 const NS_PER_MS: f64 = 1e6;
 
@@ -32,11 +33,12 @@ pub fn read(text: &[u8], builder: &mut ProfileBuilder) -> Result<()> {
         builder.manifest.started_unix_ns = ((meta.start_time + first_time_ms) * NS_PER_MS) as i64;
     }
 
+    let [time_rank, count_rank, bytes_rank] = [1, 2, 3];
     let mut reader = SampleReader {
         cpu_time_event: builder.events.add_cpu_time()?,
-        time_event: builder.events.add("time", NANOSECONDS, 1)?,
-        count_event: builder.events.add("samples", COUNT, 2)?,
-        bytes_event: builder.events.add("bytes", "bytes", 3)?,
+        time_event: builder.events.add("time", NANOSECONDS, time_rank)?,
+        count_event: builder.events.add("samples", COUNT, count_rank)?,
+        bytes_event: builder.events.add("bytes", "bytes", bytes_rank)?,
         cpu_unit_ns: nanoseconds_in(&meta.sample_units.cpu_delta),
         first_time_ms,
         samples: Vec::new(),
@@ -82,14 +84,14 @@ struct SampleReader {
     time_event: EventId,
     count_event: EventId,
     bytes_event: EventId,
-    /// None where CPU use is in cycles, or was not measured.
+    /// The unit of a thread's CPU use. None where that is in cycles, or was not measured.
     cpu_unit_ns: Option<i64>,
     first_time_ms: f64,
     samples: Vec<Sample>,
 }
 
 impl SampleReader {
-    /// `stacks` has the run's stack for each row of the thread's stack table.
+    /// Collects a thread's samples. `stacks` has the run's stack for each row of the thread's stack table.
     fn read_thread(&mut self, thread: &Thread, stacks: &[StackId], builder: &mut ProfileBuilder) -> Result<()> {
         let thread_row = add_thread(thread, builder)?;
         let table = &thread.samples;

@@ -11,7 +11,7 @@ use super::format::{
     FrameTable, FuncTable, ResourceTable, Shared, SourceLocationTable, SourceTable, StackTable, Thread,
 };
 use super::libraries::Libraries;
-use crate::builder::{ProfileBuilder, is_hex_address, named_frame};
+use crate::builder::{ProfileBuilder, is_hex_address, named_frame, unnamed_frame};
 use crate::error::damaged;
 
 /// The tables that a thread's samples refer to.
@@ -45,7 +45,7 @@ impl<'a> Tables<'a> {
         }
     }
 
-    /// None from version 60, in which threads have no tables of their own.
+    /// A thread's own tables. None from version 60, in which threads have only the shared ones.
     pub fn of_thread(thread: &'a Thread, shared: &'a Shared) -> Option<Tables<'a>> {
         Some(Tables {
             stacks: thread.stack_table.as_ref()?,
@@ -120,12 +120,12 @@ impl<'a> Tables<'a> {
             if !is_kernel && let Some(local) = libraries.find(library, builder) {
                 return Ok(builder.location(&local.module, local.base + address as u64));
             }
-            return builder.add_named_location(&module, vec![Frame::unnamed(0, &module.row, address as u64)]);
+            return builder.add_named_location(&module, vec![unnamed_frame(&module, address as u64)]);
         }
         builder.add_named_location(&module, vec![self.frame_with_source(name, rows)])
     }
 
-    /// The place that a source map gives is preferred to that in the generated script.
+    /// A frame with its file and line. The place that a source map gives is preferred to that in the generated script.
     fn frame_with_source(&self, name: &str, rows: FrameRows) -> Frame {
         let file;
         let line;

@@ -15,7 +15,7 @@ pub struct DeferredSamples {
 }
 
 impl DeferredSamples {
-    /// Returns the samples that can wait no longer, which is usually none.
+    /// Holds a sample until its chain comes. Returns the samples that can wait no longer, which is usually none.
     pub fn push(&mut self, sample: TimedSample) -> Vec<TimedSample> {
         let tid = sample.task.tid;
         let waiting = self.by_thread.entry(tid).or_default();

@@ -41,7 +41,7 @@ impl Events {
         self.last_counter_values.len()
     }
 
-    /// `index` is into the metadata's events.
+    /// The run's event for the one at `index` in the metadata. It is added at the first call.
     pub fn run_event(&mut self, index: usize, metadata: &Metadata, builder: &mut ProfileBuilder) -> Result<RunEvent> {
         if let Some(&known) = self.run_events.get(&index) {
             return Ok(known);
@@ -51,7 +51,9 @@ impl Events {
         let id = if is_cpu_clock(&name) {
             builder.events.add_cpu_time()?
         } else {
-            builder.events.add(&name, COUNT, 1 + index)?
+            // CPU time comes first, and the others keep the file's order.
+            let rank = 1 + index;
+            builder.events.add(&name, COUNT, rank)?
         };
         if recorded.layout.is_frequency {
             let samples_per_second = recorded.layout.period.max(1);
@@ -66,7 +68,8 @@ impl Events {
         Ok(event)
     }
 
-    /// A sample weighs its period. One that reads its group's counters (perf's `:S`) weighs their increases instead.
+    /// The weight of a sample in each event, which is usually its period. One that reads its group's counters (perf's
+    /// `:S`) weighs their increases instead.
     pub fn weights(
         &mut self,
         sample: &Sample,

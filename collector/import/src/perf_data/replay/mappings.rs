@@ -14,10 +14,10 @@ use crate::builder::{BinaryIdentity, ModuleTable, ProfileBuilder};
 use crate::limits::check_count;
 use crate::perf_data::metadata::Metadata;
 
-/// In all processes together.
+/// The limit on the mappings of all processes together.
 const MAX_MAPPINGS: usize = 4_000_000;
 
-/// A forked process shares each of these with its parent, until either maps something.
+/// A process's mappings. A forked process shares each of the two with its parent, until either maps something.
 #[derive(Clone, Default)]
 pub struct ProcessMemory {
     pub code: Arc<AddressSpace>,
@@ -35,13 +35,13 @@ impl ProcessMemory {
 
 pub struct Mappings {
     pub kernel: Arc<Module>,
-    /// For code that has no file, and for addresses that are not mapped.
+    /// The module for code that has no file, and for addresses that are not mapped.
     pub anonymous: Arc<Module>,
     binaries: FxHashMap<BinaryIdentity, Arc<Module>>,
     processes: FxHashMap<Pid, ProcessMemory>,
-    /// That of a process which has mapped nothing.
+    /// The memory of a process that has mapped nothing.
     empty: ProcessMemory,
-    /// Shared ones count once.
+    /// The mappings of all processes. Shared ones count once.
     mapping_count: usize,
     own_machine: Machine,
 }

@@ -1,4 +1,8 @@
-//! Replays the kernel's records in order of time, so that each sample meets its process as it then was.
+//! Replays the kernel's records in order of time, so that each sample gets its process's mappings and names of that
+//! moment.
+//!
+//! Start at `Replay::apply`. `tasks` and `mappings` keep the state of the processes, `stack` and `events` give a sample
+//! its addresses and weights, and `switches` makes waits.
 
 mod deferred;
 mod events;
@@ -23,7 +27,7 @@ use stack::SampledStack;
 use switches::{LastSample, Switches};
 use tasks::{IDLE_THREAD, TaskTracker};
 
-/// The kernel's own limit on pids.
+/// The most threads, or counters, that are tracked. It is the kernel's own limit on pids.
 const MAX_TRACKED_IDS: usize = 1 << 22;
 
 pub struct Replay<'a> {
@@ -244,7 +248,7 @@ impl<'a> Replay<'a> {
         self.builder.stack(locations)
     }
 
-    /// For a sampled load or page fault.
+    /// Adds the memory access of a sampled load or page fault.
     fn add_access(&mut self, timed: &TimedSample, thread: ThreadRowId, stack: StackId) -> Result<()> {
         let sample = &timed.sample;
         let memory = self.mappings.of_process(timed.task.pid);

@@ -8,10 +8,10 @@ use fathom_unwind::{Registers, UnwindRule};
 
 use crate::perf_data::metadata::Metadata;
 
-/// A thread begins in one of these, which seldom keep the frame pointer that would lead on to its first frame.
+/// The libraries in which a thread begins. They seldom keep the frame pointer that would lead on to its first frame.
 const STARTUP_LIBRARIES: [&str; 4] = ["libc.so", "libc-", "libpthread", "ld-"];
 
-/// Both parts are innermost first. A caller's address is inside its call instruction.
+/// The addresses of one sample. Both parts are innermost first. A caller's address is inside its call instruction.
 pub struct SampledStack {
     pub kernel: Vec<u64>,
     pub user: Vec<u64>,
@@ -42,7 +42,7 @@ impl SampledStack {
     }
 }
 
-/// None for a processor that the unwinder does not know, and for code that is not mapped.
+/// The sample's user registers. None for a processor that the unwinder does not know, and for code that is not mapped.
 fn registers_for_unwinding(sample: &Sample, space: &AddressSpace, metadata: &Metadata) -> Option<Registers> {
     if sample.is_32_bit || metadata.machine.architecture != arch::NAME {
         return None;
@@ -51,7 +51,7 @@ fn registers_for_unwinding(sample: &Sample, space: &AddressSpace, metadata: &Met
     arch::perf_registers(mask, &sample.registers).filter(|registers| space.find(registers.pc()).is_some())
 }
 
-/// A chain has a program counter, and then return addresses, which are moved back into their calls.
+/// The addresses of a call chain, with each return address moved back into its call. The first is a program counter.
 fn call_addresses(chain: &[u64]) -> Vec<u64> {
     let nonzero = chain.iter().copied().enumerate().filter(|&(_, address)| address != 0);
     nonzero.map(|(depth, address)| if depth == 0 { address } else { address - 1 }).collect()
@@ -84,7 +84,7 @@ fn user_addresses(sample: &Sample, space: &AddressSpace) -> Vec<u64> {
     addresses
 }
 
-/// False if the binaries show that the outermost of these frames has a caller.
+/// Whether these frames may reach their thread's root. False if the binaries show that the outermost has a caller.
 fn may_be_whole(addresses: &[u64], space: &AddressSpace) -> bool {
     let is_in_startup_library = |address: u64| {
         let Some(region) = space.find(address) else { return false };

@@ -24,7 +24,7 @@ struct OpenWait {
     site: SiteId,
 }
 
-/// A switch record has no stack, so a wait takes that of the thread's last sample.
+/// A thread's latest sample. A wait takes its stack, as a switch record has none.
 #[derive(Clone, Copy)]
 pub struct LastSample {
     pub stack: StackId,
@@ -60,7 +60,7 @@ impl Switches {
         Ok(())
     }
 
-    /// Does nothing if the thread is not waiting.
+    /// Ends the thread's wait and adds it to the run, if it is in one.
     pub fn end_wait(&mut self, thread: ThreadRowId, now: RunNs, builder: &mut ProfileBuilder) -> Result<()> {
         match self.threads.get_mut(&thread).and_then(|state| state.open_wait.take()) {
             Some(wait) => builder.add_wait(wait.into_row(thread, now)),

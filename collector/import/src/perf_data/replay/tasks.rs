@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 
 use crate::builder::{ProfileBuilder, TaskTable};
 
-/// Linux keeps 15 bytes of a name. A damaged file may have more, which every fork would copy.
+/// A thread's name is clipped to this. Linux keeps 15 bytes, but a damaged file may have more, which every fork would
+/// copy.
 const MAX_NAME_BYTES: usize = 64;
 pub const IDLE_THREAD: Tid = Tid(0);
 
@@ -21,7 +22,8 @@ pub struct TaskTracker {
 
 #[derive(Default)]
 struct NewProcess {
-    /// After an exec this is its own pid, whose row is still that of its former program.
+    /// The process that it comes from. After an exec this is its own pid, whose row is still that of its former
+    /// program.
     parent: Option<Pid>,
     start: RunNs,
 }
@@ -45,7 +47,7 @@ impl TaskTracker {
         Ok(thread)
     }
 
-    /// Returns the thread's row, if it has one.
+    /// Records the thread's end, and returns its row if it has one.
     pub fn end_thread(&self, task: Task, now: RunNs, table: &mut TaskTable) -> Option<ThreadRowId> {
         let thread = self.find_thread(task, table)?;
         let row = table.thread_mut(thread);

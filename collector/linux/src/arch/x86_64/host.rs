@@ -1,4 +1,6 @@
 //! What only a kernel on x86-64 offers: its system call numbers, and the registers of a stopped thread.
+//!
+//! The trampoline is Fathom's code in the target, with which a thread finishes a call that a stop has cut short.
 
 use fathom_unwind::Registers;
 use libc::user_regs_struct;
@@ -58,7 +60,7 @@ impl StoppedRegisters {
         [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8] = arguments;
     }
 
-    /// None if the thread was stopped outside a system call.
+    /// The call that the thread is returning from. None if it was stopped outside a system call.
     pub fn returning_call(&self) -> Option<ReturningCall> {
         let number = self.0.orig_rax as i64;
         if number < 0 {
@@ -90,7 +92,8 @@ impl StoppedRegisters {
         frame
     }
 
-    /// The reverse, once the trampoline's call has returned a count: the program's own call, with the total so far.
+    /// Undoes `enter_trampoline` after its call has returned a count: the thread then returns from the program's own
+    /// call, with the total so far.
     pub fn leave_trampoline(&mut self, frame: [u64; trampoline::SAVED_WORDS]) {
         let [result_so_far, .., rdi, rsi, rdx, r10, r8, flags, return_address] = frame;
         self.set_arguments([rdi, rsi, rdx, r10, r8]);

@@ -35,8 +35,8 @@ const CODE: &[&[u8]] = &[
     &[0x3e, 0xff, 0xe1],                                //         notrack jmp rcx
 ];
 
-/// The frame has `done`, `whole_first_result`, `number`, `second_rsi` and `second_rdx`, then five of the program's
-/// registers, its flags and its return address.
+/// The words in the trampoline's frame: `done`, `whole_first_result`, `number`, `second_rsi` and `second_rdx`, then
+/// five of the program's registers, its flags and its return address.
 pub const SAVED_WORDS: usize = 12;
 pub const RETURN_ADDRESS_OFFSET: u64 = 8 * (SAVED_WORDS as u64 - 1);
 const SCRATCH_BYTES: u64 = 128;

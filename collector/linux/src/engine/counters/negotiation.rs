@@ -13,7 +13,7 @@ use crate::machine;
 use crate::pmu::{EventGroup, EventRequests, GroupMember, Payload, SampleRate};
 use crate::sys::perf_event::{PerfEvent, Scope};
 
-/// An `EventId` is a byte.
+/// The most events that are given an id. An `EventId` is a byte.
 const MAX_SAMPLED_EVENTS: usize = 200;
 
 pub struct Negotiator<'a> {
@@ -23,8 +23,9 @@ pub struct Negotiator<'a> {
     pub attributes: &'a dyn Fn(&GroupMember, bool) -> perf_event_attr,
 }
 
+/// What the kernel has accepted of the requests.
 pub struct Granted {
-    /// Those that can be opened, with diagnostics about the others.
+    /// The counters that can be opened, with diagnostics about the others.
     pub requests: EventRequests,
     /// The events that their samples have. The first has the id 1, as CPU time has 0.
     pub sampled_events: Vec<manifest::Event>,
@@ -96,7 +97,8 @@ impl Negotiator<'_> {
     }
 }
 
-/// It goes on sampling only if its samples carry the values of the other members.
+/// Hides a member whose name an earlier group has. It goes on sampling only if its samples carry the values of the
+/// other members.
 fn hide_duplicate(member: &mut GroupMember) {
     member.is_hidden = true;
     if member.payload != Payload::GroupValues {

@@ -40,7 +40,7 @@ impl CounterSet {
         Ok(())
     }
 
-    /// Threads and children that start later inherit the counters.
+    /// Opens the counters on each thread of a process. Threads and children that start later inherit them.
     pub fn open_for_process(&mut self, pid: Pid) -> io::Result<()> {
         for tid in proc::tids(pid) {
             match self.open(Scope::Thread(tid), None) {
@@ -70,7 +70,7 @@ impl CounterSet {
         Ok(())
     }
 
-    /// Nothing is counted afterwards, not even for a process that is added later.
+    /// Closes every counter for good: none is opened for a process that is added later.
     pub fn close_all(&mut self) {
         self.groups.clear();
         self.counters.clear();
@@ -108,7 +108,7 @@ impl CounterSet {
         counts
     }
 
-    /// By group, and then by member.
+    /// The sum of each event's readings, by group and then by member.
     fn read_totals(&self) -> Vec<Vec<CounterReading>> {
         let zeros = |group: &EventGroup| vec![CounterReading::default(); group.members.len()];
         let mut totals: Vec<_> = self.groups.iter().map(zeros).collect();

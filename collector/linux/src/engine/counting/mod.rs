@@ -24,7 +24,7 @@ use crate::pmu::{EventRequests, GroupMember};
 use crate::sys::perf_event::{PerfEvent, Scope};
 use crate::usage::{POLL_COST_RATIO, POLL_PERIOD_NS};
 
-/// While a launched program has not begun.
+/// The time between two scans while a launched program has not begun.
 const BEFORE_EXEC_POLL_PERIOD_NS: i64 = POLL_PERIOD_NS / 25;
 
 struct CountingEngine {
@@ -35,11 +35,13 @@ struct CountingEngine {
     next_scan: MonotonicNs,
 }
 
-/// It cannot fail: without counters, there is still `/proc`.
+/// Starts the engine. That cannot fail: without counters, there is still `/proc`.
 pub fn start(request: &Recording, target: &ResolvedTarget) -> StartedEngine {
+    const WITH_KERNEL: bool = true;
+    const WITHOUT_KERNEL: bool = false;
     let may_use_perf = request.engine != Some(manifest::Engine::Ptrace);
-    let includes_kernel = may_use_perf && can_open_counter(true);
-    let can_count = includes_kernel || (may_use_perf && can_open_counter(false));
+    let includes_kernel = may_use_perf && can_open_counter(WITH_KERNEL);
+    let can_count = includes_kernel || (may_use_perf && can_open_counter(WITHOUT_KERNEL));
     let EventRequests { groups, cores, mut diagnostics } =
         if can_count { negotiate_counters(request, includes_kernel) } else { refuse_counters(request) };
 
@@ -96,7 +98,8 @@ fn refuse_counters(request: &Recording) -> EventRequests {
 }
 
 impl CountingEngine {
-    /// Returns the first failure. It goes on after one, as the threads' states can be had without counters.
+    /// Attaches to all of the target, and returns the first failure. It goes on after one, as the threads' states can
+    /// be had without counters.
     fn attach_target(&mut self, target: &ResolvedTarget) -> io::Result<()> {
         if target.kind == TargetKind::System {
             return self.counters.open_system_wide();

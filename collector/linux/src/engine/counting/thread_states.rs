@@ -17,7 +17,7 @@ use crate::proc::{self, Schedstat, Stat};
 const MAX_SCANS_BEFORE_EXEC: u32 = 20;
 /// A thread counts as working if it has run for one part in this many of the time between two scans.
 const WORKING_SHARE: i64 = 100;
-/// The same for a thread whose affinity counts towards the CPUs that the target may use.
+/// A thread's affinity counts towards the target's CPUs if it has run for one part in this many of that time.
 const BUSY_SHARE: i64 = 4;
 
 /// Parts of the paths in `/proc/PID/maps` that show which further analysis would suit a program.
@@ -97,7 +97,7 @@ impl ThreadStates {
         tally.capacity = self.cpu_limits.measure(tally.capacity);
     }
 
-    /// During a pause it keeps track of the threads, and adds up no time.
+    /// Reads every process and thread once. During a pause it keeps track of them, and adds up no time.
     pub fn scan(&mut self, is_paused: bool, sink: &mut dyn EventSink) {
         let now = clock::now();
         let elapsed_ns = if is_paused { None } else { self.last_scan.map(|last_scan| now - last_scan) };
@@ -125,7 +125,8 @@ impl ThreadStates {
         self.last_scan = Some(now);
     }
 
-    /// Returns the process's children. `elapsed_ns` is the time since the last scan, if that is to be added up.
+    /// Scans one process, and returns its children. `elapsed_ns` is the time since the last scan, if that is to be
+    /// added up.
     fn scan_process(
         &mut self,
         pid: Pid,
@@ -149,7 +150,8 @@ impl ThreadStates {
             process.program = program;
             process.scans_since_exec = 1;
             process.threads.entry(pid.main_thread()).or_default();
-            self.cpu_limits.observe(pid.main_thread(), 1);
+            let samples = 1;
+            self.cpu_limits.observe(pid.main_thread(), samples);
         }
         let children = self.scan_threads(pid, process, now, elapsed_ns, sink);
         // Most libraries are loaded early, so the mappings are read ever more seldom.
@@ -161,7 +163,7 @@ impl ThreadStates {
         children
     }
 
-    /// Returns the children of all the threads.
+    /// Scans a process's threads, and returns the children of all of them.
     fn scan_threads(
         &mut self,
         pid: Pid,
@@ -198,7 +200,8 @@ impl ThreadStates {
         children
     }
 
-    /// All the time that a thread was blocked goes to the `state` that it is in now. `previous` is None for a new one.
+    /// Adds a thread's time since the last scan to the totals. All the time that it was blocked goes to the `state`
+    /// that it is in now. `previous` is None for a new one.
     fn add_thread_time(
         &mut self,
         task: Task,

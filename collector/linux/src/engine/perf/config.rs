@@ -20,7 +20,7 @@ use crate::{arch, machine};
 
 /// How much of the user stack a sample copies, if the rings are large enough.
 pub const STACK_COPY_BYTES: u32 = 32 << 10;
-/// Switches and faults can be far more frequent than the clock's samples, so they copy less.
+/// How much of the user stack a switch or a fault copies. They can be far more frequent than the clock's samples.
 const BURST_STACK_COPY_BYTES: u32 = 16 << 10;
 /// About how large a sample is without its copy of the stack.
 pub const SAMPLE_OVERHEAD_BYTES: usize = 512;
@@ -45,7 +45,7 @@ pub enum Role {
 }
 
 impl Role {
-    /// Any event but a counter is a group of its own.
+    /// The event's position in its group. Any event but a counter is a group of its own.
     pub fn index_in_group(self) -> usize {
         match self {
             Role::Counter { member, .. } => member,
@@ -62,7 +62,7 @@ impl Role {
 pub struct PerfConfig {
     pub interval_ns: u64,
     pub groups: Vec<EventGroup>,
-    /// By `EventId`.
+    /// The events that samples can have, by `EventId`.
     pub sampled_events: Vec<manifest::Event>,
     pub cores: Vec<CoreKind>,
     /// How much of the user stack a sample copies. 0 records no stacks.
@@ -158,7 +158,7 @@ impl PerfConfig {
         roles
     }
 
-    /// None for an event that is not a counter.
+    /// The group member that has this role. None for an event that is not a counter.
     pub fn counter(&self, role: Role) -> Option<&GroupMember> {
         let Role::Counter { group, member } = role else { return None };
         self.groups.get(group)?.members.get(member)
@@ -199,8 +199,8 @@ impl PerfConfig {
         self.has_switches || self.has_data_mappings || self.sampled_events.len() > FEW_EVENTS
     }
 
-    /// The kernel counts lost records of all kinds together. The clock gives at most one for each interval of
-    /// `cpu_ns`, so any more were switches.
+    /// Splits lost records into samples and switches, which the kernel counts together. The clock gives at most one for
+    /// each interval of `cpu_ns`, so any more were switches.
     pub fn classify_lost(&self, records: u64, cpu_ns: i64) -> LostRecords {
         let max_samples = if self.has_switches { (cpu_ns.max(0) as u64).div_ceil(self.interval_ns) } else { records };
         LostRecords { samples: records.min(max_samples), switches: records.saturating_sub(max_samples) }
@@ -224,7 +224,7 @@ impl PerfConfig {
         }
     }
 
-    /// The event starts disabled.
+    /// The attributes to open an event with. It starts disabled.
     pub fn attributes(&self, role: Role) -> perf_event_attr {
         if let Some(counter) = self.counter(role) {
             return self.counter_attributes(counter, role.is_leader());
@@ -252,8 +252,9 @@ impl PerfConfig {
     }
 
     fn switch_out_attributes(&self) -> perf_event_attr {
+        let period = 1;
         let mut attributes =
-            self.base_attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CONTEXT_SWITCHES.into(), 1);
+            self.base_attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CONTEXT_SWITCHES.into(), period);
         attributes.sample_stack_user = self.stack_bytes.min(BURST_STACK_COPY_BYTES);
         // Following either call chain at every switch would cost the target more than the copy does.
         attributes.set_exclude_callchain_kernel(1);
@@ -262,7 +263,8 @@ impl PerfConfig {
     }
 
     fn waking_attributes(&self, tracepoint: SchedWaking) -> perf_event_attr {
-        let mut attributes = self.base_attributes(abi::PERF_TYPE_TRACEPOINT, tracepoint.id, 1);
+        let period = 1;
+        let mut attributes = self.base_attributes(abi::PERF_TYPE_TRACEPOINT, tracepoint.id, period);
         attributes.sample_type = (COMMON_FIELDS | abi::PERF_SAMPLE_RAW).into();
         attributes.sample_regs_user = 0;
         attributes.sample_stack_user = 0;

@@ -22,7 +22,8 @@ pub struct CounterWeights {
 }
 
 impl CounterWeights {
-    /// `sampler` is the member of `group` that took the sample. Returns false if the sample stands for nothing.
+    /// Sets the event and weight of a sample that `sampler`, a member of `group`, took. Returns false if it is to be
+    /// dropped.
     pub fn assign(
         &mut self,
         sample: &mut Sample,

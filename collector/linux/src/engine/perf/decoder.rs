@@ -18,7 +18,7 @@ pub struct TimedEvent {
 
 pub struct Decoder {
     clock_layout: Layout,
-    /// By the kernel's id of each open event.
+    /// The role of each open event, by the kernel's id.
     roles: FxHashMap<u64, Role>,
     /// The threads that may have each event twice, with the id of the first that gave a sample, by CPU and role.
     first_ids: FxHashMap<Tid, FxHashMap<(u32, Role), u64>>,
@@ -56,7 +56,8 @@ impl Decoder {
         self.roles.remove(&id);
     }
 
-    /// A thread that starts during an attach may inherit an event and get its own too. Only one of the two counts.
+    /// Notes that a thread may have each event twice: one that starts during an attach may inherit it and get its own
+    /// too. Only one of the two counts.
     pub fn expect_duplicates(&mut self, tid: Tid) {
         self.first_ids.entry(tid).or_default();
     }
@@ -65,7 +66,7 @@ impl Decoder {
         std::mem::take(&mut self.sampled_cpu_ns)
     }
 
-    /// Decodes a record of a main ring. None if it gives no event.
+    /// Decodes a record of any ring but those for the stacks at switches. None if it gives no event.
     pub fn decode(&mut self, bytes: &[u8], history: &mut RingHistory, config: &PerfConfig) -> Option<TimedEvent> {
         let raw = RawRecord::new(bytes)?;
         let id = raw.event_id(&self.clock_layout)?;

@@ -1,4 +1,6 @@
 //! The open perf events of one recording, with their rings. It opens, pauses, reads and closes them.
+//!
+//! "The clock" is the CPU clock event, which takes the samples and reports mappings, forks, exits and switches.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -26,7 +28,7 @@ use crate::pmu::SampleRate;
 use crate::sys::perf_event::{PerfEvent, Scope};
 use crate::{clock, machine, proc};
 
-/// Kept free for binaries, the journal and sockets.
+/// How many descriptors are kept free for binaries, the journal and sockets.
 const SPARE_DESCRIPTORS: u64 = 32;
 /// A CPU has up to two rings, each with a descriptor.
 const RING_DESCRIPTORS_PER_CPU: usize = 2;
@@ -34,7 +36,8 @@ const RING_DESCRIPTORS_PER_CPU: usize = 2;
 const MAX_THREAD_LISTINGS: usize = 8;
 /// The rings are read this many times while the clock's samples would fill one.
 const READS_PER_FILL: u64 = 5;
-/// At this period a CPU's ring holds the stacks of 12,000 switches a second, or of twice as many faults.
+/// The longest time between reads where records come in bursts. A CPU's ring then holds the stacks of 12,000 switches a
+/// second, or of twice as many faults.
 const BURST_READ_PERIOD_NS: u64 = 10_000_000;
 
 struct OpenEvent {
@@ -54,7 +57,7 @@ struct EventTotals {
     lost_records: u64,
 }
 
-/// Summed over all threads.
+/// The totals of each kind of event on each CPU, summed over all threads.
 type TotalsByRoleAndCpu = FxHashMap<(Role, u32), EventTotals>;
 
 pub struct KernelTotals {
@@ -293,8 +296,8 @@ impl EventSet {
 
     /// Empties the rings into `out`, and returns how full the fullest was, from 0 to 1.
     ///
-    /// A consumer that is behind gets few stacks of switches: a wait can borrow its stack, but nothing makes up for a
-    /// switch or a sample.
+    /// A consumer that is behind gets few stacks of switches: a wait can borrow another's stack, but nothing makes up
+    /// for a switch or a sample.
     pub fn drain(&mut self, out: &mut Vec<TimedEvent>, is_behind: bool) -> f64 {
         // These come first, so that a stack stays before its switch where both have the same time.
         self.drain_switch_stacks(out, is_behind);
@@ -336,7 +339,7 @@ impl EventSet {
         self.set_switch_stacks_paused(self.stack_budget.is_exhausted());
     }
 
-    /// Spares the target the copying of stacks that would only be dropped.
+    /// Pauses or resumes the rings of stacks at switches, so that the target copies none that would only be dropped.
     fn set_switch_stacks_paused(&mut self, is_paused: bool) {
         if self.are_switch_stacks_paused == is_paused {
             return;

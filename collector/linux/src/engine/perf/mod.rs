@@ -2,6 +2,8 @@
 //!
 //! `config` decides which events to open, and `event_set` opens them. The thread in `reader` empties the `rings`, with
 //! `decoder` turning records into events, and queues those for the thread that polls the engine.
+//!
+//! The *overlay*, in `ptrace_overlay`, takes over the sampling of processes whose threads must be stopped for it.
 
 mod config;
 mod counter_weights;
@@ -33,9 +35,10 @@ use super::{ResolvedTarget, StartedEngine, TargetKind, lock};
 
 /// How long `poll` waits for events.
 const POLL_TIMEOUT: Duration = Duration::from_millis(50);
-/// With switches, the sink inspects a few sleeping threads at each `caught_up`. That must go on while nothing happens.
+/// How long `poll` waits when switches are recorded. The sink inspects a few sleeping threads at each `caught_up`,
+/// which must go on while nothing happens.
 const POLL_TIMEOUT_WITH_SWITCHES: Duration = Duration::from_millis(15);
-/// While the overlay samples, a thread that it has stopped may be waiting for these batches to be handled.
+/// The most batches that one `poll` delivers while the overlay samples, as a stopped thread may be waiting meanwhile.
 const MAX_BATCHES_BETWEEN_STOPS: usize = 16;
 
 struct PerfEngine {
@@ -75,7 +78,7 @@ pub fn start(request: &Recording, target: &ResolvedTarget) -> Result<StartedEngi
     Ok(StartedEngine { engine: Box::new(engine), sampling, diagnostics })
 }
 
-/// The diagnostic is about the processes that were left out.
+/// Opens the events on each process of the target. The diagnostic is about those that were left out.
 fn open_for_each_process(events: &mut EventSet, target: &ResolvedTarget) -> Result<Option<Diagnostic>> {
     let left_out = attach_all(&target.pids, |pid| events.open_for_process(pid), refusal::explain_for_process)?;
     if target.kind != TargetKind::System {

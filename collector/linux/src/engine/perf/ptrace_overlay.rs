@@ -2,6 +2,9 @@
 //!
 //! An interpreter keeps its frames outside the stack that perf copies, and changes them within microseconds. Only a
 //! stopped thread gives the right ones. Every other event of those processes still comes from perf.
+//!
+//! A *span* is the time in which ptrace samples a process. *Skipped* time is CPU time in which it was not safe to stop
+//! a thread, and for which perf's samples are kept.
 
 use std::ops::Range;
 
@@ -19,13 +22,13 @@ const SPAN_RETENTION_NS: i64 = 10_000_000_000;
 const MAX_SKIPPED_NS: i64 = 100_000_000;
 
 pub struct PtraceOverlay {
-    /// None while no process needs it.
+    /// The ptrace engine. None while no process needs it.
     ptrace: Option<PtraceEngine>,
     coverage: Coverage,
     interval_ns: i64,
     is_paused: bool,
     was_used: bool,
-    /// Those of the ptrace engines that have finished.
+    /// The diagnostics of the ptrace engines that have finished.
     diagnostics: Vec<Diagnostic>,
 }
 
@@ -50,7 +53,7 @@ impl PtraceOverlay {
         PerfFilter { sink, coverage: &mut self.coverage }
     }
 
-    /// A process that may not be traced keeps perf's samples.
+    /// Starts sampling a process with ptrace. One that may not be traced keeps perf's samples.
     pub fn attach(&mut self, pid: Pid) {
         if self.ptrace.is_none() {
             self.ptrace = PtraceEngine::for_overlay(self.interval_ns, self.is_paused).ok();

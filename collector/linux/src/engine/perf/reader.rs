@@ -21,6 +21,7 @@ use crate::{clock, scheduling};
 /// The bounds of the usual time between two reads, which follows from how fast the rings fill.
 const MIN_PERIOD_NS: u64 = 500_000;
 const MAX_PERIOD_NS: u64 = 25_000_000;
+/// The longest time between two reads while events are needed promptly.
 const LOW_LATENCY_PERIOD_NS: u64 = 2_000_000;
 /// How long reads are frequent after an exec: a short process's command line and files are gone as soon as it is.
 const LOW_LATENCY_SPELL_NS: i64 = 30_000_000;
@@ -47,12 +48,12 @@ struct SharedState {
 pub struct RingReader {
     shared: Arc<SharedState>,
     batches: Receiver<Batch>,
-    /// It returns its CPU time.
+    /// The reading thread, which returns its CPU time.
     thread: Option<JoinHandle<i64>>,
 }
 
 impl RingReader {
-    /// The calling thread is the consumer, and is unparked for each batch.
+    /// Starts the thread. The calling one is the consumer, and is unparked for each batch.
     pub fn start(events: Arc<Mutex<EventSet>>) -> io::Result<RingReader> {
         let shared = Arc::<SharedState>::default();
         let (sender, batches) = channel();
@@ -123,7 +124,7 @@ struct ReaderThread {
 }
 
 impl ReaderThread {
-    /// Returns the thread's CPU time.
+    /// Reads the rings until the recording ends, and returns the thread's CPU time.
     fn run(self) -> i64 {
         scheduling::wake_promptly();
         let usual_period_ns = lock(&self.events).max_read_period_ns().clamp(MIN_PERIOD_NS, MAX_PERIOD_NS);

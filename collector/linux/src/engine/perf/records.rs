@@ -11,9 +11,9 @@ use crate::{arch, mapped_files, proc};
 
 #[derive(Debug)]
 pub enum Record {
-    /// One that is complete as it is.
+    /// An event that is complete as it is.
     Event(Event),
-    /// It still lacks its event, and its weight is the period that its record or layout has.
+    /// A sample that still lacks its event. Its weight is the period that its record or layout has.
     Sample(Box<Sample>),
     /// The thread in which a tracepoint fired, and the tracepoint's own fields.
     Tracepoint {
@@ -52,7 +52,7 @@ impl<'a> RawRecord<'a> {
         any_layout.id_in(self.kind, self.body)
     }
 
-    /// None if it is damaged, or of no use here.
+    /// The record's time and content. None if it is damaged, or of no use here.
     pub fn parse(&self, layout: &Layout) -> Option<(MonotonicNs, Record)> {
         let parsed = perf_records::parse(layout, self.kind, self.misc, self.body)?;
         let time = MonotonicNs(parsed.time_ns? as i64);
@@ -101,7 +101,7 @@ fn mapping_event(record: Mapping, task: Task) -> Option<Event> {
     Some(if record.is_data { Event::MapData { task, mapping } } else { Event::MapCode { task, mapping } })
 }
 
-/// A task outside Fathom's pid namespace has no id here.
+/// The warning about samples of tasks outside Fathom's pid namespace, which have no id here.
 fn other_namespace() -> Diagnostic {
     Diagnostic::warning(
         "other_namespace",
@@ -179,17 +179,24 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(2), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(2),
+            ..ProptestConfig::default()
+        })]
 
         #[test]
-        fn a_sample_parses_whole_or_not_at_all(stack in prop::collection::vec(any::<u64>(), 1..20), missing in 0..200usize) {
+        fn a_sample_parses_whole_or_not_at_all(
+            stack in prop::collection::vec(any::<u64>(), 1..20),
+            missing in 0..200usize,
+        ) {
             let size = 8 * stack.len() as u64;
             let chain = [5, KERNEL_MARKER, 0xabc, USER_MARKER, u64::MAX, 42];
             let bytes = bytes(1, &[&[0][..], &chain, &[2], &[5; 17], &[size], &stack, &[size - 8]].concat());
             prop_assert_eq!(parse_sample(&bytes[..bytes.len() - missing], &layout(0)).is_some(), missing == 0);
             let sample = parse_sample(&bytes, &layout(0)).unwrap();
             prop_assert_eq!(&sample.kernel_chain, &[0xabc]);
-            let is_partly_used = matches!(sample.stack, UserStack::Copied { bytes, .. } if bytes.len() as u64 == size - 8);
+            let is_partly_used =
+                matches!(sample.stack, UserStack::Copied { bytes, .. } if bytes.len() as u64 == size - 8);
             prop_assert!(is_partly_used);
         }
     }

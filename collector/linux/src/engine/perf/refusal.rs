@@ -13,7 +13,7 @@ pub fn paranoid_fix(level: i64) -> String {
     format!("Run `sudo sysctl kernel.perf_event_paranoid={level}`, or run Fathom with sudo.")
 }
 
-/// For an event on one of Fathom's own threads.
+/// Explains the refusal of an event on one of Fathom's own threads.
 pub fn explain(cause: &io::Error) -> Error {
     let paranoid = proc::sysctl("kernel.perf_event_paranoid");
     match (cause.raw_os_error(), paranoid) {
@@ -35,7 +35,7 @@ pub fn explain(cause: &io::Error) -> Error {
     }
 }
 
-/// For an event on the target, where events on Fathom's own threads are allowed.
+/// Explains the refusal of an event on the target, where events on Fathom's own threads are allowed.
 pub fn explain_for_process(pid: Pid, cause: io::Error) -> Error {
     if is_out_of_descriptors(&cause) {
         return too_few_descriptors();

@@ -17,13 +17,14 @@ const MAX_RING_BYTES: usize = 4 << 20;
 const MIN_FIRST_RING_BYTES: usize = 256 << 10;
 /// Where little memory may be locked, the size is halved down to this.
 const MIN_RING_BYTES: usize = 32 << 10;
-/// For all CPUs together, unless that leaves each less than `COMFORTABLE_RING_BYTES`.
+/// The limit on the main rings of all CPUs together, unless that leaves each less than `COMFORTABLE_RING_BYTES`.
 const TOTAL_BUDGET_BYTES: usize = 64 << 20;
 const COMFORTABLE_RING_BYTES: usize = 1 << 20;
-/// A sample takes its whole copy of the stack in the ring, used or not, so small rings get small copies.
+/// A ring must hold this many samples. Each takes its whole copy of the stack, so small rings get small copies.
 const MIN_SAMPLES_IN_RING: usize = 32;
 const MIN_STACK_COPY_BYTES: usize = 4096;
-/// Room for about 120 stacks. When it is full the kernel drops further ones, which costs the target next to nothing.
+/// The size of a ring of stacks at switches, which holds about 120. When it is full the kernel drops further ones,
+/// which costs the target next to nothing.
 const SWITCH_RING_BYTES: usize = 2 << 20;
 
 pub struct Ring {

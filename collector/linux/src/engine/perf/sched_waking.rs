@@ -38,16 +38,18 @@ impl SchedWaking {
     }
 }
 
-/// A tracepoint's fields have the ids of the machine's outermost pid namespace, while perf's own have Fathom's.
+/// Turns the tracepoint's records into wake events. Its fields have the ids of the machine's outermost pid namespace,
+/// while perf's own have Fathom's.
 #[derive(Default)]
 pub struct WakeDecoder {
-    /// By the outermost id. It is learnt from the records in which a thread is the waker, as those have both ids.
-    /// It stays empty outside a namespace.
+    /// Fathom's id for each outermost one. It is learnt from the records in which a thread is the waker, as those have
+    /// both ids. It stays empty outside a namespace.
     local_tids: FxHashMap<u32, Tid>,
 }
 
 impl WakeDecoder {
-    /// `current` is the thread that the tracepoint fired in. None if the woken thread's local id is unknown.
+    /// Decodes one record. `current` is the thread that the tracepoint fired in. None if the woken thread's local id is
+    /// unknown.
     pub fn decode(&mut self, tracepoint: SchedWaking, current: Tid, fields: &[u8]) -> Option<Event> {
         let id_at = |offset: usize| Some(u32::from_ne_bytes(*fields.get(offset..)?.first_chunk()?));
         let outer_waker = id_at(tracepoint.waker_offset)?;

@@ -6,11 +6,13 @@ use fathom_core::MonotonicNs;
 
 /// One stack is earned in this much time.
 const NS_PER_STACK: i64 = 50_000;
-/// The same for each CPU, while the target keeps all of them busy and so pays for the unwinding too.
+/// One stack for each CPU is earned in this much time, while the target keeps all of them busy and so pays for the
+/// unwinding too.
 const NS_PER_STACK_WHEN_BUSY: i64 = 1_000_000;
 const REFILL_PERIOD_NS: i64 = 50_000_000;
+/// The most stacks that the bucket holds.
 const CAPACITY: i64 = 2_000;
-/// What is left to a consumer that is behind. It is enough for a target whose waits are rare.
+/// The most that it holds while the consumer of events is behind. It is enough for a target whose waits are rare.
 const TIGHT_CAPACITY: i64 = 32;
 
 pub struct StackBudget {
@@ -44,6 +46,7 @@ impl StackBudget {
         self.target_cpu_ns = 0;
     }
 
+    /// Drops most of the stacks that are left, as the consumer of events is behind.
     pub fn tighten(&mut self) {
         self.stacks_left = self.stacks_left.min(TIGHT_CAPACITY.max(self.cpu_count));
     }

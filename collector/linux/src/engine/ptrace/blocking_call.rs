@@ -19,7 +19,7 @@ pub struct BlockingCall {
 const BREAKABLE_WITH_TIMEOUT: BlockingCall = BlockingCall { is_breakable: true, may_have_timeout: true };
 
 impl BlockingCall {
-    /// None unless the thread is asleep in a system call.
+    /// Reads the call that a thread is asleep in. None if it is in none.
     #[expect(non_upper_case_globals, reason = "libc spells the numbers of system calls so")]
     pub fn of(task: Task) -> Option<BlockingCall> {
         use libc::*;
@@ -55,7 +55,7 @@ impl BlockingCall {
     }
 }
 
-/// A filter that Fathom has too, such as a container's, does not count.
+/// Whether a thread has a seccomp filter. One that Fathom has too, such as a container's, does not count.
 fn has_own_seccomp_filter(tid: Tid) -> bool {
     static FATHOMS_FILTERS: LazyLock<Option<u32>> = LazyLock::new(|| seccomp_filters(proc::own_pid().main_thread()));
     seccomp_filters(tid) > *FATHOMS_FILTERS

@@ -1,4 +1,5 @@
-//! A file of `/proc` that is read at every tick, and so kept open. Opening and closing it costs twice what a read does.
+//! A file of `/proc` that the engine reads at each of its ticks, and so is kept open. Opening and closing it costs
+//! twice what a read does.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -40,7 +41,7 @@ impl CachedFile {
         Some(String::from_utf8_lossy(&buffer[..length]).into_owned())
     }
 
-    /// For a thread's `schedstat`.
+    /// Reads and parses the file, which must be a thread's `schedstat`.
     pub fn read_schedstat(&mut self) -> Option<Schedstat> {
         Schedstat::parse(&self.read(&mut [0; 96])?)
     }

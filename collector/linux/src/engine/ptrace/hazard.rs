@@ -15,7 +15,8 @@ pub enum Hazard {
     TracesItself,
     /// A new child most often executes a program next, which may be setuid, or it asks for a debugger.
     AboutToExec,
-    /// Its system calls cannot be repaired: it is 32-bit or has no vDSO, or a repair has failed.
+    /// A system call that the stop interrupts could not be repaired: it is 32-bit or has no vDSO, or a repair has
+    /// failed.
     NoRepair,
     /// The kernel refused: it has a debugger or other rights, or Yama protects it.
     Refused,

@@ -44,17 +44,19 @@ use crate::proc::{self, Stat};
 
 /// `poll` returns after this long.
 const POLL_NS: i64 = 5_000_000;
-/// The same while a thread has been asked to stop.
+/// `poll` returns after this long while a thread has been asked to stop.
 const POLL_WITH_PENDING_STOP_NS: i64 = 3 * POLL_NS;
 /// There is a tick this often even when no sample is due, to notice new threads and exits.
 const MAX_TICK_GAP_NS: i64 = 10_000_000;
-/// The same while a launched program has not begun.
+/// There is a tick this often while a launched program has not begun.
 const BEFORE_EXEC_TICK_GAP_NS: i64 = 250_000;
 /// Observing a thread costs a read of `/proc`, so idle ones take turns, this many a millisecond.
 const IDLE_THREADS_PER_MS: i64 = 8;
 const MIN_IDLE_THREADS_PER_TICK: i64 = 2;
 /// From this many threads on, the run says that the turns of idle ones were far apart.
 const MANY_THREADS: usize = 100;
+/// The timeout with which only a stop that has already happened is handled.
+const NO_WAIT: i64 = 0;
 /// How long the end of a run waits for the threads that have been asked to stop.
 const FINISH_TIMEOUT_NS: i64 = 2_000_000_000;
 /// Threads that were not safe to stop are reported once they had one part in this many of the CPU time.
@@ -226,7 +228,7 @@ impl PtraceEngine {
         Ok(())
     }
 
-    /// It may be before a sample is due.
+    /// When the next tick is. That may be before a sample is due.
     fn next_tick(&self) -> MonotonicNs {
         let max_gap_ns = if self.processes.awaits_exec() { BEFORE_EXEC_TICK_GAP_NS } else { MAX_TICK_GAP_NS };
         let latest = self.last_tick + max_gap_ns;
@@ -248,7 +250,7 @@ impl PtraceEngine {
         for tid in self.choose_threads(now) {
             self.visit_thread(tid, is_sample_due, sink);
             if self.tracer.has_tracees() {
-                self.handle_next_stop(0, sink);
+                self.handle_next_stop(NO_WAIT, sink);
             }
         }
         self.last_tick = now;
@@ -353,11 +355,13 @@ impl Engine for PtraceEngine {
     }
 
     fn attach(&mut self, pid: Pid) -> io::Result<()> {
-        self.add_process(pid, false)
+        let is_before_exec = false;
+        self.add_process(pid, is_before_exec)
     }
 
     fn attach_before_exec(&mut self, pid: Pid) -> io::Result<()> {
-        self.add_process(pid, true)
+        let is_before_exec = true;
+        self.add_process(pid, is_before_exec)
     }
 
     fn follows_new_processes(&self) -> bool {
@@ -374,7 +378,8 @@ impl Engine for PtraceEngine {
             self.handle_next_stop(POLL_NS, sink);
         }
         for tid in self.processes.tids() {
-            self.visit_thread(tid, false, sink);
+            let is_sample_due = false;
+            self.visit_thread(tid, is_sample_due, sink);
         }
         self.count_unsampled_time();
         // A launch's own total also has the children that lived only between two ticks, but it includes any pause.

@@ -1,22 +1,25 @@
 //! The steps of one sample: observe a thread, stop it if it is running and that is safe, repair its system call, read
 //! it, and let it go. The order of these steps is what keeps the target from harm.
+//!
+//! A *repair* undoes what the stop did to a system call, and its *trampoline* is code that it puts into the target.
 
 use fathom_core::{Event, EventId, EventSink, MonotonicNs, Sample, SampleData, Task, Tid, UserStack};
 
 use super::hazard::Hazard;
 use super::switches::SwitchTracker;
 use super::thread::{Activity, StopRequest};
-use super::{Mode, PAGE_FAULTS_EVENT, PtraceEngine, SkippedTime, repair};
+use super::{Mode, NO_WAIT, PAGE_FAULTS_EVENT, PtraceEngine, SkippedTime, repair};
 use crate::arch::StoppedRegisters;
 use crate::clock;
 use crate::engine::attach::is_no_such_process;
 use crate::sys::ptrace::{self, WaitStatus};
 
-/// A thread on another CPU stops within this long. Sleeping meanwhile would lengthen its stop by the engine's wake-up.
+/// How long the engine spins for a thread on another CPU to stop. Sleeping meanwhile would lengthen its stop by the
+/// engine's wake-up.
 const SPIN_NS: i64 = 60_000;
-/// An exec takes longer than this, so a quicker stop is in the program that was observed.
+/// A stop within this long of its observation needs no check for an exec, which takes longer.
 const PROMPT_STOP_NS: i64 = 100_000;
-/// If the engine has lost its CPU for this long since an observation, the thread may have been asleep for most of that.
+/// An observation that is older than this leads to no stop, as the thread may have fallen asleep since.
 const STALE_OBSERVATION_NS: i64 = 200_000;
 /// On a machine where every observation is that slow, one in this many still leads to a stop.
 const STALE_OBSERVATIONS_PER_STOP: u32 = 8;
@@ -73,7 +76,7 @@ impl PtraceEngine {
         }
     }
 
-    /// Does nothing unless waits are being recorded, and the thread's are not tracked yet.
+    /// Starts tracking a thread's context switches, if waits are being recorded and it has no tracker yet.
     pub(super) fn start_tracking_switches(&mut self, tid: Tid) {
         if !self.records_waits || self.is_paused {
             return;
@@ -118,7 +121,7 @@ impl PtraceEngine {
         // stop until the engine sleeps.
         let deadline = clock::now() + SPIN_NS;
         while !is_on_engines_cpu && self.tracer.is_attached(task.tid) && clock::now() < deadline {
-            self.handle_next_stop(0, sink);
+            self.handle_next_stop(NO_WAIT, sink);
         }
     }
 
@@ -172,7 +175,7 @@ impl PtraceEngine {
         }
     }
 
-    /// The thread stays stopped while the sink handles its sample.
+    /// Weighs and delivers the sample of a stopped thread, which stays stopped while the sink handles it.
     fn take_sample(&mut self, tid: Tid, request: &StopRequest, registers: &StoppedRegisters, sink: &mut dyn EventSink) {
         let Some(thread) = self.processes.threads.get_mut(&tid) else { return };
         let task = thread.task;

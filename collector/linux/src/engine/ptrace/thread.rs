@@ -45,7 +45,7 @@ struct Observation {
 pub struct StopRequest {
     pub observed_at: MonotonicNs,
     pub stat: Stat,
-    /// Where a repair may put its code in the thread's process.
+    /// Where the code that finishes an interrupted system call may be put, in the thread's process.
     pub trampoline: u64,
 }
 
@@ -193,7 +193,7 @@ impl Thread {
         activity
     }
 
-    /// It is read once in each long sleep, and now and then in short ones.
+    /// Reads the call that the thread is asleep in: once in each long sleep, and now and then in short ones.
     fn read_blocking_call_if_due(&mut self, has_run: bool, now: MonotonicNs) {
         let has_become_long = self.observations_asleep == LONG_SLEEP_OBSERVATIONS;
         let is_outdated = has_run && now - self.blocking_call_read_at > BLOCKING_CALL_READ_PERIOD_NS;
@@ -207,7 +207,8 @@ impl Thread {
         self.has_breakable_calls |= self.blocking_call.is_breakable;
     }
 
-    /// The kernel updates a running thread's CPU time only when it leaves the CPU, and at the timer's interrupt.
+    /// Whether a thread in the state `R` is really running. The kernel updates its CPU time only when it leaves the
+    /// CPU, and at the timer's interrupt.
     fn activity_of_runnable(&mut self, schedstat: Option<Schedstat>, now: MonotonicNs) -> Activity {
         let (Some(previous), Some(current)) = (self.last.schedstat, schedstat) else { return Activity::Running };
         let used_ns = current.cpu_ns - previous.cpu_ns;
@@ -245,7 +246,7 @@ impl Thread {
         was_on_cpu
     }
 
-    /// The engine is about to let the stopped thread go.
+    /// Notes how long the stop has lasted, as the engine is about to let the thread go.
     pub fn note_release(&mut self, stopped_at: MonotonicNs, now: MonotonicNs) {
         // The samples of a thread whose stack takes long to read are spaced out. One slow stop alone does not count.
         let stop_ns = now - stopped_at;
@@ -263,18 +264,18 @@ impl Thread {
         now < self.backs_off_until
     }
 
-    /// False if another thread has taken over its id in an exec, as far as the counters show.
+    /// Whether its id still names this thread, as far as the counters show. Another can take it over in an exec.
     pub fn is_same_task(&mut self) -> bool {
         !self.has_exited && self.read_schedstat().is_none_or(|current| current.cpu_ns >= self.cpu_ns())
     }
 
-    /// After an exec: the calls that it has blocked in say nothing about its new program.
+    /// Forgets the calls that it has blocked in, which after an exec say nothing about its new program.
     pub fn forget_blocking_calls(&mut self) {
         self.blocking_call = BlockingCall::default();
         self.has_breakable_calls = false;
     }
 
-    /// Returns the CPU time that no sample stands for.
+    /// Marks it as exited, and returns its CPU time that no sample stands for.
     pub fn note_exit(&mut self, sink: &mut dyn EventSink) -> i64 {
         self.has_exited = true;
         if let Some(mut switches) = self.switches.take() {
@@ -286,6 +287,7 @@ impl Thread {
     /// The CPU time since its last sample. No later sample will stand for that.
     pub fn take_unsampled_ns(&mut self) -> i64 {
         let cpu_ns = self.read_schedstat().map_or(self.cpu_ns(), |schedstat| schedstat.cpu_ns);
-        self.weights.write_off(cpu_ns, 0)
+        let kept_ns = 0;
+        self.weights.write_off(cpu_ns, kept_ns)
     }
 }

@@ -24,7 +24,7 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    /// It can be used only on the calling thread.
+    /// A tracer that can be used only on the calling thread.
     pub fn new() -> io::Result<Tracer> {
         let tracees = Arc::<Mutex<Vec<Task>>>::default();
         let (keepalive, disconnected) = channel();
@@ -52,7 +52,7 @@ impl Tracer {
         !lock(&self.tracees).is_empty()
     }
 
-    /// The stop is reported by `next_stop`.
+    /// Attaches to a thread and asks it to stop. `next_stop` reports when it has.
     pub fn request_stop(&mut self, task: Task) -> io::Result<()> {
         ptrace::seize(task.tid)?;
         lock(&self.tracees).push(task);
@@ -114,8 +114,8 @@ fn is_own_child(tid: Tid) -> bool {
     proc::status_number(tid, "Tgid") == Some(tid.0) && proc::status_number(tid, "PPid") == Some(proc::own_pid().0)
 }
 
-/// An exec waits until the threads that it has killed are reaped, and `seize` waits for that exec. So while the tracer
-/// is in `seize`, another thread must do the reaping.
+/// The reaper: a thread that reaps tracees that have ended. An exec waits until the threads that it has killed are
+/// reaped, and `seize` waits for that exec. So while the tracer is in `seize`, another thread must do the reaping.
 fn run_reaper(tracees: &Mutex<Vec<Task>>, disconnected: &Receiver<()>) {
     while disconnected.recv_timeout(REAP_PERIOD) == Err(RecvTimeoutError::Timeout) {
         lock(tracees).retain(|task| {

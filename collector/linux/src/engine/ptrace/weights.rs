@@ -16,9 +16,9 @@ const FAULT_NS: i64 = 1_500;
 const STOP_AVERAGE_WINDOW: i64 = 8;
 /// `UserTimeLimit` defers, and gives credit for, at most this many intervals.
 const MAX_DEFERRED_INTERVALS: i64 = 8;
-/// So that a kernel which miscounts system time still leaves samples.
+/// The most stops in a row that `SystemTimeLimit` refuses, so that a kernel which miscounts still leaves samples.
 const MAX_REFUSALS_IN_A_ROW: u8 = 8;
-/// After this many samples with no sleep between, a thread is likely to have more.
+/// A thread is steady, and so likely to have more samples, after this many with no sleep between.
 const STEADY_SAMPLES: u32 = 20;
 /// A steady thread's sample weighs at most this many times its usual one.
 const MAX_WEIGHT_FACTOR: i64 = 4;
@@ -32,11 +32,11 @@ pub struct Weights {
     system_time: SystemTimeLimit,
     /// The last time that a sample was due.
     last_due: MonotonicNs,
-    /// The wall time from the one before to that.
+    /// The wall time between the last two times that a sample was due.
     due_gap_ns: i64,
     /// How long a stop keeps the thread from its work, on average.
     average_stop_ns: i64,
-    /// Both are since the last sample.
+    /// Whether it has slept, and whether it has left its CPU, since the last sample.
     has_slept: bool,
     has_switched: bool,
     /// The thread's page faults so far.
@@ -98,19 +98,19 @@ impl Weights {
         Some(weight)
     }
 
-    /// A sample was due, and the thread was found asleep or is about to be stopped.
+    /// Notes that a sample was due, and the thread was found asleep or is about to be stopped.
     pub fn note_sample_due(&mut self, now: MonotonicNs) {
         self.due_gap_ns = now - self.last_due;
         self.last_due = now;
     }
 
-    /// The engine is about to let the stopped thread go.
+    /// Notes how long the stop has lasted, as the engine is about to let the thread go.
     pub fn note_release(&mut self, now: MonotonicNs) {
         let stop_ns = now - self.last_due;
         self.average_stop_ns += (stop_ns - self.average_stop_ns) / STOP_AVERAGE_WINDOW;
     }
 
-    /// The thread has left its CPU more often than the engine's own ticks explain.
+    /// Notes that the thread has left its CPU more often than the engine's own ticks explain.
     pub fn note_switches(&mut self) {
         self.has_switched = true;
     }
@@ -185,7 +185,8 @@ impl UserTimeLimit {
         used_ns + uncovered_ns
     }
 
-    /// `wall_ns` is the wall time that the sample stands for. With None, there is no limit.
+    /// The weight of a sample outside a call. `wall_ns` is the wall time that it stands for. With None, there is no
+    /// limit.
     fn weigh_outside_call(&mut self, used_ns: i64, wall_ns: Option<i64>, interval_ns: i64) -> i64 {
         let available_ns = used_ns + self.deferred_ns;
         let Some(wall_ns) = wall_ns else {
@@ -226,7 +227,7 @@ impl SystemTimeLimit {
         self.counted_ns = system_ticks.saturating_sub(ticks_before_run) as i64 * CLOCK_TICK_NS;
     }
 
-    /// The kernel's count is rounded, and comes from samples too.
+    /// How far off the kernel's count may be. It is rounded, and comes from samples too.
     fn uncertainty_ns(&self) -> i64 {
         CLOCK_TICK_NS + (self.counted_ns as f64 * CLOCK_TICK_NS as f64).sqrt() as i64
     }

@@ -9,6 +9,7 @@ use crate::clock;
 use crate::engine::ptrace::thread::Thread;
 use crate::proc::{self, MemoryLayout, Stat};
 
+/// The usual time between two listings.
 const LISTING_PERIOD_NS: i64 = 250_000_000;
 /// The least time between two listings, when ids are known to have been missed.
 const MIN_LISTING_GAP_NS: i64 = 10_000_000;
@@ -23,7 +24,7 @@ struct Candidate {
 
 pub struct Discovery {
     new_ids: NewIds,
-    /// Those that had no task at the last tick.
+    /// The new ids that had no task at the last tick.
     candidates: Vec<Candidate>,
     last_listing: MonotonicNs,
     has_missed_ids: bool,
@@ -60,7 +61,8 @@ impl Processes {
         }
     }
 
-    /// It is slow, so no thread should be stopped meanwhile.
+    /// Lists every process's threads and children, if that is due. It is slow, so no thread should be stopped
+    /// meanwhile.
     pub fn discover_by_listing_if_due(&mut self, sink: &mut dyn EventSink) {
         let gap_ns = if self.discovery.has_missed_ids { MIN_LISTING_GAP_NS } else { LISTING_PERIOD_NS };
         if clock::now() - self.discovery.last_listing < gap_ns {
@@ -158,7 +160,7 @@ impl Processes {
             Stat { is_fresh_fork: true, layout: parent_layout, ..stat }
         };
         let child = Task::main_thread_of(pid);
-        self.by_pid.insert(pid, Process::new(stat_at_fork, false));
+        self.by_pid.insert(pid, Process::after_exec_or_fork(stat_at_fork));
         self.threads.insert(child.tid, Thread::just_started(child));
         sink.handle(clock::now(), Event::Fork { parent: Task::main_thread_of(parent_pid), child });
         if let Some(current) = Stat::of(child) {
@@ -169,7 +171,7 @@ impl Processes {
         }
     }
 
-    /// A child that has the layout of its parent's new program was forked after that exec, which is reported first.
+    /// Reports a parent's exec before its fork, if the child has the memory layout of the parent's new program.
     fn detect_exec_before_fork(&mut self, parent_pid: Pid, child_layout: MemoryLayout, sink: &mut dyn EventSink) {
         if self.by_pid.get(&parent_pid).is_some_and(|parent| parent.main_stat.layout != child_layout)
             && let Some(current) = Stat::of_main_thread(parent_pid)

@@ -19,11 +19,12 @@ use crate::clock;
 use crate::proc::{self, MemoryLayout, Stat};
 
 struct Process {
-    /// That of its main thread, when that was last seen outside an exec.
+    /// The `stat` of its main thread, when that was last seen outside an exec.
     main_stat: Stat,
     /// A launched child runs Fathom's own code until its exec.
     is_before_exec: bool,
-    /// Where a repair may put its code. It is looked up at the first stop of each program.
+    /// Where the code that finishes an interrupted system call may be put. It is looked up at the first stop of each
+    /// program.
     trampoline: Option<u64>,
     /// A child that is going to trace it.
     own_tracer: Option<Pid>,
@@ -34,6 +35,12 @@ struct Process {
 impl Process {
     fn new(main_stat: Stat, is_before_exec: bool) -> Process {
         Process { main_stat, is_before_exec, trampoline: None, own_tracer: None, breakable_threads: 0 }
+    }
+
+    /// A process that already runs the target's own code.
+    fn after_exec_or_fork(main_stat: Stat) -> Process {
+        let is_before_exec = false;
+        Process::new(main_stat, is_before_exec)
     }
 
     /// Whether there has been an exec between `main_stat` and `current`.
@@ -79,7 +86,7 @@ impl Processes {
         }
     }
 
-    /// Does nothing if the target is not a launch.
+    /// Remembers a launch's name and marker. It does nothing for any other target.
     pub fn note_launch(&mut self, target: &Target) {
         let Target::Launch { command, injection, .. } = target else { return };
         if let Some(program) = command.first() {
@@ -169,7 +176,7 @@ impl Processes {
 
     fn handle_exec(&mut self, main: Task, stat: &Stat, sink: &mut dyn EventSink) {
         let is_launch = self.is_before_exec(main.pid);
-        self.by_pid.insert(main.pid, Process::new(stat.clone(), false));
+        self.by_pid.insert(main.pid, Process::after_exec_or_fork(stat.clone()));
         sink.handle(clock::now(), Event::Exec { pid: main.pid, name: stat.name.clone() });
         if !self.follows_exec {
             self.remove(main.pid);
@@ -191,7 +198,7 @@ impl Processes {
         self.discovery.request_listing();
     }
 
-    /// Each exit is reported once.
+    /// Reports a thread's exit, unless that has been done.
     fn report_exit(&mut self, task: Task, sink: &mut dyn EventSink) {
         let Some(thread) = self.threads.get_mut(&task.tid).filter(|thread| !thread.has_exited) else { return };
         self.exited_unsampled_ns += thread.note_exit(sink);
@@ -203,7 +210,7 @@ impl Processes {
         sink.handle(clock::now(), Event::Exit(task));
     }
 
-    /// With a main thread, its whole process goes.
+    /// Forgets a thread that has exited. With a main thread, it forgets the whole process.
     fn remove_exited(&mut self, task: Task, sink: &mut dyn EventSink) {
         let was_known = self.threads.remove(&task.tid).is_some();
         if !was_known || !task.is_main_thread() {

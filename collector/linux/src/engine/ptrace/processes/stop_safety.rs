@@ -1,4 +1,6 @@
 //! Decides whether a running thread may be stopped now, from what is known of it and of its process.
+//!
+//! A *repair* undoes what a stop did to a system call, and its *trampoline* is code that it puts into the target.
 
 use fathom_core::{Pid, Task};
 
@@ -50,7 +52,8 @@ impl Processes {
     }
 }
 
-/// A sleeping child is no hazard: it must wake and run in order to exit, and that takes longer than a stop.
+/// Whether a thread has a child that may exit during a stop. A sleeping one cannot: it must wake and run in order to
+/// exit, and that takes longer than a stop.
 fn has_running_child(parent: Task) -> bool {
     let is_running = |pid: Pid| {
         let mut threads = proc::tids(pid).into_iter().filter_map(|tid| Stat::of(Task { pid, tid }));

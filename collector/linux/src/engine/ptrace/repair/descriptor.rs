@@ -66,7 +66,8 @@ fn is_blocking(tid: Tid, fd: u32) -> bool {
     flags.and_then(|octal| i32::from_str_radix(&octal, 8).ok()).is_some_and(|flags| flags & libc::O_NONBLOCK == 0)
 }
 
-/// The `procfs` crate refuses the whole table if the name of one socket is not UTF-8.
+/// Whether the Unix socket with this inode is a stream. The `procfs` crate refuses the whole table if the name of one
+/// socket is not UTF-8.
 fn is_unix_stream(tid: Tid, inode: u64) -> bool {
     let inode = inode.to_string();
     let table = proc::read(format!("/proc/{tid}/net/unix")).unwrap_or_default();

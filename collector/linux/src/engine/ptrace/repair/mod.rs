@@ -76,7 +76,7 @@ pub fn repair(tid: Tid, registers: StoppedRegisters, trampoline: u64) -> Result<
     finish_short_transfer(tid, registers, trampoline)
 }
 
-/// For a call that has returned a positive count.
+/// Has the thread finish a call that has returned a positive count, if the stop has cut it short.
 fn finish_short_transfer(tid: Tid, mut registers: StoppedRegisters, trampoline: u64) -> Result<(), Unrepaired> {
     // A long transfer can be cut again and again. Each time, work from the program's own call.
     if registers.general().pc() == trampoline + trampoline::AFTER_CALL {
@@ -98,7 +98,8 @@ fn restart(tid: Tid, mut registers: StoppedRegisters) -> Result<(), Unrepaired> 
     ptrace::set_registers(tid, &registers).map_err(|_| Unrepaired)
 }
 
-/// The registers change last and all at once, so the thread is sound even if Fathom is killed in the middle.
+/// Sends the thread to the trampoline, to make the calls of `continuation`. The registers change last and all at once,
+/// so the thread is sound even if Fathom is killed in the middle.
 fn continue_with(
     tid: Tid,
     mut registers: StoppedRegisters,

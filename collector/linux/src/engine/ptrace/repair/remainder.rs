@@ -36,7 +36,8 @@ pub enum Remainder {
     Unknown,
 }
 
-/// `done` is the call's result, and is positive. `scratch` is the address that `Continuation::scratch` will have.
+/// What is left of `call`. `done` is its result, and is positive. `scratch` is the address that `Continuation::scratch`
+/// will have.
 pub fn remainder_of(call: SystemCall, done: u64, scratch: u64, tracee: &impl Tracee) -> Remainder {
     PartialCall { call, done, scratch, tracee }.remainder().unwrap_or(Remainder::Nothing)
 }
@@ -127,12 +128,12 @@ impl<T: Tracee> PartialCall<'_, T> {
         }
     }
 
-    /// The same for a read.
+    /// Whether a read returns only when it is whole, unless a signal comes.
     fn reads_all(&self, fd: u64) -> bool {
         self.tracee.descriptor(fd) == Descriptor::MemoryDevice
     }
 
-    /// The same for a receive. A datagram is whole whatever its length.
+    /// Whether a receive returns only when it is whole, unless a signal comes. A datagram is whole whatever its length.
     fn receives_all(&self, fd: u64, flags: u64) -> bool {
         has(flags, MSG_WAITALL)
             && !has(flags, MSG_DONTWAIT)
@@ -157,13 +158,13 @@ impl<T: Tracee> PartialCall<'_, T> {
         length.min(MAX_TRANSFER).checked_sub(self.done).filter(|&left| left > 0)
     }
 
-    /// For a call whose arguments begin with a descriptor, a buffer and its length.
+    /// The rest of a call whose arguments begin with a descriptor, a buffer and its length.
     fn rest_of_transfer(&self) -> Option<Remainder> {
         let [fd, buffer, length, fourth, fifth] = self.call.arguments;
         self.continue_with([fd, buffer + self.done, self.bytes_left(length)?, fourth, fifth])
     }
 
-    /// Into a pipe it moves only what fits. The kernel has advanced the offset.
+    /// The rest of a `sendfile`. Into a pipe it moves only what fits. The kernel has advanced the offset.
     fn rest_of_sendfile(&self) -> Option<Remainder> {
         let [out_fd, in_fd, offset, length, fifth] = self.call.arguments;
         let bytes_left = self.bytes_left(length)?;
@@ -215,8 +216,8 @@ impl<T: Tracee> PartialCall<'_, T> {
         None
     }
 
-    /// The program's array must not change, and a copy may not fit on its stack. So one call finishes the partial
-    /// buffer, and a second takes the later ones from the array itself.
+    /// The rest of a call that takes an array of `iovec`s. The program's array must not change, and a copy may not fit
+    /// on its stack. So one call finishes the partial buffer, and a second takes the later ones from the array itself.
     fn rest_of_vector(&self, moves_all: impl Fn() -> bool) -> Option<Remainder> {
         let [fd, iovecs, count, fourth, fifth] = self.call.arguments;
         let rest = self.unfinished_iovecs(iovecs, count)?;
@@ -235,7 +236,8 @@ impl<T: Tracee> PartialCall<'_, T> {
         Some(Remainder::Calls(continuation))
     }
 
-    /// The same with two `msghdr`s. The address and the control data have gone with the first byte.
+    /// As `rest_of_vector`, for a call that takes a `msghdr`. The address and the control data have gone with the first
+    /// byte.
     fn rest_of_message(&self, moves_all: impl Fn() -> bool) -> Option<Remainder> {
         let [fd, header, flags, fourth, fifth] = self.call.arguments;
         let [_name, _name_length, iovecs, count, ..] = self.tracee.words(header, MSGHDR_WORDS)?[..] else {
@@ -265,7 +267,9 @@ impl<T: Tracee> PartialCall<'_, T> {
 
     fn rest_of_received_message(&self) -> Option<Remainder> {
         let [fd, header, flags, ..] = self.call.arguments;
-        let rest = self.rest_of_message(|| true)?;
+        // The caller has checked `receives_all`.
+        let moves_all = || true;
+        let rest = self.rest_of_message(moves_all)?;
         let [.., control, control_bytes, _flags] = self.tracee.words(header, MSGHDR_WORDS)?[..] else { return None };
         let is_unix = matches!(self.tracee.descriptor(fd), Descriptor::Socket { is_unix: true, .. });
         if has(flags, MSG_PEEK) {
@@ -343,7 +347,11 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(12), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(12),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn the_rest_of_a_writev_is_exactly_the_bytes_not_yet_written(

@@ -14,7 +14,7 @@ pub struct Reading {
     pub run_delay_ns: i64,
     pub sleeps: u32,
     pub preemptions: u32,
-    /// Otherwise the engine has stopped it, which counts among its sleeps.
+    /// Whether the thread was asleep. Otherwise the engine has stopped it, which counts among its sleeps.
     pub is_asleep: bool,
 }
 
@@ -24,7 +24,8 @@ pub enum Transition {
     Wake,
 }
 
-/// They are in order. `stopped_ns` is how long the engine has kept the thread stopped between the readings.
+/// The switches and wake-ups between two readings, in order. `stopped_ns` is how long the engine has kept the thread
+/// stopped between the readings.
 pub fn transitions_between(before: Reading, after: Reading, stopped_ns: i64) -> Vec<(MonotonicNs, Transition)> {
     let sleeps = after.sleeps.saturating_sub(before.sleeps);
     if before.is_asleep && after.is_asleep && sleeps == 0 {
@@ -94,7 +95,11 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(5),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn transitions_are_in_order_and_keep_the_cpu_time(

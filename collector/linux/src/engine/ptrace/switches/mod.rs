@@ -23,7 +23,7 @@ pub struct SwitchTracker {
 }
 
 impl SwitchTracker {
-    /// None where the kernel keeps no scheduler statistics.
+    /// Takes the first reading. None where the kernel keeps no scheduler statistics.
     pub fn start(task: Task) -> Option<SwitchTracker> {
         let mut schedstat_file = CachedFile::of_task(task, "schedstat");
         let mut status_file = CachedFile::of_task(task, "status");
@@ -47,17 +47,19 @@ impl SwitchTracker {
         })
     }
 
-    /// For a thread that was just seen asleep.
+    /// Reports the switches since the last reading, of a thread that was just seen asleep.
     pub fn report_until_sleep(&mut self, sink: &mut dyn EventSink) {
-        self.report(true, sink);
+        let is_asleep = true;
+        self.report(is_asleep, sink);
     }
 
-    /// For a thread that the engine has stopped, or that has exited.
+    /// Reports the switches since the last reading, of a thread that the engine has stopped or that has exited.
     pub fn report_until_stop(&mut self, sink: &mut dyn EventSink) {
-        self.report(false, sink);
+        let is_asleep = false;
+        self.report(is_asleep, sink);
     }
 
-    /// The engine is about to let the stopped thread go.
+    /// Notes how long the stop has lasted, as the engine is about to let the thread go.
     pub fn note_release(&mut self) {
         self.stopped_ns = clock::now() - self.last.time;
     }
