@@ -16,7 +16,7 @@
 use std::fs;
 
 use fathom_e2e::{Bench, Server};
-use fathom_schemas::events::Derived;
+use fathom_schemas::events::{Derived, OfHeap};
 use serde_json::Value;
 
 const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/releases");
@@ -47,8 +47,9 @@ fn released_rows(table: &str) -> String {
     if table != "events" && table != "functions" {
         return table.to_owned();
     }
-    let derived: Vec<_> = Derived::ALL.iter().map(|event| format!("'{}'", event.name())).collect();
-    format!("{table} where event not in ({})", derived.join(", "))
+    let of_waits = Derived::ALL.iter().map(|event| event.name());
+    let derived: Vec<_> = of_waits.chain(OfHeap::ALL.iter().map(|event| event.name())).collect();
+    format!("{table} where event not in ('{}')", derived.join("', '"))
 }
 
 /// Checks the run of this name against `answers/NAME.json`.

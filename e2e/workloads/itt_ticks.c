@@ -5,7 +5,8 @@
 
 int main(void) {
     __itt_domain *domain = __itt_domain_create("game");
-    for (int mark = 0; mark < 3; mark++) __itt_marker(domain, __itt_null, __itt_string_handle_create("tick"), __itt_scope_process);
+    __itt_string_handle *tick = __itt_string_handle_create("tick");
+    for (int mark = 0; mark < 3; mark++) __itt_marker(domain, __itt_null, tick, __itt_scope_global);
     __itt_task_begin(domain, __itt_null, __itt_null, __itt_string_handle_create("level"));
     announce();
     while (!exists("end")) BURN(5);

@@ -9,23 +9,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
-use uuid::Uuid;
 
-use crate::results::DRAFT_PREFIX;
+use crate::hidden_names::{DRAFT_PREFIX, REMOVED_PREFIX, has_hidden_name, hidden_name};
 use crate::run::LOCK_FILE;
 use crate::{Error, Result, Results, Run};
-
-const REMOVED_PREFIX: &str = ".removed-";
-
-/// A name that no list of runs shows, and that no folder of the user's has.
-pub(crate) fn hidden_name(prefix: &str) -> String {
-    format!("{prefix}{}", Uuid::new_v4().simple())
-}
-
-fn has_hidden_name(path: &Path, prefix: &str) -> bool {
-    let name = path.file_name().and_then(|name| name.to_str());
-    name.and_then(|name| name.strip_prefix(prefix)).is_some_and(|rest| Uuid::try_parse(rest).is_ok())
-}
 
 impl Run {
     /// Deletes the run, and revokes the shared links that include it.

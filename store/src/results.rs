@@ -8,13 +8,12 @@ use std::sync::Arc;
 
 use fathom_schemas::manifest::Manifest;
 
-use crate::removal::hidden_name;
+use crate::hidden_names::{DRAFT_PREFIX, hidden_name};
 use crate::run::{RecorderLock, Run};
 use crate::{Error, Origin, Result};
 
 /// The file that holds the next run's number, so that a removed run's number is never used again.
 const COUNTER_FILE: &str = ".next-run";
-pub(crate) const DRAFT_PREFIX: &str = ".draft-";
 const MAX_NAME_CHARS: usize = 100;
 
 /// A results folder. With an `origin`, such as a bucket, it is a cache of the runs there.

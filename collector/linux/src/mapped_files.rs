@@ -1,28 +1,14 @@
 //! Finds the very file that a process has mapped, wherever it now is.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{fs, iter};
 
 use fathom_core::{FileIdentity, MappedFile, Pid, Tid};
-use fathom_symbols::{Binary, Cache, MappedRange};
+use fathom_symbols::{Binary, BinaryCache, MappedRange};
 
 use crate::{clock, memory, proc};
-
-const DELETED_SUFFIX: &[u8] = b" (deleted)";
-
-/// A mapping as the kernel reports it, in `/proc` or in a perf record: `kernel_path` may end with ` (deleted)`.
-pub fn from_kernel(range: MappedRange, kernel_path: OsString, identity: FileIdentity) -> MappedFile {
-    let mut path = kernel_path.into_vec();
-    let is_deleted = path.ends_with(DELETED_SUFFIX);
-    if is_deleted {
-        path.truncate(path.len() - DELETED_SUFFIX.len());
-    }
-    let path = PathBuf::from(OsString::from_vec(path));
-    MappedFile { start: range.start, end: range.end, offset: range.offset, path, is_deleted, identity }
-}
 
 /// The mapping's path under the root folder of `tid`, which may be a container's.
 pub fn path_through_root(mapping: &MappedFile, tid: Tid) -> PathBuf {
@@ -50,7 +36,7 @@ pub fn descriptor_links(mapping: &MappedFile, tid: Tid) -> impl Iterator<Item = 
 
 pub(crate) fn is_still_mapped(mapping: &MappedFile, tid: Tid) -> bool {
     let Ok(target) = fs::read_link(map_files_link(mapping, tid)) else { return false };
-    let suffix = if mapping.is_deleted { DELETED_SUFFIX } else { b"" };
+    let suffix = if mapping.is_deleted { proc::DELETED_SUFFIX } else { b"" };
     target.as_os_str().as_bytes().strip_suffix(suffix) == Some(mapping.path.as_os_str().as_bytes())
 }
 
@@ -60,7 +46,7 @@ pub fn open_binary(
     tid: Tid,
     parent: Option<Pid>,
     mapped_unix_ns: i64,
-    cache: &Cache,
+    cache: &BinaryCache,
 ) -> Option<Arc<Binary>> {
     let paths = [path_through_root(mapping, tid), mapping.path.clone(), map_files_link(mapping, tid)]
         .into_iter()
@@ -74,7 +60,7 @@ pub fn open_binary(
         }
     }
     if let FileIdentity::BuildId(build_id) = &mapping.identity
-        && let Some(binary) = cache.binary_with_build_id(build_id)
+        && let Some(binary) = cache.with_build_id(build_id)
     {
         return Some(binary);
     }

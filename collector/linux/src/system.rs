@@ -50,7 +50,7 @@ impl System for LinuxSystem {
         parent: Option<Pid>,
         mapped_unix_ns: i64,
     ) -> Option<Arc<Binary>> {
-        let binary = mapped_files::open_binary(mapping, tid, parent, mapped_unix_ns, &self.cache);
+        let binary = mapped_files::open_binary(mapping, tid, parent, mapped_unix_ns, &self.cache.binaries);
         let outcome = if binary.is_some() { "opened" } else { "cannot be read" };
         self.log.debug(format_args!("{}: {outcome}", mapping.path.display()));
         binary

@@ -13,7 +13,7 @@ use object::Object;
 
 use crate::debuginfod::Debuginfod;
 use crate::dwarf::has_dwarf;
-use crate::{Binary, Cache, hex};
+use crate::{Binary, BinaryCache, hex};
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 /// No further folder is listed after this many entries.
@@ -25,7 +25,7 @@ pub struct DebugFiles {
     /// Every ELF file under those folders, listed on first need.
     index: Option<Vec<IndexedFile>>,
     debuginfod: Debuginfod,
-    cache: Arc<Cache>,
+    pub(crate) cache: Arc<BinaryCache>,
 }
 
 struct IndexedFile {
@@ -40,7 +40,7 @@ pub(crate) struct FoundFile {
 }
 
 impl DebugFiles {
-    pub(crate) fn new(search: DebugSearch, cache: Arc<Cache>, log: Log) -> DebugFiles {
+    pub(crate) fn new(search: DebugSearch, cache: Arc<BinaryCache>, log: Log) -> DebugFiles {
         DebugFiles { debuginfod: Debuginfod::new(&search, log), folders: search.folders, index: None, cache }
     }
 
@@ -51,7 +51,7 @@ impl DebugFiles {
         let paths = self.paths_of_module(module);
         match self.open_first(&paths, is_wanted) {
             Some(found) => Some(found.binary),
-            None => self.cache.binaries.find(|file| is_wanted(file) && file.is_intact()),
+            None => self.cache.find(is_wanted),
         }
     }
 
@@ -184,7 +184,7 @@ fn index_folders(roots: &[String]) -> Vec<IndexedFile> {
                 continue;
             }
             // These files bypass the shared cache, from which they would evict the ones in use.
-            if let Ok(binary) = Binary::open(&path, &Cache::default()) {
+            if let Ok(binary) = Binary::open(&path, &BinaryCache::default()) {
                 files.push(IndexedFile { path, build_id: binary.hex_id() });
             }
         }

@@ -2,9 +2,12 @@
 
 use std::fs;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use crate::{Cache, lock};
+use crate::lock;
+
+/// The symbols as they were last read.
+pub type KernelSymbolsCache = Mutex<Option<Arc<KernelSymbols>>>;
 
 /// An address further than this past a symbol gets no name. The list has no sizes, and leaves some code out.
 const MAX_FUNCTION_BYTES: u64 = 64 << 10;
@@ -33,9 +36,9 @@ impl Symbol {
 impl KernelSymbols {
     /// The running kernel's symbols. Reading the list takes the kernel about a tenth of a second, so it is read again
     /// only when modules change.
-    pub fn current(cache: &Cache) -> Arc<KernelSymbols> {
+    pub fn current(cache: &KernelSymbolsCache) -> Arc<KernelSymbols> {
         let loaded_modules = loaded_modules();
-        let mut cached = lock(&cache.kernel);
+        let mut cached = lock(cache);
         if let Some(known) = &*cached
             && known.loaded_modules == loaded_modules
             && !known.symbols.is_empty()

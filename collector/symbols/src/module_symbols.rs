@@ -9,8 +9,9 @@ use fathom_store::Log;
 use crate::demangle::{is_mangled, leading_underscores};
 use crate::dwarf::Dwarf;
 use crate::pocl::{self, KernelAddresses};
+use crate::sized_lru::SizedLru;
 use crate::table::SymbolTableBuilder;
-use crate::{Binary, Cache, DebugFiles, Demangled, ModuleAddress, Stamp, SymbolTable, demangle, lock};
+use crate::{Binary, DebugFiles, Demangled, ModuleAddress, Stamp, SymbolTable, demangle, lock};
 
 /// glibc calls its own functions through aliases with this prefix.
 const GLIBC_ALIAS_PREFIX: &str = "__GI_";
@@ -37,13 +38,15 @@ pub struct ModuleSymbols {
     pub load_problem: Option<String>,
 }
 
+pub type SymbolsCache = SizedLru<SymbolsKey, ModuleSymbols>;
+
 impl ModuleSymbols {
     /// Finds the debug files of `binary` and parses them, unless the cache has the result already.
     pub fn load(
         module: &Module,
         binary: &Arc<Binary>,
         debug_files: &mut DebugFiles,
-        cache: &Cache,
+        cache: &SymbolsCache,
         log: &Log,
     ) -> Arc<ModuleSymbols> {
         let path = Path::new(&module.path);
@@ -63,7 +66,7 @@ impl ModuleSymbols {
             supplementary_file: supplementary_file.as_ref().and_then(|file| file.stamp),
             search_folders: debug_files.folders().to_vec(),
         });
-        if let Some(cached) = key.as_ref().and_then(|key| cache.symbols.get(key)) {
+        if let Some(cached) = key.as_ref().and_then(|key| cache.get(key)) {
             return cached;
         }
 
@@ -72,11 +75,12 @@ impl ModuleSymbols {
             table.add_jump_targets();
         }
         let table = table.finish();
-        let dwarf = Dwarf::load(dwarf_file, supplementary_file.as_deref(), path, debug_files.folders(), cache)
-            .unwrap_or_else(|broken| {
-                load_problem = Some(broken.0);
-                None
-            });
+        let dwarf =
+            Dwarf::load(dwarf_file, supplementary_file.as_deref(), path, debug_files.folders(), &debug_files.cache)
+                .unwrap_or_else(|broken| {
+                    load_problem = Some(broken.0);
+                    None
+                });
         let dwarf_source =
             if dwarf.is_some() { format!("in {}", dwarf_path.display()) } else { "not found".to_owned() };
         log.debug(format_args!("{}: {} symbols, debug information {dwarf_source}", module.path, table.len()));
@@ -93,7 +97,7 @@ impl ModuleSymbols {
         });
         // Split DWARF that is missing now may be there for the next run.
         if !is_split && let Some(key) = key {
-            cache.symbols.insert(key, symbols.clone(), bytes.max(MIN_CACHED_BYTES));
+            cache.insert(key, symbols.clone(), bytes.max(MIN_CACHED_BYTES));
         }
         symbols
     }

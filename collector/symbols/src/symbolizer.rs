@@ -45,7 +45,7 @@ struct Problem {
 
 impl Symbolizer {
     pub fn new(search: DebugSearch, cache: Arc<Cache>, log: Log) -> Symbolizer {
-        let debug_files = DebugFiles::new(search, cache.clone(), log.clone());
+        let debug_files = DebugFiles::new(search, cache.binaries.clone(), log.clone());
         Symbolizer { cache, debug_files, log, open_modules: FxHashMap::default(), kernel: None, problems: Vec::new() }
     }
 
@@ -60,7 +60,7 @@ impl Symbolizer {
 
     /// Undoes `skip_kernel` if the running kernel's code begins at `address`.
     pub fn use_kernel_if_at(&mut self, address: u64) {
-        let kernel = KernelSymbols::current(&self.cache);
+        let kernel = KernelSymbols::current(&self.cache.kernel);
         if kernel.first_function() == Some(address) {
             self.kernel = Some(kernel);
         }
@@ -102,7 +102,7 @@ impl Symbolizer {
     }
 
     fn symbolize_in_kernel(&mut self, module: &Module, locations: &[(u32, ModuleAddress)]) -> Vec<Frame> {
-        let kernel = self.kernel.get_or_insert_with(|| KernelSymbols::current(&self.cache));
+        let kernel = self.kernel.get_or_insert_with(|| KernelSymbols::current(&self.cache.kernel));
         let frame_of = |&(location, ModuleAddress(address))| match kernel.find(address) {
             Some(symbol) => Frame { location, function: demangle(symbol).name, named: true, ..Frame::default() },
             None => Frame::unnamed(location, module, address),
@@ -137,7 +137,7 @@ impl Symbolizer {
         }
         let open = self.open_modules.entry(Arc::as_ptr(binary).addr()).or_insert_with(|| OpenModule {
             _binary: binary.clone(),
-            symbols: ModuleSymbols::load(module, binary, &mut self.debug_files, &self.cache, &self.log),
+            symbols: ModuleSymbols::load(module, binary, &mut self.debug_files, &self.cache.symbols, &self.log),
         });
         open.symbols.clone()
     }

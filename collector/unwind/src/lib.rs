@@ -10,6 +10,7 @@
 mod caller;
 mod cfi;
 mod code;
+mod cursor;
 mod frame_pointer_search;
 mod memory;
 mod registers;
@@ -29,9 +30,10 @@ pub mod arch {
 
 pub use cfi::{Cfa, CfiRule, RegisterRule};
 pub use code::{CallSite, Code, ReturnSite, UnwindRule};
+pub use cursor::{Cursor, Frame, WalkEnd};
 pub use frame_pointer_search::search_frame_pointer;
 pub use memory::{Memory, StackCopy};
 pub use registers::Registers;
 pub use return_paths::ReturnPaths;
 pub use splice::{LiveMemory, Splicer, TruncatedStack};
-pub use walk::{Cursor, Frame, MAX_FRAMES, WalkEnd, walk};
+pub use walk::{MAX_FRAMES, walk};

@@ -3,50 +3,11 @@
 use std::rc::Rc;
 
 use crate::caller::find_caller;
-use crate::{Code, Memory, Registers, ReturnSite, UnwindRule, arch};
+use crate::{Code, Cursor, Frame, Memory, ReturnSite, UnwindRule, WalkEnd, arch};
 
 pub const MAX_FRAMES: usize = 65_536;
 /// A walk that changes stacks more often than this is in a cycle.
 const MAX_STACK_SWITCHES: u32 = 256;
-
-/// A frame, with what is needed to unwind further.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cursor {
-    pub registers: Registers,
-    /// True for the innermost frame and under a signal handler, where pc is no return address.
-    pub is_interrupted: bool,
-}
-
-impl Cursor {
-    /// An address inside the frame's current instruction. A return address may already be in the next function.
-    #[inline]
-    pub fn address(&self) -> u64 {
-        let pc = self.registers.pc();
-        if self.is_interrupted { pc } else { pc.wrapping_sub(1) }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Frame {
-    /// An address inside the frame's current instruction.
-    pub address: u64,
-    pub sp: u64,
-}
-
-/// Why a walk stopped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WalkEnd {
-    /// The stack is whole.
-    Root,
-    /// The last frame's caller is in memory that was not supplied.
-    NeedsMemory(Cursor),
-    /// The last frame's caller is found through its frame pointer, which is not known.
-    NeedsFramePointer(Cursor),
-    /// The last frame seems to return to this address, where no code is known.
-    Unmapped(u64),
-    /// No plausible caller was found.
-    Lost,
-}
 
 /// Appends the callers of the frame at `cursor`, innermost first.
 pub fn walk(cursor: Cursor, code: &mut impl Code, memory: &mut impl Memory, frames: &mut Vec<Frame>) -> WalkEnd {

@@ -12,7 +12,7 @@ use fathom_schemas::stored::{
     Stack, TaskSpan, Thread, Wait,
 };
 
-use super::Traced;
+use super::{Traced, part};
 use crate::format::known_tables;
 
 /// The size of a length, and of a checksum. Both are little-endian.
@@ -20,31 +20,6 @@ pub(super) const WORD_BYTES: u64 = 4;
 /// The length and the checksum.
 pub(super) const HEADER_BYTES: u64 = 2 * WORD_BYTES;
 const PARTS_OF_FIRST_VERSION: usize = 20;
-
-/// The index of each part. Stored journals depend on these, so a new table takes the next one.
-pub(super) mod part {
-    pub const SAMPLES: usize = 0;
-    pub const MODULES: usize = 1;
-    pub const LOCATIONS: usize = 2;
-    pub const FRAMES: usize = 3;
-    pub const STACKS: usize = 4;
-    pub const PROCESSES: usize = 5;
-    pub const THREADS: usize = 6;
-    pub const MARKS: usize = 7;
-    /// JSON, and not Arrow.
-    pub const TALLY: usize = 8;
-    pub const SITES: usize = 9;
-    pub const WAITS: usize = 10;
-    pub const OPEN_WAITS: usize = 11;
-    pub const GENERATED: usize = 12;
-    pub const TASKS: usize = 13;
-    pub const COUNTERS: usize = 14;
-    pub const ALLOCATIONS: usize = 15;
-    pub const RELEASES: usize = 16;
-    pub const ACCESSES: usize = 17;
-    pub const GPU_OPS: usize = 18;
-    pub const PROGRAMS: usize = 19;
-}
 
 /// How many parts each commit of a format version has. Every table that came after the first version adds one.
 pub(super) fn part_count(format_version: u32) -> usize {

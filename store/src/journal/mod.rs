@@ -12,6 +12,7 @@ mod commit;
 mod damage;
 mod events;
 mod framing;
+mod part;
 mod placeholders;
 mod reader;
 mod segment;

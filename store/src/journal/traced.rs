@@ -4,7 +4,7 @@
 use fathom_schemas::stored::{Access, Allocation, GpuOp, TracedRow};
 use rustc_hash::FxHashMap;
 
-use super::commit::part;
+use super::part;
 
 /// A table whose rows have a time, a thread and a stack, and that is read whole.
 pub trait Traced: TracedRow {

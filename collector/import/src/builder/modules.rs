@@ -7,7 +7,7 @@ use fathom_core::{Module, ModuleKey};
 use fathom_linux::mapped_files;
 use fathom_schemas::stored::{self, module_kind};
 use fathom_schemas::text::{clip, file_name};
-use fathom_symbols::{Binary, Cache, DebugFiles, Stamp};
+use fathom_symbols::{Binary, BinaryCache, DebugFiles, Stamp};
 use rustc_hash::FxHashMap;
 
 use super::{MAX_NAME_CHARS, UNKNOWN};
@@ -99,7 +99,7 @@ impl ModuleTable {
     }
 
     fn open_if_unchanged(&self, path: &Path, inode: u64) -> Option<Arc<Binary>> {
-        let binary = Binary::open(path, &Cache::default()).ok()?;
+        let binary = Binary::open(path, &BinaryCache::default()).ok()?;
         let stamp = binary.stamp?;
         (stamp.inode == inode && stamp.modified_ns <= self.written_unix_ns).then_some(binary)
     }
@@ -117,6 +117,6 @@ impl ModuleTable {
 fn open_in_perf_cache(build_id: &str) -> Option<Arc<Binary>> {
     let (folder, rest) = build_id.split_at_checked(2)?;
     let path = std::env::home_dir()?.join(".debug/.build-id").join(folder).join(rest).join("elf");
-    let binary = Binary::open(&path, &Cache::default()).ok()?;
+    let binary = Binary::open(&path, &BinaryCache::default()).ok()?;
     (binary.hex_id().as_deref() == Some(build_id)).then_some(binary)
 }

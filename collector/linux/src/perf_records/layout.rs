@@ -2,7 +2,7 @@
 
 use perf_event_open_sys::bindings as abi;
 
-use super::{Fields, SAMPLE};
+use super::Fields;
 
 /// The parts of an event's `perf_event_attr` that decide what its records hold.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,7 +46,7 @@ impl Layout {
         }
         // `PERF_SAMPLE_IDENTIFIER` puts the id first in a sample, and last in any other record.
         let is_outermost = self.has(abi::PERF_SAMPLE_IDENTIFIER);
-        let words_before = if kind == SAMPLE {
+        let words_before = if kind == abi::PERF_RECORD_SAMPLE {
             let earlier = abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_ADDR;
             if is_outermost { 0 } else { self.count(earlier) }
         } else {

@@ -1,11 +1,12 @@
 //! Parses the kernel's perf records. The perf engine and the importer of perf.data both use this.
 //!
-//! Start at `parse`, in `record`. It takes the event's `Layout`, and the record's bytes as `Fields`.
+//! Start at `parse`. It takes the event's `Layout`, and the record's bytes as `Fields`.
 
 mod chain;
 mod data_source;
 mod fields;
 mod layout;
+mod parse;
 mod record;
 mod sample;
 
@@ -13,5 +14,5 @@ pub use chain::CallChain;
 pub use data_source::decode_load;
 pub use fields::Fields;
 pub use layout::Layout;
-pub use record::{Content, Mapping, Record, SAMPLE, parse};
-pub use sample::{CounterValue, Sample};
+pub use parse::parse;
+pub use record::{Content, CounterValue, Mapping, Record, SAMPLE, Sample};

@@ -1,24 +1,14 @@
-//! A perf record of any kind, and the parser of all kinds but samples.
+//! A parsed perf record, of any kind.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 
-use fathom_core::{Pid, Task, Tid};
+use fathom_core::{Load, Pid, Task, Tid};
 use perf_event_open_sys::bindings as abi;
 
-use super::sample::parse_sample;
-use super::{CallChain, Fields, Layout, Sample};
+use super::{CallChain, Fields};
 
 /// The kind of record that is a sample.
 pub const SAMPLE: u32 = abi::PERF_RECORD_SAMPLE;
-
-/// The fields that a trailer can have. Each takes a word.
-const TRAILER_FIELDS: u32 = abi::PERF_SAMPLE_TID
-    | abi::PERF_SAMPLE_TIME
-    | abi::PERF_SAMPLE_ID
-    | abi::PERF_SAMPLE_STREAM_ID
-    | abi::PERF_SAMPLE_CPU
-    | abi::PERF_SAMPLE_IDENTIFIER;
 
 pub struct Record {
     /// Both ids are 0 if the layout has none.
@@ -80,12 +70,43 @@ pub struct Mapping {
     pub is_user: bool,
 }
 
+#[derive(Default)]
+pub struct Sample {
+    /// An index into the caller's events. The parser leaves it 0.
+    pub event: usize,
+    pub period: u64,
+    pub ip: Option<u64>,
+    /// Whether the processor was in user mode.
+    pub is_user: bool,
+    pub counter_values: Vec<CounterValue>,
+    pub chain: CallChain,
+    /// A tracepoint's own fields.
+    pub raw: Vec<u8>,
+    /// The calls that the processor's last branch record had as not yet returned from, innermost first.
+    pub lbr_call_stack: Option<Vec<u64>>,
+    /// One value for each bit of `Layout::user_registers`. A kernel thread has none.
+    pub registers: Vec<u64>,
+    pub is_32_bit: bool,
+    /// The top of the user stack.
+    pub stack: Option<Vec<u8>>,
+    /// The address of the data that the sampled instruction touched.
+    pub data_address: Option<u64>,
+    pub load: Option<Load>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CounterValue {
+    /// The counter's event, if `Layout::read_format` has ids.
+    pub id: Option<u64>,
+    pub value: u64,
+}
+
 /// The `misc` field of a record's header.
 #[derive(Clone, Copy)]
-pub(super) struct Misc(u16);
+pub(super) struct Misc(pub u16);
 
 impl Misc {
-    fn has(self, flag: u32) -> bool {
+    pub fn has(self, flag: u32) -> bool {
         u32::from(self.0) & flag != 0
     }
 
@@ -94,94 +115,6 @@ impl Misc {
     }
 }
 
-/// Parses one record. `kind` and `misc` are from its header, and `fields` are what follows that. None if it is damaged.
-pub fn parse(layout: &Layout, kind: u32, misc: u16, mut fields: Fields) -> Option<Record> {
-    let misc = Misc(misc);
-    if kind == SAMPLE {
-        return parse_sample(layout, misc, fields);
-    }
-    let mut record = if layout.has_trailer { parse_trailer(layout, fields)? } else { Record::default() };
-    record.content = match kind {
-        abi::PERF_RECORD_MMAP | abi::PERF_RECORD_MMAP2 => {
-            record.task = parse_task(&mut fields)?;
-            Content::Map(Box::new(parse_mapping(kind, misc, fields)?))
-        }
-        abi::PERF_RECORD_COMM => {
-            record.task = parse_task(&mut fields)?;
-            Content::Name { name: fields.text(), is_exec: misc.has(abi::PERF_RECORD_MISC_COMM_EXEC) }
-        }
-        abi::PERF_RECORD_FORK | abi::PERF_RECORD_EXIT => {
-            let pid = Pid(fields.u32()?);
-            let parent_pid = Pid(fields.u32()?);
-            record.task = Task { pid, tid: Tid(fields.u32()?) };
-            let parent = Task { pid: parent_pid, tid: Tid(fields.u32()?) };
-            if kind == abi::PERF_RECORD_FORK { Content::Fork { parent } } else { Content::Exit }
-        }
-        abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE => Content::Switch {
-            is_out: misc.has(abi::PERF_RECORD_MISC_SWITCH_OUT),
-            is_preempted: misc.has(abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT),
-        },
-        abi::PERF_RECORD_LOST => {
-            let _id = fields.u64()?;
-            Content::Lost { count: fields.u64()?, is_summary: false }
-        }
-        abi::PERF_RECORD_LOST_SAMPLES => Content::Lost { count: fields.u64()?, is_summary: true },
-        abi::PERF_RECORD_THROTTLE => Content::Throttle,
-        abi::PERF_RECORD_UNTHROTTLE => Content::Unthrottle,
-        abi::PERF_RECORD_CALLCHAIN_DEFERRED => {
-            let cookie = fields.u64()?;
-            let depth = fields.u64()?;
-            Content::DeferredChain { cookie, user: CallChain::of_user_sample(&fields.take(depth, 8)?.words()).user }
-        }
-        _ => Content::Other,
-    };
-    Some(record)
-}
-
 pub(super) fn parse_task(fields: &mut Fields) -> Option<Task> {
     Some(Task { pid: Pid(fields.u32()?), tid: Tid(fields.u32()?) })
-}
-
-/// A record with only the task and time that `fields` end with.
-fn parse_trailer(layout: &Layout, mut fields: Fields) -> Option<Record> {
-    let body_bytes = (fields.rest.len() as u64).checked_sub(8 * layout.count(TRAILER_FIELDS))?;
-    fields.take(body_bytes, 1)?;
-    let mut record = Record::default();
-    if layout.has(abi::PERF_SAMPLE_TID) {
-        record.task = parse_task(&mut fields)?;
-    }
-    if layout.has(abi::PERF_SAMPLE_TIME) {
-        record.time_ns = fields.u64().filter(|&time_ns| time_ns > 0);
-    }
-    Some(record)
-}
-
-fn parse_mapping(kind: u32, misc: Misc, mut fields: Fields) -> Option<Mapping> {
-    let start = fields.u64()?;
-    let length = fields.u64()?;
-    let offset = fields.u64()?;
-    let mut build_id = None;
-    let mut inode = None;
-    if kind == abi::PERF_RECORD_MMAP2 {
-        // Three words identify the file. The fourth has the protection and the flags.
-        let mut identity = fields.take(4, 8)?;
-        if misc.has(abi::PERF_RECORD_MISC_MMAP_BUILD_ID) {
-            // The id follows its length and three reserved bytes.
-            let id_bytes = usize::from(identity.rest[0]);
-            build_id = identity.rest.get(4..4 + id_bytes).filter(|id| !id.is_empty()).map(<[u8]>::to_vec);
-        } else {
-            let _device = identity.u64();
-            inode = identity.u64();
-        }
-    }
-    Some(Mapping {
-        start,
-        length,
-        offset,
-        path: OsStr::from_bytes(fields.until_zero()).to_owned(),
-        build_id,
-        inode,
-        is_data: misc.has(abi::PERF_RECORD_MISC_MMAP_DATA),
-        is_user: misc.is_user_mode(),
-    })
 }

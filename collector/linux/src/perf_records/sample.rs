@@ -1,44 +1,12 @@
 //! Parses `PERF_RECORD_SAMPLE`, in the order of fields that perf_event_open(2) gives.
 
-use fathom_core::Load;
 use perf_event_open_sys::bindings as abi;
 
 use super::record::{Misc, parse_task};
-use super::{CallChain, Content, Fields, Layout, Record, decode_load};
+use super::{CallChain, Content, CounterValue, Fields, Layout, Record, Sample, decode_load};
 
 /// The words in an entry of a branch stack: its source, its target and flags.
 const BRANCH_WORDS: usize = 3;
-
-#[derive(Default)]
-pub struct Sample {
-    /// An index into the caller's events. The parser leaves it 0.
-    pub event: usize,
-    pub period: u64,
-    pub ip: Option<u64>,
-    /// Whether the processor was in user mode.
-    pub is_user: bool,
-    pub counter_values: Vec<CounterValue>,
-    pub chain: CallChain,
-    /// A tracepoint's own fields.
-    pub raw: Vec<u8>,
-    /// The calls that the processor's last branch record had as not yet returned from, innermost first.
-    pub lbr_call_stack: Option<Vec<u64>>,
-    /// One value for each bit of `Layout::user_registers`. A kernel thread has none.
-    pub registers: Vec<u64>,
-    pub is_32_bit: bool,
-    /// The top of the user stack.
-    pub stack: Option<Vec<u8>>,
-    /// The address of the data that the sampled instruction touched.
-    pub data_address: Option<u64>,
-    pub load: Option<Load>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct CounterValue {
-    /// The counter's event, if `Layout::read_format` has ids.
-    pub id: Option<u64>,
-    pub value: u64,
-}
 
 pub(super) fn parse_sample(layout: &Layout, misc: Misc, mut fields: Fields) -> Option<Record> {
     let mut record = Record::default();

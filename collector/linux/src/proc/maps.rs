@@ -3,11 +3,23 @@
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 
 use fathom_core::{FileIdentity, MappedFile, Tid};
 use fathom_symbols::MappedRange;
 
-use crate::mapped_files;
+pub(crate) const DELETED_SUFFIX: &[u8] = b" (deleted)";
+
+/// A mapping as the kernel reports it, in `/proc` or in a perf record: `kernel_path` may end with ` (deleted)`.
+pub fn mapping_from_kernel(range: MappedRange, kernel_path: OsString, identity: FileIdentity) -> MappedFile {
+    let mut path = kernel_path.into_vec();
+    let is_deleted = path.ends_with(DELETED_SUFFIX);
+    if is_deleted {
+        path.truncate(path.len() - DELETED_SUFFIX.len());
+    }
+    let path = PathBuf::from(OsString::from_vec(path));
+    MappedFile { start: range.start, end: range.end, offset: range.offset, path, is_deleted, identity }
+}
 
 #[derive(Clone, Debug)]
 pub struct Mapping {
@@ -37,7 +49,7 @@ fn parse_line(line: &[u8]) -> Option<Mapping> {
 
     let hex = |text: &str| u64::from_str_radix(text, 16).ok();
     let range = MappedRange { start: hex(start)?, end: hex(end)?, offset: hex(offset)? };
-    let file = mapped_files::from_kernel(range, path, FileIdentity::Inode(inode));
+    let file = mapping_from_kernel(range, path, FileIdentity::Inode(inode));
     Some(Mapping { file, is_executable: permissions.contains('x') })
 }
 

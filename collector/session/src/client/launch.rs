@@ -13,38 +13,19 @@ use fathom_linux::launch::{HeldChild, check_program};
 use fathom_linux::process_tree;
 use fathom_linux::usage::ChildrenUsage;
 use fathom_schemas::daemon::{Control, Failure, Recording, Target};
-use fathom_schemas::manifest::Analysis;
 use fathom_store::Results;
 
 use super::follow::Follower;
 use super::preparation::Preparation;
 use super::repeat::run_iterations;
-use super::{Notice, Outcome, SharedObserver};
+use super::{Launch, Notice, Outcome, SharedObserver};
 use crate::control::control;
-use crate::daemon::{RecorderChoice, RecorderConnection};
-use crate::install::Agents;
+use crate::daemon::RecorderConnection;
 
 /// When a program is killed, SIGKILL follows SIGTERM after this long.
 const KILL_GRACE: Duration = Duration::from_secs(5);
 /// Stands for the program's pid between two iterations. It names no process, so killing it does nothing.
 const NO_PID: u32 = 0;
-
-/// What to launch, and how.
-pub struct Launch {
-    /// The program and its arguments.
-    pub command: Vec<OsString>,
-    pub analysis: Analysis,
-    /// How many times to run the program, one after another, in one run.
-    pub iterations: u32,
-    /// Whether to kill the program and its descendants if the recording ends first.
-    pub kills_at_end: bool,
-    /// Whether variables and flags may be added to the command.
-    pub may_inject: bool,
-    /// Whether OpenCL kernels are built with line tables, and their source is kept.
-    pub keeps_kernel_source: bool,
-    pub agents: Agents,
-    pub recorder: RecorderChoice,
-}
 
 /// Returns when the program has ended and the run is saved. `make_request` is given the forked process as its target.
 ///

@@ -7,6 +7,7 @@ mod attach;
 mod detached;
 mod follow;
 mod launch;
+mod options;
 mod preparation;
 mod repeat;
 
@@ -19,7 +20,8 @@ use fathom_symbols::debug_search_from_environment;
 
 pub use attach::attach;
 pub use detached::start_detached;
-pub use launch::{Launch, launch};
+pub use launch::launch;
+pub use options::Launch;
 
 pub use crate::daemon::RecorderChoice;
 

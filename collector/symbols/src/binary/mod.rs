@@ -1,5 +1,6 @@
 //! An ELF file, or its image taken from a process: its identity, segments and sections.
 
+mod cache;
 mod cfi;
 mod derived;
 mod go;
@@ -15,7 +16,8 @@ use std::sync::{Arc, OnceLock};
 
 use object::{CompressionFormat, Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
-use crate::{Bytes, Cache, MappedRange, ModuleAddress, Stamp, open_regular};
+use crate::{Bytes, MappedRange, ModuleAddress, Stamp, open_regular};
+pub use cache::BinaryCache;
 use cfi::CfiTables;
 use derived::DerivedValues;
 use go::GoTable;
@@ -23,9 +25,6 @@ use go::GoTable;
 /// Smaller files are read whole, which needs no descriptor and survives their being overwritten.
 const MIN_MAPPED_BYTES: u64 = 512 << 10;
 const MAX_INFLATED_BYTES: u64 = 4 << 30;
-/// Bounds on what a binary counts for in the cache. Of a mapped file, only the pages that are touched take memory.
-const MIN_CACHED_BYTES: u64 = 64 << 10;
-const MAX_CACHED_BYTES: u64 = 2 << 20;
 
 #[derive(Debug)]
 pub struct Binary {
@@ -76,10 +75,10 @@ pub fn hex(bytes: &[u8]) -> String {
 }
 
 impl Binary {
-    pub fn open(path: &Path, cache: &Cache) -> io::Result<Arc<Binary>> {
+    pub fn open(path: &Path, cache: &BinaryCache) -> io::Result<Arc<Binary>> {
         let (mut file, metadata) = open_regular(path)?;
         let stamp = Stamp::of(&metadata);
-        if let Some(known) = cache.binaries.get(&stamp) {
+        if let Some(known) = cache.get(stamp) {
             return Ok(known);
         }
         let mut binary = if stamp.size < MIN_MAPPED_BYTES {
@@ -92,7 +91,7 @@ impl Binary {
         };
         binary.stamp = Some(stamp);
         let binary = Arc::new(binary);
-        cache.binaries.insert(stamp, binary.clone(), stamp.size.clamp(MIN_CACHED_BYTES, MAX_CACHED_BYTES));
+        cache.insert(stamp, binary.clone());
         Ok(binary)
     }
 

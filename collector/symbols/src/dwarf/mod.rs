@@ -12,7 +12,7 @@ use fathom_schemas::stored::Frame;
 use gimli::{AttributeValue, DwAt, DwLang, EndianReader, LittleEndian, Reader as _, UnitRef};
 use object::{Object, ObjectSection};
 
-use crate::{Binary, Bytes, Cache, ModuleAddress};
+use crate::{Binary, BinaryCache, Bytes, ModuleAddress};
 use declarations::{Declarations, Linkage};
 use sections::SectionLoader;
 use split::SplitUnits;
@@ -54,7 +54,7 @@ impl Dwarf {
         supplementary_file: Option<&Binary>,
         binary_path: &Path,
         search_folders: &[String],
-        cache: &Cache,
+        cache: &BinaryCache,
     ) -> Result<Option<Dwarf>, DwarfError> {
         if !has_dwarf(file) {
             return Ok(None);

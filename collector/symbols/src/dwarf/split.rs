@@ -7,7 +7,7 @@ use gimli::{DwarfPackage, Reader as _};
 
 use super::sections::{SectionLoader, empty_section};
 use super::{DwarfError, Reader};
-use crate::{Binary, Cache};
+use crate::{Binary, BinaryCache};
 
 pub struct SplitUnits {
     package: Option<DwarfPackage<Reader>>,
@@ -16,7 +16,7 @@ pub struct SplitUnits {
 }
 
 impl SplitUnits {
-    pub fn new(binary_path: &Path, search_folders: &[String], cache: &Cache) -> SplitUnits {
+    pub fn new(binary_path: &Path, search_folders: &[String], cache: &BinaryCache) -> SplitUnits {
         let own_folder = binary_path.parent().map(Path::to_owned);
         let folders: Vec<PathBuf> = own_folder.into_iter().chain(search_folders.iter().map(PathBuf::from)).collect();
         let package_name = format!("{}.dwp", binary_path.file_name().unwrap_or_default().to_string_lossy());
@@ -47,7 +47,7 @@ fn to_path(text: Option<&Reader>) -> PathBuf {
     PathBuf::from(text.unwrap_or_default().into_owned())
 }
 
-fn open_package(path: &Path, cache: &Cache) -> Option<DwarfPackage<Reader>> {
+fn open_package(path: &Path, cache: &BinaryCache) -> Option<DwarfPackage<Reader>> {
     let file = Binary::open(path, cache).ok()?;
     let mut sections = SectionLoader::new(&file).ok()?;
     // A package's index points into every section, so none may be left out.
@@ -56,7 +56,7 @@ fn open_package(path: &Path, cache: &Cache) -> Option<DwarfPackage<Reader>> {
 
 /// Opens a `.dwo` file. None unless it has the very unit that is requested.
 fn open_dwo(path: &Path, request: &SplitDwarfLoad<Reader>) -> Option<gimli::Dwarf<Reader>> {
-    let file = Binary::open(path, &Cache::default()).ok()?;
+    let file = Binary::open(path, &BinaryCache::default()).ok()?;
     let mut sections = SectionLoader::new(&file).ok()?;
     let mut dwarf = gimli::Dwarf::load(|id| sections.load_if_needed(id, id.dwo_name())).ok()?;
     dwarf.make_dwo(&request.parent);

@@ -7,7 +7,7 @@ use fathom_schemas::manifest::Diagnostic;
 use fathom_symbols::MappedRange;
 
 use crate::perf_records::{self, Content, Fields, Layout, Mapping};
-use crate::{arch, mapped_files, proc};
+use crate::{arch, proc};
 
 #[derive(Debug)]
 pub enum Record {
@@ -97,7 +97,7 @@ fn mapping_event(record: Mapping, task: Task) -> Option<Event> {
     };
     let end = record.start.checked_add(record.length)?;
     let range = MappedRange { start: record.start, end, offset: record.offset };
-    let mapping = mapped_files::from_kernel(range, record.path, identity);
+    let mapping = proc::mapping_from_kernel(range, record.path, identity);
     Some(if record.is_data { Event::MapData { task, mapping } } else { Event::MapCode { task, mapping } })
 }
 

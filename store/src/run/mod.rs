@@ -1,5 +1,7 @@
 //! One run's folder: its manifest, its lock and the names of its files.
 
+mod origin;
+
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::MetadataExt;
@@ -9,7 +11,8 @@ use std::time::{Duration, SystemTime};
 
 use fathom_schemas::manifest::{Analysis, FORMAT_VERSION, Manifest, Status};
 
-use crate::{Error, Origin, Result};
+use crate::{Error, Result};
+pub use origin::Origin;
 
 pub const MANIFEST_FILE: &str = "manifest.json";
 /// The recorder's log.
