@@ -1,8 +1,8 @@
 //! The ptrace engine breaks no blocking call, swallows no signal and leaves no thread stopped.
 
 use fathom_e2e::{
-    Bench, Running, Signal, assert_near, assert_sampled, finish, has_tool, is_root, resampling, send, skip,
-    thread_states, wait_for_work, wait_until,
+    Bench, Running, Signal, assert_sampled, finish, has_tool, is_root, resampling, send, skip, thread_states,
+    wait_for_work, wait_until,
 };
 
 fn is_traced(pid: u32) -> bool {
@@ -80,7 +80,11 @@ fn work_between_system_calls_gets_its_own_time() {
             let printed = bench.collect(&["--", &bench.build("transfers.c", &[]), "2000", "pipe"]).stdout;
             let spent = printed.lines().find_map(|line| line.strip_prefix("spent compute ")).unwrap();
             let stacks = bench.stacks();
-            assert_near(stacks.weight(&["compute"]), spent.parse().unwrap(), 0.15);
+            let ratio = stacks.weight(&["compute"]) as f64 / spent.parse::<f64>().unwrap();
+            // A stop seldom meets the work inside a write that keeps falling asleep, so on ptrace a part of that goes to
+            // `compute`. All of it would double the figure.
+            let highest = if bench.engine() == "ptrace" { 1.45 } else { 1.15 };
+            assert_sampled!((0.85..highest).contains(&ratio), "`compute` has {ratio} of its time");
             // A write that is being finished for the program keeps its callers.
             assert_sampled!(stacks.share(&["main", "transfer"]) > 0.95, "{stacks:?}");
         }

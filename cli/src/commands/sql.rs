@@ -21,7 +21,7 @@ const GUEST_NICENESS: i32 = 5;
 
 const EXAMPLES: &str = "\
 Examples:
-  fathom sql --run last \"select function, self_weight from functions where event = 'cpu_time' order by 2 desc limit 10\"
+  fathom sql --run last \"select function, self_weight from functions where event = 'cpu_time'\"
   fathom sql 'select run, command, elapsed_ns from runs'
   fathom sql 'describe samples'";
 
