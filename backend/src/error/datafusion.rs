@@ -2,6 +2,7 @@
 
 use datafusion::error::DataFusionError;
 use fathom_schemas::text::clip;
+use fathom_store::Error::UnknownRun;
 
 use super::Error;
 
@@ -27,7 +28,15 @@ pub fn explain(error: &DataFusionError) -> Error {
     // The message may quote the whole query.
     let plain = clip(plain.lines().next().unwrap_or_default().trim_end_matches('.'), MAX_CAUSE_CHARS);
     let message = match root {
-        DataFusionError::External(cause) => return Error::Request(cause.to_string()),
+        DataFusionError::External(cause) => {
+            return match cause.downcast_ref() {
+                // A run that is removed during a scan is as missing as one that was removed before.
+                Some(Error::Store(UnknownRun { name, results })) => {
+                    UnknownRun { name: name.clone(), results: results.clone() }.into()
+                }
+                _ => Error::Request(cause.to_string()),
+            };
+        }
         DataFusionError::SQL(cause, _) => {
             let text = cause.to_string();
             let mut text = text.trim_start_matches("sql parser error: ");
@@ -70,4 +79,16 @@ pub fn explain(error: &DataFusionError) -> Error {
         _ => format!("the query failed: {plain}. Check the values and types that it uses"),
     };
     Error::Sql { message, place }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_that_goes_during_a_scan_is_still_an_unknown_run() {
+        let gone = Error::Store(UnknownRun { name: "r000hs".into(), results: "results".into() });
+        let through_a_plan = DataFusionError::from(gone).context("scanning");
+        assert!(matches!(explain(&through_a_plan), Error::Store(UnknownRun { .. })));
+    }
 }

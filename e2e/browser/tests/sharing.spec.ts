@@ -20,7 +20,9 @@ test("a shared link opens the very view in a clean browser, read-only, until it 
   try {
     const guest = new Viewer(await clean.newPage(), fathom);
     await guest.page.goto(link);
-    await expect(guest.rows()).toHaveText([/50%20\+a&b é/]);
+    // An interrupt's work may add a row of the kernel's.
+    await expect(guest.rows().first()).toHaveText(/50%20\+a&b é/);
+    await expect(guest.row("parse_input")).toHaveCount(0);
     await expect(guest.page.getByRole("button", { name: "Share" })).toHaveCount(0);
     await expect(guest.page.getByRole("navigation", { name: "Fathom" }).getByRole("link")).toHaveText(["Runs", "SQL"]);
     await guest.page.getByRole("button", { name: "Open as SQL" }).click();

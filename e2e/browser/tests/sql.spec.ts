@@ -39,14 +39,14 @@ test("an answer becomes a flame graph, a chart or a CSV file", async ({ page, vi
   await expect(viewer.tooltip).toContainText("busy_cpus: ");
 
   await page.getByRole("button", { name: "Table", exact: true }).click();
-  await ask(page, "select function from functions where function like '%=%' or function like '%20%' order by 1 desc");
+  await ask(page, "select function from functions where function like '=%' or function like '50%' order by 1 desc");
   await expect(viewer.rows("Answer").first()).toHaveText("=1+1");
   const download = page.waitForEvent("download");
   await page.getByRole("button", { name: "Download CSV" }).click();
   expect(readFileSync(await (await download).path(), "utf8")).toMatch(/^function\n'=1\+1\n/);
 
   await page.reload();
-  await expect(page.getByLabel("Query")).toHaveValue(/like '%20%'/);
+  await expect(page.getByLabel("Query")).toHaveValue(/like '50%'/);
   await expect(page.getByLabel("History").getByRole("listitem")).toHaveCount(3);
 });
 

@@ -3,7 +3,7 @@
 
 use fathom_core::{Event, EventSink, MonotonicNs, Pid, Task, Tid};
 
-use super::new_ids::NewIds;
+use super::new_ids::{GivenIds, NewIds};
 use super::{Process, Processes};
 use crate::clock;
 use crate::engine::ptrace::thread::Thread;
@@ -15,16 +15,35 @@ const LISTING_PERIOD_NS: i64 = 250_000_000;
 const MIN_LISTING_GAP_NS: i64 = 10_000_000;
 /// An id is given out a moment before `/proc` shows its task, so it is tried again for this long.
 const CANDIDATE_RETRY_NS: i64 = 3_000_000;
+/// A process cannot be told to be the target's in the middle of its exec, so it is tried again for this long.
+const EXEC_RETRY_NS: i64 = 1_000_000_000;
 
 /// A new id, which may be anyone's.
 struct Candidate {
     tid: Tid,
-    retry_until: MonotonicNs,
+    noticed: MonotonicNs,
+}
+
+/// What came of looking at an id.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lookup {
+    /// It is known now whether its task is the target's.
+    Decided,
+    NoTask,
+    InExec,
+}
+
+/// Whose child a process is.
+enum Descent {
+    /// The process of the target that has forked it. For an orphan whose parent was never seen, a stand-in.
+    From(Pid),
+    Outsider,
+    InExec,
 }
 
 pub struct Discovery {
     new_ids: NewIds,
-    /// The new ids that had no task at the last tick.
+    /// The new ids that could not be decided at the last tick.
     candidates: Vec<Candidate>,
     last_listing: MonotonicNs,
     has_missed_ids: bool,
@@ -46,16 +65,22 @@ impl Processes {
     pub fn discover_by_new_ids(&mut self, sink: &mut dyn EventSink) {
         let now = clock::now();
         let mut candidates = std::mem::take(&mut self.discovery.candidates);
-        match self.discovery.new_ids.take() {
-            Some(ids) => {
-                let retry_until = now + CANDIDATE_RETRY_NS;
-                candidates.extend(ids.map(|id| Candidate { tid: Tid(id), retry_until }));
-            }
-            None => self.discovery.request_listing(),
+        let given = self.discovery.new_ids.take();
+        let candidate = |id| Candidate { tid: Tid(id), noticed: now };
+        if let Some(ids) = given.as_ref().and_then(GivenIds::few) {
+            candidates.extend(ids.map(candidate));
+        } else {
+            self.discovery.request_listing();
+            // No listing leads to an orphan.
+            candidates.extend(given.iter().flat_map(GivenIds::processes).map(|pid| candidate(pid.0)));
         }
         for candidate in candidates {
-            let exists = self.add_if_in_target(candidate.tid, sink);
-            if !exists && now < candidate.retry_until {
+            let retry_ns = match self.add_if_in_target(candidate.tid, sink) {
+                Lookup::Decided => 0,
+                Lookup::NoTask => CANDIDATE_RETRY_NS,
+                Lookup::InExec => EXEC_RETRY_NS,
+            };
+            if now - candidate.noticed < retry_ns {
                 self.discovery.candidates.push(candidate);
             }
         }
@@ -90,36 +115,37 @@ impl Processes {
         }
     }
 
-    /// Adds the thread or process with this id, if it is the target's. Returns false if there is no such task.
-    fn add_if_in_target(&mut self, tid: Tid, sink: &mut dyn EventSink) -> bool {
+    /// Adds the thread or process with this id, if it is the target's.
+    fn add_if_in_target(&mut self, tid: Tid, sink: &mut dyn EventSink) -> Lookup {
         if self.threads.contains_key(&tid) {
-            return true;
+            return Lookup::Decided;
         }
         // `/proc` has a folder for every thread's id, as if that were a process's.
         let id_as_pid = Pid(tid.0);
-        let Some(stat) = Stat::of_main_thread(id_as_pid) else { return false };
+        let Some(stat) = Stat::of_main_thread(id_as_pid) else { return Lookup::NoTask };
         if stat.is_main_thread() {
-            if let Some(parent) = self.parent_in_target(id_as_pid, &stat) {
-                self.add_child_process(id_as_pid, stat, parent, sink);
+            match self.descent(id_as_pid, &stat) {
+                Descent::From(parent) => self.add_child_process(id_as_pid, stat, parent, sink),
+                Descent::Outsider => {}
+                Descent::InExec => return Lookup::InExec,
             }
-            return true;
+            return Lookup::Decided;
         }
-        let Some(pid) = proc::status_number(tid, "Tgid").map(Pid) else { return false };
+        let Some(pid) = proc::status_number(tid, "Tgid").map(Pid) else { return Lookup::NoTask };
         if self.by_pid.contains_key(&pid) && !stat.has_exited() {
             let child = Task { pid, tid };
             sink.handle(clock::now(), Event::Fork { parent: Task::main_thread_of(pid), child });
             self.threads.insert(tid, Thread::just_started(child));
         }
-        true
+        Lookup::Decided
     }
 
-    /// The process of the target that has forked `pid`. If that is an orphan whose parent was never seen, a stand-in.
-    fn parent_in_target(&self, pid: Pid, stat: &Stat) -> Option<Pid> {
+    fn descent(&self, pid: Pid, stat: &Stat) -> Descent {
         if self.by_pid.contains_key(&stat.parent) {
-            return Some(stat.parent);
+            return Descent::From(stat.parent);
         }
         if !self.follows_exec || pid == proc::own_pid() {
-            return None;
+            return Descent::Outsider;
         }
         // Only an orphan is in a process group of the target while its parent is in another session.
         let in_same_group = self.by_pid.iter().find(|(_, known)| known.main_stat.process_group == stat.process_group);
@@ -127,13 +153,27 @@ impl Processes {
             && stat.process_group != 0
             && Stat::of_main_thread(stat.parent).is_some_and(|parent| parent.session != stat.session)
         {
-            return Some(stand_in);
+            return Descent::From(stand_in);
         }
+        self.descent_by_environment(pid, stat)
+    }
+
+    /// Goes by the variable that every process of a launch inherits.
+    fn descent_by_environment(&self, pid: Pid, stat: &Stat) -> Descent {
+        // A kernel thread is in no process group.
+        let Some(marker) = self.launch_marker.as_deref().filter(|_| stat.process_group != 0) else {
+            return Descent::Outsider;
+        };
         // This is read for every new process on the machine, so the environment is searched and not parsed.
-        let marker = self.launch_marker.as_deref()?;
-        let environment = proc::read(format!("/proc/{pid}/environ"))?;
-        let has_marker = environment.split('\0').any(|entry| entry == marker);
-        if has_marker { self.pids().next() } else { None }
+        let environment = proc::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        if environment.split('\0').any(|entry| entry == marker) {
+            return self.pids().next().map_or(Descent::Outsider, Descent::From);
+        }
+        // An exec empties the environment for a moment, or cuts the read short.
+        match Stat::of_main_thread(pid).filter(|after| !after.has_exited()) {
+            Some(after) if after.layout == MemoryLayout::Changing || after.layout != stat.layout => Descent::InExec,
+            _ => Descent::Outsider,
+        }
     }
 
     fn add_child_process(&mut self, pid: Pid, stat: Stat, parent_pid: Pid, sink: &mut dyn EventSink) {

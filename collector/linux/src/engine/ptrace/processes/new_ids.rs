@@ -1,8 +1,9 @@
 //! Notices new threads and processes without tracing their parents, by the last id that the kernel has given out.
 
-use std::ops::Range;
+use fathom_core::Pid;
 
 use crate::engine::ptrace::cached_file::CachedFile;
+use crate::proc;
 
 /// With more new ids than this, it is quicker to list the target's threads and children.
 const MAX_NEW_IDS: u32 = 256;
@@ -23,15 +24,48 @@ impl NewIds {
         new_ids
     }
 
-    /// The ids given out since the last call, to anyone. None if they are unknown, too many, or have wrapped around.
-    pub fn take(&mut self) -> Option<Range<u32>> {
+    /// The ids given out since the last call, to anyone. None if they are unknown.
+    pub fn take(&mut self) -> Option<GivenIds> {
         let text = self.file.read(&mut [0; 128])?;
         let current: u32 = text.split_ascii_whitespace().last()?.parse().ok()?;
         if current == 0 {
             return None;
         }
-        let previous = self.last_id.replace(current)?;
-        let count = current.checked_sub(previous)?;
-        (count <= MAX_NEW_IDS).then_some(previous + 1..current + 1)
+        Some(GivenIds { after: self.last_id.replace(current)?, last: current })
+    }
+}
+
+/// A run of ids, which may wrap around at the system's highest.
+pub struct GivenIds {
+    after: u32,
+    last: u32,
+}
+
+impl GivenIds {
+    /// Each of them. None if they are too many, or have wrapped around.
+    pub fn few(&self) -> Option<impl Iterator<Item = u32> + use<>> {
+        (self.last.checked_sub(self.after)? <= MAX_NEW_IDS).then_some(self.after + 1..=self.last)
+    }
+
+    /// Those that are the ids of running processes.
+    pub fn processes(&self) -> impl Iterator<Item = Pid> {
+        proc::pids().into_iter().filter(|pid| self.contains(pid.0))
+    }
+
+    fn contains(&self, id: u32) -> bool {
+        if self.after <= self.last { self.after < id && id <= self.last } else { self.after < id || id <= self.last }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_that_wrap_around_are_at_both_ends() {
+        let wrapped = GivenIds { after: 32_760, last: 305 };
+        assert!(wrapped.few().is_none());
+        assert_eq!([32_760, 32_761, 305, 306].map(|id| wrapped.contains(id)), [false, true, true, false]);
+        assert_eq!(GivenIds { after: 7, last: 9 }.few().unwrap().collect::<Vec<_>>(), [8, 9]);
     }
 }
