@@ -56,7 +56,7 @@ pub struct FilterFlags {
     /// Count inlined functions as part of the function that they are in
     #[arg(long)]
     no_inlined: bool,
-    /// Show the Python interpreter's own frames
+    /// Show the frames of the interpreter or virtual machine itself
     #[arg(long)]
     interpreter_frames: bool,
     /// Reshape stacks, in the order given: focus:FUNCTION, merge:FUNCTION, drop:FUNCTION,

@@ -108,6 +108,9 @@ pub struct Summary {
     pub paused_ns: i64,
     /// CPU time in the kernel that `total` lacks, as it could not be sampled.
     pub unsampled_ns: i64,
+    /// The parts of `total` that language runtimes took for their own work. None where none of that was seen.
+    pub garbage_collection: Option<i64>,
+    pub compilation: Option<i64>,
     pub hotspots: Vec<Hotspot>,
     pub findings: Vec<Finding>,
     /// Only a threading run has concurrency and locks.
@@ -121,6 +124,12 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// The title and the weight of each kind of work of a runtime's own that was seen.
+    pub fn runtime_work(&self) -> impl Iterator<Item = (&'static str, i64)> {
+        let parts = [("Garbage Collection", self.garbage_collection), ("Compilation", self.compilation)];
+        parts.into_iter().filter_map(|(title, weight)| Some((title, weight?)))
+    }
+
     /// The findings of the analysis's report, then the summary's own. In a run with waits, the report's findings
     /// replace the summary's, which would repeat them and are still in the Threading view.
     pub fn findings_after<'a>(&'a self, of_report: &'a [Finding]) -> impl Iterator<Item = &'a Finding> {

@@ -31,7 +31,7 @@ pub struct SampleFilter {
     pub object: Option<SyncObject>,
     /// Keeps what happened during the tasks or frames of this name.
     pub task: Option<String>,
-    /// Takes the stacks that have the Python interpreter's own frames.
+    /// Takes the stacks that have a language runtime's own frames.
     pub shows_interpreter: bool,
 }
 

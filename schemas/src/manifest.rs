@@ -333,7 +333,7 @@ pub struct Tally {
     pub unsampled_ns: Option<i64>,
     /// Under `--repeat`, the CPU time that the kernel had counted by the end of each iteration.
     pub counted_ns: Vec<i64>,
-    /// Whether the perf engine stopped Python threads to read their frames.
+    /// Whether the perf engine stopped threads to read a language runtime's frames.
     #[serde(rename = "stopped_python")]
     pub has_stopped_threads: bool,
     /// Recorded only with waits, and by the snapshot analysis.
@@ -344,12 +344,35 @@ pub struct Tally {
     #[serde(rename = "census")]
     pub thread_states: Option<ThreadStateTotals>,
     pub counts: Vec<Count>,
+    pub frame_reads: Vec<FrameReads>,
     pub collector_cpu_ns: i64,
     pub collector_peak_bytes: u64,
     pub diagnostics: Vec<Diagnostic>,
 }
 
+/// How often one language's frames were looked for in a stack, and how often some could not be read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FrameReads {
+    /// As users call it, such as `Java`.
+    pub language: String,
+    pub stacks: u64,
+    pub failed: u64,
+}
+
 impl Tally {
+    /// Counts a stack that has frames of `language`, or should have.
+    pub fn count_frame_read(&mut self, language: &str, has_failed: bool) {
+        let failed = u64::from(has_failed);
+        match self.frame_reads.iter_mut().find(|reads| reads.language == language) {
+            Some(reads) => {
+                reads.stacks += 1;
+                reads.failed += failed;
+            }
+            None => self.frame_reads.push(FrameReads { language: language.to_owned(), stacks: 1, failed }),
+        }
+    }
+
     /// The share of the time that an event was on a hardware counter, which multiplexing brings below 1.
     pub fn coverage_of(&self, event: &str) -> f64 {
         self.counts.iter().find(|count| count.event == event).map_or(1.0, Count::coverage)

@@ -20,7 +20,7 @@ pub struct Overview {
     pub counter_tracks: Vec<CounterTrack>,
     /// The task names that the filter can keep, those with the most time first.
     pub task_names: Vec<String>,
-    pub has_python: bool,
+    pub has_hidden_frames: bool,
 }
 
 impl Overview {

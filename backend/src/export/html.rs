@@ -68,7 +68,7 @@ fn remove_unexported(overview: &mut Overview, selection: &Selection) {
     overview.task_tracks.clear();
     overview.counter_tracks.clear();
     overview.task_names.clear();
-    overview.has_python = false;
+    overview.has_hidden_frames = false;
     let sampling = &mut overview.manifest.sampling;
     sampling.events = vec![selection.event().clone()];
     sampling.default_event = 0;

@@ -144,7 +144,7 @@ fn kind_of(module: &Module, frame: &Frame) -> CodeKind {
         module_kind::ANONYMOUS | module_kind::MARKER => CodeKind::Unknown,
         module_kind::PYTHON => CodeKind::Python,
         module_kind::JIT => CodeKind::Jit,
-        module_kind::VDSO => CodeKind::System,
+        module_kind::VDSO | module_kind::RUNTIME_WORK => CodeKind::System,
         _ if is_system_library(module) || is_system_source || frame.function == "_start" => CodeKind::System,
         _ => CodeKind::User,
     }

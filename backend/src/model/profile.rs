@@ -216,8 +216,10 @@ impl Profile {
         Ok(code)
     }
 
-    pub fn has_python(&self) -> bool {
-        self.code.modules.iter().any(|module| module.kind == module_kind::PYTHON)
+    /// Whether samples may have full stacks, with the frames of a language runtime's own.
+    pub fn has_hidden_frames(&self) -> bool {
+        !self.manifest().tally.frame_reads.is_empty()
+            || self.code.modules.iter().any(|module| module.kind == module_kind::PYTHON)
     }
 
     /// An estimate of the memory held, in rows of about 16 bytes.
@@ -257,7 +259,8 @@ impl Profile {
 
     /// All samples of a stored event.
     pub async fn stored_samples(self: &Arc<Self>, event: usize, shows_interpreter: bool) -> Result<Arc<Samples>> {
-        let stacks = if shows_interpreter && self.has_python() { Stacks::WithInterpreter } else { Stacks::Plain };
+        let stacks =
+            if shows_interpreter && self.has_hidden_frames() { Stacks::WithInterpreter } else { Stacks::Plain };
         let profile = self.clone();
         let load_once = async move {
             let cell = match stacks {

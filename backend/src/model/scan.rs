@@ -27,7 +27,7 @@ pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stacks {
     Plain,
-    /// With the Python interpreter's own frames.
+    /// With a language runtime's own frames.
     WithInterpreter,
 }
 

@@ -91,6 +91,9 @@ fn sampled_total_lines(summary: &Summary, manifest: &Manifest) -> Vec<String> {
     if summary.unsampled_ns > 0 {
         lines.push(format!("        Kernel, Not Sampled: {}", seconds(summary.unsampled_ns)));
     }
+    for (work, part) in summary.runtime_work() {
+        lines.push(format!("        {work}: {} ({})", weight(part, summary.unit), percent(share(part, summary.total))));
+    }
     if summary.event == CPU_TIME && manifest.has_utilization() {
         let busy_cpus = share(total, summary.elapsed_ns - summary.paused_ns);
         lines.push(format!("    Average Busy CPUs: {busy_cpus:.2} out of {}", manifest.machine.logical_cpus));
@@ -157,6 +160,9 @@ fn metric_rows(summary: &Summary, report: &AnalysisReport, manifest: &Manifest) 
         ];
         for (name, value) in totals {
             rows.push(row!["metric", name, value, Value::Null]);
+        }
+        for (name, part) in [("garbage_collection", summary.garbage_collection), ("compilation", summary.compilation)] {
+            rows.extend(part.map(|part| row!["metric", name, part, Value::Null]));
         }
     }
     for metric in &report.metrics {

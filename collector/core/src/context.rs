@@ -8,8 +8,11 @@ use fathom_schemas::stored::{Mark, mark_kind};
 use fathom_store::journal::Commit;
 use fathom_symbols::ModuleAddress;
 
+use crate::method_locations::MethodLocations;
 use crate::pauses::Pauses;
-use crate::{Interner, Modules, MonotonicNs, PausedBy, Pid, Region, RunNs, RunStart, StackId, System, Task, Tasks};
+use crate::{
+    Interner, LocationId, Modules, MonotonicNs, PausedBy, Pid, Region, RunNs, RunStart, StackId, System, Task, Tasks,
+};
 
 /// Beyond this many marks in one commit, a new span extends the last one of its kind.
 const MAX_MARKS_IN_COMMIT: usize = 100;
@@ -50,6 +53,7 @@ pub struct Context {
     settings: Settings,
     pauses: Pauses,
     target_can_resume: bool,
+    pub(crate) methods: MethodLocations,
     pub(crate) sampled_cpu_ns: i64,
     pub(crate) stop_requests: Vec<Pid>,
     pub(crate) notices: VecDeque<Notice>,
@@ -67,6 +71,7 @@ impl Context {
             settings,
             pauses: Pauses::default(),
             target_can_resume: false,
+            methods: MethodLocations::default(),
             sampled_cpu_ns: 0,
             stop_requests: Vec::new(),
             notices: VecDeque::new(),
@@ -115,6 +120,16 @@ impl Context {
     pub fn no_stack(&mut self) -> StackId {
         let marker = self.interner.location(&self.modules.no_stack, ModuleAddress(0));
         self.interner.stack(None, marker)
+    }
+
+    /// The frame that stands for a runtime's garbage collector, whose own frames are hidden.
+    pub fn garbage_collection(&mut self) -> LocationId {
+        self.interner.location(&self.modules.garbage_collection, ModuleAddress(0))
+    }
+
+    /// The frame that stands for a runtime's compilers, whose own frames are hidden.
+    pub fn compilation(&mut self) -> LocationId {
+        self.interner.location(&self.modules.compilation, ModuleAddress(0))
     }
 
     /// Says that the process has frames that can be read only while a thread stands still. If the target may be

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use fathom_schemas::stored::{self, CUT_STACK, NO_STACK, module_kind};
+use fathom_schemas::stored::{self, COMPILATION, CUT_STACK, GARBAGE_COLLECTION, NO_STACK, module_kind};
 use fathom_symbols::{Binary, ModuleAddress, hex};
 use rustc_hash::FxHashMap;
 
@@ -39,6 +39,8 @@ pub struct Modules {
     pub cut_stack: Arc<Module>,
     /// The only frame where no stack was seen.
     pub no_stack: Arc<Module>,
+    pub garbage_collection: Arc<Module>,
+    pub compilation: Arc<Module>,
     /// Memory that holds code but has no file, such as a JIT compiler's.
     pub anonymous: Arc<Module>,
     vdso: Arc<Module>,
@@ -75,6 +77,8 @@ impl Modules {
             kernel: keys.new_module(named_row("[kernel]", module_kind::KERNEL), None),
             cut_stack: keys.new_module(named_row(CUT_STACK, module_kind::MARKER), None),
             no_stack: keys.new_module(named_row(NO_STACK, module_kind::MARKER), None),
+            garbage_collection: keys.new_module(named_row(GARBAGE_COLLECTION, module_kind::RUNTIME_WORK), None),
+            compilation: keys.new_module(named_row(COMPILATION, module_kind::RUNTIME_WORK), None),
             anonymous: keys.new_module(named_row("[anonymous]", module_kind::ANONYMOUS), None),
             vdso: keys.new_module(vdso_row, vdso),
             files: FxHashMap::default(),

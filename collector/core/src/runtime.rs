@@ -1,7 +1,7 @@
 //! A runtime adds what one language or JIT compiler knows to the stacks: names for generated code, or whole frames.
 
 use fathom_schemas::stored::StackState;
-use fathom_unwind::Frame;
+use fathom_unwind::{Cursor, Frame, ManagedFrame, ManagedStep, Memory};
 
 use crate::{AddressSpace, Context, LocationId, MonotonicNs, Pid, Region, Sample, TargetMemory, Task};
 
@@ -37,6 +37,12 @@ pub trait Runtime {
         None
     }
 
+    /// What unwinds and names the frames that this runtime lays out on the sample's stack. It is asked for before the
+    /// sample is unwound, and again before its frames are located.
+    fn managed_code(&mut self, sample: &Sample, time: MonotonicNs) -> Option<&mut (dyn ManagedCode + 'static)> {
+        None
+    }
+
     /// Takes out the native frames that are not the target's own. They are innermost first.
     fn remove_frames(&mut self, task: Task, frames: &mut Vec<Frame>, context: &mut Context) -> SampledIn {
         SampledIn::Target
@@ -61,6 +67,18 @@ pub trait Runtime {
     fn finishing(&mut self, time: MonotonicNs, context: &mut Context) {}
 }
 
+/// The code of one process whose frames only its runtime can unwind and name.
+pub trait ManagedCode {
+    /// Reads the frame at `cursor` and finds its caller. None leaves the frame to the unwind tables.
+    ///
+    /// `stack` is the sample's copy, or the thread's own stack. A word that it lacks ends the walk with
+    /// `WalkEnd::NeedsMemory`, and the walk may then go on from that cursor.
+    fn step(&mut self, cursor: &Cursor, stack: &mut dyn Memory) -> Option<ManagedStep>;
+
+    /// The entry for a frame that `step` has read. With None, it is named like any other address.
+    fn locate(&mut self, query: &CodeQuery, frame: ManagedFrame, context: &mut Context) -> Option<StackEntry>;
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProcessEnd {
     /// It has exited, or become another program.
@@ -75,6 +93,8 @@ pub struct CodeQuery {
     pub task: Task,
     pub address: u64,
     pub sampled: MonotonicNs,
+    /// Whether it is the sample's innermost frame.
+    pub is_leaf: bool,
 }
 
 /// Whose work a sample is of.
@@ -107,5 +127,9 @@ pub struct StackEntry {
 impl StackEntry {
     pub fn shown(location: LocationId) -> StackEntry {
         StackEntry { location, is_hidden: false }
+    }
+
+    pub fn hidden(location: LocationId) -> StackEntry {
+        StackEntry { location, is_hidden: true }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::{CfiRule, ReturnPaths};
+use crate::{CfiRule, Cursor, ManagedStep, Memory, ReturnPaths};
 
 /// The code of one process. An implementation should cache its answers, as each sample asks for the same ones.
 pub trait Code {
@@ -26,6 +26,11 @@ pub trait Code {
     }
 
     fn return_paths(&mut self, pc: u64) -> Rc<ReturnPaths>;
+
+    /// The step from the frame at `cursor`, if that belongs to a language runtime. It comes before any rule.
+    fn managed_step(&mut self, _cursor: &Cursor, _stack: &mut dyn Memory) -> Option<ManagedStep> {
+        None
+    }
 }
 
 /// How to get from a frame to its caller.

@@ -24,6 +24,32 @@ pub struct Frame {
     /// An address inside the frame's current instruction.
     pub address: u64,
     pub sp: u64,
+    /// What its runtime has read from it. None for a native frame.
+    pub managed: Option<ManagedFrame>,
+}
+
+impl Frame {
+    #[inline]
+    pub fn native(address: u64, sp: u64) -> Frame {
+        Frame { address, sp, managed: None }
+    }
+}
+
+/// A frame that a language runtime has laid out. Its address may not say what runs in it, as all interpreted functions
+/// share the interpreter's. Only that runtime knows what the two values mean.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ManagedFrame {
+    pub function: u64,
+    pub position: u64,
+}
+
+/// One step of a walk, as a language runtime takes it.
+#[derive(Clone, Copy, Debug)]
+pub struct ManagedStep {
+    /// None if the frame could not be read.
+    pub frame: Option<ManagedFrame>,
+    /// The caller's registers, or why the walk ends with this frame.
+    pub caller: Result<Registers, WalkEnd>,
 }
 
 /// Why a walk stopped.

@@ -30,7 +30,7 @@ pub mod arch {
 
 pub use cfi::{Cfa, CfiRule, RegisterRule};
 pub use code::{CallSite, Code, ReturnSite, UnwindRule};
-pub use cursor::{Cursor, Frame, WalkEnd};
+pub use cursor::{Cursor, Frame, ManagedFrame, ManagedStep, WalkEnd};
 pub use frame_pointer_search::search_frame_pointer;
 pub use memory::{Memory, StackCopy};
 pub use registers::Registers;

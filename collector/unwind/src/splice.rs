@@ -12,7 +12,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::arch::{self, FP};
 use crate::memory::WORD_BYTES;
-use crate::{Code, Cursor, Frame, Memory, StackCopy, UnwindRule, WalkEnd, walk};
+use crate::{Code, Cursor, Frame, ManagedFrame, Memory, StackCopy, UnwindRule, WalkEnd, walk};
 
 /// How many of the outermost sampled return addresses are compared with live memory.
 const COMPARED_RETURN_ADDRESSES: usize = 4;
@@ -48,7 +48,13 @@ pub struct TruncatedStack<'a> {
 pub struct Splicer {
     histories: FxHashMap<SplicePoint, History>,
     /// The callers of each splice point that has never had any others.
-    remembered_callers: FxHashMap<SplicePoint, Vec<Frame>>,
+    remembered_callers: FxHashMap<SplicePoint, Remembered>,
+}
+
+struct Remembered {
+    /// The frame at the splice point may reach beyond the sampled bytes itself.
+    at_point: Option<ManagedFrame>,
+    callers: Vec<Frame>,
 }
 
 impl Splicer {
@@ -66,15 +72,18 @@ impl Splicer {
             *self = Splicer::default();
         }
         let sampled_frames = frames.len();
-        let point = sample.splice_point(code);
+        let Some(&last_sampled) = frames.last() else { return false };
+        let point = sample.splice_point(frames, code);
         if let Some(live) = live
             && self.append_live_callers(&sample, point, code, live, frames)
         {
             return true;
         }
         frames.truncate(sampled_frames);
-        if let Some(callers) = self.remembered_callers.get(&point) {
-            frames.extend_from_slice(callers);
+        frames[sampled_frames - 1] = last_sampled;
+        if let Some(remembered) = self.remembered_callers.get(&point) {
+            frames[sampled_frames - 1].managed = last_sampled.managed.or(remembered.at_point);
+            frames.extend_from_slice(&remembered.callers);
         }
         frames.len() > sampled_frames
     }
@@ -99,12 +108,16 @@ impl Splicer {
         }
 
         let callers = &frames[sampled_frames..];
-        let callers_hash = callers.iter().fold(0, |hash, frame| FxBuildHasher.hash_one((hash, frame.address)));
+        let at_point = frames[sampled_frames - 1].managed;
+        let mut callers_hash = FxBuildHasher.hash_one(at_point);
+        for frame in callers {
+            callers_hash = FxBuildHasher.hash_one((callers_hash, frame.address, frame.managed));
+        }
         let history = self.record_read(point, callers_hash, live.time_ns());
         if history.changes > 0 {
             self.remembered_callers.remove(&point);
         } else if history.reads == READS_TO_REMEMBER && callers.len() <= MAX_REMEMBERED_FRAMES {
-            self.remembered_callers.insert(point, callers.to_vec());
+            self.remembered_callers.insert(point, Remembered { at_point, callers: callers.to_vec() });
         }
         let has_never_changed = history.changes == 0 && history.reads >= READS_TO_CONFIRM;
 
@@ -163,7 +176,7 @@ impl SplicePoint {
 }
 
 impl TruncatedStack<'_> {
-    fn splice_point(&self, code: &mut impl Code) -> SplicePoint {
+    fn splice_point(&self, sampled: &[Frame], code: &mut impl Code) -> SplicePoint {
         let registers = &self.cursor.registers;
         let address = self.cursor.address();
         // Where Go has changed stacks, only the frame pointer says from which.
@@ -171,7 +184,9 @@ impl TruncatedStack<'_> {
         let frame_pointer = if switches_stack { registers.get(FP) } else { None };
         // All the calls that a function makes at one stack pointer have the same callers.
         let place = if self.cursor.is_interrupted { address } else { code.function_start(address).unwrap_or(address) };
-        SplicePoint(FxBuildHasher.hash_one((self.thread, place, registers.sp(), frame_pointer)))
+        // In an interpreter, the address does not tell functions apart.
+        let function = sampled.iter().rev().take(2).find_map(|frame| frame.managed).map(|frame| frame.function);
+        SplicePoint(FxBuildHasher.hash_one((self.thread, place, function, registers.sp(), frame_pointer)))
     }
 }
 
@@ -250,7 +265,7 @@ mod tests {
     /// Samples `then` at `tick`, reads `now` just after, and returns the caller that was spliced on.
     fn spliced_caller(splicer: &mut Splicer, tick: i64, then: &[u8], now: Vec<u8>) -> Option<u64> {
         let mut copy = StackCopy { start: SP, bytes: &then[..4096] };
-        let mut frames = vec![Frame { address: 0x1000, sp: SP }];
+        let mut frames = vec![Frame::native(0x1000, SP)];
         let WalkEnd::NeedsMemory(cursor) = walk(cursor(0x1000, SP), &mut SmallFrames, &mut copy, &mut frames) else {
             panic!()
         };

@@ -9,12 +9,13 @@ pub const MAX_FRAMES: usize = 65_536;
 /// A walk that changes stacks more often than this is in a cycle.
 const MAX_STACK_SWITCHES: u32 = 256;
 
-/// Appends the callers of the frame at `cursor`, innermost first.
+/// Appends the callers of the frame at `cursor`, innermost first. That frame is the last of `frames`.
 pub fn walk(cursor: Cursor, code: &mut impl Code, memory: &mut impl Memory, frames: &mut Vec<Frame>) -> WalkEnd {
     let known_frames = frames.len();
     let end = append_callers(cursor, code, memory, frames);
     let is_stuck_at_leaf = cursor.is_interrupted && frames.len() == known_frames && end != WalkEnd::Root;
-    if is_stuck_at_leaf && walk_from_frameless_leaf(cursor, code, memory, frames) {
+    let is_native = frames.last().is_none_or(|leaf| leaf.managed.is_none());
+    if is_stuck_at_leaf && is_native && walk_from_frameless_leaf(cursor, code, memory, frames) {
         return WalkEnd::Root;
     }
     end
@@ -38,7 +39,7 @@ fn walk_from_frameless_leaf(
     }
     let known_frames = frames.len();
     let caller = Cursor { registers, is_interrupted: false };
-    frames.push(Frame { address: caller.address(), sp: registers.sp() });
+    frames.push(Frame::native(caller.address(), registers.sp()));
     if append_callers(caller, code, memory, frames) == WalkEnd::Root {
         return true;
     }
@@ -56,7 +57,16 @@ fn append_callers(
     let mut stack_switches = 0;
     while frames.len() < MAX_FRAMES && stack_switches < MAX_STACK_SWITCHES {
         let is_signal_frame = rule.is_signal_frame();
-        let caller = match find_caller(cursor, &rule, code, memory) {
+        let found = match code.managed_step(&cursor, memory) {
+            Some(step) => {
+                if let Some(frame) = frames.last_mut() {
+                    frame.managed = step.frame;
+                }
+                step.caller
+            }
+            None => find_caller(cursor, &rule, code, memory),
+        };
+        let caller = match found {
             Ok(registers) => Cursor { registers, is_interrupted: is_signal_frame },
             Err(end) => return end,
         };
@@ -70,7 +80,7 @@ fn append_callers(
         // No call precedes a fiber's first return address, so the byte before it is another function's.
         let is_fiber_root = matches!(*caller_rule, UnwindRule::FiberRoot);
         let address = if is_fiber_root { caller.registers.pc() } else { caller.address() };
-        frames.push(Frame { address, sp: caller.registers.sp() });
+        frames.push(Frame::native(address, caller.registers.sp()));
         cursor = caller;
         rule = caller_rule;
     }

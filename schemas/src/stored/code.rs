@@ -4,6 +4,9 @@ use crate::rows::tables;
 
 /// The name of the root frame of every cut stack.
 pub const CUT_STACK: &str = "[cut stack]";
+/// The names of the frames that stand for a language runtime's own work.
+pub const GARBAGE_COLLECTION: &str = "[garbage collection]";
+pub const COMPILATION: &str = "[compilation]";
 
 tables! {
     /// Call stacks as a tree. A parent always comes before its children.
@@ -69,7 +72,7 @@ tables! {
         build_id: Option<String>,
         /// The file's size and modification time, which stand in for a missing build id.
         stamp: Option<String>,
-        /// `file`, `unreadable`, `vdso`, `kernel`, `jit`, `python`, `imported`, `anonymous` or `marker`.
+        /// `file`, `unreadable`, `vdso`, `kernel`, `jit`, `python`, `imported`, `anonymous`, `runtime` or `marker`.
         kind: String,
     }
 
@@ -129,6 +132,8 @@ pub mod module_kind {
     /// Its frames came with another tool's profile. Its addresses only tell them apart.
     pub const IMPORTED: &str = "imported";
     pub const ANONYMOUS: &str = "anonymous";
+    /// One frame that stands for a kind of work of a language runtime's own, such as garbage collection.
+    pub const RUNTIME_WORK: &str = "runtime";
     /// Not code: the root that Fathom puts above a cut stack, or in place of a missing one.
     pub const MARKER: &str = "marker";
 }
@@ -145,12 +150,12 @@ impl Frame {
 
     /// The frame of code that has no symbol. It is named by its module and `start`, and never by a nearby symbol.
     pub fn unnamed(location: u32, module: &Module, start: u64) -> Frame {
+        let named = matches!(module.kind.as_str(), module_kind::MARKER | module_kind::RUNTIME_WORK);
         let function = match module.kind.as_str() {
-            module_kind::MARKER | module_kind::ANONYMOUS | module_kind::JIT | module_kind::KERNEL => {
-                module.name.clone()
-            }
+            _ if named => module.name.clone(),
+            module_kind::ANONYMOUS | module_kind::JIT | module_kind::KERNEL => module.name.clone(),
             _ => format!("{}+{start:#x}", module.name),
         };
-        Frame { location, function, named: module.kind == module_kind::MARKER, ..Frame::default() }
+        Frame { location, function, named, ..Frame::default() }
     }
 }

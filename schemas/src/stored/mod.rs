@@ -12,7 +12,9 @@ mod timeline;
 mod traced;
 mod waits;
 
-pub use code::{CUT_STACK, Code, Frame, Location, Module, Source, Stack, Total, module_kind};
+pub use code::{
+    COMPILATION, CUT_STACK, Code, Frame, GARBAGE_COLLECTION, Location, Module, Source, Stack, Total, module_kind,
+};
 pub use processes::{Process, Thread};
 pub use samples::{Sample, StackState};
 pub use timeline::{Mark, Reading, TaskSpan, mark_kind};

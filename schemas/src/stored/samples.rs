@@ -19,7 +19,7 @@ tables! {
         stack: u32,
         /// 0 whole, 1 joined, 2 cut.
         state: u8,
-        /// The same stack with the Python interpreter's own frames left in; null where none were left out.
+        /// The same stack with a language runtime's own frames left in; null where none were left out.
         full_stack: Option<u32>,
     }
 }

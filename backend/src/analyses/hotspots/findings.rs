@@ -3,6 +3,7 @@
 use fathom_calls::FunctionWeights;
 use fathom_schemas::api::{CodeKind, Finding, Label};
 use fathom_schemas::events::CPU_TIME;
+use fathom_schemas::stored::{COMPILATION, GARBAGE_COLLECTION};
 use fathom_schemas::text::shorten;
 use fathom_schemas::units::{percent, share};
 use fathom_schemas::view::{Grouping, Page, ViewState};
@@ -11,9 +12,11 @@ use super::unsampled::unsampled_kernel_ns;
 use crate::analyses::reporting::{finding, linked_finding};
 use crate::model::{FunctionId, Selection, nonzero_sums};
 
+const HOT_FUNCTION: &str = "hot_function";
 const DOMINANT_SHARE: f64 = 0.2;
 const KERNEL_SHARE: f64 = 0.2;
 const FAMILY_SHARE: f64 = 0.1;
+const RUNTIME_WORK_SHARE: f64 = 0.15;
 const BUSIEST_THREAD_SHARE: f64 = 0.8;
 const NAME_CHARS: usize = 80;
 /// The fewest samples of CPU time that a finding may rest on. In fewer, anything can stand out.
@@ -59,6 +62,29 @@ const FAMILIES: [Family; 3] = [
     },
 ];
 
+/// Work that a language runtime does for itself, for which one frame stands.
+struct RuntimeWork {
+    frame: &'static str,
+    code: &'static str,
+    activity: &'static str,
+    cure: &'static str,
+}
+
+const RUNTIME_WORK: [RuntimeWork; 2] = [
+    RuntimeWork {
+        frame: GARBAGE_COLLECTION,
+        code: "garbage_collection",
+        activity: "garbage collection",
+        cure: "Allocate less, or give the heap more room.",
+    },
+    RuntimeWork {
+        frame: COMPILATION,
+        code: "compilation",
+        activity: "compiling code while the program runs",
+        cure: "That is warm-up: do more work in one process, or record once it has settled.",
+    },
+];
+
 impl Family {
     fn contains(&self, label: &Label) -> bool {
         let name = label.name.trim_start_matches('_');
@@ -80,7 +106,10 @@ fn heaviest(selection: &Selection) -> Option<(&Label, i64)> {
         let own = inlined.find(|&function| profile.label(function).kind.is_some_and(CodeKind::is_own));
         weights[own.unwrap_or(tree.nodes.functions[leaf])] += weight;
     }
-    let (function, weight) = nonzero_sums(weights).into_iter().max_by_key(|&(_, weight)| weight)?;
+    let is_runtime_work =
+        |function| RUNTIME_WORK.iter().any(|work| profile.label(FunctionId(function)).module == work.frame);
+    let candidates = nonzero_sums(weights).into_iter().filter(|&(function, _)| !is_runtime_work(function));
+    let (function, weight) = candidates.max_by_key(|&(_, weight)| weight)?;
     Some((profile.label(FunctionId(function)), weight))
 }
 
@@ -129,7 +158,7 @@ impl Context<'_> {
             && (label.file.is_some() || self.selection.profile.manifest().import.is_none());
         let (link_text, page) =
             if has_lines { ("See its lines", Page::Source) } else { ("See its callers", Page::BottomUp) };
-        Some(linked("hot_function", text, link_text, ViewState { function: label.function(), ..self.view(page) }))
+        Some(linked(HOT_FUNCTION, text, link_text, ViewState { function: label.function(), ..self.view(page) }))
     }
 
     fn library_time(&self, family: &Family) -> Option<Finding> {
@@ -137,6 +166,14 @@ impl Context<'_> {
         let text = format!("{} of the {} goes into {}. {}", percent(part), self.quantity, family.activity, family.cure);
         let view = ViewState { function: heaviest.function(), ..self.view(Page::BottomUp) };
         Some(linked("library_time", text, "See who calls it", view))
+    }
+
+    fn runtime_work(&self, work: &RuntimeWork) -> Option<Finding> {
+        let weights = self.weights.iter().find(|weights| self.label(weights).module == work.frame)?;
+        let part = share(weights.total, self.total);
+        let text = format!("{} of the {} goes into {}. {}", percent(part), self.quantity, work.activity, work.cure);
+        let view = ViewState { function: self.label(weights).function(), ..self.view(Page::BottomUp) };
+        (part >= RUNTIME_WORK_SHARE).then(|| linked(work.code, text, "See where", view))
     }
 
     fn kernel_time(&self) -> Option<Finding> {
@@ -197,7 +234,12 @@ pub fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &
         (false, _) => selection.event().name.replace('_', " "),
     };
     let context = Context { selection, weights, total, quantity };
-    findings.extend(context.hot_function());
+    // A function that stands out is the thing to change. Where none does, the runtime's own work says more.
+    let (hot, flat): (Vec<_>, Vec<_>) =
+        context.hot_function().into_iter().partition(|found| found.code == HOT_FUNCTION);
+    findings.extend(hot);
+    findings.extend(RUNTIME_WORK.iter().filter_map(|work| context.runtime_work(work)));
+    findings.extend(flat);
     findings.extend(FAMILIES.iter().filter_map(|family| context.library_time(family)));
     findings.extend(context.kernel_time());
     findings.extend(context.one_busy_thread(by_thread));

@@ -52,7 +52,7 @@ pub fn facts(selection: &Selection) -> Vec<(String, String)> {
     let injected: Vec<_> = manifest.injected.iter().filter_map(|addition| addition.split('=').next()).collect();
     add("Added to the Target", &injected.join(", "));
     if tally.has_stopped_threads {
-        add("Stops", "Python threads, for a moment at each sample");
+        add("Stops", "Running threads, for a moment at each sample, to read their language's frames");
     }
 
     add("Computer Name", &machine.host);

@@ -9,6 +9,7 @@ mod symbol_quality;
 use fathom_schemas::api::{Finding, Hotspot, Summary};
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::manifest::Analysis;
+use fathom_schemas::stored::{COMPILATION, GARBAGE_COLLECTION};
 
 pub use overview::overview;
 pub use quality::data_quality;
@@ -52,9 +53,13 @@ pub fn summary(selection: &Selection, unfiltered: &Selection) -> Summary {
         own: weights.own,
         total: weights.total,
     };
+    let total_of = |name| weights.iter().find(|weights| profile.label(weights.function).module == name);
+    let total_of = |name| total_of(name).map(|weights| weights.total).filter(|&total| total > 0);
     Summary {
         paused_ns: pauses.map(TimeRange::length_ns).sum(),
         unsampled_ns,
+        garbage_collection: total_of(GARBAGE_COLLECTION),
+        compilation: total_of(COMPILATION),
         event: selection.event().name.clone(),
         unit: selection.event().measure(),
         elapsed_ns: (range.end_ns.min(span.end_ns - 1) - range.start_ns.max(span.start_ns)).max(0),

@@ -59,7 +59,7 @@ pub fn overview(unfiltered: &Selection) -> Overview {
         task_tracks: profile.annotations.tracks.iter().map(|track| track.heading.clone()).collect(),
         counter_tracks: profile.counters.iter().map(|counter| counter.track.clone()).collect(),
         task_names: profile.annotations.longest_names(MAX_TASK_NAMES),
-        has_python: profile.has_python(),
+        has_hidden_frames: profile.has_hidden_frames(),
         marks: profile.tasks.marks.iter().take(MAX_MARKS).map(mark_span).collect(),
     }
 }

@@ -15,6 +15,8 @@ use crate::analyses::threading::{self, Threading};
 use crate::model::Selection;
 
 const FEW_SAMPLES: u64 = 100;
+/// Any runtime is caught between two states this often, as it starts and ends.
+const FEW_FAILED_READS: i64 = 20;
 const SAMPLE_MORE: &str = "Give it more work, or sample more often with `--interval 0.1ms`.";
 
 /// Checks a run's stacks, symbols, losses and waits. `unfiltered` is the run's CPU time with no filter.
@@ -43,6 +45,7 @@ fn add_recording(unfiltered: &Selection, quality: &mut DataQuality) {
     if manifest.analysis.has_samples() {
         add_stacks(unfiltered, quality);
         add_symbols(unfiltered, quality);
+        add_frame_reads(manifest, quality);
         add_lost_samples(unfiltered, quality);
         add_kernel_time(unfiltered, quality);
     }
@@ -84,6 +87,20 @@ fn add_stacks(unfiltered: &Selection, quality: &mut DataQuality) {
         value += &format!(" ({} joined)", percent(share(joined, total)));
     }
     quality.add_item("Whole stacks", value, fix);
+}
+
+/// Says for each language in how many stacks its frames could be read.
+fn add_frame_reads(manifest: &Manifest, quality: &mut DataQuality) {
+    for reads in &manifest.tally.frame_reads {
+        let (stacks, failed) = (reads.stacks as i64, reads.failed as i64);
+        let mut value = format!("read in {} of {}", percent(share(stacks - failed, stacks)), counted(stacks, "stack"));
+        if failed > 0 {
+            value += &format!(" (not in {})", count(failed));
+        }
+        let is_notable = failed >= FEW_FAILED_READS && share(failed, stacks) >= NOTABLE_SHARE;
+        let fix = is_notable.then_some("Those stacks have their native frames. A diagnostic gives any known cause.");
+        quality.add_item(&format!("{} frames", reads.language), value, fix);
+    }
 }
 
 fn add_lost_samples(unfiltered: &Selection, quality: &mut DataQuality) {

@@ -23,7 +23,7 @@ async fn select_event(profile: &Arc<Profile>, event: &Event, shows_interpreter: 
 /// The stacks that other tables refer to. The other stored stacks are only the callers of these.
 async fn used_stacks(profile: &Arc<Profile>) -> Result<BTreeSet<StackId>> {
     let mut stacks = BTreeSet::new();
-    let interpreter_modes: &[bool] = if profile.has_python() { &[false, true] } else { &[false] };
+    let interpreter_modes: &[bool] = if profile.has_hidden_frames() { &[false, true] } else { &[false] };
     for &shows_interpreter in interpreter_modes {
         for event in &profile.manifest().sampling.events {
             let selection = select_event(profile, event, shows_interpreter).await?;

@@ -52,6 +52,10 @@ impl GeneratedCode {
         &self.map
     }
 
+    pub(crate) fn shared_map(&self) -> Rc<CodeMap> {
+        self.map.clone()
+    }
+
     pub fn has_name(&self, address: u64) -> bool {
         self.map.find(address).is_some()
     }

@@ -35,7 +35,7 @@ pub fn find(
     // The chain begins with the program counter; the rest are return addresses.
     for &return_address in chain.get(1 + frames_passed..)? {
         let rule = code.rule_for_caller(return_address)?;
-        callers.frames.push(Frame { address: return_address.wrapping_sub(1), sp: cursor.registers.sp() });
+        callers.frames.push(Frame::native(return_address.wrapping_sub(1), cursor.registers.sp()));
         match &*rule {
             UnwindRule::Root => return Some(callers),
             UnwindRule::Cfi(rule) if !rule.uses_frame_pointer() => callers.has_gap = true,

@@ -1,7 +1,6 @@
 //! Gives a sample its stack: unwinds it in mappings that are current, has the runtimes complete it, and interns it.
 
 mod frame_pointer_chain;
-mod generated_code;
 mod mappings;
 mod process_code;
 mod runtimes;
@@ -20,7 +19,6 @@ use crate::{
     AddressSpace, CodeQuery, Context, Interner, LocationId, NativeStack, Pid, RunNs, Runtime, Sample, SampleData,
     SampledIn, StackEntry, StackId, System, Task,
 };
-use generated_code::MethodLocations;
 use mappings::{RECHECK_NS, Trust};
 use runtimes::Runtimes;
 use unwinder::Unwinder;
@@ -41,7 +39,6 @@ pub struct ResolvedStack {
 pub struct StackResolver {
     unwinder: Unwinder,
     pub(crate) runtimes: Runtimes,
-    methods: MethodLocations,
     low_latency_until: RunNs,
 }
 
@@ -50,7 +47,6 @@ impl StackResolver {
         StackResolver {
             unwinder: Unwinder::new(system),
             runtimes: Runtimes::new(runtimes),
-            methods: MethodLocations::default(),
             low_latency_until: RunNs::START,
         }
     }
@@ -126,7 +122,7 @@ impl StackResolver {
 
     /// Drops the caches for a new journal segment. The samples up to `sampled_until` have their stacks.
     pub(crate) fn begin_segment(&mut self, sampled_until: RunNs, context: &mut Context) {
-        self.methods.begin_segment(RunNs(context.tally.elapsed_ns), RunNs(context.tally.kept_from_ns));
+        context.methods.begin_segment(RunNs(context.tally.elapsed_ns), RunNs(context.tally.kept_from_ns));
         self.runtimes.begin_segment(context.to_monotonic(sampled_until), context);
         self.unwinder.clear_cache();
     }
@@ -179,9 +175,12 @@ impl StackResolver {
             return None;
         }
         if !needs_callers {
+            let managed = self.runtimes.managed_code(sample, monotonic_time);
+            self.unwinder.read_leaf(sample, registers, managed);
             return Some(Attempt { state: StackState::Cut, is_leaf_mapped, met_unmapped: false });
         }
-        let unwound = self.unwinder.unwind(sample, registers, monotonic_time, process);
+        let managed = self.runtimes.managed_code(sample, monotonic_time);
+        let unwound = self.unwinder.unwind(sample, registers, monotonic_time, process, managed);
         if unwound.was_deeper_than_copy {
             self.low_latency_until = time + LOW_LATENCY_NS;
         }
@@ -198,17 +197,23 @@ impl StackResolver {
     ) -> Vec<StackEntry> {
         let space = context.tasks.process(sample.task).space.clone();
         let mut entries = Vec::with_capacity(self.unwinder.frames.len() + sample.kernel_chain.len() + 1);
+        let sampled = context.to_monotonic(time);
         for depth in 0..self.unwinder.frames.len() {
-            let address = self.unwinder.frames[depth].address;
+            let Frame { address, managed, .. } = self.unwinder.frames[depth];
+            let is_leaf = depth == 0 && sample.kernel_chain.is_empty();
+            let query = CodeQuery { task: sample.task, address, sampled, is_leaf };
+            if let Some(frame) = managed
+                && let Some(code) = self.runtimes.managed_code(sample, sampled)
+                && let Some(entry) = code.locate(&query, frame, context)
+            {
+                entries.push(entry);
+                continue;
+            }
             let location = match space.find(address) {
                 Some(region) if region.module.binary.is_some() => {
                     context.interner.location(&region.module, region.module_address(address))
                 }
-                _ => {
-                    let query = CodeQuery { task: sample.task, address, sampled: context.to_monotonic(time) };
-                    let is_leaf = depth == 0 && sample.kernel_chain.is_empty();
-                    self.locate_generated(&query, is_leaf, &space, context)
-                }
+                _ => self.locate_generated(&query, &space, context),
             };
             entries.push(StackEntry::shown(location));
         }
@@ -224,15 +229,9 @@ impl StackResolver {
     }
 
     /// The location of code that is in no binary. Code that is often the innermost frame is stored with the run.
-    fn locate_generated(
-        &mut self,
-        query: &CodeQuery,
-        is_leaf: bool,
-        space: &AddressSpace,
-        context: &mut Context,
-    ) -> LocationId {
+    fn locate_generated(&mut self, query: &CodeQuery, space: &AddressSpace, context: &mut Context) -> LocationId {
         self.runtimes.refresh_code(query, context);
-        if let Some(location) = self.methods.locate(query, is_leaf, context) {
+        if let Some(location) = context.locate_reported(query) {
             return location;
         }
         match space.find(query.address) {
@@ -246,8 +245,8 @@ impl StackResolver {
             }
             None => {}
         }
-        if is_leaf {
-            self.methods.count_unnamed(query, context);
+        if query.is_leaf {
+            context.count_unnamed(query);
         }
         context.interner.location(&context.modules.anonymous, ModuleAddress(query.address))
     }

@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use fathom_symbols::{Binary, ModuleAddress};
-use fathom_unwind::{Code, ReturnPaths, ReturnSite, UnwindRule, arch};
+use fathom_unwind::{Code, Cursor, ManagedStep, Memory, ReturnPaths, ReturnSite, UnwindRule, arch};
 use rustc_hash::FxHashMap;
 
-use crate::{AddressSpace, ModuleKey, MonotonicNs, Region, System, Tid};
+use crate::{AddressSpace, ManagedCode, ModuleKey, MonotonicNs, Region, System, Tid};
 
 /// Generated code is read from this far before the program counter to this far after.
 const GENERATED_REACH_BYTES: u64 = 2048;
@@ -43,6 +43,7 @@ pub struct ProcessCode<'a> {
     space: &'a AddressSpace,
     cache: &'a mut CodeCache,
     live: Option<LiveProcess<'a>>,
+    managed: Option<&'a mut (dyn ManagedCode + 'static)>,
 }
 
 /// The binary that has `address`, and the key under which answers about it are cached. None if the region has no
@@ -54,7 +55,11 @@ fn in_binary(region: &Region, address: u64) -> Option<(&Binary, CodeAddress)> {
 
 impl<'a> ProcessCode<'a> {
     pub fn new(space: &'a AddressSpace, cache: &'a mut CodeCache, live: Option<LiveProcess<'a>>) -> ProcessCode<'a> {
-        ProcessCode { space, cache, live }
+        ProcessCode { space, cache, live, managed: None }
+    }
+
+    pub fn with_managed(self, managed: Option<&'a mut (dyn ManagedCode + 'static)>) -> ProcessCode<'a> {
+        ProcessCode { managed, ..self }
     }
 
     fn return_paths_of_generated(&mut self, region: &Region, pc: u64) -> Option<Rc<ReturnPaths>> {
@@ -124,5 +129,9 @@ impl Code for ProcessCode<'_> {
             None => self.return_paths_of_generated(region, pc),
         });
         found.unwrap_or_else(|| Rc::new(ReturnPaths::UNKNOWN))
+    }
+
+    fn managed_step(&mut self, cursor: &Cursor, stack: &mut dyn Memory) -> Option<ManagedStep> {
+        self.managed.as_mut()?.step(cursor, stack)
     }
 }

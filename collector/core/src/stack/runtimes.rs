@@ -4,8 +4,8 @@ use fathom_unwind::Frame;
 use rustc_hash::FxHashSet;
 
 use crate::{
-    CodeQuery, Context, LocationId, MonotonicNs, NativeStack, Pid, ProcessEnd, Region, Runtime, SampledIn, StackEntry,
-    Task,
+    CodeQuery, Context, LocationId, ManagedCode, MonotonicNs, NativeStack, Pid, ProcessEnd, Region, Runtime, Sample,
+    SampledIn, StackEntry, Task,
 };
 
 pub struct Runtimes {
@@ -82,6 +82,10 @@ impl Runtimes {
 
     pub fn locate_unnamed_code(&mut self, query: &CodeQuery, context: &mut Context) -> Option<LocationId> {
         self.all.iter_mut().find_map(|runtime| runtime.locate_unnamed_code(query, context))
+    }
+
+    pub fn managed_code(&mut self, sample: &Sample, time: MonotonicNs) -> Option<&mut (dyn ManagedCode + 'static)> {
+        self.all.iter_mut().find_map(|runtime| runtime.managed_code(sample, time))
     }
 
     pub fn remove_frames(&mut self, task: Task, frames: &mut Vec<Frame>, context: &mut Context) -> SampledIn {

@@ -11,7 +11,7 @@ use fathom_unwind::{Splicer, TruncatedStack};
 use super::frame_pointer_chain::{self, ChainCallers};
 use super::process_code::{CodeCache, LiveProcess, ProcessCode};
 use crate::TargetMemory;
-use crate::{AddressSpace, MonotonicNs, Process, Sample, System, Tid, UserStack};
+use crate::{AddressSpace, ManagedCode, MonotonicNs, Process, Sample, System, Tid, UserStack};
 
 /// A sample that is older than this is not spliced, as the running target says too little about it. The limit also
 /// sheds work when the recorder falls behind.
@@ -60,12 +60,38 @@ impl Unwinder {
     /// Begins a new stack, which has only the innermost frame.
     pub fn start_at(&mut self, registers: &Registers) {
         self.frames.clear();
-        self.frames.push(Frame { address: registers.pc(), sp: registers.sp() });
+        self.frames.push(Frame::native(registers.pc(), registers.sp()));
         self.stopped_memory.clear();
     }
 
+    /// Has a runtime read the innermost frame, for a sample that needs no callers.
+    pub fn read_leaf(
+        &mut self,
+        sample: &Sample,
+        registers: Registers,
+        managed: Option<&mut (dyn ManagedCode + 'static)>,
+    ) {
+        let (Some(code), Some(leaf)) = (managed, self.frames.first_mut()) else { return };
+        let cursor = Cursor { registers, is_interrupted: true };
+        let step = match &sample.stack {
+            UserStack::Copied { bytes, .. } => code.step(&cursor, &mut StackCopy { start: registers.sp(), bytes }),
+            _ => {
+                self.stopped_memory.begin_stack(sample.task.tid);
+                code.step(&cursor, &mut self.stopped_memory)
+            }
+        };
+        leaf.managed = step.and_then(|step| step.frame);
+    }
+
     /// Unwinds a sample into `frames`. `sampled` are its registers.
-    pub fn unwind(&mut self, sample: &Sample, sampled: Registers, time: MonotonicNs, process: &Process) -> Unwound {
+    pub fn unwind(
+        &mut self,
+        sample: &Sample,
+        sampled: Registers,
+        time: MonotonicNs,
+        process: &Process,
+        managed: Option<&mut (dyn ManagedCode + 'static)>,
+    ) -> Unwound {
         let tid = sample.task.tid;
         let space = &*process.space;
         let at_own_call = self.registers_outside_trampoline(tid, sampled, &sample.stack, space);
@@ -79,7 +105,7 @@ impl Unwinder {
             tid,
             generated_code_has_frame_pointers: process.traits.generated_code_has_frame_pointers,
         };
-        let mut code = ProcessCode::new(space, cache, Some(live));
+        let mut code = ProcessCode::new(space, cache, Some(live)).with_managed(managed);
         let start = Cursor { registers, is_interrupted: true };
         let unwound = match &sample.stack {
             UserStack::Unsupported { .. } => Unwound::of(WalkEnd::Lost),
@@ -218,7 +244,7 @@ fn move_leaf(frames: &mut Vec<Frame>, pc: u64, space: &AddressSpace) {
         }
         None => {
             let sp = frames.first().map_or(0, |frame| frame.sp);
-            frames.insert(0, Frame { address: pc, sp });
+            frames.insert(0, Frame::native(pc, sp));
         }
     }
 }
@@ -234,7 +260,7 @@ impl OfflineUnwinder {
     /// Unwinds `bytes`, which begin at the stack pointer, into `frames`. Returns whether the stack is whole.
     pub fn unwind(&mut self, registers: Registers, bytes: &[u8], space: &AddressSpace) -> StackState {
         self.frames.clear();
-        self.frames.push(Frame { address: registers.pc(), sp: registers.sp() });
+        self.frames.push(Frame::native(registers.pc(), registers.sp()));
         let mut code = ProcessCode::new(space, &mut self.cache, None);
         let mut copy = StackCopy { start: registers.sp(), bytes };
         let end = walk(Cursor { registers, is_interrupted: true }, &mut code, &mut copy, &mut self.frames);
@@ -263,7 +289,7 @@ mod tests {
 
         let mut unwinder = Unwinder::new(Rc::new(FakeSystem::default()));
         let sample = Sample::stack_only(Task::main_thread_of(Pid(1)), registers, stack);
-        unwinder.unwind(&sample, registers, MonotonicNs(0), &Process::default());
-        assert_eq!(unwinder.frames, [Frame { address: 0x1000, sp: 0x7000 }]);
+        unwinder.unwind(&sample, registers, MonotonicNs(0), &Process::default(), None);
+        assert_eq!(unwinder.frames, [Frame::native(0x1000, 0x7000)]);
     }
 }

@@ -208,7 +208,7 @@ pub fn FilterBar(run: OpenRun) -> impl IntoView {
                 <Toggle label="Inlined frames" is_on=navigation.select(|view| !view.filter.shape.hides_inlined)
                     set=move |is_on| navigation.push(|view| view.filter.shape.hides_inlined = !is_on) />
             </Show>
-            <Show when=move || run.overview.is_some_and(|overview| overview.has_python)>
+            <Show when=move || run.overview.is_some_and(|overview| overview.has_hidden_frames)>
                 <Toggle label="Interpreter frames" is_on=navigation.select(|view| view.filter.samples.shows_interpreter)
                     set=move |is_on| navigation.push(|view| view.filter.samples.shows_interpreter = is_on) />
             </Show>

@@ -4,7 +4,7 @@ use fathom_schemas::api::{Finding, Hotspot, Summary, TrustItem};
 use fathom_schemas::events::{CPU_TIME, title};
 use fathom_schemas::manifest::{Diagnostic, Manifest};
 use fathom_schemas::text::printable;
-use fathom_schemas::units::{count, seconds, share, weight};
+use fathom_schemas::units::{count, percent, seconds, share, weight};
 use fathom_schemas::view::Page;
 use leptos::prelude::*;
 
@@ -33,6 +33,9 @@ fn main_figures(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<>
     add(&title(&summary.event), weight(total, summary.unit));
     if summary.unsampled_ns > 0 {
         add("Of It Kernel, Not Sampled", seconds(summary.unsampled_ns));
+    }
+    for (work, part) in summary.runtime_work() {
+        add(work, percent(share(part, summary.total)));
     }
     if let Some(concurrency) = &summary.concurrency {
         add("Effective CPU Utilization", threading::utilization(concurrency));
