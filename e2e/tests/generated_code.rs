@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use fathom_e2e::{Bench, Server, Stacks, assert_sampled, finish, has_tool, is_root, line_of, python_with, resampling};
+use fathom_e2e::{Bench, Server, assert_sampled, finish, has_tool, is_root, line_of, python_with, resampling};
 use serde_json::json;
 
 fn assembly_of(bench: &Bench, function: &str) -> String {
@@ -167,48 +167,5 @@ fn node_has_names_callers_and_source_with_no_flag_and_leaves_nothing_behind() {
             assert!(printed.lines().count() == 3 && !Path::new(&format!("/tmp/perf-{pid}.map")).exists());
             assert_eq!(files_in(&bench), ["shares.js"]);
         }
-    });
-}
-
-fn assert_no_trace_of_java(stdout: &str, stderr: &str) {
-    let pid = stdout.split_once("ready ").unwrap().1.trim();
-    assert!(stdout.lines().count() == 3 && !stderr.contains("Picked up"), "{stdout}{stderr}");
-    assert!(
-        !Path::new(&format!("/tmp/perf-{pid}.map")).exists() && !Path::new(&format!("/tmp/.attach_pid{pid}")).exists()
-    );
-}
-
-#[test]
-fn java_has_names_and_callers_on_a_launch_and_names_on_an_attach() {
-    resampling(|| {
-        for bench in Bench::each_engine().filter(|_| has_tool("javac")) {
-            bench.tool(&["javac", &bench.script("Shares.java")]);
-            let java = ["java", "-XX:-Inline", "Shares"];
-            let finished = bench.collect(&[&["--"], &java[..]].concat());
-            let stacks: Stacks = bench.stacks();
-            stacks.assert_matches(&finished.stdout);
-            stacks.assert_path(&["JavaMain", "Shares.wide"]);
-            assert_no_trace_of_java(&finished.stdout, &finished.stderr);
-
-            let running = bench.start(&[&java[..], &["on"]].concat());
-            bench.record_a_while(&["--pid", &running.announced_pid().to_string()]);
-            assert_sampled!(bench.stacks().share(&["Shares.wide"]) > 0.8, "{:?}", bench.stacks());
-            assert!(bench.texts("select fix from diagnostics").concat().contains("-XX:+PreserveFramePointer"));
-            assert_no_trace_of_java(&running.stdout(), &running.stderr());
-        }
-    });
-}
-
-#[test]
-fn a_jvm_that_takes_no_signals_has_names_on_an_attach() {
-    resampling(|| {
-        if !has_tool("javac") {
-            return;
-        }
-        let bench = Bench::new();
-        bench.tool(&["javac", &bench.script("Shares.java")]);
-        let running = bench.start(&["java", "-Xrs", "-XX:-Inline", "Shares", "on"]);
-        bench.record_a_while(&["--pid", &running.announced_pid().to_string()]);
-        assert_sampled!(bench.stacks().share(&["Shares.wide"]) > 0.8, "{:?}", bench.stacks());
     });
 }

@@ -1,18 +1,23 @@
 import java.lang.management.ManagementFactory;
 
-/** Java that times itself. With an argument it runs for good. */
+/** Java that times itself. The compilers inline `stir` into both of its callers. With an argument it runs for good. */
 public class Shares {
     static volatile long sink;
 
+    static long stir(long value) {
+        for (int step = 0; step < 300; step++) value = value * value + step; // The hottest line.
+        return value;
+    }
+
     static void wide() {
         long value = 1;
-        for (int step = 0; step < 3_000_000; step++) value = value * value + step;
+        for (int round = 0; round < 3_000; round++) value = stir(value);
         sink = value;
     }
 
     static void narrow() {
         long value = 3;
-        for (int step = 0; step < 3_000_000; step++) value = value * value + step;
+        for (int round = 0; round < 3_000; round++) value = stir(value);
         sink = value;
     }
 
@@ -26,7 +31,9 @@ public class Shares {
         System.out.println("spent Shares." + name + " " + (clock.getCurrentThreadCpuTime() - began));
     }
 
-    public static void main(String[] words) {
+    public static void main(String[] words) throws InterruptedException {
+        // So that no hot method is compiled before a recorder on a crowded machine has seen the JVM.
+        Thread.sleep(300);
         timed("wide", 900_000_000);
         timed("narrow", 300_000_000);
         System.out.println("ready " + ProcessHandle.current().pid());

@@ -1,5 +1,7 @@
 //! `manifest.json`: what a run is, how it was recorded and how far to trust it.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 pub use crate::analysis::Analysis;
@@ -345,6 +347,8 @@ pub struct Tally {
     pub thread_states: Option<ThreadStateTotals>,
     pub counts: Vec<Count>,
     pub frame_reads: Vec<FrameReads>,
+    /// The settings of a language runtime that were turned on while it was recorded.
+    pub turned_on: BTreeSet<String>,
     pub collector_cpu_ns: i64,
     pub collector_peak_bytes: u64,
     pub diagnostics: Vec<Diagnostic>,

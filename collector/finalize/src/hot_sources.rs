@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use fathom_schemas::stored::{Module, Source, Wait, module_kind};
 use fathom_schemas::waits::Call;
 use fathom_store::CodeTables;
+use fathom_symbols::source_archive;
 use rustc_hash::FxHashMap;
 
 use crate::source_file::SourceOrigin;
@@ -64,9 +65,10 @@ impl HotSources {
         files.extend(callers);
 
         let mut sources = Vec::new();
+        let mut archives = source_archive::Reader::default();
         let mut bytes_left = BUDGET_BYTES;
         for (path, file) in files {
-            if let Some(text) = file.origin.read_source(path)
+            if let Some(text) = file.origin.read_source(path, &mut archives)
                 && text.len() <= bytes_left
             {
                 bytes_left -= text.len();

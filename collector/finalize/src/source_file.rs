@@ -4,14 +4,14 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use fathom_schemas::stored::Module;
-use fathom_symbols::{Stamp, open_regular};
+use fathom_symbols::{Stamp, open_regular, source_archive};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// The extensions of the files that may be read. Debug information can name any path, and a run may be shared.
-const SOURCE_EXTENSIONS: [&str; 37] = [
+const SOURCE_EXTENSIONS: [&str; 41] = [
     "py", "pyx", "js", "mjs", "cjs", "ts", "java", "cs", "lua", "hx", "jl", "wat", "c", "h", "cc", "cpp", "cxx", "c++",
     "hh", "hpp", "hxx", "inl", "ipp", "tcc", "inc", "rs", "go", "s", "asm", "f", "f90", "f95", "zig", "d", "cu",
-    "swift", "m",
+    "swift", "m", "kt", "scala", "groovy", "clj",
 ];
 
 /// The module that a source file was compiled into.
@@ -27,7 +27,12 @@ impl SourceOrigin {
     }
 
     /// Reads a source file. One that was edited after the build is left out: its lines no longer match.
-    pub fn read_source(&self, file: &str) -> Option<String> {
+    pub fn read_source(&self, file: &str, archives: &mut source_archive::Reader) -> Option<String> {
+        if looks_like_source(Path::new(file))
+            && let Some(bytes) = archives.read(file, MAX_FILE_BYTES)
+        {
+            return Some(String::from_utf8_lossy(&bytes).into_owned());
+        }
         let path = self.locate(Path::new(file))?;
         if !looks_like_source(&path) {
             return None;

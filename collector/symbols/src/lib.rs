@@ -20,6 +20,7 @@ mod kernel;
 mod module_symbols;
 mod pocl;
 mod sized_lru;
+pub mod source_archive;
 mod symbolizer;
 mod table;
 mod variables;

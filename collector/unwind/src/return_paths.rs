@@ -27,6 +27,11 @@ impl ReturnPaths {
     pub fn find(pc: u64, code: &[u8], start: u64, is_in_other_function: impl Fn(u64) -> bool) -> ReturnPaths {
         arch::find_return_paths(pc, code, start, &is_in_other_function)
     }
+
+    /// The caller's registers by each path that is no guess.
+    pub fn certain_callers(&self, callee: &Registers, memory: &mut (impl Memory + ?Sized)) -> Vec<Registers> {
+        self.paths.iter().filter(|path| !path.is_guess).filter_map(|path| path.apply(callee, memory).ok()).collect()
+    }
 }
 
 /// The caller's registers, if the function is left by one particular path.
@@ -42,7 +47,7 @@ pub(crate) struct ReturnPath {
 
 impl ReturnPath {
     /// The caller's registers.
-    pub fn apply(&self, callee: &Registers, memory: &mut impl Memory) -> Result<Registers, RuleError> {
+    pub fn apply(&self, callee: &Registers, memory: &mut (impl Memory + ?Sized)) -> Result<Registers, RuleError> {
         let mut caller = *callee;
         caller.set(PC, Some(self.return_address.evaluate(callee, memory)?));
         caller.set(SP, Some(self.stack_pointer.evaluate(callee, memory)?));
@@ -100,7 +105,7 @@ impl Value {
         self.load_depth().is_some()
     }
 
-    fn evaluate(&self, registers: &Registers, memory: &mut impl Memory) -> Result<u64, RuleError> {
+    fn evaluate(&self, registers: &Registers, memory: &mut (impl Memory + ?Sized)) -> Result<u64, RuleError> {
         let base = match &self.base {
             Base::Register(register) => registers.get(*register).ok_or(RuleError::Invalid)?,
             Base::Word(address) => {

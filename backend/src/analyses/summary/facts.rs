@@ -51,6 +51,7 @@ pub fn facts(selection: &Selection) -> Vec<(String, String)> {
     // Only the names of the variables. The manifest has their values too.
     let injected: Vec<_> = manifest.injected.iter().filter_map(|addition| addition.split('=').next()).collect();
     add("Added to the Target", &injected.join(", "));
+    add("Turned On in the Target", &Vec::from_iter(tally.turned_on.iter().map(String::as_str)).join(", "));
     if tally.has_stopped_threads {
         add("Stops", "Running threads, for a moment at each sample, to read their language's frames");
     }

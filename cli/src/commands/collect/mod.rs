@@ -112,7 +112,7 @@ pub struct Collect {
     /// its runtime was told to give them
     #[arg(long)]
     no_inject: bool,
-    /// On the perf engine, never stop Python's threads or ask a JVM for its names. Those frames are then missing
+    /// On the perf engine, never stop a thread or change a JVM's flag. Python's frames and some of Java's are then missing
     #[arg(long)]
     no_stops: bool,
     /// Record in a process of this command's own, and leave no daemon behind

@@ -65,7 +65,7 @@ impl StackResolver {
             return None;
         }
 
-        let mut entries = self.user_entries(sample, state, time, context);
+        let mut entries = self.user_entries(sample, &mut state, time, context);
         let is_empty = self.unwinder.frames.is_empty() && sample.kernel_chain.is_empty();
         if is_empty {
             state = StackState::Cut;
@@ -191,7 +191,7 @@ impl StackResolver {
     fn user_entries(
         &mut self,
         sample: &Sample,
-        state: StackState,
+        state: &mut StackState,
         time: RunNs,
         context: &mut Context,
     ) -> Vec<StackEntry> {
@@ -219,8 +219,9 @@ impl StackResolver {
         }
 
         let Unwinder { frames, stopped_memory, .. } = &mut self.unwinder;
-        let mut native = NativeStack { sample, state, frames, space: &space, memory: stopped_memory };
+        let mut native = NativeStack { sample, state: *state, frames, space: &space, memory: stopped_memory };
         self.runtimes.add_frames(&mut native, &mut entries, context);
+        *state = native.state;
         if !context.settings().records_stacks {
             entries.retain(|entry| !entry.is_hidden);
             entries.truncate(1);

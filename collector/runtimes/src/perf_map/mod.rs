@@ -18,7 +18,6 @@ use rustc_hash::FxHashMap;
 
 pub use cleanup::CleanupList;
 pub use private::PrivateMap;
-pub use reader::{MapEntry, parse};
 pub use tmp_folder::{TmpFolder, pid_in_map_name};
 
 use crate::registration::Registration;
