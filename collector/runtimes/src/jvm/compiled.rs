@@ -54,8 +54,7 @@ impl Vm {
             let paths = self.return_paths(blob, pc, pc..pc.saturating_add(reach));
             let mut candidates = callers_on(&paths, registers, stack);
             // Where the whole frame is still there, the return is near by chance.
-            let has_frame = candidates.iter().all(|caller| caller.sp == sp.wrapping_add(blob.frame_bytes))
-                && slot(stack, sp, 0).is_ok();
+            let has_frame = candidates.iter().all(|caller| caller.sp == sp.wrapping_add(blob.frame_bytes));
             if is_in_prologue || !has_frame {
                 if candidates.is_empty() {
                     candidates = prologue_callers(registers, stack);

@@ -6,7 +6,7 @@
 use fathom_unwind::{Memory, StackCopy};
 
 use super::frame::{JavaFrame, WORD_BYTES, slot};
-use super::interpreter::{BYTECODE_SLOT, LOCALS_SLOT, METHOD_SLOT};
+use super::interpreter::{BYTECODE_SLOT, LOCALS_SLOT, METHOD_SLOT, SENDER_SP_SLOT};
 use super::vm::Vm;
 
 // The words of the `ContinuationEntry` that lies on the carrier's stack, above the last frame's stack arguments.
@@ -26,8 +26,18 @@ struct Fields {
     tail: usize,
     parent: usize,
     sp: usize,
-    bottom: usize,
+    bottom: Bottom,
     stack: usize,
+}
+
+/// Where a chunk says that its frames end.
+enum Bottom {
+    Field(usize),
+    /// In JDK 22 and early updates of 21, they end below the last frame's arguments.
+    BelowArguments {
+        size: usize,
+        arguments: usize,
+    },
 }
 
 impl Vm {
@@ -49,11 +59,16 @@ impl Vm {
 
     fn continuation_fields(&self) -> Option<Fields> {
         let offset = |class, member| Some(self.memory.u32(self.library.static_member(class, member)?, 0)? as usize);
+        let of_chunk = |member| offset("jdk_internal_vm_StackChunk", member);
+        let bottom = match of_chunk("_bottom_offset") {
+            Some(field) => Bottom::Field(field),
+            None => Bottom::BelowArguments { size: of_chunk("_size_offset")?, arguments: of_chunk("_argsize_offset")? },
+        };
         Some(Fields {
             tail: offset("jdk_internal_vm_Continuation", "_tail_offset")?,
-            parent: offset("jdk_internal_vm_StackChunk", "_parent_offset")?,
-            sp: offset("jdk_internal_vm_StackChunk", "_sp_offset")?,
-            bottom: offset("jdk_internal_vm_StackChunk", "_bottom_offset")?,
+            parent: of_chunk("_parent_offset")?,
+            sp: of_chunk("_sp_offset")?,
+            bottom,
             stack: offset("InstanceStackChunkKlass", "_offset_of_stack")?,
         })
     }
@@ -75,7 +90,17 @@ impl Vm {
 
     fn add_chunk(&mut self, chunk: u64, fields: &Fields, frames: &mut Vec<JavaFrame>) -> Option<()> {
         let first_word = self.memory.u32(chunk, fields.sp)?;
-        let bottom_word = self.memory.u32(chunk, fields.bottom).filter(|&words| words <= MAX_CHUNK_WORDS)?;
+        let bottom_word = match fields.bottom {
+            Bottom::Field(field) => self.memory.u32(chunk, field)?,
+            Bottom::BelowArguments { size, arguments } => {
+                self.memory.u32(chunk, size)?.checked_sub(self.memory.u32(chunk, arguments)?)?
+            }
+        };
+        if bottom_word.saturating_sub(first_word) > MAX_CHUNK_WORDS {
+            return None;
+        } else if first_word >= bottom_word {
+            return Some(());
+        }
         let start = chunk.checked_add(fields.stack as u64)?;
         let end = start.checked_add(u64::from(bottom_word) * WORD_BYTES)?;
         let mut sp = start.checked_add(u64::from(first_word) * WORD_BYTES)?;
@@ -96,7 +121,7 @@ impl Vm {
                 if relative(stack, fp, LOCALS_SLOT)?.saturating_add(WORD_BYTES) >= end {
                     break;
                 }
-                (caller_sp, unextended_sp) = (fp.checked_add(2 * WORD_BYTES)?, relative(stack, fp, -1)?);
+                (caller_sp, unextended_sp) = (fp.checked_add(2 * WORD_BYTES)?, relative(stack, fp, SENDER_SP_SLOT)?);
             } else {
                 let nmethod = blob.nmethod.as_ref()?;
                 let is_deoptimized = nmethod.deopt_handlers.contains(&pc);

@@ -16,7 +16,7 @@ use crate::bytes::u32_at;
 
 // The slots of a frame, in words from its frame pointer.
 const RETURN_ADDRESS_SLOT: i64 = 1;
-const SENDER_SP_SLOT: i64 = -1;
+pub const SENDER_SP_SLOT: i64 = -1;
 pub const METHOD_SLOT: i64 = -3;
 pub const LOCALS_SLOT: i64 = -7;
 pub const BYTECODE_SLOT: i64 = -8;
