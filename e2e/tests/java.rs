@@ -116,6 +116,24 @@ fn half_built_frames_and_stubs_have_their_true_callers() {
 }
 
 #[test]
+fn the_search_for_an_exceptions_handler_is_under_the_method_that_catches_it() {
+    resampling(|| {
+        for java in installed(OLDEST_AND_NEWEST) {
+            let bench = Bench::new();
+            compile(&bench, "Chains.java");
+            bench.collect(&["--", java, NO_INLINING, "-XX:CompileCommand=exclude,Chains::refuse", "Chains", "throw"]);
+            let stacks = bench.stacks();
+            let working = stacks.weight(&["Chains.main"]);
+            let in_place = stacks.weight(&["Chains.main", "Chains.persist", "Chains.attempt"]);
+            assert_sampled!(
+                in_place as f64 > 0.8 * working as f64 && stacks.share(&["[cut stack]"]) < 0.1,
+                "{stacks:?}"
+            );
+        }
+    });
+}
+
+#[test]
 fn native_code_is_under_the_method_that_calls_it() {
     resampling(|| {
         for java in installed(OLDEST_AND_NEWEST) {

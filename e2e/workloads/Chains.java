@@ -18,6 +18,12 @@ public class Chains {
     static void inner() { for (Step step : STEPS) step.take(); }
     static void outer() { for (int round = 0; round < 1000; round++) inner(); }
 
+    static final RuntimeException REFUSAL = new RuntimeException();
+
+    static void refuse() { throw REFUSAL; }
+    static void attempt() { try { refuse(); } catch (RuntimeException refusal) { total++; } }
+    static void persist() { for (int round = 0; round < 1000; round++) attempt(); }
+
     static void squeeze() {
         Deflater deflater = new Deflater();
         byte[] bytes = new byte[200_000];
@@ -65,6 +71,7 @@ public class Chains {
         while (clock.getCurrentThreadCpuTime() < 1_000_000_000) {
             switch (words[0]) {
                 case "short" -> outer();
+                case "throw" -> persist();
                 case "native" -> squeeze();
                 default -> litter();
             }

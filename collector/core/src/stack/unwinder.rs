@@ -5,7 +5,7 @@
 use std::rc::Rc;
 
 use fathom_schemas::stored::StackState;
-use fathom_unwind::{Cursor, Frame, Memory, Registers, StackCopy, WalkEnd, arch, search_frame_pointer, walk};
+use fathom_unwind::{Code, Cursor, Frame, Memory, Registers, StackCopy, WalkEnd, arch, search_frame_pointer, walk};
 use fathom_unwind::{Splicer, TruncatedStack};
 
 use super::frame_pointer_chain::{self, ChainCallers};
@@ -133,6 +133,12 @@ impl Unwinder {
         };
         if leaf_address != registers.pc() {
             move_leaf(frames, leaf_address, space);
+            // What a runtime has read of the innermost frame is of the interrupt's address.
+            if let (UserStack::Copied { bytes, .. }, Some(leaf)) = (&sample.stack, frames.first_mut()) {
+                let at_event = Cursor { registers: sampled, is_interrupted: true };
+                let step = code.managed_step(&at_event, &mut StackCopy { start: sampled.sp(), bytes });
+                leaf.managed = step.and_then(|step| step.frame);
+            }
         }
         unwound
     }

@@ -35,7 +35,14 @@ pub struct Blob {
     /// When it was last sampled and compared with the JVM's.
     pub checked: Cell<MonotonicNs>,
     /// What was read from the instructions at some addresses.
-    pub return_paths: RefCell<FxHashMap<u64, Rc<ReturnPaths>>>,
+    pub return_paths: RefCell<FxHashMap<(u64, Reach), Rc<ReturnPaths>>>,
+}
+
+/// How far from an address the way to a return is searched for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Reach {
+    Epilogue,
+    Far,
 }
 
 pub struct Nmethod {
@@ -46,6 +53,8 @@ pub struct Nmethod {
     /// A frame that is to be deoptimized returns to one of these, and keeps its own address in `original_pc_slot`.
     pub deopt_handlers: Vec<u64>,
     pub original_pc_slot: u64,
+    /// From here on it has only stubs, such as those through which it calls the interpreter.
+    pub stubs: u64,
     /// Whether it has debug information only for its calls and safepoints, as without `DebugNonSafepoints`.
     pub has_only_safepoints: bool,
     /// In order of address.
@@ -144,9 +153,15 @@ impl Nmethod {
             method: u64_at(&header.bytes, layout.method)?,
             compile_id: u32_at(&header.bytes, layout.compile_id)?,
             machine_code: Rc::new(machine_code),
-            deopt_handlers: layout.deopt_handlers.iter().filter_map(|&part| header.part(part)).collect(),
+            deopt_handlers: layout
+                .deopt_handlers
+                .iter()
+                .filter_map(|&part| header.part(part))
+                .filter(|pc| code.contains(pc))
+                .collect(),
             original_pc_slot: u32_at(&header.bytes, layout.original_pc)?.into(),
             has_only_safepoints: (1..=safepoints).contains(&pc_descs.len()),
+            stubs: header.part(layout.stubs)?,
             pc_descs,
             scopes: header.part(layout.scopes)?,
             metadata: header.part(layout.metadata)?,

@@ -3,24 +3,25 @@
 //! A complete frame has the size that its blob states. Elsewhere the caller is read from the instructions, as for any
 //! code without an unwind table. A caller is accepted only where a call returns.
 
-use std::ops::Range;
 use std::rc::Rc;
 
 use fathom_unwind::arch::{self, FP};
 use fathom_unwind::{Cursor, Memory, Registers, ReturnPaths};
+use memchr::memmem;
 
-use super::blob::{Blob, Nmethod};
+use super::blob::{Blob, Nmethod, Reach};
 use super::frame::{Caller, Failure, JavaFrame, WORD_BYTES, slot};
 use super::interpreter::{R13, RAX};
 use super::vm::Vm;
 
 /// No epilogue is longer.
 const EPILOGUE_BYTES: u64 = 24;
-/// How much code is read before and after an address, to find the way to a return.
-const SEARCHED_BEFORE_BYTES: u64 = 2 << 10;
-const SEARCHED_AFTER_BYTES: u64 = 32 << 10;
-/// The slow paths of barriers and type checks push at most this many words beyond their method's frame.
-const MAX_EXTRA_WORDS: u64 = 64;
+/// How much code is read before and after an address, to find any other way to a return.
+const FAR_BYTES: u64 = 16 << 10;
+// How these instructions begin.
+const POP_FP: u8 = 0x5d;
+const JUMP: u8 = 0xe9;
+const SUBTRACT_FROM_SP: [&[u8]; 2] = [b"\x48\x83\xec", b"\x48\x81\xec"];
 /// A stub's frame, or the arguments that an adapter copies, take less than this.
 const MAX_STUB_FRAME_BYTES: u64 = 4096;
 
@@ -31,9 +32,12 @@ impl Vm {
         cursor: &Cursor,
         stack: &mut dyn Memory,
     ) -> Result<(JavaFrame, Result<Caller, Failure>), Failure> {
+        let is_in_stubs = |nmethod: &Nmethod| cursor.is_interrupted && cursor.address() >= nmethod.stubs;
         match &blob.nmethod {
             // The methods that link method handles have no frame, and only jump on.
-            Some(nmethod) if blob.frame_bytes > 0 => self.method_frame(blob, nmethod, cursor, stack),
+            Some(nmethod) if blob.frame_bytes > 0 && !is_in_stubs(nmethod) => {
+                self.method_frame(blob, nmethod, cursor, stack)
+            }
             _ => Ok((JavaFrame::Stub { blob: blob.start }, self.caller_of_stub(blob, cursor, stack))),
         }
     }
@@ -47,21 +51,19 @@ impl Vm {
     ) -> Result<(JavaFrame, Result<Caller, Failure>), Failure> {
         let registers = &cursor.registers;
         let (pc, sp) = (registers.pc(), registers.sp());
+        let complete_sp = sp.wrapping_add(blob.frame_bytes);
         let mut address = cursor.address();
         if cursor.is_interrupted {
-            let is_in_prologue = pc < blob.frame_complete;
-            let reach = if is_in_prologue { SEARCHED_AFTER_BYTES } else { EPILOGUE_BYTES };
-            let paths = self.return_paths(blob, pc, pc..pc.saturating_add(reach));
-            let mut candidates = callers_on(&paths, registers, stack);
-            // Where the whole frame is still there, the return is near by chance.
-            let has_frame = candidates.iter().all(|caller| caller.sp == sp.wrapping_add(blob.frame_bytes));
-            if is_in_prologue || !has_frame {
-                if candidates.is_empty() {
-                    candidates = prologue_callers(registers, stack);
-                }
-                let caller = candidates.into_iter().find(|caller| self.is_return_address(caller.pc));
-                let caller = caller.map_or_else(|| self.caller_above(blob, sp, 0, stack), Ok);
-                return Ok((JavaFrame::EnteringOrLeaving { blob: blob.start, address }, caller));
+            let entering_or_leaving = JavaFrame::EnteringOrLeaving { blob: blob.start, address };
+            if pc < blob.frame_complete {
+                let caller = self.caller_in_prologue(blob, registers, stack);
+                return Ok((entering_or_leaving, caller.and_then(|caller| self.first_that_calls(vec![caller]))));
+            }
+            let mut candidates = self.callers_by_instructions(blob, Reach::Epilogue, registers, stack);
+            // Where the whole frame is still there, the return is only near.
+            candidates.retain(|caller| caller.sp < complete_sp);
+            if let Ok(caller) = self.first_that_calls(candidates) {
+                return Ok((entering_or_leaving, Ok(caller)));
             }
         } else if nmethod.deopt_handlers.contains(&pc) {
             address = slot(stack, sp.wrapping_add(nmethod.original_pc_slot), 0)?.wrapping_sub(1);
@@ -69,35 +71,41 @@ impl Vm {
                 return Err(Failure::Lost);
             }
         }
-        let is_at_call = !cursor.is_interrupted && nmethod.has_call_ending_at(pc);
-        let mut caller = self.caller_above(blob, sp, if is_at_call { 0 } else { MAX_EXTRA_WORDS }, stack);
-        // The stubs at a method's end, through which it calls the interpreter, have its call on top of its frame.
-        if cursor.is_interrupted
-            && let Ok(own) = Caller::of_frameless(registers, stack)
-            && caller.is_ok_and(|caller| caller.sp != sp.wrapping_add(blob.frame_bytes))
-            && nmethod.has_call_ending_at(own.pc)
-        {
-            address = own.pc - 1;
-            caller = self.caller_above(blob, own.sp, 0, stack);
-        }
-        Ok((JavaFrame::Compiled { blob: blob.start, address }, caller))
-    }
-
-    /// The caller of a complete frame, below which up to `extra_words` may have been pushed.
-    fn caller_above(
-        &mut self,
-        blob: &Blob,
-        sp: u64,
-        extra_words: u64,
-        stack: &mut dyn Memory,
-    ) -> Result<Caller, Failure> {
-        for extra in 0..=extra_words {
-            let caller = Caller::above_frame(sp.wrapping_add(blob.frame_bytes + extra * WORD_BYTES), stack)?;
+        let caller = Caller::above_frame(complete_sp, stack).and_then(|caller| {
             if self.is_return_address(caller.pc) {
                 return Ok(caller);
             }
-        }
-        Err(Failure::Lost)
+            // The slow paths of barriers and type checks push more than the frame.
+            let candidates = self.callers_by_instructions(blob, Reach::Far, registers, stack);
+            self.first_that_calls(candidates)
+        });
+        Ok((JavaFrame::Compiled { blob: blob.start, address }, caller))
+    }
+
+    /// A prologue may push the frame pointer and set it, and then subtracts the rest of the frame's size.
+    fn caller_in_prologue(
+        &self,
+        blob: &Blob,
+        registers: &Registers,
+        stack: &mut dyn Memory,
+    ) -> Result<Caller, Failure> {
+        let (sp, fp) = (registers.sp(), registers.get(FP));
+        let executed = self.memory.up_to(blob.code.start, (registers.pc() - blob.code.start) as usize);
+        let has_subtracted = SUBTRACT_FROM_SP.iter().any(|opcode| memmem::find(&executed, opcode).is_some());
+        let is_fp_set = fp.is_some_and(|fp| fp.wrapping_sub(sp) < blob.frame_bytes);
+        let caller = if has_subtracted {
+            Caller::above_frame(sp.wrapping_add(blob.frame_bytes), stack)?
+        } else if fp == Some(sp) || slot(stack, sp, 0).ok() == fp {
+            by_frame_pointer(sp, stack)?
+        } else {
+            return Caller::of_frameless(registers, stack);
+        };
+        // Its slot may not have been written yet.
+        Ok(if is_fp_set && (has_subtracted || fp == Some(sp)) { caller } else { Caller { fp, ..caller } })
+    }
+
+    fn first_that_calls(&mut self, candidates: Vec<Caller>) -> Result<Caller, Failure> {
+        candidates.into_iter().find(|caller| self.is_return_address(caller.pc)).ok_or(Failure::Lost)
     }
 
     fn caller_of_stub(&mut self, blob: &Blob, cursor: &Cursor, stack: &mut dyn Memory) -> Result<Caller, Failure> {
@@ -119,12 +127,10 @@ impl Vm {
             }
         }
         if blob.is_adapter() && cursor.is_interrupted {
-            let found = adapter_callers(registers, stack).into_iter().find(|caller| self.is_return_address(caller.pc));
-            return found.ok_or(Failure::Lost);
+            return self.first_that_calls(adapter_callers(registers, stack));
         }
 
-        let searched = pc.saturating_sub(SEARCHED_BEFORE_BYTES)..pc.saturating_add(SEARCHED_AFTER_BYTES);
-        let on_paths = callers_on(&self.return_paths(blob, pc, searched), registers, stack);
+        let on_paths = self.callers_by_instructions(blob, Reach::Far, registers, stack);
         // The JVM's own C++ calls some stubs too. Only the instructions are evidence enough for that.
         if let Some(&caller) =
             on_paths.iter().find(|caller| !self.code.contains(caller.pc) || self.may_call_stub(caller.pc))
@@ -153,32 +159,33 @@ impl Vm {
         arch::decode_call_at_end(&before).is_some()
     }
 
-    /// The ways from `pc` to a return that stay within `searched`.
-    fn return_paths(&self, blob: &Blob, pc: u64, searched: Range<u64>) -> Rc<ReturnPaths> {
+    /// The callers that the instructions from the program counter to a return lead to.
+    fn callers_by_instructions(
+        &self,
+        blob: &Blob,
+        reach: Reach,
+        registers: &Registers,
+        stack: &mut dyn Memory,
+    ) -> Vec<Caller> {
+        let pc = registers.pc();
+        let (before, after) = if reach == Reach::Far { (FAR_BYTES, FAR_BYTES) } else { (0, EPILOGUE_BYTES) };
         let find = || {
-            let start = searched.start.max(blob.code.start);
-            let code = self.memory.up_to(start, searched.end.min(blob.code.end).saturating_sub(start) as usize);
-            Rc::new(ReturnPaths::find(pc, &code, start, |_| false))
+            let start = pc.saturating_sub(before).max(blob.code.start);
+            let end = pc.saturating_add(after).min(blob.code.end);
+            let code = self.memory.up_to(start, end.saturating_sub(start) as usize);
+            // A method that throws drops its frame, and then jumps to a stub.
+            let may_throw = reach == Reach::Epilogue && matches!(code.first(), Some(&(POP_FP | JUMP)));
+            let is_tail_call = |target| may_throw && !blob.code.contains(&target);
+            Rc::new(ReturnPaths::find(pc, &code, start, is_tail_call))
         };
-        blob.return_paths.borrow_mut().entry(pc).or_insert_with(find).clone()
+        let paths = blob.return_paths.borrow_mut().entry((pc, reach)).or_insert_with(find).clone();
+        let callers = paths.certain_callers(registers, stack).into_iter();
+        callers.map(|caller| Caller { pc: caller.pc(), sp: caller.sp(), fp: caller.get(FP) }).collect()
     }
-}
-
-fn callers_on(paths: &ReturnPaths, registers: &Registers, stack: &mut dyn Memory) -> Vec<Caller> {
-    let callers = paths.certain_callers(registers, stack).into_iter();
-    callers.map(|caller| Caller { pc: caller.pc(), sp: caller.sp(), fp: caller.get(FP) }).collect()
 }
 
 fn by_frame_pointer(fp: u64, stack: &mut dyn Memory) -> Result<Caller, Failure> {
     Caller::above_frame(fp.wrapping_add(2 * WORD_BYTES), stack)
-}
-
-/// For a method that never returns: its caller before and after it has pushed the frame pointer.
-fn prologue_callers(registers: &Registers, stack: &mut dyn Memory) -> Vec<Caller> {
-    let has_pushed = slot(stack, registers.sp(), 0).ok() == registers.get(FP);
-    let found =
-        if has_pushed { by_frame_pointer(registers.sp(), stack) } else { Caller::of_frameless(registers, stack) };
-    found.into_iter().collect()
 }
 
 /// An adapter moves the return address by way of rax, and keeps the caller's stack pointer in r13.

@@ -3,7 +3,7 @@
 //! When a virtual thread runs again, HotSpot copies back only its innermost frames. The last of those returns to a
 //! *barrier*, which fetches more. The others wait in a list of *chunks*, each a piece of stack in a heap object.
 
-use fathom_unwind::{Memory, StackCopy};
+use fathom_unwind::{MAX_FRAMES, Memory, StackCopy};
 
 use super::frame::{JavaFrame, WORD_BYTES, slot};
 use super::interpreter::{BYTECODE_SLOT, LOCALS_SLOT, METHOD_SLOT, SENDER_SP_SLOT};
@@ -111,6 +111,9 @@ impl Vm {
         // An interpreted callee extends its caller's frame, whose size counts from before that.
         let mut unextended_sp = sp;
         while sp < end {
+            if frames.len() >= MAX_FRAMES {
+                return None;
+            }
             let pc = slot(stack, sp, -1).ok()?;
             let blob = self.blob(pc.wrapping_sub(1))?;
             let caller_sp;

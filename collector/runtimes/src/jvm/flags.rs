@@ -63,27 +63,32 @@ impl Flags {
 pub struct FullDebugInformation {
     /// It stays with the program that it was opened for, whatever becomes of the pid.
     memory: File,
-    flag: u64,
+    flag: Flag,
 }
 
 impl FullDebugInformation {
     pub fn turn_on(flags: &Flags, memory: &VmMemory) -> Option<FullDebugInformation> {
         let flag = flags.debug_non_safepoints?;
-        let file = File::options().read(true).write(true).open(format!("/proc/{}/mem", memory.task.tid)).ok()?;
-        // The process may have become another program since its flags were read.
-        let mut pointer = [0; size_of::<u64>()];
-        file.read_exact_at(&mut pointer, flag.value_field).ok()?;
-        if u64::from_le_bytes(pointer) != flag.value {
+        let memory = File::options().read(true).write(true).open(format!("/proc/{}/mem", memory.task.tid)).ok()?;
+        flag.set(true, &memory).map(|()| FullDebugInformation { memory, flag })
+    }
+}
+
+impl Flag {
+    /// Writes only if the flag is still there: the process may have become another program, or unloaded its JVM.
+    fn set(&self, is_on: bool, memory: &File) -> Option<()> {
+        let (mut pointer, mut value) = ([0; size_of::<u64>()], [0]);
+        memory.read_exact_at(&mut pointer, self.value_field).ok()?;
+        memory.read_exact_at(&mut value, self.value).ok()?;
+        if u64::from_le_bytes(pointer) != self.value || value != [u8::from(!is_on)] {
             return None;
         }
-        file.write_all_at(&[1], flag.value).ok()?;
-        Some(FullDebugInformation { memory: file, flag: flag.value })
+        memory.write_all_at(&[u8::from(is_on)], self.value).ok()
     }
 }
 
 impl Drop for FullDebugInformation {
     fn drop(&mut self) {
-        // This fails once the JVM has exited.
-        let _ = self.memory.write_all_at(&[0], self.flag);
+        self.flag.set(false, &self.memory);
     }
 }

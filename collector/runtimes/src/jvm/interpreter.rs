@@ -23,6 +23,7 @@ pub const BYTECODE_SLOT: i64 = -8;
 
 // DWARF's numbers of the registers.
 pub const RAX: u16 = 0;
+const RDX: u16 = 1;
 const RBX: u16 = 3;
 const RDI: u16 = 5;
 const R11: u16 = 11;
@@ -36,7 +37,7 @@ const LINK_FRAME: &[u8] = b"\x50\x55\x48\x8b\xec";
 const LEAVE: u8 = 0xc9;
 /// A `leave` comes at most this far before an exit's pop, and its jump at most this far after.
 const MAX_LEAVE_DISTANCE: usize = 12;
-const MAX_JUMP_DISTANCE: usize = 64;
+const MAX_JUMP_DISTANCE: usize = 192;
 const MAX_INTERPRETER_BYTES: u32 = 4 << 20;
 /// A frame pointer that is further than this above the stack pointer is none.
 const MAX_FRAME_BYTES: u64 = 1 << 20;
@@ -50,7 +51,7 @@ struct ExitSequence {
     sp_register: u16,
 }
 
-const EXIT_SEQUENCES: [ExitSequence; 2] = [
+const EXIT_SEQUENCES: [ExitSequence; 3] = [
     // pop r13; mov rsp, rbx; jmp r13
     ExitSequence {
         pop_and_move: b"\x41\x5d\x48\x8b\xe3",
@@ -58,6 +59,8 @@ const EXIT_SEQUENCES: [ExitSequence; 2] = [
         return_register: R13,
         sp_register: RBX,
     },
+    // Of a method that throws: pop rdx; mov rsp, rbx. It pushes rdx again to look for the handler, and ends in jmp rbx.
+    ExitSequence { pop_and_move: b"\x5a\x48\x8b\xe3", jump: b"\xff\xe3", return_register: RDX, sp_register: RBX },
     // Of a native method: pop rdi; mov rsp, r11; jmp rdi
     ExitSequence { pop_and_move: b"\x5f\x49\x8b\xe3", jump: b"\xff\xe7", return_register: RDI, sp_register: R11 },
 ];
@@ -113,12 +116,11 @@ impl Interpreter {
         }
         for sequence in &EXIT_SEQUENCES {
             for pop in memmem::find_iter(code, sequence.pop_and_move) {
-                let Some(leave) =
-                    memchr::memrchr(LEAVE, &code[..pop]).filter(|leave| pop - leave <= MAX_LEAVE_DISTANCE)
-                else {
+                let earliest = pop.saturating_sub(MAX_LEAVE_DISTANCE);
+                let Some(leave) = memchr::memrchr(LEAVE, &code[earliest..pop]).map(|at| earliest + at) else {
                     continue;
                 };
-                let to_jump = memmem::find(&code[pop..], sequence.jump).filter(|&bytes| bytes <= MAX_JUMP_DISTANCE);
+                let to_jump = memmem::find(&code[pop..code.len().min(pop + MAX_JUMP_DISTANCE)], sequence.jump);
                 let last = pop + to_jump.unwrap_or(sequence.pop_and_move.len());
                 self.exits.push(Exit { code: address(leave + 1)..address(last + 1), pop: address(pop), sequence });
             }
@@ -128,14 +130,16 @@ impl Interpreter {
     pub fn frame(&self, cursor: &Cursor, stack: &mut dyn Memory) -> Result<RawFrame, Failure> {
         let registers = &cursor.registers;
         let pc = registers.pc();
-        if cursor.is_interrupted {
-            if let Some(entry) = self.entries.iter().find(|entry| entry.code.contains(&pc)) {
-                let caller = entry.caller(registers, stack);
-                return Ok(RawFrame { method: registers.get(RBX), bytecode: [None; 2], caller });
-            }
-            if let Some(exit) = self.exits.iter().find(|exit| exit.code.contains(&pc)) {
-                return Ok(RawFrame { method: None, bytecode: [None; 2], caller: exit.caller(registers, stack) });
-            }
+        if cursor.is_interrupted
+            && let Some(entry) = self.entries.iter().find(|entry| entry.code.contains(&pc))
+        {
+            let caller = entry.caller(registers, stack);
+            return Ok(RawFrame { method: registers.get(RBX), bytecode: [None; 2], caller });
+        }
+        // Only the exit of a method that throws makes a call.
+        let mut exits = self.exits.iter().filter(|exit| cursor.is_interrupted || exit.sequence.return_register == RDX);
+        if let Some(exit) = exits.find(|exit| exit.code.contains(&cursor.address())) {
+            return Ok(RawFrame { method: None, bytecode: [None; 2], caller: exit.caller(registers, stack) });
         }
         linked_frame(registers, stack)
     }
@@ -151,10 +155,19 @@ impl Entry {
 
 impl Exit {
     fn caller(&self, registers: &Registers, stack: &mut dyn Memory) -> Result<Caller, Failure> {
-        let is_popped = registers.pc() > self.pop;
-        let pc =
-            if is_popped { value(registers, self.sequence.return_register)? } else { slot(stack, registers.sp(), 0)? };
-        Ok(Caller { pc, sp: value(registers, self.sequence.sp_register)?, fp: registers.get(FP) })
+        let sp = value(registers, self.sequence.sp_register)?;
+        let pushed_bytes =
+            sp.checked_sub(registers.sp()).filter(|&bytes| bytes < MAX_FRAME_BYTES).ok_or(Failure::Lost)?;
+        let has_moved = registers.pc() >= self.pop + self.sequence.pop_and_move.len() as u64;
+        let pc = if registers.pc() <= self.pop {
+            slot(stack, registers.sp(), 0)?
+        } else if has_moved && pushed_bytes >= 2 * WORD_BYTES {
+            // It is below the exception.
+            slot(stack, sp, -2)?
+        } else {
+            value(registers, self.sequence.return_register)?
+        };
+        Ok(Caller { pc, sp, fp: registers.get(FP) })
     }
 }
 
@@ -187,8 +200,8 @@ mod tests {
     const CODE: u64 = 0x1000;
     const STACK: u64 = 0x7000;
 
-    /// The method and the caller at an offset of `code`. The top of the stack is 0x50, and each register 0x100 plus
-    /// its number.
+    /// The method and the caller at an offset of `code`. The top of the stack is 0x50, rbx points above it, and each
+    /// other register is 0x100 plus its number.
     fn unwind(code: &[u8], offset: u64) -> (Option<u64>, u64, u64) {
         let mut interpreter = Interpreter { entries: Vec::new(), exits: Vec::new() };
         interpreter.add_codelet(code, CODE);
@@ -198,6 +211,7 @@ mod tests {
         }
         registers.set(PC, Some(CODE + offset));
         registers.set(SP, Some(STACK));
+        registers.set(RBX, Some(STACK + 8));
         let mut stack = StackCopy { start: STACK, bytes: &0x50_u64.to_le_bytes() };
         let frame = interpreter.frame(&Cursor { registers, is_interrupted: true }, &mut stack).unwrap();
         let caller = frame.caller.unwrap();
@@ -207,10 +221,10 @@ mod tests {
     #[test]
     fn the_return_address_is_followed_from_the_stack_into_its_register() {
         let entry = [TAKE_RETURN_ADDRESS, LINK_FRAME].concat();
-        assert_eq!(unwind(&entry, 0), (Some(0x103), 0x50, 0x10d));
-        assert_eq!(unwind(&entry, 8), (Some(0x103), 0x100, 0x10d));
+        assert_eq!(unwind(&entry, 0), (Some(STACK + 8), 0x50, 0x10d));
+        assert_eq!(unwind(&entry, 8), (Some(STACK + 8), 0x100, 0x10d));
         let exit = b"\xc9\x41\x5d\x48\x8b\xe3\x90\x41\xff\xe5";
-        assert_eq!(unwind(exit, 1), (None, 0x50, 0x103));
-        assert_eq!(unwind(exit, 7), (None, 0x10d, 0x103));
+        assert_eq!(unwind(exit, 1), (None, 0x50, STACK + 8));
+        assert_eq!(unwind(exit, 7), (None, 0x10d, STACK + 8));
     }
 }

@@ -5,6 +5,7 @@
 
 use std::cell::LazyCell;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -34,21 +35,25 @@ pub struct Sources {
 /// A folder that may have packages.
 struct Root {
     folder: PathBuf,
-    /// When the jar was built by which it was found.
+    /// When the newest jar was built by which it was found.
     built: Option<SystemTime>,
 }
 
 impl Sources {
     /// `library` is the path of the JVM's own library.
     pub fn of(pid: Pid, library: &Path) -> Sources {
-        let folder = fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default();
+        let folder = fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_else(|_| "/".into());
         let arguments = proc::arguments(pid.main_thread()).unwrap_or_default();
         let environment = proc::read(format!("/proc/{pid}/environ")).unwrap_or_default();
         let variable = environment.split('\0').find_map(|entry| entry.strip_prefix("CLASSPATH="));
-        Sources::around(&folder, class_path(&arguments, variable), library)
+        // In a container, a path may name another file than it does here.
+        let identity = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
+        let in_target = |path: &Path| PathBuf::from(format!("/proc/{pid}/root{}", path.display()));
+        let is_shared = |path: &Path| identity(path).is_some_and(|here| identity(&in_target(path)) == Some(here));
+        Sources::around(&folder, class_path(&arguments, variable), library, is_shared)
     }
 
-    fn around(working_folder: &Path, entries: Vec<&str>, library: &Path) -> Sources {
+    fn around(working_folder: &Path, entries: Vec<&str>, library: &Path, is_shared: impl Fn(&Path) -> bool) -> Sources {
         let mut class_path = Vec::new();
         for entry in entries.into_iter().chain(["."]).take(MAX_CLASS_PATH_ENTRIES) {
             match entry.strip_suffix('*') {
@@ -57,16 +62,24 @@ impl Sources {
             }
         }
         class_path.truncate(MAX_CLASS_PATH_ENTRIES);
+        class_path.retain(|entry| is_shared(entry));
 
         let mut roots: Vec<Root> = Vec::new();
         for entry in &class_path {
-            let built = if is_jar(entry) { modified(entry) } else { None };
+            let built = match entry.extension().and_then(|extension| extension.to_str()) {
+                Some("jar") => modified(entry),
+                // The JVM has just compiled it.
+                Some("java") => Some(SystemTime::now()),
+                _ => None,
+            };
             let projects = entry.ancestors().take(1 + MAX_LEVELS_TO_PROJECT);
             for (level, project) in projects.enumerate() {
                 // Further up, only a project's own folders say that it is one.
                 for name in SOURCE_FOLDERS.iter().filter(|name| level <= 1 || !name.is_empty()) {
                     let folder = project.join(name);
-                    if roots.len() < MAX_ROOTS && roots.iter().all(|root| root.folder != folder) && folder.is_dir() {
+                    if let Some(known) = roots.iter_mut().find(|root| root.folder == folder) {
+                        known.built = known.built.max(built);
+                    } else if roots.len() < MAX_ROOTS && folder.is_dir() && is_shared(&folder) {
                         roots.push(Root { folder, built });
                     }
                 }
@@ -76,17 +89,17 @@ impl Sources {
         let jars = class_path.iter().filter(|entry| is_jar(entry));
         let jars: Vec<_> = jars.map(|jar| format!("{}-sources.jar", jar.with_extension("").display())).collect();
         // The library is lib/server/libjvm.so.
-        let jdk = library.ancestors().nth(2).map(|lib| lib.join("src.zip"));
+        let jdk = library.ancestors().nth(2).map(|lib| lib.join("src.zip")).filter(|zip| is_shared(zip));
         Sources { class_path, roots, archived: LazyCell::new(Box::new(move || index(&jars, jdk.as_deref()))) }
     }
 
-    /// The full path of `source`, which `class` was compiled from. None if it is not found, or was edited since.
+    /// The full path of `source`, which `class` was compiled from. None unless it is known to be the older.
     pub fn find(&self, source: &str, class: &str) -> Option<String> {
         for root in &self.roots {
             let path = root.folder.join(source);
             let Some(edited) = modified(&path) else { continue };
             let compiled = self.class_path.iter().find_map(|entry| modified(&entry.join(format!("{class}.class"))));
-            let is_current = compiled.or(root.built).is_none_or(|built| edited <= built);
+            let is_current = compiled.or(root.built).is_some_and(|built| edited <= built);
             return is_current.then(|| path.to_string_lossy().into_owned());
         }
         self.archived.get(source).cloned()
@@ -109,7 +122,7 @@ fn is_jar(path: &Path) -> bool {
 
 fn jars_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
-    entries.map(|entry| entry.path()).filter(|path| is_jar(path)).take(MAX_CLASS_PATH_ENTRIES)
+    entries.take(MAX_CLASS_PATH_ENTRIES).map(|entry| entry.path()).filter(|path| is_jar(path))
 }
 
 fn modified(path: &Path) -> Option<SystemTime> {
@@ -156,10 +169,12 @@ mod tests {
         create("bank/src/main/java/b/Safe.java", 4);
         create("bank/build/libs/bank.jar", 3);
         let arguments = ["java", "-cp", "shop/target/classes:bank/build/libs/*", "a.Till"].map(str::to_owned);
-        let sources = Sources::around(&root, class_path(&arguments, None), Path::new("libjvm.so"));
+        let sources = Sources::around(&root, class_path(&arguments, None), Path::new("libjvm.so"), |_| true);
         let till = root.join("shop/src/main/java/a/Till.java");
         assert_eq!(sources.find("a/Till.java", "a/Till").as_deref(), till.to_str());
         assert_eq!(sources.find("b/Safe.java", "b/Safe"), None);
+        create("shop/src/main/java/a/Stray.java", 1);
+        assert_eq!(sources.find("a/Stray.java", "a/Stray"), None);
         create("bank/src/main/java/b/Safe.java", 2);
         assert!(sources.find("b/Safe.java", "b/Safe").is_some());
     }

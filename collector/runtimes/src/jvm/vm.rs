@@ -1,5 +1,6 @@
 //! One running JVM: what has been read of it, and the step from each of its frames to the caller.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use fathom_core::MonotonicNs;
@@ -28,7 +29,7 @@ pub struct Vm {
     pub call_stub_return: u64,
     methods: Methods,
     /// It is read when a thread is first seen in it, as it is complete only then.
-    interpreter: Option<Interpreter>,
+    interpreter: OnceCell<Option<Interpreter>>,
     /// The address to which a virtual thread's frame returns if its caller is still on the heap.
     return_barrier: Option<u64>,
 }
@@ -47,7 +48,7 @@ impl Vm {
             time: MonotonicNs::default(),
             call_stub_return,
             methods: Methods::default(),
-            interpreter: None,
+            interpreter: OnceCell::new(),
             return_barrier: None,
         })
     }
@@ -122,10 +123,8 @@ impl Vm {
         cursor: &Cursor,
         stack: &mut dyn Memory,
     ) -> Result<(JavaFrame, Result<Caller, Failure>), Failure> {
-        if self.interpreter.is_none() {
-            self.interpreter = Interpreter::read(&self.layout.interpreter, &self.memory);
-        }
-        let raw = self.interpreter.as_ref().ok_or(Failure::Lost)?.frame(cursor, stack)?;
+        let interpreter = self.interpreter.get_or_init(|| Interpreter::read(&self.layout.interpreter, &self.memory));
+        let raw = interpreter.as_ref().ok_or(Failure::Lost)?.frame(cursor, stack)?;
         let frame = match raw.method {
             Some(method) => self.in_bytecode(method, raw.bytecode.into_iter().flatten()).ok_or(Failure::Lost)?,
             None => JavaFrame::Stub { blob: blob.start },
