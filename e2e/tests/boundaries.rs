@@ -21,7 +21,7 @@ const ALLOWED_CRATES: &[(&str, &str)] = &[
     ("fathom-core", "schemas store unwind symbols"),
     ("fathom-linux", "schemas store unwind symbols core formula agent-journal agent-trace"),
     ("fathom-probes", "schemas unwind symbols core linux agent-trace"),
-    ("fathom-runtimes", "schemas store unwind symbols core linux agent-journal"),
+    ("fathom-runtimes", "schemas store unwind symbols core linux agent-journal agent-trace"),
     ("fathom-finalize", "schemas store unwind symbols core linux"),
     ("fathom-import", "schemas store pprof unwind symbols core linux finalize"),
     ("fathom-session", "schemas store symbols core linux probes runtimes finalize"),

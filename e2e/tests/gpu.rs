@@ -2,7 +2,9 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
-use fathom_e2e::{Bench, Server, assert_near, assert_sampled, has_tool, python_with, quiet_machine, resampling};
+use fathom_e2e::{
+    Bench, Server, assert_near, assert_sampled, has_tool, line_of, python_with, quiet_machine, resampling,
+};
 use serde_json::json;
 
 /// Sets the bench up for PoCL, and builds the workload. Each bench has its own kernel cache. None is a skip.
@@ -106,11 +108,18 @@ fn clpeaks_many_short_launches_are_all_there() {
 }
 
 #[test]
-fn pyopencl_is_traced_through_the_newer_loader_in_its_wheel() {
+fn pyopencl_has_its_python_lines_through_the_newer_loader_in_its_wheel() {
     let Some((bench, _)) = with_pocl(Bench::new()) else { return };
     let Some(python) = python_with("pyopencl") else { return };
     bench.collect(&["--", &python, &bench.script("offload.py")]);
     assert_eq!(bench.number("select count(duration_ns) from gpu_ops where name = 'fill' and items = 1024"), 7);
+    assert_eq!(
+        bench.texts("select distinct function || ':' || line from gpu_ops order by 1"),
+        [
+            format!("<module>:{}", line_of("offload.py", "The copy")),
+            format!("fill_often:{}", line_of("offload.py", "The kernel"))
+        ]
+    );
 }
 
 #[test]

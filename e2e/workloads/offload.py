@@ -6,6 +6,13 @@ context = cl.create_some_context(interactive=False)
 queue = cl.CommandQueue(context)
 numbers = cl.Buffer(context, cl.mem_flags.READ_WRITE, 4096)
 fill = cl.Program(context, "kernel void fill(global int *to) { to[get_global_id(0)] = 1; }").build().fill
-for _ in range(7):
-    fill(queue, (1024,), None, numbers)
+
+
+def fill_often():
+    for _ in range(7):
+        fill(queue, (1024,), None, numbers)  # The kernel
+
+
+fill_often()
+cl.enqueue_copy(queue, bytearray(4096), numbers)  # The copy, which releases the GIL
 queue.finish()

@@ -124,8 +124,9 @@ pub enum SampleData {
     OtherEvents(Vec<(EventId, i64)>),
     /// The address of a page fault, or of a sampled load.
     DataAddress { address: u64, load: Option<Load> },
-    /// Fathom's agent took the sample inside the target, so the innermost frames are the agent's.
-    FromAgent,
+    /// Fathom's agent took the sample inside the target, so the innermost frames are the agent's. It has also copied the
+    /// frames that a runtime keeps outside the stack, in a form that this runtime knows.
+    FromAgent { runtime_frames: Vec<u8> },
 }
 
 /// Where the processor says that a sampled load found its data.

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-/// The paths under which the kernel shows memory that has no file.
-const ANONYMOUS_PATHS: [&str; 3] = ["//anon", "/dev/zero", "/anon_hugepage"];
+/// The paths under which the kernel shows memory that has no file. The last is .NET's generated code, which is mapped
+/// once to be written and once to be run.
+const ANONYMOUS_PATHS: [&str; 4] = ["//anon", "/dev/zero", "/anon_hugepage", "/memfd:doublemapper"];
 
 /// How the kernel identifies a mapped file. The device is left out: overlayfs and btrfs report another than `stat`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

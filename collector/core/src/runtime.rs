@@ -108,7 +108,7 @@ pub enum SampledIn {
 /// A sample's user-mode stack as the unwinder has found it.
 pub struct NativeStack<'a> {
     pub sample: &'a Sample,
-    /// A runtime that adds the frames up to the root makes it whole.
+    /// A runtime changes it if its own frames reach the root, or are joined or cut.
     pub state: StackState,
     /// Innermost first. Until a runtime adds any, the stack has one entry for each.
     pub frames: &'a [Frame],

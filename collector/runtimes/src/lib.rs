@@ -2,6 +2,7 @@
 //! [`fathom_core::Runtime`], and has one line in `register!` below. `gdb_jit` is the smallest.
 
 mod bytes;
+mod clr_names;
 mod elf_object;
 mod method_names;
 mod registration;
@@ -36,6 +37,7 @@ register! {
     mod jvm;
     mod perf_map;
     mod gdb_jit;
+    mod dotnet;
     mod python;
 }
 

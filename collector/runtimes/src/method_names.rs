@@ -6,15 +6,20 @@ use fathom_core::generated::{Definition, LineEntry, Method};
 use fathom_schemas::text::file_name;
 use fathom_symbols::demangle;
 
+use crate::clr_names;
+
 const V8_PREFIXES: [&str; 7] =
     ["JS:", "LazyCompile:", "Function:", "InterpretedFunction:", "Script:", "Eval:", "Builtin:"];
 /// One of these before a name says which compiler made the code. All tiers are one function.
 const V8_TIERS: [char; 5] = ['*', '~', '^', '+', '\''];
 
-/// The method of a symbol as a perf map, a jitdump or an ELF object has it: V8's form, a mangled name, or any text.
+/// The method of a symbol as a perf map, a jitdump or an ELF object has it: V8's or .NET's form, a mangled name, or any text.
 pub fn method(range: Range<u64>, symbol: &str) -> Method {
     if let Some(rest) = V8_PREFIXES.iter().find_map(|prefix| symbol.strip_prefix(prefix)) {
         return Method { range, ..v8_method(rest.trim_start_matches(V8_TIERS)) };
+    }
+    if let Some(method) = clr_names::parse(symbol) {
+        return Method { range, ..method };
     }
     let demangled = demangle(symbol);
     if demangled.language.is_none() {

@@ -7,6 +7,7 @@ mod analyses;
 mod hotspots;
 mod import;
 mod python;
+mod python_heap;
 mod size;
 mod slowdown;
 mod threading;
@@ -16,8 +17,9 @@ use std::process::ExitCode;
 use fathom_e2e::{Bench, workload};
 
 const USAGE: &str = "usage: cargo bench --bench collector -- [--rounds N] \
-    [busy] [compile] [size] [threading] [python] [snapshot] [heap] [import] [agreement]";
-const PARTS: [&str; 9] = ["busy", "compile", "size", "threading", "python", "snapshot", "heap", "import", "agreement"];
+    [busy] [compile] [size] [threading] [python] [snapshot] [heap] [pandas] [import] [agreement]";
+const PARTS: [&str; 10] =
+    ["busy", "compile", "size", "threading", "python", "snapshot", "heap", "pandas", "import", "agreement"];
 
 /// A shell command that keeps every core busy for a second or two.
 fn busy(bench: &Bench) -> String {
@@ -67,6 +69,9 @@ fn main() -> ExitCode {
     }
     if is_wanted("heap") {
         analyses::heap(2 * rounds);
+    }
+    if is_wanted("pandas") && !python_heap::run(2 * rounds) {
+        return ExitCode::FAILURE;
     }
     if is_wanted("import") {
         import::run(&cpp_compile());

@@ -41,6 +41,11 @@ impl ScriptTimes {
         format!("date +%s.%N; {script}; date +%s.%N")
     }
 
+    /// The same for the text of a Python script.
+    pub fn instrument_python(script: &str) -> String {
+        format!("import time\nprint(time.time())\n{script}\nprint(time.time())\n")
+    }
+
     pub fn parse(stdout: &[u8]) -> ScriptTimes {
         let stdout = String::from_utf8_lossy(stdout);
         let mut times = stdout.lines().flat_map(str::parse);

@@ -2,9 +2,9 @@
 
 use std::ffi::c_char;
 
-use fathom_agent_trace::writer;
+use fathom_agent_trace::{sys, writer};
 
-use crate::{original, startup};
+use crate::{original, python_hooks, sampler, startup};
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -14,9 +14,13 @@ extern "C" fn on_load() {
     writer::follow_forks();
     original::resolve_all();
     startup::start_once();
+    if !sampler::has_started() {
+        return;
+    }
+    sys::keeping_errno(python_hooks::install);
     #[cfg(target_arch = "x86_64")]
-    if crate::sampler::has_started() && !fathom_agent_trace::sandbox::may_be_filtered() {
-        fathom_agent_trace::sys::keeping_errno(crate::cpp_operator_hooks::install);
+    if !fathom_agent_trace::sandbox::may_be_filtered() {
+        sys::keeping_errno(crate::cpp_operator_hooks::install);
     }
 }
 

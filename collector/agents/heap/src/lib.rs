@@ -4,7 +4,7 @@
 //! here.
 //!
 //! Start at `malloc_hooks`. Each hook calls the real function through `original`, and tells `sampler`, which chooses
-//! the blocks to report. The other hooks follow C++'s operators, execs and seccomp filters.
+//! the blocks to report. The other hooks follow C++'s operators, Python's allocators, execs and seccomp filters.
 
 #[allow(unsafe_code)]
 mod constructor;
@@ -20,6 +20,8 @@ mod malloc_hooks;
 mod original;
 #[allow(unsafe_code)]
 mod preload;
+#[allow(unsafe_code)]
+mod python_hooks;
 mod sampled_blocks;
 mod sampler;
 #[allow(unsafe_code)]

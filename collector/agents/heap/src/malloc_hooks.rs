@@ -56,8 +56,24 @@ extern "C" fn realloc(old: Block, size: usize) -> Block {
     let Some(block) = call_original!(REALLOC(old: Block, size: usize) -> Block) else {
         return early_heap::allocate(size) as Block;
     };
-    sampler::after_allocation(block as usize, size);
+    if !is_own_tls_vector(old) {
+        sampler::after_allocation(block as usize, size);
+    }
     block
+}
+
+/// Whether the block is glibc's table of this thread's thread-local storage, its DTV. Until the loader has installed
+/// the larger one, no library's thread-local variable may be read, as sampling a block does with Python's.
+#[inline(always)]
+fn is_own_tls_vector(block: Block) -> bool {
+    /// The thread points to the table's second entry.
+    const ENTRY_BYTES: usize = 16;
+    if !cfg!(target_arch = "x86_64") {
+        return false;
+    }
+    // SAFETY: a thread's descriptor has that pointer as its second word.
+    let vector = unsafe { *(libc::pthread_self() as *const usize).add(1) };
+    vector.wrapping_sub(ENTRY_BYTES) == block as usize
 }
 
 #[unsafe(no_mangle)]

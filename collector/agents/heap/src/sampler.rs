@@ -4,7 +4,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use fathom_agent_trace::{Body, clock, random_gap_bytes, splitmix64, sys, thinning_factor, writer};
+use fathom_agent_trace::{Body, clock, python, random_gap_bytes, splitmix64, sys, thinning_factor, writer};
 
 use crate::sampled_blocks;
 use crate::thread_local_word::ThreadLocalWord;
@@ -21,7 +21,6 @@ pub fn start() {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
 pub fn has_started() -> bool {
     COUNTDOWN.get().is_some()
 }
@@ -42,6 +41,18 @@ pub fn after_allocation(address: usize, size: usize) {
     }
 }
 
+/// Counts the block that `allocate` returns, unless that came from `malloc` and so has been counted.
+#[inline(always)]
+pub fn counting_once(size: usize, allocate: impl FnOnce() -> usize) -> usize {
+    let bytes_left = || COUNTDOWN.get().map(|countdown| countdown.get());
+    let before = bytes_left();
+    let block = allocate();
+    if bytes_left() == before {
+        after_allocation(block, size);
+    }
+    block
+}
+
 #[cold]
 #[inline(never)]
 fn on_countdown_end(countdown: ThreadLocalWord, bytes_left: usize, address: usize, size: usize) {
@@ -54,10 +65,12 @@ fn on_countdown_end(countdown: ThreadLocalWord, bytes_left: usize, address: usiz
                 return;
             }
         }
-        countdown.set(random_gap_bytes(random()));
         if address != 0 {
+            // Asking Python for its thread can make the loader allocate, which must not be sampled in turn.
+            countdown.set(usize::MAX);
             report_allocation(address, size);
         }
+        countdown.set(random_gap_bytes(random()));
     });
 }
 
@@ -78,6 +91,7 @@ fn report_allocation(address: usize, size: usize) {
 /// before its address can be used again.
 #[inline(always)]
 pub fn before_free(address: usize) {
+    python::before_free();
     if sampled_blocks::may_contain(address) {
         report_free_if_sampled(address);
     }

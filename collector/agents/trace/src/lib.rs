@@ -3,6 +3,7 @@
 //!
 //! Unlike the agent's journal, the ring exists only while a recorder listens, and both ends are of the same build. A
 //! record may carry its thread's registers and stack, which the recorder unwinds, so the target pays only for a copy.
+//! Python's frames are not on the stack, so `python` adds those.
 //! Nothing on the writing side allocates or blocks, as it runs inside `malloc`. Nothing needs a system call once the
 //! ring exists, as the target may have a seccomp filter by then.
 //!
@@ -18,6 +19,7 @@ pub mod ids;
 pub mod loaded_objects;
 #[allow(unsafe_code)]
 pub mod memfd;
+pub mod python;
 mod record;
 #[allow(unsafe_code)]
 mod ring;

@@ -2,19 +2,20 @@
 //! one recorder empties it.
 //!
 //! A position counts the bytes that have been claimed since the ring was made, so it does not wrap. A record has the
-//! words of [`field`], then its text, registers and stack. Its first word is a marker that is made from its position
-//! and is stored last, so what an earlier lap has left there never passes for a record. For the same reason the next
-//! record can be found when a writer was killed in the middle of its own.
+//! words of [`field`], then its text, registers, stack and runtime frames. Its first word is a marker that is made from
+//! its position and is stored last, so what an earlier lap has left there never passes for a record. For the same
+//! reason the next record can be found when a writer was killed in the middle of its own.
 
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use crate::python::ThreadFrames;
 use crate::record::{AUTHOR_WORDS, Author, BODY_WORDS, Body, Record};
 use crate::stack::{DWARF_NUMBERS, Stack};
 use crate::{clock, memfd};
 
-const MAGIC: u64 = u64::from_le_bytes(*b"FATHOMT2");
+const MAGIC: u64 = u64::from_le_bytes(*b"FATHOMT3");
 /// The marker of a whole record is its position XOR this.
 const COMMITTED: u64 = MAGIC;
 /// The same for a record of which only the author has been written.
@@ -48,7 +49,8 @@ mod field {
     pub const TEXT_BYTES: usize = TIME_NS + 1;
     /// Includes the registers. It is 0 without a stack.
     pub const STACK_BYTES: usize = TEXT_BYTES + 1;
-    pub const BODY: usize = STACK_BYTES + 1;
+    pub const FRAMES_BYTES: usize = STACK_BYTES + 1;
+    pub const BODY: usize = FRAMES_BYTES + 1;
 }
 const RECORD_HEADER_BYTES: usize = WORD_BYTES * (field::BODY + BODY_WORDS);
 
@@ -63,11 +65,12 @@ struct RecordHeader {
     time_ns: i64,
     text_bytes: usize,
     stack_bytes: usize,
+    frames_bytes: usize,
     body: Body,
 }
 
-fn record_size(text_bytes: usize, stack_bytes: usize) -> u64 {
-    (RECORD_HEADER_BYTES + text_bytes + stack_bytes).next_multiple_of(WORD_BYTES) as u64
+fn record_size(text_bytes: usize, stack_bytes: usize, frames_bytes: usize) -> u64 {
+    (RECORD_HEADER_BYTES + text_bytes + stack_bytes + frames_bytes).next_multiple_of(WORD_BYTES) as u64
 }
 
 /// A record that holds up those after it.
@@ -229,13 +232,24 @@ impl Ring {
     }
 
     /// Appends a record, and returns whether there was room.
-    pub(crate) fn append(&self, author: Author, body: Body, text: &[u8], stack: Option<&Stack>) -> bool {
+    pub(crate) fn append(
+        &self,
+        author: Author,
+        body: Body,
+        text: &[u8],
+        stack: Option<&Stack>,
+        frames: Option<&ThreadFrames>,
+    ) -> bool {
         let stack_bytes = stack.map_or(0, |stack| REGISTER_BYTES + stack.length);
+        let frames_bytes = frames.map_or(0, |frames| frames.length);
         let capacity = if stack.is_some() { DATA_BYTES - RESERVED_BYTES } else { DATA_BYTES };
-        let Some(start) = self.begin(author, record_size(text.len(), stack_bytes), capacity) else { return false };
+        let Some(start) = self.begin(author, record_size(text.len(), stack_bytes, frames_bytes), capacity) else {
+            return false;
+        };
         self.field(start, field::TIME_NS).store(clock::now_ns() as u64, Relaxed);
         self.field(start, field::TEXT_BYTES).store(text.len() as u64, Relaxed);
         self.field(start, field::STACK_BYTES).store(stack_bytes as u64, Relaxed);
+        self.field(start, field::FRAMES_BYTES).store(frames_bytes as u64, Relaxed);
         self.store_fields(start, field::BODY, &body.to_words());
         let text_start = start.wrapping_add(RECORD_HEADER_BYTES as u64);
         // SAFETY: the parts add up to at most the room that this call has claimed, and each can be read whole.
@@ -245,6 +259,16 @@ impl Ring {
                 let stack_start = self.copy_in(registers_start, stack.registers.as_ptr().cast(), REGISTER_BYTES);
                 self.copy_in(stack_start, stack.pointer() as *const u8, stack.length);
             }
+        }
+        if let Some(frames) = frames {
+            let frames_start = text_start.wrapping_add((text.len() + stack_bytes) as u64);
+            let mut written = 0;
+            frames.write(&mut |part| {
+                let length = part.len().min(frames_bytes - written);
+                // SAFETY: the parts are cut to the room that was claimed for them.
+                unsafe { self.copy_in(frames_start.wrapping_add(written as u64), part.as_ptr(), length) };
+                written += length;
+            });
         }
         self.publish_state(start, COMMITTED);
         true
@@ -257,7 +281,8 @@ impl Ring {
         }
         let text_bytes = self.field(start, field::TEXT_BYTES).load(Relaxed) as usize;
         let stack_bytes = self.field(start, field::STACK_BYTES).load(Relaxed) as usize;
-        if text_bytes.saturating_add(stack_bytes) > DATA_BYTES {
+        let frames_bytes = self.field(start, field::FRAMES_BYTES).load(Relaxed) as usize;
+        if text_bytes.saturating_add(stack_bytes).saturating_add(frames_bytes) > DATA_BYTES {
             return None;
         }
         Some(RecordHeader {
@@ -265,6 +290,7 @@ impl Ring {
             time_ns: self.field(start, field::TIME_NS).load(Relaxed) as i64,
             text_bytes,
             stack_bytes,
+            frames_bytes,
             body: Body::from_words(self.load_fields(start, field::BODY))?,
         })
     }
@@ -296,7 +322,8 @@ impl Ring {
     /// Takes the next record, if it is whole and no later than `until_ns`.
     pub fn take(&self, until_ns: i64) -> Option<Record> {
         let start = self.word(header::TAIL).load(Relaxed);
-        let RecordHeader { author, time_ns, text_bytes, stack_bytes, body } = self.record_header_at(start)?;
+        let RecordHeader { author, time_ns, text_bytes, stack_bytes, frames_bytes, body } =
+            self.record_header_at(start)?;
         if time_ns > until_ns {
             return None;
         }
@@ -311,8 +338,9 @@ impl Ring {
             let stack_start = registers_start.wrapping_add(REGISTER_BYTES as u64);
             stack = Some((registers, self.copy_out(stack_start, stack_bytes - REGISTER_BYTES)));
         }
-        self.word(header::TAIL).store(start.wrapping_add(record_size(text_bytes, stack_bytes)), Release);
-        Some(Record { time_ns, author, body, text, stack })
+        let runtime_frames = self.copy_out(text_start.wrapping_add((text_bytes + stack_bytes) as u64), frames_bytes);
+        self.word(header::TAIL).store(start.wrapping_add(record_size(text_bytes, stack_bytes, frames_bytes)), Release);
+        Some(Record { time_ns, author, body, text, stack, runtime_frames })
     }
 }
 
@@ -337,7 +365,7 @@ mod tests {
         let (ring, _file) = Ring::create().unwrap();
         let [killed, survivor] = [1, 2].map(|serial| Author { serial, parent_serial: 0, pid: 70 + serial, tid: 80 });
         let position = ring.begin(killed, 4000, DATA_BYTES).unwrap();
-        ring.append(survivor, Body::Freed { address: 7 }, &[], None);
+        ring.append(survivor, Body::Freed { address: 7 }, &[], None, None);
         assert_eq!(ring.take(i64::MAX), None);
         assert_eq!(ring.unfinished(), Some(Unfinished { position, author: Some(killed) }));
         ring.skip();
@@ -363,10 +391,20 @@ mod tests {
             Body::Program,
             Body::LeftOut { is_filtered: true },
         ] {
-            assert!(ring.append(author, body, b"odd", Some(&stack)));
+            assert!(ring.append(author, body, b"odd", Some(&stack), None));
             let record = ring.take(i64::MAX).unwrap();
             let stack = Some((stack.registers, memory.to_vec()));
-            assert_eq!(record, Record { time_ns: record.time_ns, author, body, text: b"odd".to_vec(), stack });
+            assert_eq!(
+                record,
+                Record {
+                    time_ns: record.time_ns,
+                    author,
+                    body,
+                    text: b"odd".to_vec(),
+                    stack,
+                    runtime_frames: Vec::new()
+                }
+            );
         }
         assert!(ring.is_empty());
     }
@@ -386,7 +424,7 @@ mod tests {
             for (address, (text_bytes, reads)) in (0..).zip(steps) {
                 let body = Body::Freed { address };
                 let text = vec![address as u8; text_bytes];
-                if ring.append(Author::default(), body, &text, None) {
+                if ring.append(Author::default(), body, &text, None, None) {
                     unread.push_back((body, text));
                 } else {
                     refused += 1;

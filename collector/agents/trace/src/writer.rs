@@ -5,6 +5,7 @@ use std::os::fd::AsRawFd;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use crate::python::{self, ThreadFrames};
 use crate::record::{Author, Body};
 use crate::ring::Ring;
 use crate::stack::{self, Stack};
@@ -17,6 +18,7 @@ static PARENT_SERIAL: AtomicU32 = AtomicU32::new(0);
 
 extern "C" fn after_fork_in_child() {
     ids::after_fork();
+    python::after_fork();
     if let Some(ring) = RING.get() {
         let parent_serial = SERIAL.swap(ring.next_serial(), Relaxed);
         PARENT_SERIAL.store(parent_serial, Relaxed);
@@ -50,7 +52,8 @@ fn append(body: Body, text: &[u8], stack: Option<&Stack>) -> bool {
     let (Some(ring), Some(pid)) = (RING.get(), ids::pid()) else { return false };
     let author =
         Author { serial: SERIAL.load(Relaxed), parent_serial: PARENT_SERIAL.load(Relaxed), pid, tid: ids::tid() };
-    ring.append(author, body, text, stack)
+    let frames = stack.and_then(|_| ThreadFrames::of_calling_thread());
+    ring.append(author, body, text, stack, frames.as_ref())
 }
 
 /// Appends a record. Returns whether a recorder listens and there was room.

@@ -31,7 +31,7 @@ impl Trust {
             | UserStack::Asleep { reports_mappings: false }
             | UserStack::Unsupported { is_stopped: true } => Trust::Unreported,
             UserStack::Stopped { .. } => Trust::ReportedLate,
-            _ if matches!(sample.data, SampleData::FromAgent) => Trust::ReportedLate,
+            _ if matches!(sample.data, SampleData::FromAgent { .. }) => Trust::ReportedLate,
             _ => Trust::Reported,
         }
     }

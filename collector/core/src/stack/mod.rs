@@ -56,7 +56,7 @@ impl StackResolver {
         let records_stacks = context.settings().records_stacks;
         let mut state = self.unwind(sample, time, context);
         let sampled_in = self.runtimes.remove_frames(sample.task, &mut self.unwinder.frames, context);
-        if matches!(sample.data, SampleData::FromAgent) {
+        if matches!(sample.data, SampleData::FromAgent { .. }) {
             // It was unwound whole in any case, as its first frame of the target's lies under the agent's.
             if !records_stacks {
                 self.unwinder.frames.truncate(1);
@@ -165,7 +165,7 @@ impl StackResolver {
         context: &mut Context,
     ) -> Option<Attempt> {
         let monotonic_time = context.to_monotonic(time);
-        let needs_callers = context.settings().records_stacks || matches!(sample.data, SampleData::FromAgent);
+        let needs_callers = context.settings().records_stacks || matches!(sample.data, SampleData::FromAgent { .. });
         let process = context.tasks.process(sample.task);
         let is_leaf_mapped = process.space.find(registers.pc()).is_some();
         self.unwinder.start_at(&registers);

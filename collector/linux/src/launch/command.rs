@@ -4,7 +4,7 @@ use std::ffi::{CString, OsString};
 use std::fs::File;
 use std::os::fd::IntoRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use fathom_schemas::daemon::Injection;
@@ -18,6 +18,8 @@ pub struct LaunchCommand {
     /// Set over this process's own environment.
     pub variables: Vec<(OsString, OsString)>,
     pub injection: Injection,
+    /// Where runtimes may write what they report. Only the user can read it, and it goes when the recording ends.
+    pub private_folder: Option<PathBuf>,
 }
 
 impl LaunchCommand {

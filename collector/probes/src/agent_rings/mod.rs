@@ -133,7 +133,8 @@ pub fn resolve_stack(
             registers.set(number, Some(value));
         }
         let copy = UserStack::Copied { bytes, frame_pointer_chain: Vec::new() };
-        let sample = Sample { data: SampleData::FromAgent, ..Sample::stack_only(task, registers, copy) };
+        let data = SampleData::FromAgent { runtime_frames: std::mem::take(&mut record.runtime_frames) };
+        let sample = Sample { data, ..Sample::stack_only(task, registers, copy) };
         if let Some(stack) = stacks.resolve(&sample, time, context) {
             return stack;
         }

@@ -139,6 +139,7 @@ impl ProcessQueues {
         };
         if self.pending_bytes > MAX_PENDING_BYTES {
             record.stack = None;
+            record.runtime_frames = Vec::new();
         }
         self.pending_bytes += stack_bytes(&record);
         self.pending.insert(id, PendingCommand { record, task, queue });
@@ -230,5 +231,5 @@ fn text_of(record: &Record) -> String {
 }
 
 fn stack_bytes(record: &Record) -> usize {
-    record.stack.as_ref().map_or(0, |(_, bytes)| bytes.len())
+    record.stack.as_ref().map_or(0, |(_, bytes)| bytes.len()) + record.runtime_frames.len()
 }

@@ -6,12 +6,14 @@ use fathom_symbols::{Binary, ModuleAddress};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use super::debug_offsets;
-use super::layout::Layout;
+use super::layout::{FIRST_EXPORTS, Layout};
 
 /// The function that runs bytecode.
 const EVALUATOR: &str = "_PyEval_EvalFrameDefault";
-/// Before `Py_Version` (3.11), a minor version is known by a function that it was the first to export.
-const FIRST_EXPORTS: [(&str, u8); 3] = [("PyIter_Send", 10), ("PyCMethod_New", 9), ("PyCode_NewWithPosOnlyArgs", 8)];
+/// The functions that hold a run of the cyclic garbage collector, from 3.10 on.
+const COLLECTORS: [&str; 2] = ["gc_collect_main", "_PyGC_Collect"];
+/// The same before 3.10. A host may have a function of that name too.
+const OLD_COLLECTOR: &str = "collect";
 /// Two of Python's exports that are further apart may have a stripped host's code between them.
 const MAX_GAP_BYTES: u64 = 128 << 10;
 
@@ -22,7 +24,9 @@ pub struct Build {
     /// The error completes "Python's frames are missing, as".
     pub layout: Result<Layout, String>,
     /// The compiler may have split it into hot and cold parts.
-    evaluator: Vec<Range<u64>>,
+    pub evaluator: Vec<Range<u64>>,
+    /// Empty in a stripped build.
+    collector: Vec<Range<u64>>,
     /// In order of address.
     interpreter_code: Vec<Range<u64>>,
 }
@@ -37,6 +41,12 @@ struct Symbol<'a> {
 impl Symbol<'_> {
     fn has_python_prefix(&self) -> bool {
         self.name.trim_start_matches('_').starts_with("Py")
+    }
+
+    fn is_collector(&self, is_before_3_10: bool) -> bool {
+        // The compiler adds suffixes such as `.cold` and `.constprop.0`.
+        let name = self.name.split('.').next().unwrap_or_default();
+        self.is_function && if is_before_3_10 { name == OLD_COLLECTOR } else { COLLECTORS.contains(&name) }
     }
 }
 
@@ -63,11 +73,18 @@ impl Build {
         };
         let evaluator_parts = symbols.iter().filter(|symbol| symbol.name.starts_with(EVALUATOR));
         let evaluator = evaluator_parts.map(|symbol| symbol.range.clone()).collect();
-        Some(Build { runtime, layout, evaluator, interpreter_code: interpreter_code(&symbols) })
+        let is_old = layout.as_ref().is_ok_and(|layout| layout.minor_version < 10);
+        let collector_parts = symbols.iter().filter(|symbol| symbol.is_collector(is_old));
+        let collector = collector_parts.map(|symbol| symbol.range.clone()).collect();
+        Some(Build { runtime, layout, evaluator, collector, interpreter_code: interpreter_code(&symbols) })
     }
 
     pub fn is_evaluator(&self, address: ModuleAddress) -> bool {
         self.evaluator.iter().any(|range| range.contains(&address.0))
+    }
+
+    pub fn is_collector(&self, address: ModuleAddress) -> bool {
+        self.collector.iter().any(|range| range.contains(&address.0))
     }
 
     /// For a binary that has other code too.
@@ -110,7 +127,10 @@ fn minor_version(binary: &Binary, symbols: &[Symbol], runtime_bytes: &[u8]) -> R
     match in_variable.as_deref().or(in_debug_offsets) {
         Some([_, _, minor, 3, ..]) => Ok(*minor),
         Some(_) => Err("it is not a version of Python 3"),
-        None => match FIRST_EXPORTS.iter().find(|(name, _)| address_of(name, symbols).is_some()) {
+        None => match FIRST_EXPORTS
+            .iter()
+            .find(|(name, _)| name.to_str().is_ok_and(|name| address_of(name, symbols).is_some()))
+        {
             Some((_, minor)) => Ok(*minor),
             None => Err("it is older than 3.8, or its version cannot be told"),
         },

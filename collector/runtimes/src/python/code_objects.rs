@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use fathom_agent_trace::python::strings::{Characters, Text};
 use fathom_core::Tid;
 use fathom_linux::memory;
 use rustc_hash::FxHashMap;
@@ -11,7 +12,6 @@ use super::layout::{CODE_OBJECT_BYTES, Layout, ObjectLayout};
 use super::lines::LineTable;
 use crate::bytes::{u32_at, u64_at};
 
-const MAX_CHARACTERS: u64 = 1024;
 const MAX_LINE_TABLE_BYTES: u64 = 4 << 20;
 const MAX_CACHED: usize = 100_000;
 
@@ -127,32 +127,13 @@ pub fn read_word(tid: Tid, address: u64) -> Option<u64> {
     u64_at(&memory::bytes(tid, address, 8), 0)
 }
 
-/// A `str`. Each of its characters has 1, 2 or 4 bytes.
+/// A `str`.
 fn read_string(tid: Tid, address: u64, layout: ObjectLayout) -> Option<String> {
-    let header = memory::bytes(tid, address, layout.after_hash() as usize + 2);
-    let length = u64_at(&header, layout.length() as usize)?.min(MAX_CHARACTERS) as usize;
-    // The state has 2 bits for `interned`, 3 for the size of a character, and then the flags `compact` and `ascii`.
-    // Some free-threaded builds give `interned` a whole byte, and then the first byte has no size.
-    let state = match *header.last_chunk()? {
-        [0..=3, second] => second << 2,
-        [first, _] => first,
-    };
-    let character_bytes = usize::from(state >> 2 & 7);
-    let is_compact = state & 0x20 != 0;
-    let is_ascii = state & 0x40 != 0;
-    if !is_compact || !character_bytes.is_power_of_two() {
-        return None;
-    }
-    let offset = if is_ascii { layout.ascii_characters } else { layout.other_characters };
-    let bytes = memory::bytes(tid, address.wrapping_add(offset), length * character_bytes);
-    if bytes.len() < length * character_bytes {
-        return None;
-    }
-    let decode = |character: &[u8]| {
-        let code_point = character.iter().rev().fold(0, |high, &byte| high << 8 | u32::from(byte));
-        char::from_u32(code_point).unwrap_or(char::REPLACEMENT_CHARACTER)
-    };
-    Some(bytes.chunks(character_bytes).map(decode).collect())
+    let header = memory::bytes(tid, address, layout.after_hash() as usize + 8);
+    let mut header_word = |at: u64| u64_at(&header, at.wrapping_sub(address) as usize);
+    let characters = Characters::of(address, layout, &mut header_word)?;
+    let bytes = memory::bytes(tid, characters.address, characters.bytes);
+    (bytes.len() == characters.bytes).then(|| Text { bytes: &bytes, width: characters.width }.decode())
 }
 
 #[cfg(test)]

@@ -1,13 +1,60 @@
 //! Finds where Python's frames go between the native ones.
 
+use fathom_core::{LocationId, StackEntry};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LocatedFrame {
+    pub location: LocationId,
+    /// That of its group. A frame without one is a group of its own.
+    pub anchor: Option<u64>,
+}
+
+/// A Python stack as the run has it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LocatedStack {
+    /// Innermost first.
+    pub frames: Vec<LocatedFrame>,
+    /// Whether it has further callers, which are not known.
+    pub is_cut: bool,
+}
+
+impl LocatedStack {
+    pub fn innermost_only(&self) -> LocatedStack {
+        LocatedStack { frames: self.frames.iter().take(1).copied().collect(), is_cut: true }
+    }
+
+    /// Inserts the frames into `entries`, which has one for each of the `native` frames. A cut stack takes the native
+    /// frames beyond its end away, as they would pass for its callers.
+    pub fn insert_into(&self, entries: &mut Vec<StackEntry>, native: &[NativeFrame], is_native_whole: bool) {
+        let groups: Vec<_> =
+            self.frames.chunk_by(|inner, outer| inner.anchor.is_some() && inner.anchor == outer.anchor).collect();
+        let anchors: Vec<_> = groups.iter().map(|group| group[0].anchor).collect();
+        let mut positions = positions(native, &anchors, is_native_whole && !self.is_cut);
+        if self.is_cut
+            && let Some((last, others)) = positions.split_last_mut()
+        {
+            // The last group may lack its anchor. The first evaluator beyond the other groups runs it.
+            let after_others = others.last().map_or(0, |position| position + 1);
+            *last = (after_others..*last).find(|&index| native[index].is_evaluator).unwrap_or(*last);
+            entries.truncate(*last + 1);
+        }
+        // The outermost group goes in first, so that the positions of the others stay right.
+        for (group, position) in groups.iter().zip(positions).rev() {
+            entries.splice(position..position, group.iter().map(|frame| StackEntry::shown(frame.location)));
+        }
+    }
+}
+
 /// A native frame, as far as this needs it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct NativeFrame {
     pub sp: u64,
     /// Whether its code is CPython's own.
     pub is_interpreter: bool,
     /// Whether it is `_PyEval_EvalFrameDefault`, the function that runs bytecode.
     pub is_evaluator: bool,
+    /// Whether it holds a run of the cyclic garbage collector.
+    pub is_collector: bool,
 }
 
 /// For each group of Python frames, the index of the native frame that evaluates it. The group goes just inside that.
@@ -15,7 +62,7 @@ pub struct NativeFrame {
 ///
 /// A group's anchor is a stack address inside its native frame. Groups without anchors pair with the evaluator's
 /// frames one to one.
-pub fn positions(frames: &[NativeFrame], anchors: &[Option<u64>], is_whole: bool) -> Vec<usize> {
+fn positions(frames: &[NativeFrame], anchors: &[Option<u64>], is_whole: bool) -> Vec<usize> {
     let evaluators: Vec<usize> = (0..frames.len()).filter(|&index| frames[index].is_evaluator).collect();
     let mut positions = Vec::with_capacity(anchors.len());
     let mut callee_position = 0;
@@ -54,6 +101,7 @@ mod tests {
             sp: 100 * index,
             is_interpreter: true,
             is_evaluator: kind == 'e',
+            is_collector: false,
         };
         (0..).zip(text.chars()).map(frame).collect()
     }
@@ -61,6 +109,16 @@ mod tests {
     #[test]
     fn an_anchor_finds_its_frame_without_any_symbol() {
         assert_eq!(positions(&frames("....."), &[Some(150), Some(310), Some(900)], false), [1, 3, 5]);
+    }
+
+    #[test]
+    fn a_cut_stack_keeps_no_native_frame_beyond_its_last_evaluator() {
+        for anchor in [None, Some(150), Some(u64::MAX)] {
+            let stack = LocatedStack { frames: vec![LocatedFrame { location: LocationId(9), anchor }], is_cut: true };
+            let mut entries: Vec<_> = (0..5).map(|index| StackEntry::shown(LocationId(index))).collect();
+            stack.insert_into(&mut entries, &frames(".e.e."), true);
+            assert_eq!(entries.iter().map(|entry| entry.location.0).collect::<Vec<_>>(), [0, 9, 1], "{anchor:?}");
+        }
     }
 
     #[test]

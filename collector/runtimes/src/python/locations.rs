@@ -12,7 +12,8 @@ use fathom_symbols::{ModuleAddress, Stamp};
 use rustc_hash::FxHashMap;
 
 use super::code_objects::Function;
-use super::interpreter::Frame;
+use super::interleave::{LocatedFrame, LocatedStack};
+use super::interpreter::{Frame, PythonStack};
 
 /// Several code objects, as in several processes, can be one function.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -38,6 +39,16 @@ pub struct FunctionLocations {
 }
 
 impl FunctionLocations {
+    pub fn locate_stack(&mut self, stack: &PythonStack, tid: Tid, context: &mut Context) -> LocatedStack {
+        let mut frames = Vec::new();
+        for group in &stack.groups {
+            for frame in &group.frames {
+                frames.push(LocatedFrame { location: self.locate(frame, tid, context), anchor: group.anchor });
+            }
+        }
+        LocatedStack { frames, is_cut: stack.is_cut }
+    }
+
     pub fn locate(&mut self, frame: &Frame, tid: Tid, context: &mut Context) -> LocationId {
         let function = &frame.function;
         let (number, module) = self.number_and_module(function, tid, &mut context.modules);

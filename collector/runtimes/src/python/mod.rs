@@ -1,21 +1,25 @@
-//! CPython. Its frames are read from outside while the thread stands still, and take the place of the interpreter's
-//! native frames in the stack.
+//! CPython. Its frames take the place of the interpreter's native frames in the stack.
+//!
+//! They come from one of three sources. `interpreter` reads them from outside while the thread stands still. `copied`
+//! has those that an agent took inside the target. `history` finds those of a page fault by its registers.
 
 mod binary;
 mod code_objects;
-mod debug_offsets;
+mod copied;
+mod evaluator;
+mod history;
 mod interleave;
 mod interpreter;
-mod layout;
-mod lines;
 mod locations;
+mod pools;
+mod sources;
 mod thread_states;
 
 use std::sync::Arc;
 
+use fathom_agent_trace::python::{debug_offsets, layout, lines};
 use fathom_core::{
-    Context, EventId, Module, MonotonicNs, NativeStack, Pid, ProcessEnd, Region, Runtime, SampleData, StackEntry, Task,
-    UserStack,
+    Context, ManagedCode, Module, MonotonicNs, NativeStack, Pid, ProcessEnd, Region, Runtime, Sample, StackEntry, Task,
 };
 use fathom_schemas::stored::StackState;
 use fathom_schemas::waits::GIL;
@@ -23,9 +27,12 @@ use rustc_hash::FxHashMap;
 
 use crate::registration::Registration;
 use binary::Build;
+use evaluator::EvaluatorReader;
 use interleave::NativeFrame;
-use interpreter::{FrameGroup, Interpreter};
+use interpreter::Interpreter;
 use locations::FunctionLocations;
+use pools::PoolSettings;
+use sources::FrameSources;
 
 pub const RUNTIME: Registration = Registration::new(|_| Box::new(Python::default()));
 
@@ -45,24 +52,8 @@ struct PythonProcess {
     /// If not, the module is a program that has Python inside.
     is_module_all_python: bool,
     interpreter: Interpreter,
-    counts: SampleCounts,
-}
-
-#[derive(Default)]
-struct SampleCounts {
-    /// The samples at which the interpreter was read.
-    read: u64,
-    /// Those of them at which its structures made no sense, or had no frame though bytecode was running.
-    failed: u64,
-    /// The samples in the interpreter at which the thread did not stand still.
-    not_stopped: u64,
-}
-
-impl SampleCounts {
-    /// A sound interpreter is caught between two states now and then, and a few samples come before the first stop.
-    fn is_notable(&self, count: u64) -> bool {
-        count >= 50 && count * 10 >= self.read
-    }
+    sources: FrameSources,
+    pools: PoolSettings,
 }
 
 impl Runtime for Python {
@@ -83,12 +74,15 @@ impl Runtime for Python {
             return;
         }
         let Some(load_bias) = binary.load_bias(region.file.range()) else { return };
+        let at_runtime = |address: u64| address.wrapping_add(load_bias);
+        let evaluator = build.evaluator.iter().map(|range| at_runtime(range.start)..at_runtime(range.end)).collect();
         let process = PythonProcess {
             module: region.module.clone(),
             build: build.clone(),
             is_module_all_python: name.trim_start_matches("lib").starts_with("python"),
-            interpreter: Interpreter::new(layout, build.runtime.0.wrapping_add(load_bias)),
-            counts: SampleCounts::default(),
+            interpreter: Interpreter::new(layout, at_runtime(build.runtime.0)),
+            sources: FrameSources::new(EvaluatorReader::new(evaluator)),
+            pools: PoolSettings::of(task.pid),
         };
         self.processes.insert(task.pid, process);
         context.request_stops(task);
@@ -101,7 +95,8 @@ impl Runtime for Python {
             build: original.build.clone(),
             is_module_all_python: original.is_module_all_python,
             interpreter: original.interpreter.for_child(),
-            counts: SampleCounts::default(),
+            sources: original.sources.for_child(),
+            pools: original.pools.clone(),
         };
         self.processes.insert(child, copy);
     }
@@ -113,7 +108,11 @@ impl Runtime for Python {
     }
 
     fn process_ended(&mut self, pid: Pid, _: ProcessEnd, _: MonotonicNs, context: &mut Context) {
-        let Some(PythonProcess { module, counts, .. }) = self.processes.get(&pid) else { return };
+        let Some(PythonProcess { module, interpreter, sources, pools, .. }) = self.processes.get(&pid) else { return };
+        let counts = &sources.counts;
+        if counts.copied > 0 {
+            pools.describe(Task::main_thread_of(pid), interpreter.layout(), context);
+        }
         if counts.is_notable(counts.failed) {
             let message = format!(
                 "Python's frames are missing for {}, as its structures are not those of its version. Native stacks are there.",
@@ -126,6 +125,12 @@ impl Runtime for Python {
                 "Python's frames are missing from some samples, as its threads could not be stopped to read them.",
                 "Record without --no-stops and --system, end any debugger, and under Yama use `--engine ptrace` or sudo.",
             );
+        } else if counts.copied == 0 && counts.is_notable(counts.not_copied) {
+            let message = format!(
+                "Allocations and GPU commands have no Python frames, as {} was loaded with dlopen, or does not export Python's API.",
+                module.row.name
+            );
+            context.warn(FRAMES_MISSING, message, "Link the program with libpython, or add that to LD_PRELOAD.");
         }
     }
 
@@ -133,26 +138,30 @@ impl Runtime for Python {
         self.processes.remove(&pid);
     }
 
+    fn managed_code(&mut self, sample: &Sample, time: MonotonicNs) -> Option<&mut (dyn ManagedCode + 'static)> {
+        self.processes.get_mut(&sample.task.pid)?.sources.watch_unwinding(sample, time)
+    }
+
     fn add_frames(&mut self, native: &mut NativeStack, entries: &mut Vec<StackEntry>, context: &mut Context) {
-        let task = native.sample.task;
-        let Some(process) = self.processes.get_mut(&task.pid) else { return };
+        let Some(process) = self.processes.get_mut(&native.sample.task.pid) else { return };
         let frames = process.classify_frames(native);
         let is_whole = native.state != StackState::Cut;
-        let may_be_in_python = !is_whole || frames.iter().any(|frame| frame.is_interpreter);
-        let runs_bytecode = frames.iter().any(|frame| frame.is_evaluator);
-        let groups = process.read_frames(native, may_be_in_python, runs_bytecode);
-        if groups.is_empty() {
+        let Some(stack) =
+            process.sources.stack(native, &frames, &mut process.interpreter, &mut self.locations, context)
+        else {
             return;
-        }
+        };
         for (entry, frame) in entries.iter_mut().zip(&frames) {
             entry.is_hidden = frame.is_interpreter;
         }
-        let anchors: Vec<_> = groups.iter().map(|group| group.anchor).collect();
-        let positions = interleave::positions(&frames, &anchors, is_whole);
-        // The outermost group goes in first, so that the positions of the others stay right.
-        for (group, position) in groups.iter().zip(positions).rev() {
-            let locate = |frame| StackEntry::shown(self.locations.locate(frame, task.tid, context));
-            entries.splice(position..position, group.frames.iter().map(locate));
+        if let Some(entry) =
+            frames.iter().rposition(|frame| frame.is_collector).and_then(|index| entries.get_mut(index))
+        {
+            *entry = StackEntry::shown(context.garbage_collection());
+        }
+        stack.insert_into(entries, &frames, is_whole);
+        if stack.is_cut {
+            native.state = StackState::Cut;
         }
     }
 
@@ -161,10 +170,17 @@ impl Runtime for Python {
         variable.starts_with("_PyRuntime").then_some(GIL)
     }
 
+    fn before_commit(&mut self, _: &mut Context) {
+        for process in self.processes.values_mut() {
+            process.sources.forget_old_observations();
+        }
+    }
+
     fn begin_segment(&mut self, _: MonotonicNs, _: &mut Context) {
         self.locations.evict_unused();
         for process in self.processes.values_mut() {
             process.interpreter.evict_unused();
+            process.sources.begin_segment();
         }
     }
 }
@@ -174,13 +190,14 @@ impl PythonProcess {
     fn classify_frames(&self, native: &NativeStack) -> Vec<NativeFrame> {
         let mut frames = Vec::with_capacity(native.frames.len());
         for frame in native.frames {
-            let mut classified = NativeFrame { sp: frame.sp, is_interpreter: false, is_evaluator: false };
+            let mut classified = NativeFrame { sp: frame.sp, ..NativeFrame::default() };
             if let Some(region) = native.space.find(frame.address)
                 && region.module.row.path == self.module.row.path
             {
                 let address = region.module_address(frame.address);
                 classified.is_interpreter = self.is_module_all_python || self.build.is_interpreter(address);
                 classified.is_evaluator = self.build.is_evaluator(address);
+                classified.is_collector = classified.is_interpreter && self.build.is_collector(address);
             }
             frames.push(classified);
         }
@@ -192,32 +209,5 @@ impl PythonProcess {
             }
         }
         frames
-    }
-
-    /// Empty if the thread runs no Python, or its frames cannot be read.
-    fn read_frames(
-        &mut self,
-        native: &mut NativeStack,
-        may_be_in_python: bool,
-        runs_bytecode: bool,
-    ) -> Vec<FrameGroup> {
-        let sample = native.sample;
-        let stands_still = matches!(sample.stack, UserStack::Stopped { .. } | UserStack::Asleep { .. });
-        if !stands_still {
-            let is_of_cpu_time = sample.event == EventId::CPU_TIME && !matches!(sample.data, SampleData::FromAgent);
-            if may_be_in_python && is_of_cpu_time {
-                self.counts.not_stopped += 1;
-            }
-            return Vec::new();
-        }
-        self.counts.read += 1;
-        let tid = sample.task.tid;
-        match self.interpreter.stack(tid, may_be_in_python, native.memory.for_heap(tid)) {
-            Ok(groups) if !groups.is_empty() || !runs_bytecode => groups,
-            _ => {
-                self.counts.failed += 1;
-                Vec::new()
-            }
-        }
     }
 }

@@ -58,7 +58,10 @@ pub fn launch(
         kills: launch.kills_at_end,
         observer: observer.clone(),
     };
-    let follower = Follower::start(live_run, move |saved| early_end.handle(saved))?;
+    let follower = Follower::start(live_run, move |saved| {
+        early_end.program.preparation.remove_private_folder();
+        early_end.handle(saved);
+    })?;
 
     let earlier_children = ChildrenUsage::so_far();
     let fork_next = || program.fork_next_iteration(results, &run_id);

@@ -1,12 +1,13 @@
 //! What a launch adds to its command for the probes and runtimes, and what they need done around it.
 
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use fathom_core::{Pid, Result};
 use fathom_linux::agents;
 use fathom_linux::launch::LaunchCommand;
 use fathom_probes::{AgentFiles, LaunchSetup};
-use fathom_store::Results;
+use fathom_store::{Draft, Results};
 
 use super::{Launch, Notice, Observer};
 use crate::install::Agents;
@@ -15,15 +16,27 @@ pub struct Preparation {
     results: Results,
     /// The command as it will be executed.
     pub command: LaunchCommand,
+    /// The command's `private_folder`. As a draft, it is also removed after a crash, by the next `fathom` command.
+    private_folder: Mutex<Option<Draft>>,
 }
 
 impl Preparation {
     pub fn new(results: &Results, launch: &Launch, observer: &dyn Observer) -> Preparation {
         let mut command = LaunchCommand::untouched(&launch.command);
+        let mut private_folder = None;
         if launch.may_inject && launch.analysis.has_samples() {
+            private_folder = results.draft().ok();
+            command.private_folder = private_folder.as_ref().and_then(|draft| draft.run.path().canonicalize().ok());
             inject(&mut command, results, launch, observer);
         }
-        Preparation { results: results.clone(), command }
+        Preparation { results: results.clone(), command, private_folder: Mutex::new(private_folder) }
+    }
+
+    /// Called when the recording has ended, even if the program goes on.
+    pub fn remove_private_folder(&self) {
+        if let Ok(mut folder) = self.private_folder.lock() {
+            *folder = None;
+        }
     }
 
     /// Called for each iteration, while its process is held before its exec.

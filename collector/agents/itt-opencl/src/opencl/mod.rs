@@ -12,7 +12,7 @@ mod next_layer;
 
 use std::sync::OnceLock;
 
-use fathom_agent_trace::{sandbox, sys, writer};
+use fathom_agent_trace::{python, sandbox, sys, writer};
 
 use crate::seccomp_watch;
 use api::{INVALID_VALUE, LAYER_API_VERSION, LAYER_API_VERSION_100, SUCCESS};
@@ -92,6 +92,7 @@ fn start(next_table: &[usize]) -> Vec<usize> {
     }
     seccomp_watch::scan_new_objects();
     writer::follow_forks();
+    python::find_interpreter();
     // SAFETY: the library is never unloaded.
     unsafe { libc::atexit(command::wait_for_callbacks) };
     for hook in host_calls::hooks().into_iter().chain(enqueue::hooks()).chain(extensions::hooks()) {

@@ -13,6 +13,7 @@ pub const COOKIE: &[u8] = b"xdebugpy";
 
 /// The table is about 110 words long in 3.15.
 const MAX_WORDS: usize = 400;
+pub const MAX_BYTES: usize = 8 * MAX_WORDS;
 const POINTER: u64 = 8;
 /// The first words of the table, which no version has moved.
 const IS_FREE_THREADED: usize = 2;
@@ -28,13 +29,17 @@ pub fn layout(minor_version: u8, runtime: &[u8]) -> Option<Layout> {
         return None;
     }
     let (words, _) = runtime.as_chunks();
-    let table: Vec<u64> = words.iter().take(MAX_WORDS).map(|word| u64::from_le_bytes(*word)).collect();
+    let mut buffer = [0; MAX_WORDS];
+    for (slot, word) in buffer.iter_mut().zip(words) {
+        *slot = u64::from_le_bytes(*word);
+    }
+    let table = &buffer[..words.len().min(MAX_WORDS)];
     let field =
         |position: usize, size: usize| table.get(position).copied().filter(|offset| Some(offset) < table.get(size));
 
-    let thread_start = find(&table, FIRST_THREAD, is_thread_section)?;
-    let frame_start = find(&table, thread_start + 1, is_frame_section)?;
-    let code_start = find(&table, frame_start + 1, is_code_section)?;
+    let thread_start = find(table, FIRST_THREAD, is_thread_section)?;
+    let frame_start = find(table, thread_start + 1, is_frame_section)?;
+    let code_start = find(table, frame_start + 1, is_code_section)?;
     let frame = &table[frame_start..code_start];
     let code = &table[code_start..];
     let is_free_threaded = table[IS_FREE_THREADED] != 0;

@@ -14,19 +14,31 @@ struct BytecodeRange {
     line_change: Option<i32>,
 }
 
+/// From each offset on, the line, in order of offset. A later entry for the same offset counts.
+fn entries(minor_version: u8, first_line: u32, mut encoded: &[u8]) -> impl Iterator<Item = (u32, Option<u32>)> {
+    let mut start = 0u32;
+    let mut line = first_line;
+    let decoded = std::iter::from_fn(move || {
+        let range = next_range(minor_version, &mut encoded)?;
+        let end = start.saturating_add(range.length);
+        line = line.wrapping_add_signed(range.line_change.unwrap_or(0));
+        // Before 3.10, a change of line comes after its range.
+        let from = if minor_version < 10 { end } else { start };
+        start = end;
+        Some((from, range.line_change.map(|_| line)))
+    });
+    std::iter::once((0, Some(first_line))).chain(decoded)
+}
+
+/// The line of one instruction. Unlike a [`LineTable`], it allocates nothing.
+pub fn line_at(minor_version: u8, first_line: u32, encoded: &[u8], offset: u32) -> Option<u32> {
+    let (_, line) = entries(minor_version, first_line, encoded).take_while(|(from, _)| *from <= offset).last()?;
+    line
+}
+
 impl LineTable {
-    pub fn decode(minor_version: u8, first_line: u32, mut encoded: &[u8]) -> LineTable {
-        let mut entries = vec![(0, Some(first_line))];
-        let mut start = 0u32;
-        let mut line = first_line;
-        while let Some(range) = next_range(minor_version, &mut encoded) {
-            let end = start.saturating_add(range.length);
-            line = line.wrapping_add_signed(range.line_change.unwrap_or(0));
-            // Before 3.10, a change of line comes after its range.
-            let from = if minor_version < 10 { end } else { start };
-            entries.push((from, range.line_change.map(|_| line)));
-            start = end;
-        }
+    pub fn decode(minor_version: u8, first_line: u32, encoded: &[u8]) -> LineTable {
+        let mut entries: Vec<_> = entries(minor_version, first_line, encoded).collect();
         entries.dedup_by_key(|(_, line)| *line);
         LineTable { entries }
     }
@@ -84,6 +96,7 @@ mod tests {
         for (minor, encoded) in [(9, &[0, 1, 4, 0xfe][..]), (10, &[4, 1, 2, 0xfe]), (11, &[0xd9, 4, 9, 0xe8, 5])] {
             let table = LineTable::decode(minor, 10, encoded);
             assert_eq!([0, 2, 4].map(|offset| table.line_at(offset)), [Some(11), Some(11), Some(9)], "3.{minor}");
+            assert_eq!([0, 2, 4].map(|offset| line_at(minor, 10, encoded, offset)), [Some(11), Some(11), Some(9)]);
         }
     }
 }

@@ -1,6 +1,12 @@
 //! The offsets of the fields that a stack is read from, with their values in release builds of CPython 3.8 to 3.12 for
 //! x86-64. Later versions state their own.
 
+use std::ffi::CStr;
+
+/// Before `Py_Version` (3.11), a minor version is known by a function that it was the first to export.
+pub const FIRST_EXPORTS: [(&CStr, u8); 3] =
+    [(c"PyIter_Send", 10), (c"PyCMethod_New", 9), (c"PyCode_NewWithPosOnlyArgs", 8)];
+
 /// The fields of a thread state, and of a code object, all lie within this many bytes.
 pub const THREAD_STATE_BYTES: usize = 256;
 pub const CODE_OBJECT_BYTES: usize = 176;
@@ -170,6 +176,11 @@ const PYTHON_3_12: Layout = Layout {
 };
 
 impl Layout {
+    /// Only such a build has more than a count and a type in each object's header.
+    pub fn is_free_threaded(&self) -> bool {
+        self.object.header_bytes > PYTHON_3_8.object.header_bytes
+    }
+
     /// None for a version that has a table of its own offsets.
     pub fn built_in(minor_version: u8) -> Option<Layout> {
         match minor_version {
