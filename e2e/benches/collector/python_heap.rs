@@ -1,4 +1,6 @@
 //! Memory Consumption on a pandas merge, beside memray: the slowdown, and each function's allocated bytes.
+//!
+//! It needs a `python3` that has pandas and memray.
 
 use fathom_e2e::{Bench, has_perf_events, python_with};
 
