@@ -2,9 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
-use std::path::Path;
-
-use fathom_e2e::{Bench, Server, assert_sampled, finish, has_tool, is_root, line_of, python_with, resampling};
+use fathom_e2e::{Bench, Server, assert_sampled, finish, is_root, python_with, resampling};
 use serde_json::json;
 
 fn assembly_of(bench: &Bench, function: &str) -> String {
@@ -148,24 +146,6 @@ fn wasmtime_and_llvmlite_are_symbolized_through_each_of_their_interfaces() {
                 *frame = frame.rsplit("::").next().unwrap().to_owned();
             }
             stacks.assert_matches(&printed);
-        }
-    });
-}
-
-#[test]
-fn node_has_names_callers_and_source_with_no_flag_and_leaves_nothing_behind() {
-    resampling(|| {
-        for bench in Bench::each_engine().filter(|_| has_tool("node")) {
-            let printed = bench.collect(&["--", "node", &bench.script("shares.js")]).stdout;
-            let stacks = bench.stacks();
-            stacks.assert_matches(&printed);
-            stacks.assert_path(&["timed", "wide"]);
-            let view = Server::start(bench.fathom(&[])).json("source?run=last&function=/wide");
-            assert!(view["text"].as_str().unwrap().contains("function wide") && view["function"]["kind"] == "jit");
-            assert_eq!(view["lines"][0]["line"], line_of("shares.js", "function wide"));
-            let pid = printed.lines().next().unwrap().trim_start_matches("pid ");
-            assert!(printed.lines().count() == 3 && !Path::new(&format!("/tmp/perf-{pid}.map")).exists());
-            assert_eq!(files_in(&bench), ["shares.js"]);
         }
     });
 }

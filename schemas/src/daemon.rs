@@ -116,8 +116,6 @@ pub struct Injection {
     pub additions: Vec<String>,
     /// The abstract socket to which agents send their journals.
     pub socket: Option<String>,
-    /// Whether the launch told Node to write perf maps. The user did not ask for those, so they are removed afterwards.
-    pub causes_node_maps: bool,
     /// Whether the heap sampler or the OpenCL layer is among the additions.
     pub is_traced: bool,
 }

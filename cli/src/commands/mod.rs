@@ -144,7 +144,7 @@ enum Command {
 pub fn run(cli: Cli) -> Result<ExitCode> {
     let results = open_results(cli.results);
     if let Ok(results) = &results {
-        clear_leftovers(results);
+        results.clear_leftovers();
     }
     // A location that cannot be opened fails only the commands that use it.
     let folder_or_bucket = || results.as_ref().map_err(|error| anyhow!("{error:#}"));
@@ -177,12 +177,6 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Manual { folder } => manual::write_pages(&folder)?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Removes the temporary folders and perf maps that killed commands have left.
-fn clear_leftovers(results: &Results) {
-    results.clear_leftovers();
-    fathom_session::remove_orphaned_perf_maps(results);
 }
 
 /// Finds a run, and finalizes it if its recorder has died. If that fails, it still opens from its journal.

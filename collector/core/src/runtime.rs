@@ -1,5 +1,7 @@
 //! A runtime adds what one language or JIT compiler knows to the stacks: names for generated code, or whole frames.
 
+use std::sync::Arc;
+
 use fathom_schemas::stored::StackState;
 use fathom_unwind::{Cursor, Frame, ManagedFrame, ManagedStep, Memory};
 
@@ -69,6 +71,9 @@ pub trait Runtime {
 
 /// The code of one process whose frames only its runtime can unwind and name.
 pub trait ManagedCode {
+    /// A sample is about to be unwound in these mappings.
+    fn use_mappings(&mut self, _space: &Arc<AddressSpace>) {}
+
     /// Reads the frame at `cursor` and finds its caller. None leaves the frame to the unwind tables.
     ///
     /// `stack` is the sample's copy, or the thread's own stack. A word that it lacks ends the walk with

@@ -8,6 +8,7 @@ use fathom_store::CodeTables;
 use fathom_symbols::source_archive;
 use rustc_hash::FxHashMap;
 
+use crate::excerpt::excerpt;
 use crate::source_file::SourceOrigin;
 use crate::weights::{Weights, is_hot};
 
@@ -15,6 +16,8 @@ use crate::weights::{Weights, is_hot};
 const CALLER_FRAMES: usize = 12;
 /// The most source text that a run keeps.
 const BUDGET_BYTES: usize = 4 << 20;
+/// Of a larger file, only this much around the sampled lines is kept.
+const WHOLE_FILE_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct HotSources {
@@ -68,9 +71,13 @@ impl HotSources {
         let mut archives = source_archive::Reader::default();
         let mut bytes_left = BUDGET_BYTES;
         for (path, file) in files {
-            if let Some(text) = file.origin.read_source(path, &mut archives)
-                && text.len() <= bytes_left
-            {
+            let Some(mut text) = file.origin.read_source(path, &mut archives) else { continue };
+            if text.len() > WHOLE_FILE_BYTES {
+                let mut lines = self.sampled.heaviest_lines(path);
+                lines.extend(self.callers.heaviest_lines(path));
+                text = excerpt(&text, &lines, WHOLE_FILE_BYTES);
+            }
+            if text.len() <= bytes_left {
                 bytes_left -= text.len();
                 sources.push(Source { file: path.clone(), text });
             }
@@ -115,6 +122,7 @@ struct FileWeights(FxHashMap<String, WeightedFile>);
 
 struct WeightedFile {
     weight: i64,
+    by_line: FxHashMap<u32, i64>,
     /// The first module that the file was seen in.
     origin: SourceOrigin,
 }
@@ -122,12 +130,24 @@ struct WeightedFile {
 impl FileWeights {
     /// Adds `weight` to the file of each frame at `location`.
     fn add(&mut self, code: &CodeTables, location: u32, weight: i64) {
-        let new_file = || WeightedFile { weight: 0, origin: SourceOrigin::of(module_at(code, location)) };
-        for path in code.frames_at(location).iter().filter_map(|frame| frame.file.as_ref()) {
+        let origin = || SourceOrigin::of(module_at(code, location));
+        let new_file = || WeightedFile { weight: 0, by_line: FxHashMap::default(), origin: origin() };
+        for frame in code.frames_at(location) {
+            let Some(path) = &frame.file else { continue };
             let file = self.0.entry(path.clone()).or_insert_with(new_file);
             // A file counts once for each of its frames in a stack, so its sum can pass the run's.
             file.weight = file.weight.saturating_add(weight);
+            if let Some(line) = frame.line {
+                let sum = file.by_line.entry(line).or_default();
+                *sum = sum.saturating_add(weight);
+            }
         }
+    }
+
+    fn heaviest_lines(&self, path: &str) -> Vec<u32> {
+        let mut lines: Vec<_> = self.0.get(path).into_iter().flat_map(|file| &file.by_line).collect();
+        lines.sort_by_key(|&(line, weight)| (Reverse(weight), line));
+        lines.into_iter().map(|(&line, _)| line).collect()
     }
 
     fn heaviest_first(&self) -> Vec<(&String, &WeightedFile)> {

@@ -5,6 +5,7 @@
 //! Start at `publish`, which writes the tables. `recover` calls it for an abandoned run, and `resymbolize` rewrites the
 //! frames of a finished one. `hot_sources` and `hot_code` pick what is kept, by the sums in `weights`.
 
+mod excerpt;
 mod hot_code;
 mod hot_sources;
 mod opencl_sources;

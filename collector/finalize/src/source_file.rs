@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use fathom_schemas::stored::Module;
 use fathom_symbols::{Stamp, open_regular, source_archive};
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 64 << 20;
 /// The extensions of the files that may be read. Debug information can name any path, and a run may be shared.
-const SOURCE_EXTENSIONS: [&str; 41] = [
-    "py", "pyx", "js", "mjs", "cjs", "ts", "java", "cs", "lua", "hx", "jl", "wat", "c", "h", "cc", "cpp", "cxx", "c++",
-    "hh", "hpp", "hxx", "inl", "ipp", "tcc", "inc", "rs", "go", "s", "asm", "f", "f90", "f95", "zig", "d", "cu",
-    "swift", "m", "kt", "scala", "groovy", "clj",
+const SOURCE_EXTENSIONS: [&str; 47] = [
+    "py", "pyx", "js", "mjs", "cjs", "jsx", "ts", "mts", "cts", "tsx", "vue", "svelte", "java", "cs", "lua", "hx",
+    "jl", "wat", "c", "h", "cc", "cpp", "cxx", "c++", "hh", "hpp", "hxx", "inl", "ipp", "tcc", "inc", "rs", "go", "s",
+    "asm", "f", "f90", "f95", "zig", "d", "cu", "swift", "m", "kt", "scala", "groovy", "clj",
 ];
 
 /// The module that a source file was compiled into.

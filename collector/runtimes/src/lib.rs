@@ -9,15 +9,12 @@ mod registration;
 
 use std::path::Path;
 
-use fathom_core::{Pid, Runtime};
+use fathom_core::Runtime;
 use fathom_linux::launch::LaunchCommand;
-use fathom_store::Results;
 
 pub use itt::AGENT_VARIABLES;
 pub use registration::Setup;
-pub use v8::protect_late_perf_maps;
 
-use perf_map::{CleanupList, PrivateMap};
 use registration::Registration;
 
 /// Declares the modules, and lists the `RUNTIME` of each in `RUNTIMES`.
@@ -51,17 +48,4 @@ pub fn prepare_launch(launch: &mut LaunchCommand, agent: Option<&Path>) {
     for runtime in RUNTIMES {
         (runtime.prepare_launch)(launch, agent);
     }
-}
-
-/// Call it while a launched program is held before its exec. If it will write a perf map because of our flags, this
-/// makes that file first, so that there is no moment at which others can read it.
-pub fn protect_perf_map(launch: &LaunchCommand, pid: Pid, results: &Results) {
-    if RUNTIMES.iter().any(|runtime| (runtime.will_write_perf_map)(launch)) {
-        PrivateMap::claim_before_exec(launch, pid, &CleanupList::of(results));
-    }
-}
-
-/// Removes the perf maps of processes that have ended since they outlived their recording or its recorder.
-pub fn remove_orphaned_perf_maps(results: &Results) {
-    CleanupList::of(results).remove_orphans();
 }

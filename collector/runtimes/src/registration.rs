@@ -7,13 +7,11 @@ use fathom_core::Runtime;
 use fathom_linux::agents::AgentSocket;
 use fathom_linux::launch::LaunchCommand;
 use fathom_schemas::daemon::Injection;
-use fathom_store::Results;
 
 /// What a runtime is told when a recording begins.
 pub struct Setup<'a> {
     /// What a launch has added to the target. It is empty for an attach.
     pub injection: &'a Injection,
-    pub results: &'a Results,
     /// None unless the target was launched with agents.
     pub agent_socket: Option<Rc<AgentSocket>>,
 }
@@ -22,13 +20,11 @@ pub struct Registration {
     pub start: fn(&Setup) -> Box<dyn Runtime>,
     /// Adds variables or flags to a launch. It also gets the path of Fathom's agent.
     pub prepare_launch: fn(&mut LaunchCommand, Option<&Path>),
-    /// Whether the launched program is this runtime itself, and will write a perf map because of those flags.
-    pub will_write_perf_map: fn(&LaunchCommand) -> bool,
 }
 
 impl Registration {
     /// A runtime that adds nothing to a launch.
     pub const fn new(start: fn(&Setup) -> Box<dyn Runtime>) -> Registration {
-        Registration { start, prepare_launch: |_, _| {}, will_write_perf_map: |_| false }
+        Registration { start, prepare_launch: |_, _| {} }
     }
 }

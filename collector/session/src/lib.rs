@@ -16,4 +16,4 @@ pub mod self_check;
 pub mod subprocess;
 
 pub use control::control;
-pub use fathom_runtimes::{AGENT_VARIABLES, remove_orphaned_perf_maps};
+pub use fathom_runtimes::AGENT_VARIABLES;

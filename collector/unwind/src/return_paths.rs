@@ -101,6 +101,22 @@ impl Value {
         }
     }
 
+    /// The register, if the value is just what that held at the start.
+    pub fn as_register(&self) -> Option<u16> {
+        match self.base {
+            Base::Register(register) if self.offset == 0 => Some(register),
+            _ => None,
+        }
+    }
+
+    /// The distance, if the value is just the word that was at some distance from where `register` pointed.
+    pub fn as_word_above(&self, register: u16) -> Option<i64> {
+        match &self.base {
+            Base::Word(address) if self.offset == 0 && address.base == Base::Register(register) => Some(address.offset),
+            _ => None,
+        }
+    }
+
     pub fn can_be_evaluated(&self) -> bool {
         self.load_depth().is_some()
     }

@@ -30,11 +30,10 @@ fn causes(manifest: &Manifest) -> [Cause; 6] {
     };
     let anonymous_fix = if manifest.injected.is_empty() {
         "Launch it with `fathom collect`, or start it after `eval \"$(fathom env)\"`, which sets INTEL_JIT_PROFILER64 and \
-         INTEL_LIBITTNOTIFY64. Its runtime may need its own switch for VTune, a perf map or a jitdump, as Node needs \
-         `--perf-basic-prof`."
+         INTEL_LIBITTNOTIFY64. Its runtime may need its own switch for VTune, a perf map or a jitdump."
     } else {
         "Its runtime did not answer to INTEL_JIT_PROFILER64, which was set. Turn on its own switch for VTune, a perf map or a \
-         jitdump. Node names regular expressions only with `--perf-basic-prof`."
+         jitdump. Node names WebAssembly only with `--perf-basic-prof`."
     };
     [
         Cause {

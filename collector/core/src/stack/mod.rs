@@ -174,12 +174,14 @@ impl StackResolver {
             self.unwinder.frames.clear();
             return None;
         }
+        let mut managed = self.runtimes.managed_code(sample, monotonic_time);
+        if let Some(code) = &mut managed {
+            code.use_mappings(&process.space);
+        }
         if !needs_callers {
-            let managed = self.runtimes.managed_code(sample, monotonic_time);
             self.unwinder.read_leaf(sample, registers, managed);
             return Some(Attempt { state: StackState::Cut, is_leaf_mapped, met_unmapped: false });
         }
-        let managed = self.runtimes.managed_code(sample, monotonic_time);
         let unwound = self.unwinder.unwind(sample, registers, monotonic_time, process, managed);
         if unwound.was_deeper_than_copy {
             self.low_latency_until = time + LOW_LATENCY_NS;

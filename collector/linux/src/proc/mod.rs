@@ -23,7 +23,7 @@ pub use maps::{Mapping, code_mappings, mapping_from_kernel, mappings};
 pub(crate) use schedstat::Schedstat;
 pub use stat::{MemoryLayout, Stat, clock_tick_ns, is_alive, start_time};
 pub(crate) use status::{allowed_cpus, process_of, status, status_field, status_number};
-pub use status::{catches_signal, inner_pid, inner_tid, owner, sole_user};
+pub use status::{inner_pid, inner_tid, owner};
 
 const MAX_COMMAND_CHARS: usize = 4096;
 /// The machine's first pid namespace has a fixed inode.

@@ -30,13 +30,6 @@ pub fn owner(pid: Pid) -> Option<u32> {
     Some(status(pid.main_thread())?.ruid)
 }
 
-/// The user who will own the files that a process makes. None if it has several, and so may yet change.
-pub fn sole_user(pid: Pid) -> Option<u32> {
-    let status = status(pid.main_thread())?;
-    let has_one_user = [status.euid, status.suid, status.fuid].iter().all(|&user| user == status.ruid);
-    has_one_user.then_some(status.ruid)
-}
-
 /// A thread's id in its own pid namespace. It is a plain number, as it may name another thread in ours.
 pub fn inner_tid(tid: Tid) -> Option<u32> {
     let status = status(tid)?;
@@ -47,11 +40,6 @@ pub fn inner_tid(tid: Tid) -> Option<u32> {
 /// A process's id in its own pid namespace.
 pub fn inner_pid(pid: Pid) -> Option<u32> {
     inner_tid(pid.main_thread())
-}
-
-/// Whether the process has a handler for the signal.
-pub fn catches_signal(pid: Pid, signal: i32) -> bool {
-    status(pid.main_thread()).is_some_and(|status| status.sigcgt >> (signal - 1) & 1 == 1)
 }
 
 /// The CPUs in the thread's affinity mask.

@@ -1,27 +1,18 @@
 //! perf's map files: `/tmp/perf-PID.map` has a line of start, size and name for each function. A later line wins.
 //!
-//! This runtime reads the map of any process that has one. Runtimes that make their process write a map use its parts.
-//!
-//! `reader` parses a map and `tmp_folder` finds it. `private` and `cleanup` hide and remove the maps that we cause.
+//! This runtime reads the map of any process that has one. `reader` parses a map and `tmp_folder` finds it.
 
-mod cleanup;
-mod private;
 mod reader;
 mod tmp_folder;
 mod unmapped;
-
-use std::sync::Arc;
 
 use fathom_core::generated::NameSource;
 use fathom_core::{CodeQuery, Context, MonotonicNs, Pid, Runtime};
 use rustc_hash::FxHashMap;
 
-pub use cleanup::CleanupList;
-pub use private::PrivateMap;
-pub use tmp_folder::{TmpFolder, pid_in_map_name};
-
 use crate::registration::Registration;
 use reader::MapReader;
+use tmp_folder::TmpFolder;
 use unmapped::{CodeAreas, Unmapped};
 
 pub const RUNTIME: Registration = Registration::new(|_| Box::new(PerfMaps::default()));
@@ -62,25 +53,21 @@ impl Runtime for PerfMaps {
 
 /// One process's map, which may not exist yet.
 #[derive(Default)]
-pub struct ProcessMap {
+struct ProcessMap {
     /// None until it is first needed.
-    folder: Option<Arc<TmpFolder>>,
+    folder: Option<TmpFolder>,
     reader: Option<MapReader>,
     searched: MonotonicNs,
 }
 
 impl ProcessMap {
-    pub fn in_folder(folder: Arc<TmpFolder>) -> ProcessMap {
-        ProcessMap { folder: Some(folder), ..ProcessMap::default() }
-    }
-
     /// Reads what is new in the map. It opens the map only for code that has no name and no other source of names.
-    pub fn refresh(&mut self, query: &CodeQuery, context: &mut Context) {
+    fn refresh(&mut self, query: &CodeQuery, context: &mut Context) {
         let now = context.system.now();
         let code = &mut context.tasks.process(query.task).generated;
         if code.best_source().is_none() && !code.has_name(query.address) && now - self.searched > SEARCH_EVERY_NS {
             self.searched = now;
-            let folder = self.folder.get_or_insert_with(|| Arc::new(TmpFolder::of(query.task.pid, query.sampled)));
+            let folder = self.folder.get_or_insert_with(|| TmpFolder::of(query.task.pid, query.sampled));
             self.reader = folder.open_map().map(MapReader::new);
         }
         if let Some(reader) = &mut self.reader {

@@ -17,13 +17,13 @@ const MAX_LINE_BYTES: usize = 1 << 20;
 const UNFINISHED_LINE_NS: i64 = 5_000_000;
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct MapEntry {
-    pub range: Range<u64>,
-    pub symbol: String,
+struct MapEntry {
+    range: Range<u64>,
+    symbol: String,
 }
 
 /// Parses the lines of the form `START SIZE NAME`, and leaves out any other.
-pub fn parse(lines: &[u8]) -> impl Iterator<Item = MapEntry> {
+fn parse(lines: &[u8]) -> impl Iterator<Item = MapEntry> {
     lines.split(|&byte| byte == b'\n').filter_map(parse_line)
 }
 

@@ -73,7 +73,6 @@ pub fn launch(
     }
 
     let saved = follower.wait_while_finalizing(&*observer);
-    program.preparation.clean_up();
     Ok(Outcome::new(results, run_id, saved, Some(exit_code?), &*observer))
 }
 
@@ -89,9 +88,7 @@ struct Program {
 
 impl Program {
     fn fork(&self) -> Result<HeldChild> {
-        let held = HeldChild::fork(&self.preparation.command, self.recorder_pid)?;
-        self.preparation.before_exec(held.pid());
-        Ok(held)
+        HeldChild::fork(&self.preparation.command, self.recorder_pid)
     }
 
     /// Forks the program again, and has the recorder attach to the new process.
@@ -135,17 +132,14 @@ struct EarlyEnd {
 
 impl EarlyEnd {
     fn handle(self, saved: &Result<()>) {
-        if !self.program.is_running() {
+        // A failure of the recorder never costs the program its life.
+        if !self.program.is_running() || saved.is_err() {
             return;
         }
-        // A failure of the recorder never costs the program its life.
-        if saved.is_ok() {
-            if self.kills {
-                process_tree::terminate(Pid(self.program.pid.load(SeqCst)), KILL_GRACE);
-                return;
-            }
+        if self.kills {
+            process_tree::terminate(Pid(self.program.pid.load(SeqCst)), KILL_GRACE);
+        } else {
             self.observer.notify(Notice::SavedBeforeExit { run: &self.run_id });
         }
-        self.program.preparation.after_recording(|| self.program.is_running());
     }
 }

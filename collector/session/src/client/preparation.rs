@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use fathom_core::{Pid, Result};
+use fathom_core::Result;
 use fathom_linux::agents;
 use fathom_linux::launch::LaunchCommand;
 use fathom_probes::{AgentFiles, LaunchSetup};
@@ -13,7 +13,6 @@ use super::{Launch, Notice, Observer};
 use crate::install::Agents;
 
 pub struct Preparation {
-    results: Results,
     /// The command as it will be executed.
     pub command: LaunchCommand,
     /// The command's `private_folder`. As a draft, it is also removed after a crash, by the next `fathom` command.
@@ -29,7 +28,7 @@ impl Preparation {
             command.private_folder = private_folder.as_ref().and_then(|draft| draft.run.path().canonicalize().ok());
             inject(&mut command, results, launch, observer);
         }
-        Preparation { results: results.clone(), command, private_folder: Mutex::new(private_folder) }
+        Preparation { command, private_folder: Mutex::new(private_folder) }
     }
 
     /// Called when the recording has ended, even if the program goes on.
@@ -37,21 +36,6 @@ impl Preparation {
         if let Ok(mut folder) = self.private_folder.lock() {
             *folder = None;
         }
-    }
-
-    /// Called for each iteration, while its process is held before its exec.
-    pub fn before_exec(&self, pid: Pid) {
-        fathom_runtimes::protect_perf_map(&self.command, pid, &self.results);
-    }
-
-    /// Called if the program outlives its recording. It may block for as long as `is_running` holds.
-    pub fn after_recording(&self, is_running: impl Fn() -> bool) {
-        fathom_runtimes::protect_late_perf_maps(&self.results, &self.command.injection, is_running);
-    }
-
-    /// Called when the program and the recording have both ended.
-    pub fn clean_up(&self) {
-        fathom_runtimes::remove_orphaned_perf_maps(&self.results);
     }
 }
 

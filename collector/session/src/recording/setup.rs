@@ -71,7 +71,7 @@ pub fn start(
         injection: &injection,
         agent_socket: agent_socket.clone(),
     });
-    let runtimes = fathom_runtimes::start_all(&fathom_runtimes::Setup { injection: &injection, results, agent_socket });
+    let runtimes = fathom_runtimes::start_all(&fathom_runtimes::Setup { injection: &injection, agent_socket });
 
     let manifest =
         Manifest { started_unix_ns: before_attach.unix_ns, ..manifest(request, &target, sampling, injection) };

@@ -34,7 +34,7 @@ pub fn caller_of_fixed_frame(
 }
 
 /// The caller of the frame that `fp` points into. Its other registers are not known.
-pub fn caller_by_frame_pointer(fp: u64, memory: &mut impl Memory) -> Result<Registers, RuleError> {
+pub fn caller_by_frame_pointer(fp: u64, memory: &mut (impl Memory + ?Sized)) -> Result<Registers, RuleError> {
     if !fp.is_multiple_of(WORD_BYTES) {
         return Err(RuleError::Invalid);
     }

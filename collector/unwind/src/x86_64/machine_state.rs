@@ -122,7 +122,8 @@ impl MachineState {
         self.set(register, value);
     }
 
-    fn load(&self, address: Value) -> Option<Value> {
+    /// The word at `address`. None if it is not tracked.
+    pub fn load(&self, address: Value) -> Option<Value> {
         if let Some(store) = self.stores.iter().rfind(|store| store.address == address) {
             return Some(store.value.clone());
         }

@@ -1,11 +1,13 @@
 //! The registers, frames and instructions of x86-64. Another processor's folder provides the same names.
 
 mod frame_layout;
+mod frame_state;
 mod instructions;
 mod machine_state;
 mod return_search;
 
 pub(crate) use frame_layout::{caller_by_frame_pointer, caller_of_fixed_frame, frame_pointer_for, return_address_slot};
+pub use frame_state::{CodeStyle, FrameState};
 pub use instructions::{
     MAX_CALL_BYTES, Operation, PLT_ENTRY_BYTES, decode_call_at_end, jump_target, may_jump_out, operations, plt_slot,
 };
