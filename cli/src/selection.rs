@@ -22,7 +22,7 @@ use crate::runtime::block_on;
 #[derive(Clone, Debug, Default, PartialEq, Args)]
 #[command(next_help_heading = "Filter")]
 pub struct FilterFlags {
-    /// The event to show. A threading run also has wait_time, wall_time, blame and critical_path
+    /// The event to show. A threading run also has wait_time, wall_time, await_time, blame and critical_path
     /// [default: the run's default event]
     #[arg(long)]
     event: Option<String>,
@@ -38,7 +38,7 @@ pub struct FilterFlags {
     /// In a threading run, keep the moments at which this many CPUs did effective work. Repeatable
     #[arg(long, value_name = "COUNT")]
     busy_cpus: Vec<u32>,
-    /// In a threading run, keep the waits on this, such as mutex:queue_lock. The default event becomes wait_time
+    /// In a threading run, keep the waits on this, such as mutex:queue_lock. The default event becomes wait_time or await_time
     #[arg(long, value_name = "KIND:NAME")]
     object: Option<SyncObject>,
     /// Keep what happened during the tasks, or the frame, of this name
@@ -181,8 +181,9 @@ impl FilterFlags {
         );
         self.check_names(profile)?;
         let mut event = self.event.clone();
-        if event.is_none() && self.object.is_some() {
-            event = Some(Derived::WaitTime.name().to_owned());
+        if let (None, Some(object)) = (&event, &self.object) {
+            let is_awaited = fathom_backend::analyses::threading::is_awaited(profile, object);
+            event = Some(if is_awaited { Derived::AwaitTime } else { Derived::WaitTime }.name().to_owned());
         }
         let processes =
             profile.tasks.processes.iter().map(|row| Candidate { id: row.id, os_id: Some(row.pid), name: &row.name });

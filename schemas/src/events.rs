@@ -14,10 +14,12 @@ pub const ALLOCATED_BYTES: &str = "allocated_bytes";
 pub const DEVICE_TIME: &str = "device_time";
 
 crate::named::named_enums! {
-    /// What the views of a threading run can show in place of an event. Each is worked out from waits and CPU time.
+    /// What the views of a threading run can show in place of an event. Each is worked out from waits, awaits and CPU
+    /// time.
     Derived {
         WaitTime = "wait_time" "Wait Time",
         WallTime = "wall_time" "Wall Time",
+        AwaitTime = "await_time" "Await Time",
         Blame = "blame" "Blame",
         CriticalPath = "critical_path" "Critical Path",
     }

@@ -203,6 +203,9 @@ pub struct Sampling {
     pub has_loads: bool,
     /// None if waits are not recorded.
     pub waits: Option<WaitSource>,
+    /// Whether suspended goroutines and asyncio tasks were looked for.
+    #[serde(default)]
+    pub has_awaits: bool,
 }
 
 /// How much a run records of its threads' waits. Each level adds to the one before.
@@ -224,6 +227,14 @@ impl Sampling {
         self.waits == Some(WaitSource::Wakers)
     }
 
+    /// Whether a run that has waits has recorded what this event is worked out from.
+    pub fn can_derive(&self, event: events::Derived) -> bool {
+        match event {
+            events::Derived::AwaitTime => self.has_awaits,
+            _ => self.has_wakers() || !event.needs_wakers(),
+        }
+    }
+
     pub fn index_of(&self, event: &str) -> Option<usize> {
         self.events.iter().position(|found| found.name == event)
     }
@@ -232,8 +243,8 @@ impl Sampling {
     pub fn shown_events(&self) -> Vec<Event> {
         let mut shown = self.events.clone();
         if self.waits.is_some() {
-            for derived in events::Derived::ALL.iter() {
-                if self.has_wakers() || !derived.needs_wakers() {
+            for &derived in events::Derived::ALL {
+                if self.can_derive(derived) {
                     shown.push(Event::new(derived.name(), Unit::Time));
                 }
             }
@@ -349,6 +360,7 @@ pub struct Tally {
     pub frame_reads: Vec<FrameReads>,
     /// The settings of a language runtime that were turned on while it was recorded.
     pub turned_on: BTreeSet<String>,
+    pub await_reads: AwaitReads,
     pub collector_cpu_ns: i64,
     pub collector_peak_bytes: u64,
     pub diagnostics: Vec<Diagnostic>,
@@ -361,6 +373,22 @@ pub struct FrameReads {
     /// As users call it, such as `Java`.
     pub language: String,
     pub stacks: u64,
+    pub failed: u64,
+}
+
+/// How often suspended goroutines and asyncio tasks were sampled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AwaitReads {
+    /// The moments at which any process had some.
+    pub rounds: u64,
+    /// The time that those moments stand for.
+    pub covered_ns: i64,
+    /// The tasks that there were, added over the rounds.
+    pub listed: u64,
+    /// Those of them that were picked to be read.
+    pub picked: u64,
+    /// Those of the picked that kept changing, or made no sense.
     pub failed: u64,
 }
 

@@ -30,6 +30,9 @@ impl Analysis {
         if self.has_waits() {
             tables.push("waits");
         }
+        if self == Analysis::Threading {
+            tables.push("awaits");
+        }
         if self.samples_heap() {
             tables.push("allocations");
         }
@@ -292,6 +295,34 @@ fn core_tables() -> Vec<Table> {
                         "Of its stack, kind and object: `seen`, `estimated` from a similar wait, or `unseen`.",
                     ),
                 ],
+                &caller,
+                &source,
+                &variant,
+            ],
+        ),
+        table(
+            "awaits",
+            "How many goroutines or asyncio tasks were suspended in one place during a span. They are under their process's main thread.",
+            &[
+                &iteration,
+                &span,
+                &thread,
+                &[
+                    text(
+                        "kind",
+                        "`mutex`, `rwlock`, `semaphore`, `channel`, `condvar`, `join`, `sleep`, `io`, `future`, `unknown`, or `preempted` for a task that is ready to run.",
+                    ),
+                    text(
+                        "reason",
+                        "`kind` in more detail, such as `send`, `receive` or `select` for a channel, and `accept`.",
+                    ),
+                    text("object", "The variable's name, a mutex's address, else `in` and `function`."),
+                    column("tasks", DataType::Float64, "How many there were on average."),
+                    int("await_ns", "`tasks` times `duration_ns`. Its sum is the event `await_time`."),
+                    int("idle_ns", "The time of idle cores that is put down to them."),
+                    column("is_for_work", DataType::Boolean, "Whether they only waited for work."),
+                ],
+                &stack,
                 &caller,
                 &source,
                 &variant,

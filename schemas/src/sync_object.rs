@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::named::named_enums;
 
 named_enums! {
-    /// What a thread waited for.
+    /// What a thread or task waited for.
     WaitKind {
         Unknown = "unknown" "Unknown",
         Mutex = "mutex" "Mutex",
@@ -17,6 +17,9 @@ named_enums! {
         Sleep = "sleep" "Sleep",
         Io = "io" "I/O",
         Poll = "poll" "Poll",
+        Channel = "channel" "Channel",
+        Semaphore = "semaphore" "Semaphore",
+        Future = "future" "Future",
         Preempted = "preempted" "Preempted",
     }
 }

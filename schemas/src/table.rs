@@ -77,7 +77,7 @@ macro_rules! row {
 }
 
 /// The columns of weights in the SQL tables that have stacks.
-const WEIGHT_COLUMNS: [&str; 3] = ["weight", "duration_ns", "bytes"];
+const WEIGHT_COLUMNS: [&str; 4] = ["weight", "await_ns", "duration_ns", "bytes"];
 /// Numeric columns that identify or locate something, and mean nothing when added up.
 const IDENTIFYING_COLUMNS: [&str; 9] =
     ["line", "pid", "tid", "waker_tid", "cpu", "iteration", "address", "time_ns", "start_ns"];

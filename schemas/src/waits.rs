@@ -26,6 +26,25 @@ named_enums! {
         Poll = "poll" "A wait on several descriptors",
     }
 
+    /// Why a goroutine or an asyncio task is suspended.
+    AwaitReason {
+        Unknown = "unknown" "Not known",
+        Mutex = "mutex" "It takes a mutex",
+        RwLock = "rwlock" "It takes a readers' and writer's lock",
+        Semaphore = "semaphore" "It takes a semaphore",
+        Send = "send" "It sends to a full channel or queue",
+        Receive = "receive" "It receives from an empty channel or queue",
+        Select = "select" "It waits on several channels",
+        Condition = "condition" "It waits for a condition or an event",
+        Join = "join" "It waits for other tasks",
+        Sleep = "sleep" "It waits for a timer",
+        Io = "io" "It reads or writes",
+        Accept = "accept" "It waits for a connection",
+        Future = "future" "It awaits a future that its stack says nothing more about",
+        Ready = "ready" "Its wait is over, and its event loop has yet to run it",
+        Runtime = "runtime" "It waits inside its runtime, as for the garbage collector",
+    }
+
     /// Whether a wait's stack, kind and object were seen, taken from a similar wait, or are unknown. Its time is always
     /// measured.
     Evidence {
@@ -45,6 +64,24 @@ named_enums! {
 
 /// The object name of Python's global interpreter lock.
 pub const GIL: &str = "Python GIL";
+
+impl AwaitReason {
+    pub fn kind(self) -> WaitKind {
+        match self {
+            AwaitReason::Unknown | AwaitReason::Runtime => WaitKind::Unknown,
+            AwaitReason::Mutex => WaitKind::Mutex,
+            AwaitReason::RwLock => WaitKind::RwLock,
+            AwaitReason::Semaphore => WaitKind::Semaphore,
+            AwaitReason::Send | AwaitReason::Receive | AwaitReason::Select => WaitKind::Channel,
+            AwaitReason::Condition => WaitKind::Condvar,
+            AwaitReason::Join => WaitKind::Join,
+            AwaitReason::Sleep => WaitKind::Sleep,
+            AwaitReason::Io | AwaitReason::Accept => WaitKind::Io,
+            AwaitReason::Future => WaitKind::Future,
+            AwaitReason::Ready => WaitKind::Preempted,
+        }
+    }
+}
 
 impl Band {
     pub fn of(busy_cpus: u32, usable_cpus: f64) -> Band {
@@ -111,6 +148,16 @@ pub struct Concurrency {
     pub histogram: Vec<i64>,
     /// The heaviest functions on the critical path; None where wakers were not recorded.
     pub critical_path: Option<Vec<Hotspot>>,
+    /// None where no goroutine or asyncio task was seen to wait.
+    pub awaits: Option<AwaitTimes>,
+}
+
+/// The time for which goroutines and asyncio tasks were suspended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AwaitTimes {
+    pub total_ns: i64,
+    /// The part of it in which they only waited for work.
+    pub for_work_ns: i64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -138,7 +185,7 @@ impl Concurrency {
     pub fn metrics(&self) -> Vec<ThreadingMetric> {
         let metric = |depth, label, key, value| ThreadingMetric { depth, label, key, value };
         let times = &self.times;
-        vec![
+        let mut metrics = vec![
             metric(0, "CPU Time", "cpu_ns", times.cpu_ns()),
             metric(1, "Effective Time", "effective_ns", times.effective_ns),
             metric(1, "Spin Time", "spin_ns", times.spin_ns),
@@ -151,7 +198,12 @@ impl Concurrency {
             metric(1, "Preemption Wait Count", "preempted_count", times.preempted_count),
             metric(0, "Thread Oversubscription", "oversubscribed_ns", self.oversubscribed_ns),
             metric(0, "Throttled Time", "throttled_ns", self.throttled_ns),
-        ]
+        ];
+        if let Some(awaits) = self.awaits {
+            metrics.push(metric(0, "Await Time", "await_ns", awaits.total_ns));
+            metrics.push(metric(1, "Waiting for Work", "await_for_work_ns", awaits.for_work_ns));
+        }
+        metrics
     }
 }
 
@@ -179,6 +231,45 @@ pub struct WaitCost {
     pub count: i64,
     pub longest_ns: i64,
     pub threads: u32,
+    /// Some if the waiters are goroutines or asyncio tasks. Those are sampled, so `count`, `longest_ns` and `threads`
+    /// are not known.
+    pub tasks: Option<WaitingTasks>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WaitingTasks {
+    /// How many waited at a time, on average over the time that the filter keeps.
+    pub mean: f64,
+    /// The part of `wait_ns` in which they only waited for work.
+    pub for_work_ns: i64,
+}
+
+impl WaitCost {
+    /// The number of waits, where they were counted.
+    pub fn known_count(&self) -> Option<i64> {
+        self.tasks.is_none().then_some(self.count)
+    }
+
+    /// Whether these are tasks that mostly waited for work.
+    pub fn is_for_work(&self) -> bool {
+        self.tasks.is_some_and(|tasks| tasks.for_work_ns > self.wait_ns / 2)
+    }
+
+    /// Sorts the costliest first. Among those that left no core idle, tasks come before threads, and tasks that only
+    /// wait for work last.
+    pub fn rank(&self) -> impl Ord + use<> {
+        (-self.idle_ns, self.is_for_work(), self.tasks.is_none(), -self.wait_ns)
+    }
+
+    /// The number of threads, or the mean number of tasks, such as `12.5 tasks`.
+    pub fn waiters_text(&self) -> String {
+        match self.tasks {
+            Some(WaitingTasks { mean, .. }) if mean >= 100.0 => format!("{} tasks", count(mean.round() as i64)),
+            Some(WaitingTasks { mean, .. }) if mean >= 1.0 => format!("{mean:.1} tasks"),
+            Some(WaitingTasks { mean, .. }) => format!("{mean:.2} tasks"),
+            None => count(self.threads.into()),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{UInt8Type, UInt32Type};
 use fathom_schemas::manifest::{Manifest, Status};
 use fathom_schemas::rows::{Row, TableDefinition};
-use fathom_schemas::stored::{Code, Reading, Sample, Source, StackState, TaskSpan, Wait};
+use fathom_schemas::stored::{Await, Code, Reading, Sample, Source, StackState, TaskSpan, Wait};
 
 use crate::journal::{Journal, Traced};
 use crate::tables::PublishedTables;
@@ -179,6 +179,11 @@ impl Snapshot {
             }
         }
         Ok(rows)
+    }
+
+    /// Every await. A run from before they were recorded has none, and its manifest says so.
+    pub fn awaits(&self) -> Result<Vec<Await>> {
+        if self.manifest.sampling.has_awaits { self.traced() } else { Ok(Vec::new()) }
     }
 
     fn impossible_row<R: Row>(&self, index: usize, fields: &str) -> crate::Error {

@@ -51,10 +51,12 @@ fn shaped_frames(shape: &Shape) -> Option<String> {
 
 fn locks_query(profile: &Profile, filter: &Filter) -> String {
     let samples = SampleFilter { event: None, object: None, ..filter.samples.clone() };
-    let waits = if samples.range.is_none() && samples.busy_cpus.is_empty() && samples.task.is_none() {
-        "waits".to_owned()
-    } else {
-        table_function("kept_waits", &without_threads(&samples))
+    let rows_of = |table: &str| {
+        if samples.range.is_none() && samples.busy_cpus.is_empty() && samples.task.is_none() {
+            table.to_owned()
+        } else {
+            table_function(&format!("kept_{table}"), &without_threads(&samples))
+        }
     };
     let mut condition = format!("{} and kind <> 'preempted'", run_condition(profile));
     if let Some(threads) = thread_condition(profile, &samples) {
@@ -63,10 +65,19 @@ fn locks_query(profile: &Profile, filter: &Filter) -> String {
     if let Some(frames) = shaped_frames(&filter.shape) {
         condition += &format!("\n  and stack_id in (select stack_id from {frames})");
     }
+    let from = |table| format!("from {}\nwhere {condition}\ngroup by kind, object", rows_of(table));
+    let of_threads = "select kind, object, sum(idle_ns) as idle_ns, sum(duration_ns) as wait_ns, sum(count) as waits,\n  \
+         count(distinct thread_id) as threads";
+    if profile.manifest().tally.await_reads.rounds == 0 {
+        return format!("{of_threads}\n{}\norder by idle_ns desc, wait_ns desc", from("waits"));
+    }
     format!(
-        "select kind, object, sum(idle_ns) as idle_ns, sum(duration_ns) as wait_ns, sum(count) as waits,\n  \
-         count(distinct thread_id) as threads\n\
-         from {waits}\nwhere {condition}\ngroup by kind, object\norder by idle_ns desc, wait_ns desc"
+        "{of_threads}, false as is_for_work\n{}\nunion all\n\
+         select kind, object, sum(idle_ns), sum(await_ns), null as waits, null as threads,\n  \
+         sum(case when is_for_work then await_ns else 0 end) > sum(await_ns) / 2\n{}\n\
+         order by idle_ns desc, is_for_work, waits is not null, wait_ns desc",
+        from("waits"),
+        from("awaits")
     )
 }
 

@@ -104,6 +104,8 @@ impl SourceFiles {
 
 /// Splits an iteration's weight into rows.
 struct Splitter {
+    /// Whether both sides have recorded them. Otherwise the tasks of one would seem new.
+    has_awaits: bool,
     subject: Subject,
     matcher: Matcher,
     sources: SourceFiles,
@@ -147,7 +149,10 @@ impl Splitter {
             Subject::Line => {
                 line_weights(iteration).into_iter().map(|(line, weight)| self.line_entry(side, line, weight)).collect()
             }
-            Subject::Lock => threading::locks(iteration, usize::MAX)?.rows.iter().map(Entry::of_lock).collect(),
+            Subject::Lock => {
+                let locks = threading::locks(iteration, usize::MAX)?.rows;
+                locks.iter().filter(|lock| self.has_awaits || lock.cost.tasks.is_none()).map(Entry::of_lock).collect()
+            }
         };
         if self.subject != Subject::Lock {
             entries.push(Entry::named(UNSAMPLED_KERNEL, unsampled_kernel_ns(iteration)));
@@ -157,11 +162,18 @@ impl Splitter {
     }
 }
 
+/// What one read of a goroutine or asyncio task stands for, on average.
+fn await_sample_ns(profile: &Profile) -> f64 {
+    let reads = profile.manifest().tally.await_reads;
+    reads.covered_ns as f64 / reads.rounds.max(1) as f64 * reads.listed as f64 / reads.picked.max(1) as f64
+}
+
 /// Measures each row in every iteration. Each side has at least one iteration.
 pub fn measure(subject: Subject, iterations: &PerSide<Vec<Selection>>, sample_weight: f64) -> Result<Rows> {
     let profiles = iterations.map(|iterations| &*iterations[0].profile);
     let sources = if subject == Subject::Line { SourceFiles::load(profiles)? } else { SourceFiles::default() };
-    let splitter = Splitter { subject, matcher: Matcher::new(profiles), sources };
+    let has_awaits = profiles.iter().all(|profile| profile.manifest().sampling.has_awaits);
+    let splitter = Splitter { has_awaits, subject, matcher: Matcher::new(profiles), sources };
     let zeros = Series { values: iterations.map(|iterations| vec![0.0; iterations.len()]), sample_weight };
     let mut rows = Rows::default();
     let mut row_of_key = FxHashMap::default();
@@ -181,11 +193,13 @@ pub fn measure(subject: Subject, iterations: &PerSide<Vec<Selection>>, sample_we
             }
         }
     }
-    // Waits are measured and not sampled, so a few long ones are enough.
+    // Waits are measured and not sampled, so a few long ones are enough. Awaits are sampled, and have no count.
     for (series, waits) in rows.series.iter_mut().zip(waits_by_row) {
         if waits != 0 {
             let mean_wait_ns = series.values.iter().flatten().sum::<f64>() / waits as f64;
             series.sample_weight = mean_wait_ns.clamp(1.0, sample_weight);
+        } else if subject == Subject::Lock {
+            series.sample_weight = await_sample_ns(profiles.base).max(await_sample_ns(profiles.new)).max(sample_weight);
         }
     }
     Ok(rows)

@@ -74,6 +74,7 @@ fn remove_unexported(overview: &mut Overview, selection: &Selection) {
     sampling.default_event = 0;
     sampling.has_loads = false;
     sampling.waits = None;
+    sampling.has_awaits = false;
     if selection.event().name != CPU_TIME {
         // Only CPU time is bounded by the CPUs.
         overview.manifest.machine.logical_cpus = 0;

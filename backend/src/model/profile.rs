@@ -242,6 +242,14 @@ impl Profile {
         if needs_wakers && sampling.waits.is_some() && !sampling.has_wakers() {
             return Err(Error::Request("this run could not see who woke whom. Record it again as root".to_owned()));
         }
+        if plain_name(name) == Derived::AwaitTime.name()
+            && self.events.iter().all(|event| event.name != plain_name(name))
+        {
+            let run = self.run_id();
+            return Err(Error::Request(format!(
+                "run {run} has not recorded awaits. Record with `fathom collect threading`"
+            )));
+        }
         self.events.iter().position(|event| event.name == plain_name(name)).ok_or_else(|| {
             let names: Vec<_> = self.events.iter().map(|event| event.name.as_str()).collect();
             Error::Request(format!("run {} has no event `{name}`. It has {}", self.run_id(), names.join(", ")))

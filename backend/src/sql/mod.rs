@@ -101,7 +101,7 @@ async fn plan(context: &SessionContext, query: &str) -> Result<DataFrame> {
 fn table_function(table: &str) -> Option<String> {
     match table {
         "stack_frames" => Some("shaped_frames".to_owned()),
-        "samples" | "waits" | METRICS_TABLE => Some(format!("kept_{table}")),
+        "samples" | "waits" | "awaits" | METRICS_TABLE => Some(format!("kept_{table}")),
         _ => table.parse::<Listing>().is_ok().then(|| format!("kept_{table}")),
     }
 }
@@ -154,7 +154,10 @@ mod tests {
     fn every_table_fills_its_declared_columns() {
         let folder = tempfile::tempdir().unwrap();
         let results = Results::new(folder.path());
-        let waits = crate::analyses::threading::testing::add_run(&results, "0: 0-5 run work; 5-9 mutex gate");
+        let waits = crate::analyses::threading::testing::add_run(
+            &results,
+            "0: 0-5 run work; 5-9 mutex gate; 0-9 await io get 1 1",
+        );
         let commit = Commit {
             allocations: vec![stored::Allocation { bytes: 1, size: 1, ..Default::default() }],
             accesses: vec![Default::default()],
@@ -169,10 +172,20 @@ mod tests {
             let answer = block_on(super::run(&results, Some(std::slice::from_ref(run)), &query, Limits::default()));
             !answer.unwrap_or_else(|error| panic!("{from}: {error}")).table.rows.is_empty()
         };
-        let functions = ["shaped_frames", "kept_samples", "kept_waits"].map(|function| format!("{function}('')"));
+        let functions =
+            ["shaped_frames", "kept_samples", "kept_waits", "kept_awaits"].map(|function| format!("{function}('')"));
         for from in fathom_schemas::sql::tables().iter().map(|table| table.name.to_owned()).chain(functions) {
-            let is_streamed =
-                ["samples", "stack_frames", "waits", "tasks", "counters", "allocations", "accesses", "gpu_ops"];
+            let is_streamed = [
+                "samples",
+                "stack_frames",
+                "waits",
+                "awaits",
+                "tasks",
+                "counters",
+                "allocations",
+                "accesses",
+                "gpu_ops",
+            ];
             let has_rows = [is_filled(&from, &waits), is_filled(&from, &traced)].contains(&true);
             assert!(has_rows || !(is_streamed.contains(&from.as_str()) || from.ends_with(')')), "{from}");
         }

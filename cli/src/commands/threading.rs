@@ -93,9 +93,9 @@ fn lock_columns(locks: &[Lock]) -> String {
             object.kind.name().to_owned(),
             seconds(cost.idle_ns),
             seconds(cost.wait_ns),
-            count(cost.count),
-            count(cost.threads.into()),
-            shorten(function, NAME_CHARS),
+            cost.known_count().map_or_else(|| "-".to_owned(), count),
+            cost.waiters_text(),
+            shorten(function, NAME_CHARS) + if cost.is_for_work() { " (waits for work)" } else { "" },
             holder.text(NAME_CHARS).unwrap_or_default(),
         ]
     };
@@ -115,6 +115,14 @@ fn waiter_line(Waiter { function, line, cost, stack, .. }: &Waiter) -> String {
     let callers = stack.frames.iter().skip_while(|frame| frame.name != function.name).skip(1);
     for caller in callers.take(CALLERS_PER_WAITER) {
         location += &format!(" < {}", shorten(&caller.name, NAME_CHARS));
+    }
+    if cost.tasks.is_some() {
+        return format!(
+            "    {}, on average {}: {}\n",
+            seconds(cost.wait_ns),
+            cost.waiters_text(),
+            printable(&location)
+        );
     }
     let longest_in_whole_microseconds = duration(cost.longest_ns / 1000 * 1000);
     format!(
@@ -152,6 +160,8 @@ pub fn print_locks(selection: &Selection, output: OutputFlags, limit: usize) -> 
         "holder_file",
         "holder_line",
         "is_holder_hidden",
+        "tasks",
+        "for_work_ns",
     ];
     let exact_rows = top.rows.iter().map(|Lock { object, cost, function, holder }| {
         let (held_in, file, line) = match holder {
@@ -159,6 +169,7 @@ pub fn print_locks(selection: &Selection, output: OutputFlags, limit: usize) -> 
             Holder::None | Holder::Hidden => (None, None, None),
         };
         let name = Some(&object.name).filter(|name| !name.is_empty());
+        let is_of_threads = cost.tasks.is_none();
         row![
             name,
             object.kind.name(),
@@ -166,14 +177,16 @@ pub fn print_locks(selection: &Selection, output: OutputFlags, limit: usize) -> 
             cost.wait_ns,
             cost.poor_ns,
             cost.estimated_ns,
-            cost.count,
-            cost.longest_ns,
-            cost.threads,
+            cost.known_count(),
+            is_of_threads.then_some(cost.longest_ns),
+            is_of_threads.then_some(cost.threads),
             function,
             held_in,
             file,
             line,
-            *holder == Holder::Hidden
+            *holder == Holder::Hidden,
+            cost.tasks.map(|tasks| tasks.mean),
+            cost.tasks.map(|tasks| tasks.for_work_ns)
         ]
     });
     output.print(&Table::new(&names, exact_rows), || locks_text(selection, &top.rows))?;

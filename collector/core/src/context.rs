@@ -122,6 +122,11 @@ impl Context {
         self.interner.stack(None, marker)
     }
 
+    /// The outermost frame of a stack whose callers are missing.
+    pub fn cut_stack(&mut self) -> LocationId {
+        self.interner.location(&self.modules.cut_stack, ModuleAddress(0))
+    }
+
     /// The frame that stands for a runtime's garbage collector, whose own frames are hidden.
     pub fn garbage_collection(&mut self) -> LocationId {
         self.interner.location(&self.modules.garbage_collection, ModuleAddress(0))

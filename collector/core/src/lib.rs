@@ -9,6 +9,7 @@
 
 mod address_space;
 mod context;
+mod coroutines;
 mod data_addresses;
 mod engine;
 mod error;
@@ -34,6 +35,7 @@ mod time;
 
 pub use address_space::{AddressSpace, Region};
 pub use context::{Context, Settings};
+pub use coroutines::{AwaitedObject, Coroutine, CoroutineState, Suspension};
 pub use data_addresses::{DataAccess, DataMap, DataNames};
 pub use engine::{Engine, EngineTotals, EventSink};
 pub use error::{Error, Result, store_failure};

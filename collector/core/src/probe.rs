@@ -41,7 +41,7 @@ pub trait Probe {
     fn caught_up(&mut self, context: &mut Context, stacks: &mut StackResolver) {}
 
     /// Called before each poll of the engine, which is every few tens of milliseconds.
-    fn tick(&mut self, context: &mut Context) {}
+    fn tick(&mut self, context: &mut Context, stacks: &mut StackResolver) {}
 
     /// Whether events should come with little delay, at some cost in wake-ups.
     fn needs_low_latency(&self, now: RunNs) -> bool {

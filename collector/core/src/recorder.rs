@@ -99,7 +99,7 @@ impl Recorder {
 
     /// Lets the probes do their periodic work. Call it before each poll of the engine.
     pub fn tick(&mut self) {
-        self.for_each_probe(|probe, context, _| probe.tick(context));
+        self.for_each_probe(|probe, context, stacks| probe.tick(context, stacks));
     }
 
     /// Reads the other sources up to `until`. The engine must have no more events from before then.

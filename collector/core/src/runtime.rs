@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fathom_schemas::stored::StackState;
 use fathom_unwind::{Cursor, Frame, ManagedFrame, ManagedStep, Memory};
 
-use crate::{AddressSpace, Context, LocationId, MonotonicNs, Pid, Region, Sample, TargetMemory, Task};
+use crate::{AddressSpace, Context, CoroutineState, LocationId, MonotonicNs, Pid, Region, Sample, TargetMemory, Task};
 
 /// Every method does nothing by default, so a runtime has only those that it needs.
 ///
@@ -56,6 +56,22 @@ pub trait Runtime {
     /// What users call the lock in a global variable of this runtime. `variable` may end with an offset.
     fn name_of_lock(&self, variable: &str) -> Option<&'static str> {
         None
+    }
+
+    /// A handle for each of the process's coroutines. The process runs on meanwhile, and `task` is any of its threads.
+    fn list_coroutines(&mut self, task: Task, context: &mut Context) -> Vec<u64> {
+        Vec::new()
+    }
+
+    /// A number for each of these coroutines that is far cheaper than reading it. Those that do the same should mostly
+    /// get the same. It only steers which are read, so it may be wrong.
+    fn fingerprint_coroutines(&mut self, task: Task, handles: &[u64]) -> Vec<u64> {
+        Vec::new()
+    }
+
+    /// What one coroutine of the last list does now.
+    fn read_coroutine(&mut self, task: Task, handle: u64, context: &mut Context) -> CoroutineState {
+        CoroutineState::Unreadable
     }
 
     /// `context.commit` is about to be written.

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use fathom_schemas::stored::{Module, Source, Wait, module_kind};
+use fathom_schemas::stored::{Await, Module, Source, Wait, module_kind};
 use fathom_schemas::waits::Call;
 use fathom_store::CodeTables;
 use fathom_symbols::source_archive;
@@ -56,6 +56,16 @@ impl HotSources {
             if site.call != Call::Preempted.name() {
                 self.add_callers(code, site.stack, ns);
             }
+        }
+    }
+
+    pub fn add_awaits(&mut self, code: &CodeTables, awaits: impl Iterator<Item = Await>) {
+        let mut ns_by_stack = FxHashMap::<u32, f64>::default();
+        for row in awaits.filter(|row| (row.stack as usize) < code.stacks.len()) {
+            *ns_by_stack.entry(row.stack).or_default() += row.tasks * row.duration_ns as f64;
+        }
+        for (stack, ns) in ns_by_stack {
+            self.add_callers(code, stack, ns as i64);
         }
     }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use fathom_core::Result;
 use fathom_linux::{allocator, clock, machine};
 use fathom_schemas::manifest::{FORMAT_VERSION, Manifest, Status, Tally};
-use fathom_schemas::rows::Row;
-use fathom_schemas::stored::{Access, Allocation, GpuOp, Sample};
+use fathom_schemas::rows::{Row, TableDefinition};
+use fathom_schemas::stored::{Access, Allocation, Await, GpuOp, Sample};
 use fathom_store::journal::Journal;
 use fathom_store::{Run, Staging};
 use fathom_symbols::Symbolizer;
@@ -41,6 +41,9 @@ pub fn publish_with(
     write_table(&staging, journal.traced::<Allocation>())?;
     write_table(&staging, journal.traced::<Access>())?;
     write_table(&staging, journal.traced::<GpuOp>())?;
+    if manifest.recorded_version() >= TableDefinition::of::<Await>().since {
+        write_table(&staging, journal.traced::<Await>())?;
+    }
     if status == Status::Recovered {
         manifest.tally = Tally { is_paused: false, ..journal.tally_over(manifest.tally) };
     } else {
@@ -100,6 +103,7 @@ fn write_dimensions(
         let weights = Weights::of(&segment.code, segment.samples().map(map_sample));
         hot_sources.add_samples(&segment.code, &weights);
         hot_sources.add_waits(&segment.code, segment.waits());
+        hot_sources.add_awaits(&segment.code, segment.awaits());
         hot_code.add_samples(&segment.code, &weights, id_offsets.module);
         drop(weights);
 

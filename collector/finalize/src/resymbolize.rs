@@ -120,6 +120,7 @@ fn old_and_new_sources(snapshot: &Snapshot, code: &CodeTables) -> Result<Vec<Sou
     let mut hot = HotSources::default();
     hot.add_samples(code, &Weights::of(code, samples));
     hot.add_waits(code, snapshot.waits()?.into_iter());
+    hot.add_awaits(code, snapshot.awaits()?.into_iter());
 
     let mut sources: Vec<Source> = snapshot.published_rows()?;
     for new in hot.read() {

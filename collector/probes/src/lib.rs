@@ -24,6 +24,7 @@ macro_rules! register {
 register! {
     mod resource_usage;
     mod off_cpu;
+    mod awaits;
     mod heap;
     mod gpu;
     mod memory_access;

@@ -35,6 +35,7 @@ register! {
     mod perf_map;
     mod gdb_jit;
     mod dotnet;
+    mod go;
     mod python;
 }
 

@@ -26,7 +26,7 @@ mod table;
 mod variables;
 
 pub use address::{MappedRange, ModuleAddress};
-pub use binary::{Binary, BinaryCache, hex};
+pub use binary::{Binary, BinaryCache, GoTable, hex};
 pub use bytes::Bytes;
 pub use cache::Cache;
 pub use debug_files::DebugFiles;

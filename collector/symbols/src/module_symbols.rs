@@ -121,6 +121,11 @@ impl ModuleSymbols {
     ) -> Vec<Frame> {
         let symbol = self.table.find(address);
         let mut frames = self.dwarf_frames(address, symbol, problem);
+        if frames.last().is_none_or(|outermost| !outermost.named)
+            && let Some(from_go) = self.go_frames(address)
+        {
+            frames = from_go;
+        }
         if frames.is_empty() {
             frames.push(Frame::default());
         }
@@ -129,8 +134,12 @@ impl ModuleSymbols {
         {
             only.defined_in = self.table.file_of(address).map(str::to_owned);
         }
-        if let Some(outermost) = frames.last_mut() {
-            self.complete_outermost(outermost, address, symbol);
+        // The symbol table knows only the function that is not inlined.
+        if let Some(outermost) = frames.last_mut()
+            && let Some(symbol) = symbol
+            && is_better_name(symbol, &outermost.function)
+        {
+            outermost.function = symbol.to_owned();
         }
 
         let count = frames.len() as u32;
@@ -165,21 +174,17 @@ impl ModuleSymbols {
         frames
     }
 
-    /// Improves the frame that is not inlined from Go's table and the symbol table, which know only that one.
-    fn complete_outermost(&self, frame: &mut Frame, address: ModuleAddress, symbol: Option<&str>) {
-        if !frame.named
-            && let Some(function) = self.binary.go().and_then(|go| go.function(address))
-        {
-            frame.function = function.name().unwrap_or_default();
-            frame.file = function.file(address);
-            frame.line = function.line(address);
-            frame.language = Some("go".to_owned());
-        }
-        if let Some(symbol) = symbol
-            && is_better_name(symbol, &frame.function)
-        {
-            frame.function = symbol.to_owned();
-        }
+    /// The frames by Go's own table, which a stripped program still has.
+    fn go_frames(&self, address: ModuleAddress) -> Option<Vec<Frame>> {
+        let function = self.binary.go()?.function(address)?;
+        let frames = function.frames(address).into_iter().map(|frame| Frame {
+            file: function.file(frame.address),
+            line: function.line(frame.address),
+            function: frame.name,
+            language: Some("go".to_owned()),
+            ..Frame::default()
+        });
+        Some(frames.collect())
     }
 }
 

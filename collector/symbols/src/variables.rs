@@ -59,6 +59,12 @@ impl Variables {
         }
     }
 
+    /// The addresses of the variables that are as large as a pointer, in order.
+    pub fn of_pointer_size(&self) -> impl Iterator<Item = ModuleAddress> {
+        let ranges = self.variables.iter().map(|variable| &variable.range);
+        ranges.filter(|range| range.end - range.start == size_of::<u64>() as u64).map(|range| range.start)
+    }
+
     pub fn is_in_parking_lot(&self, code_address: ModuleAddress) -> bool {
         self.parking_lot_functions.iter().any(|function| function.contains(&code_address))
     }

@@ -4,6 +4,7 @@
 
 mod agreement;
 mod analyses;
+mod awaits;
 mod hotspots;
 mod import;
 mod node;
@@ -18,9 +19,21 @@ use std::process::ExitCode;
 use fathom_e2e::{Bench, workload};
 
 const USAGE: &str = "usage: cargo bench --bench collector -- [--rounds N] \
-    [busy] [compile] [size] [threading] [python] [node] [snapshot] [heap] [pandas] [import] [agreement]";
-const PARTS: [&str; 11] =
-    ["busy", "compile", "size", "threading", "python", "node", "snapshot", "heap", "pandas", "import", "agreement"];
+    [busy] [compile] [size] [threading] [awaits] [python] [node] [snapshot] [heap] [pandas] [import] [agreement]";
+const PARTS: [&str; 12] = [
+    "busy",
+    "compile",
+    "size",
+    "threading",
+    "awaits",
+    "python",
+    "node",
+    "snapshot",
+    "heap",
+    "pandas",
+    "import",
+    "agreement",
+];
 
 /// A shell command that keeps every core busy for a second or two.
 fn busy(bench: &Bench) -> String {
@@ -61,6 +74,9 @@ fn main() -> ExitCode {
     if is_wanted("threading") {
         threading::run(10_000.0, rounds);
         threading::run(200_000.0, rounds);
+    }
+    if is_wanted("awaits") {
+        awaits::run(3 * rounds);
     }
     if is_wanted("node") {
         node::run(3 * rounds);

@@ -39,6 +39,13 @@ export class Fathom {
     return program;
   }
 
+  /** The same for a Go program. */
+  buildGo(name: string): string {
+    const program = join(this.folder, name);
+    execFileSync("go", ["build", "-o", program, join(root, "e2e/workloads", `${name}.go`)]);
+    return program;
+  }
+
   /** Starts a program that `close` ends, and returns the first line that it prints. */
   async start(program: string, ...words: string[]): Promise<string> {
     const child = spawn(program, words, { cwd: this.folder, stdio: ["ignore", "pipe", "ignore"] });

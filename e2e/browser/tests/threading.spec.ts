@@ -44,3 +44,13 @@ test("the timeline tells a blocked thread's state and stack", async ({ page, vie
   await viewer.pointAtTimeline(0.5, 88);
   await expect(viewer.tooltip).toContainText(/Other wait100\.0%.*spare_worker/);
 });
+
+test("a finding leads to the mutex that goroutines queue on, and that to the line", async ({ page, viewer, fathom }) => {
+  fathom.run("collect", "threading", "--name", "goroutines", "--", fathom.buildGo("goroutines"), "1");
+  await viewer.open({ run: "goroutines" });
+  await page.getByLabel("Findings").getByRole("listitem").filter({ hasText: "queued on main.ledger" }).getByRole("link").click();
+  await expect(page.getByLabel("Locks").getByRole("link", { expanded: true })).toContainText(/main\.ledger.* tasks/);
+  await page.getByLabel("Waiters").getByRole("link", { name: /^goroutines\.go:\d+$/ }).first().click();
+  await expect(viewer.rows("Source").filter({ hasText: "The contended line" })).toHaveAttribute("aria-selected", "true");
+  await expect(viewer.crumbs).toContainText("Waits on main.ledger");
+});

@@ -3,6 +3,7 @@
 //! Runs of every earlier format version must stay readable, so the format only grows. To add a table or a column, raise
 //! `FORMAT_VERSION` and mark the addition `#[since = VERSION]`. An added column must be an `Option`.
 
+mod awaits;
 mod code;
 mod processes;
 #[cfg(test)]
@@ -12,6 +13,7 @@ mod timeline;
 mod traced;
 mod waits;
 
+pub use awaits::Await;
 pub use code::{
     COMPILATION, CUT_STACK, Code, Frame, GARBAGE_COLLECTION, Location, Module, Source, Stack, Total, module_kind,
 };
@@ -45,6 +47,7 @@ pub const TABLES: &[TableDefinition] = &[
     TableDefinition::of::<Total>(),
     TableDefinition::of::<Source>(),
     TableDefinition::of::<Code>(),
+    TableDefinition::of::<Await>(),
 ];
 
 /// Each stored table's name, description and columns, for the reference page.

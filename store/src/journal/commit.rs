@@ -8,8 +8,8 @@ use std::io;
 use fathom_schemas::manifest::{FORMAT_VERSION, Tally};
 use fathom_schemas::rows::{FIRST_FORMAT_VERSION, Row, from_ipc, to_ipc};
 use fathom_schemas::stored::{
-    Access, Allocation, Code, Frame, GpuOp, Location, Mark, Module, Process, Reading, Release, Sample, Site, Source,
-    Stack, TaskSpan, Thread, Wait,
+    Access, Allocation, Await, Code, Frame, GpuOp, Location, Mark, Module, Process, Reading, Release, Sample, Site,
+    Source, Stack, TaskSpan, Thread, Wait,
 };
 
 use super::{Traced, part};
@@ -53,6 +53,7 @@ pub struct Commit {
     pub gpu_ops: Vec<GpuOp>,
     /// OpenCL programs. In place of a file, each has the names of its kernels with semicolons between.
     pub programs: Vec<Source>,
+    pub awaits: Vec<Await>,
     pub tally: Option<Tally>,
 }
 
@@ -78,6 +79,7 @@ impl Commit {
         parts[part::ACCESSES] = encode_rows(&self.accesses)?;
         parts[part::GPU_OPS] = encode_rows(&self.gpu_ops)?;
         parts[part::PROGRAMS] = encode_rows(&self.programs)?;
+        parts[part::AWAITS] = encode_rows(&self.awaits)?;
         if let Some(tally) = &self.tally {
             parts[part::TALLY] = serde_json::to_vec(tally)?;
         }

@@ -21,3 +21,4 @@ pub const RELEASES: usize = 16;
 pub const ACCESSES: usize = 17;
 pub const GPU_OPS: usize = 18;
 pub const PROGRAMS: usize = 19;
+pub const AWAITS: usize = 20;

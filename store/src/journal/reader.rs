@@ -8,7 +8,7 @@ use std::io;
 use std::sync::Arc;
 
 use fathom_schemas::manifest::{Diagnostic, Tally};
-use fathom_schemas::stored::{Mark, Process, Sample, Source, Thread, Wait, mark_kind};
+use fathom_schemas::stored::{Await, Mark, Process, Sample, Source, Thread, Wait, mark_kind};
 use rustc_hash::FxHashMap;
 
 use super::commit::{Commit, EncodedCommit, part_count};
@@ -82,6 +82,10 @@ impl Part<'_> {
 
     pub fn waits(&self) -> impl Iterator<Item = Wait> + use<> {
         self.segment.commits().filter_map(|commit| commit.waits()).flatten()
+    }
+
+    pub fn awaits(&self) -> impl Iterator<Item = Await> + use<> {
+        self.segment.commits().filter_map(|commit| commit.traced()).flatten()
     }
 
     pub fn programs(&self) -> impl Iterator<Item = Source> + use<> {

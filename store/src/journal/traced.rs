@@ -1,7 +1,7 @@
-//! The tables of traced events (allocations, memory accesses and GPU work), which the store reads, checks and repairs
+//! The tables of traced events (allocations, memory accesses, GPU work and awaits), which the store reads, checks and repairs
 //! with the same code.
 
-use fathom_schemas::stored::{Access, Allocation, GpuOp, TracedRow};
+use fathom_schemas::stored::{Access, Allocation, Await, GpuOp, TracedRow};
 use rustc_hash::FxHashMap;
 
 use super::part;
@@ -33,10 +33,14 @@ impl Traced for GpuOp {
     const PART: usize = part::GPU_OPS;
 }
 
+impl Traced for Await {
+    const PART: usize = part::AWAITS;
+}
+
 /// Evaluates `$body` once for each `Traced` table, with `$row` as the name of its row type.
 macro_rules! for_each_traced_table {
     ($row:ident => $body:expr) => {
-        $crate::journal::for_each_traced_table!($row in [Allocation, Access, GpuOp] => $body)
+        $crate::journal::for_each_traced_table!($row in [Allocation, Access, GpuOp, Await] => $body)
     };
     ($row:ident in [$($table:ident),+] => $body:expr) => {
         $({

@@ -50,6 +50,14 @@ impl Coverage {
         self.add_signed(range, -1);
     }
 
+    /// Adds the span `count` times. This takes time for each of its buckets, so it is for short ones.
+    pub fn add_many(&mut self, range: TimeRange, count: f64) {
+        for index in self.grid.bucket_at(range.start_ns)..=self.grid.bucket_at(range.end_ns - 1) {
+            let length_ns = range.within(self.grid.bucket(index)).map_or(0, TimeRange::length_ns);
+            self.partial_ns[index] = self.partial_ns[index].saturating_add((length_ns as f64 * count) as i64);
+        }
+    }
+
     fn add_signed(&mut self, range: TimeRange, sign: i32) {
         let Some(range) = range.within(self.grid.span) else { return };
         let first = self.grid.bucket_at(range.start_ns);

@@ -1,4 +1,4 @@
-//! Wait time, wall time, blame and the critical path as samples, so that every view can show them.
+//! Wait time, wall time, await time, blame and the critical path as samples, so that every view can show them.
 //!
 //! Blame is what other threads did while they kept a thread waiting. An object is what it waited on, such as a mutex.
 
@@ -7,13 +7,14 @@ use std::sync::Arc;
 use fathom_schemas::events::{CPU_TIME, Derived};
 use fathom_schemas::filter::{Filter, SampleFilter, TimeRange};
 use fathom_schemas::stored::Sample;
-use fathom_schemas::waits::WaitKind;
+use fathom_schemas::waits::{SyncObject, WaitKind};
 
+use super::await_views;
 use super::blame::{Cause, for_each_cause};
 use super::run::Threading;
 use super::timelines::{CpuSample, ThreadTimelines};
 use super::window::TimeWindow;
-use crate::model::{NO_CPU, Profile, Samples, Selection, ThreadId, Wait};
+use crate::model::{NO_CPU, Origin, Profile, Samples, Selection, ThreadId, Wait};
 use crate::{Error, Result};
 
 /// The samples of the selection's event, if that is derived from waits or filtered by lock or by busy CPUs.
@@ -51,6 +52,7 @@ fn sample_rows(threading: &Threading, event: Option<Derived>, filter: &SampleFil
         rows: Vec::new(),
     };
     match event {
+        Some(Derived::AwaitTime) => builder.add_awaits(filter.object.as_ref()),
         Some(Derived::Blame) => builder.add_blame(),
         Some(Derived::CriticalPath) => {
             for segment in threading.critical_path().unwrap_or_default() {
@@ -136,6 +138,22 @@ impl SampleBuilder<'_> {
                 let waiters = 1;
                 self.add_wait(wait, part, waiters);
             }
+        }
+    }
+
+    fn add_awaits(&mut self, object: Option<&SyncObject>) {
+        for kept in
+            await_views::in_window(&self.window).filter(|kept| object.is_none_or(|wanted| *wanted == kept.site.object))
+        {
+            let Origin { time_ns, thread, stack } = kept.origin(&self.window);
+            self.rows.push(Sample {
+                time_ns,
+                thread: thread.0,
+                cpu: NO_CPU.into(),
+                weight: kept.await_ns,
+                stack: stack.0,
+                ..Sample::default()
+            });
         }
     }
 

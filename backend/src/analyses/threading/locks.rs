@@ -6,6 +6,7 @@ use fathom_calls::call_stack;
 use fathom_schemas::waits::{Holder, Lock, SyncObject, Top, WaitCost, WaitKind, Waiter};
 use rustc_hash::FxHashMap;
 
+use super::await_views;
 use super::blame::{Cause, for_each_cause};
 use super::run::Threading;
 use super::sites::{ObjectId, WaitSite};
@@ -127,7 +128,12 @@ pub fn locks(selection: &Selection, limit: usize) -> Result<Top<Lock>> {
         let object = threading.threads.objects[*object].clone();
         rows.push(Lock { object, cost: group.cost, function: function.unwrap_or_default(), holder });
     }
-    Ok(Top { rows, count: groups.len() as u32 })
+    let of_tasks = await_views::locks(selection, &window);
+    let count = (groups.len() + of_tasks.len()) as u32;
+    rows.extend(of_tasks);
+    rows.sort_by_key(|lock| lock.cost.rank());
+    rows.truncate(limit);
+    Ok(Top { rows, count })
 }
 
 /// The waits on one object, by call path and line.
@@ -135,6 +141,10 @@ pub fn waiters(selection: &Selection, object: &SyncObject) -> Result<Top<Waiter>
     let profile = &selection.profile;
     let threading = Threading::of(selection)?;
     let window = TimeWindow::new(&threading, &selection.filter.samples);
+    if threading.awaits.has_object(object) {
+        let (rows, count) = await_views::waiters(selection, &window, object, MAX_WAITERS);
+        return Ok(Top { rows, count: count as u32 });
+    }
     let wanted = threading.threads.objects.iter().position(|known| known == object);
     let groups = group_waits(selection, &window, |site| {
         let is_wanted = Some(site.object.index()) == wanted;

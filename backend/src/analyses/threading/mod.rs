@@ -2,7 +2,12 @@
 //!
 //! `timelines` holds each thread's waits and CPU samples, `usage` how the CPUs were used over time, and `window` the
 //! part of both that a filter keeps. The views and findings are made from those, and fail on a run without waits.
+//! `awaits` has the goroutines and asyncio tasks, which wait without a thread.
 
+#[cfg(test)]
+mod await_tests;
+mod await_views;
+mod awaits;
 mod blame;
 mod buckets;
 mod classify;
@@ -27,6 +32,8 @@ mod times;
 mod usage;
 mod window;
 
+pub(crate) use await_views::awaits_table;
+pub use awaits::is_awaited;
 pub(super) use classify::{Activity, is_openmp};
 pub(super) use derived::derived_samples;
 pub use findings::findings;

@@ -53,7 +53,7 @@ fn lone_workers(window: &TimeWindow, grid: Grid) -> Vec<Option<ThreadId>> {
     }
     for kept in window.buckets() {
         buckets[grid.bucket_at(kept.range.start_ns)].lock_wait_ns +=
-            kept.usage.waiting(WaitClass::Lock) * kept.observed_ns as f32;
+            (kept.usage.waiting(WaitClass::Lock) + kept.usage.waiting(WaitClass::TaskLock)) * kept.observed_ns as f32;
     }
     let lone_worker = |bucket: &BucketWork| {
         let does_nearly_all = 10 * bucket.busiest_ns >= 8 * bucket.total_ns;

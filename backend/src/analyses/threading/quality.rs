@@ -96,5 +96,6 @@ pub fn add_data_quality(unfiltered: &Selection, quality: &mut DataQuality) {
         quality.diagnostics.push(Diagnostic::info("wakers_unseen", message, USE_SUDO));
         quality.add_item("Wakers", "not measured", Some(USE_SUDO));
     }
+    super::awaits::add_data_quality(&unfiltered.profile.manifest().tally.await_reads, quality);
     add_taken_cpus(&threading, quality);
 }

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::sync::OnceCell;
 
+use super::awaits::Awaits;
 use super::critical_path::{self, PathSegment};
 use super::timelines::ThreadTimelines;
 use super::usage::Usage;
@@ -12,6 +13,7 @@ use crate::{Error, Result};
 
 pub struct Threading {
     pub threads: ThreadTimelines,
+    pub awaits: Awaits,
     pub usage: Usage,
     pub has_wakers: bool,
     critical_path: OnceLock<Vec<PathSegment>>,
@@ -23,7 +25,7 @@ struct Attached(OnceCell<Arc<Threading>>);
 impl Attachment for Attached {
     fn size_in_rows(&self) -> u64 {
         let Some(threading) = self.0.get() else { return 0 };
-        8 * (threading.threads.waits.len() + threading.threads.cpu_samples.len()) as u64
+        8 * (threading.threads.waits.len() + threading.threads.cpu_samples.len() + threading.awaits.spans.len()) as u64
     }
 }
 
@@ -55,9 +57,10 @@ impl Threading {
 
     fn derive(profile: &Profile, cpu_time: &Samples) -> Result<Threading> {
         let threads = ThreadTimelines::load(profile, cpu_time)?;
-        let usage = Usage::of(profile, &threads);
+        let awaits = Awaits::load(profile)?;
+        let usage = Usage::of(profile, &threads, &awaits);
         let has_wakers = profile.manifest().sampling.has_wakers();
-        Ok(Threading { threads, usage, has_wakers, critical_path: OnceLock::new() })
+        Ok(Threading { threads, awaits, usage, has_wakers, critical_path: OnceLock::new() })
     }
 
     /// The chain of threads that the run's end waited for. None where wakers were not recorded.

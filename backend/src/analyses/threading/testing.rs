@@ -1,11 +1,13 @@
 //! Threading runs on two CPUs, written as text. A line is a thread and its spans in milliseconds:
 //! `0: 0-40 run FUNCTION; 40-90 KIND OBJECT by THREAD`. A function named `spin` is `pthread_spin_lock`, and a
-//! KIND with a dot or colon is a function that sleeps on a futex.
+//! KIND with a dot or colon is a function that sleeps on a futex. `0-90 await REASON main>get:12 TASKS ENDED` is so
+//! many tasks that wait in `get` at line 12, where about so many waits ended.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use fathom_schemas::manifest::{Analysis, Event, FORMAT_VERSION, Manifest, Sampling, Tally, WaitSource};
-use fathom_schemas::stored::{Frame, Location, Module, Process, Sample, Site, Stack, Thread, Wait};
+use fathom_schemas::stored::{Await, Frame, Location, Module, Process, Sample, Site, Stack, Thread, Wait};
 use fathom_schemas::view::Query;
 use fathom_store::journal::{Commit, Segment};
 use fathom_store::{Results, Run};
@@ -17,9 +19,44 @@ use crate::model::{Detail, Profile, Selection};
 
 const MS: i64 = 1_000_000;
 
+fn add_await(commit: &mut Commit, thread: u32, span: Range<i64>, words: &[&str]) {
+    let mut parent = None;
+    for frame in words[1].split('>') {
+        let (function, line) = frame.split_once(':').map_or((frame, None), |(name, line)| (name, line.parse().ok()));
+        let id = commit.stacks.len() as u32;
+        let file = Some("app.go".to_owned());
+        commit.locations.push(Location { id, module: 0, address: id.into() });
+        commit.frames.push(Frame {
+            location: id,
+            function: function.into(),
+            named: true,
+            file,
+            line,
+            ..Frame::default()
+        });
+        commit.stacks.push(Stack { id, parent, location: id });
+        parent = Some(id);
+    }
+    commit.awaits.push(Await {
+        start_ns: span.start,
+        duration_ns: span.end - span.start,
+        thread,
+        stack: parent.unwrap(),
+        depth: words[1].split('>').count() as u32,
+        reason: words[0].to_owned(),
+        object: None,
+        tasks: words[2].parse().unwrap(),
+        ended: words[3].parse().unwrap(),
+    });
+}
+
 fn add_span(commit: &mut Commit, thread: u32, span: &str) -> i64 {
     let words: Vec<&str> = span.split_whitespace().collect();
     let [start, end] = <[&str; 2]>::from(words[0].split_once('-').unwrap()).map(|ms| ms.parse::<i64>().unwrap());
+    if words[1] == "await" {
+        add_await(commit, thread, start * MS..end * MS, &words[2..]);
+        return end * MS;
+    }
     let (function, call) = match (words[1], words[2]) {
         ("run", "spin") => ("pthread_spin_lock", ""),
         ("run", function) => (function, ""),
@@ -73,6 +110,7 @@ pub fn add_run(results: &Results, text: &str) -> Run {
         events: vec![Event::cpu_time()],
         interval_ns: MS,
         waits: Some(WaitSource::Wakers),
+        has_awaits: true,
         ..Sampling::default()
     };
     let mut manifest =

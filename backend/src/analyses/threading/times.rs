@@ -5,6 +5,7 @@ use fathom_schemas::filter::SampleFilter;
 use fathom_schemas::waits::{Concurrency, ThreadTimes, Times, Top, WaitKind};
 use rustc_hash::FxHashMap;
 
+use super::await_views;
 use super::classify::Activity;
 use super::critical_path::PathSegment;
 use super::run::Threading;
@@ -145,6 +146,7 @@ pub fn concurrency(selection: &Selection) -> Result<Concurrency> {
         throttled_ns: selection.profile.manifest().tally.capacity.map_or(0, |capacity| capacity.throttled_ns),
         histogram: histogram(&threading, &selection.filter.samples),
         critical_path: critical_functions(selection, &window),
+        awaits: await_views::times(selection, &window),
     })
 }
 

@@ -4,8 +4,10 @@
 //! surely work if they could come first, so a pool's spare workers get only what nothing else explains.
 
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::waits::{Band, WaitKind};
+use fathom_schemas::waits::{AwaitReason, Band, WaitKind};
+use rustc_hash::FxHashSet;
 
+use super::awaits::{AwaitSite, Awaits};
 use super::buckets::{Coverage, Grid};
 use super::classify::{Activity, RuntimeWait};
 use super::sites::WaitSite;
@@ -21,13 +23,31 @@ const WORKER_SHARE: i64 = 100;
 pub enum WaitClass {
     Preempted,
     Lock,
+    /// Goroutines and asyncio tasks that wait for a lock.
+    TaskLock,
     Barrier,
     Device,
+    /// Those that wait for anything else but work.
+    Task,
     Signal,
     Join,
 }
 
-pub const WAIT_CLASSES: usize = 6;
+impl WaitClass {
+    /// The class under which the tasks at a site are charged for idle cores. None if they explain none.
+    pub fn of_await(site: &AwaitSite) -> Option<WaitClass> {
+        match site.reason {
+            _ if site.is_for_work => None,
+            AwaitReason::Mutex | AwaitReason::RwLock => Some(WaitClass::TaskLock),
+            // The tasks that it waits for have waits of their own.
+            AwaitReason::Join => None,
+            AwaitReason::Ready | AwaitReason::Runtime | AwaitReason::Unknown => None,
+            _ => Some(WaitClass::Task),
+        }
+    }
+}
+
+pub const WAIT_CLASSES: usize = 8;
 
 /// Mean numbers of threads over one bucket.
 #[derive(Clone, Copy, Debug, Default)]
@@ -68,6 +88,8 @@ pub struct Usage {
     pub buckets: Vec<BucketUsage>,
     /// By thread: whether it does a notable part of the work.
     pub is_worker: Vec<bool>,
+    /// By thread: whether its process has tasks, whose waits say why its scheduler or event loop is idle.
+    runs_tasks: Vec<bool>,
 }
 
 /// The time that all threads together spent in each state.
@@ -96,15 +118,26 @@ fn workers(threads: &ThreadTimelines, pauses: &[TimeRange]) -> Vec<bool> {
 }
 
 impl Usage {
-    pub fn of(profile: &Profile, threads: &ThreadTimelines) -> Usage {
+    pub fn of(profile: &Profile, threads: &ThreadTimelines, awaits: &Awaits) -> Usage {
         let manifest = profile.manifest();
         let span = profile.span();
         let pauses = profile.pauses();
         let min_step_ns = (2 * manifest.sampling.interval_ns).min(span.length_ns() / 100);
         let grid = Grid::over(span, MAX_BUCKETS, min_step_ns);
-        let mut usage =
-            Usage { grid, cpus: profile.usable_cpus(), buckets: Vec::new(), is_worker: workers(threads, &pauses) };
-        let times = usage.state_times(threads, &pauses);
+        let with_tasks = FxHashSet::from_iter(awaits.spans.iter().map(|span| profile.process_of(span.thread)));
+        let mut usage = Usage {
+            grid,
+            cpus: profile.usable_cpus(),
+            buckets: Vec::new(),
+            is_worker: workers(threads, &pauses),
+            runs_tasks: profile.thread_ids().map(|thread| with_tasks.contains(&profile.process_of(thread))).collect(),
+        };
+        let mut times = usage.state_times(threads, &pauses);
+        for span in &awaits.spans {
+            if let Some(class) = WaitClass::of_await(&awaits.sites[span.site]) {
+                times.waiting[class as usize].add_many(span.range, span.tasks);
+            }
+        }
         usage.buckets = usage.bucket_usages(times, manifest.machine.logical_cpus.max(1) as f32);
         usage
     }
@@ -188,15 +221,21 @@ impl Usage {
     /// The class under which a wait is charged for idle cores. None if it explains none.
     pub fn class_of(&self, wait: &Wait, site: &WaitSite) -> Option<WaitClass> {
         let is_worker = self.is_worker[wait.thread] && site.runtime_wait != Some(RuntimeWait::IdleRuntimeThread);
+        let is_scheduler = site.kind == WaitKind::Poll || site.runtime_wait == Some(RuntimeWait::NoGoroutine);
         match site.kind {
+            _ if is_scheduler && self.runs_tasks[wait.thread] => None,
             WaitKind::Preempted => Some(WaitClass::Preempted),
             WaitKind::Mutex | WaitKind::RwLock => Some(WaitClass::Lock),
             WaitKind::Barrier => Some(WaitClass::Barrier),
             WaitKind::Join => Some(WaitClass::Join),
             WaitKind::Io | WaitKind::Sleep => is_worker.then_some(WaitClass::Device),
-            WaitKind::Condvar | WaitKind::Futex | WaitKind::Poll | WaitKind::Unknown => {
-                is_worker.then_some(WaitClass::Signal)
-            }
+            WaitKind::Condvar
+            | WaitKind::Futex
+            | WaitKind::Poll
+            | WaitKind::Channel
+            | WaitKind::Semaphore
+            | WaitKind::Future
+            | WaitKind::Unknown => is_worker.then_some(WaitClass::Signal),
         }
     }
 

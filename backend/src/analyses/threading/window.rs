@@ -7,7 +7,7 @@ use fathom_schemas::waits::{Evidence, WaitCost};
 
 use super::buckets::WeightedTime;
 use super::run::Threading;
-use super::usage::{BucketUsage, WAIT_CLASSES};
+use super::usage::{BucketUsage, WAIT_CLASSES, WaitClass};
 use crate::model::Wait;
 
 pub struct TimeWindow<'a> {
@@ -66,6 +66,16 @@ impl<'a> TimeWindow<'a> {
         self.sum(&self.observed, range)
     }
 
+    /// How much of `range` is kept and had few CPUs busy.
+    pub fn poor_ns(&self, range: TimeRange) -> i64 {
+        self.sum(&self.poor, range)
+    }
+
+    /// The idle core time that is charged to one waiter of this class in the kept part of `range`.
+    pub fn idle_ns(&self, class: WaitClass, range: TimeRange) -> i64 {
+        self.sum(&self.idle[class as usize], range)
+    }
+
     pub fn contains(&self, time_ns: i64) -> bool {
         (self.range.start_ns..=self.range.end_ns).contains(&time_ns)
             && self.kept.factor(self.threading.usage.grid.bucket_at(time_ns)) > 0.0
@@ -100,13 +110,14 @@ impl<'a> TimeWindow<'a> {
         }
         let class = usage.class_of(wait, threads.site_of(wait));
         Some(WaitCost {
-            idle_ns: class.map_or(0, |class| self.sum(&self.idle[class as usize], wait.range())),
+            idle_ns: class.map_or(0, |class| self.idle_ns(class, wait.range())),
             wait_ns,
-            poor_ns: self.sum(&self.poor, wait.range()),
+            poor_ns: self.poor_ns(wait.range()),
             estimated_ns: if evidence == Evidence::Estimated { wait_ns } else { 0 },
             count: wait.count.into(),
             longest_ns: wait_ns / i64::from(wait.count.max(1)),
             threads: 1,
+            tasks: None,
         })
     }
 

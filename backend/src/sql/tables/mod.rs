@@ -34,6 +34,7 @@ pub async fn batches(cache: &RunCache, table: &str, scan: Scan) -> Result<Batche
         "stack_frames" => stacks::stack_frames(profile, scan).await?,
         "functions" => stacks::functions(&profile, &scan).await?,
         "waits" => threading::waits_table(profile, scan).await?,
+        "awaits" => threading::awaits_table(profile, scan).await?,
         "allocations" => memory_consumption::allocations_table(profile, scan),
         "accesses" => memory_access::accesses_table(profile, scan),
         "gpu_ops" => gpu::gpu_ops_table(profile, scan),

@@ -32,6 +32,7 @@ async fn used_stacks(profile: &Arc<Profile>) -> Result<BTreeSet<StackId>> {
     }
     if let Some(threading) = Threading::load(profile).await? {
         stacks.extend(threading.threads.wait_stacks());
+        stacks.extend(threading.awaits.sites.iter().map(|site| site.stack));
     }
     stacks.extend(profile.gpu_ops.iter().map(|op| StackId(op.stack)));
     stacks.extend(profile.accesses.iter().map(|access| StackId(access.stack)));

@@ -16,8 +16,8 @@ pub use unwinder::OfflineUnwinder;
 
 use crate::context::Notice;
 use crate::{
-    AddressSpace, CodeQuery, Context, Interner, LocationId, NativeStack, Pid, RunNs, Runtime, Sample, SampleData,
-    SampledIn, StackEntry, StackId, System, Task,
+    AddressSpace, CodeQuery, Context, Coroutine, CoroutineState, Interner, LocationId, NativeStack, Pid, RunNs,
+    Runtime, Sample, SampleData, SampledIn, StackEntry, StackId, System, Task,
 };
 use mappings::{RECHECK_NS, Trust};
 use runtimes::Runtimes;
@@ -94,6 +94,25 @@ impl StackResolver {
     /// What users call the lock in a global variable, if that belongs to a runtime.
     pub fn name_of_lock(&self, variable: &str) -> Option<&'static str> {
         self.runtimes.name_of_lock(variable)
+    }
+
+    /// The coroutines of the process that `task` is a thread of.
+    pub fn list_coroutines(&mut self, task: Task, context: &mut Context) -> Vec<Coroutine> {
+        // An engine that polls finds mappings only at samples, which a process that sleeps may never have.
+        if context.settings().engine_polls && context.tasks.process(task).space.regions().is_empty() {
+            self.read_mappings(task, context.now(), context);
+        }
+        self.runtimes.list_coroutines(task, context)
+    }
+
+    /// A number for each, which coroutines that do the same mostly share.
+    pub fn fingerprint_coroutines(&mut self, task: Task, coroutines: &[Coroutine]) -> Vec<u64> {
+        self.runtimes.fingerprint_coroutines(task, coroutines)
+    }
+
+    /// What a coroutine of the last list does now.
+    pub fn read_coroutine(&mut self, task: Task, coroutine: Coroutine, context: &mut Context) -> CoroutineState {
+        self.runtimes.read_coroutine(task, coroutine, context)
     }
 
     /// Adds a forked child that an agent has heard from, if the engine has not reported it yet. Its stacks then resolve

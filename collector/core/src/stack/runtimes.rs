@@ -4,8 +4,8 @@ use fathom_unwind::Frame;
 use rustc_hash::FxHashSet;
 
 use crate::{
-    CodeQuery, Context, LocationId, ManagedCode, MonotonicNs, NativeStack, Pid, ProcessEnd, Region, Runtime, Sample,
-    SampledIn, StackEntry, Task,
+    CodeQuery, Context, Coroutine, CoroutineState, LocationId, ManagedCode, MonotonicNs, NativeStack, Pid, ProcessEnd,
+    Region, Runtime, Sample, SampledIn, StackEntry, Task,
 };
 
 pub struct Runtimes {
@@ -106,6 +106,30 @@ impl Runtimes {
 
     pub fn name_of_lock(&self, variable: &str) -> Option<&'static str> {
         self.all.iter().find_map(|runtime| runtime.name_of_lock(variable))
+    }
+
+    pub fn list_coroutines(&mut self, task: Task, context: &mut Context) -> Vec<Coroutine> {
+        let mut coroutines = Vec::new();
+        for (index, runtime) in self.all.iter_mut().enumerate() {
+            let handles = runtime.list_coroutines(task, context);
+            coroutines.extend(handles.into_iter().map(|handle| Coroutine { runtime: index, handle }));
+        }
+        coroutines
+    }
+
+    pub fn fingerprint_coroutines(&mut self, task: Task, coroutines: &[Coroutine]) -> Vec<u64> {
+        let mut fingerprints = Vec::with_capacity(coroutines.len());
+        for of_one_runtime in coroutines.chunk_by(|a, b| a.runtime == b.runtime) {
+            let handles = Vec::from_iter(of_one_runtime.iter().map(|coroutine| coroutine.handle));
+            let mut found = self.all[of_one_runtime[0].runtime].fingerprint_coroutines(task, &handles);
+            found.resize(handles.len(), 0);
+            fingerprints.extend(found);
+        }
+        fingerprints
+    }
+
+    pub fn read_coroutine(&mut self, task: Task, coroutine: Coroutine, context: &mut Context) -> CoroutineState {
+        self.all[coroutine.runtime].read_coroutine(task, coroutine.handle, context)
     }
 
     pub fn before_commit(&mut self, context: &mut Context) {

@@ -3,7 +3,7 @@
 mod drm;
 mod growth;
 
-use fathom_core::{Context, Pid, Probe, RunNs};
+use fathom_core::{Context, Pid, Probe, RunNs, StackResolver};
 use fathom_linux::engine::TargetKind;
 use fathom_linux::usage::{KnownIo, POLL_COST_RATIO, POLL_PERIOD_NS, UsageSnapshot, UsageTotals};
 use fathom_linux::{clock, proc};
@@ -62,7 +62,7 @@ struct CounterValue {
 }
 
 impl Probe for ResourceUsage {
-    fn tick(&mut self, context: &mut Context) {
+    fn tick(&mut self, context: &mut Context, _: &mut StackResolver) {
         let now = context.now();
         if now < self.next_poll {
             return;

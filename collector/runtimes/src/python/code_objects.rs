@@ -128,7 +128,7 @@ pub fn read_word(tid: Tid, address: u64) -> Option<u64> {
 }
 
 /// A `str`.
-fn read_string(tid: Tid, address: u64, layout: ObjectLayout) -> Option<String> {
+pub fn read_string(tid: Tid, address: u64, layout: ObjectLayout) -> Option<String> {
     let header = memory::bytes(tid, address, layout.after_hash() as usize + 8);
     let mut header_word = |at: u64| u64_at(&header, at.wrapping_sub(address) as usize);
     let characters = Characters::of(address, layout, &mut header_word)?;

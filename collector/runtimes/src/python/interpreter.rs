@@ -69,12 +69,12 @@ struct KnownThread {
 }
 
 pub struct Interpreter {
-    layout: Layout,
+    pub layout: Layout,
     /// The address of `_PyRuntime`.
-    runtime: u64,
+    pub runtime: u64,
     threads: FxHashMap<Tid, KnownThread>,
     search: ThreadStateSearch,
-    code_objects: CodeObjects,
+    pub code_objects: CodeObjects,
 }
 
 impl Interpreter {

@@ -3,6 +3,7 @@
 //! They come from one of three sources. `interpreter` reads them from outside while the thread stands still. `copied`
 //! has those that an agent took inside the target. `history` finds those of a page fault by its registers.
 
+mod asyncio;
 mod binary;
 mod code_objects;
 mod copied;
@@ -19,7 +20,8 @@ use std::sync::Arc;
 
 use fathom_agent_trace::python::{debug_offsets, layout, lines};
 use fathom_core::{
-    Context, ManagedCode, Module, MonotonicNs, NativeStack, Pid, ProcessEnd, Region, Runtime, Sample, StackEntry, Task,
+    Context, CoroutineState, ManagedCode, Module, MonotonicNs, NativeStack, Pid, ProcessEnd, Region, Runtime, Sample,
+    StackEntry, Task,
 };
 use fathom_schemas::stored::StackState;
 use fathom_schemas::waits::GIL;
@@ -43,6 +45,7 @@ const USE_KNOWN_VERSION: &str = "Use a release build of CPython 3.8 to 3.15.";
 struct Python {
     processes: FxHashMap<Pid, PythonProcess>,
     locations: FunctionLocations,
+    asyncio: asyncio::Processes,
 }
 
 struct PythonProcess {
@@ -136,6 +139,7 @@ impl Runtime for Python {
 
     fn forget(&mut self, pid: Pid) {
         self.processes.remove(&pid);
+        self.asyncio.forget(pid);
     }
 
     fn managed_code(&mut self, sample: &Sample, time: MonotonicNs) -> Option<&mut (dyn ManagedCode + 'static)> {
@@ -174,6 +178,21 @@ impl Runtime for Python {
         for process in self.processes.values_mut() {
             process.sources.forget_old_observations();
         }
+    }
+
+    fn list_coroutines(&mut self, task: Task, context: &mut Context) -> Vec<u64> {
+        let Some(process) = self.processes.get(&task.pid) else { return Vec::new() };
+        self.asyncio.list(task, &process.interpreter, context)
+    }
+
+    fn fingerprint_coroutines(&mut self, task: Task, handles: &[u64]) -> Vec<u64> {
+        let Some(process) = self.processes.get(&task.pid) else { return Vec::new() };
+        self.asyncio.top_functions(task, handles, &process.interpreter)
+    }
+
+    fn read_coroutine(&mut self, task: Task, handle: u64, context: &mut Context) -> CoroutineState {
+        let Some(process) = self.processes.get_mut(&task.pid) else { return CoroutineState::Unreadable };
+        self.asyncio.read(task, handle, &mut process.interpreter, &mut self.locations, context)
     }
 
     fn begin_segment(&mut self, _: MonotonicNs, _: &mut Context) {

@@ -13,7 +13,7 @@ use fathom_store::journal::Commit;
 #[derive(Clone, Copy, Default)]
 struct RowCounts {
     waits: usize,
-    /// Allocations, accesses and GPU operations.
+    /// Allocations, accesses, GPU operations and awaits.
     traced: u64,
 }
 
@@ -29,7 +29,7 @@ impl RowLimits {
     }
 
     pub fn add(&mut self, commit: &Commit, time: RunNs) {
-        let traced = commit.allocations.len() + commit.accesses.len() + commit.gpu_ops.len();
+        let traced = commit.allocations.len() + commit.accesses.len() + commit.gpu_ops.len() + commit.awaits.len();
         let rows = RowCounts { waits: commit.waits.len(), traced: traced as u64 };
         self.kept.waits += rows.waits;
         self.kept.traced += rows.traced;
@@ -49,7 +49,10 @@ impl RowLimits {
         let (code, limit) = if self.kept.waits >= MAX_WAITS {
             ("too_many_waits", format!("{} waits", count(MAX_WAITS as i64)))
         } else if self.kept.traced >= MAX_TRACED {
-            ("too_many_rows", format!("{} sampled allocations, accesses and GPU operations", count(MAX_TRACED as i64)))
+            (
+                "too_many_rows",
+                format!("{} sampled allocations, accesses, GPU operations and awaits", count(MAX_TRACED as i64)),
+            )
         } else {
             return None;
         };

@@ -20,7 +20,7 @@ use crate::{Bytes, MappedRange, ModuleAddress, Stamp, open_regular};
 pub use cache::BinaryCache;
 use cfi::CfiTables;
 use derived::DerivedValues;
-use go::GoTable;
+pub use go::GoTable;
 
 /// Smaller files are read whole, which needs no descriptor and survives their being overwritten.
 const MIN_MAPPED_BYTES: u64 = 512 << 10;
@@ -208,7 +208,8 @@ impl Binary {
         &self.plt_sections
     }
 
-    pub(crate) fn go(&self) -> Option<&GoTable> {
+    /// None unless it is a Go program.
+    pub fn go(&self) -> Option<&GoTable> {
         self.go.get_or_init(|| GoTable::of(self)).as_ref()
     }
 

@@ -1,4 +1,4 @@
-//! What threads waited on. A row opens to its waiters, their stacks and their lines.
+//! What threads and tasks waited on. A row opens to its waiters, their stacks and their lines.
 
 use fathom_schemas::api::Summary;
 use fathom_schemas::events::Derived;
@@ -32,17 +32,20 @@ fn header() -> impl IntoView {
 fn cost_cells(cost: WaitCost, all_idle_ns: i64) -> impl IntoView {
     let estimated = (cost.estimated_ns > 0)
         .then(|| format!(" {} is estimated from similar waits.", percent(share(cost.estimated_ns, cost.wait_ns))));
-    let title = format!(
-        "{} of it with poor CPU utilization. The longest wait took {}.{}",
-        seconds(cost.poor_ns),
-        duration(cost.longest_ns / 1000 * 1000),
-        estimated.unwrap_or_default()
-    );
+    let detail = match cost.tasks {
+        Some(tasks) => format!("{} of it waiting for work.", seconds(tasks.for_work_ns)),
+        None => format!("The longest wait took {}.", duration(cost.longest_ns / 1000 * 1000)),
+    };
+    let title =
+        format!("{} of it with poor CPU utilization. {detail}{}", seconds(cost.poor_ns), estimated.unwrap_or_default());
+    let about_tasks =
+        cost.tasks.map(|_| "Tasks are sampled: this is how many waited on average, and waits are not counted");
     let approximately = if share(cost.estimated_ns, cost.wait_ns) >= 0.1 { "≈ " } else { "" };
     view! {
         {weight_cell(Some(cost.idle_ns), all_idle_ns, Unit::Time)}
         <span class="number" title=title>{approximately}{seconds(cost.wait_ns)}</span>
-        <span class="number">{count(cost.count)}</span><span class="number">{count(cost.threads.into())}</span>
+        <span class="number" title=about_tasks>{cost.known_count().map_or_else(|| "–".to_owned(), count)}</span>
+        <span class="number" title=about_tasks>{cost.waiters_text()}</span>
     }
 }
 
@@ -53,7 +56,12 @@ fn lock_row(lock: &Lock, all_idle_ns: i64, run: OpenRun, is_open: bool) -> impl 
         Holder::Hidden => format!(", holder {text}"),
         _ => format!(", held in {text}"),
     });
-    let about = format!("in {}{}", shorten(&lock.function, FRAME_CHARS), holder.unwrap_or_default());
+    // An object that has no name of its own is already called by its function.
+    let is_named = lock.object.name.strip_prefix("in ") != Some(&lock.function);
+    let function =
+        is_named.then(|| format!("in {}{}", shorten(&lock.function, FRAME_CHARS), holder.unwrap_or_default()));
+    let for_work = lock.cost.is_for_work().then(|| "waits for work".to_owned());
+    let about = Vec::from_iter(function.into_iter().chain(for_work)).join(", ");
     let about = printable(&about).into_owned();
     let link = move || {
         run.navigation.link(|view| {
@@ -83,16 +91,22 @@ pub fn top_locks(summary: &Summary, run: OpenRun) -> impl IntoView + use<> {
     view! { <h2>"Top Waiting Objects"</h2><div>{header()}{rows}</div> }
 }
 
+/// The event that weighs these waits.
+fn event_of(cost: WaitCost) -> Derived {
+    if cost.tasks.is_some() { Derived::AwaitTime } else { Derived::WaitTime }
+}
+
 fn waiter_rows(waiter: &Waiter, object: SyncObject, all_idle_ns: i64, run: OpenRun) -> impl IntoView + use<> {
     let function = waiter.function.function();
     let location = match (&waiter.function.file, waiter.line) {
         (Some(file), Some(line)) => format!("{}:{line}", printable(file_name(file))),
         _ => "Source".to_owned(),
     };
+    let event = event_of(waiter.cost);
     let link = move || {
         run.navigation.link(|view| {
             switch_page(view, Page::Source);
-            choose_event(view, Derived::WaitTime, Some(object.clone()));
+            choose_event(view, event, Some(object.clone()));
             view.function = function.clone();
         })
     };
@@ -113,8 +127,11 @@ fn waiter_rows(waiter: &Waiter, object: SyncObject, all_idle_ns: i64, run: OpenR
 }
 
 /// What a lock's row opens to.
-fn waiters_view(waiters: Remote<Top<Waiter>>, object: SyncObject, all_idle_ns: i64, run: OpenRun) -> impl IntoView {
-    let links = [Derived::WaitTime, Derived::Blame].map(|event| flame_link(run, event, Some(object.clone())));
+fn waiters_view(waiters: Remote<Top<Waiter>>, lock: &Lock, all_idle_ns: i64, run: OpenRun) -> impl IntoView + use<> {
+    let object = lock.object.clone();
+    // Who wakes a task is not seen.
+    let events = [event_of(lock.cost)].into_iter().chain(lock.cost.tasks.is_none().then_some(Derived::Blame));
+    let links = events.map(|event| flame_link(run, event, Some(object.clone()))).collect_view();
     let rows = move || {
         // While they load, the old answer is another lock's.
         let waiters = waiters.value.get().filter(|_| !waiters.is_loading.get())?;
@@ -163,7 +180,7 @@ pub fn Locks(run: OpenRun) -> impl IntoView {
         for (rank, lock) in locks.rows.iter().enumerate() {
             let is_open = open_object.as_ref() == Some(&lock.object);
             if rank < COLLAPSED_ROWS || shows_all.get() || is_open {
-                let waiters = is_open.then(|| waiters_view(waiters, lock.object.clone(), all_idle_ns, run));
+                let waiters = is_open.then(|| waiters_view(waiters, lock, all_idle_ns, run));
                 rows.push((lock_row(lock, all_idle_ns, run, is_open), waiters));
             }
         }

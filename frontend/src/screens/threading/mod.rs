@@ -36,6 +36,7 @@ fn flame_link(run: OpenRun, event: Derived, object: Option<SyncObject>) -> impl 
     let about = match event {
         Derived::WaitTime => "A flame graph of where threads were blocked",
         Derived::WallTime => "A flame graph of all their time, on a CPU or off it",
+        Derived::AwaitTime => "A flame graph of where goroutines and asyncio tasks were suspended",
         Derived::Blame => "A flame graph of what the waker did while others waited for it",
         Derived::CriticalPath => "A flame graph of all that the run's end waited for",
     };
@@ -46,7 +47,8 @@ fn flame_link(run: OpenRun, event: Derived, object: Option<SyncObject>) -> impl 
             view.zoom = None;
         })
     };
-    (!event.needs_wakers() || run.has_wakers()).then(|| view! { <a href=link title=about>{event.label()}</a> })
+    let can_derive = run.overview.is_some_and(|overview| overview.manifest.sampling.can_derive(event));
+    can_derive.then(|| view! { <a href=link title=about>{event.label()}</a> })
 }
 
 fn metrics(concurrency: &Concurrency) -> impl IntoView + use<> {
@@ -101,7 +103,11 @@ pub fn ThreadingView(run: OpenRun) -> impl IntoView {
     let empty = |summary: &Summary| {
         summary.concurrency.is_none().then_some("This run has no waits. Record with `fathom collect threading`.")
     };
-    let links = move || Derived::ALL.iter().map(|&event| flame_link(run, event, None)).collect_view();
+    let has_awaits = move || run.overview.is_some_and(|overview| overview.manifest.tally.await_reads.rounds > 0);
+    let links = move || {
+        let events = Derived::ALL.iter().filter(|&&event| event != Derived::AwaitTime || has_awaits());
+        events.map(|&event| flame_link(run, event, None)).collect_view()
+    };
     view! {
         <section class="pane">
             <div class="scroll summary threading">

@@ -1,6 +1,7 @@
 //! Why the cores were not used, in plain words. Each finding links to its evidence and has the most time that it could
 //! save.
 
+mod awaits;
 mod context;
 mod objects;
 mod workload;
@@ -27,10 +28,15 @@ pub fn findings(selection: &Selection) -> Result<Vec<Finding>> {
         workload::throttling(&context).or_else(|| workload::oversubscription(&context)),
     ];
     findings.extend(of_workload.into_iter().flatten());
+    findings.sort_by_key(|finding| std::cmp::Reverse(finding.saving_ns));
+    // Tasks' waits overlap, so each of them could save about as much. They keep their own order.
+    let of_tasks = awaits::find(&context);
+    let saving_ns = of_tasks.first().and_then(|first| first.saving_ns).unwrap_or(i64::MAX);
+    let position = findings.partition_point(|finding| finding.saving_ns > Some(saving_ns));
+    findings.splice(position..position, of_tasks);
     if findings.is_empty() {
         return Ok(Vec::from_iter(workload::too_few_threads(&context)));
     }
-    findings.sort_by_key(|finding| std::cmp::Reverse(finding.saving_ns));
     Ok(findings)
 }
 

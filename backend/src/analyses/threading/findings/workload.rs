@@ -60,7 +60,15 @@ fn uneven_preemption_ns(context: &Context) -> i64 {
 fn finished_cores(context: &Context, usage: &BucketUsage) -> f32 {
     let mut exited = 0.0;
     if usage.waiting(WaitClass::Join) >= 0.5 {
-        let classes = [WaitClass::Preempted, WaitClass::Lock, WaitClass::Barrier, WaitClass::Device, WaitClass::Signal];
+        let classes = [
+            WaitClass::Preempted,
+            WaitClass::Lock,
+            WaitClass::TaskLock,
+            WaitClass::Barrier,
+            WaitClass::Device,
+            WaitClass::Task,
+            WaitClass::Signal,
+        ];
         let explained: f32 = classes.into_iter().map(|class| usage.idle_by(class)).sum();
         exited = (context.fillable_cores as f32 - usage.running - explained).max(0.0);
     }

@@ -105,6 +105,7 @@ fn describe(request: &Recording, config: &PerfConfig) -> Sampling {
         cores: config.cores.clone(),
         has_loads: config.samples_loads(),
         waits: config.wait_detail(),
+        has_awaits: false,
     }
 }
 

@@ -2,6 +2,8 @@
 //!
 //! The layouts are those of `pcHeader`, `_func` and `moduledata` in Go's `runtime` package.
 
+mod inlining;
+
 use std::ffi::CStr;
 use std::ops::Range;
 
@@ -13,6 +15,9 @@ use crate::{Binary, Bytes, ModuleAddress};
 const MAGIC_1_18: u32 = 0xffff_fff0;
 const MAGIC_1_20: u32 = 0xffff_fff1;
 const WORD_BYTES: usize = 8;
+/// An entry of the list of functions has two 32-bit offsets: of a function's code, and of its `_func`. One more of code
+/// ends the list.
+const ENTRY_BYTES: usize = 8;
 
 /// Byte offsets in `pcHeader`.
 mod header {
@@ -58,6 +63,8 @@ pub struct GoTable {
     functions_at: usize,
     /// Where `_func` has its flags in this version of Go.
     flags_field: usize,
+    /// What the offsets of functions' `funcdata` count from. None if that was not found.
+    function_data: Option<Bytes>,
 }
 
 pub struct GoFunction<'a> {
@@ -94,21 +101,38 @@ impl GoTable {
             pc_values_at: bounded_field(header::PC_VALUES)?,
             functions_at: bounded_field(header::FUNCTIONS)?,
             flags_field,
+            function_data: inlining::function_data(binary, &elf, address, flags_field),
             bytes,
         })
     }
 
     pub fn function(&self, address: ModuleAddress) -> Option<GoFunction<'_>> {
-        // An entry has two 32-bit offsets: of a function's code, and of its `_func`. One more of code ends the list.
-        const ENTRY_BYTES: usize = 8;
-        let list = &self.bytes[self.functions_at..];
-        let entries = list.as_chunks::<ENTRY_BYTES>().0.get(..self.function_count)?;
-        let start_of = |entry: &[u8]| self.text_start + u32_at(entry, 0).unwrap_or(0).into();
+        let entries = self.bytes[self.functions_at..].as_chunks::<ENTRY_BYTES>().0.get(..self.function_count)?;
+        let index = entries.partition_point(|entry| self.start_of(entry) <= address).checked_sub(1)?;
+        self.function_at_index(index).filter(|function| function.range.contains(&address))
+    }
 
-        let index = entries.partition_point(|entry| start_of(entry) <= address).checked_sub(1)?;
-        let range = start_of(&entries[index])..start_of(list.get(ENTRY_BYTES * (index + 1)..)?);
-        let record_at = self.functions_at + u32_at(&entries[index], size_of::<u32>())? as usize;
-        range.contains(&address).then_some(GoFunction { table: self, record_at, range })
+    /// The functions that have any of these names, in order of address. It goes through all functions.
+    pub fn functions_named<'a>(&'a self, names: &'a [&str]) -> impl Iterator<Item = GoFunction<'a>> {
+        let has_name = |function: &GoFunction| {
+            let name = function.field(func::NAME).and_then(|offset| self.bytes.get(self.names_at + offset..));
+            let is_name = |wanted: &&str| {
+                name.and_then(|name| name.strip_prefix(wanted.as_bytes())).is_some_and(|rest| rest.first() == Some(&0))
+            };
+            names.iter().any(is_name)
+        };
+        (0..self.function_count).map_while(|index| self.function_at_index(index)).filter(has_name)
+    }
+
+    fn function_at_index(&self, index: usize) -> Option<GoFunction<'_>> {
+        let entry = self.bytes.get(self.functions_at + ENTRY_BYTES * index..)?;
+        let range = self.start_of(entry)..self.start_of(entry.get(ENTRY_BYTES..)?);
+        let record_at = self.functions_at + u32_at(entry, size_of::<u32>())? as usize;
+        Some(GoFunction { table: self, record_at, range })
+    }
+
+    fn start_of(&self, entry: &[u8]) -> ModuleAddress {
+        self.text_start + u32_at(entry, 0).unwrap_or(0).into()
     }
 
     pub fn unwind_rule(&self, address: ModuleAddress) -> Option<UnwindRule> {
@@ -187,16 +211,21 @@ fn table_address(elf: &object::File) -> Option<ModuleAddress> {
 }
 
 /// Reads the start of text from `moduledata`, as newer Go and position-independent programs leave the header's empty.
-/// That can be found because it begins with the table's address.
 fn text_start_from_module(elf: &object::File, table_address: ModuleAddress) -> Option<u64> {
+    let in_module = module_data(elf, table_address).and_then(|module| u64_at(module, MODULE_TEXT_START));
+    in_module.or_else(|| Some(elf.section_by_name(".text")?.address()))
+}
+
+/// The bytes from the start of `moduledata` on. That can be found because it begins with the table's address.
+fn module_data<'a>(elf: &object::File<'a>, table_address: ModuleAddress) -> Option<&'a [u8]> {
     let text = elf.section_by_name(".text")?;
     let search_section = |name| {
         let data = elf.section_by_name(name)?.data().ok()?;
         let index = data.chunks(WORD_BYTES).position(|word| word == table_address.0.to_le_bytes())?;
-        let start = u64_at(data, WORD_BYTES * index + MODULE_TEXT_START)?;
-        (start.wrapping_sub(text.address()) < text.size()).then_some(start)
+        let module = &data[WORD_BYTES * index..];
+        (u64_at(module, MODULE_TEXT_START)?.wrapping_sub(text.address()) < text.size()).then_some(module)
     };
-    Some(search_section(".go.module").or_else(|| search_section(".noptrdata")).unwrap_or(text.address()))
+    search_section(".go.module").or_else(|| search_section(".noptrdata"))
 }
 
 fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
