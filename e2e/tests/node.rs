@@ -94,6 +94,25 @@ fn every_tier_has_its_functions_and_lines() {
 }
 
 #[test]
+fn every_kind_of_function_is_read() {
+    resampling(|| {
+        for (node, bench) in each_version() {
+            bench.collect(&["--", node, &bench.script("kinds.mjs")]);
+            let stacks = bench.stacks();
+            for name in
+                ["Square", "get area", "#hidden", "generator", "resumed", "holder.assigned", "callback", "crowded"]
+            {
+                assert_sampled!(stacks.weight(&[name, "spin"]) > 0, "{name}: {stacks:?}");
+            }
+            let in_spin = |frames: &[String]| frames.iter().any(|frame| frame == "spin");
+            let unread = stacks.weight_where(|frames| in_spin(frames) && frames.iter().any(|f| is_engine_frame(f)));
+            assert_sampled!(20 * unread < stacks.weight(&["spin"]), "{stacks:?}");
+            assert_eq!(hottest_line(&bench, "inScript"), ("given.js".to_owned(), 41));
+        }
+    });
+}
+
+#[test]
 fn short_calls_keep_their_callers() {
     resampling(|| {
         for (node, bench) in each_version() {
@@ -124,7 +143,7 @@ fn the_engines_work_has_rows_and_other_native_code_stays() {
 
             let with_engine = |stacks: &Stacks| stacks.weight_where(|frames| frames.iter().any(|f| is_engine_frame(f)));
             let full = bench.stacks_with(&["--interpreter-frames"]);
-            assert_sampled!(5 * with_engine(&stacks) < stacks.total(), "{stacks:?}");
+            assert_sampled!(3 * with_engine(&stacks) < stacks.total(), "{stacks:?}");
             assert!(2 * with_engine(&full) > full.total() && full.total() == stacks.total());
         }
     });

@@ -176,9 +176,10 @@ fn read_scope(pointer: Tagged, heap: &Heap) -> Option<(String, RangeInclusive<u3
     let bytes = heap.bytes_up_to(after_variables, 5 * WORD);
     let later_field = |index: u64| u64_at(&bytes, (index * WORD) as usize).map(Tagged);
 
-    // An ECMAScript module has one more field before its variables, so a number is found in place of its empty name.
+    // A method with a computed name has a number in place of it. So has an ECMAScript module, whose fields are one later.
     let own_name = later_field(0)?;
-    let has_inferred_name = own_name.smi().is_none() && later_field(2).is_some_and(|field| field.smi().is_none());
+    let has_inferred_name =
+        later_field(1)?.smi().is_some() && later_field(2).is_some_and(|field| field.smi().is_none());
     let mut name = if own_name.smi().is_some() { String::new() } else { heap.name(own_name)? };
     if name.is_empty() && has_inferred_name {
         name = heap.name(later_field(2)?).unwrap_or_default();
