@@ -2,11 +2,13 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
-use fathom_e2e::{Bench, NOBODY, Signal, assert_sampled, has_tool, is_root, resampling, wait_until};
+use fathom_e2e::{Bench, NOBODY, Signal, assert_sampled, has_tool, is_root, resampling, send, wait_until};
 
 const REFERENCES: [&str; 7] = [
     "System.Private.CoreLib",
@@ -48,9 +50,15 @@ impl Sdk {
         words
     }
 
-    /// Returns the program's path.
+    /// Returns the program's path. Each SDK compiles it once, as that takes seconds.
     fn build(&self, bench: &Bench) -> String {
-        bench.tool(&self.compile_command(bench).iter().map(String::as_str).collect::<Vec<_>>());
+        static ASSEMBLIES: Mutex<BTreeMap<String, Vec<u8>>> = Mutex::new(BTreeMap::new());
+        let mut assemblies = ASSEMBLIES.lock().unwrap();
+        let assembly = assemblies.entry(self.dotnet.clone()).or_insert_with(|| {
+            bench.tool(&self.compile_command(bench).iter().map(String::as_str).collect::<Vec<_>>());
+            fs::read(bench.path("Shares.dll")).unwrap()
+        });
+        fs::write(bench.path("Shares.dll"), assembly).unwrap();
         let settings = r#"{"runtimeOptions": {"framework": {"name": "Microsoft.NETCore.App", "version": "8.0.0"},
             "rollForward": "Major", "configProperties": {"System.Globalization.Invariant": true}}}"#;
         fs::write(bench.path("Shares.runtimeconfig.json"), settings).unwrap();
@@ -111,30 +119,81 @@ fn the_compiler_has_its_precompiled_methods_named() {
 }
 
 #[test]
-fn a_program_outlives_a_killed_command_without_a_file_and_can_be_attached_to() {
+fn a_program_outlives_a_killed_command_without_a_file() {
     let Some(sdk) = Sdk::named("dotnet10") else { return };
-    resampling(|| {
-        let bench = contained(Bench::new());
-        let collecting = bench.start_collecting(&["--", &sdk.dotnet, &sdk.build(&bench), "stop"]);
-        let pid = collecting.announced_pid();
-        let [folder] = &private_folders(&bench)[..] else { panic!("{:?}", private_folders(&bench)) };
-        assert_eq!(folder.metadata().unwrap().permissions().mode() & 0o077, 0);
-        wait_until("the dump to lose its name", || !folder.join(format!("jit-{pid}.dump")).exists());
-        for name in [format!("jit-{pid}.dump"), format!("perf-{pid}.map")] {
-            assert!(!Path::new("/tmp").join(name).exists());
-        }
-        collecting.signal(Signal::KILL);
-        collecting.wait();
-        bench.attempt(&["control", "last", "stop"]);
-        assert_eq!(private_folders(&bench), [] as [PathBuf; 0]);
+    let bench = contained(Bench::new());
+    let collecting = bench.start_collecting(&["--", &sdk.dotnet, &sdk.build(&bench), "stop"]);
+    let pid = collecting.announced_pid();
+    let [folder] = &private_folders(&bench)[..] else { panic!("{:?}", private_folders(&bench)) };
+    assert_eq!(folder.metadata().unwrap().permissions().mode() & 0o077, 0);
+    wait_until("the dump to lose its name", || !folder.join(format!("jit-{pid}.dump")).exists());
+    for name in [format!("jit-{pid}.dump"), format!("perf-{pid}.map")] {
+        assert!(!Path::new("/tmp").join(name).exists());
+    }
+    collecting.signal(Signal::KILL);
+    collecting.wait();
+    bench.attempt(&["control", "last", "stop"]);
+    assert_eq!(private_folders(&bench), [] as [PathBuf; 0]);
+}
 
-        bench.record_a_while(&["--pid", &pid.to_string()]);
-        assert_sampled!(bench.stacks().share(&["Shop.Program.Spend"]) > 0.5, "{:?}", bench.stacks());
-    });
+fn has_dump_open(pid: u32) -> bool {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
+    descriptors
+        .filter_map(|entry| fs::read_link(entry.path()).ok())
+        .any(|path| path.to_string_lossy().contains("/jit-"))
 }
 
 #[test]
-fn without_a_dump_there_is_one_diagnostic_with_the_fix() {
+fn a_survivor_closes_its_dump_or_is_named() {
+    let Some(sdk) = Sdk::named("dotnet10") else { return };
+    let bench = contained(Bench::new());
+    let program = sdk.build(&bench);
+    for (engine, has_socket) in [("ptrace", 1), ("auto", 0)] {
+        let script = format!(
+            "DOTNET_EnableDiagnostics_IPC={has_socket} {} {program} stop >{engine} 2>&1 & \
+             until grep -qs spent {engine}; do sleep 0.1; done; head -1 {engine}",
+            sdk.dotnet
+        );
+        let printed = bench.collect(&["--engine", engine, "--", "sh", "-c", &script]).stdout;
+        let pid: u32 = printed.trim().strip_prefix("ready ").unwrap().parse().unwrap();
+        let warnings = bench.texts("select message from diagnostics where code = 'dotnet_dump_open'");
+        if has_socket == 1 {
+            // A busy machine may make it answer too late, and be named too.
+            wait_until("the dump to be closed", || !has_dump_open(pid));
+        } else {
+            assert!(has_dump_open(pid) && warnings.concat().contains(&pid.to_string()), "{warnings:?}");
+        }
+        send(pid, Signal::KILL);
+    }
+}
+
+#[test]
+fn a_scripts_own_files_are_kept_and_an_old_runtimes_maps_are_not() {
+    let Some(sdk) = Sdk::named("dotnet10") else { return };
+    let bench = contained(Bench::new());
+    // The second process has the two maps that an early .NET 6 would write.
+    let script = format!(
+        "DOTNET_PerfMapEnabled=1 {0} {1} & sh -c 'touch perf-$$.map perfinfo-$$.map; exec {0} {1}' >second; wait",
+        sdk.dotnet,
+        sdk.build(&bench)
+    );
+    let printed = bench.collect(&["--", "sh", "-c", &script]).stdout;
+    let pid_in = |text: &str| text.split_whitespace().nth(1).unwrap().to_owned();
+    let (first, second) = (pid_in(&printed), pid_in(&fs::read_to_string(bench.path("second")).unwrap()));
+    let kept = [format!("/tmp/jit-{first}.dump"), format!("/tmp/perf-{first}.map")].map(fs::remove_file);
+    assert!(kept.iter().all(Result::is_ok), "{kept:?}");
+    assert!(!Path::new(&format!("/tmp/jit-{second}.dump")).exists());
+    assert!(["perf", "perfinfo"].iter().all(|kind| !bench.path(&format!("{kind}-{second}.map")).exists()));
+}
+
+#[test]
+fn a_users_own_granularity_gets_no_dump() {
+    let bench = Bench::new().with_variable("DOTNET_PerfMapStubGranularity", "0");
+    assert_eq!(bench.collect(&["--", "sh", "-c", "env | grep PerfMap"]).stdout, "DOTNET_PerfMapStubGranularity=0\n");
+}
+
+#[test]
+fn without_a_dump_there_is_one_diagnostic_whose_fix_works() {
     let Some(sdk) = Sdk::named("dotnet10") else { return };
     let bench = contained(Bench::new());
     let program = sdk.build(&bench);
@@ -147,6 +206,15 @@ fn without_a_dump_there_is_one_diagnostic_with_the_fix() {
     let running = bench.start(&[&sdk.dotnet, &program, "stop"]);
     bench.record_a_while(&["--pid", &running.announced_pid().to_string()]);
     assert_diagnostic();
+    drop(running);
+
+    let folder = format!("DOTNET_PerfMapJitDumpPath={}", bench.folder().display());
+    let fix = ["env", "DOTNET_PerfMapEnabled=2", "DOTNET_PerfMapStubGranularity=6", &folder];
+    let running = bench.start(&[&fix[..], &[&sdk.dotnet, &program, "stop"]].concat());
+    resampling(|| {
+        bench.record_a_while(&["--pid", &running.announced_pid().to_string()]);
+        assert_sampled!(bench.stacks().share(&["Shop.Program.Spend"]) > 0.5, "{:?}", bench.stacks());
+    });
 }
 
 #[test]

@@ -44,6 +44,7 @@ fn every_version_has_its_bytes_by_function_and_line() {
             let mut engines: Vec<Bench> = Bench::each_engine().collect();
             let bench = assert_heap_by_function(engines.swap_remove(index % engines.len()), &python);
             assert_eq!(bench.has_diagnostic("python_arenas"), !version.ends_with('t'));
+            assert!(!bench.has_diagnostic("python_pools"));
         });
     }
 }
@@ -67,6 +68,28 @@ fn daemon_threads_that_allocate_while_the_interpreter_ends_do_no_harm() {
         let bench = Bench::new().analysing("memory-consumption");
         bench.collect(&["--repeat", "3", "--", &python, &bench.script("hoarding.py"), "daemons"]);
     }
+}
+
+#[test]
+fn a_thread_that_allocates_after_it_has_left_the_evaluator_by_force_does_no_harm() {
+    let bench = Bench::new().analysing("memory-consumption");
+    let library = bench.build("dead_stack.c", &["-shared", "-fPIC"]);
+    let pythons: Vec<_> = ["3.8", "3.11", "3.12", "3.13", "3.14t", "3.15"]
+        .iter()
+        .filter_map(|name| python(&format!("python{name}")))
+        .collect();
+    let script = bench.script("hoarding.py");
+    let commands: String = pythons.iter().map(|python| format!("{python} {script} dead_stacks {library}; ")).collect();
+    let printed = bench.collect(&["--", "sh", "-c", &format!("{commands}true")]).stdout;
+    assert_eq!(printed, "survived\n".repeat(pythons.len()));
+}
+
+#[test]
+fn objects_that_development_mode_hides_have_a_diagnostic() {
+    let Some(python) = python("python3.14t") else { return };
+    let bench = Bench::new().analysing("memory-consumption");
+    bench.collect(&["--", &python, "-X", "dev", "-c", "import time; time.sleep(1)"]);
+    assert!(bench.has_diagnostic("python_pools"));
 }
 
 #[test]

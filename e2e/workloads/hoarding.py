@@ -136,6 +136,25 @@ def daemons():
     time.sleep(0.05)
 
 
+def dead_stacks():
+    """Threads end by `pthread_exit` under several frames of the evaluator, and allocate afterwards."""
+    import ctypes
+
+    library = ctypes.CDLL(sys.argv[2])
+
+    def descend(pattern, depth):
+        if depth == 0:
+            library.end_thread(pattern)
+        list(map(descend, [pattern], [depth - 1]))
+
+    for pattern in range(14):
+        threading.Thread(target=descend, args=[pattern, 3], daemon=True).start()
+        while library.ended_threads() <= pattern:
+            time.sleep(0.001)
+    print("survived", flush=True)
+    os._exit(0)
+
+
 def cycles():
     kept.extend([] for _ in range(300_000))
     deadline = time.process_time() + 0.5

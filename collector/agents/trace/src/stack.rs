@@ -91,19 +91,18 @@ fn thread_stack() -> Option<Range<usize>> {
     None
 }
 
-/// The end of the main stack or of the thread's own, if `pointer` is in one of them.
-fn known_stack_end(pointer: usize) -> Option<usize> {
+/// The main stack or the thread's own, if `pointer` is in one of them.
+fn known_stack(pointer: usize) -> Option<Range<usize>> {
     let main_stack = main_stack();
     if main_stack.contains(&pointer) {
-        return Some(main_stack.end);
+        return Some(main_stack);
     }
-    let stack = thread_stack()?;
-    if stack.contains(&pointer) { Some(stack.end) } else { None }
+    thread_stack().filter(|stack| stack.contains(&pointer))
 }
 
 fn copyable_bytes(pointer: usize) -> usize {
-    if let Some(end) = known_stack_end(pointer) {
-        return (end - pointer).min(MAX_COPY_BYTES);
+    if let Some(stack) = known_stack(pointer) {
+        return (stack.end - pointer).min(MAX_COPY_BYTES);
     }
     // A coroutine's stack may end anywhere. If the kernel may not be asked, only the current page is known to be
     // mapped.
@@ -132,6 +131,11 @@ impl Stack {
             stack.length = copyable_bytes(stack.pointer());
         }
         stack
+    }
+
+    /// The whole stack that the thread runs on. Of a coroutine's, only the part that is copied is known.
+    pub(crate) fn extent(&self) -> Range<usize> {
+        known_stack(self.pointer()).unwrap_or(self.pointer()..self.pointer() + self.length)
     }
 
     /// The stack pointer; 0 on a processor whose registers are not captured.

@@ -52,7 +52,7 @@ fn append(body: Body, text: &[u8], stack: Option<&Stack>) -> bool {
     let (Some(ring), Some(pid)) = (RING.get(), ids::pid()) else { return false };
     let author =
         Author { serial: SERIAL.load(Relaxed), parent_serial: PARENT_SERIAL.load(Relaxed), pid, tid: ids::tid() };
-    let frames = stack.and_then(|_| ThreadFrames::of_calling_thread());
+    let frames = stack.and_then(ThreadFrames::of_calling_thread);
     ring.append(author, body, text, stack, frames.as_ref())
 }
 

@@ -10,6 +10,9 @@ use fathom_linux::launch::LaunchCommand;
 use fathom_schemas::daemon::Injection;
 use rustix::process::{Resource, getrlimit};
 
+pub const ENABLING_VARIABLE: &str = "DOTNET_PerfMapEnabled";
+/// Only a jitdump, as a perf map lacks precompiled methods. The zero tells it from a 2 that a launched script has set.
+pub const ENABLED_BY_LAUNCH: &str = "02";
 const FOLDER_VARIABLE: &str = "DOTNET_PerfMapJitDumpPath";
 /// The runtime reads each of its settings under both prefixes.
 const PREFIXES: [&str; 2] = ["DOTNET_", "COMPlus_"];
@@ -22,17 +25,16 @@ pub fn add_variables(launch: &mut LaunchCommand, _agent: Option<&Path>) {
     let Some(folder) = launch.private_folder.clone() else { return };
     // A dump that outgrows the limit would end its process with SIGXFSZ.
     let are_files_limited = getrlimit(Resource::Fsize).current.is_some();
-    if are_files_limited || is_set_by_user("PerfMapEnabled") || is_set_by_user("PerfMapJitDumpPath") {
+    // With a dump, a granularity of 0 or 1 can deadlock .NET 10.
+    let settings = ["PerfMapEnabled", "PerfMapJitDumpPath", "PerfMapStubGranularity"];
+    if are_files_limited || settings.into_iter().any(is_set_by_user) {
         return;
     }
-    // Only a jitdump, as a perf map lacks precompiled methods.
-    launch.set("DOTNET_PerfMapEnabled", "2".into(), "2");
+    launch.set(ENABLING_VARIABLE, ENABLED_BY_LAUNCH.into(), ENABLED_BY_LAUNCH);
     launch.set(FOLDER_VARIABLE, folder.clone().into(), &folder.to_string_lossy());
     // By default .NET 10 reports whole blocks of stubs, fails to copy their reserved pages, and gives the dump up. The
     // flag 2 prevents that. The flag 4 leaves stubs out where the runtime knows it, which halves the dump's cost.
-    if !is_set_by_user("PerfMapStubGranularity") {
-        launch.set("DOTNET_PerfMapStubGranularity", "6".into(), "6");
-    }
+    launch.set("DOTNET_PerfMapStubGranularity", "6".into(), "6");
 }
 
 /// The folder to which a launch has sent the dumps, if it has.

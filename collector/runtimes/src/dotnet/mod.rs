@@ -1,10 +1,11 @@
 //! .NET. A launch makes its runtime write a jitdump, which `jitdump` reads and whose names `clr_names` simplifies. The
 //! code is unwound like any other that is generated.
 
+mod files;
+mod ipc;
 mod launch;
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use fathom_core::{
     Context, FunctionNumber, LocationId, MonotonicNs, NativeStack, Pid, ProcessEnd, Region, Runtime, SourcePlace,
@@ -16,6 +17,7 @@ use rustc_hash::FxHashMap;
 
 use crate::clr_names::STUB_MODULE;
 use crate::registration::{Registration, Setup};
+use files::LaunchFiles;
 
 pub const RUNTIME: Registration = Registration { prepare_launch: launch::add_variables, ..Registration::new(start) };
 
@@ -23,12 +25,13 @@ pub const RUNTIME: Registration = Registration { prepare_launch: launch::add_var
 const NOTABLE_STACKS: u64 = 20;
 
 fn start(setup: &Setup) -> Box<dyn Runtime> {
-    let dump_folder = launch::dump_folder(setup.injection).map(Path::to_owned);
-    Box::new(Dotnet { dump_folder, processes: FxHashMap::default(), unnamed: FxHashMap::default() })
+    let files = launch::dump_folder(setup.injection).map(LaunchFiles::new);
+    Box::new(Dotnet { files, processes: FxHashMap::default(), unnamed: FxHashMap::default() })
 }
 
 struct Dotnet {
-    dump_folder: Option<PathBuf>,
+    /// None unless a launch has added the variables.
+    files: Option<LaunchFiles>,
     processes: FxHashMap<Pid, StackCounts>,
     /// The function that stands for the unnamed code of each module.
     unnamed: FxHashMap<String, FunctionNumber>,
@@ -70,11 +73,11 @@ impl Runtime for Dotnet {
         if is_of_runtime(region) {
             self.processes.entry(task.pid).or_default();
         }
-        // `jitdump` has just opened it. Without a name, it goes when its process does, whatever becomes of Fathom. A
-        // later attach finds it among the process's descriptors.
-        let path = &region.file.path;
-        if self.dump_folder.is_some() && path.parent() == self.dump_folder.as_deref() && !region.file.is_deleted {
-            let _ = fs::remove_file(path);
+        if let Some(files) = &mut self.files {
+            if is_of_runtime(region) {
+                files.add_process(task.pid);
+            }
+            files.mapped(task.pid, region);
         }
     }
 
@@ -112,14 +115,28 @@ impl Runtime for Dotnet {
         }
     }
 
-    fn process_ended(&mut self, pid: Pid, _: ProcessEnd, _: MonotonicNs, context: &mut Context) {
+    fn process_ended(&mut self, pid: Pid, end: ProcessEnd, _: MonotonicNs, context: &mut Context) {
+        if let Some(files) = &mut self.files
+            && end == ProcessEnd::Gone
+        {
+            files.process_gone(pid);
+        }
         let Some(counts) = self.processes.get(&pid) else { return };
         if counts.without_names >= NOTABLE_STACKS.max(counts.with_names) {
-            context.warn(
-                "dotnet_names_missing",
-                "The methods of a .NET process have no names, as it wrote no jitdump.",
-                "Launch it with `fathom collect`, or start it with DOTNET_PerfMapEnabled=2 DOTNET_PerfMapStubGranularity=6.",
-            );
+            let fix = if self.files.is_some() {
+                "The launch asked for one. See that the process keeps its user, its view of the results folder and \
+                 the DOTNET_PerfMap variables."
+            } else {
+                "Start it with DOTNET_PerfMapEnabled=2 DOTNET_PerfMapStubGranularity=6."
+            };
+            let message = "Most stacks of a .NET process have no method names, as no jitdump with them could be read.";
+            context.warn("dotnet_names_missing", message, fix);
+        }
+    }
+
+    fn finishing(&mut self, _: MonotonicNs, context: &mut Context) {
+        if let Some(files) = &mut self.files {
+            files.finish(context);
         }
     }
 

@@ -23,6 +23,8 @@ pub struct Build {
     pub runtime: ModuleAddress,
     /// The error completes "Python's frames are missing, as".
     pub layout: Result<Layout, String>,
+    /// Whether it was configured with `--with-pydebug`.
+    pub is_debug: bool,
     /// The compiler may have split it into hot and cold parts.
     pub evaluator: Vec<Range<u64>>,
     /// Empty in a stripped build.
@@ -76,7 +78,8 @@ impl Build {
         let is_old = layout.as_ref().is_ok_and(|layout| layout.minor_version < 10);
         let collector_parts = symbols.iter().filter(|symbol| symbol.is_collector(is_old));
         let collector = collector_parts.map(|symbol| symbol.range.clone()).collect();
-        Some(Build { runtime, layout, evaluator, collector, interpreter_code: interpreter_code(&symbols) })
+        let is_debug = address_of("_Py_NegativeRefcount", &symbols).is_some();
+        Some(Build { runtime, layout, is_debug, evaluator, collector, interpreter_code: interpreter_code(&symbols) })
     }
 
     pub fn is_evaluator(&self, address: ModuleAddress) -> bool {

@@ -111,11 +111,12 @@ impl Runtime for Python {
     }
 
     fn process_ended(&mut self, pid: Pid, _: ProcessEnd, _: MonotonicNs, context: &mut Context) {
-        let Some(PythonProcess { module, interpreter, sources, pools, .. }) = self.processes.get(&pid) else { return };
+        let Some(PythonProcess { module, build, interpreter, sources, pools, .. }) = self.processes.get(&pid) else {
+            return;
+        };
         let counts = &sources.counts;
-        if counts.copied > 0 {
-            pools.describe(Task::main_thread_of(pid), interpreter.layout(), context);
-        }
+        let has_frames = counts.copied > 0;
+        pools.describe(Task::main_thread_of(pid), interpreter.layout(), build.is_debug, has_frames, context);
         if counts.is_notable(counts.failed) {
             let message = format!(
                 "Python's frames are missing for {}, as its structures are not those of its version. Native stacks are there.",
@@ -130,10 +131,12 @@ impl Runtime for Python {
             );
         } else if counts.copied == 0 && counts.is_notable(counts.not_copied) {
             let message = format!(
-                "Allocations and GPU commands have no Python frames, as {} was loaded with dlopen, or does not export Python's API.",
+                "Allocations and GPU commands have no Python frames, as Fathom's agent copied none from {}.",
                 module.row.name
             );
-            context.warn(FRAMES_MISSING, message, "Link the program with libpython, or add that to LD_PRELOAD.");
+            let fix = "If the program loads libpython with dlopen, add that to LD_PRELOAD. An OpenCL call has frames only \
+                       on the main thread or with the GIL.";
+            context.warn(FRAMES_MISSING, message, fix);
         }
     }
 

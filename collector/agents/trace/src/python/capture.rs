@@ -12,7 +12,9 @@ use super::encoding::Item;
 use super::frame_chain::{self, InnermostFrame, Link, RawFrame};
 use super::interpreter::{self, Interpreter};
 use super::line_cache;
+use super::liveness::ChainCheck;
 use super::strings::{Characters, Text};
+use crate::stack::Stack;
 use crate::{clock, ids};
 
 /// It bounds the cost of a record in a deep recursion.
@@ -82,7 +84,7 @@ impl Drop for Reader {
     }
 }
 
-fn read_word(address: u64) -> Option<u64> {
+pub(super) fn read_word(address: u64) -> Option<u64> {
     // SAFETY: each caller reads a field of one of the interpreter's live structures, by a layout that was checked.
     USER_ADDRESSES.contains(&address).then(|| unsafe { (address as *const u64).read_unaligned() })
 }
@@ -98,7 +100,7 @@ pub struct ThreadFrames {
 
 impl ThreadFrames {
     /// None if the thread runs no Python, or its frames cannot be read safely.
-    pub fn of_calling_thread() -> Option<ThreadFrames> {
+    pub fn of_calling_thread(stack: &Stack) -> Option<ThreadFrames> {
         let interpreter = interpreter::found()?;
         // From 3.15 on this reads a thread-local variable, for which the loader may free memory. So it is no reader yet.
         let state = (interpreter.own_thread_state)();
@@ -112,6 +114,9 @@ impl ThreadFrames {
         let layout = &interpreter.layout;
         // SAFETY: the call cannot fail.
         if read_word(state + layout.thread.pthread)? != unsafe { libc::pthread_self() } {
+            return None;
+        }
+        if !ChainCheck::new(interpreter, stack, MAX_FRAMES).passes(state) {
             return None;
         }
         let innermost = InnermostFrame::at(read_word(state + layout.thread.frame)?, layout, &mut read_word)?;

@@ -8,9 +8,9 @@ const PREVIOUS_CFRAME: u64 = 16;
 /// The offset of `co_code` in a code object, up to 3.10.
 const BYTECODE_OBJECT: u64 = 48;
 /// A frame whose `owner` is at least this is a shim.
-const FIRST_SHIM_OWNER: u8 = 3;
+pub(super) const FIRST_SHIM_OWNER: u8 = 3;
 /// From 3.14 on, these bits of a frame's reference to its code are flags.
-const REFERENCE_FLAGS: u64 = 3;
+pub(super) const REFERENCE_FLAGS: u64 = 3;
 
 /// Where a thread's chain begins.
 #[derive(Clone, Copy)]

@@ -17,6 +17,8 @@ pub struct Interpreter {
     pub layout: Layout,
     /// The address of `PyCode_Type`.
     pub(super) code_type: u64,
+    /// The address of `None`.
+    pub(super) none: u64,
     /// None of these takes a lock or needs the GIL.
     pub(super) own_thread_state: extern "C" fn() -> u64,
     pub(super) attached_thread_state: extern "C" fn() -> u64,
@@ -56,6 +58,7 @@ pub fn find_interpreter() -> Option<&'static Interpreter> {
         Interpreter {
             layout,
             code_type: code_type as u64,
+            none: symbol(c"_Py_NoneStruct")? as u64,
             own_thread_state: std::mem::transmute::<usize, extern "C" fn() -> u64>(own_thread_state),
             attached_thread_state: std::mem::transmute::<usize, extern "C" fn() -> u64>(attached_thread_state),
             is_finalizing: std::mem::transmute::<usize, extern "C" fn() -> c_int>(is_finalizing),

@@ -3,8 +3,8 @@
 //! Those frames are on the heap, and have changed by the time that the recorder reads a record. Their code objects may
 //! be gone too, with the whole process. So a record has each frame's name, file and line, and refers to nothing else.
 //!
-//! `interpreter` finds CPython in the agent's process, and `capture` writes the items of `encoding`. The other modules
-//! only decode, and the recorder also uses them to read a stopped thread from outside.
+//! `interpreter` finds CPython in the agent's process, `liveness` checks a thread's chain, and `capture` writes the
+//! items of `encoding`. The other modules only decode, and the recorder also uses them to read a stopped thread from outside.
 
 #[allow(unsafe_code)]
 mod capture;
@@ -16,6 +16,8 @@ mod interpreter;
 pub mod layout;
 mod line_cache;
 pub mod lines;
+#[allow(unsafe_code)]
+mod liveness;
 pub mod strings;
 
 pub(crate) use capture::{ThreadFrames, after_fork};
