@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use fathom_e2e::{Bench, NOBODY, Signal, assert_sampled, has_tool, is_root, resampling, send, wait_until};
+use fathom_e2e::{Bench, NOBODY, Signal, assert_sampled, has_tool, is_alive, is_root, resampling, send, wait_until};
 
 const REFERENCES: [&str; 7] = [
     "System.Private.CoreLib",
@@ -154,8 +154,9 @@ fn a_survivor_closes_its_dump_or_is_named() {
              until grep -qs spent {engine}; do sleep 0.1; done; head -1 {engine}",
             sdk.dotnet
         );
-        let printed = bench.collect(&["--engine", engine, "--", "sh", "-c", &script]).stdout;
-        let pid: u32 = printed.trim().strip_prefix("ready ").unwrap().parse().unwrap();
+        let collecting = bench.start_collecting(&["--engine", engine, "--", "sh", "-c", &script]);
+        let pid = collecting.announced_pid();
+        collecting.wait().ok();
         let warnings = bench.texts("select message from diagnostics where code = 'dotnet_dump_open'");
         if has_socket == 1 {
             // A busy machine may make it answer too late, and be named too.
@@ -163,6 +164,7 @@ fn a_survivor_closes_its_dump_or_is_named() {
         } else {
             assert!(has_dump_open(pid) && warnings.concat().contains(&pid.to_string()), "{warnings:?}");
         }
+        assert!(is_alive(pid));
         send(pid, Signal::KILL);
     }
 }

@@ -43,7 +43,7 @@ fn every_version_has_its_bytes_by_function_and_line() {
         resampling(|| {
             let mut engines: Vec<Bench> = Bench::each_engine().collect();
             let bench = assert_heap_by_function(engines.swap_remove(index % engines.len()), &python);
-            assert_eq!(bench.has_diagnostic("python_arenas"), !version.ends_with('t'));
+            assert_sampled!(bench.has_diagnostic("python_arenas") != version.ends_with('t'), "{version}");
             assert!(!bench.has_diagnostic("python_pools"));
         });
     }
@@ -88,8 +88,10 @@ fn a_thread_that_allocates_after_it_has_left_the_evaluator_by_force_does_no_harm
 fn objects_that_development_mode_hides_have_a_diagnostic() {
     let Some(python) = python("python3.14t") else { return };
     let bench = Bench::new().analysing("memory-consumption");
-    bench.collect(&["--", &python, "-X", "dev", "-c", "import time; time.sleep(1)"]);
-    assert!(bench.has_diagnostic("python_pools"));
+    resampling(|| {
+        bench.collect(&["--", &python, "-X", "dev", "-c", "import time; time.sleep(1)"]);
+        assert_sampled!(bench.has_diagnostic("python_pools"), "the process ended before its settings were read");
+    });
 }
 
 #[test]

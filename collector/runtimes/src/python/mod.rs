@@ -56,11 +56,15 @@ struct PythonProcess {
     is_module_all_python: bool,
     interpreter: Interpreter,
     sources: FrameSources,
-    pools: PoolSettings,
+    /// None until they could be read.
+    pools: Option<PoolSettings>,
 }
 
 impl Runtime for Python {
     fn mapped(&mut self, task: Task, region: &Region, _: MonotonicNs, context: &mut Context) {
+        if let Some(PythonProcess { pools: pools @ None, .. }) = self.processes.get_mut(&task.pid) {
+            *pools = PoolSettings::of(task.pid);
+        }
         let Some(binary) = &region.module.binary else { return };
         let Some(build) = &*binary.derived(|binary| Build::of(binary).map(Arc::new)) else { return };
         let name = &region.module.row.name;
@@ -115,8 +119,10 @@ impl Runtime for Python {
             return;
         };
         let counts = &sources.counts;
-        let has_frames = counts.copied > 0;
-        pools.describe(Task::main_thread_of(pid), interpreter.layout(), build.is_debug, has_frames, context);
+        if let Some(pools) = pools {
+            let has_frames = counts.copied > 0;
+            pools.describe(Task::main_thread_of(pid), interpreter.layout(), build.is_debug, has_frames, context);
+        }
         if counts.is_notable(counts.failed) {
             let message = format!(
                 "Python's frames are missing for {}, as its structures are not those of its version. Native stacks are there.",

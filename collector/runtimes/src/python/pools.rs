@@ -46,7 +46,7 @@ impl Options {
 }
 
 /// The settings with which a process has started.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct PoolSettings {
     python_allocator: Option<String>,
     is_dev_mode: bool,
@@ -54,17 +54,18 @@ pub struct PoolSettings {
 }
 
 impl PoolSettings {
-    pub fn of(pid: Pid) -> PoolSettings {
-        let variables = proc::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    /// None during an exec, and once the process has gone.
+    pub fn of(pid: Pid) -> Option<PoolSettings> {
+        let variables = proc::read(format!("/proc/{pid}/environ")).filter(|text| !text.is_empty())?;
         let value = |prefix| variables.split('\0').find_map(|entry| entry.strip_prefix(prefix)).map(str::to_owned);
-        let arguments = proc::arguments(Task::main_thread_of(pid).tid).unwrap_or_default();
+        let arguments = proc::arguments(Task::main_thread_of(pid).tid)?;
         let options = Options::parse(arguments.iter().skip(1).map(String::as_str));
         let python_value = |prefix| value(prefix).filter(|value| !value.is_empty() && !options.ignores_environment);
-        PoolSettings {
+        Some(PoolSettings {
             python_allocator: python_value("PYTHONMALLOC="),
             is_dev_mode: options.is_dev_mode || python_value("PYTHONDEVMODE=").is_some(),
             arrow_pool: value("ARROW_DEFAULT_MEMORY_POOL="),
-        }
+        })
     }
 
     /// Why the objects are in mimalloc's pools without the agent's hooks, and the fix. In a free-threaded build, any
