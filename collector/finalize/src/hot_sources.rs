@@ -16,14 +16,17 @@ use crate::weights::{Weights, is_hot};
 const CALLER_FRAMES: usize = 12;
 /// The most source text that a run keeps.
 const BUDGET_BYTES: usize = 4 << 20;
-/// Of a larger file, only this much around the sampled lines is kept.
+/// Of a larger file, only an excerpt around the sampled lines is kept.
 const WHOLE_FILE_BYTES: usize = 1 << 20;
+const EXCERPT_BYTES: usize = 2 << 20;
 
 #[derive(Default)]
 pub struct HotSources {
     total_weight: i64,
     /// The files that samples fell in, by the weight of those.
     sampled: FileWeights,
+    /// The same by self weight alone, as a script's callers have their totals in `sampled`.
+    innermost: FileWeights,
     /// The files on the stacks of waits and of other events. The longest waits are often harmless, so any weight
     /// makes a file worth keeping.
     callers: FileWeights,
@@ -42,6 +45,7 @@ impl HotSources {
         for (location, weight) in weights.sampled_locations(code) {
             self.total_weight += weight;
             self.sampled.add(code, location.id, weight);
+            self.innermost.add(code, location.id, weight);
         }
     }
 
@@ -83,9 +87,7 @@ impl HotSources {
         for (path, file) in files {
             let Some(mut text) = file.origin.read_source(path, &mut archives) else { continue };
             if text.len() > WHOLE_FILE_BYTES {
-                let mut lines = self.sampled.heaviest_lines(path);
-                lines.extend(self.callers.heaviest_lines(path));
-                text = excerpt(&text, &lines, WHOLE_FILE_BYTES);
+                text = excerpt(&text, &self.ranked_lines(path), EXCERPT_BYTES);
             }
             if text.len() <= bytes_left {
                 bytes_left -= text.len();
@@ -93,6 +95,13 @@ impl HotSources {
             }
         }
         sources
+    }
+
+    /// A file's lines, taken in turn from the heaviest by self weight, by total weight, and as callers.
+    fn ranked_lines(&self, path: &str) -> Vec<u32> {
+        let rankings = [&self.innermost, &self.sampled, &self.callers].map(|weights| weights.heaviest_lines(path));
+        let longest = rankings.iter().map(Vec::len).max().unwrap_or(0);
+        (0..longest).flat_map(|rank| rankings.iter().filter_map(move |lines| lines.get(rank).copied())).collect()
     }
 
     /// Adds a script's file wherever it is on the stack, as a script's time is mostly in what it calls.
