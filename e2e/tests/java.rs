@@ -220,6 +220,7 @@ fn an_unknown_version_gives_native_stacks_and_one_diagnostic() {
         assert!(bench.stacks().weight(&["deflate"]) > 0 && bench.stacks().weight(&["Chains.main"]) == 0);
         let messages = bench.texts("select message from diagnostics where code like 'java%'");
         assert!(messages.len() == 1 && messages[0].contains("nmethod::_scopes_pcs_offset"), "{messages:?}");
+        assert!(!bench.has_diagnostic("anonymous_code"));
         assert!(bench.run(&["report", "last", "summary"]).stdout.contains("Java frames: read in 0.0% of"));
     }
 }

@@ -17,7 +17,7 @@ const TYPED_IN_PREFIXES: [&str; 4] = ["<string>", "<stdin", "<python-input", "<i
 
 /// Whether a file was installed with pip or the like, into `site-packages` or `dist-packages`.
 fn is_in_python_package(path: &str) -> bool {
-    path.contains("-packages/")
+    path.contains("/site-packages/") || path.contains("/dist-packages/")
 }
 
 /// Whether a function is Python that the user has written. The script with which pip starts a package is not, nor is

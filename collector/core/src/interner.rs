@@ -3,7 +3,6 @@
 //! A location is an address in a module. A stack is a location inside a parent stack. A site is a stack with what it
 //! waits on. Each is written to the journal once, when it first gets its id.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -29,16 +28,6 @@ pub struct InternedLocation {
     pub is_new: bool,
 }
 
-/// A location of this journal segment or of an earlier one.
-#[derive(Clone, Copy, Debug)]
-pub struct SegmentLocation {
-    pub segment: u32,
-    pub id: LocationId,
-}
-
-/// Frames for the locations of earlier segments, by the segment's number.
-pub type LateFrames = BTreeMap<u32, Vec<Frame>>;
-
 /// What a thread waits in, and on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct WaitCause {
@@ -58,7 +47,6 @@ pub struct Interner {
     sample_counts: FxHashMap<(ModuleKey, ModuleAddress), u32>,
     new: NewRows,
     unsymbolized: FxHashMap<ModuleKey, Unsymbolized>,
-    late_frames: LateFrames,
 }
 
 /// The rows for the next commit.
@@ -73,9 +61,6 @@ struct NewRows {
 }
 
 impl Interner {
-    /// Frames that come late can be written to this many earlier segments. That is more than `--keep-last` keeps.
-    pub const OPEN_SEGMENTS: u32 = 8;
-
     /// The number of the journal segment that the ids are of.
     pub fn segment(&self) -> u32 {
         self.segment
@@ -83,7 +68,7 @@ impl Interner {
 
     /// Forgets every id.
     pub fn begin_segment(&mut self) {
-        *self = Interner { segment: self.segment + 1, late_frames: self.take_late_frames(), ..Interner::default() };
+        *self = Interner { segment: self.segment + 1, ..Interner::default() };
     }
 
     fn module(&mut self, module: &Module) -> u32 {
@@ -118,24 +103,10 @@ impl Interner {
 
     /// `frames` are innermost first: all but the last are inlined.
     pub fn set_frames(&mut self, id: LocationId, frames: Vec<Frame>) {
-        self.set_frames_in_segment(SegmentLocation { segment: self.segment, id }, frames);
-    }
-
-    /// Like `set_frames`, for a location that may be of an earlier segment, as its name comes long after its sample.
-    pub fn set_frames_in_segment(&mut self, location: SegmentLocation, frames: Vec<Frame>) {
-        let rows = if location.segment == self.segment {
-            &mut self.new.frames
-        } else {
-            self.late_frames.entry(location.segment).or_default()
-        };
         let count = frames.len() as u32;
         for (depth, frame) in (0..).zip(frames) {
-            rows.push(Frame { location: location.id.0, depth, inlined: depth + 1 < count, ..frame });
+            self.new.frames.push(Frame { location: id.0, depth, inlined: depth + 1 < count, ..frame });
         }
-    }
-
-    pub(crate) fn take_late_frames(&mut self) -> LateFrames {
-        std::mem::take(&mut self.late_frames)
     }
 
     /// Counts a sample in the generated code at `start`, and returns how many it has had in this segment.

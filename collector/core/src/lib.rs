@@ -41,7 +41,7 @@ pub use engine::{Engine, EngineTotals, EventSink};
 pub use error::{Error, Result, store_failure};
 pub use event::{Event, Load, LostRecords, Sample, SampleData, SwitchKind, UserStack};
 pub use ids::{EventId, LocationId, ModuleKey, Pid, ProcessRowId, SiteId, StackId, Task, ThreadRowId, Tid};
-pub use interner::{InternedLocation, Interner, LateFrames, SegmentLocation, Unsymbolized, WaitCause};
+pub use interner::{InternedLocation, Interner, Unsymbolized, WaitCause};
 pub use mapping::{FileIdentity, MappedFile};
 pub use method_locations::{FunctionNumber, SourcePlace};
 pub use modules::{Module, Modules};

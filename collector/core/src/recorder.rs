@@ -6,8 +6,8 @@ use fathom_store::journal::Commit;
 
 use crate::context::Notice;
 use crate::{
-    Context, Event, EventId, EventSink, LateFrames, LostRecords, MonotonicNs, PausedBy, Pid, Probe, RecordedSample,
-    RunNs, Runtime, Sample, StackResolver, Task, Tid, Unsymbolized,
+    Context, Event, EventId, EventSink, LostRecords, MonotonicNs, PausedBy, Pid, Probe, RecordedSample, RunNs, Runtime,
+    Sample, StackResolver, Task, Tid, Unsymbolized,
 };
 
 /// What a recorder has to write since it last did.
@@ -15,7 +15,6 @@ pub struct JournalUpdate {
     pub commit: Commit,
     /// The commit's new locations that another thread must symbolize.
     pub unsymbolized: Vec<Unsymbolized>,
-    pub late_frames: LateFrames,
 }
 
 /// Only the loop of a recording holds this. Probes and runtimes get its [`Context`].
@@ -138,7 +137,7 @@ impl Recorder {
         context.tasks.drain_into(&mut commit, self.last_event);
         commit.tally = Some(context.tally.clone());
         let unsymbolized = context.interner.drain_into(&mut commit);
-        JournalUpdate { commit, unsymbolized, late_frames: context.interner.take_late_frames() }
+        JournalUpdate { commit, unsymbolized }
     }
 
     /// Forgets all that grows with the length of a run. Call it right after `take_update`.

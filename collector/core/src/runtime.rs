@@ -34,11 +34,6 @@ pub trait Runtime {
     /// process's code puts them into its `generated`.
     fn refresh_code(&mut self, query: &CodeQuery, context: &mut Context) {}
 
-    /// A location for generated code that still has no name, if this runtime will name it later.
-    fn locate_unnamed_code(&mut self, query: &CodeQuery, context: &mut Context) -> Option<LocationId> {
-        None
-    }
-
     /// What unwinds and names the frames that this runtime lays out on the sample's stack. It is asked for before the
     /// sample is unwound, and again before its frames are located.
     fn managed_code(&mut self, sample: &Sample, time: MonotonicNs) -> Option<&mut (dyn ManagedCode + 'static)> {

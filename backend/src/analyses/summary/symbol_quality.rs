@@ -11,6 +11,9 @@ use crate::model::Selection;
 const LISTED_MODULES: usize = 3;
 const SYMBOLIZE_AT_ORIGIN: &str = "Name it where it was recorded, as `perf script` does, and import that.";
 
+/// The diagnostics that already say why generated code has no names, and what to do.
+const UNREAD_RUNTIMES: [&str; 3] = ["java_names_missing", "javascript_frames_missing", "dotnet_names_missing"];
+
 /// Why code in modules of one kind has no symbols.
 struct Cause {
     module_kind: &'static str,
@@ -92,8 +95,12 @@ fn unsymbolized_modules(unfiltered: &Selection) -> Vec<(ModuleKey<'_>, i64)> {
 pub fn add_symbols(unfiltered: &Selection, quality: &mut DataQuality) {
     let total = unfiltered.total();
     let modules = unsymbolized_modules(unfiltered);
+    let is_runtime_unread = quality.diagnostics.iter().any(|found| UNREAD_RUNTIMES.contains(&found.code.as_str()));
     let mut fixes = Vec::new();
     for Cause { module_kind, code, text, fix } in causes(unfiltered.profile.manifest()) {
+        if module_kind == module_kind::ANONYMOUS && is_runtime_unread {
+            continue;
+        }
         let of_kind = modules.iter().filter(|(module, _)| module.kind == module_kind);
         let weight = of_kind.clone().map(|(_, weight)| weight).sum();
         let names: Vec<_> = of_kind.take(LISTED_MODULES).map(|(module, _)| module.name).collect();

@@ -31,9 +31,6 @@ pub enum NameSource {
     List,
     /// Records that also have times, lines and machine code, as in a jitdump.
     Log,
-    /// Lists of all code at some moments, as a JVM writes on request. They name a sample only after it was taken, so no
-    /// runtime is asked at the sample.
-    Snapshots,
 }
 
 /// One process's generated code, kept at the time of its latest sample.
@@ -96,15 +93,10 @@ impl GeneratedCode {
         GeneratedCode { map: self.map.clone(), ..GeneratedCode::default() }
     }
 
-    /// Whether the code at `address` has no name, and could get one before its sample is recorded.
-    pub(crate) fn awaits_name(&self, address: u64) -> bool {
-        self.best_source != Some(NameSource::Snapshots) && !self.has_name(address)
-    }
-
     /// Whether the runtimes may have news of `address` that a sample needs.
     pub(crate) fn is_stale(&self, address: u64, sampled: MonotonicNs) -> bool {
         let good_for_ns = if self.has_name(address) { FRESH_NS } else { 0 };
-        self.best_source != Some(NameSource::Snapshots) && sampled - self.refreshed > good_for_ns
+        sampled - self.refreshed > good_for_ns
     }
 
     pub(crate) fn mark_refreshed(&mut self, now: MonotonicNs) {

@@ -44,7 +44,7 @@ impl Trust {
         }
         // A runtime may have mapped a file with names for its generated code since then.
         let is_generated = process.space.find(pc).is_some_and(|region| !region.file.is_file());
-        let stale_ns = if is_generated && process.generated.awaits_name(pc) { RECHECK_NS } else { STALE_NS };
+        let stale_ns = if is_generated && !process.generated.has_name(pc) { RECHECK_NS } else { STALE_NS };
         (time - checked < stale_ns).then_some(checked)
     }
 }

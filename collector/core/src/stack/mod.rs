@@ -256,16 +256,8 @@ impl StackResolver {
         if let Some(location) = context.locate_reported(query) {
             return location;
         }
-        match space.find(query.address) {
-            Some(region) if region.file.is_file() => {
-                return context.interner.location(&region.module, region.module_address(query.address));
-            }
-            Some(_) => {
-                if let Some(location) = self.runtimes.locate_unnamed_code(query, context) {
-                    return location;
-                }
-            }
-            None => {}
+        if let Some(region) = space.find(query.address).filter(|region| region.file.is_file()) {
+            return context.interner.location(&region.module, region.module_address(query.address));
         }
         if query.is_leaf {
             context.count_unnamed(query);

@@ -4,7 +4,7 @@ use fathom_unwind::Frame;
 use rustc_hash::FxHashSet;
 
 use crate::{
-    CodeQuery, Context, Coroutine, CoroutineState, LocationId, ManagedCode, MonotonicNs, NativeStack, Pid, ProcessEnd,
+    CodeQuery, Context, Coroutine, CoroutineState, ManagedCode, MonotonicNs, NativeStack, Pid, ProcessEnd,
     Region, Runtime, Sample, SampledIn, StackEntry, Task,
 };
 
@@ -78,10 +78,6 @@ impl Runtimes {
             runtime.refresh_code(query, context);
             context.tasks.process(query.task).generated.catch_up(query.sampled);
         }
-    }
-
-    pub fn locate_unnamed_code(&mut self, query: &CodeQuery, context: &mut Context) -> Option<LocationId> {
-        self.all.iter_mut().find_map(|runtime| runtime.locate_unnamed_code(query, context))
     }
 
     pub fn managed_code(&mut self, sample: &Sample, time: MonotonicNs) -> Option<&mut (dyn ManagedCode + 'static)> {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use fathom_core::{Error, Interner, JournalUpdate, LateFrames, Result, RunNs, Unsymbolized};
+use fathom_core::{Error, JournalUpdate, Result, RunNs, Unsymbolized};
 use fathom_linux::{clock, scheduling};
 use fathom_store::Run;
 use fathom_store::journal::{Commit, Segment};
@@ -113,8 +113,6 @@ struct Journal {
 struct OlderSegment {
     number: u32,
     last_commit: RunNs,
-    /// None once it is too old for late frames.
-    open: Option<Arc<Segment>>,
 }
 
 impl Journal {
@@ -133,10 +131,7 @@ impl Journal {
     fn write_all(mut self, jobs: &Receiver<JournalJob>) -> fathom_store::Result<()> {
         for job in jobs {
             match job {
-                JournalJob::Write(update) => {
-                    self.append(&update.commit, update.unsymbolized)?;
-                    self.append_late(update.late_frames)?;
-                }
+                JournalJob::Write(update) => self.append(&update.commit, update.unsymbolized)?,
                 JournalJob::BeginSegment => self.begin_segment()?,
                 JournalJob::Notify(notify) => notify(),
             }
@@ -161,25 +156,9 @@ impl Journal {
         Ok(())
     }
 
-    /// Appends frames to earlier segments, except those that have been deleted or closed.
-    fn append_late(&self, late_frames: LateFrames) -> fathom_store::Result<()> {
-        for (number, frames) in late_frames {
-            let older = self.older.iter().rfind(|older| older.number == number);
-            if let Some(segment) = older.and_then(|older| older.open.as_ref()) {
-                segment.append(&Commit { frames, ..Commit::default() })?;
-                segment.sync()?;
-            }
-        }
-        Ok(())
-    }
-
     fn begin_segment(&mut self) -> fathom_store::Result<()> {
         self.segment.sync()?;
-        let open = Some(self.segment.clone());
-        self.older.push_back(OlderSegment { number: self.segment_number, last_commit: self.last_commit, open });
-        if let Some(too_old) = self.older.iter_mut().nth_back(Interner::OPEN_SEGMENTS as usize) {
-            too_old.open = None;
-        }
+        self.older.push_back(OlderSegment { number: self.segment_number, last_commit: self.last_commit });
         self.segment_number += 1;
         self.segment = Arc::new(Segment::create(&self.run, self.segment_number)?);
         Ok(())
