@@ -46,6 +46,8 @@ test("the differential keeps removed code, and two sides zoom together", async (
   record(fathom);
   await viewer.open({ run: "after", base: "before", view: "compare", show: "differential", transform: "focus:/main" });
   await expect(viewer.flame).toHaveAttribute("aria-label", "Flame graph of both sides");
+  // The verdict comes by a request of its own, and moves the graph down.
+  await expect(page.getByLabel("Verdict").locator("strong")).toBeVisible();
   // From the left: added 40, constant 200, retired 40 and varying 240.
   await viewer.pointAtFlame(0.5, 2);
   await expect(viewer.tooltip).toContainText(/^retired.*gone/);

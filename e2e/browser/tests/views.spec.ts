@@ -74,8 +74,12 @@ test("the flame graph zooms, inverts and searches", async ({ page, viewer }) => 
 });
 
 test("the flame chart is in time order", async ({ viewer, fathom }) => {
-  const middleOf = (name: string): number =>
-    fathom.number("phases", `select median(time_ns) * 1.0 / max(elapsed_ns) from samples, runs where function = '${name}'`);
+  // The chart has a gap wherever the thread was preempted, so this finds where its samples are densest.
+  const momentIn = (name: string): number => {
+    const spread = "lead(time_ns, 4) over (order by time_ns) - lag(time_ns, 4) over (order by time_ns)";
+    const moments = `select time_ns, ${spread} as spread from samples where function = '${name}'`;
+    return fathom.number("phases", `select time_ns * 1.0 / elapsed_ns from (${moments}) as moments, runs where spread is not null order by spread limit 1`);
+  };
   await viewer.open({ run: "phases", view: "flame-chart" });
   const near = async (share: number): Promise<string[]> => {
     const names = [];
@@ -84,8 +88,8 @@ test("the flame chart is in time order", async ({ viewer, fathom }) => {
     }
     return names;
   };
-  expect(await near(middleOf("parse_input"))).toContain("first_phase");
-  expect(await near(middleOf("render_page"))).toContain("second_phase");
+  expect(await near(momentIn("parse_input"))).toContain("first_phase");
+  expect(await near(momentIn("render_page"))).toContain("second_phase");
 });
 
 test("each transform is one key, with a breadcrumb and Back as undo", async ({ page, viewer }) => {
@@ -113,7 +117,7 @@ test("each transform is one key, with a breadcrumb and Back as undo", async ({ p
   await apply("first_phase", "d", "Drop first_phase");
   await expect.poll(() => column(0.2)).not.toContain("parse_input");
   await apply("main", "c", "Collapse library viewer");
-  await expect.poll(() => column(0.8)).toMatch(/ viewer$/);
+  await expect.poll(() => column(0.6)).toMatch(/ viewer$/);
 });
 
 test("the keyboard alone reaches the views, a row and its source", async ({ page, viewer }) => {
