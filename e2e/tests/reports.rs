@@ -77,7 +77,7 @@ fn runs_are_listed_queried_together_and_removed() {
     assert_eq!(column(&listed, "run"), ["r000hs", "r001hs"]);
     assert_eq!((&listed[1]["name"], &listed[1]["exit_code"]), (&Value::Null, &7.into()));
     assert_eq!(bench.json(&["sql", "select count(distinct process_id) as n from processes"])[0]["n"], 2);
-    for table in ["waits", "tasks", "counters", "allocations", "gpu_ops"] {
+    for table in ["waits", "tasks", "allocations", "gpu_ops"] {
         assert_eq!(bench.number(&format!("select count(*) from {table}")), 0);
     }
 
@@ -86,6 +86,10 @@ fn runs_are_listed_queried_together_and_removed() {
     bench.run(&["rm", "last"]);
     bench.collect(&["--", "true"]);
     assert_eq!(column(&bench.json(&["list"]), "run"), ["r000hs", "r002hs"]);
+
+    // The briefest program has counters if a poll happens to find it, but an import never has.
+    bench.import_folded("main 1\n", &[]);
+    assert_eq!(bench.number("select count(*) from counters"), 0);
 }
 
 #[test]

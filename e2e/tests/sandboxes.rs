@@ -18,7 +18,7 @@ fn a_forked_worker_under_a_strict_seccomp_filter_has_its_heap_sampled() {
             assert_eq!(bench.collect(&["--", &bench.build("confined.c", &[]), "worker"]).stdout, "status 0\n");
             assert_near(bench.stacks().weight(&["main", "allocate"]), ALLOCATED_BYTES, 0.15);
             assert_eq!(bench.number("select count(distinct pid) from allocations where size = 20000"), 1);
-            let parent = bench.number("select min(pid) from processes");
+            let parent = bench.number("select pid from processes order by start_ns limit 1");
             assert_ne!(bench.number("select min(pid) from allocations where size = 20000"), parent);
         }
     });
