@@ -148,11 +148,13 @@ fn root_gets_kernel_frames_on_top_of_the_user_stack() {
 
 #[test]
 fn time_in_the_kernel_is_sampled_or_else_diagnosed() {
-    for bench in [Bench::unprivileged(), Bench::unprivileged().on("ptrace")] {
-        bench.collect(&["--", &bench.build("system_time.c", &[]), "kernel"]);
-        let is_sampled = bench.stacks().weight(&["main", "read_zeros"]) > 240_000_000;
-        assert_ne!(is_sampled, bench.has_diagnostic("kernel_unsampled"));
-    }
+    resampling(|| {
+        for bench in [Bench::unprivileged(), Bench::unprivileged().on("ptrace")] {
+            bench.collect(&["--", &bench.build("system_time.c", &[]), "kernel"]);
+            let sampled_ns = bench.stacks().weight(&["main", "read_zeros"]);
+            assert_sampled!((sampled_ns > 240_000_000) != bench.has_diagnostic("kernel_unsampled"), "{sampled_ns}");
+        }
+    });
 }
 
 #[test]

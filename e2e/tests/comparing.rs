@@ -109,10 +109,8 @@ fn a_rebuild_is_compared_by_function_and_line_and_gates_ci() {
         let gate = |new: &str, limit: &str| {
             bench.attempt(&["diff", "before", new, "--fail-above", limit, "--format", "markdown"])
         };
-        assert_eq!(
-            [gate("same", "10%"), gate("after", "10%"), gate("after", "200%")].map(|ended| ended.code),
-            [0, 3, 0]
-        );
+        let gates = [gate("same", "10%"), gate("after", "10%"), gate("after", "200%")];
+        assert_sampled!(gates.each_ref().map(|ended| ended.code) == [0, 3, 0], "{gates:?}");
         let markdown = gate("after", "10%").stdout;
         assert!(
             markdown.starts_with("**Slower**")

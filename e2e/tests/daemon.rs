@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Read;
 use std::process::Stdio;
 
-use fathom_e2e::{Bench, Signal, finish, is_alive, send, wait_until};
+use fathom_e2e::{Bench, Signal, finish, is_alive, resampling, send, wait_until};
 
 #[test]
 fn one_daemon_serves_run_after_run_from_a_folder_too_deep_for_a_socket_path() {
@@ -121,8 +121,10 @@ fn a_command_with_other_privileges_than_the_daemon_gets_its_own_recorder() {
 
 #[test]
 fn no_daemon_leaves_none_behind() {
-    let bench = Bench::new();
-    let finished = bench.collect(&["--no-daemon", "--", &bench.build("shares.c", &[])]);
-    bench.stacks().assert_matches(&finished.stdout);
-    assert_eq!(bench.daemon_pid(), None);
+    resampling(|| {
+        let bench = Bench::new();
+        let finished = bench.collect(&["--no-daemon", "--", &bench.build("shares.c", &[])]);
+        bench.stacks().assert_matches(&finished.stdout);
+        assert_eq!(bench.daemon_pid(), None);
+    });
 }

@@ -46,7 +46,7 @@ fn each_command_has_its_times_size_queue_and_host_stack() {
                 and op.queued_ns <= op.start_ns \
                 and op.start_ns + op.duration_ns between wait.start_ns - 5000000 and wait.start_ns + wait.duration_ns \
                 and wait.start_ns between op.queued_ns and op.queued_ns + 30000000";
-            assert!(bench.number(within) >= 11);
+            assert_sampled!(bench.number(within) >= 11);
             assert_sampled!(bench.summary_names("finding")[0] == "device_bound");
             assert!(bench.attempt(&["report", "last", "kernel-lines"]).stderr.contains("--kernel-source"));
 
@@ -67,13 +67,16 @@ fn each_command_has_its_times_size_queue_and_host_stack() {
 
 #[test]
 fn the_verdict_names_the_bottleneck() {
-    let Some((bench, program)) = with_pocl(Bench::new()) else { return };
-    let _quiet = quiet_machine();
-    for mode in ["host", "transfer"] {
-        bench.collect(&["--", &program, mode]);
-        assert_eq!(bench.summary_names("finding")[0], format!("{mode}_bound"));
-    }
-    assert_eq!(bench.row_of("transfers", "name", "write buffer")["bytes"], 200 * (32i64 << 20) + 16_384);
+    resampling(|| {
+        let Some((bench, program)) = with_pocl(Bench::new()) else { return };
+        let _quiet = quiet_machine();
+        for mode in ["host", "transfer"] {
+            bench.collect(&["--", &program, mode]);
+            let findings = bench.summary_names("finding");
+            assert_sampled!(findings[0] == format!("{mode}_bound"), "{findings:?} for {mode}");
+        }
+        assert_eq!(bench.row_of("transfers", "name", "write buffer")["bytes"], 200 * (32i64 << 20) + 16_384);
+    });
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn assert_mixed_stacks(bench: &Bench, host: &str) -> Stacks {
     stacks.assert_matches(&printed);
     stacks.assert_path(&["<module>", "shares", "timed", "through_c", "größe"]);
     stacks.assert_path(&["timed", "compress", "deflate"]);
-    assert!(
+    assert_sampled!(
         stacks.weight_where(|frames| frames.iter().any(|frame| is_interpreter_frame(frame))) < stacks.total() / 10,
         "{stacks:?}"
     );

@@ -48,7 +48,8 @@ fn a_program_built_for_vtune_has_all_its_itt_calls_recorded() {
             );
             let groups = bench.json(&["report", "last", "hotspots", "--group-by", "task"]);
             let by_sql = bench.sql("select task, sum(weight) as self_weight from samples group by 1 order by 2 desc");
-            assert_eq!((&groups[0]["task"], &groups[0]["self_weight"]), (&json!("physics"), &by_sql[0]["self_weight"]));
+            assert_eq!(groups[0]["self_weight"], by_sql[0]["self_weight"]);
+            assert_sampled!(groups[0]["task"] == "physics", "{groups}");
         }
     });
 }

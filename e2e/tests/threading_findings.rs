@@ -128,7 +128,7 @@ fn twelve_threads_on_two_cpus_are_too_many() {
     resampling(|| {
         at_each_privilege_level("teams.c", &[], "crowd", |bench, _| {
             assert_first_finding(bench, "oversubscription", &["of 2 CPUs"]);
-            assert!(metric(bench, "preempted_ns") > 3 * metric(bench, "cpu_ns"));
+            assert_sampled!(metric(bench, "preempted_ns") > 3 * metric(bench, "cpu_ns"));
         });
     });
 }

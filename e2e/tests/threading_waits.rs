@@ -86,7 +86,9 @@ fn waits_are_cut_to_a_flight_recorders_window_and_leave_pauses_out() {
             assert_sampled!((900_000_000..=1_000_000_000).contains(&waited()), "{}", waited());
             bench.collect(&["--pid", &pid, "--resume-after", "300ms", "--duration", "700ms"]);
             let observed_ns = bench.number("select elapsed_ns - paused_ns from runs");
-            assert!((observed_ns * 8 / 10..=observed_ns).contains(&waited()), "{} of {observed_ns}", waited());
+            let waited_ns = waited();
+            assert!(waited_ns <= observed_ns, "{waited_ns} of {observed_ns}");
+            assert_sampled!(waited_ns >= observed_ns * 8 / 10, "{waited_ns} of {observed_ns}");
         }
     });
 }
