@@ -219,7 +219,8 @@ fn a_source_map_gives_the_original_file_line_and_name() {
             }
             fs::write(bench.path("my sums.mjs"), format!("{MINIFIED}//# sourceMappingURL={url}\n")).unwrap();
             bench.collect(&["--", node, "--no-maglev", "my sums.mjs"]);
-            assert_eq!(hottest_line(&bench, "total"), (bench.path("src/sums.ts").to_str().unwrap().to_owned(), 3));
+            let (file, line) = hottest_line(&bench, "total");
+            assert_sampled!(Path::new(&file) == bench.path("src/sums.ts") && line == 3, "{file}:{line}");
             assert_eq!(
                 Server::start(bench.fathom(&[])).json("source?run=last&function=/total")["text"],
                 json!(ORIGINAL)
@@ -230,17 +231,19 @@ fn a_source_map_gives_the_original_file_line_and_name() {
 
 #[test]
 fn a_large_script_keeps_its_hot_lines() {
-    if has_tool("node") {
-        let bench = Bench::new();
-        let padding = "// A line that only takes room, as most of a bundle does.\n".repeat(50_000);
-        let script = bench.script("shares.js");
-        fs::write(&script, padding + &fs::read_to_string(&script).unwrap()).unwrap();
-        bench.collect(&["--", "node", &script]);
-        let view = Server::start(bench.fathom(&[])).json("source?run=last&function=/wide");
-        let text = view["text"].as_str().unwrap();
-        let hot_line = text.lines().nth(hottest_line(&bench, "wide").1 as usize - 1).unwrap();
-        assert!(hot_line.contains("value * 3") && text.len() < 100_000);
-    }
+    resampling(|| {
+        if has_tool("node") {
+            let bench = Bench::new();
+            let padding = "// A line that only takes room, as most of a bundle does.\n".repeat(50_000);
+            let script = bench.script("shares.js");
+            fs::write(&script, padding + &fs::read_to_string(&script).unwrap()).unwrap();
+            bench.collect(&["--", "node", &script]);
+            let view = Server::start(bench.fathom(&[])).json("source?run=last&function=/wide");
+            let text = view["text"].as_str().unwrap();
+            let hot_line = text.lines().nth(hottest_line(&bench, "wide").1 as usize - 1).unwrap();
+            assert_sampled!(hot_line.contains("value * 3") && text.len() < 100_000);
+        }
+    });
 }
 
 #[test]

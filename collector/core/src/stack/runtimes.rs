@@ -4,8 +4,8 @@ use fathom_unwind::Frame;
 use rustc_hash::FxHashSet;
 
 use crate::{
-    CodeQuery, Context, Coroutine, CoroutineState, ManagedCode, MonotonicNs, NativeStack, Pid, ProcessEnd,
-    Region, Runtime, Sample, SampledIn, StackEntry, Task,
+    CodeQuery, Context, Coroutine, CoroutineState, ManagedCode, MonotonicNs, NativeStack, Pid, ProcessEnd, Region,
+    Runtime, Sample, SampledIn, StackEntry, Task,
 };
 
 pub struct Runtimes {

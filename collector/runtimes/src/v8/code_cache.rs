@@ -203,6 +203,9 @@ impl CodeCache {
                 if is_known(&function) {
                     return known.cloned();
                 }
+                if witnesses.names_other_than(function.shared_info, heap) {
+                    return None;
+                }
                 Body::baseline(function, &header, bytecode, &self.functions, heap)?
             }
             CodeKind::Optimized => {

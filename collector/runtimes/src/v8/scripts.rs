@@ -76,7 +76,7 @@ impl Script {
         let name = name.or_else(|| directive("sourceURL", &source, &line_starts));
         let file = name.map(|name| text(path_of_url(&name).unwrap_or(name).as_bytes()));
         let map = directive("sourceMappingURL", &source, &line_starts)
-            .and_then(|url| SourceMap::load(&url, Path::new(file.as_deref().unwrap_or_default()), heap.tid()));
+            .and_then(|url| SourceMap::load(&url, Path::new(file.as_deref().unwrap_or_default()), &source, heap.tid()));
         Some(Script {
             file,
             line_starts,

@@ -12,6 +12,8 @@ use crate::bytes::text;
 
 const MAX_MAP_BYTES: u64 = 128 << 20;
 const MAX_SEGMENTS: usize = 8 << 20;
+const MAX_SOURCES: usize = 100_000;
+const MAX_ROOT_BYTES: usize = 1024;
 const BASE64_DIGITS: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
 /// Both count from 0.
@@ -49,23 +51,27 @@ pub struct SourceMap {
 
 impl SourceMap {
     /// Loads the map that a script refers to: a data URL, or a file as the thread `tid` sees it.
-    pub fn load(url: &str, script: &Path, tid: Tid) -> Option<SourceMap> {
+    ///
+    /// `text` is the script as it runs. A map's file is not used if the script's file has been built again since.
+    pub fn load(url: &str, script: &Path, text: &[u16], tid: Tid) -> Option<SourceMap> {
         let script_folder = script.parent().unwrap_or(script);
         if let Some(data) = url.strip_prefix("data:") {
             let (_, encoded) = data.split_once(";base64,")?;
             return SourceMap::parse(&base64::prelude::BASE64_STANDARD.decode(encoded).ok()?, script_folder);
         }
         let path = script_folder.join(path_of_url(url).unwrap_or_else(|| percent_decoded(url)));
-        let (file, _) =
-            open_regular(&Path::new(&format!("/proc/{tid}/root")).join(path.strip_prefix("/").ok()?)).ok()?;
-        let mut json = Vec::new();
-        file.take(MAX_MAP_BYTES).read_to_end(&mut json).ok()?;
-        SourceMap::parse(&json, path.parent()?)
+        if read_file(script, tid).is_some_and(|on_disk| !is_same_text(&on_disk, text)) {
+            return None;
+        }
+        SourceMap::parse(&read_file(&path, tid)?, path.parent()?)
     }
 
     fn parse(json: &[u8], folder: &Path) -> Option<SourceMap> {
         let file: MapFile = serde_json::from_slice(json).ok()?;
         let root = file.source_root.as_deref().unwrap_or_default();
+        if root.len() > MAX_ROOT_BYTES || file.sources.len() > MAX_SOURCES {
+            return None;
+        }
         let sources = file.sources.iter().map(|source| Some(source_path(folder, root, source.as_deref()?))).collect();
         Some(SourceMap { sources, names: file.names, segments: parse_segments(&file.mappings)? })
     }
@@ -87,6 +93,21 @@ impl SourceMap {
         let segment = self.segment_at(place).filter(|segment| segment.from == place)?;
         Some(text(self.names.get(segment.name as usize)?.as_bytes()))
     }
+}
+
+/// A file as the thread `tid` sees it.
+fn read_file(path: &Path, tid: Tid) -> Option<Vec<u8>> {
+    let (file, _) = open_regular(&Path::new(&format!("/proc/{tid}/root")).join(path.strip_prefix("/").ok()?)).ok()?;
+    let mut bytes = Vec::new();
+    file.take(MAX_MAP_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+/// Node drops a module's byte order mark, and keeps a script's.
+fn is_same_text(file: &[u8], text: &[u16]) -> bool {
+    const BYTE_ORDER_MARK: char = '\u{feff}';
+    let running = String::from_utf16_lossy(text);
+    String::from_utf8_lossy(file).trim_start_matches(BYTE_ORDER_MARK) == running.trim_start_matches(BYTE_ORDER_MARK)
 }
 
 fn parse_segments(mappings: &str) -> Option<Vec<Segment>> {
@@ -181,6 +202,19 @@ mod tests {
         assert_eq!(origin(2, 4), Some(("webpack://app/b.ts", 19)));
         let names = [9, 10].map(|column| map.name_at(LineColumn { line: 0, column }));
         assert_eq!(names, [Some("total".to_owned()), None]);
+    }
+
+    #[test]
+    fn the_map_of_a_later_build_is_not_used() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = folder.path().join("a.js");
+        std::fs::write(&script, "\u{feff}built()").unwrap();
+        std::fs::write(folder.path().join("a.map"), r#"{"sources": ["a.ts"], "mappings": "AAAA"}"#).unwrap();
+        let loads = |running: &str| {
+            let text: Vec<u16> = running.encode_utf16().collect();
+            SourceMap::load("a.map", &script, &text, Tid(std::process::id())).is_some()
+        };
+        assert_eq!([loads("built()"), loads("before()")], [true, false]);
     }
 
     #[test]
