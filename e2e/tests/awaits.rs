@@ -258,3 +258,79 @@ fn gos_garbage_collector_has_a_share_and_keeps_its_frames() {
         assert!(bench.summary_names("metric").contains(&"garbage_collection".to_owned()));
     });
 }
+
+fn is_for_work(bench: &Bench, function: &str) -> Vec<Value> {
+    let rows = bench.sql(&format!("select distinct is_for_work from awaits where function = '{function}'"));
+    rows.iter().map(|row| row["is_for_work"].clone()).collect()
+}
+
+fn finding_codes(bench: &Bench) -> Vec<String> {
+    bench.summary_names("finding")
+}
+
+#[test]
+fn queries_in_a_loop_are_slow_awaits_and_a_loop_of_sleeps_is_not() {
+    for (version, fetch) in [("3.8", "awaited"), ("3.8", "slept"), ("3.15", "awaited"), ("3.15", "slept")] {
+        let Some(python) = python(&format!("python{version}")) else { continue };
+        resampling(|| {
+            let bench = threading();
+            bench.collect(&["--", &python, &bench.script("queries.py"), fetch]);
+            assert_sampled!(is_for_work(&bench, fetch) == [false], "{version} {fetch}: {:#?}", locks(&bench));
+            let codes = finding_codes(&bench);
+            assert_sampled!(codes.contains(&"slow_await".to_owned()), "{version} {fetch}: {codes:?}");
+            assert_sampled!(is_for_work(&bench, "tick").contains(&json!(true)), "{:#?}", locks(&bench));
+        });
+    }
+}
+
+#[test]
+fn a_blocking_call_in_a_task_is_io_bound() {
+    let Some(python) = python("python3.12") else { return };
+    for (fetch, is_io_bound) in [("blocking", true), ("slept", false)] {
+        resampling(|| {
+            let bench = threading();
+            bench.collect(&["--", &python, &bench.script("queries.py"), fetch]);
+            let idle_ns = bench.number("select coalesce(sum(idle_ns), 0) from waits where kind = 'poll'");
+            assert_sampled!((idle_ns > 200_000_000) == is_io_bound, "{fetch}: {:#?}", locks(&bench));
+        });
+    }
+}
+
+#[test]
+fn a_goroutines_reads_in_a_loop_end_and_a_list_in_parts_keeps_its_sum() {
+    if !has_tool("go") {
+        return;
+    }
+    let built = threading();
+    let program = built.path("queries").display().to_string();
+    built.tool(&["go", "build", "-o", &program, workload("queries.go").to_str().unwrap()]);
+    resampling(|| {
+        let bench = threading();
+        bench.collect(&["--", &program, "0", "60"]);
+        assert_sampled!(is_for_work(&bench, "main.fetch") == [false], "{:#?}", locks(&bench));
+
+        let target = bench.start(&[&program, "70000", "3000"]);
+        target.wait_for_output("ready");
+        bench.collect(&["--pid", &target.pid().to_string(), "--duration", "2s"]);
+        assert_near(mean_tasks(&bench, "function = 'main.idle'"), 70_000.0, 0.15);
+    });
+}
+
+#[test]
+fn more_processes_than_a_round_samples_keep_their_sum() {
+    let Some(python) = python("python3.12") else { return };
+    let program = "import asyncio, os, time\n\
+        for _ in range(4): os.fork()\n\
+        async def nap():\n start = time.monotonic_ns()\n await asyncio.sleep(3)\n \
+        os.write(1, b'spent nap %d\\n' % (time.monotonic_ns() - start))\n\
+        asyncio.run(nap())\n\
+        try:\n while True: os.wait()\n\
+        except ChildProcessError: pass";
+    resampling(|| {
+        let bench = threading();
+        let printed = bench.collect(&["--", &python, "-c", program]).stdout;
+        let spent_ns: f64 =
+            printed.lines().filter_map(|line| line.strip_prefix("spent nap ")?.parse::<f64>().ok()).sum();
+        assert_near(await_stacks(&bench).weight(&["nap"]), spent_ns, 0.2);
+    });
+}

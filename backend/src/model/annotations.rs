@@ -59,6 +59,14 @@ impl InnermostNames {
         let (_, name) = self.0[..past].last()?;
         *name
     }
+
+    /// The parts of `range` in which a span is open.
+    fn open_in(&self, range: TimeRange) -> impl Iterator<Item = TimeRange> {
+        let first = self.0.partition_point(|(from_ns, _)| *from_ns <= range.start_ns).saturating_sub(1);
+        let steps = self.0[first..].windows(2).take_while(move |step| step[0].0 < range.end_ns);
+        let open = steps.filter(|step| step[0].1.is_some());
+        open.filter_map(move |step| TimeRange { start_ns: step[0].0, end_ns: step[1].0 }.within(range))
+    }
 }
 
 /// Finds the innermost span that a thread is in at a given time.
@@ -85,6 +93,12 @@ impl SpanIndex {
             by_process: by_process.into_iter().map(|(id, spans)| (id, InnermostNames::of(spans))).collect(),
             process_of_thread: process_of_thread.to_vec(),
         }
+    }
+
+    /// The parts of `range` in which the thread is in a span. Those of a task and of a frame may overlap.
+    pub fn open_in(&self, thread: ThreadId, range: TimeRange) -> Vec<TimeRange> {
+        let names = [self.by_thread.get(&thread), self.by_process.get(&self.process_of_thread[thread])];
+        names.into_iter().flatten().flat_map(|names| names.open_in(range)).collect()
     }
 
     pub fn name_at(&self, thread: ThreadId, time_ns: i64) -> Option<NameId> {

@@ -208,6 +208,11 @@ impl Selection {
         self.task.as_ref().is_none_or(|task| task.name_at(thread, time_ns).is_some())
     }
 
+    /// The parts of `range` in which the thread is in the filter's task. They may overlap.
+    pub fn parts_in_task(&self, thread: ThreadId, range: TimeRange) -> Vec<TimeRange> {
+        self.task.as_ref().map_or_else(|| vec![range], |task| task.open_in(thread, range))
+    }
+
     /// Whether the filter's threads, shape and task keep it. The range is not checked.
     pub fn keeps_origin(&self, origin: impl Into<Origin>) -> bool {
         let Origin { time_ns, thread, stack } = origin.into();

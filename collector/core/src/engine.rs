@@ -11,6 +11,11 @@ pub trait Engine {
     /// Delivers events for a few tens of milliseconds at most. Unparking the thread may end it sooner.
     fn poll(&mut self, sink: &mut dyn EventSink);
 
+    /// Whether a thread has been asked to stop, and so may stand still until the next poll.
+    fn has_pending_stop(&self) -> bool {
+        false
+    }
+
     fn set_paused(&mut self, is_paused: bool);
 
     /// Also samples this running process.

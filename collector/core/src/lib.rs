@@ -35,7 +35,7 @@ mod time;
 
 pub use address_space::{AddressSpace, Region};
 pub use context::{Context, Settings};
-pub use coroutines::{AwaitedObject, Coroutine, CoroutineState, Suspension};
+pub use coroutines::{AwaitedObject, Coroutine, CoroutineState, ListLimit, Listing, Suspension, WaitToken};
 pub use data_addresses::{DataAccess, DataMap, DataNames};
 pub use engine::{Engine, EngineTotals, EventSink};
 pub use error::{Error, Result, store_failure};

@@ -40,7 +40,7 @@ pub trait Probe {
     /// The events so far reach almost to the present, so the target's state now agrees with them.
     fn caught_up(&mut self, context: &mut Context, stacks: &mut StackResolver) {}
 
-    /// Called before each poll of the engine, which is every few tens of milliseconds.
+    /// Called between polls of the engine, every few tens of milliseconds.
     fn tick(&mut self, context: &mut Context, stacks: &mut StackResolver) {}
 
     /// Whether events should come with little delay, at some cost in wake-ups.

@@ -96,7 +96,7 @@ impl Recorder {
         self.context.tasks.invalidate_mappings();
     }
 
-    /// Lets the probes do their periodic work. Call it before each poll of the engine.
+    /// Lets the probes do their periodic work. Call it between polls of the engine.
     pub fn tick(&mut self) {
         self.for_each_probe(|probe, context, stacks| probe.tick(context, stacks));
     }

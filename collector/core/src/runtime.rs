@@ -5,7 +5,10 @@ use std::sync::Arc;
 use fathom_schemas::stored::StackState;
 use fathom_unwind::{Cursor, Frame, ManagedFrame, ManagedStep, Memory};
 
-use crate::{AddressSpace, Context, CoroutineState, LocationId, MonotonicNs, Pid, Region, Sample, TargetMemory, Task};
+use crate::{
+    AddressSpace, Context, CoroutineState, ListLimit, Listing, LocationId, MonotonicNs, Pid, Region, Sample,
+    TargetMemory, Task,
+};
 
 /// Every method does nothing by default, so a runtime has only those that it needs.
 ///
@@ -54,8 +57,9 @@ pub trait Runtime {
     }
 
     /// A handle for each of the process's coroutines. The process runs on meanwhile, and `task` is any of its threads.
-    fn list_coroutines(&mut self, task: Task, context: &mut Context) -> Vec<u64> {
-        Vec::new()
+    /// None if their list cannot be read.
+    fn list_coroutines(&mut self, task: Task, limit: ListLimit, context: &mut Context) -> Option<Listing<u64>> {
+        Some(Listing::whole(Vec::new()))
     }
 
     /// A number for each of these coroutines that is far cheaper than reading it. Those that do the same should mostly

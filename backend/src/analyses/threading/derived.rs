@@ -31,16 +31,22 @@ pub async fn derived_samples(selection: &Selection) -> Result<Option<Arc<Samples
             "only the times of a threading run can be filtered by lock or by busy CPUs. Clear that filter".to_owned(),
         ));
     };
-    // Threads and tasks are filtered later, so they are no part of the key.
-    let filter =
-        SampleFilter { event: Some(name), processes: Vec::new(), threads: Vec::new(), task: None, ..filter.clone() };
+    // Threads and tasks are filtered later, so they are no part of the key. Only awaits are cut to the task first.
+    let task = filter.task.clone().filter(|_| event == Some(Derived::AwaitTime));
+    let filter = SampleFilter { event: Some(name), processes: Vec::new(), threads: Vec::new(), task, ..filter.clone() };
     let key = Filter { samples: filter.clone(), ..Filter::default() };
-    let derive = move |profile: &Profile| profile.pack_samples(&sample_rows(&threading, event, &filter));
+    let owned = selection.without_sums();
+    let derive = move |profile: &Profile| profile.pack_samples(&sample_rows(&owned, &threading, event, &filter));
     selection.profile.derived_samples(key, derive).await.map(Some)
 }
 
 /// The samples of `event`, or else of CPU time, that the filter's range, busy CPUs and object keep.
-fn sample_rows(threading: &Threading, event: Option<Derived>, filter: &SampleFilter) -> Vec<Sample> {
+fn sample_rows(
+    selection: &Selection,
+    threading: &Threading,
+    event: Option<Derived>,
+    filter: &SampleFilter,
+) -> Vec<Sample> {
     let threads = &threading.threads;
     let is_wanted = |object| filter.object.as_ref().is_none_or(|wanted| wanted == object);
     let mut builder = SampleBuilder {
@@ -52,7 +58,7 @@ fn sample_rows(threading: &Threading, event: Option<Derived>, filter: &SampleFil
         rows: Vec::new(),
     };
     match event {
-        Some(Derived::AwaitTime) => builder.add_awaits(filter.object.as_ref()),
+        Some(Derived::AwaitTime) => builder.add_awaits(selection, filter.object.as_ref()),
         Some(Derived::Blame) => builder.add_blame(),
         Some(Derived::CriticalPath) => {
             for segment in threading.critical_path().unwrap_or_default() {
@@ -141,11 +147,11 @@ impl SampleBuilder<'_> {
         }
     }
 
-    fn add_awaits(&mut self, object: Option<&SyncObject>) {
-        for kept in
-            await_views::in_window(&self.window).filter(|kept| object.is_none_or(|wanted| *wanted == kept.site.object))
+    fn add_awaits(&mut self, selection: &Selection, object: Option<&SyncObject>) {
+        for kept in await_views::in_window_and_task(selection, &self.window)
+            .filter(|kept| object.is_none_or(|wanted| *wanted == kept.site.object))
         {
-            let Origin { time_ns, thread, stack } = kept.origin(&self.window);
+            let Origin { time_ns, thread, stack } = kept.origin();
             self.rows.push(Sample {
                 time_ns,
                 thread: thread.0,

@@ -7,7 +7,7 @@ use fathom_schemas::stored::{Code, Site};
 use fathom_schemas::waits::{Call, GIL, SyncObject, WaitKind};
 use rustc_hash::FxHashMap;
 
-use super::classify::{Activity, FunctionRole, RuntimeWait, activity_of, kind_of};
+use super::classify::{Activity, FunctionRole, RuntimeWait, activity_of, is_event_loop, kind_of};
 use super::spin_loops;
 use crate::model::{Callers, FrameRef, Profile, StackId};
 
@@ -81,6 +81,9 @@ impl<'a> StackClassifier<'a> {
             };
             let is_runtime_lock = runtime_wait == Some(RuntimeWait::Monitor) || site.object.as_deref() == Some(GIL);
             let kind = if is_runtime_lock { WaitKind::Mutex } else { kind_of(call, self.roles(stack)) };
+            let labels = self.callers.inner_frames(stack).map(|frame| self.profile.label(frame.function));
+            let is_loops_poll = kind == WaitKind::Poll && is_event_loop(labels);
+            let runtime_wait = runtime_wait.or(is_loops_poll.then_some(RuntimeWait::EventLoop));
             let object = SyncObject { kind, name: object_name(site, kind, runtime_wait) };
             let object = *object_ids.entry(object).or_insert_with_key(|object| {
                 objects.push(object.clone());

@@ -1,13 +1,16 @@
 //! Threading runs on two CPUs, written as text. A line is a thread and its spans in milliseconds:
 //! `0: 0-40 run FUNCTION; 40-90 KIND OBJECT by THREAD`. A function named `spin` is `pthread_spin_lock`, and a
 //! KIND with a dot or colon is a function that sleeps on a futex. `0-90 await REASON main>get:12 TASKS ENDED` is so
-//! many tasks that wait in `get` at line 12, where about so many waits ended.
+//! many tasks that wait in `get` at line 12, where about so many waits ended. `0-90 paused` is a pause, and
+//! `0-90 task NAME` an ITT task. A line that begins with `+` is a process of its own.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use fathom_schemas::manifest::{Analysis, Event, FORMAT_VERSION, Manifest, Sampling, Tally, WaitSource};
-use fathom_schemas::stored::{Await, Frame, Location, Module, Process, Sample, Site, Stack, Thread, Wait};
+use fathom_schemas::stored::{
+    Await, Frame, Location, Mark, Module, Process, Sample, Site, Stack, TaskSpan, Thread, Wait,
+};
 use fathom_schemas::view::Query;
 use fathom_store::journal::{Commit, Segment};
 use fathom_store::{Results, Run};
@@ -57,6 +60,15 @@ fn add_span(commit: &mut Commit, thread: u32, span: &str) -> i64 {
         add_await(commit, thread, start * MS..end * MS, &words[2..]);
         return end * MS;
     }
+    let (start_ns, duration_ns) = (start * MS, (end - start) * MS);
+    if words[1] == "paused" {
+        commit.marks.push(Mark { kind: "paused".into(), name: String::new(), start_ns, duration_ns });
+        return end * MS;
+    }
+    if words[1] == "task" {
+        commit.tasks.push(TaskSpan { name: words[2].into(), thread, start_ns, duration_ns, ..TaskSpan::default() });
+        return end * MS;
+    }
     let (function, call) = match (words[1], words[2]) {
         ("run", "spin") => ("pthread_spin_lock", ""),
         ("run", function) => (function, ""),
@@ -64,6 +76,7 @@ fn add_span(commit: &mut Commit, thread: u32, span: &str) -> i64 {
         ("condvar", _) => ("pthread_cond_wait", "futex"),
         ("barrier", _) => ("pthread_barrier_wait", "futex"),
         ("sleep", _) => ("usleep", "sleep"),
+        ("netpoll", _) => ("runtime.netpoll", "poll"),
         ("io", _) => ("write", "io"),
         (function, _) if function.contains([':', '.']) => (function, "futex"),
         (other, _) => (other, other),
@@ -80,15 +93,7 @@ fn add_span(commit: &mut Commit, thread: u32, span: &str) -> i64 {
         let waker_tid = words.get(4).map(|tid| tid.parse().unwrap());
         let object = Some(words[2].to_owned()).filter(|object| object != "-");
         commit.sites.push(Site { id: site, stack: id, call: call.into(), object, address: None });
-        commit.waits.push(Wait {
-            start_ns: start * MS,
-            duration_ns: (end - start) * MS,
-            thread,
-            site,
-            count: 1,
-            ready_ns: None,
-            waker_tid,
-        });
+        commit.waits.push(Wait { start_ns, duration_ns, thread, site, count: 1, ready_ns: None, waker_tid });
     }
     end * MS
 }
@@ -102,7 +107,12 @@ pub fn add_run(results: &Results, text: &str) -> Run {
     };
     for (id, line) in (0..).zip(text.trim().lines()) {
         let end_ns = line.split_once(':').unwrap().1.split(';').map(|span| add_span(&mut commit, id, span)).max();
-        commit.threads.push(Thread { id, tid: id, name: format!("thread{id}"), end_ns, ..Thread::default() });
+        let mut process = 0;
+        if line.trim().starts_with('+') {
+            process = commit.processes.len() as u32;
+            commit.processes.push(Process { id: process, pid: id, name: "app".into(), ..Process::default() });
+        }
+        commit.threads.push(Thread { id, process, tid: id, name: format!("thread{id}"), end_ns, ..Thread::default() });
     }
     let elapsed_ns = commit.threads.iter().filter_map(|thread| thread.end_ns).max().unwrap();
     commit.tally = Some(Tally { elapsed_ns, ..Tally::default() });

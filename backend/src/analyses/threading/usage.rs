@@ -221,7 +221,7 @@ impl Usage {
     /// The class under which a wait is charged for idle cores. None if it explains none.
     pub fn class_of(&self, wait: &Wait, site: &WaitSite) -> Option<WaitClass> {
         let is_worker = self.is_worker[wait.thread] && site.runtime_wait != Some(RuntimeWait::IdleRuntimeThread);
-        let is_scheduler = site.kind == WaitKind::Poll || site.runtime_wait == Some(RuntimeWait::NoGoroutine);
+        let is_scheduler = matches!(site.runtime_wait, Some(RuntimeWait::NoGoroutine | RuntimeWait::EventLoop));
         match site.kind {
             _ if is_scheduler && self.runs_tasks[wait.thread] => None,
             WaitKind::Preempted => Some(WaitClass::Preempted),

@@ -16,8 +16,8 @@ pub use unwinder::OfflineUnwinder;
 
 use crate::context::Notice;
 use crate::{
-    AddressSpace, CodeQuery, Context, Coroutine, CoroutineState, Interner, LocationId, NativeStack, Pid, RunNs,
-    Runtime, Sample, SampleData, SampledIn, StackEntry, StackId, System, Task,
+    AddressSpace, CodeQuery, Context, Coroutine, CoroutineState, Interner, ListLimit, Listing, LocationId, NativeStack,
+    Pid, RunNs, Runtime, Sample, SampleData, SampledIn, StackEntry, StackId, System, Task,
 };
 use mappings::{RECHECK_NS, Trust};
 use runtimes::Runtimes;
@@ -96,13 +96,18 @@ impl StackResolver {
         self.runtimes.name_of_lock(variable)
     }
 
-    /// The coroutines of the process that `task` is a thread of.
-    pub fn list_coroutines(&mut self, task: Task, context: &mut Context) -> Vec<Coroutine> {
+    /// The coroutines of the process that `task` is a thread of. None if their list cannot be read.
+    pub fn list_coroutines(
+        &mut self,
+        task: Task,
+        limit: ListLimit,
+        context: &mut Context,
+    ) -> Option<Listing<Coroutine>> {
         // An engine that polls finds mappings only at samples, which a process that sleeps may never have.
         if context.settings().engine_polls && context.tasks.process(task).space.regions().is_empty() {
             self.read_mappings(task, context.now(), context);
         }
-        self.runtimes.list_coroutines(task, context)
+        self.runtimes.list_coroutines(task, limit, context)
     }
 
     /// A number for each, which coroutines that do the same mostly share.

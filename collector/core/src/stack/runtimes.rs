@@ -4,8 +4,8 @@ use fathom_unwind::Frame;
 use rustc_hash::FxHashSet;
 
 use crate::{
-    CodeQuery, Context, Coroutine, CoroutineState, ManagedCode, MonotonicNs, NativeStack, Pid, ProcessEnd, Region,
-    Runtime, Sample, SampledIn, StackEntry, Task,
+    CodeQuery, Context, Coroutine, CoroutineState, ListLimit, Listing, ManagedCode, MonotonicNs, NativeStack, Pid,
+    ProcessEnd, Region, Runtime, Sample, SampledIn, StackEntry, Task,
 };
 
 pub struct Runtimes {
@@ -104,13 +104,23 @@ impl Runtimes {
         self.all.iter().find_map(|runtime| runtime.name_of_lock(variable))
     }
 
-    pub fn list_coroutines(&mut self, task: Task, context: &mut Context) -> Vec<Coroutine> {
+    pub fn list_coroutines(
+        &mut self,
+        task: Task,
+        limit: ListLimit,
+        context: &mut Context,
+    ) -> Option<Listing<Coroutine>> {
+        let listings = self.all.iter_mut().map(|runtime| runtime.list_coroutines(task, limit, context));
+        let listings: Vec<Listing<u64>> = listings.collect::<Option<_>>()?;
+        let parts = listings.iter().map(|listing| listing.parts).max().unwrap_or(1);
         let mut coroutines = Vec::new();
-        for (index, runtime) in self.all.iter_mut().enumerate() {
-            let handles = runtime.list_coroutines(task, context);
-            coroutines.extend(handles.into_iter().map(|handle| Coroutine { runtime: index, handle }));
+        for (runtime, listing) in listings.into_iter().enumerate() {
+            // Where a process has two runtimes, each coroutine must stand for equally many.
+            let stride = (parts + listing.parts / 2) / listing.parts;
+            let handles = listing.coroutines.into_iter().skip(limit.turn / listing.parts % stride).step_by(stride);
+            coroutines.extend(handles.map(|handle| Coroutine { runtime, handle }));
         }
-        coroutines
+        Some(Listing { coroutines, parts })
     }
 
     pub fn fingerprint_coroutines(&mut self, task: Task, coroutines: &[Coroutine]) -> Vec<u64> {

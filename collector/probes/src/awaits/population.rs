@@ -6,7 +6,7 @@
 
 use std::hash::Hash;
 
-use fathom_core::{CoroutineState, RunNs, Suspension};
+use fathom_core::{CoroutineState, RunNs, Suspension, WaitToken};
 use rustc_hash::FxHashMap;
 
 use super::random::Random;
@@ -15,13 +15,12 @@ use super::random::Random;
 const LIVELY_NS: i64 = 1_000_000_000;
 /// A fingerprint is rare if at most one coroutine in this many has it.
 const RARE_ONE_IN: usize = 50;
-/// A round takes the fingerprints of at most so many coroutines that have none, and again of so many that have.
-const NEW_FINGERPRINTS: usize = 16_384;
+/// A round takes the fingerprints of so many coroutines again.
 const RENEWED_FINGERPRINTS: usize = 256;
 
 #[derive(Clone, Copy)]
 pub struct Pick<C> {
-    pub coroutine: C,
+    pub item: C,
     pub weight: f64,
 }
 
@@ -29,6 +28,7 @@ pub struct Pick<C> {
 pub struct Sighting {
     pub suspension: Suspension,
     pub weight: f64,
+    token: WaitToken,
 }
 
 struct Member {
@@ -69,10 +69,20 @@ impl<C: Copy + Eq + Hash> Population<C> {
         last_waits.filter(|wait| wait.0 == round_before).map(|wait| wait.1).collect()
     }
 
-    /// Takes some fingerprints, with a function that gives one for each coroutine.
-    pub fn survey(&mut self, coroutines: &[C], now: RunNs, fingerprints_of: impl FnOnce(&[C]) -> Vec<u64>) {
+    pub fn count(&self) -> usize {
+        self.members.len()
+    }
+
+    /// Takes at most `most_new` first fingerprints, and renews some, with a function that gives one for each coroutine.
+    pub fn survey(
+        &mut self,
+        coroutines: &[C],
+        most_new: usize,
+        now: RunNs,
+        fingerprints_of: impl FnOnce(&[C]) -> Vec<u64>,
+    ) {
         let is_new = |coroutine: &C| self.members.get(coroutine).is_some_and(|member| member.fingerprint.is_none());
-        let mut surveyed = Vec::from_iter(coroutines.iter().copied().filter(is_new).take(NEW_FINGERPRINTS));
+        let mut surveyed = Vec::from_iter(coroutines.iter().copied().filter(is_new).take(most_new));
         let start = if self.next_renewed < coroutines.len() { self.next_renewed } else { 0 };
         surveyed.extend(coroutines[start..].iter().take(RENEWED_FINGERPRINTS));
         self.next_renewed = start + RENEWED_FINGERPRINTS;
@@ -114,19 +124,23 @@ impl<C: Copy + Eq + Hash> Population<C> {
 
     /// Notes what a pick was found to do. Returns its last wait, if that has ended.
     pub fn observe(&mut self, pick: Pick<C>, state: CoroutineState, now: RunNs) -> Option<Sighting> {
-        let member = self.members.get_mut(&pick.coroutine)?;
+        let member = self.members.get_mut(&pick.item)?;
         let is_running = state == CoroutineState::Running;
-        let suspension = match state {
-            CoroutineState::Suspended(suspension) => Some(suspension),
+        let sighting = match state {
+            CoroutineState::Suspended(suspension, token) => Some(Sighting { suspension, weight: pick.weight, token }),
             CoroutineState::Running | CoroutineState::Dormant => None,
             CoroutineState::Unreadable => return None,
         };
         let before = member.last_wait.take().map(|wait| wait.1);
-        let ended = before.filter(|before| Some(&before.suspension) != suspension.as_ref());
+        let ended = before.filter(|before| {
+            sighting.as_ref().is_none_or(|sighting| {
+                sighting.suspension != before.suspension || sighting.token.is_of_another_wait(before.token)
+            })
+        });
         if is_running || ended.is_some() {
             member.lively_until = now + LIVELY_NS;
         }
-        member.last_wait = suspension.map(|suspension| Box::new((now, Sighting { suspension, weight: pick.weight })));
+        member.last_wait = sighting.map(|sighting| Box::new((now, sighting)));
         ended
     }
 
@@ -139,14 +153,14 @@ impl<C: Copy + Eq + Hash> Population<C> {
 }
 
 /// Cuts the list into `quota` equal parts, and picks one at random from each.
-fn spread_evenly<C: Copy>(coroutines: &[C], quota: usize, random: &mut Random) -> Vec<Pick<C>> {
-    if coroutines.len() <= quota {
-        return coroutines.iter().map(|&coroutine| Pick { coroutine, weight: 1.0 }).collect();
+pub fn spread_evenly<C: Copy>(items: &[C], quota: usize, random: &mut Random) -> Vec<Pick<C>> {
+    if items.len() <= quota {
+        return items.iter().map(|&item| Pick { item, weight: 1.0 }).collect();
     }
-    let weight = coroutines.len() as f64 / quota as f64;
+    let weight = items.len() as f64 / quota as f64;
     let pick_from = |part: usize| {
         let index = ((part as f64 + random.fraction()) * weight) as usize;
-        Pick { coroutine: coroutines[index.min(coroutines.len() - 1)], weight }
+        Pick { item: items[index.min(items.len() - 1)], weight }
     };
     (0..quota).map(pick_from).collect()
 }
@@ -159,13 +173,15 @@ mod tests {
     use super::*;
 
     fn waiting_at(stack: u32) -> CoroutineState {
+        waiting_with(stack, WaitToken::default())
+    }
+
+    fn waiting_with(stack: u32, token: WaitToken) -> CoroutineState {
         let reason = AwaitReason::Sleep;
-        CoroutineState::Suspended(Suspension {
-            stack: StackId(stack),
-            depth: 1,
-            reason,
-            object: AwaitedObject::Unnamed,
-        })
+        CoroutineState::Suspended(
+            Suspension { stack: StackId(stack), depth: 1, reason, object: AwaitedObject::Unnamed },
+            token,
+        )
     }
 
     /// Every hundredth coroutine alternates between two stacks, and the others stay at a third.
@@ -184,7 +200,7 @@ mod tests {
             assert!(picks.len() <= 128);
             last_weights.clear();
             for pick in picks {
-                let stack = if pick.coroutine % 100 == 0 { u32::from(round % 4 == 0) } else { 2 };
+                let stack = if pick.item % 100 == 0 { u32::from(round % 4 == 0) } else { 2 };
                 sums[stack as usize] += pick.weight / rounds as f64;
                 last_weights.extend((stack < 2).then_some(pick.weight));
                 population.observe(pick, waiting_at(stack), now);
@@ -202,9 +218,10 @@ mod tests {
         let is_working = |coroutine: u32| coroutine % 1000 == 7;
         let mut population = Population::default();
         population.update(&coroutines, RunNs(1));
-        population.survey(&coroutines, RunNs(1), |some| some.iter().map(|&one| is_working(one).into()).collect());
+        population
+            .survey(&coroutines, 10_000, RunNs(1), |some| some.iter().map(|&one| is_working(one).into()).collect());
         let picks = population.pick(&coroutines, 128, RunNs(1), &mut Random::default());
-        let weights = picks.iter().filter(|pick| is_working(pick.coroutine)).map(|pick| pick.weight);
+        let weights = picks.iter().filter(|pick| is_working(pick.item)).map(|pick| pick.weight);
         assert_eq!(Vec::from_iter(weights), [1.0; 10]);
         assert!((picks.iter().map(|pick| pick.weight).sum::<f64>() - 10_000.0).abs() < 1e-6);
     }
@@ -212,7 +229,7 @@ mod tests {
     #[test]
     fn a_wait_ends_when_its_coroutine_moves_or_goes() {
         let mut population = Population::default();
-        let pick = |coroutine| Pick { coroutine, weight: 1.0 };
+        let pick = |coroutine| Pick { item: coroutine, weight: 1.0 };
         population.update(&[1, 2], RunNs(1));
         assert!(population.observe(pick(1), waiting_at(7), RunNs(1)).is_none());
         assert!(population.observe(pick(2), waiting_at(7), RunNs(1)).is_none());
@@ -220,5 +237,16 @@ mod tests {
         assert!(population.observe(pick(1), waiting_at(7), RunNs(2)).is_none());
         assert!(population.observe(pick(1), waiting_at(8), RunNs(2)).is_some());
         assert_eq!(population.members.len(), 1);
+    }
+
+    #[test]
+    fn a_new_token_at_the_same_stack_is_a_new_wait_unless_the_frames_have_moved() {
+        let mut population = Population::default();
+        population.update(&[1], RunNs(1));
+        let ends = [(0, 'a'), (0, 'a'), (0, 'b'), (64, 'c'), (64, 'd')].map(|(frames_at, contents)| {
+            let state = waiting_with(7, WaitToken::new(frames_at, contents));
+            population.observe(Pick { item: 1, weight: 1.0 }, state, RunNs(1)).is_some()
+        });
+        assert_eq!(ends, [false, false, true, false, true]);
     }
 }

@@ -6,8 +6,6 @@ use fathom_core::{AwaitedObject, RunNs, Suspension, ThreadRowId};
 use fathom_schemas::stored::Await;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::population::Sighting;
-
 /// Rounds are added up until they span this much for each of their rows, or until the next commit.
 const NS_FOR_EACH_ROW: i64 = 4_000_000;
 /// So many objects in one span are told apart by their addresses. A program may have a mutex in each of its values.
@@ -43,8 +41,8 @@ impl Rows {
         self.sums_of(thread, suspension.clone()).task_ns += task_ns;
     }
 
-    pub fn add_end(&mut self, thread: ThreadRowId, ended: Sighting) {
-        self.sums_of(thread, ended.suspension).ended += ended.weight;
+    pub fn add_end(&mut self, thread: ThreadRowId, suspension: Suspension, weight: f64) {
+        self.sums_of(thread, suspension).ended += weight;
     }
 
     fn sums_of(&mut self, thread: ThreadRowId, mut suspension: Suspension) -> &mut Sums {

@@ -3,7 +3,7 @@
 //! A parked goroutine's stack stands still, but it may be woken, or its stack moved, during a read. So a read counts
 //! only if the goroutine was parked in the same way before and after it, and the stack unwinds to its root.
 
-use fathom_core::{AwaitedObject, Context, CoroutineState, Suspension, Tid};
+use fathom_core::{AwaitedObject, Context, CoroutineState, ListLimit, Listing, Suspension, Tid, WaitToken};
 use fathom_linux::memory;
 use fathom_schemas::waits::AwaitReason;
 use fathom_symbols::ModuleAddress;
@@ -16,7 +16,8 @@ use super::reasons::{self, Parked, Role, TELLING_FRAMES};
 use super::{GOROUTINES_MISSING, Program};
 use crate::bytes::{u32_at, u64_at};
 
-const MAX_GOROUTINES: u64 = 4_000_000;
+/// A longer list is garbage.
+const MAX_GOROUTINES: u64 = 1 << 30;
 /// A deeper stack is cut.
 const MAX_STACK_BYTES: u64 = 64 << 10;
 const MAX_FRAMES: usize = 512;
@@ -76,6 +77,8 @@ struct Frame {
     role: Role,
     /// The slot above its return address. The first argument came in a register, and is saved there across calls.
     first_argument: Option<u64>,
+    /// Where its caller's frame begins, from the stack pointer.
+    end: usize,
 }
 
 struct Unwound {
@@ -99,13 +102,25 @@ pub fn stack_depths(tid: Tid, goroutines: &[u64]) -> Vec<u64> {
     memory::read_each::<{ field::PC }>(tid, goroutines).iter().map(|fields| depth(fields).unwrap_or(0)).collect()
 }
 
+/// A loop changes its variables on the stack between two waits.
+fn wait_token(header: &Header, stack: &[u8], frames: &[Frame], reason: AwaitReason) -> WaitToken {
+    let mut start = 0;
+    if WaitToken::is_of_callers(reason) {
+        // `sync.(*Cond).Wait` lies between the runtime and the function that waits.
+        let library_frames = usize::from(reason == AwaitReason::Condition);
+        let waiting = frames.iter().filter(|frame| frame.role == Role::Other).nth(library_frames);
+        start = waiting.map_or(stack.len(), |frame| frame.end);
+    }
+    WaitToken::new(header.stack_end, (header.id, stack.get(start..)))
+}
+
 impl Goroutines {
     pub fn new(program: Program, scheduler: Scheduler) -> Goroutines {
         Goroutines { program, scheduler, call_sites: FxHashMap::default(), objects: None, failed_lists: 0 }
     }
 
     /// The address of each `g`. Go never frees one, but keeps it for the next goroutine.
-    pub fn list(&mut self, tid: Tid, context: &mut Context) -> Vec<u64> {
+    pub fn list(&mut self, tid: Tid, limit: ListLimit, context: &mut Context) -> Option<Listing<u64>> {
         let Some(&[start, length]) =
             memory::words(tid, self.program.in_process(self.scheduler.all_goroutines), 2).as_deref()
         else {
@@ -115,10 +130,15 @@ impl Goroutines {
                 let message = format!("The goroutines of {name} are missing, as its memory may not be read.");
                 context.warn(GOROUTINES_MISSING, message, "Under Yama, launch it with Fathom, or use sudo.");
             }
-            return Vec::new();
+            return None;
         };
         self.failed_lists = 0;
-        memory::words(tid, start, length.min(MAX_GOROUTINES) as usize).unwrap_or_default()
+        if length > MAX_GOROUTINES {
+            return None;
+        }
+        limit.list(length as usize, |range| {
+            memory::words(tid, start.wrapping_add((range.start * WORD_BYTES) as u64), range.len())
+        })
     }
 
     pub fn read(&mut self, tid: Tid, address: u64, context: &mut Context) -> CoroutineState {
@@ -136,9 +156,9 @@ impl Goroutines {
                 && self.header(tid, address) == Some(header)
                 && let Some(unwound) = self.unwind(header.pc, &stack)
             {
-                return self
-                    .suspension(tid, &unwound, context)
-                    .map_or(CoroutineState::Running, CoroutineState::Suspended);
+                let Some(suspension) = self.suspension(tid, &unwound, context) else { return CoroutineState::Running };
+                let token = wait_token(&header, &stack, &unwound.frames, suspension.reason);
+                return CoroutineState::Suspended(suspension, token);
             }
         }
         CoroutineState::Unreadable
@@ -169,11 +189,11 @@ impl Goroutines {
                 return is_past_runtime.then_some(Unwound { frames, is_cut: true });
             };
             let Some(frame_bytes) = site.frame_bytes else {
-                frames.push(Frame { address, role: site.role, first_argument: None });
+                frames.push(Frame { address, role: site.role, first_argument: None, end: stack.len() });
                 return Some(Unwound { frames, is_cut: site.switches_stack });
             };
             let caller_sp = sp + frame_bytes + WORD_BYTES;
-            frames.push(Frame { address, role: site.role, first_argument: u64_at(stack, caller_sp) });
+            frames.push(Frame { address, role: site.role, first_argument: u64_at(stack, caller_sp), end: caller_sp });
             match u64_at(stack, sp + frame_bytes) {
                 Some(next) => return_address = next,
                 None if stack.len() as u64 == MAX_STACK_BYTES => break,

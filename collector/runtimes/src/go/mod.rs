@@ -8,7 +8,10 @@ mod reasons;
 
 use std::sync::Arc;
 
-use fathom_core::{Context, CoroutineState, Module, MonotonicNs, NativeStack, Pid, Region, Runtime, StackEntry, Task};
+use fathom_core::{
+    Context, CoroutineState, ListLimit, Listing, Module, MonotonicNs, NativeStack, Pid, Region, Runtime, StackEntry,
+    Task,
+};
 use fathom_symbols::ModuleAddress;
 use rustc_hash::FxHashMap;
 
@@ -81,11 +84,13 @@ impl Runtime for Go {
         }
     }
 
-    fn list_coroutines(&mut self, task: Task, context: &mut Context) -> Vec<u64> {
-        let Some(GoProcess { program, goroutines, .. }) = self.processes.get_mut(&task.pid) else { return Vec::new() };
+    fn list_coroutines(&mut self, task: Task, limit: ListLimit, context: &mut Context) -> Option<Listing<u64>> {
+        let Some(GoProcess { program, goroutines, .. }) = self.processes.get_mut(&task.pid) else {
+            return Some(Listing::whole(Vec::new()));
+        };
         match goroutines.get_or_insert_with(|| find_goroutines(program, context)) {
-            Ok(goroutines) => goroutines.list(task.tid, context),
-            Err(Unsupported) => Vec::new(),
+            Ok(goroutines) => goroutines.list(task.tid, limit, context),
+            Err(Unsupported) => Some(Listing::whole(Vec::new())),
         }
     }
 

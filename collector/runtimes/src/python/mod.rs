@@ -20,8 +20,8 @@ use std::sync::Arc;
 
 use fathom_agent_trace::python::{debug_offsets, layout, lines};
 use fathom_core::{
-    Context, CoroutineState, ManagedCode, Module, MonotonicNs, NativeStack, Pid, ProcessEnd, Region, Runtime, Sample,
-    StackEntry, Task,
+    Context, CoroutineState, ListLimit, Listing, ManagedCode, Module, MonotonicNs, NativeStack, Pid, ProcessEnd,
+    Region, Runtime, Sample, StackEntry, Task,
 };
 use fathom_schemas::stored::StackState;
 use fathom_schemas::waits::GIL;
@@ -189,9 +189,9 @@ impl Runtime for Python {
         }
     }
 
-    fn list_coroutines(&mut self, task: Task, context: &mut Context) -> Vec<u64> {
-        let Some(process) = self.processes.get(&task.pid) else { return Vec::new() };
-        self.asyncio.list(task, &process.interpreter, context)
+    fn list_coroutines(&mut self, task: Task, limit: ListLimit, context: &mut Context) -> Option<Listing<u64>> {
+        let Some(process) = self.processes.get(&task.pid) else { return Some(Listing::whole(Vec::new())) };
+        self.asyncio.list(task, limit, &process.interpreter, context)
     }
 
     fn fingerprint_coroutines(&mut self, task: Task, handles: &[u64]) -> Vec<u64> {

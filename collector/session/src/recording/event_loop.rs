@@ -30,6 +30,8 @@ const NEW_MODULE_COMMIT_NS: i64 = 40_000_000;
 const ENGINE_DELAY_NS: i64 = 200_000_000;
 /// How often the reasons to stop are checked.
 const CHECK_EVERY_NS: i64 = 100_000_000;
+/// The probes' periodic work waits this long for a stopped thread to be released. One in a disk wait may never stop.
+const MAX_TICK_DELAY_NS: i64 = 100_000_000;
 /// A new segment begins at this `Interner::size`, which is about 40 MB of stacks and locations.
 const MAX_SEGMENT_SIZE: usize = 1_000_000;
 /// A flight recorder keeps its window in this many segments, and at most one more.
@@ -60,6 +62,7 @@ pub struct EventLoop<'a> {
     is_engine_paused: bool,
     resumes_at: Option<RunNs>,
     last_check: RunNs,
+    last_tick: RunNs,
     last_commit: RunNs,
     segment_start: RunNs,
     /// It closes when the loop ends.
@@ -80,6 +83,7 @@ impl<'a> EventLoop<'a> {
             is_engine_paused: request.start_paused,
             resumes_at: request.resume_after_ns.map(RunNs),
             last_check: RunNs::START,
+            last_tick: RunNs::START,
             last_commit: RunNs::START,
             segment_start: RunNs::START,
             _control_socket: parts.control_socket,
@@ -131,7 +135,11 @@ impl<'a> EventLoop<'a> {
     }
 
     fn poll_engine(&mut self) {
-        self.recorder.tick();
+        let now = self.now();
+        if !self.engine.has_pending_stop() || now - self.last_tick >= MAX_TICK_DELAY_NS {
+            self.last_tick = now;
+            self.recorder.tick();
+        }
         self.engine.poll(&mut self.recorder);
         let delay_ns = if self.is_engine_paused { 0 } else { ENGINE_DELAY_NS };
         self.recorder.advance(self.now() - delay_ns);

@@ -30,7 +30,7 @@ fn group<'a, K: Hash + Eq>(
         let cost = &mut by_site[kept.span.site];
         cost.wait_ns = cost.wait_ns.saturating_add(kept.await_ns);
         cost.idle_ns += kept.idle_ns;
-        cost.poor_ns = cost.poor_ns.saturating_add((window.poor_ns(kept.span.range) as f64 * kept.span.tasks) as i64);
+        cost.poor_ns = cost.poor_ns.saturating_add((window.poor_ns(kept.range) as f64 * kept.span.tasks) as i64);
     }
     let mut costs = Vec::from_iter(sites.iter().zip(by_site).filter(|(_, cost)| cost.wait_ns > 0));
     costs.sort_by_key(|(site, cost)| (site.is_for_work, -cost.wait_ns));

@@ -27,7 +27,7 @@ fn kept_rows(profile: &Arc<Profile>, threading: &Threading, filter: &SampleFilte
     let kept = selected(&selection, &window)
         .filter(|kept| filter.object.as_ref().is_none_or(|wanted| *wanted == kept.site.object));
     let rows = kept.map(|kept| Row {
-        range: kept.span.range.within(window.range).unwrap_or_default(),
+        range: kept.range,
         thread: kept.span.thread,
         site: kept.span.site,
         await_ns: kept.await_ns,

@@ -7,11 +7,13 @@ mod ownership;
 mod quality;
 
 use fathom_schemas::filter::TimeRange;
+use fathom_schemas::units::share;
 use fathom_schemas::waits::{AwaitReason, SyncObject};
 use rustc_hash::FxHashMap;
 
 pub(super) use quality::add_data_quality;
 
+use super::buckets::merge_overlaps;
 use crate::Result;
 use crate::model::{FrameRef, Profile, StackId, ThreadId};
 use ownership::Ownership;
@@ -23,6 +25,8 @@ pub struct AwaitSpan {
     pub site: usize,
     /// How many waited, on average.
     pub tasks: f64,
+    /// Roughly how many of their waits ended.
+    ended: f64,
 }
 
 /// A stack, with what tasks wait for there.
@@ -52,7 +56,7 @@ impl Awaits {
         let ownership = Ownership::new(profile, rows.iter().map(|row| StackId(row.stack)));
         let mut awaits = Awaits::default();
         let mut site_indexes = FxHashMap::default();
-        let mut ended_by_site = Vec::new();
+        let pauses = merge_overlaps(profile.pauses());
         for row in &rows {
             let site = *site_indexes.entry((row.stack, row.depth, &row.reason, &row.object)).or_insert_with(|| {
                 let stack = StackId(row.stack);
@@ -68,19 +72,35 @@ impl Awaits {
                     is_for_work: false,
                     depth: row.depth as usize,
                 });
-                ended_by_site.push(0.0);
                 awaits.sites.len() - 1
             });
-            ended_by_site[site] += row.ended;
-            awaits.spans.push(AwaitSpan { range: row.range(), thread: ThreadId(row.thread), site, tasks: row.tasks });
+            // The collector hears late of a pause that the target makes, and samples on until then.
+            for range in outside(row.range(), &pauses) {
+                let ended = row.ended * share(range.length_ns(), row.duration_ns);
+                awaits.spans.push(AwaitSpan { range, thread: ThreadId(row.thread), site, tasks: row.tasks, ended });
+            }
         }
-        for_work::mark(&mut awaits, &ended_by_site, profile, &ownership);
+        for_work::mark(&mut awaits, &pauses, profile, &ownership);
         Ok(awaits)
     }
 
     pub fn has_object(&self, object: &SyncObject) -> bool {
         self.sites.iter().any(|site| site.object == *object)
     }
+}
+
+/// The parts of `range` that are in none of `pauses`, which are in order and do not overlap.
+fn outside(range: TimeRange, pauses: &[TimeRange]) -> Vec<TimeRange> {
+    let later = &pauses[pauses.partition_point(|pause| pause.end_ns <= range.start_ns)..];
+    let mut parts = Vec::new();
+    let mut start_ns = range.start_ns;
+    for pause in later.iter().take_while(|pause| pause.start_ns < range.end_ns) {
+        parts.push(TimeRange { start_ns, end_ns: pause.start_ns });
+        start_ns = pause.end_ns;
+    }
+    parts.push(TimeRange { start_ns, ..range });
+    parts.retain(|part| part.length_ns() > 0);
+    parts
 }
 
 /// Whether tasks, and not threads, wait on this object.

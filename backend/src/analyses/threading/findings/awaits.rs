@@ -80,7 +80,7 @@ pub fn find(context: &Context) -> Vec<Finding> {
 /// Whether tasks were ready for most of the time. When thousands are made or cancelled at once, that is only a burst.
 fn is_loop_mostly_behind(context: &Context) -> bool {
     let kept = await_views::selected(context.selection, &context.window);
-    let ready = kept.filter(|kept| kept.site.reason == AwaitReason::Ready).map(|kept| kept.span.range);
+    let ready = kept.filter(|kept| kept.site.reason == AwaitReason::Ready).map(|kept| kept.range);
     let behind_ns = merge_overlaps(ready.collect()).into_iter().map(|range| context.window.observed_ns(range)).sum();
     share(behind_ns, context.concurrency.observed_ns) >= READY_SHARE
 }

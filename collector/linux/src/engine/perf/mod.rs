@@ -136,6 +136,10 @@ impl Engine for PerfEngine {
         }
     }
 
+    fn has_pending_stop(&self) -> bool {
+        self.overlay.has_pending_stop()
+    }
+
     fn set_paused(&mut self, is_paused: bool) {
         lock(&self.events).set_paused(is_paused);
         self.overlay.set_paused(is_paused);

@@ -44,6 +44,10 @@ impl PtraceOverlay {
         }
     }
 
+    pub fn has_pending_stop(&self) -> bool {
+        self.ptrace.as_ref().is_some_and(PtraceEngine::has_pending_stop)
+    }
+
     pub fn was_used(&self) -> bool {
         self.was_used
     }

@@ -342,6 +342,10 @@ impl Engine for PtraceEngine {
         }
     }
 
+    fn has_pending_stop(&self) -> bool {
+        self.tracer.has_tracees()
+    }
+
     fn set_paused(&mut self, is_paused: bool) {
         self.count_unsampled_time();
         self.is_paused = is_paused;

@@ -3,10 +3,15 @@
 //! The task may run between two reads. So a chain counts only if each of its frames is afterwards still at the same
 //! instruction, and the task still waits for the same future.
 
+use std::hash::BuildHasher;
+use std::ops::Range;
 use std::rc::Rc;
 
 use fathom_agent_trace::python::frame_chain::RawFrame;
+use fathom_core::WaitToken;
 use fathom_linux::memory;
+use fathom_schemas::waits::AwaitReason;
+use rustc_hash::FxBuildHasher;
 
 use super::super::interpreter::{Frame, Interpreter};
 use super::layout::{self, POINTER, Progress, STATE_BEFORE_FRAME, TaskLayout, after_header, frame};
@@ -37,9 +42,22 @@ pub struct Chain {
     pub waiter_type: Option<Rc<Type>>,
     /// The first argument of the innermost frame.
     pub first_argument: u64,
+    /// By frame: a hash of its variables and values.
+    contents: Vec<u64>,
 }
 
 impl Chain {
+    /// A future is still alive while the task that it woke makes the next, so the two differ in their addresses.
+    pub fn wait_token(&self, reason: AwaitReason) -> WaitToken {
+        let frames_at = 0;
+        if WaitToken::is_of_callers(reason) {
+            let waiting = self.frames.iter().rposition(|frame| !frame.function.file.contains("/asyncio/"));
+            WaitToken::new(frames_at, &self.contents[..waiting.unwrap_or(0)])
+        } else {
+            WaitToken::new(frames_at, (self.waiter, &self.contents))
+        }
+    }
+
     /// The file and the plain name of the innermost function, if that is one of asyncio's.
     pub fn innermost_function(&self) -> Option<(&str, &str)> {
         let function = &self.frames.last()?.function;
@@ -59,6 +77,12 @@ impl Block {
         Block { start, bytes: memory::bytes(objects.tid, start, BLOCK_BYTES) }
     }
 
+    /// As many of these bytes as the block has.
+    fn part(&self, addresses: Range<u64>) -> &[u8] {
+        let offset = |address: u64| address.saturating_sub(self.start).min(self.bytes.len() as u64) as usize;
+        self.bytes.get(offset(addresses.start)..offset(addresses.end)).unwrap_or_default()
+    }
+
     /// Any word of the process. One beyond the block takes another read.
     fn word(&self, address: u64, objects: &Objects) -> Option<u64> {
         let offset = usize::try_from(address.wrapping_sub(self.start)).ok()?;
@@ -75,6 +99,8 @@ struct SuspendedFrame {
     first_argument: u64,
     /// The top of its stack of values, which in an `await` is what it awaits. 0 if there is none.
     awaited: u64,
+    /// A hash of its variables and values.
+    contents: u64,
 }
 
 enum Interrupted {
@@ -132,7 +158,8 @@ fn read_once(
         Frame { line: line.or(Some(function.first_line)), function }
     });
     let first_argument = raw_frames.last().map_or(0, |frame| frame.first_argument);
-    Ok(Chain { frames: frames.collect(), waiter, waiter_type, first_argument })
+    let contents = raw_frames.iter().map(|frame| frame.contents).collect();
+    Ok(Chain { frames: frames.collect(), waiter, waiter_type, first_argument, contents })
 }
 
 /// The frames from a task's coroutine inwards.
@@ -206,6 +233,7 @@ fn read_frame(generator: Block, objects: &Objects) -> Option<Option<SuspendedFra
         bytecode_offset,
         first_argument: block.word(locals, objects).map_or(0, object_in),
         awaited: awaited.unwrap_or(0),
+        contents: FxBuildHasher.hash_one(block.part(locals..values.end)),
     }))
 }
 

@@ -14,7 +14,7 @@ mod task_lists;
 
 use std::sync::Arc;
 
-use fathom_core::{AwaitedObject, Context, CoroutineState, Pid, StackId, Suspension, Task};
+use fathom_core::{AwaitedObject, Context, CoroutineState, ListLimit, Listing, Pid, StackId, Suspension, Task};
 use fathom_symbols::Binary;
 use rustc_hash::FxHashMap;
 
@@ -48,7 +48,13 @@ impl Processes {
         self.by_pid.remove(&pid);
     }
 
-    pub fn list(&mut self, task: Task, interpreter: &Interpreter, context: &mut Context) -> Vec<u64> {
+    pub fn list(
+        &mut self,
+        task: Task,
+        limit: ListLimit,
+        interpreter: &Interpreter,
+        context: &mut Context,
+    ) -> Option<Listing<u64>> {
         let process = self.by_pid.entry(task.pid).or_default();
         process.parent_stacks.clear();
         let mut objects = Objects::new(task.tid, interpreter.layout, &mut process.types);
@@ -63,7 +69,10 @@ impl Processes {
                 }
             }
         }
-        process.registry.as_ref().map(|registry| registry.list(&objects)).unwrap_or_default()
+        match &process.registry {
+            Some(registry) => registry.list(limit, &objects),
+            None => Some(Listing::whole(Vec::new())),
+        }
     }
 
     /// The address of the code that each task was started with.
@@ -137,7 +146,8 @@ impl Reader<'_> {
                 && let Some(stack) = self.intern(callers, &chain)
             {
                 let depth = chain.frames.len() as u32;
-                return CoroutineState::Suspended(Suspension { stack, depth, reason, object: AwaitedObject::Unnamed });
+                let suspension = Suspension { stack, depth, reason, object: AwaitedObject::Unnamed };
+                return CoroutineState::Suspended(suspension, chain.wait_token(reason));
             }
         }
         CoroutineState::Unreadable

@@ -1,6 +1,7 @@
 //! Reads Python's containers and the types of its objects from a running process. Any pointer may be stale by the time
 //! it is followed, so every length is bounded, and callers check what they find.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use fathom_agent_trace::python::layout::Layout;
@@ -25,6 +26,8 @@ const HAS_INLINE_VALUES: u64 = 1 << 2;
 const HAS_MANAGED_DICT: u64 = 1 << 4;
 /// A set's slot has a key and its hash. That of a deleted key is -1.
 const SET_SLOT_WORDS: usize = 2;
+/// A larger set is garbage.
+const MAX_SET_SLOTS: u64 = 1 << 30;
 
 #[derive(Debug)]
 pub struct Type {
@@ -45,6 +48,11 @@ pub struct Objects<'a> {
     pub tid: Tid,
     pub layout: Layout,
     types: &'a mut Types,
+}
+
+pub struct SetTable {
+    address: u64,
+    pub slots: usize,
 }
 
 pub struct DictEntry {
@@ -143,12 +151,21 @@ impl<'a> Objects<'a> {
 
     /// The keys in the first `max_slots` slots of a set.
     pub fn set(&self, set: u64, max_slots: u64) -> Vec<u64> {
-        let fields = memory::words(self.tid, self.field_address(set, after_header::SET_MASK), 2);
-        let Some(&[mask, table]) = fields.as_deref() else { return Vec::new() };
-        let slots = mask.saturating_add(1).min(max_slots) as usize;
-        let words = memory::words(self.tid, table, SET_SLOT_WORDS * slots).unwrap_or_default();
+        let keys = |table: SetTable| self.set_keys(&table, 0..table.slots.min(max_slots as usize));
+        self.set_table(set).and_then(keys).unwrap_or_default()
+    }
+
+    pub fn set_table(&self, set: u64) -> Option<SetTable> {
+        let fields = memory::words(self.tid, self.field_address(set, after_header::SET_MASK), 2)?;
+        let &[mask, address] = fields.first_chunk()?;
+        (mask < MAX_SET_SLOTS).then(|| SetTable { address, slots: mask as usize + 1 })
+    }
+
+    pub fn set_keys(&self, table: &SetTable, slots: Range<usize>) -> Option<Vec<u64>> {
+        let start = table.address.wrapping_add((SET_SLOT_WORDS * slots.start) as u64 * POINTER);
+        let words = memory::words(self.tid, start, SET_SLOT_WORDS * slots.len())?;
         let (slots, _) = words.as_chunks::<SET_SLOT_WORDS>();
-        slots.iter().filter(|&&[key, hash]| key != 0 && hash != u64::MAX).map(|&[key, _]| key).collect()
+        Some(slots.iter().filter(|&&[key, hash]| key != 0 && hash != u64::MAX).map(|&[key, _]| key).collect())
     }
 
     /// The entries of a dictionary that has its own keys, in their order.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use fathom_core::{ListLimit, Listing};
 use fathom_linux::memory;
 use fathom_symbols::Binary;
 
@@ -9,7 +10,8 @@ use super::layout::{self, KNOWN_VERSIONS, POINTER, TaskLayout, after_header};
 use super::objects::Objects;
 use super::task_lists::TaskLists;
 
-const MAX_SET_SLOTS: u64 = 1 << 22;
+/// A set that has just grown has about this many slots for each key.
+const SLOTS_FOR_EACH_TASK: usize = 4;
 const MAX_INTERPRETERS: usize = 10_000;
 /// The words of the table of offsets in which the interpreter's section lies.
 const TABLE_WORDS: usize = 24;
@@ -130,10 +132,17 @@ impl Registry {
     }
 
     /// A handle for each task.
-    pub fn list(&self, objects: &Objects) -> Vec<u64> {
+    pub fn list(&self, limit: ListLimit, objects: &Objects) -> Option<Listing<u64>> {
         match &self.tasks {
-            Tasks::WeakSet(set) => objects.set(*set, MAX_SET_SLOTS),
-            Tasks::Lists(lists) => lists.tasks(objects),
+            Tasks::WeakSet(set) => {
+                let table = objects.set_table(*set)?;
+                let limit = ListLimit { coroutines: limit.coroutines * SLOTS_FOR_EACH_TASK, ..limit };
+                limit.list(table.slots, |slots| objects.set_keys(&table, slots))
+            }
+            Tasks::Lists(lists) => {
+                let tasks = lists.tasks(objects)?;
+                limit.list(tasks.len(), |range| Some(tasks[range].to_vec()))
+            }
         }
     }
 

@@ -52,10 +52,11 @@ impl TaskLists {
         })
     }
 
-    /// The address of each task.
-    pub fn tasks(&self, objects: &Objects) -> Vec<u64> {
+    /// The address of each task. None if the interpreter cannot be read.
+    pub fn tasks(&self, objects: &Objects) -> Option<Vec<u64>> {
         let pointer = |structure: u64, offset: u64| objects.word(structure.wrapping_add(offset)).filter(|&to| to != 0);
-        let first_thread = pointer(self.interpreter, objects.layout.first_thread);
+        let first_thread = objects.word(self.interpreter.wrapping_add(objects.layout.first_thread))?;
+        let first_thread = Some(first_thread).filter(|&thread| thread != 0);
         let threads = std::iter::successors(first_thread, |&thread| pointer(thread, objects.layout.thread.next));
         let heads = threads.take(MAX_THREADS).map(|thread| thread.wrapping_add(self.head_in_thread));
         let mut pages = Pages { tid: objects.tid, by_start: FxHashMap::default() };
@@ -63,7 +64,7 @@ impl TaskLists {
         for head in heads.chain([self.interpreter.wrapping_add(self.head_in_interpreter)]) {
             nodes.add_list(head, &mut |address| pages.word(address));
         }
-        nodes.in_order.into_iter().map(|node| node.wrapping_sub(self.node_in_task)).collect()
+        Some(nodes.in_order.into_iter().map(|node| node.wrapping_sub(self.node_in_task)).collect())
     }
 }
 
