@@ -101,7 +101,7 @@ fn uvloops_tasks_are_asyncios() {
     resampling(|| {
         let Some(python) = python_with("uvloop") else { return };
         let bench = threading();
-        let on_uvloop = "import asyncio, runpy, sys, uvloop; asyncio.run = uvloop.run; runpy.run_path(sys.argv.pop(1))";
+        let on_uvloop = "import asyncio, runpy, sys, uvloop; asyncio.run = uvloop.new_event_loop().run_until_complete; runpy.run_path(sys.argv.pop(1))";
         let printed = bench.collect(&["--", &python, "-c", on_uvloop, &bench.script("awaiting.py"), "1.2"]).stdout;
         assert_asyncio_run(&bench, &printed, false);
     });
