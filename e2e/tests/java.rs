@@ -134,6 +134,18 @@ fn the_search_for_an_exceptions_handler_is_under_the_method_that_catches_it() {
 }
 
 #[test]
+fn without_stacks_an_interpreted_method_still_has_its_name() {
+    resampling(|| {
+        for java in installed(["java"]) {
+            let bench = Bench::new();
+            compile(&bench, "Chains.java");
+            bench.collect(&["--no-stacks", "--", java, "-Xint", "Chains", "short"]);
+            assert_sampled!(bench.stacks().share(&["Chains.inner"]) > 0.25, "{:?}", bench.stacks());
+        }
+    });
+}
+
+#[test]
 fn native_code_is_under_the_method_that_calls_it() {
     resampling(|| {
         for java in installed(OLDEST_AND_NEWEST) {

@@ -230,6 +230,17 @@ fn a_source_map_gives_the_original_file_line_and_name() {
 }
 
 #[test]
+fn without_stacks_an_interpreted_function_still_has_its_name() {
+    resampling(|| {
+        if has_tool("node") {
+            let bench = Bench::new();
+            bench.collect(&["--no-stacks", "--", "node", "--jitless", &bench.script("shares.js")]);
+            assert_sampled!(bench.stacks().share(&["wide"]) > 0.4, "{:?}", bench.stacks());
+        }
+    });
+}
+
+#[test]
 fn a_large_script_keeps_its_hot_lines() {
     resampling(|| {
         if has_tool("node") {

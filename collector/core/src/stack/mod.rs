@@ -249,8 +249,9 @@ impl StackResolver {
         self.runtimes.add_frames(&mut native, &mut entries, context);
         *state = native.state;
         if !context.settings().records_stacks {
-            entries.retain(|entry| !entry.is_hidden);
-            entries.truncate(1);
+            // A hidden frame has no caller to give its time to.
+            let innermost = entries.iter().find(|entry| !entry.is_hidden).or(entries.first());
+            entries = Vec::from_iter(innermost.map(|entry| StackEntry::shown(entry.location)));
         }
         entries
     }

@@ -14,6 +14,7 @@ const MAX_MAP_BYTES: u64 = 128 << 20;
 const MAX_SEGMENTS: usize = 8 << 20;
 const MAX_SOURCES: usize = 100_000;
 const MAX_ROOT_BYTES: usize = 1024;
+const BYTE_ORDER_MARK: char = '\u{feff}';
 const BASE64_DIGITS: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
 /// Both count from 0.
@@ -67,7 +68,8 @@ impl SourceMap {
     }
 
     fn parse(json: &[u8], folder: &Path) -> Option<SourceMap> {
-        let file: MapFile = serde_json::from_slice(json).ok()?;
+        let file: MapFile =
+            serde_json::from_str(String::from_utf8_lossy(json).trim_start_matches(BYTE_ORDER_MARK)).ok()?;
         let root = file.source_root.as_deref().unwrap_or_default();
         if root.len() > MAX_ROOT_BYTES || file.sources.len() > MAX_SOURCES {
             return None;
@@ -105,7 +107,6 @@ fn read_file(path: &Path, tid: Tid) -> Option<Vec<u8>> {
 
 /// Node drops a module's byte order mark, and keeps a script's.
 fn is_same_text(file: &[u8], text: &[u16]) -> bool {
-    const BYTE_ORDER_MARK: char = '\u{feff}';
     let running = String::from_utf16_lossy(text);
     String::from_utf8_lossy(file).trim_start_matches(BYTE_ORDER_MARK) == running.trim_start_matches(BYTE_ORDER_MARK)
 }
@@ -209,7 +210,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let script = folder.path().join("a.js");
         std::fs::write(&script, "\u{feff}built()").unwrap();
-        std::fs::write(folder.path().join("a.map"), r#"{"sources": ["a.ts"], "mappings": "AAAA"}"#).unwrap();
+        std::fs::write(folder.path().join("a.map"), "\u{feff}{\"sources\": [\"a.ts\"],\r\n\"mappings\": \"AAAA\"}")
+            .unwrap();
         let loads = |running: &str| {
             let text: Vec<u16> = running.encode_utf16().collect();
             SourceMap::load("a.map", &script, &text, Tid(std::process::id())).is_some()

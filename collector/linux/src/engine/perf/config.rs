@@ -20,6 +20,8 @@ use crate::{arch, machine};
 
 /// How much of the user stack a sample copies, if the rings are large enough.
 pub const STACK_COPY_BYTES: u32 = 32 << 10;
+/// How much it copies if no callers are wanted. An interpreted function is known only by its frame.
+const LEAF_COPY_BYTES: u32 = 512;
 /// How much of the user stack a switch or a fault copies. They can be far more frequent than the clock's samples.
 const BURST_STACK_COPY_BYTES: u32 = 16 << 10;
 /// About how large a sample is without its copy of the stack.
@@ -65,8 +67,9 @@ pub struct PerfConfig {
     /// The events that samples can have, by `EventId`.
     pub sampled_events: Vec<manifest::Event>,
     pub cores: Vec<CoreKind>,
-    /// How much of the user stack a sample copies. 0 records no stacks.
+    /// How much of the user stack a sample copies.
     pub stack_bytes: u32,
+    pub records_stacks: bool,
     pub includes_kernel: bool,
     /// A launched child's events are enabled by its exec.
     pub is_launch: bool,
@@ -88,7 +91,8 @@ impl PerfConfig {
             groups: Vec::new(),
             sampled_events: vec![manifest::Event::cpu_time()],
             cores: Vec::new(),
-            stack_bytes: if request.stacks { STACK_COPY_BYTES } else { 0 },
+            stack_bytes: if request.stacks { STACK_COPY_BYTES } else { LEAF_COPY_BYTES },
+            records_stacks: request.stacks,
             includes_kernel: true,
             is_launch,
             has_switches: request.analysis.has_waits(),
@@ -322,7 +326,7 @@ impl PerfConfig {
         attributes.sample_regs_user = arch::PERF_REGISTER_MASK;
         attributes.sample_stack_user = self.stack_bytes;
         // Without stacks only the innermost frame is wanted. 0 is the kernel's own limit.
-        attributes.sample_max_stack = if self.stack_bytes == 0 { 1 } else { 0 };
+        attributes.sample_max_stack = if self.records_stacks { 0 } else { 1 };
         attributes.set_sample_id_all(1);
         attributes.set_exclude_callchain_kernel((!self.includes_kernel).into());
     }

@@ -103,7 +103,7 @@ impl EventSet {
     }
 
     pub fn small_buffers_diagnostic(&self) -> Option<Diagnostic> {
-        if !(1..STACK_COPY_BYTES).contains(&self.config.stack_bytes) {
+        if !self.config.records_stacks || self.config.stack_bytes == STACK_COPY_BYTES {
             return None;
         }
         let message = format!(
