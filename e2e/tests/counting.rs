@@ -33,10 +33,9 @@ fn a_snapshot_has_what_the_program_used_and_takes_no_sample() {
             ] {
                 assert_near(bench.metric(name).unwrap(), truth, tolerance);
             }
-            assert_eq!(
-                (bench.number("select count(*) from samples"), bench.number("select count(*) from processes")),
-                (0, 2)
-            );
+            assert_eq!(bench.number("select count(*) from samples"), 0);
+            // Processes are found by polling, whose period grows after a scan that the host has held up.
+            assert_sampled!(bench.number("select count(*) from processes") == 2);
             assert!(bench.attempt(&["report", "last", "hotspots"]).stderr.contains("only counts"));
 
             let command = finished.stderr.lines().find(|line| line.contains("fathom collect hotspots --")).unwrap();

@@ -1,6 +1,7 @@
 """Allocates and touches known amounts of memory, and prints `bytes FUNCTION COUNT` or `faults FUNCTION COUNT`."""
 
 import gc
+import itertools
 import mmap
 import os
 import resource
@@ -31,7 +32,8 @@ def through_generator():
 def small_objects():
     """They lie in the interpreter's own pools."""
     chain = None
-    for _ in range(400_000):
+    # A range would allocate an int for each round.
+    for _ in itertools.repeat(None, 400_000):
         chain = (chain, None, None, None, None, None, None)
     size = sys.getsizeof(chain)
     kept.append(chain)

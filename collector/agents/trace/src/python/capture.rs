@@ -4,7 +4,6 @@
 //! the interpreter frees the frames of daemon threads, which may still be in native code. So no thread begins to read
 //! once the interpreter is finalizing, and from then on memory is freed only when no thread is still reading.
 
-use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -13,14 +12,13 @@ use super::frame_chain::{self, InnermostFrame, Link, RawFrame};
 use super::interpreter::{self, Interpreter};
 use super::line_cache;
 use super::liveness::ChainCheck;
+use super::own_memory::read_word;
 use super::strings::{Characters, Text};
 use crate::stack::Stack;
 use crate::{clock, ids};
 
 /// It bounds the cost of a record in a deep recursion.
 const MAX_FRAMES: usize = 512;
-/// Without the first page, so that no field of a null pointer is read.
-const USER_ADDRESSES: Range<u64> = 4096..1 << 56;
 /// How long [`before_free`] waits. A reader needs microseconds once it has a CPU, but a debugger may have stopped it.
 const READERS_TIMEOUT_NS: i64 = 1_000_000_000;
 
@@ -82,11 +80,6 @@ impl Drop for Reader {
     fn drop(&mut self) {
         READERS.fetch_sub(1, SeqCst);
     }
-}
-
-pub(super) fn read_word(address: u64) -> Option<u64> {
-    // SAFETY: each caller reads a field of one of the interpreter's live structures, by a layout that was checked.
-    USER_ADDRESSES.contains(&address).then(|| unsafe { (address as *const u64).read_unaligned() })
 }
 
 /// The calling thread's frames. They stay as they are while this exists, as the thread runs no Python meanwhile.

@@ -6,10 +6,10 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::capture::read_word;
 use super::frame_chain::{FIRST_SHIM_OWNER, REFERENCE_FLAGS};
 use super::interpreter::Interpreter;
 use super::layout::{Grouping, InstructionForm};
+use super::own_memory::read_word;
 use crate::heap_sampling::splitmix64;
 use crate::stack::Stack;
 use crate::{sys, syscall_gate};

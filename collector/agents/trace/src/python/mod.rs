@@ -18,6 +18,8 @@ mod line_cache;
 pub mod lines;
 #[allow(unsafe_code)]
 mod liveness;
+#[allow(unsafe_code)]
+mod own_memory;
 pub mod strings;
 
 pub(crate) use capture::{ThreadFrames, after_fork};
