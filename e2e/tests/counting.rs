@@ -34,7 +34,7 @@ fn a_snapshot_has_what_the_program_used_and_takes_no_sample() {
                 assert_near(bench.metric(name).unwrap(), truth, tolerance);
             }
             assert_eq!(bench.number("select count(*) from samples"), 0);
-            // Processes are found by polling, whose period grows after a scan that the host has held up.
+            // Processes are found by polling.
             assert_sampled!(bench.number("select count(*) from processes") == 2);
             assert!(bench.attempt(&["report", "last", "hotspots"]).stderr.contains("only counts"));
 

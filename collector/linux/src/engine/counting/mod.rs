@@ -33,6 +33,7 @@ struct CountingEngine {
     is_launch: bool,
     is_paused: bool,
     next_scan: MonotonicNs,
+    last_scan_cost_ns: i64,
 }
 
 /// Starts the engine. That cannot fail: without counters, there is still `/proc`.
@@ -56,6 +57,7 @@ pub fn start(request: &Recording, target: &ResolvedTarget) -> StartedEngine {
         is_launch,
         is_paused: request.start_paused,
         next_scan: MonotonicNs::default(),
+        last_scan_cost_ns: 0,
     };
     if let Err(cause) = engine.attach_target(target) {
         engine.counters.close_all();
@@ -120,7 +122,9 @@ impl CountingEngine {
         self.thread_states.scan(self.is_paused, sink);
         let cost_ns = clock::thread_cpu_ns() - cpu_before_ns;
         let period_ns = if self.thread_states.awaits_exec() { BEFORE_EXEC_POLL_PERIOD_NS } else { POLL_PERIOD_NS };
-        self.next_scan = now + period_ns.max(cost_ns * POLL_COST_RATIO);
+        // One scan that the host has held up must not leave a gap in which whole processes are missed.
+        self.next_scan = now + period_ns.max(cost_ns.min(self.last_scan_cost_ns) * POLL_COST_RATIO);
+        self.last_scan_cost_ns = cost_ns;
     }
 }
 
