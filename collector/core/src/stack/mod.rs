@@ -203,7 +203,9 @@ impl StackResolver {
             code.use_mappings(&process.space);
         }
         if !needs_callers {
-            self.unwinder.read_leaf(sample, registers, managed);
+            if let Some(code) = managed {
+                self.unwinder.unwind_innermost(sample, registers, &process.space, code);
+            }
             return Some(Attempt { state: StackState::Cut, is_leaf_mapped, met_unmapped: false });
         }
         let unwound = self.unwinder.unwind(sample, registers, monotonic_time, process, managed);

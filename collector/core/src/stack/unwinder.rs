@@ -18,6 +18,8 @@ use crate::{AddressSpace, ManagedCode, MonotonicNs, Process, Sample, System, Tid
 const MAX_SPLICE_AGE_NS: i64 = 50_000_000;
 /// How many calls a thread may have made between a precise event and its interrupt.
 const MAX_SKIDDED_CALLS: usize = 3;
+/// How much of a stopped thread's stack is read if no callers are wanted.
+const INNERMOST_BYTES: usize = 512;
 
 pub struct Unwound {
     pub state: StackState,
@@ -64,23 +66,32 @@ impl Unwinder {
         self.stopped_memory.clear();
     }
 
-    /// Has a runtime read the innermost frame, for a sample that needs no callers.
-    pub fn read_leaf(
+    /// Unwinds only the innermost few frames, for a sample that needs no callers. A runtime's own frames are hidden,
+    /// so the function to show may be a little further up.
+    pub fn unwind_innermost(
         &mut self,
         sample: &Sample,
         registers: Registers,
-        managed: Option<&mut (dyn ManagedCode + 'static)>,
+        space: &AddressSpace,
+        managed: &mut (dyn ManagedCode + 'static),
     ) {
-        let (Some(code), Some(leaf)) = (managed, self.frames.first_mut()) else { return };
-        let cursor = Cursor { registers, is_interrupted: true };
-        let step = match &sample.stack {
-            UserStack::Copied { bytes, .. } => code.step(&cursor, &mut StackCopy { start: registers.sp(), bytes }),
+        let from_target;
+        let bytes = match &sample.stack {
+            UserStack::Copied { bytes, .. } => bytes,
             _ => {
-                self.stopped_memory.begin_stack(sample.task.tid);
-                code.step(&cursor, &mut self.stopped_memory)
+                from_target = self.system.read_memory(sample.task.tid, registers.sp(), INNERMOST_BYTES);
+                &from_target
             }
         };
-        leaf.managed = step.and_then(|step| step.frame);
+        let mut code = ProcessCode::new(space, &mut self.cache, None).with_managed(Some(managed));
+        let mut copy = StackCopy { start: registers.sp(), bytes };
+        walk(Cursor { registers, is_interrupted: true }, &mut code, &mut copy, &mut self.frames);
+        // The last frame reaches beyond the copy, and may not have been read.
+        if let [_, .., last] = &self.frames[..]
+            && last.managed.is_none()
+        {
+            self.frames.pop();
+        }
     }
 
     /// Unwinds a sample into `frames`. `sampled` are its registers.
