@@ -7,6 +7,7 @@
 
 mod bench;
 mod binary;
+mod postgres;
 mod process;
 mod reports;
 mod requirements;
@@ -19,6 +20,7 @@ mod workloads;
 
 pub use bench::{Bench, ENGINES, NOBODY};
 pub use binary::fathom_binary;
+pub use postgres::Postgres;
 pub use process::{
     Finished, Running, Stat, cpu_time, finish, is_alive, memory_bytes, send, thread_states, wait_for, wait_for_work,
     wait_until,
