@@ -6,6 +6,7 @@
 mod args;
 mod assets;
 mod commands;
+mod corrections;
 mod embedded;
 mod failure;
 mod host;

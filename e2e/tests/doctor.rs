@@ -50,7 +50,11 @@ fn the_bundle_has_machine_facts_and_logs_but_no_environment() {
 #[test]
 fn every_summary_says_how_far_to_trust_it() {
     for bench in Bench::each_engine() {
-        let summary = bench.collect(&["--", &bench.build("shares.c", &[]), "100"]).stderr;
+        let brief = bench.collect(&["--", &bench.build("shares.c", &[]), "100"]).stderr;
+        let trust = brief.lines().find(|line| line.starts_with("Trust: ")).unwrap();
+        assert!(trust.contains(bench.engine()) && trust.contains("whole stacks"), "{trust}");
+        assert!(!brief.contains("Collector's cost") && !brief.contains("Operating System"), "{brief}");
+        let summary = bench.run(&["report", "last", "summary"]).stdout;
         for item in ["Engine", "Whole stacks", "Named frames", "Lost samples", "Kernel time", "Collector's cost"] {
             assert!(summary.contains(item), "no `{item}` in:\n{summary}");
         }

@@ -78,7 +78,8 @@ fn no_inject_leaves_the_environment_alone_and_a_run_says_what_was_added() {
     let client = bench.build_for_vtune("jit_client.c");
     assert_eq!(bench.collect(&["--no-inject", "--", &client, "none"]).stdout, "no collector\n");
     assert!(!bench.run(&["report", "last"]).stdout.contains("Added to the Target"));
-    assert!(bench.collect(&["--", &client, "none"]).stderr.contains("Added to the Target: INTEL_JIT_PROFILER64"));
+    bench.collect(&["--", &client, "none"]);
+    assert!(bench.run(&["report", "last"]).stdout.contains("Added to the Target: INTEL_JIT_PROFILER64"));
 }
 
 #[test]

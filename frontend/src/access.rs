@@ -60,7 +60,7 @@ pub fn has_page(page: Page) -> bool {
 }
 
 pub fn has_grouping(grouping: Grouping) -> bool {
-    has_server() || matches!(grouping, Grouping::Function | Grouping::Module | Grouping::File)
+    has_server() || grouping.is_by_code()
 }
 
 /// Takes out of a view what this page cannot show.

@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::bulk::{Bulk, BulkHeader, Level, Node, Span};
 pub use crate::collect_form::{CollectForm, TargetKind};
-pub use crate::label::{CallStack, CodeKind, Hotspot, Label};
+pub use crate::label::{CallStack, CodeKind, Execution, Hotspot, Label};
 use crate::manifest::{Analysis, Diagnostic, Engine, Manifest, Status};
 use crate::named::named_enums;
 pub use crate::overview::{CounterTrack, MarkSpan, Overview, ProcessTrack, TaskTrack, ThreadTrack, TrackId};
+use crate::own_code::Branch;
 use crate::provenance::Provenance;
 use crate::units::Unit;
 use crate::waits::{Concurrency, Lock};
@@ -111,6 +112,8 @@ pub struct Summary {
     /// The parts of `total` that language runtimes took for their own work. None where none of that was seen.
     pub garbage_collection: Option<i64>,
     pub compilation: Option<i64>,
+    /// None where no function of the user's stands out.
+    pub branch: Option<Branch>,
     pub hotspots: Vec<Hotspot>,
     pub findings: Vec<Finding>,
     /// Only a threading run has concurrency and locks.
@@ -118,12 +121,20 @@ pub struct Summary {
     pub locks: Vec<Lock>,
     /// Trust and diagnostics are of the whole run, whatever the filter.
     pub trust: Vec<TrustItem>,
+    /// The main ones of those, in a sentence.
+    pub trust_line: String,
     pub diagnostics: Vec<Diagnostic>,
     /// Labels and values about the collection and the machine.
     pub facts: Vec<(String, String)>,
 }
 
 impl Summary {
+    /// The measures that are too poor, and that no diagnostic explains.
+    pub fn poor_trust(&self) -> impl Iterator<Item = &TrustItem> {
+        let is_explained = |fix: &String| self.diagnostics.iter().any(|diagnostic| diagnostic.fix == *fix);
+        self.trust.iter().filter(move |item| item.fix.as_ref().is_some_and(|fix| !is_explained(fix)))
+    }
+
     /// The title and the weight of each kind of work of a runtime's own that was seen.
     pub fn runtime_work(&self) -> impl Iterator<Item = (&'static str, i64)> {
         let parts = [("Garbage Collection", self.garbage_collection), ("Compilation", self.compilation)];

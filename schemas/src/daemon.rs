@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::manifest::{Analysis, Engine};
 use crate::measured::Usage;
+use crate::own_code::Correction;
 use crate::provenance::Provenance;
 
 pub const MIN_INTERVAL_NS: i64 = 100_000;
@@ -48,6 +49,7 @@ pub struct Recording {
     pub target: Target,
     pub name: Option<String>,
     pub provenance: Provenance,
+    pub corrections: Vec<Correction>,
     /// Lets the client find the run before it knows its id. With None, the recorder makes one up.
     pub uuid: Option<String>,
     /// None lets the collector choose.
@@ -76,6 +78,7 @@ impl Recording {
             target,
             name: None,
             provenance: Provenance::default(),
+            corrections: Vec::new(),
             uuid: None,
             engine: None,
             interval_ns: DEFAULT_INTERVAL_NS,

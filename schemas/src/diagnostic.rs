@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The code of the diagnostic that says why a run has no samples.
+pub const NO_SAMPLES_CODE: &str = "no_samples";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
@@ -28,6 +31,7 @@ pub struct Diagnostic {
     /// How often it happened.
     pub count: u64,
     pub message: String,
+    /// Empty for a shortfall that is too small to matter.
     pub fix: String,
 }
 
@@ -42,6 +46,11 @@ impl Diagnostic {
 
     pub fn warning(code: &str, message: impl Into<String>, fix: impl Into<String>) -> Diagnostic {
         Self::new(Severity::Warning, code, message, fix)
+    }
+
+    /// Whether it is too small to matter, and so left out where space is short.
+    pub fn is_negligible(&self) -> bool {
+        self.fix.is_empty()
     }
 
     pub fn times(self, count: u64) -> Diagnostic {

@@ -71,7 +71,7 @@ pub struct Transform {
 }
 
 named_enums! {
-    /// Which frames of system libraries and the kernel are shown. The time of a hidden one goes to its caller.
+    /// Which frames outside the user's own code are shown. The time of a hidden one goes to its caller.
     StackMode {
         All = "all" "All frames",
         UserPlusOne = "user-plus-one" "User plus one",

@@ -6,20 +6,27 @@ use crate::filter::FunctionName;
 use crate::named::named_enums;
 
 named_enums! {
+    /// Whose code a function is.
     CodeKind {
         User = "user" "Your code",
-        System = "system" "System library",
-        Python = "python" "Python",
-        Jit = "jit" "JIT code",
+        ThirdParty = "third-party" "Third party",
+        System = "system" "Runtime and system",
         Kernel = "kernel" "Kernel",
         Unknown = "unknown" "Unknown",
+    }
+
+    /// How a function is run.
+    Execution {
+        Native = "native" "Native code",
+        Python = "python" "Python",
+        Jit = "jit" "JIT code",
     }
 }
 
 impl CodeKind {
-    /// Whether it is the program's, and not the system's.
-    pub fn is_own(self) -> bool {
-        matches!(self, CodeKind::User | CodeKind::Python | CodeKind::Jit)
+    /// A package's row is a group's, so it has its kind in words, where a function's has its module.
+    pub fn of_package_row(row: &Label) -> CodeKind {
+        CodeKind::ALL.iter().copied().find(|kind| kind.label() == row.module).unwrap_or(CodeKind::Unknown)
     }
 }
 
@@ -34,9 +41,21 @@ pub struct Label {
     pub file: Option<String>,
     /// None for a group.
     pub kind: Option<CodeKind>,
+    /// The library, crate, namespace or folder that the function belongs to, such as `django` or `libpq`.
+    pub package: String,
+    pub execution: Execution,
 }
 
 impl Label {
+    /// Whether it is a function of the user's own code.
+    pub fn is_own(&self) -> bool {
+        self.kind == Some(CodeKind::User)
+    }
+
+    pub fn is_python(&self) -> bool {
+        self.execution == Execution::Python
+    }
+
     /// The name without its variant.
     pub fn plain_name(&self) -> &str {
         let plain = self.variant.as_ref().and_then(|variant| self.name.strip_suffix(variant.as_str()));

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 pub use crate::analysis::Analysis;
-pub use crate::diagnostic::{Diagnostic, Severity};
+pub use crate::diagnostic::{Diagnostic, NO_SAMPLES_CODE, Severity};
 use crate::events;
 use crate::measured::{CoreKind, Count, ThreadStateTotals, Usage};
+use crate::own_code::Correction;
 use crate::provenance::Provenance;
 use crate::rows::FIRST_FORMAT_VERSION;
 use crate::units::Unit;
@@ -30,6 +31,9 @@ pub struct Manifest {
     pub note: String,
     #[serde(default)]
     pub provenance: Provenance,
+    /// What the user has said is, or is not, their own code. A later one wins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub corrections: Vec<Correction>,
     pub analysis: Analysis,
     pub status: Status,
     /// The command line of a launch, or a description of what was attached to.

@@ -134,6 +134,13 @@ fn core_tables() -> Vec<Table> {
         "variant",
         "What tells `function` from others of its name, such as `(double)` or `(shop/views.py)`; null if the run has none.",
     )];
+    let owner = [
+        text(
+            "package",
+            "The library, crate, namespace or folder that `function` belongs to, such as `django` or `libpq`.",
+        ),
+        text("code_kind", "Whose code it is: `user`, `third-party`, `system`, `kernel` or `unknown`."),
+    ];
     let caller = [text("function", "The innermost function on its stack that is outside the libraries.")];
     vec![
         table(
@@ -195,6 +202,7 @@ fn core_tables() -> Vec<Table> {
                     text("frame", "The same for the frames of its process."),
                 ],
                 &variant,
+                &owner,
             ],
         ),
         table(
@@ -222,6 +230,7 @@ fn core_tables() -> Vec<Table> {
                     text("function_file", "One file for the whole function, which is what views group by."),
                 ],
                 &variant,
+                &owner,
             ],
         ),
         table(
@@ -235,6 +244,7 @@ fn core_tables() -> Vec<Table> {
                     int("total_weight", "The weight of samples with it anywhere on the stack. Recursion counts once."),
                 ],
                 &variant,
+                &owner,
             ],
         ),
         table(

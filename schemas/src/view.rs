@@ -36,6 +36,7 @@ named_enums! {
     Grouping {
         Function = "function" "Function",
         Module = "module" "Module",
+        Package = "package" "Package",
         Thread = "thread" "Thread",
         Process = "process" "Process",
         File = "file" "Source file",
@@ -47,6 +48,8 @@ named_enums! {
     Colouring {
         Kind = "kind" "Kind of code",
         Module = "module" "Module",
+        Package = "package" "Package",
+        Language = "language" "Language",
     }
 
     /// `Natural` is each table's own order, heaviest first.
@@ -69,6 +72,13 @@ named_enums! {
         Tracks = "tracks" "Tracks",
         HeatMap = "heat-map" "Heat map",
         Hidden = "hidden" "Hide",
+    }
+}
+
+impl Grouping {
+    /// Whether a sample's group follows from its stack alone.
+    pub fn is_by_code(self) -> bool {
+        matches!(self, Grouping::Function | Grouping::Module | Grouping::Package | Grouping::File)
     }
 }
 

@@ -54,7 +54,9 @@ pub struct Palette {
     /// In the order of `State::LABELS`: running, spinning, preempted, on a lock, in another wait.
     pub states: [Colour; 5],
     /// The kinds of code, in the order of `CodeKind::ALL`.
-    kinds: [Colour; 6],
+    kinds: [Colour; 5],
+    /// In the order of `Execution::ALL`.
+    languages: [Colour; 3],
     modules: [Colour; 9],
 }
 
@@ -72,7 +74,8 @@ pub const LIGHT: Palette = Palette {
     added: rgb(0xf08c80),
     removed: rgb(0x7fb2e8),
     states: [rgb(0x5b9bdb), rgb(0xa77bd6), rgb(0xf0b45a), rgb(0xe98a84), rgb(0xd9dee4)],
-    kinds: [rgb(0xf7c581), rgb(0xaecbea), rgb(0xe3dd8e), rgb(0xf2b0ac), rgb(0xa3d6b8), rgb(0xd3d7dd)],
+    kinds: [rgb(0xf7c581), rgb(0x9fd8dc), rgb(0xb9c6ee), rgb(0xa3d6b8), rgb(0xd3d7dd)],
+    languages: [rgb(0xcfbba6), rgb(0xe3dd8e), rgb(0xf2b0ac)],
     modules: [
         rgb(0xf7c581),
         rgb(0xaecbea),
@@ -100,7 +103,8 @@ pub const DARK: Palette = Palette {
     added: rgb(0xa8423b),
     removed: rgb(0x2f66a6),
     states: [rgb(0x4a86c5), rgb(0x9168c4), rgb(0xb98330), rgb(0xb5534e), rgb(0x333b46)],
-    kinds: [rgb(0x8c5d20), rgb(0x365a82), rgb(0x6b6620), rgb(0x8a4340), rgb(0x2f684b), rgb(0x474e59)],
+    kinds: [rgb(0x8c5d20), rgb(0x25686e), rgb(0x40528c), rgb(0x2f684b), rgb(0x474e59)],
+    languages: [rgb(0x64513f), rgb(0x6b6620), rgb(0x8a4340)],
     modules: [
         rgb(0x8c5d20),
         rgb(0x365a82),
@@ -144,7 +148,7 @@ pub struct Scheme<'a> {
 impl Scheme<'_> {
     /// What the legend calls the label's colour, and that colour.
     pub fn legend_entry<'l>(&self, label: &'l Label) -> (&'l str, Colour) {
-        let Palette { kinds, modules, .. } = self.palette;
+        let Palette { kinds, languages, modules, .. } = self.palette;
         match self.colouring {
             Colouring::Kind => {
                 let kind = label.kind.unwrap_or(CodeKind::Unknown);
@@ -154,6 +158,8 @@ impl Scheme<'_> {
                 let rank = self.modules.iter().position(|module| *module == label.module);
                 (&label.module, modules[rank.unwrap_or_else(|| hash(&label.module)) % modules.len()])
             }
+            Colouring::Package => (&label.package, self.palette.of_name(&label.package)),
+            Colouring::Language => (label.execution.label(), languages[label.execution as usize]),
         }
     }
 

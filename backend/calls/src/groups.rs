@@ -1,57 +1,116 @@
-//! The rows of the Bottom-up table when it is grouped. Modules and files are grouped here, as they need no samples.
+//! The rows of the Bottom-up table when it is grouped. Modules, packages and files are grouped here, as they need no
+//! samples.
 
-use fathom_schemas::api::{Bulk, Label, Node};
+use fathom_schemas::api::{Bulk, CodeKind, Label, Node};
 use fathom_schemas::view::Grouping;
 use rustc_hash::FxHashMap;
 
 use crate::lists::function_rows;
-use crate::{Calls, CompactSort, Labels, extend, function_weights};
+use crate::{Calls, CompactSort, FunctionId, Labels, ROOT, extend, function_weights, functions};
 
-/// The module or file that each function is grouped under.
-fn group_name(label: &Label, grouping: Grouping) -> &str {
-    if grouping == Grouping::Module { &label.module } else { label.file.as_deref().unwrap_or("[no source file]") }
+/// A row of a grouped table.
+pub struct Group {
+    pub key: u64,
+    pub label: Label,
+    pub own: i64,
+    pub total: i64,
 }
 
-fn name_key(name: &str) -> u64 {
-    name.bytes().fold(0, |hash, byte| extend(hash, byte.into()))
+/// The name of a function's group, and what tells that from others of its name. None if `grouping` has no such groups.
+fn group_of(label: &Label, grouping: Grouping) -> Option<(&str, &str)> {
+    match grouping {
+        Grouping::Module => Some((&label.module, "")),
+        Grouping::Package => Some((&label.package, label.kind.unwrap_or(CodeKind::Unknown).label())),
+        Grouping::File => Some((label.file.as_deref().unwrap_or("[no source file]"), "")),
+        _ => None,
+    }
 }
 
-/// The rows of these groups, heaviest first. Each group is a key, a label and a self weight.
-pub fn group_rows(calls: Calls, mut groups: Vec<(u64, Label, i64)>) -> Bulk<Node> {
+fn key_of((name, detail): (&str, &str)) -> u64 {
+    name.bytes().chain(detail.bytes()).fold(0, |hash, byte| extend(hash, byte.into()))
+}
+
+/// The rows of these groups, by self weight.
+pub fn group_rows(calls: Calls, mut groups: Vec<Group>) -> Bulk<Node> {
     groups
-        .compact_sort_by(|(_, a, a_weight), (_, b, b_weight)| b_weight.cmp(a_weight).then_with(|| a.name.cmp(&b.name)));
-    let total = groups.iter().map(|(.., weight)| weight).sum();
+        .compact_sort_by(|a, b| (b.own, b.total).cmp(&(a.own, a.total)).then_with(|| a.label.name.cmp(&b.label.name)));
+    let total = groups.iter().map(|group| group.own).sum();
     let mut labels = Labels::new(calls);
-    let row = |(key, label, own)| Node { depth: 1, key, label: labels.add(label), own, total: own, has_children: true };
+    let row = |Group { key, label, own, total }| Node {
+        depth: 1,
+        key,
+        label: labels.add(label),
+        own,
+        total,
+        has_children: true,
+    };
     let rows = groups.into_iter().map(row).collect();
     labels.bulk(total, rows)
 }
 
-/// Self weight by module or file. For any other grouping, the functions that have self weight.
-pub fn groups(calls: Calls, grouping: Grouping) -> Bulk<Node> {
-    if !matches!(grouping, Grouping::Module | Grouping::File) {
-        let mut weights = function_weights(calls);
-        weights.retain(|weights| weights.own != 0);
-        return function_rows(calls, calls.total(), weights);
+/// For each group, the weight of the stacks that have any of its functions.
+fn totals_by_group(calls: Calls, group_of_function: &[usize], group_count: usize) -> Vec<i64> {
+    let nodes = &calls.tree.nodes;
+    let node_totals = calls.node_totals();
+    let mut totals = vec![0; group_count];
+    let mut frames_on_path = vec![0u32; group_count];
+    let mut path = vec![(None, nodes.children(ROOT))];
+    while let Some((group, children)) = path.last_mut() {
+        if let Some(child) = children.find(|&child| node_totals[child] != 0) {
+            let group = group_of_function[nodes.functions[child]];
+            if frames_on_path[group] == 0 {
+                totals[group] += node_totals[child];
+            }
+            frames_on_path[group] += 1;
+            path.push((Some(group), nodes.children(child)));
+        } else {
+            if let Some(group) = *group {
+                frames_on_path[group] -= 1;
+            }
+            path.pop();
+        }
     }
-    let mut sums: FxHashMap<&str, i64> = FxHashMap::default();
-    for (node, weight) in calls.leaves() {
-        let label = &calls.functions.get(calls.tree.nodes.functions[node]).label;
-        *sums.entry(group_name(label, grouping)).or_default() += weight;
-    }
-    let group =
-        |(name, weight): (&str, i64)| (name_key(name), Label { name: name.to_owned(), ..Label::default() }, weight);
-    group_rows(calls, sums.into_iter().map(group).collect())
+    totals
 }
 
-/// The functions of the module or file whose row has `key`. For any other grouping, all of them.
+/// The weights by module, package or file. For any other grouping, the functions.
+///
+/// Only packages have a total beyond their self weight.
+pub fn groups(calls: Calls, grouping: Grouping) -> Bulk<Node> {
+    let mut groups = Vec::new();
+    let mut indexes = FxHashMap::default();
+    let mut group_of_function = Vec::new();
+    for function in &calls.functions.all {
+        let Some(names @ (name, detail)) = group_of(&function.label, grouping) else { return functions(calls) };
+        group_of_function.push(*indexes.entry(names).or_insert_with(|| {
+            let label = Label { name: name.to_owned(), module: detail.to_owned(), ..Label::default() };
+            groups.push(Group { key: key_of(names), label, own: 0, total: 0 });
+            groups.len() - 1
+        }));
+    }
+    for (node, weight) in calls.leaves() {
+        let group = &mut groups[group_of_function[calls.tree.nodes.functions[node]]];
+        group.own += weight;
+        group.total += weight;
+    }
+    if grouping == Grouping::Package {
+        let totals = totals_by_group(calls, &group_of_function, groups.len());
+        for (group, total) in groups.iter_mut().zip(totals) {
+            group.total = total;
+        }
+    }
+    groups.retain(|group| group.own != 0 || group.total != 0);
+    group_rows(calls, groups)
+}
+
+/// The functions of the module, package or file whose row has `key`. For any other grouping, all of them.
 pub fn functions_in(calls: Calls, grouping: Grouping, key: u64) -> Bulk<Node> {
-    let is_member = |function| {
-        !matches!(grouping, Grouping::Module | Grouping::File)
-            || name_key(group_name(&calls.functions.get(function).label, grouping)) == key
+    let is_member = |function: FunctionId| {
+        group_of(&calls.functions.get(function).label, grouping).is_none_or(|names| key_of(names) == key)
     };
-    let weights = function_weights(calls).into_iter().filter(|weights| weights.own != 0 && is_member(weights.function));
-    let mut bulk = function_rows(calls, calls.total(), weights.collect());
+    let mut weights = function_weights(calls);
+    weights.retain(|weights| (weights.own != 0 || grouping == Grouping::Package) && is_member(weights.function));
+    let mut bulk = function_rows(calls, calls.total(), weights);
     for row in &mut bulk.rows {
         row.depth = 2;
         row.has_children = false;

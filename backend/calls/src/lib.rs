@@ -24,7 +24,7 @@ pub use call_tree::{Builder, CallTree, DROPPED, Nodes, ROOT, extend};
 pub use compact_sort::CompactSort;
 pub use exported_profile::{ExportedProfile, LoadedExport, Reply};
 pub use functions::{Function, Functions};
-pub use groups::{functions_in, group_rows, groups};
+pub use groups::{Group, functions_in, group_rows, groups};
 pub use ids::{FunctionId, NodeId, StackId};
 pub use lists::{FunctionWeights, Side, call_stack, function_weights, functions, heaviest_stacks, hottest, neighbours};
 pub use search::Search;

@@ -12,7 +12,7 @@ pub fn shaped(plain: Arc<CallTree>, functions: &Functions, shape: &Shape) -> Cal
     let mut tree =
         if has_search_or_modules(shape) { Arc::new(matching_stacks(&plain, functions, shape)) } else { plain };
     if shape.stack_mode != StackMode::All {
-        tree = Arc::new(without_system(&tree, functions, shape.stack_mode));
+        tree = Arc::new(without_others_code(&tree, functions, shape.stack_mode));
     }
     for transform in &shape.transforms {
         tree = Arc::new(transformed(&tree, functions, transform));
@@ -83,8 +83,8 @@ fn rebuild(
     builder.finish(of_stack)
 }
 
-fn without_system(tree: &CallTree, functions: &Functions, mode: StackMode) -> CallTree {
-    let is_user = functions.mask(|label| label.kind.is_some_and(|kind| kind.is_own() || kind == CodeKind::Unknown));
+fn without_others_code(tree: &CallTree, functions: &Functions, mode: StackMode) -> CallTree {
+    let is_user = functions.mask(|label| matches!(label.kind, Some(CodeKind::User | CodeKind::Unknown)));
     let nodes = &tree.nodes;
     let is_user_node = |node: NodeId| node != ROOT && is_user[nodes.functions[node]];
     let new_node_of = |builder: &mut Builder, node: NodeId, parent| {

@@ -177,14 +177,15 @@ impl SampleQueries {
         )
     }
 
-    fn by_function(&self) -> String {
+    /// The self and total weight of each group of frames.
+    fn by_frames(&self, columns: &str) -> String {
         let weights = self.with_weights(&self.condition);
         let frames = &self.frames;
         format!(
-            "{weights}, calls as (\n  select stack_id, {FUNCTION_COLUMNS}, min(depth) as depth from {frames}\n  \
-             group by stack_id, {FUNCTION_COLUMNS}\n)\n\
-             select {FUNCTION_COLUMNS},\n  {SELF_AND_TOTAL}\nfrom weights join calls using (stack_id)\n\
-             group by {FUNCTION_COLUMNS}\norder by self_weight desc, total_weight desc"
+            "{weights}, calls as (\n  select stack_id, {columns}, min(depth) as depth from {frames}\n  \
+             group by stack_id, {columns}\n)\n\
+             select {columns},\n  {SELF_AND_TOTAL}\nfrom weights join calls using (stack_id)\n\
+             group by {columns}\norder by self_weight desc, total_weight desc"
         )
     }
 
@@ -249,8 +250,9 @@ pub fn view_sql(profile: &Profile, view: &ViewState) -> Result<String> {
         (Page::Analysis, _) => table_query(profile, &view.filter, METRICS_TABLE),
         (Page::Threading, _) => locks_query(profile, &view.filter),
         (Page::BottomUp, _) => match view.grouping {
-            Grouping::Function => queries.by_function(),
+            Grouping::Function => queries.by_frames(FUNCTION_COLUMNS),
             Grouping::Module => queries.by_innermost_frame("module"),
+            Grouping::Package => queries.by_frames("package, code_kind"),
             Grouping::File => queries.by_innermost_frame("function_file"),
             Grouping::Thread => queries.by_sample_columns("thread_id, thread, tid"),
             Grouping::Process => queries.by_sample_columns("process_id, process, pid"),
@@ -264,6 +266,6 @@ pub fn view_sql(profile: &Profile, view: &ViewState) -> Result<String> {
         (Page::TopDown, _) => queries.top_down(),
         (Page::CallerCallee, Some(function)) => queries.callers_and_callees(&function_condition(profile, function)),
         (Page::Source, Some(function)) => queries.source_lines(&function_condition(profile, function)),
-        _ => queries.by_function(),
+        _ => queries.by_frames(FUNCTION_COLUMNS),
     })
 }

@@ -15,14 +15,8 @@ use rustc_hash::FxHashMap;
 use crate::model::{NodeId, ProcessId, Selection, ThreadId};
 
 /// The colour of each kind of code, in the order of `CodeKind::ALL`.
-const COLOURS: [CategoryColor; 6] = [
-    CategoryColor::Orange,
-    CategoryColor::Blue,
-    CategoryColor::Yellow,
-    CategoryColor::Red,
-    CategoryColor::Green,
-    CategoryColor::Gray,
-];
+const COLOURS: [CategoryColor; 5] =
+    [CategoryColor::Orange, CategoryColor::Purple, CategoryColor::Blue, CategoryColor::Green, CategoryColor::Gray];
 const MILLISECOND_NS: i64 = 1_000_000;
 
 fn timestamp(time_ns: i64) -> Timestamp {

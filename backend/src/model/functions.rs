@@ -2,17 +2,15 @@
 
 use std::ops::Range;
 
-use fathom_schemas::api::{CodeKind, Label};
+use fathom_schemas::api::{Execution, Label};
+use fathom_schemas::own_code::Correction;
 use fathom_schemas::stored::{Frame, Module, module_kind};
 use fathom_store::CodeTables;
 use rustc_hash::FxHashMap;
 
 use super::identity::{Definition, add_variants, distinct_ends, representatives};
 use super::ids::{FrameId, FunctionId, LocationId};
-
-const SYSTEM_FOLDERS: [&str; 4] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"];
-/// Standard libraries that are compiled into the program itself.
-const SYSTEM_SOURCES: [&str; 3] = ["/rustc/", "/usr/include/", "/usr/lib/"];
+use super::owners::{self, Place, is_system_library};
 
 #[derive(Debug, Default)]
 pub struct Functions {
@@ -23,17 +21,6 @@ pub struct Functions {
     of_frame: Vec<FunctionId>,
     /// Where each location's rows begin in the frames table, and one more for the end.
     first_frame: Vec<u32>,
-}
-
-/// CPython and its standard library's extensions, which pyenv, uv and conda keep outside the system's folders.
-fn is_cpython(module: &Module) -> bool {
-    let version = module.name.trim_start_matches("lib").strip_prefix("python3.");
-    version.is_some_and(|version| version.starts_with(char::is_numeric)) || module.path.contains("/lib-dynload/")
-}
-
-fn is_system_library(module: &Module) -> bool {
-    is_cpython(module)
-        || (module.name.contains(".so") && SYSTEM_FOLDERS.iter().any(|folder| module.path.starts_with(folder)))
 }
 
 /// Gives distinct names to modules that share one, by adding folders, as in `shop.views.py`. Copies of one build stay
@@ -75,8 +62,12 @@ impl Candidate<'_> {
     fn label(&self) -> Label {
         let Candidate { module, frame, definition, .. } = self;
         let file = definition.file.clone().filter(|file| file.starts_with('/')).or(frame.file.clone());
-        let kind = Some(kind_of(module, frame));
-        Label { name: frame.function.clone(), variant: None, module: module.name.clone(), file, kind }
+        let execution = match module.kind.as_str() {
+            module_kind::PYTHON => Execution::Python,
+            module_kind::JIT => Execution::Jit,
+            _ => Execution::Native,
+        };
+        Label { name: frame.function.clone(), module: module.name.clone(), file, execution, ..Label::default() }
     }
 }
 
@@ -135,21 +126,6 @@ fn identify(candidates: &[Candidate]) -> Identities {
     Identities { representative, labels }
 }
 
-fn kind_of(module: &Module, frame: &Frame) -> CodeKind {
-    let is_system_source =
-        frame.file.as_ref().is_some_and(|file| SYSTEM_SOURCES.iter().any(|folder| file.starts_with(folder)))
-            || (frame.language.as_deref() == Some("go") && frame.function.starts_with("runtime."));
-    match module.kind.as_str() {
-        module_kind::KERNEL => CodeKind::Kernel,
-        module_kind::ANONYMOUS | module_kind::MARKER => CodeKind::Unknown,
-        module_kind::PYTHON => CodeKind::Python,
-        module_kind::JIT => CodeKind::Jit,
-        module_kind::VDSO | module_kind::RUNTIME_WORK => CodeKind::System,
-        _ if is_system_library(module) || is_system_source || frame.function == "_start" => CodeKind::System,
-        _ => CodeKind::User,
-    }
-}
-
 impl std::ops::Deref for Functions {
     type Target = fathom_calls::Functions;
 
@@ -159,14 +135,16 @@ impl std::ops::Deref for Functions {
 }
 
 impl Functions {
-    /// Finds the functions of a run's frames. It also renames the modules that share a name.
-    pub fn of(code: &mut CodeTables) -> Functions {
+    /// Finds the functions of a run's frames, and whose they are. It also renames the modules that share a name.
+    pub fn of(code: &mut CodeTables, corrections: &[Correction]) -> Functions {
         let stored_names: Vec<String> = code.modules.iter().map(|module| module.name.clone()).collect();
         disambiguate_modules(&mut code.modules);
         let (candidates, candidate_of_frame) = candidates(code, &stored_names);
         let Identities { representative, labels } = identify(&candidates);
 
         let mut functions = Functions::default();
+        // By function.
+        let mut places = Vec::new();
         // Each module has a function of its own, which stands for it where its frames are collapsed.
         let mut function_of_module = FxHashMap::default();
         let mut function_of_candidate = vec![FunctionId::default(); candidates.len()];
@@ -175,11 +153,13 @@ impl Functions {
             let Candidate { module, frame, definition, .. } = &candidates[index];
             let module_function = *function_of_module.entry(&module.name).or_insert_with(|| {
                 let label = Label { name: module.name.clone(), variant: None, file: None, ..label.clone() };
+                places.push(Place::of_module(module, frame));
                 functions.add(label, Definition::default(), frame.named, None)
             });
             function_of_candidate[index] = if label.name == module.name {
                 module_function
             } else {
+                places.push(Place::of_function(module, frame, definition.file.as_deref()));
                 functions.add(label, definition.clone(), frame.named, Some(module_function))
             };
         }
@@ -189,7 +169,31 @@ impl Functions {
             functions.first_frame.resize(frame.location as usize + 1, row);
         }
         functions.first_frame.resize(code.locations.len() + 1, code.frames.len() as u32);
+
+        let owners =
+            owners::find(&places, &code.modules, corrections, |is_skipped| functions.count_entries(code, is_skipped));
+        for (function, owner) in functions.table.all.iter_mut().zip(owners) {
+            function.label.kind = Some(owner.kind);
+            function.label.package = owner.package;
+        }
         functions
+    }
+
+    /// For each function, how many stacks begin with it, once the functions in `is_skipped` are left out.
+    fn count_entries(&self, code: &CodeTables, is_skipped: &[bool]) -> Vec<u32> {
+        let mut counts = vec![0; is_skipped.len()];
+        let mut entry_of_stack: Vec<Option<FunctionId>> = Vec::with_capacity(code.stacks.len());
+        for stack in &code.stacks {
+            let outermost_here =
+                || self.at(LocationId(stack.location)).iter().rfind(|&&function| !is_skipped[function]);
+            let entry = stack.parent.and_then(|parent| entry_of_stack[parent as usize]);
+            let entry = entry.or_else(|| outermost_here().copied());
+            if let Some(function) = entry {
+                counts[function] += 1;
+            }
+            entry_of_stack.push(entry);
+        }
+        counts
     }
 
     fn add(&mut self, label: Label, definition: Definition, is_named: bool, library: Option<FunctionId>) -> FunctionId {
@@ -224,24 +228,5 @@ impl Functions {
     pub fn at(&self, location: LocationId) -> &[FunctionId] {
         let rows = self.row_range(location);
         &self.of_frame[rows.start as usize..rows.end as usize]
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn cpython_is_the_systems_wherever_it_is_installed() {
-        let kind_at = |path: &str| {
-            let name = path.rsplit('/').next().unwrap().to_owned();
-            kind_of(&Module { name, path: path.to_owned(), ..Module::default() }, &Frame::default())
-        };
-        for path in ["/usr/bin/python3.11", "/opt/py/lib/libpython3.13.so.1.0", "/opt/py/lib-dynload/_json.so"] {
-            assert_eq!(kind_at(path), CodeKind::System, "{path}");
-        }
-        for path in ["/srv/python3.server", "/srv/libpythonic.so", "/opt/py/site-packages/shop/_price.so"] {
-            assert_eq!(kind_at(path), CodeKind::User, "{path}");
-        }
     }
 }

@@ -70,7 +70,7 @@ impl Profile {
         let mut gpu_ops: Vec<GpuOp> = snapshot.traced()?;
         gpu_ops.sort_by_key(|op| op.time_ns);
         Ok(Profile {
-            functions: Functions::of(&mut dimensions.code),
+            functions: Functions::of(&mut dimensions.code, &snapshot.manifest.corrections),
             annotations: Annotations::new(snapshot.tasks()?, &dimensions.tasks.threads).with_gpu_queues(&gpu_ops),
             allocations: snapshot.traced()?,
             accesses: snapshot.traced()?,

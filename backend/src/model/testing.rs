@@ -1,6 +1,7 @@
 //! Test runs written as text: a line a sample, `outer;inner weight`. A frame is `name`, `module:name`,
 //! or `+name` for one inlined into the frame before. Line n is sampled at n ms, on thread n % 2.
 //! A name that begins with `std_` is from a system header, and `name@file` is local to that file.
+//! The module `orm` is a third party's, and `?` is a frame without a name.
 
 use std::sync::Arc;
 
@@ -27,6 +28,7 @@ pub fn commit_of(text: &str) -> Commit {
             module(0, "app", "/app", "file"),
             module(1, "libc.so", "/lib/libc.so", "file"),
             module(2, "[kernel]", "", "kernel"),
+            module(3, "liborm.so", "/usr/lib/liborm.so", "file"),
         ],
         processes: vec![Process { pid: 10, name: "app".into(), ..Process::default() }],
         threads: (0..2)
@@ -48,7 +50,7 @@ pub fn commit_of(text: &str) -> Commit {
                 location: id,
                 depth,
                 function: name.split('@').next().unwrap().into(),
-                named: true,
+                named: name != "?",
                 inlined: depth + 1 < count,
                 file: Some(format!("{}{name}.c", if name.starts_with("std_") { "/usr/include/" } else { "" })),
                 line: Some(index + 1),

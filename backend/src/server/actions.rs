@@ -1,4 +1,4 @@
-//! The routes that list, start, control, rename and remove runs.
+//! The routes that list, start, control, rename, correct and remove runs.
 //!
 //! The owner, who has the server's token, may call all. A guest came through a shared link, and may only list its runs
 //! and read their logs.
@@ -11,6 +11,7 @@ use axum::response::Response;
 use fathom_schemas::api::{CollectForm, NameAndNote, RunEntry};
 use fathom_schemas::daemon::Control;
 use fathom_schemas::manifest::{Analysis, Manifest};
+use fathom_schemas::own_code::Correction;
 use fathom_store::redact::Redact;
 use fathom_store::{Results, Run};
 use tokio::task::spawn_blocking;
@@ -69,6 +70,16 @@ pub async fn rename(request: ViewRequest, Json(naming): Json<NameAndNote>) -> Re
         manifest.note = naming.note;
     };
     spawn_blocking(move || json(run.amend(set_name)?)).await?
+}
+
+pub async fn correct(request: ViewRequest, Json(correction): Json<Correction>) -> Result<Response> {
+    let run = request.run().await?;
+    let add = move || {
+        let mut corrections = run.manifest()?.corrections;
+        correction.add_to(&mut corrections).map_err(Error::Request)?;
+        json(run.amend(|manifest| manifest.corrections = corrections)?)
+    };
+    spawn_blocking(add).await?
 }
 
 pub async fn remove(request: ViewRequest) -> Result<Response> {

@@ -85,6 +85,7 @@ async fn not_found() -> Response {
 fn owners_routes() -> Router<Arc<App>> {
     Router::new()
         .route("/api/run", post(actions::rename).delete(actions::remove))
+        .route("/api/code", post(actions::correct))
         .route("/api/history", get(actions::history))
         .route("/api/control", post(actions::control))
         .route("/api/collect", post(actions::collect))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fathom_schemas::api::{Bulk, Label, Node};
+use fathom_schemas::api::{Bulk, CodeKind, Label, Node};
 use fathom_schemas::table::Value;
 use fathom_schemas::view::{Grouping, Page, Query, ViewState};
 use fathom_store::{Results, Run};
@@ -76,6 +76,11 @@ fn shown(selection: &Selection, view: &ViewState) -> Rows {
         (Page::BottomUp, Grouping::Function, _) => keyed(
             labelled(&hotspots::functions(selection)).map(|(label, row)| (key_of(label), vec![row.own, row.total])),
         ),
+        (Page::BottomUp, Grouping::Package, _) => {
+            let packages = hotspots::groups(selection, Grouping::Package);
+            let key = |label: &Label| format!("{}|{}", label.name, CodeKind::of_package_row(label).name());
+            keyed(labelled(&packages).map(|(label, row)| (key(label), vec![row.own, row.total])))
+        }
         (Page::BottomUp, grouping, _) => {
             let groups = hotspots::groups(selection, grouping);
             let name = |label: &Label| match label.name.strip_prefix("CPU ").unwrap_or(&label.name) {

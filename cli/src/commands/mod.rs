@@ -1,6 +1,7 @@
 //! The command line, from which docs/cli.md is generated. Each command has a module, with its flags.
 
 mod analysis_report;
+mod code;
 mod collect;
 mod control;
 mod daemon;
@@ -109,6 +110,8 @@ enum Command {
     List(list::List),
     /// Print a run's summary, hotspots, call tree, or another of its tables
     Report(report::Report),
+    /// List whose each package of a run is, and correct which are yours
+    Code(code::Code),
     /// Query runs with read-only SQL
     Sql(sql::Sql),
     /// Compare two runs, or two ranges of one
@@ -166,6 +169,7 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Serve(serve) => serve.run(folder_or_bucket()?, None)?,
         Command::List(list) => list.run(folder_or_bucket()?)?,
         Command::Report(report) => report.run(folder_or_bucket()?)?,
+        Command::Code(code) => code.run(folder_or_bucket()?)?,
         Command::Sql(sql) => sql.run(folder_or_bucket()?)?,
         Command::History(history) => history.run(folder_or_bucket()?)?,
         Command::Push(push) => push.run(folder_or_bucket()?)?,

@@ -3,7 +3,8 @@
 use fathom_schemas::analysis_report::AnalysisReport;
 use fathom_schemas::api::Summary;
 use fathom_schemas::events::{CPU_TIME, title};
-use fathom_schemas::manifest::{Diagnostic, Manifest};
+use fathom_schemas::manifest::{Diagnostic, Manifest, NO_SAMPLES_CODE};
+use fathom_schemas::own_code::Branch;
 use fathom_schemas::row;
 use fathom_schemas::table::{Table, Value};
 use fathom_schemas::text::{printable, shorten};
@@ -18,7 +19,36 @@ const NAME_CHARS: usize = 70;
 /// The index of `name` in a row of the table.
 const NAME_COLUMN: usize = 1;
 
+/// All of the summary, as `fathom report` prints it.
 pub fn text(summary: &Summary, report: &AnalysisReport, manifest: &Manifest) -> String {
+    let mut lines = result_lines(summary, report, manifest);
+    start_section(&mut lines, "Trust");
+    lines.push(format!("    {}: {}", manifest.sample_noun(), count(summary.samples as i64)));
+    lines.extend(summary.trust.iter().map(|item| format!("    {}: {}", item.label, item.value)));
+    lines.extend(summary.diagnostics.iter().filter(|it| it.code != NO_SAMPLES_CODE).flat_map(diagnostic_lines));
+
+    start_section(&mut lines, "Collection and Platform Info");
+    lines.extend(summary.facts.iter().map(|(label, value)| format!("    {label}: {value}")));
+    lines.extend(analysis_report::advice_lines(report));
+    joined(&lines)
+}
+
+/// The summary that ends a recording. It has no platform, and of trust one line and what falls short.
+pub fn brief_text(summary: &Summary, report: &AnalysisReport, manifest: &Manifest) -> String {
+    let mut lines = result_lines(summary, report, manifest);
+    start_section(&mut lines, &format!("Trust: {}", summary.trust_line));
+    lines.extend(summary.poor_trust().map(|item| format!("    {}: {}", item.label, item.value)));
+    let matters = |diagnostic: &&Diagnostic| diagnostic.code != NO_SAMPLES_CODE && !diagnostic.is_negligible();
+    lines.extend(summary.diagnostics.iter().filter(matters).flat_map(diagnostic_lines));
+    lines.extend(analysis_report::advice_lines(report));
+    joined(&lines)
+}
+
+fn joined(lines: &[String]) -> String {
+    lines.iter().map(|line| format!("{}\n", printable(line))).collect()
+}
+
+fn result_lines(summary: &Summary, report: &AnalysisReport, manifest: &Manifest) -> Vec<String> {
     let mut lines = metric_lines(summary, report, manifest);
     if summary.paused_ns > 0 {
         lines.push(format!("    Paused Time: {}", seconds(summary.paused_ns)));
@@ -26,9 +56,7 @@ pub fn text(summary: &Summary, report: &AnalysisReport, manifest: &Manifest) -> 
     lines.extend(summary.findings_after(&report.findings).map(|finding| format!("     | {}", finding.text)));
 
     // Why a run is empty is the first thing to know about it.
-    let (why_empty, other_diagnostics): (Vec<_>, Vec<_>) =
-        summary.diagnostics.iter().partition(|diagnostic| diagnostic.code == "no_samples");
-    lines.extend(why_empty.into_iter().flat_map(diagnostic_lines));
+    lines.extend(summary.diagnostics.iter().filter(|it| it.code == NO_SAMPLES_CODE).flat_map(diagnostic_lines));
 
     lines.extend(analysis_report::table_lines(report));
     if let Some(concurrency) = &summary.concurrency
@@ -36,20 +64,15 @@ pub fn text(summary: &Summary, report: &AnalysisReport, manifest: &Manifest) -> 
     {
         lines.extend(threading::sections(concurrency, &summary.locks).lines().map(str::to_owned));
     }
+    if let Some(branch) = &summary.branch {
+        start_section(&mut lines, "Heaviest Branch of Your Code");
+        lines.extend(branch_table(summary, branch).lines().map(str::to_owned));
+    }
     if !summary.hotspots.is_empty() {
         start_section(&mut lines, "Top Hotspots");
         lines.extend(top_hotspots(summary).lines().map(str::to_owned));
     }
-
-    start_section(&mut lines, "Trust");
-    lines.push(format!("    {}: {}", manifest.sample_noun(), count(summary.samples as i64)));
-    lines.extend(summary.trust.iter().map(|item| format!("    {}: {}", item.label, item.value)));
-    lines.extend(other_diagnostics.into_iter().flat_map(diagnostic_lines));
-
-    start_section(&mut lines, "Collection and Platform Info");
-    lines.extend(summary.facts.iter().map(|(label, value)| format!("    {label}: {value}")));
-    lines.extend(analysis_report::advice_lines(report));
-    lines.iter().map(|line| format!("{}\n", printable(line))).collect()
+    lines
 }
 
 fn start_section(lines: &mut Vec<String>, title: &str) {
@@ -57,11 +80,12 @@ fn start_section(lines: &mut Vec<String>, title: &str) {
     lines.push(title.to_owned());
 }
 
-fn diagnostic_lines(diagnostic: &Diagnostic) -> [String; 2] {
-    [
-        format!("     | {}: {}", diagnostic.severity.name(), diagnostic.message),
-        format!("     |   Fix: {}", diagnostic.fix),
-    ]
+fn diagnostic_lines(diagnostic: &Diagnostic) -> Vec<String> {
+    let mut lines = vec![format!("     | {}: {}", diagnostic.severity.name(), diagnostic.message)];
+    if !diagnostic.is_negligible() {
+        lines.push(format!("     |   Fix: {}", diagnostic.fix));
+    }
+    lines
 }
 
 /// The elapsed time, and under it the analysis's own metrics, else the threading metrics, else the sampled totals.
@@ -102,6 +126,14 @@ fn sampled_total_lines(summary: &Summary, manifest: &Manifest) -> Vec<String> {
     lines
 }
 
+fn branch_table(summary: &Summary, branch: &Branch) -> String {
+    let rows = branch.steps().map(|(depth, step)| {
+        let name = " ".repeat(depth) + &shorten(&step.label.name, NAME_CHARS);
+        vec![name, step.place(), weight(step.total, summary.unit), percent(share(step.total, summary.total))]
+    });
+    columns(&["Function", "Line or Package", ">Total", ">Share"], rows)
+}
+
 fn top_hotspots(summary: &Summary) -> String {
     let row = |name: String, module: &str, own: i64| {
         vec![name, module.to_owned(), weight(own, summary.unit), percent(share(own, summary.total))]
@@ -123,6 +155,9 @@ pub fn table(summary: &Summary, report: &AnalysisReport, manifest: &Manifest) ->
     for advice in &report.advice {
         let command = fathom_collect_form::command_line(&advice.form).ok();
         rows.push(row!["next", advice.form.analysis.name(), command, &advice.reason]);
+    }
+    for (_, step) in summary.branch.iter().flat_map(Branch::steps) {
+        rows.push(row!["branch", &step.label.name, step.total, step.place()]);
     }
     for hotspot in &summary.hotspots {
         rows.push(row!["hotspot", &hotspot.label.name, hotspot.own, &hotspot.label.module]);

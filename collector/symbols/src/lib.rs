@@ -19,6 +19,7 @@ mod file;
 mod kernel;
 mod module_symbols;
 mod pocl;
+mod rust_dependencies;
 mod sized_lru;
 pub mod source_archive;
 mod symbolizer;

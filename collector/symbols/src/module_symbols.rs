@@ -9,6 +9,7 @@ use fathom_store::Log;
 use crate::demangle::{is_mangled, leading_underscores};
 use crate::dwarf::Dwarf;
 use crate::pocl::{self, KernelAddresses};
+use crate::rust_dependencies::RustDependencies;
 use crate::sized_lru::SizedLru;
 use crate::table::SymbolTableBuilder;
 use crate::{Binary, DebugFiles, Demangled, ModuleAddress, Stamp, SymbolTable, demangle, lock};
@@ -157,6 +158,9 @@ impl ModuleSymbols {
             // The names of these languages are unique without a file.
             if matches!(frame.language.as_deref(), Some("rust" | "go")) {
                 frame.defined_in = None;
+            }
+            if frame.language.as_deref() == Some("rust") && frame.file.is_none() {
+                frame.dependency = self.binary.derived(RustDependencies::of).find(&frame.function);
             }
         }
         frames

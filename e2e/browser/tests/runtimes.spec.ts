@@ -6,7 +6,7 @@ const workloads = resolve(import.meta.dirname, "../../workloads");
 
 test("Python frames have their own colour and source, and the interpreter's can be shown", async ({ page, viewer, fathom }) => {
   fathom.run("collect", "hotspots", "--name", "script", "--", "python3", `${workloads}/scripted.py`, "shares");
-  await viewer.open({ run: "script", view: "flame-graph" });
+  await viewer.open({ run: "script", view: "flame-graph", colour: "language" });
   await expect(page.getByLabel("Legend")).toContainText("Python");
   await viewer.show("Bottom-up");
   await expect(viewer.rows().first()).toContainText("hot");

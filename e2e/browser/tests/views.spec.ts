@@ -6,6 +6,9 @@ test("Summary has the figures and the trust panel, and its finding leads to the 
   await viewer.open({ run: "phases" });
   await expect(page.locator(".figures")).toContainText(/Elapsed Time\d+\.\d+sCPU Time\d+\.\d+s/);
   await expect(page.locator(".hotspots a").first()).toContainText("parse_input");
+  await expect(page.getByText("Collector's cost")).toBeHidden();
+  await page.getByText(/samples \((perf|ptrace)\), [\d.]+% whole stacks/).click();
+  await expect(page.getByText("Collector's cost")).toBeVisible();
   await expect(page.getByLabel("Trust")).toContainText(/Whole stacks.*Named frames.*Lost samples/);
   await expect(page.getByText("Command Line")).toBeVisible();
 

@@ -58,6 +58,9 @@ tables! {
         /// Such as `(int, double) const`, in a language that has overloads.
         #[since = 2]
         parameters: Option<String>,
+        /// For a Rust function without a file: its crate, if the binary shows that to be from a registry or from git.
+        #[since = 2]
+        dependency: Option<String>,
     }
 
     /// Binaries and other regions of code.

@@ -35,7 +35,7 @@ const COLUMNS_BY_VERSION: &str = "
 1 releases id:UInt64 time_ns:Int64
 1 runs id:Utf8 name:Utf8? analysis:Utf8 started_unix_ns:Int64? iterations:UInt32 git_commit:Utf8? labels:Utf8
 1 runs event:UInt8 event_name:Utf8 size_bytes:Int64 manifest:Utf8 checksums:Utf8
-2 frames defined_in:Utf8? defined_at:UInt32? parameters:Utf8?
+2 frames defined_in:Utf8? defined_at:UInt32? parameters:Utf8? dependency:Utf8?
 2 totals defined_in:Utf8? defined_at:UInt32? parameters:Utf8?
 2 code flags:Utf8?
 2 awaits start_ns:Int64 duration_ns:Int64 thread:UInt32 stack:UInt32 depth:UInt32 reason:Utf8 object:Utf8?

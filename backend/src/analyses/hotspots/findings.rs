@@ -4,21 +4,18 @@ use fathom_calls::FunctionWeights;
 use fathom_schemas::api::{CodeKind, Finding, Label};
 use fathom_schemas::events::CPU_TIME;
 use fathom_schemas::stored::{COMPILATION, GARBAGE_COLLECTION};
-use fathom_schemas::text::shorten;
 use fathom_schemas::units::{percent, share};
 use fathom_schemas::view::{Grouping, Page, ViewState};
 
+use super::lead::{self, Lead};
 use super::unsampled::unsampled_kernel_ns;
 use crate::analyses::reporting::{finding, linked_finding};
-use crate::model::{FunctionId, Selection, nonzero_sums};
+use crate::model::Selection;
 
-const HOT_FUNCTION: &str = "hot_function";
-const DOMINANT_SHARE: f64 = 0.2;
 const KERNEL_SHARE: f64 = 0.2;
 const FAMILY_SHARE: f64 = 0.1;
 const RUNTIME_WORK_SHARE: f64 = 0.15;
 const BUSIEST_THREAD_SHARE: f64 = 0.8;
-const NAME_CHARS: usize = 80;
 /// The fewest samples of CPU time that a finding may rest on. In fewer, anything can stand out.
 const LEAST_SAMPLES: i64 = 10;
 
@@ -92,27 +89,6 @@ impl Family {
     }
 }
 
-/// The function with the most self weight. Library code that is inlined into the user's counts as the user's,
-/// since that is where it can be changed.
-fn heaviest(selection: &Selection) -> Option<(&Label, i64)> {
-    let profile = &selection.profile;
-    let tree = selection.tree();
-    let mut weights = vec![0; profile.functions.all.len()];
-    for &(stack, weight) in selection.by_stack() {
-        let at_location = profile.innermost_functions(stack);
-        let leaf = tree.of_stack[stack];
-        let path = tree.nodes.path(leaf).map(|node| tree.nodes.functions[node]);
-        let mut inlined = path.take(at_location.len()).take_while(|function| at_location.contains(function));
-        let own = inlined.find(|&function| profile.label(function).kind.is_some_and(CodeKind::is_own));
-        weights[own.unwrap_or(tree.nodes.functions[leaf])] += weight;
-    }
-    let is_runtime_work =
-        |function| RUNTIME_WORK.iter().any(|work| profile.label(FunctionId(function)).module == work.frame);
-    let candidates = nonzero_sums(weights).into_iter().filter(|&(function, _)| !is_runtime_work(function));
-    let (function, weight) = candidates.max_by_key(|&(_, weight)| weight)?;
-    Some((profile.label(FunctionId(function)), weight))
-}
-
 struct Context<'a> {
     selection: &'a Selection,
     weights: &'a [FunctionWeights],
@@ -137,28 +113,6 @@ impl Context<'_> {
         let heaviest = self.label(members.first()?);
         let part = share(members.iter().map(|weights| weights.own).sum(), self.total);
         (part >= least_share).then_some((part, heaviest))
-    }
-
-    fn hot_function(&self) -> Option<Finding> {
-        let quantity = &self.quantity;
-        let (label, weight) = heaviest(self.selection)?;
-        let part = share(weight, self.total);
-        if part < DOMINANT_SHARE {
-            let text = format!(
-                "No function takes more than {} of the {quantity} by itself. Look for a heavy branch, not a hot loop.",
-                percent(part)
-            );
-            return Some(linked("flat_profile", text, "See the flame graph", self.view(Page::FlameGraph)));
-        }
-        let own = self.weights.iter().find(|weights| self.label(weights) == label).map_or(0, |weights| weights.own);
-        let how = if own == weight { " by itself" } else { ", with the library code inlined into it" };
-        let name = shorten(&label.name, NAME_CHARS);
-        let text = format!("{name} takes {} of the {quantity}{how}. Start there.", percent(part));
-        let has_lines = label.kind.is_some_and(CodeKind::is_own)
-            && (label.file.is_some() || self.selection.profile.manifest().import.is_none());
-        let (link_text, page) =
-            if has_lines { ("See its lines", Page::Source) } else { ("See its callers", Page::BottomUp) };
-        Some(linked(HOT_FUNCTION, text, link_text, ViewState { function: label.function(), ..self.view(page) }))
     }
 
     fn library_time(&self, family: &Family) -> Option<Finding> {
@@ -205,16 +159,31 @@ fn linked(code: &str, text: String, link_text: &str, view: ViewState) -> Finding
     linked_finding(code, text, link_text, view.query().to_string())
 }
 
+/// What a summary leads with. None where shares mean nothing: in too few samples, or where weights cancel.
+pub fn lead(selection: &Selection, weights: &[FunctionWeights]) -> Option<Lead> {
+    let is_too_little = selection.event().name == CPU_TIME && selection.total() < least_ns(selection);
+    let has_negative_weights = selection.by_stack().iter().any(|(_, weight)| *weight < 0);
+    (!weights.is_empty() && !is_too_little && !has_negative_weights).then(|| lead::lead(selection, weights))
+}
+
+fn least_ns(selection: &Selection) -> i64 {
+    LEAST_SAMPLES * selection.profile.manifest().sampling.interval_ns
+}
+
 /// The findings about a selection's hotspots. `weights` are the selection's functions, heaviest first, and `by_thread`
 /// its weight in each thread.
-pub fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &[i64]) -> Vec<Finding> {
+pub fn findings(
+    selection: &Selection,
+    lead: Option<&Lead>,
+    weights: &[FunctionWeights],
+    by_thread: &[i64],
+) -> Vec<Finding> {
     let total = selection.total();
     let unsampled_ns = unsampled_kernel_ns(selection);
-    let least_ns = LEAST_SAMPLES * selection.profile.manifest().sampling.interval_ns;
     let mut findings = Vec::new();
 
     let unsampled_share = share(unsampled_ns, unsampled_ns + total);
-    if unsampled_ns >= least_ns && unsampled_share >= KERNEL_SHARE {
+    if unsampled_ns >= least_ns(selection) && unsampled_share >= KERNEL_SHARE {
         let text = format!(
             "{} of the CPU time is in the kernel, which these rights cannot sample. Record with sudo to see what enters it.",
             percent(unsampled_share)
@@ -222,24 +191,23 @@ pub fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &
         findings.push(finding("kernel_time", text));
     }
 
-    let is_cpu_time = selection.event().name == CPU_TIME;
-    // Shares mean nothing where weights cancel.
-    let has_negative_weights = selection.by_stack().iter().any(|(_, weight)| *weight < 0);
-    if (is_cpu_time && total < least_ns) || has_negative_weights {
-        return findings;
-    }
-    let quantity = match (is_cpu_time, unsampled_ns) {
+    let Some(lead) = lead else { return findings };
+    let quantity = match (selection.event().name == CPU_TIME, unsampled_ns) {
         (true, 0) => "CPU time".to_owned(),
         (true, _) => "sampled CPU time".to_owned(),
         (false, _) => selection.event().name.replace('_', " "),
     };
     let context = Context { selection, weights, total, quantity };
     // A function that stands out is the thing to change. Where none does, the runtime's own work says more.
-    let (hot, flat): (Vec<_>, Vec<_>) =
-        context.hot_function().into_iter().partition(|found| found.code == HOT_FUNCTION);
-    findings.extend(hot);
-    findings.extend(RUNTIME_WORK.iter().filter_map(|work| context.runtime_work(work)));
-    findings.extend(flat);
+    let of_lead = lead::finding::finding(selection, lead, &context.quantity);
+    let of_runtime = RUNTIME_WORK.iter().filter_map(|work| context.runtime_work(work));
+    if matches!(lead, Lead::Function { .. } | Lead::Branch { .. } | Lead::OutsideFunction { is_named: true, .. }) {
+        findings.push(of_lead);
+        findings.extend(of_runtime);
+    } else {
+        findings.extend(of_runtime);
+        findings.push(of_lead);
+    }
     findings.extend(FAMILIES.iter().filter_map(|family| context.library_time(family)));
     findings.extend(context.kernel_time());
     findings.extend(context.one_busy_thread(by_thread));
@@ -252,22 +220,88 @@ mod tests {
     use crate::analyses::hotspots::function_weights;
     use crate::model::testing::select;
 
+    fn found(stacks: &str) -> Vec<Finding> {
+        let selection = select(stacks, "");
+        let weights = function_weights(&selection);
+        findings(&selection, lead(&selection, &weights).as_ref(), &weights, &[100])
+    }
+
+    fn first(stacks: &str) -> String {
+        let Finding { code, text, .. } = found(stacks).remove(0);
+        format!("{code}: {text}")
+    }
+
+    /// Ten functions below `path` that share `weight`.
+    fn spread(path: &str, weight: i64) -> String {
+        (0..10).map(|index| format!("{path}{index} {}\n", weight / 10)).collect()
+    }
+
     #[test]
     fn only_what_stands_out_is_reported() {
-        let selection = select("main;solve 70\nmain;libc:_int_malloc 25\nmain;libc:memcpy 4\nmain;kernel:read 1", "");
-        let found = findings(&selection, &function_weights(&selection), &[100]);
+        let found = found("main;solve 70\nmain;libc:_int_malloc 25\nmain;libc:memcpy 4\nmain;kernel:read 1");
         assert_eq!(found.len(), 2, "{found:?}");
-        assert!(
-            found[0].text.starts_with("solve takes 70.0%")
-                && found[0].link.contains("view=source&function=app%2Fsolve")
+        assert_eq!(
+            found[0].text,
+            "solve takes 70.0% of the CPU time by itself. Its heaviest line is solve.c:1. Start there."
         );
+        assert!(found[0].link.contains("view=source&function=app%2Fsolve"));
         assert!(found[1].text.starts_with("25.0% of the CPU time goes into allocating"));
     }
 
     #[test]
     fn inlined_library_code_counts_for_the_function_that_it_is_in() {
-        let selection = select("main;solve;+std_less 40\nmain;solve 20\nmain;print 35\nmain;solve;libc:abs 5", "");
-        let first = &findings(&selection, &function_weights(&selection), &[100])[0];
-        assert!(first.text.starts_with("solve takes 60.0% of the CPU time, with the library code"), "{first:?}");
+        let first = first("main;solve;+std_less 40\nmain;solve 20\nmain;print 40");
+        assert!(first.contains("solve takes 60.0% of the CPU time, with the library code inlined"), "{first}");
+    }
+
+    #[test]
+    fn time_in_a_library_is_charged_to_the_line_that_calls_it() {
+        let stacks = format!("main;show 30\nmain;load 10\n{}", spread("main;load;orm:fetch;orm:row", 60));
+        assert_eq!(
+            first(&stacks),
+            "hot_function: load takes 70.0% of the CPU time with the library code that it calls. Its heaviest line is load.c:2. \
+             It calls fetch in liborm, which takes 60.0%. Start there."
+        );
+    }
+
+    #[test]
+    fn the_function_that_starts_a_framework_does_not_answer_for_it() {
+        let framework = |weight| spread("main;orm:serve;orm:step", weight);
+        assert!(
+            first(&format!("{}main;orm:serve;view 30", framework(70))).starts_with("hot_function: view takes 30.0%")
+        );
+        let first = first(&format!("{}main;orm:serve;view 10", framework(90)));
+        assert!(first.starts_with("outside_own_code: 90.0% of the CPU time") && first.contains("liborm"), "{first}");
+    }
+
+    #[test]
+    fn a_sort_is_its_callers_although_it_calls_back() {
+        assert!(first("main;rank;libc:qsort 70\nmain;rank;libc:qsort;compare 30").contains("rank takes 70.0%"));
+    }
+
+    #[test]
+    fn a_flat_profile_leads_with_its_heaviest_branch() {
+        let others = spread("main;other", 50);
+        let first_of = |branch: &str| first(&format!("{others}{}", spread(branch, 50)));
+        let text = first_of("main;check;check_all;rule");
+        assert!(text.starts_with("heavy_branch: check_all, under check, takes 50.0%"), "{text}");
+        assert!(first_of("main;more").contains("The work divides at main"));
+    }
+
+    #[test]
+    fn code_without_a_name_counts_for_the_nearest_with_one() {
+        assert!(first("main;pack;orm:? 90\nmain 10").contains("pack takes 90.0%"));
+        assert!(first("main;pack;?;? 90\nmain 10").contains("It calls unnamed code in app"));
+        assert!(first("libc:start;?;? 90\nlibc:start 10").starts_with("unnamed_code: 90.0%"));
+    }
+
+    #[test]
+    fn a_branch_has_its_callers_and_counts_recursion_once() {
+        let selection =
+            select("main;run;walk;walk;libc:free 5\nmain;run;walk;visit;walk;visit 15\nmain;run;walk 80", "");
+        let lead = lead(&selection, &function_weights(&selection)).unwrap();
+        let steps =
+            lead.branch().unwrap().steps().map(|(depth, step)| format!("{depth} {} {}", step.label.name, step.total));
+        assert_eq!(Vec::from_iter(steps), ["0 main 100", "1 run 100", "2 walk 100", "3 visit 15", "3 free 5"]);
     }
 }

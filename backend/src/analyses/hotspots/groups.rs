@@ -2,6 +2,7 @@
 //!
 //! A task and a frame are spans of time that the target has marked through the ITT API.
 
+use fathom_calls::Group;
 use fathom_schemas::api::{Bulk, Label, Node};
 use fathom_schemas::view::Grouping;
 
@@ -23,15 +24,18 @@ fn group_label(name: String, detail: &str) -> Label {
 
 /// A row for each sum that is not 0. A row's key is the index of its sum.
 fn rows(selection: &Selection, sums: Vec<i64>, label: impl Fn(usize) -> Label) -> Bulk<Node> {
-    let groups = nonzero_sums(sums).into_iter().map(|(id, weight)| (id.into(), label(id as usize), weight));
+    let group = |(id, own): (u32, i64)| Group { key: id.into(), label: label(id as usize), own, total: own };
+    let groups = nonzero_sums(sums).into_iter().map(group);
     fathom_calls::group_rows(selection.into(), groups.collect())
 }
 
-/// Self weight by group. For `Grouping::Function`, the functions that have any.
+/// The weights by group. For `Grouping::Function`, every function on a kept stack.
 pub fn groups(selection: &Selection, grouping: Grouping) -> Bulk<Node> {
     let tasks = &selection.profile.tasks;
     match grouping {
-        Grouping::Function | Grouping::Module | Grouping::File => fathom_calls::groups(selection.into(), grouping),
+        Grouping::Function | Grouping::Module | Grouping::Package | Grouping::File => {
+            fathom_calls::groups(selection.into(), grouping)
+        }
         Grouping::Thread => rows(selection, selection.by_thread(), |id| {
             let thread = &tasks.threads[id];
             group_label(format!("{} ({})", thread.name, thread.tid), &tasks.processes[thread.process as usize].name)
@@ -73,7 +77,7 @@ fn only_samples_where(selection: &Selection, is_in_group: impl Fn(Point) -> bool
 /// The functions of the group whose row has `key`.
 pub fn functions_in(selection: &Selection, grouping: Grouping, key: u64) -> Bulk<Node> {
     let group = match grouping {
-        Grouping::Function | Grouping::Module | Grouping::File => selection,
+        Grouping::Function | Grouping::Module | Grouping::Package | Grouping::File => selection,
         Grouping::Thread => &selection.with_threads(|thread| u64::from(thread.0) == key),
         Grouping::Process => &selection.with_threads(|thread| u64::from(selection.profile.process_of(thread).0) == key),
         Grouping::Task | Grouping::Frame => {
@@ -112,6 +116,12 @@ mod tests {
         assert_eq!(printed(functions(&selection)), "walk 5/7, memcpy 2/2, main 0/7, setup 0/4");
         assert_eq!(printed(neighbours(&selection, &walk, Side::Callers)), "setup 4/4, main 0/3, walk 1/3");
         assert_eq!(printed(neighbours(&selection, &walk, Side::Callees)), "walk 1/3, memcpy 2/2");
+    }
+
+    #[test]
+    fn a_package_counts_once_in_a_stack_and_has_a_row_without_self_weight() {
+        let selection = select("main;libc:qsort;compare;libc:strcmp 3\nmain;libc:read;kernel:copy 4", "");
+        assert_eq!(printed(groups(&selection, Grouping::Package)), "[kernel] 4/4, libc 3/7, app 0/7");
     }
 
     #[test]

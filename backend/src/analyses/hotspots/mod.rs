@@ -6,6 +6,7 @@ mod disassembly;
 mod findings;
 mod flame_chart;
 mod groups;
+mod lead;
 mod query_flame;
 mod source;
 mod unsampled;
@@ -14,9 +15,10 @@ pub use fathom_calls::{
     FunctionWeights, Side, TreeRequest, Unfolding, function_weights, functions, heaviest_stacks, hottest, neighbours,
     tree,
 };
-pub(super) use findings::findings;
+pub(super) use findings::{findings, lead};
 pub use flame_chart::flame_chart;
 pub use groups::{functions_in, groups};
+pub(super) use lead::Lead;
 pub use query_flame::query_flame;
 pub(crate) use source::line_weights;
 pub use source::{hottest_named, lines, source};

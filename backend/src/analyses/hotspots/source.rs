@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use fathom_calls::function_weights;
-use fathom_schemas::api::{CodeKind, Instruction, Label, LineCost, SourceView};
+use fathom_schemas::api::{Instruction, Label, LineCost, SourceView};
 use fathom_schemas::filter::FunctionName;
 use fathom_schemas::stored::{Code, Source};
 use rustc_hash::FxHashMap;
@@ -145,8 +145,7 @@ struct CodeAddress<'a> {
 
 fn instructions(profile: &Profile, function: &Label, by_address: &Costs<CodeAddress>) -> Result<Vec<Instruction>> {
     let manifest = profile.manifest();
-    let has_addresses =
-        function.kind != Some(CodeKind::Python) && manifest.import.as_ref().is_none_or(|import| import.has_addresses);
+    let has_addresses = !function.is_python() && manifest.import.as_ref().is_none_or(|import| import.has_addresses);
     // Two builds of one module have different code at the same addresses, so only the heavier is shown.
     let build_id = match by_address.heaviest() {
         Some(heaviest) if has_addresses => heaviest.build_id,

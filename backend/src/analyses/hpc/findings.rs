@@ -3,7 +3,7 @@
 //! A region is one of OpenMP's parallel regions. A narrow loop uses vectors of only 128 bits.
 
 use fathom_schemas::analysis_report::Section;
-use fathom_schemas::api::{CodeKind, Finding};
+use fathom_schemas::api::Finding;
 use fathom_schemas::units::{percent, seconds, share};
 use fathom_schemas::view::Page;
 
@@ -55,7 +55,7 @@ fn serial_time(scope: &Scope, parallelism: &Parallelism) -> Option<Finding> {
 
 fn is_own_function(scope: &Scope, name: &str) -> bool {
     let mut labels = scope.profile.functions.all.iter().map(|function| &function.label);
-    labels.any(|label| (label.name == name || label.plain_name() == name) && label.kind.is_some_and(CodeKind::is_own))
+    labels.any(|label| (label.name == name || label.plain_name() == name) && label.is_own())
 }
 
 fn unvectorized_loop(scope: &Scope, row: NamedRow, cpu_ns: f64) -> Option<Finding> {

@@ -14,14 +14,19 @@ use fathom_schemas::stored::{COMPILATION, GARBAGE_COLLECTION};
 pub use overview::overview;
 pub use quality::data_quality;
 
-use super::hotspots::{self, FunctionWeights};
+use super::hotspots::{self, FunctionWeights, Lead};
 use super::threading;
 use crate::model::Selection;
 
 const LISTED_HOTSPOTS: usize = 10;
 const LISTED_LOCKS: usize = 5;
 
-fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &[i64]) -> Vec<Finding> {
+fn findings(
+    selection: &Selection,
+    lead: Option<&Lead>,
+    weights: &[FunctionWeights],
+    by_thread: &[i64],
+) -> Vec<Finding> {
     if let Ok(findings) = threading::findings(selection) {
         return findings;
     }
@@ -30,13 +35,14 @@ fn findings(selection: &Selection, weights: &[FunctionWeights], by_thread: &[i64
     if analysis.has_report() && analysis != Analysis::Uarch && !selection.event().is_time() {
         return Vec::new();
     }
-    hotspots::findings(selection, weights, by_thread)
+    hotspots::findings(selection, lead, weights, by_thread)
 }
 
 /// Summarises a selection. `unfiltered` is the run's CPU time with no filter.
 pub fn summary(selection: &Selection, unfiltered: &Selection) -> Summary {
     let profile = &selection.profile;
     let weights = hotspots::function_weights(selection);
+    let lead = hotspots::lead(selection, &weights);
     let by_thread = selection.by_thread();
     let quality = data_quality(unfiltered);
     let concurrency = threading::concurrency(selection).ok();
@@ -67,9 +73,11 @@ pub fn summary(selection: &Selection, unfiltered: &Selection) -> Summary {
         threads: by_thread.iter().filter(|&&weight| weight > 0).count() as u32,
         samples: selection.samples.count,
         hotspots: weights.iter().take(LISTED_HOTSPOTS).filter(|weights| weights.own > 0).map(hotspot).collect(),
-        findings: findings(selection, &weights, &by_thread),
+        branch: lead.as_ref().and_then(Lead::branch).cloned(),
+        findings: findings(selection, lead.as_ref(), &weights, &by_thread),
         concurrency,
         locks: threading::locks(selection, LISTED_LOCKS).map(|top| top.rows).unwrap_or_default(),
+        trust_line: quality.headline.join(", "),
         trust: quality.items,
         diagnostics: quality.diagnostics,
         facts: facts::facts(selection),

@@ -4,7 +4,7 @@
 
 use std::cmp::Reverse;
 
-use fathom_schemas::manifest::{Diagnostic, Engine, KernelTime, Manifest, Status};
+use fathom_schemas::manifest::{Diagnostic, Engine, KernelTime, Manifest, NO_SAMPLES_CODE, Severity, Status};
 use fathom_schemas::stored::StackState;
 use fathom_schemas::units::{bytes, count, counted, duration, percent, seconds, share};
 
@@ -17,12 +17,23 @@ use crate::model::Selection;
 const FEW_SAMPLES: u64 = 100;
 /// Any runtime is caught between two states this often, as it starts and ends.
 const FEW_FAILED_READS: i64 = 20;
+/// Samples are lost in bursts, so a smaller share of them matters than of other shortfalls.
+const NOTABLE_LOSS: f64 = 0.01;
+/// Every run has some CPU time without samples.
+const NOTABLE_UNSAMPLED: f64 = 0.05;
 const SAMPLE_MORE: &str = "Give it more work, or sample more often with `--interval 0.1ms`.";
 
 /// Checks a run's stacks, symbols, losses and waits. `unfiltered` is the run's CPU time with no filter.
 pub fn data_quality(unfiltered: &Selection) -> DataQuality {
     let manifest = unfiltered.profile.manifest();
-    let mut quality = DataQuality { items: Vec::new(), diagnostics: manifest.tally.diagnostics.clone() };
+    let mut quality = DataQuality { diagnostics: manifest.tally.diagnostics.clone(), ..DataQuality::default() };
+    quality.headline.push(match manifest.sampling.engine {
+        Engine::Counting => "counted by the kernel, with no samples".to_owned(),
+        engine => {
+            let noun = manifest.sample_noun().to_lowercase();
+            format!("{} ({})", counted(unfiltered.samples.count as i64, noun.trim_end_matches('s')), engine.name())
+        }
+    });
     let fallback = manifest.tally.diagnostics.iter().find(|diagnostic| diagnostic.code == "perf_unavailable");
     let engine = format!("{}. {}", manifest.sampling.engine.name(), manifest.sampling.reason);
     quality.add_item("Engine", engine, fallback.map(|diagnostic| diagnostic.fix.as_str()));
@@ -82,6 +93,7 @@ fn add_stacks(unfiltered: &Selection, quality: &mut DataQuality) {
     };
     let fix = quality.add_shortfall(unfiltered, Shortfall { weight: cut, code: "cut_stacks", message, fix });
     let mut value = percent(share(total - cut, total));
+    quality.headline.push(format!("{value} whole stacks"));
     let joined = unfiltered.samples.weight_in_state(StackState::Joined);
     if joined > 0 {
         value += &format!(" ({} joined)", percent(share(joined, total)));
@@ -106,16 +118,21 @@ fn add_frame_reads(manifest: &Manifest, quality: &mut DataQuality) {
 fn add_lost_samples(unfiltered: &Selection, quality: &mut DataQuality) {
     let lost = unfiltered.profile.manifest().tally.lost_samples;
     if lost == 0 {
+        quality.headline.push("none lost".to_owned());
         quality.add_item("Lost samples", "0", None);
         return;
     }
     let number = count(lost as i64);
-    let part = percent(share(lost as i64, (lost + unfiltered.samples.count) as i64));
+    let lost_share = share(lost as i64, (lost + unfiltered.samples.count) as i64);
+    let part = percent(lost_share);
+    quality.headline.push(format!("{part} lost"));
     let message =
         format!("{number} samples ({part}) came faster than they could be taken in. The timeline shows when.");
     let fix = "Use a longer --interval, or allow larger buffers with `sudo sysctl kernel.perf_event_mlock_kb=8192`.";
-    quality.diagnostics.push(Diagnostic::warning("lost_samples", message, fix).times(lost));
-    quality.add_item("Lost samples", format!("{number} ({part})"), Some(fix));
+    let fix = (lost_share >= NOTABLE_LOSS).then_some(fix);
+    let severity = if fix.is_some() { Severity::Warning } else { Severity::Info };
+    quality.diagnostics.push(Diagnostic::new(severity, "lost_samples", message, fix.unwrap_or_default()).times(lost));
+    quality.add_item("Lost samples", format!("{number} ({part})"), fix);
 }
 
 fn add_kernel_time(unfiltered: &Selection, quality: &mut DataQuality) {
@@ -142,7 +159,7 @@ fn add_kernel_time(unfiltered: &Selection, quality: &mut DataQuality) {
         "counted in the function that entered the kernel"
     };
     quality.add_item("Kernel time", value, None);
-    if share(weight, unfiltered.total()) >= 5.0 * NOTABLE_SHARE {
+    if share(weight, unfiltered.total()) >= NOTABLE_UNSAMPLED {
         let message = format!(
             "{amount} of CPU time has no samples, as happens with threads that live for only a few intervals, and when a virtual machine's host takes its CPUs away."
         );
@@ -182,7 +199,8 @@ fn no_samples(manifest: &Manifest) -> Diagnostic {
     let tally = &manifest.tally;
     let interval = duration(manifest.sampling.interval_ns);
     let elapsed = duration(tally.elapsed_ns);
-    let warning = |cause: &str, fix| Diagnostic::warning("no_samples", format!("There are no samples: {cause}."), fix);
+    let warning =
+        |cause: &str, fix| Diagnostic::warning(NO_SAMPLES_CODE, format!("There are no samples: {cause}."), fix);
     if tally.paused_ns > 0 && tally.paused_ns >= tally.elapsed_ns / 100 * 99 {
         warning("the run was paused throughout", "Use --resume-after, or `fathom control RUN resume` while it records.")
     } else if tally.elapsed_ns < 100 * manifest.sampling.interval_ns {

@@ -112,5 +112,8 @@ pub fn add_symbols(unfiltered: &Selection, quality: &mut DataQuality) {
     }
     let symbolized = total - modules.iter().map(|(_, weight)| weight).sum::<i64>();
     let value = if total == 0 { "no samples".to_owned() } else { percent(share(symbolized, total)) };
+    if total != 0 {
+        quality.headline.push(format!("{value} named"));
+    }
     quality.add_item("Named frames", value, fixes.into_iter().max().map(|(_, fix)| fix));
 }

@@ -6,6 +6,7 @@ use datafusion::arrow::array::{
     ArrayRef, BooleanArray, Float64Array, Int64Array, NullArray, StringViewArray, UInt32Array, UInt64Array,
 };
 use datafusion::arrow::compute::take;
+use fathom_schemas::api::CodeKind;
 use fathom_schemas::sql::global_id;
 use fathom_schemas::stored::Thread;
 
@@ -88,6 +89,8 @@ pub fn frame_column(profile: &Profile, name: &str) -> Option<ArrayRef> {
         "module" => texts(modules.map(|module| module.name.as_str())),
         "build_id" => texts(modules.map(|module| module.build_id.as_deref())),
         "function_file" => texts(labels.map(|label| label.file.as_deref())),
+        "package" => texts(labels.map(|label| label.package.as_str())),
+        "code_kind" => texts(labels.map(|label| label.kind.map(CodeKind::name))),
         _ => return None,
     })
 }
@@ -100,6 +103,8 @@ pub fn function_column(profile: &Profile, name: &str) -> Option<ArrayRef> {
         "variant" => texts(labels.map(|label| label.variant.as_deref())),
         "module" => texts(labels.map(|label| label.module.as_str())),
         "function_file" => texts(labels.map(|label| label.file.as_deref())),
+        "package" => texts(labels.map(|label| label.package.as_str())),
+        "code_kind" => texts(labels.map(|label| label.kind.map(CodeKind::name))),
         _ => return None,
     })
 }

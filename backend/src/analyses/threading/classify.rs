@@ -207,7 +207,7 @@ pub fn is_event_loop<'a>(frames: impl Iterator<Item = &'a Label>) -> bool {
     let mut is_in_epoll_module = false;
     for label in frames {
         let file = label.file.as_deref().unwrap_or_default();
-        if label.kind == Some(CodeKind::Python) {
+        if label.is_python() {
             if !file.ends_with("/selectors.py") {
                 return file.ends_with("/asyncio/base_events.py");
             }
@@ -282,7 +282,11 @@ mod tests {
     #[test]
     fn a_poll_in_a_callback_is_not_the_event_loops() {
         let label = |frame: &str| match frame.strip_suffix(".py") {
-            Some(_) => Label { file: Some(format!("/lib/{frame}")), kind: Some(CodeKind::Python), ..Label::default() },
+            Some(_) => Label {
+                file: Some(format!("/lib/{frame}")),
+                execution: fathom_schemas::api::Execution::Python,
+                ..Label::default()
+            },
             None => Label { name: frame.into(), ..Label::default() },
         };
         for (stack, is_loops) in [

@@ -12,10 +12,12 @@ use fathom_linux::pmu;
 use fathom_schemas::daemon::{MAX_INTERVAL_NS, MIN_INTERVAL_NS, Recording, Target};
 use fathom_schemas::history::Provenance;
 use fathom_schemas::manifest::{Analysis, Engine};
+use fathom_schemas::own_code::Correction;
 use fathom_schemas::units::{SECOND_NS, parse_duration};
 use fathom_symbols::debug_search_from_environment;
 
 use crate::args::{exit_with_usage_error, parse_positive_duration};
+use crate::corrections::CorrectionFlags;
 use crate::provenance::LabelFlags;
 
 /// The largest file that `--pipeline-table` takes.
@@ -67,6 +69,8 @@ pub struct Collect {
     name: Option<String>,
     #[command(flatten)]
     labels: LabelFlags,
+    #[command(flatten)]
+    corrections: CorrectionFlags,
     /// Launch the program this many times in one run, so that `fathom diff` knows how its runs vary.
     /// An iteration that fails is the last
     #[arg(long, value_name = "N", conflicts_with_all = ["pid", "process", "cgroup", "system", "keep_last"],
@@ -185,9 +189,10 @@ impl Collect {
         }
     }
 
-    fn request(&self, target: Target, provenance: Provenance) -> Recording {
+    fn request(&self, target: Target, provenance: Provenance, corrections: Vec<Correction>) -> Recording {
         Recording {
             provenance,
+            corrections,
             analysis: self.analysis,
             target,
             name: self.name.clone(),

@@ -50,7 +50,7 @@ impl Collect {
     }
 
     fn attach(&self, results: &Results, target: Target) -> Result<ExitCode> {
-        let request = self.request(target, self.labels.provenance()?);
+        let request = self.request(target, self.labels.provenance()?, self.corrections.added_to(Vec::new())?);
         let printer = NoticePrinter::new(self.quiet);
         let outcome = client::attach(results, request, self.recorder(), &printer);
         printer.clear_progress();
@@ -62,6 +62,7 @@ impl Collect {
     /// leave its status as it is.
     pub fn launch(&self, results: &Results) -> Result<Outcome> {
         let provenance = self.labels.provenance()?;
+        let corrections = self.corrections.added_to(Vec::new())?;
         let launch = Launch {
             command: self.command.clone(),
             analysis: self.analysis,
@@ -73,7 +74,8 @@ impl Collect {
             recorder: self.recorder(),
         };
         let printer = Arc::new(NoticePrinter::new(self.quiet));
-        let outcome = client::launch(results, &launch, |target| self.request(target, provenance), printer.clone());
+        let outcome =
+            client::launch(results, &launch, |target| self.request(target, provenance, corrections), printer.clone());
         printer.clear_progress();
         let outcome = outcome?;
         self.print_outcome(results, &outcome);
@@ -104,7 +106,7 @@ impl Collect {
     fn print_summary(&self, run: &Run) -> Result<()> {
         let (selection, whole) = FilterFlags::default().open(run)?;
         let summary = fathom_backend::analyses::summary(&selection, &whole);
-        let text = summary::text(&summary, &analysis_report::abridged(&selection)?, whole.profile.manifest());
+        let text = summary::brief_text(&summary, &analysis_report::abridged(&selection)?, whole.profile.manifest());
         let id = run.id();
         let view = first_view(self.analysis);
         // Under sudo the run is root's, and most likely in root's folder.

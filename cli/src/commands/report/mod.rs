@@ -19,7 +19,7 @@ use super::{analysis_report, find_run, summary, threading};
 use crate::args::{exit_with_usage_error, one_of};
 use crate::output::{Format, OutputFlags, print_warning};
 use crate::selection::{FilterFlags, check_function, warn_if_all_is_filtered};
-use weights::WeightTable;
+use weights::{Order, WeightTable};
 
 const TEXT_ROWS: usize = 40;
 /// The least share that a tree's branch needs to be printed as text.
@@ -31,7 +31,7 @@ enum View {
     /// Times, top hotspots, findings, and how far to trust them
     #[default]
     Summary,
-    /// Functions, or other groups, by their own time
+    /// Functions, or other groups, by their own or their total time
     #[value(alias = "bottom-up")]
     Hotspots,
     /// The call tree from its roots
@@ -97,6 +97,9 @@ pub struct Report {
     /// What `hotspots` has a row for
     #[arg(long, default_value = "function", value_name = "GROUP", value_parser = one_of(Grouping::ALL, Grouping::name))]
     group_by: Grouping,
+    /// The time by which `hotspots` is sorted: in the function itself, or with all that it calls
+    #[arg(long, value_enum, default_value_t)]
+    sort: Order,
     /// The most rows to print; 0 for all [default: the heaviest as text, all as CSV or JSON]
     #[arg(long, value_name = "ROWS")]
     limit: Option<usize>,
@@ -104,6 +107,11 @@ pub struct Report {
     output: OutputFlags,
     #[command(flatten)]
     filter: FilterFlags,
+}
+
+/// Prints every package by its total weight, with whose it is.
+pub(super) fn print_packages(selection: &Selection, output: OutputFlags) -> Result<()> {
+    WeightTable::hotspots(selection, Grouping::Package, Order::Total).print(selection, output, usize::MAX)
 }
 
 impl Report {
@@ -152,7 +160,7 @@ impl Report {
         warn_if_all_is_filtered(selection, whole);
         let table = match self.view {
             View::Threads => WeightTable::threads(selection),
-            View::Hotspots => WeightTable::hotspots(selection, self.group_by),
+            View::Hotspots => WeightTable::hotspots(selection, self.group_by, self.sort),
             View::TopDown => WeightTable::top_down(selection, self.min_branch_share(), self.row_limit()),
             View::Callers => WeightTable::neighbours(selection, function, Side::Callers),
             View::Callees => WeightTable::neighbours(selection, function, Side::Callees),
@@ -190,6 +198,10 @@ impl Report {
         }
         if self.group_by != Grouping::Function && self.view != View::Hotspots {
             exit_with_usage_error("--group-by is for `hotspots`");
+        }
+        let has_totals = self.view == View::Hotspots && matches!(self.group_by, Grouping::Function | Grouping::Package);
+        if self.sort == Order::Total && !has_totals {
+            exit_with_usage_error("--sort total is for `hotspots`, by function or by package");
         }
     }
 

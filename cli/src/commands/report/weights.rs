@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use anyhow::Result;
+use clap::ValueEnum;
 use fathom_backend::analyses::hotspots::{self, Side, TreeRequest, Unfolding};
 use fathom_backend::model::Selection;
-use fathom_schemas::api::{Bulk, Label, Node};
+use fathom_schemas::api::{Bulk, CodeKind, Label, Node};
 use fathom_schemas::events::title;
 use fathom_schemas::filter::FunctionName;
 use fathom_schemas::row;
@@ -22,6 +23,14 @@ const NAME_CHARS: usize = 90;
 const TREE_NAME_CHARS: usize = 60;
 /// The deepest indentation. A deeper row shows its depth as a number.
 const MAX_INDENT: usize = 40;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub(super) enum Order {
+    #[default]
+    #[value(name = "self")]
+    Own,
+    Total,
+}
 
 /// A row of any view: what it is about, and its weights.
 struct Entry {
@@ -94,6 +103,23 @@ impl WeightTable {
         }
     }
 
+    fn packages(nodes: &Bulk<Node>) -> WeightTable {
+        let entries = entries_of(nodes, |node, label| Entry {
+            values: row![&label.name, CodeKind::of_package_row(label).name()],
+            cells: vec![label.name.clone(), label.module.clone()],
+            variant: None,
+            own: node.own,
+            total: Some(node.total),
+        });
+        WeightTable {
+            caption: None,
+            columns: vec!["package", "code_kind"],
+            headings: vec!["Package", "Kind of Code"],
+            has_totals: true,
+            entries,
+        }
+    }
+
     /// The threads of a run without waits, by their weight.
     pub(super) fn threads(selection: &Selection) -> WeightTable {
         let tasks = &selection.profile.tasks;
@@ -118,10 +144,15 @@ impl WeightTable {
         }
     }
 
-    pub(super) fn hotspots(selection: &Selection, grouping: Grouping) -> WeightTable {
-        let groups = hotspots::groups(selection, grouping);
-        if grouping == Grouping::Function {
-            return WeightTable::functions(None, &groups);
+    pub(super) fn hotspots(selection: &Selection, grouping: Grouping, order: Order) -> WeightTable {
+        let mut groups = hotspots::groups(selection, grouping);
+        if order == Order::Total {
+            groups.rows.sort_by_key(|node| Reverse(node.total));
+        }
+        match grouping {
+            Grouping::Function => return WeightTable::functions(None, &groups),
+            Grouping::Package => return WeightTable::packages(&groups),
+            _ => {}
         }
         let entries = entries_of(&groups, |node, label| Entry {
             values: row![&label.name],

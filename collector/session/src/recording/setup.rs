@@ -128,6 +128,7 @@ fn manifest(request: &Recording, target: &ResolvedTarget, sampling: Sampling, in
         uuid: request.uuid.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
         name: request.name.clone(),
         provenance: request.provenance.clone(),
+        corrections: request.corrections.clone(),
         analysis: request.analysis,
         command: target.description.clone(),
         target: Some(recorded_target),

@@ -1,6 +1,6 @@
 //! Turns the server's reply about a function into rows of source and of assembly.
 
-use fathom_schemas::api::{CodeKind, Instruction, Label, SourceView};
+use fathom_schemas::api::{Execution, Instruction, Label, SourceView};
 use fathom_schemas::units::Unit;
 use fathom_wasm_viewer::highlight::{self, C_LIKE, Line, PYTHON, Token};
 
@@ -59,7 +59,7 @@ impl Listing {
 
 /// The lines of the main file, then a row for each cost that is in another file, or in a line that is not stored.
 fn source_rows(reply: &SourceView) -> Vec<CodeRow> {
-    let syntax = if reply.function.kind == Some(CodeKind::Python) { &PYTHON } else { &C_LIKE };
+    let syntax = if reply.function.is_python() { &PYTHON } else { &C_LIKE };
     let lines = highlight::source(reply.text.as_deref().unwrap_or_default(), syntax);
     let mut rows = Vec::new();
     for (number, text) in (1u32..).zip(lines) {
@@ -86,7 +86,7 @@ fn source_rows(reply: &SourceView) -> Vec<CodeRow> {
 
 fn source_note(reply: &SourceView) -> Option<&'static str> {
     match (&reply.function.file, &reply.text) {
-        (None, _) if reply.function.kind == Some(CodeKind::Jit) => {
+        (None, _) if reply.function.execution == Execution::Jit => {
             Some("Its runtime gave no source file for this function.")
         }
         (None, _) => Some(

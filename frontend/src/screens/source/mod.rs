@@ -2,7 +2,6 @@
 
 mod listing;
 
-use fathom_schemas::api::CodeKind;
 use fathom_schemas::text::printable;
 use fathom_schemas::view::ViewState;
 use fathom_wasm_viewer::highlight::{Line, Token};
@@ -101,9 +100,7 @@ impl Columns {
         let count = Signal::derive(move || listing.with(|listing| listing.column(side).rows.len()).unwrap_or(0));
         let note = move || listing.and_then(|listing| listing.column(side).note);
         // A Python function has no machine code.
-        let is_hidden = move || {
-            side == Side::Assembly && listing.is_some_and(|listing| listing.function.kind == Some(CodeKind::Python))
-        };
+        let is_hidden = move || side == Side::Assembly && listing.is_some_and(|listing| listing.function.is_python());
         view! {
             <div class="column" style:display=move || if is_hidden() { "none" } else { "" }>
                 {move || note().map(|note| view! { <p class="note">{note}</p> })}

@@ -1,8 +1,10 @@
 //! Summary: the main figures, findings, hotspots, and how far to trust them.
 
+mod own_code;
+
 use fathom_schemas::api::{Finding, Hotspot, Summary, TrustItem};
 use fathom_schemas::events::{CPU_TIME, title};
-use fathom_schemas::manifest::{Diagnostic, Manifest};
+use fathom_schemas::manifest::{Diagnostic, Manifest, NO_SAMPLES_CODE};
 use fathom_schemas::text::printable;
 use fathom_schemas::units::{count, percent, seconds, share, weight};
 use fathom_schemas::view::Page;
@@ -13,9 +15,6 @@ use crate::api::{self, Remote};
 use crate::navigation::{Navigation, switch_page};
 use crate::open_run::OpenRun;
 use crate::widgets::{RequestStatus, findings, function_name, prose, weight_cell};
-
-/// The code of the diagnostic that says why a run has no samples.
-const NO_SAMPLES_CODE: &str = "no_samples";
 
 fn main_figures(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<> {
     // A run that counts and does not sample has the kernel's own account of its CPU time.
@@ -107,6 +106,7 @@ fn results(summary: &Summary, report_findings: &[Finding], run: OpenRun) -> AnyV
     view! {
         {findings(summary.findings_after(report_findings))}
         {summary.concurrency.is_some().then(|| threading::top_locks(summary, run))}
+        {summary.branch.as_ref().map(|branch| own_code::branch(branch, summary, run.navigation))}
         <h2>"Top Hotspots"</h2>
         {hotspots(summary, run.navigation)}
     }
@@ -115,16 +115,21 @@ fn results(summary: &Summary, report_findings: &[Finding], run: OpenRun) -> AnyV
 
 fn side_column(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<> {
     let diagnostics = summary.diagnostics.iter().filter(|diagnostic| diagnostic.code != NO_SAMPLES_CODE);
+    let (negligible, notable): (Vec<_>, Vec<_>) = diagnostics.partition(|diagnostic| diagnostic.is_negligible());
     let fact =
         |(label, value): &(String, String)| view! { <dt>{label.clone()}</dt><dd>{printable(value).into_owned()}</dd> };
     view! {
         <div>
             <h2>"Trust"</h2>
-            <dl class="facts" aria-label="Trust">
-                <dt>{manifest.sample_noun()}</dt><dd>{count(summary.samples as i64)}</dd>
-                {summary.trust.iter().map(trust).collect_view()}
-            </dl>
-            <ul class="diagnostics">{diagnostics.map(diagnostic).collect_view()}</ul>
+            <details class="trust" aria-label="Trust" open=summary.poor_trust().next().is_some()>
+                <summary>{summary.trust_line.clone()}</summary>
+                <dl class="facts">
+                    <dt>{manifest.sample_noun()}</dt><dd>{count(summary.samples as i64)}</dd>
+                    {summary.trust.iter().map(trust).collect_view()}
+                </dl>
+                <ul class="diagnostics">{negligible.into_iter().map(diagnostic).collect_view()}</ul>
+            </details>
+            <ul class="diagnostics">{notable.into_iter().map(diagnostic).collect_view()}</ul>
             <h2>"Collection and Platform"</h2>
             <dl class="facts">{summary.facts.iter().map(fact).collect_view()}</dl>
         </div>
@@ -135,12 +140,17 @@ fn side_column(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<> 
 pub fn SummaryView(run: OpenRun) -> impl IntoView {
     let summary = Remote::<Summary>::json(move || Some(api::url("summary", run.filtered())));
     let report = analysis::fetch_report(run);
+    let packages = own_code::Packages::new(run, summary);
     let content = move || {
         let report_findings = report.with(|report| report.findings.clone()).unwrap_or_default();
         let summary = summary.value.get()?;
         let overview = run.overview.value.get()?;
         Some(view! {
-            <div>{main_figures(&summary, &overview.manifest)}{results(&summary, &report_findings, run)}</div>
+            <div>
+                {main_figures(&summary, &overview.manifest)}
+                {results(&summary, &report_findings, run)}
+                {move || packages.view()}
+            </div>
             {side_column(&summary, &overview.manifest)}
         })
     };

@@ -32,6 +32,7 @@ pub fn BottomUp(run: OpenRun) -> impl IntoView {
     let rows = TableRows::new(move || Some(api::url("groups", grouped_query())), children_url);
     let kind = Signal::derive(move || match grouping.get() {
         Grouping::Function => TableKind::Inverted,
+        Grouping::Package => TableKind::Packages,
         _ => TableKind::Groups,
     });
     let groupings = Grouping::ALL.iter().copied().filter(|&grouping| access::has_grouping(grouping));

@@ -16,6 +16,8 @@ pub enum TableKind {
     Inverted,
     /// Groups, which open to their functions.
     Groups,
+    /// Groups that have a total weight too.
+    Packages,
     TopDown,
     Functions,
     /// The callers or callees of the selected function.

@@ -53,7 +53,7 @@ pub struct Awaits {
 impl Awaits {
     pub fn load(profile: &Profile) -> Result<Awaits> {
         let rows = profile.snapshot.awaits()?;
-        let ownership = Ownership::new(profile, rows.iter().map(|row| StackId(row.stack)));
+        let ownership = Ownership { profile };
         let mut awaits = Awaits::default();
         let mut site_indexes = FxHashMap::default();
         let pauses = merge_overlaps(profile.pauses());

@@ -1,16 +1,11 @@
-//! Tells the user's own code from dependencies and the standard library, in the stacks of tasks. A server's framework
-//! and drivers have most of the frames, and none that its owner can change.
+//! The owners of the frames in the stacks of tasks. A server's framework and drivers have most of the frames, and none
+//! that its owner can change.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use fathom_schemas::api::CodeKind;
 
-use crate::model::{FrameRef, FunctionId, Profile, StackId};
+use crate::model::{FrameRef, Profile, StackId};
 
-/// The first elements of the import paths of Go's standard library.
-const GO_STANDARD_LIBRARY: &str = "archive bufio bytes cmp compress container context crypto database debug embed \
-    encoding errors expvar flag fmt go hash html image index internal io iter log maps math mime net os path plugin \
-    reflect regexp runtime slices sort strconv strings sync syscall testing text time unicode unique vendor weak";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
     /// What a task begins and is suspended in: Go's runtime, asyncio, and markers such as `[cut stack]`.
     Runtime,
@@ -19,63 +14,25 @@ pub enum Owner {
     User,
 }
 
-impl Owner {
-    fn of(function: &str, file: &str, language: Option<&str>) -> Owner {
-        match language {
-            Some("python") if file.contains("-packages/") => Owner::Dependency,
-            Some("python") if file.contains("/asyncio/") && is_in_python_library(file) => Owner::Runtime,
-            Some("python") if is_in_python_library(file) => Owner::StandardLibrary,
-            Some("python") => Owner::User,
-            _ if function.starts_with('[') || function.starts_with("runtime.") => Owner::Runtime,
-            _ if is_in_go_library(function) => Owner::StandardLibrary,
-            // The module cache has a folder for each version, as in `pgx@v5.5.0`.
-            _ if file.contains("@v") || file.contains("/vendor/") => Owner::Dependency,
-            _ => Owner::User,
-        }
-    }
-}
-
-fn is_in_python_library(file: &str) -> bool {
-    file.contains("/lib/python3") || file.contains("/lib64/python3") || file.starts_with("<frozen ")
-}
-
-fn is_in_go_library(function: &str) -> bool {
-    let first_element = match function.split_once('/') {
-        Some((before_slash, _)) if !before_slash.contains(['(', '[']) => before_slash,
-        _ => function.split('.').next().unwrap_or_default(),
-    };
-    GO_STANDARD_LIBRARY.split(' ').any(|package| package == first_element)
-}
-
 pub struct Ownership<'a> {
-    profile: &'a Profile,
-    owners: FxHashMap<FunctionId, Owner>,
-    /// `User`, unless the whole program is installed as a package.
-    least_own: Owner,
+    pub profile: &'a Profile,
 }
 
-impl<'a> Ownership<'a> {
-    /// It knows the functions of `stacks`.
-    pub fn new(profile: &'a Profile, stacks: impl Iterator<Item = StackId>) -> Ownership<'a> {
-        let mut owners = FxHashMap::default();
-        for frame in FxHashSet::from_iter(stacks).into_iter().flat_map(|stack| profile.frames_of(stack)) {
-            owners.entry(frame.function).or_insert_with(|| {
-                let label = profile.label(frame.function);
-                let language = profile.code.frames[frame.row].language.as_deref();
-                Owner::of(&label.name, label.file.as_deref().unwrap_or_default(), language)
-            });
-        }
-        let least_own =
-            if owners.values().any(|&owner| owner == Owner::User) { Owner::User } else { Owner::Dependency };
-        Ownership { profile, owners, least_own }
-    }
-
+impl Ownership<'_> {
     pub fn owner(&self, frame: FrameRef) -> Owner {
-        self.owners.get(&frame.function).copied().unwrap_or(Owner::Runtime)
+        let label = self.profile.label(frame.function);
+        match label.kind {
+            Some(CodeKind::User) => Owner::User,
+            Some(CodeKind::ThirdParty) => Owner::Dependency,
+            Some(CodeKind::System) if !["runtime", "asyncio"].contains(&label.package.as_str()) => {
+                Owner::StandardLibrary
+            }
+            _ => Owner::Runtime,
+        }
     }
 
     pub fn is_own(&self, frame: FrameRef) -> bool {
-        self.owner(frame) >= self.least_own
+        self.owner(frame) == Owner::User
     }
 
     /// The innermost frame of the user's, else of a dependency. Without those it is the outermost that says what the
@@ -96,26 +53,4 @@ impl<'a> Ownership<'a> {
 pub fn is_closure(function: &str) -> bool {
     let numbered = function.trim_end_matches(|character: char| character.is_ascii_digit() || character == '.');
     numbered.len() < function.len() && (numbered.ends_with(".func") || numbered.ends_with(".gowrap"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn code_is_the_users_unless_its_package_or_folder_says_otherwise() {
-        for (function, file, language, owner) in [
-            ("runtime.gopark", "runtime/proc.go", "go", Owner::Runtime),
-            ("net/http.(*conn).serve", "net/http/server.go", "go", Owner::StandardLibrary),
-            ("sync.(*Mutex).Lock", "/opt/go/src/sync/mutex.go", "go", Owner::StandardLibrary),
-            ("go.uber.org/zap.(*Logger).Info", "go.uber.org/zap@v1.27.0/logger.go", "go", Owner::Dependency),
-            ("shop/net.Fetch", "/src/shop/net/fetch.go", "go", Owner::User),
-            ("main.get[shop/net.Item]", "/src/shop/main.go", "go", Owner::User),
-            ("sleep", "/usr/lib/python3.11/asyncio/tasks.py", "python", Owner::Runtime),
-            ("app", "/srv/venv/lib/python3.11/site-packages/starlette/routing.py", "python", Owner::Dependency),
-            ("checkout", "/srv/shop/asyncio/views.py", "python", Owner::User),
-        ] {
-            assert_eq!(Owner::of(function, file, Some(language)), owner, "{function}");
-        }
-    }
 }

@@ -1,0 +1,143 @@
+//! Whose a binary is, by its name and by where it is installed.
+
+use fathom_schemas::stored::Module;
+use fathom_schemas::text::file_name;
+
+use super::scripts::{installed_node_package, installed_python_package};
+use super::{Owner, first_part};
+
+/// Where package managers put binaries.
+const INSTALLED_PREFIXES: [&str; 12] = [
+    "/bin/",
+    "/sbin/",
+    "/lib/",
+    "/lib32/",
+    "/lib64/",
+    "/usr/bin/",
+    "/usr/sbin/",
+    "/usr/lib",
+    "/usr/local/lib",
+    "/nix/store/",
+    "/snap/",
+    "/home/linuxbrew/",
+];
+const INSTALLED_FOLDERS: [&str; 9] = [
+    "/.cargo/bin/",
+    "/.rustup/",
+    "/go/bin/",
+    "/.conan",
+    "/vcpkg_installed/",
+    "/opt/spack/",
+    "conda/",
+    "conda3/",
+    "/miniforge3/",
+];
+
+/// The C library, the loader and the compilers' own libraries.
+const SYSTEM_LIBRARIES: &str = "libc libm libmvec libdl librt libpthread libresolv libutil ld libgcc_s libstdc++ libc++ \
+    libc++abi libatomic libgomp libomp libiomp5 libgfortran libquadmath libasan libtsan libubsan libstd libfathom_agent \
+    libfathom_heap";
+
+pub fn is_shared_library(module: &Module) -> bool {
+    let name = file_name(&module.path);
+    name.ends_with(".so") || name.contains(".so.") || name.ends_with(".node")
+}
+
+/// `libpq` of `libpq.so.5`, and of `libpq-e8a033dd.so.5.16` as a wheel has it.
+pub fn stem(module: &Module) -> &str {
+    if !is_shared_library(module) {
+        return &module.name;
+    }
+    let name = first_part(file_name(&module.path), &['.']);
+    match name.rsplit_once('-') {
+        _ if name.starts_with("ld-") => "ld",
+        Some((plain, version_or_hash)) if version_or_hash.chars().all(|c| c.is_ascii_hexdigit()) => plain,
+        _ => name,
+    }
+}
+
+/// The language runtime whose main binary this is.
+fn runtime_of(module: &Module) -> Option<&'static str> {
+    let name = file_name(&module.path);
+    let python_version = name.trim_start_matches("lib").strip_prefix("python");
+    match first_part(name, &['.']) {
+        _ if python_version.is_some_and(is_python_version) => Some("python"),
+        "node" | "nodejs" | "libnode" => Some("node"),
+        "libjvm" | "libjli" => Some("jvm"),
+        "dotnet" | "libcoreclr" | "libhostfxr" => Some("dotnet"),
+        _ => None,
+    }
+}
+
+fn is_python_version(text: &str) -> bool {
+    let minor = text.strip_prefix("3.").is_some_and(|minor| minor.starts_with(char::is_numeric));
+    minor || text.is_empty() || text == "3"
+}
+
+/// Whether the module is a runtime's or the system's wherever it lies, or has been installed by a package manager.
+pub fn is_system_library(module: &Module) -> bool {
+    runtime_of(module) == Some("python")
+        || module.path.contains("/lib-dynload/")
+        || (is_shared_library(module) && INSTALLED_PREFIXES.iter().any(|prefix| module.path.starts_with(prefix)))
+}
+
+/// The folders that the run's runtimes are installed in, which pyenv, conda and the like keep outside the system's.
+#[derive(Default)]
+pub struct Installations<'a> {
+    /// All binaries in these are the runtime's own.
+    runtimes: Vec<(&'a str, &'static str)>,
+    /// What a package manager has put into `lib` and `bin` of these is a third party's.
+    prefixes: Vec<&'a str>,
+}
+
+impl<'a> Installations<'a> {
+    pub fn of(modules: &'a [Module]) -> Installations<'a> {
+        let mut installations = Installations::default();
+        for module in modules {
+            let path = module.path.as_str();
+            let above = |levels: usize| path.rmatch_indices('/').nth(levels).map(|(end, _)| &path[..end]);
+            match (runtime_of(module), first_part(file_name(path), &['.'])) {
+                // It is in lib/server.
+                (_, "libjvm") => installations.runtimes.extend(above(2).map(|home| (home, "jvm"))),
+                // A self-contained application has the runtime in its own folder.
+                (_, "libcoreclr") if path.contains("/shared/") => {
+                    installations.runtimes.extend(above(0).map(|folder| (folder, "dotnet")));
+                }
+                (Some("python" | "node"), _) => installations.prefixes.extend(above(1)),
+                _ if installed_python_package(path).is_some() => {
+                    installations.prefixes.extend(path.rsplit_once("/lib/python").map(|(prefix, _)| prefix));
+                }
+                _ => {}
+            }
+        }
+        installations.runtimes.retain(|(folder, _)| !folder.is_empty());
+        installations.prefixes.sort_unstable();
+        installations.prefixes.dedup();
+        installations
+    }
+
+    /// Whether `path` is below `folder`, such as `/bin/`, of an installation.
+    pub fn has(&self, path: &str, folder: &str) -> bool {
+        self.prefixes.iter().any(|prefix| path.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(folder)))
+    }
+
+    pub fn owner(&self, module: &Module) -> Owner {
+        let path = module.path.as_str();
+        let stem = stem(module);
+        let is_below = |folder: &str| path.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/'));
+        let around = self.runtimes.iter().find(|(folder, _)| is_below(folder)).map(|&(_, runtime)| runtime);
+        if is_shared_library(module) && SYSTEM_LIBRARIES.split_whitespace().any(|name| name == stem) {
+            return Owner::system(stem);
+        }
+        if let Some(runtime) = runtime_of(module).or(around).or(path.contains("/lib-dynload/").then_some("python")) {
+            return Owner::system(runtime);
+        }
+        if let Some(package) = installed_python_package(path).or_else(|| installed_node_package(path)) {
+            return Owner::third_party(package);
+        }
+        let is_installed = INSTALLED_PREFIXES.iter().any(|prefix| path.starts_with(prefix))
+            || INSTALLED_FOLDERS.iter().any(|folder| path.contains(folder))
+            || self.has(path, "/lib/");
+        if is_installed { Owner::third_party(stem) } else { Owner::user(stem) }
+    }
+}

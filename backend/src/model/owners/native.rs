@@ -1,0 +1,144 @@
+//! Whose a compiled function is. A library has one owner, but a program has its dependencies compiled in, which are
+//! known by their source files, or without those by their names.
+
+use fathom_schemas::api::CodeKind;
+use fathom_schemas::crates;
+
+use super::modules::{Installations, is_shared_library};
+use super::scripts::installed_node_package;
+use super::{Language, Owner, Place, after_folder, first_part, first_parts};
+
+/// The first elements of the import paths of Go's standard library.
+const GO_STANDARD_LIBRARY: &str = "archive bufio bytes cmp compress container context crypto database debug embed \
+    encoding errors expvar flag fmt go hash html image index internal io iter log maps math mime net os path plugin \
+    reflect regexp runtime slices sort strconv strings sync syscall testing text time unicode unique vendor weak";
+
+/// Folders in which a project keeps other projects, one in each.
+const VENDOR_FOLDERS: [&str; 8] =
+    ["/third_party/", "/third-party/", "/thirdparty/", "/3rdparty/", "/vendor/", "/_deps/", "/deps/", "/subprojects/"];
+const INCLUDE_FOLDERS: [&str; 3] = ["/usr/include/", "/usr/local/include/", "/vcpkg_installed/"];
+/// The folders of /usr/include that are the C library's or the kernel's.
+const C_HEADER_FOLDERS: [&str; 6] = ["bits", "sys", "linux", "asm", "asm-generic", "netinet"];
+
+/// The namespaces of libraries that are mostly headers, or that threads wait in.
+const LIBRARY_NAMESPACES: [&str; 12] = [
+    "boost",
+    "tbb",
+    "absl",
+    "folly",
+    "Eigen",
+    "parking_lot",
+    "parking_lot_core",
+    "lock_api",
+    "rayon_core",
+    "crossbeam_channel",
+    "crossbeam_deque",
+    "crossbeam_utils",
+];
+
+/// How the names of a statically linked C library and of the compilers' runtimes begin.
+const C_LIBRARY_PREFIXES: [&str; 7] = ["__", "_IO_", "_dl_", "_int_", "pthread_", "gomp_", "GOMP_"];
+const C_LIBRARY_FUNCTIONS: &str = "_start start_thread clone clone3 syscall futex_wait read write poll select epoll_wait \
+    usleep sleep nanosleep clock_nanosleep sched_yield malloc calloc realloc free cfree memcpy memmove memset";
+
+pub fn owner(place: &Place, installations: &Installations) -> Owner {
+    let of_module = installations.owner(place.module);
+    let has_one_owner = of_module.kind == CodeKind::System
+        || (of_module.kind == CodeKind::ThirdParty && is_shared_library(place.module));
+    if has_one_owner || !place.is_named {
+        return of_module;
+    }
+    if place.language == Language::Go {
+        return go(place, of_module);
+    }
+    if let Some(owner) = by_file(place.file) {
+        return owner;
+    }
+    if let Some(dependency) = place.dependency {
+        return Owner::third_party(dependency);
+    }
+    // A perf map has a script's path in the function's name.
+    if let Some(package) = installed_node_package(place.function) {
+        return Owner::third_party(package);
+    }
+    // A relative path may be the C library's or the standard library's as well as the user's.
+    let by_name = if place.file.starts_with('/') { None } else { by_name(place.function) };
+    by_name.unwrap_or_else(|| match crates::of_function(place.function) {
+        Some(name) if place.language == Language::Rust && !crates::is_standard(name) => {
+            Owner { package: name.to_owned(), ..of_module }
+        }
+        _ => of_module,
+    })
+}
+
+fn by_file(file: &str) -> Option<Owner> {
+    if file.starts_with("/rustc/") || file.starts_with("/rust/deps/") || file.contains("/rustlib/src/") {
+        return Some(Owner::system("std"));
+    }
+    if let Some(name) = crates::of_downloaded_file(file) {
+        return Some(Owner::third_party(&name));
+    }
+    if file.contains("/include/c++/") {
+        return Some(Owner::system("std"));
+    }
+    if file.contains("/lib/gcc/") || file.contains("/lib/clang/") {
+        return Some(Owner::system("libc"));
+    }
+    if INCLUDE_FOLDERS.iter().any(|folder| file.contains(folder)) {
+        let header = after_folder(file, "/include/")?;
+        let header = header.split_once("-linux-gnu/").map_or(header, |(_, below)| below);
+        return Some(match header.split_once('/') {
+            Some(("c++", _)) => Owner::system("std"),
+            Some((folder, _)) if !C_HEADER_FOLDERS.contains(&folder) => Owner::third_party(folder),
+            _ => Owner::system("libc"),
+        });
+    }
+    let vendored =
+        VENDOR_FOLDERS.iter().filter_map(|folder| after_folder(file, folder)).min_by_key(|rest| rest.len())?;
+    // CMake downloads a project into `NAME-src`.
+    Some(Owner::third_party(first_part(vendored, &['/', '.']).trim_end_matches("-src")))
+}
+
+fn by_name(function: &str) -> Option<Owner> {
+    match crates::of_function(function) {
+        Some(namespace) if crates::is_standard(namespace) || namespace.starts_with("__") => Some(Owner::system("std")),
+        Some(namespace) => LIBRARY_NAMESPACES.contains(&namespace).then(|| Owner::third_party(namespace)),
+        // gfortran names a module's procedures `__module_MOD_name`.
+        None if function.contains("_MOD_") => None,
+        None => {
+            let is_c_library = C_LIBRARY_PREFIXES.iter().any(|prefix| function.starts_with(prefix))
+                || C_LIBRARY_FUNCTIONS.split_whitespace().any(|name| name == function);
+            is_c_library.then(|| Owner::system("libc"))
+        }
+    }
+}
+
+/// Whether the name is that of a common library's function.
+pub fn is_linked_in_library(function: &str) -> bool {
+    by_name(function).is_some()
+}
+
+/// `net/http` of `net/http.(*conn).serve`.
+fn go_import_path(function: &str) -> &str {
+    let plain = first_part(function, &['(', '[']);
+    let last_element = plain.rfind('/').unwrap_or(0);
+    &plain[..last_element + first_part(&plain[last_element..], &['.']).len()]
+}
+
+fn go(place: &Place, of_module: Owner) -> Owner {
+    let path = go_import_path(place.function);
+    let first_element = first_part(path, &['/']);
+    // The runtime's assembly and the compiler's own functions have no package.
+    if path == place.function || path.contains(':') {
+        return Owner::system("runtime");
+    }
+    if GO_STANDARD_LIBRARY.split_whitespace().any(|package| package == first_element) {
+        return Owner::system(path);
+    }
+    // The module cache has a folder for each version, as in `pgx@v5.5.0`. With -trimpath the user's files have none.
+    if place.file.contains("@v") || after_folder(place.file, "/vendor/").is_some() {
+        let has_accounts = ["github.com", "gitlab.com", "bitbucket.org", "golang.org"].contains(&first_element);
+        return Owner::third_party(first_parts(path, '/', if has_accounts { 3 } else { 2 }));
+    }
+    if of_module.kind == CodeKind::User { Owner::user(path) } else { of_module }
+}

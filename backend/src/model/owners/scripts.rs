@@ -1,0 +1,60 @@
+//! Whose a Python or JavaScript function is, by the path of its file.
+
+use fathom_schemas::text::file_name;
+
+use super::modules::Installations;
+use super::{Owner, Place, after_folder, first_part, first_parts};
+
+/// How the names begin that Python gives to code from `-c`, from standard input and from its shells.
+const TYPED_IN_PREFIXES: [&str; 4] = ["<string>", "<stdin", "<python-input", "<ipython-input"];
+/// Folders whose names say nothing about what is in them.
+const PLAIN_FOLDERS: [&str; 7] = ["src", "lib", "bin", "dist", "build", "out", "."];
+
+/// Whether the function is the top level of a script, which runs when that is imported.
+pub fn is_top_level(function: &str) -> bool {
+    function.starts_with("<module>") || (function.starts_with("(anonymous") && function.ends_with(":1)"))
+}
+
+/// The package of a file that pip or the like has installed. A wheel keeps its native libraries in `NAME.libs`.
+pub fn installed_python_package(path: &str) -> Option<&str> {
+    let inside = after_folder(path, "/site-packages/").or_else(|| after_folder(path, "/dist-packages/"))?;
+    Some(first_part(inside, &['/', '.']))
+}
+
+pub fn installed_node_package(path: &str) -> Option<&str> {
+    let inside = after_folder(path, "/node_modules/")?;
+    Some(first_parts(inside, '/', if inside.starts_with('@') { 2 } else { 1 }))
+}
+
+/// The package of one of the user's scripts is its folder.
+fn own_script(file: &str) -> Owner {
+    let folder = file.rsplit('/').skip(1).find(|folder| !folder.is_empty() && !PLAIN_FOLDERS.contains(folder));
+    Owner::user(folder.unwrap_or(file_name(file)))
+}
+
+pub fn python(place: &Place, installations: &Installations) -> Owner {
+    let Place { file, function, .. } = *place;
+    if let Some(package) = installed_python_package(file) {
+        return Owner::third_party(package);
+    }
+    let in_library = file.split_once("/lib/python3").or_else(|| file.split_once("/lib64/python3"));
+    let in_library = in_library.and_then(|(_, rest)| Some(rest.split_once('/')?.1));
+    if let Some(module) = in_library.or_else(|| file.strip_prefix("<frozen ")) {
+        return Owner::system(first_part(module, &['/', '.', '>']));
+    }
+    // A package may generate code, such as the methods of a dataclass or a named tuple, and pip writes a script that starts a package.
+    let is_typed_in = TYPED_IN_PREFIXES.iter().any(|prefix| file.starts_with(prefix));
+    let is_generated = file.starts_with('<') && (!is_typed_in || function.contains("__") || function == "<lambda>");
+    let is_launcher = !file.ends_with(".py") && is_top_level(function) && installations.has(file, "/bin/");
+    if is_generated || is_launcher { Owner::system("python") } else { own_script(file) }
+}
+
+pub fn javascript(place: &Place) -> Owner {
+    let file = place.file;
+    match installed_node_package(file) {
+        Some(package) => Owner::third_party(package),
+        // V8's own code, such as a regular expression's, has no file.
+        None if file.is_empty() || file.starts_with("node:") => Owner::system("node"),
+        None => own_script(file),
+    }
+}
