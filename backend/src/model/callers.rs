@@ -27,8 +27,8 @@ pub fn is_library_code(label: &Label) -> bool {
 /// How well a function says who asked for something. The best comes last.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fitness {
-    UnnamedLibrary,
-    System,
+    /// The system's, or a library's without a name.
+    None,
     /// A stripped program's functions still tell one place from another.
     UnnamedOwn,
     ThirdPartyLibrary,
@@ -51,8 +51,7 @@ impl<'a> Callers<'a> {
             (Some(CodeKind::User), false) => Fitness::UnnamedOwn,
             (Some(CodeKind::ThirdParty), true) if is_library_code(&function.label) => Fitness::ThirdPartyLibrary,
             (Some(CodeKind::ThirdParty), true) => Fitness::ThirdPartyScript,
-            (Some(CodeKind::System), true) => Fitness::System,
-            _ => Fitness::UnnamedLibrary,
+            _ => Fitness::None,
         };
         Callers {
             profile,
@@ -70,8 +69,7 @@ impl<'a> Callers<'a> {
         self.profile.frames_of(stack).take(MAX_LIBRARY_FRAMES)
     }
 
-    /// The innermost named frame of the user's own code. Failing that it is a third party's, or else the innermost frame
-    /// that has a name.
+    /// The innermost named frame of the user's own code. Failing that it is a third party's, or else the innermost frame.
     pub fn caller(&self, stack: StackId) -> FrameRef {
         let mut best: Option<FrameRef> = None;
         for frame in self.profile.frames_of(stack).take(MAX_PACKAGE_FRAMES) {

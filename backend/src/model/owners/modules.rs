@@ -1,10 +1,9 @@
-//! Whose a binary is, by its name and by where it is installed.
+//! Where package managers install things, and whose a binary is by that and by its name.
 
 use fathom_schemas::stored::Module;
 use fathom_schemas::text::file_name;
 
-use super::scripts::{installed_node_package, installed_python_package};
-use super::{Owner, first_part};
+use super::{Owner, after_folder, first_part, first_parts};
 
 /// Where package managers put binaries.
 const INSTALLED_PREFIXES: [&str; 12] = [
@@ -37,6 +36,17 @@ const INSTALLED_FOLDERS: [&str; 9] = [
 const SYSTEM_LIBRARIES: &str = "libc libm libmvec libdl librt libpthread libresolv libutil ld libgcc_s libstdc++ libc++ \
     libc++abi libatomic libgomp libomp libiomp5 libgfortran libquadmath libasan libtsan libubsan libstd libfathom_agent \
     libfathom_heap";
+
+/// The package of a file that pip or the like has installed. A wheel keeps its native libraries in `NAME.libs`.
+pub fn installed_python_package(path: &str) -> Option<&str> {
+    let inside = after_folder(path, "/site-packages/").or_else(|| after_folder(path, "/dist-packages/"))?;
+    Some(first_part(inside, &['/', '.']))
+}
+
+pub fn installed_node_package(path: &str) -> Option<&str> {
+    let inside = after_folder(path, "/node_modules/")?;
+    Some(first_parts(inside, '/', if inside.starts_with('@') { 2 } else { 1 }))
+}
 
 pub fn is_shared_library(module: &Module) -> bool {
     let name = file_name(&module.path);

@@ -4,8 +4,7 @@
 use fathom_schemas::api::CodeKind;
 use fathom_schemas::crates;
 
-use super::modules::{Installations, is_shared_library};
-use super::scripts::installed_node_package;
+use super::modules::{Installations, installed_node_package, is_shared_library};
 use super::{Language, Owner, Place, after_folder, first_part, first_parts};
 
 /// The first elements of the import paths of Go's standard library.

@@ -2,8 +2,8 @@
 
 use fathom_schemas::text::file_name;
 
-use super::modules::Installations;
-use super::{Owner, Place, after_folder, first_part, first_parts};
+use super::modules::{Installations, installed_node_package, installed_python_package};
+use super::{Owner, Place, first_part};
 
 /// How the names begin that Python gives to code from `-c`, from standard input and from its shells.
 const TYPED_IN_PREFIXES: [&str; 4] = ["<string>", "<stdin", "<python-input", "<ipython-input"];
@@ -13,17 +13,6 @@ const PLAIN_FOLDERS: [&str; 7] = ["src", "lib", "bin", "dist", "build", "out", "
 /// Whether the function is the top level of a script, which runs when that is imported.
 pub fn is_top_level(function: &str) -> bool {
     function.starts_with("<module>") || (function.starts_with("(anonymous") && function.ends_with(":1)"))
-}
-
-/// The package of a file that pip or the like has installed. A wheel keeps its native libraries in `NAME.libs`.
-pub fn installed_python_package(path: &str) -> Option<&str> {
-    let inside = after_folder(path, "/site-packages/").or_else(|| after_folder(path, "/dist-packages/"))?;
-    Some(first_part(inside, &['/', '.']))
-}
-
-pub fn installed_node_package(path: &str) -> Option<&str> {
-    let inside = after_folder(path, "/node_modules/")?;
-    Some(first_parts(inside, '/', if inside.starts_with('@') { 2 } else { 1 }))
 }
 
 /// The package of one of the user's scripts is its folder.

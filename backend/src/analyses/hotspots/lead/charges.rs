@@ -18,6 +18,8 @@ struct Context {
     own: NodeId,
     /// The child of `own` on the way to it, or `ROOT` if it is `own`.
     call: NodeId,
+    /// What the call is known by: `call`, or where that is only a script's native glue, the script function behind it.
+    callee: NodeId,
     is_under_third_party: bool,
     is_runtime_work: bool,
 }
@@ -50,6 +52,7 @@ impl<'a> Charges<'a> {
         let is_third_party = functions.mask(|label| label.kind == Some(CodeKind::ThirdParty));
         let is_runtime_work =
             functions.mask(|label| [GARBAGE_COLLECTION, COMPILATION].contains(&label.module.as_str()));
+        let is_script = functions.mask(|label| label.execution != Execution::Native);
         let is_import = functions.mask(|label| is_top_level(label.plain_name()));
         let totals = Calls::from(selection).node_totals();
         let mut contexts = vec![Context::default(); nodes.count()];
@@ -62,11 +65,14 @@ impl<'a> Charges<'a> {
                 if !is_import[function] {
                     callbacks[above.call] += totals[node];
                 }
-                Context { own: node, call: ROOT, is_under_third_party, is_runtime_work: false }
+                Context { own: node, call: ROOT, callee: ROOT, is_under_third_party, is_runtime_work: false }
             } else {
                 let call = if above.call == ROOT { node } else { above.call };
+                let is_script_at = |node: NodeId| node != ROOT && is_script[nodes.functions[node]];
+                let is_behind_glue = is_script[function] && is_script_at(above.own) && !is_script_at(above.callee);
+                let callee = if above.callee == ROOT || is_behind_glue { node } else { above.callee };
                 let is_runtime_work = above.is_runtime_work || is_runtime_work[function];
-                Context { own: above.own, call, is_under_third_party, is_runtime_work }
+                Context { own: above.own, call, callee, is_under_third_party, is_runtime_work }
             };
         }
         Charges { selection, is_own, totals, contexts, callbacks }
@@ -92,7 +98,7 @@ impl<'a> Charges<'a> {
     /// Where the weight of the stacks that end in `leaf` goes.
     pub fn of(&self, leaf: NodeId) -> Charge {
         let context = self.contexts[leaf];
-        let call = (context.call != ROOT).then(|| self.function_of(context.call));
+        let call = (context.call != ROOT).then(|| self.function_of(context.callee));
         match context {
             Context { is_runtime_work: true, .. } => Charge::RuntimeWork,
             Context { own: ROOT, .. } => Charge::Outside,
