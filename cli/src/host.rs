@@ -5,7 +5,7 @@ use std::process::Command;
 
 use fathom_backend::server::Host;
 use fathom_linux::machine;
-use fathom_schemas::api::{CollectForm, DoctorRow, RunningProcess, TargetKind};
+use fathom_schemas::api::{CollectForm, DoctorRow, RunningProcess};
 use fathom_schemas::daemon::Control;
 use fathom_schemas::manifest::Analysis;
 use fathom_session::subprocess::own_program;
@@ -35,7 +35,7 @@ impl Host for ThisMachine {
 
     /// Runs the same command that the page shows.
     fn collect(&self, form: &CollectForm) -> Result<String, String> {
-        let has_folder = form.target == TargetKind::Launch && !form.folder.is_empty();
+        let has_folder = fathom_collect_form::runs_command(form) && !form.folder.is_empty();
         let working_folder = has_folder.then_some(form.folder.as_str());
         let arguments = fathom_collect_form::arguments(form)?;
         client::start_detached(&self.results, &arguments, working_folder).map_err(|error| error.to_string())

@@ -11,7 +11,7 @@ fn bad_usage_exits_2_and_says_what_is_allowed() {
         ("collect everything -- true", "hotspots"),
         ("collect hotspots --interval 5s -- true", "0.1ms to 1s"),
         ("collect hotspots --pid 1 --system", "cannot be used with"),
-        ("collect hotspots --pid 1 --repeat 3", "cannot be used with"),
+        ("collect hotspots --pid 1 --repeat 3", "<PROGRAM>"),
         ("diff a b --fail-above 10", "such as 10%"),
         ("serve --public-url example.com/fathom", "https://HOST/PATH/"),
         ("share", "--list"),

@@ -29,6 +29,7 @@ pub struct Bench {
     /// The words that go before every command, such as `prlimit --nofile=64`.
     wrapper: Vec<OsString>,
     variables: Vec<(String, OsString)>,
+    sees_other_programs: bool,
 }
 
 impl Default for Bench {
@@ -49,6 +50,7 @@ impl Bench {
             engine: None,
             wrapper: Vec::new(),
             variables: Vec::new(),
+            sees_other_programs: false,
         }
     }
 
@@ -90,6 +92,12 @@ impl Bench {
 
     pub fn with_variable(mut self, name: &str, value: impl AsRef<OsStr>) -> Bench {
         self.variables.push((name.to_owned(), value.as_ref().to_owned()));
+        self
+    }
+
+    /// Keeps the finding `cpus_taken` in what [`Bench::json`] returns.
+    pub fn seeing_other_programs(mut self) -> Bench {
+        self.sees_other_programs = true;
         self
     }
 
@@ -183,11 +191,16 @@ impl Bench {
         Running::start(self.command(words[0]).args(&words[1..]))
     }
 
-    /// Runs `fathom` with `--format json`.
+    /// Runs `fathom` with `--format json`. A summary comes without the finding `cpus_taken`, which the other tests would
+    /// put before the one that a test is about.
     #[track_caller]
     pub fn json(&self, arguments: &[&str]) -> Value {
         let printed = self.run(&[arguments, &["--format", "json"]].concat()).stdout;
-        serde_json::from_str(&printed).unwrap_or_else(|error| panic!("{error} in: {printed}"))
+        let mut json: Value = serde_json::from_str(&printed).unwrap_or_else(|error| panic!("{error} in: {printed}"));
+        if let Some(rows) = json.as_array_mut().filter(|_| !self.sees_other_programs) {
+            rows.retain(|row| row["section"] != "finding" || row["name"] != "cpus_taken");
+        }
+        json
     }
 
     /// The rows of a query on the last run.

@@ -23,6 +23,15 @@ impl Bench {
         row.unwrap_or_else(|| panic!("no {column} is `{value}` in {rows:#}")).clone()
     }
 
+    /// The code and text of the last run's first finding. Both are empty if it has none.
+    #[track_caller]
+    pub fn first_finding(&self) -> (String, String) {
+        let rows = self.json(&["report", "last"]);
+        let first = rows.as_array().unwrap().iter().find(|row| row["section"] == "finding").unwrap_or(&Value::Null);
+        let text = |key: &str| first[key].as_str().unwrap_or_default().to_owned();
+        (text("name"), text("value"))
+    }
+
     /// The names in one section of the last run's summary, such as the codes of `finding`.
     #[track_caller]
     pub fn summary_names(&self, section: &str) -> Vec<String> {

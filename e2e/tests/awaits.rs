@@ -22,14 +22,6 @@ fn await_stacks(bench: &Bench) -> Stacks {
     bench.stacks_with(&["--event", "await_time"])
 }
 
-/// The code and text of the last run's first finding.
-fn first_finding(bench: &Bench) -> (String, String) {
-    let rows = bench.json(&["report", "last"]);
-    let first = rows.as_array().unwrap().iter().find(|row| row["section"] == "finding").unwrap_or(&Value::Null);
-    let text = |key: &str| first[key].as_str().unwrap_or_default().to_owned();
-    (text("name"), text("value"))
-}
-
 fn locks(bench: &Bench) -> Vec<Value> {
     serde_json::from_value(bench.json(&["report", "last", "locks", "--limit", "1000"])).unwrap()
 }
@@ -72,7 +64,7 @@ fn assert_asyncio_run(bench: &Bench, printed: &str, has_task_groups: bool) {
         stacks.weight_where(|frames| frames.last().is_some_and(|frame| frame == "parent" || frame == "main"));
     assert_sampled!(in_parent < stacks.weight(&["parent"]) / 4, "{stacks:?}");
 
-    let (code, text) = first_finding(bench);
+    let (code, text) = bench.first_finding();
     let (first, longest) = (line_of("awaiting.py", "The first await"), line_of("awaiting.py", "The longest await"));
     let lines = format!("on lines {first}, {}, {longest}, longest in checkout (awaiting.py:{longest})", first + 1);
     assert_sampled!(code == "slow_await" && text.contains(&lines), "{code}: {text}");
@@ -138,7 +130,7 @@ fn assert_go_run(bench: &Bench, printed: &str, mutex: &str) {
     assert_sampled!(rows[0]["function"] == "main.post" && rows[0]["kind"] == "mutex", "{rows:#?}");
     assert!(rows[0]["object"].as_str().unwrap().starts_with(mutex) && rows[0]["wait_count"].is_null(), "{rows:#?}");
     assert_near(rows[0]["tasks"].clone(), 11.0, 0.25);
-    let (code, text) = first_finding(bench);
+    let (code, text) = bench.first_finding();
     let place = format!("main.post (goroutines.go:{})", line_of("goroutines.go", "The contended line"));
     assert_sampled!(code == "convoy" && text.contains(&place), "{code}: {text}");
 

@@ -11,6 +11,8 @@ use crate::units::Unit;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AnalysisReport {
+    /// The findings about the run as a whole, as in its summary. They come first.
+    pub run_findings: Vec<Finding>,
     pub findings: Vec<Finding>,
     /// What to run next, the best first.
     pub advice: Vec<Advice>,
@@ -74,6 +76,8 @@ pub struct Section {
     pub left_out: usize,
     /// A query that returns all its rows.
     pub sql: String,
+    /// What the table may lack, and which of its figures are estimates.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -117,6 +121,17 @@ impl AnalysisReport {
 
     pub fn text_of(&self, metric: &Metric) -> String {
         metric.value.as_ref().map_or_else(|reason| self.unmeasured(reason), |&value| metric.unit.text(value))
+    }
+}
+
+impl ReportRow {
+    /// The key that puts the shown rows of a table in their reading order. It is the same for all rows of most tables,
+    /// which are read heaviest first.
+    pub fn position_in(&self, listing: Listing) -> i64 {
+        match (listing, self.cells.first()) {
+            (Listing::Chain, Some(Value::Int(step))) => *step,
+            _ => 0,
+        }
     }
 }
 

@@ -14,6 +14,7 @@ use crate::own_code::Branch;
 use crate::provenance::Provenance;
 use crate::units::Unit;
 use crate::waits::{Concurrency, Lock};
+use crate::work::RequestCost;
 
 /// The body of an error reply.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -114,7 +115,11 @@ pub struct Summary {
     pub compilation: Option<i64>,
     /// None where no function of the user's stands out.
     pub branch: Option<Branch>,
+    /// None if the amount of work is unknown.
+    pub per_request: Option<RequestCost>,
     pub hotspots: Vec<Hotspot>,
+    /// The findings about the run as a whole, which come before those of any analysis.
+    pub run_findings: Vec<Finding>,
     pub findings: Vec<Finding>,
     /// Only a threading run has concurrency and locks.
     pub concurrency: Option<Concurrency>,
@@ -141,12 +146,12 @@ impl Summary {
         parts.into_iter().filter_map(|(title, weight)| Some((title, weight?)))
     }
 
-    /// The findings of the analysis's report, then the summary's own. In a run with waits, the report's findings
-    /// replace the summary's, which would repeat them and are still in the Threading view.
+    /// The findings about the whole run, those of the analysis's report, then the summary's own. In a run with waits,
+    /// the report's findings replace the summary's, which would repeat them and are still in the Threading view.
     pub fn findings_after<'a>(&'a self, of_report: &'a [Finding]) -> impl Iterator<Item = &'a Finding> {
         let is_replaced = !of_report.is_empty() && self.concurrency.is_some();
         let own: &[Finding] = if is_replaced { &[] } else { &self.findings };
-        of_report.iter().chain(own)
+        self.run_findings.iter().chain(of_report).chain(own)
     }
 }
 

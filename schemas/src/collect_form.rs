@@ -23,6 +23,8 @@ pub struct CollectForm {
     pub target: TargetKind,
     /// Split into words as a shell would, with nothing expanded.
     pub command: String,
+    /// The command that gives an attached target its work. It is split as `command` is.
+    pub load: String,
     pub folder: String,
     pub pid: Option<u32>,
     pub process: String,
@@ -35,6 +37,7 @@ pub struct CollectForm {
     pub duration: String,
     pub keep_last: String,
     pub repeat: String,
+    pub work: String,
     pub no_stacks: bool,
     pub start_paused: bool,
     pub kernel_source: bool,

@@ -11,6 +11,7 @@ use crate::row;
 use crate::rows::tables;
 use crate::table::Table;
 use crate::units::{Unit, percent, share, weight};
+use crate::work::{Work, per_request_text};
 
 /// A change of less than this share counts as no change, however certain it is.
 pub const LEAST_CHANGE: f64 = 0.05;
@@ -20,6 +21,8 @@ named_enums! {
         Same = "same" "No detectable change",
         Slower = "slower" "Slower",
         Faster = "faster" "Faster",
+        Larger = "larger" "Larger share",
+        Smaller = "smaller" "Smaller share",
         Unknown = "unknown" "Too few samples",
         Incomparable = "incomparable" "Not comparable",
     }
@@ -56,6 +59,9 @@ impl Subject {
 pub struct Baseline {
     pub run: Option<String>,
     pub range: Option<TimeRange>,
+    /// Each side's work, in place of what its run says. The base takes the new side's if it has none.
+    pub base_work: Option<Work>,
+    pub new_work: Option<Work>,
     pub subject: Subject,
     /// Compares shares of each side's whole, in place of amounts.
     pub is_normalised: bool,
@@ -143,7 +149,12 @@ pub struct Comparison {
     pub unit: Unit,
     /// Where the rows are normalised, the whole that they are shares of.
     pub whole: Option<f64>,
-    /// Never normalised. None where the sides measure different things.
+    /// Where costs are per request, each side's requests in a mean iteration. The values of both sides are scaled to
+    /// the base's number.
+    pub requests: Option<[f64; 2]>,
+    /// Why the sides may have done different amounts of work, and how to get a verdict. Only shares are then compared.
+    pub unknown_work: Option<String>,
+    /// Never normalised. None where the sides measure different things, or their work is unknown.
     pub total: Option<Difference>,
     /// An iteration's elapsed time, where that changed in a way that the CPU time does not explain.
     pub elapsed: Option<Difference>,
@@ -156,14 +167,21 @@ pub struct Comparison {
 impl Comparison {
     /// A row's value, for people.
     pub fn amount(&self, value: f64) -> String {
-        self.whole.map_or_else(
-            || weight(value.round() as i64, self.unit),
-            |whole| percent(share(value.round() as i64, whole.round() as i64)),
-        )
+        match self.whole {
+            Some(whole) => percent(share(value.round() as i64, whole.round() as i64)),
+            None => self.weight_text(value),
+        }
     }
 
-    /// The rows as a table of exact values, in the event's unit or as shares. A change and the ends of its interval are
-    /// shares of the base.
+    fn weight_text(&self, value: f64) -> String {
+        match self.requests {
+            Some([requests, _]) => per_request_text(value / requests, self.unit),
+            None => weight(value.round() as i64, self.unit),
+        }
+    }
+
+    /// The rows as a table of exact values, in the event's unit, per request or as shares. A change and the ends of its
+    /// interval are shares of the base.
     pub fn table<'a>(&self, subject: Subject, rows: impl IntoIterator<Item = &'a Difference>) -> Table {
         let is_by_function = matches!(subject, Subject::Function | Subject::Total | Subject::Line);
         let name_column = if is_by_function { "function" } else { subject.name() };
@@ -173,7 +191,7 @@ impl Comparison {
             columns.push("variant");
         }
 
-        let whole = self.whole.unwrap_or(1.0);
+        let whole = self.whole.or(self.requests.map(|[base, _]| base)).unwrap_or(1.0);
         let values = |row: &Difference| {
             let change = row.change();
             let interval = change.filter(|_| row.has_verdict());
@@ -201,7 +219,8 @@ impl Comparison {
     pub fn notes(&self) -> String {
         let of_elapsed =
             self.elapsed.as_ref().map(|_| "The difference is in waiting or parallelism, which `threading` shows.");
-        let notes = [self.incomparable_reason.as_deref(), of_elapsed, Some(&self.noise_note)];
+        let notes =
+            [self.incomparable_reason.as_deref(), self.unknown_work.as_deref(), of_elapsed, Some(&self.noise_note)];
         notes.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
@@ -216,13 +235,18 @@ impl Comparison {
 
     pub fn headline(&self) -> String {
         let Some(total) = &self.total else {
-            return "The runs measure different things, so only shares are compared.".to_owned();
+            let cause = match self.unknown_work {
+                Some(_) => "How much work each side did is unknown",
+                None => "The runs measure different things",
+            };
+            return format!("{cause}, so only shares are compared.");
         };
-        let [base, new] = [total.base, total.new].map(|value| weight(value.round() as i64, self.unit));
+        let [base, new] = [total.base, total.new].map(|value| self.weight_text(value));
         let figures = [total.change_text(), total.interval_text()].into_iter().filter(|text| !text.is_empty());
         let figures = figures.collect::<Vec<_>>().join(", likely ");
         let change = if figures.is_empty() { figures } else { format!(" ({figures})") };
-        let of_event = format!("{} went from {base} to {new}{change}.", crate::events::title(&self.event));
+        let per = if self.requests.is_some() { " per request" } else { "" };
+        let of_event = format!("{}{per} went from {base} to {new}{change}.", crate::events::title(&self.event));
         let Some(elapsed) = &self.elapsed else { return of_event };
         let [base, new] = [elapsed.base, elapsed.new].map(|ns| weight(ns.round() as i64, Unit::Time));
         format!("{of_event} But elapsed time went from {base} to {new} ({}).", elapsed.change_text())

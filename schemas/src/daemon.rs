@@ -8,6 +8,7 @@ use crate::manifest::{Analysis, Engine};
 use crate::measured::Usage;
 use crate::own_code::Correction;
 use crate::provenance::Provenance;
+use crate::work::{Load, LoadEnd, Work};
 
 pub const MIN_INTERVAL_NS: i64 = 100_000;
 pub const MAX_INTERVAL_NS: i64 = 1_000_000_000;
@@ -47,6 +48,8 @@ pub enum Request {
 pub struct Recording {
     pub analysis: Analysis,
     pub target: Target,
+    pub load: Option<HeldLoad>,
+    pub work: Option<Work>,
     pub name: Option<String>,
     pub provenance: Provenance,
     pub corrections: Vec<Correction>,
@@ -76,6 +79,8 @@ impl Recording {
         Recording {
             analysis,
             target,
+            load: None,
+            work: None,
             name: None,
             provenance: Provenance::default(),
             corrections: Vec::new(),
@@ -110,6 +115,13 @@ pub enum Target {
     Process(String),
     Cgroup(String),
     System,
+}
+
+/// The load of an attach, which the client holds before its exec.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HeldLoad {
+    pub pid: u32,
+    pub load: Load,
 }
 
 /// What a launch has added to its target.
@@ -155,6 +167,9 @@ pub enum Control {
     Repeat {
         pid: u32,
     },
+    LoadEnded(LoadEnd),
+    /// Another iteration of an attach: its load is about to run again.
+    RepeatLoad,
     /// The target could not be started: leave no run behind.
     Discard,
 }

@@ -35,3 +35,4 @@ pub mod text;
 pub mod units;
 pub mod view;
 pub mod waits;
+pub mod work;

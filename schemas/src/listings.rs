@@ -10,6 +10,8 @@ named_enums! {
     Listing {
         Pipeline = "pipeline" "Functions",
         Counts = "counts" "Counted Events",
+        Commands = "commands" "Commands",
+        Chain = "chain" "Longest Chain of Commands",
         Regions = "regions" "OpenMP Regions",
         Vectorization = "vectorization" "Vectorization by Function",
         Loops = "loops" "Hot Loops",
@@ -102,6 +104,29 @@ const COUNTS: &[Field] = &[
     text("event", "Event", "The event."),
     number("count", "Count", Count, "Scaled up by `coverage`; null if it never got a counter."),
     number("coverage", "Counted For", Share, "The part of the time that it had a counter."),
+];
+const COMMAND: Field = text("command", "Command", "The program's name, of which the kernel keeps 15 bytes.");
+const COMMANDS: &[Field] = &[
+    COMMAND,
+    number("processes", "Processes", Count, "The processes that ran it. A fork that goes on to exec is not one."),
+    number("cpu_ns", "CPU Time", Time, "With an estimate of what was too short to be sampled; null in a snapshot."),
+    number("wall_ns", "Wall Time", Time, "The sum of their lifetimes, waiting for children included."),
+    number("mean_wall_ns", "Mean Life", Time, "How long one lived."),
+    number("sampled_ns", "Sampled", Time, "The CPU time that has samples."),
+    text("started_by", "Mostly Started By", "The program that started most of them."),
+];
+const CHAIN: &[Field] = &[
+    number("step", "Step", Count, "Its place in the chain, from 1."),
+    COMMAND,
+    text("files", "On", "The first files that its command line names."),
+    number("start_ns", "Start", Time, "When it began."),
+    number("chain_ns", "On the Chain", Time, "Its part of the chain, without that of the commands that it started."),
+    number("share", "Share", Share, "`chain_ns` as a part of the whole chain."),
+    number("running", "Running at Once", Ratio, "The mean number of processes without a child during that time."),
+    number("wall_ns", "", Time, "Its whole lifetime."),
+    text("started_by", "Started By", "The program that started it."),
+    number("pid", "", Count, "Its process id."),
+    text("command_line", "", "Its command line, or only its name if it ended before that was read."),
 ];
 const REGIONS: &[Field] = &[
     text("function", "Region In", "The function that starts it."),
@@ -213,6 +238,9 @@ const KERNEL_LINES: &[Field] =
     &[text("kernel", "Kernel", "The kernel."), FILE, LINE, CPU_TIME, text("source", "Source", "The line's text.")];
 
 impl Listing {
+    /// The tables that a run of any analysis has. They are no part of its report.
+    pub const OF_PROCESSES: [Listing; 2] = [Listing::Commands, Listing::Chain];
+
     pub fn of(analysis: Analysis) -> &'static [Listing] {
         use Listing::*;
         match analysis {
@@ -240,6 +268,8 @@ impl Listing {
         match self {
             Listing::Pipeline => (PIPELINE, "Top-down metrics and miss rates by function."),
             Listing::Counts => (COUNTS, "The totals of counted events, over the whole run."),
+            Listing::Commands => (COMMANDS, "The processes of each program, with their CPU and wall time."),
+            Listing::Chain => (CHAIN, "The commands that ran one after another up to the run's end, as in a build."),
             Listing::Regions => (REGIONS, "OpenMP parallel regions, with what evening out their work could save."),
             Listing::Vectorization => (VECTORIZATION, "Scalar and packed time by function."),
             Listing::Loops => (LOOPS, "Scalar and packed time by innermost loop."),

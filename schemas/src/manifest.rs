@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 pub use crate::analysis::Analysis;
 pub use crate::diagnostic::{Diagnostic, NO_SAMPLES_CODE, Severity};
 use crate::events;
-use crate::measured::{CoreKind, Count, ThreadStateTotals, Usage};
+use crate::measured::{CoreKind, Count, Neighbours, ThreadStateTotals, Usage};
 use crate::own_code::Correction;
 use crate::provenance::Provenance;
 use crate::rows::FIRST_FORMAT_VERSION;
 use crate::units::Unit;
+use crate::work::{Load, LoadEnd, Work};
 
 /// The version of the stored format. It goes up with every new table or column, and a run of a later one is refused.
 pub const FORMAT_VERSION: u32 = 2;
@@ -42,6 +43,12 @@ pub struct Manifest {
     #[serde(default)]
     #[serde(rename = "aim")]
     pub target: Option<RecordedTarget>,
+    /// The command for whose length an attach was recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<Load>,
+    /// What `--work` said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub work: Option<Work>,
     /// When the run began, in nanoseconds since 1970.
     pub started_unix_ns: i64,
     /// The variables and flags that Fathom added to a launch.
@@ -123,9 +130,19 @@ impl Manifest {
         self.sampling.events.get(self.sampling.default_event)
     }
 
-    /// How many times the target was launched.
+    /// How many times the target was launched, or its load was run.
     pub fn iterations(&self) -> u32 {
         self.tally.repeated_ns.len() as u32 + 1
+    }
+
+    /// The status of the load's last execution. None if there is no load, or if the recording ended before it.
+    pub fn load_exit_code(&self) -> Option<i32> {
+        self.tally.loads.get(self.tally.repeated_ns.len()).map(|load| load.exit_code)
+    }
+
+    /// Whether the last iteration was recorded up to a good end. The earlier ones always were.
+    pub fn is_last_iteration_whole(&self) -> bool {
+        self.load_exit_code() == Some(0) || (self.tally.exit_code == Some(0) && !self.tally.was_outlived)
     }
 
     /// Whether the CPU time over the elapsed time means anything.
@@ -135,7 +152,8 @@ impl Manifest {
 
     /// Takes out the command line, which may hold secrets, and all that repeats it.
     pub fn without_commands(self) -> Manifest {
-        Manifest { command: String::new(), target: None, injected: Vec::new(), ..self }
+        let load = self.load.map(|_| Load::default());
+        Manifest { command: String::new(), target: None, load, injected: Vec::new(), ..self }
     }
 }
 
@@ -210,6 +228,9 @@ pub struct Sampling {
     /// Whether suspended goroutines and asyncio tasks were looked for.
     #[serde(default)]
     pub has_awaits: bool,
+    /// Whether the kernel reported each fork, exec and exit to the counting engine.
+    #[serde(default)]
+    pub has_task_events: bool,
 }
 
 /// How much a run records of its threads' waits. Each level adds to the one before.
@@ -227,6 +248,11 @@ pub enum WaitSource {
 }
 
 impl Sampling {
+    /// Whether processes were found by polling, which misses short ones.
+    pub fn polls_for_processes(&self) -> bool {
+        self.engine == Engine::Ptrace || (self.engine == Engine::Counting && !self.has_task_events)
+    }
+
     pub fn has_wakers(&self) -> bool {
         self.waits == Some(WaitSource::Wakers)
     }
@@ -345,6 +371,8 @@ pub struct Tally {
     pub is_steered_by_target: bool,
     /// A launched target's exit status; 128 plus the number of a signal that ended it.
     pub exit_code: Option<i32>,
+    /// Each execution of the load that has ended by itself.
+    pub loads: Vec<LoadEnd>,
     pub lost_samples: u64,
     /// CPU time that the kernel counted and that no sample stands for. Null where it was not measured.
     pub unsampled_ns: Option<i64>,
@@ -360,6 +388,8 @@ pub struct Tally {
     /// Recorded only by the snapshot analysis.
     #[serde(rename = "census")]
     pub thread_states: Option<ThreadStateTotals>,
+    /// None for the whole system, and for a run that was too short.
+    pub neighbours: Option<Neighbours>,
     pub counts: Vec<Count>,
     pub frame_reads: Vec<FrameReads>,
     /// The settings of a language runtime that were turned on while it was recorded.

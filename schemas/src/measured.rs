@@ -39,6 +39,22 @@ pub struct ThreadStateTotals {
     pub uses_gpu: bool,
 }
 
+/// What other programs did to the target's CPUs, and what the machine as a whole started, while the target was polled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Neighbours {
+    /// The elapsed time that the other figures cover.
+    pub observed_ns: i64,
+    /// The time of the CPUs that the target may use.
+    pub capacity_ns: i64,
+    /// The part of that which other programs had. Fathom is not among those.
+    pub busy_ns: i64,
+    /// The elapsed time that the target lost, as its threads were ready while other programs ran.
+    pub lost_ns: i64,
+    /// The processes and threads that began on the whole machine, the target's among them.
+    pub forks: i64,
+}
+
 /// An event's total over a run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Count {

@@ -45,7 +45,7 @@ impl Analysis {
         if self.has_report() {
             tables.push("metrics");
         }
-        tables.extend(Listing::of(self).iter().map(|listing| listing.name()));
+        tables.extend(Listing::of(self).iter().chain(&Listing::OF_PROCESSES).map(|listing| listing.name()));
         tables.into_iter()
     }
 }
@@ -164,6 +164,9 @@ fn core_tables() -> Vec<Table> {
                 int("interval_ns", "The CPU time between samples."),
                 text("host", "The machine's name."),
                 text("git_commit", "The commit that was checked out where it was recorded; null if none."),
+                text("load", "The command for whose length an attach was recorded; null if none."),
+                int("load_exit_code", "Its last status; null if the recording ended first."),
+                text("work", "The count or task name that `--work` gave; null if none."),
             ]],
         ),
         table(

@@ -22,6 +22,7 @@ named_enums! {
         Summary = "summary" "Summary",
         Analysis = "analysis" "Analysis",
         Threading = "threading" "Threading",
+        Commands = "commands" "Commands",
         BottomUp = "bottom-up" "Bottom-up",
         TopDown = "top-down" "Top-down Tree",
         CallerCallee = "caller-callee" "Caller/Callee",
@@ -39,6 +40,7 @@ named_enums! {
         Package = "package" "Package",
         Thread = "thread" "Thread",
         Process = "process" "Process",
+        Command = "command" "Command",
         File = "file" "Source file",
         Cpu = "cpu" "CPU",
         Task = "task" "Task",
@@ -213,6 +215,8 @@ impl Query {
         self.with("base", &baseline.run)
             .with("base-range", baseline.range)
             .with_choice("by", baseline.subject, Subject::name)
+            .with("base-work", &baseline.base_work)
+            .with("work", &baseline.new_work)
             .with_flag("normalised", baseline.is_normalised)
             .with_choice("show", baseline.presentation, Presentation::name)
     }
@@ -254,6 +258,8 @@ impl Query {
             baseline: Baseline {
                 run: self.get("base")?,
                 range: self.get("base-range")?,
+                base_work: self.get("base-work")?,
+                new_work: self.get("work")?,
                 subject: self.get_or_default("by")?,
                 is_normalised: self.get_or_default("normalised")?,
                 presentation: self.get_or_default("show")?,
@@ -318,6 +324,7 @@ mod tests {
 
     use super::*;
     use crate::filter::{StackMode, Transform, TransformKind};
+    use crate::work::Work;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(4), ..ProptestConfig::default() })]
@@ -338,7 +345,7 @@ mod tests {
                     samples: SampleFilter { event: Some(text.clone()), range, processes: vec![3], threads, busy_cpus: vec![0, 2], object: object.clone(), task: Some(text.clone()), shows_interpreter: flag },
                     shape: Shape { modules: vec![module], search: text.clone(), stack_mode, hides_inlined: flag, transforms },
                 },
-                baseline: Baseline { run: Some(text.clone()), range, subject: Subject::Line, is_normalised: flag, presentation: Presentation::SideBySide },
+                baseline: Baseline { run: Some(text.clone()), range, base_work: Some(Work::Count(17)), new_work: Some(Work::Task("GET /?a=%20".into())), subject: Subject::Line, is_normalised: flag, presentation: Presentation::SideBySide },
                 function: Some(function),
                 labels: vec![RunLabel { key: "flags".into(), value: text.chars().take(200).collect() }],
                 shows_base_source: flag,

@@ -2,7 +2,8 @@
 //!
 //! An analysis keeps everything of its own in its folder: what it derives from the model, its findings, its report and
 //! the rows of its SQL tables. `quality`, `reporting`, `sample_weight` and `table` are the parts that they build those
-//! from. `select`, `report`, `summary` and `view_sql` combine the analyses.
+//! from. `select`, `report`, `summary` and `view_sql` combine the analyses, and `whole_run` has the findings that
+//! come before those of any of them.
 //!
 //! Start at [`select()`], which applies a filter to a run, and then at `hotspots`.
 
@@ -12,6 +13,7 @@ mod hpc;
 pub(crate) mod memory_access;
 pub(crate) mod memory_consumption;
 mod pipeline;
+pub(crate) mod processes;
 mod quality;
 pub mod report;
 mod reporting;
@@ -23,6 +25,8 @@ pub(crate) mod table;
 pub mod threading;
 pub mod timeline;
 mod view_sql;
+mod whole_run;
+pub(crate) mod work;
 
 pub use quality::DataQuality;
 pub(crate) use reporting::SourceLine;

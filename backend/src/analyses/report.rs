@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 
 use super::reporting::{Scope, without_event};
 use super::select::select;
-use super::{gpu, hpc, memory_access, memory_consumption, pipeline, snapshot};
+use super::{gpu, hpc, memory_access, memory_consumption, pipeline, processes, snapshot, whole_run};
 use crate::Result;
 use crate::model::Profile;
 
@@ -40,6 +40,8 @@ pub async fn section(profile: &Arc<Profile>, filter: &Filter, listing: Listing) 
     let section_of = match listing {
         Listing::Pipeline => pipeline::functions_section,
         Listing::Counts => pipeline::counts_section,
+        Listing::Commands => processes::commands_section,
+        Listing::Chain => processes::chain_section,
         Listing::Regions => hpc::regions_section,
         Listing::Vectorization => hpc::functions_section,
         Listing::Loops => hpc::loops_section,
@@ -65,9 +67,21 @@ pub async fn report(profile: &Arc<Profile>, filter: &Filter) -> Result<AnalysisR
         Analysis::Gpu => gpu::report,
         Analysis::Hotspots | Analysis::Threading => return Ok(AnalysisReport::default()),
     };
-    let mut report = in_scope(profile, filter, report_of).await?;
+    let with_run_findings =
+        move |scope: &Scope| AnalysisReport { run_findings: whole_run::findings(scope.primary()), ..report_of(scope) };
+    let mut report = in_scope(profile, filter, with_run_findings).await?;
     report.bars.retain(|bar| bar.parts.iter().any(|part| part.value > 0.0));
     Ok(report)
+}
+
+/// The tables of a run's processes, which every analysis has.
+pub async fn commands(profile: &Arc<Profile>, filter: &Filter) -> Result<AnalysisReport> {
+    let report_of = |scope: &Scope| AnalysisReport {
+        run_findings: whole_run::findings(scope.primary()),
+        sections: vec![processes::commands_section(scope), processes::chain_section(scope)],
+        ..AnalysisReport::default()
+    };
+    in_scope(profile, filter, report_of).await
 }
 
 /// Keeps each table's first rows, and those that would be first if it were sorted by any of its numbers.

@@ -2,6 +2,7 @@
 
 use fathom_schemas::api::Label;
 use fathom_schemas::filter::{Filter, FunctionName, SampleFilter, Shape};
+use fathom_schemas::listings::Listing;
 use fathom_schemas::sql::global_id;
 use fathom_schemas::text::sql_string;
 use fathom_schemas::view::{Grouping, Page, Query, ViewState};
@@ -248,6 +249,7 @@ pub fn view_sql(profile: &Profile, view: &ViewState) -> Result<String> {
     let queries = SampleQueries::new(profile, &view.filter)?;
     Ok(match (view.page, &view.function) {
         (Page::Analysis, _) => table_query(profile, &view.filter, METRICS_TABLE),
+        (Page::Commands, _) => table_query(profile, &view.filter, Listing::Commands.name()),
         (Page::Threading, _) => locks_query(profile, &view.filter),
         (Page::BottomUp, _) => match view.grouping {
             Grouping::Function => queries.by_frames(FUNCTION_COLUMNS),
@@ -256,6 +258,7 @@ pub fn view_sql(profile: &Profile, view: &ViewState) -> Result<String> {
             Grouping::File => queries.by_innermost_frame("function_file"),
             Grouping::Thread => queries.by_sample_columns("thread_id, thread, tid"),
             Grouping::Process => queries.by_sample_columns("process_id, process, pid"),
+            Grouping::Command => queries.by_sample_columns("process"),
             Grouping::Cpu => queries.by_sample_columns("cpu"),
             Grouping::Task | Grouping::Frame => queries.by_sample_columns(view.grouping.name()),
         },

@@ -7,6 +7,7 @@ use fathom_schemas::filter::TimeRange;
 use fathom_schemas::text::sql_string;
 use fathom_schemas::view::{Grouping, Page, ViewState};
 
+use super::basis::Basis;
 use super::per_side::{PerSide, Side};
 use super::sides::{Sides, iterations};
 use crate::analyses::hotspots::{UNSAMPLED_KERNEL, unsampled_kernel_ns};
@@ -85,27 +86,34 @@ fn are_consecutive(earlier: &Selection, later: &Selection) -> bool {
 }
 
 /// The SELECTs whose sum is one side's mean iteration.
-fn selects_of(sides: &Sides, side: Side, baseline: &Baseline, view: &SideView) -> Result<Vec<String>> {
+fn selects_of(sides: &Sides, side: Side, subject: Subject, basis: &Basis, view: &SideView) -> Result<Vec<String>> {
     let selection = &sides.selections[side];
     let iterations = iterations(selection);
-    let compares_samples = baseline.subject != Subject::Lock;
-    let factor = if compares_samples && !baseline.is_normalised { sides.factor(baseline.is_normalised)? } else { 1.0 };
+    let compares_samples = subject != Subject::Lock;
+    let factor = if compares_samples && !basis.is_normalised { sides.factor(basis.is_normalised)? } else { 1.0 };
     let keys = match side {
         Side::Base => view.keys.replace("module", &module_of_base(sides)),
         Side::New => view.keys.clone(),
     };
     // Consecutive iterations share a SELECT, where their weights can be added first.
-    let can_merge = !baseline.is_normalised && !is_of_one_moment(selection);
+    let requests = basis.requests.as_ref().map(|requests| &requests[side]).filter(|_| !basis.is_normalised);
+    let has_one_count = requests.is_none_or(|requests| requests.iter().all(|count| *count == requests[0]));
+    let can_merge = !basis.is_normalised && has_one_count && !is_of_one_moment(selection);
     let mut selects = Vec::new();
+    let mut first_of_group = 0;
     for group in iterations.chunk_by(|earlier, later| can_merge && are_consecutive(earlier, later)) {
         let unsampled_ns: i64 = if compares_samples { group.iter().map(unsampled_kernel_ns).sum() } else { 0 };
         let mut scaling = format!(" / {}.0", iterations.len());
         if side == Side::New && factor != 1.0 {
             scaling += &format!(" * {factor}");
         }
-        if baseline.is_normalised && compares_samples {
+        if let Some(requests) = requests {
+            scaling += &format!(" / {}", requests[first_of_group]);
+        }
+        first_of_group += group.len();
+        if basis.is_normalised && compares_samples {
             scaling += &format!(" / {}", (group[0].total() + unsampled_ns).max(1));
-        } else if baseline.is_normalised {
+        } else if basis.is_normalised {
             scaling += " / sum(wait_ns) over ()";
         }
         let amounts = |value: &str| match side {
@@ -126,8 +134,9 @@ fn selects_of(sides: &Sides, side: Side, baseline: &Baseline, view: &SideView) -
 
 pub fn as_sql(sides: &Sides, baseline: &Baseline) -> Result<String> {
     let view = SideView::of(baseline.subject);
-    let mut selects = selects_of(sides, Side::Base, baseline, &view)?;
-    selects.extend(selects_of(sides, Side::New, baseline, &view)?);
+    let basis = Basis::of(&sides.selections, baseline)?;
+    let mut selects = selects_of(sides, Side::Base, baseline.subject, &basis, &view)?;
+    selects.extend(selects_of(sides, Side::New, baseline.subject, &basis, &view)?);
     let union = selects.join("\n  union all\n");
     let keys = view.keys;
     let query = format!(
@@ -145,6 +154,7 @@ pub fn as_sql(sides: &Sides, baseline: &Baseline) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use fathom_schemas::stored::{Mark, mark_kind};
+    use fathom_schemas::view::Query;
     use fathom_store::Results;
 
     use super::*;
@@ -156,7 +166,7 @@ mod tests {
     use crate::sql;
 
     #[test]
-    fn the_query_has_the_rows_of_the_table_when_an_iteration_was_paused_and_when_normalised() {
+    fn the_query_has_the_rows_of_the_table_when_an_iteration_was_paused_and_when_normalised_or_per_request() {
         let folder = tempfile::tempdir().unwrap();
         let results = Results::new(folder.path());
         let runs = [1, 3].map(|weight| {
@@ -177,10 +187,9 @@ mod tests {
             let base = cache.open(&runs[0]).await.unwrap();
             let new = cache.open(&runs[1]).await.unwrap();
             let sides = Sides::new(select_unfiltered(&new).await.unwrap(), &base, None).await.unwrap();
-            for (subject, is_normalised) in
-                [(Subject::Function, false), (Subject::Function, true), (Subject::Total, true)]
-            {
-                let baseline = Baseline { subject, is_normalised, ..Baseline::default() };
+            for keys in ["", "normalised=true", "by=total&normalised=true", "base-work=4&work=10"] {
+                let baseline = Query::parse(keys).view().unwrap().baseline;
+                let subject = baseline.subject;
                 let shown = compare(&sides, &baseline).unwrap();
                 let query = as_sql(&sides, &baseline).unwrap();
                 let returned = sql::run(cache.results(), None, &query, sql::Limits::default()).await.unwrap().table;

@@ -13,12 +13,6 @@ use crate::model::Selection;
 /// One run may fall short of the other by one part in this many, which is below the least change that gets a verdict.
 const TOLERANCE: i64 = 20;
 
-pub struct Caveat {
-    pub text: String,
-    /// Whether the sides are at least alike in what they lack, as two recordings of a server for ten seconds are.
-    pub allows_verdicts: bool,
-}
-
 /// How much of its target's work one iteration of a run covers.
 #[derive(Clone, Copy, Debug)]
 pub struct Coverage<'a> {
@@ -33,7 +27,8 @@ pub struct Coverage<'a> {
 }
 
 fn target_ran_on(manifest: &Manifest) -> bool {
-    manifest.tally.was_outlived || manifest.status == Status::Recording
+    // Under a load, the work ends when the load does.
+    (manifest.tally.was_outlived && manifest.load_exit_code().is_none()) || manifest.status == Status::Recording
 }
 
 impl<'a> Coverage<'a> {
@@ -70,9 +65,10 @@ impl<'a> Coverage<'a> {
 
     /// Why the two do not show the same work, if they do not.
     pub fn mismatch(&self, other: &Coverage) -> Option<String> {
-        if let Some(shortfall) = self.falls_short_of(other).or_else(|| other.falls_short_of(self)) {
-            return Some(shortfall);
-        }
+        self.falls_short_of(other).or_else(|| other.falls_short_of(self)).or_else(|| self.other_status(other))
+    }
+
+    fn other_status(&self, other: &Coverage) -> Option<String> {
         let code = self.exit_code?;
         let other_code = other.exit_code?;
         (code != other_code).then(|| {
@@ -149,25 +145,35 @@ fn unfinished(selection: &Selection, coverage: &Coverage) -> Option<String> {
     }
 }
 
-/// The reason to doubt a comparison, if there is one. `compares_samples` is false where waits are compared, which a
-/// filter may keep although it keeps no sample.
-pub fn caveat(selections: &PerSide<Selection>, compares_samples: bool) -> Option<Caveat> {
-    let without_verdicts = |text| Some(Caveat { text, allows_verdicts: false });
-    if let Some(text) = selections.iter().find_map(data_loss_in) {
-        return without_verdicts(text);
-    }
+fn first_unfinished(selections: &PerSide<Selection>, coverage: &PerSide<Coverage>) -> Option<String> {
+    Side::BOTH.into_iter().find_map(|side| unfinished(&selections[side], &coverage[side]))
+}
+
+/// Says that both sides are equally long parts of their programs' work, if they are. Their shares can be compared.
+pub fn cut_alike(selections: &PerSide<Selection>) -> Option<String> {
     let coverage = selections.map(Coverage::of);
-    let mismatch = coverage.base.mismatch(&coverage.new);
-    if let Some(text) = Side::BOTH.into_iter().find_map(|side| unfinished(&selections[side], &coverage[side])) {
-        let allows_verdicts = mismatch.is_none() && coverage.base.is_partial && coverage.new.is_partial;
-        return Some(Caveat { text, allows_verdicts });
-    }
-    if let Some(text) = mismatch {
-        return without_verdicts(text);
-    }
-    if !compares_samples {
-        return None;
-    }
-    let empty = selections.iter().find(|selection| selection.is_filtered() && selection.by_stack().is_empty())?;
-    without_verdicts(format!("The filter keeps nothing of {}. Widen it.", empty.profile.run_id()))
+    let are_alike = coverage.iter().all(|side| side.is_partial) && coverage.base.mismatch(&coverage.new).is_none();
+    first_unfinished(selections, &coverage).filter(|_| are_alike)
+}
+
+/// Why two sides get no verdicts, if they do not. `compares_samples` is false where waits are compared, which a filter
+/// may keep although it keeps no sample. Shares and costs per request do not need equal work.
+pub fn why_incomparable(
+    selections: &PerSide<Selection>,
+    compares_samples: bool,
+    needs_equal_work: bool,
+) -> Option<String> {
+    let coverage = selections.map(Coverage::of);
+    let unequal_work = || {
+        if needs_equal_work {
+            first_unfinished(selections, &coverage).or_else(|| coverage.base.mismatch(&coverage.new))
+        } else {
+            coverage.base.other_status(&coverage.new)
+        }
+    };
+    let empty_side = || {
+        let empty = selections.iter().find(|selection| selection.is_filtered() && selection.by_stack().is_empty())?;
+        compares_samples.then(|| format!("The filter keeps nothing of {}. Widen it.", empty.profile.run_id()))
+    };
+    selections.iter().find_map(data_loss_in).or_else(unequal_work).or_else(empty_side)
 }

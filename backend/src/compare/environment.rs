@@ -47,7 +47,7 @@ fn differing_binaries(selection: &Selection, other: &Selection) -> String {
 }
 
 /// The facts about one side that are compared, each as a label and a value. An unknown value is empty.
-fn facts(selection: &Selection, iterations: &[Selection], other: &Selection) -> [(&'static str, String); 11] {
+fn facts(selection: &Selection, iterations: &[Selection], other: &Selection) -> [(&'static str, String); 12] {
     let manifest = selection.profile.manifest();
     let machine = &manifest.machine;
     let sampling = &manifest.sampling;
@@ -61,6 +61,7 @@ fn facts(selection: &Selection, iterations: &[Selection], other: &Selection) -> 
     [
         ("Elapsed Time", mean_elapsed(iterations)),
         ("Command Line", manifest.command.clone()),
+        ("Load", manifest.load.as_ref().map(|load| load.command.clone()).unwrap_or_default()),
         ("Binaries", differing_binaries(selection, other)),
         ("Exit Status", manifest.tally.exit_code.map(|code| code.to_string()).unwrap_or_default()),
         ("Analysis", manifest.analysis.name().to_owned()),

@@ -1,12 +1,13 @@
 //! Two runs, or two ranges of one: what changed, by how much, and whether that is beyond noise.
 //!
-//! `sides` selects the samples, `matcher` finds the same function in both, `rows` measures each row in every
-//! iteration, `statistics` judges the rows, and `table` puts them together.
+//! `sides` selects the samples, `basis` says what is known of their work, `matcher` finds the same function in both,
+//! `rows` measures each row in every iteration, `statistics` judges the rows, and `table` puts them together.
 //!
 //! The two sides are the base and the new. An iteration is one execution of the target, as `--repeat` makes several.
 
 mod as_sql;
 mod base_filter;
+mod basis;
 pub(crate) mod completeness;
 mod environment;
 mod matcher;

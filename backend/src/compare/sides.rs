@@ -79,9 +79,8 @@ impl Sides {
 /// paused are left out, if that leaves any.
 pub fn iterations(selection: &Selection) -> Vec<Selection> {
     let profile = &selection.profile;
-    let tally = &profile.manifest().tally;
     let mut ranges = selection.range().map_or_else(|| profile.iterations(), |range| vec![range]);
-    if ranges.len() > 1 && (tally.exit_code != Some(0) || tally.was_outlived) {
+    if ranges.len() > 1 && !profile.manifest().is_last_iteration_whole() {
         ranges.pop();
     }
     let is_unpaused = |range: &TimeRange| {

@@ -55,6 +55,16 @@ impl Series {
         }
     }
 
+    /// Multiplies each iteration's value by its own factor.
+    pub fn scale_iterations(&mut self, factors: &PerSide<Vec<f64>>) {
+        for side in Side::BOTH {
+            for (value, factor) in self.values[side].iter_mut().zip(&factors[side]) {
+                *value *= factor;
+            }
+        }
+        self.sample_weight *= mean(&factors.new).max(1.0);
+    }
+
     /// Scales each iteration as if its total were `whole`.
     pub fn normalise(&mut self, whole: f64, total: &Series) {
         for side in Side::BOTH {

@@ -6,6 +6,7 @@ use fathom_schemas::compare::Change;
 use fathom_schemas::view::ViewState;
 use rustc_hash::FxHashMap;
 
+use super::basis::Basis;
 use super::per_side::{PerSide, Side};
 use super::sides::{Sides, iterations};
 use crate::Result;
@@ -51,9 +52,12 @@ pub fn changes(sides: &Sides, view: &ViewState) -> Result<Bulk<Change>> {
     let matcher = sides.matcher();
     let leaves = sides.selections.map(mean_leaves);
     let totals = leaves.map(|leaves| leaves.iter().map(|(_, weight)| weight).sum::<f64>());
-    let is_normalised = view.baseline.is_normalised;
-    let factor =
-        if is_normalised && totals.base > 0.0 { totals.base / totals.new } else { sides.factor(is_normalised)? };
+    let basis = Basis::of(&sides.selections, &view.baseline)?;
+    let factor = if basis.is_normalised && totals.base > 0.0 {
+        totals.base / totals.new
+    } else {
+        sides.factor(basis.is_normalised)? * basis.mean_requests().map_or(1.0, |requests| requests.base / requests.new)
+    };
     let scales = PerSide { base: 1.0, new: factor };
 
     // Each leaf of each side becomes a stack of the merged tree, those of the base first.

@@ -12,7 +12,7 @@ use fathom_schemas::view::{Grouping, Page, Query};
 use flate2::write::GzEncoder;
 
 use super::{Export, Written};
-use crate::analyses::{self, timeline};
+use crate::analyses::{self, processes, timeline};
 use crate::model::{Selection, ThreadId};
 use crate::{Error, Result};
 
@@ -105,11 +105,14 @@ fn summary(export: &Export) -> Summary {
     let mut summary = analyses::summary(export.selection, export.unfiltered);
     summary.concurrency = None;
     summary.locks.clear();
-    for finding in &mut summary.findings {
+    for finding in summary.run_findings.iter_mut().chain(&mut summary.findings) {
         relink(finding, filter);
     }
     if !export.has_source {
-        summary.facts.retain(|(_, value)| *value != export.selection.profile.manifest().command);
+        let manifest = export.selection.profile.manifest();
+        let is_load = |value: &str| manifest.load.as_ref().is_some_and(|load| load.command == value);
+        summary.facts.retain(|(_, value)| *value != manifest.command && !is_load(value));
+        summary.run_findings.retain(|finding| !processes::FINDING_CODES.contains(&finding.code.as_str()));
     }
     let keys: Vec<_> =
         Query::default().with_filter(filter).pairs().map(|(key, value)| format!("{key} {value}")).collect();

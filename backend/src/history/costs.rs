@@ -9,10 +9,12 @@ use fathom_schemas::filter::Filter;
 use fathom_schemas::history::Cost;
 use fathom_schemas::manifest::Manifest;
 use fathom_schemas::stored::Total;
+use fathom_schemas::work::Work;
 use fathom_store::Run;
 
 use crate::analyses::hotspots::{function_weights, unsampled_kernel_ns, unsampled_kernel_of_run};
 use crate::analyses::select;
+use crate::analyses::work::{count_tasks, recorded_work};
 use crate::compare::matching::{FunctionKey, SortedKeys, same_functions};
 use crate::compare::{PerSide, iterations};
 use crate::model::identity::{Definition, add_variants, representatives};
@@ -31,6 +33,8 @@ pub struct RunCosts {
     pub functions: Vec<FunctionCost>,
     /// The cost of the whole program.
     pub total: i64,
+    /// The requests of a mean iteration, if the run was recorded with `--work`.
+    pub requests: Option<f64>,
 }
 
 fn add(sum: &mut Cost, more: Cost) {
@@ -67,12 +71,16 @@ impl RunCosts {
         let was_paused_from_outside = tally.paused_ns > 0 && !tally.is_steered_by_target;
         // The stored totals are of all iterations, and then some of those do not count.
         let has_bad_iterations =
-            manifest.iterations() > 1 && (tally.exit_code != Some(0) || tally.was_outlived || was_paused_from_outside);
-        let mut costs = if has_bad_iterations {
+            manifest.iterations() > 1 && (!manifest.is_last_iteration_whole() || was_paused_from_outside);
+        let counts_tasks = matches!(manifest.work, Some(Work::Task(_)));
+        let mut costs = if has_bad_iterations || counts_tasks {
             RunCosts::from_samples(run, is_wanted)?
         } else {
             RunCosts::from_totals(run, manifest, is_wanted)?
         };
+        if let Some(Work::Count(count)) = recorded_work(manifest) {
+            costs.requests = Some(*count as f64);
+        }
         costs.functions.sort_by_key(|function| Reverse((function.cost.own, function.cost.total)));
         Ok(costs)
     }
@@ -93,6 +101,7 @@ impl RunCosts {
         Ok(RunCosts {
             functions: by_name.into_values().flat_map(merge_namesakes).collect(),
             total: sampled.saturating_add(unsampled_kernel_of_run(manifest, sampled)) / iterations,
+            requests: None,
         })
     }
 
@@ -111,7 +120,12 @@ impl RunCosts {
             cost: Cost { own: sum.own / count, total: sum.total / count },
         };
         let total: i64 = iterations.iter().map(|iteration| iteration.total() + unsampled_kernel_ns(iteration)).sum();
-        Ok(RunCosts { functions: sums.into_iter().map(mean).collect(), total: total / count })
+        let tasks: u64 = match &profile.manifest().work {
+            Some(Work::Task(name)) => iterations.iter().map(|iteration| count_tasks(iteration, name)).sum(),
+            _ => 0,
+        };
+        let requests = (tasks > 0).then(|| tasks as f64 / count as f64);
+        Ok(RunCosts { functions: sums.into_iter().map(mean).collect(), total: total / count, requests })
     }
 
     fn keys(&self) -> SortedKeys {

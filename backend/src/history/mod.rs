@@ -5,7 +5,7 @@ mod runs;
 
 use fathom_schemas::api::Label;
 use fathom_schemas::filter::FunctionName;
-use fathom_schemas::history::{Cost, History, Point, RunLabel};
+use fathom_schemas::history::{Cost, History, Point, RunLabel, Scale};
 use fathom_schemas::manifest::Manifest;
 use fathom_store::Run;
 
@@ -87,6 +87,30 @@ fn suggested_functions(runs: &[MeasuredRun]) -> Vec<(FunctionName, Cost)> {
         .collect()
 }
 
+/// Per request if every run has a count. Otherwise the newest run decides. The whole program has no share to show.
+fn scale_of(points: &[Point], is_of_function: bool) -> Scale {
+    match points.last() {
+        Some(_) if points.iter().all(|point| point.requests.is_some()) => Scale::PerRequest,
+        Some(newest) if is_of_function && !newest.has_fixed_work => Scale::Share,
+        _ => Scale::Amount,
+    }
+}
+
+fn unknown_work_note(history: &History) -> Option<String> {
+    let unknown = history.points.iter().filter(|point| !point.has_fixed_work).count();
+    let consequence = match history.scale {
+        Scale::PerRequest => return None,
+        Scale::Share => "these are shares of each run",
+        Scale::Amount => "their totals say nothing of speed",
+    };
+    (unknown > 0).then(|| {
+        format!(
+            "How much work {unknown} of these runs did is unknown, so {consequence}. Record under a load of a fixed \
+             size, with `--pid PID -- LOAD`, or give every run its requests with `--work`."
+        )
+    })
+}
+
 /// A function's cost in each finished run that has `labels`, and whose default event is `event`, or else that of the
 /// newest. Without a function, the cost is the whole program's.
 pub fn history(
@@ -106,8 +130,17 @@ pub fn history(
             None if function.is_some() => Cost::default(),
             None => Cost { own: costs.total, total: costs.total },
         };
-        history.points.push(Point { id: listed.run.id().to_owned(), run: listed.manifest.clone().into(), cost });
+        history.points.push(Point {
+            id: listed.run.id().to_owned(),
+            run: listed.manifest.clone().into(),
+            cost,
+            whole: costs.total,
+            requests: costs.requests,
+            has_fixed_work: listed.has_fixed_work(),
+        });
     }
+    history.scale = scale_of(&history.points, function.is_some());
+    history.unknown_work = unknown_work_note(&history);
     history.functions = suggested_functions(&measured);
     Ok(history)
 }

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fathom_schemas::events::plain_name;
 use fathom_schemas::history::{History, RunLabel};
-use fathom_schemas::manifest::{Manifest, RecordedTarget, Status};
+use fathom_schemas::manifest::{Manifest, Status};
 use fathom_store::Run;
 
+use crate::analyses::work::{is_attach, why_not_fixed};
 use crate::compare::completeness::Coverage;
 use crate::model::map_runs;
 
@@ -21,8 +22,11 @@ pub struct ListedRun {
 }
 
 impl ListedRun {
-    fn is_attach(&self) -> bool {
-        !matches!(self.manifest.target, None | Some(RecordedTarget::Launch { .. }))
+    /// Whether another run of its command would cover the same work.
+    pub fn has_fixed_work(&self) -> bool {
+        let coverage = self.coverage();
+        let is_paused_attach = is_attach(&self.manifest) && coverage.paused_ns > 0;
+        why_not_fixed(&self.manifest).is_none() && !coverage.is_partial && !is_paused_attach
     }
 
     fn coverage(&self) -> Coverage<'_> {
@@ -38,14 +42,14 @@ fn typical<'a>(runs: impl Iterator<Item = &'a ListedRun>) -> Option<Coverage<'a>
     recent.iter().copied().max_by_key(|run| (run.exit_code == Some(0), !run.is_partial, alike(run), run.paused_ns == 0))
 }
 
-/// For each run, why it does not show the same work as the others. Attaches are compared only with attaches.
+/// For each run, why it does not show the same work as the others. An attach has no such reason: its point says
+/// whether its work is known.
 pub fn mismatches(runs: &[ListedRun]) -> Vec<Option<String>> {
-    let typical_attach = typical(runs.iter().filter(|run| run.is_attach()));
-    let typical_launch = typical(runs.iter().filter(|run| !run.is_attach()));
+    let typical = typical(runs.iter().filter(|run| !is_attach(&run.manifest)));
     let mismatch = |run: &ListedRun| {
-        let typical = if run.is_attach() { typical_attach? } else { typical_launch? };
+        let typical = typical.filter(|_| !is_attach(&run.manifest))?;
         let own = run.coverage();
-        let is_unfinished = own.is_partial && !typical.is_partial && !run.is_attach();
+        let is_unfinished = own.is_partial && !typical.is_partial;
         match own.mismatch(&typical) {
             None if is_unfinished => Some(format!("{} is incomplete: its program ran on.", own.run_id)),
             mismatch => mismatch,

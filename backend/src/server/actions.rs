@@ -88,7 +88,7 @@ pub async fn remove(request: ViewRequest) -> Result<Response> {
 }
 
 pub async fn control(request: ViewRequest, Json(control): Json<Control>) -> Result<Response> {
-    if matches!(control, Control::TargetExited { .. } | Control::Repeat { .. } | Control::Discard) {
+    if !matches!(control, Control::Pause | Control::Resume | Control::Mark { .. } | Control::Stop) {
         return Err(Error::Request("a run takes `pause`, `resume`, `mark` or `stop`".to_owned()));
     }
     let run = request.run().await?;

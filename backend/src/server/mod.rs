@@ -107,6 +107,7 @@ fn reading_routes() -> Router<Arc<App>> {
         .route("/api/overview", get(views::overview))
         .route("/api/summary", get(views::summary))
         .route("/api/sheet", get(views::analysis_report))
+        .route("/api/commands", get(views::commands))
         .route("/api/flame", get(views::flame))
         .route("/api/tree", get(views::tree))
         .route("/api/groups", get(views::groups))

@@ -49,6 +49,13 @@ pub async fn analysis_report(request: ViewRequest) -> Result<Response> {
     json(report)
 }
 
+pub async fn commands(request: ViewRequest) -> Result<Response> {
+    let _permit = request.caller.view_permit().await;
+    let mut report = report::commands(&request.profile().await?, &request.view.filter).await?;
+    report::keep_top_rows(&mut report, SHOWN_ROWS);
+    json(report)
+}
+
 /// The flame graph. With `sql`, it is the graph of that query's rows, and no filter applies.
 pub async fn flame(mut request: ViewRequest) -> Result<Response> {
     if request.view.sql.is_empty() {

@@ -12,7 +12,7 @@ use fathom_schemas::row;
 use fathom_schemas::table::Table;
 use fathom_schemas::text::{printable, shorten};
 
-use crate::output::{Format, OutputFlags, columns, print_rows_left_out};
+use crate::output::{Format, OutputFlags, columns, print_note, print_rows_left_out};
 use crate::runtime::block_on;
 
 const TOP_ROWS: usize = 5;
@@ -118,6 +118,7 @@ pub fn print_listing(selection: &Selection, listing: Listing, output: OutputFlag
         section.rows.as_mut().map_err(|reason| anyhow!("`{}` was not measured. {reason}", view_name(listing)))?;
     let left_out = rows.len().saturating_sub(row_limit);
     rows.truncate(row_limit);
+    rows.sort_by_key(|row| row.position_in(listing));
     let names: Vec<_> = listing.fields().iter().map(|field| field.name).collect();
     let table = Table::new(&names, rows.iter().map(|row| row.cells.clone()));
     output.print(&table, || {
@@ -125,6 +126,9 @@ pub fn print_listing(selection: &Selection, listing: Listing, output: OutputFlag
     })?;
     if output.format == Format::Text {
         print_rows_left_out(left_out);
+    }
+    for note in &section.notes {
+        print_note(note);
     }
     Ok(())
 }

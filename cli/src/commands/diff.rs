@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use fathom_backend::compare::{Sides, compare};
 use fathom_backend::model::{Detail, Profile};
@@ -11,6 +11,7 @@ use fathom_schemas::compare::{Baseline, Comparison, Difference, Subject, Verdict
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::text::{clip, printable, shorten};
 use fathom_schemas::units::percent;
+use fathom_schemas::work::Work;
 use fathom_store::Results;
 
 use super::find_run;
@@ -28,6 +29,7 @@ const EXAMPLES: &str = "\
 Examples:
   fathom diff before after
   fathom diff before after --fail-above 10% --format markdown
+  fathom diff before after --base-work 17 --work 375
   fathom diff last last --base-range 0s:2s --range 8s:10s
 
 Record both runs with `--repeat 5`, so that the verdicts take in how runs vary.";
@@ -57,8 +59,15 @@ pub struct Diff {
     /// The base's own range of time [default: that of --range]
     #[arg(long, value_name = "FROM:TO", value_parser = parse_range)]
     base_range: Option<TimeRange>,
-    /// Exit with 3 if the total grew by this much, such as 10%, and beyond noise; with 1 if a run is incomplete or the
-    /// programs' statuses differ
+    /// Compare costs per request: the requests of one iteration of the new run, or the name of an ITT task [default:
+    /// what `collect` was told]
+    #[arg(long, value_name = "COUNT|TASK")]
+    work: Option<Work>,
+    /// The same for the base [default: what `collect` was told, or else --work]
+    #[arg(long, value_name = "COUNT|TASK")]
+    base_work: Option<Work>,
+    /// Exit with 3 if the total grew by this much, such as 10%, and beyond noise; with 1 if a run is incomplete, the
+    /// programs' statuses differ, or the amount of work is unknown
     #[arg(long, value_name = "PERCENT", value_parser = parse_percentage)]
     fail_above: Option<f64>,
     /// The most rows to print; 0 for all [default: as text or Markdown, 20 that have enough samples; else all]
@@ -111,6 +120,9 @@ fn exceeds_limit(comparison: &Comparison, limit: f64) -> Result<bool> {
     if let Some(reason) = &comparison.incomparable_reason {
         bail!("--fail-above cannot judge these runs. {reason} Record them again");
     }
+    if let Some(reason) = &comparison.unknown_work {
+        bail!("--fail-above cannot judge these runs, as their amounts of work are unknown. {reason}");
+    }
     let total = comparison
         .total
         .as_ref()
@@ -146,8 +158,18 @@ impl Diff {
         let (new, whole) = self.filter.open_with(&new_run, Detail::Samples)?;
         let base = Arc::new(Profile::open(&base_run, Detail::Samples)?);
         warn_if_all_is_filtered(&new, &whole);
+        ensure!(
+            self.base_work.is_none() || self.work.is_some() || new.profile.manifest().work.is_some(),
+            "only the base's work is given. Give the new run's too, with --work"
+        );
         let sides = block_on(async { Ok(Sides::new(new, &base, self.base_range).await?) })?;
-        let options = Baseline { subject: self.by, is_normalised: self.normalised, ..Baseline::default() };
+        let options = Baseline {
+            subject: self.by,
+            is_normalised: self.normalised,
+            base_work: self.base_work.clone(),
+            new_work: self.work.clone(),
+            ..Baseline::default()
+        };
         Ok(compare(&sides, &options)?)
     }
 
@@ -161,7 +183,8 @@ impl Diff {
         };
         let printed = OutputFlags { format }.print(&comparison.table(self.by, rows.iter()), String::new);
         // CSV and JSON have no place for the caveats.
-        if comparison.iterations == [1, 1] || comparison.incomparable_reason.is_some() {
+        let has_caveat = comparison.incomparable_reason.is_some() || comparison.unknown_work.is_some();
+        if comparison.iterations == [1, 1] || has_caveat || comparison.requests.is_some() {
             print_note(&comparison.notes());
         }
         printed

@@ -3,11 +3,11 @@
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use fathom_schemas::filter::FunctionName;
-use fathom_schemas::history::Point;
+use fathom_schemas::history::{Point, Scale};
 use fathom_schemas::row;
 use fathom_schemas::table::Table;
 use fathom_schemas::text::shorten;
-use fathom_schemas::units::weight;
+use fathom_schemas::units::share;
 use fathom_store::Results;
 
 use super::recover_all;
@@ -59,23 +59,53 @@ impl History {
                 event.name
             );
         }
-        let exact_rows = history.points.iter().map(|Point { id, run, cost }| {
+        if let Some(note) = &history.unknown_work {
+            print_note(note);
+        }
+        let exact_rows = history.points.iter().map(|Point { id, run, cost, whole, requests, .. }| {
             let started = run.started_unix_ns.map(rfc3339);
             let commit = run.provenance.git_commit.clone();
-            row![id, started, commit, &event.name, cost.own, cost.total, run.exit_code.map(i64::from)]
+            let exit_code = run.exit_code.map(i64::from);
+            row![
+                id,
+                started,
+                commit,
+                &event.name,
+                cost.own,
+                cost.total,
+                exit_code,
+                share(cost.total, *whole),
+                *requests
+            ]
         });
-        let names = ["run", "started_at", "git_commit", "event", "self_weight", "total_weight", "exit_code"];
-        let text_rows = history.points.iter().map(|Point { id, run, cost }| {
+        let names = [
+            "run",
+            "started_at",
+            "git_commit",
+            "event",
+            "self_weight",
+            "total_weight",
+            "exit_code",
+            "total_share",
+            "requests",
+        ];
+        let text_rows = history.points.iter().enumerate().map(|(index, Point { id, run, .. })| {
+            let cost = history.scaled_cost(index);
             vec![
                 id.clone(),
                 run.started_unix_ns.map(local_time).unwrap_or_default(),
                 run.provenance.short_commit().unwrap_or_default(),
-                weight(cost.own, event.measure()),
-                weight(cost.total, event.measure()),
+                history.scale.text(cost.own, event.measure()),
+                history.scale.text(cost.total, event.measure()),
                 shorten(run.name.as_ref().unwrap_or(&run.command), NAME_CHARS),
             ]
         });
-        let headings = ["Run", "Started", "Commit", ">Self", ">Total", "Name or Command"];
+        let [own, total] = match history.scale {
+            Scale::Amount => [">Self", ">Total"],
+            Scale::Share => [">Self Share", ">Total Share"],
+            Scale::PerRequest => [">Self per Request", ">Total per Request"],
+        };
+        let headings = ["Run", "Started", "Commit", own, total, "Name or Command"];
         Ok(self.output.print(&Table::new(&names, exact_rows), || columns(&headings, text_rows))?)
     }
 }

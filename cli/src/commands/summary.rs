@@ -50,10 +50,16 @@ fn joined(lines: &[String]) -> String {
 
 fn result_lines(summary: &Summary, report: &AnalysisReport, manifest: &Manifest) -> Vec<String> {
     let mut lines = metric_lines(summary, report, manifest);
+    if let Some(cost) = summary.per_request {
+        lines.push(format!("    {} per Request: {}", title(&summary.event), cost.text(summary.unit)));
+    }
     if summary.paused_ns > 0 {
         lines.push(format!("    Paused Time: {}", seconds(summary.paused_ns)));
     }
-    lines.extend(summary.findings_after(&report.findings).map(|finding| format!("     | {}", finding.text)));
+    let mut findings = summary.findings_after(&report.findings).map(|finding| format!("     | {}", finding.text));
+    // Those about the whole run follow the elapsed time, as the metrics may fill the screen.
+    lines.splice(1..1, findings.by_ref().take(summary.run_findings.len()));
+    lines.extend(findings);
 
     // Why a run is empty is the first thing to know about it.
     lines.extend(summary.diagnostics.iter().filter(|it| it.code == NO_SAMPLES_CODE).flat_map(diagnostic_lines));
@@ -199,6 +205,10 @@ fn metric_rows(summary: &Summary, report: &AnalysisReport, manifest: &Manifest) 
         for (name, part) in [("garbage_collection", summary.garbage_collection), ("compilation", summary.compilation)] {
             rows.extend(part.map(|part| row!["metric", name, part, Value::Null]));
         }
+    }
+    if let Some(cost) = summary.per_request {
+        rows.push(row!["metric", "requests", cost.requests as i64, Value::Null]);
+        rows.push(row!["metric", "per_request", cost.weight, &summary.event]);
     }
     for metric in &report.metrics {
         rows.retain(|row| row[NAME_COLUMN] != metric.name.as_str().into());

@@ -61,6 +61,15 @@ impl CpuLimits {
         self.cgroups = cgroups;
     }
 
+    /// The CPUs on which the threads that work may run.
+    pub(crate) fn allowed_cpus(&self) -> &BTreeSet<u32> {
+        &self.allowed_cpus
+    }
+
+    pub(crate) fn quota_cpus(&self) -> Option<f64> {
+        self.quota.as_ref().map(|quota| quota.cpus)
+    }
+
     /// The CPUs that the target may use now. `previous` is the last result, which stands in for a cgroup that is gone.
     pub fn measure(&self, previous: Option<Capacity>) -> Option<Capacity> {
         let allowed = if self.allowed_cpus.is_empty() { self.last_affinity_size } else { self.allowed_cpus.len() };
@@ -70,7 +79,7 @@ impl CpuLimits {
         let throttled_ns = self.quota.as_ref().and_then(Quota::throttled_since_found_ns);
         Some(Capacity {
             allowed_cpus: allowed as u32,
-            quota_cpus: self.quota.as_ref().map(|quota| quota.cpus),
+            quota_cpus: self.quota_cpus(),
             throttled_ns: throttled_ns.or(previous.map(|previous| previous.throttled_ns)).unwrap_or(0),
         })
     }

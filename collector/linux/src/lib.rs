@@ -12,6 +12,7 @@ pub mod engine;
 pub mod launch;
 pub mod machine;
 pub mod mapped_files;
+pub mod neighbours;
 pub mod perf_records;
 pub mod pmu;
 pub mod proc;

@@ -17,10 +17,15 @@ pub fn arguments(form: &CollectForm) -> Result<Vec<String>, String> {
     Ok(words)
 }
 
+/// Whether the form has a command to run: the target itself, or the load of an attach.
+pub fn runs_command(form: &CollectForm) -> bool {
+    form.target == TargetKind::Launch || !form.load.trim().is_empty()
+}
+
 /// The whole command as a line for a shell, with a change to the working folder if the form has one.
 pub fn command_line(form: &CollectForm) -> Result<String, String> {
     let arguments = shell_line(&arguments(form)?);
-    if form.target == TargetKind::Launch && !form.folder.is_empty() {
+    if runs_command(form) && !form.folder.is_empty() {
         Ok(format!("cd {} && fathom {arguments}", shell_line(&[&form.folder])))
     } else {
         Ok(format!("fathom {arguments}"))
@@ -44,9 +49,10 @@ fn push_options(form: &CollectForm, words: &mut Vec<String>) {
     push_option("interval", &form.interval);
     push_option("duration", &form.duration);
     push_option("keep-last", &form.keep_last);
-    if form.target == TargetKind::Launch {
+    if runs_command(form) {
         push_option("repeat", &form.repeat);
     }
+    push_option("work", &form.work);
 
     if form.no_stacks {
         words.push("--no-stacks".to_owned());
@@ -74,7 +80,12 @@ fn push_target(form: &CollectForm, words: &mut Vec<String>) -> Result<(), &'stat
             }
             words.push("--".to_owned());
             words.extend(command);
+            return Ok(());
         }
+    }
+    if runs_command(form) {
+        words.push("--".to_owned());
+        words.extend(shlex::split(&form.load).ok_or("The load command has an unclosed quote.")?);
     }
     Ok(())
 }
@@ -97,6 +108,9 @@ mod tests {
 
         let attach = CollectForm { target: TargetKind::Pid, pid: Some(7), ..launch };
         assert_eq!(command_line(&attach).unwrap(), "fathom collect hotspots --pid=7");
+        let loaded = CollectForm { load: "./client 300".into(), work: "300".into(), ..attach };
+        let expected = "cd '/srv/my app' && fathom collect hotspots --repeat=3 --work=300 --pid=7 -- ./client 300";
+        assert_eq!(command_line(&loaded).unwrap(), expected);
         assert_eq!(arguments(&CollectForm::default()).unwrap_err(), "Type the command to launch.");
     }
 }

@@ -5,6 +5,7 @@
 
 mod analysis;
 mod collect;
+mod commands;
 mod compare;
 mod doctor;
 mod flame;

@@ -72,6 +72,9 @@ impl Redact for Manifest {
         if let Some(RecordedTarget::Process(name)) = &mut self.target {
             name.redact();
         }
+        if let Some(load) = &mut self.load {
+            load.command.redact();
+        }
         for diagnostic in &mut self.tally.diagnostics {
             diagnostic.message.redact();
             diagnostic.fix.redact();

@@ -1,12 +1,13 @@
-//! The groupings of the Bottom-up view. Those by thread, process, CPU, task and frame need the samples themselves.
+//! The groupings of the Bottom-up view. Those by thread, process, command, CPU, task and frame need the samples themselves.
 //!
 //! A task and a frame are spans of time that the target has marked through the ITT API.
 
 use fathom_calls::Group;
 use fathom_schemas::api::{Bulk, Label, Node};
 use fathom_schemas::view::Grouping;
+use rustc_hash::FxHashMap;
 
-use crate::model::{NO_CPU, NameId, Point, Selection, nonzero_sums};
+use crate::model::{NO_CPU, NameId, Point, Selection, ThreadId, nonzero_sums};
 
 const CPU_LIMIT: usize = 1 << 16;
 
@@ -16,6 +17,14 @@ fn span_lookup(selection: &Selection, grouping: Grouping) -> impl Fn(Point) -> u
     let annotations = &selection.profile.annotations;
     let spans = if grouping == Grouping::Task { &annotations.tasks } else { &annotations.frames };
     move |point| spans.name_at(point.thread, point.time_ns).map_or(annotations.names.len(), NameId::index)
+}
+
+/// Returns a function that gives a thread's command, as the id of the first process of that name.
+fn command_lookup(selection: &Selection) -> impl Fn(ThreadId) -> usize {
+    let mut first_of_name = FxHashMap::default();
+    let processes = selection.profile.tasks.processes.iter().enumerate();
+    let commands: Vec<usize> = processes.map(|(id, row)| *first_of_name.entry(&row.name).or_insert(id)).collect();
+    move |thread| commands[selection.profile.process_of(thread)]
 }
 
 fn group_label(name: String, detail: &str) -> Label {
@@ -50,6 +59,14 @@ pub fn groups(selection: &Selection, grouping: Grouping) -> Bulk<Node> {
                 group_label(format!("{} ({})", process.name, process.pid), &process.command)
             })
         }
+        Grouping::Command => {
+            let command_of = command_lookup(selection);
+            let mut sums = vec![0; tasks.processes.len()];
+            for (thread, weight) in selection.profile.thread_ids().zip(selection.by_thread()) {
+                sums[command_of(thread)] += weight;
+            }
+            rows(selection, sums, |id| group_label(tasks.processes[id].name.clone(), ""))
+        }
         Grouping::Task | Grouping::Frame => {
             let names = &selection.profile.annotations.names;
             let sums = selection.sums_by(names.len() + 1, span_lookup(selection, grouping));
@@ -80,6 +97,10 @@ pub fn functions_in(selection: &Selection, grouping: Grouping, key: u64) -> Bulk
         Grouping::Function | Grouping::Module | Grouping::Package | Grouping::File => selection,
         Grouping::Thread => &selection.with_threads(|thread| u64::from(thread.0) == key),
         Grouping::Process => &selection.with_threads(|thread| u64::from(selection.profile.process_of(thread).0) == key),
+        Grouping::Command => {
+            let command_of = command_lookup(selection);
+            &selection.with_threads(|thread| command_of(thread) as u64 == key)
+        }
         Grouping::Task | Grouping::Frame => {
             let span_of = span_lookup(selection, grouping);
             &only_samples_where(selection, |point| span_of(point) as u64 == key)

@@ -138,6 +138,7 @@ impl<'a> Scope<'a> {
     }
 
     pub fn section(&self, listing: Listing, rows: Measured<Vec<ReportRow>>) -> Section {
-        Section { listing, rows, left_out: 0, sql: table_query(self.profile, self.filter, listing.name()) }
+        let sql = table_query(self.profile, self.filter, listing.name());
+        Section { listing, rows, left_out: 0, sql, notes: Vec::new() }
     }
 }

@@ -4,9 +4,12 @@ use fathom_schemas::api::{CollectForm, TargetKind};
 use fathom_schemas::manifest::{Analysis, Manifest, RecordedTarget};
 use fathom_schemas::measured::{ThreadStateTotals, Usage};
 use fathom_schemas::units::{bytes, count, percent, share};
+use fathom_schemas::work::Load;
 
 const LARGE_BYTES: i64 = 500_000_000;
 const MANY_FAULTS_A_SECOND: f64 = 20_000.0;
+/// A generous count of the page faults that it takes to start a program. Only starting fewer saves those.
+const FAULTS_OF_A_START: i64 = 2000;
 
 /// All that the advice depends on.
 #[derive(Clone, Copy, Default)]
@@ -15,6 +18,7 @@ pub struct Facts {
     pub thread_states: ThreadStateTotals,
     pub elapsed_ns: i64,
     pub cpus: f64,
+    pub started_processes: i64,
     pub memory_bytes: i64,
     pub ipc: Option<f64>,
     pub retiring: Option<f64>,
@@ -32,7 +36,9 @@ pub fn candidates(facts: Facts) -> Vec<(Analysis, String)> {
     let ready_share = share(thread_states.ready_ns, thread_states.ready_ns + thread_states.running_ns);
     let threads = thread_states.most_threads;
     let faults = usage.minor_faults + usage.major_faults;
-    let faults_often = faults > 10_000 && share(faults, cpu_ns) * 1e9 > MANY_FAULTS_A_SECOND && kernel_share > 0.3;
+    let own_faults = faults - facts.started_processes * FAULTS_OF_A_START;
+    let faults_often =
+        own_faults > 10_000 && share(own_faults, cpu_ns) * 1e9 > MANY_FAULTS_A_SECOND && kernel_share > 0.3;
     let peak = bytes(usage.peak_bytes as u64);
 
     let mut chosen: Vec<(Analysis, String)> = Vec::new();
@@ -90,11 +96,16 @@ pub fn is_possible(analysis: Analysis, target: Option<&RecordedTarget>) -> bool 
     }
 }
 
-/// The form for another analysis of a run's target. An attach lasts as long as that run did. None if the target is
-/// unknown.
+/// The form for another analysis of a run's target. An attach has the same load, or else lasts as long as that run
+/// did. None if the target is unknown.
 pub fn form_for_same_target(manifest: &Manifest, analysis: Analysis) -> Option<CollectForm> {
     let seconds = ((manifest.tally.elapsed_ns - manifest.tally.kept_from_ns) as f64 / 1e9).round().max(1.0);
-    let attach = |target| CollectForm { analysis, target, duration: format!("{seconds}s"), ..CollectForm::default() };
+    let attach = |target| match manifest.load.clone() {
+        Some(Load { command, folder }) => {
+            CollectForm { analysis, target, load: command, folder, ..CollectForm::default() }
+        }
+        None => CollectForm { analysis, target, duration: format!("{seconds}s"), ..CollectForm::default() },
+    };
     Some(match manifest.target.clone()? {
         RecordedTarget::Launch { folder } => {
             CollectForm { analysis, folder, command: manifest.command.clone(), ..CollectForm::default() }
@@ -140,6 +151,11 @@ mod tests {
             best(|facts| facts.usage = Usage { kernel_ns: 900_000_000, minor_faults: 400_000, ..facts.usage }),
             "memory-access hotspots"
         );
+        let forking = |facts: &mut Facts| {
+            facts.usage = Usage { kernel_ns: 900_000_000, minor_faults: 400_000, ..facts.usage };
+            facts.started_processes = 2000;
+        };
+        assert_eq!(best(forking), "hotspots");
         assert_eq!(best(|facts| facts.ipc = Some(0.4)), "hotspots uarch");
         assert_eq!(best(|facts| facts.usage.peak_bytes = 1 << 30), "hotspots memory-consumption");
     }

@@ -7,6 +7,7 @@ use fathom_schemas::analysis_report::{Advice, AnalysisReport};
 
 use super::pipeline::{MetricSet, add_pipeline_metrics, counts_section};
 use super::reporting::{Scope, finding};
+use super::{processes, whole_run};
 use advice::{Facts, candidates, form_for_same_target, is_possible};
 use resources::Resources;
 
@@ -27,6 +28,7 @@ pub fn report(scope: &Scope) -> AnalysisReport {
         thread_states: resources.thread_states.unwrap_or_default(),
         elapsed_ns: resources.elapsed_ns,
         cpus: resources.cpus,
+        started_processes: processes::started_count(scope.profile),
         memory_bytes: manifest.machine.memory_bytes as i64,
         ipc: pipeline.get("ipc").copied(),
         retiring: pipeline.get("retiring").copied(),
@@ -36,8 +38,8 @@ pub fn report(scope: &Scope) -> AnalysisReport {
     if let Some((analysis, reason)) = next_analyses.first() {
         report.findings.push(finding("next_analysis", format!("{reason} Run `{}` next.", analysis.name())));
     }
-    if let Some(finding) = resources.cpus_taken() {
-        report.findings.push(finding);
+    if !whole_run::has_cpus_taken(manifest) {
+        report.findings.extend(resources.cpus_taken());
     }
     let advice = |(analysis, reason)| Some(Advice { reason, form: form_for_same_target(manifest, analysis)? });
     report.advice = next_analyses.into_iter().filter_map(advice).take(MAX_ADVICE).collect();

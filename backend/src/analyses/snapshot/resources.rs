@@ -7,6 +7,7 @@ use fathom_schemas::measured::{ThreadStateTotals, Usage};
 use fathom_schemas::units::{Unit, seconds, share};
 
 use crate::analyses::reporting::{Measured, bar_part, finding, metric};
+use crate::analyses::whole_run::CPUS_TAKEN;
 use crate::model::Profile;
 
 const TAKEN_SHARE: f64 = 0.25;
@@ -125,7 +126,8 @@ impl Resources {
         bars
     }
 
-    /// The finding that other programs had the CPUs: threads were ready while the target left its own CPUs unused.
+    /// The finding that threads were ready while the target left its own CPUs unused. It is for a loss that is too
+    /// small, or too unclear in its cause, to be a finding about the whole run.
     pub fn cpus_taken(&self) -> Option<Finding> {
         let taken_ns = self.thread_states?.ready_ns.min(self.idle_ns());
         if taken_ns < LEAST_TAKEN_NS || share(taken_ns, taken_ns + self.cpu_ns()) < TAKEN_SHARE {
@@ -135,6 +137,6 @@ impl Resources {
             "Its threads were ready for {} while CPUs that they may use were not theirs. Record on a quieter machine.",
             seconds(taken_ns)
         );
-        Some(finding("cpus_taken", text))
+        Some(finding(CPUS_TAKEN, text))
     }
 }

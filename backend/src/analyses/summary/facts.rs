@@ -24,6 +24,9 @@ pub fn facts(selection: &Selection) -> Vec<(String, String)> {
     };
 
     add(if manifest.import.is_some() { "Origin" } else { "Command Line" }, &manifest.command);
+    if let Some(load) = &manifest.load {
+        add("Load", &load.command);
+    }
     add("Labels", &manifest.provenance.labels_text());
     add("Git Commit", manifest.provenance.git_commit.as_deref().unwrap_or_default());
     if manifest.iterations() > 1 {
@@ -36,6 +39,9 @@ pub fn facts(selection: &Selection) -> Vec<(String, String)> {
     add("Note", &manifest.note);
     if let Some(code) = tally.exit_code {
         add("Exit Status", &code.to_string());
+    }
+    if let Some(code) = manifest.load_exit_code() {
+        add("Load's Exit Status", &code.to_string());
     }
     if let Some(unix_ns) = manifest.started_unix_ns() {
         let started = DateTime::from_timestamp_nanos(unix_ns).with_timezone(&Local);

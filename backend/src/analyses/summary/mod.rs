@@ -15,7 +15,7 @@ pub use overview::overview;
 pub use quality::data_quality;
 
 use super::hotspots::{self, FunctionWeights, Lead};
-use super::threading;
+use super::{processes, threading, whole_run, work};
 use crate::model::Selection;
 
 const LISTED_HOTSPOTS: usize = 10;
@@ -61,7 +61,17 @@ pub fn summary(selection: &Selection, unfiltered: &Selection) -> Summary {
     };
     let total_of = |name| weights.iter().find(|weights| profile.label(weights.function).module == name);
     let total_of = |name| total_of(name).map(|weights| weights.total).filter(|&total| total > 0);
+    // A snapshot has no samples, but the kernel's own account.
+    let counted_ns = profile.manifest().tally.usage.map(|usage| usage.user_ns + usage.kernel_ns);
+    let run_findings = whole_run::findings(if selection.is_filtered() { selection } else { unfiltered });
+    let mut findings = findings(selection, lead.as_ref(), &weights, &by_thread);
+    if run_findings.iter().any(|finding| finding.code == processes::CHURN) {
+        // Short processes that follow each other are no team of workers.
+        findings.retain(|finding| finding.code != "imbalance");
+    }
     Summary {
+        per_request: work::per_request(selection, counted_ns.unwrap_or(selection.total() + unsampled_ns)),
+        run_findings,
         paused_ns: pauses.map(TimeRange::length_ns).sum(),
         unsampled_ns,
         garbage_collection: total_of(GARBAGE_COLLECTION),
@@ -74,7 +84,7 @@ pub fn summary(selection: &Selection, unfiltered: &Selection) -> Summary {
         samples: selection.samples.count,
         hotspots: weights.iter().take(LISTED_HOTSPOTS).filter(|weights| weights.own > 0).map(hotspot).collect(),
         branch: lead.as_ref().and_then(Lead::branch).cloned(),
-        findings: findings(selection, lead.as_ref(), &weights, &by_thread),
+        findings,
         concurrency,
         locks: threading::locks(selection, LISTED_LOCKS).map(|top| top.rows).unwrap_or_default(),
         trust_line: quality.headline.join(", "),

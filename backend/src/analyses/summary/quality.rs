@@ -7,11 +7,13 @@ use std::cmp::Reverse;
 use fathom_schemas::manifest::{Diagnostic, Engine, KernelTime, Manifest, NO_SAMPLES_CODE, Severity, Status};
 use fathom_schemas::stored::StackState;
 use fathom_schemas::units::{bytes, count, counted, duration, percent, seconds, share};
+use fathom_schemas::work::Work;
 
 use super::import_quality::add_import;
 use super::symbol_quality::add_symbols;
 use crate::analyses::quality::{DataQuality, NOTABLE_SHARE, Shortfall};
 use crate::analyses::threading::{self, Threading};
+use crate::analyses::work;
 use crate::model::Selection;
 
 const FEW_SAMPLES: u64 = 100;
@@ -61,6 +63,7 @@ fn add_recording(unfiltered: &Selection, quality: &mut DataQuality) {
         add_kernel_time(unfiltered, quality);
     }
     quality.diagnostics.extend(fatal_signal(manifest));
+    quality.diagnostics.extend(missing_task(unfiltered));
     quality.diagnostics.extend(too_few_samples(unfiltered));
     threading::add_data_quality(unfiltered, quality);
 
@@ -175,6 +178,14 @@ fn fatal_signal(manifest: &Manifest) -> Option<Diagnostic> {
         "The target ended with status {code}, which usually means signal {signal}. The profile covers it up to then."
     );
     Some(Diagnostic::info("target_signalled", message, "The end of the timeline shows what it was doing."))
+}
+
+/// Says why `--work` with a task's name has given no cost per request.
+fn missing_task(unfiltered: &Selection) -> Option<Diagnostic> {
+    let Some(Work::Task(name)) = &unfiltered.profile.manifest().work else { return None };
+    let message = format!("No task is called `{name}`, as --work said, so there is no cost per request.");
+    let fix = "Check the name, or give a count. A target that is attached to needs the variables of `fathom env`.";
+    (work::count_tasks(unfiltered, name) == 0).then(|| Diagnostic::warning("no_such_task", message, fix))
 }
 
 fn too_few_samples(unfiltered: &Selection) -> Option<Diagnostic> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::TimestampNanosecondArray;
 use fathom_schemas::manifest::Manifest;
+use fathom_schemas::work::Work;
 
 use crate::Result;
 use crate::analyses::table::{Batches, Scan, batch_ranges, booleans, floats, gather, ints, texts, thread_column};
@@ -28,6 +29,9 @@ pub fn runs(manifest: &Manifest, scan: &Scan) -> Batches {
             "interval_ns" => ints([manifest.import.is_none().then_some(manifest.sampling.interval_ns)]),
             "host" => texts([manifest.machine.host.as_str()]),
             "git_commit" => texts([manifest.provenance.git_commit.as_deref()]),
+            "load" => texts([manifest.load.as_ref().map(|load| load.command.as_str())]),
+            "load_exit_code" => ints([manifest.load_exit_code().map(i64::from)]),
+            "work" => texts([manifest.work.as_ref().map(Work::to_string).as_deref()]),
             _ => return None,
         })
     })

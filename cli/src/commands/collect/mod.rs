@@ -14,6 +14,7 @@ use fathom_schemas::history::Provenance;
 use fathom_schemas::manifest::{Analysis, Engine};
 use fathom_schemas::own_code::Correction;
 use fathom_schemas::units::{SECOND_NS, parse_duration};
+use fathom_schemas::work::Work;
 use fathom_symbols::debug_search_from_environment;
 
 use crate::args::{exit_with_usage_error, parse_positive_duration};
@@ -29,9 +30,10 @@ Examples:
   fathom collect hotspots -- ./program --its-flag
   fathom collect hotspots --repeat 5 --name before -- ./program
   fathom collect threading --pid 1234 --duration 10s
+  fathom collect hotspots --pid 1234 --repeat 5 --work 500 -- ab -n 500 http://localhost:8000/
   fathom collect hotspots --process nginx --keep-last 60s
 
-A launch exits with its program's status. All of Fathom's own output goes to standard error.";
+A launch exits with its program's status, and an attach with its load's. All of Fathom's own output goes to standard error.";
 
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]
 enum EngineChoice {
@@ -42,14 +44,15 @@ enum EngineChoice {
 }
 
 #[derive(Debug, Default, Args)]
-#[command(after_help = EXAMPLES, group = ArgGroup::new("target").required(true))]
+#[command(after_help = EXAMPLES, group = ArgGroup::new("target").required(true).multiple(true))]
+#[command(group = ArgGroup::new("attach").args(["pid", "process", "cgroup", "system"]))]
 #[command(override_usage = "fathom collect <ANALYSIS> [OPTIONS] -- <PROGRAM> [ARGUMENTS]...\n       \
-                            fathom collect <ANALYSIS> [OPTIONS] <--pid <PID> | --process <NAME> | --cgroup <PATH> | --system>")]
+                            fathom collect <ANALYSIS> [OPTIONS] <--pid <PID> | --process <NAME> | --cgroup <PATH> | --system> [-- <LOAD>...]")]
 pub struct Collect {
     /// What to find out. If in doubt, begin with `snapshot`
     #[arg(value_parser = analysis_parser())]
     analysis: Analysis,
-    /// The program to launch, and its arguments
+    /// The program to launch, and its arguments. With an attach it is the load: the target is recorded while that runs
     #[arg(last = true, group = "target", value_name = "PROGRAM")]
     command: Vec<OsString>,
     /// Attach to this process and its descendants
@@ -71,11 +74,14 @@ pub struct Collect {
     labels: LabelFlags,
     #[command(flatten)]
     corrections: CorrectionFlags,
-    /// Launch the program this many times in one run, so that `fathom diff` knows how its runs vary.
+    /// Run the program or the load this many times in one run, so that `fathom diff` knows how its runs vary.
     /// An iteration that fails is the last
-    #[arg(long, value_name = "N", conflicts_with_all = ["pid", "process", "cgroup", "system", "keep_last"],
+    #[arg(long, value_name = "N", requires = "command", conflicts_with = "keep_last",
           value_parser = clap::value_parser!(u32).range(1..=1000))]
     repeat: Option<u32>,
+    /// The requests that one iteration serves, or the name of an ITT task. Costs are then also given per request
+    #[arg(long, value_name = "COUNT|TASK")]
+    work: Option<Work>,
     /// CPU time between samples, from 0.1ms to 1s
     #[arg(long, default_value = "1ms", value_name = "TIME", value_parser = parse_interval)]
     interval: i64,
@@ -89,7 +95,7 @@ pub struct Collect {
     #[arg(long, value_name = "FILE", value_parser = read_pipeline_table)]
     pipeline_table: Option<String>,
     /// For gpu: build kernels with line tables and keep their source, for time by line
-    #[arg(long, requires = "command", conflicts_with = "no_inject")]
+    #[arg(long, requires = "command", conflicts_with_all = ["no_inject", "attach"])]
     kernel_source: bool,
     /// Record only the innermost function of each sample
     #[arg(long)]
@@ -97,7 +103,7 @@ pub struct Collect {
     /// End the recording after this long, paused time included. The target goes on
     #[arg(long, value_name = "TIME", value_parser = parse_positive_duration)]
     duration: Option<i64>,
-    /// Also end a launched program when --duration or `fathom control` ends the recording
+    /// Also end a launched program, or the load, when --duration or `fathom control` ends the recording
     #[arg(long, requires = "command")]
     kill: bool,
     /// Take no samples until `fathom control RUN resume`
@@ -195,6 +201,8 @@ impl Collect {
             corrections,
             analysis: self.analysis,
             target,
+            load: None,
+            work: self.work.clone(),
             name: self.name.clone(),
             uuid: self.uuid.clone(),
             engine: match self.engine {

@@ -8,7 +8,7 @@ use fathom_schemas::daemon::Target;
 use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::{Analysis, Diagnostic, Severity};
 use fathom_schemas::units::{SECOND_NS, count};
-use fathom_session::client::{self, Launch, Notice, Observer, Outcome, RecorderChoice};
+use fathom_session::client::{self, Launch, LoadOptions, Notice, Observer, Outcome, RecorderChoice};
 use fathom_store::{Results, Run, Snapshot};
 
 use super::Collect;
@@ -22,7 +22,8 @@ impl Collect {
     pub fn run(self, results: &Results) -> Result<ExitCode> {
         self.check_flags();
         match self.attach_target() {
-            Some(target) => self.attach(results, target),
+            Some(target) if self.command.is_empty() => self.attach(results, target),
+            Some(target) => self.attach_under_load(results, target),
             None => {
                 let outcome = self.launch(results)?;
                 Ok(ExitCode::from(outcome.exit_code.unwrap_or_default() as u8))
@@ -56,6 +57,22 @@ impl Collect {
         printer.clear_progress();
         let is_success = self.print_outcome(results, &outcome?);
         Ok(if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    fn attach_under_load(&self, results: &Results, target: Target) -> Result<ExitCode> {
+        let request = self.request(target, self.labels.provenance()?, self.corrections.added_to(Vec::new())?);
+        let options = LoadOptions {
+            command: self.command.clone(),
+            iterations: self.repeat.unwrap_or(1),
+            kills_at_end: self.kill,
+            recorder: self.recorder(),
+        };
+        let printer = Arc::new(NoticePrinter::new(self.quiet));
+        let ended = client::attach_under_load(results, request, &options, printer.clone());
+        printer.clear_progress();
+        let (outcome, load_status) = ended?;
+        let is_success = self.print_outcome(results, &outcome);
+        Ok(if load_status == 0 && !is_success { ExitCode::FAILURE } else { ExitCode::from(load_status as u8) })
     }
 
     /// Launches and records the program. An error means that the program did not start. Later problems are printed, and

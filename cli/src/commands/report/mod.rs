@@ -46,6 +46,10 @@ enum View {
     Threads,
     /// What threads waited on, by the time that it left cores idle, in a threading run
     Locks,
+    /// Each program's processes, with their CPU and wall time
+    Commands,
+    /// The longest chain of commands, as of a build
+    Chain,
     /// The figures of any analysis but Hotspots and Threading
     Metrics,
     /// uarch: top-down metrics and miss rates by function

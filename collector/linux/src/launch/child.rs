@@ -122,17 +122,19 @@ impl HeldChild {
     pub fn release(mut self) -> Result<RunningChild> {
         // The gate closes at a successful exec. After a failed one, the child writes errno.
         let mut reply = Vec::new();
+        let started = Instant::now();
         let _ = self.gate.write_all(&[0]).and_then(|()| self.gate.read_to_end(&mut reply));
         if let Some(&errno) = reply.first() {
             return Err(cannot_run(&self.program, &io::Error::from_raw_os_error(errno.into())));
         }
         self.guard.disarm();
-        Ok(RunningChild { pid: self.pid, detector: self.detector })
+        Ok(RunningChild { pid: self.pid, detector: self.detector, started })
     }
 }
 
 pub struct RunningChild {
     pid: Pid,
+    started: Instant,
     detector: GroupSignalDetector,
 }
 
@@ -142,6 +144,7 @@ pub struct ChildExit {
     pub status: i32,
     /// Whether this process got SIGINT, SIGTERM, SIGHUP or SIGQUIT meanwhile.
     pub was_interrupted: bool,
+    pub elapsed_ns: i64,
 }
 
 impl RunningChild {
@@ -152,7 +155,8 @@ impl RunningChild {
         let mut was_interrupted = false;
         loop {
             if let Some(status) = self.mirror_state_change(was_suspended) {
-                return ChildExit { status, was_interrupted };
+                let elapsed_ns = self.started.elapsed().as_nanos() as i64;
+                return ChildExit { status, was_interrupted, elapsed_ns };
             }
             let timeout = save_at.map_or(Duration::from_secs(1), |at| at.saturating_duration_since(Instant::now()));
             if let Some(signal) = awaited_signals().wait(timeout).filter(|&signal| signal != SIGCHLD) {

@@ -1,7 +1,9 @@
 //! The target's CPU, memory and I/O over time, as rows of `counters`. It polls `/proc`, for at most 0.25% of a CPU.
+//! At most as much again goes into measuring what other programs take of the target's CPUs.
 
 mod drm;
 mod growth;
+mod neighbours;
 
 use fathom_core::{Context, Pid, Probe, RunNs, StackResolver};
 use fathom_linux::engine::TargetKind;
@@ -16,6 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::registration::{Registration, Setup};
 use drm::GpuEngines;
 use growth::{Snapshots, growth};
+use neighbours::NeighbourPeriods;
 
 pub const PROBE: Registration = Registration::new(start);
 
@@ -47,6 +50,7 @@ struct ResourceUsage {
     /// totals have it.
     snapshots: Snapshots,
     totals: UsageTotals,
+    neighbours: NeighbourPeriods,
     has_io: bool,
     peak_bytes: i64,
     /// The last value of each counter in this journal segment.
@@ -68,8 +72,11 @@ impl Probe for ResourceUsage {
             return;
         }
         let cpu_before_ns = clock::thread_cpu_ns();
-        self.poll(now, context);
+        let used = self.poll(now, context);
         let affordable_period_ns = (clock::thread_cpu_ns() - cpu_before_ns) * POLL_COST_RATIO;
+        if !self.is_machine {
+            self.neighbours.add_poll(now, used.cpu_ns, context);
+        }
         let usual_period_ns = (now.0 / POLLS_IN_RUN).clamp(POLL_PERIOD_NS, LONGEST_PERIOD_NS);
         // One slow poll must not leave a young run without any for longer than it has lasted.
         self.next_poll = now + affordable_period_ns.min(now.0).max(usual_period_ns);
@@ -85,7 +92,8 @@ impl Probe for ResourceUsage {
 }
 
 impl ResourceUsage {
-    fn poll(&mut self, now: RunNs, context: &mut Context) {
+    /// Returns what the target has used since the last poll.
+    fn poll(&mut self, now: RunNs, context: &mut Context) -> UsageTotals {
         let mut pids: FxHashSet<Pid> = context.tasks.running_pids().collect();
         pids.extend(self.snapshots.keys());
         pids.extend(std::mem::take(&mut self.first_pids));
@@ -119,6 +127,7 @@ impl ResourceUsage {
         if self.reports_totals {
             context.tally.usage = Some(self.totals.to_usage(self.known_io(), self.peak_bytes));
         }
+        used
     }
 
     fn take_snapshots(&self, pids: &FxHashSet<Pid>) -> Snapshots {

@@ -23,7 +23,7 @@ use crate::control::control;
 use crate::daemon::RecorderConnection;
 
 /// When a program is killed, SIGKILL follows SIGTERM after this long.
-const KILL_GRACE: Duration = Duration::from_secs(5);
+pub(super) const KILL_GRACE: Duration = Duration::from_secs(5);
 /// Stands for the program's pid between two iterations. It names no process, so killing it does nothing.
 const NO_PID: u32 = 0;
 
@@ -65,7 +65,7 @@ pub fn launch(
 
     let earlier_children = ChildrenUsage::so_far();
     let fork_next = || program.fork_next_iteration(results, &run_id);
-    let exit_code = run_iterations(first, launch.iterations, fork_next, &controls, &*observer);
+    let exit_code = run_iterations(first, launch.iterations, fork_next, |_| {}, &controls, &*observer);
     program.has_ended.store(true, SeqCst);
     match exit_code {
         Ok(code) => controls.send(&Control::TargetExited { code, usage: Box::new(earlier_children.used_since()) }),

@@ -7,6 +7,7 @@ mod attach;
 mod detached;
 mod follow;
 mod launch;
+mod load;
 mod options;
 mod preparation;
 mod repeat;
@@ -21,7 +22,8 @@ use fathom_symbols::debug_search_from_environment;
 pub use attach::attach;
 pub use detached::start_detached;
 pub use launch::launch;
-pub use options::Launch;
+pub use load::attach_under_load;
+pub use options::{Launch, LoadOptions};
 
 pub use crate::daemon::RecorderChoice;
 
@@ -32,7 +34,7 @@ pub enum Notice<'a> {
     Attached { run: &'a str },
     /// How far an attach has come.
     Progress { run: &'a str, elapsed_ns: i64, samples: u64, is_paused: bool },
-    /// The run is saved, and the launched program is still running.
+    /// The run is saved, and the launched program or the load is still running.
     SavedBeforeExit { run: &'a str },
     /// The recording is over, and the run is being saved. It may come more than once.
     Finalizing { run: &'a str },

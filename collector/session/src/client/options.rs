@@ -1,4 +1,4 @@
-//! The options of a launch.
+//! The options of a launch, and of an attach under load.
 
 use std::ffi::OsString;
 
@@ -21,5 +21,16 @@ pub struct Launch {
     /// Whether OpenCL kernels are built with line tables, and their source is kept.
     pub keeps_kernel_source: bool,
     pub agents: Agents,
+    pub recorder: RecorderChoice,
+}
+
+/// What load to run during an attach, and how.
+pub struct LoadOptions {
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+    /// How many times to run it, one after another, in one run.
+    pub iterations: u32,
+    /// Whether to kill it and its descendants if the recording ends first.
+    pub kills_at_end: bool,
     pub recorder: RecorderChoice,
 }

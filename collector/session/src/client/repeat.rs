@@ -1,7 +1,7 @@
-//! Runs the iterations of a launch, one after another.
+//! Runs the iterations of a launch or of a load, one after another.
 
 use fathom_core::Result;
-use fathom_linux::launch::HeldChild;
+use fathom_linux::launch::{ChildExit, HeldChild};
 use fathom_schemas::daemon::Control;
 use rustix::fs::{SeekFrom, seek};
 use rustix::stdio::stdin;
@@ -12,11 +12,13 @@ use crate::daemon::ControlSender;
 
 /// Returns the exit status of the last iteration that ran. One that fails or is interrupted is the last.
 ///
-/// `fork_next` returns a held process to which the recorder has attached. An error means that `first` did not start.
+/// `fork_next` returns a held process for which the recorder is ready, and `on_exit` hears of each one's end. An error
+/// means that `first` did not start.
 pub fn run_iterations(
     first: HeldChild,
     wanted: u32,
     fork_next: impl Fn() -> Result<HeldChild>,
+    on_exit: impl Fn(ChildExit),
     controls: &ControlSender,
     observer: &dyn Observer,
 ) -> Result<i32> {
@@ -24,6 +26,7 @@ pub fn run_iterations(
     let input_position = seek(stdin(), SeekFrom::Current(0)).ok();
     let stop_recording = || controls.send(&Control::Stop);
     let mut exit = first.release()?.wait(stop_recording);
+    on_exit(exit);
     for done in 1..wanted {
         let warn = |reason: &str| {
             observer.notify(Notice::Warning(&format!("only {done} of {wanted} iterations ran: {reason}")));
@@ -46,6 +49,7 @@ pub fn run_iterations(
                 break;
             }
         }
+        on_exit(exit);
     }
     Ok(exit.status)
 }

@@ -180,6 +180,15 @@ impl<'a> EventLoop<'a> {
                     reply = Update::Failed(Failure::without_fix(problem));
                 }
             }
+            Control::LoadEnded(end) => {
+                self.tally().loads.push(*end);
+                // The next command follows at once, and commits this too.
+                return;
+            }
+            Control::RepeatLoad => {
+                let time = self.recorder.context().to_run(message.arrived);
+                self.mark_iteration(time, self.engine.counted_cpu_ns());
+            }
             Control::Stop | Control::Discard | Control::TargetExited { .. } => {}
         }
         // Whoever reads the run after the reply sees what the command did.
@@ -197,13 +206,16 @@ impl<'a> EventLoop<'a> {
     fn begin_iteration(&mut self, pid: Pid) -> io::Result<()> {
         let counted_cpu_ns = self.engine.counted_cpu_ns();
         self.engine.attach_before_exec(pid)?;
-        let now = self.now();
+        self.mark_iteration(self.now(), counted_cpu_ns);
+        Ok(())
+    }
+
+    fn mark_iteration(&mut self, time: RunNs, counted_cpu_ns: Option<i64>) {
         let tally = self.tally();
         tally.counted_ns.extend(counted_cpu_ns);
-        tally.repeated_ns.push(now.0);
+        tally.repeated_ns.push(time.0);
         let iteration = tally.repeated_ns.len() + 1;
-        self.mark(format!("Iteration {iteration}"), now);
-        Ok(())
+        self.mark(format!("Iteration {iteration}"), time);
     }
 
     fn pause(&mut self) {

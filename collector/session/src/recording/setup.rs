@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fathom_core::{Context, Engine, Error, PausedBy, Recorder, Result, RunNs, RunStart, Settings};
+use fathom_core::{Context, Engine, Error, PausedBy, Pid, Recorder, Result, RunNs, RunStart, Settings};
 use fathom_finalize::Reserve;
 use fathom_linux::agents::AgentSocket;
 use fathom_linux::engine::{self, ResolvedTarget, StartedEngine, TargetKind};
@@ -59,6 +59,8 @@ pub fn start(
     let before_attach = run_start_now();
     let StartedEngine { engine, mut sampling, mut diagnostics } = engine::start(request, &target)?;
 
+    diagnostics.extend(recorded_load(request, &target));
+
     let injection = match &request.target {
         Target::Launch { injection, .. } => injection.clone(),
         _ => Injection::default(),
@@ -110,6 +112,14 @@ fn check(request: &Recording) -> Result<()> {
     Ok(())
 }
 
+/// Warns if the load is a part of the target, as when both are in one cgroup.
+fn recorded_load(request: &Recording, target: &ResolvedTarget) -> Option<Diagnostic> {
+    let is_in_target = target.pids.contains(&Pid(request.load.as_ref()?.pid));
+    let message = "The load was recorded too, as it runs inside the target.";
+    let fix = "Start Fathom from outside the target, or attach with --pid to the server alone.";
+    (is_in_target && target.kind != TargetKind::System).then(|| Diagnostic::warning("load_recorded", message, fix))
+}
+
 fn run_start_now() -> RunStart {
     RunStart { monotonic: clock::now(), unix_ns: clock::unix_ns() }
 }
@@ -132,6 +142,8 @@ fn manifest(request: &Recording, target: &ResolvedTarget, sampling: Sampling, in
         analysis: request.analysis,
         command: target.description.clone(),
         target: Some(recorded_target),
+        load: request.load.as_ref().map(|held| held.load.clone()),
+        work: request.work.clone(),
         injected: injection.additions,
         sampling,
         recorded: request.analysis.recorded_tables().map(str::to_owned).collect(),

@@ -8,6 +8,8 @@ use fathom_schemas::text::printable;
 use fathom_schemas::view::{Page, ViewState};
 use leptos::prelude::*;
 
+pub use tables::table;
+
 use super::collect::prefill;
 use crate::access;
 use crate::api::{self, Remote};
@@ -49,10 +51,15 @@ fn advice_item(advice: &Advice, is_best: bool, run: OpenRun) -> impl IntoView + 
 
 fn advice_or_findings(report: &AnalysisReport, run: OpenRun) -> AnyView {
     if report.advice.is_empty() {
-        return findings(report.findings.iter());
+        return findings(report.run_findings.iter().chain(&report.findings));
     }
     let items = report.advice.iter().enumerate().map(|(index, advice)| advice_item(advice, index == 0, run));
-    view! { <h2>"Run Next"</h2><ul class="advice" aria-label="Run next">{items.collect_view()}</ul> }.into_any()
+    view! {
+        {(!report.run_findings.is_empty()).then(|| findings(report.run_findings.iter()))}
+        <h2>"Run Next"</h2>
+        <ul class="advice" aria-label="Run next">{items.collect_view()}</ul>
+    }
+    .into_any()
 }
 
 fn metrics(report: &AnalysisReport) -> impl IntoView + use<> {
@@ -85,7 +92,7 @@ pub fn AnalysisView(run: OpenRun) -> impl IntoView {
                 {advice_or_findings(&report, run)}
                 {report.bars.iter().map(charts::stacked_bar).collect_view()}
                 {report.curve.as_ref().map(charts::stacked_area)}
-                {report.sections.iter().map(|section| tables::table(section, &report, run)).collect_view()}
+                {report.sections.iter().map(|section| table(section, &report, run)).collect_view()}
             </div>
             <div>{metrics(&report)}</div>
         })

@@ -10,6 +10,7 @@ use leptos::prelude::*;
 use super::charts::legend_entry;
 use crate::navigation::{href_of_query, switch_to_sql};
 use crate::open_run::OpenRun;
+use crate::widgets::prose;
 
 /// How many rows are shown until the user asks for more.
 const COLLAPSED_ROWS: usize = 8;
@@ -95,6 +96,7 @@ pub fn table(section: &Section, report: &AnalysisReport, run: OpenRun) -> AnyVie
     let sql = section.sql.clone();
     let sql_link = move || run.navigation.link(|view| switch_to_sql(view, sql.clone()));
     let header = header_view(section, &shown, sort_field);
+    let notes = section.notes.iter().map(|note| view! { <p class="dim remark">{prose(note)}</p> }).collect_view();
     let section = section.clone();
     let body = move || {
         let mut rows: Vec<_> = section.rows.iter().flatten().collect();
@@ -102,6 +104,9 @@ pub fn table(section: &Section, report: &AnalysisReport, run: OpenRun) -> AnyVie
             rows.compact_sort_by(|a, b| number(b, field).total_cmp(&number(a, field)));
         }
         rows.truncate(if is_expanded.get() { expanded_rows } else { COLLAPSED_ROWS });
+        if sort_field.get().is_none() {
+            rows.compact_sort_by_key(|row| row.position_in(section.listing));
+        }
         rows.into_iter().map(|row| row_view(&section, row, &shown)).collect_view()
     };
     let expand_button = move || {
@@ -113,6 +118,7 @@ pub fn table(section: &Section, report: &AnalysisReport, run: OpenRun) -> AnyVie
         <h2>{title}<a href=sql_link title="A query that returns all its rows">"SQL"</a></h2>
         <table aria-label=title><thead>{header}</thead><tbody>{body}</tbody></table>
         {expand_button}
+        {notes}
     }
     .into_any()
 }

@@ -42,13 +42,7 @@ fn live_page(analysis: Analysis) -> Page {
 
 fn target_fields(form: RwSignal<CollectForm>, target: TargetKind) -> AnyView {
     match target {
-        TargetKind::Launch => view! {
-            {text_field(form, "Command", "./program --its-flag", |form| &mut form.command)}
-            {text_field(form, "Working folder", "The server's own", |form| &mut form.folder)}
-            {text_field(form, "Iterations", "1. A comparison is surer with 5", |form| &mut form.repeat)}
-            <p class="dim">{prose("Its output is kept in the run's Log. For pipes or variables, use `sh -c '…'`.")}</p>
-        }
-        .into_any(),
+        TargetKind::Launch => text_field(form, "Command", "./program --its-flag", |form| &mut form.command).into_any(),
         TargetKind::Pid => view! { <ProcessPicker form /> }.into_any(),
         TargetKind::Process => text_field(form, "Process name", "nginx", |form| &mut form.process).into_any(),
         TargetKind::Cgroup => {
@@ -61,12 +55,21 @@ fn target_fields(form: RwSignal<CollectForm>, target: TargetKind) -> AnyView {
 #[component]
 fn TargetSection(form: RwSignal<CollectForm>) -> impl IntoView {
     let target = Memo::new(move |_| form.with(|form| form.target));
+    let runs_command = Memo::new(move |_| form.with(fathom_collect_form::runs_command));
     view! {
         <section>
             <h2>"What"</h2>
             <Segmented label="Target" all=TargetKind::ALL text=TargetKind::label value=target
                 choose=move |target| form.update(|form| form.target = target) />
             {move || target_fields(form, target.get())}
+            <Show when=move || target.get() != TargetKind::Launch>
+                {text_field(form, "Load", "None. Or a client to run: the recording lasts as long", |form| &mut form.load)}
+            </Show>
+            <Show when=move || runs_command.get()>
+                {text_field(form, "Working folder", "The server's own", |form| &mut form.folder)}
+                {text_field(form, "Iterations", "1. A comparison is surer with 5", |form| &mut form.repeat)}
+                <p class="dim">{prose("Its output is kept in the run's Log. For pipes or variables, use `sh -c '…'`.")}</p>
+            </Show>
         </section>
     }
 }
@@ -91,6 +94,7 @@ fn OptionsSection(form: RwSignal<CollectForm>) -> impl IntoView {
                 {text_field(form, "Interval", "1ms", |form| &mut form.interval)}
                 {text_field(form, "Duration", "Until stopped", |form| &mut form.duration)}
                 {text_field(form, "Keep last", "Everything", |form| &mut form.keep_last)}
+                {text_field(form, "Requests", "A count, or a task", |form| &mut form.work)}
             </div>
             {flag_field(form, "Start paused", |form| &mut form.start_paused)}
             {flag_field(form, "No stacks", |form| &mut form.no_stacks)}

@@ -5,6 +5,7 @@
 use fathom_schemas::api::RunEntry;
 use fathom_schemas::text::{clip, printable};
 use fathom_schemas::view::{Query, ViewState};
+use fathom_schemas::work::Work;
 use leptos::prelude::*;
 
 use crate::api::{self, Remote};
@@ -20,6 +21,9 @@ fn swap(view: &mut ViewState) {
         samples.processes.clear();
         samples.threads.clear();
         view.viewport = None;
+    }
+    if baseline.base_work.is_some() || !matches!(baseline.new_work, Some(Work::Task(_))) {
+        std::mem::swap(&mut baseline.base_work, &mut baseline.new_work);
     }
     if baseline.range.is_some() {
         std::mem::swap(&mut samples.range, &mut baseline.range);

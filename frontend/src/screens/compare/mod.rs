@@ -2,6 +2,7 @@
 
 mod base;
 mod table;
+mod work;
 
 use fathom_schemas::compare::{Change, Comparison, Presentation, Subject};
 use fathom_schemas::text::printable;
@@ -15,6 +16,7 @@ use crate::open_run::OpenRun;
 use crate::widgets::{Segmented, Toggle, notice_pane, prose};
 use base::BaseChooser;
 use table::DifferenceTable;
+use work::WorkFields;
 
 const NO_BASE: &str = "Choose a base run above. To compare two ranges of this run, \
     drag one on the timeline, make it the base, and drag the other.";
@@ -53,11 +55,9 @@ fn circumstances(comparison: &Comparison) -> impl IntoView + use<> {
 }
 
 fn headline(comparison: &Comparison) -> impl IntoView + use<> {
-    let badge = comparison
-        .verdict()
-        .map(|verdict| view! { <span class="badge" data-verdict=verdict.name()>{comparison.verdict_text()}</span> });
+    let verdict = comparison.verdict().map(|verdict| verdict.name());
     view! {
-        {badge}
+        <span class="badge" data-verdict=verdict>{comparison.verdict_text()}</span>
         <p>
             <strong>{printable(&comparison.headline()).into_owned()}</strong>" "
             <span class="hint" class:mishap=comparison.incomparable_reason.is_some()>{prose(&comparison.notes())}</span>
@@ -110,6 +110,7 @@ pub fn CompareView(run: OpenRun) -> impl IntoView {
         <div class="bar tools">
             <BaseChooser run />
             <span class="spacer"></span>
+            <Show when=move || has_base.get()><WorkFields run /></Show>
             <Toggle label="Normalised" is_on=navigation.select(|view| view.baseline.is_normalised)
                 set=move |is_on| navigation.push(|view| view.baseline.is_normalised = is_on) />
             <Segmented label="Presentation" all=Presentation::ALL text=Presentation::label value=presentation

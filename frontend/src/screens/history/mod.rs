@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use fathom_schemas::events;
 use fathom_schemas::filter::FunctionName;
-use fathom_schemas::history::{Cost, History};
+use fathom_schemas::history::{Cost, History, Scale};
 use fathom_schemas::manifest::Event;
 use fathom_schemas::text::printable;
 use fathom_schemas::units::{Unit, counted, weight};
@@ -82,14 +82,19 @@ fn content(history: Arc<History>, event: &Event, navigation: Navigation) -> impl
         Some(function) => printable(history.function.as_ref().unwrap_or(&function.name)),
         None => "the whole program".into(),
     };
-    let title =
-        format!("{} of {subject}, in {}", events::title(&event.name), counted(history.points.len() as i64, "run"));
+    let quantity = match history.scale {
+        Scale::Amount => events::title(&event.name),
+        Scale::Share => format!("Share of {}", events::title(&event.name)),
+        Scale::PerRequest => format!("{} per request", events::title(&event.name)),
+    };
+    let title = format!("{quantity} of {subject}, in {}", counted(history.points.len() as i64, "run"));
     let is_absent = function.is_some() && history.points.iter().all(|point| point.cost == Cost::default());
     let is_mixed =
         labels.is_empty() && history.points.windows(2).any(|pair| pair[0].run.command != pair[1].run.command);
     view! {
         <h2>{title.clone()}</h2>
         {is_mixed.then(|| view! { <p class="dim">{prose(MIXED_COMMANDS)}</p> })}
+        {history.unknown_work.as_ref().map(|note| view! { <p class="dim">{prose(note)}</p> })}
         {is_absent.then(|| view! { <p class="notice">{NO_SUCH_FUNCTION}</p> })}
         {(!is_absent).then(|| plot::plot(history.clone(), function.clone(), unit, title))}
         <div class="pair">

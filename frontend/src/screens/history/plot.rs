@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use fathom_schemas::filter::FunctionName;
-use fathom_schemas::history::{Cost, History, Point};
+use fathom_schemas::history::{Cost, History, Point, Scale};
 use fathom_schemas::text::printable;
-use fathom_schemas::units::{Unit, weight};
+use fathom_schemas::units::{MILLIONTHS, Unit};
 use leptos::ev::MouseEvent;
 use leptos::prelude::*;
 use wasm_bindgen::JsCast;
@@ -26,11 +26,12 @@ fn grid_step(highest: i64) -> i64 {
 }
 
 fn point_tip(history: &History, index: usize, unit: Unit) -> Tip {
-    let Point { id, run, cost } = &history.points[index];
+    let Point { id, run, .. } = &history.points[index];
+    let cost = history.scaled_cost(index);
     let mut tip = Tip::new(format!("{id} {}", run.name.as_deref().unwrap_or_default()));
-    tip.add("Total", weight(cost.total, unit));
+    tip.add("Total", history.scale.text(cost.total, unit));
     if cost.own != cost.total {
-        tip.add("Self", weight(cost.own, unit));
+        tip.add("Self", history.scale.text(cost.own, unit));
     }
     if let Some(change) = change_text(history, index, unit) {
         tip.add("Change", change);
@@ -48,18 +49,15 @@ fn point_tip(history: &History, index: usize, unit: Unit) -> Tip {
 }
 
 /// A line through one of the costs, in SVG units: a column is 1 wide, and `top` is 100 high.
-fn line(points: &[Point], top: i64, tone: &'static str, value_of: fn(Cost) -> i64) -> impl IntoView + use<> {
+fn line(costs: &[Cost], top: i64, tone: &'static str, value_of: fn(Cost) -> i64) -> impl IntoView + use<> {
     let mut coordinates = Vec::new();
-    for (index, point) in points.iter().enumerate() {
-        let y = 100.0 - 100.0 * value_of(point.cost).max(0) as f64 / top as f64;
+    for (index, &cost) in costs.iter().enumerate() {
+        let y = 100.0 - 100.0 * value_of(cost).max(0) as f64 / top as f64;
         coordinates.push(format!("{index}.5,{y:.2}"));
     }
     // A line of no length with a round cap is a dot, which stays round however the plot is stretched.
-    let dots: String = if points.len() <= MAX_DOTS {
-        coordinates.iter().map(|at| format!("M{at}h0")).collect()
-    } else {
-        String::new()
-    };
+    let dots: String =
+        if costs.len() <= MAX_DOTS { coordinates.iter().map(|at| format!("M{at}h0")).collect() } else { String::new() };
     view! { <g data-tone=tone><polyline points=coordinates.join(" ")></polyline><path d=dots></path></g> }
 }
 
@@ -77,12 +75,17 @@ fn column_at(event: &MouseEvent, count: usize) -> Option<usize> {
 pub fn plot(history: Arc<History>, function: Option<FunctionName>, unit: Unit, title: String) -> impl IntoView {
     let points = &history.points;
     let count = points.len();
-    let step = grid_step(points.iter().map(|point| point.cost.total.max(point.cost.own)).max().unwrap_or(0));
+    let costs: Vec<Cost> = (0..count).map(|index| history.scaled_cost(index)).collect();
+    let step = grid_step(costs.iter().map(|cost| cost.total.max(cost.own)).max().unwrap_or(0));
+    // No share is above 100%.
+    let step = if history.scale == Scale::Share { step.min(MILLIONTHS as i64 / GRID_LINES) } else { step };
     let top = step * GRID_LINES;
     let has_callees = points.iter().any(|point| point.cost.own != point.cost.total);
-    let self_line = has_callees.then(|| line(points, top, "orange", |cost| cost.own));
-    let total_line = line(points, top, "blue", |cost| cost.total);
-    let grid_labels = (1..=GRID_LINES).rev().map(|line| view! { <small>{unit.text((line * step) as f64)}</small> });
+    let self_line = has_callees.then(|| line(&costs, top, "orange", |cost| cost.own));
+    let total_line = line(&costs, top, "blue", |cost| cost.total);
+    let scale = history.scale;
+    let grid_text = |value: i64| if scale == Scale::Amount { unit.text(value as f64) } else { scale.text(value, unit) };
+    let grid_labels = (1..=GRID_LINES).rev().map(|line| view! { <small>{grid_text(line * step)}</small> });
     let first = points.first().map(axis_label);
     let last = points.last().map(axis_label);
 

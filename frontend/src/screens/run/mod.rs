@@ -16,6 +16,7 @@ use leptos::portal::Portal;
 use leptos::prelude::*;
 
 use super::analysis::AnalysisView;
+use super::commands::CommandsView;
 use super::compare::CompareView;
 use super::flame::{FlameChart, FlameGraph};
 use super::log::LogView;
@@ -79,6 +80,7 @@ pub fn RunScreen(run: String) -> impl IntoView {
         _ if is_unreadable.get() => view! { <RequestStatus of=run.overview /> }.into_any(),
         Page::Analysis if analysis.get().has_report() => view! { <AnalysisView run /> }.into_any(),
         Page::Threading => view! { <ThreadingView run /> }.into_any(),
+        Page::Commands => view! { <CommandsView run /> }.into_any(),
         Page::BottomUp => view! { <BottomUp run /> }.into_any(),
         Page::TopDown => view! { <TopDown run /> }.into_any(),
         Page::CallerCallee => view! { <CallerCallee run /> }.into_any(),

@@ -18,6 +18,9 @@ fn available_pages(run: OpenRun) -> Vec<Page> {
     if run.has_waits() {
         pages.push(Page::Threading);
     }
+    if run.overview.is_some_and(|overview| overview.processes.iter().any(|process| process.parent.is_some())) {
+        pages.push(Page::Commands);
+    }
     if analysis.has_samples() {
         pages.extend([Page::BottomUp, Page::TopDown, Page::CallerCallee, Page::FlameGraph]);
         if run.has_times() {

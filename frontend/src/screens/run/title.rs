@@ -2,7 +2,7 @@
 
 use fathom_schemas::api::Overview;
 use fathom_schemas::daemon::Control;
-use fathom_schemas::manifest::Status;
+use fathom_schemas::manifest::{Manifest, Status};
 use fathom_schemas::text::printable;
 use fathom_schemas::units::seconds;
 use leptos::prelude::*;
@@ -15,6 +15,15 @@ fn id_and_name(overview: &Overview) -> String {
     match &overview.manifest.name {
         Some(name) => format!("{} {name}", overview.id),
         None => overview.id.clone(),
+    }
+}
+
+/// The status of a target or load that did not succeed. It is on every view of the run.
+fn failure(manifest: &Manifest) -> Option<String> {
+    match (manifest.tally.exit_code, manifest.load_exit_code()) {
+        (Some(code @ 1..), _) => Some(format!("Status {code}")),
+        (_, Some(code @ 1..)) => Some(format!("Load's status {code}")),
+        _ => None,
     }
 }
 
@@ -68,5 +77,9 @@ pub fn RunTitle(run: OpenRun) -> impl IntoView {
         Status::Recovered => Some(view! { <span class="badge" data-state="limited">"Recovered"</span> }.into_any()),
         Status::Recording => Some(view! { <LiveControls run /> }.into_any()),
     };
-    view! { {heading}{state} }
+    let failure = move || {
+        let text = run.overview.and_then(|overview| failure(&overview.manifest))?;
+        Some(view! { <span class="badge" data-state="unavailable">{text}</span> })
+    };
+    view! { {heading}{state}{failure} }
 }

@@ -30,6 +30,9 @@ fn main_figures(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<>
         add("Elapsed Time", seconds(summary.elapsed_ns));
     }
     add(&title(&summary.event), weight(total, summary.unit));
+    if let Some(cost) = summary.per_request {
+        add("Per Request", cost.text(summary.unit));
+    }
     if summary.unsampled_ns > 0 {
         add("Of It Kernel, Not Sampled", seconds(summary.unsampled_ns));
     }
@@ -95,10 +98,13 @@ fn diagnostic(diagnostic: &Diagnostic) -> impl IntoView + use<> {
 /// Findings and hotspots, or why there are none.
 fn results(summary: &Summary, report_findings: &[Finding], run: OpenRun) -> AnyView {
     if let Some(no_samples) = summary.diagnostics.iter().find(|diagnostic| diagnostic.code == NO_SAMPLES_CODE) {
-        return view! { <ul class="diagnostics">{diagnostic(no_samples)}</ul> }.into_any();
+        let of_run = (!summary.run_findings.is_empty()).then(|| findings(summary.run_findings.iter()));
+        return view! { {of_run}<ul class="diagnostics">{diagnostic(no_samples)}</ul> }.into_any();
     }
-    if summary.hotspots.is_empty() && !report_findings.is_empty() {
-        return findings(report_findings.iter());
+    let has_findings =
+        !report_findings.is_empty() || (!summary.run_findings.is_empty() && summary.concurrency.is_none());
+    if summary.hotspots.is_empty() && has_findings {
+        return findings(summary.run_findings.iter().chain(report_findings));
     }
     if summary.hotspots.is_empty() && summary.concurrency.is_none() {
         return view! { <p class="notice">"No sample is here yet, or the filter keeps none."</p> }.into_any();

@@ -112,7 +112,7 @@ pub fn ThreadingView(run: OpenRun) -> impl IntoView {
         <section class="pane">
             <div class="scroll summary threading">
                 <div>
-                    {move || summary.with(|summary| findings(summary.findings.iter()))}
+                    {move || summary.with(|summary| findings(summary.findings_after(&[])))}
                     <h2>"Waits by Object"<nav aria-label="Flame graphs">"Flame graphs:"{links}</nav></h2>
                     <locks::Locks run />
                     <h2>"Threads"</h2>

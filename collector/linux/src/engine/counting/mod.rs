@@ -1,5 +1,5 @@
 //! The counting engine, for an analysis without samples. It never interrupts the target: it lets counters count, and
-//! polls `/proc` for the states of the threads.
+//! polls `/proc` for the states of the threads. Where perf is allowed, the kernel also reports forks, execs and exits.
 
 mod counter_set;
 mod thread_states;
@@ -15,9 +15,10 @@ use fathom_schemas::text::file_name;
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 
 use counter_set::CounterSet;
-use thread_states::ThreadStates;
+use thread_states::{Events, ThreadStates};
 
 use super::counters::{self, Negotiator};
+use super::perf::TaskEvents;
 use super::{ResolvedTarget, StartedEngine, TargetKind};
 use crate::clock;
 use crate::pmu::{EventRequests, GroupMember};
@@ -30,6 +31,8 @@ const BEFORE_EXEC_POLL_PERIOD_NS: i64 = POLL_PERIOD_NS / 25;
 struct CountingEngine {
     counters: CounterSet,
     thread_states: ThreadStates,
+    /// None where processes are found only by polling.
+    task_events: Option<TaskEvents>,
     is_launch: bool,
     is_paused: bool,
     next_scan: MonotonicNs,
@@ -54,6 +57,7 @@ pub fn start(request: &Recording, target: &ResolvedTarget) -> StartedEngine {
     let mut engine = CountingEngine {
         counters: CounterSet::new(groups, includes_kernel, is_launch, request.start_paused),
         thread_states: ThreadStates::new(launched_name),
+        task_events: None,
         is_launch,
         is_paused: request.start_paused,
         next_scan: MonotonicNs::default(),
@@ -64,6 +68,9 @@ pub fn start(request: &Recording, target: &ResolvedTarget) -> StartedEngine {
         let message = format!("The counters could not be opened for this target: {cause}.");
         diagnostics.push(Diagnostic::warning(lack::COUNTERS, message, "Run Fathom as its user, or with sudo."));
     }
+    if can_count && target.kind != TargetKind::System {
+        engine.task_events = TaskEvents::open(&target.pids, is_launch).ok();
+    }
     let sampling = Sampling {
         engine: manifest::Engine::Counting,
         reason: "The kernel's accounts and counters are read; the target is never interrupted.".to_owned(),
@@ -71,6 +78,7 @@ pub fn start(request: &Recording, target: &ResolvedTarget) -> StartedEngine {
         events: vec![manifest::Event::cpu_time()],
         kernel: if includes_kernel { KernelTime::Sampled } else { KernelTime::Unsampled },
         cores,
+        has_task_events: engine.task_events.is_some(),
         ..Sampling::default()
     };
     StartedEngine { engine: Box::new(engine), sampling, diagnostics }
@@ -118,13 +126,25 @@ impl CountingEngine {
 
     /// Scans the threads, and schedules the next scan so that scans keep to their share of a CPU.
     fn scan(&mut self, now: MonotonicNs, sink: &mut dyn EventSink) {
+        let mut polled = Vec::new();
         let cpu_before_ns = clock::thread_cpu_ns();
-        self.thread_states.scan(self.is_paused, sink);
+        self.thread_states.scan(self.is_paused, &mut polled);
         let cost_ns = clock::thread_cpu_ns() - cpu_before_ns;
+        self.deliver(polled, sink);
         let period_ns = if self.thread_states.awaits_exec() { BEFORE_EXEC_POLL_PERIOD_NS } else { POLL_PERIOD_NS };
         // One scan that the host has held up must not leave a gap in which whole processes are missed.
         self.next_scan = now + period_ns.max(cost_ns.min(self.last_scan_cost_ns) * POLL_COST_RATIO);
         self.last_scan_cost_ns = cost_ns;
+    }
+
+    fn deliver(&mut self, polled: Events, sink: &mut dyn EventSink) {
+        if let Some(task_events) = &mut self.task_events {
+            task_events.deliver(polled, sink);
+            return;
+        }
+        for (time, event) in polled {
+            sink.handle(time, event);
+        }
     }
 }
 
@@ -136,6 +156,7 @@ impl Engine for CountingEngine {
         }
         let wait_ns = (self.next_scan - now).min(POLL_PERIOD_NS);
         std::thread::park_timeout(Duration::from_nanos(wait_ns as u64));
+        self.deliver(Events::new(), sink);
     }
 
     fn set_paused(&mut self, is_paused: bool) {
@@ -145,6 +166,10 @@ impl Engine for CountingEngine {
 
     fn attach(&mut self, pid: Pid) -> io::Result<()> {
         self.thread_states.add_process(pid);
+        if let Some(task_events) = &mut self.task_events {
+            // Polling still finds what this misses.
+            let _ = task_events.follow(pid);
+        }
         self.counters.open_for_process(pid)
     }
 
@@ -159,7 +184,7 @@ impl Engine for CountingEngine {
     }
 
     fn finish(mut self: Box<Self>, sink: &mut dyn EventSink, tally: &mut Tally) -> EngineTotals {
-        self.thread_states.scan(self.is_paused, sink);
+        self.scan(clock::now(), sink);
         self.write_counts(tally);
         EngineTotals::default()
     }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use fathom_core::{Event, EventSink, MonotonicNs, Pid, Task, Tid};
+use fathom_core::{Event, MonotonicNs, Pid, Task, Tid};
 use fathom_schemas::manifest::Tally;
 use fathom_schemas::measured::ThreadStateTotals;
 use rustc_hash::FxHashMap;
@@ -35,6 +35,9 @@ struct Process {
     threads: FxHashMap<Tid, Schedstat>,
     scans_since_exec: u32,
 }
+
+/// The forks, execs and exits that a scan has found.
+pub type Events = Vec<(MonotonicNs, Event)>;
 
 struct Child {
     pid: Pid,
@@ -98,13 +101,13 @@ impl ThreadStates {
     }
 
     /// Reads every process and thread once. During a pause it keeps track of them, and adds up no time.
-    pub fn scan(&mut self, is_paused: bool, sink: &mut dyn EventSink) {
+    pub fn scan(&mut self, is_paused: bool, events: &mut Events) {
         let now = clock::now();
         let elapsed_ns = if is_paused { None } else { self.last_scan.map(|last_scan| now - last_scan) };
         self.working_threads = 0;
         let mut pending = std::mem::take(&mut self.processes);
         while let Some((pid, mut process)) = pending.pop_first() {
-            for child in self.scan_process(pid, &mut process, elapsed_ns, sink) {
+            for child in self.scan_process(pid, &mut process, elapsed_ns, events) {
                 let is_known = self.processes.contains_key(&child.pid) || pending.contains_key(&child.pid);
                 if !is_known && proc::is_alive(Task::main_thread_of(child.pid)) {
                     // It starts with its parent's program, so that its first scan finds any exec.
@@ -132,7 +135,7 @@ impl ThreadStates {
         pid: Pid,
         process: &mut Process,
         elapsed_ns: Option<i64>,
-        sink: &mut dyn EventSink,
+        events: &mut Events,
     ) -> Vec<Child> {
         let now = clock::now();
         let program = program_of(pid);
@@ -141,11 +144,11 @@ impl ThreadStates {
             return Vec::new();
         }
         if let Some(parent) = process.unreported_parent.take() {
-            sink.handle(now, Event::Fork { parent, child: Task::main_thread_of(pid) });
+            events.push((now, Event::Fork { parent, child: Task::main_thread_of(pid) }));
         }
         if process.is_before_exec || (program.is_some() && program != process.program) {
             let name = Stat::of_main_thread(pid).map(|stat| stat.name).or_else(|| self.launched_name.clone());
-            sink.handle(now, Event::Exec { pid, name: name.unwrap_or_default() });
+            events.push((now, Event::Exec { pid, name: name.unwrap_or_default() }));
             process.is_before_exec = false;
             process.program = program;
             process.scans_since_exec = 1;
@@ -153,7 +156,7 @@ impl ThreadStates {
             let samples = 1;
             self.cpu_limits.observe(pid.main_thread(), samples);
         }
-        let children = self.scan_threads(pid, process, now, elapsed_ns, sink);
+        let children = self.scan_threads(pid, process, now, elapsed_ns, events);
         // Most libraries are loaded early, so the mappings are read ever more seldom.
         if process.scans_since_exec.is_power_of_two() {
             let maps = proc::read(format!("/proc/{pid}/maps")).unwrap_or_default();
@@ -170,7 +173,7 @@ impl ThreadStates {
         process: &mut Process,
         now: MonotonicNs,
         elapsed_ns: Option<i64>,
-        sink: &mut dyn EventSink,
+        events: &mut Events,
     ) -> Vec<Child> {
         let tids = proc::tids(pid);
         let mut exited: Vec<Tid> = process.threads.keys().copied().filter(|tid| !tids.contains(tid)).collect();
@@ -189,13 +192,13 @@ impl ThreadStates {
                 self.add_thread_time(task, stat.state, previous, current, elapsed_ns);
             }
             if previous.is_none() && self.last_scan.is_some() && !task.is_main_thread() {
-                sink.handle(now, Event::Fork { parent: Task::main_thread_of(pid), child: task });
+                events.push((now, Event::Fork { parent: Task::main_thread_of(pid), child: task }));
             }
             children.extend(proc::children(task).into_iter().map(|pid| Child { pid, parent: task }));
         }
         for tid in exited {
             process.threads.remove(&tid);
-            sink.handle(now, Event::Exit(Task { pid, tid }));
+            events.push((now, Event::Exit(Task { pid, tid })));
         }
         children
     }

@@ -16,6 +16,7 @@ mod refusal;
 mod rings;
 mod sched_waking;
 mod stack_budget;
+mod task_events;
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -29,6 +30,7 @@ use config::PerfConfig;
 use event_set::EventSet;
 use ptrace_overlay::PtraceOverlay;
 use reader::RingReader;
+pub(super) use task_events::TaskEvents;
 
 use super::attach::attach_all;
 use super::{ResolvedTarget, StartedEngine, TargetKind, lock};
@@ -106,6 +108,7 @@ fn describe(request: &Recording, config: &PerfConfig) -> Sampling {
         has_loads: config.samples_loads(),
         waits: config.wait_detail(),
         has_awaits: false,
+        has_task_events: false,
     }
 }
 

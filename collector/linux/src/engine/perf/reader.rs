@@ -168,7 +168,7 @@ impl ReaderThread {
 }
 
 /// Removes the events up to `cutoff`, and returns them in order. The sort is stable.
-fn take_until(pending: &mut Batch, cutoff: MonotonicNs) -> Batch {
+pub(super) fn take_until(pending: &mut Batch, cutoff: MonotonicNs) -> Batch {
     pending.sort_by_key(|timed| timed.time);
     let later = pending.split_off(pending.partition_point(|timed| timed.time <= cutoff));
     std::mem::replace(pending, later)
