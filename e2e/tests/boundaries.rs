@@ -9,6 +9,7 @@ const ALLOWED_CRATES: &[(&str, &str)] = &[
     ("fathom-schemas", ""),
     ("fathom-pprof", ""),
     ("fathom-formula", ""),
+    ("fathom-replay", ""),
     ("fathom-calls", "schemas"),
     ("fathom-store", "schemas"),
     ("fathom-bucket", "schemas store"),
@@ -25,7 +26,7 @@ const ALLOWED_CRATES: &[(&str, &str)] = &[
     ("fathom-finalize", "schemas store unwind symbols core linux"),
     ("fathom-import", "schemas store pprof unwind symbols core linux finalize"),
     ("fathom-session", "schemas store symbols core linux probes runtimes finalize"),
-    ("fathom-backend", "schemas store pprof formula calls"),
+    ("fathom-backend", "schemas store pprof formula calls replay"),
     ("fathom-collect-form", "schemas"),
     ("fathom-wasm-viewer", "schemas calls"),
     ("fathom-frontend", "schemas calls wasm-viewer collect-form"),
@@ -46,8 +47,15 @@ const OUTSIDE_CRATES: &[(&str, &str)] = &[
 ];
 
 /// These make no system call. Most also build for wasm.
-const PURE_CRATES: &[&str] =
-    &["fathom-schemas", "fathom-pprof", "fathom-formula", "fathom-calls", "fathom-unwind", "fathom-core"];
+const PURE_CRATES: &[&str] = &[
+    "fathom-schemas",
+    "fathom-pprof",
+    "fathom-formula",
+    "fathom-replay",
+    "fathom-calls",
+    "fathom-unwind",
+    "fathom-core",
+];
 const SYSTEM_CRATES: &[&str] = &["libc", "rustix", "procfs", "memmap2", "tempfile"];
 const SYSTEM_MODULES: &[&str] = &["fs", "net", "process", "thread", "env", "os"];
 

@@ -35,4 +35,5 @@ pub mod text;
 pub mod units;
 pub mod view;
 pub mod waits;
+pub mod what_if;
 pub mod work;

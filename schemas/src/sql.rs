@@ -31,7 +31,7 @@ impl Analysis {
             tables.push("waits");
         }
         if self == Analysis::Threading {
-            tables.push("awaits");
+            tables.extend(["awaits", "what_if"]);
         }
         if self.samples_heap() {
             tables.push("allocations");
@@ -426,6 +426,23 @@ fn core_tables() -> Vec<Table> {
                 &source,
                 &variant,
             ],
+        ),
+        table(
+            "what_if",
+            "A threading run's functions by the gain from doubling their speed, and its locks by that from removing them. `what_if('faster=parse=4&without-lock=gate')` has one row, for those changes together. A run that cannot be replayed has one row with only `notes`.",
+            &[&[
+                text("function", "The function, with its variant."),
+                text("module", "Its module."),
+                text("lock", "The lock, as `KIND:NAME`."),
+                int("cpu_ns", "The CPU time of the changed functions with their callees."),
+                column("cpu_share", DataType::Float64, "Its part of all CPU time."),
+                int("elapsed_ns", "The recorded time."),
+                int("predicted_ns", "The time after the change."),
+                column("gain", DataType::Float64, "The part of `elapsed_ns` that the change saves."),
+                int("min_ns", "`predicted_ns`, or less if idle threads may take work over."),
+                int("max_ns", "`predicted_ns`, or more if a thread may be unable to run ahead."),
+                text("notes", "What the prediction depends on, or why there is none."),
+            ]],
         ),
         table(
             "metrics",

@@ -10,6 +10,7 @@ use crate::filter::{Filter, FunctionName, MAX_TRANSFORMS, SampleFilter, Shape, T
 use crate::named::named_enums;
 use crate::provenance::RunLabel;
 use crate::sync_object::SyncObject;
+use crate::what_if::Changes;
 
 pub const URL_VERSION: u32 = 1;
 
@@ -22,6 +23,7 @@ named_enums! {
         Summary = "summary" "Summary",
         Analysis = "analysis" "Analysis",
         Threading = "threading" "Threading",
+        WhatIf = "what-if" "What If",
         Commands = "commands" "Commands",
         BottomUp = "bottom-up" "Bottom-up",
         TopDown = "top-down" "Top-down Tree",
@@ -123,6 +125,8 @@ pub struct ViewState {
     pub shows_base_source: bool,
     /// The row that is open in the table of locks.
     pub lock: Option<SyncObject>,
+    /// What the What If view predicts the effect of.
+    pub changes: Changes,
     /// The flame graph's zoom.
     pub zoom: Option<PathKey>,
     pub is_inverted: bool,
@@ -221,6 +225,10 @@ impl Query {
             .with_choice("show", baseline.presentation, Presentation::name)
     }
 
+    pub fn with_changes(self, changes: &Changes) -> Query {
+        self.with("faster", &changes.faster).with("without-lock", &changes.removed_locks)
+    }
+
     pub fn shape(&self) -> Result<Shape, String> {
         let transforms = self.all("transform")?;
         if transforms.len() > MAX_TRANSFORMS {
@@ -268,6 +276,7 @@ impl Query {
             function: self.get("function")?,
             shows_base_source: self.get_or_default("base-source")?,
             lock: self.get("lock")?,
+            changes: Changes { faster: self.all("faster")?, removed_locks: self.all("without-lock")? },
             zoom: self.get("zoom")?,
             is_inverted: self.get_or_default("inverted")?,
             colouring: self.get_or_default("colour")?,
@@ -304,6 +313,7 @@ impl ViewState {
             .with("function", &self.function)
             .with_flag("base-source", self.shows_base_source)
             .with("lock", &self.lock)
+            .with_changes(&self.changes)
             .with("zoom", self.zoom)
             .with_flag("inverted", self.is_inverted)
             .with_choice("colour", self.colouring, Colouring::name)
@@ -324,6 +334,7 @@ mod tests {
 
     use super::*;
     use crate::filter::{StackMode, Transform, TransformKind};
+    use crate::what_if::Speedup;
     use crate::work::Work;
 
     proptest! {
@@ -350,6 +361,7 @@ mod tests {
                 labels: vec![RunLabel { key: "flags".into(), value: text.chars().take(200).collect() }],
                 shows_base_source: flag,
                 lock: object,
+                changes: Changes { faster: vec![Speedup { function: format!("f{text}"), factor: 1.1 }], removed_locks: vec![text.clone()] },
                 zoom: Some(PathKey { depth: 50_000, hash }),
                 is_inverted: !flag,
                 viewport: range,

@@ -25,6 +25,7 @@ pub(crate) mod table;
 pub mod threading;
 pub mod timeline;
 mod view_sql;
+pub mod what_if;
 mod whole_run;
 pub(crate) mod work;
 

@@ -9,6 +9,7 @@ use fathom_schemas::view::{Grouping, Page, Query, ViewState};
 
 use super::memory_consumption::heap_event;
 use super::reporting::{METRICS_TABLE, table_query};
+use super::what_if::what_if_query;
 use crate::Result;
 use crate::model::Profile;
 
@@ -251,6 +252,7 @@ pub fn view_sql(profile: &Profile, view: &ViewState) -> Result<String> {
         (Page::Analysis, _) => table_query(profile, &view.filter, METRICS_TABLE),
         (Page::Commands, _) => table_query(profile, &view.filter, Listing::Commands.name()),
         (Page::Threading, _) => locks_query(profile, &view.filter),
+        (Page::WhatIf, _) => what_if_query(profile, &view.changes),
         (Page::BottomUp, _) => match view.grouping {
             Grouping::Function => queries.by_frames(FUNCTION_COLUMNS),
             Grouping::Module => queries.by_innermost_frame("module"),

@@ -125,6 +125,7 @@ fn reading_routes() -> Router<Arc<App>> {
         .route("/api/waiters", get(views::waiters))
         .route("/api/states", get(views::states))
         .route("/api/handovers", get(views::wake_up_graph))
+        .route("/api/what-if", get(views::what_if))
         .route("/api/as-sql", get(views::as_sql))
         .route("/api/sql", get(views::sql))
         .route("/api/sql.csv", get(views::sql_csv))

@@ -218,6 +218,11 @@ pub async fn wake_up_graph(request: ViewRequest) -> Result<Response> {
         .await
 }
 
+pub async fn what_if(request: ViewRequest) -> Result<Response> {
+    let _permit = request.caller.view_permit().await;
+    json(analyses::what_if::what_if(&request.profile().await?, &request.view.changes).await?)
+}
+
 pub async fn as_sql(request: ViewRequest) -> Result<Response> {
     if request.view.page == Page::Compare {
         return request.with_sides(|sides, view| json(crate::compare::as_sql(sides, &view.baseline)?)).await;

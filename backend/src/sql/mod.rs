@@ -101,6 +101,7 @@ async fn plan(context: &SessionContext, query: &str) -> Result<DataFrame> {
 fn table_function(table: &str) -> Option<String> {
     match table {
         "stack_frames" => Some("shaped_frames".to_owned()),
+        "what_if" => Some(table.to_owned()),
         "samples" | "waits" | "awaits" | METRICS_TABLE => Some(format!("kept_{table}")),
         _ => table.parse::<Listing>().is_ok().then(|| format!("kept_{table}")),
     }

@@ -16,7 +16,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::prelude::Expr;
 use fathom_schemas::filter::Filter;
-use fathom_schemas::view::Query;
+use fathom_schemas::view::{Query, ViewState};
+use fathom_schemas::what_if::Changes;
 use fathom_store::Run;
 use futures::stream::{self, StreamExt, TryStreamExt};
 
@@ -99,6 +100,7 @@ pub struct PublicTable {
     schema: SchemaRef,
     /// The argument of a table function.
     filter: Option<Filter>,
+    changes: Changes,
 }
 
 impl std::fmt::Debug for PublicTable {
@@ -109,7 +111,13 @@ impl std::fmt::Debug for PublicTable {
 
 impl PublicTable {
     pub fn new(catalog: &Arc<Catalog>, table: &fathom_schemas::sql::Table) -> PublicTable {
-        PublicTable { catalog: catalog.clone(), name: table.name, schema: table.schema(), filter: None }
+        PublicTable {
+            catalog: catalog.clone(),
+            name: table.name,
+            schema: table.schema(),
+            filter: None,
+            changes: Changes::default(),
+        }
     }
 
     async fn scan_run(
@@ -119,8 +127,15 @@ impl PublicTable {
         partition: Partition,
     ) -> Result<BatchStream> {
         let batches = async {
-            let scan =
-                Scan { manifest: run.manifest()?, run, run_number: number, schema, partition, filter: self.filter };
+            let scan = Scan {
+                manifest: run.manifest()?,
+                run,
+                run_number: number,
+                schema,
+                partition,
+                filter: self.filter,
+                changes: self.changes,
+            };
             tables::batches(&self.catalog.cache, self.name, scan).await
         };
         match (batches.await, &self.catalog.skipped) {
@@ -198,7 +213,7 @@ impl TableFunctionImpl for FilteredTable {
                 "this function takes one text with the keys of a link, such as 'search=parse&stacks=user-only'"
             );
         };
-        let filter = Query::parse(text).view().map_err(Error::Request)?.filter;
-        Ok(Arc::new(PublicTable { filter: Some(filter), ..self.0.clone() }))
+        let ViewState { filter, changes, .. } = Query::parse(text).view().map_err(Error::Request)?;
+        Ok(Arc::new(PublicTable { filter: Some(filter), changes, ..self.0.clone() }))
     }
 }

@@ -19,6 +19,7 @@ mod summary;
 mod tables;
 mod threading;
 mod timeline;
+mod what_if;
 
 pub use collect::CollectScreen;
 pub use doctor::DoctorScreen;

@@ -8,6 +8,7 @@ use datafusion::arrow::datatypes::{Int64Type, SchemaRef};
 use fathom_schemas::filter::Filter;
 use fathom_schemas::manifest::Manifest;
 use fathom_schemas::sql::global_id;
+use fathom_schemas::what_if::Changes;
 use fathom_store::Run;
 
 use super::columns::{frame_column, ints, nulls, texts, thread_column};
@@ -44,6 +45,8 @@ pub struct Scan {
     pub partition: Partition,
     /// The argument of a table function.
     pub filter: Option<Filter>,
+    /// That of `what_if`.
+    pub changes: Changes,
 }
 
 impl Scan {

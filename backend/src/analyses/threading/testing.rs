@@ -98,6 +98,18 @@ fn add_span(commit: &mut Commit, thread: u32, span: &str) -> i64 {
     end * MS
 }
 
+/// Gives the samples and waits in one function without callers one stack, as a recording does.
+fn share_stacks(commit: &mut Commit) {
+    let Commit { stacks, frames, samples, sites, .. } = commit;
+    let mut first_of_function = std::collections::HashMap::new();
+    for stack in samples.iter_mut().map(|sample| &mut sample.stack).chain(sites.iter_mut().map(|site| &mut site.stack))
+    {
+        if stacks[*stack as usize].parent.is_none() {
+            *stack = *first_of_function.entry(&frames[*stack as usize].function).or_insert(*stack);
+        }
+    }
+}
+
 pub fn add_run(results: &Results, text: &str) -> Run {
     let module = Module { name: "app".into(), kind: "file".into(), ..Module::default() };
     let mut commit = Commit {
@@ -114,6 +126,7 @@ pub fn add_run(results: &Results, text: &str) -> Run {
         }
         commit.threads.push(Thread { id, process, tid: id, name: format!("thread{id}"), end_ns, ..Thread::default() });
     }
+    share_stacks(&mut commit);
     let elapsed_ns = commit.threads.iter().filter_map(|thread| thread.end_ns).max().unwrap();
     commit.tally = Some(Tally { elapsed_ns, ..Tally::default() });
     let sampling = Sampling {

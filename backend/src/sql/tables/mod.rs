@@ -9,7 +9,7 @@ use fathom_store::Snapshot;
 
 use crate::Result;
 use crate::analyses::table::{Batches, Scan};
-use crate::analyses::{gpu, memory_access, memory_consumption, threading};
+use crate::analyses::{gpu, memory_access, memory_consumption, threading, what_if};
 use crate::model::RunCache;
 
 pub async fn batches(cache: &RunCache, table: &str, scan: Scan) -> Result<Batches> {
@@ -35,6 +35,7 @@ pub async fn batches(cache: &RunCache, table: &str, scan: Scan) -> Result<Batche
         "functions" => stacks::functions(&profile, &scan).await?,
         "waits" => threading::waits_table(profile, scan).await?,
         "awaits" => threading::awaits_table(profile, scan).await?,
+        "what_if" => what_if::what_if_table(profile, scan).await?,
         "allocations" => memory_consumption::allocations_table(profile, scan),
         "accesses" => memory_access::accesses_table(profile, scan),
         "gpu_ops" => gpu::gpu_ops_table(profile, scan),

@@ -1,6 +1,7 @@
 //! `fathom report`: the browser's views as tables.
 
 mod weights;
+mod what_if;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
@@ -46,6 +47,8 @@ enum View {
     Threads,
     /// What threads waited on, by the time that it left cores idle, in a threading run
     Locks,
+    /// The elapsed time of a threading run with a function faster or a lock removed, or else what would gain most
+    WhatIf,
     /// Each program's processes, with their CPU and wall time
     Commands,
     /// The longest chain of commands, as of a build
@@ -108,6 +111,8 @@ pub struct Report {
     #[arg(long, value_name = "ROWS")]
     limit: Option<usize>,
     #[command(flatten)]
+    changes: what_if::ChangeFlags,
+    #[command(flatten)]
     output: OutputFlags,
     #[command(flatten)]
     filter: FilterFlags,
@@ -135,6 +140,9 @@ impl Report {
         }
         if let Some(listing) = self.view.listing() {
             return analysis_report::print_listing(&selection, listing, self.output, self.row_limit());
+        }
+        if self.view == View::WhatIf {
+            return what_if::print(&whole, &self.changes.changes(), self.output, self.row_limit());
         }
         let manifest = whole.profile.manifest();
         ensure!(
@@ -206,6 +214,12 @@ impl Report {
         let has_totals = self.view == View::Hotspots && matches!(self.group_by, Grouping::Function | Grouping::Package);
         if self.sort == Order::Total && !has_totals {
             exit_with_usage_error("--sort total is for `hotspots`, by function or by package");
+        }
+        if self.view != View::WhatIf && !self.changes.changes().is_empty() {
+            exit_with_usage_error("--faster and --without-lock are for `what-if`");
+        }
+        if self.view == View::WhatIf && self.filter != FilterFlags::default() {
+            exit_with_usage_error("`what-if` replays the whole run, so it takes no filter");
         }
     }
 

@@ -26,6 +26,7 @@ use super::summary::SummaryView;
 use super::tables::{BottomUp, CallerCallee, TopDown};
 use super::threading::ThreadingView;
 use super::timeline::{TimelineKeys, TimelinePane};
+use super::what_if::WhatIfView;
 use crate::access;
 use crate::api::Refresher;
 use crate::browser::every;
@@ -73,13 +74,16 @@ pub fn RunScreen(run: String) -> impl IntoView {
     let is_unreadable = Memo::new(move |_| run.overview.failure.with(Option::is_some));
     let analysis = Memo::new(move |_| run.analysis().unwrap_or_default());
     let has_times = Memo::new(move |_| run.has_times());
-    let shows_filter = Memo::new(move |_| !matches!(page.get(), Page::Sql | Page::Log) && !is_unreadable.get());
+    let has_query = Memo::new(move |_| !matches!(page.get(), Page::Sql | Page::Log) && !is_unreadable.get());
+    // A what-if is of the whole run.
+    let shows_filter = Memo::new(move |_| has_query.get() && page.get() != Page::WhatIf);
     let content = move || match page.get() {
         // The log may say why the run cannot be read.
         Page::Log => view! { <LogView run /> }.into_any(),
         _ if is_unreadable.get() => view! { <RequestStatus of=run.overview /> }.into_any(),
         Page::Analysis if analysis.get().has_report() => view! { <AnalysisView run /> }.into_any(),
         Page::Threading => view! { <ThreadingView run /> }.into_any(),
+        Page::WhatIf => view! { <WhatIfView run /> }.into_any(),
         Page::Commands => view! { <CommandsView run /> }.into_any(),
         Page::BottomUp => view! { <BottomUp run /> }.into_any(),
         Page::TopDown => view! { <TopDown run /> }.into_any(),
@@ -101,7 +105,7 @@ pub fn RunScreen(run: String) -> impl IntoView {
         <div class="bar tabs">
             <Tabs run />
             <span class="spacer"></span>
-            <Show when=move || shows_filter.get() && access::has_server()><OpenAsSql run /></Show>
+            <Show when=move || has_query.get() && access::has_server()><OpenAsSql run /></Show>
             {access::is_owner().then(|| view! { <ShareButton run /> })}
         </div>
         {move || run.problem.get().map(problem)}

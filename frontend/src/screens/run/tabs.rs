@@ -16,7 +16,7 @@ fn available_pages(run: OpenRun) -> Vec<Page> {
         pages.push(Page::Analysis);
     }
     if run.has_waits() {
-        pages.push(Page::Threading);
+        pages.extend([Page::Threading, Page::WhatIf]);
     }
     if run.overview.is_some_and(|overview| overview.processes.iter().any(|process| process.parent.is_some())) {
         pages.push(Page::Commands);
