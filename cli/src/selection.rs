@@ -50,7 +50,7 @@ pub struct FilterFlags {
     /// Keep the samples with this text in a function or module on their stack, or with code of this package or path
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
-    /// Which frames of system libraries and the kernel to show. A hidden frame's time goes to its caller
+    /// Which frames outside your own code to show. A hidden frame's time goes to its caller
     #[arg(long, default_value = "all", value_parser = one_of(StackMode::ALL, StackMode::name))]
     stack_mode: StackMode,
     /// Count inlined functions as part of the function that they are in

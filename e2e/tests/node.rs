@@ -59,7 +59,7 @@ fn a_launch_has_shares_and_source_and_adds_no_flag() {
             stacks.assert_path(&["node::Start", "timed", "wide"]);
             let view = Server::start(bench.fathom(&[])).json("source?run=last&function=/wide");
             assert!(view["text"].as_str().unwrap().contains("function wide"));
-            assert_eq!([&view["function"]["kind"], &view["function"]["module"]], ["jit", "[v8]"]);
+            assert_eq!([&view["function"]["execution"], &view["function"]["module"]], ["jit", "[v8]"]);
             let pid = printed.lines().next().unwrap().trim_start_matches("pid ");
             assert!(!Path::new(&format!("/tmp/perf-{pid}.map")).exists());
             assert!(!bench.run(&["report", "last", "summary"]).stdout.contains("NODE_OPTIONS"));

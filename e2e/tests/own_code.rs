@@ -111,7 +111,7 @@ fn a_crate_from_the_registry_is_known_with_and_without_debug_information() {
         bench.tool(&[&rustc[..], &["--extern=hash_mill=libhash_mill.rlib", "shop.rs"]].concat());
         bench.collect(&["--", "./shop"]);
         assert_eq!(owner(&bench, "hash_mill::churn"), "third-party hash_mill", "{debug}");
-        assert_leads_with(&bench, ["shop::digest takes", "It calls", "churn in hash_mill"]);
+        assert_leads_with(&bench, ["shop::digest takes", "heaviest call", "hash_mill::churn"]);
     }
 }
 
@@ -150,6 +150,6 @@ fn the_jdk_is_the_runtimes() {
     write(&bench, "com/shop/Till.java", JAVA_PROGRAM);
     bench.tool(&["javac", "com/shop/Till.java"]);
     bench.collect(&["--", "java", "com.shop.Till"]);
-    assert_leads_with(&bench, ["com.shop.Till.total takes", "Till.java:4", "in java.math"]);
+    assert_leads_with(&bench, ["com.shop.Till.total takes", "Till.java:4", "call is java.math.BigInteger"]);
     assert_eq!(bench.texts("select distinct code_kind from stack_frames where module = 'libjvm.so'"), ["system"]);
 }

@@ -127,7 +127,9 @@ fn an_attach_has_python_frames_their_source_and_on_request_the_interpreters_own(
             assert_eq!(bench.number(query), full.weight(&["hot"]));
             std::fs::remove_file(bench.path("scripted.py")).unwrap();
             let view = Server::start(bench.fathom(&[])).json("source?run=last&function=/hot");
-            assert!(view["text"].as_str().unwrap().contains("The hot line") && view["function"]["kind"] == "python");
+            assert!(
+                view["text"].as_str().unwrap().contains("The hot line") && view["function"]["execution"] == "python"
+            );
             assert_eq!(running.exit_code(), None);
         }
     });

@@ -30,6 +30,11 @@ impl Correction {
         }
     }
 
+    /// Whether it is a dotted namespace that the function is in, which may be narrower than its package.
+    pub fn matches_namespace_of(&self, function: &str) -> bool {
+        self.pattern.contains('.') && self.matches(function, [])
+    }
+
     /// Adds it to a run's corrections as the last, which is the one that wins.
     pub fn add_to(self, corrections: &mut Vec<Correction>) -> Result<(), String> {
         if self.pattern.is_empty() || self.pattern.chars().count() > MAX_PATTERN_CHARS {

@@ -74,7 +74,7 @@ pub const LIGHT: Palette = Palette {
     added: rgb(0xf08c80),
     removed: rgb(0x7fb2e8),
     states: [rgb(0x5b9bdb), rgb(0xa77bd6), rgb(0xf0b45a), rgb(0xe98a84), rgb(0xd9dee4)],
-    kinds: [rgb(0xf7c581), rgb(0x9fd8dc), rgb(0xb9c6ee), rgb(0xa3d6b8), rgb(0xd3d7dd)],
+    kinds: [rgb(0xf7c581), rgb(0x9fd8dc), rgb(0xb9c6ee), rgb(0xe4bcc8), rgb(0xd3d7dd)],
     languages: [rgb(0xcfbba6), rgb(0xe3dd8e), rgb(0xf2b0ac)],
     modules: [
         rgb(0xf7c581),
@@ -103,7 +103,7 @@ pub const DARK: Palette = Palette {
     added: rgb(0xa8423b),
     removed: rgb(0x2f66a6),
     states: [rgb(0x4a86c5), rgb(0x9168c4), rgb(0xb98330), rgb(0xb5534e), rgb(0x333b46)],
-    kinds: [rgb(0x8c5d20), rgb(0x25686e), rgb(0x40528c), rgb(0x2f684b), rgb(0x474e59)],
+    kinds: [rgb(0x8c5d20), rgb(0x25686e), rgb(0x40528c), rgb(0x7a4458), rgb(0x474e59)],
     languages: [rgb(0x64513f), rgb(0x6b6620), rgb(0x8a4340)],
     modules: [
         rgb(0x8c5d20),

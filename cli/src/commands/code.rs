@@ -29,8 +29,9 @@ pub struct Code {
 fn check_matches(profile: &Profile, correction: &Correction) -> Result<()> {
     let mut labels = profile.functions.all.iter().map(|function| &function.label);
     let mut module_paths = profile.code.modules.iter().map(|module| module.path.as_str());
-    if labels.any(|label| correction.matches(&label.package, label.file.as_deref()))
-        || correction.matches("", &mut module_paths)
+    if labels.any(|label| {
+        correction.matches(&label.package, label.file.as_deref()) || correction.matches_namespace_of(&label.name)
+    }) || correction.matches("", &mut module_paths)
     {
         return Ok(());
     }

@@ -14,8 +14,8 @@ test("the summary leads with the user's branch, and a package can be marked as t
   await expect(finding).toContainText(/^match_names takes.*get_close_matches in difflib/);
   await expect(page.getByLabel("Heaviest branch")).toContainText(/<module>.*match_names.*:3.*get_close_matches.*difflib/);
 
-  await page.getByRole("button", { name: "Mine: difflib", exact: true }).click();
-  await expect(page.getByRole("button", { name: "Not mine: difflib" })).toBeVisible();
+  await page.getByRole("button", { name: "Mark as mine: difflib", exact: true }).click();
+  await expect(page.getByRole("button", { name: "Mark as not mine: difflib" })).toBeVisible();
   await expect(finding).not.toContainText(/^match_names/);
 
   await viewer.open({ run: "names", view: "bottom-up", group: "package" });

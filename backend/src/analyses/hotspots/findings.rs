@@ -260,7 +260,7 @@ mod tests {
         assert_eq!(
             first(&stacks),
             "hot_function: load takes 70.0% of the CPU time with the library code that it calls. Its heaviest line is load.c:2. \
-             It calls fetch in liborm, which takes 60.0%. Start there."
+             Its heaviest call is fetch in liborm. Start there."
         );
     }
 
@@ -275,7 +275,23 @@ mod tests {
     }
 
     #[test]
-    fn a_sort_is_its_callers_although_it_calls_back() {
+    fn a_middleware_does_not_answer_for_what_it_passes_on_to() {
+        let chain = "orm:serve;orm:next;tag;orm:next";
+        let first = first(&format!("main 1\n{}{chain};view 24", spread(&format!("{chain};orm:step"), 70)));
+        assert!(first.starts_with("hot_function: view takes"), "{first}");
+    }
+
+    #[test]
+    fn a_recursion_is_known_by_where_it_begins() {
+        let cycle = "main;parse;expression;list;expression;rule";
+        let first = first(&format!("{}{}", spread("main;other", 50), spread(cycle, 50)));
+        assert!(first.starts_with("heavy_branch: parse takes 50.0%"), "{first}");
+    }
+
+    #[test]
+    fn a_sort_or_a_serializer_is_its_callers_although_it_calls_back() {
+        let first_of_dump = first("main;save;orm:dump 70\nmain;save;orm:dump;encode 30");
+        assert!(first_of_dump.contains("save takes 70.0%") && first_of_dump.contains("100.0% with all below it"));
         assert!(first("main;rank;libc:qsort 70\nmain;rank;libc:qsort;compare 30").contains("rank takes 70.0%"));
     }
 
@@ -291,7 +307,7 @@ mod tests {
     #[test]
     fn code_without_a_name_counts_for_the_nearest_with_one() {
         assert!(first("main;pack;orm:? 90\nmain 10").contains("pack takes 90.0%"));
-        assert!(first("main;pack;?;? 90\nmain 10").contains("It calls unnamed code in app"));
+        assert!(first("main;pack;?;? 90\nmain 10").contains("heaviest call is unnamed code in app"));
         assert!(first("libc:start;?;? 90\nlibc:start 10").starts_with("unnamed_code: 90.0%"));
     }
 

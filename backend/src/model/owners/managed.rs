@@ -28,14 +28,18 @@ fn java_package(function: &str) -> &str {
     outer_class.rsplit_once('.').map_or("", |(package, _)| package)
 }
 
-fn java_library(package: &str) -> Owner {
-    let parts = match package {
+/// How many parts of a package's name say which project it is of.
+fn maker_parts(package: &str) -> usize {
+    match package {
         _ if is_within(package, JDK_TOOLS) => 4,
         _ if is_within(package, UMBRELLAS) => 3,
         _ if has_domain(package) => 2,
         _ => 1,
-    };
-    Owner::third_party(first_parts(package, '.', parts))
+    }
+}
+
+fn java_library(package: &str) -> Owner {
+    Owner::third_party(first_parts(package, '.', maker_parts(package)))
 }
 
 /// Whether a package begins with a domain name backwards, as a published one does.
@@ -77,7 +81,7 @@ fn maker<'a>(place: &Place<'a>) -> Option<&'a str> {
     match place.language {
         Language::Java => {
             let package = java_package(place.function);
-            Some(first_parts(package, '.', if has_domain(package) { 2 } else { 1 }))
+            Some(first_parts(package, '.', maker_parts(package)))
         }
         Language::DotNet => Some(first_part(&place.module.name, &['.'])),
         _ => None,

@@ -119,7 +119,7 @@ impl<'a> Place<'a> {
             (_, Language::DotNet) => managed::dotnet(self),
             // Their stubs and builtins have no language.
             _ if module_name == "[jvm]" => Owner::system("jvm"),
-            _ if module_name == "[v8]" => Owner::system("node"),
+            _ if module_name == "[v8]" => Owner::system("v8"),
             _ => native::owner(self, installations),
         }
     }
@@ -133,7 +133,7 @@ pub fn find(
     corrections: &[Correction],
     count_entries: impl FnOnce(&[bool]) -> Vec<u32>,
 ) -> Vec<Owner> {
-    let installations = Installations::of(modules);
+    let installations = Installations { go_roots: native::go_roots(places), ..Installations::of(modules) };
     let mut owners: Vec<Owner> = places.iter().map(|place| place.owner(&installations)).collect();
     managed::disown_other_namespaces(places, &mut owners);
     apply(corrections, places, &mut owners);
@@ -146,9 +146,10 @@ pub fn find(
 fn apply(corrections: &[Correction], places: &[Place], owners: &mut [Owner]) {
     for (place, owner) in places.iter().zip(owners) {
         let paths = [place.file, place.module.path.as_str()];
-        let Some(correction) = corrections.iter().rfind(|it| it.matches(&owner.package, paths)) else { continue };
+        let matches = |it: &&Correction| it.matches(&owner.package, paths) || it.matches_namespace_of(place.function);
+        let Some(correction) = corrections.iter().rfind(matches) else { continue };
         // A binary's path is not meant to claim the standard library that is compiled into it.
-        let is_named_directly = correction.matches(&owner.package, [place.file]);
+        let is_named_directly = !correction.pattern.starts_with('/') || correction.matches("", [place.file]);
         owner.kind = match owner.kind {
             CodeKind::User if !correction.is_mine => CodeKind::ThirdParty,
             CodeKind::ThirdParty if correction.is_mine => CodeKind::User,

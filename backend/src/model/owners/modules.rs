@@ -48,6 +48,11 @@ pub fn installed_node_package(path: &str) -> Option<&str> {
     Some(first_parts(inside, '/', if inside.starts_with('@') { 2 } else { 1 }))
 }
 
+pub fn is_installed(path: &str) -> bool {
+    INSTALLED_PREFIXES.iter().any(|prefix| path.starts_with(prefix))
+        || INSTALLED_FOLDERS.iter().any(|folder| path.contains(folder))
+}
+
 pub fn is_shared_library(module: &Module) -> bool {
     let name = file_name(&module.path);
     name.ends_with(".so") || name.contains(".so.") || name.ends_with(".node")
@@ -95,9 +100,11 @@ pub fn is_system_library(module: &Module) -> bool {
 #[derive(Default)]
 pub struct Installations<'a> {
     /// All binaries in these are the runtime's own.
-    runtimes: Vec<(&'a str, &'static str)>,
+    pub runtimes: Vec<(&'a str, &'static str)>,
     /// What a package manager has put into `lib` and `bin` of these is a third party's.
-    prefixes: Vec<&'a str>,
+    pub prefixes: Vec<&'a str>,
+    /// The folders that Go's standard library was compiled from.
+    pub go_roots: Vec<&'a str>,
 }
 
 impl<'a> Installations<'a> {
@@ -145,9 +152,6 @@ impl<'a> Installations<'a> {
         if let Some(package) = installed_python_package(path).or_else(|| installed_node_package(path)) {
             return Owner::third_party(package);
         }
-        let is_installed = INSTALLED_PREFIXES.iter().any(|prefix| path.starts_with(prefix))
-            || INSTALLED_FOLDERS.iter().any(|folder| path.contains(folder))
-            || self.has(path, "/lib/");
-        if is_installed { Owner::third_party(stem) } else { Owner::user(stem) }
+        if is_installed(path) || self.has(path, "/lib/") { Owner::third_party(stem) } else { Owner::user(stem) }
     }
 }

@@ -3,8 +3,11 @@
 
 use fathom_schemas::api::CodeKind;
 use fathom_schemas::crates;
+use fathom_schemas::stored::module_kind;
 
-use super::modules::{Installations, installed_node_package, is_shared_library};
+use super::modules::{
+    Installations, installed_node_package, installed_python_package, is_installed, is_shared_library,
+};
 use super::{Language, Owner, Place, after_folder, first_part, first_parts};
 
 /// The first elements of the import paths of Go's standard library.
@@ -15,7 +18,7 @@ const GO_STANDARD_LIBRARY: &str = "archive bufio bytes cmp compress container co
 /// Folders in which a project keeps other projects, one in each.
 const VENDOR_FOLDERS: [&str; 8] =
     ["/third_party/", "/third-party/", "/thirdparty/", "/3rdparty/", "/vendor/", "/_deps/", "/deps/", "/subprojects/"];
-const INCLUDE_FOLDERS: [&str; 3] = ["/usr/include/", "/usr/local/include/", "/vcpkg_installed/"];
+const INCLUDE_FOLDERS: [&str; 2] = ["/usr/include/", "/usr/local/include/"];
 /// The folders of /usr/include that are the C library's or the kernel's.
 const C_HEADER_FOLDERS: [&str; 6] = ["bits", "sys", "linux", "asm", "asm-generic", "netinet"];
 
@@ -35,6 +38,9 @@ const LIBRARY_NAMESPACES: [&str; 12] = [
     "crossbeam_utils",
 ];
 
+/// How the names of Java's, .NET's and Go's libraries begin, for a profile that has only names.
+const RUNTIME_PREFIXES: [&str; 9] = ["java.", "java/", "jdk.", "jdk/", "sun.", "sun/", "System.", "runtime.", "sync."];
+
 /// How the names of a statically linked C library and of the compilers' runtimes begin.
 const C_LIBRARY_PREFIXES: [&str; 7] = ["__", "_IO_", "_dl_", "_int_", "pthread_", "gomp_", "GOMP_"];
 const C_LIBRARY_FUNCTIONS: &str = "_start start_thread clone clone3 syscall futex_wait read write poll select epoll_wait \
@@ -48,7 +54,7 @@ pub fn owner(place: &Place, installations: &Installations) -> Owner {
         return of_module;
     }
     if place.language == Language::Go {
-        return go(place, of_module);
+        return go(place, of_module, &installations.go_roots);
     }
     if let Some(owner) = by_file(place.file) {
         return owner;
@@ -59,6 +65,11 @@ pub fn owner(place: &Place, installations: &Installations) -> Owner {
     // A perf map has a script's path in the function's name.
     if let Some(package) = installed_node_package(place.function) {
         return Owner::third_party(package);
+    }
+    if place.module.kind != module_kind::FILE
+        && let Some(prefix) = RUNTIME_PREFIXES.iter().find(|prefix| place.function.starts_with(*prefix))
+    {
+        return Owner::system(prefix.trim_end_matches(['.', '/']));
     }
     // A relative path may be the C library's or the standard library's as well as the user's.
     let by_name = if place.file.starts_with('/') { None } else { by_name(place.function) };
@@ -83,8 +94,12 @@ fn by_file(file: &str) -> Option<Owner> {
     if file.contains("/lib/gcc/") || file.contains("/lib/clang/") {
         return Some(Owner::system("libc"));
     }
-    if INCLUDE_FOLDERS.iter().any(|folder| file.contains(folder)) {
-        let header = after_folder(file, "/include/")?;
+    if let Some(package) = installed_python_package(file).or_else(|| installed_node_package(file)) {
+        return Some(Owner::third_party(package));
+    }
+    if let Some(header) = after_folder(file, "/include/")
+        && (is_installed(file) || INCLUDE_FOLDERS.iter().any(|folder| file.contains(folder)))
+    {
         let header = header.split_once("-linux-gnu/").map_or(header, |(_, below)| below);
         return Some(match header.split_once('/') {
             Some(("c++", _)) => Owner::system("std"),
@@ -94,6 +109,10 @@ fn by_file(file: &str) -> Option<Owner> {
     }
     let vendored =
         VENDOR_FOLDERS.iter().filter_map(|folder| after_folder(file, folder)).min_by_key(|rest| rest.len())?;
+    // Many a project has a folder `deps` for files of its own.
+    if !vendored.contains('/') && file.ends_with(&format!("deps/{vendored}")) {
+        return None;
+    }
     // CMake downloads a project into `NAME-src`.
     Some(Owner::third_party(first_part(vendored, &['/', '.']).trim_end_matches("-src")))
 }
@@ -124,14 +143,30 @@ fn go_import_path(function: &str) -> &str {
     &plain[..last_element + first_part(&plain[last_element..], &['.']).len()]
 }
 
-fn go(place: &Place, of_module: Owner) -> Owner {
+pub fn go_roots<'a>(places: &[Place<'a>]) -> Vec<&'a str> {
+    let of_runtime =
+        places.iter().filter(|place| place.function.starts_with("runtime.") && place.file.starts_with('/'));
+    let mut roots =
+        Vec::from_iter(of_runtime.filter_map(|place| Some(&place.file[..place.file.find("/src/runtime/")?])));
+    roots.sort_unstable();
+    roots.dedup();
+    roots
+}
+
+fn go(place: &Place, of_module: Owner, roots: &[&str]) -> Owner {
     let path = go_import_path(place.function);
     let first_element = first_part(path, &['/']);
     // The runtime's assembly and the compiler's own functions have no package.
     if path == place.function || path.contains(':') {
         return Owner::system("runtime");
     }
-    if GO_STANDARD_LIBRARY.split_whitespace().any(|package| package == first_element) {
+    // The user's module may be called `index` or `log` too.
+    let is_standard = if roots.is_empty() || !place.file.starts_with('/') {
+        GO_STANDARD_LIBRARY.split_whitespace().any(|package| package == first_element)
+    } else {
+        roots.iter().any(|root| place.file.strip_prefix(root).is_some_and(|rest| rest.starts_with("/src/")))
+    };
+    if is_standard {
         return Owner::system(path);
     }
     // The module cache has a folder for each version, as in `pgx@v5.5.0`. With -trimpath the user's files have none.

@@ -1,5 +1,6 @@
 //! Whose a Python or JavaScript function is, by the path of its file.
 
+use fathom_schemas::stored::module_kind;
 use fathom_schemas::text::file_name;
 
 use super::modules::{Installations, installed_node_package, installed_python_package};
@@ -7,6 +8,10 @@ use super::{Owner, Place, first_part};
 
 /// How the names begin that Python gives to code from `-c`, from standard input and from its shells.
 const TYPED_IN_PREFIXES: [&str; 4] = ["<string>", "<stdin", "<python-input", "<ipython-input"];
+const COMMON_STANDARD_MODULES: &str = "abc argparse asyncio base64 collections concurrent contextlib copy csv ctypes \
+    dataclasses datetime decimal difflib email encodings enum functools gzip http importlib inspect json logging \
+    multiprocessing os pathlib pickle posixpath queue random re runpy selectors shutil socket socketserver sqlite3 ssl \
+    subprocess tarfile threading typing unittest urllib uuid xml zipfile";
 /// Folders whose names say nothing about what is in them.
 const PLAIN_FOLDERS: [&str; 7] = ["src", "lib", "bin", "dist", "build", "out", "."];
 
@@ -31,6 +36,12 @@ pub fn python(place: &Place, installations: &Installations) -> Owner {
     if let Some(module) = in_library.or_else(|| file.strip_prefix("<frozen ")) {
         return Owner::system(first_part(module, &['/', '.', '>']));
     }
+    // py-spy gives a path from where the module was found.
+    if !file.starts_with(['/', '<', '.']) && place.module.kind == module_kind::IMPORTED {
+        let top = first_part(file, &['/', '.']);
+        let is_standard = COMMON_STANDARD_MODULES.split_whitespace().any(|module| module == top);
+        return if is_standard { Owner::system(top) } else { Owner::user(top) };
+    }
     // A package may generate code, such as the methods of a dataclass or a named tuple, and pip writes a script that starts a package.
     let is_typed_in = TYPED_IN_PREFIXES.iter().any(|prefix| file.starts_with(prefix));
     let is_generated = file.starts_with('<') && (!is_typed_in || function.contains("__") || function == "<lambda>");
@@ -40,10 +51,14 @@ pub fn python(place: &Place, installations: &Installations) -> Owner {
 
 pub fn javascript(place: &Place) -> Owner {
     let file = place.file;
+    // Before they had `node:`, Node's own files were known by having no folder.
+    let is_old_node_module = place.module.kind == module_kind::JIT
+        && (file.starts_with("internal/") || (file.ends_with(".js") && !file.contains('/')));
     match installed_node_package(file) {
         Some(package) => Owner::third_party(package),
         // V8's own code, such as a regular expression's, has no file.
-        None if file.is_empty() || file.starts_with("node:") => Owner::system("node"),
+        None if file.is_empty() || file.starts_with("native ") => Owner::system("v8"),
+        None if file.starts_with("node:") || is_old_node_module => Owner::system("node"),
         None => own_script(file),
     }
 }

@@ -68,7 +68,7 @@ fn javascript() {
     check(
         "/opt/node/bin/node | v8::internal::Invoke | | c++ => system node
         [v8] | listen | node:net | javascript => system node
-        [v8] | RegExp: a+ | | javascript => system node
+        [v8] | RegExp: a+ | | javascript => system v8
         [v8] | handle | /app/node_modules/.pnpm/a@1/node_modules/@koa/router/index.js | javascript => third-party @koa/router
         [v8] | show | /app/shop/src/cart.ts | javascript => user shop",
         &[],
@@ -106,6 +106,10 @@ fn what_is_compiled_into_a_program() {
         /w/app | memcpy | /usr/include/x86_64-linux-gnu/bits/string_fortified.h | c => system libc
         /w/app | Eigen::gebp | /usr/include/eigen3/Eigen/Core.h | c++ => third-party eigen3
         /w/app | fmt::format | /w/build/_deps/fmt-src/src/format.cc | c++ => third-party fmt
+        /w/app | Eigen::gemv | /opt/conda/include/eigen3/Eigen/Core.h | c++ => third-party eigen3
+        /w/app | solve | /w/deps/solve.c | c => user app
+        /w/app | runtime.mallocgc | /opt/go/src/runtime/malloc.go | go => system runtime
+        /w/app | index/store.Put | /home/a/src/index/store/put.go | go => user index/store
         /w/app | _int_malloc | | => system libc
         /w/app | __solver_MOD_step | | => user app
         /w/app | runtime.gopark | runtime/proc.go | go => system runtime

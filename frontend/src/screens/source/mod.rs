@@ -47,7 +47,9 @@ impl Columns {
     fn centre_heaviest(self, side: Side, matches: &dyn Fn(&CodeRow) -> bool) -> Option<u32> {
         let listing = self.listing.value.try_get_untracked()??;
         let matching = listing.column(side).rows.iter().enumerate().filter(|(_, row)| matches(row));
-        let (index, row) = matching.min_by_key(|(_, row)| std::cmp::Reverse((row.own, row.total)))?;
+        // A line's cost is often all in what it calls, and an instruction's in itself.
+        let weight = |row: &CodeRow| if side == Side::Source { (row.total, row.own) } else { (row.own, row.total) };
+        let (index, row) = matching.min_by_key(|(_, row)| std::cmp::Reverse(weight(row)))?;
         let scroller = self.scroller(side);
         scroller.scroll_to((index + 1) as f64 * ROW_HEIGHT - scroller.area.get_untracked().height / 2.0);
         row.line

@@ -83,8 +83,8 @@ impl Packages {
         let is_finished = self.run.overview.is_some_and(|overview| overview.manifest.status != Status::Recording);
         let (text, is_mine) = match CodeKind::of_package_row(label) {
             _ if !access::is_owner() || !is_finished => return None,
-            CodeKind::User => ("Not mine", false),
-            CodeKind::ThirdParty | CodeKind::System => ("Mine", true),
+            CodeKind::User => ("Mark as not mine", false),
+            CodeKind::ThirdParty | CodeKind::System => ("Mark as mine", true),
             CodeKind::Kernel | CodeKind::Unknown => return None,
         };
         let correction = Correction { pattern: label.name.clone(), is_mine };
@@ -97,7 +97,11 @@ impl Packages {
     pub fn view(self) -> Option<AnyView> {
         let packages = self.rows.value.get().filter(|packages| !packages.rows.is_empty())?;
         let mut rows = Vec::from_iter(&packages.rows);
-        rows.sort_by_key(|row| Reverse(row.total));
+        // The runtime is at the root of every stack, which says nothing.
+        rows.sort_by_key(|row| {
+            let kind = packages.header.labels.get(row.label as usize).map(CodeKind::of_package_row);
+            Reverse(if kind == Some(CodeKind::System) { row.own } else { row.total })
+        });
         let hidden = if self.shows_all.get() { 0 } else { rows.len().saturating_sub(FIRST_PACKAGES) };
         rows.truncate(rows.len() - hidden);
         let header = &packages.header;

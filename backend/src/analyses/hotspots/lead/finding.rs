@@ -8,12 +8,14 @@ use fathom_schemas::view::{Grouping, Page, ViewState};
 
 use super::Lead;
 use crate::analyses::reporting::linked_finding;
-use crate::model::Selection;
+use crate::model::{Selection, is_top_level};
 
 const NAME_CHARS: usize = 80;
 const NAMED_PACKAGES: usize = 3;
 /// A function's calls are worth naming if they have this share of what is charged to it.
 const CALLS_SHARE: f64 = 0.2;
+/// A function's total is given too if it is this much more than what is charged to it.
+const NOTABLE_DIFFERENCE: f64 = 0.02;
 
 fn name(label: &Label) -> String {
     shorten(&label.name, NAME_CHARS)
@@ -24,6 +26,8 @@ fn name_and_package(label: &Label) -> String {
     match label.kind {
         _ if label.name == label.module => format!("unnamed code in {}", label.module),
         Some(CodeKind::User) => name(label),
+        _ if is_top_level(label.plain_name()) => format!("the import of {}", label.package),
+        _ if label.name.starts_with(&label.package) => name(label),
         Some(CodeKind::Kernel) => format!("{} in the kernel", name(label)),
         _ => format!("{} in {}", name(label), label.package),
     }
@@ -74,20 +78,22 @@ impl Wording<'_> {
             &Lead::Function { ref branch, weight, itself, inlined, heaviest_call } => {
                 let label = &branch.function.label;
                 let in_calls = weight - itself - inlined;
-                let line = at_line(&branch.function);
-                let calls_unnamed = heaviest_call.is_some_and(|(call, _)| profile.label(call).is_own());
-                let code = if calls_unnamed { "unnamed" } else { "library" };
-                let how = match heaviest_call {
-                    Some((call, call_weight)) if share(in_calls, weight) >= CALLS_SHARE => format!(
-                        " with the {code} code that it calls{line}. It calls {}, which takes {}",
-                        name_and_package(profile.label(call)),
-                        self.percent(call_weight)
-                    ),
-                    Some(_) => format!(" with the {code} code that it calls{line}"),
-                    None if inlined > 0 => format!(", with the library code inlined into it{line}"),
-                    None => format!(" by itself{line}"),
+                let call = heaviest_call.map(|call| profile.label(call));
+                let how = match call {
+                    Some(call) if call.is_own() => " with the unnamed code that it calls",
+                    Some(_) => " with the library code that it calls",
+                    None if inlined > 0 => ", with the library code inlined into it",
+                    None => " by itself",
                 };
-                let text = format!("{} takes {}{how}. Start there.", name(label), self.part(weight));
+                let mut text = format!("{} takes {}{how}", name(label), self.part(weight));
+                if share(branch.function.total - weight, self.total) >= NOTABLE_DIFFERENCE {
+                    text += &format!(", and {} with all below it", self.percent(branch.function.total));
+                }
+                text += &at_line(&branch.function);
+                if let Some(call) = call.filter(|_| share(in_calls, weight) >= CALLS_SHARE) {
+                    text += &format!(". Its heaviest call is {}", name_and_package(call));
+                }
+                text += ". Start there.";
                 self.about_function("hot_function", text, label)
             }
             Lead::Branch { branch, fork } => {

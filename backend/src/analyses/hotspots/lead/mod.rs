@@ -20,6 +20,8 @@ use charges::{Charge, Charges};
 const DOMINANT_SHARE: f64 = 0.2;
 /// A function with this share is above nearly everything, and so is no branch.
 const TRUNK_SHARE: f64 = 0.8;
+/// A function that has this share of its weight in one callee only passes that on.
+const PASSED_ON_SHARE: f64 = 0.9;
 const OUTSIDE_SHARE: f64 = 0.5;
 
 pub enum Lead {
@@ -30,7 +32,7 @@ pub enum Lead {
         /// In its own instructions, and in library code that is inlined there.
         itself: i64,
         inlined: i64,
-        heaviest_call: Option<(FunctionId, i64)>,
+        heaviest_call: Option<FunctionId>,
     },
     /// The weight is spread over the user's functions below this one. `fork` is where its branch leaves the trunk.
     Branch { branch: Branch, fork: FunctionId },
@@ -87,7 +89,7 @@ impl Chooser<'_> {
             }
         }
         let branch = branch(&self.charges, function, stacks);
-        Lead::Function { branch, weight, itself, inlined, heaviest_call: calls.into_ranked().first().copied() }
+        Lead::Function { branch, weight, itself, inlined, heaviest_call: calls.heaviest() }
     }
 
     /// The user's functions from the top down, each the heaviest that the one before leads to, while that stands out.
@@ -187,7 +189,17 @@ pub fn lead(selection: &Selection, weights: &[FunctionWeights]) -> Lead {
     let descent = if chooser.stands_out(own_weight) { chooser.descent() } else { Vec::new() };
     let is_trunk = |function: &FunctionId| share(totals[function], own_weight + outside_weight) >= TRUNK_SHARE;
     match (descent.iter().find(|function| !is_trunk(function)), descent.last()) {
-        (Some(&fork), Some(&last)) => Lead::Branch { branch: chooser.branch_through(last), fork },
+        (Some(&fork), Some(&last)) => {
+            let mut branch = chooser.branch_through(last);
+            // In a recursion the weight never divides, so the descent ends anywhere. Where it began says more.
+            let total = branch.function.total;
+            if branch.callees.first().is_some_and(|callee| share(callee.total, total) >= PASSED_ON_SHARE) {
+                let is_as_heavy = |function: &&FunctionId| share(total, totals[*function]) >= PASSED_ON_SHARE;
+                let mut below_trunk = descent.iter().skip_while(|function| is_trunk(function));
+                branch = chooser.branch_through(*below_trunk.find(is_as_heavy).unwrap_or(&last));
+            }
+            Lead::Branch { branch, fork }
+        }
         _ if share(outside_weight, chooser.total) >= OUTSIDE_SHARE => {
             Lead::OutsidePackages { weight: outside_weight, own_weight, packages: chooser.outside_packages() }
         }
