@@ -1,6 +1,6 @@
 //! The user's own code is told from the runtime and from third parties, and the first finding is about it.
 
-#![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a helper fails its test")]
 
 use std::fs;
 
