@@ -82,13 +82,9 @@ impl<'a> Churn<'a> {
         let short: Vec<_> = whole_lives(unfiltered, tree).filter(is_short).collect();
         let cpu_ns = short.iter().map(|process| tree.childless_ns(process)).sum::<i64>().min(whole_cpu_ns);
         let count = if is_polled { machine_forks(manifest)? } else { short.len() as i64 };
-        let kernel_share = share(usage.kernel_ns, whole_cpu_ns);
-        let is_starting = if is_polled {
-            // Other programs' forks are in that count, so the rest of the evidence must be twice as strong.
-            2 * whole_cpu_ns < count * SHORT_NS && kernel_share >= 2.0 * LEAST_KERNEL_SHARE && short.len() > 1
-        } else {
-            kernel_share >= LEAST_KERNEL_SHARE
-        };
+        // Other programs' forks are in the machine's count, so it must make the mean process far shorter than short.
+        let is_count_enough = !is_polled || (short.len() > 1 && 4 * whole_cpu_ns < count * SHORT_NS);
+        let is_starting = is_count_enough && share(usage.kernel_ns, whole_cpu_ns) >= LEAST_KERNEL_SHARE;
         is_starting.then_some(Churn { short, count, cpu_ns, whole_cpu_ns })
     }
 
