@@ -13,12 +13,13 @@ const QUEUE: &str = "produce consume";
 const LOCK: &str = "inside outside gate";
 
 /// The shapes of changes.c, and the changes that each can make.
-const SHAPES: [(&str, &str); 20] = [
+const SHAPES: [(&str, &str); 21] = [
     ("barrier", PHASES),
     ("fine-barrier", PHASES),
     ("random-barrier", PHASES),
     ("condvar-barrier", PHASES),
     ("crowded-barrier", PHASES),
+    ("fine-crowded", PHASES),
     ("openmp", PHASES),
     ("fork-join", PHASES),
     ("bounded", QUEUE),

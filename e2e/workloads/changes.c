@@ -184,6 +184,7 @@ int main(int count, char **arguments) {
     else if IS("random-barrier") varies = 1, size = 0.3, rounds();
     else if IS("condvar-barrier") is_hand_made = 1, rounds();
     else if IS("crowded-barrier") parties = 5, rounds();
+    else if IS("fine-crowded") parties = 5, size = 0.01, rounds();
     else if IS("openmp") openmp();
     else if IS("fork-join") fork_join();
     else if IS("bounded") queued(4, 1, 2, 3);

@@ -52,17 +52,48 @@ pub fn runnable_spans(thread: &Thread) -> impl Iterator<Item = Span> {
     starts.zip(ends).map(|(start, end)| Span { start, end })
 }
 
+/// Each time at which the numbers of runnable and of ready threads change, and by how much.
+fn changes(recording: &Recording) -> Vec<(i64, i32, i32)> {
+    let mut changes = Vec::new();
+    for thread in &recording.threads {
+        for span in runnable_spans(thread) {
+            changes.extend([(span.start, 1, 0), (span.end, -1, 0)]);
+            changes.extend(thread.ready_in(span).flat_map(|ready| [(ready.start, 0, 1), (ready.end, 0, -1)]));
+        }
+    }
+    changes.sort_by_key(|&(time, ..)| time);
+    changes
+}
+
+/// A thread that was woken while the run kept every CPU busy has queued behind its work, which a change may shorten.
+/// Makes that time ready time, and no longer a fixed cost of the wake-up.
+pub fn separate_queueing(recording: &mut Recording) {
+    // The times at which the CPUs became full and ceased to be, in turn.
+    let mut edges = Vec::new();
+    let mut running = 0;
+    for (time, more_runnable, more_ready) in changes(recording) {
+        running += more_runnable - more_ready;
+        if (f64::from(running) >= recording.cpus) == edges.len().is_multiple_of(2) {
+            edges.push(time);
+        }
+    }
+    let were_full = |time: i64| !edges.partition_point(|&edge| edge <= time).is_multiple_of(2);
+    for thread in &mut recording.threads {
+        for wait in thread
+            .waits
+            .iter_mut()
+            .filter(|wait| wait.start < wait.woken && wait.woken < wait.end && were_full(wait.woken))
+        {
+            thread.ready.push(Span { start: wait.woken, end: wait.end });
+            wait.end = wait.woken;
+        }
+        thread.ready.sort_by_key(|ready| ready.start);
+    }
+}
+
 impl Load {
     pub fn of(recording: &Recording) -> Load {
-        // A time, and by how much the runnable and the ready threads change.
-        let mut changes: Vec<(i64, i32, i32)> = Vec::new();
-        for thread in &recording.threads {
-            for span in runnable_spans(thread) {
-                changes.extend([(span.start, 1, 0), (span.end, -1, 0)]);
-                changes.extend(thread.ready_in(span).flat_map(|ready| [(ready.start, 0, 1), (ready.end, 0, -1)]));
-            }
-        }
-        changes.sort_by_key(|&(time, ..)| time);
+        let changes = changes(recording);
         let first = Level { start: recording.span.start, totals: Totals::default(), rates: Totals::default() };
         let mut load = Load { levels: vec![first], is_throttled: recording.is_throttled, taken_ns: 0.0 };
         let (mut runnable, mut ready, mut time) = (0, 0, recording.span.start);

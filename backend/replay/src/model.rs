@@ -1,6 +1,6 @@
 //! Each thread's steps, and what a change makes of their lengths.
 
-use crate::load::{Load, runnable_spans};
+use crate::load::{Load, runnable_spans, separate_queueing};
 use crate::locks::{BusyLock, busy_locks};
 use crate::mixes::{Class, Mixes, OWN_SAMPLES};
 use crate::order::{Order, ThreadOrder};
@@ -82,7 +82,7 @@ impl Assembler {
         // What a stretch of work lies between: the end of a life, a point, or else a wait on an object.
         const LIFE: u64 = u64::MAX;
         const POINT: u64 = u64::MAX - 1;
-        self.mixes.begin_thread();
+        self.mixes.begin_thread(&thread.samples);
         let mut steps = Vec::with_capacity(2 * (order.waits.len() + order.points.len() + 1));
         steps.push(order.start);
         let mut points = order.points.into_iter().peekable();
@@ -109,6 +109,7 @@ impl Assembler {
 impl Model {
     /// None if the recorded wake-ups contradict each other.
     pub fn new(mut recording: Recording) -> Option<Model> {
+        separate_queueing(&mut recording);
         let unplaced_spin_ns = spins::add_busy_waits(&mut recording);
         wakers::add_exits(&mut recording);
         wakers::recognize_hand_made(&mut recording);

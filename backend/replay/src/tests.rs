@@ -157,3 +157,17 @@ fn threads_that_end_each_others_waits_at_once_are_refused() {
         .is_none()
     );
 }
+
+#[test]
+fn work_that_is_too_short_ever_to_be_sampled_is_like_the_rest_of_its_thread() {
+    let life = Span { start: 0, end: 10_000_000 };
+    let mut thread = Thread { life, is_main: true, ..Thread::default() };
+    for start in (0..life.end).step_by(1_000_000) {
+        let sleep = |at: i64, object| Wait { start: at, woken: at + 1, end: at + 1, object, ..Wait::default() };
+        thread.waits.extend([sleep(start + 500_000, 0), sleep(start + 999_000, 1)]);
+        thread.samples.push(Sample { time: start + 700_000, ..Sample::default() });
+    }
+    let (threads, stacks) = (vec![thread], vec![Stack::default()]);
+    let recording = Recording { span: life, cpus: 1.0, is_throttled: false, interval_ns: INTERVAL_NS, threads, stacks };
+    assert_eq!(elapsed_ns(&Model::new(recording).unwrap(), &[0.5], &[], false), 5_000_010);
+}

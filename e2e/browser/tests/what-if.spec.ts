@@ -1,5 +1,7 @@
 import { expect, test } from "../support/test.ts";
 
+test.use({ expectsRefusals: true });
+
 test("changes are picked from the ranking or by name, and stay in the link", async ({ page, viewer, fathom }) => {
   test.skip(process.getuid?.() !== 0, "wakers need root");
   fathom.run("collect", "threading", "--name", "gated", "--", fathom.build("changes"), "saturated");
