@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
+use fathom_backend::analyses::threading::for_work_ns;
 use fathom_backend::analyses::{select, select_unfiltered};
 use fathom_backend::model::{Detail, Profile, Selection};
 use fathom_schemas::events::Derived;
@@ -41,6 +42,9 @@ pub struct FilterFlags {
     /// In a threading run, keep the waits on this, such as mutex:queue_lock. The default event becomes wait_time or await_time
     #[arg(long, value_name = "KIND:NAME")]
     object: Option<SyncObject>,
+    /// In wall_time, wait_time and blame, keep the waits of threads that only wait for work
+    #[arg(long)]
+    waits_for_work: bool,
     /// Keep what happened during the tasks, or the frame, of this name
     #[arg(long, value_name = "NAME")]
     task: Option<String>,
@@ -192,6 +196,7 @@ impl FilterFlags {
         let samples = SampleFilter {
             task: self.task.clone(),
             shows_interpreter: self.interpreter_frames,
+            shows_waits_for_work: self.waits_for_work,
             event,
             busy_cpus: self.busy_cpus.clone(),
             object: self.object.clone(),
@@ -228,7 +233,15 @@ impl FilterFlags {
     }
 }
 
-pub fn warn_if_all_is_filtered(selection: &Selection, whole: &Selection) {
+/// Says how much waiting for work is set aside, and warns if the filter keeps nothing.
+pub fn note_what_is_filtered(selection: &Selection, whole: &Selection) {
+    let for_work_ns = selection.filter.samples.sets_waits_aside().then(|| for_work_ns(selection).ok()).flatten();
+    if let Some(ns) = for_work_ns.filter(|&ns| ns > 0) {
+        print_note(&format!(
+            "{} in which threads only waited for work is set aside. --waits-for-work keeps it",
+            seconds(ns)
+        ));
+    }
     if !selection.by_stack().is_empty() || whole.by_stack().is_empty() {
         return;
     }

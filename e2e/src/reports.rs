@@ -32,6 +32,15 @@ impl Bench {
         (text("name"), text("value"))
     }
 
+    /// The code and the text of each finding in the last run's summary, in their order.
+    #[track_caller]
+    pub fn findings(&self) -> Vec<(String, String)> {
+        let rows = self.json(&["report", "last"]);
+        let text = |row: &Value, column: &str| row[column].as_str().unwrap().to_owned();
+        let kept = rows.as_array().unwrap().iter().filter(|row| row["section"] == "finding");
+        kept.map(|row| (text(row, "name"), text(row, "value"))).collect()
+    }
+
     /// The names in one section of the last run's summary, such as the codes of `finding`.
     #[track_caller]
     pub fn summary_names(&self, section: &str) -> Vec<String> {

@@ -39,7 +39,7 @@ const ALLOWED_CRATES: &[(&str, &str)] = &[
 const OUTSIDE_CRATES: &[(&str, &str)] = &[
     ("datafusion", "fathom-backend"),
     ("axum", "fathom-backend fathom"),
-    ("tokio", "fathom-backend fathom-bucket fathom"),
+    ("tokio", "fathom-backend fathom-bucket fathom fathom-e2e"),
     ("leptos", "fathom-frontend"),
     ("parquet", "fathom-store fathom-bucket fathom-backend"),
     ("perf-event", "fathom-linux fathom-import"),

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::events::Derived;
 use crate::named::named_enums;
 use crate::sync_object::SyncObject;
 
@@ -33,6 +34,8 @@ pub struct SampleFilter {
     pub task: Option<String>,
     /// Takes the stacks that have a language runtime's own frames.
     pub shows_interpreter: bool,
+    /// In a threading run, keeps the waits of threads that only wait for work.
+    pub shows_waits_for_work: bool,
 }
 
 /// The part of a filter that works on stacks: it drops some, and changes the frames of the rest.
@@ -84,6 +87,18 @@ named_enums! {
         Drop = "drop" "Drop",
         CollapseRecursion = "collapse-recursion" "Collapse recursion",
         CollapseLibrary = "collapse-library" "Collapse library",
+    }
+}
+
+impl SampleFilter {
+    /// Whether its event has waits that may be for work. Those on a chosen object are always kept.
+    pub fn can_set_waits_aside(&self) -> bool {
+        let event = self.event.as_ref().and_then(|event| event.parse().ok());
+        self.object.is_none() && matches!(event, Some(Derived::WaitTime | Derived::WallTime | Derived::Blame))
+    }
+
+    pub fn sets_waits_aside(&self) -> bool {
+        self.can_set_waits_aside() && !self.shows_waits_for_work
     }
 }
 

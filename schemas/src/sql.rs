@@ -291,7 +291,10 @@ fn core_tables() -> Vec<Table> {
                         "kind",
                         "`mutex`, `rwlock`, `condvar`, `join`, `barrier`, `futex`, `sleep`, `io`, `poll`, `preempted` or `unknown`.",
                     ),
-                    text("object", "The variable's name, the file or socket, else an address."),
+                    text(
+                        "object",
+                        "The variable's name, the file or socket, else an address, else such as `sleep in FUNCTION`.",
+                    ),
                     column("object_address", DataType::UInt64, "The address waited on."),
                 ],
                 &stack,
@@ -303,6 +306,7 @@ fn core_tables() -> Vec<Table> {
                     int("ready_ns", "The last part of it, between the wake-up and getting a CPU; null if not seen."),
                     int("count", "How many waits it stands for. Only the ptrace engine gives another number than 1."),
                     int("idle_ns", "The time of idle cores that is put down to it."),
+                    column("is_for_work", DataType::Boolean, "Whether its thread only waited for work."),
                     text(
                         "evidence",
                         "Of its stack, kind and object: `seen`, `estimated` from a similar wait, or `unseen`.",

@@ -28,11 +28,26 @@ named_enums! {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SyncObject {
     pub kind: WaitKind,
-    /// Empty where the wait is on nothing, as a sleep is.
+    /// Empty where nothing is known of what the wait is on.
     pub name: String,
 }
 
 impl SyncObject {
+    /// For waits that have no object to share, as sleeps have none: those of this kind in one function.
+    pub fn in_function(kind: WaitKind, function: &str) -> SyncObject {
+        SyncObject { kind, name: format!("{} in {function}", kind.name()) }
+    }
+
+    /// The function, for an object that `in_function` made.
+    pub fn function(&self) -> Option<&str> {
+        self.name.strip_prefix(self.kind.name())?.strip_prefix(" in ")
+    }
+
+    /// Whether a filter on this keeps the waits on `other`. With no name it keeps those of its kind in any function.
+    pub fn covers(&self, other: &SyncObject) -> bool {
+        self == other || (self.name.is_empty() && self.kind == other.kind && other.function().is_some())
+    }
+
     pub fn title(&self) -> String {
         if self.name.is_empty() { format!("[{}]", self.kind.name()) } else { self.name.clone() }
     }
@@ -61,5 +76,13 @@ mod tests {
     fn an_object_with_colons_in_its_name_survives_a_link() {
         let object = SyncObject { kind: WaitKind::Mutex, name: "app::LOCK".to_owned() };
         assert_eq!(object.to_string().parse(), Ok(object));
+    }
+
+    #[test]
+    fn a_kind_alone_covers_its_waits_in_every_function() {
+        let polls: SyncObject = "poll:".parse().unwrap();
+        assert!(polls.covers(&SyncObject::in_function(WaitKind::Poll, "serve")));
+        assert!(!polls.covers(&SyncObject::in_function(WaitKind::Sleep, "serve")));
+        assert!(!polls.covers(&"poll:pipe:[7]".parse().unwrap()));
     }
 }

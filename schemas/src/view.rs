@@ -202,8 +202,17 @@ impl Query {
     }
 
     pub fn with_filter(self, filter: &Filter) -> Query {
-        let SampleFilter { event, range, processes, threads, busy_cpus, object, task, shows_interpreter } =
-            &filter.samples;
+        let SampleFilter {
+            event,
+            range,
+            processes,
+            threads,
+            busy_cpus,
+            object,
+            task,
+            shows_interpreter,
+            shows_waits_for_work,
+        } = &filter.samples;
         self.with("event", event)
             .with("range", range)
             .with("process", processes)
@@ -212,6 +221,7 @@ impl Query {
             .with("object", object)
             .with("task", task)
             .with_flag("interpreter", *shows_interpreter)
+            .with_flag("waits-for-work", *shows_waits_for_work)
             .with_shape(&filter.shape)
     }
 
@@ -258,6 +268,7 @@ impl Query {
             object: self.get("object")?,
             task: self.get("task")?,
             shows_interpreter: self.get_or_default("interpreter")?,
+            shows_waits_for_work: self.get_or_default("waits-for-work")?,
         };
         Ok(ViewState {
             page: self.get("view")?.unwrap_or(if run.is_some() { Page::Summary } else { Page::Runs }),
@@ -353,7 +364,7 @@ mod tests {
             let object = Some(SyncObject { name: text.clone(), ..SyncObject::default() });
             let view = ViewState {
                 filter: Filter {
-                    samples: SampleFilter { event: Some(text.clone()), range, processes: vec![3], threads, busy_cpus: vec![0, 2], object: object.clone(), task: Some(text.clone()), shows_interpreter: flag },
+                    samples: SampleFilter { event: Some(text.clone()), range, processes: vec![3], threads, busy_cpus: vec![0, 2], object: object.clone(), task: Some(text.clone()), shows_interpreter: flag, shows_waits_for_work: !flag },
                     shape: Shape { modules: vec![module], search: text.clone(), stack_mode, hides_inlined: flag, transforms },
                 },
                 baseline: Baseline { run: Some(text.clone()), range, base_work: Some(Work::Count(17)), new_work: Some(Work::Task("GET /?a=%20".into())), subject: Subject::Line, is_normalised: flag, presentation: Presentation::SideBySide },

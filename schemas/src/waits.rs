@@ -23,7 +23,17 @@ named_enums! {
         Join = "join" "A wait for the end of a thread or child process",
         Sleep = "sleep" "A timed sleep",
         Io = "io" "A call on one descriptor or file",
-        Poll = "poll" "A wait on several descriptors",
+        Poll = "poll" "A wait for a set of descriptors",
+    }
+
+    /// What a thread that waits on descriptors expects of them.
+    Expected {
+        Unknown = "unknown" "Not known, or data from a file or pipe",
+        Connection = "connection" "A connection to a listening socket",
+        Request = "request" "Data on a connection that was accepted, or from a terminal",
+        Reply = "reply" "Data or room on a connection that was opened from this side",
+        WakeUp = "wake_up" "A signal, a timer or another thread's event, with no socket in the set",
+        Many = "many" "Anything on a set that may have more than a thousand descriptors",
     }
 
     /// Why a goroutine or an asyncio task is suspended.
@@ -65,6 +75,13 @@ named_enums! {
 /// The object name of Python's global interpreter lock.
 pub const GIL: &str = "Python GIL";
 
+impl Expected {
+    /// Whether only a server waits for this.
+    pub fn is_from_clients(self) -> bool {
+        matches!(self, Expected::Connection | Expected::Request | Expected::Many)
+    }
+}
+
 impl AwaitReason {
     pub fn kind(self) -> WaitKind {
         match self {
@@ -104,6 +121,8 @@ pub struct Times {
     pub sync_count: i64,
     /// The part of `sync_ns` that passed in the Idle and Poor bands.
     pub poor_ns: i64,
+    /// The part of `sync_ns` in which they only waited for work.
+    pub for_work_ns: i64,
     pub preempted_ns: i64,
     pub preempted_count: i64,
 }
@@ -127,6 +146,7 @@ impl std::iter::Sum for Times {
             sync_ns: sum.sync_ns + more.sync_ns,
             sync_count: sum.sync_count + more.sync_count,
             poor_ns: sum.poor_ns + more.poor_ns,
+            for_work_ns: sum.for_work_ns + more.for_work_ns,
             preempted_ns: sum.preempted_ns + more.preempted_ns,
             preempted_count: sum.preempted_count + more.preempted_count,
         })
@@ -193,6 +213,7 @@ impl Concurrency {
             metric(0, "Inactive Wait Time", "inactive_ns", times.sync_ns + times.preempted_ns),
             metric(1, "Inactive Sync Wait Time", "sync_wait_ns", times.sync_ns),
             metric(2, "with poor CPU Utilization", "poor_wait_ns", times.poor_ns),
+            metric(2, "Waiting for Work", "for_work_ns", times.for_work_ns),
             metric(1, "Inactive Sync Wait Count", "sync_wait_count", times.sync_count),
             metric(1, "Preemption Wait Time", "preempted_ns", times.preempted_ns),
             metric(1, "Preemption Wait Count", "preempted_count", times.preempted_count),
@@ -228,6 +249,8 @@ pub struct WaitCost {
     pub poor_ns: i64,
     /// The part of `wait_ns` whose stack and object are those of a similar wait.
     pub estimated_ns: i64,
+    /// The part of `wait_ns` in which they only waited for work.
+    pub for_work_ns: i64,
     pub count: i64,
     pub longest_ns: i64,
     pub threads: u32,
@@ -240,8 +263,6 @@ pub struct WaitCost {
 pub struct WaitingTasks {
     /// How many waited at a time, on average over the time that the filter keeps.
     pub mean: f64,
-    /// The part of `wait_ns` in which they only waited for work.
-    pub for_work_ns: i64,
 }
 
 impl WaitCost {
@@ -250,12 +271,12 @@ impl WaitCost {
         self.tasks.is_none().then_some(self.count)
     }
 
-    /// Whether these are tasks that mostly waited for work.
+    /// Whether they mostly waited for work.
     pub fn is_for_work(&self) -> bool {
-        self.tasks.is_some_and(|tasks| tasks.for_work_ns > self.wait_ns / 2)
+        self.for_work_ns > self.wait_ns / 2
     }
 
-    /// Sorts the costliest first. Among those that left no core idle, tasks come before threads, and tasks that only
+    /// Sorts the costliest first. Among those that left no core idle, tasks come before threads, and those that only
     /// wait for work last.
     pub fn rank(&self) -> impl Ord + use<> {
         (-self.idle_ns, self.is_for_work(), self.tasks.is_none(), -self.wait_ns)

@@ -69,12 +69,13 @@ fn locks_query(profile: &Profile, filter: &Filter) -> String {
     }
     let from = |table| format!("from {}\nwhere {condition}\ngroup by kind, object", rows_of(table));
     let of_threads = "select kind, object, sum(idle_ns) as idle_ns, sum(duration_ns) as wait_ns, sum(count) as waits,\n  \
-         count(distinct thread_id) as threads";
+         count(distinct thread_id) as threads,\n  \
+         sum(case when is_for_work then duration_ns else 0 end) > sum(duration_ns) / 2 as is_for_work";
     if profile.manifest().tally.await_reads.rounds == 0 {
-        return format!("{of_threads}\n{}\norder by idle_ns desc, wait_ns desc", from("waits"));
+        return format!("{of_threads}\n{}\norder by idle_ns desc, is_for_work, wait_ns desc", from("waits"));
     }
     format!(
-        "{of_threads}, false as is_for_work\n{}\nunion all\n\
+        "{of_threads}\n{}\nunion all\n\
          select kind, object, sum(idle_ns), sum(await_ns), null as waits, null as threads,\n  \
          sum(case when is_for_work then await_ns else 0 end) > sum(await_ns) / 2\n{}\n\
          order by idle_ns desc, is_for_work, waits is not null, wait_ns desc",

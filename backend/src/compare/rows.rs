@@ -63,7 +63,11 @@ impl Entry {
         let name = &lock.object.name;
         let kind = lock.object.kind;
         // Addresses, thread ids and socket numbers change from run to run.
-        let is_transient = name.is_empty() || name.starts_with("0x") || name.ends_with(']') || kind == WaitKind::Join;
+        let is_transient = name.is_empty()
+            || lock.object.function().is_some()
+            || name.starts_with("0x")
+            || name.ends_with(']')
+            || kind == WaitKind::Join;
         let name = if is_transient { format!("in {}", lock.function) } else { name.clone() };
         Entry { waits: lock.cost.count, ..Entry::named(&format!("{} {name}", kind.name()), lock.cost.wait_ns) }
     }

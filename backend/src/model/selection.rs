@@ -69,7 +69,8 @@ impl<'a> From<&'a Selection> for fathom_calls::Calls<'a> {
 
 /// Whether the filter can leave out any samples of its event.
 fn drops_samples(filter: &Filter) -> bool {
-    let samples = SampleFilter { event: None, shows_interpreter: false, ..filter.samples.clone() };
+    let samples =
+        SampleFilter { event: None, shows_interpreter: false, shows_waits_for_work: false, ..filter.samples.clone() };
     samples != SampleFilter::default() || fathom_calls::can_drop(&filter.shape)
 }
 

@@ -121,6 +121,7 @@ fn reading_routes() -> Router<Arc<App>> {
         .route("/api/chart", get(views::chart))
         .route("/api/source", get(views::source))
         .route("/api/threads", get(views::threads))
+        .route("/api/for-work", get(views::for_work))
         .route("/api/locks", get(views::locks))
         .route("/api/waiters", get(views::waiters))
         .route("/api/states", get(views::states))

@@ -180,6 +180,10 @@ pub async fn threads(request: ViewRequest) -> Result<Response> {
     request.with_selection(|selection, _| json(threading::threads(selection, LISTED_ROWS)?)).await
 }
 
+pub async fn for_work(request: ViewRequest) -> Result<Response> {
+    request.with_selection(|selection, _| json(threading::for_work_ns(selection)?)).await
+}
+
 pub async fn locks(request: ViewRequest) -> Result<Response> {
     request.with_selection(|selection, _| json(threading::locks(selection, LISTED_ROWS)?)).await
 }

@@ -109,7 +109,7 @@ fn shown(selection: &Selection, view: &ViewState) -> Rows {
         ),
         (Page::Threading, ..) => keyed(threading::locks(selection, usize::MAX).unwrap().rows.iter().map(|lock| {
             let figures = vec![lock.cost.idle_ns, lock.cost.wait_ns, lock.cost.count, lock.cost.threads.into()];
-            (format!("{}|{}", lock.object.kind.name(), lock.object.name), figures)
+            (format!("{}|{}|{}", lock.object.kind.name(), lock.object.name, lock.cost.is_for_work()), figures)
         })),
         _ => keyed(selection.by_stack().iter().map(|&(stack, weight)| {
             (fathom_schemas::sql::global_id(selection.profile.snapshot.run.number(), stack.0).to_string(), vec![weight])

@@ -18,7 +18,7 @@ use super::find_run;
 use crate::args::one_of;
 use crate::output::{self, OutputFlags, columns, print, print_error, print_note, print_warning};
 use crate::runtime::block_on;
-use crate::selection::{FilterFlags, parse_range, warn_if_all_is_filtered};
+use crate::selection::{FilterFlags, note_what_is_filtered, parse_range};
 
 /// The exit status when the total has grown beyond `--fail-above`.
 const SLOWER_STATUS: u8 = 3;
@@ -157,7 +157,7 @@ impl Diff {
         let new_run = find_run(results, &self.new)?.with_redaction(is_redacted);
         let (new, whole) = self.filter.open_with(&new_run, Detail::Samples)?;
         let base = Arc::new(Profile::open(&base_run, Detail::Samples)?);
-        warn_if_all_is_filtered(&new, &whole);
+        note_what_is_filtered(&new, &whole);
         ensure!(
             self.base_work.is_none() || self.work.is_some() || new.profile.manifest().work.is_some(),
             "only the base's work is given. Give the new run's too, with --work"

@@ -17,7 +17,7 @@ use crate::args::one_of;
 use crate::assets::ASSETS;
 use crate::output::{print, print_note, print_stderr};
 use crate::progress::Progress;
-use crate::selection::{FilterFlags, warn_if_all_is_filtered};
+use crate::selection::{FilterFlags, note_what_is_filtered};
 
 const FORMATS: &str = "\
 Formats:
@@ -126,7 +126,7 @@ impl Export {
             ExportFormat::Folded | ExportFormat::Bundle => self.filter.open(&run)?,
             _ => self.filter.open_with(&run, Detail::Samples)?,
         };
-        warn_if_all_is_filtered(&selection, &whole);
+        note_what_is_filtered(&selection, &whole);
         note_omissions(format, &selection, &whole);
         let export =
             export::Export { selection: &selection, unfiltered: &whole, has_source: !self.no_source, assets: &ASSETS };

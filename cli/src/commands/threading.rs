@@ -186,7 +186,7 @@ pub fn print_locks(selection: &Selection, output: OutputFlags, limit: usize) -> 
             line,
             *holder == Holder::Hidden,
             cost.tasks.map(|tasks| tasks.mean),
-            cost.tasks.map(|tasks| tasks.for_work_ns)
+            cost.for_work_ns
         ]
     });
     output.print(&Table::new(&names, exact_rows), || locks_text(selection, &top.rows))?;
@@ -209,6 +209,7 @@ pub fn print_threads(selection: &Selection, output: OutputFlags, limit: usize) -
         "preempted_ns",
         "preempted_count",
         "critical_path_ns",
+        "for_work_ns",
     ];
     let exact_rows = top.rows.iter().map(|thread| {
         let times = &thread.times;
@@ -224,7 +225,8 @@ pub fn print_threads(selection: &Selection, output: OutputFlags, limit: usize) -
             times.sync_count,
             times.preempted_ns,
             times.preempted_count,
-            thread.critical_ns
+            thread.critical_ns,
+            times.for_work_ns
         ]
     });
     output.print(&Table::new(&names, exact_rows), || {
@@ -235,6 +237,7 @@ pub fn print_threads(selection: &Selection, output: OutputFlags, limit: usize) -
             ">Spin",
             ">Overhead",
             ">Sync Wait",
+            ">For Work",
             ">Preempted",
             ">Wait Count",
             ">Critical Path",
@@ -248,6 +251,7 @@ pub fn print_threads(selection: &Selection, output: OutputFlags, limit: usize) -
                 seconds(times.spin_ns),
                 seconds(times.overhead_ns),
                 seconds(times.sync_ns),
+                seconds(times.for_work_ns),
                 seconds(times.preempted_ns),
                 count(times.sync_count),
                 thread.critical_ns.map_or("not measured".to_owned(), seconds),

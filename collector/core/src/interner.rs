@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use fathom_schemas::stored::{self, Code, Frame, Location, Site, Stack};
-use fathom_schemas::waits::Call;
+use fathom_schemas::waits::{Call, Expected};
 use fathom_store::journal::Commit;
 use fathom_symbols::ModuleAddress;
 use rustc_hash::FxHashMap;
@@ -34,6 +34,7 @@ pub struct WaitCause {
     pub call: Call,
     pub object: Option<Rc<str>>,
     pub address: Option<u64>,
+    pub expects: Expected,
 }
 
 #[derive(Default)]
@@ -142,6 +143,7 @@ impl Interner {
                 call: cause.call.name().to_owned(),
                 object: cause.object.as_deref().map(str::to_owned),
                 address: cause.address,
+                expects: (cause.expects != Expected::Unknown).then(|| cause.expects.name().to_owned()),
             });
             id
         })

@@ -1,6 +1,8 @@
 import type { Fathom } from "../support/fathom.ts";
 import { expect, test } from "../support/test.ts";
 
+const FOR_WORK_SECONDS = "select sum(duration_ns) / 1e9 from waits where is_for_work";
+
 function record(fathom: Fathom): void {
   if (!fathom.run("list").includes("convoy")) {
     fathom.run("collect", "threading", "--name", "convoy", "--", fathom.build("teams"), "convoy");
@@ -27,13 +29,29 @@ test("a bar of the histogram filters the other views, and waits have flame graph
   await viewer.open({ run: "convoy", view: "threading" });
   await page.getByLabel("Flame graphs", { exact: true }).getByRole("link", { name: "Wall Time" }).click();
   const wall = await viewer.flameSeconds();
-  expect(wall).toBeCloseTo(fathom.number("convoy", "select sum(coalesce(end_ns, elapsed_ns) - start_ns) / 1e9 from threads, runs"), 0);
+  const lives = fathom.number("convoy", "select sum(coalesce(end_ns, elapsed_ns) - start_ns) / 1e9 from threads, runs");
+  expect(wall).toBeCloseTo(lives - fathom.number("convoy", FOR_WORK_SECONDS), 0);
 
   await page.keyboard.press("h");
   await page.getByRole("button", { name: /^2 busy, Ideal/ }).click();
   await expect(viewer.crumbs).toContainText("Busy CPUs 2");
   await viewer.show("Flame Graph");
   await expect.poll(() => viewer.flameSeconds()).toBeLessThan(wall / 2);
+});
+
+test("a pool's spare workers are set aside, until a switch that the link keeps brings them back", async ({ page, viewer, fathom }) => {
+  record(fathom);
+  await viewer.open({ run: "convoy", view: "threading" });
+  await expect(page.getByLabel("Locks").getByRole("link").filter({ hasText: "never" })).toContainText("waits for work");
+  await page.getByLabel("Flame graphs", { exact: true }).getByRole("link", { name: "Wall Time" }).click();
+  const forWork = fathom.number("convoy", FOR_WORK_SECONDS);
+  await expect(page.getByLabel("Waiting for work")).toHaveText(`${forWork.toFixed(3)}s`);
+  const shown = await viewer.flameSeconds();
+
+  await page.getByLabel("Set aside waits for work").uncheck();
+  await page.reload();
+  await expect(page.getByLabel("Set aside waits for work")).not.toBeChecked();
+  await expect.poll(() => viewer.flameSeconds()).toBeCloseTo(shown + forWork, 1);
 });
 
 test("the timeline tells a blocked thread's state and stack", async ({ page, viewer, fathom }) => {

@@ -2,4 +2,6 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
+mod blocked_loop;
+mod hot_row;
 mod shell_loop;

@@ -38,6 +38,7 @@ const COLUMNS_BY_VERSION: &str = "
 2 frames defined_in:Utf8? defined_at:UInt32? parameters:Utf8? dependency:Utf8?
 2 totals defined_in:Utf8? defined_at:UInt32? parameters:Utf8?
 2 code flags:Utf8?
+2 sites expects:Utf8?
 2 awaits start_ns:Int64 duration_ns:Int64 thread:UInt32 stack:UInt32 depth:UInt32 reason:Utf8 object:Utf8?
 2 awaits tasks:Float64 ended:Float64
 ";

@@ -40,6 +40,10 @@ tables! {
         object: Option<String>,
         /// The address of a futex.
         address: Option<u64>,
+        /// What must come on its descriptors for the wait to end, where that is known: `connection`, `request`, `reply`,
+        /// `wake_up`, or `many` for a set too large to be read.
+        #[since = 2]
+        expects: Option<String>,
     }
 }
 

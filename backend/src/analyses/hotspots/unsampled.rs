@@ -37,7 +37,13 @@ pub fn unsampled_kernel_of_run(manifest: &Manifest, sampled: i64) -> i64 {
 }
 
 fn filters_only_by_range(filter: &Filter) -> bool {
-    let samples = SampleFilter { event: None, range: None, shows_interpreter: false, ..filter.samples.clone() };
+    let samples = SampleFilter {
+        event: None,
+        range: None,
+        shows_interpreter: false,
+        shows_waits_for_work: false,
+        ..filter.samples.clone()
+    };
     let shape = Shape { stack_mode: Default::default(), hides_inlined: false, ..filter.shape.clone() };
     samples == SampleFilter::default() && shape == Shape::default()
 }

@@ -63,11 +63,15 @@ pub fn summary(selection: &Selection, unfiltered: &Selection) -> Summary {
     let total_of = |name| total_of(name).map(|weights| weights.total).filter(|&total| total > 0);
     // A snapshot has no samples, but the kernel's own account.
     let counted_ns = profile.manifest().tally.usage.map(|usage| usage.user_ns + usage.kernel_ns);
-    let run_findings = whole_run::findings(if selection.is_filtered() { selection } else { unfiltered });
+    let mut run_findings = whole_run::findings(if selection.is_filtered() { selection } else { unfiltered });
     let mut findings = findings(selection, lead.as_ref(), &weights, &by_thread);
     if run_findings.iter().any(|finding| finding.code == processes::CHURN) {
         // Short processes that follow each other are no team of workers.
         findings.retain(|finding| finding.code != "imbalance");
+    }
+    if findings.first().is_some_and(|finding| finding.code == threading::BLOCKED_LOOP) {
+        // A loop that waits for each of its children is why those follow one another.
+        findings.extend(run_findings.extract_if(.., |finding| processes::FINDING_CODES.contains(&&*finding.code)));
     }
     Summary {
         per_request: work::per_request(selection, counted_ns.unwrap_or(selection.total() + unsampled_ns)),

@@ -52,7 +52,7 @@ fn a_lock_comes_first_and_idle_workers_last() {
         server(&["receive main.worker 900 0", "io main.handle>main.query 6 60", "mutex main.handle>main.put 3 99"]);
     let rows = locks(&select(&run, ""), 9).unwrap().rows;
     let titles = Vec::from_iter(rows.iter().map(|row| row.object.title()));
-    assert_eq!(titles, ["in main.put", "in main.query", "[poll]", "in main.worker"]);
+    assert_eq!(titles, ["in main.put", "in main.query", "in main.worker", "event loop"]);
 }
 
 #[test]

@@ -46,7 +46,7 @@ const WAIT_KINDS: [(WaitKind, &[&str]); 9] = [
     (WaitKind::Futex, &["sem_wait", "sem_timedwait"]),
 ];
 /// Where a runtime's own threads wait for something to do.
-const IDLE_RUNTIME_THREADS: [&str; 8] = [
+const IDLE_RUNTIME_THREADS: [&str; 10] = [
     "compilequeue::get",
     "workertaskdispatcher::worker_run_task",
     "gangworker::loop",
@@ -54,11 +54,10 @@ const IDLE_RUNTIME_THREADS: [&str; 8] = [
     "watcherthread::sleep",
     "g1concurrentrefinethread::wait_for_completed_buffers",
     "delayedtaskscheduler::run",
+    "platformworkerthread",
+    "startiothreadmain",
     "runtime.sysmon",
 ];
-const EVENT_LOOP_POLLS: [&str; 3] = ["runtime.netpoll", "runtime.epollwait", "uv__io_poll"];
-/// It may be stripped.
-const UVLOOP_MODULE: &str = "loop.cpython-";
 const SPINNING: [&str; 13] = [
     "spin_lock",
     "spinlock",
@@ -117,7 +116,7 @@ pub enum RuntimeWait {
     IdleRuntimeThread,
     /// Go's scheduler has no goroutine to run.
     NoGoroutine,
-    /// An event loop, or Go's scheduler, polls for all its tasks.
+    /// An event loop, or Go's scheduler, waits for all its tasks.
     EventLoop,
     /// Java's `synchronized`. Each waiter sleeps on a condition of its own.
     Monitor,
@@ -201,23 +200,22 @@ pub fn kind_of(call: Call, frames: impl Iterator<Item = FunctionRole> + Clone) -
     }
 }
 
-/// Whether a poll is an event loop's own. One in a callback has the loop on its stack too, but further out. `frames` are
+/// Whether a wait is that of a worker for its next job, in the thread pool of Python, Java or Tokio. `frames` are
 /// innermost first.
-pub fn is_event_loop<'a>(frames: impl Iterator<Item = &'a Label>) -> bool {
-    let mut is_in_epoll_module = false;
+pub fn is_standard_pool<'a>(frames: impl Iterator<Item = &'a Label>) -> bool {
     for label in frames {
-        let file = label.file.as_deref().unwrap_or_default();
-        if label.is_python() {
-            if !file.ends_with("/selectors.py") {
-                return file.ends_with("/asyncio/base_events.py");
-            }
-        } else if EVENT_LOOP_POLLS.contains(&label.plain_name()) || label.module.starts_with(UVLOOP_MODULE) {
-            return true;
+        let name = label.plain_name();
+        if label.file.as_ref().is_some_and(|file| file.ends_with("/concurrent/futures/thread.py")) {
+            return name == "_worker";
         }
-        is_in_epoll_module |= label.name.starts_with("select_epoll_poll");
+        if name.contains("ThreadPoolExecutor.") {
+            return name.ends_with(".getTask");
+        }
+        if name.contains("tokio::runtime::") {
+            return name.contains("blocking::pool::");
+        }
     }
-    // Python's frames could not be read. A blocking call seldom uses epoll.
-    is_in_epoll_module
+    false
 }
 
 /// Classifies a CPU sample by its stack. `frames` are innermost first. What a runtime calls in the kernel or the C
@@ -276,29 +274,6 @@ mod tests {
             ("update_spinlock_statistics main", Activity::Effective),
         ] {
             assert_eq!(activity_of(frames(stack)), activity, "{stack}");
-        }
-    }
-
-    #[test]
-    fn a_poll_in_a_callback_is_not_the_event_loops() {
-        let label = |frame: &str| match frame.strip_suffix(".py") {
-            Some(_) => Label {
-                file: Some(format!("/lib/{frame}")),
-                execution: fathom_schemas::api::Execution::Python,
-                ..Label::default()
-            },
-            None => Label { name: frame.into(), ..Label::default() },
-        };
-        for (stack, is_loops) in [
-            ("epoll_wait selectors.py asyncio/base_events.py app.py", true),
-            ("epoll_pwait uv__io_poll uv_run app.py", true),
-            ("runtime.netpoll runtime.findRunnable", true),
-            ("poll socket.py app.py asyncio/events.py asyncio/base_events.py", false),
-            ("poll selectors.py subprocess.py app.py asyncio/base_events.py", false),
-            ("poll socket.py app.py uv__io_poll uv_run", false),
-            ("poll PQexec runtime.asmcgocall", false),
-        ] {
-            assert_eq!(is_event_loop(Vec::from_iter(stack.split(' ').map(label)).iter()), is_loops, "{stack}");
         }
     }
 }

@@ -48,12 +48,13 @@ fn sample_rows(
     filter: &SampleFilter,
 ) -> Vec<Sample> {
     let threads = &threading.threads;
-    let is_wanted = |object| filter.object.as_ref().is_none_or(|wanted| wanted == object);
+    let is_wanted = |object| filter.object.as_ref().is_none_or(|wanted| wanted.covers(object));
     let mut builder = SampleBuilder {
         threads,
         window: TimeWindow::new(threading, filter),
         event,
         is_of_one_object: filter.object.is_some(),
+        sets_waits_aside: filter.sets_waits_aside(),
         wanted_objects: threads.objects.iter().map(is_wanted).collect(),
         rows: Vec::new(),
     };
@@ -81,6 +82,8 @@ struct SampleBuilder<'a> {
     /// The event to make samples of. None is CPU time.
     event: Option<Derived>,
     is_of_one_object: bool,
+    /// Whether waits for work are left out.
+    sets_waits_aside: bool,
     /// By object.
     wanted_objects: Vec<bool>,
     rows: Vec<Sample>,
@@ -88,7 +91,8 @@ struct SampleBuilder<'a> {
 
 impl SampleBuilder<'_> {
     fn wants(&self, wait: &Wait) -> bool {
-        self.wanted_objects[self.threads.site_of(wait).object]
+        let site = self.threads.site_of(wait);
+        self.wanted_objects[site.object] && !(self.sets_waits_aside && site.is_for_work)
     }
 
     fn add_cpu_sample(&mut self, sample: &CpuSample, weight: i64) {

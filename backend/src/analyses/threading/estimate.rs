@@ -102,6 +102,9 @@ mod tests {
             runtime_wait: None,
             object: ObjectId(0),
             caller: Default::default(),
+            lock_frames: None,
+            expects: Default::default(),
+            is_for_work: false,
         };
         let wait = |(start_ns, duration_ns, site)| Wait {
             start_ns,

@@ -37,6 +37,7 @@ impl<'a> WaitGroup<'a> {
         self.cost.wait_ns += cost.wait_ns;
         self.cost.poor_ns += cost.poor_ns;
         self.cost.estimated_ns += cost.estimated_ns;
+        self.cost.for_work_ns += cost.for_work_ns;
         self.cost.count += cost.count;
         self.cost.threads = self.threads.len() as u32;
     }
@@ -60,12 +61,12 @@ pub fn group_waits<'a, K: Hash + Ord + Copy>(
         }
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
-    groups.sort_by_key(|(key, group)| (-group.cost.idle_ns, -group.cost.wait_ns, *key));
+    groups.sort_by_key(|(key, group)| (group.cost.rank(), *key));
     groups
 }
 
 /// For each object, the function whose waits on it cost most.
-pub fn main_callers(selection: &Selection, window: &TimeWindow) -> FxHashMap<ObjectId, FunctionId> {
+fn main_callers(selection: &Selection, window: &TimeWindow) -> FxHashMap<ObjectId, FunctionId> {
     let mut callers = FxHashMap::default();
     for ((object, function), _) in group_waits(selection, window, |site| Some((site.object, site.caller.function))) {
         callers.entry(object).or_insert(function);
@@ -145,9 +146,8 @@ pub fn waiters(selection: &Selection, object: &SyncObject) -> Result<Top<Waiter>
         let (rows, count) = await_views::waiters(selection, &window, object, MAX_WAITERS);
         return Ok(Top { rows, count: count as u32 });
     }
-    let wanted = threading.threads.objects.iter().position(|known| known == object);
     let groups = group_waits(selection, &window, |site| {
-        let is_wanted = Some(site.object.index()) == wanted;
+        let is_wanted = object.covers(&threading.threads.objects[site.object]);
         is_wanted.then(|| (selection.tree().of_stack[site.stack], profile.code.frames[site.caller.row].line))
     });
     let mut rows = Vec::new();

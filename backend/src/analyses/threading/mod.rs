@@ -2,7 +2,8 @@
 //!
 //! `timelines` holds each thread's waits and CPU samples, `usage` how the CPUs were used over time, and `window` the
 //! part of both that a filter keeps. The views and findings are made from those, and fail on a run without waits.
-//! `awaits` has the goroutines and asyncio tasks, which wait without a thread.
+//! `awaits` has the goroutines and asyncio tasks, which wait without a thread. `for_work` finds the waits that hold
+//! nothing up.
 
 #[cfg(test)]
 mod await_tests;
@@ -16,9 +17,16 @@ mod derived;
 #[cfg(test)]
 mod derived_tests;
 mod estimate;
+mod event_loops;
 mod findings;
+mod for_work;
 mod locks;
+mod meaning;
+#[cfg(test)]
+mod meaning_tests;
+mod own_locks;
 mod phases;
+mod places;
 mod quality;
 mod run;
 mod sites;
@@ -36,12 +44,12 @@ pub(crate) use await_views::awaits_table;
 pub use awaits::is_awaited;
 pub(super) use classify::{Activity, is_openmp};
 pub(super) use derived::derived_samples;
-pub use findings::findings;
+pub use findings::{BLOCKED_LOOP, findings};
 pub use locks::{locks, waiters};
 pub(super) use quality::add_data_quality;
 pub(crate) use run::Threading;
 pub use states::{states, wake_up_graph};
 pub(crate) use table::waits_table;
-pub use times::{concurrency, threads};
+pub use times::{concurrency, for_work_ns, threads};
 pub(super) use usage::WaitClass;
 pub(super) use window::TimeWindow;

@@ -19,6 +19,8 @@ const LEAST_SHARE: f64 = 0.04;
 const SHARED_WORK: f64 = 0.1;
 /// A thread that runs for this share of a wait's length afterwards was handed work, and did not just time out.
 const HANDED_WORK: f64 = 0.03;
+/// A thread that waits for work for this share of the time keeps up with what it is given.
+pub const SPARE_SHARE: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Phase {
@@ -80,8 +82,14 @@ fn consumer_cycles(threads: &ThreadTimelines, objects: &[ObjectId], longest_ns: 
     cycles
 }
 
-/// The phase in which `thread` works alone over `range`. None if other threads do the same work at other times.
+/// The phase in which `thread` works alone over `range`. None if it keeps up with its work, or if other threads do the
+/// same work at other times.
 fn phase_of(threads: &ThreadTimelines, thread: ThreadId, range: TimeRange) -> Option<Phase> {
+    let for_work = threads.waits_in(thread, range).iter().filter(|wait| threads.site_of(wait).is_for_work);
+    let spare_ns: i64 = for_work.filter_map(|wait| wait.range().within(range)).map(TimeRange::length_ns).sum();
+    if spare_ns as f64 >= SPARE_SHARE * range.length_ns() as f64 {
+        return None;
+    }
     let mut weights = FxHashMap::<FunctionId, i64>::default();
     for sample in threads.cpu_samples_in(thread, range) {
         *weights.entry(sample.function).or_default() += sample.weight;

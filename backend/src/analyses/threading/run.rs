@@ -6,8 +6,10 @@ use tokio::sync::OnceCell;
 
 use super::awaits::Awaits;
 use super::critical_path::{self, PathSegment};
+use super::places::Places;
 use super::timelines::ThreadTimelines;
 use super::usage::Usage;
+use super::{for_work, own_locks};
 use crate::model::{Attachment, Profile, Samples, Selection};
 use crate::{Error, Result};
 
@@ -56,8 +58,11 @@ impl Threading {
     }
 
     fn derive(profile: &Profile, cpu_time: &Samples) -> Result<Threading> {
-        let threads = ThreadTimelines::load(profile, cpu_time)?;
+        let mut threads = ThreadTimelines::load(profile, cpu_time)?;
         let awaits = Awaits::load(profile)?;
+        let places = Places::new(profile, &threads);
+        own_locks::mark(&mut threads, &places, profile);
+        for_work::mark(&mut threads, &places, &awaits, profile);
         let usage = Usage::of(profile, &threads, &awaits);
         let has_wakers = profile.manifest().sampling.has_wakers();
         Ok(Threading { threads, awaits, usage, has_wakers, critical_path: OnceLock::new() })

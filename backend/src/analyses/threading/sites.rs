@@ -4,12 +4,17 @@
 use std::ops::Range;
 
 use fathom_schemas::stored::{Code, Site};
-use fathom_schemas::waits::{Call, GIL, SyncObject, WaitKind};
-use rustc_hash::FxHashMap;
+use fathom_schemas::waits::{Call, Expected, GIL, SyncObject, WaitKind};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::classify::{Activity, FunctionRole, RuntimeWait, activity_of, is_event_loop, kind_of};
+use super::classify::{Activity, FunctionRole, RuntimeWait, activity_of, kind_of};
+use super::event_loops::EventLoops;
+use super::meaning::{LockFrames, Meanings};
 use super::spin_loops;
 use crate::model::{Callers, FrameRef, Profile, StackId};
+
+/// The kinds of waits that serve any purpose, so that only their caller tells which.
+const TOLD_BY_CALLER: [WaitKind; 4] = [WaitKind::Poll, WaitKind::Sleep, WaitKind::Io, WaitKind::Futex];
 
 fathom_calls::id_types! {
     /// One of the distinct objects that a run's threads waited on.
@@ -26,6 +31,11 @@ pub struct WaitSite {
     pub object: ObjectId,
     /// The code that asked to wait.
     pub caller: FrameRef,
+    /// The functions near the wait whose names say that they take a lock.
+    pub lock_frames: Option<LockFrames>,
+    pub expects: Expected,
+    /// Whether its threads only wait for work.
+    pub is_for_work: bool,
 }
 
 pub struct StackClassifier<'a> {
@@ -68,11 +78,16 @@ impl<'a> StackClassifier<'a> {
     }
 
     /// Each stored site, classified, and the distinct objects that they wait on.
-    pub fn wait_sites(&self) -> (Vec<WaitSite>, Vec<SyncObject>) {
+    pub fn wait_sites(&self, loops: &EventLoops) -> (Vec<WaitSite>, Vec<SyncObject>) {
         let mut sites = Vec::new();
         let mut objects = Vec::new();
         let mut object_ids = FxHashMap::default();
-        for site in &self.profile.code.sites {
+        let stored = &self.profile.code.sites;
+        let blocked = stored.iter().filter(|site| site.call != Call::Preempted.name());
+        let meanings =
+            Meanings::new(self.profile, FxHashSet::from_iter(blocked.map(|site| StackId(site.stack))).into_iter());
+        let usual = usual_expectations(stored);
+        for site in stored {
             let stack = StackId(site.stack);
             let call = site.call.parse().unwrap_or_default();
             let runtime_wait = match call {
@@ -81,19 +96,59 @@ impl<'a> StackClassifier<'a> {
             };
             let is_runtime_lock = runtime_wait == Some(RuntimeWait::Monitor) || site.object.as_deref() == Some(GIL);
             let kind = if is_runtime_lock { WaitKind::Mutex } else { kind_of(call, self.roles(stack)) };
-            let labels = self.callers.inner_frames(stack).map(|frame| self.profile.label(frame.function));
-            let is_loops_poll = kind == WaitKind::Poll && is_event_loop(labels);
-            let runtime_wait = runtime_wait.or(is_loops_poll.then_some(RuntimeWait::EventLoop));
-            let object = SyncObject { kind, name: object_name(site, kind, runtime_wait) };
+            let runtime_wait =
+                runtime_wait.or_else(|| loops.is_own_wait(kind, stack).then_some(RuntimeWait::EventLoop));
+            let expects = expectation(site).or_else(|| usual.get(&site.stack).copied()).unwrap_or_default();
+            let is_told_by_caller = TOLD_BY_CALLER.contains(&kind);
+            let caller = if is_told_by_caller { meanings.caller(stack) } else { self.caller(stack) };
+            let object = match object_name(site, kind, runtime_wait) {
+                _ if runtime_wait == Some(RuntimeWait::EventLoop) && expects != Expected::Reply => {
+                    SyncObject { kind, name: "event loop".to_owned() }
+                }
+                name if name.is_empty() && is_told_by_caller => {
+                    SyncObject::in_function(kind, &self.profile.label(caller.function).name)
+                }
+                name => SyncObject { kind, name },
+            };
             let object = *object_ids.entry(object).or_insert_with_key(|object| {
                 objects.push(object.clone());
                 ObjectId::from_index(objects.len() - 1)
             });
-            let caller = self.caller(stack);
-            sites.push(WaitSite { stack, is_unseen: call == Call::Unseen, kind, runtime_wait, object, caller });
+            sites.push(WaitSite {
+                stack,
+                is_unseen: call == Call::Unseen,
+                kind,
+                runtime_wait,
+                object,
+                caller,
+                lock_frames: meanings.lock_frames(stack),
+                expects,
+                is_for_work: false,
+            });
         }
         (sites, objects)
     }
+}
+
+/// What a site expects. None if that is not known because its socket was closed or not looked up.
+fn expectation(site: &Site) -> Option<Expected> {
+    let is_unknown_socket = |name: &String| name.starts_with("socket:[") || name.starts_with("descriptor ");
+    match &site.expects {
+        Some(expects) => Some(expects.parse().unwrap_or_default()),
+        None => (!site.object.as_ref().is_none_or(is_unknown_socket)).then_some(Expected::Unknown),
+    }
+}
+
+/// For each stack, what its sites expect, if all that are known agree.
+fn usual_expectations(sites: &[Site]) -> FxHashMap<u32, Expected> {
+    let mut usual = FxHashMap::default();
+    for (stack, expects) in sites.iter().filter_map(|site| Some((site.stack, expectation(site)?))) {
+        let known = usual.entry(stack).or_insert(expects);
+        if *known != expects {
+            *known = Expected::Unknown;
+        }
+    }
+    usual
 }
 
 fn object_name(site: &Site, kind: WaitKind, runtime_wait: Option<RuntimeWait>) -> String {

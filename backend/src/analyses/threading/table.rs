@@ -8,7 +8,7 @@ use super::run::Threading;
 use super::sites::ObjectId;
 use super::window::TimeWindow;
 use crate::Result;
-use crate::analyses::table::{Batches, Scan, batch_ranges, gather, ints, no_batches, texts, unsigned_ints};
+use crate::analyses::table::{Batches, Scan, batch_ranges, booleans, gather, ints, no_batches, texts, unsigned_ints};
 use crate::model::{Profile, Selection};
 
 /// The part of a wait that a filter keeps.
@@ -29,7 +29,7 @@ fn kept_waits(profile: &Arc<Profile>, threading: &Threading, filter: &SampleFilt
     let mut kept = Vec::new();
     for (index, (wait, &evidence)) in threads.waits.iter().zip(&threads.evidence).enumerate() {
         let object = &threads.objects[threads.site_of(wait).object];
-        if filter.object.as_ref().is_none_or(|wanted| wanted == object)
+        if filter.object.as_ref().is_none_or(|wanted| wanted.covers(object))
             && selection.keeps_wait(wait)
             && let Some(cost) = window.cost(wait, evidence)
         {
@@ -64,6 +64,7 @@ pub async fn waits_table(profile: Arc<Profile>, scan: Scan) -> Result<Batches> {
                 "kind" => texts(sites.map(|site| site.kind.name())),
                 "object" => texts(sites.map(|site| object_name(site.object))),
                 "object_address" => unsigned_ints(waits.map(|wait| profile.code.sites[wait.site].address)),
+                "is_for_work" => booleans(sites.map(|site| site.is_for_work)),
                 "stack_id" => ints(sites.map(|site| scan.global_id(site.stack))),
                 _ => match by_thread.get(name) {
                     Some(values) => gather(values, waits.map(|wait| wait.thread))?,

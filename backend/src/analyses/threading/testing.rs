@@ -2,7 +2,8 @@
 //! `0: 0-40 run FUNCTION; 40-90 KIND OBJECT by THREAD`. A function named `spin` is `pthread_spin_lock`, and a
 //! KIND with a dot or colon is a function that sleeps on a futex. `0-90 await REASON main>get:12 TASKS ENDED` is so
 //! many tasks that wait in `get` at line 12, where about so many waits ended. `0-90 paused` is a pause, and
-//! `0-90 task NAME` an ITT task. A line that begins with `+` is a process of its own.
+//! `0-90 task NAME` an ITT task. A line that begins with `+` is a process of its own. `main>serve>poll=request`
+//! gives a KIND or `run` its callers, and says what its wait expects.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -69,7 +70,10 @@ fn add_span(commit: &mut Commit, thread: u32, span: &str) -> i64 {
         commit.tasks.push(TaskSpan { name: words[2].into(), thread, start_ns, duration_ns, ..TaskSpan::default() });
         return end * MS;
     }
-    let (function, call) = match (words[1], words[2]) {
+    // The callers come before the last `>`.
+    let (callers, what) = words[1].rsplit_once('>').unwrap_or(("", words[1]));
+    let (what, expects) = what.split_once('=').map_or((what, None), |(what, expects)| (what, Some(expects.to_owned())));
+    let (function, call) = match (what, words[2]) {
         ("run", "spin") => ("pthread_spin_lock", ""),
         ("run", function) => (function, ""),
         ("mutex", _) => ("pthread_mutex_lock", "lock"),
@@ -81,10 +85,15 @@ fn add_span(commit: &mut Commit, thread: u32, span: &str) -> i64 {
         (function, _) if function.contains([':', '.']) => (function, "futex"),
         (other, _) => (other, other),
     };
-    let id = commit.stacks.len() as u32;
-    commit.locations.push(Location { id, module: 0, address: id.into() });
-    commit.frames.push(Frame { location: id, function: function.into(), named: true, ..Frame::default() });
-    commit.stacks.push(Stack { id, parent: None, location: id });
+    let mut parent = None;
+    for function in callers.split('>').filter(|caller| !caller.is_empty()).chain([function]) {
+        let id = commit.stacks.len() as u32;
+        commit.locations.push(Location { id, module: 0, address: id.into() });
+        commit.frames.push(Frame { location: id, function: function.into(), named: true, ..Frame::default() });
+        commit.stacks.push(Stack { id, parent, location: id });
+        parent = Some(id);
+    }
+    let id = parent.unwrap();
     if call.is_empty() {
         let sample = |ms| Sample { time_ns: (ms + 1) * MS - 1, thread, weight: MS, stack: id, ..Sample::default() };
         commit.samples.extend((start..end).map(sample));
@@ -92,7 +101,7 @@ fn add_span(commit: &mut Commit, thread: u32, span: &str) -> i64 {
         let site = commit.sites.len() as u32;
         let waker_tid = words.get(4).map(|tid| tid.parse().unwrap());
         let object = Some(words[2].to_owned()).filter(|object| object != "-");
-        commit.sites.push(Site { id: site, stack: id, call: call.into(), object, address: None });
+        commit.sites.push(Site { id: site, stack: id, call: call.into(), object, address: None, expects });
         commit.waits.push(Wait { start_ns, duration_ns, thread, site, count: 1, ready_ns: None, waker_tid });
     }
     end * MS

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::classify::Activity;
 use super::estimate;
+use super::event_loops::{Callback, EventLoops};
 use super::sites::{StackClassifier, WaitSite};
 use crate::Result;
 use crate::model::{FrameRef, FunctionId, Origin, Profile, Samples, StackId, ThreadId, Wait};
@@ -48,7 +49,9 @@ pub struct ThreadTimelines {
     pub objects: Vec<SyncObject>,
     /// By sampled stack: its innermost frame outside the libraries.
     pub callers: FxHashMap<StackId, FrameRef>,
-    sites: Vec<WaitSite>,
+    /// For each stack of a sample or a wait that is in an event loop's callback, that callback.
+    pub callbacks: FxHashMap<StackId, Callback>,
+    pub sites: Vec<WaitSite>,
     /// By thread.
     tids: Vec<u32>,
     /// The threads that have had each tid, the earliest first.
@@ -59,7 +62,8 @@ impl ThreadTimelines {
     pub fn load(profile: &Profile, cpu_time: &Samples) -> Result<ThreadTimelines> {
         let sampling = &profile.manifest().sampling;
         let classifier = StackClassifier::new(profile, &profile.snapshot.published_rows()?);
-        let (sites, objects) = classifier.wait_sites();
+        let loops = EventLoops::new(profile);
+        let (sites, objects) = classifier.wait_sites(&loops);
 
         let mut waits: Vec<Wait> = profile.snapshot.waits()?.into_iter().map(Wait::from).collect();
         waits.sort_by_key(|wait| (wait.thread, wait.start_ns));
@@ -90,6 +94,9 @@ impl ThreadTimelines {
             });
         }
 
+        let stacks = classified.keys().copied().chain(sites.iter().map(|site| site.stack));
+        let callbacks = stacks.filter_map(|stack| Some((stack, loops.callback(stack)?))).collect();
+
         let threads = &profile.tasks.threads;
         let mut threads_of_tid = FxHashMap::<u32, Vec<ThreadId>>::default();
         for thread in threads {
@@ -106,6 +113,7 @@ impl ThreadTimelines {
             evidence,
             objects,
             callers: classified.into_iter().map(|(stack, (caller, _))| (stack, caller)).collect(),
+            callbacks,
             sites,
             tids: threads.iter().map(|thread| thread.tid).collect(),
             threads_of_tid,

@@ -33,6 +33,7 @@ pub fn times_by_thread(selection: &Selection, window: &TimeWindow) -> Vec<Times>
             times.sync_ns += cost.wait_ns;
             times.sync_count += cost.count;
             times.poor_ns += cost.poor_ns;
+            times.for_work_ns += cost.for_work_ns;
         }
     }
     for sample in &threads.cpu_samples {
@@ -58,6 +59,13 @@ pub fn times_by_thread(selection: &Selection, window: &TimeWindow) -> Vec<Times>
         }
     }
     by_thread
+}
+
+/// The kept time in which threads only waited for work.
+pub fn for_work_ns(selection: &Selection) -> Result<i64> {
+    let threading = Threading::of(selection)?;
+    let window = TimeWindow::new(&threading, &selection.filter.samples);
+    Ok(times_by_thread(selection, &window).iter().map(|times| times.for_work_ns).sum())
 }
 
 /// The `limit` threads with the most CPU time.

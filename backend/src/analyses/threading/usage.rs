@@ -30,6 +30,8 @@ pub enum WaitClass {
     /// Those that wait for anything else but work.
     Task,
     Signal,
+    /// Workers that wait for work. The cores that they explain are charged to no wait.
+    Work,
     Join,
 }
 
@@ -47,7 +49,7 @@ impl WaitClass {
     }
 }
 
-pub const WAIT_CLASSES: usize = 8;
+pub const WAIT_CLASSES: usize = 9;
 
 /// Mean numbers of threads over one bucket.
 #[derive(Clone, Copy, Debug, Default)]
@@ -105,14 +107,19 @@ struct StateTimes {
     waiting: [Coverage; WAIT_CLASSES],
 }
 
-fn workers(threads: &ThreadTimelines, pauses: &[TimeRange]) -> Vec<bool> {
+/// By thread: its time on a CPU.
+pub fn running_times(threads: &ThreadTimelines, pauses: &[TimeRange]) -> Vec<i64> {
     let running_ns = |thread: ThreadId| {
         let life = threads.lives[thread];
         let paused_ns: i64 = pauses.iter().filter_map(|pause| pause.within(life)).map(TimeRange::length_ns).sum();
         let waited_ns: i64 = threads.waits_of(thread).iter().map(|wait| wait.duration_ns).sum();
         life.length_ns() - paused_ns - waited_ns
     };
-    let times: Vec<i64> = threads.thread_ids().map(running_ns).collect();
+    threads.thread_ids().map(running_ns).collect()
+}
+
+/// By thread: whether it does a notable part of the work. `times` are their times on a CPU.
+pub fn workers(times: &[i64]) -> Vec<bool> {
     let least_ns = times.iter().max().map_or(0, |most| most / WORKER_SHARE);
     times.iter().map(|&ns| ns > least_ns).collect()
 }
@@ -129,7 +136,7 @@ impl Usage {
             grid,
             cpus: profile.usable_cpus(),
             buckets: Vec::new(),
-            is_worker: workers(threads, &pauses),
+            is_worker: workers(&running_times(threads, &pauses)),
             runs_tasks: profile.thread_ids().map(|thread| with_tasks.contains(&profile.process_of(thread))).collect(),
         };
         let mut times = usage.state_times(threads, &pauses);
@@ -224,6 +231,7 @@ impl Usage {
         let is_scheduler = matches!(site.runtime_wait, Some(RuntimeWait::NoGoroutine | RuntimeWait::EventLoop));
         match site.kind {
             _ if is_scheduler && self.runs_tasks[wait.thread] => None,
+            _ if site.is_for_work => is_worker.then_some(WaitClass::Work),
             WaitKind::Preempted => Some(WaitClass::Preempted),
             WaitKind::Mutex | WaitKind::RwLock => Some(WaitClass::Lock),
             WaitKind::Barrier => Some(WaitClass::Barrier),

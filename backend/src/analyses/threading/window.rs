@@ -108,12 +108,14 @@ impl<'a> TimeWindow<'a> {
         if wait_ns <= 0 {
             return None;
         }
-        let class = usage.class_of(wait, threads.site_of(wait));
+        let site = threads.site_of(wait);
+        let class = usage.class_of(wait, site).filter(|_| !site.is_for_work);
         Some(WaitCost {
             idle_ns: class.map_or(0, |class| self.idle_ns(class, wait.range())),
             wait_ns,
             poor_ns: self.poor_ns(wait.range()),
             estimated_ns: if evidence == Evidence::Estimated { wait_ns } else { 0 },
+            for_work_ns: if site.is_for_work { wait_ns } else { 0 },
             count: wait.count.into(),
             longest_ns: wait_ns / i64::from(wait.count.max(1)),
             threads: 1,

@@ -19,7 +19,7 @@ use fathom_store::{Results, Run};
 use super::{analysis_report, find_run, summary, threading};
 use crate::args::{exit_with_usage_error, one_of};
 use crate::output::{Format, OutputFlags, print_warning};
-use crate::selection::{FilterFlags, check_function, warn_if_all_is_filtered};
+use crate::selection::{FilterFlags, check_function, note_what_is_filtered};
 use weights::{Order, WeightTable};
 
 const TEXT_ROWS: usize = 40;
@@ -169,7 +169,7 @@ impl Report {
 
     /// Prints one of the views that every run with samples has.
     fn print_samples(&self, selection: &Selection, whole: &Selection, function: Option<FunctionName>) -> Result<()> {
-        warn_if_all_is_filtered(selection, whole);
+        note_what_is_filtered(selection, whole);
         let table = match self.view {
             View::Threads => WeightTable::threads(selection),
             View::Hotspots => WeightTable::hotspots(selection, self.group_by, self.sort),

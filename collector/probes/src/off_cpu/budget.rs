@@ -2,13 +2,37 @@
 //!
 //! To *inspect* a thread is to read its system call and stack while it sleeps.
 
-use fathom_core::RunNs;
+use fathom_core::{MonotonicNs, RunNs};
+use fathom_linux::clock;
 
 /// Inspections may take one part in this many of the time, after a first burst.
 const COST_RATIO: i64 = 100;
 const BURST_NS: i64 = 10_000_000;
 /// The target's load is measured over windows of this length.
 const WINDOW_NS: i64 = 50_000_000;
+/// How much unused time a `LookupBudget` saves up as credit, so that the first few lookups need not wait for their share.
+const FREE_LOOKUPS_NS: i64 = 5_000_000_000;
+
+/// Bounds the reading of lists in `/proc` that can be long, such as a host's sockets, to the same share of the time.
+#[derive(Default)]
+pub struct LookupBudget {
+    no_lookup_until: MonotonicNs,
+}
+
+impl LookupBudget {
+    pub fn has_room(&self) -> bool {
+        clock::now() >= self.no_lookup_until
+    }
+
+    /// Does a lookup, and charges its time.
+    pub fn spend<T>(&mut self, look_up: impl FnOnce() -> T) -> T {
+        let began = clock::now();
+        let found = look_up();
+        let cost_ns = clock::now() - began;
+        self.no_lookup_until = self.no_lookup_until.max(began - FREE_LOOKUPS_NS) + cost_ns * COST_RATIO;
+        found
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct InspectionBudget {

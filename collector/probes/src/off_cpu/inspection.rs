@@ -3,6 +3,7 @@
 use fathom_core::{Context, RunNs, Sample, StackResolver, Task, UserStack};
 use fathom_linux::proc;
 use fathom_schemas::manifest::WaitSource;
+use fathom_schemas::stored::StackState;
 use fathom_unwind::{Registers, arch};
 
 use super::budget::InspectionBudget;
@@ -80,7 +81,8 @@ impl Inspector {
         // Where the kernel copies stacks, a short wait lacks one only because the engine spares the target.
         let kernel_copies_stacks = matches!(self.source, WaitSource::Stacks | WaitSource::Wakers)
             && !context.tasks.traits(thread.task.pid).needs_stops;
-        let was_left_out_on_purpose = kernel_copies_stacks && wait.site == WaitSite::Unseen;
+        let was_left_out_on_purpose =
+            kernel_copies_stacks && matches!(wait.site, WaitSite::Unseen | WaitSite::StackCut(_));
         was_left_out_on_purpose || !self.budget.has_room(now)
     }
 
@@ -107,7 +109,8 @@ impl Inspector {
             return Ok(None);
         }
         let ended = if has_switches { context.now() } else { began };
-        Ok(Some(Inspection { began, ended, site: context.interner.site(stack.id, cause) }))
+        let site = context.interner.site(stack.id, cause);
+        Ok(Some(Inspection { began, ended, site, is_cut: stack.state == StackState::Cut }))
     }
 }
 

@@ -4,12 +4,14 @@
 //! probe *inspects* the thread while it sleeps: `/proc/TID/syscall` has its call, stack pointer and program counter.
 //!
 //! Start with `thread_waits`, which turns switches into waits. `inspection` gets the missing stacks, and `objects`
-//! names what a thread waits on.
+//! names what a thread waits on, with `descriptors` and `poll_sets`.
 
 mod budget;
 mod descriptors;
 mod inspection;
 mod objects;
+mod poll_sets;
+mod sampled_memory;
 mod system_calls;
 mod thread_waits;
 mod threads;
@@ -19,6 +21,7 @@ use fathom_linux::arch;
 use fathom_linux::capacity::CpuLimits;
 use fathom_linux::proc::Stat;
 use fathom_schemas::manifest::WaitSource;
+use fathom_schemas::stored::StackState;
 use fathom_schemas::waits::Call;
 
 use crate::registration::{Registration, Setup};
@@ -222,8 +225,11 @@ impl OffCpu {
         let cause = self.objects.cause(blocked_on, sample, stack.id, context, stacks);
         let is_call_known = cause.call != Call::Unknown;
         let site = context.interner.site(stack.id, cause);
-        thread
-            .waits
-            .switching_out(stack.id, if is_call_known { WaitSite::Known(site) } else { WaitSite::CallUnknown(site) });
+        let site = match stack.state {
+            _ if !is_call_known => WaitSite::CallUnknown(site),
+            StackState::Cut => WaitSite::StackCut(site),
+            _ => WaitSite::Known(site),
+        };
+        thread.waits.switching_out(stack.id, site);
     }
 }

@@ -2,17 +2,17 @@
 
 use std::rc::Rc;
 
-use fathom_core::{
-    AddressSpace, Context, Module, ModuleKey, Sample, StackId, StackResolver, Task, Tid, UserStack, WaitCause,
-};
-use fathom_linux::{memory, proc};
-use fathom_schemas::waits::Call;
+use fathom_core::{AddressSpace, Context, Module, ModuleKey, Sample, StackId, StackResolver, Task, Tid, WaitCause};
+use fathom_linux::proc;
+use fathom_schemas::waits::{Call, Expected};
 use fathom_symbols::{ModuleAddress, Variables};
-use fathom_unwind::{Frame, Memory, StackCopy};
+use fathom_unwind::Frame;
 use rustc_hash::FxHashMap;
 
 use super::descriptors::Descriptors;
-use super::system_calls::{BlockedOn, FutexWait, LOWEST_ADDRESS};
+use super::poll_sets::PollSets;
+use super::sampled_memory::read_words;
+use super::system_calls::{BlockedOn, FutexWait, LOWEST_ADDRESS, Watched};
 
 /// The Rust crate parking_lot sleeps on a futex of the thread's own. The lock's address is kept this far before it.
 const PARKED_KEY_OFFSET: u64 = 32;
@@ -26,6 +26,7 @@ pub struct WaitObjects {
     global_names: FxHashMap<(ModuleKey, ModuleAddress), Rc<str>>,
     is_in_parking_lot: FxHashMap<StackId, bool>,
     descriptors: Descriptors,
+    poll_sets: PollSets,
 }
 
 impl WaitObjects {
@@ -40,31 +41,40 @@ impl WaitObjects {
     ) -> WaitCause {
         let futex = match blocked_on {
             BlockedOn::Other(call) => return WaitCause { call, ..WaitCause::default() },
-            BlockedOn::Descriptor(descriptor) => {
-                let object = Some(self.descriptors.name(sample.task.tid, descriptor));
-                return WaitCause { call: Call::Io, object, address: None };
+            BlockedOn::Descriptor(Watched { descriptor, is_input }) => {
+                let file = self.descriptors.describe(sample.task.tid, descriptor);
+                let expects = file.role.expected(is_input);
+                return WaitCause { call: Call::Io, object: Some(file.name), address: None, expects };
             }
+            BlockedOn::Accept(descriptor) => {
+                let object = Some(self.descriptors.describe(sample.task.tid, descriptor).name);
+                return WaitCause { call: Call::Io, object, address: None, expects: Expected::Connection };
+            }
+            BlockedOn::Poll(set) => return self.poll_sets.cause(set, sample, stack, &mut self.descriptors),
             BlockedOn::Futex(futex) => futex,
         };
         if is_join(futex, sample.task, context) {
             let object = Some(format!("thread {}", futex.value).into());
-            return WaitCause { call: Call::Join, object, address: Some(futex.address) };
+            return WaitCause { call: Call::Join, object, address: Some(futex.address), ..WaitCause::default() };
         }
 
         let space = &context.tasks.process(sample.task).space;
         let mut address = futex.address;
         if self.is_in_parking_lot(stack, stacks.last_frames(), space)
-            && let Some(lock) = read_word(sample, address.wrapping_sub(PARKED_KEY_OFFSET))
+            && let Some(&[lock]) = read_words(sample, address.wrapping_sub(PARKED_KEY_OFFSET), 1).as_deref()
             && lock >= LOWEST_ADDRESS
         {
             address = lock;
         }
         let variable = space.owner_of(address).map(|(module, module_address)| self.global_name(module, module_address));
         match variable.as_deref().and_then(|variable| stacks.name_of_lock(variable)) {
-            Some(runtimes_lock) => {
-                WaitCause { call: Call::Lock, object: Some(runtimes_lock.into()), address: Some(address) }
-            }
-            None => WaitCause { call: futex.call, object: variable, address: Some(address) },
+            Some(runtimes_lock) => WaitCause {
+                call: Call::Lock,
+                object: Some(runtimes_lock.into()),
+                address: Some(address),
+                ..WaitCause::default()
+            },
+            None => WaitCause { call: futex.call, object: variable, address: Some(address), ..WaitCause::default() },
         }
     }
 
@@ -106,15 +116,4 @@ fn is_join(futex: FutexWait, waiter: Task, context: &Context) -> bool {
     }
     // An engine that polls may not have seen a new thread yet.
     context.tasks.find_thread(joined).is_some() || (context.settings().engine_polls && proc::is_alive(joined))
-}
-
-/// A word of the sampled thread's memory: as it was at the sample if the copy of the stack reaches it, or else as it is.
-fn read_word(sample: &Sample, address: u64) -> Option<u64> {
-    if let UserStack::Copied { bytes, .. } = &sample.stack
-        && let Some(registers) = sample.registers
-        && let Some(word) = (StackCopy { start: registers.sp(), bytes }).word(address)
-    {
-        return Some(word);
-    }
-    memory::words(sample.task.tid, address, 1)?.pop()
 }

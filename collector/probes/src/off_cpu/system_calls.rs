@@ -17,8 +17,29 @@ const FUTEX_WAITV: i64 = 449;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BlockedOn {
     Futex(FutexWait),
-    Descriptor(u32),
+    Descriptor(Watched),
+    Accept(u32),
+    Poll(PollSet),
     Other(Call),
+}
+
+/// A descriptor that a thread waits on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Watched {
+    pub descriptor: u32,
+    /// Whether it waits for input, and for nothing else.
+    pub is_input: bool,
+}
+
+/// Where the descriptors of a poll are listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PollSet {
+    /// The address of `poll`'s array, and its length.
+    Array { address: u64, count: u32 },
+    /// The addresses of `select`'s sets, either of which may be null, and their length in bits.
+    Bits { input: u64, output: u64, count: u32 },
+    /// The descriptor of an epoll instance.
+    Epoll(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +57,7 @@ pub struct FutexWait {
 #[expect(non_upper_case_globals, reason = "libc spells the numbers of system calls so")]
 pub fn interpret(number: Option<i64>, arguments: [u64; 4]) -> BlockedOn {
     use libc::*;
-    let [first, second, ..] = arguments;
+    let [first, second, third, _] = arguments;
     let Some(number) = number else {
         // Of the calls that block, only a futex wait takes an aligned address and then an operation with these flags.
         let looks_like_futex = first >= LOWEST_ADDRESS && first.is_multiple_of(4) && second & FUTEX_FLAGS != 0;
@@ -51,12 +72,20 @@ pub fn interpret(number: Option<i64>, arguments: [u64; 4]) -> BlockedOn {
         // With no descriptor, these are an old way to sleep.
         SYS_pselect6 if first as u32 == 0 => BlockedOn::Other(Call::Sleep),
         SYS_ppoll if second as u32 == 0 => BlockedOn::Other(Call::Sleep),
-        SYS_pselect6 | SYS_ppoll | SYS_epoll_pwait | EPOLL_PWAIT2 | IO_URING_ENTER => BlockedOn::Other(Call::Poll),
-        SYS_read | SYS_write | SYS_pread64 | SYS_pwrite64 | SYS_readv | SYS_writev | SYS_preadv | SYS_pwritev
-        | SYS_preadv2 | SYS_pwritev2 | SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg | SYS_sendto | SYS_sendmsg
-        | SYS_sendmmsg | SYS_accept | SYS_accept4 | SYS_connect | SYS_fsync | SYS_fdatasync | SYS_flock | SYS_fcntl
+        SYS_pselect6 => BlockedOn::Poll(PollSet::Bits { input: second, output: third, count: first as u32 }),
+        SYS_ppoll => BlockedOn::Poll(PollSet::Array { address: first, count: second as u32 }),
+        SYS_epoll_pwait | EPOLL_PWAIT2 => BlockedOn::Poll(PollSet::Epoll(first as u32)),
+        IO_URING_ENTER => BlockedOn::Other(Call::Poll),
+        SYS_accept | SYS_accept4 => BlockedOn::Accept(first as u32),
+        SYS_read | SYS_readv | SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg => {
+            BlockedOn::Descriptor(Watched { descriptor: first as u32, is_input: true })
+        }
+        SYS_write | SYS_pread64 | SYS_pwrite64 | SYS_writev | SYS_preadv | SYS_pwritev | SYS_preadv2 | SYS_pwritev2
+        | SYS_sendto | SYS_sendmsg | SYS_sendmmsg | SYS_connect | SYS_fsync | SYS_fdatasync | SYS_flock | SYS_fcntl
         | SYS_ioctl | SYS_sendfile | SYS_splice | SYS_copy_file_range | SYS_fallocate | SYS_ftruncate
-        | SYS_getdents64 | SYS_mq_timedreceive | SYS_mq_timedsend => BlockedOn::Descriptor(first as u32),
+        | SYS_getdents64 | SYS_mq_timedreceive | SYS_mq_timedsend => {
+            BlockedOn::Descriptor(Watched { descriptor: first as u32, is_input: false })
+        }
         SYS_openat | SYS_close | SYS_sync | SYS_msync | SYS_renameat2 | SYS_unlinkat | SYS_newfstatat | SYS_statx
         | SYS_io_getevents | SYS_msgrcv | SYS_msgsnd => BlockedOn::Other(Call::Io),
         _ => BlockedOn::Other(Call::Unknown),
@@ -119,7 +148,10 @@ mod tests {
         let blocked_on =
             BlockedOn::Futex(FutexWait { address: 0x500_0040, value: 2, call: Call::Lock, is_shared: false });
         assert_eq!(SleepingThread::parse(&line), Some(SleepingThread { blocked_on, sp: 0x7ffc0, pc: 0x7f123 }));
-        assert_eq!(interpret(Some(libc::SYS_read), [5, 0, 0, 0]), BlockedOn::Descriptor(5));
+        assert_eq!(
+            interpret(Some(libc::SYS_read), [5, 0, 0, 0]),
+            BlockedOn::Descriptor(Watched { descriptor: 5, is_input: true })
+        );
         assert_eq!(SleepingThread::parse("running\n"), None);
     }
 

@@ -19,12 +19,14 @@ pub enum WaitSite {
     Preempted(Option<StackId>),
     /// Only the stack is known, so an inspection may still do better.
     CallUnknown(SiteId),
+    /// The stack lacks its outer frames. An inspection is not limited to a copy, and may find them.
+    StackCut(SiteId),
     Known(SiteId),
 }
 
 impl WaitSite {
     fn is_incomplete(self) -> bool {
-        matches!(self, WaitSite::Unseen | WaitSite::CallUnknown(_))
+        matches!(self, WaitSite::Unseen | WaitSite::CallUnknown(_) | WaitSite::StackCut(_))
     }
 }
 
@@ -52,6 +54,7 @@ pub struct Inspection {
     pub began: RunNs,
     pub ended: RunNs,
     pub site: SiteId,
+    pub is_cut: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -162,6 +165,7 @@ impl ThreadWaits {
             && let Some(inspection) = self.inspection
             && wait.start <= inspection.began
             && inspection.ended <= end
+            && !(inspection.is_cut && matches!(wait.site, WaitSite::StackCut(_)))
         {
             wait.site = WaitSite::Known(inspection.site);
         }
@@ -215,7 +219,7 @@ mod tests {
         let mut waits = ThreadWaits::default();
         waits.switch(BLOCKED, ms(0));
         assert!(waits.needs_inspection());
-        waits.inspected(Inspection { began: ms(5), ended: ms(6), site: SITE });
+        waits.inspected(Inspection { began: ms(5), ended: ms(6), site: SITE, is_cut: false });
         assert!(!waits.needs_inspection());
         assert_eq!(waits.switch(SwitchKind::In, ms(2)).unwrap().site, WaitSite::Unseen);
         waits.switch(BLOCKED, ms(4));
@@ -226,7 +230,7 @@ mod tests {
     fn an_inspection_that_a_switch_interrupted_is_thrown_away() {
         let mut waits = ThreadWaits::default();
         waits.switch(BLOCKED, ms(0));
-        waits.inspected(Inspection { began: ms(5), ended: ms(7), site: SITE });
+        waits.inspected(Inspection { began: ms(5), ended: ms(7), site: SITE, is_cut: false });
         assert_eq!(waits.switch(SwitchKind::In, ms(6)).unwrap().site, WaitSite::Unseen);
         waits.switch(BLOCKED, ms(6) + 1);
         assert_eq!(waits.switch(SwitchKind::In, ms(9)).unwrap().site, WaitSite::Unseen);

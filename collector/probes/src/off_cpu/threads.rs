@@ -126,7 +126,7 @@ fn row_of(wait: Wait, thread: ThreadRowId, end: RunNs, context: &mut Context) ->
         context.interner.site(stack, WaitCause { call, ..WaitCause::default() })
     };
     let site = match wait.site {
-        WaitSite::Known(site) | WaitSite::CallUnknown(site) => site,
+        WaitSite::Known(site) | WaitSite::CallUnknown(site) | WaitSite::StackCut(site) => site,
         WaitSite::Preempted(stack) => site_without_object(stack, Call::Preempted),
         WaitSite::Unseen => site_without_object(None, Call::Unseen),
     };

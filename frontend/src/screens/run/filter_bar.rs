@@ -8,11 +8,13 @@ use fathom_schemas::api::{Overview, ProcessTrack, ThreadTrack};
 use fathom_schemas::events;
 use fathom_schemas::filter::{Filter, StackMode};
 use fathom_schemas::text::{clip, printable};
+use fathom_schemas::units::seconds;
 use fathom_schemas::view::{TimelineMode, ViewState};
 use leptos::ev::KeyboardEvent;
 use leptos::prelude::*;
 
 use crate::access::has_server;
+use crate::api::{self, Remote};
 use crate::browser::{Debounce, focus};
 use crate::navigation::Navigation;
 use crate::open_run::OpenRun;
@@ -182,6 +184,26 @@ fn TaskMenu(run: OpenRun) -> impl IntoView {
     view! { <Show when=has_choice><Menu label="Task" items value choose /></Show> }
 }
 
+/// Sets aside the waits of threads that only wait for work, and says how much that is. It is shown only for the events
+/// that have such waits.
+#[component]
+fn WaitsForWorkToggle(run: OpenRun) -> impl IntoView {
+    let navigation = run.navigation;
+    let applies = navigation.select(|view| view.filter.samples.can_set_waits_aside());
+    let is_shown = move || has_server() && run.has_waits() && applies.get();
+    let for_work_ns = Remote::<i64>::json(move || {
+        is_shown().then(|| api::url("for-work", run.filtered_for_all_events().without("waits-for-work")))
+    });
+    view! {
+        <Show when=is_shown>
+            <Toggle label="Set aside waits for work"
+                is_on=navigation.select(|view| !view.filter.samples.shows_waits_for_work)
+                set=move |is_on| navigation.push(|view| view.filter.samples.shows_waits_for_work = !is_on) />
+            <span class="dim" aria-label="Waiting for work">{move || for_work_ns.with(|&ns| seconds(ns))}</span>
+        </Show>
+    }
+}
+
 #[component]
 pub fn FilterBar(run: OpenRun) -> impl IntoView {
     let navigation = run.navigation;
@@ -212,6 +234,7 @@ pub fn FilterBar(run: OpenRun) -> impl IntoView {
                 <Toggle label="Interpreter frames" is_on=navigation.select(|view| view.filter.samples.shows_interpreter)
                     set=move |is_on| navigation.push(|view| view.filter.samples.shows_interpreter = is_on) />
             </Show>
+            <WaitsForWorkToggle run />
             <span class="spacer"></span>
             <Show when=move || run.has_times()>
                 <Segmented label="Timeline" all=timeline_modes text=TimelineMode::label

@@ -33,11 +33,15 @@ fn cost_cells(cost: WaitCost, all_idle_ns: i64) -> impl IntoView {
     let estimated = (cost.estimated_ns > 0)
         .then(|| format!(" {} is estimated from similar waits.", percent(share(cost.estimated_ns, cost.wait_ns))));
     let detail = match cost.tasks {
-        Some(tasks) => format!("{} of it waiting for work.", seconds(tasks.for_work_ns)),
-        None => format!("The longest wait took {}.", duration(cost.longest_ns / 1000 * 1000)),
+        Some(_) => String::new(),
+        None => format!(" The longest wait took {}.", duration(cost.longest_ns / 1000 * 1000)),
     };
-    let title =
-        format!("{} of it with poor CPU utilization. {detail}{}", seconds(cost.poor_ns), estimated.unwrap_or_default());
+    let title = format!(
+        "{} of it with poor CPU utilization, and {} waiting for work.{detail}{}",
+        seconds(cost.poor_ns),
+        seconds(cost.for_work_ns),
+        estimated.unwrap_or_default()
+    );
     let about_tasks =
         cost.tasks.map(|_| "Tasks are sampled: this is how many waited on average, and waits are not counted");
     let approximately = if share(cost.estimated_ns, cost.wait_ns) >= 0.1 { "≈ " } else { "" };
@@ -57,11 +61,11 @@ fn lock_row(lock: &Lock, all_idle_ns: i64, run: OpenRun, is_open: bool) -> impl 
         _ => format!(", held in {text}"),
     });
     // An object that has no name of its own is already called by its function.
-    let is_named = lock.object.name.strip_prefix("in ") != Some(&lock.function);
+    let is_named = lock.object.function().or(lock.object.name.strip_prefix("in ")) != Some(&lock.function);
     let function =
         is_named.then(|| format!("in {}{}", shorten(&lock.function, FRAME_CHARS), holder.unwrap_or_default()));
     let for_work = lock.cost.is_for_work().then(|| "waits for work".to_owned());
-    let about = Vec::from_iter(function.into_iter().chain(for_work)).join(", ");
+    let about = Vec::from_iter(for_work.into_iter().chain(function)).join(", ");
     let about = printable(&about).into_owned();
     let link = move || {
         run.navigation.link(|view| {

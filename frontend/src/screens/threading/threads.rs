@@ -11,7 +11,7 @@ use crate::open_run::OpenRun;
 use crate::theme::theme;
 use crate::widgets::Problem;
 
-const TIME_HEADINGS: [&str; 5] = ["Effective", "Spin", "Overhead", "Preempted", "Sync Wait"];
+const TIME_HEADINGS: [&str; 6] = ["Effective", "Spin", "Overhead", "Preempted", "Sync Wait", "For Work"];
 
 /// A thread's times, with a stacked bar of them. A bar of `longest_ns` fills its cell.
 fn thread_row(thread: &ThreadTimes, longest_ns: i64, palette: &Palette, run: OpenRun) -> impl IntoView + use<> {
@@ -35,9 +35,9 @@ fn thread_row(thread: &ThreadTimes, longest_ns: i64, palette: &Palette, run: Ope
                 {part(times.effective_ns + times.overhead_ns, running)}
                 {part(times.spin_ns, spinning)}
                 {part(times.preempted_ns, preempted)}
-                {part(times.sync_ns, waiting)}
+                {part(times.sync_ns - times.for_work_ns, waiting)}
             </span>
-            {[times.effective_ns, times.spin_ns, times.overhead_ns, times.preempted_ns, times.sync_ns].map(cell)}
+            {[times.effective_ns, times.spin_ns, times.overhead_ns, times.preempted_ns, times.sync_ns, times.for_work_ns].map(cell)}
         </a>
     }
 }

@@ -48,10 +48,9 @@ fn group<'a, K: Hash + Eq>(
         sum.wait_ns = sum.wait_ns.saturating_add(cost.wait_ns);
         sum.poor_ns = sum.poor_ns.saturating_add(cost.poor_ns);
         sum.idle_ns += cost.idle_ns;
-        let tasks = sum.tasks.get_or_insert(WaitingTasks::default());
-        tasks.mean = share(sum.wait_ns, observed_ns);
+        sum.tasks = Some(WaitingTasks { mean: share(sum.wait_ns, observed_ns) });
         if site.is_for_work {
-            tasks.for_work_ns = tasks.for_work_ns.saturating_add(cost.wait_ns);
+            sum.for_work_ns = sum.for_work_ns.saturating_add(cost.wait_ns);
         }
     }
     groups.sort_by_key(|group| group.cost.rank());

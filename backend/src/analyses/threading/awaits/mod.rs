@@ -26,7 +26,7 @@ pub struct AwaitSpan {
     /// How many waited, on average.
     pub tasks: f64,
     /// Roughly how many of their waits ended.
-    ended: f64,
+    pub ended: f64,
 }
 
 /// A stack, with what tasks wait for there.

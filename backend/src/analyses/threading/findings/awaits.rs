@@ -2,17 +2,16 @@
 //!
 //! Tasks that only wait for work do not count.
 
-use std::hash::Hash;
-
 use fathom_schemas::api::Finding;
 use fathom_schemas::events::Derived;
-use fathom_schemas::text::{file_name, shorten};
+use fathom_schemas::text::shorten;
 use fathom_schemas::units::{percent, seconds, share};
 use fathom_schemas::view::Page;
 use fathom_schemas::waits::{AwaitReason, WaitKind};
 use rustc_hash::FxHashMap;
 
 use super::context::{Context, NAME_CHARS, NOTABLE};
+use super::lines::{heaviest_line, line_of, place, ranked};
 use crate::analyses::threading::await_views;
 use crate::analyses::threading::awaits::AwaitSite;
 use crate::analyses::threading::buckets::merge_overlaps;
@@ -37,21 +36,6 @@ type Explained = (Finding, i64);
 
 fn total(sites: &[Weighted]) -> i64 {
     sites.iter().fold(0, |sum, (_, ns)| sum.saturating_add(*ns))
-}
-
-/// The sums by key, the largest first.
-fn ranked<K: Hash + Eq + Copy>(weights: impl Iterator<Item = (K, i64)>) -> Vec<(K, i64)> {
-    let mut sums: Vec<(K, i64)> = Vec::new();
-    let mut indexes = FxHashMap::default();
-    for (key, ns) in weights {
-        let index = *indexes.entry(key).or_insert(sums.len());
-        if index == sums.len() {
-            sums.push((key, 0));
-        }
-        sums[index].1 = sums[index].1.saturating_add(ns);
-    }
-    sums.sort_by_key(|&(_, ns)| -ns);
-    sums
 }
 
 /// The one that explains most await time comes first.
@@ -89,26 +73,6 @@ fn is_loop_mostly_behind(context: &Context) -> bool {
 fn held_up_ns(context: &Context, class: WaitClass, cores: f64) -> Option<i64> {
     let ns = context.window.integrate(|usage| usage.waiting(class).min(cores as f32 - usage.running).clamp(0.0, 1.0));
     (ns >= NOTABLE * context.concurrency.observed_ns as f64).then_some(ns as i64)
-}
-
-fn line_of(context: &Context, frame: FrameRef) -> Option<u32> {
-    context.selection.profile.code.frames[frame.row].line
-}
-
-/// Such as `checkout (views.py:12)`.
-fn place(context: &Context, frame: FrameRef) -> String {
-    let name = context.function_name(frame.function);
-    match (&context.selection.profile.code.frames[frame.row].file, line_of(context, frame)) {
-        (Some(file), Some(line)) => format!("{name} ({}:{line})", file_name(file)),
-        _ => name,
-    }
-}
-
-/// The first of `frames` on the line that has most of their time, and that time.
-fn heaviest_line(context: &Context, frames: &[(FrameRef, i64)]) -> Option<(FrameRef, i64)> {
-    let key = |frame: FrameRef| (frame.function, line_of(context, frame));
-    let &(heaviest, ns) = ranked(frames.iter().map(|&(frame, ns)| (key(frame), ns))).first()?;
-    frames.iter().find(|(frame, _)| key(*frame) == heaviest).map(|&(frame, _)| (frame, ns))
 }
 
 fn convoy(context: &Context, sites: &[Weighted], all_ns: i64) -> Option<Explained> {

@@ -2,7 +2,10 @@
 //! save.
 
 mod awaits;
+mod blocked_loop;
 mod context;
+mod lines;
+mod long_callbacks;
 mod objects;
 mod workload;
 
@@ -12,13 +15,15 @@ use super::phases::serial_phases;
 use super::run::Threading;
 use crate::Result;
 use crate::model::Selection;
+pub use blocked_loop::BLOCKED_LOOP;
 use context::Context;
 
-/// The findings, the largest saving first. A program that uses its cores well gets none.
+/// The findings: a blocked event loop, and then the largest saving first. A program that uses its cores well gets none.
 pub fn findings(selection: &Selection) -> Result<Vec<Finding>> {
     let threading = Threading::of(selection)?;
     let context = Context::new(selection, &threading)?;
-    let objects::ObjectFindings { mut findings, starved } = objects::find(&context);
+    let of_loops = blocked_loop::find(&context);
+    let objects::ObjectFindings { mut findings, starved } = objects::find(&context, !of_loops.is_empty());
     let phases = serial_phases(&context.window, selection.profile.manifest().sampling.interval_ns, &starved);
     let of_workload = [
         workload::serial_phase(&context, &phases),
@@ -34,6 +39,7 @@ pub fn findings(selection: &Selection) -> Result<Vec<Finding>> {
     let saving_ns = of_tasks.first().and_then(|first| first.saving_ns).unwrap_or(i64::MAX);
     let position = findings.partition_point(|finding| finding.saving_ns > Some(saving_ns));
     findings.splice(position..position, of_tasks);
+    findings.splice(0..0, of_loops);
     if findings.is_empty() {
         return Ok(Vec::from_iter(workload::too_few_threads(&context)));
     }

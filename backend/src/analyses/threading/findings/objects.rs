@@ -6,15 +6,18 @@ use fathom_schemas::api::Finding;
 use fathom_schemas::text::shorten;
 use fathom_schemas::units::{counted, seconds, share};
 use fathom_schemas::view::Page;
-use fathom_schemas::waits::{GIL, Holder, WaitKind};
+use fathom_schemas::waits::{Expected, GIL, Holder, WaitCost, WaitKind};
+use rustc_hash::FxHashSet;
 
+use super::blocked_loop::blocked_callback;
 use super::context::{Context, NAME_CHARS, NOTABLE};
 use crate::analyses::threading::buckets::{WeightedTime, merge_overlaps};
 use crate::analyses::threading::classify::RuntimeWait;
-use crate::analyses::threading::locks::{WaitGroup, group_waits, holders, main_callers};
+use crate::analyses::threading::locks::{group_waits, holders};
 use crate::analyses::threading::run::Threading;
-use crate::analyses::threading::sites::ObjectId;
+use crate::analyses::threading::sites::{ObjectId, WaitSite};
 use crate::analyses::threading::usage::BucketUsage;
+use crate::model::FunctionId;
 
 /// Takes the place of `NOTABLE` for waits for work or for a device, which are often intended.
 const NOTABLE_IF_INTENDED: f64 = 0.2;
@@ -32,32 +35,81 @@ pub struct ObjectFindings {
     pub starved: Vec<ObjectId>,
 }
 
-pub fn find(context: &Context) -> ObjectFindings {
+/// What a finding is about.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Subject {
+    Object(ObjectId),
+    /// The files and sockets that one function waits on, as a client that connects anew for each request has many.
+    InputAndOutput(FunctionId),
+    Sleeps,
+}
+
+/// Waits for work are no cause. Neither are those in callbacks, if `has_blocked_loop` has told of them.
+pub fn find(context: &Context, has_blocked_loop: bool) -> ObjectFindings {
     let threads = &context.threading.threads;
-    let costliest = group_waits(context.selection, &context.window, |site| Some(site.object));
-    let callers = main_callers(context.selection, &context.window);
+    let is_told = |site: &WaitSite| has_blocked_loop && blocked_callback(threads, site).is_some();
+    let is_cause = |site: &WaitSite| !site.is_for_work && !is_told(site);
+    let by_object = group_waits(context.selection, &context.window, |site| is_cause(site).then_some(site.object));
+    let large = by_object.iter().take_while(|(_, group)| context.reaches(group.cost.idle_ns, NOTABLE_IF_INTENDED));
+    let large = Vec::from_iter(large.map(|(object, _)| *object));
+    let subject_of = |site: &WaitSite| {
+        is_cause(site).then(|| match site.kind {
+            WaitKind::Sleep => Subject::Sleeps,
+            WaitKind::Io | WaitKind::Poll if !large.contains(&site.object) => {
+                Subject::InputAndOutput(site.caller.function)
+            }
+            _ => Subject::Object(site.object),
+        })
+    };
     let mut found = ObjectFindings::default();
-    for (object, group) in costliest.into_iter().take(MAX_OBJECTS) {
-        let caller = callers.get(&object).copied().unwrap_or(threads.site_of(group.longest).caller.function);
-        let Some((code, text)) = diagnose(context, object, &group, &context.function_name(caller)) else { continue };
+    for (subject, group) in group_waits(context.selection, &context.window, subject_of).into_iter().take(MAX_OBJECTS) {
+        if !context.reaches(group.cost.idle_ns, NOTABLE) {
+            break;
+        }
+        let is_about = |site: &WaitSite| subject_of(site) == Some(subject);
+        let parts = group_waits(context.selection, &context.window, |site| {
+            is_about(site).then_some((site.object, site.caller.function))
+        });
+        let Some(((object, caller), main_part)) = parts.first() else { continue };
+        let waits = Waits {
+            site: threads.site_of(main_part.longest),
+            objects: FxHashSet::from_iter(parts.iter().map(|((object, _), _)| *object)).len(),
+            cost: group.cost,
+            is_about: &is_about,
+        };
+        let Some((code, text)) = diagnose(context, &waits, &context.function_name(*caller)) else { continue };
         if code == STARVATION {
-            found.starved.push(object);
+            found.starved.push(*object);
         }
         let mut view = context.view(Page::Threading);
-        view.lock = Some(threads.objects[object].clone());
-        let saving_ns = largest_saving(context, object, group.cost.idle_ns);
-        found.findings.push(context.finding(code, &text, saving_ns, "See who waits", &view));
+        view.lock = Some(threads.objects[*object].clone());
+        found.findings.push(context.finding(code, &text, largest_saving(context, &waits), "See who waits", &view));
     }
     found
 }
 
-/// The code and text of the finding about an object, if its waits are worth one.
-fn diagnose(context: &Context, id: ObjectId, group: &WaitGroup, function: &str) -> Option<(&'static str, String)> {
-    let threads = &context.threading.threads;
-    let object = &threads.objects[id];
-    let cost = group.cost;
+/// The waits of one subject.
+struct Waits<'a> {
+    /// The costliest of their sites.
+    site: &'a WaitSite,
+    /// How many objects they are on.
+    objects: usize,
+    cost: WaitCost,
+    is_about: &'a dyn Fn(&WaitSite) -> bool,
+}
+
+/// The code and text of the finding about some waits, if they are worth one.
+fn diagnose(context: &Context, waits: &Waits, function: &str) -> Option<(&'static str, String)> {
+    let Waits { site, cost, .. } = *waits;
+    let object = &context.threading.threads.objects[site.object];
     let who = counted(cost.threads.div_ceil(context.iterations as u32).into(), "thread");
-    let name = shorten(&object.title(), NAME_CHARS);
+    let name = match (object.kind, object.function()) {
+        (WaitKind::Mutex, Some(taker)) => format!("a lock of the program's own ({})", shorten(taker, NAME_CHARS)),
+        (WaitKind::Poll, Some(_)) => "a set of descriptors".to_owned(),
+        (WaitKind::Io, Some(_)) => "the file system".to_owned(),
+        _ if waits.objects > 1 => format!("{} and {} more", shorten(&object.title(), NAME_CHARS), waits.objects - 1),
+        _ => shorten(&object.title(), NAME_CHARS),
+    };
     let idle = seconds(cost.idle_ns);
     let waited = format!(
         "{} in {}, as in {function}, and left cores idle for {idle}",
@@ -66,7 +118,8 @@ fn diagnose(context: &Context, id: ObjectId, group: &WaitGroup, function: &str) 
     );
     let is_notable = context.reaches(cost.idle_ns, NOTABLE);
     let is_large = context.reaches(cost.idle_ns, NOTABLE_IF_INTENDED);
-    let is_go_scheduler = threads.site_of(group.longest).runtime_wait == Some(RuntimeWait::NoGoroutine);
+    let is_go_scheduler = site.runtime_wait == Some(RuntimeWait::NoGoroutine);
+    let is_signalled = matches!(object.kind, WaitKind::Condvar | WaitKind::Futex) || site.expects == Expected::WakeUp;
     Some(match object.kind {
         _ if object.name == GIL && is_notable => (
             "gil",
@@ -81,7 +134,7 @@ fn diagnose(context: &Context, id: ObjectId, group: &WaitGroup, function: &str) 
             ),
         ),
         WaitKind::Mutex | WaitKind::RwLock if is_notable => {
-            let holder = holders(&context.selection.profile, &context.window, &[id]).pop();
+            let holder = holders(&context.selection.profile, &context.window, &[site.object]).pop();
             let holder = holder.filter(|holder| *holder != Holder::Hidden).and_then(|holder| holder.text(NAME_CHARS));
             let held = holder.map(|holder| format!(" It is held in {holder}.")).unwrap_or_default();
             (
@@ -89,11 +142,11 @@ fn diagnose(context: &Context, id: ObjectId, group: &WaitGroup, function: &str) 
                 format!("A lock convoy: {who} queued on {name} for {waited}.{held} Hold it for less, or split it."),
             )
         }
-        WaitKind::Condvar | WaitKind::Futex if is_large && cost.count >= STARVED_WAITS => (
+        _ if is_signalled && is_large && cost.count >= STARVED_WAITS => (
             STARVATION,
             format!("Work comes too slowly: {who} waited on {name} for {waited}. Speed up the thread that signals it."),
         ),
-        WaitKind::Io | WaitKind::Poll if is_large && !is_back_pressure(context, id) => (
+        WaitKind::Io | WaitKind::Poll if is_large && !is_signalled && !is_back_pressure(context, waits) => (
             "io_bound",
             format!("Input and output hold it up: {who} waited on {name} for {waited}. Overlap that with work."),
         ),
@@ -104,30 +157,30 @@ fn diagnose(context: &Context, id: ObjectId, group: &WaitGroup, function: &str) 
     })
 }
 
-/// The time in which some thread waited on the object, weighted by `factor`.
-fn time_with_waiters(context: &Context, object: ObjectId, factor: impl Fn(&BucketUsage) -> f32) -> i64 {
+/// The time in which some thread was in one of the waits, weighted by `factor`.
+fn time_with_waiters(context: &Context, waits: &Waits, factor: impl Fn(&BucketUsage) -> f32) -> i64 {
     let Threading { threads, usage, .. } = context.threading;
     let time = WeightedTime::new(usage.grid, |bucket| factor(&usage.buckets[bucket]));
-    let waits = context.window.waits().filter(|(wait, _)| threads.site_of(wait).object == object);
-    let ranges = waits.filter_map(|(wait, _)| wait.range().within(context.window.range)).collect();
+    let kept = context.window.waits().filter(|(wait, _)| (waits.is_about)(threads.site_of(wait)));
+    let ranges = kept.filter_map(|(wait, _)| wait.range().within(context.window.range)).collect();
     merge_overlaps(ranges).into_iter().map(|range| time.over(range)).sum()
 }
 
-/// The most time that ending the waits on an object could save. It saves time only while a core was free, and the work
+/// The most time that ending the waits could save. It saves time only while a core was free, and the work
 /// still has to be done.
-fn largest_saving(context: &Context, object: ObjectId, idle_ns: i64) -> i64 {
+fn largest_saving(context: &Context, waits: &Waits) -> i64 {
     let concurrency = &context.concurrency;
     let cpus = concurrency.usable_cpus;
-    let held_up_ns = time_with_waiters(context, object, |usage| (cpus as f32 - usage.running).clamp(0.0, 1.0));
+    let held_up_ns = time_with_waiters(context, waits, |usage| (cpus as f32 - usage.running).clamp(0.0, 1.0));
     let spare_ns = concurrency.observed_ns as f64 * (1.0 - concurrency.effective_cpus() / cpus);
-    held_up_ns.min(idle_ns).min(spare_ns as i64)
+    held_up_ns.min(waits.cost.idle_ns).min(spare_ns as i64)
 }
 
 /// Whether the object is a pipe whose other end was at work during the waits.
-fn is_back_pressure(context: &Context, object: ObjectId) -> bool {
-    if !context.threading.threads.objects[object].name.starts_with("pipe:") {
+fn is_back_pressure(context: &Context, waits: &Waits) -> bool {
+    if !context.threading.threads.objects[waits.site.object].name.starts_with("pipe:") {
         return false;
     }
-    let busy_ns = time_with_waiters(context, object, |usage| usage.runnable.min(1.0));
-    share(busy_ns, time_with_waiters(context, object, |_| 1.0)) >= PIPELINE_CPUS
+    let busy_ns = time_with_waiters(context, waits, |usage| usage.runnable.min(1.0));
+    share(busy_ns, time_with_waiters(context, waits, |_| 1.0)) >= PIPELINE_CPUS
 }

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::context::{Context, NAME_CHARS, NOTABLE};
 use crate::analyses::threading::classify::Activity;
-use crate::analyses::threading::phases::Phase;
+use crate::analyses::threading::phases::{Phase, SPARE_SHARE};
 use crate::analyses::threading::times::times_by_thread;
 use crate::analyses::threading::usage::{BucketUsage, WaitClass};
 use crate::model::FunctionId;
@@ -68,6 +68,7 @@ fn finished_cores(context: &Context, usage: &BucketUsage) -> f32 {
             WaitClass::Device,
             WaitClass::Task,
             WaitClass::Signal,
+            WaitClass::Work,
         ];
         let explained: f32 = classes.into_iter().map(|class| usage.idle_by(class)).sum();
         exited = (context.fillable_cores as f32 - usage.running - explained).max(0.0);
@@ -171,7 +172,8 @@ pub fn too_few_threads(context: &Context) -> Option<Finding> {
     let cpus = context.concurrency.usable_cpus;
     let busy_cpus = context.concurrency.effective_cpus();
     let has_spare_cpus = context.workers as f64 <= 0.75 * cpus && busy_cpus >= 0.5;
-    if !has_spare_cpus {
+    let spare_ns = context.window.integrate(|usage| usage.waiting(WaitClass::Work));
+    if !has_spare_cpus || spare_ns >= SPARE_SHARE * context.concurrency.observed_ns as f64 {
         return None;
     }
     let text = format!(

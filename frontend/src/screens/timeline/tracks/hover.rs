@@ -49,6 +49,7 @@ fn stack_url(run: OpenRun, layout: TrackLayout, hit: Hit) -> Option<String> {
     let window = TimeRange::between((time_ns - tolerance_ns).max(0), time_ns + tolerance_ns);
     // With wall time, a thread that waits has a stack too.
     let query = levels_query(run).with("event", run.has_waits().then_some(Derived::WallTime.name()));
+    let query = query.with("waits-for-work", run.has_waits().then_some(true));
     Some(api::url("stack-at", query.with("lane", [track.id]).with("viewport", [window])))
 }
 
