@@ -78,11 +78,14 @@ fn nested_build(root: &Path, out: &Path, arguments: &[&str]) -> Result<(Command,
 
 fn build_agents(root: &Path, out: &Path) -> Result<()> {
     let target = env::var("TARGET")?;
-    let (mut cargo, folder) =
-        nested_build(root, out, &["-pfathom-agent", "-pfathom-agent-heap", "--profile", "agent", "--target", &target])?;
+    let (mut cargo, folder) = nested_build(
+        root,
+        out,
+        &["-pfathom-agent", "-pfathom-agent-heap", "-pfathom-agent-io", "--profile", "agent", "--target", &target],
+    )?;
     let status = cargo.env("RUSTC", env::var("RUSTC")?).status()?;
     ensure!(status.success(), "the agent did not build; its errors are above");
-    for library in ["libfathom_agent.so", "libfathom_heap.so"] {
+    for library in ["libfathom_agent.so", "libfathom_heap.so", "libfathom_io.so"] {
         fs::copy(folder.join(&target).join("agent").join(library), out.join(library))?;
     }
     Ok(())

@@ -5,6 +5,7 @@ use fathom_session::install::{Agents, SampleProgram};
 pub static AGENTS: Agents = Agents {
     itt_opencl: include_bytes!(concat!(env!("OUT_DIR"), "/libfathom_agent.so")),
     heap: include_bytes!(concat!(env!("OUT_DIR"), "/libfathom_heap.so")),
+    io: include_bytes!(concat!(env!("OUT_DIR"), "/libfathom_io.so")),
 };
 
 pub static SAMPLE: SampleProgram = SampleProgram {

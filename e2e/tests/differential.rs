@@ -6,8 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use fathom_e2e::{Bench, Finished, NOBODY, finish, is_root, python, skip};
 
-const ANALYSES: [&str; 8] =
-    ["hotspots", "threading", "hpc", "uarch", "memory-access", "memory-consumption", "gpu", "snapshot"];
+const ANALYSES: [&str; 9] =
+    ["hotspots", "threading", "hpc", "uarch", "memory-access", "memory-consumption", "gpu", "io", "snapshot"];
 
 fn run_unprofiled(bench: &Bench, command: &[&str]) -> Finished {
     finish(bench.command(command[0]).args(&command[1..]))

@@ -12,6 +12,7 @@ named_enums! {
         MemoryAccess = "memory-access" "Memory Access",
         MemoryConsumption = "memory-consumption" "Memory Consumption",
         Gpu = "gpu" "GPU",
+        Io = "io" "I/O",
     }
 }
 
@@ -26,6 +27,7 @@ impl Analysis {
             Analysis::MemoryAccess => "Page faults and slow loads, by function and data object",
             Analysis::MemoryConsumption => "Who allocates, holds and leaks heap memory",
             Analysis::Gpu => "OpenCL kernels and transfers, and whether the host keeps up",
+            Analysis::Io => "Calls on files and sockets: small reads, syncs and round trips",
         }
     }
 
@@ -51,6 +53,7 @@ impl Analysis {
             Analysis::MemoryAccess => "macc",
             Analysis::MemoryConsumption => "mc",
             Analysis::Gpu => "go",
+            Analysis::Io => "io",
         }
     }
 

@@ -14,6 +14,13 @@ pub const MIN_INTERVAL_NS: i64 = 100_000;
 pub const MAX_INTERVAL_NS: i64 = 1_000_000_000;
 pub const DEFAULT_INTERVAL_NS: i64 = 1_000_000;
 
+impl Analysis {
+    /// I/O needs only rough CPU times, and leaves its budget of cost to the calls.
+    pub fn default_interval_ns(self) -> i64 {
+        if self == Analysis::Io { 5 * DEFAULT_INTERVAL_NS } else { DEFAULT_INTERVAL_NS }
+    }
+}
+
 /// The daemon's first line on every connection.
 ///
 /// A client must be able to read this from a daemon of any release, in order to retire it. So the wire names are fixed.

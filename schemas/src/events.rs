@@ -12,6 +12,10 @@ pub const LOAD_LATENCY: &str = "load_latency";
 pub const ALLOCATED_BYTES: &str = "allocated_bytes";
 /// The time that GPU work ran, on the host stack that enqueued it.
 pub const DEVICE_TIME: &str = "device_time";
+/// The time inside I/O calls, their number, and the bytes that they moved.
+pub const IO_TIME: &str = "io_time";
+pub const IO_CALLS: &str = "io_calls";
+pub const IO_BYTES: &str = "io_bytes";
 
 crate::named::named_enums! {
     /// What the views of a threading run can show in place of an event. Each is worked out from waits, awaits and CPU
@@ -65,6 +69,12 @@ pub fn fraction_of(unit: &str) -> (&str, f64) {
 pub fn title(event: &str) -> String {
     if event == CPU_TIME {
         return "CPU Time".to_owned();
+    }
+    match event {
+        IO_TIME => return "I/O Time".to_owned(),
+        IO_CALLS => return "I/O Calls".to_owned(),
+        IO_BYTES => return "I/O Bytes".to_owned(),
+        _ => {}
     }
     if let Ok(derived) = event.parse::<Derived>() {
         return derived.label().to_owned();

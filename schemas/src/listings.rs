@@ -23,6 +23,10 @@ named_enums! {
         Kernels = "kernels" "Kernels",
         Transfers = "transfers" "Transfers",
         KernelLines = "kernel_lines" "Kernel Source Lines",
+        IoLines = "io_lines" "I/O by Line",
+        IoFiles = "io_files" "Files and Sockets",
+        IoKinds = "io_kinds" "Kinds of Call",
+        IoLatency = "io_latency" "Latency of Calls",
     }
 
     /// The colour of a part of a bar.
@@ -236,6 +240,60 @@ const TRANSFERS: &[Field] = &[
 ];
 const KERNEL_LINES: &[Field] =
     &[text("kernel", "Kernel", "The kernel."), FILE, LINE, CPU_TIME, text("source", "Source", "The line's text.")];
+const IO_CALLS: Field = number("calls", "Calls", Count, "The calls.");
+const IO_TIME: Field = number("io_ns", "I/O Time", Time, "The time inside them, added over threads.");
+const IO_READ: Field = number("read_bytes", "Read", Bytes, "The bytes that they read, or copied from it.");
+const IO_WRITTEN: Field = number("written_bytes", "Written", Bytes, "The bytes that they wrote.");
+const SYNCS: Field = number("syncs", "Syncs", Count, "The calls that waited for data to reach the disk; null if none.");
+const ROUND_TRIPS: Field =
+    number("round_trips", "Round Trips", Count, "The requests that a server answered; null if none.");
+const ROUND_TRIP_TIME: Field =
+    number("round_trip_ns", "Trip Time", Time, "From those requests to the first bytes of their answers.");
+const IO_LINES: &[Field] = &[
+    CALLER,
+    FILE,
+    LINE,
+    text("target", "Mostly On", "The file or socket on which it spent the most time."),
+    IO_CALLS,
+    IO_TIME,
+    IO_READ,
+    IO_WRITTEN,
+    SYNCS,
+    ROUND_TRIPS,
+    ROUND_TRIP_TIME,
+];
+const IO_FILES: &[Field] = &[
+    text("name", "File or Socket", "As `file` in `io_ops`."),
+    text("function", "Mostly By", "The function that spent the most time on it."),
+    IO_CALLS,
+    IO_TIME,
+    IO_READ,
+    IO_WRITTEN,
+    SYNCS,
+    ROUND_TRIPS,
+    ROUND_TRIP_TIME,
+];
+const IO_KINDS: &[Field] = &[
+    text("call", "System Call", "The system call."),
+    text("kind", "Kind", "As in `io_ops`."),
+    IO_CALLS,
+    number("errors", "Errors", Count, "Those that failed."),
+    IO_TIME,
+    number("mean_ns", "Mean", Time, "The time of a call."),
+    number("longest_ns", "Longest", Time, "The time of the slowest."),
+    number("bytes", "Size", Bytes, "The bytes that they moved; null for calls that move none."),
+];
+const IO_LATENCY: &[Field] = &[
+    text("latency", "Latency", "The range of a call's time."),
+    number("from_ns", "", Time, "The range's lower end."),
+    IO_CALLS,
+    IO_TIME,
+    part("read", "Reads", Tone::Blue, "The part of all the calls that are reads in this range."),
+    part("write", "Writes", Tone::Orange, "The same for writes and copies."),
+    part("sync", "Syncs", Tone::Red, "The same for syncs."),
+    part("wait", "Waits", Tone::Grey, "The same for polls, connects and accepts."),
+    part("other", "Other", Tone::Olive, "The same for the rest, such as opens and stats."),
+];
 
 impl Listing {
     /// The tables that a run of any analysis has. They are no part of its report.
@@ -251,6 +309,7 @@ impl Listing {
             Analysis::MemoryAccess => &[DataObjects, AccessSites, CacheLevels, ContendedLines],
             Analysis::MemoryConsumption => &[Heap],
             Analysis::Gpu => &[Kernels, Transfers, KernelLines],
+            Analysis::Io => &[IoLines, IoFiles, IoKinds, IoLatency],
         }
     }
 
@@ -281,6 +340,10 @@ impl Listing {
             Listing::Kernels => (KERNELS, "GPU kernels by their time on the device."),
             Listing::Transfers => (TRANSFERS, "Copies, fills and mappings of a GPU's memory."),
             Listing::KernelLines => (KERNEL_LINES, "CPU time by the source line of a kernel, under --kernel-source."),
+            Listing::IoLines => (IO_LINES, "I/O calls by the line that made them."),
+            Listing::IoFiles => (IO_FILES, "I/O calls by file or socket."),
+            Listing::IoKinds => (IO_KINDS, "I/O calls by system call, as `strace -c` counts them."),
+            Listing::IoLatency => (IO_LATENCY, "A histogram of the time that I/O calls took."),
         }
     }
 }

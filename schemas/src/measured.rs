@@ -12,6 +12,8 @@ pub struct Usage {
     pub major_faults: i64,
     /// Bytes read, then bytes written, through system calls of any kind. None without the permission to see them.
     pub called_bytes: Option<[i64; 2]>,
+    /// The calls that read, then those that wrote. The kernel leaves out `recv` and `send` and their kin.
+    pub calls: Option<[i64; 2]>,
     /// Bytes read from disks, then bytes written to them.
     pub disk_bytes: Option<[i64; 2]>,
     /// Voluntary context switches, then involuntary ones.
@@ -98,6 +100,10 @@ pub mod level {
     pub const MEMORY: &str = "memory";
     pub const READ: &str = "io_read";
     pub const WRITTEN: &str = "io_written";
+    /// These three are rates a second, which are worked out from the calls of an I/O run.
+    pub const IO_CALLS: &str = "io_calls";
+    pub const SYNCS: &str = "io_syncs";
+    pub const ROUND_TRIPS: &str = "io_round_trips";
     /// Begins the name of a GPU engine's counter. The engine's name follows.
     pub const GPU_PREFIX: &str = "gpu_busy:";
 
@@ -107,6 +113,9 @@ pub mod level {
             MEMORY => "Resident memory".to_owned(),
             READ => "I/O read".to_owned(),
             WRITTEN => "I/O written".to_owned(),
+            IO_CALLS => "I/O calls/s".to_owned(),
+            SYNCS => "Syncs/s".to_owned(),
+            ROUND_TRIPS => "Round trips/s".to_owned(),
             _ => name.strip_prefix(GPU_PREFIX).map_or(name.to_owned(), |engine| format!("GPU {engine}")),
         }
     }
@@ -121,6 +130,7 @@ pub mod lack {
     pub const ADDRESSES: &str = "no_fault_addresses";
     pub const HEAP: &str = "no_heap_samples";
     pub const GPU: &str = "gpu_not_traced";
+    pub const IO: &str = "io_not_traced";
 }
 
 #[cfg(test)]

@@ -42,6 +42,9 @@ impl Analysis {
         if self == Analysis::Gpu {
             tables.push("gpu_ops");
         }
+        if self == Analysis::Io {
+            tables.push("io_ops");
+        }
         if self.has_report() {
             tables.push("metrics");
         }
@@ -447,6 +450,42 @@ fn core_tables() -> Vec<Table> {
                 int("max_ns", "`predicted_ns`, or more if a thread may be unable to run ahead."),
                 text("notes", "What the prediction depends on, or why there is none."),
             ]],
+        ),
+        table(
+            "io_ops",
+            "I/O calls. Quick calls that are alike share a row, so add up `count`. One of a millisecond or more has its own.",
+            &[
+                &iteration,
+                &[int("time_ns", "When the first call began."), int("duration_ns", "The time inside the calls.")],
+                &thread,
+                &[
+                    text(
+                        "kind",
+                        "`read`, `write`, `copy`, `sync`, `open`, `close`, `stat`, `list`, `seek`, `change`, `control`, `connect`, `accept` or `wait`.",
+                    ),
+                    text(
+                        "file",
+                        "The path, or a text such as `pipe` or `tcp to 10.0.0.7:5432`; null if the call named none.",
+                    ),
+                    int("bytes", "The bytes that they moved."),
+                    int("count", "How many calls it stands for; 0 if it only adds round trips to earlier rows."),
+                ],
+                &stack,
+                &[
+                    text("call", "The system call's name."),
+                    int("errors", "How many of the calls failed."),
+                    int("asked_bytes", "The bytes that they asked to move."),
+                    int("longest_ns", "The time of the slowest."),
+                    int("end_ns", "When the last call ended."),
+                    column("durable", DataType::Boolean, "Whether they are writes under `O_SYNC` or `O_DSYNC`."),
+                    int("round_trips", "How many are requests to a server that then answered."),
+                    int("round_trip_ns", "The time from those requests to the first bytes of their answers."),
+                    int("replies", "How many begin an answer to a client's request."),
+                ],
+                &caller,
+                &[text("source_file", "The source file of `function`."), int("line", "The line in `source_file`.")],
+                &variant,
+            ],
         ),
         table(
             "metrics",

@@ -9,9 +9,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
 
-use fathom_schemas::manifest::Manifest;
+use fathom_schemas::manifest::{Analysis, Manifest};
 use fathom_schemas::rows::Row;
-use fathom_schemas::stored::{Mark, Process, Source, Thread};
+use fathom_schemas::stored::{IoOp, Mark, Process, Source, Thread};
 
 use crate::redact::Redact;
 use crate::run::LOG_FILE;
@@ -64,6 +64,9 @@ impl OutgoingRun {
             outgoing.edit_table::<Process>(Redact::redact)?;
             outgoing.edit_table::<Thread>(Redact::redact)?;
             outgoing.edit_table::<Mark>(Redact::redact)?;
+            if outgoing.manifest.analysis == Analysis::Io {
+                outgoing.edit_table::<IoOp>(Redact::redact)?;
+            }
             if run.local_file(LOG_FILE)?.exists() {
                 outgoing.add_from_memory(LOG_FILE, run.redacted_log(MAX_LOG_BYTES)?.into_bytes());
             }

@@ -10,9 +10,10 @@ use std::thread::Scope;
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{UInt8Type, UInt32Type};
+use fathom_schemas::analysis::Analysis;
 use fathom_schemas::manifest::{Manifest, Status};
 use fathom_schemas::rows::{Row, TableDefinition};
-use fathom_schemas::stored::{Await, Code, Reading, Sample, Source, StackState, TaskSpan, Wait};
+use fathom_schemas::stored::{Await, Code, IoOp, Reading, Sample, Source, StackState, TaskSpan, Wait};
 
 use crate::journal::{Journal, Traced};
 use crate::tables::PublishedTables;
@@ -184,6 +185,14 @@ impl Snapshot {
     /// Every await. A run from before they were recorded has none, and its manifest says so.
     pub fn awaits(&self) -> Result<Vec<Await>> {
         if self.manifest.sampling.has_awaits { self.traced() } else { Ok(Vec::new()) }
+    }
+
+    /// Every row of I/O calls. Only an I/O run has any.
+    pub fn io_ops(&self) -> Result<Vec<IoOp>> {
+        if self.manifest.analysis != Analysis::Io {
+            return Ok(Vec::new());
+        }
+        Ok(self.run.redact_if_required(self.traced()?))
     }
 
     fn impossible_row<R: Row>(&self, index: usize, fields: &str) -> crate::Error {

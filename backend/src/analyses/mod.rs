@@ -10,6 +10,7 @@
 pub(crate) mod gpu;
 pub mod hotspots;
 mod hpc;
+pub(crate) mod io;
 pub(crate) mod memory_access;
 pub(crate) mod memory_consumption;
 mod pipeline;

@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 
 use super::reporting::{Scope, without_event};
 use super::select::select;
-use super::{gpu, hpc, memory_access, memory_consumption, pipeline, processes, snapshot, whole_run};
+use super::{gpu, hpc, io, memory_access, memory_consumption, pipeline, processes, snapshot, whole_run};
 use crate::Result;
 use crate::model::Profile;
 
@@ -53,6 +53,10 @@ pub async fn section(profile: &Arc<Profile>, filter: &Filter, listing: Listing) 
         Listing::Kernels => gpu::kernels_section,
         Listing::Transfers => gpu::transfers_section,
         Listing::KernelLines => gpu::kernel_lines_section,
+        Listing::IoLines => io::lines_section,
+        Listing::IoFiles => io::files_section,
+        Listing::IoKinds => io::kinds_section,
+        Listing::IoLatency => io::latency_section,
     };
     in_scope(profile, filter, section_of).await
 }
@@ -65,6 +69,7 @@ pub async fn report(profile: &Arc<Profile>, filter: &Filter) -> Result<AnalysisR
         Analysis::MemoryAccess => memory_access::report,
         Analysis::MemoryConsumption => memory_consumption::report,
         Analysis::Gpu => gpu::report,
+        Analysis::Io => io::report,
         Analysis::Hotspots | Analysis::Threading => return Ok(AnalysisReport::default()),
     };
     let with_run_findings =

@@ -8,7 +8,8 @@ use fathom_schemas::measured::level;
 use fathom_schemas::stored::Reading;
 
 const MAX_TRACKS: usize = 32;
-const SHOWN_FIRST: [&str; 4] = [level::CPU, level::MEMORY, level::READ, level::WRITTEN];
+const SHOWN_FIRST: [&str; 7] =
+    [level::IO_CALLS, level::SYNCS, level::ROUND_TRIPS, level::CPU, level::MEMORY, level::READ, level::WRITTEN];
 
 /// A value that holds from its time until the next step.
 #[derive(Debug)]

@@ -14,6 +14,7 @@ mod frames;
 mod functions;
 pub(crate) mod identity;
 mod ids;
+mod io_tracks;
 mod owners;
 mod profile;
 mod run_cache;

@@ -7,7 +7,7 @@ use fathom_schemas::api::Label;
 use fathom_schemas::events::{Derived, plain_name};
 use fathom_schemas::filter::{Filter, Shape, TimeRange};
 use fathom_schemas::manifest::{Event, Manifest};
-use fathom_schemas::stored::{Access, Allocation, Code, GpuOp, Location, Module, Sample, mark_kind, module_kind};
+use fathom_schemas::stored::{Access, Allocation, Code, GpuOp, IoOp, Location, Module, Sample, mark_kind, module_kind};
 use fathom_store::{CodeTables, Run, Snapshot, TaskTables};
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
@@ -19,6 +19,7 @@ use super::counters::Counter;
 use super::frames::{self, FrameRef, Inlined, ShownFrame};
 use super::functions::Functions;
 use super::ids::{FrameId, FunctionId, LocationId, ProcessId, StackId, ThreadId};
+use super::io_tracks;
 use super::samples::{Detail, Samples, TableSizes};
 use super::scan::{self, Stacks};
 use crate::{Error, Result};
@@ -45,6 +46,7 @@ pub struct Profile {
     pub accesses: Vec<Access>,
     /// In the order in which they were enqueued.
     pub gpu_ops: Vec<GpuOp>,
+    pub io_ops: Vec<IoOp>,
     pub counters: Vec<Counter>,
     /// The stored events, then those that are derived from other tables.
     pub events: Vec<Event>,
@@ -69,13 +71,15 @@ impl Profile {
         let sampling = &snapshot.manifest.sampling;
         let mut gpu_ops: Vec<GpuOp> = snapshot.traced()?;
         gpu_ops.sort_by_key(|op| op.time_ns);
+        let io_ops = snapshot.io_ops()?;
         Ok(Profile {
             functions: Functions::of(&mut dimensions.code, &snapshot.manifest.corrections),
             annotations: Annotations::new(snapshot.tasks()?, &dimensions.tasks.threads).with_gpu_queues(&gpu_ops),
             allocations: snapshot.traced()?,
             accesses: snapshot.traced()?,
             gpu_ops,
-            counters: Counter::all(snapshot.counters()?),
+            counters: Counter::all([snapshot.counters()?, io_tracks::readings(&io_ops)].concat()),
+            io_ops,
             events: sampling.shown_events(),
             attachments: Attachments::default(),
             // Waits are matched with the samples around them.
@@ -228,6 +232,7 @@ impl Profile {
             + 4 * self.allocations.len()
             + 8 * self.accesses.len()
             + 16 * self.gpu_ops.len()
+            + 20 * self.io_ops.len()
             + 8 * self.annotations.spans.len();
         let cells = self.stored_samples.iter().flat_map(|event| [&event.plain, &event.with_interpreter]);
         let samples: u64 = cells.filter_map(OnceCell::get).map(|samples| samples.count_in_memory()).sum();

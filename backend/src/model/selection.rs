@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use fathom_calls::{CallTree, DROPPED};
 use fathom_schemas::filter::{Filter, SampleFilter, TimeRange};
 use fathom_schemas::manifest::Event;
-use fathom_schemas::stored::{Access, Allocation, GpuOp, Thread};
+use fathom_schemas::stored::{Access, Allocation, GpuOp, IoOp, Thread};
 
 use super::annotations::SpanIndex;
 use super::chunk::{NO_CPU, Point};
@@ -39,6 +39,13 @@ impl From<&Access> for Origin {
 impl From<&GpuOp> for Origin {
     fn from(&GpuOp { time_ns, thread, stack, .. }: &GpuOp) -> Origin {
         Origin { time_ns, thread: ThreadId(thread), stack: StackId(stack) }
+    }
+}
+
+/// Its calls belong to the moment of the last one's end, as their samples do.
+impl From<&IoOp> for Origin {
+    fn from(&IoOp { end_ns, thread, stack, .. }: &IoOp) -> Origin {
+        Origin { time_ns: end_ns, thread: ThreadId(thread), stack: StackId(stack) }
     }
 }
 

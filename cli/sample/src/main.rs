@@ -6,7 +6,7 @@ mod matrix;
 #[allow(unsafe_code)]
 mod opencl;
 
-const USAGE: &str = "it takes --fixed, --opencl and --small";
+const USAGE: &str = "it takes --fixed, --opencl, --read and --small";
 
 fn main() -> std::io::Result<()> {
     let mut is_fixed = false;
@@ -23,6 +23,9 @@ fn main() -> std::io::Result<()> {
                 if let Err(reason) = opencl::write_a_buffer() {
                     print!("{reason}");
                 }
+            }
+            Some("--read") => {
+                std::hint::black_box(std::fs::read(std::env::current_exe()?)?);
             }
             _ => return Err(std::io::Error::other(USAGE)),
         }

@@ -7,7 +7,7 @@ use fathom_core::Result;
 use fathom_linux::{allocator, clock, machine};
 use fathom_schemas::manifest::{FORMAT_VERSION, Manifest, Status, Tally};
 use fathom_schemas::rows::{Row, TableDefinition};
-use fathom_schemas::stored::{Access, Allocation, Await, GpuOp, Sample};
+use fathom_schemas::stored::{Access, Allocation, Await, GpuOp, IoOp, Sample};
 use fathom_store::journal::Journal;
 use fathom_store::{Run, Staging};
 use fathom_symbols::Symbolizer;
@@ -43,6 +43,7 @@ pub fn publish_with(
     write_table(&staging, journal.traced::<GpuOp>())?;
     if manifest.recorded_version() >= TableDefinition::of::<Await>().since {
         write_table(&staging, journal.traced::<Await>())?;
+        write_table(&staging, journal.traced::<IoOp>())?;
     }
     if status == Status::Recovered {
         manifest.tally = Tally { is_paused: false, ..journal.tally_over(manifest.tally) };

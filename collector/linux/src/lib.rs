@@ -19,6 +19,7 @@ pub mod proc;
 pub mod process_tree;
 #[allow(unsafe_code)]
 mod sys;
+pub mod syscall_trace;
 mod system;
 pub mod unix_socket;
 pub mod usage;

@@ -21,6 +21,9 @@ pub struct IoBytes {
     pub written: i64,
     pub disk_read: i64,
     pub disk_written: i64,
+    /// The calls that moved `read` and `written`.
+    pub reads: i64,
+    pub writes: i64,
 }
 
 impl IoBytes {
@@ -32,6 +35,8 @@ impl IoBytes {
             written: number_after(&text, "wchar:")?,
             disk_read: number_after(&text, "read_bytes:")?,
             disk_written: number_after(&text, "write_bytes:")?,
+            reads: number_after(&text, "syscr:")?,
+            writes: number_after(&text, "syscw:")?,
         })
     }
 
@@ -41,6 +46,8 @@ impl IoBytes {
             written: operation(self.written, other.written),
             disk_read: operation(self.disk_read, other.disk_read),
             disk_written: operation(self.disk_written, other.disk_written),
+            reads: operation(self.reads, other.reads),
+            writes: operation(self.writes, other.writes),
         }
     }
 }
@@ -88,6 +95,7 @@ impl UsageTotals {
             minor_faults: self.minor_faults,
             major_faults: self.major_faults,
             called_bytes: (known_io == KnownIo::All).then_some([self.io.read, self.io.written]),
+            calls: (known_io == KnownIo::All).then_some([self.io.reads, self.io.writes]),
             disk_bytes: (known_io != KnownIo::None).then_some([self.io.disk_read, self.io.disk_written]),
             switches: None,
             peak_bytes,
@@ -212,6 +220,7 @@ impl ChildrenUsage {
             minor_faults: now.ru_minflt - before.ru_minflt,
             major_faults: now.ru_majflt - before.ru_majflt,
             called_bytes: io.map(|io| [io.read, io.written]),
+            calls: io.map(|io| [io.reads, io.writes]),
             disk_bytes: io.map(|io| [io.disk_read, io.disk_written]),
             switches: Some([now.ru_nvcsw - before.ru_nvcsw, now.ru_nivcsw - before.ru_nivcsw]),
             peak_bytes: if is_peak_of_target { peak_bytes } else { 0 },

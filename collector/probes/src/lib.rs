@@ -7,7 +7,9 @@ mod registration;
 use std::error::Error;
 
 use fathom_core::Probe;
+use fathom_linux::engine::ResolvedTarget;
 use fathom_linux::launch::LaunchCommand;
+use fathom_schemas::manifest::Analysis;
 
 pub use registration::{AgentFiles, LaunchSetup, Setup};
 
@@ -27,7 +29,13 @@ register! {
     mod awaits;
     mod heap;
     mod gpu;
+    mod io;
     mod memory_access;
+}
+
+/// Fails if the analysis could record nothing of its own on this target.
+pub fn check(analysis: Analysis, target: &ResolvedTarget) -> fathom_core::Result<()> {
+    PROBES.iter().try_for_each(|probe| (probe.check)(analysis, target))
 }
 
 /// The probes that a new recording needs. They add the events that they record to `setup.sampling`.

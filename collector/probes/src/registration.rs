@@ -26,11 +26,12 @@ pub struct Setup<'a> {
 impl Setup<'_> {
     /// Adds an event that an agent reports. None if the launch has added no such agent, or there was no launch.
     pub(crate) fn add_agent_event(&mut self, event: Event) -> Option<EventId> {
-        if !self.injection.is_traced {
-            return None;
-        }
+        self.injection.is_traced.then(|| self.add_event(event))
+    }
+
+    pub(crate) fn add_event(&mut self, event: Event) -> EventId {
         self.sampling.events.push(event);
-        Some(EventId((self.sampling.events.len() - 1) as u8))
+        EventId((self.sampling.events.len() - 1) as u8)
     }
 }
 
@@ -46,11 +47,14 @@ pub struct LaunchSetup<'a> {
 pub trait AgentFiles {
     fn itt_opencl(&self) -> fathom_core::Result<PathBuf>;
     fn heap(&self) -> fathom_core::Result<PathBuf>;
+    fn io(&self) -> fathom_core::Result<PathBuf>;
 }
 
 pub type LaunchResult = Result<(), Box<dyn Error>>;
 
 pub struct Registration {
+    /// Refuses a recording in which the probe is needed and cannot work.
+    pub check: fn(Analysis, &ResolvedTarget) -> fathom_core::Result<()>,
     /// Makes the probe. None if the recording has no use for it.
     pub start: fn(&mut Setup) -> Option<Box<dyn Probe>>,
     /// Adds variables to a launch, if its analysis needs them.
@@ -60,6 +64,6 @@ pub struct Registration {
 impl Registration {
     /// A probe that adds nothing to a launch.
     pub const fn new(start: fn(&mut Setup) -> Option<Box<dyn Probe>>) -> Registration {
-        Registration { start, prepare_launch: |_, _| Ok(()) }
+        Registration { check: |_, _| Ok(()), start, prepare_launch: |_, _| Ok(()) }
     }
 }

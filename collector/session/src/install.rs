@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use fathom_core::{Error, Result};
-use fathom_linux::agents::{HEAP_AGENT, ITT_OPENCL_AGENT};
+use fathom_linux::agents::{HEAP_AGENT, IO_AGENT, ITT_OPENCL_AGENT};
 use fathom_store::Results;
 use flate2::read::GzDecoder;
 
@@ -14,7 +14,7 @@ const AGENT_FOLDER: &str = ".agent";
 const SAMPLE_FOLDER: &str = ".demo";
 /// Where the sample's debug information says its source is, relative to the program.
 const SAMPLE_SOURCE_FOLDER: &str = "cli/sample/src";
-/// Where root keeps the heap sampler if other users cannot reach the results folder.
+/// Where root keeps the preloaded agents if other users cannot reach the results folder.
 const PUBLIC_FOLDER: &str = "/var/cache/fathom";
 
 /// The contents of the shared libraries that targets load.
@@ -23,6 +23,7 @@ pub struct Agents {
     /// Stands in for Intel's ITT and JIT collector, and is an OpenCL layer.
     pub itt_opencl: &'static [u8],
     pub heap: &'static [u8],
+    pub io: &'static [u8],
 }
 
 impl Agents {
@@ -30,19 +31,27 @@ impl Agents {
         install(&results.path().join(AGENT_FOLDER), ITT_OPENCL_AGENT, self.itt_opencl)
     }
 
-    /// Installs the heap sampler. A program that root starts may switch to another user, whose loader prints an error
-    /// for a preloaded library that it cannot read. So root uses a public copy if the results folder is private.
     pub fn install_heap(&self, results: &Results) -> Result<PathBuf> {
-        let in_results = install(&results.path().join(AGENT_FOLDER), HEAP_AGENT, self.heap)?;
-        if !rustix::process::geteuid().is_root() || is_reachable_by_all(&in_results) {
-            return Ok(in_results);
-        }
-        let public_copy = install(Path::new(PUBLIC_FOLDER), HEAP_AGENT, self.heap);
-        let is_folder_public = fs::set_permissions(PUBLIC_FOLDER, fs::Permissions::from_mode(0o755)).is_ok();
-        match public_copy {
-            Ok(path) if is_folder_public => Ok(path),
-            _ => Ok(in_results),
-        }
+        install_preloaded(results, HEAP_AGENT, self.heap)
+    }
+
+    pub fn install_io(&self, results: &Results) -> Result<PathBuf> {
+        install_preloaded(results, IO_AGENT, self.io)
+    }
+}
+
+/// Installs a library for `LD_PRELOAD`. A program that root starts may switch to another user, whose loader prints an
+/// error for a preloaded library that it cannot read. So root uses a public copy if the results folder is private.
+fn install_preloaded(results: &Results, name: &str, contents: &[u8]) -> Result<PathBuf> {
+    let in_results = install(&results.path().join(AGENT_FOLDER), name, contents)?;
+    if !rustix::process::geteuid().is_root() || is_reachable_by_all(&in_results) {
+        return Ok(in_results);
+    }
+    let public_copy = install(Path::new(PUBLIC_FOLDER), name, contents);
+    let is_folder_public = fs::set_permissions(PUBLIC_FOLDER, fs::Permissions::from_mode(0o755)).is_ok();
+    match public_copy {
+        Ok(path) if is_folder_public => Ok(path),
+        _ => Ok(in_results),
     }
 }
 

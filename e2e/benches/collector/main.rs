@@ -19,8 +19,8 @@ use std::process::ExitCode;
 use fathom_e2e::{Bench, workload};
 
 const USAGE: &str = "usage: cargo bench --bench collector -- [--rounds N] \
-    [busy] [compile] [size] [threading] [awaits] [python] [node] [snapshot] [heap] [pandas] [import] [agreement]";
-const PARTS: [&str; 12] = [
+    [busy] [compile] [size] [threading] [awaits] [python] [node] [snapshot] [heap] [io] [pandas] [import] [agreement]";
+const PARTS: [&str; 13] = [
     "busy",
     "compile",
     "size",
@@ -30,6 +30,7 @@ const PARTS: [&str; 12] = [
     "node",
     "snapshot",
     "heap",
+    "io",
     "pandas",
     "import",
     "agreement",
@@ -89,6 +90,9 @@ fn main() -> ExitCode {
     }
     if is_wanted("heap") {
         analyses::heap(2 * rounds);
+    }
+    if is_wanted("io") {
+        analyses::io(2 * rounds);
     }
     if is_wanted("pandas") && !python_heap::run(2 * rounds) {
         return ExitCode::FAILURE;

@@ -58,6 +58,7 @@ impl Recipe {
         staging.write::<fathom_schemas::stored::Access>(&[]).unwrap();
         staging.write::<fathom_schemas::stored::GpuOp>(&[]).unwrap();
         staging.write::<fathom_schemas::stored::Await>(&[]).unwrap();
+        staging.write::<fathom_schemas::stored::IoOp>(&[]).unwrap();
         staging.write::<Mark>(&[]).unwrap();
         staging.write::<Source>(&[]).unwrap();
         staging.write::<Code>(&[]).unwrap();

@@ -37,3 +37,13 @@ test("the heap's tables follow the filter", async ({ page, viewer, fathom }) => 
   await viewer.open({ run: "heap", view: "analysis", search: "no such function" });
   await expect(page.getByRole("heading", { name: "Allocations by Line" })).toContainText("none");
 });
+
+test("small reads lead to their line, and have a histogram", async ({ page, viewer, fathom }) => {
+  fathom.run("collect", "io", "--name", "reads", "--", fathom.build("filing"), "habit", "read", "1");
+  await viewer.open({ run: "reads", view: "analysis" });
+  await expect(page.getByRole("table", { name: "Files and Sockets" }).getByRole("row").nth(1)).toContainText(/index\.bin.*read_index/);
+  await expect(page.getByRole("table", { name: "Latency of Calls" }).locator(".parts").first()).toBeVisible();
+
+  await page.getByRole("link", { name: "See the line" }).click();
+  await expect(viewer.rows("Source").filter({ hasText: "Each read" })).toHaveAttribute("aria-selected", "true");
+});

@@ -5,6 +5,7 @@
 
 mod awaits;
 mod code;
+mod io;
 mod processes;
 #[cfg(test)]
 mod released;
@@ -17,6 +18,7 @@ pub use awaits::Await;
 pub use code::{
     COMPILATION, CUT_STACK, Code, Frame, GARBAGE_COLLECTION, Location, Module, Source, Stack, Total, module_kind,
 };
+pub use io::{IoKind, IoOp};
 pub use processes::{Process, Thread};
 pub use samples::{Sample, StackState};
 pub use timeline::{Mark, Reading, TaskSpan, mark_kind};
@@ -48,6 +50,7 @@ pub const TABLES: &[TableDefinition] = &[
     TableDefinition::of::<Source>(),
     TableDefinition::of::<Code>(),
     TableDefinition::of::<Await>(),
+    TableDefinition::of::<IoOp>(),
 ];
 
 /// Each stored table's name, description and columns, for the reference page.

@@ -124,7 +124,7 @@ pub struct TracedIds<'a> {
     pub stack: &'a mut u32,
 }
 
-fn is_valid_time(ns: i64) -> bool {
+pub(super) fn is_valid_time(ns: i64) -> bool {
     (0..1 << 61).contains(&ns)
 }
 

@@ -8,8 +8,8 @@ use std::io;
 use fathom_schemas::manifest::{FORMAT_VERSION, Tally};
 use fathom_schemas::rows::{FIRST_FORMAT_VERSION, Row, from_ipc, to_ipc};
 use fathom_schemas::stored::{
-    Access, Allocation, Await, Code, Frame, GpuOp, Location, Mark, Module, Process, Reading, Release, Sample, Site,
-    Source, Stack, TaskSpan, Thread, Wait,
+    Access, Allocation, Await, Code, Frame, GpuOp, IoOp, Location, Mark, Module, Process, Reading, Release, Sample,
+    Site, Source, Stack, TaskSpan, Thread, Wait,
 };
 
 use super::{Traced, part};
@@ -54,6 +54,7 @@ pub struct Commit {
     /// OpenCL programs. In place of a file, each has the names of its kernels with semicolons between.
     pub programs: Vec<Source>,
     pub awaits: Vec<Await>,
+    pub io_ops: Vec<IoOp>,
     pub tally: Option<Tally>,
 }
 
@@ -80,6 +81,7 @@ impl Commit {
         parts[part::GPU_OPS] = encode_rows(&self.gpu_ops)?;
         parts[part::PROGRAMS] = encode_rows(&self.programs)?;
         parts[part::AWAITS] = encode_rows(&self.awaits)?;
+        parts[part::IO_OPS] = encode_rows(&self.io_ops)?;
         if let Some(tally) = &self.tally {
             parts[part::TALLY] = serde_json::to_vec(tally)?;
         }

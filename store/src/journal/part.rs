@@ -22,3 +22,4 @@ pub const ACCESSES: usize = 17;
 pub const GPU_OPS: usize = 18;
 pub const PROGRAMS: usize = 19;
 pub const AWAITS: usize = 20;
+pub const IO_OPS: usize = 21;

@@ -1,7 +1,7 @@
-//! The tables of traced events (allocations, memory accesses, GPU work and awaits), which the store reads, checks and repairs
-//! with the same code.
+//! The tables of traced events (allocations, memory accesses, GPU work, awaits and I/O calls), which the store reads,
+//! checks and repairs with the same code.
 
-use fathom_schemas::stored::{Access, Allocation, Await, GpuOp, TracedRow};
+use fathom_schemas::stored::{Access, Allocation, Await, GpuOp, IoOp, TracedRow};
 use rustc_hash::FxHashMap;
 
 use super::part;
@@ -37,10 +37,14 @@ impl Traced for Await {
     const PART: usize = part::AWAITS;
 }
 
+impl Traced for IoOp {
+    const PART: usize = part::IO_OPS;
+}
+
 /// Evaluates `$body` once for each `Traced` table, with `$row` as the name of its row type.
 macro_rules! for_each_traced_table {
     ($row:ident => $body:expr) => {
-        $crate::journal::for_each_traced_table!($row in [Allocation, Access, GpuOp, Await] => $body)
+        $crate::journal::for_each_traced_table!($row in [Allocation, Access, GpuOp, Await, IoOp] => $body)
     };
     ($row:ident in [$($table:ident),+] => $body:expr) => {
         $({

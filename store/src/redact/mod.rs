@@ -18,7 +18,7 @@ use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use fathom_schemas::api::RunFacts;
 use fathom_schemas::history::Provenance;
 use fathom_schemas::manifest::{Manifest, RecordedTarget};
-use fathom_schemas::stored::{Mark, Process, Thread};
+use fathom_schemas::stored::{IoOp, Mark, Process, Thread};
 use fathom_schemas::text::printable;
 
 pub use command::mask_credentials;
@@ -108,6 +108,12 @@ impl Redact for Thread {
 impl Redact for Mark {
     fn redact(&mut self) {
         self.name.redact();
+    }
+}
+
+impl Redact for IoOp {
+    fn redact(&mut self) {
+        self.file.redact();
     }
 }
 

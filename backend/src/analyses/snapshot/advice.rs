@@ -10,6 +10,12 @@ const LARGE_BYTES: i64 = 500_000_000;
 const MANY_FAULTS_A_SECOND: f64 = 20_000.0;
 /// A generous count of the page faults that it takes to start a program. Only starting fewer saves those.
 const FAULTS_OF_A_START: i64 = 2000;
+/// The least reads and writes a second, and in all, that can take a notable part of the time.
+const MANY_CALLS_A_SECOND: f64 = 20_000.0;
+const MANY_CALLS: i64 = 5000;
+/// A program that blocks this often, for under a millisecond each time, is taking turns with a disk or a server.
+const MANY_WAITS_A_SECOND: f64 = 500.0;
+const MANY_WAITS: i64 = 200;
 
 /// All that the advice depends on.
 #[derive(Clone, Copy, Default)]
@@ -23,6 +29,26 @@ pub struct Facts {
     pub ipc: Option<f64>,
     pub retiring: Option<f64>,
     pub back_end_bound: Option<f64>,
+}
+
+/// Why the I/O analysis would tell more, if it would.
+fn io_reason(Facts { usage, thread_states, elapsed_ns, .. }: Facts) -> Option<String> {
+    let calls = usage.calls.map_or(0, |[reads, writes]| reads + writes);
+    let kernel_share = share(usage.kernel_ns, usage.user_ns + usage.kernel_ns);
+    if calls >= MANY_CALLS && share(calls, elapsed_ns) * 1e9 >= MANY_CALLS_A_SECOND && kernel_share >= 0.2 {
+        let called_bytes = usage.called_bytes.map_or(0, |[read, written]| read + written);
+        let mean = bytes((called_bytes / calls) as u64);
+        return Some(format!("It made {} reads and writes, of {mean} on average.", count(calls)));
+    }
+    let disk_share = share(thread_states.disk_ns, elapsed_ns);
+    if disk_share >= 0.2 {
+        return Some(format!("It waited for a disk for {} of the time.", percent(disk_share.min(1.0))));
+    }
+    // Threads that wait for each other show as futexes.
+    let waits = usage.switches.map_or(0, |[voluntary, _]| voluntary);
+    let waits_often = waits >= MANY_WAITS && share(waits, elapsed_ns) * 1e9 >= MANY_WAITS_A_SECOND;
+    let is_alone = thread_states.most_threads == 1 && share(thread_states.asleep_ns, elapsed_ns) >= 0.1;
+    (waits_often && is_alone).then(|| format!("Its one thread blocked {} times, as on round trips.", count(waits)))
 }
 
 /// The analyses that have something to add, the best first, each with its reason.
@@ -63,6 +89,9 @@ pub fn candidates(facts: Facts) -> Vec<(Analysis, String)> {
             percent(kernel_share)
         );
         suggest(Analysis::MemoryAccess, reason);
+    }
+    if let Some(reason) = io_reason(facts) {
+        suggest(Analysis::Io, reason);
     }
     if wanted_cpus < 0.5 * cpus.min(1.0) {
         suggest(Analysis::Threading, format!("It mostly waited: on average {busy:.2} CPUs were busy."));
@@ -156,6 +185,12 @@ mod tests {
             facts.started_processes = 2000;
         };
         assert_eq!(best(forking), "hotspots");
+        assert_eq!(
+            best(|facts| facts.usage = Usage { kernel_ns: 400_000_000, calls: Some([900_000, 0]), ..facts.usage }),
+            "io hotspots"
+        );
+        assert_eq!(best(|facts| facts.usage.calls = Some([900_000, 0])), "hotspots");
+        assert_eq!(best(|facts| facts.thread_states.disk_ns = 400_000_000), "io hotspots");
         assert_eq!(best(|facts| facts.ipc = Some(0.4)), "hotspots uarch");
         assert_eq!(best(|facts| facts.usage.peak_bytes = 1 << 30), "hotspots memory-consumption");
     }

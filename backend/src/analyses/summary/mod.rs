@@ -7,6 +7,7 @@ mod quality;
 mod symbol_quality;
 
 use fathom_schemas::api::{Finding, Hotspot, Summary};
+use fathom_schemas::events::IO_TIME;
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::manifest::Analysis;
 use fathom_schemas::stored::{COMPILATION, GARBAGE_COLLECTION};
@@ -33,6 +34,10 @@ fn findings(
     // The advice on hotspots is about time. An analysis of memory has its own in its report.
     let analysis = selection.profile.manifest().analysis;
     if analysis.has_report() && analysis != Analysis::Uarch && !selection.event().is_time() {
+        return Vec::new();
+    }
+    // Time in I/O calls is no CPU time.
+    if selection.event().name == IO_TIME {
         return Vec::new();
     }
     hotspots::findings(selection, lead, weights, by_thread)

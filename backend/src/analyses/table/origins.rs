@@ -37,8 +37,12 @@ where
         return no_batches();
     }
     let by_thread = scan.thread_columns(&profile);
-    let by_frame =
-        scan.wanted_columns(|name| if CALLER_COLUMNS.contains(&name) { frame_column(&profile, name) } else { None });
+    let by_frame = scan.wanted_columns(|name| match name {
+        // In a table whose own `file` is another.
+        "source_file" => frame_column(&profile, "file"),
+        _ if CALLER_COLUMNS.contains(&name) => frame_column(&profile, name),
+        _ => None,
+    });
     let mut callers = FxHashMap::default();
     if !by_frame.is_empty() {
         callers = caller_rows(&profile, all.iter().map(|row| row.into().stack));

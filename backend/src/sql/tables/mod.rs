@@ -9,7 +9,7 @@ use fathom_store::Snapshot;
 
 use crate::Result;
 use crate::analyses::table::{Batches, Scan};
-use crate::analyses::{gpu, memory_access, memory_consumption, threading, what_if};
+use crate::analyses::{gpu, io, memory_access, memory_consumption, threading, what_if};
 use crate::model::RunCache;
 
 pub async fn batches(cache: &RunCache, table: &str, scan: Scan) -> Result<Batches> {
@@ -39,6 +39,7 @@ pub async fn batches(cache: &RunCache, table: &str, scan: Scan) -> Result<Batche
         "allocations" => memory_consumption::allocations_table(profile, scan),
         "accesses" => memory_access::accesses_table(profile, scan),
         "gpu_ops" => gpu::gpu_ops_table(profile, scan),
+        "io_ops" => io::io_ops_table(profile, scan),
         "diagnostics" => reports::diagnostics(&profile, &scan).await?,
         _ => {
             let profile = if scan.filter.is_some() { profile.with_samples().await? } else { profile };

@@ -35,6 +35,7 @@ async fn used_stacks(profile: &Arc<Profile>) -> Result<BTreeSet<StackId>> {
         stacks.extend(threading.awaits.sites.iter().map(|site| site.stack));
     }
     stacks.extend(profile.gpu_ops.iter().map(|op| StackId(op.stack)));
+    stacks.extend(profile.io_ops.iter().map(|op| StackId(op.stack)));
     stacks.extend(profile.accesses.iter().map(|access| StackId(access.stack)));
     Ok(stacks)
 }

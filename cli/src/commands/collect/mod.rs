@@ -82,9 +82,9 @@ pub struct Collect {
     /// The requests that one iteration serves, or the name of an ITT task. Costs are then also given per request
     #[arg(long, value_name = "COUNT|TASK")]
     work: Option<Work>,
-    /// CPU time between samples, from 0.1ms to 1s
-    #[arg(long, default_value = "1ms", value_name = "TIME", value_parser = parse_interval)]
-    interval: i64,
+    /// CPU time between samples, from 0.1ms to 1s [default: 1ms; 5ms for io]
+    #[arg(long, value_name = "TIME", value_parser = parse_interval)]
+    interval: Option<i64>,
     /// How to sample. `auto` takes perf where it is allowed, and ptrace elsewhere
     #[arg(long, value_enum, default_value_t)]
     engine: EngineChoice,
@@ -185,14 +185,7 @@ fn read_pipeline_table(path: &str) -> Result<String, String> {
 impl Collect {
     /// A quiet launch with the default options.
     pub fn quiet_launch(command: Vec<OsString>, name: &str, iterations: u32) -> Collect {
-        Collect {
-            command,
-            repeat: Some(iterations),
-            quiet: true,
-            name: Some(name.to_owned()),
-            interval: fathom_schemas::daemon::DEFAULT_INTERVAL_NS,
-            ..Collect::default()
-        }
+        Collect { command, repeat: Some(iterations), quiet: true, name: Some(name.to_owned()), ..Collect::default() }
     }
 
     fn request(&self, target: Target, provenance: Provenance, corrections: Vec<Correction>) -> Recording {
@@ -210,7 +203,7 @@ impl Collect {
                 EngineChoice::Perf => Some(Engine::Perf),
                 EngineChoice::Ptrace => Some(Engine::Ptrace),
             },
-            interval_ns: self.interval,
+            interval_ns: self.interval.unwrap_or(self.analysis.default_interval_ns()),
             stacks: !self.no_stacks,
             counters: self.count.clone(),
             pipeline_table: self.pipeline_table.clone(),

@@ -81,6 +81,14 @@ enum View {
     Transfers,
     /// gpu: time by the source line of a kernel
     KernelLines,
+    /// io: calls, bytes and time by the line that made them
+    IoLines,
+    /// io: the same by file or socket
+    IoFiles,
+    /// io: the same by system call
+    IoKinds,
+    /// io: a histogram of the time that calls took
+    IoLatency,
     /// The recorder's log
     Log,
 }

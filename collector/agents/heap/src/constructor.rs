@@ -1,7 +1,5 @@
 //! What runs as the loader loads this library.
 
-use std::ffi::c_char;
-
 use fathom_agent_trace::{sys, writer};
 
 use crate::{original, python_hooks, sampler, startup};
@@ -22,11 +20,4 @@ extern "C" fn on_load() {
     if !fathom_agent_trace::sandbox::may_be_filtered() {
         sys::keeping_errno(crate::cpp_operator_hooks::install);
     }
-}
-
-/// AddressSanitizer refuses to start unless it is the first library. A launch turns that check off in `ASAN_OPTIONS`,
-/// and this does it for a program whose parent has replaced that variable.
-#[unsafe(no_mangle)]
-extern "C" fn __asan_default_options() -> *const c_char {
-    c"verify_asan_link_order=0".as_ptr()
 }

@@ -139,7 +139,7 @@ fn hook_allocator(allocator: &Object) {
 
 /// Hooks the allocator's operators, if it has its own. Call it once the sampler has started. It makes system calls.
 pub fn install() {
-    let Some(malloc) = original::MALLOC.address() else { return };
+    let Some(malloc) = original::address(&original::MALLOC) else { return };
     if !allocator_passes(malloc, |allocator| allocator.mentions(PLAIN_NEW)) {
         return;
     }

@@ -4,7 +4,7 @@
 //! here.
 //!
 //! Start at `malloc_hooks`. Each hook calls the real function through `original`, and tells `sampler`, which chooses
-//! the blocks to report. The other hooks follow C++'s operators, Python's allocators, execs and seccomp filters.
+//! the blocks to report. The other hooks follow C++'s operators, Python's allocators and seccomp filters.
 
 #[allow(unsafe_code)]
 mod constructor;
@@ -13,19 +13,13 @@ mod constructor;
 mod cpp_operator_hooks;
 mod early_heap;
 #[allow(unsafe_code)]
-mod exec_hooks;
-#[allow(unsafe_code)]
 mod malloc_hooks;
-#[allow(unsafe_code)]
 mod original;
-#[allow(unsafe_code)]
-mod preload;
 #[allow(unsafe_code)]
 mod python_hooks;
 mod sampled_blocks;
 mod sampler;
 #[allow(unsafe_code)]
 mod seccomp_hooks;
-mod startup;
 #[allow(unsafe_code)]
-mod thread_local_word;
+mod startup;

@@ -4,10 +4,10 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use fathom_agent_preload::ThreadLocalWord;
 use fathom_agent_trace::{Body, clock, python, random_gap_bytes, splitmix64, sys, thinning_factor, writer};
 
 use crate::sampled_blocks;
-use crate::thread_local_word::ThreadLocalWord;
 
 /// The bytes to each thread's next sample; 0 in a thread that has not allocated yet.
 static COUNTDOWN: OnceLock<ThreadLocalWord> = OnceLock::new();

@@ -1,5 +1,5 @@
-//! The shared-memory ring through which a launched target reports its allocations and GPU work, and the code that both
-//! agents need to run safely inside a target.
+//! The shared-memory ring through which a launched target reports its allocations, GPU work and I/O calls, and
+//! the code that the agents need to run safely inside a target.
 //!
 //! Unlike the agent's journal, the ring exists only while a recorder listens, and both ends are of the same build. A
 //! record may carry its thread's registers and stack, which the recorder unwinds, so the target pays only for a copy.
@@ -15,6 +15,7 @@ pub mod clock;
 mod heap_sampling;
 #[allow(unsafe_code)]
 pub mod ids;
+pub mod io;
 #[allow(unsafe_code)]
 pub mod loaded_objects;
 #[allow(unsafe_code)]
@@ -24,6 +25,8 @@ mod record;
 #[allow(unsafe_code)]
 mod ring;
 pub mod sandbox;
+#[allow(unsafe_code)]
+pub mod signal_frames;
 #[allow(unsafe_code)]
 mod stack;
 #[allow(unsafe_code)]
@@ -39,5 +42,7 @@ pub use stack::DWARF_NUMBERS;
 
 /// The file name of the heap sampler.
 pub const HEAP_AGENT: &str = "libfathom_heap.so";
+/// The file name of the I/O agent.
+pub const IO_AGENT: &str = "libfathom_io.so";
 /// If this environment variable is 1, the OpenCL layer builds kernels with line tables and reports their source.
 pub const SOURCE_VARIABLE: &str = "FATHOM_KERNEL_SOURCE";

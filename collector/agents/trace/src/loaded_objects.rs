@@ -243,6 +243,32 @@ impl Object<'_> {
         self.patch_word(value_address, hook.wrapping_sub(self.load_bias()))
     }
 
+    /// The address of the first place in the object's code that has these bytes.
+    pub fn find_code(&self, code: &[u8]) -> Option<usize> {
+        self.segments(libc::PT_LOAD).filter(|segment| segment.is_executable).find_map(
+            |Segment { addresses, .. }| {
+                // SAFETY: the segment is mapped, and both lengths are those of their bytes.
+                let found =
+                    unsafe { libc::memmem(addresses.start as _, addresses.len(), code.as_ptr().cast(), code.len()) };
+                (!found.is_null()).then_some(found as usize)
+            },
+        )
+    }
+
+    /// Replaces each word among `addresses` that `hook_for` has a hook for. They are cut to the segment of their middle,
+    /// which must be data. It makes system calls.
+    pub fn replace_constants(&self, addresses: Range<usize>, hook_for: impl Fn(usize) -> Option<usize>) {
+        let Some(segment) = self.segment_at(addresses.start.midpoint(addresses.end)) else { return };
+        let start = addresses.start.max(segment.addresses.start).next_multiple_of(size_of::<usize>());
+        let last = addresses.end.min(segment.addresses.end) - size_of::<usize>();
+        for address in (start..=last).step_by(size_of::<usize>()) {
+            // SAFETY: it is an aligned word of the segment.
+            if let Some(hook) = hook_for(unsafe { (address as *const usize).read_volatile() }) {
+                self.patch_word(address, hook);
+            }
+        }
+    }
+
     /// Stores a word into the object's data, even if that is read-only. Returns whether it could.
     fn patch_word(&self, address: usize, word: usize) -> bool {
         let Some(segment) = self.segment_at(address) else { return false };

@@ -1,10 +1,15 @@
 //! The records that an agent sends to the recorder through their shared ring buffer, and their encoding as 64-bit
 //! words.
 
+use crate::io::{Call, FileId, IoCall, Naming};
 use crate::stack::DWARF_NUMBERS;
 
 pub(crate) const AUTHOR_WORDS: usize = 2;
 pub(crate) const BODY_WORDS: usize = 6;
+
+fn join(high: u32, low: u32) -> u64 {
+    (u64::from(high) << 32) | u64::from(low)
+}
 
 /// The kind of an OpenCL command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,9 +42,13 @@ pub enum Body {
     HostCall { is_build: bool, called_ns: u64 },
     /// The record's text is the names of a program's kernels with semicolons between, a zero byte, and its source.
     Program,
-    /// The process is about to execute a program without the heap sampler: because it has a seccomp filter, or else
-    /// because that program could not load the sampler.
+    /// The process is about to execute a program without the preloaded agent: because it has a seccomp filter, or
+    /// else because that program could not load the agent.
     LeftOut { is_filtered: bool },
+    /// An I/O call ended at the record's time. With a stack, the text is the address of the function that was called.
+    Io(IoCall),
+    /// Later calls refer to a file by this id. Its name is made from the record's text.
+    FileNamed { file: FileId, naming: Naming, base: FileId },
 }
 
 /// The thread that wrote a record. The ids are those of its own pid namespace.
@@ -54,7 +63,6 @@ pub struct Author {
 
 impl Author {
     pub(crate) fn to_words(self) -> [u64; AUTHOR_WORDS] {
-        let join = |high: u32, low: u32| (u64::from(high) << 32) | u64::from(low);
         [join(self.serial, self.parent_serial), join(self.pid, self.tid)]
     }
 
@@ -91,6 +99,8 @@ mod kind {
     pub const HOST_CALL: u64 = 6;
     pub const PROGRAM: u64 = 7;
     pub const LEFT_OUT: u64 = 8;
+    pub const IO: u64 = 9;
+    pub const FILE_NAMED: u64 = 10;
 }
 
 impl Body {
@@ -107,6 +117,12 @@ impl Body {
             Body::HostCall { is_build, called_ns } => [kind::HOST_CALL, is_build.into(), called_ns, 0, 0, 0],
             Body::Program => [kind::PROGRAM, 0, 0, 0, 0, 0],
             Body::LeftOut { is_filtered } => [kind::LEFT_OUT, is_filtered.into(), 0, 0, 0, 0],
+            Body::Io(io) => {
+                let small_fields = (io.call as u32) << 24 | u32::from(io.is_sample) << 16 | u32::from(io.thinning);
+                let call = join(small_fields, io.descriptor as u32);
+                [kind::IO, call, io.file.0, io.result as u64, io.duration_ns, join(io.site, io.asked_bytes)]
+            }
+            Body::FileNamed { file, naming, base } => [kind::FILE_NAMED, file.0, naming as u64, base.0, 0, 0],
         }
     }
 
@@ -125,6 +141,20 @@ impl Body {
             [kind::HOST_CALL, is_build, called_ns, ..] => Body::HostCall { is_build: is_build == 1, called_ns },
             [kind::PROGRAM, ..] => Body::Program,
             [kind::LEFT_OUT, is_filtered, ..] => Body::LeftOut { is_filtered: is_filtered == 1 },
+            [kind::IO, call, file, result, duration_ns, site_and_size] => Body::Io(IoCall {
+                call: *Call::ALL.get((call >> 56) as usize)?,
+                is_sample: call >> 48 & 1 == 1,
+                thinning: (call >> 32) as u16,
+                descriptor: call as i32,
+                file: FileId(file),
+                result: result as i64,
+                duration_ns,
+                site: (site_and_size >> 32) as u32,
+                asked_bytes: site_and_size as u32,
+            }),
+            [kind::FILE_NAMED, file, naming, base, ..] => {
+                Body::FileNamed { file: FileId(file), naming: *Naming::ALL.get(naming as usize)?, base: FileId(base) }
+            }
             _ => return None,
         })
     }

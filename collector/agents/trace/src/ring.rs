@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::python::ThreadFrames;
 use crate::record::{AUTHOR_WORDS, Author, BODY_WORDS, Body, Record};
 use crate::stack::{DWARF_NUMBERS, Stack};
-use crate::{clock, memfd};
+use crate::{clock, memfd, sys};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"FATHOMT3");
 /// The marker of a whole record is its position XOR this.
@@ -169,8 +169,8 @@ impl Ring {
         let before_wrap = length.min(DATA_BYTES - offset);
         // SAFETY: claimed room is at most the ring's size, so both parts lie in it.
         unsafe {
-            std::ptr::copy_nonoverlapping(from, data.add(offset), before_wrap);
-            std::ptr::copy_nonoverlapping(from.add(before_wrap), data, length - before_wrap);
+            sys::copy_unchecked(from, data.add(offset), before_wrap);
+            sys::copy_unchecked(from.add(before_wrap), data, length - before_wrap);
         }
         position.wrapping_add(length as u64)
     }
@@ -231,10 +231,11 @@ impl Ring {
         Some(start)
     }
 
-    /// Appends a record, and returns whether there was room.
+    /// Appends a record, and returns whether there was room. Without a `time_ns`, it reads the clock.
     pub(crate) fn append(
         &self,
         author: Author,
+        time_ns: Option<i64>,
         body: Body,
         text: &[u8],
         stack: Option<&Stack>,
@@ -246,7 +247,7 @@ impl Ring {
         let Some(start) = self.begin(author, record_size(text.len(), stack_bytes, frames_bytes), capacity) else {
             return false;
         };
-        self.field(start, field::TIME_NS).store(clock::now_ns() as u64, Relaxed);
+        self.field(start, field::TIME_NS).store(time_ns.unwrap_or_else(clock::now_ns) as u64, Relaxed);
         self.field(start, field::TEXT_BYTES).store(text.len() as u64, Relaxed);
         self.field(start, field::STACK_BYTES).store(stack_bytes as u64, Relaxed);
         self.field(start, field::FRAMES_BYTES).store(frames_bytes as u64, Relaxed);
@@ -359,13 +360,14 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::io::{Call, FileId, IoCall, Naming};
 
     #[test]
     fn the_records_after_one_whose_writer_was_killed_are_found() {
         let (ring, _file) = Ring::create().unwrap();
         let [killed, survivor] = [1, 2].map(|serial| Author { serial, parent_serial: 0, pid: 70 + serial, tid: 80 });
         let position = ring.begin(killed, 4000, DATA_BYTES).unwrap();
-        ring.append(survivor, Body::Freed { address: 7 }, &[], None, None);
+        ring.append(survivor, None, Body::Freed { address: 7 }, &[], None, None);
         assert_eq!(ring.take(i64::MAX), None);
         assert_eq!(ring.unfinished(), Some(Unfinished { position, author: Some(killed) }));
         ring.skip();
@@ -390,8 +392,20 @@ mod tests {
             Body::HostCall { is_build: true, called_ns: 2 },
             Body::Program,
             Body::LeftOut { is_filtered: true },
+            Body::FileNamed { file: FileId(4), naming: Naming::Bound, base: FileId(8) },
+            Body::Io(IoCall {
+                call: Call::Dup2,
+                descriptor: -1,
+                file: FileId(4),
+                result: -2,
+                asked_bytes: u32::MAX,
+                duration_ns: 5,
+                site: 6,
+                thinning: 1024,
+                is_sample: true,
+            }),
         ] {
-            assert!(ring.append(author, body, b"odd", Some(&stack), None));
+            assert!(ring.append(author, None, body, b"odd", Some(&stack), None));
             let record = ring.take(i64::MAX).unwrap();
             let stack = Some((stack.registers, memory.to_vec()));
             assert_eq!(
@@ -424,7 +438,7 @@ mod tests {
             for (address, (text_bytes, reads)) in (0..).zip(steps) {
                 let body = Body::Freed { address };
                 let text = vec![address as u8; text_bytes];
-                if ring.append(Author::default(), body, &text, None, None) {
+                if ring.append(Author::default(), None, body, &text, None, None) {
                     unread.push_back((body, text));
                 } else {
                     refused += 1;

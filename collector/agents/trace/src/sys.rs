@@ -14,6 +14,27 @@ pub fn keeping_errno<T>(act: impl FnOnce() -> T) -> T {
     outcome
 }
 
+/// Copies without `memcpy`. A sanitizer checks that, and ends the program for the red zones in a copy of its stack.
+///
+/// # Safety
+///
+/// As for `copy_nonoverlapping`.
+pub(crate) unsafe fn copy_unchecked(from: *const u8, to: *mut u8, length: usize) {
+    if length == 0 {
+        return;
+    }
+    // SAFETY: the caller vouches for both ranges, and the registers that change are declared.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!(
+            "rep movsb", inout("rsi") from => _, inout("rdi") to => _, inout("rcx") length => _,
+            options(nostack, preserves_flags),
+        );
+        #[cfg(not(target_arch = "x86_64"))]
+        std::ptr::copy_nonoverlapping(from, to, length);
+    }
+}
+
 /// Reads an environment variable without copying it. Use it only before the program can change its environment.
 pub(crate) fn environment_variable(name: &CStr) -> Option<&'static [u8]> {
     // SAFETY: the name is a C string.

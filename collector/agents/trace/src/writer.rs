@@ -9,7 +9,7 @@ use crate::python::{self, ThreadFrames};
 use crate::record::{Author, Body};
 use crate::ring::Ring;
 use crate::stack::{self, Stack};
-use crate::{ids, memfd};
+use crate::{ids, memfd, signal_frames};
 
 static RING: OnceLock<Ring> = OnceLock::new();
 /// This process's values for the fields of `Author` with these names.
@@ -48,17 +48,22 @@ pub fn fullness() -> Option<u64> {
     RING.get().map(Ring::fullness)
 }
 
-fn append(body: Body, text: &[u8], stack: Option<&Stack>) -> bool {
+fn append(time_ns: Option<i64>, body: Body, text: &[u8], stack: Option<&Stack>) -> bool {
     let (Some(ring), Some(pid)) = (RING.get(), ids::pid()) else { return false };
     let author =
         Author { serial: SERIAL.load(Relaxed), parent_serial: PARENT_SERIAL.load(Relaxed), pid, tid: ids::tid() };
-    let frames = stack.and_then(ThreadFrames::of_calling_thread);
-    ring.append(author, body, text, stack, frames.as_ref())
+    let frames = stack.filter(|stack| !signal_frames::is_in_handler(stack)).and_then(ThreadFrames::of_calling_thread);
+    ring.append(author, time_ns, body, text, stack, frames.as_ref())
 }
 
 /// Appends a record. Returns whether a recorder listens and there was room.
 pub fn report(body: Body, text: &[u8]) -> bool {
-    append(body, text, None)
+    append(None, body, text, None)
+}
+
+/// Like [`report`], for a caller that has just read the clock.
+pub fn report_at(time_ns: i64, body: Body) -> bool {
+    append(Some(time_ns), body, &[], None)
 }
 
 /// Like [`report`], with the calling thread's stack.
@@ -66,5 +71,5 @@ pub fn report(body: Body, text: &[u8]) -> bool {
 pub fn report_with_stack(body: Body, text: &[u8]) -> bool {
     let stack = Stack::capture();
     // As a tail call, this would give up the frame that the registers describe.
-    std::hint::black_box(append(body, text, Some(&stack)))
+    std::hint::black_box(append(None, body, text, Some(&stack)))
 }

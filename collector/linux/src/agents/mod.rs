@@ -9,8 +9,8 @@ mod socket;
 use std::fs;
 
 use fathom_agent_journal::SOCKET_VARIABLE;
-pub use fathom_agent_trace::HEAP_AGENT;
 use fathom_agent_trace::sandbox;
+pub use fathom_agent_trace::{HEAP_AGENT, IO_AGENT};
 
 pub use inner_tids::InnerTids;
 pub use socket::{AgentSocket, Sent};
@@ -21,7 +21,12 @@ use crate::launch::LaunchCommand;
 pub const ITT_OPENCL_AGENT: &str = "libfathom_agent.so";
 
 pub fn is_agent(module_name: &str) -> bool {
-    module_name == ITT_OPENCL_AGENT || module_name == HEAP_AGENT
+    module_name == ITT_OPENCL_AGENT || is_preloaded_agent(module_name)
+}
+
+/// Whether it is one of the agents that interpose functions of the C library.
+pub fn is_preloaded_agent(module_name: &str) -> bool {
+    module_name == HEAP_AGENT || module_name == IO_AGENT
 }
 
 /// Tells the agents of a launch where to send their shared memory. The recorder listens there with [`AgentSocket`].

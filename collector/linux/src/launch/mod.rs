@@ -6,4 +6,4 @@ mod program;
 
 pub use child::{ChildExit, HeldChild, RunningChild};
 pub use command::LaunchCommand;
-pub use program::check_program;
+pub use program::{check_program, find_program};

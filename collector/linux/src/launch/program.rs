@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use fathom_core::{Error, Result};
@@ -12,14 +12,18 @@ fn is_path(program: &OsStr) -> bool {
     program.as_bytes().contains(&b'/')
 }
 
+/// The file that an exec of `program` would probably run.
+pub fn find_program(program: &OsStr) -> Option<PathBuf> {
+    if is_path(program) {
+        return Some(PathBuf::from(program)).filter(|path| path.exists());
+    }
+    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
+}
+
 /// Fails if the program plainly is not there, before a run is made for it.
 pub fn check_program(program: &OsStr) -> Result<()> {
-    let is_found = if is_path(program) {
-        Path::new(program).exists()
-    } else {
-        let has_program = |folders| env::split_paths(&folders).any(|folder| folder.join(program).is_file());
-        env::var_os("PATH").is_none_or(has_program)
-    };
+    let uses_default_path = !is_path(program) && env::var_os("PATH").is_none();
+    let is_found = uses_default_path || find_program(program).is_some();
     if is_found { Ok(()) } else { Err(cannot_run(program, &io::ErrorKind::NotFound.into())) }
 }
 

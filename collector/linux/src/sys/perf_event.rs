@@ -1,5 +1,6 @@
 //! The descriptor of one perf event.
 
+use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
@@ -64,6 +65,13 @@ impl PerfEvent {
     pub fn set_output_paused(&self, is_paused: bool) -> io::Result<()> {
         // SAFETY: the descriptor is a perf event, and the request takes a number.
         check(unsafe { ioctls::PAUSE_OUTPUT(self.0.as_raw_fd(), is_paused.into()) }).map(drop)
+    }
+
+    /// Makes a tracepoint's event record only where the expression holds.
+    pub fn set_filter(&self, expression: &str) -> io::Result<()> {
+        let expression = CString::new(expression)?;
+        // SAFETY: the descriptor is a perf event, and the call only reads the C string.
+        check(unsafe { ioctls::SET_FILTER(self.0.as_raw_fd(), expression.as_ptr().cast_mut()) }).map(drop)
     }
 
     /// Sends its records to the ring buffer of `owner`.

@@ -31,3 +31,15 @@ pub fn format_of(event: &str) -> io::Result<String> {
     let mount = private_mount()?;
     read_under(&format!("/proc/self/fd/{}", mount.as_raw_fd()))
 }
+
+/// The tracepoint's id, from its `format` file.
+pub fn id_in(format: &str) -> Option<u64> {
+    format.lines().find_map(|line| line.strip_prefix("ID: "))?.parse().ok()
+}
+
+/// The offset of a field in the tracepoint's records.
+pub fn offset_in(format: &str, field: &str) -> Option<usize> {
+    let (_, rest) = format.split_once(&format!(" {field};\toffset:"))?;
+    let (offset, _) = rest.split_once(';')?;
+    offset.parse().ok()
+}

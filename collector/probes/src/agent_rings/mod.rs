@@ -1,8 +1,9 @@
-//! Reads the rings to which the heap sampler and the OpenCL layer stream their records, in step with the engine's
-//! events. It is no probe itself: each of those two has one, and gives it a [`RecordHandler`].
+//! Reads the rings to which the heap sampler, the I/O agent and the OpenCL layer stream their records, in step with the
+//! engine's events. It is no probe itself: each of those has one, and gives it a [`RecordHandler`].
 //!
 //! A *ring* is the shared memory that a program's agent writes to, and a *record* is one message in it.
 
+mod preloading;
 mod reader;
 mod shared_ring;
 
@@ -14,6 +15,7 @@ use fathom_linux::agents::{AgentSocket, Sent};
 use fathom_schemas::stored::StackState;
 use fathom_unwind::Registers;
 
+pub use preloading::{left_out_warning, preload};
 use reader::RingReader;
 use shared_ring::SharedRing;
 
@@ -65,13 +67,22 @@ impl<H: RecordHandler> AgentRings<H> {
         }
     }
 
+    pub fn handler_mut(&mut self) -> &mut H {
+        &mut self.handler
+    }
+
     /// Whether any process has started the agent.
     pub fn has_had_ring(&self) -> bool {
         self.has_had_ring
     }
 
     pub fn is_filling_up(&self) -> bool {
-        self.readers.iter().any(RingReader::is_filling_up)
+        self.fullness() > 0
+    }
+
+    /// How many sixteenths of the fullest ring are in use.
+    pub fn fullness(&self) -> u64 {
+        self.readers.iter().map(RingReader::fullness).max().unwrap_or(0)
     }
 
     /// Handles the records up to `until`. The engine must have no more events from before then.

@@ -46,8 +46,8 @@ impl<H: RecordHandler> RingReader<H> {
         }
     }
 
-    pub fn is_filling_up(&self) -> bool {
-        self.shared.ring.fullness() > 0
+    pub fn fullness(&self) -> u64 {
+        self.shared.ring.fullness()
     }
 
     /// Whether nothing more can come.
@@ -168,8 +168,7 @@ impl<H: RecordHandler> RingReader<H> {
         }
         let dropped = self.shared.ring.dropped();
         if dropped > 0 {
-            let message =
-                "The target reported allocations or GPU work faster than they could be read, and some were lost.";
+            let message = "The target reported allocations, GPU work or I/O calls faster than they could be read, and some were lost.";
             let fix = "Leave a CPU free for Fathom, or record a part of the run with --resume-after.";
             context.tally.note(Diagnostic::warning("trace_overrun", message, fix).times(dropped));
         }

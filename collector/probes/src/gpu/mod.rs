@@ -15,7 +15,7 @@ use crate::agent_rings::AgentRings;
 use crate::registration::{LaunchResult, LaunchSetup, Registration, Setup};
 use commands::Commands;
 
-pub const PROBE: Registration = Registration { start, prepare_launch };
+pub const PROBE: Registration = Registration { prepare_launch, ..Registration::new(start) };
 
 const OPENCL_LOADER: &str = "libOpenCL";
 /// The starts of the names of libraries through which programs use a GPU.

@@ -8,7 +8,7 @@ use fathom_schemas::manifest::Diagnostic;
 use fathom_schemas::stored::{Allocation, MAX_AMOUNT, Release, Sample};
 use rustc_hash::FxHashMap;
 
-use crate::agent_rings::{RecordHandler, resolve_stack};
+use crate::agent_rings::{RecordHandler, left_out_warning, resolve_stack};
 
 pub struct SampledBlocks {
     event: EventId,
@@ -86,15 +86,8 @@ impl RecordHandler for SampledBlocks {
     }
 
     fn child_left_out(&mut self, is_under_seccomp: bool, context: &mut Context) {
-        let (reason, fix) = if is_under_seccomp {
-            ("it began under a seccomp filter, which could kill it for the sampler's setup", "Turn that sandbox off.")
-        } else {
-            (
-                "it could not have read the sampler's file, as another user or under another root",
-                "Launch that program itself with `fathom collect`.",
-            )
-        };
-        context.warn("heap_left_out", format!("The heap of a child program was not sampled: {reason}."), fix);
+        let lead = "The heap of a child program was not sampled";
+        context.tally.note(left_out_warning("heap_left_out", lead, is_under_seccomp));
     }
 }
 

@@ -2,9 +2,6 @@
 
 mod blocks;
 
-use std::env;
-use std::ffi::OsString;
-
 use fathom_core::{Context, MonotonicNs, Probe, Region, RunNs, StackResolver};
 use fathom_linux::launch::LaunchCommand;
 use fathom_schemas::events::ALLOCATED_BYTES;
@@ -12,27 +9,17 @@ use fathom_schemas::manifest::{Analysis, Event};
 use fathom_schemas::measured::lack;
 use fathom_schemas::units::Unit;
 
-use crate::agent_rings::AgentRings;
+use crate::agent_rings::{AgentRings, preload};
 use crate::registration::{LaunchResult, LaunchSetup, Registration, Setup};
 use blocks::SampledBlocks;
 
-pub const PROBE: Registration = Registration { start, prepare_launch };
-
-/// Added to `ASAN_OPTIONS`. Without it, AddressSanitizer refuses to start, only because it is not the first library.
-const ASAN_OPTION: &str = "verify_asan_link_order=0";
+pub const PROBE: Registration = Registration { prepare_launch, ..Registration::new(start) };
 
 fn prepare_launch(launch: &mut LaunchCommand, setup: &LaunchSetup) -> LaunchResult {
     if !setup.analysis.samples_heap() {
         return Ok(());
     }
-    launch.put_first("LD_PRELOAD", &setup.agents.heap()?)?;
-    let mut options = OsString::from(ASAN_OPTION);
-    if let Some(users_options) = env::var_os("ASAN_OPTIONS") {
-        options.push(":");
-        options.push(users_options);
-    }
-    launch.set("ASAN_OPTIONS", options, ASAN_OPTION);
-    Ok(())
+    preload(launch, &setup.agents.heap()?)
 }
 
 fn start(setup: &mut Setup) -> Option<Box<dyn Probe>> {

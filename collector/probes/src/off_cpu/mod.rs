@@ -7,7 +7,7 @@
 //! names what a thread waits on, with `descriptors` and `poll_sets`.
 
 mod budget;
-mod descriptors;
+pub mod descriptors;
 mod inspection;
 mod objects;
 mod poll_sets;

@@ -31,7 +31,7 @@ const MACHINE: Pid = Pid(0);
 fn start(setup: &mut Setup) -> Option<Box<dyn Probe>> {
     Some(Box::new(ResourceUsage {
         is_machine: setup.target.kind == TargetKind::System,
-        reports_totals: !setup.analysis.has_samples(),
+        reports_totals: matches!(setup.analysis, Analysis::Snapshot | Analysis::Io),
         first_pids: setup.target.pids.clone(),
         gpu_engines: (setup.analysis == Analysis::Gpu).then(GpuEngines::default),
         ..ResourceUsage::default()

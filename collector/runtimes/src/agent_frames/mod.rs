@@ -1,7 +1,7 @@
 //! Keeps Fathom's own agents out of the target's stacks. Their hooks sit between the target and, say, `malloc`.
 
 use fathom_core::{Context, MonotonicNs, Pid, Region, Runtime, SampledIn, Task};
-use fathom_linux::agents::{HEAP_AGENT, is_agent};
+use fathom_linux::agents::{is_agent, is_preloaded_agent};
 use fathom_unwind::Frame;
 use rustc_hash::FxHashSet;
 
@@ -43,9 +43,9 @@ impl Runtime for AgentFrames {
         // Under an agent's frame is either its own work, or the target's call that a hook has passed on.
         let is_agents_work = if innermost == 0 {
             true
-        } else if module_of(&frames[innermost]) == HEAP_AGENT {
-            // A heap hook passes a call on from its own frame, and does its work in further ones.
-            frames.get(innermost + 1).is_some_and(|caller| module_of(caller) == HEAP_AGENT)
+        } else if is_preloaded_agent(module_of(&frames[innermost])) {
+            // Such a hook passes a call on from its own frame, and does its work in further ones.
+            frames.get(innermost + 1).is_some_and(|caller| is_preloaded_agent(module_of(caller)))
         } else {
             let callee = module_of(&frames[innermost - 1]);
             callee.starts_with("libc.") || callee == "[vdso]"

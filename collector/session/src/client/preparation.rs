@@ -68,4 +68,8 @@ impl AgentFiles for AgentsInResults<'_> {
     fn heap(&self) -> Result<PathBuf> {
         self.agents.install_heap(self.results)
     }
+
+    fn io(&self) -> Result<PathBuf> {
+        self.agents.install_io(self.results)
+    }
 }

@@ -13,7 +13,7 @@ use fathom_store::journal::Commit;
 #[derive(Clone, Copy, Default)]
 struct RowCounts {
     waits: usize,
-    /// Allocations, accesses, GPU operations and awaits.
+    /// Allocations, accesses, GPU operations, awaits and I/O calls.
     traced: u64,
 }
 
@@ -29,7 +29,11 @@ impl RowLimits {
     }
 
     pub fn add(&mut self, commit: &Commit, time: RunNs) {
-        let traced = commit.allocations.len() + commit.accesses.len() + commit.gpu_ops.len() + commit.awaits.len();
+        let traced = commit.allocations.len()
+            + commit.accesses.len()
+            + commit.gpu_ops.len()
+            + commit.awaits.len()
+            + commit.io_ops.len();
         let rows = RowCounts { waits: commit.waits.len(), traced: traced as u64 };
         self.kept.waits += rows.waits;
         self.kept.traced += rows.traced;
@@ -51,7 +55,10 @@ impl RowLimits {
         } else if self.kept.traced >= MAX_TRACED {
             (
                 "too_many_rows",
-                format!("{} sampled allocations, accesses, GPU operations and awaits", count(MAX_TRACED as i64)),
+                format!(
+                    "{} rows of allocations, accesses, GPU operations, awaits and I/O calls",
+                    count(MAX_TRACED as i64)
+                ),
             )
         } else {
             return None;

@@ -56,6 +56,7 @@ pub fn start(
     controls.wake_this_thread();
     scheduling::wake_promptly();
     let target = ResolvedTarget::resolve(&request.target)?;
+    fathom_probes::check(request.analysis, &target)?;
     let before_attach = run_start_now();
     let StartedEngine { engine, mut sampling, mut diagnostics } = engine::start(request, &target)?;
 

@@ -35,6 +35,9 @@ fn evidence_of(analysis: Analysis) -> Evidence {
             evidence("allocations where size >= 1000000", "the sample's matrices were not seen on the heap")
         }
         Analysis::Gpu => evidence("gpu_ops where duration_ns is not null", "the sample's OpenCL transfer was not seen"),
+        Analysis::Io => {
+            evidence("io_ops where kind = 'read' and bytes > 0", "the sample's read of a file was not seen")
+        }
     }
 }
 

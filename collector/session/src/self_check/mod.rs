@@ -102,6 +102,9 @@ fn check(stages: &mut StageRunner, sample: &SampleProgram, analysis: Analysis, e
     if analysis == Analysis::Gpu {
         collect.push("--opencl");
     }
+    if analysis == Analysis::Io {
+        collect.push("--read");
+    }
     let sample_output = stages.run("collecting and finalizing", COLLECT_LIMIT, &collect)?;
     let run = stages.results.find(&run_name)?;
     stages.transcript += &run.log_tail(MAX_LOG_BYTES).unwrap_or_default();

@@ -193,6 +193,11 @@ impl Binary {
         elf.dynamic_symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok(function))
     }
 
+    /// Whether it is a program that runs without a loader.
+    pub fn is_static(&self) -> bool {
+        self.elf().is_some_and(|elf| elf.section_by_name(".text").is_some() && elf.section_by_name(".interp").is_none())
+    }
+
     /// Whether all of its functions keep a frame pointer. Go's do, and those also cross between the system stack and a
     /// goroutine's.
     pub fn always_keeps_frame_pointers(&self) -> bool {

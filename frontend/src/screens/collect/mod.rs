@@ -91,7 +91,10 @@ fn OptionsSection(form: RwSignal<CollectForm>) -> impl IntoView {
             <div class="fields">
                 {text_field(form, "Name", "None", |form| &mut form.name)}
                 {text_field(form, "Labels", "branch=main os=linux", |form| &mut form.labels)}
-                {text_field(form, "Interval", "1ms", |form| &mut form.interval)}
+                {move || {
+                    let default = if analysis.get() == Analysis::Io { "5ms" } else { "1ms" };
+                    text_field(form, "Interval", default, |form| &mut form.interval)
+                }}
                 {text_field(form, "Duration", "Until stopped", |form| &mut form.duration)}
                 {text_field(form, "Keep last", "Everything", |form| &mut form.keep_last)}
                 {text_field(form, "Requests", "A count, or a task", |form| &mut form.work)}

@@ -24,13 +24,9 @@ impl SchedWaking {
     }
 
     fn parse(format: &str) -> Option<SchedWaking> {
-        let offset_of = |field: &str| {
-            let (_, rest) = format.split_once(&format!(" {field};\toffset:"))?;
-            let (offset, _) = rest.split_once(';')?;
-            offset.parse().ok()
-        };
+        let offset_of = |field| tracefs::offset_in(format, field);
         Some(SchedWaking {
-            id: format.lines().find_map(|line| line.strip_prefix("ID: "))?.parse().ok()?,
+            id: tracefs::id_in(format)?,
             flags_offset: offset_of("common_flags")?,
             waker_offset: offset_of("common_pid")?,
             woken_offset: offset_of("pid")?,

@@ -3,16 +3,38 @@
 
 use libc::c_int;
 
-use crate::original::call_original;
-use crate::preload::{Environment, before_exec, own_environment};
+use crate::environment::{Environment, before_exec, own_environment};
+use crate::{call_at, symbols};
 
-/// Each line is `function = its symbol in original(its arguments) with the new program's environment`.
+symbols!(
+    EXECVE = c"execve",
+    EXECVPE = c"execvpe",
+    FEXECVE = c"fexecve",
+    EXECV = c"execv",
+    EXECVP = c"execvp",
+    EXECL = c"execl",
+    EXECLP = c"execlp",
+    EXECLE = c"execle",
+    POSIX_SPAWN = c"posix_spawn",
+    POSIX_SPAWNP = c"posix_spawnp",
+    SYSTEM = c"system",
+    POPEN = c"popen"
+);
+
+/// Looks up the originals, which the child of a `vfork` must not have to do.
+pub fn resolve_all() {
+    for symbol in ALL {
+        symbol.resolve();
+    }
+}
+
+/// Each line is `function = its symbol(its arguments) with the new program's environment`.
 macro_rules! hooks {
     ($($name:ident = $symbol:ident($($argument:ident),*) with $environment:expr;)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $name($($argument: usize),*) -> c_int {
             before_exec($environment);
-            call_original!($symbol($($argument: usize),*) -> c_int).unwrap_or(-1)
+            call_at!($symbol.address(), ($($argument: usize),*) -> c_int).unwrap_or(-1)
         }
     )*};
 }
@@ -30,7 +52,7 @@ hooks! {
 #[unsafe(no_mangle)]
 extern "C" fn popen(command: usize, mode: usize) -> usize {
     before_exec(own_environment());
-    call_original!(POPEN(command: usize, mode: usize) -> usize).unwrap_or(0)
+    call_at!(POPEN.address(), (command: usize, mode: usize) -> usize).unwrap_or(0)
 }
 
 /// Implements `execveat`, which older C libraries lack. In the others it is only this system call, which goes through
@@ -45,8 +67,8 @@ extern "C" fn execveat(folder: c_int, path: usize, arguments: usize, variables: 
 /// jump to the address that it returns.
 #[cfg(target_arch = "x86_64")]
 mod variadic {
-    use super::{Environment, before_exec, own_environment};
-    use crate::original;
+    use super::{EXECL, EXECLE, EXECLP, Environment, before_exec, own_environment};
+    use crate::Symbol;
 
     const REGISTER_ARGUMENTS: usize = 6;
     /// `rax` and the return address lie between the saved registers and the arguments on the stack.
@@ -57,17 +79,17 @@ mod variadic {
     }
 
     /// Corrects `LD_PRELOAD`, and returns the address of the function to jump to.
-    fn prepare(symbol: &original::Symbol, environment: Environment) -> usize {
+    fn prepare(symbol: &Symbol, environment: Environment) -> usize {
         before_exec(environment);
         symbol.address().unwrap_or(fail as *const () as usize)
     }
 
     extern "C" fn prepare_execl() -> usize {
-        prepare(&original::EXECL, own_environment())
+        prepare(&EXECL, own_environment())
     }
 
     extern "C" fn prepare_execlp() -> usize {
-        prepare(&original::EXECLP, own_environment())
+        prepare(&EXECLP, own_environment())
     }
 
     /// Finds the environment among `execle`'s arguments. `saved` points to the argument registers, as the hook has
@@ -82,7 +104,7 @@ mod variadic {
         while argument(index) != 0 {
             index += 1;
         }
-        prepare(&original::EXECLE, argument(index + 1) as Environment)
+        prepare(&EXECLE, argument(index + 1) as Environment)
     }
 
     macro_rules! hooks {

@@ -3,11 +3,13 @@
 //! The loader would print a message then, or fail for want of a library that only we need. All of this may run in the
 //! child of a `vfork`, so it allocates nothing.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_char, c_long, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use fathom_agent_trace::{Body, HEAP_AGENT, sys, writer};
+use fathom_agent_trace::{Body, HEAP_AGENT, IO_AGENT, sys, writer};
+
+use crate::{Symbol, call_at};
 
 /// An array of C strings that ends with a null.
 pub type Environment = *const *mut c_char;
@@ -18,13 +20,13 @@ const SEPARATORS: &[u8] = b": ";
 
 /// This library and those that it needs. Not set if the program had a seccomp filter from its start.
 static LIBRARIES: OnceLock<[Option<Library>; 4]> = OnceLock::new();
+static SYSCALL: Symbol = Symbol::new(c"syscall");
 static HAS_SECCOMP_FILTER: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     static environ: Environment;
-    // Only the addresses of these are used, to find libgcc_s, libm and libc.
+    // Only the addresses of these are used, to find libgcc_s and libc.
     fn _Unwind_GetIP();
-    fn log(number: f64) -> f64;
     fn gnu_get_libc_version() -> *const c_char;
 }
 
@@ -39,12 +41,21 @@ struct FileId {
     inode: libc::ino_t,
 }
 
+/// Makes a system call that takes a folder, a path, one more argument and flags. It goes past the I/O agent's hooks, as
+/// it is not the program's.
+fn ask_about_path(number: c_long, path: &CStr, argument: usize) -> Option<c_long> {
+    let folder = c_long::from(libc::AT_FDCWD);
+    let path = path.as_ptr();
+    let flags = 0;
+    call_at!(SYSCALL.address(), (number: c_long, folder: c_long, path: *const c_char, argument: usize, flags: usize) -> c_long)
+}
+
 impl FileId {
     fn of(path: &CStr) -> Option<FileId> {
         // SAFETY: zeros are a valid `stat`, and the call writes one.
         let status = unsafe {
             let mut status: libc::stat = std::mem::zeroed();
-            if libc::stat(path.as_ptr(), &mut status) != 0 {
+            if ask_about_path(libc::SYS_newfstatat, path, &raw mut status as usize) != Some(0) {
                 return None;
             }
             status
@@ -69,8 +80,7 @@ impl Library {
     /// Whether its path still leads to the same readable file. `access` leaves out the capabilities that an exec would
     /// take away.
     fn can_be_loaded(&self) -> bool {
-        // SAFETY: the path is a C string.
-        let is_readable = unsafe { libc::access(self.path.as_ptr(), libc::R_OK) } == 0;
+        let is_readable = ask_about_path(libc::SYS_faccessat, self.path, libc::R_OK as usize) == Some(0);
         is_readable && FileId::of(self.path).is_some_and(|file| file == self.file)
     }
 }
@@ -80,20 +90,22 @@ pub fn own_environment() -> Environment {
     unsafe { environ }
 }
 
-/// Notes which files the libraries are, for `before_exec`. It makes system calls.
-pub fn remember_libraries() {
-    let functions = [note_seccomp_filter as _, _Unwind_GetIP as _, log as _, gnu_get_libc_version as *const c_void];
-    LIBRARIES.get_or_init(|| functions.map(Library::containing));
+/// Notes which files the libraries are, for `before_exec`. `function_of_another` is in a further library that the
+/// agent needs. It makes system calls.
+pub fn remember_libraries(function_of_another: Option<*const c_void>) {
+    let common = [note_seccomp_filter as _, _Unwind_GetIP as _, gnu_get_libc_version as *const c_void];
+    let [own, unwinder, libc] = common.map(Library::containing);
+    LIBRARIES.get_or_init(|| [own, unwinder, libc, function_of_another.and_then(Library::containing)]);
 }
 
 /// Makes `before_exec` always take this library out. Under a filter the libraries cannot be checked, and the next
-/// program's sampler would have to stay idle anyway.
+/// program's agent would have to stay idle anyway.
 pub fn note_seccomp_filter() {
     HAS_SECCOMP_FILTER.store(true, Relaxed);
 }
 
 fn is_our_library(path: &[u8]) -> bool {
-    path.ends_with(HEAP_AGENT.as_bytes())
+    [HEAP_AGENT, IO_AGENT].iter().any(|name| path.ends_with(name.as_bytes()))
 }
 
 /// Removes our entries from a list of libraries, and fills its end with zeros.
@@ -115,7 +127,7 @@ fn remove_our_library(list: &mut [u8]) {
 /// Takes this library out of the environment's `LD_PRELOAD`, unless the next program is sure to load it.
 ///
 /// The variable is shortened in place, since the caller owns the array and may free each string in it.
-pub fn before_exec(environment: Environment) {
+pub(crate) fn before_exec(environment: Environment) {
     if environment.is_null() {
         return;
     }
