@@ -168,7 +168,9 @@ fn is_build(unfiltered: &Selection, tree: &ProcessTree) -> bool {
     let programs = tree.started().filter(|process| process.has_ended && process.rows.len() > 1);
     let jobs = programs.filter(|process| tree.childless_ns(process) >= LEAST_JOB_NS).count();
     let is_launch = matches!(manifest.target, Some(RecordedTarget::Launch { .. }));
-    if !is_launch || jobs < LEAST_JOBS * manifest.iterations() as usize {
+    // To a snapshot that polls, the shortest process seems to live from one poll to the next.
+    let has_lifetimes = manifest.analysis.has_samples() || !manifest.sampling.polls_for_processes();
+    if !is_launch || !has_lifetimes || jobs < LEAST_JOBS * manifest.iterations() as usize {
         return false;
     }
     let callers = Callers::new(profile);

@@ -3,6 +3,7 @@
 use fathom_calls::function_weights;
 use fathom_schemas::api::CodeKind;
 use fathom_schemas::manifest::{Engine, Manifest, RecordedTarget};
+use fathom_schemas::measured::Usage;
 use fathom_schemas::text::file_name;
 use fathom_schemas::units::{Unit, count, percent, share};
 
@@ -25,6 +26,8 @@ const LEAST_ELAPSED_SHARE: f64 = 0.15;
 const HOT_FUNCTION_SHARE: f64 = 0.45;
 /// Forks, execs and exits are the kernel's work, so with less of the CPU time there, they are not the cause.
 const LEAST_KERNEL_SHARE: f64 = 0.15;
+/// A process starts by faulting its pages in. Churn takes about 15 µs of CPU time for each fault, and at most this.
+const MOST_NS_FOR_A_FAULT: i64 = 40_000;
 const NAMED_COMMANDS: usize = 3;
 /// Parts of the names of the library functions that start a process.
 const SPAWNING_FUNCTIONS: [&str; 6] = ["fork", "spawn", "popen", "do_system", "_execute_child", "StartProcess"];
@@ -44,6 +47,12 @@ pub fn machine_forks(manifest: &Manifest) -> Option<i64> {
     let recorded_ns = manifest.tally.elapsed_ns - manifest.tally.paused_ns;
     let forks = neighbours.forks as f64 * share(recorded_ns, neighbours.observed_ns);
     (sampling.engine == Engine::Counting).then_some(forks as i64)
+}
+
+/// The most CPU time that starting processes can have taken. Lifetimes do not bound it, as a short process may sleep.
+pub fn most_starting_ns(usage: Usage) -> i64 {
+    let faults = usage.minor_faults + usage.major_faults;
+    faults.saturating_mul(MOST_NS_FOR_A_FAULT).min(usage.user_ns + usage.kernel_ns)
 }
 
 /// The processes that began and ended while the run was recording.
@@ -80,7 +89,7 @@ impl<'a> Churn<'a> {
         let limit_ns = if is_polled { POLLED_SHORT_NS } else { SHORT_NS };
         let is_short = |process: &&Process| tree.childless_ns(process) < limit_ns;
         let short: Vec<_> = whole_lives(unfiltered, tree).filter(is_short).collect();
-        let cpu_ns = short.iter().map(|process| tree.childless_ns(process)).sum::<i64>().min(whole_cpu_ns);
+        let cpu_ns = short.iter().map(|process| tree.childless_ns(process)).sum::<i64>().min(most_starting_ns(usage));
         let count = if is_polled { machine_forks(manifest)? } else { short.len() as i64 };
         // Other programs' forks are in the machine's count, so it must make the mean process far shorter than short.
         let is_count_enough = !is_polled || (short.len() > 1 && 4 * whole_cpu_ns < count * SHORT_NS);

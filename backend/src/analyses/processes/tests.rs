@@ -1,9 +1,11 @@
 //! The tree, the chain and the estimate of CPU time, on processes that are written out or made at random.
 
+use fathom_schemas::measured::Usage;
 use fathom_schemas::stored::Process;
 use proptest::prelude::*;
 
 use super::chain::{Step, walk};
+use super::churn::most_starting_ns;
 use super::cpu::CpuTimes;
 use super::tree::{ProcessTree, named_files};
 
@@ -45,6 +47,20 @@ fn a_command_is_known_by_its_own_files() {
     let line = "/usr/lib/gcc/cc1 -quiet -I ../lib -D V=1.x src/a.c -dumpbase a.c -dumpbase-ext .c -o /tmp/cc1x.s";
     assert_eq!(named_files(line).as_deref(), Some("a.c"));
     assert_eq!(named_files("python3.12 -m pip 1.5"), None);
+    for (line, files) in [
+        ("cc1 -MD a.d -MF a.o.d -MT a.o a.c -dumpbase a.c.c -o /tmp/cc1x.s", "a.c"),
+        ("as --64 -o a.o /tmp/cc1x.s", "a.o"),
+        ("ld -plugin /usr/libexec/gcc/liblto_plugin.so -o app /usr/lib/crti.o a.o b.o", "a.o b.o"),
+    ] {
+        assert_eq!(named_files(line).as_deref(), Some(files));
+    }
+}
+
+#[test]
+fn cpu_time_with_few_page_faults_is_not_that_of_starting_processes() {
+    let usage = |minor_faults| Usage { kernel_ns: 800_000_000, minor_faults, ..Usage::default() };
+    assert_eq!(most_starting_ns(usage(53_000)), 800_000_000);
+    assert_eq!(most_starting_ns(usage(2_000)), 80_000_000);
 }
 
 proptest! {

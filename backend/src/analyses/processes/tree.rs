@@ -10,6 +10,8 @@ use crate::model::Profile;
 const MAX_FILES: usize = 3;
 const NAME_BYTES: usize = 15;
 const MAX_WORD_BYTES: usize = 30;
+/// The options by which compilers and linkers are told what to write.
+const OUTPUT_OPTIONS: [&str; 5] = ["-o", "-MF", "-MT", "-MQ", "-dumpbase"];
 
 /// A process from its fork to its exit.
 pub struct Process {
@@ -121,25 +123,29 @@ impl<'a> ProcessTree<'a> {
 }
 
 /// The names of the first files in a command line, which tell one run of a compiler from the next. A file is a word
-/// with an extension. Temporary ones count only if there is no other.
+/// with an extension. Inputs come before outputs, and those before temporary files and the system's libraries.
 pub fn named_files(command_line: &str) -> Option<String> {
     let is_file = |word: &&str| {
         let extension = file_name(word).rsplit_once('.').filter(|(stem, _)| !stem.is_empty());
         let is_plain = word.chars().all(|c| c.is_alphanumeric() || "_-+./".contains(c));
         is_plain && !word.starts_with('-') && extension.is_some_and(|(_, end)| end.starts_with(char::is_alphabetic))
     };
-    let mut paths: Vec<&str> = command_line.split(' ').skip(1).filter(is_file).collect();
-    let is_temporary = |path: &str| path.strip_prefix("/tmp/").is_some_and(|name| !name.contains('/'));
-    if !paths.iter().all(|path| is_temporary(path)) {
-        paths.retain(|path| !is_temporary(path));
-    }
+    let rank = |before: &str, path: &str| {
+        let is_temporary = path.strip_prefix("/tmp/").is_some_and(|name| !name.contains('/'));
+        let is_output = OUTPUT_OPTIONS.contains(&before) || (before.starts_with("-M") && path.ends_with(".d"));
+        if is_temporary || path.starts_with("/usr/lib") { 2 } else { u8::from(is_output) }
+    };
+    let pairs = command_line.split(' ').zip(command_line.split(' ').skip(1));
+    let paths: Vec<(u8, &str)> =
+        pairs.filter(|(_, word)| is_file(word)).map(|(before, path)| (rank(before, path), path)).collect();
+    let best_rank = paths.iter().map(|&(rank, _)| rank).min()?;
     let mut names = Vec::new();
-    for name in paths.into_iter().map(file_name) {
+    for name in paths.into_iter().filter(|&(rank, _)| rank == best_rank).map(|(_, path)| file_name(path)) {
         if names.len() < MAX_FILES && !names.contains(&name) {
             names.push(name);
         }
     }
-    (!names.is_empty()).then(|| names.join(" "))
+    Some(names.join(" "))
 }
 
 /// A program's name with what it works on, such as `cc1 (parser.c)`.

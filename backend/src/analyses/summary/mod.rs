@@ -74,6 +74,10 @@ pub fn summary(selection: &Selection, unfiltered: &Selection) -> Summary {
         // Short processes that follow each other are no team of workers.
         findings.retain(|finding| finding.code != "imbalance");
     }
+    if run_findings.iter().any(|finding| processes::FINDING_CODES.contains(&finding.code.as_str())) {
+        // That finding has said who asks for the other programs' work.
+        findings.retain(|finding| finding.code != "outside_own_code");
+    }
     if findings.first().is_some_and(|finding| finding.code == threading::BLOCKED_LOOP) {
         // A loop that waits for each of its children is why those follow one another.
         findings.extend(run_findings.extract_if(.., |finding| processes::FINDING_CODES.contains(&&*finding.code)));
