@@ -43,6 +43,8 @@ pub struct Model {
     pub may_be_in_lockstep: bool,
     /// The time of busy waits that were too short to be placed well.
     pub unplaced_spin_ns: i64,
+    /// The most work in a loop that may or may not keep deadlines.
+    pub maybe_paced_ns: i64,
     /// The time for which threads were ready while other programs had their CPUs.
     pub taken_ns: i64,
 }
@@ -151,6 +153,7 @@ impl Model {
             stretch_in_lockstep: 1.0,
             unchanged: Outcome::default(),
             unplaced_spin_ns,
+            maybe_paced_ns: order.maybe_paced_ns,
             taken_ns: if recording.is_throttled { 0 } else { assembler.load.taken_ns as i64 },
         };
         let scales = vec![1.0; recording.stacks.len()];
@@ -167,6 +170,12 @@ impl Model {
     /// The number of steps, which a replay's cost and the model's size are in proportion to.
     pub fn steps(&self) -> usize {
         self.program.threads.iter().map(|thread| thread.steps.len()).sum()
+    }
+
+    /// Whether a wait for one of `objects` is replayed as one for a lock. No other can be removed.
+    pub fn is_any_a_lock(&self, objects: &[u32]) -> bool {
+        let mut steps = self.program.threads.iter().flat_map(|thread| &thread.steps);
+        steps.any(|step| matches!(step, Step::Contend { lock, .. } if objects.contains(lock)))
     }
 
     /// None if the recorded wake-ups contradict each other.

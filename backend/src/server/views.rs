@@ -223,8 +223,15 @@ pub async fn wake_up_graph(request: ViewRequest) -> Result<Response> {
 }
 
 pub async fn what_if(request: ViewRequest) -> Result<Response> {
-    let _permit = request.caller.view_permit().await;
-    json(analyses::what_if::what_if(&request.profile().await?, &request.view.changes).await?)
+    let permit = request.caller.view_permit().await;
+    let profile = request.profile().await?;
+    let changes = request.view.changes.clone();
+    // A replay goes on when its client has gone, so the permit must last as long.
+    let replay = tokio::spawn(async move {
+        let _permit = permit;
+        analyses::what_if::what_if(&profile, &changes).await
+    });
+    json(replay.await??)
 }
 
 pub async fn as_sql(request: ViewRequest) -> Result<Response> {

@@ -33,6 +33,8 @@ pub struct ThreadOrder {
 pub struct Order {
     pub threads: Vec<ThreadOrder>,
     pub marks: usize,
+    /// The most work in a loop that may or may not keep deadlines.
+    pub maybe_paced_ns: i64,
 }
 
 struct Builder<'a> {
@@ -112,7 +114,7 @@ impl Order {
             points: Vec::new(),
             is_needed: true,
         };
-        let order = Order { threads: recording.threads.iter().map(unstarted).collect(), marks: 1 };
+        let order = Order { threads: recording.threads.iter().map(unstarted).collect(), marks: 1, maybe_paced_ns: 0 };
         let mut builder = Builder { recording, phases: Phases::of(recording), order };
         builder.add_recorded_waits();
         builder.add_lives();

@@ -10,19 +10,29 @@ use crate::steps::{Mark, Step};
 const MIN_LOOP: usize = 6;
 /// A polling thread is on a CPU for less than one part in this many of the time.
 const POLLING_RATIO: i64 = 10;
+/// A loop is regular if its periods vary by less than one part in this many.
+const REGULAR_RATIO: i64 = 25;
 
-/// The median distance from the median.
-fn spread(values: impl Iterator<Item = i64>) -> i64 {
-    let median = |values: &mut [i64]| *values.select_nth_unstable(values.len() / 2).1;
+/// The median and the interquartile range.
+fn middle_and_spread(values: impl Iterator<Item = i64>) -> (i64, i64) {
     let mut values = Vec::from_iter(values);
-    let middle = median(&mut values);
-    median(&mut Vec::from_iter(values.iter().map(|value| (value - middle).abs())))
+    values.sort_unstable();
+    let quartile = |number: usize| values[number * values.len() / 4];
+    (quartile(2), quartile(3) - quartile(1))
 }
 
-/// Whether a loop's sleeps end more evenly than they last, so that it sleeps until a time and not for one.
-fn keeps_deadlines(sleeps: &[&Wait]) -> bool {
-    let periods = sleeps.windows(2).map(|pair| pair[1].end - pair[0].end);
-    spread(periods) < spread(sleeps.iter().map(|sleep| sleep.length()))
+/// Whether a loop sleeps until a time and not for one, and whether that is certain. Its sleeps then end far more evenly
+/// than they last. Where the work between them is constant, both vary alike, and only an irregular loop is ruled out.
+fn keeps_deadlines(sleeps: &[&Wait]) -> (bool, bool) {
+    let (period, of_periods) = middle_and_spread(sleeps.windows(2).map(|pair| pair[1].end - pair[0].end));
+    let (_, of_lengths) = middle_and_spread(sleeps[1..].iter().map(|sleep| sleep.length()));
+    if 2 * of_periods < of_lengths {
+        (true, true)
+    } else if 2 * of_lengths < of_periods || of_periods * REGULAR_RATIO >= period {
+        (false, true)
+    } else {
+        (of_periods < of_lengths, false)
+    }
 }
 
 /// The indexes of a thread's waits that no thread ended, by their stack.
@@ -53,8 +63,16 @@ impl Builder<'_> {
                 let sleeps = Vec::from_iter(indexes.iter().map(|&index| &thread.waits[index]));
                 if let Some((other, time)) = self.polled_event(id, &sleeps, &provided[id]) {
                     self.poll_for(id, &indexes, other, time);
-                } else if keeps_deadlines(&sleeps) {
+                    continue;
+                }
+                let (has_deadlines, is_certain) = keeps_deadlines(&sleeps);
+                if has_deadlines {
                     self.keep_deadlines(id, &indexes);
+                }
+                if !is_certain {
+                    let samples = thread.samples_in(Span { start: sleeps[0].end, end: sleeps[sleeps.len() - 1].start });
+                    let work_ns = samples.len() as i64 * self.recording.interval_ns;
+                    self.order.maybe_paced_ns = self.order.maybe_paced_ns.max(work_ns);
                 }
             }
         }

@@ -20,6 +20,8 @@ const BALANCED_UTILIZATION: f64 = 0.9;
 /// That is, if this share of their CPU time is in code that more than one of them runs.
 const MIN_COMMON_SHARE: f64 = 0.2;
 const NOTABLE_IDLE_SHARE: f64 = 0.2;
+/// Factors multiply, and without a bound the predicted time would overflow.
+const MAX_SLOWDOWN: f64 = 1000.0;
 const CONTRADICTORY: &str = "the recorded wake-ups contradict each other, so they cannot be replayed. Record it again";
 
 /// A stack that has CPU time.
@@ -44,7 +46,7 @@ pub struct Predictor {
     waiters: FxHashMap<u32, FxHashSet<FunctionId>>,
 }
 
-/// Whether waits for it can be taken away. A bare futex or a semaphore may be a lock too, if the user says so.
+/// Whether waits for it can be taken away. A bare futex may be a lock too.
 fn is_removable(object: &SyncObject) -> bool {
     matches!(object.kind, WaitKind::Mutex | WaitKind::RwLock | WaitKind::Futex)
 }
@@ -109,6 +111,9 @@ impl Predictor {
                 "`{name}` is of the kind {}, and only a lock can be removed. Make the code that it waits for faster instead",
                 object.kind.name()
             )),
+            Some((_, object)) if object.kind == WaitKind::Futex && !self.model.is_any_a_lock(&locks) => Err(format!(
+                "the threads that wait for `{name}` do not wake each other as those of a lock do, so it cannot be removed. Make the code that it waits for faster instead"
+            )),
             Some(_) => Ok(locks),
         }
     }
@@ -119,12 +124,21 @@ impl Predictor {
         }
         let mut scales = vec![1.0; profile.code.stacks.len()];
         let mut is_changed = vec![false; scales.len()];
+        let mut names = FxHashSet::default();
         for Speedup { function, factor } in &changes.faster {
+            if !names.insert(function) {
+                return Err(format!("`{function}` has more than one factor. Give it once"));
+            }
             let has_function = Predictor::stacks_with(profile, function)?;
             for stack in self.sampled.iter().map(|sampled| sampled.stack.index()).filter(|&stack| has_function[stack]) {
                 scales[stack] /= factor;
                 is_changed[stack] = true;
             }
+        }
+        if scales.iter().any(|&scale| scale > MAX_SLOWDOWN) {
+            return Err(format!(
+                "these functions call each other, and together make some code more than {MAX_SLOWDOWN} times as slow, which is the limit"
+            ));
         }
         let mut removed_locks = Vec::new();
         for name in &changes.removed_locks {

@@ -157,6 +157,19 @@ fn a_sleep_keeps_its_length_or_its_deadline() {
 }
 
 #[test]
+fn sleeps_of_random_length_are_not_deadlines() {
+    let run = "0: 0-10 run frame; 10-50 sleep -; 50-60 run frame; 60-70 sleep -; 70-80 run frame; 80-100 sleep -; \
+        100-110 run frame; 110-132 sleep -; 132-142 run frame; 142-166 sleep -; 166-176 run frame; 176-226 sleep -";
+    assert_eq!(predicted_ms(run, "faster=frame=2"), 196);
+}
+
+#[test]
+fn a_loop_that_may_keep_deadlines_has_a_note() {
+    let run = format!("0: {}", repeated(10, 20, &[(0, 10, "run frame"), (10, 20, "sleep -")]));
+    assert!(ask(&run, "faster=frame=2").unwrap().notes.iter().any(|note| note.contains("too evenly")));
+}
+
+#[test]
 fn a_thread_that_polls_for_the_end_does_not_delay_it() {
     let run = format!("0: 0-195 run work; 195-200 join - by 1\n1: {}", repeated(20, 10, &[(0, 10, "sleep -")]));
     assert_eq!(predicted_ms(&run, "faster=work=5"), 44);
@@ -166,6 +179,7 @@ fn a_thread_that_polls_for_the_end_does_not_delay_it() {
 fn a_wrong_name_is_an_error() {
     for (keys, part) in [
         ("faster=absent=2", "no function `absent`"),
+        ("faster=beside=2&faster=beside=3", "more than one factor"),
         ("without-lock=absent", "no thread waited"),
         ("without-lock=start", "only a lock"),
     ] {
@@ -193,6 +207,7 @@ fn a_run_without_its_wakers_is_refused() {
 fn a_server_that_waits_for_outside_requests_is_refused() {
     let run = format!("0: {}", repeated(10, 10, &[(0, 5, "io socket"), (5, 10, "run answer")]));
     assert_eq!(predicted_ms(&run, "faster=answer=5"), 60);
+    assert!(ask(&run, "").unwrap().notes.iter().any(|note| note.contains("no thread ended")));
     with_profile(&run, |mut profile| {
         profile.snapshot.manifest.tally.was_outlived = true;
         assert!(answer(profile, "").unwrap_err().to_string().contains("requests from outside"));

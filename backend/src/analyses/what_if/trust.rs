@@ -155,6 +155,16 @@ pub fn notes(profile: &Profile, threading: &Threading, model: &Model) -> Vec<Str
     if loopback_share(profile, threading) >= NOTABLE_SHARE {
         notes.push("Waits for TCP on this machine have no waker and keep their length. If the other end is in the run, its functions gain more than is shown.".to_owned());
     }
+    // A server that was launched, and that exits in good order when it is told to, is not refused.
+    if is_driven_from_outside(profile, threading) {
+        notes.push("Waits for I/O that no thread ended keep their timing. If they are for requests or answers that would come sooner after the change, gains may be well off. Measure the change instead.".to_owned());
+    }
+    if share(model.maybe_paced_ns, profile.span().length_ns()) >= NOTABLE_SHARE {
+        notes.push("A loop works and waits too evenly to tell whether it waits for a time or until one. Until one, its work gains nothing, and otherwise all that it saves. The prediction may have the wrong one.".to_owned());
+    }
+    if manifest.tally.has_stopped_threads {
+        notes.push("Threads were stopped to read their runtime's frames. The stops are part of the recorded time, so gains may be off by more than 5 points.".to_owned());
+    }
     if !threading.awaits.spans.is_empty() {
         notes.push("Goroutines and asyncio tasks stay on the threads and in the order that they had, as only threads are replayed.".to_owned());
     }
