@@ -72,6 +72,20 @@ impl ViewRequest {
         self.app.runs.open(&self.run().await?).await
     }
 
+    /// Does `work` on a task of its own, which keeps the caller's permit even if the client hangs up.
+    pub async fn with_profile<F>(self, work: impl FnOnce(Arc<Profile>, ViewState) -> F) -> Result<Response>
+    where
+        F: Future<Output = Result<Response>> + Send + 'static,
+    {
+        let permit = self.caller.view_permit().await;
+        let work = work(self.profile().await?, self.view.clone());
+        tokio::spawn(async move {
+            let _permit = permit;
+            work.await
+        })
+        .await?
+    }
+
     /// Does `work` on a blocking thread, with the samples that the view's filter keeps.
     pub async fn with_selection(
         self,

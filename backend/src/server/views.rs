@@ -2,6 +2,7 @@
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use fathom_schemas::analysis_report::AnalysisReport;
 use fathom_schemas::analysis_report::SHOWN_ROWS;
 use fathom_schemas::view::Page;
 use tokio::task::spawn_blocking;
@@ -43,15 +44,14 @@ pub async fn summary(request: ViewRequest) -> Result<Response> {
 }
 
 pub async fn analysis_report(request: ViewRequest) -> Result<Response> {
-    let _permit = request.caller.view_permit().await;
-    let mut report = report::report(&request.profile().await?, &request.view.filter).await?;
-    report::keep_top_rows(&mut report, SHOWN_ROWS);
-    json(report)
+    request.with_profile(|profile, view| async move { top_rows(report::report(&profile, &view.filter).await?) }).await
 }
 
 pub async fn commands(request: ViewRequest) -> Result<Response> {
-    let _permit = request.caller.view_permit().await;
-    let mut report = report::commands(&request.profile().await?, &request.view.filter).await?;
+    request.with_profile(|profile, view| async move { top_rows(report::commands(&profile, &view.filter).await?) }).await
+}
+
+fn top_rows(mut report: AnalysisReport) -> Result<Response> {
     report::keep_top_rows(&mut report, SHOWN_ROWS);
     json(report)
 }
@@ -223,15 +223,9 @@ pub async fn wake_up_graph(request: ViewRequest) -> Result<Response> {
 }
 
 pub async fn what_if(request: ViewRequest) -> Result<Response> {
-    let permit = request.caller.view_permit().await;
-    let profile = request.profile().await?;
-    let changes = request.view.changes.clone();
-    // A replay goes on when its client has gone, so the permit must last as long.
-    let replay = tokio::spawn(async move {
-        let _permit = permit;
-        analyses::what_if::what_if(&profile, &changes).await
-    });
-    json(replay.await??)
+    request
+        .with_profile(|profile, view| async move { json(analyses::what_if::what_if(&profile, &view.changes).await?) })
+        .await
 }
 
 pub async fn as_sql(request: ViewRequest) -> Result<Response> {
