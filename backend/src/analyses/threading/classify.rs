@@ -218,6 +218,12 @@ pub fn is_standard_pool<'a>(frames: impl Iterator<Item = &'a Label>) -> bool {
     false
 }
 
+/// Whether a frame is that of the pool to which asyncio or Tokio hands blocking jobs.
+pub fn is_loops_pool(label: &Label) -> bool {
+    label.file.as_ref().is_some_and(|file| file.ends_with("/concurrent/futures/thread.py"))
+        || label.plain_name().contains("tokio::runtime::blocking::")
+}
+
 /// Classifies a CPU sample by its stack. `frames` are innermost first. What a runtime calls in the kernel or the C
 /// library counts as the runtime's.
 pub fn activity_of(frames: impl Iterator<Item = FunctionRole> + Clone) -> Activity {

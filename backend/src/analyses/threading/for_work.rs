@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::awaits::Awaits;
 use super::buckets::{Coverage, Grid, WeightedTime};
-use super::classify::{RuntimeWait, is_standard_pool};
+use super::classify::{RuntimeWait, is_loops_pool, is_standard_pool};
 use super::places::{Place, Places, Stay};
 use super::sites::WaitSite;
 use super::timelines::ThreadTimelines;
@@ -153,7 +153,12 @@ impl Judge<'_> {
             let mut others = self.places.stays[stay.thread].iter().filter(|other| other.place != stay.place);
             others.any(|other| self.is_evident(other) || self.is_in_pool(other))
         };
-        if !is_beside_work || !is_all_it_does || takes_jobs() {
+        // Without clients, a loop that has handed a job to its pool is idle because of that job.
+        let is_loops_job = || {
+            let mut labels = self.profile.frames_of(site.stack).map(|frame| self.profile.label(frame.function));
+            setting.servers.is_empty() && !is_bystander && site.kind == WaitKind::Sleep && labels.any(is_loops_pool)
+        };
+        if !is_beside_work || !is_all_it_does || takes_jobs() || is_loops_job() {
             return false;
         }
         let is_never_woken = stay.count <= NEVER_WOKEN;

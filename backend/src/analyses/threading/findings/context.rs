@@ -2,17 +2,18 @@
 //!
 //! A worker is a thread that does a notable part of the work.
 
-use fathom_schemas::api::Finding;
+use fathom_schemas::api::{CodeKind, Finding};
 use fathom_schemas::text::shorten;
 use fathom_schemas::units::{percent, seconds, share};
 use fathom_schemas::view::{Page, ViewState};
 use fathom_schemas::waits::Concurrency;
 
+use super::lines::ranked;
 use crate::Result;
 use crate::analyses::threading::run::Threading;
 use crate::analyses::threading::times::concurrency;
 use crate::analyses::threading::window::TimeWindow;
-use crate::model::{FunctionId, Selection};
+use crate::model::{FunctionId, Selection, StackId};
 
 /// A cause is worth a finding from this share of the time of the cores that the threads could fill.
 pub const NOTABLE: f64 = 0.12;
@@ -54,8 +55,45 @@ impl<'a> Context<'a> {
         (core_ns as f64 / self.fillable_cores) as i64
     }
 
+    /// A function without a name is told by its neighbours on the stack where it ran most, or else on one where it waited.
     pub fn function_name(&self, function: FunctionId) -> String {
-        shorten(&self.selection.profile.label(function).name, NAME_CHARS)
+        let profile = &self.selection.profile;
+        let threads = &self.threading.threads;
+        if !profile.functions.get(function).is_named {
+            let samples = threads.cpu_samples.iter().filter(|sample| sample.function == function);
+            let ran = ranked(samples.map(|sample| (sample.stack, sample.weight))).first().map(|&(stack, _)| stack);
+            let waited = || threads.sites.iter().find(|site| site.caller.function == function).map(|site| site.stack);
+            if let Some(stack) = ran.or_else(waited) {
+                return self.name_on_stack(function, stack);
+            }
+        }
+        shorten(&profile.label(function).name, NAME_CHARS)
+    }
+
+    /// Its name, or for want of one its module with the nearest named frame of `stack`: `app's call of read`.
+    pub fn name_on_stack(&self, function: FunctionId, stack: StackId) -> String {
+        let profile = &self.selection.profile;
+        let label = profile.label(function);
+        let is_telling = |other: FunctionId| {
+            let label = profile.label(other);
+            // A name in brackets is a marker, such as that of a cut stack.
+            profile.functions.get(other).is_named
+                && label.kind != Some(CodeKind::Kernel)
+                && !label.name.starts_with('[')
+        };
+        let functions = Vec::from_iter(profile.frames_of(stack).map(|frame| frame.function));
+        let named = functions.iter().copied().enumerate().filter(|&(_, other)| is_telling(other));
+        let nearest = functions.iter().position(|&other| other == function).and_then(|own| {
+            named.min_by_key(|&(depth, _)| depth.abs_diff(own)).map(|(depth, other)| (depth < own, other))
+        });
+        match nearest.filter(|_| !profile.functions.get(function).is_named) {
+            Some((is_called, other)) => {
+                let relation = if is_called { "call of" } else { "code under" };
+                let name = shorten(&profile.label(other).name, NAME_CHARS);
+                format!("{}'s {relation} {name}", shorten(&label.module, NAME_CHARS))
+            }
+            None => shorten(&label.name, NAME_CHARS),
+        }
     }
 
     /// A page under the current filter, without its event and object.

@@ -6,6 +6,7 @@
 //! after, or its turns cost enough to be sampled.
 
 use fathom_schemas::filter::TimeRange;
+use fathom_schemas::stored::CUT_STACK;
 use fathom_schemas::units::share;
 use rustc_hash::FxHashMap;
 
@@ -14,7 +15,7 @@ use super::lines::{heaviest_line, ranked};
 use crate::analyses::threading::classify::RuntimeWait;
 use crate::analyses::threading::event_loops::{Callback, Dispatcher};
 use crate::analyses::threading::timelines::CpuSample;
-use crate::model::{FrameRef, FunctionId, ThreadId};
+use crate::model::{FrameRef, FunctionId, Profile, ThreadId};
 
 /// A stretch is long from this much CPU time and so many samples, and from `SATURATED_FACTOR` times that in a loop that is
 /// never idle.
@@ -25,6 +26,8 @@ const SATURATED_FACTOR: usize = 4;
 const LONG_SHARE: f64 = 0.9;
 /// The function that is named is the innermost with this share of the stretches.
 const NAMED_SHARE: f64 = 0.6;
+/// The share of a stretch's samples whose stacks must be whole.
+const WHOLE_SHARE: f64 = 0.1;
 /// A shorter wait of the loop is only a pause between the pieces of a burst.
 const IDLE_NS: i64 = 1_000_000;
 /// A loop that is at work for more than this share of the run on end is saturated.
@@ -68,6 +71,22 @@ fn entry(callback: &Callback) -> Option<FunctionId> {
     callback.own_frames.last().map(|frame| frame.function)
 }
 
+/// The indexes of the samples whose stacks reach their root.
+fn with_whole_stacks(profile: &Profile, samples: &[CpuSample]) -> Vec<usize> {
+    let mut by_stack = FxHashMap::default();
+    let mut indexes = Vec::new();
+    for (index, sample) in samples.iter().enumerate() {
+        let is_cut = *by_stack.entry(sample.stack).or_insert_with(|| {
+            let root = profile.frames_of(sample.stack).last();
+            root.is_some_and(|root| profile.label(root.function).name == CUT_STACK)
+        });
+        if !is_cut {
+            indexes.push(index);
+        }
+    }
+    indexes
+}
+
 /// The thread's stretches that the filter keeps. What it does before its loop is first idle is its start-up.
 fn stretches<'a>(context: &Context<'a>, thread: ThreadId) -> Vec<Stretch<'a>> {
     let threads = &context.threading.threads;
@@ -80,7 +99,14 @@ fn stretches<'a>(context: &Context<'a>, thread: ThreadId) -> Vec<Stretch<'a>> {
     let is_launch = threads.lives[thread].start_ns > 0;
     let mut stretches = Vec::new();
     let all = threads.cpu_samples_in(thread, context.window.range);
-    for samples in all.chunk_by(|a, b| entry_of(a) == entry_of(b) && turn_of(a) == turn_of(b)) {
+    // Hashing and compression run in assembly that often cannot be unwound. A cut stack does not end a stretch.
+    let whole = with_whole_stacks(&context.selection.profile, all);
+    let go_together = |a: &CpuSample, b: &CpuSample| entry_of(a) == entry_of(b) && turn_of(a) == turn_of(b);
+    for indexes in whole.chunk_by(|&a, &b| go_together(&all[a], &all[b])) {
+        let samples = &all[indexes[0]..=indexes[indexes.len() - 1]];
+        // Two short calls with other work between them are no stretch.
+        let samples =
+            if share(indexes.len() as i64, samples.len() as i64) >= WHOLE_SHARE { samples } else { &samples[..1] };
         let first = &samples[0];
         let Some(callback) = threads.callbacks.get(&first.stack).filter(|callback| entry(callback).is_some()) else {
             continue;
@@ -149,14 +175,14 @@ fn long_work<'a>(context: &Context<'a>, stretches: &[Stretch<'a>]) -> Option<Lon
 
     let long = trusted(context, stretches);
     let weights = by_stack(&long);
-    let ns = weights.iter().map(|(_, ns)| ns).sum();
+    let ns: i64 = weights.iter().map(|(_, ns)| ns).sum();
     let &(callback, _) = weights.first()?;
     let mut candidates = callback.own_frames.iter().map(|frame| under(frame.function, &weights));
     let frames = candidates.find(|frames| share(total(frames), ns) >= NAMED_SHARE)?;
     let (frame, _) = heaviest_line(context, &frames)?;
     let is_mostly_long = share(total(&frames), total(&under(frame.function, &by_stack(stretches)))) >= LONG_SHARE;
     let longest_ns = long.iter().map(Stretch::cpu_ns).max()?;
-    is_mostly_long.then_some(LongWork { frame, callback, ns, longest_ns })
+    is_mostly_long.then_some(LongWork { frame, callback, ns: long.iter().map(Stretch::cpu_ns).sum(), longest_ns })
 }
 
 /// One for each callback that has long stretches.

@@ -35,7 +35,12 @@ pub fn findings(selection: &Selection) -> Result<Vec<Finding>> {
     findings.extend(of_workload.into_iter().flatten());
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.saving_ns));
     // Tasks' waits overlap, so each of them could save about as much. They keep their own order.
-    let of_tasks = awaits::find(&context);
+    let mut of_tasks = awaits::find(&context);
+    // A blocked loop draws out every await, however short it was meant to be.
+    let blocked_ns: i64 = of_loops.iter().filter_map(|finding| finding.saving_ns).sum();
+    of_tasks.retain(|finding| {
+        of_loops.is_empty() || finding.code != "slow_await" || finding.saving_ns.is_some_and(|ns| ns / 2 > blocked_ns)
+    });
     let saving_ns = of_tasks.first().and_then(|first| first.saving_ns).unwrap_or(i64::MAX);
     let position = findings.partition_point(|finding| finding.saving_ns > Some(saving_ns));
     findings.splice(position..position, of_tasks);

@@ -77,7 +77,8 @@ pub fn find(context: &Context, has_blocked_loop: bool) -> ObjectFindings {
             cost: group.cost,
             is_about: &is_about,
         };
-        let Some((code, text)) = diagnose(context, &waits, &context.function_name(*caller)) else { continue };
+        let function = context.name_on_stack(*caller, waits.site.stack);
+        let Some((code, text)) = diagnose(context, &waits, &function) else { continue };
         if code == STARVATION {
             found.starved.push(*object);
         }
@@ -104,7 +105,10 @@ fn diagnose(context: &Context, waits: &Waits, function: &str) -> Option<(&'stati
     let object = &context.threading.threads.objects[site.object];
     let who = counted(cost.threads.div_ceil(context.iterations as u32).into(), "thread");
     let name = match (object.kind, object.function()) {
-        (WaitKind::Mutex, Some(taker)) => format!("a lock of the program's own ({})", shorten(taker, NAME_CHARS)),
+        (WaitKind::Mutex, Some(taker)) => {
+            let taker = name_of_unnamed(context, taker).unwrap_or_else(|| shorten(taker, NAME_CHARS));
+            format!("a lock of the program's own ({taker})")
+        }
         (WaitKind::Poll, Some(_)) => "a set of descriptors".to_owned(),
         (WaitKind::Io, Some(_)) => "the file system".to_owned(),
         _ if waits.objects > 1 => format!("{} and {} more", shorten(&object.title(), NAME_CHARS), waits.objects - 1),
@@ -135,7 +139,12 @@ fn diagnose(context: &Context, waits: &Waits, function: &str) -> Option<(&'stati
         ),
         WaitKind::Mutex | WaitKind::RwLock if is_notable => {
             let holder = holders(&context.selection.profile, &context.window, &[site.object]).pop();
-            let holder = holder.filter(|holder| *holder != Holder::Hidden).and_then(|holder| holder.text(NAME_CHARS));
+            let holder = holder.and_then(|holder| match &holder {
+                Holder::Found { function, .. } => {
+                    name_of_unnamed(context, function).or_else(|| holder.text(NAME_CHARS))
+                }
+                _ => None,
+            });
             let held = holder.map(|holder| format!(" It is held in {holder}.")).unwrap_or_default();
             (
                 "convoy",
@@ -155,6 +164,18 @@ fn diagnose(context: &Context, waits: &Waits, function: &str) -> Option<(&'stati
         }
         _ => return None,
     })
+}
+
+/// What a finding calls the function that tables show as `shown`, if that is only an address.
+fn name_of_unnamed(context: &Context, shown: &str) -> Option<String> {
+    let threads = &context.threading.threads;
+    let functions = &context.selection.profile.functions;
+    let mut callers = threads.sites.iter().map(|site| &site.caller).chain(threads.callers.values());
+    let caller = callers.find(|caller| {
+        let function = functions.get(caller.function);
+        !function.is_named && function.label.name == shown
+    })?;
+    Some(context.function_name(caller.function))
 }
 
 /// The time in which some thread was in one of the waits, weighted by `factor`.
