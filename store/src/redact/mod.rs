@@ -113,7 +113,16 @@ impl Redact for Mark {
 
 impl Redact for IoOp {
     fn redact(&mut self) {
-        self.file.redact();
+        let Some(file) = &mut self.file else { return };
+        // Programs try their arguments as paths, and a URL that is made absolute loses one of its two slashes.
+        if file.contains(":/") {
+            let as_url = file.replace("://", ":/").replace(":/", "://");
+            let masked = mask_credentials(&as_url);
+            if masked != as_url {
+                *file = masked;
+            }
+        }
+        file.redact();
     }
 }
 
@@ -159,5 +168,21 @@ impl Run {
             Ok(log)
         };
         read().map_err(|cause| self.unreadable(LOG_FILE, cause))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_that_was_tried_as_a_path_loses_its_password() {
+        let masked = |file: &str| {
+            let mut op = IoOp { file: Some(file.to_owned()), ..IoOp::default() };
+            op.redact();
+            op.file.unwrap()
+        };
+        assert_eq!(masked("/srv/postgres:/bob:hunter2@db/x"), "/srv/postgres://bob:***@db/x");
+        assert_eq!(masked("/srv/https:/host/x"), "/srv/https:/host/x");
     }
 }
