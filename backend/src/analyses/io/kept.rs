@@ -85,6 +85,8 @@ pub struct Totals {
     pub read_bytes: i64,
     pub written_bytes: i64,
     pub opens: i64,
+    pub closes: i64,
+    pub seeks: i64,
     pub syncs: i64,
     pub sync_ns: i64,
     pub round_trips: i64,
@@ -112,6 +114,8 @@ impl Totals {
                 self.written_bytes += op.bytes;
             }
             IoKind::Open => self.opens += succeeded,
+            IoKind::Close => self.closes += succeeded,
+            IoKind::Seek => self.seeks += succeeded,
             _ => {}
         }
         if op.is_sync() {

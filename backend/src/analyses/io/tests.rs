@@ -56,6 +56,7 @@ fn small_calls_count_only_where_a_buffer_would_help() {
     assert_eq!(codes(&[reads("/data/index"), calls("open", "/data/index", 100_000, 0, 100)]), "io_light");
     assert_eq!(codes(&[IoOp { asked_bytes: 100_000 << 16, ..reads("pipe") }]), "io_light");
     assert_eq!(codes(&[reads("socket pair"), calls("write", "socket pair", 100_000, 16, 1000)]), "io_light");
+    assert_eq!(codes(&[reads(SERVER), calls("close", SERVER, 100_000, 0, 100)]), "io_light");
     assert_eq!(codes(&[reads("eventfd")]), "io_light");
     assert_eq!(codes(&[calls("read", "/data/index", 3000, 16, 1000)]), "io_light");
 }
@@ -76,6 +77,7 @@ fn round_trips_count_only_in_a_loop_and_one_after_another() {
     assert_eq!(codes(&[trips(4000, 100_000), replies(4000)]), "io_time");
     assert_eq!(codes(&[trips(4000, 10_000_000)]), "io_time");
     assert_eq!(codes(&[trips(400, 1_000_000), calls("read", SERVER, 400, 1 << 20, 1000)]), "io_time");
+    assert_eq!(codes(&[IoOp { bytes: 4000 * 10_000, ..trips(4000, 100_000) }]), "io_time");
     assert_eq!(codes(&[trips(20, 100_000)]), "io_light");
 }
 

@@ -11,6 +11,8 @@ const MIN_TRIPS: i64 = 100;
 /// Larger answers are a transfer in parts, and slower ones the server's work. Asking less often would save neither.
 const MAX_BYTES_A_TRIP: i64 = 32 << 10;
 const MAX_MEAN_NS: i64 = 100_000_000;
+/// A larger request is a batch or a pipeline already.
+const MAX_BYTES_A_REQUEST: i64 = 4 << 10;
 /// The least share of the trips together with the CPU time of their line, and the trips' least part of that sum.
 const MIN_SHARE: f64 = 0.2;
 const MIN_WAITING_SHARE: f64 = 0.05;
@@ -29,7 +31,8 @@ fn small_trips_by_line<'a>(context: &Context<'_, 'a>) -> FxHashMap<SourceLine<'a
     for calls in context.kept.rows.iter().filter(|calls| calls.op.round_trips > 0) {
         let Some(server) = calls.file() else { continue };
         let connection = context.by_process_and_file[&(calls.process, server)];
-        if connection.bytes() / connection.round_trips <= MAX_BYTES_A_TRIP {
+        let is_batched = connection.written_bytes / connection.round_trips > MAX_BYTES_A_REQUEST;
+        if !is_batched && connection.bytes() / connection.round_trips <= MAX_BYTES_A_TRIP {
             let trips = lines.entry(calls.caller).or_default();
             trips.count += calls.op.round_trips;
             trips.ns = trips.ns.saturating_add(calls.op.round_trip_ns);
