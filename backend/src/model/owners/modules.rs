@@ -133,9 +133,15 @@ impl<'a> Installations<'a> {
         installations
     }
 
-    /// Whether `path` is below `folder`, such as `/bin/`, of an installation.
-    pub fn has(&self, path: &str, folder: &str) -> bool {
-        self.prefixes.iter().any(|prefix| path.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(folder)))
+    fn has_library(&self, path: &str) -> bool {
+        self.prefixes.iter().any(|prefix| path.strip_prefix(prefix).is_some_and(|rest| rest.starts_with("/lib/")))
+    }
+
+    /// Whether a script is in an installation's `bin`. Its path is as it was typed, such as `../venv/bin/pytest`, so
+    /// only the last folder's name is compared.
+    pub fn has_command(&self, path: &str) -> bool {
+        let Some((around, _)) = path.rsplit_once("/bin/") else { return false };
+        self.prefixes.iter().any(|prefix| file_name(prefix) == file_name(around))
     }
 
     pub fn owner(&self, module: &Module) -> Owner {
@@ -152,6 +158,6 @@ impl<'a> Installations<'a> {
         if let Some(package) = installed_python_package(path).or_else(|| installed_node_package(path)) {
             return Owner::third_party(package);
         }
-        if is_installed(path) || self.has(path, "/lib/") { Owner::third_party(stem) } else { Owner::user(stem) }
+        if is_installed(path) || self.has_library(path) { Owner::third_party(stem) } else { Owner::user(stem) }
     }
 }

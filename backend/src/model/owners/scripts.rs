@@ -45,7 +45,7 @@ pub fn python(place: &Place, installations: &Installations) -> Owner {
     // A package may generate code, such as the methods of a dataclass or a named tuple, and pip writes a script that starts a package.
     let is_typed_in = TYPED_IN_PREFIXES.iter().any(|prefix| file.starts_with(prefix));
     let is_generated = file.starts_with('<') && (!is_typed_in || function.contains("__") || function == "<lambda>");
-    let is_launcher = !file.ends_with(".py") && is_top_level(function) && installations.has(file, "/bin/");
+    let is_launcher = !file.ends_with(".py") && is_top_level(function) && installations.has_command(file);
     if is_generated || is_launcher { Owner::system("python") } else { own_script(file) }
 }
 

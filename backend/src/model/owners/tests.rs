@@ -43,7 +43,7 @@ fn check(text: &str, corrections: &[(&str, bool)]) {
 
 const DJANGO: &str = "
     /env/bin/python3.12 | Py_RunMain | | => system python
-    /srv/venv/bin/gunicorn | <module> | | python => system python
+    /srv/shop/../venv/bin/gunicorn | <module> | | python => system python
     /srv/venv/lib/python3.12/site-packages/gunicorn/app.py | run | | python => third-party gunicorn
     /usr/lib/python3/dist-packages/six.py | wraps | | python => third-party six
     /srv/shop/views.py | index | | python => user shop
