@@ -1,5 +1,7 @@
 //! Firefox Profiler's processed format. Its weights are 32-bit counts, so each sample has its CPU time beside one.
 
+mod lines;
+
 use std::io::{self, Write};
 use std::sync::Arc;
 
@@ -12,7 +14,8 @@ use fxprof_processed_profile::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::model::{NodeId, ProcessId, Selection, ThreadId};
+use crate::model::{ProcessId, Selection, ShownFrame, StackId, ThreadId};
+use lines::Places;
 
 /// The colour of each kind of code, in the order of `CodeKind::ALL`.
 const COLOURS: [CategoryColor; 5] =
@@ -23,12 +26,17 @@ fn timestamp(time_ns: i64) -> Timestamp {
     Timestamp::from_nanos_since_reference(time_ns.max(0) as u64)
 }
 
-/// A library for each module, in which a function's address is its id.
-fn add_libraries<'a>(selection: &'a Selection, output: &mut Profile) -> FxHashMap<&'a str, LibraryHandle> {
+/// A library for each module, in which a function has an address for each of its places.
+fn add_libraries<'a>(
+    selection: &'a Selection,
+    places: &Places,
+    output: &mut Profile,
+) -> FxHashMap<&'a str, LibraryHandle> {
     let mut symbols_by_module = FxHashMap::<&str, Vec<Symbol>>::default();
-    for (address, function) in (0..).zip(&selection.profile.functions.all) {
-        let symbol = Symbol { address, size: Some(1), name: function.label.name.clone() };
-        symbols_by_module.entry(&function.label.module).or_default().push(symbol);
+    for (function, addresses) in places.functions() {
+        let label = selection.profile.label(function);
+        let symbol = Symbol { address: addresses.start, size: Some(addresses.len() as u32), name: label.name.clone() };
+        symbols_by_module.entry(&label.module).or_default().push(symbol);
     }
     let mut libraries = FxHashMap::default();
     for (module, symbols) in symbols_by_module {
@@ -50,6 +58,7 @@ fn add_libraries<'a>(selection: &'a Selection, output: &mut Profile) -> FxHashMa
 /// Adds each process, thread and stack to the output when a sample first needs it.
 struct Converter<'a> {
     selection: &'a Selection,
+    places: Places<'a>,
     output: Profile,
     /// By `CodeKind`.
     categories: Vec<CategoryHandle>,
@@ -57,7 +66,7 @@ struct Converter<'a> {
     weight_type: Option<WeightType>,
     processes: FxHashMap<ProcessId, ProcessHandle>,
     threads: FxHashMap<ThreadId, ThreadHandle>,
-    stacks: FxHashMap<(ThreadHandle, NodeId), Option<StackHandle>>,
+    stacks: FxHashMap<(ThreadHandle, StackId), Option<StackHandle>>,
 }
 
 impl<'a> Converter<'a> {
@@ -67,6 +76,7 @@ impl<'a> Converter<'a> {
             ReferenceTimestamp::from_millis_since_unix_epoch(selection.profile.manifest().started_unix_ns as f64 / 1e6);
         let mut output = Profile::new(&title, started, SamplingInterval::from_nanos(interval_ns as u64));
         output.set_symbolicated(true);
+        let places = Places::of(selection);
         Converter {
             selection,
             categories: CodeKind::ALL
@@ -74,7 +84,8 @@ impl<'a> Converter<'a> {
                 .zip(COLOURS)
                 .map(|(kind, colour)| output.add_category(kind.label(), colour))
                 .collect(),
-            libraries: add_libraries(selection, &mut output),
+            libraries: add_libraries(selection, &places, &mut output),
+            places,
             output,
             weight_type,
             processes: FxHashMap::default(),
@@ -101,22 +112,20 @@ impl<'a> Converter<'a> {
         })
     }
 
-    fn stack(&mut self, thread: ThreadHandle, leaf: NodeId) -> Option<StackHandle> {
-        *self.stacks.entry((thread, leaf)).or_insert_with(|| {
-            let nodes = &self.selection.tree().nodes;
-            let frame = |node: NodeId| {
-                let function = nodes.functions[node];
-                let label = self.selection.profile.label(function);
+    fn stack(&mut self, thread: ThreadHandle, stack: StackId) -> Option<StackHandle> {
+        *self.stacks.entry((thread, stack)).or_insert_with(|| {
+            let frame = |frame: ShownFrame| {
+                let label = self.selection.profile.label(frame.function);
                 FrameInfo {
                     frame: Frame::RelativeAddressFromInstructionPointer(
                         self.libraries[label.module.as_str()],
-                        function.0,
+                        self.places.address_of(frame),
                     ),
                     category_pair: self.categories[label.kind.unwrap_or(CodeKind::Unknown) as usize].into(),
                     flags: FrameFlags::empty(),
                 }
             };
-            let innermost_first: Vec<_> = nodes.path(leaf).map(frame).collect();
+            let innermost_first: Vec<_> = self.selection.frames(stack).map(frame).collect();
             self.output.intern_stack_frames(thread, innermost_first.into_iter().rev())
         })
     }
@@ -145,7 +154,7 @@ pub fn write(selection: &Selection, out: impl Write) -> io::Result<()> {
     let mut remainders = vec![0i64; selection.profile.tasks.threads.len()];
     for (index, point) in (0..).zip(points) {
         let thread = converter.thread(point.thread);
-        let stack = converter.stack(thread, selection.leaf_of(point));
+        let stack = converter.stack(thread, selection.samples.stack_of(point));
         let remainder = &mut remainders[point.thread];
         let count = ((*remainder + point.weight) as f64 / weight_per_count as f64).round() as i64;
         *remainder += point.weight - count * weight_per_count;
@@ -154,5 +163,5 @@ pub fn write(selection: &Selection, out: impl Write) -> io::Result<()> {
         let time_ns = if manifest.has_times() { point.time_ns } else { index * interval_ns };
         converter.output.add_sample(thread, timestamp(time_ns), stack, cpu, count as i32);
     }
-    Ok(serde_json::to_writer(out, &converter.output)?)
+    Ok(converter.places.write_with_lines(&serde_json::to_string(&converter.output)?, out)?)
 }
