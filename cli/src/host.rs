@@ -38,7 +38,20 @@ impl Host for ThisMachine {
         let has_folder = fathom_collect_form::runs_command(form) && !form.folder.is_empty();
         let working_folder = has_folder.then_some(form.folder.as_str());
         let arguments = fathom_collect_form::arguments(form)?;
-        client::start_detached(&self.results, &arguments, working_folder).map_err(|error| error.to_string())
+        let variables = fathom_collect_form::variables(form)?;
+        client::start_detached(&self.results, &arguments, working_folder, variables).map_err(|error| error.to_string())
+    }
+
+    fn environment(&self, run: &Run) -> String {
+        client::environment::differences(run)
+    }
+
+    fn outliving_program(&self, run: &Run) -> Option<u32> {
+        client::outliving::program(run).map(|pid| pid.0)
+    }
+
+    fn end_program(&self, run: &Run) -> Result<(), String> {
+        client::outliving::end_program(run).map_err(|error| error.to_string())
     }
 
     fn control(&self, run: &Run, control: &Control) -> Result<(), String> {

@@ -308,7 +308,7 @@ impl Drop for Bench {
         if std::thread::panicking() {
             let runs = Results::new(&self.results).runs().unwrap_or_default();
             for run in runs.iter().rev().take(2) {
-                eprintln!("the log of {}:\n{}", run.id(), run.log_tail(4096).unwrap_or_default());
+                eprintln!("the log of {}:\n{}", run.id(), run.log_text(4096).unwrap_or_default());
             }
         }
         if self.results.exists() {

@@ -5,6 +5,7 @@
 use std::sync::LazyLock;
 
 use fathom_calls::{ExportedProfile, LoadedExport, Reply};
+use fathom_schemas::compare::Baseline;
 use fathom_schemas::filter::SampleFilter;
 use fathom_schemas::view::{Grouping, Page, Query, TimelineMode, ViewState};
 use leptos::prelude::window;
@@ -50,12 +51,30 @@ pub fn with_token(query: Query) -> Query {
 }
 
 pub fn has_page(page: Page) -> bool {
-    match *ACCESS {
+    match &*ACCESS {
         Access::Owner => true,
         Access::Guest { .. } => !matches!(page, Page::History | Page::Collect | Page::Doctor),
-        Access::Export { .. } => {
+        Access::Export { profile, .. } => {
             matches!(page, Page::Summary | Page::BottomUp | Page::TopDown | Page::CallerCallee | Page::FlameGraph)
+                || profile.fixed_pages().contains(&page)
         }
+    }
+}
+
+/// Whether this is an exported page that has that view as it was at export, whatever the filter.
+pub fn is_fixed(page: Page) -> bool {
+    matches!(&*ACCESS, Access::Export { profile, .. } if profile.fixed_pages().contains(&page))
+}
+
+/// The page to show in place of one that is not there.
+fn substitute(page: Page) -> Page {
+    match &*ACCESS {
+        Access::Export { .. } if page == Page::Source => Page::CallerCallee,
+        Access::Export { profile, .. } => {
+            let first = profile.fixed_pages().first().copied();
+            first.filter(|first| matches!(first, Page::Compare | Page::Analysis)).unwrap_or(Page::Summary)
+        }
+        _ => Page::Runs,
     }
 }
 
@@ -66,7 +85,7 @@ pub fn has_grouping(grouping: Grouping) -> bool {
 /// Takes out of a view what this page cannot show.
 pub fn confine(view: &mut ViewState) {
     if !has_page(view.page) {
-        view.page = if has_server() { Page::Runs } else { Page::Summary };
+        view.page = substitute(view.page);
     }
     if !has_grouping(view.grouping) {
         view.grouping = Grouping::Function;
@@ -75,6 +94,8 @@ pub fn confine(view: &mut ViewState) {
     if let Access::Export { run_uuid, .. } = &*ACCESS {
         view.run = Some(run_uuid.clone());
         view.filter.samples = SampleFilter::default();
+        let Baseline { subject, presentation, .. } = view.baseline;
+        view.baseline = Baseline { subject, presentation, ..Baseline::default() };
         view.filter.shape.hides_inlined = false;
         if view.timeline == TimelineMode::HeatMap {
             view.timeline = TimelineMode::Tracks;
@@ -93,6 +114,8 @@ fn encode(reply: Reply) -> Result<Vec<u8>, String> {
     let json = match reply {
         Reply::Nodes(bulk) => return bulk.encode(),
         Reply::Levels(bulk) => return bulk.encode(),
+        Reply::Changes(bulk) => return bulk.encode(),
+        Reply::Json(json) => return Ok(json.into()),
         Reply::Overview(overview) => serde_json::to_vec(overview),
         Reply::Summary(summary) => serde_json::to_vec(summary),
         Reply::Stacks(stacks) => serde_json::to_vec(&stacks),

@@ -1,8 +1,9 @@
 //! The only caller of the server. Paths are relative, so the app works under any prefix.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use fathom_schemas::api::{Bulk, Failure};
+use fathom_schemas::api::{Bulk, Failure, FailureKind};
 use fathom_schemas::rows::Row;
 use fathom_schemas::view::Query;
 use leptos::prelude::*;
@@ -14,11 +15,20 @@ use wasm_bindgen_futures::JsFuture;
 use web_sys::{AbortController, AbortSignal, Headers, RequestInit, Response};
 
 use crate::access;
+use crate::browser::Debounce;
+
+/// How long after a request has found no server it is sent again.
+const RETRY_DELAY: Duration = Duration::from_millis(1500);
+const NO_ANSWER: &str = "The server does not answer. Check that `fathom serve` is still running";
 
 pub type Outcome<T> = Result<T, Failure>;
 
 pub fn failure(message: impl ToString) -> Failure {
-    Failure { message: message.to_string(), place: None }
+    Failure { message: message.to_string(), ..Failure::default() }
+}
+
+fn unreachable(message: impl ToString) -> Failure {
+    Failure { kind: FailureKind::Unreachable, ..failure(message) }
 }
 
 pub fn url(route: &str, query: Query) -> String {
@@ -73,14 +83,18 @@ async fn request(method: &str, url: &str, body: Option<JsValue>, signal: Option<
         return answer.map_err(failure);
     }
     let Ok(reply) = fetch(method, url, body, signal).await else {
-        return Err(failure("The server does not answer. Check that `fathom serve` is still running"));
+        return Err(unreachable(NO_ANSWER));
     };
     match reply.status {
         200 => Ok(reply.body),
         // The HTTP library sends this one by itself, without a message.
         414 => Err(failure("The query or filter is too long for a link, whose limit is 64 KiB. Shorten it")),
         status => match json::<Failure>(&reply.body) {
+            // A server that was started again has a new token. Opening its link in any tab gives that to this one.
+            Ok(explained) if status == 401 && access::is_owner() => Err(unreachable(explained.message)),
             Ok(explained) => Err(explained),
+            // A proxy answers for a server that is down.
+            Err(_) if (502..=504).contains(&status) => Err(unreachable(NO_ANSWER)),
             Err(_) => Err(failure(format!("The server refused the request with status {status}"))),
         },
     }
@@ -127,6 +141,12 @@ pub struct Remote<T: 'static> {
     pub value: RwSignal<Option<Arc<T>>>,
     pub failure: RwSignal<Option<Failure>>,
     pub is_loading: RwSignal<bool>,
+    /// Why `value` could not be fetched again. It stays on show, and the request is repeated until it succeeds.
+    pub outage: RwSignal<Option<Failure>>,
+    url: Memo<Option<String>>,
+    /// The URL that `value` answers.
+    answered_url: RwSignal<Option<String>>,
+    retry: Debounce,
     /// Aborts the request that is under way, if there is one.
     in_flight: StoredValue<Option<AbortController>, LocalStorage>,
     reloads: RwSignal<u32>,
@@ -146,14 +166,18 @@ impl<T: Send + Sync + 'static> Remote<T> {
         url: impl Fn() -> Option<String> + Send + Sync + 'static,
         decode: fn(&[u8], &str) -> Outcome<T>,
     ) -> Remote<T> {
+        let url = Memo::new(move |_| url());
         let remote = Remote {
             value: RwSignal::new(None),
             failure: RwSignal::new(None),
             is_loading: RwSignal::new(false),
+            outage: RwSignal::new(None),
+            url,
+            answered_url: RwSignal::new(None),
+            retry: Debounce::new(),
             in_flight: StoredValue::new_local(None),
             reloads: RwSignal::new(0),
         };
-        let url = Memo::new(move |_| url());
         let refresher = use_context::<Refresher>();
         Effect::new(move |previous: Option<Target>| {
             if let Some(Refresher(trigger)) = refresher {
@@ -172,6 +196,7 @@ impl<T: Send + Sync + 'static> Remote<T> {
                     remote.cancel();
                     remote.value.set(None);
                     remote.failure.set(None);
+                    remote.outage.set(None);
                 }
             }
             target
@@ -192,14 +217,31 @@ impl<T: Send + Sync + 'static> Remote<T> {
                 return;
             }
             self.in_flight.set_value(None);
-            let outcome = outcome.and_then(|bytes| decode(&bytes, &url));
-            self.failure.set(outcome.as_ref().err().cloned());
-            self.value.set(outcome.ok().map(Arc::new));
             self.is_loading.set(false);
+            let outcome = outcome.and_then(|bytes| decode(&bytes, &url));
+            let is_unreachable = outcome.as_ref().is_err_and(|failure| failure.kind == FailureKind::Unreachable);
+            if is_unreachable && untrack(|| self.is_current()) {
+                self.outage.set(outcome.err());
+            } else {
+                self.outage.set(None);
+                self.failure.set(outcome.as_ref().err().cloned());
+                self.value.set(outcome.ok().map(Arc::new));
+                self.answered_url.set(Some(url.clone()));
+            }
+            if is_unreachable {
+                self.retry.after(RETRY_DELAY, move || self.start(url, false, decode));
+            }
         });
     }
 
+    /// Whether there is an answer, and it is to the request of the view as it is now.
+    pub fn is_current(self) -> bool {
+        let answers_url = self.url.with(|url| self.answered_url.with(|answered| url == answered));
+        answers_url && self.has_value()
+    }
+
     fn abort(self) {
+        self.retry.cancel();
         if let Some(controller) = self.in_flight.try_update_value(Option::take).flatten() {
             controller.abort();
         }
@@ -216,10 +258,10 @@ impl<T: Send + Sync + 'static> Remote<T> {
 
     /// Another form of the same answer, with no request of its own.
     pub fn converted<U: Send + Sync + 'static>(self, convert: fn(&T) -> U) -> Remote<U> {
-        let Remote { failure, is_loading, in_flight, reloads, .. } = self;
+        let Remote { failure, is_loading, outage, url, answered_url, retry, in_flight, reloads, .. } = self;
         let value = RwSignal::new(None::<Arc<U>>);
         Effect::new(move || value.set(self.with(convert).map(Arc::new)));
-        Remote { value, failure, is_loading, in_flight, reloads }
+        Remote { value, failure, is_loading, outage, url, answered_url, retry, in_flight, reloads }
     }
 
     /// Reads the answer, if there is one.

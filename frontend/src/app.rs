@@ -6,12 +6,13 @@ use leptos::prelude::*;
 use wasm_bindgen::JsCast;
 
 use crate::access;
+use crate::focus::focus_new_view;
 use crate::importing::Importer;
-use crate::keys::{Help, has_modifier, plain_key};
+use crate::keys::{has_modifier, help, plain_key};
 use crate::navigation::{Navigation, href};
 use crate::screens::{CollectScreen, DoctorScreen, HistoryScreen, RunScreen, RunsScreen, SqlScreen};
 use crate::theme::Theme;
-use crate::widgets::{Problem, Tooltip};
+use crate::widgets::{Dialog, Problem, Tooltip};
 
 #[derive(Clone, Debug, PartialEq)]
 enum Screen {
@@ -49,10 +50,17 @@ pub fn App() -> impl IntoView {
         }
     });
 
-    window_event_listener(ev::keydown, move |event| match plain_key(&event).as_deref() {
-        Some("?") => shows_help.update(|is_open| *is_open = !*is_open),
-        Some("Escape") => shows_help.set(false),
-        _ => {}
+    let page = navigation.select(|view| view.page);
+    Effect::new(move || {
+        screen.track();
+        page.track();
+        focus_new_view();
+    });
+
+    window_event_listener(ev::keydown, move |event| {
+        if plain_key(&event).as_deref() == Some("?") {
+            shows_help.set(true);
+        }
     });
     // Links are real, so that they can be copied or opened in a tab. A plain click stays in the page.
     window_event_listener(ev::click, move |event| {
@@ -75,7 +83,9 @@ pub fn App() -> impl IntoView {
         Screen::Page(Page::History) => view! { <HistoryScreen /> }.into_any(),
         Screen::Page(Page::Collect) => view! { <CollectScreen /> }.into_any(),
         Screen::Page(Page::Doctor) => view! { <DoctorScreen /> }.into_any(),
-        Screen::Page(Page::Sql) => view! { <main class="view"><SqlScreen /></main> }.into_any(),
+        Screen::Page(Page::Sql) => {
+            view! { <main class="view"><h1 class="unseen">"SQL"</h1><SqlScreen /></main> }.into_any()
+        }
         Screen::Page(_) => view! { <RunsScreen /> }.into_any(),
     };
     view! {
@@ -91,6 +101,8 @@ pub fn App() -> impl IntoView {
         {importer.view()}
         {content}
         {tooltip.view()}
-        <Help is_open=shows_help />
+        <Show when=move || shows_help.get()>
+            <Dialog label="Keys" kind="help" is_open=shows_help closing_key="?">{help()}</Dialog>
+        </Show>
     }
 }

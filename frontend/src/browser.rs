@@ -21,6 +21,10 @@ impl Debounce {
         debounce
     }
 
+    pub fn is_waiting(self) -> bool {
+        self.0.with_value(Option::is_some)
+    }
+
     /// Returns whether an action was waiting.
     pub fn cancel(self) -> bool {
         let Some(timeout) = self.0.try_update_value(Option::take).flatten() else { return false };
@@ -76,6 +80,21 @@ pub fn remember(key: &str, value: &str) {
     }
 }
 
+/// A value that lasts as long as this tab.
+pub fn kept_in_tab(key: &str) -> Option<String> {
+    window().session_storage().ok()??.get_item(&format!("fathom.{key}")).ok()?
+}
+
+/// Sets such a value, or with None removes it.
+pub fn keep_in_tab(key: &str, value: Option<&str>) {
+    let Ok(Some(storage)) = window().session_storage() else { return };
+    let key = format!("fathom.{key}");
+    let _ = match value {
+        Some(value) => storage.set_item(&key, value),
+        None => storage.remove_item(&key),
+    };
+}
+
 /// Returns whether the text is on the clipboard, which a page has only on localhost or over HTTPS.
 pub async fn copy(text: &str) -> bool {
     window().is_secure_context()
@@ -95,7 +114,7 @@ pub fn download(name: &str, bytes: &[u8]) -> Option<()> {
     Some(())
 }
 
-fn element(selector: &str) -> Option<HtmlElement> {
+pub fn element(selector: &str) -> Option<HtmlElement> {
     document().query_selector(selector).ok()??.dyn_into().ok()
 }
 

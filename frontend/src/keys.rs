@@ -8,7 +8,8 @@ use wasm_bindgen::JsCast;
 use web_sys::HtmlElement;
 
 use crate::access;
-use crate::browser::focus;
+use crate::browser::{focus, has_element};
+use crate::focus::focus_view;
 use crate::navigation::Navigation;
 
 /// The views that the keys 1 to 9 go to.
@@ -63,14 +64,15 @@ const HELP: [(&str, &[(&str, &str)]); 4] = [
     (
         "Tables and flame graphs",
         &[
-            ("↑ ↓", "Move"),
+            ("↑ ↓", "Move; pick a line in Source"),
+            ("n p", "Pick the next or previous line with samples"),
             ("← →", "Close and open a row; move along a graph"),
             ("↵", "Open a row's source; zoom into a box"),
             ("Esc", "Zoom out"),
         ],
     ),
     (
-        "Timeline, focused or under the pointer",
+        "Timeline or flame chart, focused or pointed at",
         &[
             ("w s", "Zoom in and out, as the wheel does"),
             ("a d", "Pan, as Shift and the wheel do"),
@@ -84,16 +86,16 @@ const HELP: [(&str, &[(&str, &str)]); 4] = [
 ];
 
 /// The keys of `HELP` that do nothing in an exported page.
-const SERVER_KEYS: [&str; 6] = ["h", "b", "Ctrl ↵", "g", "z", "↑ ↓ ↵"];
+const SERVER_KEYS: [&str; 7] = ["h", "b", "Ctrl ↵", "n p", "g", "z", "↑ ↓ ↵"];
 
 fn target_element(event: &KeyboardEvent) -> Option<HtmlElement> {
     event.target()?.dyn_into().ok()
 }
 
-/// The key, unless it is typed into a field, is part of a browser shortcut, or has been dealt with.
+/// The key, unless it is typed into a field or a dialog, is part of a browser shortcut, or has been dealt with.
 pub fn plain_key(event: &KeyboardEvent) -> Option<String> {
     let is_field = |element: HtmlElement| element.matches("input:not([type=checkbox]), textarea, select") == Ok(true);
-    let is_typing = target_element(event).is_some_and(is_field);
+    let is_typing = target_element(event).is_some_and(is_field) || has_element("dialog[open]");
     let is_shortcut = event.ctrl_key() || event.meta_key() || event.alt_key();
     if is_typing || is_shortcut || event.default_prevented() { None } else { Some(event.key()) }
 }
@@ -106,6 +108,11 @@ pub fn is_unfocused(event: &KeyboardEvent) -> bool {
 /// Whether Ctrl, Cmd or Shift was held. Such a click adds to a selection, or opens a link elsewhere.
 pub fn has_modifier(event: &MouseEvent) -> bool {
     event.ctrl_key() || event.meta_key() || event.shift_key()
+}
+
+/// Whether it is the second click of a double click, which must not send a command again.
+pub fn is_repeated(event: &MouseEvent) -> bool {
+    event.detail() > 1
 }
 
 fn numbered_page(key: &str) -> Option<Page> {
@@ -128,7 +135,13 @@ pub fn on_run_key(key: &str, navigation: Navigation) -> bool {
         "b" => navigation.show(Page::Compare, None),
         "/" => focus("#search"),
         "t" => focus(".timeline .canvas"),
-        "v" => focus(".view [tabindex='0'], .view textarea, .view a"),
+        "v" => {
+            if has_element(".view textarea") {
+                focus(".view textarea")
+            } else {
+                focus_view()
+            }
+        }
         "i" => navigation.push(|view| {
             view.is_inverted = !view.is_inverted;
             view.zoom = None;
@@ -145,13 +158,7 @@ fn help_section((title, keys): (&'static str, &'static [(&'static str, &'static 
     view! { <section><h2>{title}</h2><dl>{entries.collect_view()}</dl></section> }
 }
 
-#[component]
-pub fn Help(is_open: RwSignal<bool>) -> impl IntoView {
-    view! {
-        <Show when=move || is_open.get()>
-            <div class="backdrop" on:click=move |_| is_open.set(false)>
-                <div class="help" role="dialog" aria-label="Keys">{HELP.map(help_section)}</div>
-            </div>
-        </Show>
-    }
+/// What the dialog of keys holds.
+pub fn help() -> impl IntoView {
+    HELP.map(help_section)
 }

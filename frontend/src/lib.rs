@@ -9,6 +9,7 @@ mod access;
 mod api;
 mod app;
 mod browser;
+mod focus;
 mod importing;
 mod keys;
 mod navigation;

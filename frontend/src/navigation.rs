@@ -3,16 +3,19 @@
 use std::time::Duration;
 
 use fathom_schemas::filter::{FunctionName, Transform, TransformKind};
-use fathom_schemas::view::{Page, Query, SortKey, SqlDisplay, ViewState};
+use fathom_schemas::view::{Page, Query, SortKey, SqlDisplay, TableState, ViewState};
 use leptos::ev;
 use leptos::prelude::*;
 use wasm_bindgen::JsValue;
 
 use crate::access;
 use crate::browser::Debounce;
+use crate::focus::catch_lost_focus;
 
-/// How long `replace` waits before it writes the address. Browsers limit how often that may be done.
+/// After `replace` has written the address, further changes wait this long. Browsers limit how often that may be done.
 const REPLACE_DELAY: Duration = Duration::from_millis(120);
+/// A link has a limit, so it keeps only the last this many of the rows that were opened, and of those that were closed.
+const MAX_TOGGLED_ROWS: usize = 400;
 
 #[derive(Clone, Copy)]
 pub struct Navigation {
@@ -21,6 +24,10 @@ pub struct Navigation {
     pub problem: RwSignal<Option<String>>,
     /// The delayed write of the address after a `replace`.
     pending: Debounce,
+    /// Counts the moves from one entry of the browser's history to another.
+    steps: StoredValue<u32>,
+    /// The function that a view has selected by itself, for want of the user's choice.
+    suggested: StoredValue<Option<FunctionName>>,
 }
 
 pub fn navigation() -> Navigation {
@@ -38,8 +45,13 @@ pub fn href_of_query(query: &str) -> String {
 
 impl Navigation {
     pub fn provide() -> Navigation {
-        let navigation =
-            Navigation { view: RwSignal::default(), problem: RwSignal::default(), pending: Debounce::new() };
+        let navigation = Navigation {
+            view: RwSignal::default(),
+            problem: RwSignal::default(),
+            pending: Debounce::new(),
+            steps: StoredValue::new(0),
+            suggested: StoredValue::new(None),
+        };
         navigation.read_address();
         window_event_listener(ev::popstate, move |_| navigation.read_address());
         provide_context(navigation);
@@ -52,7 +64,21 @@ impl Navigation {
         self.problem.set(view.as_ref().err().cloned());
         let mut view = view.unwrap_or_default();
         access::confine(&mut view);
+        self.step_to(view);
+    }
+
+    fn step_to(self, view: ViewState) {
+        catch_lost_focus();
+        if self.view.with_untracked(|old| old.run != view.run) {
+            self.suggested.set_value(None);
+        }
+        self.steps.update_value(|steps| *steps += 1);
         self.view.set(view);
+    }
+
+    /// A number that stays the same for as long as the browser is on the same entry of its history.
+    pub fn step(self) -> u32 {
+        self.steps.get_value()
     }
 
     /// A part of the view, which notifies only when that part changes.
@@ -89,7 +115,16 @@ impl Navigation {
         let mut view = self.current();
         change(&mut view);
         access::confine(&mut view);
-        self.view.with_untracked(|old| *old != view).then_some(view)
+        let old = self.view.read_untracked();
+        // Under another filter a suggested function may be gone, so the view suggests one anew.
+        let is_suggested = view.function == old.function && view.function == self.suggested.get_value();
+        if is_suggested && view.page == old.page && view.filter != old.filter {
+            view.function = None;
+        }
+        if view.function != old.function && view.tables.line == old.tables.line {
+            view.tables.line = None;
+        }
+        (*old != view).then_some(view)
     }
 
     fn write_address(self) {
@@ -108,7 +143,7 @@ impl Navigation {
             let _ = history.push_state_with_url(&JsValue::NULL, "", Some(&href(&view)));
         }
         self.problem.set(None);
-        self.view.set(view);
+        self.step_to(view);
     }
 
     /// As `push`, to a view that keeps nothing of this one.
@@ -120,8 +155,55 @@ impl Navigation {
     pub fn replace(self, change: impl FnOnce(&mut ViewState)) {
         if let Some(view) = self.changed(change) {
             self.view.set(view);
-            self.pending.after(REPLACE_DELAY, move || self.write_address());
+            // A single change is in the address at once, so that a reload keeps it.
+            let is_written = !self.pending.is_waiting();
+            if is_written {
+                self.write_address();
+            }
+            self.pending.after(REPLACE_DELAY, move || {
+                if !is_written {
+                    self.write_address();
+                }
+            });
         }
+    }
+
+    /// Selects a function that the user has not chosen. It stays selected only until the filter changes.
+    pub fn suggest(self, function: Option<FunctionName>) {
+        self.suggested.set_value(function.clone());
+        self.replace(|view| view.function = function);
+    }
+
+    /// Makes the selected function the user's own choice.
+    pub fn keep_selection(self) {
+        self.suggested.set_value(None);
+    }
+
+    /// Whether the user has opened the row or table of this id.
+    pub fn is_opened(self, id: &'static str) -> Memo<bool> {
+        self.select(move |view| view.tables.opened.iter().any(|opened| opened == id))
+    }
+
+    /// Opens or closes a row or a table. The link has only those that are not as they start.
+    pub fn set_open(self, id: &str, is_open: bool, starts_open: bool) {
+        self.replace(|view| {
+            let TableState { opened, closed, .. } = &mut view.tables;
+            opened.retain(|other| other != id);
+            closed.retain(|other| other != id);
+            let toggled = if is_open { opened } else { closed };
+            if is_open != starts_open {
+                toggled.push(id.to_owned());
+            }
+            if toggled.len() > MAX_TOGGLED_ROWS {
+                toggled.remove(0);
+            }
+        });
+    }
+
+    /// Makes a table show more than its first rows.
+    pub fn expand(self, id: &str) {
+        catch_lost_focus();
+        self.set_open(id, true, false);
     }
 
     /// Follows one of the app's own links without loading the page again. Returns whether it was one.
@@ -147,6 +229,7 @@ impl Navigation {
 
     /// Applies a transform to the selected function.
     pub fn transform(self, kind: TransformKind) {
+        self.keep_selection();
         self.push(|view| {
             let Some(function) = view.function.clone() else { return };
             if !matches!(kind, TransformKind::Focus | TransformKind::CollapseRecursion) {
@@ -161,12 +244,13 @@ impl Navigation {
     }
 }
 
-/// Goes to another view of the same run. Each table has its own order.
+/// Goes to another view of the same run. Each table has its own order and its own open rows.
 pub fn switch_page(view: &mut ViewState, page: Page) {
     if view.page != page {
         view.page = page;
         view.sort = SortKey::Natural;
         view.is_sort_reversed = false;
+        view.tables = TableState::default();
         view.shows_base_source = false;
     }
 }

@@ -5,10 +5,11 @@ use fathom_schemas::events;
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::manifest::Analysis;
 use fathom_schemas::units::duration;
-use fathom_schemas::view::Query;
+use fathom_schemas::view::{Page, Query};
 use fathom_wasm_viewer::axis::time_label;
 use leptos::prelude::*;
 
+use crate::access;
 use crate::api::{self, Remote};
 use crate::navigation::Navigation;
 
@@ -66,6 +67,11 @@ impl OpenRun {
 
     pub fn has_waits(self) -> bool {
         self.overview.is_some_and(|overview| overview.manifest.sampling.waits.is_some())
+    }
+
+    /// Whether it has the Threading view. An exported page may have that without the waits.
+    pub fn has_threading(self) -> bool {
+        self.has_waits() || access::is_fixed(Page::Threading)
     }
 
     /// An import may have no timestamps. Until the overview has come, the run is taken to have them.

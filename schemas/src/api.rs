@@ -12,6 +12,7 @@ use crate::named::named_enums;
 pub use crate::overview::{CounterTrack, MarkSpan, Overview, ProcessTrack, TaskTrack, ThreadTrack, TrackId};
 use crate::own_code::Branch;
 use crate::provenance::Provenance;
+use crate::table::{Table, Value};
 use crate::units::Unit;
 use crate::waits::{Concurrency, Lock};
 use crate::work::RequestCost;
@@ -22,6 +23,19 @@ pub struct Failure {
     pub message: String,
     /// The line and column in a query that it is about, both from 1.
     pub place: Option<(u32, u32)>,
+    #[serde(default)]
+    pub kind: FailureKind,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    #[default]
+    Error,
+    /// The request is right, and its filter leaves nothing to show.
+    Empty,
+    /// The same request may succeed later, as when the network is back. Only the browser finds this.
+    Unreachable,
 }
 
 /// A row of the list of runs.
@@ -220,9 +234,36 @@ pub struct Instruction {
 /// The answer to a query.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
-    pub table: crate::table::Table,
+    pub table: Table,
     /// Why some runs were left out of a query over all.
     pub skipped: Vec<String>,
+    /// The row, column and text of each NaN or infinity. JSON has no such numbers, so their cells arrive as null.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub non_finite: Vec<(usize, usize, String)>,
+}
+
+impl Answer {
+    pub fn new(table: Table, skipped: Vec<String>) -> Answer {
+        let mut non_finite = Vec::new();
+        for (row, cells) in table.rows.iter().enumerate() {
+            for (column, cell) in cells.iter().enumerate() {
+                if cell.number().is_some_and(|number| !number.is_finite()) {
+                    non_finite.push((row, column, cell.text()));
+                }
+            }
+        }
+        Answer { table, skipped, non_finite }
+    }
+
+    /// Puts back into the table the numbers that JSON has lost.
+    pub fn with_non_finite(mut self) -> Answer {
+        for (row, column, text) in &self.non_finite {
+            if let Some(cell) = self.table.rows.get_mut(*row).and_then(|cells| cells.get_mut(*column)) {
+                *cell = text.parse().map_or(Value::Null, Value::Float);
+            }
+        }
+        self
+    }
 }
 
 /// The self-check's result for one analysis on one engine.

@@ -26,6 +26,8 @@ pub struct CollectForm {
     /// The command that gives an attached target its work. It is split as `command` is.
     pub load: String,
     pub folder: String,
+    /// Words of the form `NAME=VALUE`, which are set over the server's own environment.
+    pub environment: String,
     pub pid: Option<u32>,
     pub process: String,
     pub cgroup: String,

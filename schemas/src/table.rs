@@ -116,6 +116,12 @@ impl Table {
         Some((times, self.last_value_column(times, &[])?))
     }
 
+    /// Whether the column has numbers that measure something, unlike an id, a line or a moment.
+    pub fn is_measure(&self, column: usize) -> bool {
+        let name = self.columns[column].as_str();
+        self.is_numeric(column) && !name.ends_with("_id") && !IDENTIFYING_COLUMNS.contains(&name)
+    }
+
     /// The last numeric column that is not `key`, an id, or one of `excluded`.
     fn last_value_column(&self, key: usize, excluded: &[&str]) -> Option<usize> {
         let is_excluded = |name: &str| name.ends_with("_id") || excluded.contains(&name);

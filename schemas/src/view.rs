@@ -110,6 +110,21 @@ impl FromStr for PathKey {
     }
 }
 
+/// What the user has opened, sorted and picked in the tables of the view on screen. Each table makes up its own ids.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TableState {
+    /// The rows that were opened, and the tables that show more than their first rows.
+    pub opened: Vec<String>,
+    /// The rows that are open at first, and were closed.
+    pub closed: Vec<String>,
+    /// The row under the cursor. A function may have several.
+    pub row: Option<String>,
+    /// The column that a report's table is sorted by, as `TABLE:COLUMN`.
+    pub orders: Vec<String>,
+    /// The line that was picked in Source.
+    pub line: Option<u32>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ViewState {
     pub page: Page,
@@ -134,6 +149,7 @@ pub struct ViewState {
     pub grouping: Grouping,
     pub sort: SortKey,
     pub is_sort_reversed: bool,
+    pub tables: TableState,
     pub timeline: TimelineMode,
     /// The span that the timeline shows; None is the whole run.
     pub viewport: Option<TimeRange>,
@@ -294,6 +310,13 @@ impl Query {
             grouping: self.get_or_default("group")?,
             sort: self.get_or_default("sort")?,
             is_sort_reversed: self.get_or_default("reversed")?,
+            tables: TableState {
+                opened: self.all("open")?,
+                closed: self.all("closed")?,
+                row: self.get("row")?,
+                orders: self.all("order")?,
+                line: self.get("line")?,
+            },
             timeline: self.get_or_default("timeline")?,
             viewport: self.get("viewport")?,
             sql: self.get_or_default("sql")?,
@@ -331,6 +354,11 @@ impl ViewState {
             .with_choice("group", self.grouping, Grouping::name)
             .with_choice("sort", self.sort, SortKey::name)
             .with_flag("reversed", self.is_sort_reversed)
+            .with("open", &self.tables.opened)
+            .with("closed", &self.tables.closed)
+            .with("row", &self.tables.row)
+            .with("order", &self.tables.orders)
+            .with("line", self.tables.line)
             .with_choice("timeline", self.timeline, TimelineMode::name)
             .with("viewport", self.viewport)
             .with_text("sql", &self.sql)
@@ -375,6 +403,7 @@ mod tests {
                 changes: Changes { faster: vec![Speedup { function: format!("f{text}"), factor: 1.1 }], removed_locks: vec![text.clone()] },
                 zoom: Some(PathKey { depth: 50_000, hash }),
                 is_inverted: !flag,
+                tables: TableState { opened: vec![text.clone()], closed: vec!["a1".into()], row: Some(text.clone()), orders: vec!["heap:file".into()], line: Some(9) },
                 viewport: range,
                 sql: text,
                 ..ViewState::of_run("r", page)

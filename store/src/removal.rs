@@ -120,7 +120,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let run = create(&Results::new(folder.path()), "a");
         run.remove().unwrap();
-        let errors = [run.manifest().err(), run.log_tail(1).err(), run.lock().err(), run.remove().err()];
+        let errors = [run.manifest().err(), run.log_text(1).err(), run.lock().err(), run.remove().err()];
         assert!(errors.iter().all(|error| matches!(error, Some(Error::UnknownRun { .. }))), "{errors:?}");
     }
 

@@ -19,5 +19,6 @@ pub mod scene;
 pub mod states;
 pub mod table_tree;
 pub mod tasks;
+pub mod terminal;
 pub mod timeline;
 pub mod tracks;

@@ -1,16 +1,20 @@
 //! The rows of a tree table: which are open, in what order, and their children as they arrive.
 
-use fathom_calls::CompactSort;
+use fathom_calls::{CompactSort, extend};
 use fathom_schemas::api::{Bulk, Label, Node};
 use fathom_schemas::units::Unit;
 use fathom_schemas::view::{PathKey, SortKey};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
+    /// Tells it from the table's other rows, whatever the filter.
+    pub id: u64,
     pub label: Label,
     pub node: Node,
     pub parent: Option<usize>,
     pub is_open: bool,
+    /// Whether the table came with it open.
+    pub starts_open: bool,
     /// The indexes of its children. None until they have been fetched.
     children: Option<Vec<usize>>,
 }
@@ -38,7 +42,17 @@ impl TableTree {
     pub fn new(reply: &Bulk<Node>) -> TableTree {
         let mut tree = TableTree { total: reply.header.total, unit: reply.header.unit, ..TableTree::default() };
         tree.insert_children(None, reply);
+        for row in &mut tree.rows {
+            row.starts_open = row.is_open;
+        }
         tree
+    }
+
+    /// Opens the rows of `opened`, and those that start open and are not in `closed`. It closes the rest.
+    pub fn set_open_rows(&mut self, opened: &[u64], closed: &[u64]) {
+        for row in &mut self.rows {
+            row.is_open = opened.contains(&row.id) || (row.starts_open && !closed.contains(&row.id));
+        }
     }
 
     /// Puts the reply's rows under `parent`, leaving out those that only lead to it.
@@ -49,7 +63,12 @@ impl TableTree {
         if let Some(parent) = parent {
             self.rows[parent].children = Some(Vec::new());
         }
-        for node in reply.rows.iter().skip(reply.header.path_rows as usize) {
+        let nodes = reply.rows.get(reply.header.path_rows as usize..).unwrap_or_default();
+        // The server sends the whole tree for a path that is gone.
+        if parent.zip(nodes.first()).is_some_and(|(parent, first)| first.depth != self.rows[parent].node.depth + 1) {
+            return;
+        }
+        for node in nodes {
             while path.len() > fixed_rows && path.last().is_some_and(|&above| self.rows[above].node.depth >= node.depth)
             {
                 path.pop();
@@ -64,7 +83,9 @@ impl TableTree {
                 None => self.roots.push(index),
             }
             let label = reply.header.labels.get(node.label as usize).cloned().unwrap_or_default();
-            self.rows.push(Row { label, node: node.clone(), parent, is_open: false, children: None });
+            let id = extend(parent.map_or(0, |parent| self.rows[parent].id), node.key);
+            let node = node.clone();
+            self.rows.push(Row { id, label, node, parent, is_open: false, starts_open: false, children: None });
             path.push(index);
         }
     }
@@ -115,7 +136,13 @@ mod tests {
         let labels = rows.iter().map(|(_, name)| Label { name: name.to_string(), ..Label::default() }).collect();
         let rows = (0..)
             .zip(rows)
-            .map(|(label, &(depth, _))| Node { depth, label, has_children: true, ..Node::default() })
+            .map(|(label, &(depth, _))| Node {
+                depth,
+                label,
+                key: u64::from(label) + 1,
+                has_children: true,
+                ..Node::default()
+            })
             .collect();
         Bulk { header: BulkHeader { labels, path_rows, ..BulkHeader::default() }, rows }
     }
@@ -134,7 +161,9 @@ mod tests {
         tree.insert_children(Some(1), &reply(2, &[(1, "main"), (2, "z"), (3, "y"), (3, "x")]));
         assert_eq!(names(&tree, SortKey::Natural), "main z y x b exit");
         assert_eq!(names(&tree, SortKey::Name), "exit main b z x y");
-        tree.rows[0].is_open = false;
+        tree.set_open_rows(&[], &[]);
+        assert_eq!(names(&tree, SortKey::Natural), "main z b exit");
+        tree.set_open_rows(&[tree.rows[1].id], &[tree.rows[0].id]);
         assert_eq!(names(&tree, SortKey::Natural), "main exit");
     }
 }

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use fathom_schemas::api::{Bulk, BulkHeader, CallStacks, Label, Level, Node, Overview, Summary, TrackId};
-use fathom_schemas::view::Query;
+use fathom_schemas::compare::Change;
+use fathom_schemas::view::{Page, Query};
 use serde::{Deserialize, Serialize};
 
-use crate::{Builder, CallTree, Calls, DROPPED, Functions, NodeId, ROOT, Side, StackId, TreeRequest, shaped};
+use crate::{
+    Builder, CallTree, Calls, DROPPED, ExportedViews, Functions, NodeId, ROOT, Side, StackId, TreeRequest, shaped,
+};
 
 /// A run under the filter of its export.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -21,6 +24,7 @@ pub struct ExportedProfile {
     #[serde(rename = "lanes")]
     pub tracks: Vec<String>,
     pub levels: Vec<f32>,
+    pub views: ExportedViews,
 }
 
 impl ExportedProfile {
@@ -84,6 +88,8 @@ pub enum Reply<'a> {
     Nodes(Bulk<Node>),
     Levels(Bulk<Level>),
     Stacks(CallStacks),
+    Changes(Bulk<Change>),
+    Json(&'a str),
 }
 
 impl LoadedExport {
@@ -112,6 +118,11 @@ impl LoadedExport {
         Some(LoadedExport { profile, functions, unfiltered })
     }
 
+    /// The pages that it has besides those of its call tree, the one to open with first.
+    pub fn fixed_pages(&self) -> &[Page] {
+        &self.profile.views.pages
+    }
+
     /// The timeline's values for these tracks. A track that was not exported has levels of 0.
     fn levels(&self, tracks: &[TrackId]) -> Bulk<Level> {
         let ExportedProfile { overview, summary, tracks: exported, levels, .. } = &self.profile;
@@ -133,6 +144,14 @@ impl LoadedExport {
             _ => {}
         }
         let view = query.view()?;
+        if let Some(answer) = self.profile.views.answer(route, &view) {
+            return answer.as_deref().map(Reply::Json).map_err(String::clone);
+        }
+        if route == "changes"
+            && let Some(changes) = self.profile.views.changes(&view)
+        {
+            return Ok(Reply::Changes(changes));
+        }
         let tree = shaped(self.unfiltered.clone(), &self.functions, &view.filter.shape);
         let self_weights = self.profile.nodes.iter().map(|&(_, _, self_weight)| self_weight);
         let weights = StackId::all(self.profile.nodes.len()).zip(self_weights);

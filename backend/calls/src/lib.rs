@@ -8,6 +8,7 @@
 mod call_tree;
 mod compact_sort;
 mod exported_profile;
+mod exported_views;
 mod functions;
 mod groups;
 mod ids;
@@ -23,6 +24,7 @@ use rustc_hash::FxHashMap;
 pub use call_tree::{Builder, CallTree, DROPPED, Nodes, ROOT, extend};
 pub use compact_sort::CompactSort;
 pub use exported_profile::{ExportedProfile, LoadedExport, Reply};
+pub use exported_views::ExportedViews;
 pub use functions::{Function, Functions};
 pub use groups::{Group, functions_in, group_rows, groups};
 pub use ids::{FunctionId, NodeId, StackId};

@@ -3,7 +3,7 @@
 use fathom_schemas::api::Label;
 
 pub struct Search {
-    /// In lower case.
+    /// In lower case, and without spaces at its ends.
     text: String,
     /// The text as a path, and again with a package's dots as slashes. Each begins with a slash.
     paths: Vec<String>,
@@ -12,7 +12,7 @@ pub struct Search {
 impl Search {
     /// A text that is the whole name of one of `labels` is not looked for in paths, or `main` would find all of main.c.
     pub fn new<'a>(text: &str, mut labels: impl Iterator<Item = &'a Label>) -> Search {
-        let text = text.to_lowercase();
+        let text = text.trim().to_lowercase();
         let is_function = labels.any(|label| label.plain_name().eq_ignore_ascii_case(&text));
         let forms = [text.clone(), text.replace('.', "/")].map(|path| format!("/{}", path.trim_matches('/')));
         Search { text, paths: forms.into_iter().filter(|path| !is_function && path.len() > 1).collect() }
@@ -45,6 +45,7 @@ mod tests {
             ("srv/", "index run"),
             ("hop", ""),
             ("main", "main"),
+            (" main ", "main"),
             ("main.py", "run"),
         ] {
             let search = Search::new(text, labels.iter());

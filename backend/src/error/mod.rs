@@ -13,6 +13,9 @@ pub enum Error {
     /// What was asked for is wrong, or beyond a limit. The message says what to ask instead.
     #[error("{0}")]
     Request(String),
+    /// The filter leaves nothing of what was asked for.
+    #[error("{0}")]
+    Empty(String),
     #[error("this link does not share that run, or the run has been deleted. Ask its owner for another link")]
     NotShared,
     /// `place` is the line and column in the query.

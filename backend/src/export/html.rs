@@ -5,14 +5,14 @@ use std::io::{self, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fathom_calls::ExportedProfile;
-use fathom_schemas::api::{Finding, Overview, Summary, TrackId};
+use fathom_schemas::api::{Overview, Summary, TrackId};
 use fathom_schemas::events::CPU_TIME;
-use fathom_schemas::filter::Filter;
-use fathom_schemas::view::{Grouping, Page, Query};
+use fathom_schemas::view::{Page, Query};
 use flate2::write::GzEncoder;
 
+use super::views::adapt_findings;
 use super::{Export, Written};
-use crate::analyses::{self, processes, timeline};
+use crate::analyses::{self, timeline};
 use crate::model::{Selection, ThreadId};
 use crate::{Error, Result};
 
@@ -81,38 +81,17 @@ fn remove_unexported(overview: &mut Overview, selection: &Selection) {
     }
 }
 
-/// Points a finding's link into the page, which has the filter built in. A link to a view that it lacks is removed.
-fn relink(finding: &mut Finding, filter: &Filter) {
-    let mut view = Query::parse(&finding.link).view().unwrap_or_default();
-    if view.page == Page::Source {
-        view.page = Page::BottomUp;
-    }
-    let is_in_page = view.filter == *filter
-        && matches!(view.page, Page::BottomUp | Page::FlameGraph)
-        && view.grouping == Grouping::default();
-    if is_in_page {
-        view.filter = Filter::default();
-        finding.link = view.query().to_string();
-        finding.link_text = "Show it".to_owned();
-    } else {
-        finding.link.clear();
-        finding.link_text.clear();
-    }
-}
-
 fn summary(export: &Export) -> Summary {
     let filter = &export.selection.filter;
     let mut summary = analyses::summary(export.selection, export.unfiltered);
-    summary.concurrency = None;
-    summary.locks.clear();
-    for finding in summary.run_findings.iter_mut().chain(&mut summary.findings) {
-        relink(finding, filter);
+    let has_threading = export.views.pages.contains(&Page::Threading);
+    for findings in [&mut summary.run_findings, &mut summary.findings] {
+        adapt_findings(findings, filter, export.has_source, has_threading);
     }
     if !export.has_source {
         let manifest = export.selection.profile.manifest();
         let is_load = |value: &str| manifest.load.as_ref().is_some_and(|load| load.command == value);
         summary.facts.retain(|(_, value)| *value != manifest.command && !is_load(value));
-        summary.run_findings.retain(|finding| !processes::FINDING_CODES.contains(&finding.code.as_str()));
     }
     let keys: Vec<_> =
         Query::default().with_filter(filter).pairs().map(|(key, value)| format!("{key} {value}")).collect();
@@ -143,7 +122,7 @@ fn exported_profile(export: &Export) -> Result<ExportedProfile> {
         summary.facts.push(("Left Out".to_owned(), "the lightest call paths, which count as their callers".to_owned()));
     }
     let track_ids = tracks(&overview).iter().map(TrackId::to_string).collect();
-    Ok(ExportedProfile { overview, summary, tracks: track_ids, levels, ..exported })
+    Ok(ExportedProfile { overview, summary, tracks: track_ids, levels, views: export.views.clone(), ..exported })
 }
 
 fn gzipped_json(profile: &ExportedProfile) -> io::Result<Vec<u8>> {

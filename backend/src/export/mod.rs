@@ -4,6 +4,7 @@ mod firefox;
 mod folded;
 mod html;
 mod pprof;
+mod views;
 
 use std::io::{self, Write};
 
@@ -11,7 +12,9 @@ use fathom_schemas::api::ExportFormat;
 use fathom_schemas::manifest::Status;
 use fathom_store::{OutgoingRun, Run, bundle};
 
+pub use fathom_calls::ExportedViews;
 pub use folded::write_folded;
+pub use views::PageRequest;
 
 use crate::model::Selection;
 use crate::{Asset, Result};
@@ -27,6 +30,8 @@ pub struct Export<'a> {
     pub unfiltered: &'a Selection,
     /// Whether source text and command lines go into it.
     pub has_source: bool,
+    /// From [`PageRequest::views`]. Only a page needs them.
+    pub views: ExportedViews,
     pub assets: &'a [Asset],
 }
 

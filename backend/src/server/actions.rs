@@ -51,7 +51,7 @@ pub async fn history(ViewRequest { app, view, .. }: ViewRequest) -> Result<Respo
 
 pub async fn log(request: ViewRequest) -> Result<Response> {
     let run = request.run().await?;
-    spawn_blocking(move || json(run.log_tail(LOG_BYTES)?)).await?
+    spawn_blocking(move || json(run.log_text(LOG_BYTES)?)).await?
 }
 
 pub async fn rename(request: ViewRequest, Json(naming): Json<NameAndNote>) -> Result<Response> {
@@ -93,6 +93,21 @@ pub async fn control(request: ViewRequest, Json(control): Json<Control>) -> Resu
     }
     let run = request.run().await?;
     spawn_blocking(move || json(request.app.host.control(&run, &control)?)).await?
+}
+
+pub async fn outliving_program(request: ViewRequest) -> Result<Response> {
+    let run = request.run().await?;
+    spawn_blocking(move || json(request.app.host.outliving_program(&run))).await?
+}
+
+pub async fn end_program(request: ViewRequest) -> Result<Response> {
+    let run = request.run().await?;
+    spawn_blocking(move || json(request.app.host.end_program(&run)?)).await?
+}
+
+pub async fn environment(request: ViewRequest) -> Result<Response> {
+    let run = request.run().await?;
+    spawn_blocking(move || json(request.app.host.environment(&run))).await?
 }
 
 pub async fn collect(State(app): State<Arc<App>>, Json(form): Json<CollectForm>) -> Result<Response> {

@@ -46,6 +46,11 @@ pub trait Host: Send + Sync {
     fn processes(&self) -> Vec<RunningProcess>;
     /// Returns the new run's UUID once it is recording.
     fn collect(&self, form: &CollectForm) -> Result<String, String>;
+    /// The variables that a snapshot's program had and that the server lacks, as the Collect form takes them.
+    fn environment(&self, run: &Run) -> String;
+    /// The pid of the launched program or load, if it has outlived the recording and is still running.
+    fn outliving_program(&self, run: &Run) -> Option<u32>;
+    fn end_program(&self, run: &Run) -> Result<(), String>;
     fn control(&self, run: &Run, control: &Control) -> Result<(), String>;
     fn import(&self, file: std::fs::File, title: &str) -> Result<Run, String>;
     /// A command that calls [`crate::sql::subprocess::answer`] on the same results folder.
@@ -88,6 +93,8 @@ fn owners_routes() -> Router<Arc<App>> {
         .route("/api/code", post(actions::correct))
         .route("/api/history", get(actions::history))
         .route("/api/control", post(actions::control))
+        .route("/api/program", get(actions::outliving_program).delete(actions::end_program))
+        .route("/api/environment", get(actions::environment))
         .route("/api/collect", post(actions::collect))
         .route("/api/processes", get(actions::processes))
         .route("/api/doctor", post(actions::doctor))

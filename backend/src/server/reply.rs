@@ -3,13 +3,13 @@
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use fathom_schemas::api::{Bulk, Failure};
+use fathom_schemas::api::{Bulk, Failure, FailureKind};
 use fathom_schemas::rows::Row;
 
 use crate::{Error, Result};
 
 pub fn failure(status: StatusCode, message: String, place: Option<(u32, u32)>) -> Response {
-    (status, Json(Failure { message, place })).into_response()
+    (status, Json(Failure { message, place, kind: FailureKind::Error })).into_response()
 }
 
 impl IntoResponse for Error {
@@ -17,6 +17,10 @@ impl IntoResponse for Error {
         use fathom_store::Error as Store;
         let (status, place) = match &self {
             Error::Sql { place, .. } => (StatusCode::BAD_REQUEST, *place),
+            Error::Empty(message) => {
+                let empty = Failure { message: message.clone(), place: None, kind: FailureKind::Empty };
+                return (StatusCode::BAD_REQUEST, Json(empty)).into_response();
+            }
             Error::Request(_) | Error::Store(Store::BadName { .. }) => (StatusCode::BAD_REQUEST, None),
             Error::Store(Store::UnknownRun { .. } | Store::NoRuns(_) | Store::UnknownShare(_)) => {
                 (StatusCode::NOT_FOUND, None)

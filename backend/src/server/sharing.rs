@@ -7,6 +7,7 @@ use std::io::{Seek, Write};
 use axum::body::Body;
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
+use fathom_calls::ExportedViews;
 use fathom_schemas::api::{ExportFormat, ListedShare, Sharing};
 use fathom_store::{Results, Run};
 use futures::TryStreamExt;
@@ -15,7 +16,7 @@ use tokio::task::spawn_blocking;
 use super::reply::json;
 use super::request::ViewRequest;
 use crate::analyses::select_unfiltered;
-use crate::export::Export;
+use crate::export::{Export, PageRequest};
 use crate::model::Selection;
 use crate::{Error, Result};
 
@@ -69,6 +70,16 @@ pub async fn revoke(request: ViewRequest) -> Result<Response> {
     json(request.app.runs.results().revoke(&request.required::<String>("id")?)?)
 }
 
+async fn page_views(request: &ViewRequest, has_source: bool) -> Result<ExportedViews> {
+    let view = &request.view;
+    let mut base = None;
+    if view.baseline.is_chosen() {
+        base = Some((request.app.runs.open(&request.base().await?).await?, view.baseline.clone()));
+    }
+    let profile = request.profile().await?;
+    PageRequest { profile: &profile, filter: &view.filter, base, has_source }.views().await
+}
+
 pub async fn export(mut request: ViewRequest) -> Result<Response> {
     request.is_redacted = !wants_secrets(&request)?;
     let format: ExportFormat = request.required("format")?;
@@ -80,9 +91,10 @@ pub async fn export(mut request: ViewRequest) -> Result<Response> {
         )));
     }
     let unfiltered = select_unfiltered(&request.profile().await?).await?;
+    let has_source = !request.query.get("no-source")?.unwrap_or(false);
+    let views = if format == ExportFormat::Html { page_views(&request, has_source).await? } else { Default::default() };
     let write = move |selection: &Selection, request: &ViewRequest| {
-        let has_source = !request.query.get("no-source")?.unwrap_or(false);
-        let export = Export { selection, unfiltered: &unfiltered, has_source, assets: request.app.assets };
+        let export = Export { selection, unfiltered: &unfiltered, has_source, views, assets: request.app.assets };
         let mut bytes = Vec::new();
         export.write(format, &mut bytes)?.map_err(Error::fault)?;
         let disposition = format!("attachment; filename=\"{}.{}\"", run.id(), format.extension());

@@ -83,7 +83,7 @@ pub async fn run(results: &Results, runs: Option<&[Run]>, query: &str, limits: L
     let _abort = AbortOnDrop(task.abort_handle());
     let Ok(joined) = tokio::time::timeout(limits.time, task).await else { return Err(limits.out_of_time()) };
     let table = joined??;
-    Ok(Answer { table, skipped: catalog.skipped() })
+    Ok(Answer::new(table, catalog.skipped()))
 }
 
 async fn plan(context: &SessionContext, query: &str) -> Result<DataFrame> {

@@ -72,7 +72,7 @@ pub async fn run(mut command: Command, request: QueryRequest) -> Result<Vec<u8>>
     output.stdout.as_slice().read_line(&mut first_line).map_err(Error::fault)?;
     output.stdout.drain(..first_line.len());
     match serde_json::from_str(&first_line) {
-        Ok(Some(Failure { message, place })) => Err(Error::Sql { message, place }),
+        Ok(Some(Failure { message, place, .. })) => Err(Error::Sql { message, place }),
         Ok(None) if output.status.success() => Ok(output.stdout),
         _ => Err(Error::Request(format!(
             "the query's process ended without an answer ({}), as when it runs out of memory. Narrow the query",
@@ -103,7 +103,8 @@ fn write_reply(out: &mut impl Write, outcome: Result<Vec<u8>>) -> io::Result<()>
         }
         Err(error) => {
             let place = if let Error::Sql { place, .. } = error { place } else { None };
-            writeln!(out, "{}", serde_json::json!(Failure { message: error.to_string(), place }))?;
+            let failure = Failure { message: error.to_string(), place, ..Failure::default() };
+            writeln!(out, "{}", serde_json::json!(failure))?;
         }
     }
     out.flush()

@@ -3,13 +3,14 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
-use fathom_backend::export::{self, Written};
-use fathom_backend::model::{Detail, Selection};
+use fathom_backend::export::{self, ExportedViews, PageRequest, Written};
+use fathom_backend::model::{Detail, Profile, Selection};
 use fathom_schemas::api::ExportFormat;
-use fathom_schemas::manifest::Analysis;
+use fathom_schemas::compare::Baseline;
 use fathom_store::{PendingFile, Results};
 
 use super::find_run;
@@ -17,6 +18,7 @@ use crate::args::one_of;
 use crate::assets::ASSETS;
 use crate::output::{print, print_note, print_stderr};
 use crate::progress::Progress;
+use crate::runtime::block_on;
 use crate::selection::{FilterFlags, note_what_is_filtered};
 
 const FORMATS: &str = "\
@@ -39,6 +41,9 @@ pub struct Export {
     /// the format's extension]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// For html: also hold the comparison with this run
+    #[arg(long, value_name = "RUN")]
+    base: Option<String>,
     /// Leave out source text and command lines
     #[arg(long)]
     no_source: bool,
@@ -88,11 +93,6 @@ fn note_omissions(format: ExportFormat, selection: &Selection, whole: &Selection
     if iterations > 1 && selection.range().is_none() && !matches!(format, ExportFormat::Bundle | ExportFormat::Html) {
         print_note(&format!("this adds up {iterations} iterations. Only a bundle keeps them apart for `fathom diff`"));
     }
-    if format == ExportFormat::Html && whole.profile.manifest().analysis != Analysis::Hotspots {
-        print_note(
-            "a page has one event's stacks, and not the analysis's own view. A bundle or `fathom share` has that",
-        );
-    }
 }
 
 impl Export {
@@ -115,6 +115,18 @@ impl Export {
         }
     }
 
+    fn page_views(&self, results: &Results, selection: &Selection) -> Result<ExportedViews> {
+        let mut base = None;
+        if let Some(name) = &self.base {
+            let run = find_run(results, name)?.with_redaction(!self.with_secrets);
+            let baseline = Baseline { run: Some(run.id().to_owned()), ..Baseline::default() };
+            base = Some((Arc::new(Profile::open(&run, Detail::Samples)?), baseline));
+        }
+        let has_source = !self.no_source;
+        let request = PageRequest { profile: &selection.profile, filter: &selection.filter, base, has_source };
+        block_on(async { Ok(request.views().await?) })
+    }
+
     pub fn run(self, results: &Results) -> Result<()> {
         let format = self.format()?;
         let run = find_run(results, &self.run)?.with_redaction(!self.with_secrets);
@@ -122,14 +134,20 @@ impl Export {
             format != ExportFormat::Bundle || self.filter == FilterFlags::default(),
             "a bundle holds the whole run. Leave out the filter, or use --format html"
         );
+        let is_page = format == ExportFormat::Html;
+        ensure!(
+            is_page || self.base.is_none(),
+            "only a page holds a comparison. Leave out --base, or use --format html"
+        );
         let (selection, whole) = match format {
             ExportFormat::Folded | ExportFormat::Bundle => self.filter.open(&run)?,
             _ => self.filter.open_with(&run, Detail::Samples)?,
         };
         note_what_is_filtered(&selection, &whole);
         note_omissions(format, &selection, &whole);
-        let export =
-            export::Export { selection: &selection, unfiltered: &whole, has_source: !self.no_source, assets: &ASSETS };
+        let views = if is_page { self.page_views(results, &selection)? } else { ExportedViews::default() };
+        let has_source = !self.no_source;
+        let export = export::Export { selection: &selection, unfiltered: &whole, has_source, views, assets: &ASSETS };
         let write = |out: &mut dyn Write| {
             let mut out = BufWriter::new(out);
             Ok(export.write(format, &mut out)?.and_then(|()| out.flush()))

@@ -61,6 +61,13 @@ pub(crate) fn running_trees(roots: impl IntoIterator<Item = Pid>) -> Vec<Pid> {
     with_descendants(roots.into_iter().filter(|&pid| is_running(pid)).collect())
 }
 
+/// A text that tells a running process from any other that has had its pid, also after a reboot.
+pub fn fingerprint(pid: Pid) -> Option<String> {
+    let identity = ProcessIdentity::of(pid)?;
+    let boot_id = proc::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    Some(format!("{} {}", identity.started_ticks, boot_id.trim()))
+}
+
 /// Sends SIGTERM to a process and its descendants, and SIGKILL to those that are left after `grace`.
 pub fn terminate(pid: Pid, grace: Duration) {
     let mut remaining: Vec<_> = running_trees([pid]).into_iter().filter_map(ProcessIdentity::of).collect();

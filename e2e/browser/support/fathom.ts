@@ -25,6 +25,13 @@ export class Fathom {
     return execFileSync(binary, ["--results", this.results, ...words], { cwd: this.folder, encoding: "utf8", stdio: "pipe" });
   }
 
+  /** Records a launch under this name, unless an earlier test has. */
+  record(name: string, analysis: string, program: string, ...words: string[]): void {
+    if (!this.run("list").includes(name)) {
+      this.run("collect", analysis, "--name", name, "--", this.build(program), ...words);
+    }
+  }
+
   /** The first value of a query. */
   number(run: string, query: string): number {
     const rows = JSON.parse(this.run("sql", "--run", run, "--format", "json", query)) as Record<string, number>[];
@@ -59,6 +66,11 @@ export class Fathom {
   /** Starts `fathom serve`, or another command that serves. */
   async serve(command = "serve", ...flags: string[]): Promise<void> {
     this.link = await this.start(binary, "--results", this.results, command, "--no-open", "--port", "0", ...flags);
+  }
+
+  /** Starts the server again on its port, after `endPrograms`. It has a new token. */
+  async serveAgain(): Promise<void> {
+    this.link = await this.start(binary, "--results", this.results, "serve", "--no-open", "--port", new URL(this.link).port);
   }
 
   /** The owner's link to a view. */

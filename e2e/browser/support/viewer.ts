@@ -7,7 +7,7 @@ import type { Fathom } from "./fathom.ts";
 const FLAME_ROW_PIXELS = 18;
 const TRACK_PIXELS = 16;
 
-async function boxOf(locator: Locator): Promise<{ x: number; y: number; width: number; height: number }> {
+export async function boxOf(locator: Locator): Promise<{ x: number; y: number; width: number; height: number }> {
   const box = await locator.boundingBox();
   if (box === null) {
     throw new Error("the element is not on screen");
@@ -21,6 +21,9 @@ export class Viewer {
   readonly tooltip: Locator;
   readonly crumbs: Locator;
   readonly selected: Locator;
+  readonly search: Locator;
+  /** The highlighted rows of the first table. */
+  readonly cursor: Locator;
 
   constructor(
     readonly page: Page,
@@ -31,6 +34,8 @@ export class Viewer {
     this.tooltip = page.getByRole("tooltip");
     this.crumbs = page.getByLabel("Breadcrumb");
     this.selected = page.getByLabel("Selected function");
+    this.search = page.getByRole("searchbox", { name: "Search" });
+    this.cursor = page.getByRole("grid").first().getByRole("row", { selected: true });
   }
 
   async open(view: Record<string, string>): Promise<void> {

@@ -126,8 +126,10 @@ test.describe("with requests that fail", () => {
     await page.route("**/api/groups*", (route) => route.abort());
     await viewer.show("Bottom-up");
     await expect(page.getByRole("alert")).toContainText("The server does not answer");
-    await page.unrouteAll();
+    const askedAgain = page.waitForRequest("**/api/groups*");
     await page.getByRole("button", { name: "Try again" }).click();
+    await askedAgain;
+    await page.unrouteAll();
     await expect(page.getByText("There are no samples here")).toBeVisible();
   });
 });

@@ -1,16 +1,9 @@
-import type { Fathom } from "../support/fathom.ts";
 import { expect, test } from "../support/test.ts";
 
 const FOR_WORK_SECONDS = "select sum(duration_ns) / 1e9 from waits where is_for_work";
 
-function record(fathom: Fathom): void {
-  if (!fathom.run("list").includes("convoy")) {
-    fathom.run("collect", "threading", "--name", "convoy", "--", fathom.build("teams"), "convoy");
-  }
-}
-
 test("a finding leads to the lock, and the lock to the line", async ({ page, viewer, fathom }) => {
-  record(fathom);
+  fathom.record("convoy", "threading", "teams", "convoy");
   await viewer.open({ run: "convoy" });
   await page.getByLabel("Findings").getByRole("listitem").filter({ hasText: "A lock convoy" }).getByRole("link").click();
   await expect(page.getByLabel("Locks").getByRole("link", { expanded: true })).toContainText("ledger_lock");
@@ -25,7 +18,7 @@ test("a finding leads to the lock, and the lock to the line", async ({ page, vie
 });
 
 test("a bar of the histogram filters the other views, and waits have flame graphs", async ({ page, viewer, fathom }) => {
-  record(fathom);
+  fathom.record("convoy", "threading", "teams", "convoy");
   await viewer.open({ run: "convoy", view: "threading" });
   await page.getByLabel("Flame graphs", { exact: true }).getByRole("link", { name: "Wall Time" }).click();
   const wall = await viewer.flameSeconds();
@@ -40,7 +33,7 @@ test("a bar of the histogram filters the other views, and waits have flame graph
 });
 
 test("a pool's spare workers are set aside, until a switch that the link keeps brings them back", async ({ page, viewer, fathom }) => {
-  record(fathom);
+  fathom.record("convoy", "threading", "teams", "convoy");
   await viewer.open({ run: "convoy", view: "threading" });
   await expect(page.getByLabel("Locks").getByRole("link").filter({ hasText: "never" })).toContainText("waits for work");
   await page.getByLabel("Flame graphs", { exact: true }).getByRole("link", { name: "Wall Time" }).click();
@@ -55,7 +48,7 @@ test("a pool's spare workers are set aside, until a switch that the link keeps b
 });
 
 test("the timeline tells a blocked thread's state and stack", async ({ page, viewer, fathom }) => {
-  record(fathom);
+  fathom.record("convoy", "threading", "teams", "convoy");
   await viewer.open({ run: "convoy", view: "threading" });
   await expect(page.getByLabel("Thread states")).toContainText("On a lock");
   // The process, its main thread, then a spare worker.

@@ -2,9 +2,16 @@
 //!
 //! The browser shows the command and the server runs it, so both use this code. An error is a sentence for the user.
 
+mod wording;
+
 use fathom_schemas::api::{CollectForm, TargetKind};
 use fathom_schemas::manifest::Analysis;
 use fathom_schemas::text::shell_line;
+
+pub use wording::in_form_terms;
+
+/// What stands for a credential in the variables of an earlier run.
+const MASK: &str = "***";
 
 /// The arguments of the `fathom` command that does what the form says.
 pub fn arguments(form: &CollectForm) -> Result<Vec<String>, String> {
@@ -22,14 +29,48 @@ pub fn runs_command(form: &CollectForm) -> bool {
     form.target == TargetKind::Launch || !form.load.trim().is_empty()
 }
 
-/// The whole command as a line for a shell, with a change to the working folder if the form has one.
+/// The names and values of the variables that the command is given.
+pub fn variables(form: &CollectForm) -> Result<Vec<(String, String)>, String> {
+    if !runs_command(form) {
+        return Ok(Vec::new());
+    }
+    let is_name = |name: &str| {
+        name.starts_with(|first: char| !first.is_ascii_digit())
+            && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+    };
+    let mut variables = Vec::new();
+    for word in shlex::split(&form.environment).ok_or("The environment has an unclosed quote.")? {
+        let Some((name, value)) = word.split_once('=').filter(|(name, _)| is_name(name)) else {
+            return Err(format!("The environment has `{word}`. Write each variable as NAME=VALUE."));
+        };
+        if value.contains(MASK) {
+            return Err(format!("{name} has a credential, which was not kept. Type it in, or take {name} out."));
+        }
+        variables.push((name.to_owned(), value.to_owned()));
+    }
+    Ok(variables)
+}
+
+/// A folder as a shell's word. A leading `~` stays outside the quotes, where the shell expands it.
+fn folder_word(folder: &str) -> String {
+    match folder.strip_prefix("~/") {
+        None if folder != "~" => shell_line(&[folder]),
+        None | Some("") => "~".to_owned(),
+        Some(below_home) => format!("~/{}", shell_line(&[below_home])),
+    }
+}
+
+/// The whole command as a line for a shell, with its variables and a change to its working folder.
 pub fn command_line(form: &CollectForm) -> Result<String, String> {
     let arguments = shell_line(&arguments(form)?);
+    let mut line = String::new();
     if runs_command(form) && !form.folder.is_empty() {
-        Ok(format!("cd {} && fathom {arguments}", shell_line(&[&form.folder])))
-    } else {
-        Ok(format!("fathom {arguments}"))
+        line += &format!("cd {} && ", folder_word(&form.folder));
     }
+    for (name, value) in variables(form)? {
+        line += &format!("{name}={} ", shell_line(&[value]));
+    }
+    Ok(format!("{line}fathom {arguments}"))
 }
 
 /// Adds the options that apply to the target and analysis. The form also keeps the values of fields that it hides.
@@ -93,6 +134,18 @@ fn push_target(form: &CollectForm, words: &mut Vec<String>) -> Result<(), &'stat
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shell_expands_the_home_folder_and_sets_the_variables() {
+        let line = |folder: &str, environment: &str| {
+            let (folder, environment) = (folder.to_owned(), environment.to_owned());
+            command_line(&CollectForm { command: "make".into(), folder, environment, ..CollectForm::default() })
+        };
+        assert_eq!(line("~", "").unwrap(), "cd ~ && fathom collect hotspots -- make");
+        assert_eq!(line("~/my src", "A='b c'").unwrap(), "cd ~/'my src' && A='b c' fathom collect hotspots -- make");
+        assert!(line("", "A;b=1").unwrap_err().contains("NAME=VALUE"));
+        assert!(line("", "TOKEN=***").unwrap_err().contains("TOKEN has a credential"));
+    }
 
     #[test]
     fn only_the_fields_that_apply_reach_the_command() {

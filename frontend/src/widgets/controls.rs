@@ -91,6 +91,15 @@ pub fn function_name(label: &Label) -> impl IntoView + use<> {
 
 /// A weight and its share of `total`, over a bar of that length. 0 and None are left empty.
 pub fn weight_cell(value: Option<i64>, total: i64, unit: Unit) -> impl IntoView {
+    weight_in_role(value, total, unit, None)
+}
+
+/// As `weight_cell`, in a row of a `VirtualList`.
+pub fn grid_weight_cell(value: Option<i64>, total: i64, unit: Unit) -> impl IntoView {
+    weight_in_role(value, total, unit, Some("gridcell"))
+}
+
+fn weight_in_role(value: Option<i64>, total: i64, unit: Unit, role: Option<&'static str>) -> impl IntoView {
     let figures = value.filter(|&value| value != 0).map(|value| {
         let part = share(value, total);
         view! {
@@ -99,5 +108,5 @@ pub fn weight_cell(value: Option<i64>, total: i64, unit: Unit) -> impl IntoView 
             <small>{percent(part)}</small>
         }
     });
-    view! { <span class="weight" role="gridcell">{figures}</span> }
+    view! { <span class="weight" role=role>{figures}</span> }
 }

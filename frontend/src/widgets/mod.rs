@@ -2,6 +2,7 @@
 
 mod canvas;
 mod controls;
+mod dialog;
 mod findings;
 mod list;
 mod scroller;
@@ -10,10 +11,11 @@ mod status;
 mod tooltip;
 
 pub use canvas::Canvas;
-pub use controls::{CopyButton, Menu, MenuItem, Segmented, Toggle, function_name, weight_cell};
+pub use controls::{CopyButton, Menu, MenuItem, Segmented, Toggle, function_name, grid_weight_cell, weight_cell};
+pub use dialog::Dialog;
 pub use findings::findings;
 pub use list::{ROW_HEIGHT, VirtualList, reveal_row};
 pub use scroller::{Point, Scroller};
 pub use sorting::SortOrder;
-pub use status::{Problem, RequestStatus, notice_pane, prose};
+pub use status::{Outage, Problem, RequestStatus, WaysOut, notice_pane, prose};
 pub use tooltip::{Tip, Tooltip, tooltip};

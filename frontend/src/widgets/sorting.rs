@@ -1,6 +1,7 @@
 //! The order of a table, which is part of the link, and the headings that change it.
 
 use fathom_schemas::view::{SortKey, ViewState};
+use leptos::ev::KeyboardEvent;
 use leptos::prelude::*;
 
 use crate::navigation::Navigation;
@@ -23,14 +24,22 @@ impl SortOrder {
         let is_number = !matches!(key, SortKey::Name | SortKey::Module);
         let direction = if is_number != self.is_reversed { "descending" } else { "ascending" };
         let sort = move |_| {
-            navigation.replace(|view| {
+            navigation.push(|view| {
                 view.sort = key;
                 view.is_sort_reversed = is_current && !self.is_reversed;
             })
         };
+        // Enter presses the button, and must not open the table's row too.
+        let keep_enter = |event: KeyboardEvent| {
+            if event.key() == "Enter" {
+                event.stop_propagation();
+            }
+        };
+        // A column may have no heading, and then cannot be sorted.
+        let button = (!text.is_empty())
+            .then(|| view! { <button class:number=is_number on:click=sort on:keydown=keep_enter>{text}</button> });
         view! {
-            <button role="columnheader" class:number=is_number aria-sort=is_current.then_some(direction)
-                on:click=sort on:keydown=|event| event.stop_propagation()>{text}</button>
+            <span class="sortable" role="columnheader" aria-sort=is_current.then_some(direction)>{button}</span>
         }
     }
 }

@@ -23,7 +23,7 @@ use fathom_schemas::text::printable;
 
 pub use command::mask_credentials;
 
-use crate::run::LOG_FILE;
+use crate::run::{LOG_FILE, omission};
 use crate::{Result, Run, TaskTables};
 
 /// A value with texts that may quote a command line.
@@ -155,11 +155,12 @@ impl Run {
             let mut file = File::open(path)?;
             let start = file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(limit)))?;
             let mut lines = BufReader::new(file).split(b'\n');
+            let mut log = String::new();
             if start > 0 {
+                log = omission(start, LOG_FILE);
                 // The first line is cut, and may have lost the option that marks its password.
                 lines.next();
             }
-            let mut log = String::new();
             for line in lines {
                 let line = String::from_utf8_lossy(&line?).replace(&logged_command, &masked_command);
                 log += &mask_credentials(&line);

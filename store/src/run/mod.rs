@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use fathom_schemas::manifest::{Analysis, FORMAT_VERSION, Manifest, Status};
+use fathom_schemas::units::bytes;
 
 use crate::{Error, Result};
 pub use origin::Origin;
@@ -114,6 +115,16 @@ impl Run {
 
     pub fn output_path(&self) -> PathBuf {
         self.path.join(OUTPUT_FILE)
+    }
+
+    /// The variables that a snapshot's program was launched with. The file never leaves the run's folder.
+    pub fn environment_path(&self) -> PathBuf {
+        self.path.join("environment")
+    }
+
+    /// Names the launched process that was still running when the recording ended. Nor does this file leave.
+    pub fn program_path(&self) -> PathBuf {
+        self.path.join("program")
     }
 
     pub fn journal_path(&self) -> PathBuf {
@@ -253,13 +264,13 @@ impl Run {
         size_bytes
     }
 
-    /// The recorder's log, then the output of a target that had no terminal: the last `limit` bytes of each.
-    pub fn log_tail(&self, limit: u64) -> Result<String> {
+    /// The recorder's log, then the output of a target that had no terminal. Each loses its middle beyond `limit` bytes.
+    pub fn log_text(&self, limit: u64) -> Result<String> {
         if self.is_redacted {
             return self.redacted_log(limit);
         }
-        let log = read_tail(&self.local_file(LOG_FILE)?, limit).map_err(|cause| self.unreadable(LOG_FILE, cause))?;
-        match read_tail(&self.local_file(OUTPUT_FILE)?, limit) {
+        let log = read_ends(&self.local_file(LOG_FILE)?, limit).map_err(|cause| self.unreadable(LOG_FILE, cause))?;
+        match read_ends(&self.local_file(OUTPUT_FILE)?, limit) {
             Ok(output) => Ok(format!("{log}\nOutput\n\n{output}")),
             Err(_) => Ok(log),
         }
@@ -279,11 +290,36 @@ fn version_of_unknown_manifest(bytes: &[u8]) -> Option<u64> {
     serde_json::from_slice::<serde_json::Value>(bytes).ok()?["format_version"].as_u64()
 }
 
-/// The last `limit` bytes of a file.
-fn read_tail(path: &Path, limit: u64) -> io::Result<String> {
+/// A line that stands for the bytes of a file that were not read.
+pub(crate) fn omission(left_out_bytes: u64, file: &str) -> String {
+    format!("[Fathom has left out {} here. The run's file `{file}` has it all.]\n", bytes(left_out_bytes))
+}
+
+/// At most `limit` bytes of a file: its beginning and its end, with a line between them that says what is missing.
+fn read_ends(path: &Path, limit: u64) -> io::Result<String> {
     let mut file = File::open(path)?;
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(limit)))?;
-    let mut bytes = Vec::new();
-    file.take(limit).read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    let size = file.metadata()?.len();
+    let mut read = |from: u64, length: u64| -> io::Result<Vec<u8>> {
+        let mut part = Vec::new();
+        file.seek(SeekFrom::Start(from))?;
+        (&file).take(length).read_to_end(&mut part)?;
+        Ok(part)
+    };
+    if size <= limit {
+        return Ok(String::from_utf8_lossy(&read(0, size)?).into_owned());
+    }
+    let head_bytes = limit / 4;
+    let tail_bytes = limit - head_bytes;
+    let mut head = read(0, head_bytes)?;
+    let mut tail = read(size - tail_bytes, tail_bytes)?;
+    // Both are cut at the end of a line, if they have one.
+    if let Some(line_end) = head.iter().rposition(|&byte| byte == b'\n') {
+        head.truncate(line_end);
+    }
+    if let Some(line_end) = tail.iter().position(|&byte| byte == b'\n').filter(|&end| end + 1 < tail.len()) {
+        tail.drain(..=line_end);
+    }
+    let left_out_bytes = size - (head.len() + tail.len()) as u64;
+    let omission = omission(left_out_bytes, &path.file_name().unwrap_or_default().to_string_lossy());
+    Ok(format!("{}\n{omission}{}", String::from_utf8_lossy(&head), String::from_utf8_lossy(&tail)))
 }

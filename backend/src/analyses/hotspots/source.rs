@@ -177,10 +177,10 @@ pub fn hottest_named(selection: &Selection, name: Option<&FunctionName>) -> Opti
 pub fn source(selection: &Selection, name: Option<&FunctionName>) -> Result<SourceView> {
     let profile = &selection.profile;
     let function = hottest_named(selection, name).ok_or_else(|| match name {
-        Some(FunctionName { name, .. }) => Error::Request(format!(
+        Some(FunctionName { name, .. }) => Error::Empty(format!(
             "no sample has `{name}` on its stack. Choose a function from the hotspots, or widen the filter"
         )),
-        None => Error::request("there are no samples here. Widen the filter"),
+        None => Error::Empty("there are no samples here. Widen the filter".to_owned()),
     })?;
 
     let mut by_line = Costs(BTreeMap::new());

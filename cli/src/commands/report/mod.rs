@@ -169,7 +169,7 @@ impl Report {
     }
 
     fn print_log(&self, run: &Run) -> Result<()> {
-        let log = run.log_tail(MAX_LOG_BYTES)?;
+        let log = run.log_text(MAX_LOG_BYTES)?;
         let table = Table::new(&["line"], log.lines().map(|line| row![line]));
         let text = || log.lines().map(|line| format!("{}\n", printable(line))).collect();
         Ok(self.output.print(&table, text)?)

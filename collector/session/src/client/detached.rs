@@ -21,8 +21,14 @@ const SUBCOMMAND_WORDS: usize = 2;
 
 /// Returns the run's UUID once it is recording. All that the command and its program print is kept with the run.
 ///
-/// `arguments` begin with `collect` and the analysis. `working_folder` may begin with `~`.
-pub fn start_detached(results: &Results, arguments: &[String], working_folder: Option<&str>) -> Result<String> {
+/// `arguments` begin with `collect` and the analysis. `working_folder` may begin with `~`. `variables` are set over
+/// this process's own.
+pub fn start_detached(
+    results: &Results,
+    arguments: &[String],
+    working_folder: Option<&str>,
+    variables: Vec<(String, String)>,
+) -> Result<String> {
     let cannot_start = Error::system::<io::Error>("start `fathom collect`");
     results.ensure_writable()?;
     let uuid = uuid::Uuid::new_v4().to_string();
@@ -32,7 +38,7 @@ pub fn start_detached(results: &Results, arguments: &[String], working_folder: O
     let mut command = subprocess::command(results, failure_file.path());
     let (subcommand, options) = arguments.split_at(arguments.len().min(SUBCOMMAND_WORDS));
     command.args(subcommand).args(["--quiet", "--uuid", &uuid]).args(options);
-    command.stdin(Stdio::null());
+    command.envs(variables).stdin(Stdio::null());
     command.stdout(output.as_file().try_clone().map_err(&cannot_start)?);
     command.stderr(output.as_file().try_clone().map_err(&cannot_start)?);
     if let Some(folder) = working_folder {

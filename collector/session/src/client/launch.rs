@@ -6,24 +6,23 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
-use std::time::Duration;
 
 use fathom_core::{Error, Pid, Result};
 use fathom_linux::launch::{HeldChild, check_program};
 use fathom_linux::process_tree;
 use fathom_linux::usage::ChildrenUsage;
 use fathom_schemas::daemon::{Control, Failure, Recording, Target};
+use fathom_schemas::manifest::Analysis;
 use fathom_store::Results;
 
 use super::follow::Follower;
+use super::outliving::{self, KILL_GRACE};
 use super::preparation::Preparation;
 use super::repeat::run_iterations;
-use super::{Launch, Notice, Outcome, SharedObserver};
+use super::{Launch, Notice, Outcome, SharedObserver, environment};
 use crate::control::control;
 use crate::daemon::RecorderConnection;
 
-/// When a program is killed, SIGKILL follows SIGTERM after this long.
-pub(super) const KILL_GRACE: Duration = Duration::from_secs(5);
 /// Stands for the program's pid between two iterations. It names no process, so killing it does nothing.
 const NO_PID: u32 = 0;
 
@@ -52,7 +51,13 @@ pub fn launch(
     let live_run = recorder.record(make_request(program.as_target(&launch.command)))?;
     let run_id = live_run.id.clone();
     let controls = live_run.control_sender()?;
+    if launch.analysis == Analysis::Snapshot
+        && let Ok(run) = results.find(&run_id)
+    {
+        environment::keep(&run);
+    }
     let early_end = EarlyEnd {
+        results: results.clone(),
         program: program.clone(),
         run_id: run_id.clone(),
         kills: launch.kills_at_end,
@@ -124,6 +129,7 @@ impl Program {
 
 /// What to do if the recording ends while the program is still running.
 struct EarlyEnd {
+    results: Results,
     program: Arc<Program>,
     run_id: String,
     kills: bool,
@@ -136,9 +142,11 @@ impl EarlyEnd {
         if !self.program.is_running() || saved.is_err() {
             return;
         }
+        let pid = Pid(self.program.pid.load(SeqCst));
         if self.kills {
-            process_tree::terminate(Pid(self.program.pid.load(SeqCst)), KILL_GRACE);
+            process_tree::terminate(pid, KILL_GRACE);
         } else {
+            outliving::note(&self.results, &self.run_id, pid);
             self.observer.notify(Notice::SavedBeforeExit { run: &self.run_id });
         }
     }

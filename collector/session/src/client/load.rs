@@ -14,7 +14,7 @@ use fathom_schemas::work::{Load, LoadEnd};
 use fathom_store::Results;
 
 use super::follow::Follower;
-use super::launch::KILL_GRACE;
+use super::outliving::{self, KILL_GRACE};
 use super::repeat::run_iterations;
 use super::{LoadOptions, Notice, Outcome, SharedObserver};
 use crate::control::control;
@@ -59,7 +59,7 @@ pub fn attach_under_load(
     let live_run = recorder.record(Recording { load, ..request })?;
     let run_id = live_run.id.clone();
     let controls = live_run.control_sender()?;
-    let follower = Follower::start(live_run, on_end(&state, &run_id, options.kills_at_end, &observer))?;
+    let follower = Follower::start(live_run, on_end(results, &state, &run_id, options.kills_at_end, &observer))?;
     // The reply comes once the recorder has found the target's runtimes, so the first requests have all their frames.
     if let Ok(run) = results.find(&run_id) {
         let _ = control(&run, &Control::Mark { label: "The load begins".to_owned() });
@@ -91,11 +91,13 @@ pub fn attach_under_load(
 
 /// What to do when the recording is over. The load still runs then if the target has ended, or after `--duration`.
 fn on_end(
+    results: &Results,
     state: &Arc<State>,
     run_id: &str,
     kills: bool,
     observer: &SharedObserver,
 ) -> impl FnOnce(&Result<()>) + Send + 'static {
+    let results = results.clone();
     let state = state.clone();
     let run_id = run_id.to_owned();
     let observer = observer.clone();
@@ -108,6 +110,7 @@ fn on_end(
         if kills {
             process_tree::terminate(Pid(pid), KILL_GRACE);
         } else {
+            outliving::note(&results, &run_id, Pid(pid));
             observer.notify(Notice::SavedBeforeExit { run: &run_id });
         }
     }

@@ -5,10 +5,12 @@
 
 mod attach;
 mod detached;
+pub mod environment;
 mod follow;
 mod launch;
 mod load;
 mod options;
+pub mod outliving;
 mod preparation;
 mod repeat;
 

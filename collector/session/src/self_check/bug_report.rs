@@ -47,5 +47,5 @@ fn manifest_and_log(run: &Run) -> String {
         Ok(manifest) => serde_json::to_string_pretty(&manifest).unwrap_or_default(),
         Err(error) => error.to_string(),
     };
-    format!("{manifest}\n{}", run.log_tail(u64::MAX).unwrap_or_default())
+    format!("{manifest}\n{}", run.log_text(u64::MAX).unwrap_or_default())
 }

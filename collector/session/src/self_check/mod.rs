@@ -107,7 +107,7 @@ fn check(stages: &mut StageRunner, sample: &SampleProgram, analysis: Analysis, e
     }
     let sample_output = stages.run("collecting and finalizing", COLLECT_LIMIT, &collect)?;
     let run = stages.results.find(&run_name)?;
-    stages.transcript += &run.log_tail(MAX_LOG_BYTES).unwrap_or_default();
+    stages.transcript += &run.log_text(MAX_LOG_BYTES).unwrap_or_default();
 
     let query = expectations::query(analysis);
     let answer = stages.run("reporting", QUERY_LIMIT, &["sql", "--run", &run_name, "--format", "json", &query])?;

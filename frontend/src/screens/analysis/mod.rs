@@ -4,9 +4,11 @@ mod charts;
 mod tables;
 
 use fathom_schemas::analysis_report::{Advice, AnalysisReport, Metric};
+use fathom_schemas::api::CollectForm;
 use fathom_schemas::text::printable;
 use fathom_schemas::view::{Page, ViewState};
 use leptos::prelude::*;
+use leptos::task::spawn_local;
 
 pub use tables::table;
 
@@ -16,10 +18,10 @@ use crate::api::{self, Remote};
 use crate::open_run::OpenRun;
 use crate::widgets::{CopyButton, RequestStatus, findings, prose};
 
-/// Requests the run's report. It stays empty for a run of Hotspots or Threading, and in an exported page.
+/// Requests the run's report. It stays empty for a run of Hotspots or Threading.
 pub fn fetch_report(run: OpenRun) -> Remote<AnalysisReport> {
     Remote::json(move || {
-        let has_report = run.analysis()?.has_report() && access::has_server();
+        let has_report = run.analysis()?.has_report();
         has_report.then(|| api::url("sheet", run.filtered_for_all_events()))
     })
 }
@@ -32,8 +34,17 @@ fn advice_item(advice: &Advice, is_best: bool, run: OpenRun) -> impl IntoView + 
     let command = fathom_collect_form::command_line(&form).unwrap_or_default();
     let shown_command = printable(&command).into_owned();
     let open_form = move |_| {
-        prefill(&form);
-        run.navigation.open(ViewState { page: Page::Collect, ..ViewState::default() });
+        let form = form.clone();
+        let url = api::url("environment", run.query());
+        spawn_local(async move {
+            match api::get(&url).await.and_then(|bytes| api::json(&bytes)) {
+                Ok(environment) => {
+                    prefill(&CollectForm { environment, ..form });
+                    run.navigation.open(ViewState { page: Page::Collect, ..ViewState::default() });
+                }
+                Err(failure) => _ = run.problem.try_set(Some(failure.message)),
+            }
+        });
     };
     let action = if access::is_owner() {
         view! { <button class:primary=is_best on:click=open_form>"Collect "{label}</button> }.into_any()
@@ -97,5 +108,5 @@ pub fn AnalysisView(run: OpenRun) -> impl IntoView {
             <div>{metrics(&report)}</div>
         })
     };
-    view! { <section class="pane"><div class="scroll summary sheet">{content}</div><RequestStatus of=report /></section> }
+    view! { <section class="pane"><div class="scroll summary sheet" tabindex="0">{content}</div><RequestStatus of=report /></section> }
 }

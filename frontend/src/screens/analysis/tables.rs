@@ -2,13 +2,15 @@
 
 use fathom_calls::CompactSort;
 use fathom_schemas::analysis_report::{AnalysisReport, ReportRow, SHOWN_ROWS, Section};
+use fathom_schemas::listings::Listing;
 use fathom_schemas::table::Value;
 use fathom_schemas::text::printable;
 use fathom_schemas::units::percent;
 use leptos::prelude::*;
 
 use super::charts::legend_entry;
-use crate::navigation::{href_of_query, switch_to_sql};
+use crate::access;
+use crate::navigation::{Navigation, href_of_query, switch_to_sql};
 use crate::open_run::OpenRun;
 use crate::widgets::prose;
 
@@ -59,14 +61,40 @@ fn row_view(section: &Section, row: &ReportRow, shown: &ShownFields) -> impl Int
     view! { <tr>{shown.columns.iter().enumerate().map(cell).collect_view()}{bar}</tr> }
 }
 
-fn header_view(section: &Section, shown: &ShownFields, sort_field: RwSignal<Option<usize>>) -> impl IntoView + use<> {
+/// The field that a table is sorted by. It is in the link, so it outlasts a refresh of the report.
+#[derive(Clone, Copy)]
+struct SortField {
+    navigation: Navigation,
+    listing: Listing,
+}
+
+impl SortField {
+    fn order(self, field: usize) -> String {
+        format!("{}:{}", self.listing.name(), self.listing.fields()[field].name)
+    }
+
+    fn get(self) -> Option<usize> {
+        let mut fields = 0..self.listing.fields().len();
+        self.navigation.with(|view| fields.find(|&field| view.tables.orders.contains(&self.order(field))))
+    }
+
+    fn set(self, field: usize) {
+        let own_prefix = format!("{}:", self.listing.name());
+        self.navigation.push(|view| {
+            view.tables.orders.retain(|order| !order.starts_with(&own_prefix));
+            view.tables.orders.push(self.order(field));
+        });
+    }
+}
+
+fn header_view(section: &Section, shown: &ShownFields, sort_field: SortField) -> impl IntoView + use<> {
     let fields = section.listing.fields();
     let heading = |&field: &usize| {
         let is_number = fields[field].unit.is_some();
         let order = move || (sort_field.get() == Some(field)).then_some("descending");
         view! {
             <th class:number=is_number aria-sort=order title=fields[field].description.replace('`', "")>
-                <button class="quiet" disabled=!is_number on:click=move |_| sort_field.set(Some(field))>
+                <button class="quiet" disabled=!is_number on:click=move |_| sort_field.set(field)>
                     {fields[field].heading}
                 </button>
             </th>
@@ -90,11 +118,14 @@ pub fn table(section: &Section, report: &AnalysisReport, run: OpenRun) -> AnyVie
     let expanded_rows = sent_rows.min(SHOWN_ROWS);
     let all_rows = sent_rows + section.left_out;
     let shown = ShownFields::of(section);
-    let is_expanded = RwSignal::new(false);
-    let sort_field = RwSignal::new(None::<usize>);
+    let id = section.listing.name();
+    let is_expanded = run.navigation.is_opened(id);
+    let sort_field = SortField { navigation: run.navigation, listing: section.listing };
 
     let sql = section.sql.clone();
     let sql_link = move || run.navigation.link(|view| switch_to_sql(view, sql.clone()));
+    let sql_link =
+        access::has_server().then(|| view! { <a href=sql_link title="A query that returns all its rows">"SQL"</a> });
     let header = header_view(section, &shown, sort_field);
     let notes = section.notes.iter().map(|note| view! { <p class="dim remark">{prose(note)}</p> }).collect_view();
     let section = section.clone();
@@ -112,10 +143,11 @@ pub fn table(section: &Section, report: &AnalysisReport, run: OpenRun) -> AnyVie
     let expand_button = move || {
         let text = format!("Show {expanded_rows} of {all_rows}");
         let can_expand = !is_expanded.get() && expanded_rows > COLLAPSED_ROWS;
-        can_expand.then(|| view! { <button class="quiet more" on:click=move |_| is_expanded.set(true)>{text}</button> })
+        can_expand
+            .then(|| view! { <button class="quiet more" on:click=move |_| run.navigation.expand(id)>{text}</button> })
     };
     view! {
-        <h2>{title}<a href=sql_link title="A query that returns all its rows">"SQL"</a></h2>
+        <h2>{title}{sql_link}</h2>
         <table aria-label=title><thead>{header}</thead><tbody>{body}</tbody></table>
         {expand_button}
         {notes}

@@ -67,8 +67,9 @@ fn TargetSection(form: RwSignal<CollectForm>) -> impl IntoView {
             </Show>
             <Show when=move || runs_command.get()>
                 {text_field(form, "Working folder", "The server's own", |form| &mut form.folder)}
+                {text_field(form, "Environment", "The server's own. Add NAME=VALUE", |form| &mut form.environment)}
                 {text_field(form, "Iterations", "1. A comparison is surer with 5", |form| &mut form.repeat)}
-                <p class="dim">{prose("Its output is kept in the run's Log. For pipes or variables, use `sh -c '…'`.")}</p>
+                <p class="dim">{prose("Its output is kept in the run's Log. For pipes, use `sh -c '…'`.")}</p>
             </Show>
         </section>
     }
@@ -117,16 +118,21 @@ pub fn CollectScreen() -> impl IntoView {
     // The error says what the form still lacks.
     let command_line = Memo::new(move |_| form.with(fathom_collect_form::command_line));
     let is_incomplete = move || command_line.with(Result::is_err);
+    // The form is kept as it is typed. By the next visit, its pid may be another process's.
+    let keep = |form: &CollectForm| prefill(&CollectForm { pid: None, ..form.clone() });
+    Effect::new(move || form.with(keep));
     let start = move |event: SubmitEvent| {
         event.prevent_default();
         let form = form.get_untracked();
-        // By the next time, its pid may be another process's.
-        prefill(&CollectForm { pid: None, ..form.clone() });
         is_starting.set(true);
         spawn_local(async move {
             match api::send::<String>("POST", "api/collect", &form).await {
-                Ok(run) => navigation.open(ViewState::of_run(&run, live_page(form.analysis))),
-                Err(failure) => _ = problem.try_set(Some(failure.message)),
+                Ok(run) => {
+                    navigation.open(ViewState::of_run(&run, live_page(form.analysis)));
+                    // A name is for one run.
+                    keep(&CollectForm { name: String::new(), ..form });
+                }
+                Err(failure) => _ = problem.try_set(Some(fathom_collect_form::in_form_terms(&failure.message))),
             }
             is_starting.try_set(false);
         });
@@ -139,7 +145,7 @@ pub fn CollectScreen() -> impl IntoView {
                 <OptionsSection form />
                 <footer>
                     <button class="primary" type="submit" disabled=move || is_starting.get() || is_incomplete()>"Start"</button>
-                    <code aria-label="Command line" class:dim=is_incomplete>
+                    <code role="group" aria-label="Command line" class:dim=is_incomplete>
                         {move || command_line.get().unwrap_or_else(|missing| missing)}
                     </code>
                     <CopyButton label="Copy command" text=move || command_line.get_untracked().unwrap_or_default() />

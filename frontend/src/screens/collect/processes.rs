@@ -29,7 +29,7 @@ pub fn ProcessPicker(form: RwSignal<CollectForm>) -> impl IntoView {
         }
     };
     let matching = move || {
-        let search = search.get().to_lowercase();
+        let search = search.get().trim().to_lowercase();
         let matches = |process: &&RunningProcess| {
             process.command.to_lowercase().contains(&search) || process.pid.to_string() == search
         };

@@ -20,5 +20,5 @@ pub fn CommandsView(run: OpenRun) -> impl IntoView {
             </div>
         })
     };
-    view! { <section class="pane"><div class="scroll summary sheet commands">{content}</div><RequestStatus of=report /></section> }
+    view! { <section class="pane"><div class="scroll summary sheet commands" tabindex="0">{content}</div><RequestStatus of=report /></section> }
 }

@@ -11,6 +11,7 @@ use fathom_wasm_viewer::differential::{self, Shown};
 use leptos::prelude::*;
 
 use super::flame::{FlamePane, FlameTools, with_direction_and_zoom};
+use crate::access;
 use crate::api::{self, Remote};
 use crate::open_run::OpenRun;
 use crate::widgets::{Segmented, Toggle, notice_pane, prose};
@@ -47,7 +48,7 @@ fn circumstances(comparison: &Comparison) -> impl IntoView + use<> {
         <details>
             <summary>{format!("What else differs ({})", comparison.circumstances.len())}</summary>
             <table>
-                <tr><th></th><th>"Base"</th><th>"New"</th></tr>
+                <tr><td></td><th>"Base"</th><th>"New"</th></tr>
                 {comparison.circumstances.iter().map(row).collect_view()}
             </table>
         </details>
@@ -97,7 +98,7 @@ fn side_by_side(run: OpenRun, comparison: Remote<Comparison>) -> impl IntoView {
 #[component]
 pub fn CompareView(run: OpenRun) -> impl IntoView {
     let navigation = run.navigation;
-    let has_base = navigation.select(|view| view.baseline.is_chosen());
+    let has_base = navigation.select(|view| view.baseline.is_chosen() || !access::has_server());
     let presentation = navigation.select(|view| view.baseline.presentation);
     let comparison = Remote::<Comparison>::json(move || has_base.get().then(|| api::url("compare", query(run))));
     let content = move || match presentation.get() {
@@ -106,13 +107,19 @@ pub fn CompareView(run: OpenRun) -> impl IntoView {
         Presentation::Differential => differential_graph(run).into_any(),
         Presentation::SideBySide => side_by_side(run, comparison).into_any(),
     };
+    let exported_sides = move || {
+        let titles = move || comparison.with(|comparison| printable(&comparison.titles.join(" → ")).into_owned());
+        view! { <strong class="spacer">{titles}</strong> }
+    };
     view! {
         <div class="bar tools">
-            <BaseChooser run />
-            <span class="spacer"></span>
-            <Show when=move || has_base.get()><WorkFields run /></Show>
-            <Toggle label="Normalised" is_on=navigation.select(|view| view.baseline.is_normalised)
-                set=move |is_on| navigation.push(|view| view.baseline.is_normalised = is_on) />
+            <Show when=access::has_server fallback=exported_sides>
+                <BaseChooser run />
+                <span class="spacer"></span>
+                <Show when=move || has_base.get()><WorkFields run /></Show>
+                <Toggle label="Normalised" is_on=navigation.select(|view| view.baseline.is_normalised)
+                    set=move |is_on| navigation.push(|view| view.baseline.is_normalised = is_on) />
+            </Show>
             <Segmented label="Presentation" all=Presentation::ALL text=Presentation::label value=presentation
                 choose=move |presentation| navigation.push(|view| view.baseline.presentation = presentation) />
         </div>

@@ -189,7 +189,7 @@ pub fn DifferenceTable(run: OpenRun, comparison: Remote<Comparison>) -> impl Int
     on_cleanup(move || listener.remove());
 
     let items = Memo::new(move |_| {
-        let offered = Subject::ALL.iter().filter(|&&subject| subject != Subject::Lock || run.has_waits());
+        let offered = Subject::ALL.iter().filter(|&&subject| subject != Subject::Lock || run.has_threading());
         offered.map(|subject| MenuItem::new(subject.name(), subject.label())).collect::<Vec<_>>()
     });
     view! {

@@ -40,7 +40,7 @@ pub fn Legend(run: OpenRun, flame: Remote<Flame>) -> impl IntoView {
         <ul class="legend" aria-label="Legend">{entries}</ul>
         <Show when=move || !flame.is_some_and(|flame| flame.is_differential)>
             <Menu label="Colours" items=items.clone() value=Signal::derive(move || colouring.get().name().to_owned())
-                choose=move |name| navigation.replace(|view| view.colouring = name.parse().unwrap_or_default()) />
+                choose=move |name| navigation.push(|view| view.colouring = name.parse().unwrap_or_default()) />
         </Show>
     }
 }

@@ -25,7 +25,7 @@ fn modules(run: OpenRun) -> Memo<Vec<String>> {
 
 /// The search whose matches get their own colour. No filter applies to the graph of an SQL query.
 fn highlighted_search(view: &ViewState) -> &str {
-    if view.page == Page::Sql { "" } else { &view.filter.shape.search }
+    if view.page == Page::Sql { "" } else { view.filter.shape.search.trim() }
 }
 
 /// Adds the view's direction and zoom to the request for a flame graph.

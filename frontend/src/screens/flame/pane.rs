@@ -166,7 +166,7 @@ impl Pane {
                     self.zoom_into(position);
                 }
             }
-            // Escape is left for other handlers too, such as that of the list of keys.
+            // Escape is left for the timeline too.
             Some("Escape") => return self.navigation.push(|view| view.zoom = None),
             _ => return,
         }
@@ -207,6 +207,12 @@ pub fn FlamePane(
     let navigation = run.navigation;
     let zoomed_row = Memo::new(move |_| flame.with(|flame| flame.header.path_rows as usize).unwrap_or(0));
     let pane = Pane { navigation, flame, scroller, viewport, cursor: RwSignal::new(None), zoomed_row };
+    // Under another filter, another box is in the cursor's place.
+    let filter = navigation.select(|view| view.filter.clone());
+    Effect::new(move || {
+        filter.track();
+        pane.cursor.set(None);
+    });
     Effect::new(move || {
         let first_row = zoomed_row.get() as f64 - CALLERS_SHOWN;
         pane.cursor.set(None);
@@ -236,7 +242,8 @@ pub fn FlamePane(
     };
     let content_height = Signal::derive(move || pane.top() + flame.with(Flame::height).unwrap_or(0.0));
     view! {
-        <section class="pane flame" on:mousemove=on_move on:mouseleave=move |_| tooltip.hide()
+        <section class="pane flame" class:chart=pane.is_chart()
+            on:mousemove=on_move on:mouseleave=move |_| tooltip.hide()
             on:click=move |event| pane.on_click(&event)
             on:contextmenu=move |event| pane.on_right_click(&event)
             on:wheel=move |event| pane.on_wheel(&event)

@@ -1,7 +1,6 @@
 //! The controls of the one filter that all of a run's views share.
 
 use std::str::FromStr;
-use std::time::Duration;
 
 use fathom_calls::CompactSort;
 use fathom_schemas::api::{Overview, ProcessTrack, ThreadTrack};
@@ -9,18 +8,15 @@ use fathom_schemas::events;
 use fathom_schemas::filter::{Filter, StackMode};
 use fathom_schemas::text::{clip, printable};
 use fathom_schemas::units::seconds;
-use fathom_schemas::view::{TimelineMode, ViewState};
-use leptos::ev::KeyboardEvent;
+use fathom_schemas::view::TimelineMode;
 use leptos::prelude::*;
 
+use super::search_field::SearchField;
 use crate::access::has_server;
 use crate::api::{self, Remote};
-use crate::browser::{Debounce, focus};
-use crate::navigation::Navigation;
 use crate::open_run::OpenRun;
 use crate::widgets::{Menu, MenuItem, Segmented, Toggle};
 
-const TYPING_PAUSE: Duration = Duration::from_millis(180);
 /// A menu lists the heaviest this many. The timeline has them all.
 const MAX_MENU_ITEMS: usize = 200;
 /// A menu's value when the filter keeps several of its items. No id or module has a slash.
@@ -110,29 +106,6 @@ fn list_menu<T: ToString + FromStr + 'static>(
         })
     };
     view! { <Menu label items value choose /> }
-}
-
-#[component]
-fn SearchField(navigation: Navigation) -> impl IntoView {
-    let search = navigation.select(|view| view.filter.shape.search.clone());
-    let typing = Debounce::new();
-    // Beginning a search is a step for Back; each further letter is not.
-    let on_input = move |event| {
-        let text = event_target_value(&event);
-        let change = move |view: &mut ViewState| view.filter.shape.search = text;
-        typing.after(TYPING_PAUSE, move || {
-            if search.with_untracked(String::is_empty) { navigation.push(change) } else { navigation.replace(change) }
-        });
-    };
-    let on_key = |event: KeyboardEvent| {
-        if event.key() == "Enter" {
-            focus(".view [tabindex='0'], .view a");
-        }
-    };
-    view! {
-        <input id="search" type="search" placeholder="Search functions  /" title="Finds functions, modules and paths"
-            aria-label="Search" autocomplete="off" spellcheck="false" prop:value=search on:input=on_input on:keydown=on_key />
-    }
 }
 
 /// Chooses the event, and is shown only if the run has several. The default event's value is empty.
@@ -239,7 +212,7 @@ pub fn FilterBar(run: OpenRun) -> impl IntoView {
             <Show when=move || run.has_times()>
                 <Segmented label="Timeline" all=timeline_modes text=TimelineMode::label
                     value=navigation.select(|view| view.timeline)
-                    choose=move |mode| navigation.replace(|view| view.timeline = mode) />
+                    choose=move |mode| navigation.push(|view| view.timeline = mode) />
             </Show>
         </div>
     }

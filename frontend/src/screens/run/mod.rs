@@ -2,6 +2,8 @@
 
 mod crumbs;
 mod filter_bar;
+mod outliving;
+mod search_field;
 mod selection;
 mod sharing;
 mod tabs;
@@ -9,6 +11,7 @@ mod title;
 
 use std::time::Duration;
 
+use fathom_schemas::filter::Filter;
 use fathom_schemas::manifest::Status;
 use fathom_schemas::view::Page;
 use leptos::ev;
@@ -30,24 +33,30 @@ use super::what_if::WhatIfView;
 use crate::access;
 use crate::api::Refresher;
 use crate::browser::every;
+use crate::focus::catch_lost_focus;
 use crate::keys::{on_run_key, plain_key};
 use crate::navigation::navigation;
 use crate::open_run::OpenRun;
-use crate::widgets::{Problem, RequestStatus};
+use crate::widgets::{Outage, Problem, RequestStatus};
 use crumbs::Crumbs;
 use filter_bar::FilterBar;
+use outliving::OutlivingProgram;
 use selection::SelectionBar;
 use sharing::ShareButton;
 use tabs::{OpenAsSql, Tabs};
 use title::RunTitle;
 
 const LIVE_REFRESH: Duration = Duration::from_millis(700);
+const AS_EXPORTED: &str =
+    "This view is as it was exported. The filter applies to the function tables and the flame graph.";
 
 /// Refetches the views while the run records, and once more after its end, so that they have its last samples.
 fn refresh_while_live(run: OpenRun, refresher: Refresher) {
     let was_live = std::cell::Cell::new(false);
     every(LIVE_REFRESH, move || {
-        let is_live = untrack(|| run.overview.is_some_and(|overview| overview.manifest.status == Status::Recording));
+        let status = untrack(|| run.overview.with(|overview| overview.manifest.status));
+        // A request that failed does not say that the run has ended.
+        let is_live = status.map_or(was_live.get(), |status| status == Status::Recording);
         if is_live || was_live.get() {
             refresher.refresh();
         }
@@ -60,7 +69,9 @@ pub fn RunScreen(run: String) -> impl IntoView {
     let navigation = navigation();
     let refresher = Refresher::provide();
     let run = OpenRun::new(run, navigation);
-    refresh_while_live(run, refresher);
+    if access::has_server() {
+        refresh_while_live(run, refresher);
+    }
 
     let timeline_keys = TimelineKeys::new();
     let listener = window_event_listener(ev::keydown, move |event| {
@@ -95,6 +106,14 @@ pub fn RunScreen(run: String) -> impl IntoView {
         Page::Sql => view! { <SqlScreen run /> }.into_any(),
         _ => view! { <SummaryView run /> }.into_any(),
     };
+    let content = move || {
+        catch_lost_focus();
+        content()
+    };
+    let ignores_filter = navigation.select(|view| {
+        let is_fixed = access::is_fixed(view.page) || (view.page == Page::Summary && !access::has_server());
+        is_fixed && view.filter != Filter::default()
+    });
     let problem = move |message| view! { <div on:click=move |_| run.problem.set(None)><Problem message /></div> };
 
     // The title goes into the app's top bar, which is in the document only after the first render.
@@ -102,18 +121,23 @@ pub fn RunScreen(run: String) -> impl IntoView {
     Effect::new(move || title_slot.set(document().get_element_by_id("run-title")));
     view! {
         {move || title_slot.get().map(|mount| view! { <Portal mount><RunTitle run /></Portal> })}
-        <div class="bar tabs">
-            <Tabs run />
-            <span class="spacer"></span>
-            <Show when=move || has_query.get() && access::has_server()><OpenAsSql run /></Show>
-            {access::is_owner().then(|| view! { <ShareButton run /> })}
-        </div>
-        {move || run.problem.get().map(problem)}
-        <Show when=move || shows_filter.get()>
-            <Show when=move || analysis.get().has_samples()><FilterBar run /></Show>
-            <Show when=move || has_times.get()><TimelinePane run keys=timeline_keys /></Show>
-            <Crumbs run />
-        </Show>
+        <section class="controls" aria-label="Run">
+            <div class="bar tabs">
+                <Tabs run />
+                <span class="spacer"></span>
+                <Show when=move || has_query.get() && access::has_server()><OpenAsSql run /></Show>
+                {access::is_owner().then(|| view! { <ShareButton run /> })}
+            </div>
+            <Outage of=run.overview />
+            {access::is_owner().then(|| view! { <OutlivingProgram run /> })}
+            {move || run.problem.get().map(problem)}
+            <Show when=move || shows_filter.get()>
+                <Show when=move || analysis.get().has_samples()><FilterBar run /></Show>
+                <Show when=move || has_times.get()><TimelinePane run keys=timeline_keys /></Show>
+                <Crumbs run />
+            </Show>
+            <Show when=move || ignores_filter.get()><p class="note">{AS_EXPORTED}</p></Show>
+        </section>
         <main class="view">{content}</main>
         <Show when=move || shows_filter.get() && analysis.get().has_samples()><SelectionBar navigation /></Show>
     }

@@ -4,21 +4,22 @@ use fathom_schemas::api::{ExportFormat, ListedShare, Sharing};
 use fathom_schemas::compare::Baseline;
 use fathom_schemas::text::printable;
 use fathom_schemas::view::{Page, Query, ViewState};
-use leptos::ev::{FocusEvent, KeyboardEvent};
+use leptos::ev::{FocusEvent, MouseEvent};
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 
 use crate::api::{self, Remote};
-use crate::browser::{date_and_time, download, focus};
+use crate::browser::{date_and_time, download};
+use crate::keys::is_repeated;
 use crate::open_run::OpenRun;
-use crate::widgets::{CopyButton, Problem, Toggle, prose};
+use crate::widgets::{CopyButton, Dialog, Problem, Toggle, prose};
 
 const SECRETS: &str = "Include credentials and the program's output";
 const ABOUT_LINKS: &str = "Its holder opens this very view, and can read and query its runs, with their source and \
     command lines. By default credentials are masked, and the program's output is left out. Nothing else on this \
     server is open to them.";
-const ABOUT_FILES: &str = "The page opens from disk with no server. A bundle is the whole run, for another Fathom. \
-    The others hold what the filter keeps.";
+const ABOUT_FILES: &str = "The page opens from disk with no server, and has the comparison if one is on show. A bundle \
+    is the whole run, for another Fathom. The others hold what the filter keeps.";
 const FILE_FORMATS: [ExportFormat; 5] =
     [ExportFormat::Html, ExportFormat::Bundle, ExportFormat::Pprof, ExportFormat::Firefox, ExportFormat::Folded];
 
@@ -58,16 +59,22 @@ fn link_section(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoVie
     let query =
         move || run.query().with("base", shared_view(run).baseline.run).with("with-secrets", [with_secrets.get()]);
     let sharing = Remote::<Sharing>::json(move || Some(api::url("shares", query())));
-    let send = move |method: &'static str, query: Query| {
+    let is_sending = StoredValue::new(false);
+    let send = move |event: MouseEvent, method: &'static str, query: Query| {
+        if is_repeated(&event) || is_sending.get_value() {
+            return;
+        }
+        is_sending.set_value(true);
         spawn_local(async move {
             let outcome = api::send::<serde_json::Value>(method, &api::url("shares", query), &()).await;
             problem.try_set(outcome.err().map(|failure| failure.message));
+            is_sending.try_set_value(false);
             sharing.reload();
         });
     };
     let revoke = move |share: &ListedShare| {
         let id = share.id.clone();
-        view! { <button on:click=move |_| send("DELETE", Query::default().with("id", [&id]))>"Revoke"</button> }
+        view! { <button on:click=move |event| send(event, "DELETE", Query::default().with("id", [&id]))>"Revoke"</button> }
     };
     let link_row = move |sharing: &Sharing, share: &ListedShare| {
         let link = link(run, sharing, share.token.as_ref()?)?;
@@ -96,7 +103,7 @@ fn link_section(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoVie
         <ul aria-label="Links to this view">{move || sharing.with(link_rows)}</ul>
         {move || sharing.failure.get().map(|failure| view! { <Problem message=failure.message /> })}
         <div role="group" aria-label="New link">
-            <button class="primary" on:click=move |_| send("POST", query())>"Create link"</button>
+            <button class="primary" on:click=move |event| send(event, "POST", query())>"Create link"</button>
             <Toggle label=SECRETS is_on=with_secrets set=move |is_on| with_secrets.set(is_on) />
         </div>
         {move || sharing.with(other_links)}
@@ -108,9 +115,12 @@ fn file_section(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoVie
     let is_busy = RwSignal::new(false);
     let with_secrets = RwSignal::new(false);
     let button = move |format: ExportFormat| {
-        let export = move |_| {
+        let export = move |event: MouseEvent| {
+            if is_repeated(&event) {
+                return;
+            }
             let query = run.filtered().with("format", [format.name()]).with("no-source", [!has_source.get()]);
-            let query = query.with("with-secrets", [with_secrets.get()]);
+            let query = query.with("with-secrets", [with_secrets.get()]).with_baseline(&shared_view(run).baseline);
             let id = run.overview.with(|overview| overview.id.clone()).unwrap_or_default();
             let name = format!("{id}.{}", format.extension());
             is_busy.set(true);
@@ -139,33 +149,18 @@ fn file_section(run: OpenRun, problem: RwSignal<Option<String>>) -> impl IntoVie
 pub fn ShareButton(run: OpenRun) -> impl IntoView {
     let is_open = RwSignal::new(false);
     let problem = RwSignal::new(None::<String>);
-    let close = move || {
-        is_open.set(false);
-        focus("#share");
-    };
-    // The view must stay as its links have it, so no key gets past the dialog.
-    let on_key = move |event: KeyboardEvent| {
-        event.stop_propagation();
-        if event.key() == "Escape" {
-            close();
-        }
-    };
     let open = move |_| {
         problem.set(None);
         is_open.set(true);
-        request_animation_frame(|| focus(".sharing"));
     };
     view! {
-        <button id="share" on:click=open>"Share"</button>
+        <button on:click=open>"Share"</button>
         <Show when=move || is_open.get()>
-            <div class="backdrop" on:click=move |_| close()>
-                <div class="sharing" role="dialog" aria-label="Share" tabindex="-1"
-                    on:click=|event| event.stop_propagation() on:keydown=on_key>
-                    {link_section(run, problem)}
-                    {file_section(run, problem)}
-                    {move || problem.get().map(|message| view! { <Problem message /> })}
-                </div>
-            </div>
+            <Dialog label="Share" kind="sharing" is_open>
+                {link_section(run, problem)}
+                {file_section(run, problem)}
+                {move || problem.get().map(|message| view! { <Problem message /> })}
+            </Dialog>
         </Show>
     }
 }

@@ -15,7 +15,7 @@ fn available_pages(run: OpenRun) -> Vec<Page> {
     if analysis.has_report() {
         pages.push(Page::Analysis);
     }
-    if run.has_waits() {
+    if run.has_threading() {
         pages.extend([Page::Threading, Page::WhatIf]);
     }
     if run.overview.is_some_and(|overview| overview.processes.iter().any(|process| process.parent.is_some())) {

@@ -5,9 +5,11 @@ use fathom_schemas::daemon::Control;
 use fathom_schemas::manifest::{Manifest, Status};
 use fathom_schemas::text::printable;
 use fathom_schemas::units::seconds;
+use leptos::ev::MouseEvent;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 
+use crate::keys::is_repeated;
 use crate::open_run::OpenRun;
 use crate::{access, api};
 
@@ -29,7 +31,10 @@ fn failure(manifest: &Manifest) -> Option<String> {
 
 /// A button that sends `control` to the live run. A shared link or an export has none.
 fn control_button(run: OpenRun, text: &'static str, control: Control) -> impl IntoView {
-    let send = move |_| {
+    let send = move |event: MouseEvent| {
+        if is_repeated(&event) {
+            return;
+        }
         let url = api::url("control", run.query());
         let control = control.clone();
         spawn_local(async move {
@@ -75,6 +80,13 @@ pub fn RunTitle(run: OpenRun) -> impl IntoView {
     let state = move || match status.get()? {
         Status::Complete => None,
         Status::Recovered => Some(view! { <span class="badge" data-state="limited">"Recovered"</span> }.into_any()),
+        Status::Recording if !access::has_server() => {
+            let elapsed = run.overview.with(|overview| seconds(overview.manifest.tally.elapsed_ns));
+            Some(
+                view! { <span class="badge" data-state="limited">"Exported "{elapsed}" into the run"</span> }
+                    .into_any(),
+            )
+        }
         Status::Recording => Some(view! { <LiveControls run /> }.into_any()),
     };
     let failure = move || {

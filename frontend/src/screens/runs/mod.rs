@@ -5,6 +5,7 @@ mod row;
 use std::time::Duration;
 
 use fathom_schemas::api::{RunEntry, RunFacts};
+use fathom_schemas::text::printable;
 use fathom_schemas::view::{Page, Query, ViewState};
 use leptos::prelude::*;
 
@@ -13,8 +14,8 @@ use crate::api::{self, Refresher, Remote};
 use crate::browser::every;
 use crate::importing::ImportButton;
 use crate::navigation::navigation;
-use crate::widgets::{Problem, RequestStatus, prose};
-use row::run_row;
+use crate::widgets::{Outage, Problem, RequestStatus, prose};
+use row::{editor_row, run_row};
 
 const REFRESH: Duration = Duration::from_secs(2);
 const INITIAL_ROWS: usize = 50;
@@ -25,16 +26,31 @@ const NO_SHARED_RUNS: &str = "The runs of this link have been deleted.";
 fn searchable_text(facts: &RunFacts) -> String {
     let name = facts.name.as_deref().unwrap_or_default();
     let commit = facts.provenance.git_commit.as_deref().unwrap_or_default();
-    [name, &facts.note, &facts.command, facts.analysis.name(), commit, &facts.provenance.labels_text()].join(" ")
+    let labels = facts.provenance.labels_text();
+    [name, &facts.note, &facts.command, facts.analysis.name(), facts.status.name(), commit, &labels].join(" ")
 }
 
-/// Whether each word of the search is somewhere in what the list shows of the run.
+/// Whether each word of the search is somewhere in what the list shows of the run, in any case.
 fn matches(run: &RunEntry, search: &str) -> bool {
     if search.is_empty() {
         return true;
     }
-    let text = run.facts.as_ref().map(searchable_text).unwrap_or_default();
-    search.split_whitespace().all(|word| run.id.contains(word) || text.contains(word))
+    let text = run.facts.as_ref().map(searchable_text).unwrap_or_default().to_lowercase();
+    search.to_lowercase().split_whitespace().all(|word| run.id.contains(word) || text.contains(word))
+}
+
+/// A row of the table. The editor is one of its own, so that it stays as it is when its run's row is made again.
+#[derive(Clone)]
+struct TableRow {
+    run: RunEntry,
+    is_editor: bool,
+}
+
+impl TableRow {
+    /// A row is made again only when this changes.
+    fn key(&self) -> String {
+        if self.is_editor { self.run.id.clone() } else { serde_json::to_string(&self.run).unwrap_or_default() }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -77,7 +93,8 @@ pub fn RunsScreen() -> impl IntoView {
         problem: RwSignal::default(),
         editing: RwSignal::default(),
     };
-    let search = RwSignal::new(String::new());
+    let search = navigation.select(|view| view.filter.shape.search.clone());
+    let set_search = move |text: String| navigation.replace(|view| view.filter.shape.search = text);
     let max_rows = RwSignal::new(INITIAL_ROWS);
     // Newest first, with one more than are shown, which tells whether there are more.
     let matching = Memo::new(move |_| {
@@ -85,7 +102,26 @@ pub fn RunsScreen() -> impl IntoView {
         let search = search.get();
         runs.iter().rev().filter(|run| matches(run, &search)).take(max_rows.get() + 1).cloned().collect::<Vec<_>>()
     });
-    let shown = move || matching.with(|runs| runs.iter().take(max_rows.get()).cloned().collect::<Vec<_>>());
+    let shown = move || {
+        let mut rows = Vec::new();
+        for run in matching.get().into_iter().take(max_rows.get()) {
+            let is_edited = list.editing.with(|id| id.as_ref() == Some(&run.id));
+            let editor = is_edited.then(|| TableRow { run: run.clone(), is_editor: true });
+            rows.push(TableRow { run, is_editor: false });
+            rows.extend(editor);
+        }
+        rows
+    };
+    let row_view = move |row: TableRow| if row.is_editor { editor_row(list, row.run) } else { run_row(list, row.run) };
+    let no_match = move || {
+        let has_runs = list.runs.is_some_and(|runs| !runs.is_empty());
+        (has_runs && matching.with(Vec::is_empty)).then(|| {
+            view! {
+                <p class="notice">{format!("No run matches “{}”.", printable(search.get().trim()))}</p>
+                <p class="ways-out"><button on:click=move |_| navigation.open(ViewState::default())>"Show all runs"</button></p>
+            }
+        })
+    };
     let has_more = move || matching.with(Vec::len) > max_rows.get();
     let count_if_many = move || list.runs.with(Vec::len).filter(|&count| count > INITIAL_ROWS);
     let empty_notice = move || {
@@ -102,27 +138,26 @@ pub fn RunsScreen() -> impl IntoView {
             <div class="scroll"><div class="page">
                 <div class="heading">
                     <h1>"Runs "<small class="dim">{count_if_many}</small></h1>
-                    <input type="search" aria-label="Find runs" placeholder="Name, label or commit" bind:value=search />
+                    <input type="search" aria-label="Find runs" placeholder="Name, label or commit" prop:value=search
+                        on:input=move |event| set_search(event_target_value(&event)) />
                     <button title="Tick two runs first" disabled=move || list.comparison().is_none()
                         on:click=compare>"Compare"</button>
                     {is_owner().then(|| view! { <ImportButton /> })}
                 </div>
                 {move || list.problem.get().map(|message| view! { <Problem message /> })}
-                <table aria-label="Runs">
+                <Outage of=list.runs />
+                <table aria-label="Runs" hidden=move || matching.with(Vec::is_empty)>
                     <thead><tr>
-                        <th></th><th>"Run"</th><th>"Name"</th><th>"Status"</th><th>"Command"</th><th>"Started"</th>
-                        <th class="number">"Elapsed"</th><th class="number">"Size"</th><th></th>
+                        <td></td><th>"Run"</th><th>"Name"</th><th>"Status"</th><th>"Command"</th><th>"Started"</th>
+                        <th class="number">"Elapsed"</th><th class="number">"Size"</th><td></td>
                     </tr></thead>
-                    // A row is made again only when it has changed, so a refresh does not disturb typing.
-                    <tbody>
-                        <For each=shown key=|run| serde_json::to_string(run).unwrap_or_default()
-                            children=move |run| run_row(list, run) />
-                    </tbody>
+                    <tbody><For each=shown key=TableRow::key children=row_view /></tbody>
                 </table>
                 <Show when=has_more>
                     <button on:click=move |_| max_rows.update(|rows| *rows *= 4)>"Show older runs"</button>
                 </Show>
                 {empty_notice}
+                {no_match}
             </div></div>
             <RequestStatus of=list.runs />
         </section></main>

@@ -78,9 +78,10 @@ fn delete_button(list: RunList, id: String) -> impl IntoView {
     view! { <button class="quiet" aria-label=label on:click=delete>"Delete"</button> }
 }
 
-fn editor_row(list: RunList, id: String, facts: &RunFacts) -> impl IntoView + use<> {
-    let name = RwSignal::new(facts.name.clone().unwrap_or_default());
-    let note = RwSignal::new(facts.note.clone());
+pub fn editor_row(list: RunList, RunEntry { id, facts, .. }: RunEntry) -> AnyView {
+    let Some(facts) = facts else { return ().into_any() };
+    let name = RwSignal::new(facts.name.unwrap_or_default());
+    let note = RwSignal::new(facts.note);
     request_animation_frame(|| focus(".naming input"));
     let save = move |event: SubmitEvent| {
         event.prevent_default();
@@ -96,6 +97,7 @@ fn editor_row(list: RunList, id: String, facts: &RunFacts) -> impl IntoView + us
             </form>
         </td></tr>
     }
+    .into_any()
 }
 
 fn unreadable_row(list: RunList, id: String, problem: &str) -> AnyView {
@@ -112,7 +114,6 @@ fn unreadable_row(list: RunList, id: String, problem: &str) -> AnyView {
     .into_any()
 }
 
-/// The run's row, and under it the editor while that is open.
 pub fn run_row(list: RunList, run: RunEntry) -> AnyView {
     let RunEntry { id, size_bytes, facts, problem } = run;
     let Some(facts) = facts else { return unreadable_row(list, id, &problem.unwrap_or_default()) };
@@ -120,11 +121,11 @@ pub fn run_row(list: RunList, run: RunEntry) -> AnyView {
     let command = printable(&facts.command).into_owned();
     let can_change = is_owner() && facts.status != Status::Recording;
     let actions = can_change.then(|| view! { {edit_button(list, id.clone())}{delete_button(list, id.clone())} });
-    let row = view! {
+    view! {
         <tr>
             <td class="pick">{pick_box(list, &id, facts.uuid.clone())}</td>
             <td><a href=href(&ViewState::of_run(&facts.uuid, first_page))>{id.clone()}</a></td>
-            <td>{facts.name.clone()}</td>
+            <td class="run-name" title=facts.name.clone()>{facts.name.clone()}</td>
             <td><span class="badge" data-state=facts.status.name()>{facts.status.name()}</span></td>
             <td class="command"><code title=command.clone()>{command.clone()}</code>{provenance(&facts)}</td>
             <td>{facts.started_unix_ns.map(date_and_time)}</td>
@@ -132,10 +133,6 @@ pub fn run_row(list: RunList, run: RunEntry) -> AnyView {
             <td class="number">{bytes(size_bytes)}</td>
             <td class="actions">{actions}</td>
         </tr>
-    };
-    let editor = move || {
-        let is_editing = list.editing.with(|editing| editing.as_ref() == Some(&id));
-        is_editing.then(|| editor_row(list, id.clone(), &facts))
-    };
-    (row, editor).into_any()
+    }
+    .into_any()
 }

@@ -5,11 +5,14 @@ mod listing;
 use fathom_schemas::text::printable;
 use fathom_schemas::view::ViewState;
 use fathom_wasm_viewer::highlight::{Line, Token};
+use leptos::ev::KeyboardEvent;
 use leptos::prelude::*;
 
 use crate::api::{self, Remote};
+use crate::keys::plain_key;
+use crate::navigation::Navigation;
 use crate::open_run::OpenRun;
-use crate::widgets::{ROW_HEIGHT, RequestStatus, Scroller, VirtualList, function_name, weight_cell};
+use crate::widgets::{ROW_HEIGHT, RequestStatus, Scroller, VirtualList, function_name, grid_weight_cell, reveal_row};
 use listing::{CodeRow, Listing, Side};
 
 fn coloured(line: &Line) -> impl IntoView + use<> {
@@ -29,10 +32,13 @@ fn coloured(line: &Line) -> impl IntoView + use<> {
 /// The two columns, which show the same source line.
 #[derive(Clone, Copy)]
 struct Columns {
+    navigation: Navigation,
     listing: Remote<Listing>,
     source: Scroller,
     assembly: Scroller,
     selected_line: RwSignal<Option<u32>>,
+    /// The row that was picked last. A line may have many instructions, and an instruction no line.
+    cursor: RwSignal<Option<(Side, usize)>>,
 }
 
 impl Columns {
@@ -55,18 +61,60 @@ impl Columns {
         row.line
     }
 
-    fn show_hottest(self) {
-        let hottest = self.centre_heaviest(Side::Source, &|_| true);
-        self.centre_heaviest(Side::Assembly, &|row| hottest.is_none() || row.line == hottest);
-        self.selected_line.try_set(hottest);
+    /// Shows the line that the link names, or else the hottest. An animation frame may call it.
+    fn show_picked_or_hottest(self) {
+        let picked = self.navigation.current().tables.line;
+        let line = self.centre_heaviest(Side::Source, &|row| picked.is_none() || row.line == picked);
+        self.centre_heaviest(Side::Assembly, &|row| line.is_none() || row.line == line);
+        self.selected_line.try_set(line);
+        self.cursor.try_set(None);
     }
 
-    /// Selects the line of a row that was clicked, and brings it into view on the other side.
-    fn select_line(self, clicked: Side, line: Option<u32>) {
+    fn show_hottest(self) {
+        self.navigation.replace(|view| view.tables.line = None);
+        self.show_picked_or_hottest();
+    }
+
+    /// Selects a row's line, and brings that into view on the other side.
+    fn pick(self, side: Side, index: usize, line: Option<u32>) {
+        self.cursor.set(Some((side, index)));
         self.selected_line.set(line);
+        self.navigation.keep_selection();
+        self.navigation.replace(|view| view.tables.line = line);
         if line.is_some() {
-            let other = if clicked == Side::Source { Side::Assembly } else { Side::Source };
+            let other = if side == Side::Source { Side::Assembly } else { Side::Source };
             self.centre_heaviest(other, &|row| row.line == line);
+        }
+    }
+
+    fn on_key(self, side: Side, event: &KeyboardEvent) {
+        let Some(listing) = self.listing.value.get_untracked() else { return };
+        let rows = &listing.column(side).rows;
+        let line = self.selected_line.get_untracked();
+        let current = match self.cursor.get_untracked() {
+            Some((cursor_side, index)) if cursor_side == side => Some(index),
+            _ => rows.iter().position(|row| line.is_some() && row.line == line),
+        };
+        let at = current.unwrap_or(0).min(rows.len());
+        let next = current.map_or(0, |index| index + 1);
+        let page_rows = (self.scroller(side).area.get_untracked().height / ROW_HEIGHT) as usize;
+        let has_samples = |index: &usize| rows[*index].total != 0;
+        let index = match plain_key(event).as_deref() {
+            Some("ArrowDown") => next,
+            Some("ArrowUp") => at.saturating_sub(1),
+            Some("PageDown") => at + page_rows,
+            Some("PageUp") => at.saturating_sub(page_rows),
+            Some("Home") => 0,
+            Some("End") => rows.len(),
+            Some("n") => (next..rows.len()).find(has_samples).unwrap_or(at),
+            Some("p") => (0..at).rfind(has_samples).unwrap_or(at),
+            _ => return,
+        };
+        event.prevent_default();
+        let index = index.min(rows.len().saturating_sub(1));
+        if let Some(row) = rows.get(index) {
+            self.pick(side, index, row.line);
+            reveal_row(self.scroller(side), index);
         }
     }
 
@@ -74,11 +122,13 @@ impl Columns {
         let listing = self.listing.value.get()?;
         let row = listing.column(side).rows.get(index)?;
         let line = row.line;
-        let is_selected = move || (line.is_some() && self.selected_line.get() == line).to_string();
+        let has_cursor = move || self.cursor.get() == Some((side, index));
+        let is_selected = move || (has_cursor() || (line.is_some() && self.selected_line.get() == line)).to_string();
         let view = view! {
-            <div class="row code" role="row" aria-selected=is_selected on:click=move |_| self.select_line(side, line)>
-                {weight_cell(Some(row.own), listing.total, listing.unit)}
-                {weight_cell(Some(row.total), listing.total, listing.unit)}
+            <div class="row code" role="row" aria-selected=is_selected class:cursor=has_cursor
+                on:click=move |_| self.pick(side, index, line)>
+                {grid_weight_cell(Some(row.own), listing.total, listing.unit)}
+                {grid_weight_cell(Some(row.total), listing.total, listing.unit)}
                 <span class="dim number" role="gridcell">{row.location.clone()}</span>
                 <code role="gridcell">{coloured(&row.text)}</code>
             </div>
@@ -91,10 +141,10 @@ impl Columns {
         let header = move || {
             view! {
                 <div class="row head code" role="row">
-                    <span class="number">"Self"</span>
-                    <span class="number">"Total"</span>
-                    <span class="number">{location_heading}</span>
-                    <span>{title}</span>
+                    <span class="number" role="columnheader">"Self"</span>
+                    <span class="number" role="columnheader">"Total"</span>
+                    <span class="number" role="columnheader">{location_heading}</span>
+                    <span role="columnheader">{title}</span>
                 </div>
             }
             .into_any()
@@ -106,7 +156,7 @@ impl Columns {
         view! {
             <div class="column" style:display=move || if is_hidden() { "none" } else { "" }>
                 {move || note().map(|note| view! { <p class="note">{note}</p> })}
-                <section class="pane">
+                <section class="pane" on:keydown=move |event| self.on_key(side, &event)>
                     <VirtualList scroller=self.scroller(side) label=title count header
                         row=move |index| self.row_view(side, index) />
                 </section>
@@ -131,8 +181,14 @@ pub fn SourceView(run: OpenRun) -> impl IntoView {
         move || Some(api::url("source", navigation.with(query))),
         |bytes, _| api::json(bytes).map(Listing::new),
     );
-    let columns =
-        Columns { listing, source: Scroller::new(), assembly: Scroller::new(), selected_line: RwSignal::new(None) };
+    let columns = Columns {
+        navigation,
+        listing,
+        source: Scroller::new(),
+        assembly: Scroller::new(),
+        selected_line: RwSignal::new(None),
+        cursor: RwSignal::new(None),
+    };
 
     // The server chooses the side that has the function. The link follows, so that Share and SQL know of the base.
     let is_of_base = Memo::new(move |_| listing.with(|listing| listing.base.is_some()));
@@ -143,12 +199,16 @@ pub fn SourceView(run: OpenRun) -> impl IntoView {
     });
     // With no function selected, the server shows the hottest, which then becomes the selected one.
     let shown_function = Memo::new(move |_| listing.and_then(|listing| listing.function.function()));
+    let has_selection = navigation.select(|view| view.function.is_some());
     Effect::new(move || {
-        let Some(function) = shown_function.get() else { return };
-        navigation.replace(|view| {
-            view.function.get_or_insert(function);
-        });
-        request_animation_frame(move || columns.show_hottest());
+        if !has_selection.get() && listing.is_current() {
+            navigation.suggest(shown_function.get());
+        }
+    });
+    Effect::new(move || {
+        if shown_function.with(Option::is_some) {
+            request_animation_frame(move || columns.show_picked_or_hottest());
+        }
     });
 
     let base_badge = move || {

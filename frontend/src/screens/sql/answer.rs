@@ -7,7 +7,7 @@ use fathom_schemas::table::{Table, Value};
 use fathom_schemas::text::{clip, printable};
 use fathom_schemas::view::{Query, SqlDisplay};
 use fathom_wasm_viewer::axis::time_label;
-use fathom_wasm_viewer::chart::Chart;
+use fathom_wasm_viewer::chart::{Chart, Series};
 use leptos::ev::MouseEvent;
 use leptos::prelude::*;
 
@@ -21,6 +21,7 @@ use crate::widgets::{Canvas, Scroller, Tip, VirtualList, notice_pane, tooltip};
 const MEASURED_ROWS: usize = 200;
 const MAX_COLUMN_CHARS: usize = 80;
 const MAX_CELL_CHARS: usize = 2000;
+const MAX_SERIES_CHARS: usize = 40;
 const TIME_PRECISION_NS: i64 = 1_000_000;
 
 #[component]
@@ -33,6 +34,7 @@ pub fn AnswerView(run: Option<OpenRun>, answer: Remote<Answer>, query: Signal<Qu
             return notice_pane(if is_unasked { "Run a query with Ctrl+Enter, or pick an example." } else { "" });
         };
         match (display.get(), run) {
+            _ if answer.table.rows.is_empty() => notice_pane("The query returned no rows."),
             (SqlDisplay::Table, _) => view! { <Rows answer /> }.into_any(),
             (SqlDisplay::Flame, None) => notice_pane("A flame graph is of one run. Open a run, and use its SQL tab."),
             (SqlDisplay::Flame, Some(run)) if answer.table.flame_columns().is_some() => {
@@ -92,23 +94,37 @@ fn Rows(answer: Arc<Answer>) -> impl IntoView {
     }
 }
 
+fn series_name(name: &str) -> String {
+    clip(&printable(name), MAX_SERIES_CHARS).into_owned()
+}
+
 #[component]
 fn Plot(chart: Chart) -> impl IntoView {
     let scroller = Scroller::new();
     let tooltip = tooltip();
-    let label = format!("Chart of {}", chart.value_name);
+    let subject = printable(&chart.subject).into_owned();
+    let label = format!("Chart of {subject}");
+    let entry =
+        |series: &Series| view! { <li><i style:background=series.colour.css()></i>{series_name(&series.name)}</li> };
+    let legend = (chart.series.len() > 1).then(|| chart.series.iter().map(entry).collect_view());
+    let left_out =
+        (chart.left_out > 0).then(|| view! { <li>{format!("{} smaller ones are not drawn", chart.left_out)}</li> });
     let chart = StoredValue::new(chart);
     let on_move = move |event: MouseEvent| {
         let tip = chart.with_value(|chart| {
-            let (time_ns, value) = chart.nearest(scroller.area.get_untracked(), scroller.point(&event).x)?;
-            let mut tip = Tip::new(format!("{}: {value}", chart.value_name));
-            tip.add("Time", time_label(time_ns, TIME_PRECISION_NS));
+            let (time_ns, values) = chart.nearest(scroller.area.get_untracked(), scroller.point(&event).x)?;
+            let mut tip = Tip::new(time_label(time_ns, TIME_PRECISION_NS));
+            tip.stack = values.into_iter().map(|(name, value)| format!("{}: {value}", series_name(name))).collect();
             Some(tip)
         });
         tooltip.follow(&event);
         tooltip.set(tip);
     };
     view! {
+        <div class="chart-title">
+            <h2>{format!("{subject} over time")}</h2>
+            <ul class="legend" aria-label="Series">{legend}{left_out}</ul>
+        </div>
         <section class="pane" on:mousemove=on_move on:mouseleave=move |_| tooltip.hide()>
             <Canvas scroller label draw=move |area, palette| chart.with_value(|chart| chart.draw(area, palette)) />
         </section>

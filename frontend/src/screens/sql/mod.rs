@@ -2,6 +2,7 @@
 
 mod answer;
 mod completion;
+mod draft;
 mod editor;
 mod examples;
 mod sidebar;
@@ -16,10 +17,10 @@ use crate::api::{self, Refresher, Remote};
 use crate::browser::download;
 use crate::navigation::navigation;
 use crate::open_run::OpenRun;
-use crate::widgets::{Problem, Segmented};
+use crate::widgets::{Outage, Problem, Segmented};
 use answer::AnswerView;
+use draft::Draft;
 use editor::Editor;
-use examples::EXAMPLES;
 use sidebar::{QueryHistory, Sidebar};
 
 /// The line of the query that an error is about, with a caret under its place.
@@ -77,7 +78,7 @@ fn Tools(
             <span class="spacer"></span>
             <Segmented label="Show as" all=SqlDisplay::ALL text=SqlDisplay::label
                 value=navigation.select(|view| view.sql_display)
-                choose=move |display| navigation.replace(|view| view.sql_display = display) />
+                choose=move |display| navigation.push(|view| view.sql_display = display) />
             <button disabled=move || !answer.has_value() on:click=download_csv>"Download CSV"</button>
         </div>
     }
@@ -91,18 +92,17 @@ pub fn SqlScreen(#[prop(optional)] run: Option<OpenRun>) -> impl IntoView {
     let history = QueryHistory::load();
     // The link has the query that was last run, and the editor has a draft of the next.
     let submitted = navigation.select(|view| view.sql.clone());
-    let draft = RwSignal::new(String::new());
-    Effect::new(move || {
-        let sql = submitted.get();
-        draft.set(if sql.is_empty() { EXAMPLES[0].sql.to_owned() } else { sql });
-    });
+    let kept_draft = Draft::new(submitted, navigation.current().run.unwrap_or_default());
+    let draft = kept_draft.text;
     let query = Signal::derive(move || run.map_or_else(Query::default, OpenRun::query).with("sql", [submitted.get()]));
-    let answer = Remote::<Answer>::json(move || {
-        if submitted.with(String::is_empty) { None } else { Some(api::url("sql", query.get())) }
-    });
+    let answer = Remote::new(
+        move || if submitted.with(String::is_empty) { None } else { Some(api::url("sql", query.get())) },
+        |bytes, _| api::json(bytes).map(Answer::with_non_finite),
+    );
 
     let submit = move |sql: String, display: Option<SqlDisplay>| {
         history.add(&sql);
+        kept_draft.on_submit(&sql);
         // The same query does not change the link, so nothing else would run it again.
         if submitted.get_untracked() == sql {
             draft.set(sql.clone());
@@ -123,6 +123,7 @@ pub fn SqlScreen(#[prop(optional)] run: Option<OpenRun>) -> impl IntoView {
                 <Editor draft error_position submit=submit_draft />
                 <Tools answer query is_of_one_run=run.is_some() submit=submit_draft />
                 {move || answer.failure.get().map(|failure| failure_view(failure, &submitted.get_untracked()))}
+                <Outage of=answer />
                 {move || answer.with(skipped_runs)}
                 <AnswerView run answer query />
             </div>

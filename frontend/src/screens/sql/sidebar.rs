@@ -58,13 +58,13 @@ pub fn Sidebar(
         view! { <li><button title=text.clone() on:click=restore><code>{text.clone()}</code></button></li> }
     };
     view! {
-        <aside class="sidebar">
+        <div class="sidebar">
             <h2>"Examples"</h2>
             <ul aria-label="Examples">{EXAMPLES.map(example)}</ul>
             <h2>"Tables"</h2>
             {tables().into_iter().map(table_view).collect_view()}
             <h2>"History"</h2>
             <ul aria-label="History">{move || history.0.get().into_iter().map(earlier).collect_view()}</ul>
-        </aside>
+        </div>
     }
 }

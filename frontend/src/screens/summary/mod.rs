@@ -14,7 +14,7 @@ use super::{analysis, threading};
 use crate::api::{self, Remote};
 use crate::navigation::{Navigation, switch_page};
 use crate::open_run::OpenRun;
-use crate::widgets::{RequestStatus, findings, function_name, prose, weight_cell};
+use crate::widgets::{RequestStatus, WaysOut, findings, function_name, prose, weight_cell};
 
 fn main_figures(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<> {
     // A run that counts and does not sample has the kernel's own account of its CPU time.
@@ -107,7 +107,8 @@ fn results(summary: &Summary, report_findings: &[Finding], run: OpenRun) -> AnyV
         return findings(summary.run_findings.iter().chain(report_findings));
     }
     if summary.hotspots.is_empty() && summary.concurrency.is_none() {
-        return view! { <p class="notice">"No sample is here yet, or the filter keeps none."</p> }.into_any();
+        return view! { <p class="notice">"No sample is here yet, or the filter keeps none."</p><WaysOut /> }
+            .into_any();
     }
     view! {
         {findings(summary.findings_after(report_findings))}
@@ -160,5 +161,5 @@ pub fn SummaryView(run: OpenRun) -> impl IntoView {
             {side_column(&summary, &overview.manifest)}
         })
     };
-    view! { <section class="pane"><div class="scroll summary">{content}</div><RequestStatus of=summary /></section> }
+    view! { <section class="pane"><div class="scroll summary" tabindex="0">{content}</div><RequestStatus of=summary /></section> }
 }

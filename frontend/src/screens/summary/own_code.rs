@@ -7,17 +7,20 @@ use fathom_schemas::manifest::Status;
 use fathom_schemas::own_code::{Branch, BranchStep, Correction};
 use fathom_schemas::text::printable;
 use fathom_schemas::view::{Grouping, Page};
+use leptos::ev::MouseEvent;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 
 use crate::access;
 use crate::api::{self, Remote};
+use crate::keys::is_repeated;
 use crate::navigation::{Navigation, switch_page};
 use crate::open_run::OpenRun;
 use crate::widgets::{function_name, weight_cell};
 
 const INDENT_PIXELS: usize = 12;
 const FIRST_PACKAGES: usize = 6;
+const PACKAGES_ID: &str = "packages";
 
 pub fn branch(branch: &Branch, summary: &Summary, navigation: Navigation) -> AnyView {
     let row = |(depth, step): (usize, &BranchStep)| {
@@ -40,7 +43,7 @@ pub fn branch(branch: &Branch, summary: &Summary, navigation: Navigation) -> Any
     };
     view! {
         <h2>"Heaviest Branch of Your Code"</h2>
-        <div class="branch" aria-label="Heaviest branch">
+        <div class="branch" role="group" aria-label="Heaviest branch">
             <div class="row head steps">
                 <span>"Function"</span><span class="number">"Total"</span><span>"Line or Package"</span>
             </div>
@@ -56,7 +59,7 @@ pub struct Packages {
     rows: Remote<Bulk<Node>>,
     /// It changes with a correction too.
     summary: Remote<Summary>,
-    shows_all: RwSignal<bool>,
+    shows_all: Memo<bool>,
 }
 
 impl Packages {
@@ -65,7 +68,8 @@ impl Packages {
             let has_samples = run.analysis()?.has_samples();
             has_samples.then(|| api::url("groups", run.filtered().with("group", [Grouping::Package.name()])))
         };
-        Packages { run, rows: Remote::new(url, |bytes, _| api::bulk(bytes)), summary, shows_all: RwSignal::new(false) }
+        let shows_all = run.navigation.is_opened(PACKAGES_ID);
+        Packages { run, rows: Remote::new(url, |bytes, _| api::bulk(bytes)), summary, shows_all }
     }
 
     fn correct(self, correction: Correction) {
@@ -89,9 +93,12 @@ impl Packages {
         };
         let correction = Correction { pattern: label.name.clone(), is_mine };
         let description = format!("{text}: {}", printable(&label.name));
-        Some(
-            view! { <button class="quiet" aria-label=description on:click=move |_| self.correct(correction.clone())>{text}</button> },
-        )
+        let correct = move |event: MouseEvent| {
+            if !is_repeated(&event) {
+                self.correct(correction.clone());
+            }
+        };
+        Some(view! { <button class="quiet" aria-label=description on:click=correct>{text}</button> })
     }
 
     pub fn view(self) -> Option<AnyView> {
@@ -120,11 +127,11 @@ impl Packages {
             })
         };
         let more = (hidden > 0).then(|| {
-            view! { <button class="quiet" on:click=move |_| self.shows_all.set(true)>{format!("Show {hidden} more")}</button> }
+            view! { <button class="quiet" on:click=move |_| self.run.navigation.expand(PACKAGES_ID)>{format!("Show {hidden} more")}</button> }
         });
         let table = view! {
             <h2>"Packages"</h2>
-            <div class="packages" aria-label="Packages">
+            <div class="packages" role="group" aria-label="Packages">
                 <div class="row head package">
                     <span>"Package"</span><span class="number">"Self"</span><span class="number">"Total"</span>
                     <span>"Kind of Code"</span><span></span>

@@ -4,7 +4,7 @@ mod rows;
 mod stacks;
 mod tree_table;
 
-use fathom_schemas::view::Grouping;
+use fathom_schemas::view::{Grouping, TableState};
 use leptos::prelude::*;
 
 use crate::open_run::OpenRun;
@@ -29,20 +29,27 @@ pub fn BottomUp(run: OpenRun) -> impl IntoView {
         Grouping::Function => api::url("tree", run.filtered().with("inverted", [true]).with("zoom", [path])),
         _ => api::url("groups", grouped_query().with("zoom", [path])),
     };
-    let rows = TableRows::new(move || Some(api::url("groups", grouped_query())), children_url);
+    let rows = TableRows::new(run, move || Some(api::url("groups", grouped_query())), children_url);
     let kind = Signal::derive(move || match grouping.get() {
         Grouping::Function => TableKind::Inverted,
         Grouping::Package => TableKind::Packages,
         _ => TableKind::Groups,
     });
     let groupings = Grouping::ALL.iter().copied().filter(|&grouping| access::has_grouping(grouping));
+    let choose_grouping = move |name: String| {
+        navigation.push(|view| {
+            view.grouping = name.parse().unwrap_or_default();
+            // A row's id holds only within its grouping: thread 1 has that of CPU 1.
+            view.tables = TableState::default();
+        })
+    };
     let items: Vec<_> = groupings.map(|grouping| MenuItem::new(grouping.name(), grouping_title(grouping))).collect();
     view! {
         <div class="split">
             <TreeTable run rows kind title=Signal::derive(move || grouping_title(grouping.get()))>
                 <span class="hint">"Grouping"</span>
                 <Menu label="Grouping" items value=Signal::derive(move || grouping.get().name().to_owned())
-                    choose=move |name| navigation.push(|view| view.grouping = name.parse().unwrap_or_default()) />
+                    choose=choose_grouping />
             </TreeTable>
             <StackPane run />
         </div>
@@ -52,6 +59,7 @@ pub fn BottomUp(run: OpenRun) -> impl IntoView {
 #[component]
 pub fn TopDown(run: OpenRun) -> impl IntoView {
     let rows = TableRows::new(
+        run,
         move || Some(api::url("tree", run.filtered())),
         move |path| api::url("tree", run.filtered().with("zoom", [path])),
     );
@@ -70,9 +78,9 @@ pub fn CallerCallee(run: OpenRun) -> impl IntoView {
         let function = run.navigation.with(|view| view.function.clone())?;
         Some(api::url(route, run.filtered().with("function", [function])))
     };
-    let functions = TableRows::flat(move || Some(api::url("functions", run.filtered())));
-    let callers = TableRows::flat(move || neighbours_url("callers"));
-    let callees = TableRows::flat(move || neighbours_url("callees"));
+    let functions = TableRows::flat(run, move || Some(api::url("functions", run.filtered())));
+    let callers = TableRows::flat(run, move || neighbours_url("callers"));
+    let callees = TableRows::flat(run, move || neighbours_url("callees"));
     view! {
         <div class="split halves">
             <TreeTable run rows=functions kind=TableKind::Functions title="Function".to_owned()>

@@ -1,4 +1,6 @@
-//! The rows of a tree table, whose children are fetched when a row is first opened.
+//! The rows of a tree table, whose children are fetched when a row is first opened. The link says which are open.
+
+use std::sync::Arc;
 
 use fathom_schemas::row;
 use fathom_schemas::table::Table;
@@ -60,69 +62,118 @@ impl TableKind {
     }
 }
 
+/// A row's id as a link has it.
+pub fn id_text(row: &Row) -> String {
+    format!("{:x}", row.id)
+}
+
+pub fn parse_id(text: &str) -> Option<u64> {
+    u64::from_str_radix(text, 16).ok()
+}
+
+/// The ids of the rows that the user has opened, and of those that they have closed.
+#[derive(Clone, PartialEq)]
+struct Toggled {
+    opened: Vec<u64>,
+    closed: Vec<u64>,
+}
+
 #[derive(Clone, Copy)]
 pub struct TableRows {
+    run: OpenRun,
     /// The rows that the table opens with.
     pub initial: Remote<TableTree>,
-    /// The initial rows, and the children that were fetched since.
+    /// The initial rows, and the children of those that were opened.
     pub tree: RwSignal<TableTree>,
-    /// Counts the replacements of `tree`, so that children never join a tree that they were not fetched for.
-    generation: StoredValue<u32>,
+    /// The initial rows that `tree` was made of.
+    source: StoredValue<Option<Arc<TableTree>>>,
+    toggled: Memo<Toggled>,
+    /// Whether `tree` is being brought up to date.
+    is_updating: StoredValue<bool>,
     children_url: Callback<PathKey, String>,
 }
 
 impl TableRows {
     pub fn new(
+        run: OpenRun,
         url: impl Fn() -> Option<String> + Send + Sync + 'static,
         children_url: impl Fn(PathKey) -> String + Send + Sync + 'static,
     ) -> TableRows {
+        let ids = |texts: &[String]| texts.iter().filter_map(|text| parse_id(text)).collect();
         let rows = TableRows {
+            run,
             initial: Remote::new(url, |bytes, _| Ok(TableTree::new(&api::bulk(bytes)?))),
             tree: RwSignal::default(),
-            generation: StoredValue::new(0),
+            source: StoredValue::new(None),
+            toggled: run
+                .navigation
+                .select(move |view| Toggled { opened: ids(&view.tables.opened), closed: ids(&view.tables.closed) }),
+            is_updating: StoredValue::new(false),
             children_url: Callback::new(children_url),
         };
         Effect::new(move || {
-            rows.generation.update_value(|generation| *generation += 1);
-            rows.tree.set(rows.initial.with(TableTree::clone).unwrap_or_default());
+            rows.initial.value.track();
+            rows.toggled.track();
+            if !rows.is_updating.get_value() {
+                rows.is_updating.set_value(true);
+                spawn_local(async move {
+                    while rows.update().await == Some(false) {}
+                    rows.is_updating.try_set_value(false);
+                });
+            }
         });
         rows
     }
 
     /// The rows of a table in which none opens.
-    pub fn flat(url: impl Fn() -> Option<String> + Send + Sync + 'static) -> TableRows {
-        TableRows::new(url, |_| String::new())
+    pub fn flat(run: OpenRun, url: impl Fn() -> Option<String> + Send + Sync + 'static) -> TableRows {
+        TableRows::new(run, url, |_| String::new())
     }
 
     pub fn get(self, index: usize) -> Option<Row> {
         self.tree.with_untracked(|tree| tree.rows.get(index).cloned())
     }
 
-    pub fn set_open(self, run: OpenRun, index: usize, is_open: bool) {
-        // While the table is loading, its rows are those of the previous filter.
-        if self.initial.is_loading.get_untracked() {
-            return;
-        }
-        let Some(row) = self.get(index) else { return };
-        if is_open && row.needs_children() {
-            self.fetch_children(run, index, row.path());
-        } else {
-            self.tree.update(|tree| tree.rows[index].is_open = is_open);
+    pub fn set_open(self, index: usize, is_open: bool) {
+        if let Some(row) = self.get(index) {
+            self.run.navigation.set_open(&id_text(&row), is_open, row.starts_open);
         }
     }
 
-    fn fetch_children(self, run: OpenRun, index: usize, path: PathKey) {
-        let url = untrack(|| self.children_url.run(path));
-        let generation = self.generation.get_value();
-        spawn_local(async move {
+    /// Fetches the children of the open rows, and then shows all at once, so that a refresh closes nothing meanwhile.
+    ///
+    /// Returns whether the result is still up to date. None if the table is gone, or waits for other initial rows.
+    async fn update(self) -> Option<bool> {
+        let Some(initial) = self.initial.value.try_get_untracked()? else {
+            self.source.set_value(None);
+            self.tree.set(TableTree::default());
+            return None;
+        };
+        let is_made_of = |rows: Option<Arc<TableTree>>| rows.is_some_and(|rows| Arc::ptr_eq(&rows, &initial));
+        let toggled = self.toggled.get_untracked();
+        let mut tree = if is_made_of(self.source.get_value()) { self.tree.get_untracked() } else { (*initial).clone() };
+        while let Some(index) =
+            tree.rows.iter().position(|row| row.needs_children() && toggled.opened.contains(&row.id))
+        {
+            if !untrack(|| self.initial.is_current()) {
+                return None;
+            }
+            let url = untrack(|| self.children_url.run(tree.rows[index].path()));
             let outcome = api::get(&url).await.and_then(|bytes| api::bulk(&bytes));
-            if self.generation.try_get_value() != Some(generation) {
-                return;
+            if self.tree.is_disposed() {
+                return None;
             }
             match outcome {
-                Ok(children) => self.tree.update(|tree| tree.insert_children(Some(index), &children)),
-                Err(failure) => run.problem.set(Some(failure.message)),
+                Ok(children) => tree.insert_children(Some(index), &children),
+                Err(failure) => {
+                    self.run.problem.set(Some(failure.message));
+                    break;
+                }
             }
-        });
+        }
+        tree.set_open_rows(&toggled.opened, &toggled.closed);
+        self.tree.set(tree);
+        self.source.set_value(Some(initial.clone()));
+        Some(is_made_of(self.initial.value.get_untracked()) && self.toggled.get_untracked() == toggled)
     }
 }

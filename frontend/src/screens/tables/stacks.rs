@@ -41,7 +41,7 @@ pub fn StackPane(run: OpenRun) -> impl IntoView {
     let counter =
         move || stacks.and_then(|stacks| (stacks.count > 0).then(|| format!("{} of {}", shown() + 1, stacks.count)));
     view! {
-        <aside class="column stack" aria-label="Call stack">
+        <section class="column stack" aria-label="Call stack">
             <div class="bar tools">
                 <strong>"Call Stack"</strong>
                 <span class="hint">{counter}</span>
@@ -52,12 +52,12 @@ pub fn StackPane(run: OpenRun) -> impl IntoView {
                     on:click=move |_| chosen.set(untrack(shown) + 1)>"›"</button>
             </div>
             <section class="pane">
-                <div class="scroll">
+                <div class="scroll" tabindex="0">
                     {move || stacks.and_then(|stacks| stack_view(stacks, shown()))}
                     <Show when=move || selected.with(Option::is_none)><p class="notice">"Select a function."</p></Show>
                 </div>
                 <RequestStatus of=stacks empty=|stacks| stacks.stacks.is_empty().then_some("It has no time of its own here.") />
             </section>
-        </aside>
+        </section>
     }
 }

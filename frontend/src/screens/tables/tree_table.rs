@@ -9,11 +9,12 @@ use fathom_wasm_viewer::table_tree::{Row, TableTree};
 use leptos::ev::KeyboardEvent;
 use leptos::prelude::*;
 
-use super::rows::{TableKind, TableRows};
+use super::rows::{TableKind, TableRows, id_text, parse_id};
 use crate::keys::plain_key;
 use crate::open_run::{NO_SAMPLES, OpenRun};
 use crate::widgets::{
-    CopyButton, ROW_HEIGHT, RequestStatus, Scroller, SortOrder, VirtualList, function_name, reveal_row, weight_cell,
+    CopyButton, ROW_HEIGHT, RequestStatus, Scroller, SortOrder, VirtualList, function_name, grid_weight_cell,
+    reveal_row,
 };
 
 const INDENT_PIXELS: u32 = 12;
@@ -49,36 +50,51 @@ impl Grid {
         }
     }
 
-    /// Puts the cursor on the selected function. If none is selected, selects the table's first.
-    fn follow_selection(self, selected: Option<FunctionName>, initial: &TableTree) {
+    /// Puts the cursor on the row that the link names, or else on the selected function's first. Returns that row's id.
+    fn follow_selection(self, selected: Option<FunctionName>, picked: Option<u64>, tree: &TableTree) -> Option<u64> {
         let is_selected = |row: &Row| selected.is_some() && row.label.function() == selected;
-        let under_cursor = self.cursor.get_untracked().and_then(|index| self.rows.get(index));
-        let is_group = |row: &Row| row.label.kind.is_none();
-        if !self.cursor_selects() || under_cursor.is_some_and(|row| is_selected(&row) || is_group(&row)) {
-            return;
-        }
-        let is_loading = self.rows.initial.is_loading.get_untracked();
-        if selected.is_none() && self.kind.get_untracked() != TableKind::TopDown && !is_loading {
-            let first = initial.rows.first().and_then(|row| row.label.function());
-            self.run.navigation.replace(|view| view.function = first);
-        }
-        let index = initial.rows.iter().position(is_selected);
+        let is_picked = |row: &Row| Some(row.id) == picked && (is_selected(row) || row.label.kind.is_none());
+        let index = tree.rows.iter().position(is_picked).or_else(|| tree.rows.iter().position(is_selected));
         self.cursor.set(index);
-        if let Some(index) = index {
-            request_animation_frame(move || {
-                if !self.cursor.is_disposed() {
-                    self.reveal(index);
-                }
-            });
-        }
+        Some(tree.rows[index?].id)
+    }
+
+    /// Keeps the cursor on the selected function. If none is selected, selects the table's first.
+    fn track_selection(self) {
+        let navigation = self.run.navigation;
+        let selected = navigation.select(|view| view.function.clone());
+        let picked = navigation.select(|view| parse_id(view.tables.row.as_ref()?));
+        Effect::new(move |previous_id: Option<Option<u64>>| {
+            let id = self.follow_selection(selected.get(), picked.get(), &self.rows.tree.read());
+            // A refresh must not scroll the table back.
+            if id != previous_id.flatten() {
+                request_animation_frame(move || {
+                    if let Some(index) = self.cursor.try_get_untracked().flatten() {
+                        self.reveal(index);
+                    }
+                });
+            }
+            id
+        });
+        Effect::new(move || {
+            // The rows of the previous filter may begin with the very function that this one removes.
+            let initial = self.rows.initial;
+            if selected.with(Option::is_none) && self.kind.get() != TableKind::TopDown && initial.is_current() {
+                navigation.suggest(initial.and_then(|tree| tree.rows.first()?.label.function()));
+            }
+        });
     }
 
     fn move_cursor(self, index: usize) {
         self.cursor.set(Some(index));
         if self.cursor_selects()
-            && let Some(function) = self.rows.get(index).and_then(|row| row.label.function())
+            && let Some(row) = self.rows.get(index)
         {
-            self.run.navigation.replace(|view| view.function = Some(function));
+            self.run.navigation.keep_selection();
+            self.run.navigation.replace(|view| {
+                view.function = row.label.function().or(view.function.take());
+                view.tables.row = Some(id_text(&row));
+            });
         }
     }
 
@@ -88,7 +104,7 @@ impl Grid {
         match row.label.function() {
             Some(function) if self.cursor_selects() => self.run.navigation.show(Page::Source, Some(function)),
             Some(function) => self.run.navigation.push(|view| view.function = Some(function)),
-            None => self.rows.set_open(self.run, index, !row.is_open),
+            None => self.rows.set_open(index, !row.is_open),
         }
     }
 
@@ -99,11 +115,11 @@ impl Grid {
         let page_rows = (self.scroller.area.get_untracked().height / ROW_HEIGHT) as usize;
         let new_position = match (key.as_str(), current) {
             ("ArrowRight", Some((index, row))) if !row.is_open && self.kind.get_untracked().can_open(&row) => {
-                self.rows.set_open(self.run, index, true);
+                self.rows.set_open(index, true);
                 position
             }
             ("ArrowLeft", Some((index, row))) if row.is_open => {
-                self.rows.set_open(self.run, index, false);
+                self.rows.set_open(index, false);
                 position
             }
             ("ArrowLeft", Some((_, row))) => row.parent.and_then(|parent| self.position_of(parent)),
@@ -146,19 +162,19 @@ impl Grid {
         };
         let toggle = move |_| {
             if can_open {
-                self.rows.set_open(self.run, index, !is_open);
+                self.rows.set_open(index, !is_open);
             }
         };
         let view = view! {
-            <div class="row functions" role="row" aria-selected=is_selected aria-expanded=can_open.then(|| is_open.to_string())
-                on:click=on_click on:dblclick=on_double_click>
-                <span class="tree" role="gridcell" style:padding-left=format!("{}px", depth.min(MAX_INDENT) * INDENT_PIXELS)>
+            <div class="row functions" role="row" aria-selected=is_selected on:click=on_click on:dblclick=on_double_click>
+                <span class="tree" role="gridcell" aria-expanded=can_open.then(|| is_open.to_string())
+                    style:padding-left=format!("{}px", depth.min(MAX_INDENT) * INDENT_PIXELS)>
                     <span class="twisty" on:click=toggle on:dblclick=|event| event.stop_propagation()></span>
                     {(depth > MAX_INDENT).then(|| view! { <small>{depth}</small> })}
                     {function_name(&row.label)}
                 </span>
-                {weight_cell(weights.own, tree.total, tree.unit)}
-                {weight_cell(weights.total, tree.total, tree.unit)}
+                {grid_weight_cell(weights.own, tree.total, tree.unit)}
+                {grid_weight_cell(weights.total, tree.total, tree.unit)}
                 <span class="dim" role="gridcell" title=module.clone()>{module.clone()}</span>
                 <span class="dim file" role="gridcell" title=file.clone()>{file_name(&file).to_owned()}</span>
             </div>
@@ -200,13 +216,9 @@ pub fn TreeTable(
     });
     let grid = Grid { run, rows, kind, scroller: Scroller::new(), visible, cursor: RwSignal::new(None) };
 
-    let selected = run.navigation.select(|view| view.function.clone());
-    Effect::new(move || {
-        let selected = selected.get();
-        if let Some(initial) = rows.initial.value.get() {
-            grid.follow_selection(selected, &initial);
-        }
-    });
+    if grid.cursor_selects() {
+        grid.track_selection();
+    }
 
     let event_title = Memo::new(move |_| run.event_title());
     let csv = move || untrack(|| kind.get().as_table(&rows.tree.read(), &visible.read()).csv());

@@ -6,6 +6,7 @@ use fathom_schemas::waits::{Band, Concurrency};
 use leptos::ev::MouseEvent;
 use leptos::prelude::*;
 
+use crate::access;
 use crate::keys::has_modifier;
 use crate::navigation::Navigation;
 
@@ -42,7 +43,8 @@ pub fn histogram(concurrency: &Concurrency, navigation: Navigation) -> impl Into
             navigation.push(|view| toggle(&mut view.filter.samples.busy_cpus, busy_cpus, has_modifier(&event)));
         };
         view! {
-            <button data-band=band.name() aria-label=title.clone() title=title aria-pressed=is_kept on:click=choose>
+            <button data-band=band.name() aria-label=title.clone() title=title aria-pressed=is_kept
+                disabled=!access::has_server() on:click=choose>
                 <small>{(has_room_for_times && ns > 0).then(|| seconds(ns))}</small>
                 <i style:height=format!("{:.1}px", 64.0 * share(ns, tallest_ns))></i>
                 <span>{(busy_cpus as usize).is_multiple_of(label_every).then_some(busy_cpus)}</span>

@@ -9,6 +9,7 @@ use fathom_schemas::waits::{Holder, Lock, SyncObject, Top, WaitCost, Waiter};
 use leptos::prelude::*;
 
 use super::{choose_event, flame_link};
+use crate::access;
 use crate::api::{self, Remote};
 use crate::navigation::switch_page;
 use crate::open_run::OpenRun;
@@ -16,6 +17,7 @@ use crate::widgets::{Problem, function_name, weight_cell};
 
 /// How many locks are shown until the user asks for all.
 const COLLAPSED_ROWS: usize = 8;
+const LOCKS_ID: &str = "locks";
 const FRAME_CHARS: usize = 48;
 const SHOWN_FRAMES: usize = 12;
 
@@ -122,7 +124,7 @@ fn waiter_rows(waiter: &Waiter, object: SyncObject, all_idle_ns: i64, run: OpenR
     let more = if waiter.cost.threads as usize > waiter.thread_names.len() { ", …" } else { "" };
     view! {
         <div class="row locks">
-            <span class="tree">{function_name(&waiter.function)}<a href=link>{location}</a></span><span></span>
+            <span class="tree">{function_name(&waiter.function)}<a href=move || access::has_server().then(&link)>{location}</a></span><span></span>
             {cost_cells(waiter.cost, all_idle_ns)}
         </div>
         <p><code>{frames.join(" ‹ ")}</code></p>
@@ -147,19 +149,19 @@ fn waiters_view(waiters: Remote<Top<Waiter>>, lock: &Lock, all_idle_ns: i64, run
     view! {
         <div class="waiters" role="group" aria-label="Waiters">
             {rows}
-            <nav aria-label="Flame graphs of this object">"Flame graphs of this object:"{links}</nav>
+            <nav aria-label="Flame graphs of this object" hidden=!access::has_server()>"Flame graphs of this object:"{links}</nav>
         </div>
     }
 }
 
 /// What stands under the rows: that there are none, or how to see more.
-fn footer(locks: &Top<Lock>, shows_all: RwSignal<bool>) -> AnyView {
+fn footer(locks: &Top<Lock>, shows_all: Memo<bool>, run: OpenRun) -> AnyView {
     let count = locks.count as usize;
     if count == 0 {
         view! { <p class="notice">"No thread was blocked here."</p> }.into_any()
     } else if count > COLLAPSED_ROWS && !shows_all.get() {
         let text = format!("Show more of the {count}");
-        view! { <button class="quiet dim" on:click=move |_| shows_all.set(true)>{text}</button> }.into_any()
+        view! { <button class="quiet dim" on:click=move |_| run.navigation.expand(LOCKS_ID)>{text}</button> }.into_any()
     } else if count > locks.rows.len() {
         view! { <p class="notice">{format!("Open as SQL lists all {count}.")}</p> }.into_any()
     } else {
@@ -170,9 +172,10 @@ fn footer(locks: &Top<Lock>, shows_all: RwSignal<bool>) -> AnyView {
 #[component]
 pub fn Locks(run: OpenRun) -> impl IntoView {
     let open_object = run.navigation.select(|view| view.lock.clone());
-    let shows_all = RwSignal::new(false);
-    let locks =
-        Remote::<Top<Lock>>::json(move || run.has_waits().then(|| api::url("locks", run.filtered_for_all_events())));
+    let shows_all = run.navigation.is_opened(LOCKS_ID);
+    let locks = Remote::<Top<Lock>>::json(move || {
+        run.has_threading().then(|| api::url("locks", run.filtered_for_all_events()))
+    });
     let waiters = Remote::<Top<Waiter>>::json(move || {
         Some(api::url("waiters", run.filtered_for_all_events().with("lock", [open_object.get()?])))
     });
@@ -188,7 +191,7 @@ pub fn Locks(run: OpenRun) -> impl IntoView {
                 rows.push((lock_row(lock, all_idle_ns, run, is_open), waiters));
             }
         }
-        Some((rows, footer(&locks, shows_all)))
+        Some((rows, footer(&locks, shows_all, run)))
     };
     let problem = move || {
         locks.failure.get().or(waiters.failure.get()).map(|failure| view! { <Problem message=failure.message /> })

@@ -13,6 +13,7 @@ use leptos::prelude::*;
 
 pub use locks::top_locks;
 
+use crate::access;
 use crate::api::{self, Remote};
 use crate::navigation::switch_page;
 use crate::open_run::OpenRun;
@@ -48,7 +49,7 @@ fn flame_link(run: OpenRun, event: Derived, object: Option<SyncObject>) -> impl 
         })
     };
     let can_derive = run.overview.is_some_and(|overview| overview.manifest.sampling.can_derive(event));
-    can_derive.then(|| view! { <a href=link title=about>{event.label()}</a> })
+    (can_derive && access::has_server()).then(|| view! { <a href=link title=about>{event.label()}</a> })
 }
 
 fn metrics(concurrency: &Concurrency) -> impl IntoView + use<> {
@@ -82,7 +83,7 @@ fn critical_path(concurrency: &Concurrency, run: OpenRun) -> AnyView {
             </a>
         }
     };
-    view! { <div aria-label="Critical path">{path.iter().map(row).collect_view()}</div> }.into_any()
+    view! { <div role="group" aria-label="Critical path">{path.iter().map(row).collect_view()}</div> }.into_any()
 }
 
 #[component]
@@ -110,10 +111,10 @@ pub fn ThreadingView(run: OpenRun) -> impl IntoView {
     };
     view! {
         <section class="pane">
-            <div class="scroll summary threading">
+            <div class="scroll summary threading" tabindex="0">
                 <div>
                     {move || summary.with(|summary| findings(summary.findings_after(&[])))}
-                    <h2>"Waits by Object"<nav aria-label="Flame graphs">"Flame graphs:"{links}</nav></h2>
+                    <h2>"Waits by Object"<nav aria-label="Flame graphs" hidden=!access::has_server()>"Flame graphs:"{links}</nav></h2>
                     <locks::Locks run />
                     <h2>"Threads"</h2>
                     <threads::Threads run />

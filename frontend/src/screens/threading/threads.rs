@@ -6,6 +6,7 @@ use fathom_schemas::waits::{ThreadTimes, Top};
 use fathom_wasm_viewer::palette::{Colour, Palette};
 use leptos::prelude::*;
 
+use crate::access;
 use crate::api::{self, Remote};
 use crate::open_run::OpenRun;
 use crate::theme::theme;
@@ -22,6 +23,8 @@ fn thread_row(thread: &ThreadTimes, longest_ns: i64, palette: &Palette, run: Ope
             view.filter.samples.processes.clear();
         })
     };
+    let action = if access::has_server() { "Keep only this" } else { "A" };
+    let title = format!("{action} thread of {}", printable(&thread.process));
     let [running, spinning, preempted, _, waiting] = palette.states;
     let part = |ns: i64, colour: Colour| {
         view! { <i style:width=format!("{:.2}%", 100.0 * share(ns, longest_ns)) style:background=colour.css()></i> }
@@ -29,7 +32,7 @@ fn thread_row(thread: &ThreadTimes, longest_ns: i64, palette: &Palette, run: Ope
     // A time that is printed as 0.000s is dimmed.
     let cell = |ns: i64| view! { <span class="number" class:dim={ns < 500_000}>{seconds(ns)}</span> };
     view! {
-        <a class="row threads" href=link title=format!("Keep only this thread of {}", printable(&thread.process))>
+        <a class="row threads" href=move || access::has_server().then(link) title=title>
             <span class="name">{format!("{} ({})", printable(&thread.name), thread.tid)}</span>
             <span class="parts">
                 {part(times.effective_ns + times.overhead_ns, running)}
@@ -46,7 +49,7 @@ fn thread_row(thread: &ThreadTimes, longest_ns: i64, palette: &Palette, run: Ope
 pub fn Threads(run: OpenRun) -> impl IntoView {
     let theme = theme();
     let threads = Remote::<Top<ThreadTimes>>::json(move || {
-        run.has_waits().then(|| api::url("threads", run.filtered_for_all_events()))
+        run.has_threading().then(|| api::url("threads", run.filtered_for_all_events()))
     });
     let rows = move || {
         let threads = threads.value.get()?;

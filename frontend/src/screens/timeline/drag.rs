@@ -3,6 +3,7 @@
 use fathom_schemas::filter::TimeRange;
 use leptos::ev::PointerEvent;
 use leptos::prelude::*;
+use wasm_bindgen::JsCast;
 
 use crate::access;
 use crate::navigation::Navigation;
@@ -11,6 +12,17 @@ use crate::widgets::Point;
 /// A shorter movement is a click.
 const MIN_DRAG_PIXELS: f64 = 3.0;
 const MAIN_BUTTON: i16 = 0;
+/// The size of the handle by which the browser resizes the timeline.
+const CORNER_PIXELS: f64 = 18.0;
+
+fn is_on_corner(event: &PointerEvent) -> bool {
+    let timeline = event.current_target().and_then(|target| target.dyn_into::<web_sys::Element>().ok());
+    timeline.is_some_and(|timeline| {
+        let bounds = timeline.get_bounding_client_rect();
+        bounds.right() - f64::from(event.client_x()) <= CORNER_PIXELS
+            && bounds.bottom() - f64::from(event.client_y()) <= CORNER_PIXELS
+    })
+}
 
 /// Where the pointer is, and the time there: a moment on a track, or a cell of the heat map.
 #[derive(Clone, Copy)]
@@ -34,7 +46,7 @@ impl Drag {
     }
 
     pub fn begin(self, event: &PointerEvent, start: DragEnd) {
-        if event.button() == MAIN_BUTTON {
+        if event.button() == MAIN_BUTTON && !is_on_corner(event) {
             let _ = event_target::<web_sys::Element>(event).set_pointer_capture(event.pointer_id());
             self.start.set_value(Some(start));
         }

@@ -84,7 +84,8 @@ impl Viewport {
     }
 }
 
-/// Gives the timeline the keys while it has the focus or the pointer: `d` pans there, and drops a function elsewhere.
+/// Gives the timeline the keys while it or the flame chart has the focus or the pointer. So `d` pans there, and drops a
+/// function elsewhere.
 #[derive(Clone, Copy)]
 pub struct TimelineKeys {
     /// None while no timeline is on screen.
@@ -114,7 +115,7 @@ impl TimelineKeys {
     pub fn handle(self, key: &str) -> bool {
         let Some(viewport) = self.viewport.get_value() else { return false };
         // After a drag the timeline still has the focus, but not visibly, and the user has moved on with the pointer.
-        let is_active = has_element(".timeline:hover") || has_element(".timeline .canvas:focus-visible");
+        let is_active = has_element(":is(.timeline, .chart):hover, :is(.timeline, .chart) .canvas:focus-visible");
         is_active && viewport.on_key(key, self.pointer_ns.get_value())
     }
 }
