@@ -7,6 +7,13 @@ import { pathToFileURL } from "node:url";
 import { Fathom } from "../support/fathom.ts";
 import { expect, test } from "../support/test.ts";
 
+const ALLOCATE = `import os, sys, time
+print("ready", os.getpid(), flush=True)
+while not os.path.exists(sys.argv[1]):
+    block = bytearray(3_000_000)
+    time.sleep(0.05)
+`;
+
 test.use({ expectsRefusals: true });
 
 test("a live run outlasts a cut and a restart, keeps its sort, and its program can be ended", async ({ page, viewer, context }) => {
@@ -19,10 +26,10 @@ test("a live run outlasts a cut and a restart, keeps its sort, and its program c
     await expect(clock).not.toHaveText(await clock.innerText());
   };
   try {
-    const program = own.build("viewer");
+    writeFileSync(join(own.folder, "allocate.py"), ALLOCATE);
     await own.serve();
     await page.goto(own.linkTo({ view: "collect" }));
-    await page.getByLabel("Command", { exact: true }).fill(`${program} ${stop}`);
+    await page.getByLabel("Command", { exact: true }).fill(`python3 ${join(own.folder, "allocate.py")} ${stop}`);
     await page.getByRole("radio", { name: /^Memory Consumption/ }).check();
     await page.getByRole("button", { name: "Start" }).click();
     const heading = page.getByRole("table", { name: "Allocations by Line" }).locator("th.number").last();
@@ -99,6 +106,8 @@ test("a snapshot's environment goes on to the next run, whose form, log, link an
   await page.getByLabel("Interval").fill("");
   await page.getByRole("button", { name: "Start" }).click();
 
+  await expect(page.locator("#run-title")).toContainText(name);
+  await expect(page.getByText(/^Recording \d/)).toHaveCount(0);
   await viewer.show("Log");
   await expect(page.locator(".log")).toContainText(/first two words\s1\s2\s.*\[Fathom has left out [\d.]+ kB here.*100000\slast/s);
   await expect(page.locator(".log .bold[data-colour=red]")).toHaveText("first");

@@ -34,7 +34,7 @@ test("Back undoes each search, and brings back the open rows and the selection",
 
   await viewer.show("Top-down Tree");
   await viewer.row("first_phase").locator(".twisty").click();
-  await expect.poll(() => viewer.state("closed")).not.toBeNull();
+  await expect.poll(() => [viewer.state("closed"), viewer.state("row")]).not.toContain(null);
   await page.reload();
   await expect(viewer.cursor).toContainText("first_phase");
   await expect(viewer.row("parse_input")).toHaveCount(0);

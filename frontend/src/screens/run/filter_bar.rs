@@ -172,7 +172,7 @@ fn WaitsForWorkToggle(run: OpenRun) -> impl IntoView {
             <Toggle label="Set aside waits for work"
                 is_on=navigation.select(|view| !view.filter.samples.shows_waits_for_work)
                 set=move |is_on| navigation.push(|view| view.filter.samples.shows_waits_for_work = !is_on) />
-            <span class="dim" aria-label="Waiting for work">{move || for_work_ns.with(|&ns| seconds(ns))}</span>
+            <span class="dim" role="group" aria-label="Waiting for work">{move || for_work_ns.with(|&ns| seconds(ns))}</span>
         </Show>
     }
 }

@@ -43,11 +43,12 @@ pub fn histogram(concurrency: &Concurrency, navigation: Navigation) -> impl Into
             navigation.push(|view| toggle(&mut view.filter.samples.busy_cpus, busy_cpus, has_modifier(&event)));
         };
         view! {
-            <button data-band=band.name() aria-label=title.clone() title=title aria-pressed=is_kept
+            <button data-band=band.name() title=title.clone() aria-pressed=is_kept
                 disabled=!access::has_server() on:click=choose>
-                <small>{(has_room_for_times && ns > 0).then(|| seconds(ns))}</small>
+                <b class="unseen">{title.clone()}</b>
+                <small aria-hidden="true">{(has_room_for_times && ns > 0).then(|| seconds(ns))}</small>
                 <i style:height=format!("{:.1}px", 64.0 * share(ns, tallest_ns))></i>
-                <span>{(busy_cpus as usize).is_multiple_of(label_every).then_some(busy_cpus)}</span>
+                <span aria-hidden="true">{(busy_cpus as usize).is_multiple_of(label_every).then_some(busy_cpus)}</span>
             </button>
         }
     };
