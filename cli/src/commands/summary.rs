@@ -3,7 +3,7 @@
 use fathom_schemas::analysis_report::AnalysisReport;
 use fathom_schemas::api::Summary;
 use fathom_schemas::events::{CPU_TIME, title};
-use fathom_schemas::manifest::{Diagnostic, Manifest, NO_SAMPLES_CODE};
+use fathom_schemas::manifest::{Diagnostic, KernelTime, Manifest, NO_SAMPLES_CODE};
 use fathom_schemas::own_code::Branch;
 use fathom_schemas::row;
 use fathom_schemas::table::{Table, Value};
@@ -70,7 +70,8 @@ fn result_lines(summary: &Summary, report: &AnalysisReport, manifest: &Manifest)
     {
         lines.extend(threading::sections(concurrency, &summary.locks).lines().map(str::to_owned));
     }
-    if let Some(branch) = &summary.branch {
+    // An analysis with a report has its own table of lines.
+    if let Some(branch) = summary.branch.as_ref().filter(|_| report.metrics.is_empty()) {
         start_section(&mut lines, "Heaviest Branch of Your Code");
         lines.extend(branch_table(summary, branch).lines().map(str::to_owned));
     }
@@ -119,7 +120,8 @@ fn sampled_total_lines(summary: &Summary, manifest: &Manifest) -> Vec<String> {
     let total = summary.total + summary.unsampled_ns;
     let mut lines = vec![format!("    {}: {}", title(&summary.event), weight(total, summary.unit))];
     if summary.unsampled_ns > 0 {
-        lines.push(format!("        Kernel, Not Sampled: {}", seconds(summary.unsampled_ns)));
+        let place = if manifest.sampling.kernel == KernelTime::Unsampled { "Kernel" } else { "Short Processes" };
+        lines.push(format!("        {place}, Not Sampled: {}", seconds(summary.unsampled_ns)));
     }
     for (work, part) in summary.runtime_work() {
         lines.push(format!("        {work}: {} ({})", weight(part, summary.unit), percent(share(part, summary.total))));
@@ -190,11 +192,13 @@ pub fn table(summary: &Summary, report: &AnalysisReport, manifest: &Manifest) ->
 fn metric_rows(summary: &Summary, report: &AnalysisReport, manifest: &Manifest) -> Vec<Vec<Value>> {
     let mut rows = Vec::new();
     if manifest.analysis.has_samples() {
+        let is_kernel_unsampled = manifest.sampling.kernel == KernelTime::Unsampled;
         let totals = [
             ("elapsed_ns", manifest.elapsed_ns().map(|_| summary.elapsed_ns)),
             ("paused_ns", Some(summary.paused_ns)),
             (&summary.event, Some(summary.total)),
-            ("unsampled_kernel_ns", Some(summary.unsampled_ns)),
+            ("unsampled_kernel_ns", Some(if is_kernel_unsampled { summary.unsampled_ns } else { 0 })),
+            ("unsampled_ns", Some(summary.unsampled_ns)),
             ("threads", Some(summary.threads.into())),
             ("samples", Some(summary.samples as i64)),
             ("lost_samples", Some(manifest.tally.lost_samples as i64)),

@@ -7,6 +7,7 @@ mod quality;
 mod symbol_quality;
 
 use fathom_schemas::api::{Finding, Hotspot, Summary};
+use fathom_schemas::events::CPU_TIME;
 use fathom_schemas::events::IO_TIME;
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::manifest::Analysis;
@@ -51,7 +52,7 @@ pub fn summary(selection: &Selection, unfiltered: &Selection) -> Summary {
     let by_thread = selection.by_thread();
     let quality = data_quality(unfiltered);
     let concurrency = threading::concurrency(selection).ok();
-    let unsampled_ns = match (hotspots::unsampled_kernel_ns(selection), &concurrency) {
+    let mut unsampled_ns = match (hotspots::unsampled_kernel_ns(selection), &concurrency) {
         // Context switches give the CPU time too, and a run should show one figure.
         (1.., Some(concurrency)) => (concurrency.times.cpu_ns() - selection.total()).max(0),
         (ns, _) => ns,
@@ -73,6 +74,10 @@ pub fn summary(selection: &Selection, unfiltered: &Selection) -> Summary {
     if run_findings.iter().any(|finding| finding.code == processes::CHURN) {
         // Short processes that follow each other are no team of workers.
         findings.retain(|finding| finding.code != "imbalance");
+        // Many of them end before their first sample, and the table of commands counts their time.
+        if unsampled_ns == 0 && concurrency.is_none() && selection.event().name == CPU_TIME {
+            unsampled_ns = profile.manifest().tally.unsampled_ns.unwrap_or(0).max(0);
+        }
     }
     if run_findings.iter().any(|finding| processes::FINDING_CODES.contains(&finding.code.as_str())) {
         // That finding has said who asks for the other programs' work.

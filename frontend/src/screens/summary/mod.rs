@@ -4,7 +4,7 @@ mod own_code;
 
 use fathom_schemas::api::{Finding, Hotspot, Summary, TrustItem};
 use fathom_schemas::events::{CPU_TIME, title};
-use fathom_schemas::manifest::{Diagnostic, Manifest, NO_SAMPLES_CODE};
+use fathom_schemas::manifest::{Diagnostic, KernelTime, Manifest, NO_SAMPLES_CODE};
 use fathom_schemas::text::printable;
 use fathom_schemas::units::{count, percent, seconds, share, weight};
 use fathom_schemas::view::Page;
@@ -34,7 +34,8 @@ fn main_figures(summary: &Summary, manifest: &Manifest) -> impl IntoView + use<>
         add("Per Request", cost.text(summary.unit));
     }
     if summary.unsampled_ns > 0 {
-        add("Of It Kernel, Not Sampled", seconds(summary.unsampled_ns));
+        let place = if manifest.sampling.kernel == KernelTime::Unsampled { "Kernel" } else { "Short Processes" };
+        add(&format!("Of It {place}, Not Sampled"), seconds(summary.unsampled_ns));
     }
     for (work, part) in summary.runtime_work() {
         add(work, percent(share(part, summary.total)));

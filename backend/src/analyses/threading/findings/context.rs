@@ -8,8 +8,8 @@ use fathom_schemas::units::{percent, seconds, share};
 use fathom_schemas::view::{Page, ViewState};
 use fathom_schemas::waits::Concurrency;
 
-use super::lines::ranked;
 use crate::Result;
+use crate::analyses::reporting::WeightByKey;
 use crate::analyses::threading::run::Threading;
 use crate::analyses::threading::times::concurrency;
 use crate::analyses::threading::window::TimeWindow;
@@ -61,7 +61,11 @@ impl<'a> Context<'a> {
         let threads = &self.threading.threads;
         if !profile.functions.get(function).is_named {
             let samples = threads.cpu_samples.iter().filter(|sample| sample.function == function);
-            let ran = ranked(samples.map(|sample| (sample.stack, sample.weight))).first().map(|&(stack, _)| stack);
+            let mut weights = WeightByKey::default();
+            for sample in samples {
+                weights.add(sample.stack, sample.weight);
+            }
+            let ran = weights.heaviest();
             let waited = || threads.sites.iter().find(|site| site.caller.function == function).map(|site| site.stack);
             if let Some(stack) = ran.or_else(waited) {
                 return self.name_on_stack(function, stack);

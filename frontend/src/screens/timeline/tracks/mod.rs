@@ -55,7 +55,10 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
             filter: &SampleFilter { range: input.drag.range(), ..filter.get() },
             cursor: input.cursor.get(),
             header_title: &header_title.get(),
-            cpus: overview.as_ref().map(|overview| overview.manifest.machine.logical_cpus).filter(|&cpus| cpus > 0),
+            cpus: overview.as_ref().map(|overview| overview.manifest.machine.logical_cpus).filter(|&cpus| {
+                // Any number of threads can be in I/O calls at once.
+                cpus > 0 && header_title.get() != events::title(events::IO_TIME)
+            }),
         };
         layout.with(|timeline| timeline.draw(&contents, palette))
     };
