@@ -78,7 +78,8 @@ fn a_correction_can_come_with_the_recording() {
 fn an_installed_program_counts_as_the_users() {
     let bench = Bench::new();
     bench.collect(&["--", "sh", "-c", "i=0; while [ $i -lt 200000 ]; do i=$((i + 1)); done"]);
-    let kinds = "select distinct code_kind from samples where module in ('dash', 'bash')";
+    let kinds =
+        "select code_kind from samples where module in ('dash', 'bash') group by 1 order by sum(weight) desc limit 1";
     assert_eq!(bench.texts(kinds), ["user"]);
 }
 

@@ -208,3 +208,16 @@ fn a_link_from_before_the_flag_has_no_secrets_and_a_guest_cannot_mask_the_stored
     let manifest = Results::new(bench.results()).find("renamed").unwrap().manifest().unwrap();
     assert_credentials("the stored run", &manifest.command, true);
 }
+
+#[test]
+fn a_snapshots_environment_stays_in_its_folder() {
+    let bench = Bench::new().analysing("snapshot").with_variable("SHOP_REGION", "far-north-7");
+    bench.collect(&["--", "true"]);
+    let kept = std::fs::read_to_string(bench.last_run().environment_path()).unwrap();
+    assert!(kept.contains("SHOP_REGION=far-north-7"), "{kept}");
+    bench.run(&["export", "last", "--format", "bundle", "--with-secrets", "--output", "run.fathom"]);
+    let receiver = Bench::new();
+    receiver.run(&["import", bench.path("run.fathom").to_str().unwrap()]);
+    assert!(!receiver.last_run().environment_path().exists());
+    assert!(!bench.tool(&["tar", "-tf", "run.fathom"]).stdout.contains("environment"));
+}
