@@ -73,7 +73,8 @@ fn an_upgraded_binary_retires_the_old_daemon_once_its_runs_have_ended() {
     finish(bench.command("./upgraded").args(["collect", "hotspots", "--", "true"])).ok();
     assert!(bench.daemon_pid().is_some_and(|new| new != old) && is_alive(old));
     bench.touch("end");
-    assert!(collecting.wait().ok().stderr.contains("r000hs, complete"));
+    collecting.wait().ok();
+    assert!(bench.run(&["report", "r000hs"]).stdout.contains("r000hs, complete"));
     wait_until("the old daemon's end", || !is_alive(old));
 }
 
@@ -106,7 +107,8 @@ fn a_run_whose_folder_is_deleted_does_not_end_another() {
     bench.wait_for_samples(50);
     bench.touch("end");
     assert!(doomed.wait().ok().stderr.contains("warning"));
-    assert!(healthy.wait().ok().stderr.contains("r001hs, complete"));
+    healthy.wait().ok();
+    assert!(bench.run(&["report", "r001hs"]).stdout.contains("r001hs, complete"));
     assert!(!folder.exists());
 }
 

@@ -99,7 +99,8 @@ fn the_finding_on_a_pandas_job_names_the_users_line() {
     let Some(python) = python_with("pandas") else { return };
     resampling(|| {
         let bench = Bench::new().analysing("memory-consumption");
-        let summary = bench.collect(&["--", &python, &bench.script("merging.py")]).stderr;
+        bench.collect(&["--", &python, &bench.script("merging.py")]);
+        let summary = bench.run(&["report", "last", "summary"]).stdout;
         let words: Vec<_> = summary.split_whitespace().collect();
         let place = format!("of it from join (merging.py:{})", line_of("merging.py", "The merge"));
         assert_sampled!(words.join(" ").contains(&place) && summary.contains("Python frames"), "{summary}");
