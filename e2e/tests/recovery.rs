@@ -173,7 +173,7 @@ fn fail_above_refuses_a_recording_that_did_not_reach_the_end_of_its_program() {
 }
 
 #[test]
-fn fail_above_accepts_attaches_of_one_length_and_ranges_that_were_recorded() {
+fn fail_above_judges_attaches_only_if_their_work_is_given() {
     let bench = Bench::new();
     let target = bench.start(&[&bench.build("phases.c", &[])]);
     let pid = target.announced_pid().to_string();
@@ -181,9 +181,10 @@ fn fail_above_accepts_attaches_of_one_length_and_ranges_that_were_recorded() {
     let short_ns = bench.last_run().manifest().unwrap().tally.elapsed_ns;
     bench.collect(&["--name", "long", "--duration", &format!("{}ms", short_ns / 500_000), "--pid", &pid]);
     let gate = |words: &[&str]| bench.attempt(&[&["diff", "--fail-above", "1000000%"], words].concat());
-    gate(&["short", "short"]).ok();
-    gate(&["long", "short", "--range", "0s:200ms"]).ok();
-    for refused in [gate(&["long", "short"]), gate(&["short", "long", "--range", "0s:100s"])] {
-        assert!(refused.code == 1 && refused.stderr.contains("r000hs is incomplete"), "{refused:?}");
+    gate(&["short", "short", "--work", "1"]).ok();
+    gate(&["long", "short", "--range", "0s:200ms", "--work", "1"]).ok();
+    for refused in [gate(&["short", "long", "--range", "0s:100s"]), gate(&["short", "short"]), gate(&["long", "short"])]
+    {
+        assert!(refused.code == 1 && refused.stderr.contains("--fail-above cannot judge"), "{refused:?}");
     }
 }
