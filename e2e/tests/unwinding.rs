@@ -122,7 +122,8 @@ fn no_stacks_keeps_only_the_innermost_function() {
             let stacks = bench.stacks();
             stacks.assert_matches(&finished.stdout);
             assert_eq!(stacks.weight(&["main", "heavy"]) + stacks.weight(&["[cut stack]", "heavy"]), 0);
-            assert!(finished.stderr.contains("not recorded (--no-stacks)"), "{}", finished.stderr);
+            let summary = bench.run(&["report", "last", "summary"]).stdout;
+            assert!(summary.contains("not recorded (--no-stacks)"), "{summary}");
         }
     });
 }

@@ -10,6 +10,7 @@ test("Python frames have their own colour and source, and the interpreter's can 
   await expect(page.getByLabel("Legend")).toContainText("Python");
   await viewer.show("Bottom-up");
   await expect(viewer.rows().first()).toContainText("hot");
+  await viewer.rows().first().click();
   await page.keyboard.press("7");
   await expect(viewer.rows("Source").filter({ hasText: "The hot line" })).toHaveAttribute("aria-selected", "true");
   await expect(page.getByRole("grid", { name: "Assembly" })).toBeHidden();
