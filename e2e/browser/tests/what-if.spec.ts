@@ -1,9 +1,9 @@
-import { expect, test } from "../support/test.ts";
+import { expect, need, test } from "../support/test.ts";
 
 test.use({ expectsRefusals: true });
 
 test("changes are picked from the ranking or by name, and stay in the link", async ({ page, viewer, fathom }) => {
-  test.skip(process.getuid?.() !== 0, "wakers need root");
+  need(process.getuid?.() === 0, "wakers need root");
   fathom.run("collect", "threading", "--name", "gated", "--", fathom.build("changes"), "saturated");
   const predicted = (keys: string) => `${(fathom.number("gated", `select predicted_ns from what_if('${keys}')`) / 1e9).toFixed(3)}s,`;
   await viewer.open({ run: "gated" });
