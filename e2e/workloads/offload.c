@@ -1,4 +1,4 @@
-// `offload device|transfer|host` is bound by that, and `offload recorded` runs a command buffer. It prints `spent KERNEL NANOSECONDS` by its own clock.
+// `offload device|transfer|host` is bound by that, `offload recorded` runs a command buffer, and `offload two` a second kernel. It prints `spent KERNEL NANOSECONDS` by its own clock.
 #define CL_TARGET_OPENCL_VERSION 300
 #define CL_ENABLE_BETA_EXTENSIONS
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS
@@ -12,7 +12,8 @@ static const char *SOURCE =
     "  float value = values[get_global_id(0)];\n"
     "  for (int round = 0; round < rounds; round++) value = sqrt(value * value + 0.5f);\n"
     "  values[get_global_id(0)] = value;\n"
-    "}\n";
+    "}\n"
+    "kernel void halve(global float *values, int rounds) { values[get_global_id(0)] /= 2; }\n";
 enum { ITEMS = 4096, LARGE = 32 << 20 };
 static cl_command_queue queues[2];
 static cl_kernel kernel;
@@ -29,7 +30,7 @@ OWN_FRAME long long launch(int rounds) {
     size_t items = ITEMS;
     CHECK(clSetKernelArg(kernel, 1, sizeof rounds, &rounds));
     long long began = wall_ns();
-    CHECK(clEnqueueNDRangeKernel(queues[0], kernel, 1, NULL, &items, NULL, 0, NULL, NULL));
+    CHECK(clEnqueueNDRangeKernel(queues[0], kernel, 1, NULL, &items, NULL, 0, NULL, NULL)); // Each launch.
     CHECK(clFinish(queues[0]));
     return wall_ns() - began;
 }
@@ -74,6 +75,12 @@ int main(int count, char **words) {
     launch(1);
 
     if (!strcmp(mode, "recorded")) return replay(platform);
+    if (!strcmp(mode, "two")) {
+        kernel = clCreateKernel(program, "halve", NULL);
+        CHECK(clSetKernelArg(kernel, 0, sizeof buffer, &buffer));
+        launch(1);
+        return 0;
+    }
 
     long long spent = 0;
     for (int round = 0; round < 10; round++) {

@@ -67,7 +67,8 @@ const HELP: [(&str, &[(&str, &str)]); 4] = [
             ("↑ ↓", "Move; pick a line in Source"),
             ("n p", "Pick the next or previous line with samples"),
             ("← →", "Close and open a row; move along a graph"),
-            ("↵", "Open a row's source; zoom into a box"),
+            ("↵", "Open a row's source; zoom into a box; follow a jump"),
+            ("Shift ↵", "Open a compared row's source in the base"),
             ("Esc", "Zoom out"),
         ],
     ),
@@ -86,7 +87,7 @@ const HELP: [(&str, &[(&str, &str)]); 4] = [
 ];
 
 /// The keys of `HELP` that do nothing in an exported page.
-const SERVER_KEYS: [&str; 7] = ["h", "b", "Ctrl ↵", "n p", "g", "z", "↑ ↓ ↵"];
+const SERVER_KEYS: [&str; 8] = ["h", "b", "Ctrl ↵", "Shift ↵", "n p", "g", "z", "↑ ↓ ↵"];
 
 fn target_element(event: &KeyboardEvent) -> Option<HtmlElement> {
     event.target()?.dyn_into().ok()

@@ -208,6 +208,8 @@ pub struct SourceView {
     pub text: Option<String>,
     pub lines: Vec<LineCost>,
     pub instructions: Vec<Instruction>,
+    /// Why the instructions have no text, where the run has kept their code.
+    pub undecoded: Option<String>,
     /// The title of a comparison's base, if this is the base's function and not the run's.
     pub base: Option<String>,
 }
@@ -225,8 +227,14 @@ pub struct Instruction {
     pub address: u64,
     /// Empty where the run has not kept the code.
     pub text: String,
-    /// Known for the instructions that were sampled.
+    /// In the function's main file. Inlined code has the line of its call.
     pub line: Option<u32>,
+    /// The innermost function, where that is one inlined into the function on show.
+    pub inlined: Option<String>,
+    /// The function that it calls or jumps to, where the instruction itself tells.
+    pub callee: Option<String>,
+    /// The index of the instruction that it jumps to, if that is in the same function.
+    pub jumps_to: Option<usize>,
     pub own: i64,
     pub total: i64,
 }

@@ -80,6 +80,8 @@ pub struct Difference {
     pub label: Label,
     /// For a line, its place and text.
     pub detail: String,
+    /// For a line, its number in the base and on the new side, where it has samples there.
+    pub lines: [Option<u32>; 2],
     pub base: f64,
     pub new: f64,
     /// Half the width of the confidence interval of `new - base`, corrected for the number of rows compared.

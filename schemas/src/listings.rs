@@ -150,14 +150,31 @@ const REGIONS: &[Field] = &[
 ];
 const VECTOR_KIND: Field =
     text("kind", "Mostly", "`packed`, `scalar`, or `none` for code with no floating-point or vector work.");
-const VECTOR_BITS: Field = number("bits", "Bits", Count, "The width that most of its packed time has.");
+const VECTOR_BITS: Field = number(
+    "bits",
+    "Bits",
+    Count,
+    "The width that most of its packed time has; null for SVE, whose width the code does not fix.",
+);
 const SCALAR: Field = part("scalar", "Scalar", Tone::Red, "The part of its time in scalar floating-point code.");
 const PACKED_128: Field = part("packed_128", "128", Tone::Olive, "The part in packed code of up to 128 bits.");
-const PACKED_256: Field = part("packed_256", "256", Tone::Green, "The same for 256 bits.");
-const PACKED_512: Field = part("packed_512", "512", Tone::Blue, "The same for 512 bits.");
+const PACKED_256: Field = part("packed_256", "256", Tone::Green, "The same for 256 bits; null on Arm.");
+const PACKED_512: Field = part("packed_512", "512", Tone::Blue, "The same for 512 bits; null on Arm.");
+const PACKED_SCALABLE: Field = part("packed_scalable", "SVE", Tone::Purple, "The same for Arm's SVE; null on x86.");
 const OTHER_CODE: Field = part("other", "Other", Tone::Grey, "The rest.");
-const VECTORIZATION: &[Field] =
-    &[FUNCTION, MODULE, CPU_TIME, VECTOR_KIND, VECTOR_BITS, SCALAR, PACKED_128, PACKED_256, PACKED_512, OTHER_CODE];
+const VECTORIZATION: &[Field] = &[
+    FUNCTION,
+    MODULE,
+    CPU_TIME,
+    VECTOR_KIND,
+    VECTOR_BITS,
+    SCALAR,
+    PACKED_128,
+    PACKED_256,
+    PACKED_512,
+    PACKED_SCALABLE,
+    OTHER_CODE,
+];
 const LOOPS: &[Field] = &[
     FUNCTION,
     FILE,
@@ -170,6 +187,7 @@ const LOOPS: &[Field] = &[
     PACKED_128,
     PACKED_256,
     PACKED_512,
+    PACKED_SCALABLE,
     OTHER_CODE,
 ];
 const DATA_OBJECTS: &[Field] = &[

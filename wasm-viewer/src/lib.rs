@@ -12,6 +12,7 @@ pub mod differential;
 pub mod flame;
 pub mod heat_map;
 pub mod highlight;
+pub mod jumps;
 #[cfg(target_arch = "wasm32")]
 pub mod painter;
 pub mod palette;

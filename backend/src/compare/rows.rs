@@ -23,6 +23,8 @@ pub struct Heading {
     pub label: Label,
     /// For a line, its place and text.
     pub detail: String,
+    /// For a line, its number on each side that has samples of it.
+    pub lines: PerSide<Option<u32>>,
 }
 
 /// The heading and the values of each row.
@@ -51,12 +53,7 @@ struct Entry {
 impl Entry {
     fn named(name: &str, weight: i64) -> Entry {
         let label = Label { name: name.to_owned(), ..Label::default() };
-        Entry {
-            key: RowKey::Name(name.to_owned()),
-            heading: Heading { label, detail: String::new() },
-            weight,
-            waits: 0,
-        }
+        Entry { key: RowKey::Name(name.to_owned()), heading: Heading { label, ..Heading::default() }, weight, waits: 0 }
     }
 
     fn of_lock(lock: &Lock) -> Entry {
@@ -118,7 +115,7 @@ struct Splitter {
 impl Splitter {
     fn function_entry(&self, side: Side, function: FunctionId, weight: i64) -> Entry {
         let function = self.matcher.ids[side][function];
-        let heading = Heading { label: self.matcher.functions.get(function).label.clone(), detail: String::new() };
+        let heading = Heading { label: self.matcher.functions.get(function).label.clone(), ..Heading::default() };
         Entry { key: RowKey::Function(function), heading, weight, waits: 0 }
     }
 
@@ -133,7 +130,8 @@ impl Splitter {
         let text_or_place =
             if !text.is_empty() && self.sources.shared[side].contains(path) { text.to_owned() } else { place };
         let function = self.matcher.ids[side][source.function];
-        let heading = Heading { label: self.matcher.functions.get(function).label.clone(), detail };
+        let lines = PerSide::from_fn(|of| source.line.filter(|_| of == side));
+        let heading = Heading { label: self.matcher.functions.get(function).label.clone(), detail, lines };
         Entry { key: RowKey::Line { function, text_or_place }, heading, weight, waits: 0 }
     }
 
@@ -186,12 +184,15 @@ pub fn measure(subject: Subject, iterations: &PerSide<Vec<Selection>>, sample_we
     for side in [Side::New, Side::Base] {
         for (index, iteration) in iterations[side].iter().enumerate() {
             for Entry { key, heading, weight, waits } in splitter.entries(side, iteration)? {
+                let line = heading.lines[side];
                 let row = *row_of_key.entry(key).or_insert_with(|| {
                     rows.headings.push(heading);
                     rows.series.push(zeros.clone());
                     waits_by_row.push(0);
                     rows.series.len() - 1
                 });
+                let known_line = &mut rows.headings[row].lines[side];
+                *known_line = known_line.or(line);
                 rows.series[row].values[side][index] += weight as f64;
                 waits_by_row[row] += waits;
             }

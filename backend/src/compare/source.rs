@@ -10,18 +10,23 @@ use crate::Result;
 use crate::analyses::{hotspots, view_sql};
 
 /// The side to show, and the view's function as that side names it. A row's name has lost suffixes such as `.isra.0`,
-/// and may have the other side's module.
+/// and may have the other side's module. A view that comes from one side's source has that side's name.
 fn locate(sides: &Sides, view: &ViewState) -> (Side, Option<FunctionName>) {
     let Some(wanted) = &view.function else { return (Side::New, None) };
     let matcher = sides.matcher();
-    let has_row_name = matcher.functions.named(wanted);
+    let mut is_wanted = matcher.functions.named(wanted);
+    for side in Side::BOTH {
+        let has_own_name = sides.selections[side].profile.functions.named(wanted);
+        for (&function, _) in matcher.ids[side].iter().zip(has_own_name).filter(|(_, has_name)| *has_name) {
+            is_wanted[function] = true;
+        }
+    }
     let preferred = if view.shows_base_source { Side::Base } else { Side::New };
     for side in [preferred, preferred.other()] {
         let selection = &sides.selections[side];
-        let has_own_name = selection.profile.functions.named(wanted);
         for weights in hotspots::function_weights(selection) {
             let function = weights.function;
-            if has_own_name[function] || has_row_name[matcher.ids[side][function]] {
+            if is_wanted[matcher.ids[side][function]] {
                 return (side, selection.profile.label(function).function());
             }
         }

@@ -24,8 +24,11 @@ const ELAPSED_RESOLUTION_NS: f64 = 1e6;
 /// the machine does.
 const LEAST_ELAPSED_CHANGE: f64 = 0.2;
 
-fn difference(Heading { label, detail }: Heading, Judgement { means, margin, verdict }: Judgement) -> Difference {
-    Difference { label, detail, base: means.base, new: means.new, margin, verdict }
+fn difference(
+    Heading { label, detail, lines }: Heading,
+    Judgement { means, margin, verdict }: Judgement,
+) -> Difference {
+    Difference { label, detail, lines: lines.into(), base: means.base, new: means.new, margin, verdict }
 }
 
 /// The elapsed time of an iteration. None unless the selection is all the CPU time of one execution of a launched

@@ -25,6 +25,7 @@ fn link_in_page(link: &str, filter: &Filter, has_threading: bool) -> Option<Stri
     let mut view = Query::parse(link).view().ok()?;
     if view.page == Page::Source {
         view.page = Page::BottomUp;
+        view.tables.line = None;
     }
     let has_page =
         matches!(view.page, Page::BottomUp | Page::FlameGraph) || (view.page == Page::Threading && has_threading);

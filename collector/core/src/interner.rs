@@ -121,7 +121,7 @@ impl Interner {
     pub(crate) fn store_code(&mut self, module: &Module, address: ModuleAddress, bytes: Vec<u8>) {
         let module = self.module(module);
         if !bytes.is_empty() {
-            self.new.code.push(Code { module, address: address.0, bytes, flags: None });
+            self.new.code.push(Code { module, address: address.0, bytes, ..Code::default() });
         }
     }
 

@@ -2,20 +2,23 @@
 
 use std::cmp::Reverse;
 
-use fathom_schemas::stored::{Await, Module, Source, Wait, module_kind};
+use fathom_schemas::stored::{Await, Module, Source, Wait};
 use fathom_schemas::waits::Call;
 use fathom_store::CodeTables;
 use fathom_symbols::source_archive;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::excerpt::excerpt;
 use crate::source_file::SourceOrigin;
-use crate::weights::{Weights, is_hot};
+use crate::weights::{Weights, is_hot, sum, totals_by_location};
 
 /// How many of a stack's innermost frames are searched for the code that waits or allocates.
 const CALLER_FRAMES: usize = 12;
 /// The most source text that a run keeps.
-const BUDGET_BYTES: usize = 4 << 20;
+const BUDGET_BYTES: usize = 8 << 20;
+/// The end of the budget is for short excerpts, so that the large files of a deep stack leave none out altogether.
+const RESERVED_BYTES: usize = 2 << 20;
+const SHORT_EXCERPT_BYTES: usize = 16 << 10;
 /// Of a larger file, only an excerpt around the sampled lines is kept.
 const WHOLE_FILE_BYTES: usize = 1 << 20;
 const EXCERPT_BYTES: usize = 2 << 20;
@@ -24,9 +27,9 @@ const EXCERPT_BYTES: usize = 2 << 20;
 pub struct HotSources {
     total_weight: i64,
     /// The files that samples fell in, by the weight of those.
-    sampled: FileWeights,
-    /// The same by self weight alone, as a script's callers have their totals in `sampled`.
     innermost: FileWeights,
+    /// The files anywhere on their stacks, by total weight.
+    on_stacks: FileWeights,
     /// The files on the stacks of waits and of other events. The longest waits are often harmless, so any weight
     /// makes a file worth keeping.
     callers: FileWeights,
@@ -39,12 +42,11 @@ impl HotSources {
                 self.add_callers(code, stack, count);
             }
         }
-        if code.modules.iter().any(is_script) {
-            self.add_scripts(code, weights);
+        for (location, total) in weights.totals(code) {
+            self.on_stacks.add(code, location.id, total);
         }
         for (location, weight) in weights.sampled_locations(code) {
             self.total_weight += weight;
-            self.sampled.add(code, location.id, weight);
             self.innermost.add(code, location.id, weight);
         }
     }
@@ -56,11 +58,8 @@ impl HotSources {
                 *sum += wait.duration_ns;
             }
         }
-        for (site, ns) in code.sites.iter().zip(ns_by_site) {
-            if site.call != Call::Preempted.name() {
-                self.add_callers(code, site.stack, ns);
-            }
-        }
+        let blocked = code.sites.iter().zip(ns_by_site).filter(|(site, _)| site.call != Call::Preempted.name());
+        self.add_waiting(code, blocked.map(|(site, ns)| (site.stack, ns)).collect());
     }
 
     pub fn add_awaits(&mut self, code: &CodeTables, awaits: impl Iterator<Item = Await>) {
@@ -68,26 +67,27 @@ impl HotSources {
         for row in awaits.filter(|row| (row.stack as usize) < code.stacks.len()) {
             *ns_by_stack.entry(row.stack).or_default() += row.tasks * row.duration_ns as f64;
         }
-        for (stack, ns) in ns_by_stack {
-            self.add_callers(code, stack, ns as i64);
-        }
+        self.add_waiting(code, ns_by_stack.into_iter().map(|(stack, ns)| (stack, ns as i64)).collect());
     }
 
     /// Reads the hot files and then the callers' files, heaviest first, as far as the budget allows.
     pub fn read(&self) -> Vec<Source> {
-        let mut files = self.sampled.heaviest_first();
-        files.retain(|(_, file)| is_hot(file.weight, self.total_weight));
-        let mut callers = self.callers.heaviest_first();
-        callers.retain(|(path, _)| files.iter().all(|(hot_path, _)| hot_path != path));
-        files.extend(callers);
+        let [innermost, on_stacks] = [&self.innermost, &self.on_stacks].map(|weights| {
+            let mut files = weights.heaviest_first();
+            files.retain(|(_, file)| is_hot(file.weight, self.total_weight));
+            files
+        });
+        let mut seen = FxHashSet::default();
+        let files = innermost.into_iter().chain(in_turn([self.callers.heaviest_first(), on_stacks]));
 
         let mut sources = Vec::new();
         let mut archives = source_archive::Reader::default();
         let mut bytes_left = BUDGET_BYTES;
-        for (path, file) in files {
+        for (path, file) in files.filter(|&(path, _)| seen.insert(path)) {
             let Some(mut text) = file.origin.read_source(path, &mut archives) else { continue };
-            if text.len() > WHOLE_FILE_BYTES {
-                text = excerpt(&text, &self.ranked_lines(path), EXCERPT_BYTES);
+            let room = bytes_left.saturating_sub(RESERVED_BYTES).max(SHORT_EXCERPT_BYTES);
+            if text.len() > room.min(WHOLE_FILE_BYTES) {
+                text = excerpt(&text, &self.ranked_lines(path), room.min(EXCERPT_BYTES));
             }
             if text.len() <= bytes_left {
                 bytes_left -= text.len();
@@ -99,22 +99,23 @@ impl HotSources {
 
     /// A file's lines, taken in turn from the heaviest by self weight, by total weight, and as callers.
     fn ranked_lines(&self, path: &str) -> Vec<u32> {
-        let rankings = [&self.innermost, &self.sampled, &self.callers].map(|weights| weights.heaviest_lines(path));
-        let longest = rankings.iter().map(Vec::len).max().unwrap_or(0);
-        (0..longest).flat_map(|rank| rankings.iter().filter_map(move |lines| lines.get(rank).copied())).collect()
+        in_turn([&self.innermost, &self.on_stacks, &self.callers].map(|weights| weights.heaviest_lines(path)))
     }
 
-    /// Adds a script's file wherever it is on the stack, as a script's time is mostly in what it calls.
-    fn add_scripts(&mut self, code: &CodeTables, weights: &Weights) {
-        let mut totals = weights.by_stack.clone();
-        // A stack comes after its parent, so each total is complete when it is reached.
-        for stack in code.stacks.iter().rev() {
-            let total = totals[stack.id as usize];
-            if let Some(parent) = stack.parent {
-                totals[parent as usize] += total;
-            }
-            if is_script(module_at(code, stack.location)) {
-                self.sampled.add(code, stack.location, total);
+    /// Adds the near callers of each stack that waited, and all frames of the hot ones.
+    fn add_waiting(&mut self, code: &CodeTables, waits: Vec<(u32, i64)>) {
+        if waits.is_empty() {
+            return;
+        }
+        let mut ns_by_stack = vec![0i64; code.stacks.len()];
+        for (stack, ns) in waits {
+            self.add_callers(code, stack, ns);
+            ns_by_stack[stack as usize] = ns_by_stack[stack as usize].saturating_add(ns);
+        }
+        let all_ns = sum(&ns_by_stack);
+        for (location, ns) in totals_by_location(code, &ns_by_stack) {
+            if is_hot(ns, all_ns) {
+                self.callers.add(code, location.id, ns);
             }
         }
     }
@@ -127,8 +128,10 @@ impl HotSources {
     }
 }
 
-fn is_script(module: &Module) -> bool {
-    matches!(module.kind.as_str(), module_kind::PYTHON | module_kind::JIT)
+/// The first of each ranking, then the second of each, and so on.
+fn in_turn<T: Copy, const N: usize>(rankings: [Vec<T>; N]) -> Vec<T> {
+    let longest = rankings.iter().map(Vec::len).max().unwrap_or(0);
+    (0..longest).flat_map(|rank| rankings.iter().filter_map(move |items| items.get(rank).copied())).collect()
 }
 
 fn module_at(code: &CodeTables, location: u32) -> &Module {

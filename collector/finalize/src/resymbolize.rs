@@ -10,6 +10,7 @@ use fathom_schemas::stored::{Frame, Location, Sample, Source, Total, module_kind
 use fathom_store::{CodeTables, Log, Run, Snapshot, Staging};
 use fathom_symbols::Symbolizer;
 
+use crate::hot_code::with_new_lines;
 use crate::hot_sources::HotSources;
 use crate::recover;
 use crate::symbolize::{replace_symbolizer_diagnostics, symbolize_stored};
@@ -42,6 +43,7 @@ pub fn resymbolize(run: &Run, search: &DebugSearch) -> Result<Resymbolized> {
     staging.write(&code.locations)?;
     staging.write(&code.frames)?;
     staging.write(&old_and_new_sources(&snapshot, &code)?)?;
+    staging.write(&with_new_lines(snapshot.published_rows()?, &code.modules, &mut symbolizer))?;
     staging.take_rest(run, Some(Total::TABLE))?;
     staging.write_totals(snapshot.manifest.sampling.default_event)?;
     staging.publish()?;

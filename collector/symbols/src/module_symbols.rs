@@ -1,5 +1,6 @@
 //! Symbolizes the addresses of one binary, by combining its DWARF, its symbol tables and Go's table.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -110,6 +111,27 @@ impl ModuleSymbols {
 
     pub fn compiler_flags_at(&self, address: ModuleAddress) -> Option<String> {
         lock(self.dwarf.as_ref()?).compiler_flags(address)
+    }
+
+    /// The addresses in a function at which its line may change, in order.
+    pub fn line_starts(&self, function: Range<ModuleAddress>) -> Vec<ModuleAddress> {
+        let mut starts = self.dwarf.as_ref().map(|dwarf| lock(dwarf).line_starts(function.clone())).unwrap_or_default();
+        if starts.is_empty()
+            && let Some(in_go) = self.binary.go().and_then(|go| go.function(function.start))
+        {
+            let addresses = (function.start.0..function.end.0).map(ModuleAddress);
+            let lines = Vec::from_iter(addresses.map(|address| (address, in_go.line(address))));
+            starts = lines.chunk_by(|(_, line), (_, next)| line == next).map(|run| run[0].0).collect();
+        }
+        starts
+    }
+
+    /// The name of the function that begins at `address`. It reads no DWARF, whose units are slow to parse.
+    pub fn function_starting_at(&self, address: ModuleAddress) -> Option<String> {
+        match self.binary.go().and_then(|go| go.function(address)) {
+            Some(function) => function.name().filter(|_| function.range.start == address),
+            None => Some(demangle(self.table.starting_at(address)?.trim_start_matches(GLIBC_ALIAS_PREFIX)).name),
+        }
     }
 
     /// The frames at `address`, innermost first. There is at least one. What goes wrong is put into `problem`.

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use fathom_schemas::daemon::DebugSearch;
 use fathom_schemas::manifest::Diagnostic;
-use fathom_schemas::stored::{Frame, Module, module_kind};
+use fathom_schemas::stored::{Code, Frame, Module, Outline, module_kind};
 use fathom_store::Log;
 use rustc_hash::FxHashMap;
 
 use crate::kernel::KernelSymbols;
 use crate::module_symbols::ModuleSymbols;
+use crate::outline::outline;
 use crate::{Binary, Cache, DebugFiles, ModuleAddress, demangle};
 
 /// The codes of the symbolizer's diagnostics begin with this, so that symbolizing a run again can replace them.
@@ -95,6 +96,11 @@ impl Symbolizer {
         address: ModuleAddress,
     ) -> Option<String> {
         catch_unwind(AssertUnwindSafe(|| self.symbols_of(module, binary).compiler_flags_at(address))).ok()?
+    }
+
+    /// The lines and callees of a function of `module`. Empty if its symbols cannot be read.
+    pub fn outline(&mut self, module: &Module, binary: &Arc<Binary>, code: &Code) -> Outline {
+        catch_unwind(AssertUnwindSafe(|| outline(&self.symbols_of(module, binary), module, code))).unwrap_or_default()
     }
 
     pub fn diagnostics(&self) -> Vec<Diagnostic> {

@@ -67,6 +67,7 @@ test("every screen passes the accessibility check, and fits into 1024 pixels", a
     [{ run: "phases", view: "source" }, ".rows .row"],
     [{ run: "phases", view: "source", search: "nothing" }, ".ways-out"],
     [compare, ".rows .row"],
+    [{ ...compare, view: "source", function: "/parse_input", "base-source": "true" }, ".jumps"],
     [{ ...compare, show: "side-by-side" }, ".legend li"],
     [{ view: "sql", sql }, ".rows .row"],
     [{ run: "phases", view: "sql", sql, as: "chart" }, ".chart-title"],

@@ -83,6 +83,40 @@ test("a function that only the base has opens there, also for SQL and for a gues
   await expect(viewer.rows().first()).toContainText("drifting.c");
 });
 
+test("a row opens the source of either side, and Source goes from one to the other", async ({ page, viewer, fathom }) => {
+  record(fathom);
+  const line = viewer.rows("Source").filter({ hasText: "The line that varies" });
+  const side = (name: string) => page.getByRole("group", { name: "Side" }).getByRole("button", { name });
+  await viewer.open({ run: "after", base: "before", view: "compare", by: "line" });
+  await viewer.rows().filter({ hasText: "The line that varies" }).click();
+  await page.getByRole("button", { name: "Base's source" }).click();
+  await expect(side("Base")).toHaveAttribute("aria-pressed", "true");
+  await expect(line).toHaveAttribute("aria-selected", "true");
+  expect(viewer.state("line")).toBe("7");
+  const inBase = await line.innerText();
+
+  await viewer.rows("Source").filter({ hasText: "void varying" }).click();
+  await side("New").click();
+  await expect(side("New")).toHaveAttribute("aria-pressed", "true");
+  await expect(viewer.cursor).toContainText("void varying");
+  expect(await line.innerText()).not.toBe(inBase);
+  await page.goBack();
+  await expect(page.getByText(/In the base: .* before/)).toBeVisible();
+
+  await viewer.open({ run: "after", base: "before", view: "compare" });
+  await viewer.row("constant").click();
+  await page.keyboard.press("Shift+Enter");
+  await expect(side("Base")).toHaveAttribute("aria-pressed", "true");
+  await page.goBack();
+  await viewer.row("added").click();
+  await expect(page.getByRole("button", { name: "Base's source" })).toBeDisabled();
+  await page.getByRole("button", { name: "New source" }).click();
+  await expect(viewer.cursor).toContainText("void added");
+  await side("Base").click();
+  await expect(page.getByText("The base has no samples of this function.")).toBeVisible();
+  await expect.poll(() => viewer.state("base-source")).toBeNull();
+});
+
 test("two ranges of one run are compared", async ({ page, viewer, fathom }) => {
   const turn = fathom.number("phases", "select max(time_ns) * 1.0 / max(elapsed_ns) from samples, runs where function = 'parse_input'");
   await viewer.open({ run: "phases" });

@@ -100,7 +100,7 @@ tables! {
         parameters: Option<String>,
     }
 
-    /// The text of the hottest source files.
+    /// The text of the source files on hot stacks.
     Source in "sources" {
         /// As in `frames.file`.
         file: String,
@@ -108,7 +108,7 @@ tables! {
         text: String,
     }
 
-    /// The machine code of the hottest functions.
+    /// The machine code of the functions on hot stacks.
     Code in "code" {
         /// The `id` in `modules`.
         module: u32,
@@ -119,6 +119,12 @@ tables! {
         /// The compiler's `-O`, `-m` and `-f` flags, where debug information has them.
         #[since = 2]
         flags: Option<String>,
+        /// What its binary was built for, such as `x86_64` or `aarch64`. Null means the manifest's `architecture`.
+        #[since = 2]
+        processor: Option<String>,
+        /// As JSON: the line and inlined functions of each instruction, and the names of the functions that it calls.
+        #[since = 2]
+        outline: Option<String>,
     }
 }
 

@@ -6,6 +6,7 @@
 mod awaits;
 mod code;
 mod io;
+mod outline;
 mod processes;
 #[cfg(test)]
 mod released;
@@ -19,6 +20,7 @@ pub use code::{
     COMPILATION, CUT_STACK, Code, Frame, GARBAGE_COLLECTION, Location, Module, Source, Stack, Total, module_kind,
 };
 pub use io::{IoKind, IoOp};
+pub use outline::{LineSpan, Outline, OutlinedFunction};
 pub use processes::{Process, Thread};
 pub use samples::{Sample, StackState};
 pub use timeline::{Mark, Reading, TaskSpan, mark_kind};

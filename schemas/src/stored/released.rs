@@ -37,7 +37,7 @@ const COLUMNS_BY_VERSION: &str = "
 1 runs event:UInt8 event_name:Utf8 size_bytes:Int64 manifest:Utf8 checksums:Utf8
 2 frames defined_in:Utf8? defined_at:UInt32? parameters:Utf8? dependency:Utf8?
 2 totals defined_in:Utf8? defined_at:UInt32? parameters:Utf8?
-2 code flags:Utf8?
+2 code flags:Utf8? processor:Utf8? outline:Utf8?
 2 sites expects:Utf8?
 2 awaits start_ns:Int64 duration_ns:Int64 thread:UInt32 stack:UInt32 depth:UInt32 reason:Utf8 object:Utf8?
 2 awaits tasks:Float64 ended:Float64

@@ -1,7 +1,7 @@
 //! The three tables of GPU: kernels, transfers, and the source lines of kernels.
 
 use fathom_schemas::analysis_report::{ReportRow, Section};
-use fathom_schemas::events::DEVICE_TIME;
+use fathom_schemas::events::{CPU_TIME, DEVICE_TIME};
 use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::Analysis;
 use fathom_schemas::measured::lack;
@@ -9,11 +9,10 @@ use fathom_schemas::row;
 use fathom_schemas::stored::{GpuOp, Source, gpu_kind};
 use fathom_schemas::table::Value;
 use fathom_schemas::units::share;
-use fathom_schemas::view::Page;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::analyses::reporting::{Measured, Scope, SourceLine, WeightByKey, ranked};
-use crate::model::{FunctionId, Origin, StackId};
+use crate::analyses::reporting::{Measured, Scope, SourceLine, WeightByKey, main_line, ranked};
+use crate::model::{Origin, StackId};
 
 pub fn check_traced(scope: &Scope) -> Measured<()> {
     if scope.manifest.analysis != Analysis::Gpu {
@@ -23,7 +22,7 @@ pub fn check_traced(scope: &Scope) -> Measured<()> {
 }
 
 #[derive(Default)]
-struct OpTotals {
+struct OpTotals<'a> {
     calls: i64,
     /// The calls for which the device reported times.
     timed_calls: i64,
@@ -32,11 +31,11 @@ struct OpTotals {
     queued_ns: i64,
     /// Work items for kernels, and bytes for transfers.
     size: i64,
-    callers: WeightByKey<FunctionId>,
+    callers: WeightByKey<SourceLine<'a>>,
 }
 
-impl OpTotals {
-    fn add(&mut self, op: &GpuOp, caller: FunctionId) {
+impl<'a> OpTotals<'a> {
+    fn add(&mut self, op: &GpuOp, caller: SourceLine<'a>) {
         let duration_ns = op.duration_ns.unwrap_or(0);
         self.calls += 1;
         self.timed_calls += i64::from(op.range().is_some());
@@ -62,15 +61,27 @@ fn rows_by_name(
         // An operation belongs to the moment of its end, as its sample does.
         let time_ns = op.range().map_or(op.time_ns, |range| range.end_ns);
         if is_wanted(op) && scope.keeps(Origin { time_ns, ..op.into() }) {
-            by_name.entry(&op.name).or_default().add(op, scope.caller(StackId(op.stack)).function);
+            by_name.entry(&op.name).or_default().add(op, scope.caller(StackId(op.stack)));
         }
     }
+    let mut names_by_line = FxHashMap::<SourceLine, FxHashSet<&str>>::default();
+    for op in &scope.profile.gpu_ops {
+        names_by_line.entry(scope.caller(StackId(op.stack))).or_default().insert(&op.name);
+    }
+    let link = |name: &str, line: SourceLine| {
+        let mut view = scope.view_of_call(line, Some(DEVICE_TIME));
+        // Where a helper enqueues several operations, a search leaves only this one's time on its line.
+        if names_by_line.get(&line).is_some_and(|names| names.len() > 1) {
+            name.clone_into(&mut view.filter.shape.search);
+        }
+        view.query().to_string()
+    };
     let row = |(name, totals): (&str, OpTotals)| {
-        let caller = totals.callers.heaviest();
+        let caller = main_line(&totals.callers);
         let mut cells =
-            row![name, caller.map(|caller| &scope.profile.label(caller).name), totals.calls, totals.device_ns];
+            row![name, caller.map(|caller| &scope.profile.label(caller.function).name), totals.calls, totals.device_ns];
         cells.extend(more_cells(&totals));
-        ReportRow { cells, link: Some(scope.link(Page::FlameGraph, Some(DEVICE_TIME), caller)) }
+        ReportRow { cells, link: caller.map(|line| link(name, line)) }
     };
     Ok(ranked(by_name, |totals| totals.device_ns).into_iter().map(row).collect())
 }
@@ -129,7 +140,7 @@ fn kernel_line_rows(scope: &Scope) -> Measured<Vec<ReportRow>> {
     };
     let rows = lines.into_ranked().into_iter().map(|((kernel, line), ns)| ReportRow {
         cells: row![kernel, line.file, line.line, ns, text_of(line)],
-        link: Some(scope.link(Page::Source, None, Some(line.function))),
+        link: Some(scope.link_to_line(line, Some(CPU_TIME))),
     });
     Ok(rows.collect())
 }

@@ -9,7 +9,7 @@ use fathom_schemas::filter::FunctionName;
 use fathom_schemas::stored::{Code, Source};
 use rustc_hash::FxHashMap;
 
-use super::disassembly::disassemble;
+use super::disassembly::{Shown, disassemble};
 use crate::analyses::reporting::SourceLine;
 use crate::model::{FunctionId, Profile, Selection, ShownFrame, StackId, StoredFrame};
 use crate::{Error, Result};
@@ -143,27 +143,41 @@ struct CodeAddress<'a> {
     address: u64,
 }
 
-fn instructions(profile: &Profile, function: &Label, by_address: &Costs<CodeAddress>) -> Result<Vec<Instruction>> {
+/// The function's instructions, or else only its sampled addresses, with the reason if its code cannot be decoded.
+fn instructions(
+    profile: &Profile,
+    function: &Label,
+    stored_name: &str,
+    by_address: &Costs<CodeAddress>,
+) -> Result<(Vec<Instruction>, Option<String>)> {
     let manifest = profile.manifest();
     let has_addresses = !function.is_python() && manifest.import.as_ref().is_none_or(|import| import.has_addresses);
     // Two builds of one module have different code at the same addresses, so only the heavier is shown.
     let build_id = match by_address.heaviest() {
         Some(heaviest) if has_addresses => heaviest.build_id,
-        _ => return Ok(Vec::new()),
+        _ => return Ok((Vec::new(), None)),
     };
     let mut sampled = Vec::new();
     for (key, cost) in by_address.0.iter().filter(|(key, _)| key.build_id == build_id) {
         let line = if cost.line.file == function.file.as_deref() { cost.line.line } else { None };
-        sampled.push(Instruction { address: key.address, text: String::new(), line, own: cost.own, total: cost.total });
-    }
-    if manifest.machine.architecture != "x86_64" {
-        return Ok(sampled);
+        sampled.push(Instruction {
+            address: key.address,
+            line,
+            own: cost.own,
+            total: cost.total,
+            ..Instruction::default()
+        });
     }
     let is_of_build = |code: &Code| {
         let module = profile.code.modules.get(code.module as usize);
         module.is_some_and(|module| module.name == function.module && module.build_id == *build_id)
     };
-    Ok(disassemble(sampled, profile.machine_code()?.into_iter().filter(is_of_build).collect()))
+    let shown = Shown { name: stored_name, file: function.file.as_deref() };
+    let functions = profile.machine_code()?.into_iter().filter(is_of_build).collect();
+    Ok(match disassemble(&shown, &sampled, functions, manifest) {
+        Ok(decoded) if !decoded.is_empty() => (decoded, None),
+        outcome => (sampled, outcome.err()),
+    })
 }
 
 /// The function with the most self weight among those of a name, or among all.
@@ -185,10 +199,12 @@ pub fn source(selection: &Selection, name: Option<&FunctionName>) -> Result<Sour
 
     let mut by_line = Costs(BTreeMap::new());
     let mut by_address = Costs(BTreeMap::new());
+    let mut stored_name = "";
     for_each_occurrence(selection, function, |occurrence| {
         let line = line_of(profile, function, occurrence.stored);
         by_line.add(line, line, &occurrence, occurrence.is_innermost);
-        if let Some(StoredFrame { stack, .. }) = occurrence.stored {
+        if let Some(StoredFrame { stack, row }) = occurrence.stored {
+            stored_name = &profile.code.frames[row].function;
             let build_id = &profile.module_of(stack).build_id;
             let address = profile.location_of(stack).address;
             by_address.add(CodeAddress { build_id, address }, line, &occurrence, occurrence.is_at_sampled_address);
@@ -200,12 +216,14 @@ pub fn source(selection: &Selection, name: Option<&FunctionName>) -> Result<Sour
     let sources: Vec<Source> = profile.snapshot.published_rows()?;
     let line_cost =
         |Cost { own, total, line, .. }| LineCost { file: line.file.map(str::to_owned), line: line.line, own, total };
+    let (instructions, undecoded) = instructions(profile, &label, stored_name, &by_address)?;
     Ok(SourceView {
         unit: selection.event().measure(),
         total: selection.total(),
         text: sources.into_iter().find(|source| Some(source.file.as_str()) == file).map(|source| source.text),
         lines: by_line.0.into_values().map(line_cost).collect(),
-        instructions: instructions(profile, &label, &by_address)?,
+        instructions,
+        undecoded,
         function: label,
         base: None,
     })

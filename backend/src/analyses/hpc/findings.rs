@@ -1,15 +1,16 @@
 //! The findings of HPC: a region that could be shorter, serial time, and hot loops that are scalar or narrow.
 //!
-//! A region is one of OpenMP's parallel regions. A narrow loop uses vectors of only 128 bits.
+//! A region is one of OpenMP's parallel regions. A narrow loop uses vectors of only 128 bits on x86, or 64 on Arm.
 
 use fathom_schemas::analysis_report::Section;
-use fathom_schemas::api::Finding;
+use fathom_schemas::api::{Finding, Label};
 use fathom_schemas::units::{percent, seconds, share};
 use fathom_schemas::view::Page;
 
 use super::build_advice::Build;
 use super::parallelism::Parallelism;
 use super::vectors::contains_address;
+use crate::analyses::instructions::Processor;
 use crate::analyses::reporting::{NamedRow, Scope, linked_finding, rows_of};
 
 const NOTABLE_SHARE: f64 = 0.1;
@@ -53,23 +54,28 @@ fn serial_time(scope: &Scope, parallelism: &Parallelism) -> Option<Finding> {
     Some(linked_finding("serial_time", text, "See the threads", scope.link(Page::Threading, None, None)))
 }
 
-fn is_own_function(scope: &Scope, name: &str) -> bool {
-    let mut labels = scope.profile.functions.all.iter().map(|function| &function.label);
-    labels.any(|label| (label.name == name || label.plain_name() == name) && label.is_own())
+fn own_functions<'a>(scope: &Scope<'a>, name: &str) -> Vec<&'a Label> {
+    let labels = scope.profile.functions.all.iter().map(|function| &function.label);
+    labels.filter(|label| (label.name == name || label.plain_name() == name) && label.is_own()).collect()
 }
 
 fn unvectorized_loop(scope: &Scope, row: NamedRow, cpu_ns: f64) -> Option<Finding> {
-    // The user's flags do not change a system library.
-    if row.number("cpu_ns") < NOTABLE_SHARE * cpu_ns || !is_own_function(scope, row.text("function")?) {
+    if row.number("cpu_ns") < NOTABLE_SHARE * cpu_ns {
         return None;
     }
-    let start = row.text("address").and_then(|text| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok());
-    let code = start.and_then(|start| scope.machine_code.iter().find(|code| contains_address(code, start)));
-    let build = Build::of(code, row.text("file"));
+    // The user's flags do not change a system library.
+    let labels = own_functions(scope, row.text("function")?);
+    let is_own_module = |module: u32| {
+        let module = scope.profile.code.modules.get(module as usize);
+        module.is_some_and(|module| labels.iter().any(|label| label.module == module.name))
+    };
+    let start = u64::from_str_radix(row.text("address")?.trim_start_matches("0x"), 16).ok()?;
+    let code = scope.machine_code.iter().find(|code| contains_address(code, start) && is_own_module(code.module))?;
+    let build = Build::of(Processor::of(code, scope.manifest).ok()?, code, row.text("file"));
     let (code, verdict) = match (row.text("kind")?, row.number("bits") as u32) {
         ("scalar", _) => ("scalar_loop", format!("is scalar. {}", build.advice_for_scalar_loop())),
-        ("packed", 128) => {
-            ("narrow_loop", format!("uses vectors of only 128 bits. {}", build.advice_for_narrow_loop()))
+        ("packed", bits) => {
+            ("narrow_loop", format!("uses vectors of only {bits} bits. {}", build.advice_for_packed_loop(bits)?))
         }
         _ => return None,
     };

@@ -1,8 +1,8 @@
 //! HPC: serial and parallel time, the use of physical cores, OpenMP's regions, and vectorization.
 
 mod build_advice;
+mod control_flow;
 mod findings;
-mod instructions;
 mod parallelism;
 mod regions;
 mod report;

@@ -170,7 +170,7 @@ fn region_rows(scope: &Scope) -> Measured<Vec<ReportRow>> {
         let lock_ns = region.lock_ns / threads;
         let cells =
             row![region.elapsed_ns, threads, region.work_ns, region.imbalance_ns(), lock_ns, region.gain_ns(cpus)];
-        scope.row_at(call, None, cells)
+        scope.row_at(call, Some(&scope.primary().event().name), cells)
     };
     Ok(ranked(find_regions(scope, &threading), |region| region.gain_ns(cpus)).into_iter().map(row).collect())
 }

@@ -4,11 +4,12 @@ use fathom_schemas::analysis_report::{AnalysisReport, Bar, Tone};
 use fathom_schemas::listings::Listing;
 use fathom_schemas::units::Unit;
 
+use super::control_flow::Mix;
 use super::findings::findings;
-use super::instructions::{InstructionKind, Mix};
 use super::parallelism::Parallelism;
 use super::regions::regions_section;
 use super::vectors::Vectorization;
+use crate::analyses::instructions::InstructionKind;
 use crate::analyses::reporting::{Measured, Scope, bar_part, metric};
 
 /// Vectorization is reported only if arithmetic takes more than this share of the CPU time.
@@ -46,7 +47,8 @@ fn packed_share(mix: Mix, cpu_ns: f64) -> Measured<f64> {
     Ok(mix.packed() / arithmetic_ns)
 }
 
-fn add_vectorization(report: &mut AnalysisReport, mix: Measured<Mix>, cpu_ns: f64) {
+fn add_vectorization(report: &mut AnalysisReport, decoded: Measured<&Vectorization>, cpu_ns: f64) {
+    let mix = decoded.clone().map(|decoded| decoded.total);
     let vectorization = mix.clone().and_then(|mix| packed_share(mix, cpu_ns));
     report.metrics.push(metric(0, "vectorization", "Vectorization", Unit::Share, vectorization));
     let mut parts = Vec::new();
@@ -55,11 +57,15 @@ fn add_vectorization(report: &mut AnalysisReport, mix: Measured<Mix>, cpu_ns: f6
         (InstructionKind::Packed128, "packed_128_ns", "Packed, 128 Bits", Tone::Olive),
         (InstructionKind::Packed256, "packed_256_ns", "Packed, 256 Bits", Tone::Green),
         (InstructionKind::Packed512, "packed_512_ns", "Packed, 512 Bits", Tone::Blue),
+        (InstructionKind::Scalable, "packed_scalable_ns", "Packed, SVE", Tone::Purple),
         (InstructionKind::Other, "other_ns", "Other Code", Tone::Grey),
     ] {
-        report.metrics.push(metric(1, name, label, Unit::Time, mix.clone().map(|mix| mix.of(kind))));
+        if decoded.as_ref().is_ok_and(|decoded| !decoded.can_have(kind)) {
+            continue;
+        }
+        report.metrics.push(metric(1, name, label, Unit::Time, mix.clone().map(|mix| mix.in_column(kind))));
         if let Ok(mix) = &mix {
-            parts.push(bar_part(label, tone, mix.of(kind)));
+            parts.push(bar_part(label, tone, mix.in_column(kind)));
         }
     }
     let undecoded_ns = mix.map(|mix| (cpu_ns - mix.total()).max(0.0));
@@ -76,7 +82,7 @@ pub fn report(scope: &Scope) -> AnalysisReport {
     let mut report = AnalysisReport::default();
     if let Some(parallelism) = Parallelism::of(scope, &regions) {
         add_parallelism(&mut report, &parallelism);
-        add_vectorization(&mut report, decoded().map(|decoded| decoded.total), scope.primary().total() as f64);
+        add_vectorization(&mut report, decoded(), scope.primary().total() as f64);
         report.findings = findings(scope, &parallelism, &regions, &loops);
     }
     report.sections = vec![regions, functions, loops];

@@ -8,7 +8,8 @@ use fathom_schemas::table::Value;
 use fathom_schemas::view::Page;
 use rustc_hash::FxHashMap;
 
-use super::instructions::{ControlFlow, InstructionKind, Mix};
+use super::control_flow::{ControlFlow, Mix};
+use crate::analyses::instructions::{InstructionKind, Processor};
 use crate::analyses::reporting::{Measured, Scope, SourceLine, WeightByKey, ranked};
 use crate::model::{FunctionId, LocationId, StackId};
 
@@ -25,6 +26,8 @@ struct LoopTime<'a> {
 #[derive(Default)]
 pub struct Vectorization<'a> {
     pub total: Mix,
+    has_x86_code: bool,
+    has_arm_code: bool,
     functions: FxHashMap<FunctionId, Mix>,
     /// By the module's name and the loop's address.
     loops: FxHashMap<(&'a str, u64), LoopTime<'a>>,
@@ -44,8 +47,9 @@ fn charged_line<'a>(scope: &Scope<'a>, stack: StackId) -> SourceLine<'a> {
 
 impl<'a> Vectorization<'a> {
     pub fn of(scope: &Scope<'a>) -> Measured<Vectorization<'a>> {
-        if scope.manifest.machine.architecture != "x86_64" {
-            Err("Only x86-64 code is decoded.".to_owned())
+        let processors = || scope.machine_code.iter().map(|code| Processor::of(code, scope.manifest));
+        if let Some(Err(reason)) = processors().next().filter(|_| processors().all(|processor| processor.is_err())) {
+            Err(reason)
         } else if !scope.primary().event().is_time() {
             Err("The file has no clock among its events.".to_owned())
         } else if scope.machine_code.is_empty() {
@@ -60,8 +64,12 @@ impl<'a> Vectorization<'a> {
         let build_of =
             |module: u32| profile.code.modules.get(module as usize).map(|module| (&module.name, &module.build_id));
         let mut code_by_build = FxHashMap::<_, Vec<_>>::default();
+        let mut vectorization = Vectorization::default();
         for (index, code) in scope.machine_code.iter().enumerate() {
-            code_by_build.entry(build_of(code.module)).or_default().push((index, code));
+            let Ok(processor) = Processor::of(code, scope.manifest) else { continue };
+            vectorization.has_arm_code |= processor.is_arm();
+            vectorization.has_x86_code |= !processor.is_arm();
+            code_by_build.entry(build_of(code.module)).or_default().push((index, code, processor));
         }
         // For each sampled location: one stack that ends there, and the weight of all that do.
         let mut by_location = FxHashMap::<LocationId, (StackId, i64)>::default();
@@ -69,15 +77,18 @@ impl<'a> Vectorization<'a> {
             let (_, sum) = by_location.entry(profile.location_id_of(stack)).or_insert((stack, 0));
             *sum += weight;
         }
-        let mut vectorization = Vectorization::default();
         let mut control_flows = FxHashMap::default();
         for (stack, weight) in by_location.into_values() {
             let location = profile.location_of(stack);
             let mut functions = code_by_build.get(&build_of(location.module)).into_iter().flatten();
-            let Some((index, code)) = functions.find(|(_, code)| contains_address(code, location.address)) else {
+            let Some((index, code, processor)) =
+                functions.find(|(_, code, _)| contains_address(code, location.address))
+            else {
                 continue;
             };
-            let control_flow = control_flows.entry(index).or_insert_with(|| ControlFlow::of(code.address, &code.bytes));
+            let control_flow = control_flows
+                .entry(index)
+                .or_insert_with(|| ControlFlow::of(&processor.decode(code.address, &code.bytes)));
             let shares = control_flow.mix_at(location.address);
             let line = charged_line(scope, stack);
             vectorization.total.add(shares, weight);
@@ -94,8 +105,11 @@ impl<'a> Vectorization<'a> {
     pub fn function_rows(&self, scope: &Scope) -> Vec<ReportRow> {
         let row = |(&function, mix): (&FunctionId, &Mix)| {
             let label = scope.profile.label(function);
-            let cells = [row![&label.name, &label.module], mix_cells(mix)].concat();
-            ReportRow { cells, link: Some(scope.link(Page::Source, None, Some(function))) }
+            let cells = [row![&label.name, &label.module], self.mix_cells(mix)].concat();
+            ReportRow {
+                cells,
+                link: Some(scope.link(Page::Source, Some(&scope.primary().event().name), Some(function))),
+            }
         };
         ranked(&self.functions, |mix| mix.total() as i64).into_iter().map(row).collect()
     }
@@ -103,27 +117,37 @@ impl<'a> Vectorization<'a> {
     pub fn loop_rows(&self, scope: &Scope) -> Vec<ReportRow> {
         let loops = ranked(&self.loops, |time| time.mix.total() as i64);
         let rows = loops.into_iter().map(|((_, start), time)| {
-            let cells = [row![format!("{start:#x}")], mix_cells(&time.mix)].concat();
-            scope.row_at(time.lines.heaviest().unwrap_or_default(), None, cells)
+            let cells = [row![format!("{start:#x}")], self.mix_cells(&time.mix)].concat();
+            scope.row_at(time.lines.heaviest().unwrap_or_default(), Some(&scope.primary().event().name), cells)
         });
         rows.collect()
     }
-}
 
-/// The time, the main kind, the main width in bits, and the share of each kind.
-fn mix_cells(mix: &Mix) -> Vec<Value> {
-    let scalar = mix.of(InstructionKind::Scalar);
-    let (kind, bits) = if mix.packed() + scalar < LEAST_SHARE * mix.total() {
-        ("none", None)
-    } else if mix.packed() > scalar {
-        let main = InstructionKind::PACKED.into_iter().max_by(|(a, _), (b, _)| mix.of(*a).total_cmp(&mix.of(*b)));
-        ("packed", main.map(|(_, bits)| bits))
-    } else {
-        ("scalar", None)
-    };
-    let mut cells = row![mix.total().round() as i64, kind, bits];
-    cells.extend(mix.0.map(|time| Value::from(time / mix.total())));
-    cells
+    /// Whether the run's processor has instructions of this kind.
+    pub fn can_have(&self, kind: InstructionKind) -> bool {
+        match kind {
+            InstructionKind::Packed256 | InstructionKind::Packed512 => self.has_x86_code,
+            InstructionKind::Packed64 | InstructionKind::Scalable => self.has_arm_code,
+            InstructionKind::Scalar | InstructionKind::Packed128 | InstructionKind::Other => true,
+        }
+    }
+
+    /// The time, the main kind, the main width in bits, and the share of each kind.
+    fn mix_cells(&self, mix: &Mix) -> Vec<Value> {
+        use InstructionKind::{Other, Packed128, Packed256, Packed512, Scalable, Scalar};
+        let (kind, bits) = if mix.packed() + mix.of(Scalar) < LEAST_SHARE * mix.total() {
+            ("none", None)
+        } else if mix.packed() > mix.of(Scalar) {
+            let main = InstructionKind::PACKED.into_iter().max_by(|(a, _), (b, _)| mix.of(*a).total_cmp(&mix.of(*b)));
+            ("packed", main.and_then(|(_, bits)| bits))
+        } else {
+            ("scalar", None)
+        };
+        let share = |kind| Value::from(self.can_have(kind).then(|| mix.in_column(kind) / mix.total()));
+        let mut cells = row![mix.total().round() as i64, kind, bits];
+        cells.extend([Scalar, Packed128, Packed256, Packed512, Scalable, Other].map(share));
+        cells
+    }
 }
 
 pub fn functions_section(scope: &Scope) -> Section {

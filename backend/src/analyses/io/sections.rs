@@ -9,7 +9,6 @@ use fathom_schemas::row;
 use fathom_schemas::stored::IoKind;
 use fathom_schemas::table::Value;
 use fathom_schemas::units::{duration, share};
-use fathom_schemas::view::Page;
 use rustc_hash::FxHashMap;
 
 use super::kept::{Calls, KeptCalls, Totals};
@@ -75,13 +74,15 @@ fn line_rows<'a>(scope: &Scope<'a>, kept: &KeptCalls<'a>) -> Vec<ReportRow> {
 
 fn file_rows<'a>(scope: &Scope<'a>, kept: &KeptCalls<'a>) -> Vec<ReportRow> {
     let main_callers = costliest(kept, |calls| Some((calls.file(), calls.caller.function)));
+    let main_lines = costliest(kept, |calls| Some(((calls.file(), calls.caller.function), calls.caller)));
     let files = ranked(kept.totals_by(|calls| Some(calls.file())), Totals::cost_ns);
     let row = |(file, totals): (Option<&str>, Totals)| {
         let caller = main_callers.get(&file).copied();
         let caller_name = caller.map(|caller| &scope.profile.label(caller).name);
+        let line = caller.and_then(|caller| main_lines.get(&(file, caller)));
         ReportRow {
             cells: [row![file.unwrap_or("[no file]"), caller_name], amount_cells(&totals)].concat(),
-            link: Some(scope.link(Page::FlameGraph, Some(IO_TIME), caller)),
+            link: line.map(|&line| scope.view_of_call(line, Some(IO_TIME)).query().to_string()),
         }
     };
     files.into_iter().map(row).collect()

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::derived::allocating_stacks;
 use crate::analyses::reporting::{Scope, SourceLine, WeightByKey, ranked};
-use crate::model::{FunctionId, StackId, ThreadId};
+use crate::model::{StackId, ThreadId};
 
 /// The data that an access touched: a global, a file, a heap block, or only its kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -45,13 +45,13 @@ pub struct AccessTotals<'a> {
     pub latency: i64,
     pub contended_loads: i64,
     pub levels: WeightByKey<&'a str>,
-    pub functions: WeightByKey<FunctionId>,
+    pub lines: WeightByKey<SourceLine<'a>>,
     pub objects: WeightByKey<DataObject<'a>>,
     pub distinct_contended: BTreeSet<ContendedLoad>,
 }
 
 impl<'a> AccessTotals<'a> {
-    fn add(&mut self, access: &'a Access, object: DataObject<'a>, function: FunctionId) {
+    fn add(&mut self, access: &'a Access, object: DataObject<'a>, line: SourceLine<'a>) {
         let latency = i64::from(access.latency.unwrap_or(0));
         // Only a load has a cache level. Anything else is a page fault.
         let weight = if let Some(level) = &access.level {
@@ -70,7 +70,7 @@ impl<'a> AccessTotals<'a> {
                 self.distinct_contended.insert(ContendedLoad { address, thread: ThreadId(access.thread) });
             }
         }
-        self.functions.add(function, weight);
+        self.lines.add(line, weight);
         self.objects.add(object, weight);
     }
 
@@ -104,7 +104,7 @@ pub fn group_accesses<'a, K: Hash + Ord + Clone>(
             allocated_at: allocating_stack.map(|stack| scope.caller(stack)),
         };
         if let Some(key) = key(access, object) {
-            groups.entry(key).or_default().add(access, object, scope.caller(StackId(access.stack)).function);
+            groups.entry(key).or_default().add(access, object, scope.caller(StackId(access.stack)));
         }
     }
     Grouped { groups: ranked(groups, |totals| (totals.latency, totals.faults)), total_latency }

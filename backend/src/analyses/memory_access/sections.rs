@@ -11,10 +11,9 @@ use fathom_schemas::row;
 use fathom_schemas::stored::data_kind;
 use fathom_schemas::table::Value;
 use fathom_schemas::units::share;
-use fathom_schemas::view::Page;
 
 use super::groups::{AccessTotals, Grouped, group_accesses};
-use crate::analyses::reporting::{Measured, Scope};
+use crate::analyses::reporting::{Measured, Scope, main_line};
 use crate::model::{StackId, ThreadId};
 
 const CACHE_LINE_BYTES: u64 = 64;
@@ -57,11 +56,11 @@ fn linked_event(totals: &AccessTotals) -> Option<&'static str> {
 }
 
 fn linked_row(scope: &Scope, totals: &AccessTotals, cells: Vec<Value>) -> ReportRow {
-    ReportRow { cells, link: Some(scope.link(Page::Source, linked_event(totals), totals.functions.heaviest())) }
+    ReportRow { cells, link: main_line(&totals.lines).map(|line| scope.link_to_line(line, linked_event(totals))) }
 }
 
 fn heaviest_function(scope: &Scope, totals: &AccessTotals) -> Option<String> {
-    totals.functions.heaviest().map(|function| scope.profile.label(function).name.clone())
+    main_line(&totals.lines).map(|line| scope.profile.label(line.function).name.clone())
 }
 
 fn object_rows(scope: &Scope) -> Measured<Vec<ReportRow>> {

@@ -2,7 +2,7 @@
 
 use fathom_schemas::analysis_report::{AnalysisReport, Metric, ReportRow, Section};
 use fathom_schemas::api::Finding;
-use fathom_schemas::events::OfHeap;
+use fathom_schemas::events::{ALLOCATED_BYTES, OfHeap};
 use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::Analysis;
 use fathom_schemas::measured::{lack, level};
@@ -95,7 +95,17 @@ impl<'s, 'a> KeptHeap<'s, 'a> {
         };
         let row = |(line, totals): (SourceLine, LineTotals)| {
             let LineTotals { allocated_bytes, calls, peak_bytes, live_bytes, unfreed_bytes } = totals;
-            self.scope.row_at(line, None, row![allocated_bytes, calls, peak_bytes, live_bytes, unfreed_bytes])
+            // A row opens under the event that it stands out in.
+            let event = if 2 * unfreed_bytes > allocated_bytes {
+                OfHeap::Unfreed.name()
+            } else if peak_bytes as f64 / peak > allocated_bytes as f64 / allocated {
+                OfHeap::Peak.name()
+            } else if allocated_bytes == 0 {
+                OfHeap::Live.name()
+            } else {
+                ALLOCATED_BYTES
+            };
+            self.scope.row_at(line, Some(event), row![allocated_bytes, calls, peak_bytes, live_bytes, unfreed_bytes])
         };
         Ok(ranked(lines, rank).into_iter().map(row).collect())
     }

@@ -13,6 +13,7 @@ use fathom_schemas::view::{Page, Query, ViewState};
 use rustc_hash::FxHashMap;
 
 use super::parts::{Measured, describe_line};
+use super::ranking::WeightByKey;
 use crate::Result;
 use crate::model::{Callers, FrameRef, FunctionId, Origin, Profile, Selection, StackId};
 
@@ -38,6 +39,15 @@ pub struct SourceLine<'a> {
     pub function: FunctionId,
     pub file: Option<&'a str>,
     pub line: Option<u32>,
+}
+
+/// The heaviest line of the heaviest function.
+pub fn main_line<'a>(lines: &WeightByKey<SourceLine<'a>>) -> Option<SourceLine<'a>> {
+    let lines = lines.clone().into_ranked();
+    let mut functions = WeightByKey::default();
+    lines.iter().for_each(|(line, weight)| functions.add(line.function, *weight));
+    let function = functions.heaviest()?;
+    lines.into_iter().map(|(line, _)| line).find(|line| line.function == function)
 }
 
 pub struct Scope<'a> {
@@ -122,19 +132,38 @@ impl<'a> Scope<'a> {
         describe_line(&self.profile.label(line.function).name, line.file, line.line.map(i64::from))
     }
 
-    /// A row that begins with a function, file and line, and links to that source under `event`.
+    /// A row that begins with a function, file and line, and links to that line under `event`.
     pub fn row_at(&self, line: SourceLine, event: Option<&str>, more_cells: Vec<Value>) -> ReportRow {
         let mut cells = fathom_schemas::row![&self.profile.label(line.function).name, line.file, line.line];
         cells.extend(more_cells);
-        ReportRow { cells, link: Some(self.link(Page::Source, event, Some(line.function))) }
+        ReportRow { cells, link: Some(self.link_to_line(line, event)) }
     }
 
     pub fn link(&self, page: Page, event: Option<&str>, function: Option<FunctionId>) -> String {
+        self.view(page, event, function).query().to_string()
+    }
+
+    /// Source, with the line picked.
+    pub fn link_to_line(&self, line: SourceLine, event: Option<&str>) -> String {
+        let mut view = self.view(Page::Source, event, Some(line.function));
+        view.tables.line = line.line;
+        view.query().to_string()
+    }
+
+    /// The same for a line that calls something. Without a line number, the flame graph has more to show.
+    pub fn view_of_call(&self, line: SourceLine, event: Option<&str>) -> ViewState {
+        let page = if line.line.is_some() { Page::Source } else { Page::FlameGraph };
+        let mut view = self.view(page, event, Some(line.function));
+        view.tables.line = line.line;
+        view
+    }
+
+    fn view(&self, page: Page, event: Option<&str>, function: Option<FunctionId>) -> ViewState {
         let mut view = ViewState { filter: self.filter.clone(), ..ViewState::of_run(&self.manifest.uuid, page) };
         let default = &self.manifest.sampling.events[self.manifest.sampling.default_event].name;
         view.filter.samples.event = event.filter(|event| event != default).map(str::to_owned);
         view.function = function.and_then(|function| self.profile.label(function).function());
-        view.query().to_string()
+        view
     }
 
     pub fn section(&self, listing: Listing, rows: Measured<Vec<ReportRow>>) -> Section {

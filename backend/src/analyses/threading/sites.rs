@@ -11,6 +11,7 @@ use super::classify::{Activity, FunctionRole, RuntimeWait, activity_of, kind_of}
 use super::event_loops::EventLoops;
 use super::meaning::{LockFrames, Meanings};
 use super::spin_loops;
+use crate::analyses::instructions::Processor;
 use crate::model::{Callers, FrameRef, Profile, StackId};
 
 /// The kinds of waits that serve any purpose, so that only their caller tells which.
@@ -50,7 +51,8 @@ pub struct StackClassifier<'a> {
 impl<'a> StackClassifier<'a> {
     pub fn new(profile: &'a Profile, machine_code: &[Code]) -> StackClassifier<'a> {
         let mut spin_loops = FxHashMap::<_, Vec<_>>::default();
-        for code in machine_code {
+        for code in machine_code.iter().filter(|code| Processor::of(code, profile.manifest()) == Ok(Processor::X86_64))
+        {
             if let Some(module) = profile.code.modules.get(code.module as usize) {
                 spin_loops.entry(&*module.name).or_default().extend(spin_loops::find(code.address, &code.bytes));
             }

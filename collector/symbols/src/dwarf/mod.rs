@@ -4,6 +4,7 @@ mod declarations;
 mod sections;
 mod split;
 
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -107,6 +108,16 @@ impl Dwarf {
             |word: &&str| KEPT_FLAG_PREFIXES.iter().any(|prefix| word.starts_with(prefix)) && !word.contains('/');
         let flags: Vec<&str> = producer.split(' ').filter(is_kept).collect();
         if flags.is_empty() { None } else { Some(flags.join(" ")) }
+    }
+
+    /// Where the rows of the line table begin and end within `range`, in order.
+    pub fn line_starts(&self, range: Range<ModuleAddress>) -> Vec<ModuleAddress> {
+        let rows = self.context.find_location_range(range.start.0, range.end.0).into_iter().flatten();
+        let edges = rows.flat_map(|(start, bytes, _)| [start.max(range.start.0), start.saturating_add(bytes)]);
+        let mut starts: Vec<_> = edges.map(ModuleAddress).filter(|address| range.contains(address)).collect();
+        starts.sort_unstable();
+        starts.dedup();
+        starts
     }
 
     fn try_frames(&self, address: ModuleAddress, problem: &mut Option<String>) -> Result<Vec<Frame>, DwarfError> {

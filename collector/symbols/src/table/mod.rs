@@ -41,6 +41,11 @@ impl SymbolTable {
         Some(self.name_of(self.covering(address)?))
     }
 
+    /// The name of the symbol that begins at `address`.
+    pub(crate) fn starting_at(&self, address: ModuleAddress) -> Option<&str> {
+        self.covering(address).filter(|symbol| symbol.start == address).map(|symbol| self.name_of(symbol))
+    }
+
     /// The source file that the symbol at `address` is local to. Empty for a global symbol.
     pub(crate) fn file_of(&self, address: ModuleAddress) -> Option<&str> {
         match self.covering(address)?.source_file {

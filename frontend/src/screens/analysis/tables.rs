@@ -45,6 +45,11 @@ fn row_view(section: &Section, row: &ReportRow, shown: &ShownFields) -> impl Int
             && let Some(link) = &row.link
         {
             view! { <td class="name" title=text.clone()><a href=href_of_query(link)>{text.clone()}</a></td> }.into_any()
+        } else if fields[field].name == "file"
+            && let Some(link) = &row.link
+            && !text.is_empty()
+        {
+            view! { <td class="text" title=text.clone()><a href=href_of_query(link)>{text.clone()}</a></td> }.into_any()
         } else if fields[field].unit.is_some() {
             view! { <td class="number">{text}</td> }.into_any()
         } else {

@@ -5,9 +5,10 @@ use fathom_schemas::compare::{Comparison, Difference, Subject};
 use fathom_schemas::filter::FunctionName;
 use fathom_schemas::text::printable;
 use fathom_schemas::view::{Page, SortKey};
-use leptos::ev::{self, KeyboardEvent};
+use leptos::ev::{self, KeyboardEvent, MouseEvent};
 use leptos::prelude::*;
 
+use crate::access;
 use crate::api::Remote;
 use crate::keys::{is_unfocused, plain_key};
 use crate::navigation::{Navigation, switch_page};
@@ -102,15 +103,42 @@ impl Grid {
         }
     }
 
-    fn open_source(self, position: usize) {
+    /// Opens a row's function, at the row's line if it is one.
+    fn open_source(self, position: usize, wants_base: bool) {
         let Some(function) = self.function_at(position) else { return };
-        // A line may be gone from a function that both sides have.
-        let is_gone = self.read_row(position, |row| Some(row.new)) == Some(0.0);
+        let Some((base, new, [base_line, new_line])) =
+            self.read_row(position, |row| Some((row.base, row.new, row.lines)))
+        else {
+            return;
+        };
+        // A line may be on only one side of a function that both sides have.
+        let is_of_base = if wants_base { base != 0.0 } else { new == 0.0 };
         self.navigation.push(|view| {
             switch_page(view, Page::Source);
             view.function = Some(function);
-            view.shows_base_source = is_gone;
+            view.shows_base_source = is_of_base;
+            view.tables.line = if is_of_base { base_line } else { new_line };
         });
+    }
+
+    /// Opens the source of the row under the cursor, on one side.
+    fn source_button(self, is_base: bool) -> impl IntoView {
+        let has_source = move |position| {
+            self.sorted.track();
+            let has_samples = |row: &Difference| (if is_base { row.base } else { row.new }) != 0.0;
+            self.read_row(position, |row| row.label.function().filter(|_| has_samples(row))).is_some()
+        };
+        let position = move || self.cursor.get().filter(|&position| has_source(position));
+        let open = move |_| {
+            if let Some(position) = untrack(position) {
+                self.open_source(position, is_base);
+            }
+        };
+        view! {
+            <button disabled=move || position().is_none() on:click=open hidden=!access::has_page(Page::Source)>
+                {if is_base { "Base's source" } else { "New source" }}
+            </button>
+        }
     }
 
     fn on_key(self, event: &KeyboardEvent) {
@@ -121,7 +149,7 @@ impl Grid {
             Some("ArrowUp") => self.move_cursor(cursor.unwrap_or(0).saturating_sub(1)),
             Some("Home") => self.move_cursor(0),
             Some("End") => self.move_cursor(last),
-            Some("Enter") => self.open_source(cursor.unwrap_or(0)),
+            Some("Enter") => self.open_source(cursor.unwrap_or(0), event.shift_key()),
             _ => return,
         }
         event.prevent_default();
@@ -131,18 +159,22 @@ impl Grid {
         let comparison = self.comparison.value.get()?;
         let index = *self.sorted.read().get(position)?;
         let row = comparison.rows.get(index)?;
-        let amount = |value: f64| {
+        let amount = |value: f64, is_base: bool| {
             let width = format!("width:{:.1}%", 100.0 * value.max(0.0) / self.largest.get());
-            view! { <span class="weight" role="gridcell"><i style=width></i><b>{comparison.amount(value)}</b></span> }
+            let open = move |event: MouseEvent| {
+                event.stop_propagation();
+                self.open_source(position, is_base);
+            };
+            view! { <span class="weight" role="gridcell" on:dblclick=open><i style=width></i><b>{comparison.amount(value)}</b></span> }
         };
         let location = printable(if row.detail.is_empty() { &row.label.module } else { &row.detail }).into_owned();
         let is_selected = move || (self.cursor.get() == Some(position)).to_string();
         let view = view! {
             <div class="row differences" role="row" aria-selected=is_selected data-verdict=row.verdict.name()
-                on:click=move |_| self.move_cursor(position) on:dblclick=move |_| self.open_source(position)>
+                on:click=move |_| self.move_cursor(position) on:dblclick=move |_| self.open_source(position, false)>
                 <span class="tree" role="gridcell">{function_name(&row.label)}</span>
-                {amount(row.base)}
-                {amount(row.new)}
+                {amount(row.base, true)}
+                {amount(row.new, false)}
                 <span class="number change" role="gridcell" title=row.change_text()>{row.change_text()}</span>
                 <span class="number dim" role="gridcell" title=row.interval_text()>{row.interval_text()}</span>
                 <span class="change" role="gridcell">{row.verdict.label()}</span>
@@ -198,6 +230,8 @@ pub fn DifferenceTable(run: OpenRun, comparison: Remote<Comparison>) -> impl Int
             <Menu label="Rows" items value=Signal::derive(move || subject.get().name().to_owned())
                 choose=move |name| navigation.push(|view| view.baseline.subject = name.parse().unwrap_or_default()) />
             <span class="spacer"></span>
+            {grid.source_button(true)}
+            {grid.source_button(false)}
             <CopyButton label="Copy as CSV" text=move || grid.csv(subject.get_untracked()) />
         </div>
         <section class="pane" class:lines=move || subject.get() == Subject::Line on:keydown=move |event| grid.on_key(&event)>

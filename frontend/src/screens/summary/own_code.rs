@@ -27,10 +27,12 @@ pub fn branch(branch: &Branch, summary: &Summary, navigation: Navigation) -> Any
         let function = step.label.function();
         let page =
             if step.line.is_some() && access::has_page(Page::Source) { Page::Source } else { Page::CallerCallee };
+        let line = step.line.filter(|_| page == Page::Source);
         let link = move || {
             navigation.link(|view| {
                 switch_page(view, page);
                 view.function = function.clone();
+                view.tables.line = line;
             })
         };
         view! {

@@ -108,12 +108,13 @@ fn waiter_rows(waiter: &Waiter, object: SyncObject, all_idle_ns: i64, run: OpenR
         (Some(file), Some(line)) => format!("{}:{line}", printable(file_name(file))),
         _ => "Source".to_owned(),
     };
-    let event = event_of(waiter.cost);
+    let (event, line) = (event_of(waiter.cost), waiter.line);
     let link = move || {
         run.navigation.link(|view| {
             switch_page(view, Page::Source);
             choose_event(view, event, Some(object.clone()));
             view.function = function.clone();
+            view.tables.line = line;
         })
     };
     let shown_frames = waiter.stack.frames.iter().take(SHOWN_FRAMES);

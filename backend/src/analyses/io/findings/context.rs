@@ -5,7 +5,6 @@ use fathom_schemas::events::IO_TIME;
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::text::{file_name, shorten};
 use fathom_schemas::units::{counted, percent, seconds, share};
-use fathom_schemas::view::Page;
 use rustc_hash::FxHashMap;
 
 use crate::analyses::io::kept::{Calls, KeptCalls, Totals};
@@ -109,8 +108,7 @@ impl<'s, 'a> Context<'s, 'a> {
     }
 
     pub fn finding_at(&self, line: SourceLine, code: &str, text: String) -> Finding {
-        let (link_text, page) =
-            if line.line.is_some() { ("See the line", Page::Source) } else { ("See its callers", Page::FlameGraph) };
-        linked_finding(code, text, link_text, self.scope.link(page, Some(IO_TIME), Some(line.function)))
+        let link_text = if line.line.is_some() { "See the line" } else { "See its callers" };
+        linked_finding(code, text, link_text, self.scope.view_of_call(line, Some(IO_TIME)).query().to_string())
     }
 }

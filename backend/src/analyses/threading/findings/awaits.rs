@@ -125,7 +125,7 @@ fn slow_await(context: &Context, sites: &[Weighted], all_ns: i64) -> Option<Expl
     let held_up_ns = held_up_ns(context, WaitClass::Task, context.fillable_cores)?;
     let of_all =
         |ns| format!("{}, or {} of the await time that is not for work", seconds(ns), percent(share(ns, all_ns)));
-    let (function, ns, text) = match spread_function(context, sites) {
+    let (frame, ns, text) = match spread_function(context, sites) {
         Some(Spread { function, ns, heaviest, lines }) => {
             let text = format!(
                 "Tasks wait in {} for {}, on lines {}, longest in {}. If those waits do not depend on one another, start them together.",
@@ -134,22 +134,19 @@ fn slow_await(context: &Context, sites: &[Weighted], all_ns: i64) -> Option<Expl
                 Vec::from_iter(lines.iter().map(u32::to_string)).join(", "),
                 place(context, heaviest)
             );
-            (function, ns, text)
+            (heaviest, ns, text)
         }
         None => {
             let callers = Vec::from_iter(sites.iter().map(|&(site, ns)| (site.caller, ns)));
             let (caller, ns) = heaviest_line(context, &callers)?;
             let (site, _) = sites.iter().find(|(site, _)| site.caller.row == caller.row)?;
-            (
-                caller.function,
-                ns,
-                format!("Tasks wait in {} for {}. {}", place(context, caller), of_all(ns), advice(site)),
-            )
+            (caller, ns, format!("Tasks wait in {} for {}. {}", place(context, caller), of_all(ns), advice(site)))
         }
     };
     let mut view = context.view(Page::Source);
     view.filter.samples.event = Some(Derived::AwaitTime.name().to_owned());
-    view.function = context.selection.profile.label(function).function();
+    view.function = context.selection.profile.label(frame.function).function();
+    view.tables.line = line_of(context, frame);
     (share(ns, all_ns) >= LEAST_SHARE)
         .then(|| (context.finding("slow_await", &text, held_up_ns.min(ns), "See the lines", &view), ns))
 }

@@ -8,12 +8,12 @@ use fathom_schemas::view::Page;
 use fathom_schemas::waits::{GIL, SyncObject, WaitKind};
 
 use super::context::{Context, NAME_CHARS};
-use super::lines::{heaviest_line, place, ranked};
+use super::lines::{heaviest_line, line_of, place, ranked};
 use super::long_callbacks::{self, LongWork};
 use crate::analyses::threading::event_loops::{Callback, Dispatcher};
 use crate::analyses::threading::sites::WaitSite;
 use crate::analyses::threading::timelines::ThreadTimelines;
-use crate::model::{FrameRef, FunctionId};
+use crate::model::FrameRef;
 
 pub const BLOCKED_LOOP: &str = "blocked_loop";
 
@@ -101,7 +101,7 @@ fn of_function(context: &Context, stalls: &[&Stall], longest_ns: i64) -> Option<
         rounded(longest_ns),
         way_off_the_loop(callback.dispatcher)
     );
-    Some(finding(context, &text, ns, caller.function, Some(Derived::WaitTime)))
+    Some(finding(context, &text, ns, caller, Some(Derived::WaitTime)))
 }
 
 fn of_work(context: &Context, work: &LongWork) -> Finding {
@@ -112,13 +112,14 @@ fn of_work(context: &Context, work: &LongWork) -> Finding {
         rounded(work.longest_ns),
         way_off_the_loop(work.callback.dispatcher)
     );
-    finding(context, &text, work.ns, work.frame.function, None)
+    finding(context, &text, work.ns, work.frame, None)
 }
 
-fn finding(context: &Context, text: &str, ns: i64, function: FunctionId, event: Option<Derived>) -> Finding {
+fn finding(context: &Context, text: &str, ns: i64, frame: FrameRef, event: Option<Derived>) -> Finding {
     let mut view = context.view(Page::Source);
     view.filter.samples.event = event.map(|event| event.name().to_owned());
-    view.function = context.selection.profile.label(function).function();
+    view.function = context.selection.profile.label(frame.function).function();
+    view.tables.line = line_of(context, frame);
     context.finding(BLOCKED_LOOP, text, ns, "See the line", &view)
 }
 
