@@ -10,20 +10,28 @@ BASE = 0xAAAA_0000_0000
 PID = 7
 SAMPLES_PER_FUNCTION = 240
 PERIOD_NS = 1_000_000
-RECORD_MMAP, RECORD_SAMPLE, RECORD_HEADER_ATTR, RECORD_HEADER_FEATURE = 1, 9, 64, 80
+RECORD_SAMPLE, RECORD_MMAP2, RECORD_HEADER_ATTR, RECORD_HEADER_FEATURE = 9, 10, 64, 80
+MISC_USER, MISC_BUILD_ID = 2, 1 << 14
 FEATURE_ARCH = 6
 # PERF_SAMPLE_ IP, TID, TIME, CALLCHAIN and PERIOD.
 SAMPLE_TYPE = 0b10_0111 | 1 << 8
 CONTEXT_USER = 2**64 - 512
 
 
-def record(kind, words, tail=b""):
-    user_mode = 2
-    return struct.pack(f"<IHH{len(words)}Q", kind, user_mode, 8 + 8 * len(words) + len(tail), *words) + tail
+def record(kind, words, tail=b"", misc=MISC_USER):
+    return struct.pack(f"<IHH{len(words)}Q", kind, misc, 8 + 8 * len(words) + len(tail), *words) + tail
 
 
 def padded(text):
     return text.encode().ljust(len(text.encode()) // 8 * 8 + 8, b"\0")
+
+
+def mapping(program):
+    notes = subprocess.run(["readelf", "-n", program], check=True, capture_output=True, text=True).stdout
+    build_id = bytes.fromhex(re.findall(r"Build ID: (\w+)", notes)[0])
+    read_and_execute, private = 5, 2
+    tail = struct.pack("<I20sII", len(build_id), build_id, read_and_execute, private) + padded(program)
+    return record(RECORD_MMAP2, [PID | PID << 32, BASE, 1 << 16, 0], tail, MISC_USER | MISC_BUILD_ID)
 
 
 def branches(program, function):
@@ -41,7 +49,7 @@ def main(program, output, *functions):
         record(RECORD_HEADER_FEATURE, [FEATURE_ARCH], struct.pack("<I", len(processor)) + processor + bytes(4)),
         # A `perf_event_attr` of 64 bytes for cpu-clock, and then its id.
         record(RECORD_HEADER_ATTR, [1 | 64 << 32, 0, PERIOD_NS, SAMPLE_TYPE, 0, 0, 0, 0, 1]),
-        record(RECORD_MMAP, [PID | PID << 32, BASE, 1 << 16, 0], padded(program)),
+        mapping(program),
     ]
     for function in functions:
         call = next(address for address, _, _, symbol in branches(program, "main") if symbol == function)
