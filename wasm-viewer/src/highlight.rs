@@ -125,8 +125,12 @@ pub fn source(text: &str, syntax: &Syntax) -> Vec<Line> {
 
 /// Colours an instruction, whose first word is the mnemonic.
 pub fn instruction(text: &str) -> Line {
-    let (mnemonic, operands) = text.split_at(word_length(text));
+    let (mnemonic, operands) = text.split_at(text.find(' ').unwrap_or(text.len()));
     let mut line = Lexer { syntax: &C_LIKE, is_in_comment: false }.line(operands);
+    // In Arm's assembly, `#` begins a number.
+    for (token, _) in line.iter_mut().filter(|(_, piece)| piece.starts_with('#')) {
+        *token = Token::Number;
+    }
     line.insert(0, (Token::Keyword, mnemonic.to_owned()));
     line
 }

@@ -22,7 +22,7 @@ pub fn outline(symbols: &ModuleSymbols, module: &Module, code: &Code) -> Outline
     let range = start..start + code.bytes.len() as u64;
     let mut outline = Outline::default();
     let mut indexes = FxHashMap::default();
-    for address in symbols.line_starts(range.clone()) {
+    for address in symbols.line_starts(range) {
         // Symbolizing the samples has already reported what is wrong with the debug information.
         let frames = symbols.frames(0, module, address, &mut None).into_iter().map(|frame| {
             let function = OutlinedFunction { name: frame.function, file: frame.file };
@@ -37,9 +37,8 @@ pub fn outline(symbols: &ModuleSymbols, module: &Module, code: &Code) -> Outline
             outline.spans.push(LineSpan((address - start) as u32, frames));
         }
     }
-    let outside = possible_targets(code).into_iter().filter(|&target| !range.contains(&ModuleAddress(target)));
-    let named = outside.filter_map(|target| Some((target, symbols.function_starting_at(ModuleAddress(target))?)));
-    outline.callees = BTreeMap::from_iter(named).into_iter().collect();
+    let named = |target| Some((target, symbols.function_starting_at(ModuleAddress(target))?));
+    outline.callees = BTreeMap::from_iter(possible_targets(code).into_iter().filter_map(named)).into_iter().collect();
     outline
 }
 

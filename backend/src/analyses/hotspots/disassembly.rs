@@ -68,7 +68,7 @@ pub fn disassemble(
                 text: instruction.text.clone(),
                 line: hits.first().and_then(|hit| hit.line).or(line),
                 inlined,
-                callee: callee.map(str::to_owned),
+                callee: callee.filter(|_| jumps_to.is_none()).map(str::to_owned),
                 jumps_to: jumps_to.map(|index| first_index + index),
                 own: hits.iter().map(|hit| hit.own).sum(),
                 total: hits.iter().map(|hit| hit.total).sum(),

@@ -80,7 +80,7 @@ impl<'a> SymbolTableBuilder<'a> {
                 current_file = self.add_source_file(symbol.name().unwrap_or_default());
             }
             let name = symbol.name_bytes().unwrap_or_default();
-            if name.is_empty() || !is_function(elf, &symbol) {
+            if name.is_empty() || is_mapping_symbol(name) || !is_function(elf, &symbol) {
                 continue;
             }
             let start = ModuleAddress(symbol.address());
@@ -194,6 +194,11 @@ fn is_function<'data>(elf: &object::File<'data>, symbol: &impl ObjectSymbol<'dat
         }
         _ => false,
     }
+}
+
+/// Whether a symbol only marks where code or data begins, as `$x` and `$d` do on Arm.
+fn is_mapping_symbol(name: &[u8]) -> bool {
+    matches!(name, [b'$', b'x' | b'd'] | [b'$', b'x' | b'd', b'.', ..])
 }
 
 /// Drops a version such as `@GLIBC_2.2.5` or `@@V1`.

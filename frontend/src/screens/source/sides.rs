@@ -50,8 +50,7 @@ pub fn SideChooser(navigation: Navigation, listing: Remote<Listing>, columns: Co
     });
     let subject = navigation.select(|view| (view.function.clone(), view.filter.clone()));
     Effect::new(move || {
-        subject.track();
-        lacking_side.set(None);
+        subject.with(|_| lacking_side.set(None));
     });
 
     let base_badge = move || {
