@@ -62,6 +62,21 @@ fn a_caller_keeps_its_source_and_code_with_every_line_when_the_program_is_gone()
     }
 }
 
+#[test]
+fn a_debug_file_that_comes_later_gives_the_kept_code_its_lines() {
+    let bench = Bench::new();
+    let program = bench.build("two_sites.c", &[]);
+    fs::create_dir(bench.path("later")).unwrap();
+    bench.tool(&["objcopy", "--only-keep-debug", &program, "later/debug"]);
+    bench.tool(&["objcopy", "--strip-debug", &program, "doomed"]);
+    bench.collect(&["--", "./doomed", "compute"]);
+    fs::remove_file(bench.path("doomed")).unwrap();
+    let view = || view_of(&Server::start(bench.fathom(&[])), "compute");
+    assert!(view().instructions.iter().all(|row| row.line.is_none()));
+    bench.run(&["finalize", "last", "--search-dir", "later"]);
+    assert_as_binutils(&bench, "", &program, &view());
+}
+
 /// Imports a profile of vectors.c for Arm, and returns the program's path. `alter` changes the program before that.
 fn import_for_arm(bench: &Bench, flags: &[&str], alter: impl Fn(&mut [u8])) -> String {
     let program = bench.path(&format!("vectors{}", flags.concat())).display().to_string();

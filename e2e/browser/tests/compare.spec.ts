@@ -1,3 +1,7 @@
+import { execFileSync } from "node:child_process";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join, resolve } from "node:path";
+
 import type { Fathom } from "../support/fathom.ts";
 import { expect, test } from "../support/test.ts";
 
@@ -115,6 +119,21 @@ test("a row opens the source of either side, and Source goes from one to the oth
   await side("Base").click();
   await expect(page.getByText("The base has no samples of this function.")).toBeVisible();
   await expect.poll(() => viewer.state("base-source")).toBeNull();
+});
+
+test("a picked line is found on the other side after an edit has moved it", async ({ page, viewer, fathom }) => {
+  record(fathom);
+  const workloads = resolve(import.meta.dirname, "../../workloads");
+  const folder = join(fathom.folder, "edited");
+  mkdirSync(folder);
+  writeFileSync(join(folder, "drifting.c"), `\n\n\n${readFileSync(join(workloads, "drifting.c"), "utf8")}`);
+  execFileSync("cc", ["-O2", "-g", "-I", workloads, "-o", "drifting", "drifting.c"], { cwd: folder });
+  fathom.run("collect", "hotspots", "--name", "edited", "--", join(folder, "drifting"));
+  await viewer.open({ run: "edited", base: "before", view: "source", function: "/varying", line: "9" });
+  await expect(viewer.cursor).toContainText("void varying");
+  await page.getByRole("group", { name: "Side" }).getByRole("button", { name: "Base" }).click();
+  await expect.poll(() => viewer.state("line")).toBe("6");
+  await expect(viewer.cursor).toContainText("void varying");
 });
 
 test("two ranges of one run are compared", async ({ page, viewer, fathom }) => {
