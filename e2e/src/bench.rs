@@ -134,6 +134,8 @@ impl Bench {
         command.args(words).current_dir(self.folder()).stdin(Stdio::null());
         command.env("FATHOM_RESULTS", &self.results).env("XDG_CACHE_HOME", self.path("cache"));
         command.env_remove("DEBUGINFOD_URLS").env_remove("DEBUGINFOD_CACHE_PATH").env_remove("FATHOM_LOG");
+        // Cargo sets it for tests. Every target's loader would search its folders, and those calls would be counted.
+        command.env_remove("LD_LIBRARY_PATH");
         // No test may reach a real bucket.
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_")) {
             command.env_remove(name);
