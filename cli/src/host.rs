@@ -13,7 +13,7 @@ use fathom_session::{client, self_check};
 use fathom_store::{Results, Run};
 use fathom_symbols::debug_search_from_environment;
 
-use crate::embedded;
+use fathom_record::embedded;
 
 pub struct ThisMachine {
     pub results: Results,
@@ -35,10 +35,9 @@ impl Host for ThisMachine {
 
     /// Runs the same command that the page shows.
     fn collect(&self, form: &CollectForm) -> Result<String, String> {
-        let has_folder = fathom_collect_form::runs_command(form) && !form.folder.is_empty();
-        let working_folder = has_folder.then_some(form.folder.as_str());
+        let working_folder = fathom_collect_form::local_folder(form);
         let arguments = fathom_collect_form::arguments(form)?;
-        let variables = fathom_collect_form::variables(form)?;
+        let variables = fathom_collect_form::local_variables(form)?;
         client::start_detached(&self.results, &arguments, working_folder, variables).map_err(|error| error.to_string())
     }
 

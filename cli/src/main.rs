@@ -6,27 +6,28 @@
 mod args;
 mod assets;
 mod commands;
-mod corrections;
-mod embedded;
-mod failure;
+mod download;
 mod host;
 mod output;
 mod progress;
-mod provenance;
+mod recorders;
 #[cfg(test)]
 mod reference;
 mod results_location;
 mod runtime;
 mod selection;
+mod ssh;
 mod timestamps;
 
 use std::io;
 use std::process::ExitCode;
 
 use commands::Cli;
+use fathom_record::failure;
 
 fn main() -> ExitCode {
     fathom_linux::signals::survive_file_size_limit();
+    fathom_symbols::enable_downloads(download::get);
     match commands::run(Cli::from_arguments()) {
         Ok(code) => code,
         // The reader, such as `head`, has all that it wants.

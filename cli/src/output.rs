@@ -1,8 +1,10 @@
-//! Prints tables as text, CSV and JSON, and messages on standard error. Control characters are escaped on the way.
+//! Prints tables as text, CSV and JSON. Control characters are escaped on the way.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use clap::{Args, ValueEnum};
+use fathom_record::messages::escape_controls;
+pub use fathom_record::messages::{print_error, print_note, print_stderr, print_warning};
 use fathom_schemas::table::{Table, Value};
 use fathom_schemas::text::{is_unprintable, printable};
 use unicode_width::UnicodeWidthStr;
@@ -36,17 +38,6 @@ impl OutputFlags {
     }
 }
 
-/// Escapes every control character but line ends and tabs, as names come from targets and from other people's files.
-fn escape_controls(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for piece in text.split_inclusive(['\n', '\t']) {
-        let content = piece.trim_end_matches(['\n', '\t']);
-        escaped.push_str(&printable(content));
-        escaped.push_str(&piece[content.len()..]);
-    }
-    escaped
-}
-
 fn write_out(text: &str) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     out.write_all(text.as_bytes())?;
@@ -76,39 +67,11 @@ pub fn print_json(json: &str) -> io::Result<()> {
     write_out(&safe)
 }
 
-/// Prints to standard error. Write errors are ignored: a terminal that has hung up must not end this process before the
-/// run is saved.
-pub fn print_stderr(text: &str) {
-    let _ = io::stderr().write_all(escape_controls(text).as_bytes());
-}
-
-pub fn print_note(message: &str) {
-    print_message("note", message);
-}
-
-pub fn print_warning(message: &str) {
-    print_message("warning", message);
-}
-
-pub fn print_error(message: &str) {
-    print_message("error", message);
-}
-
 /// Says that `--limit` has cut a table short, if it has.
 pub fn print_rows_left_out(count: usize) {
     if count > 0 {
         print_stderr(&format!("{count} more rows; --limit 0 prints all.\n"));
     }
-}
-
-fn print_message(level: &str, message: &str) {
-    print_stderr(&format!("fathom: {level}: {}\n", printable(&with_full_stop(message))));
-}
-
-/// Ends a message with a full stop. One that ends with a command in backticks gets none, so that the command is easy to
-/// copy.
-pub fn with_full_stop(message: &str) -> String {
-    if message.ends_with(['.', '`']) { message.to_owned() } else { format!("{message}.") }
 }
 
 /// The table as an array of objects, one to a line.

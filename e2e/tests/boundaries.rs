@@ -34,7 +34,12 @@ const ALLOWED_CRATES: &[(&str, &str)] = &[
     ("fathom-frontend", "schemas calls wasm-viewer collect-form"),
     ("fathom-sample", ""),
     ("fathom-e2e", "schemas store"),
-    ("fathom", "schemas store bucket symbols core linux finalize import session backend calls collect-form"),
+    ("fathom-build", ""),
+    ("fathom-record", "schemas store symbols core linux session build"),
+    (
+        "fathom",
+        "schemas store bucket symbols core linux finalize import session backend calls collect-form record build",
+    ),
 ];
 
 /// Only these crates may use an outside crate whose name begins so.
@@ -42,6 +47,7 @@ const OUTSIDE_CRATES: &[(&str, &str)] = &[
     ("datafusion", "fathom-backend"),
     ("axum", "fathom-backend fathom"),
     ("tokio", "fathom-backend fathom-bucket fathom fathom-e2e"),
+    ("rustls", "fathom-bucket fathom"),
     ("leptos", "fathom-frontend"),
     ("parquet", "fathom-store fathom-bucket fathom-backend"),
     ("perf-event", "fathom-linux fathom-import"),

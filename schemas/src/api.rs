@@ -281,6 +281,8 @@ pub struct RunningProcess {
     pub pid: u32,
     pub command: String,
     pub cpu_ns: i64,
+    /// The name of the container that it runs in.
+    pub container: Option<String>,
 }
 
 /// The body of a request that changes a run's name and note.

@@ -11,6 +11,7 @@ named_enums! {
         Pid = "pid" "Attach to a process",
         Process = "process" "By name",
         Cgroup = "cgroup" "A cgroup",
+        Container = "container" "A container",
         System = "system" "The whole system",
     }
 }
@@ -20,6 +21,9 @@ named_enums! {
 #[serde(default)]
 pub struct CollectForm {
     pub analysis: Analysis,
+    /// The host to reach by SSH. Empty for the server's own machine.
+    pub host: String,
+    pub uses_sudo: bool,
     pub target: TargetKind,
     /// Split into words as a shell would, with nothing expanded.
     pub command: String,
@@ -31,6 +35,7 @@ pub struct CollectForm {
     pub pid: Option<u32>,
     pub process: String,
     pub cgroup: String,
+    pub container: String,
     pub name: String,
     /// Words of the form `KEY=VALUE`.
     pub labels: String,

@@ -121,7 +121,18 @@ pub enum Target {
     Pid(u32),
     Process(String),
     Cgroup(String),
+    Container(Container),
     System,
+}
+
+/// A running container. The client looks it up, as it has the user's settings for Docker and Podman.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Container {
+    pub name: String,
+    /// In hexadecimal.
+    pub id: String,
+    /// Its first process.
+    pub pid: u32,
 }
 
 /// The load of an attach, which the client holds before its exec.
@@ -146,6 +157,9 @@ pub struct Injection {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DebugSearch {
     pub folders: Vec<String>,
+    /// A folder in which the target's own paths begin, as for a container. None if they are this machine's.
+    #[serde(default)]
+    pub root: Option<String>,
     pub debuginfod_urls: Vec<String>,
     pub debuginfod_cache: Option<String>,
     /// A file of HTTP headers, one on each line.

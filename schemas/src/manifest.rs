@@ -43,6 +43,9 @@ pub struct Manifest {
     #[serde(default)]
     #[serde(rename = "aim")]
     pub target: Option<RecordedTarget>,
+    /// How its machine was reached, if it was recorded with `--ssh`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote: Option<Remote>,
     /// The command for whose length an attach was recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub load: Option<Load>,
@@ -73,7 +76,15 @@ pub enum RecordedTarget {
     Pid(u32),
     Process(String),
     Cgroup(String),
+    Container(String),
     System,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Remote {
+    /// As `ssh` takes it.
+    pub host: String,
+    pub uses_sudo: bool,
 }
 
 /// What another tool's profile had. What it lacked is stored as 0, and shown as unknown.
@@ -153,7 +164,7 @@ impl Manifest {
     /// Takes out the command line, which may hold secrets, and all that repeats it.
     pub fn without_commands(self) -> Manifest {
         let load = self.load.map(|_| Load::default());
-        Manifest { command: String::new(), target: None, load, injected: Vec::new(), ..self }
+        Manifest { command: String::new(), target: None, remote: None, load, injected: Vec::new(), ..self }
     }
 }
 

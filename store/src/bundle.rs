@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use fathom_schemas::manifest::{Manifest, Status};
+use fathom_schemas::manifest::Status;
 use fathom_schemas::rows::Row;
 use fathom_schemas::stored::Sample;
 use uuid::Uuid;
@@ -13,13 +13,13 @@ use uuid::Uuid;
 use crate::format::known_tables;
 use crate::journal::for_each_traced_table;
 use crate::{
-    CHECKSUMS_FILE, Error, LOG_AND_OUTPUT_FILES, MANIFEST_FILE, OutgoingRun, Result, Results, Run, Snapshot,
+    CHECKSUMS_FILE, Draft, Error, LOG_AND_OUTPUT_FILES, MANIFEST_FILE, OutgoingRun, Result, Results, Run, Snapshot,
     table_file, unpacked_size,
 };
 
 /// The beginning of each entry's name, and so of the bundle itself.
 pub const PREFIX: &str = "fathom-run/";
-const MAX_BYTES: u64 = 32 << 30;
+pub(crate) const MAX_BYTES: u64 = 32 << 30;
 const MAX_MANIFEST_BYTES: u64 = 16 << 20;
 
 /// The only files that a bundle may have. The manifest is first, so a reader has the format version before any table.
@@ -51,6 +51,14 @@ pub fn read(
     name: Option<String>,
     labels: &BTreeMap<String, String>,
 ) -> Result<std::result::Result<Run, String>> {
+    match unpack_draft(input, results)? {
+        Ok(draft) => adopt(draft, results, name, labels).map(Ok),
+        Err(problem) => Ok(Err(problem)),
+    }
+}
+
+/// Unpacks a bundle, and checks all of it. The inner error says what is wrong with it.
+pub(crate) fn unpack_draft(input: impl Read, results: &Results) -> Result<std::result::Result<Draft, String>> {
     let draft = results.draft()?;
     let checked = match unpack(input, &draft.run) {
         Ok(()) => check(&draft.run),
@@ -61,11 +69,17 @@ pub fn read(
             _ => Err(cause.to_string()),
         },
     };
-    let mut manifest = match checked {
-        Ok(manifest) => manifest,
-        Err(problem) => return Ok(Err(problem)),
-    };
-    // The run keeps its UUID and its name, unless they would hide another run's.
+    Ok(checked.map(|()| draft))
+}
+
+/// Adds a run that was recorded elsewhere. It keeps its UUID and its name, unless they would hide another run's.
+pub(crate) fn adopt(
+    draft: Draft,
+    results: &Results,
+    name: Option<String>,
+    labels: &BTreeMap<String, String>,
+) -> Result<Run> {
+    let mut manifest = draft.run.manifest()?;
     if Uuid::parse_str(&manifest.uuid).is_err() || results.find(&manifest.uuid).is_ok() {
         manifest.uuid = Uuid::new_v4().to_string();
     }
@@ -75,7 +89,7 @@ pub fn read(
     manifest.name = name.or(manifest.name.filter(is_free));
     manifest.provenance.labels.extend(labels.clone());
     draft.run.write_manifest(&manifest)?;
-    results.adopt(draft).map(Ok)
+    results.adopt(draft)
 }
 
 /// Unpacks into the empty folder of `run`. No name in the bundle is ever used as a path.
@@ -104,24 +118,24 @@ fn unpack(input: impl Read, run: &Run) -> io::Result<()> {
     Ok(())
 }
 
-/// The manifest of an unpacked run, or what is wrong with the run.
-fn check(run: &Run) -> std::result::Result<Manifest, String> {
+/// The error says what is wrong with an unpacked run.
+fn check(run: &Run) -> std::result::Result<(), String> {
     let is_recording = run.manifest().is_ok_and(|manifest| manifest.status == Status::Recording);
     // The Parquet reader can panic on a malformed file.
     match catch_unwind(AssertUnwindSafe(|| read_all_tables(run))) {
-        Ok(Ok(manifest)) if !is_recording => Ok(manifest),
+        Ok(Ok(())) if !is_recording => Ok(()),
         Ok(Err(Error::Damaged { file, cause, .. })) => Err(format!("its {file} is damaged: {cause}")),
         Ok(Err(Error::TooNew { version, .. })) => Err(needs_newer_release(version)),
         _ => Err("it does not hold a finished run".to_owned()),
     }
 }
 
-fn needs_newer_release(version: u64) -> String {
+pub(crate) fn needs_newer_release(version: u64) -> String {
     format!("it has format version {version}, and needs a newer Fathom")
 }
 
 /// Reads every table once, so that a run that passes here cannot fail later.
-fn read_all_tables(run: &Run) -> Result<Manifest> {
+fn read_all_tables(run: &Run) -> Result<()> {
     unpacked_size::check(run)?;
     let (snapshot, _) = Snapshot::open(run)?;
     snapshot.waits()?;
@@ -138,5 +152,5 @@ fn read_all_tables(run: &Run) -> Result<Manifest> {
     }
     // This covers any table that no line above reads.
     run.verify()?;
-    run.manifest()
+    Ok(())
 }

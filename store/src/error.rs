@@ -34,6 +34,9 @@ pub enum Error {
     Live(String),
     #[error("run {0} is being pushed or changed by another command. Try again when that has ended")]
     Busy(String),
+    /// What is wrong with a stream or with the run in it.
+    #[error("{0}")]
+    BadStream(String),
     #[error("there is no shared link `{0}`. `fathom share --list` shows them")]
     UnknownShare(String),
     #[error("`{name}` cannot name a run: {why}. Choose another --name")]

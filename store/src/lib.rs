@@ -21,6 +21,7 @@ mod run;
 mod servers;
 mod shares;
 mod snapshot;
+pub mod stream;
 mod tables;
 mod totals;
 mod unpacked_size;

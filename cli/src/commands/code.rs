@@ -9,9 +9,9 @@ use fathom_store::Results;
 
 use super::find_run;
 use super::report::print_packages;
-use crate::corrections::CorrectionFlags;
 use crate::output::{OutputFlags, print_stderr};
 use crate::selection::FilterFlags;
+use fathom_record::corrections::CorrectionFlags;
 
 #[derive(Debug, Args)]
 pub struct Code {

@@ -10,8 +10,8 @@ use fathom_store::Results;
 
 use super::collect::Collect;
 use super::serve::Serve;
-use crate::embedded;
 use crate::output::print_stderr;
+use fathom_record::embedded;
 
 const ITERATIONS: u32 = 5;
 
@@ -26,7 +26,7 @@ fn profile(results: &Results, version: &str, flags: &[&str]) -> Result<String> {
     print_stderr(&format!("Profiling the {version} version of a threaded matrix multiply, {ITERATIONS} times.\n"));
     let mut command = vec![OsString::from(embedded::SAMPLE.install(results)?)];
     command.extend(flags.iter().map(OsString::from));
-    let outcome = Collect::quiet_launch(command, &format!("demo-{version}"), ITERATIONS).launch(results)?;
+    let (outcome, _) = Collect::quiet_launch(command, &format!("demo-{version}"), ITERATIONS).record(results)?;
     let code = outcome.exit_code.unwrap_or_default();
     ensure!(code == 0, "the sample ended with status {code}. Run `fathom doctor` to check this machine");
     Ok(results.find(&outcome.run_id)?.manifest()?.uuid)

@@ -1,5 +1,6 @@
-//! `fathom doctor`: runs the collector's self-check, and prints what works on this machine.
+//! `fathom doctor`: runs the collector's self-check, and prints what works on this machine or on a host.
 
+use std::cell::OnceCell;
 use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -7,32 +8,41 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Args;
 use fathom_schemas::api::{DoctorRow, Readiness};
-use fathom_schemas::manifest::Analysis;
+use fathom_schemas::manifest::{Analysis, Engine};
 use fathom_schemas::row;
 use fathom_schemas::table::Table;
 use fathom_schemas::text::printable;
-use fathom_session::self_check;
+use fathom_session::{remote, self_check};
 use fathom_store::Results;
 
-use crate::embedded;
 use crate::output::{OutputFlags, print_stderr};
 use crate::progress::Progress;
+use crate::ssh::SshFlags;
+use fathom_record::embedded;
 
 #[derive(Debug, Args)]
 pub struct Doctor {
     /// Also write one text file for a bug report: these results, machine facts, and the logs of the last runs
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "ssh")]
     bundle: Option<PathBuf>,
+    #[command(flatten)]
+    ssh: SshFlags,
     #[command(flatten)]
     output: OutputFlags,
 }
 
 impl Doctor {
     pub fn run(self, results: &Results) -> Result<ExitCode> {
-        let progress = Progress::start("Checking");
-        let report = self_check::run(results, Analysis::ALL, &embedded::SAMPLE, |analysis, engine| {
-            progress.set_message(format!("Checking {} on the {} engine", analysis.name(), engine.name()));
-        })?;
+        // It starts with the first check, as ssh may ask for a password before that.
+        let progress = OnceCell::new();
+        let on_check = |analysis: Analysis, engine: Engine| {
+            let message = format!("Checking {} on the {} engine", analysis.name(), engine.name());
+            progress.get_or_init(|| Progress::start("Checking")).set_message(message);
+        };
+        let report = match self.ssh.destination() {
+            Some(destination) => remote::check(results, &destination, on_check)?,
+            None => self_check::run(results, Analysis::ALL, &embedded::SAMPLE, on_check)?,
+        };
         drop(progress);
         self.output.print(&table(&report.rows), || text_report(&report.rows))?;
         if let Some(path) = &self.bundle {

@@ -5,8 +5,8 @@ use fathom_schemas::text::shell_line;
 use fathom_session::AGENT_VARIABLES;
 use fathom_store::Results;
 
-use crate::embedded;
 use crate::output::print_exact;
+use fathom_record::embedded;
 
 pub fn run(results: &Results) -> Result<()> {
     let agent = embedded::AGENTS.install_itt_opencl(results)?;

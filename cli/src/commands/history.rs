@@ -12,8 +12,8 @@ use fathom_store::Results;
 
 use super::recover_all;
 use crate::output::{OutputFlags, columns, print_note, print_warning};
-use crate::provenance::LabelFilter;
 use crate::timestamps::{local_time, rfc3339};
+use fathom_record::labels::LabelFilter;
 
 const NAME_CHARS: usize = 50;
 

@@ -16,7 +16,7 @@ use fathom_symbols::debug_search_from_environment;
 use crate::args::exit_with_usage_error;
 use crate::output::{print, print_error, print_stderr, print_warning};
 use crate::progress::Progress;
-use crate::provenance::LabelFlags;
+use fathom_record::labels::LabelFlags;
 
 #[derive(Debug, Args)]
 pub struct Import {

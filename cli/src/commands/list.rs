@@ -12,8 +12,8 @@ use fathom_store::Results;
 
 use super::recover_all;
 use crate::output::{Format, OutputFlags, columns, print_stderr, print_warning};
-use crate::provenance::LabelFilter;
 use crate::timestamps::{local_time, rfc3339};
+use fathom_record::labels::LabelFilter;
 
 const LABELS_CHARS: usize = 60;
 const COMMAND_CHARS: usize = 70;

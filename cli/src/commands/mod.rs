@@ -17,6 +17,7 @@ mod list;
 mod manual;
 mod prune;
 mod push;
+mod recorder;
 mod remove;
 mod report;
 mod serve;
@@ -29,14 +30,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Parser, Subcommand};
-use fathom_schemas::text::is_unprintable;
+use fathom_record::args::parse_or_exit;
 use fathom_store::{Results, Run};
 use fathom_symbols::debug_search_from_environment;
 
-use crate::failure;
-use crate::output::print_stderr;
 use crate::progress::Progress;
 use crate::results_location::open_results;
 
@@ -62,32 +60,9 @@ pub struct Cli {
 }
 
 impl Cli {
-    /// Exits on a usage error, with clap's message and a tip for the most common one.
     pub fn from_arguments() -> Cli {
-        let arguments = failure::other_arguments();
-        let mut error = match Cli::try_parse_from(&arguments) {
-            Ok(cli) => return cli,
-            Err(error) => error,
-        };
-        if arguments.iter().any(|word| word == "collect") {
-            suggest_separator(&mut error);
-        }
-        failure::report_usage_error(&error);
-        // clap would quote the wrong argument as it is, with any terminal escapes.
-        if error.use_stderr() && arguments.iter().any(|word| word.to_string_lossy().contains(is_unprintable)) {
-            print_stderr(&error.render().to_string());
-            std::process::exit(error.exit_code());
-        }
-        error.exit()
-    }
-}
-
-/// Adds a tip to put `--` before an unknown argument of `collect` that is no flag: it is most likely the program.
-fn suggest_separator(error: &mut clap::Error) {
-    let Some(word) = error.get(ContextKind::InvalidArg).map(ToString::to_string) else { return };
-    if error.kind() == ErrorKind::UnknownArgument && !word.starts_with('-') {
-        let tip = format!("put `--` before the program, as in `fathom collect hotspots -- {word}`");
-        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+        let is_collect = std::env::args_os().any(|word| word == "collect");
+        parse_or_exit(is_collect.then_some("fathom collect hotspots"))
     }
 }
 
@@ -95,7 +70,7 @@ fn suggest_separator(error: &mut clap::Error) {
 enum Command {
     /// Profile a built-in sample and open it in the browser
     Demo(demo::Demo),
-    /// Record a program, a running process, a cgroup or the whole system
+    /// Record a program, a running process, a container or the whole system, here or over SSH
     Collect(collect::Collect),
     /// Pause, resume, mark or stop a live run
     Control(control::ControlRun),
@@ -104,6 +79,8 @@ enum Command {
         after_help = "Example:\n  eval \"$(fathom env)\"; ./server &\n  fathom collect hotspots --process server"
     )]
     Env,
+    /// Write out `fathom-record`, the recorder alone, to copy to a machine or a container that has no Fathom
+    Recorder(recorder::Recorder),
     /// Serve the web app, and print its link
     Serve(serve::Serve),
     /// List the runs
@@ -132,7 +109,7 @@ enum Command {
     Rm(remove::Remove),
     /// Delete the oldest runs, by age or by size
     Prune(prune::Prune),
-    /// Check what works on this machine, by really collecting
+    /// Check what works on this machine or on a host, by really collecting
     Doctor(doctor::Doctor),
     /// Look at the background recorder, or stop it
     #[command(subcommand)]
@@ -177,6 +154,7 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Export(export) => export.run(folder_or_bucket()?)?,
         Command::Rm(remove) => remove.run(folder_or_bucket()?)?,
         Command::Prune(prune) => prune.run(folder_or_bucket()?)?,
+        Command::Recorder(recorder) => recorder.run()?,
         Command::Completions { shell } => manual::completions(shell)?,
         Command::Manual { folder } => manual::write_pages(&folder)?,
     }

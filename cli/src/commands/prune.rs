@@ -10,7 +10,7 @@ use fathom_store::{Results, Run};
 
 use crate::args::parse_positive_duration;
 use crate::output::{print, print_stderr, print_warning};
-use crate::provenance::LabelFilter;
+use fathom_record::labels::LabelFilter;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -19,5 +19,5 @@ mod weights;
 
 pub use publish::{publish, publish_with};
 pub use recover::{recover, recover_all};
-pub use resymbolize::{Resymbolized, resymbolize};
+pub use resymbolize::{Resymbolized, complete_arrival, resymbolize};
 pub use run_files::{CONTROL_FILE, Reserve};

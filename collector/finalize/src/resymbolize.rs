@@ -52,6 +52,18 @@ pub fn resymbolize(run: &Run, search: &DebugSearch) -> Result<Resymbolized> {
     Ok(outcome)
 }
 
+/// Completes a run from another machine with the debug files and source that this one has. One that was cut short is
+/// recovered first.
+pub fn complete_arrival(run: &Run, search: &DebugSearch) -> Result<()> {
+    recover(run, search)?;
+    // The run is whole without this.
+    if let Err(cause) = resymbolize(run, search) {
+        let is_debug = false;
+        Log::open(run, is_debug).warn(format_args!("this machine's debug files were not used: {cause}"));
+    }
+    Ok(())
+}
+
 /// Looks again for the files of modules that could not be read. The locations of those have file offsets, which become
 /// module addresses once the file is found.
 fn open_unreadable_modules(code: &mut CodeTables, symbolizer: &mut Symbolizer) {

@@ -30,7 +30,7 @@ use std::io::{self, Seek};
 use fathom_core::{Error, Result};
 use fathom_schemas::daemon::DebugSearch;
 use fathom_schemas::history::Provenance;
-use fathom_store::{Results, Run, bundle};
+use fathom_store::{Results, Run, bundle, stream};
 use fathom_symbols::{SYMBOLIZER_STACK_BYTES, Stamp};
 
 use builder::ProfileBuilder;
@@ -78,6 +78,10 @@ fn make_run(file: File, results: &Results, request: &Request) -> Result<Run> {
         return run.map_err(|cause| Error::refused(cause, "Export the run again"));
     }
 
+    if input.head().starts_with(stream::file::MAGIC) {
+        return read_recording(input, results, request);
+    }
+
     let draft = results.draft()?;
     let written_unix_ns = stamp.map_or(0, |stamp| stamp.modified_ns);
     let mut builder = ProfileBuilder::new(&draft.run, request, written_unix_ns)?;
@@ -96,6 +100,21 @@ fn make_run(file: File, results: &Results, request: &Request) -> Result<Run> {
     }
     builder.publish()?;
     Ok(results.adopt(draft)?)
+}
+
+/// Reads the file of `fathom-record`.
+fn read_recording(input: Input, results: &Results, request: &Request) -> Result<Run> {
+    let run = match stream::file::read(input, results, request.name.clone(), &request.provenance.labels) {
+        Err(fathom_store::Error::BadStream(cause)) => {
+            return Err(Error::refused(cause, "Copy the file again, or record again"));
+        }
+        run => run?,
+    };
+    if let Err(error) = fathom_finalize::complete_arrival(&run, &request.debug_files) {
+        let _ = run.remove();
+        return Err(error);
+    }
+    Ok(run)
 }
 
 /// Reads the formats that have no magic number, and are told apart by how they look.

@@ -8,6 +8,7 @@
 pub mod agents;
 pub mod arch;
 pub mod capacity;
+pub mod containers;
 pub mod engine;
 pub mod launch;
 pub mod machine;

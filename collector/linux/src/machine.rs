@@ -10,6 +10,7 @@ use procfs::{CpuInfo, Current, Meminfo};
 use rustix::process::{Resource, geteuid, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
 
+use crate::containers;
 use crate::proc::{self, Stat};
 
 const PROFILING_SETTINGS: [&str; 5] = [
@@ -66,6 +67,12 @@ fn first_sibling(cpu: u32) -> u32 {
 /// The processes that this user may attach to, the busiest first.
 pub fn processes() -> Vec<RunningProcess> {
     let mut processes: Vec<_> = proc::pids().into_iter().filter_map(describe_if_attachable).collect();
+    for container in containers::running() {
+        let members = containers::processes_of(&container);
+        for process in processes.iter_mut().filter(|process| members.contains(&Pid(process.pid))) {
+            process.container = Some(container.name.clone());
+        }
+    }
     processes.sort_by_key(|process| Reverse(process.cpu_ns));
     processes
 }
@@ -77,7 +84,7 @@ fn describe_if_attachable(pid: Pid) -> Option<RunningProcess> {
         return None;
     }
     let cpu_ns = Stat::of_main_thread(pid)?.cpu_ticks as i64 * proc::clock_tick_ns();
-    Some(RunningProcess { pid: pid.0, command: proc::command_line(pid.main_thread())?, cpu_ns })
+    Some(RunningProcess { pid: pid.0, command: proc::command_line(pid.main_thread())?, cpu_ns, container: None })
 }
 
 /// The most resident memory that this process has had.

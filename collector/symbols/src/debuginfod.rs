@@ -1,7 +1,7 @@
 //! Downloads debug files by build id, under one time limit for a whole run, into the cache that gdb uses too.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
@@ -9,23 +9,22 @@ use fathom_schemas::daemon::DebugSearch;
 use fathom_schemas::manifest::Diagnostic;
 use fathom_store::Log;
 use rustc_hash::FxHashSet;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::open_regular;
 
-const NOT_FOUND: u16 = 404;
-const MAX_FILE_BYTES: u64 = 4 << 30;
 const MAX_TOTAL_TIME: Duration = Duration::from_secs(24 * 3600);
 /// As in elfutils, an empty file in the cache says that no server had the file, and holds for this long.
 const CACHED_MISS_LIFETIME: Duration = Duration::from_secs(600);
 
-/// The certificate authorities that are trusted: the system's, so that a company's own counts. A system without any
-/// gets Mozilla's.
-static ROOT_CERTIFICATES: LazyLock<RootCerts> = LazyLock::new(|| {
-    let native = rustls_native_certs::load_native_certs().certs;
-    let certificates: Vec<_> = native.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
-    if certificates.is_empty() { RootCerts::WebPki } else { RootCerts::new_with_certs(&certificates) }
-});
+/// Gets a URL with these headers, within a time limit. None means that the server lacks it.
+pub type HttpGet = fn(&str, &[(String, String)], Duration) -> io::Result<Option<Box<dyn io::Read>>>;
+
+static HTTP_GET: OnceLock<HttpGet> = OnceLock::new();
+
+/// Lets this process download debug files. The stand-alone recorder does not, and so has no HTTP or TLS in it.
+pub fn enable_downloads(get: HttpGet) {
+    HTTP_GET.get_or_init(|| get);
+}
 
 pub struct Debuginfod {
     servers: Servers,
@@ -120,8 +119,8 @@ impl Debuginfod {
             let outcome = self.download(&url, path);
             self.time_left = self.time_left.saturating_sub(started.elapsed());
             match outcome {
-                Ok(()) => return,
-                Err(ureq::Error::StatusCode(NOT_FOUND)) => {}
+                Ok(true) => return,
+                Ok(false) => {}
                 Err(cause) => self.drop_server(&server, &cause),
             }
         }
@@ -134,36 +133,23 @@ impl Debuginfod {
         }
     }
 
-    fn drop_server(&mut self, server: &str, cause: &ureq::Error) {
+    fn drop_server(&mut self, server: &str, cause: &io::Error) {
         let failure = format!("{} failed ({cause})", without_credentials(server));
         self.log.warn(format_args!("debuginfod: {failure}"));
         self.first_failure.get_or_insert(failure);
         self.servers.usable.retain(|other| other != server);
     }
 
-    fn download(&self, url: &str, path: &Path) -> Result<(), ureq::Error> {
+    /// Returns whether the server has the file.
+    fn download(&self, url: &str, path: &Path) -> io::Result<bool> {
         if let Some(local) = url.strip_prefix("file://") {
-            let (mut file, _) = open_regular(Path::new(local)).map_err(|_| ureq::Error::StatusCode(NOT_FOUND))?;
-            return Ok(write_atomically(&mut file, path)?);
+            let Ok((mut file, _)) = open_regular(Path::new(local)) else { return Ok(false) };
+            return write_atomically(&mut file, path).map(|()| true);
         }
-        let mut request = http_client(self.time_left).get(url);
-        for (name, value) in &self.headers {
-            request = request.header(name, value);
-        }
-        let mut response = request.call()?;
-        let mut body = response.body_mut().with_config().limit(MAX_FILE_BYTES).reader();
-        Ok(write_atomically(&mut body, path)?)
+        let get = HTTP_GET.get().ok_or(io::ErrorKind::Unsupported)?;
+        let Some(mut body) = get(url, &self.headers, self.time_left)? else { return Ok(false) };
+        write_atomically(&mut body, path).map(|()| true)
     }
-}
-
-#[expect(deprecated, reason = "ring builds with only a C compiler, and public debug files need no post-quantum keys")]
-fn http_client(time_left: Duration) -> ureq::Agent {
-    let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
-        .root_certs(ROOT_CERTIFICATES.clone())
-        .build();
-    let timeout = time_left.max(Duration::from_millis(1));
-    ureq::Agent::config_builder().timeout_global(Some(timeout)).tls_config(tls).build().new_agent()
 }
 
 /// Reads a file with a `Name: value` on each line.

@@ -13,6 +13,7 @@ pub fn debug_search_from_environment(folders: &[PathBuf]) -> DebugSearch {
     let urls = variable("DEBUGINFOD_URLS").unwrap_or_default();
     DebugSearch {
         folders: folders.iter().filter_map(absolute).collect(),
+        root: None,
         debuginfod_urls: urls.split_whitespace().map(str::to_owned).collect(),
         debuginfod_cache: debuginfod_cache().and_then(absolute),
         debuginfod_seconds: debuginfod_seconds(),

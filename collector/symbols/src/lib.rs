@@ -31,6 +31,7 @@ pub use binary::{Binary, BinaryCache, GoTable, hex};
 pub use bytes::Bytes;
 pub use cache::Cache;
 pub use debug_files::DebugFiles;
+pub use debuginfod::enable_downloads;
 pub use demangle::{Demangled, demangle};
 pub use environment::debug_search_from_environment;
 pub use file::{Stamp, open_regular};

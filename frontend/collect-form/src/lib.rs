@@ -16,6 +16,7 @@ const MASK: &str = "***";
 /// The arguments of the `fathom` command that does what the form says.
 pub fn arguments(form: &CollectForm) -> Result<Vec<String>, String> {
     let mut words = vec!["collect".to_owned(), form.analysis.name().to_owned()];
+    push_host(form, &mut words)?;
     push_options(form, &mut words);
     for label in shlex::split(&form.labels).ok_or("The labels have an unclosed quote.")? {
         words.push(format!("--label={label}"));
@@ -29,8 +30,22 @@ pub fn runs_command(form: &CollectForm) -> bool {
     form.target == TargetKind::Launch || !form.load.trim().is_empty()
 }
 
-/// The names and values of the variables that the command is given.
-pub fn variables(form: &CollectForm) -> Result<Vec<(String, String)>, String> {
+pub fn is_remote(form: &CollectForm) -> bool {
+    !form.host.trim().is_empty()
+}
+
+/// The folder in which `fathom` itself is started. None for the server's own.
+pub fn local_folder(form: &CollectForm) -> Option<&str> {
+    (runs_command(form) && !is_remote(form) && !form.folder.is_empty()).then_some(&form.folder)
+}
+
+/// The names and values of the variables that `fathom` itself is given.
+pub fn local_variables(form: &CollectForm) -> Result<Vec<(String, String)>, String> {
+    if is_remote(form) { Ok(Vec::new()) } else { variables(form) }
+}
+
+/// Those that the command is given.
+fn variables(form: &CollectForm) -> Result<Vec<(String, String)>, String> {
     if !runs_command(form) {
         return Ok(Vec::new());
     }
@@ -64,13 +79,29 @@ fn folder_word(folder: &str) -> String {
 pub fn command_line(form: &CollectForm) -> Result<String, String> {
     let arguments = shell_line(&arguments(form)?);
     let mut line = String::new();
-    if runs_command(form) && !form.folder.is_empty() {
-        line += &format!("cd {} && ", folder_word(&form.folder));
+    if let Some(folder) = local_folder(form) {
+        line += &format!("cd {} && ", folder_word(folder));
     }
-    for (name, value) in variables(form)? {
+    for (name, value) in local_variables(form)? {
         line += &format!("{name}={} ", shell_line(&[value]));
     }
     Ok(format!("{line}fathom {arguments}"))
+}
+
+/// Adds the host, with the command's folder and variables there.
+fn push_host(form: &CollectForm, words: &mut Vec<String>) -> Result<(), String> {
+    if !is_remote(form) {
+        return Ok(());
+    }
+    words.push(format!("--ssh={}", form.host.trim()));
+    if form.uses_sudo {
+        words.push("--sudo".to_owned());
+    }
+    if runs_command(form) && !form.folder.is_empty() {
+        words.push(format!("--remote-dir={}", form.folder));
+    }
+    words.extend(variables(form)?.into_iter().map(|(name, value)| format!("--remote-env={name}={value}")));
+    Ok(())
 }
 
 /// Adds the options that apply to the target and analysis. The form also keeps the values of fields that it hides.
@@ -114,6 +145,8 @@ fn push_target(form: &CollectForm, words: &mut Vec<String>) -> Result<(), &'stat
         TargetKind::Process => words.push(format!("--process={}", form.process)),
         TargetKind::Cgroup if form.cgroup.is_empty() => return Err("Type the cgroup's path."),
         TargetKind::Cgroup => words.push(format!("--cgroup={}", form.cgroup)),
+        TargetKind::Container if form.container.trim().is_empty() => return Err("Choose a container."),
+        TargetKind::Container => words.push(format!("--container={}", form.container.trim())),
         TargetKind::Launch => {
             let command = shlex::split(&form.command).ok_or("The command has an unclosed quote.")?;
             if command.is_empty() {
@@ -145,6 +178,21 @@ mod tests {
         assert_eq!(line("~/my src", "A='b c'").unwrap(), "cd ~/'my src' && A='b c' fathom collect hotspots -- make");
         assert!(line("", "A;b=1").unwrap_err().contains("NAME=VALUE"));
         assert!(line("", "TOKEN=***").unwrap_err().contains("TOKEN has a credential"));
+    }
+
+    #[test]
+    fn on_a_host_the_folder_and_the_variables_are_that_hosts() {
+        let form = CollectForm {
+            host: " web1 ".into(),
+            uses_sudo: true,
+            command: "make".into(),
+            folder: "~/src".into(),
+            environment: "A=1".into(),
+            ..CollectForm::default()
+        };
+        let expected = "fathom collect hotspots --ssh=web1 --sudo '--remote-dir=~/src' --remote-env=A=1 -- make";
+        assert_eq!(command_line(&form).unwrap(), expected);
+        assert!(!command_line(&CollectForm { host: String::new(), ..form }).unwrap().contains("sudo"));
     }
 
     #[test]

@@ -1,8 +1,9 @@
 //! Words an error of `fathom collect` for a user who has filled in the form, and has seen no flag.
 
 /// Each flag, and what the form has in its place.
-const CONTROLS: [(&str, &str); 16] = [
+const CONTROLS: [(&str, &str); 18] = [
     ("cgroup", "“A cgroup”"),
+    ("container", "“A container”"),
     ("duration", "“Duration”"),
     ("engine", "“Engine”"),
     ("interval", "“Interval”"),
@@ -15,6 +16,7 @@ const CONTROLS: [(&str, &str); 16] = [
     ("process", "“By name”"),
     ("repeat", "“Iterations”"),
     ("results", "`fathom serve --results`"),
+    ("ssh", "“Host”"),
     ("start-paused", "“Start paused”"),
     ("system", "“The whole system”"),
     ("work", "“Requests”"),

@@ -21,5 +21,6 @@ mod traced;
 pub use commit::Commit;
 pub use reader::{Journal, Part};
 pub use segment::Segment;
+pub(crate) use segment::{numbers as segment_numbers, path_of as segment_path};
 pub use traced::Traced;
 pub(crate) use traced::for_each_traced_table;

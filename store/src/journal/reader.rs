@@ -3,7 +3,7 @@
 //! The *tables of code* are the stacks, locations, frames and modules. A *flight recorder* is a recording with
 //! `--keep-last`, which deletes its old segments.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
@@ -93,18 +93,6 @@ impl Part<'_> {
     }
 }
 
-/// The numbers of the run's segments, in rising order.
-fn segment_numbers(run: &Run) -> Result<Vec<u32>> {
-    let entries = match fs::read_dir(run.journal_path()) {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries.map_err(|cause| run.unreadable("journal", cause))?,
-    };
-    let mut numbers: Vec<u32> =
-        entries.flatten().filter_map(|entry| segment::number_in(entry.file_name().to_str()?)).collect();
-    numbers.sort_unstable();
-    Ok(numbers)
-}
-
 /// Replaces the row with this key, or appends it. `make_row` is given the row's number.
 fn upsert<R>(rows: &mut Vec<R>, row_numbers: &mut FxHashMap<u32, u32>, key: u32, make_row: impl FnOnce(u32) -> R) {
     let number = *row_numbers.entry(key).or_insert(rows.len() as u32);
@@ -128,7 +116,7 @@ impl Journal {
 
     /// Like `open`, but hands over the tables of code a segment at a time, so that memory stays bounded.
     pub fn scan(run: &Run, mut visit: impl FnMut(Part) -> Result<()>) -> Result<(Journal, TaskTables)> {
-        let numbers = segment_numbers(run)?;
+        let numbers = segment::numbers(run)?;
         let part_count = part_count(run.recorded_version());
         let mut journal = Journal::default();
         let mut tasks = TaskTables::default();

@@ -21,12 +21,23 @@ pub(super) fn file_name(number: u32) -> String {
     format!("{number:08}.commits")
 }
 
-pub(super) fn number_in(file_name: &str) -> Option<u32> {
+fn number_in(file_name: &str) -> Option<u32> {
     file_name.strip_suffix(".commits")?.parse().ok()
 }
 
-pub(super) fn path_of(run: &Run, number: u32) -> PathBuf {
+pub fn path_of(run: &Run, number: u32) -> PathBuf {
     run.journal_path().join(file_name(number))
+}
+
+/// The numbers of the run's segments, in rising order.
+pub fn numbers(run: &Run) -> Result<Vec<u32>> {
+    let entries = match fs::read_dir(run.journal_path()) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.map_err(|cause| run.unreadable("journal", cause))?,
+    };
+    let mut numbers: Vec<u32> = entries.flatten().filter_map(|entry| number_in(entry.file_name().to_str()?)).collect();
+    numbers.sort_unstable();
+    Ok(numbers)
 }
 
 impl Segment {

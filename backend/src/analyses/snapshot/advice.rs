@@ -1,7 +1,7 @@
 //! Which analysis to run after a snapshot, and why.
 
 use fathom_schemas::api::{CollectForm, TargetKind};
-use fathom_schemas::manifest::{Analysis, Manifest, RecordedTarget};
+use fathom_schemas::manifest::{Analysis, Manifest, RecordedTarget, Remote};
 use fathom_schemas::measured::{ThreadStateTotals, Usage};
 use fathom_schemas::units::{bytes, count, percent, share};
 use fathom_schemas::work::Load;
@@ -135,14 +135,19 @@ pub fn form_for_same_target(manifest: &Manifest, analysis: Analysis) -> Option<C
         }
         None => CollectForm { analysis, target, duration: format!("{seconds}s"), ..CollectForm::default() },
     };
-    Some(match manifest.target.clone()? {
+    let form = match manifest.target.clone()? {
         RecordedTarget::Launch { folder } => {
             CollectForm { analysis, folder, command: manifest.command.clone(), ..CollectForm::default() }
         }
         RecordedTarget::Pid(pid) => CollectForm { pid: Some(pid), ..attach(TargetKind::Pid) },
         RecordedTarget::Process(process) => CollectForm { process, ..attach(TargetKind::Process) },
         RecordedTarget::Cgroup(cgroup) => CollectForm { cgroup, ..attach(TargetKind::Cgroup) },
+        RecordedTarget::Container(container) => CollectForm { container, ..attach(TargetKind::Container) },
         RecordedTarget::System => attach(TargetKind::System),
+    };
+    Some(match manifest.remote.clone() {
+        Some(Remote { host, uses_sudo }) => CollectForm { host, uses_sudo, ..form },
+        None => form,
     })
 }
 

@@ -7,12 +7,13 @@ use fathom_core::{Error, Pid, Result, Tid};
 use fathom_schemas::daemon::Target;
 use fathom_schemas::text::{file_name, shell_line};
 
+use crate::containers;
 use crate::proc::{self, Stat};
 use crate::process_tree::{self, ProcessIdentity, other_processes};
 
 /// The kernel keeps this many bytes of a process's name.
 const NAME_BYTES: usize = 15;
-const CGROUP_ROOTS: [&str; 3] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/perf_event"];
+const CGROUP_ROOTS: [&str; 3] = ["/sys/fs/cgroup", "/sys/fs/cgroup/perf_event", "/sys/fs/cgroup/unified"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TargetKind {
@@ -51,6 +52,16 @@ impl ResolvedTarget {
                 let description = format!("cgroup {}", folder.display());
                 let pids = cgroup_members(&folder);
                 without_roots(TargetKind::Cgroup(folder), pids, description)
+            }
+            Target::Container(container) => {
+                let description = format!("container {}: {}", container.name, command_of(Pid(container.pid)));
+                match containers::cgroup_of(container).and_then(|path| find_cgroup(&path).ok()) {
+                    Some(folder) => {
+                        let pids = cgroup_members(&folder);
+                        without_roots(TargetKind::Cgroup(folder), pids, description)
+                    }
+                    None => ResolvedTarget::of_processes(&containers::processes_of(container), description),
+                }
             }
             Target::System => without_roots(TargetKind::System, other_pids(), "the whole system".to_owned()),
         })

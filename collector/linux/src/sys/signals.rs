@@ -76,6 +76,18 @@ pub fn survive_file_size_limit() {
     }
 }
 
+/// Starts a thread that has blocked every signal which a launch or an attach waits for, and so never takes one.
+pub fn spawn_thread<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> std::io::Result<std::thread::JoinHandle<T>> {
+    let awaited = [SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2];
+    let before = SignalSet::of(&awaited).block();
+    let spawned = std::thread::Builder::new().name(name.to_owned()).spawn(work);
+    before.set_as_mask();
+    spawned
+}
+
 pub fn unblock_all() {
     SignalSet::of(&[]).set_as_mask();
 }

@@ -40,7 +40,7 @@ pub fn attach_under_load(
     request: Recording,
     options: &LoadOptions,
     observer: SharedObserver,
-) -> Result<(Outcome, i32)> {
+) -> Result<Outcome> {
     if let Some(program) = options.command.first() {
         check_program(program)?;
     }
@@ -85,8 +85,8 @@ pub fn attach_under_load(
     controls.send(if status.is_ok() { &Control::Stop } else { &Control::Discard });
 
     let saved = follower.wait_while_finalizing(&*observer);
-    let status = status?;
-    Ok((Outcome::new(results, run_id, saved, None, &*observer), status))
+    let load_status = Some(status?);
+    Ok(Outcome { load_status, ..Outcome::new(results, run_id, saved, None, &*observer) })
 }
 
 /// What to do when the recording is over. The load still runs then if the target has ended, or after `--duration`.

@@ -23,6 +23,7 @@ use fathom_symbols::debug_search_from_environment;
 
 pub use attach::attach;
 pub use detached::start_detached;
+pub(crate) use follow::{take_termination_signal, termination_signals};
 pub use launch::launch;
 pub use load::attach_under_load;
 pub use options::{Launch, LoadOptions};
@@ -62,9 +63,17 @@ pub struct Outcome {
     pub errors: Vec<Error>,
     /// The launched program's status, as a shell would give it. None for an attach.
     pub exit_code: Option<i32>,
+    /// The status of an attach's load.
+    pub load_status: Option<i32>,
 }
 
 impl Outcome {
+    /// What the command exits with: a launched program's status, a failed load's, and else whether all went well.
+    pub fn status(&self, is_success: bool) -> u8 {
+        let failed_load = self.load_status.filter(|&status| status != 0);
+        self.exit_code.or(failed_load).map_or(u8::from(!is_success), |status| status as u8)
+    }
+
     /// Opens the run, and collects the errors. `saved` is how the recorder ended.
     fn new(
         results: &Results,
@@ -73,7 +82,7 @@ impl Outcome {
         exit_code: Option<i32>,
         observer: &dyn Observer,
     ) -> Self {
-        let mut outcome = Outcome { run_id, run: None, errors: Vec::new(), exit_code };
+        let mut outcome = Outcome { run_id, run: None, errors: Vec::new(), exit_code, load_status: None };
         if let Err(error) = saved {
             outcome.errors.push(error);
         }

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use fathom_schemas::manifest::Analysis;
+use fathom_store::Results;
 
 use crate::daemon::RecorderChoice;
 use crate::install::Agents;
@@ -21,6 +22,8 @@ pub struct Launch {
     /// Whether OpenCL kernels are built with line tables, and their source is kept.
     pub keeps_kernel_source: bool,
     pub agents: Agents,
+    /// The folder to install them in. They must outlast the run, as the program may leave children behind.
+    pub agents_in: Results,
     pub recorder: RecorderChoice,
 }
 

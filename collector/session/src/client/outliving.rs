@@ -11,7 +11,7 @@ use fathom_store::{Results, Run};
 pub(super) const KILL_GRACE: Duration = Duration::from_secs(5);
 
 /// Writes down the process in the run's folder. If that fails, only the viewer's offer to end it is lost.
-pub(super) fn note(results: &Results, run_id: &str, pid: Pid) {
+pub(crate) fn note(results: &Results, run_id: &str, pid: Pid) {
     if let Ok(run) = results.find(run_id)
         && let Some(fingerprint) = process_tree::fingerprint(pid)
     {

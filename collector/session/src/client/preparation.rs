@@ -26,7 +26,7 @@ impl Preparation {
         if launch.may_inject && launch.analysis.has_samples() {
             private_folder = results.draft().ok();
             command.private_folder = private_folder.as_ref().and_then(|draft| draft.run.path().canonicalize().ok());
-            inject(&mut command, results, launch, observer);
+            inject(&mut command, launch, observer);
         }
         Preparation { command, private_folder: Mutex::new(private_folder) }
     }
@@ -41,8 +41,8 @@ impl Preparation {
 
 /// Adds the runtimes' and probes' variables and flags. If an agent cannot be installed, the launch goes on and loses
 /// only what that agent would have reported.
-fn inject(command: &mut LaunchCommand, results: &Results, launch: &Launch, observer: &dyn Observer) {
-    let files = AgentsInResults { agents: launch.agents, results };
+fn inject(command: &mut LaunchCommand, launch: &Launch, observer: &dyn Observer) {
+    let files = AgentsInResults { agents: launch.agents, results: &launch.agents_in };
     let agent = files.itt_opencl().ok();
     fathom_runtimes::prepare_launch(command, agent.as_deref());
     if agent.is_some() {

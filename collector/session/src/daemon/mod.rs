@@ -3,14 +3,13 @@
 mod client;
 mod server;
 
-use std::fs::DirBuilder;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 
 use fathom_store::Results;
 use fathom_symbols::Stamp;
 
+use crate::private_folder;
 pub(crate) use client::{ControlSender, LiveRun, RecorderConnection};
 pub use client::{RecorderChoice, status, stop};
 pub use server::{serve, serve_one};
@@ -22,16 +21,9 @@ fn daemon_folder(results: &Results) -> PathBuf {
     results.path().join(format!(".daemon-{}", rustix::process::geteuid().as_raw()))
 }
 
-/// Makes the daemon's folder, and refuses one that another user could have prepared.
 fn make_daemon_folder(results: &Results) -> io::Result<PathBuf> {
     let folder = daemon_folder(results);
-    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-    let metadata = folder.symlink_metadata()?;
-    let is_ours = metadata.uid() == rustix::process::geteuid().as_raw();
-    let is_open_to_others = metadata.mode() & 0o077 != 0;
-    if !metadata.is_dir() || !is_ours || is_open_to_others {
-        return Err(io::Error::new(io::ErrorKind::PermissionDenied, format!("{} is not private", folder.display())));
-    }
+    private_folder::make(&folder)?;
     Ok(folder)
 }
 

@@ -131,6 +131,7 @@ fn manifest(request: &Recording, target: &ResolvedTarget, sampling: Sampling, in
         Target::Pid(pid) => RecordedTarget::Pid(pid),
         Target::Process(name) => RecordedTarget::Process(name),
         Target::Cgroup(path) => RecordedTarget::Cgroup(path),
+        Target::Container(container) => RecordedTarget::Container(container.name),
         Target::System => RecordedTarget::System,
     };
     Manifest {

@@ -1,7 +1,7 @@
 //! What a run of the sample program must contain, and what it means if it does not.
 
-use fathom_linux::machine;
 use fathom_schemas::manifest::{Analysis, Engine, KernelTime, Manifest};
+use serde::{Deserialize, Serialize};
 
 use super::problem::{Problem, REPORT_IT};
 
@@ -61,11 +61,18 @@ pub fn parse_counts(answer: &str) -> Counts {
     Counts { samples: count("samples"), good_samples: count("named"), evidence_rows: count("own") }
 }
 
+/// What the sample's machine knows beside the run.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SampleReport {
+    /// Why the sample could not use OpenCL, which is all that it ever prints. Empty if it could, or did not try.
+    pub opencl_error: String,
+    pub is_attaching_restricted: bool,
+}
+
 /// What one run of the sample program showed.
 pub struct Observations {
     pub counts: Counts,
-    /// Why the sample could not use OpenCL, which is all that it ever prints. Empty if it could, or did not try.
-    pub opencl_error: String,
+    pub report: SampleReport,
     pub manifest: Manifest,
 }
 
@@ -85,8 +92,8 @@ impl Observations {
             let cause = format!("only {good_samples} of {samples} samples had the expected names and a whole stack");
             return Err(Problem::limited(cause, REPORT_IT));
         }
-        if !self.opencl_error.is_empty() {
-            let cause = format!("{}, so only DRM's engines can be watched", self.opencl_error);
+        if !self.report.opencl_error.is_empty() {
+            let cause = format!("{}, so only DRM's engines can be watched", self.report.opencl_error);
             return Err(Problem::limited(cause, "Install your GPU's OpenCL driver, or PoCL."));
         }
         if let Some(diagnostic) = self.manifest.tally.diagnostics.first() {
@@ -113,7 +120,7 @@ impl Observations {
                 "Run `sudo sysctl kernel.perf_event_paranoid=1`, or run Fathom with sudo.",
             ));
         }
-        if engine == Engine::Ptrace && machine::restricts_attaching() {
+        if engine == Engine::Ptrace && self.report.is_attaching_restricted {
             return Err(Problem::limited(
                 "Yama allows launching a program, but not attaching to a running one",
                 "Run `sudo sysctl kernel.yama.ptrace_scope=0`.",

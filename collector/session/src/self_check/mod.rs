@@ -10,20 +10,24 @@ mod stages;
 use std::time::Duration;
 
 use fathom_core::Error;
+use fathom_linux::launch::check_loads;
+use fathom_linux::machine;
 use fathom_schemas::api::{DoctorRow, Readiness};
 use fathom_schemas::daemon::Failure;
 use fathom_schemas::manifest::{Analysis, Engine};
-use fathom_store::Results;
+use fathom_store::{Results, Run};
+use tempfile::TempDir;
 
 pub use bug_report::bug_report;
 use expectations::Observations;
-use problem::Problem;
-use stages::StageRunner;
+pub(crate) use expectations::SampleReport;
+pub(crate) use problem::Problem;
+pub(crate) use stages::StageRunner;
 
 use crate::install::SampleProgram;
 
 /// No stage runs past this, so that with stopping the daemon the check takes under 30 seconds.
-const TOTAL_LIMIT: Duration = Duration::from_secs(26);
+pub(crate) const TOTAL_LIMIT: Duration = Duration::from_secs(26);
 const COLLECT_LIMIT: Duration = Duration::from_secs(8);
 const QUERY_LIMIT: Duration = Duration::from_secs(4);
 const STOP_LIMIT: Duration = Duration::from_secs(2);
@@ -34,7 +38,7 @@ pub struct Report {
     /// One for each analysis and engine.
     pub rows: Vec<DoctorRow>,
     /// All that the stages printed and logged.
-    transcript: String,
+    pub(crate) transcript: String,
 }
 
 impl Report {
@@ -54,20 +58,17 @@ pub fn run(
     sample: &SampleProgram,
     on_check: impl Fn(Analysis, Engine),
 ) -> Result<Report, Error> {
-    let scratch = tempfile::tempdir().or_else(|_| tempfile::tempdir_in(results.path())).map_err(|cause| {
-        Error::Failed(Failure::without_fix(format!("set TMPDIR to a writable folder, as the check needs one: {cause}")))
-    })?;
+    let scratch = scratch_folder(results)?;
     let mut stages = StageRunner::new(scratch.path(), TOTAL_LIMIT);
     let mut rows = Vec::new();
-    for &analysis in analyses {
-        for &engine in engines_of(analysis) {
-            on_check(analysis, engine);
-            let outcome = match results.ensure_writable() {
-                Ok(()) => check(&mut stages, sample, analysis, engine),
-                Err(error) => Err(error.into()),
-            };
-            rows.push(to_row(analysis, engine, outcome));
-        }
+    for (analysis, engine) in checks(analyses) {
+        on_check(analysis, engine);
+        let outcome = results
+            .ensure_writable()
+            .map_err(Problem::from)
+            .and_then(|()| record_sample(&mut stages, sample, analysis, engine))
+            .and_then(|(run, report)| judge(&mut stages, &run, report, engine));
+        rows.push(to_row(analysis, engine, outcome));
     }
     // If this fails, the daemon still exits when its folder is removed.
     stages.set_time_left(STOP_LIMIT);
@@ -75,11 +76,21 @@ pub fn run(
     Ok(Report { rows, transcript: stages.transcript })
 }
 
-fn engines_of(analysis: Analysis) -> &'static [Engine] {
-    if analysis.has_samples() { &Engine::ALL[..] } else { &[Engine::Counting] }
+pub(crate) fn scratch_folder(results: &Results) -> Result<TempDir, Error> {
+    tempfile::tempdir().or_else(|_| tempfile::tempdir_in(results.path())).map_err(|cause| {
+        Error::Failed(Failure::without_fix(format!("set TMPDIR to a writable folder, as the check needs one: {cause}")))
+    })
 }
 
-fn to_row(analysis: Analysis, engine: Engine, outcome: Result<(), Problem>) -> DoctorRow {
+/// Each analysis with each of its engines.
+pub(crate) fn checks(analyses: &[Analysis]) -> impl Iterator<Item = (Analysis, Engine)> {
+    analyses.iter().flat_map(|&analysis| {
+        let engines = if analysis.has_samples() { &Engine::ALL[..] } else { &[Engine::Counting] };
+        engines.iter().map(move |&engine| (analysis, engine))
+    })
+}
+
+pub(crate) fn to_row(analysis: Analysis, engine: Engine, outcome: Result<(), Problem>) -> DoctorRow {
     let analysis = analysis.name().to_owned();
     match outcome {
         Ok(()) => DoctorRow { analysis, engine, status: Readiness::Ready, cause: None, fix: None },
@@ -89,8 +100,20 @@ fn to_row(analysis: Analysis, engine: Engine, outcome: Result<(), Problem>) -> D
     }
 }
 
-fn check(stages: &mut StageRunner, sample: &SampleProgram, analysis: Analysis, engine: Engine) -> Result<(), Problem> {
+/// The half of a check that runs on the machine which is checked.
+pub(crate) fn record_sample(
+    stages: &mut StageRunner,
+    sample: &SampleProgram,
+    analysis: Analysis,
+    engine: Engine,
+) -> Result<(Run, SampleReport), Problem> {
     let program = sample.install(&stages.results)?;
+    check_loads(&program, None).map_err(|cause| Problem {
+        status: Readiness::Unchecked,
+        cause: format!("the sample program cannot run: {cause}"),
+        fix: "Record a program of your own. Only the analyses that load an agent need what the sample lacks."
+            .to_owned(),
+    })?;
     let program = program.to_string_lossy();
     let run_name = format!("{}-{}", analysis.name(), engine.name());
 
@@ -105,16 +128,17 @@ fn check(stages: &mut StageRunner, sample: &SampleProgram, analysis: Analysis, e
     if analysis == Analysis::Io {
         collect.push("--read");
     }
-    let sample_output = stages.run("collecting and finalizing", COLLECT_LIMIT, &collect)?;
-    let run = stages.results.find(&run_name)?;
-    stages.transcript += &run.log_text(MAX_LOG_BYTES).unwrap_or_default();
+    let opencl_error = stages.run("collecting and finalizing", COLLECT_LIMIT, &collect)?;
+    let report = SampleReport { opencl_error, is_attaching_restricted: machine::restricts_attaching() };
+    Ok((stages.results.find(&run_name)?, report))
+}
 
+/// The half that queries the sample's run, which is in the stages' results folder.
+pub(crate) fn judge(stages: &mut StageRunner, run: &Run, report: SampleReport, engine: Engine) -> Result<(), Problem> {
+    stages.transcript += &run.log_text(MAX_LOG_BYTES).unwrap_or_default();
+    let manifest = run.manifest()?;
+    let analysis = manifest.analysis;
     let query = expectations::query(analysis);
-    let answer = stages.run("reporting", QUERY_LIMIT, &["sql", "--run", &run_name, "--format", "json", &query])?;
-    let observations = Observations {
-        counts: expectations::parse_counts(&answer),
-        opencl_error: sample_output,
-        manifest: run.manifest()?,
-    };
-    observations.judge(analysis, engine)
+    let answer = stages.run("reporting", QUERY_LIMIT, &["sql", "--run", run.id(), "--format", "json", &query])?;
+    Observations { counts: expectations::parse_counts(&answer), report, manifest }.judge(analysis, engine)
 }

@@ -3,10 +3,12 @@
 use fathom_core::Error;
 use fathom_schemas::api::Readiness;
 use fathom_schemas::daemon::Failure;
+use serde::{Deserialize, Serialize};
 
 /// The fix for a problem that nothing on the machine explains.
 pub const REPORT_IT: &str = "Please report it with the file that `fathom doctor --bundle FILE` writes.";
 
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Problem {
     pub status: Readiness,
     pub cause: String,

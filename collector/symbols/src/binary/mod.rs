@@ -198,6 +198,12 @@ impl Binary {
         self.elf().is_some_and(|elf| elf.section_by_name(".text").is_some() && elf.section_by_name(".interp").is_none())
     }
 
+    /// The path of the loader that a program asks for.
+    pub fn loader(&self) -> Option<String> {
+        let path = self.section(&self.elf()?, ".interp").ok()??;
+        Some(std::ffi::CStr::from_bytes_until_nul(&path).ok()?.to_string_lossy().into_owned())
+    }
+
     /// Whether all of its functions keep a frame pointer. Go's do, and those also cross between the system stack and a
     /// goroutine's.
     pub fn always_keeps_frame_pointers(&self) -> bool {

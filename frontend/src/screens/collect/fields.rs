@@ -53,9 +53,11 @@ fn readiness(row: DoctorRow) -> AnyView {
 
 /// One engine, or with None the automatic choice. One that does not work here says why.
 pub fn engine_choice(form: RwSignal<CollectForm>, check: SelfCheck, engine: Option<Engine>) -> impl IntoView {
+    // The check is of the server's machine.
+    let is_local = Memo::new(move |_| !form.with(fathom_collect_form::is_remote));
     let check_result = Memo::new(move |_| {
         let analysis = form.with(|form| form.analysis.name());
-        let rows = check.outcome.get()?.ok()?;
+        let rows = check.outcome.get().filter(|_| is_local.get())?.ok()?;
         rows.into_iter().find(|row| Some(row.engine) == engine && row.analysis == analysis)
     });
     let (name, about) = match engine {
@@ -65,7 +67,7 @@ pub fn engine_choice(form: RwSignal<CollectForm>, check: SelfCheck, engine: Opti
     };
     let state = move || match check_result.get() {
         Some(row) => Some(readiness(row)),
-        None if engine.is_some() && check.is_running.get() => {
+        None if engine.is_some() && is_local.get() && check.is_running.get() => {
             Some(view! { <span class="badge">"Checking…"</span> }.into_any())
         }
         None => None,

@@ -16,11 +16,13 @@ use crate::browser::{remember, remembered};
 use crate::navigation::navigation;
 use crate::widgets::{CopyButton, Problem, Segmented, prose};
 use fields::{analysis_choice, engine_choice, flag_field, text_field};
-use processes::ProcessPicker;
+use processes::{ContainerPicker, ProcessPicker, pid_field};
 
 const FORM_KEY: &str = "collect";
+const ABOUT_HOST: &str = "Nothing has to be installed there. If `ssh` or `sudo` asks for a password, copy the command \
+    into a terminal. `fathom doctor --ssh HOST` says what works there.";
 const ABOUT_SYSTEM: &str =
-    "Every process on this machine. Without the rights for that, it is only your own, and the run says so.";
+    "Every process on the machine. Without the rights for that, it is only your own, and the run says so.";
 
 /// Sets the form that the page next opens with.
 pub fn prefill(form: &CollectForm) {
@@ -40,14 +42,20 @@ fn live_page(analysis: Analysis) -> Page {
     }
 }
 
-fn target_fields(form: RwSignal<CollectForm>, target: TargetKind) -> AnyView {
+fn target_fields(form: RwSignal<CollectForm>, target: TargetKind, is_remote: bool) -> AnyView {
     match target {
         TargetKind::Launch => text_field(form, "Command", "./program --its-flag", |form| &mut form.command).into_any(),
+        TargetKind::Pid if is_remote => pid_field(form).into_any(),
         TargetKind::Pid => view! { <ProcessPicker form /> }.into_any(),
         TargetKind::Process => text_field(form, "Process name", "nginx", |form| &mut form.process).into_any(),
         TargetKind::Cgroup => {
             text_field(form, "Cgroup", "/system.slice/nginx.service", |form| &mut form.cgroup).into_any()
         }
+        TargetKind::Container => view! {
+            {text_field(form, "Container", "A name or an id", |form| &mut form.container)}
+            {(!is_remote).then(|| view! { <ContainerPicker form /> })}
+        }
+        .into_any(),
         TargetKind::System => view! { <p class="dim">{ABOUT_SYSTEM}</p> }.into_any(),
     }
 }
@@ -56,18 +64,35 @@ fn target_fields(form: RwSignal<CollectForm>, target: TargetKind) -> AnyView {
 fn TargetSection(form: RwSignal<CollectForm>) -> impl IntoView {
     let target = Memo::new(move |_| form.with(|form| form.target));
     let runs_command = Memo::new(move |_| form.with(fathom_collect_form::runs_command));
+    let is_remote = Memo::new(move |_| form.with(fathom_collect_form::is_remote));
+    let command_fields = move || {
+        let (folder, environment) = if is_remote.get() {
+            ("The home folder there", "That of a command over SSH. Add NAME=VALUE")
+        } else {
+            ("The server's own", "The server's own. Add NAME=VALUE")
+        };
+        view! {
+            {text_field(form, "Working folder", folder, |form| &mut form.folder)}
+            {text_field(form, "Environment", environment, |form| &mut form.environment)}
+        }
+    };
     view! {
         <section>
+            <h2>"Where"</h2>
+            {text_field(form, "Host", "This machine. Or user@name, as ssh takes it", |form| &mut form.host)}
+            <Show when=move || is_remote.get()>
+                {flag_field(form, "Use sudo there", |form| &mut form.uses_sudo)}
+                <p class="dim">{prose(ABOUT_HOST)}</p>
+            </Show>
             <h2>"What"</h2>
             <Segmented label="Target" all=TargetKind::ALL text=TargetKind::label value=target
                 choose=move |target| form.update(|form| form.target = target) />
-            {move || target_fields(form, target.get())}
+            {move || target_fields(form, target.get(), is_remote.get())}
             <Show when=move || target.get() != TargetKind::Launch>
                 {text_field(form, "Load", "None. Or a client to run: the recording lasts as long", |form| &mut form.load)}
             </Show>
             <Show when=move || runs_command.get()>
-                {text_field(form, "Working folder", "The server's own", |form| &mut form.folder)}
-                {text_field(form, "Environment", "The server's own. Add NAME=VALUE", |form| &mut form.environment)}
+                {command_fields}
                 {text_field(form, "Iterations", "1. A comparison is surer with 5", |form| &mut form.repeat)}
                 <p class="dim">{prose("Its output is kept in the run's Log. For pipes, use `sh -c '…'`.")}</p>
             </Show>

@@ -46,10 +46,10 @@ pub fn OutlivingProgram(run: OpenRun) -> impl IntoView {
         });
     };
     move || {
-        let text = format!(
-            "The recording has ended, but the program that it launched is still running, as process {}. ",
-            pid.get()?
-        );
+        let pid = pid.get()?;
+        let host = run.overview.and_then(|overview| Some(overview.manifest.remote.as_ref()?.host.clone()));
+        let place = host.map_or(format!("as process {pid}"), |host| format!("on {host}"));
+        let text = format!("The recording has ended, but the program that it launched is still running, {place}. ");
         Some(view! {
             <p class="note" role="status">
                 {text}

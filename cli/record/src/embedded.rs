@@ -10,5 +10,5 @@ pub static AGENTS: Agents = Agents {
 
 pub static SAMPLE: SampleProgram = SampleProgram {
     gzipped_binary: include_bytes!(concat!(env!("OUT_DIR"), "/sample.gz")),
-    source: include_bytes!("../sample/src/matrix.rs"),
+    source: include_bytes!("../../sample/src/matrix.rs"),
 };

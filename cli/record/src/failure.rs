@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use fathom_schemas::daemon::Failure;
 use fathom_session::subprocess::{FAILURE_FILE_FLAG, write_failure};
 
-use crate::output::with_full_stop;
+use crate::messages::with_full_stop;
 
 fn failure_file() -> Option<PathBuf> {
     let mut arguments = std::env::args_os().skip(1);
@@ -48,7 +48,7 @@ fn report(failure: &Failure) {
     }
 }
 
-fn to_failure(error: &anyhow::Error) -> Failure {
+pub fn to_failure(error: &anyhow::Error) -> Failure {
     // Only the outermost error is looked at, so that no context is lost.
     let outermost: &(dyn std::error::Error + 'static) = error.as_ref();
     if let Some(error) = outermost.downcast_ref::<fathom_core::Error>() {

@@ -1,109 +1,114 @@
-//! Hands `collect`'s flags to the collector, and prints its progress and the run's summary.
+//! `fathom collect`: records here or over SSH, and prints the progress and the run's summary.
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use fathom_schemas::daemon::Target;
+use clap::Args;
+use fathom_record::{Options, Place, error_diagnostics};
 use fathom_schemas::listings::Listing;
-use fathom_schemas::manifest::{Analysis, Diagnostic, Severity};
+use fathom_schemas::manifest::Analysis;
 use fathom_schemas::units::{SECOND_NS, count};
-use fathom_session::client::{self, Launch, LoadOptions, Notice, Observer, Outcome, RecorderChoice};
-use fathom_store::{Results, Run, Snapshot};
+use fathom_session::client::{Notice, Observer, Outcome, RecorderChoice};
+use fathom_session::remote::{self, Destination};
+use fathom_store::{Results, Run};
+use fathom_symbols::debug_search_from_environment;
 
-use super::Collect;
+use crate::args::exit_with_usage_error;
 use crate::commands::{analysis_report, summary};
-use crate::embedded;
 use crate::output::{print_error, print_stderr, print_warning};
 use crate::progress::Progress;
 use crate::selection::FilterFlags;
+use crate::ssh::SshFlags;
+
+const EXAMPLES: &str = "\
+Examples:
+  fathom collect snapshot -- ./program
+  fathom collect hotspots -- ./program --its-flag
+  fathom collect hotspots --repeat 5 --name before -- ./program
+  fathom collect threading --pid 1234 --duration 10s
+  fathom collect hotspots --pid 1234 --repeat 5 --work 500 -- ab -n 500 http://localhost:8000/
+  fathom collect hotspots --process nginx --keep-last 60s
+  fathom collect hotspots --ssh web1 --sudo --container shop --duration 30s
+
+A launch exits with its program's status, and an attach with its load's. All of Fathom's own output goes to standard error.";
+
+#[derive(Debug, Default, Args)]
+#[command(after_help = EXAMPLES)]
+#[command(override_usage = "fathom collect <ANALYSIS> [OPTIONS] -- <PROGRAM> [ARGUMENTS]...\n       \
+                            fathom collect <ANALYSIS> [OPTIONS] <--pid <PID> | --process <NAME> | --container <NAME> | --cgroup <PATH> | --system> [-- <LOAD>...]")]
+pub struct Collect {
+    #[command(flatten)]
+    options: Options,
+    /// Record in a process of this command's own, and leave no daemon behind
+    #[arg(long)]
+    no_daemon: bool,
+    #[command(flatten)]
+    ssh: SshFlags,
+    /// With --ssh: the working folder there [default: the home folder]
+    #[arg(long, value_name = "DIR", requires = "ssh")]
+    remote_dir: Option<String>,
+    /// With --ssh: set a variable there. Repeatable
+    #[arg(long, value_name = "NAME=VALUE", requires = "ssh", value_parser = parse_variable)]
+    remote_env: Vec<String>,
+}
+
+fn parse_variable(text: &str) -> Result<String, String> {
+    let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let is_variable = text.split_once('=').is_some_and(|(name, _)| is_name(name));
+    if is_variable { Ok(text.to_owned()) } else { Err("write it as NAME=VALUE".to_owned()) }
+}
 
 impl Collect {
+    /// A quiet launch with the default options.
+    pub fn quiet_launch(command: Vec<OsString>, name: &str, iterations: u32) -> Collect {
+        Collect { options: Options::quiet_launch(command, name, iterations), ..Collect::default() }
+    }
+
     pub fn run(self, results: &Results) -> Result<ExitCode> {
-        self.check_flags();
-        match self.attach_target() {
-            Some(target) if self.command.is_empty() => self.attach(results, target),
-            Some(target) => self.attach_under_load(results, target),
-            None => {
-                let outcome = self.launch(results)?;
-                Ok(ExitCode::from(outcome.exit_code.unwrap_or_default() as u8))
-            }
-        }
+        let (outcome, is_success) = self.record(results)?;
+        Ok(ExitCode::from(outcome.status(is_success)))
     }
 
-    /// The target to attach to. None for a launch.
-    fn attach_target(&self) -> Option<Target> {
-        if let Some(pid) = self.pid {
-            Some(Target::Pid(pid))
-        } else if let Some(name) = &self.process {
-            Some(Target::Process(name.clone()))
-        } else if let Some(path) = &self.cgroup {
-            Some(Target::Cgroup(path.clone()))
-        } else if self.system {
-            Some(Target::System)
-        } else {
-            None
-        }
-    }
-
-    fn recorder(&self) -> RecorderChoice {
-        if self.no_daemon { RecorderChoice::Private } else { RecorderChoice::PreferDaemon }
-    }
-
-    fn attach(&self, results: &Results, target: Target) -> Result<ExitCode> {
-        let request = self.request(target, self.labels.provenance()?, self.corrections.added_to(Vec::new())?);
-        let printer = NoticePrinter::new(self.quiet);
-        let outcome = client::attach(results, request, self.recorder(), &printer);
-        printer.clear_progress();
-        let is_success = self.print_outcome(results, &outcome?);
-        Ok(if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-    }
-
-    fn attach_under_load(&self, results: &Results, target: Target) -> Result<ExitCode> {
-        let request = self.request(target, self.labels.provenance()?, self.corrections.added_to(Vec::new())?);
-        let options = LoadOptions {
-            command: self.command.clone(),
-            iterations: self.repeat.unwrap_or(1),
-            kills_at_end: self.kill,
-            recorder: self.recorder(),
+    /// Records and prints, and returns whether all went well. An error means that nothing began.
+    pub fn record(&self, results: &Results) -> Result<(Outcome, bool)> {
+        self.options.check_flags();
+        let printer = Arc::new(NoticePrinter::new(self.options.quiet));
+        let outcome = match self.ssh.destination() {
+            Some(destination) => self.record_over_ssh(results, destination, &printer),
+            None => self.record_here(results, printer.clone()),
         };
-        let printer = Arc::new(NoticePrinter::new(self.quiet));
-        let ended = client::attach_under_load(results, request, &options, printer.clone());
-        printer.clear_progress();
-        let (outcome, load_status) = ended?;
-        let is_success = self.print_outcome(results, &outcome);
-        Ok(if load_status == 0 && !is_success { ExitCode::FAILURE } else { ExitCode::from(load_status as u8) })
-    }
-
-    /// Launches and records the program. An error means that the program did not start. Later problems are printed, and
-    /// leave its status as it is.
-    pub fn launch(&self, results: &Results) -> Result<Outcome> {
-        let provenance = self.labels.provenance()?;
-        let corrections = self.corrections.added_to(Vec::new())?;
-        let launch = Launch {
-            command: self.command.clone(),
-            analysis: self.analysis,
-            iterations: self.repeat.unwrap_or(1),
-            kills_at_end: self.kill,
-            may_inject: !self.no_inject,
-            keeps_kernel_source: self.kernel_source,
-            agents: embedded::AGENTS,
-            recorder: self.recorder(),
-        };
-        let printer = Arc::new(NoticePrinter::new(self.quiet));
-        let outcome =
-            client::launch(results, &launch, |target| self.request(target, provenance, corrections), printer.clone());
         printer.clear_progress();
         let outcome = outcome?;
-        self.print_outcome(results, &outcome);
-        Ok(outcome)
+        let is_success = self.print_outcome(&outcome);
+        Ok((outcome, is_success))
+    }
+
+    fn record_here(&self, results: &Results, printer: Arc<NoticePrinter>) -> Result<Outcome> {
+        if let Err(message) = self.options.check_events() {
+            exit_with_usage_error(&message);
+        }
+        let recorder = if self.no_daemon { RecorderChoice::Private } else { RecorderChoice::PreferDaemon };
+        self.options.record(&Place { results, agents_in: results, recorder }, printer)
+    }
+
+    fn record_over_ssh(&self, results: &Results, destination: Destination, printer: &NoticePrinter) -> Result<Outcome> {
+        let destination =
+            Destination { folder: self.remote_dir.clone(), variables: self.remote_env.clone(), ..destination };
+        let request = remote::Request {
+            options: serde_json::to_value(&self.options)?,
+            runs_command: !self.options.command.is_empty(),
+            debug_files: debug_search_from_environment(&self.options.search_dir),
+        };
+        Ok(remote::record(results, &destination, request, printer)?)
     }
 
     /// Prints what there is of the run, and returns whether all went well.
-    fn print_outcome(&self, results: &Results, outcome: &Outcome) -> bool {
+    fn print_outcome(&self, outcome: &Outcome) -> bool {
         let id = &outcome.run_id;
         let mut warnings: Vec<String> = outcome.errors.iter().map(ToString::to_string).collect();
-        if !self.quiet
+        if !self.options.quiet
             && let Some(run) = &outcome.run
             && let Err(error) = self.print_summary(run)
         {
@@ -113,7 +118,7 @@ impl Collect {
             print_warning(&format!("{id}: {warning}"));
         }
         // These are printed under --quiet too, and last, as the run lacks a part of what was asked for.
-        let errors = error_diagnostics(results, id);
+        let errors = outcome.run.as_ref().map(error_diagnostics).unwrap_or_default();
         for error in &errors {
             print_error(&format!("{id}: {} {}", error.message, error.fix));
         }
@@ -125,7 +130,7 @@ impl Collect {
         let summary = fathom_backend::analyses::summary(&selection, &whole);
         let text = summary::brief_text(&summary, &analysis_report::abridged(&selection)?, whole.profile.manifest());
         let id = run.id();
-        let view = first_view(self.analysis);
+        let view = first_view(self.options.analysis);
         // Under sudo the run is root's, and most likely in root's folder.
         let is_sudo = rustix::process::geteuid().is_root() && std::env::var_os("SUDO_USER").is_some();
         let fathom = if is_sudo { "sudo fathom" } else { "fathom" };
@@ -144,13 +149,6 @@ fn first_view(analysis: Analysis) -> String {
         (_, Some(&listing)) => analysis_report::view_name(listing),
         (_, None) => "hotspots".to_owned(),
     }
-}
-
-fn error_diagnostics(results: &Results, id: &str) -> Vec<Diagnostic> {
-    let manifest = results.find(id).and_then(|run| Snapshot::glance(&run));
-    let mut diagnostics = manifest.map(|manifest| manifest.tally.diagnostics).unwrap_or_default();
-    diagnostics.retain(|diagnostic| diagnostic.severity == Severity::Error);
-    diagnostics
 }
 
 /// Shows the collector's notices on standard error.

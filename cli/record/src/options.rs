@@ -1,41 +1,29 @@
-//! `fathom collect`: its flags, and the request that they make.
-
-mod run;
+//! The flags of a recording, and the request that they make. Over SSH they travel as JSON.
 
 use std::ffi::OsString;
 use std::io::Read;
 use std::path::PathBuf;
 
+use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, ValueEnum};
 use fathom_linux::pmu;
 use fathom_schemas::daemon::{MAX_INTERVAL_NS, MIN_INTERVAL_NS, Recording, Target};
-use fathom_schemas::history::Provenance;
 use fathom_schemas::manifest::{Analysis, Engine};
-use fathom_schemas::own_code::Correction;
 use fathom_schemas::units::{SECOND_NS, parse_duration};
 use fathom_schemas::work::Work;
 use fathom_symbols::debug_search_from_environment;
+use serde::{Deserialize, Serialize};
 
 use crate::args::{exit_with_usage_error, parse_positive_duration};
 use crate::corrections::CorrectionFlags;
-use crate::provenance::LabelFlags;
+use crate::labels::LabelFlags;
 
 /// The largest file that `--pipeline-table` takes.
 const MAX_TABLE_BYTES: u64 = 32 << 10;
 const BYTE_ORDER_MARK: char = '\u{feff}';
-const EXAMPLES: &str = "\
-Examples:
-  fathom collect snapshot -- ./program
-  fathom collect hotspots -- ./program --its-flag
-  fathom collect hotspots --repeat 5 --name before -- ./program
-  fathom collect threading --pid 1234 --duration 10s
-  fathom collect hotspots --pid 1234 --repeat 5 --work 500 -- ab -n 500 http://localhost:8000/
-  fathom collect hotspots --process nginx --keep-last 60s
 
-A launch exits with its program's status, and an attach with its load's. All of Fathom's own output goes to standard error.";
-
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, ValueEnum, Serialize, Deserialize)]
 enum EngineChoice {
     #[default]
     Auto,
@@ -43,42 +31,43 @@ enum EngineChoice {
     Ptrace,
 }
 
-#[derive(Debug, Default, Args)]
-#[command(after_help = EXAMPLES, group = ArgGroup::new("target").required(true).multiple(true))]
-#[command(group = ArgGroup::new("attach").args(["pid", "process", "cgroup", "system"]))]
-#[command(override_usage = "fathom collect <ANALYSIS> [OPTIONS] -- <PROGRAM> [ARGUMENTS]...\n       \
-                            fathom collect <ANALYSIS> [OPTIONS] <--pid <PID> | --process <NAME> | --cgroup <PATH> | --system> [-- <LOAD>...]")]
-pub struct Collect {
+#[derive(Debug, Default, Args, Serialize, Deserialize)]
+#[command(group = ArgGroup::new("target").required(true).multiple(true))]
+#[command(group = ArgGroup::new("attach").args(["pid", "process", "container", "cgroup", "system"]))]
+pub struct Options {
     /// What to find out. If in doubt, begin with `snapshot`
     #[arg(value_parser = analysis_parser())]
-    analysis: Analysis,
+    pub analysis: Analysis,
     /// The program to launch, and its arguments. With an attach it is the load: the target is recorded while that runs
     #[arg(last = true, group = "target", value_name = "PROGRAM")]
-    command: Vec<OsString>,
+    pub command: Vec<OsString>,
     /// Attach to this process and its descendants
     #[arg(long, group = "target", alias = "target-pid")]
-    pid: Option<u32>,
+    pub(crate) pid: Option<u32>,
     /// Attach to every process of this name
     #[arg(long, group = "target", alias = "target-process", value_name = "NAME")]
-    process: Option<String>,
-    /// Attach to a cgroup, such as a container's, and to those below it
+    pub(crate) process: Option<String>,
+    /// Attach to a running Docker or Podman container, by its name or id
+    #[arg(long, group = "target", value_name = "NAME")]
+    pub(crate) container: Option<String>,
+    /// Attach to a cgroup, such as a service's, and to those below it
     #[arg(long, group = "target", value_name = "PATH")]
-    cgroup: Option<String>,
+    pub(crate) cgroup: Option<String>,
     /// Sample the whole system
     #[arg(long, group = "target")]
-    system: bool,
+    pub(crate) system: bool,
     /// A name to refer to the run by
     #[arg(long)]
     name: Option<String>,
     #[command(flatten)]
-    labels: LabelFlags,
+    pub(crate) labels: LabelFlags,
     #[command(flatten)]
-    corrections: CorrectionFlags,
+    pub(crate) corrections: CorrectionFlags,
     /// Run the program or the load this many times in one run, so that `fathom diff` knows how its runs vary.
     /// An iteration that fails is the last
     #[arg(long, value_name = "N", requires = "command", conflicts_with = "keep_last",
           value_parser = clap::value_parser!(u32).range(1..=1000))]
-    repeat: Option<u32>,
+    pub(crate) repeat: Option<u32>,
     /// The requests that one iteration serves, or the name of an ITT task. Costs are then also given per request
     #[arg(long, value_name = "COUNT|TASK")]
     work: Option<Work>,
@@ -89,14 +78,14 @@ pub struct Collect {
     #[arg(long, value_enum, default_value_t)]
     engine: EngineChoice,
     /// Also count and sample an event: one of perf's generic names, one in sysfs, or `cpu/event=0xc5/`. Repeatable
-    #[arg(long, value_name = "EVENT", value_parser = parse_event)]
+    #[arg(long, value_name = "EVENT")]
     count: Vec<String>,
     /// For uarch and snapshot: events and top-down formulas, in place of the built-in ones
     #[arg(long, value_name = "FILE", value_parser = read_pipeline_table)]
     pipeline_table: Option<String>,
     /// For gpu: build kernels with line tables and keep their source, for time by line
     #[arg(long, requires = "command", conflicts_with_all = ["no_inject", "attach"])]
-    kernel_source: bool,
+    pub(crate) kernel_source: bool,
     /// Record only the innermost function of each sample
     #[arg(long)]
     no_stacks: bool,
@@ -105,7 +94,7 @@ pub struct Collect {
     duration: Option<i64>,
     /// Also end a launched program, or the load, when --duration or `fathom control` ends the recording
     #[arg(long, requires = "command")]
-    kill: bool,
+    pub(crate) kill: bool,
     /// Take no samples until `fathom control RUN resume`
     #[arg(long)]
     start_paused: bool,
@@ -117,20 +106,18 @@ pub struct Collect {
     keep_last: Option<i64>,
     /// Also look for debug files in this folder. Repeatable
     #[arg(long, value_name = "DIR")]
-    search_dir: Vec<PathBuf>,
+    #[serde(skip)]
+    pub search_dir: Vec<PathBuf>,
     /// Add no variable or flag to a launch. The heap and OpenCL are then not traced, and JIT code has names only if
     /// its runtime was told to give them
     #[arg(long)]
-    no_inject: bool,
+    pub(crate) no_inject: bool,
     /// On the perf engine, never stop a thread or change a JVM's flag. Python's frames and some of Java's are then missing
     #[arg(long)]
     no_stops: bool,
-    /// Record in a process of this command's own, and leave no daemon behind
-    #[arg(long)]
-    no_daemon: bool,
     /// Print only warnings and errors
     #[arg(long, short, alias = "no-summary")]
-    quiet: bool,
+    pub quiet: bool,
     // The web server sets this, to find the run that it has started.
     #[arg(long, hide = true)]
     uuid: Option<String>,
@@ -164,11 +151,6 @@ fn possible_value(analysis: &Analysis) -> PossibleValue {
     PossibleValue::new(analysis.name()).aliases(analysis.aliases()).help(analysis.about())
 }
 
-fn parse_event(text: &str) -> Result<String, String> {
-    pmu::check_event(text)?;
-    Ok(text.to_owned())
-}
-
 /// Returns the file's text, once it is known to be a valid table.
 fn read_pipeline_table(path: &str) -> Result<String, String> {
     let mut text = String::new();
@@ -182,16 +164,16 @@ fn read_pipeline_table(path: &str) -> Result<String, String> {
     Ok(text.to_owned())
 }
 
-impl Collect {
+impl Options {
     /// A quiet launch with the default options.
-    pub fn quiet_launch(command: Vec<OsString>, name: &str, iterations: u32) -> Collect {
-        Collect { command, repeat: Some(iterations), quiet: true, name: Some(name.to_owned()), ..Collect::default() }
+    pub fn quiet_launch(command: Vec<OsString>, name: &str, iterations: u32) -> Options {
+        Options { command, repeat: Some(iterations), quiet: true, name: Some(name.to_owned()), ..Options::default() }
     }
 
-    fn request(&self, target: Target, provenance: Provenance, corrections: Vec<Correction>) -> Recording {
-        Recording {
-            provenance,
-            corrections,
+    pub(crate) fn request(&self, target: Target) -> Result<Recording> {
+        Ok(Recording {
+            provenance: self.labels.provenance()?,
+            corrections: self.corrections.added_to(Vec::new())?,
             analysis: self.analysis,
             target,
             load: None,
@@ -214,11 +196,19 @@ impl Collect {
             may_stop: !self.no_stops,
             debug_files: debug_search_from_environment(&self.search_dir),
             debug_log: std::env::var("FATHOM_LOG").is_ok_and(|level| level == "debug"),
-        }
+        })
+    }
+
+    /// Checks the events, which only the machine that records can do.
+    pub fn check_events(&self) -> Result<(), String> {
+        let check = |event: &String| {
+            pmu::check_event(event).map_err(|why| format!("invalid value '{event}' for '--count <EVENT>': {why}"))
+        };
+        self.count.iter().try_for_each(check)
     }
 
     /// Exits with a usage error if there is a flag that the analysis would ignore.
-    fn check_flags(&self) {
+    pub fn check_flags(&self) {
         if self.kernel_source && self.analysis != Analysis::Gpu {
             exit_with_usage_error("--kernel-source is for `gpu`");
         }

@@ -5,8 +5,9 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, ensure};
 use clap::Args;
 use fathom_schemas::history::{MAX_LABELS, Provenance, RunLabel};
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Default, Args)]
+#[derive(Debug, Default, Args, Serialize, Deserialize)]
 pub struct LabelFlags {
     /// Tag the run, such as branch=main, to find it by in History. Repeatable
     #[arg(long, value_name = "KEY=VALUE")]

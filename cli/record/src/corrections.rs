@@ -5,8 +5,9 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use clap::Args;
 use fathom_schemas::own_code::Correction;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Default, Args)]
+#[derive(Debug, Default, Args, Serialize, Deserialize)]
 pub struct CorrectionFlags {
     /// Count a package, or all below a path, as your own code. Repeatable
     #[arg(long, value_name = "PACKAGE|PATH")]
