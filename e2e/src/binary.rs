@@ -15,6 +15,11 @@ pub fn fathom_binary() -> &'static Path {
     &FOUND
 }
 
+/// The stand-alone recorder: the one that `FATHOM_RECORD` names, or else the one beside `fathom`.
+pub fn recorder_binary() -> PathBuf {
+    std::env::var_os("FATHOM_RECORD").map_or_else(|| fathom_binary().with_file_name("fathom-record"), PathBuf::from)
+}
+
 /// The same binary where any user can run it. It is large, so one link or copy serves all tests.
 pub(crate) fn public_binary() -> &'static Path {
     static FOUND: LazyLock<PathBuf> = LazyLock::new(|| {

@@ -19,7 +19,7 @@ mod stacks;
 mod workloads;
 
 pub use bench::{Bench, ENGINES, NOBODY};
-pub use binary::fathom_binary;
+pub use binary::{fathom_binary, recorder_binary};
 pub use postgres::Postgres;
 pub use process::{
     Finished, Running, Stat, cpu_time, finish, is_alive, memory_bytes, send, thread_states, wait_for, wait_for_work,

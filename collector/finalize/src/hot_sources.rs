@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use fathom_schemas::stored::{Await, Module, Source, Wait, module_kind};
 use fathom_schemas::waits::Call;
 use fathom_store::CodeTables;
-use fathom_symbols::source_archive;
+use fathom_symbols::{TargetFiles, source_archive};
 use rustc_hash::FxHashMap;
 
 use crate::excerpt::excerpt;
@@ -74,7 +74,7 @@ impl HotSources {
     }
 
     /// Reads the hot files and then the callers' files, heaviest first, as far as the budget allows.
-    pub fn read(&self) -> Vec<Source> {
+    pub fn read(&self, target_files: &TargetFiles) -> Vec<Source> {
         let mut files = self.sampled.heaviest_first();
         files.retain(|(_, file)| is_hot(file.weight, self.total_weight));
         let mut callers = self.callers.heaviest_first();
@@ -85,7 +85,7 @@ impl HotSources {
         let mut archives = source_archive::Reader::default();
         let mut bytes_left = BUDGET_BYTES;
         for (path, file) in files {
-            let Some(mut text) = file.origin.read_source(path, &mut archives) else { continue };
+            let Some(mut text) = file.origin.read_source(path, target_files, &mut archives) else { continue };
             if text.len() > WHOLE_FILE_BYTES {
                 text = excerpt(&text, &self.ranked_lines(path), EXCERPT_BYTES);
             }

@@ -123,7 +123,8 @@ fn write_dimensions(
     staging.write(&tasks.processes)?;
     staging.write(&tasks.threads)?;
     staging.write(&tasks.marks)?;
-    staging.write(&[hot_sources.read(), opencl_sources.into_sources()].concat())?;
+    staging
+        .write(&[hot_sources.read(symbolizer.debug_files().target_files()), opencl_sources.into_sources()].concat())?;
     staging.write(&hot_code.read(symbolizer))?;
     Ok(journal)
 }

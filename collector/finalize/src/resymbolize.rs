@@ -8,7 +8,7 @@ use fathom_schemas::manifest::{FORMAT_VERSION, Manifest};
 use fathom_schemas::rows::Row;
 use fathom_schemas::stored::{Frame, Location, Sample, Source, Total, module_kind};
 use fathom_store::{CodeTables, Log, Run, Snapshot, Staging};
-use fathom_symbols::Symbolizer;
+use fathom_symbols::{Symbolizer, TargetFiles};
 
 use crate::hot_sources::HotSources;
 use crate::recover;
@@ -135,7 +135,7 @@ fn old_and_new_sources(snapshot: &Snapshot, code: &CodeTables) -> Result<Vec<Sou
     hot.add_awaits(code, snapshot.awaits()?.into_iter());
 
     let mut sources: Vec<Source> = snapshot.published_rows()?;
-    for new in hot.read() {
+    for new in hot.read(&TargetFiles::default()) {
         if sources.iter().all(|old| old.file != new.file) {
             sources.push(new);
         }

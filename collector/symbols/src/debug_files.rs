@@ -13,7 +13,7 @@ use object::Object;
 
 use crate::debuginfod::Debuginfod;
 use crate::dwarf::has_dwarf;
-use crate::{Binary, BinaryCache, hex};
+use crate::{Binary, BinaryCache, TargetFiles, hex};
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 /// No further folder is listed after this many entries.
@@ -25,6 +25,9 @@ pub struct DebugFiles {
     /// Every ELF file under those folders, listed on first need.
     index: Option<Vec<IndexedFile>>,
     debuginfod: Debuginfod,
+    /// Where the target's own paths begin, if that is not `/`.
+    root: Option<String>,
+    target_files: TargetFiles,
     pub(crate) cache: Arc<BinaryCache>,
 }
 
@@ -41,7 +44,12 @@ pub(crate) struct FoundFile {
 
 impl DebugFiles {
     pub(crate) fn new(search: DebugSearch, cache: Arc<BinaryCache>, log: Log) -> DebugFiles {
-        DebugFiles { debuginfod: Debuginfod::new(&search, log), folders: search.folders, index: None, cache }
+        let (debuginfod, target_files) = (Debuginfod::new(&search, log), TargetFiles::under(search.root.as_deref()));
+        DebugFiles { debuginfod, target_files, root: search.root, folders: search.folders, index: None, cache }
+    }
+
+    pub fn target_files(&self) -> &TargetFiles {
+        &self.target_files
     }
 
     /// The binary of a stored module, if this very build of it is still on this machine.
@@ -152,11 +160,13 @@ impl DebugFiles {
     }
 
     fn open_first(&self, paths: &[PathBuf], is_wanted: impl Fn(&Binary) -> bool) -> Option<FoundFile> {
-        for path in paths {
-            if let Ok(binary) = Binary::open(path, &self.cache)
+        // Every file is checked for its build, so it does no harm to look both in a container and on its host.
+        let under_root = |path: &PathBuf| Some(Path::new(self.root.as_ref()?).join(path.strip_prefix("/").ok()?));
+        for path in paths.iter().cloned().chain(paths.iter().filter_map(under_root)) {
+            if let Ok(binary) = Binary::open(&path, &self.cache)
                 && is_wanted(&binary)
             {
-                return Some(FoundFile { binary, path: path.clone() });
+                return Some(FoundFile { binary, path });
             }
         }
         None

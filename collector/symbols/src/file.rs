@@ -25,10 +25,10 @@ impl Stamp {
         format!("{}:{}", self.size, self.modified_ns)
     }
 
-    /// The time of modification in what `text` returned.
-    pub fn modified_ns_in(text: &str) -> Option<i64> {
-        let (_size, modified_ns) = text.split_once(':')?;
-        modified_ns.parse().ok()
+    /// The part that `text` has.
+    pub fn parse(text: &str) -> Option<Stamp> {
+        let (size, modified_ns) = text.split_once(':')?;
+        Some(Stamp { size: size.parse().ok()?, modified_ns: modified_ns.parse().ok()?, ..Stamp::default() })
     }
 }
 

@@ -24,6 +24,7 @@ mod sized_lru;
 pub mod source_archive;
 mod symbolizer;
 mod table;
+mod target_files;
 mod variables;
 
 pub use address::{MappedRange, ModuleAddress};
@@ -38,4 +39,5 @@ pub use file::{Stamp, open_regular};
 pub use sized_lru::lock;
 pub use symbolizer::{DIAGNOSTIC_PREFIX, SYMBOLIZER_STACK_BYTES, Symbolizer};
 pub use table::SymbolTable;
+pub use target_files::{TargetFile, TargetFiles};
 pub use variables::Variables;

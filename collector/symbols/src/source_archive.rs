@@ -7,18 +7,14 @@ use std::path::Path;
 
 use zip::ZipArchive;
 
-use crate::open_regular;
+use crate::{TargetFiles, open_regular};
 
 const SEPARATOR: &str = "!/";
 
-fn open(archive: &Path) -> Option<ZipArchive<BufReader<File>>> {
-    let (file, _) = open_regular(archive).ok()?;
-    ZipArchive::new(BufReader::new(file)).ok()
-}
-
 /// The names of an archive's entries. There are none if it cannot be read.
 pub fn entries(archive: &Path) -> Vec<String> {
-    let Some(archive) = open(archive) else { return Vec::new() };
+    let opened = open_regular(archive).ok().and_then(|(file, _)| ZipArchive::new(BufReader::new(file)).ok());
+    let Some(archive) = opened else { return Vec::new() };
     archive.file_names().map(str::to_owned).collect()
 }
 
@@ -34,10 +30,11 @@ pub struct Reader {
 
 impl Reader {
     /// None if `path` is in no archive, or its file is longer than `max_bytes`.
-    pub fn read(&mut self, path: &str, max_bytes: u64) -> Option<Vec<u8>> {
+    pub fn read(&mut self, path: &str, files: &TargetFiles, max_bytes: u64) -> Option<Vec<u8>> {
         let (archive_path, entry) = path.split_once(SEPARATOR)?;
         if self.last.as_ref().is_none_or(|(last, _)| last != archive_path) {
-            self.last = Some((archive_path.to_owned(), open(Path::new(archive_path))?));
+            let file = files.open(Path::new(archive_path))?.file;
+            self.last = Some((archive_path.to_owned(), ZipArchive::new(BufReader::new(file)).ok()?));
         }
         let (_, archive) = self.last.as_mut()?;
         let mut bytes = Vec::new();

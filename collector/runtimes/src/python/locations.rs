@@ -105,7 +105,8 @@ fn module_row(file: &str, tid: Tid) -> stored::Module {
     {
         name = format!("{package}.{name}");
     }
-    let stamp = Path::new(&path).metadata().ok().map(|metadata| Stamp::of(&metadata).text());
+    let metadata = Path::new(&format!("/proc/{tid}/root/{path}")).metadata().or_else(|_| Path::new(&path).metadata());
+    let stamp = metadata.ok().map(|metadata| Stamp::of(&metadata).text());
     stored::Module { name, path, stamp, kind: module_kind::PYTHON.to_owned(), ..Default::default() }
 }
 
