@@ -22,24 +22,31 @@ fn main() -> Result<()> {
         fs::copy(built.join(library), out.join(library))?;
     }
 
-    let mut sample = NestedBuild::new(&root, &["fathom-sample"], "sample", &target)?;
+    let build_sample = |profile, flag: &str, name| {
+        let mut sample = NestedBuild::new(&root, &["fathom-sample"], profile, &target)?;
+        sample.cargo.env("CARGO_ENCODED_RUSTFLAGS", flag);
+        write_gzipped(&[sample.run()?.join("fathom-sample")], &out.join(name))
+    };
     // With relative paths, its source is found beside it on any machine.
-    sample.cargo.env("CARGO_ENCODED_RUSTFLAGS", format!("--remap-path-prefix={}=.", root.canonicalize()?.display()));
-    write_gzipped(&[sample.run()?.join("fathom-sample")], &out.join("sample.gz"))?;
+    build_sample("sample", &format!("--remap-path-prefix={}=.", root.canonicalize()?.display()), "sample.gz")?;
 
+    if !has_static_libc()? {
+        println!("cargo::warning=libc.a is missing, so fathom-record is not static. Install glibc-static, and clean");
+        return Ok(fs::write(out.join("static-sample.gz"), [])?);
+    }
+    build_sample("agent", "-Ctarget-feature=+crt-static", "static-sample.gz")?;
     link_statically(&out.join("static"))
+}
+
+fn has_static_libc() -> Result<bool> {
+    let linker = env::var("RUSTC_LINKER").unwrap_or_else(|_| "cc".to_owned());
+    // A file that is not found is printed without a folder.
+    Ok(Command::new(linker).arg("-print-file-name=libc.a").output()?.stdout.starts_with(b"/"))
 }
 
 /// `-C target-feature=+crt-static` cannot be given to one binary of a workspace. So the linker is shown scripts under the
 /// shared libraries' names, which lead to the archives.
 fn link_statically(folder: &Path) -> Result<()> {
-    let linker = env::var("RUSTC_LINKER").unwrap_or_else(|_| "cc".to_owned());
-    let archive = Command::new(linker).arg("-print-file-name=libc.a").output()?.stdout;
-    // A file that is not found is printed without a folder.
-    if !archive.starts_with(b"/") {
-        println!("cargo::warning=libc.a is missing, so fathom-record is not static. Install glibc-static, and clean");
-        return Ok(());
-    }
     fs::create_dir_all(folder)?;
     for (shared, archive) in SYSTEM_LIBRARIES {
         fs::write(folder.join(format!("lib{shared}.so")), format!("GROUP(-l:lib{archive}.a -l:libgcc.a -l:libc.a)\n"))?;

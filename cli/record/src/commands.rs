@@ -12,10 +12,16 @@ use fathom_record::messages::print_stderr;
 use fathom_record::{Options, Place, embedded, failure};
 use fathom_schemas::daemon::Failure;
 use fathom_session::client::RecorderChoice;
+use fathom_session::install::SampleProgram;
 use fathom_session::{daemon, remote, standalone};
 use fathom_store::{Results, Run};
 
 use crate::to_file::{NoticePrinter, print_errors};
+
+static SAMPLE: SampleProgram = SampleProgram {
+    gzipped_static_binary: include_bytes!(concat!(env!("OUT_DIR"), "/static-sample.gz")),
+    ..embedded::SAMPLE
+};
 
 pub fn is_first_word(word: &OsStr) -> bool {
     ["control", "relay", "daemon", "--results"].iter().any(|known| word == *known)
@@ -64,7 +70,7 @@ impl Commands {
                 fathom_session::control(&find_live_run(&run)?, &control)?;
                 print_stderr(&format!("{done}.\n"));
             }
-            Command::Relay => remote::relay(&embedded::SAMPLE, |options, scratch, observer| {
+            Command::Relay => remote::relay(&SAMPLE, |options, scratch, observer| {
                 let options: Options =
                     serde_json::from_value(options).map_err(|cause| Failure::without_fix(cause.to_string()))?;
                 options.check_events().map_err(Failure::without_fix)?;

@@ -10,5 +10,6 @@ pub static AGENTS: Agents = Agents {
 
 pub static SAMPLE: SampleProgram = SampleProgram {
     gzipped_binary: include_bytes!(concat!(env!("OUT_DIR"), "/sample.gz")),
+    gzipped_static_binary: &[],
     source: include_bytes!("../../sample/src/matrix.rs"),
 };

@@ -59,6 +59,8 @@ fn install_preloaded(results: &Results, name: &str, contents: &[u8]) -> Result<P
 #[derive(Clone, Copy)]
 pub struct SampleProgram {
     pub gzipped_binary: &'static [u8],
+    /// The same, linked statically, for a system that cannot run the other. Only `fathom-record` has it.
+    pub gzipped_static_binary: &'static [u8],
     /// The text of its `matrix.rs`.
     pub source: &'static [u8],
 }
@@ -66,12 +68,20 @@ pub struct SampleProgram {
 impl SampleProgram {
     /// Returns the program's path.
     pub fn install(&self, results: &Results) -> Result<PathBuf> {
+        self.install_as("multiply", self.gzipped_binary, results)
+    }
+
+    pub fn install_static(&self, results: &Results) -> Result<PathBuf> {
+        self.install_as("multiply-static", self.gzipped_static_binary, results)
+    }
+
+    fn install_as(&self, name: &str, gzipped: &[u8], results: &Results) -> Result<PathBuf> {
         let folder = results.path().join(SAMPLE_FOLDER);
         // The source is written first, as a run leaves out a source file that is newer than its binary.
         install(&folder.join(SAMPLE_SOURCE_FOLDER), "matrix.rs", self.source)?;
         let mut binary = Vec::new();
-        GzDecoder::new(self.gzipped_binary).read_to_end(&mut binary).map_err(Error::system("unpack the sample"))?;
-        install(&folder, "multiply", &binary)
+        GzDecoder::new(gzipped).read_to_end(&mut binary).map_err(Error::system("unpack the sample"))?;
+        install(&folder, name, &binary)
     }
 }
 

@@ -1,7 +1,9 @@
 import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 
+import { Fathom } from "../support/fathom.ts";
 import { expect, test } from "../support/test.ts";
+import { Viewer } from "../support/viewer.ts";
 
 test("a launch fills in live, pauses, stops, and is then renamed and deleted", async ({ page, viewer, fathom }) => {
   const stop = join(fathom.folder, "stop launch");
@@ -73,4 +75,33 @@ test.describe("with a launch that fails", () => {
     await page.getByRole("button", { name: "Start" }).click();
     await expect(page.getByRole("alert")).toContainText(/no-such-program.*Check the path/);
   });
+});
+
+test("a launch on a host fills in live, and its program can be ended from here", async ({ page }) => {
+  const fathom = new Fathom();
+  try {
+    // A local shell stands in for the host. scripts/test-hosts has the tests with a real sshd.
+    process.env.FATHOM_SSH = `env XDG_CACHE_HOME=${fathom.folder} TMPDIR=${fathom.folder} sh -c 'exec sh'`;
+    await fathom.serve();
+    delete process.env.FATHOM_SSH;
+    fathom.build("viewer");
+    const viewer = new Viewer(page, fathom);
+    await viewer.open({ view: "collect" });
+    await page.getByLabel("Host", { exact: true }).fill("web1");
+    await page.getByLabel("Command", { exact: true }).fill("./viewer stop");
+    await page.getByLabel("Working folder").fill(fathom.folder);
+    await expect(page.getByLabel("Command line")).toHaveText(`fathom collect hotspots --ssh=web1 --remote-dir=${fathom.folder} -- ./viewer stop`);
+    await page.getByRole("button", { name: "Start" }).click();
+
+    await expect(page.getByText(/^Recording \d/)).toBeVisible();
+    await expect.poll(() => viewer.flameSeconds()).toBeGreaterThan(0);
+    await page.getByRole("button", { name: "Stop" }).click();
+    await expect(page.getByText("is still running, on web1")).toBeVisible();
+    await page.getByRole("button", { name: "End the program" }).click();
+    await expect(page.getByText("is still running")).toHaveCount(0);
+    expect(fathom.number("last", "select exit_code from runs")).toBe(143);
+  } finally {
+    writeFileSync(join(fathom.folder, "stop"), "");
+    await fathom.close();
+  }
 });

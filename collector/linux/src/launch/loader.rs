@@ -19,10 +19,9 @@ pub fn check_loads(file: &Path, program: Option<&Path>) -> Result<(), String> {
     if loader.contains("musl") {
         return Err("it needs glibc, and the C library here is musl".to_owned());
     }
-    let mut list = Command::new(loader);
+    let mut list = Command::new(&loader);
     list.arg("--list").arg(file).env_remove("LD_PRELOAD").env_remove("LD_DEBUG").stdin(Stdio::null());
-    // The launch itself reports a loader that is missing.
-    let Ok(listed) = list.output() else { return Ok(()) };
+    let listed = list.output().map_err(|cause| format!("the loader {loader} cannot run ({cause})"))?;
     let printed = String::from_utf8_lossy(&[listed.stderr, listed.stdout].concat()).into_owned();
     match printed.lines().find(|line| line.contains("not found") || line.contains("error while loading")) {
         None => Ok(()),

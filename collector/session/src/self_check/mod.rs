@@ -107,13 +107,16 @@ pub(crate) fn record_sample(
     analysis: Analysis,
     engine: Engine,
 ) -> Result<(Run, SampleReport), Problem> {
-    let program = sample.install(&stages.results)?;
-    check_loads(&program, None).map_err(|cause| Problem {
-        status: Readiness::Unchecked,
-        cause: format!("the sample program cannot run: {cause}"),
-        fix: "Record a program of your own. Only the analyses that load an agent need what the sample lacks."
-            .to_owned(),
-    })?;
+    let mut program = sample.install(&stages.results)?;
+    // The sample and the agents need the same C library.
+    if let Err(cause) = check_loads(&program, Some(&program)) {
+        if matches!(analysis, Analysis::MemoryConsumption | Analysis::Gpu | Analysis::Io) {
+            let fix =
+                "Use a recorder that was built on a system with this glibc. With sudo, `io` can attach without one.";
+            return Err(Problem::unavailable(format!("its agent cannot be loaded: {cause}"), fix));
+        }
+        program = sample.install_static(&stages.results)?;
+    }
     let program = program.to_string_lossy();
     let run_name = format!("{}-{}", analysis.name(), engine.name());
 
