@@ -129,4 +129,6 @@ fn a_musl_program_runs_without_the_agent_that_it_could_not_load() {
     bench.tool(&["musl-gcc", "-o", "hello", "hello.c"]);
     let recorded = finish(&mut recorder(&bench, &["memory-consumption", "-o", "run.fathom", "--", "./hello"])).ok();
     assert!(recorded.stdout == "hello\n" && recorded.stderr.contains("musl"), "{recorded:?}");
+    bench.run(&["import", "run.fathom"]);
+    assert_eq!(bench.number("select count(*) from diagnostics where message like '%musl%'"), 1);
 }

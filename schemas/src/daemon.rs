@@ -151,6 +151,8 @@ pub struct Injection {
     pub socket: Option<String>,
     /// Whether the heap sampler or the OpenCL layer is among the additions.
     pub is_traced: bool,
+    /// Why the agent that the analysis needs could not be added.
+    pub refusal: Option<String>,
 }
 
 /// Where to look for debug files. It comes from the client's environment, not the daemon's.

@@ -15,7 +15,7 @@ use fathom_linux::agents::{AgentSocket, Sent};
 use fathom_schemas::stored::StackState;
 use fathom_unwind::Registers;
 
-pub use preloading::{left_out_warning, preload};
+pub use preloading::{left_out_warning, preload, refusal_warning};
 use reader::RingReader;
 use shared_ring::SharedRing;
 

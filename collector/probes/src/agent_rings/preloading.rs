@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use fathom_linux::launch::{LaunchCommand, check_loads, find_program};
+use fathom_schemas::daemon::Injection;
 use fathom_schemas::manifest::Diagnostic;
 
 use crate::registration::LaunchResult;
@@ -23,6 +24,13 @@ pub fn preload(launch: &mut LaunchCommand, agent: &Path) -> LaunchResult {
     }
     launch.set("ASAN_OPTIONS", options, ASAN_OPTION);
     Ok(())
+}
+
+/// The warning for a launch to which the agent could not be added.
+pub fn refusal_warning(code: &str, injection: &Injection) -> Option<Diagnostic> {
+    let message = format!("The agent was left out: {}.", injection.refusal.as_ref()?);
+    let fix = "It needs a program that uses glibc, and a Fathom that was built with the same glibc or an older one.";
+    Some(Diagnostic::warning(code, message, fix))
 }
 
 /// The warning for a child program that the agent has kept itself out of. `lead` says what is missing.

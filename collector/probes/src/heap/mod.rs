@@ -5,11 +5,11 @@ mod blocks;
 use fathom_core::{Context, MonotonicNs, Probe, Region, RunNs, StackResolver};
 use fathom_linux::launch::LaunchCommand;
 use fathom_schemas::events::ALLOCATED_BYTES;
-use fathom_schemas::manifest::{Analysis, Event};
+use fathom_schemas::manifest::{Analysis, Diagnostic, Event};
 use fathom_schemas::measured::lack;
 use fathom_schemas::units::Unit;
 
-use crate::agent_rings::{AgentRings, preload};
+use crate::agent_rings::{AgentRings, preload, refusal_warning};
 use crate::registration::{LaunchResult, LaunchSetup, Registration, Setup};
 use blocks::SampledBlocks;
 
@@ -34,10 +34,11 @@ fn start(setup: &mut Setup) -> Option<Box<dyn Probe>> {
             setup.sampling.default_event = event.0.into();
         }
     }
-    Some(Box::new(Heap { rings, is_main_subject }))
+    Some(Box::new(Heap { rings, is_main_subject, refusal: refusal_warning(lack::HEAP, setup.injection) }))
 }
 
 struct Heap {
+    refusal: Option<Diagnostic>,
     /// None if the sampler was not added to the target.
     rings: Option<AgentRings<SampledBlocks>>,
     /// Whether the analysis is about the heap. If not, blocks serve only to name data objects, and their absence needs
@@ -83,6 +84,7 @@ impl Probe for Heap {
                 "The heap sampler was not loaded, as happens with a static or setuid program, and under a seccomp filter.",
                 "Link it dynamically, and keep LD_PRELOAD in its environment. For a Go program, import Go's own heap profile.",
             ),
+            None if let Some(refusal) = self.refusal.take() => context.tally.note(refusal),
             None => context.warn(
                 lack::HEAP,
                 "The heap can be sampled only from a program's start.",

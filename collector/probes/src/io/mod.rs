@@ -19,12 +19,12 @@ use fathom_linux::engine::{ResolvedTarget, TargetKind};
 use fathom_linux::launch::{LaunchCommand, find_program};
 use fathom_linux::syscall_trace::SyscallTrace;
 use fathom_schemas::events::{IO_BYTES, IO_CALLS, IO_TIME};
-use fathom_schemas::manifest::{Analysis, Event};
+use fathom_schemas::manifest::{Analysis, Diagnostic, Event};
 use fathom_schemas::measured::lack;
 use fathom_schemas::units::Unit;
 use fathom_symbols::{Binary, BinaryCache};
 
-use crate::agent_rings::{AgentRings, preload};
+use crate::agent_rings::{AgentRings, preload, refusal_warning};
 use crate::registration::{LaunchResult, LaunchSetup, Registration, Setup};
 use from_agent::AgentCalls;
 use from_kernel::KernelCalls;
@@ -78,7 +78,9 @@ fn start(setup: &mut Setup) -> Option<Box<dyn Probe>> {
     } else {
         match KernelCalls::start(setup.target, CallLog::new(events)) {
             Ok(calls) => Source::Kernel(calls),
-            Err(cause) => return Some(Box::new(Untraced { cause })),
+            Err(cause) => {
+                return Some(Box::new(Untraced { cause, refusal: refusal_warning(lack::IO, setup.injection) }));
+            }
         }
     };
     setup.sampling.default_event = events.time.0.into();
@@ -88,10 +90,14 @@ fn start(setup: &mut Setup) -> Option<Box<dyn Probe>> {
 /// A run that has neither the agent nor the tracepoints. It still gets CPU samples.
 struct Untraced {
     cause: std::io::Error,
+    refusal: Option<Diagnostic>,
 }
 
 impl Probe for Untraced {
     fn finish(&mut self, _: RunNs, context: &mut Context, _: &mut StackResolver) {
+        if let Some(Diagnostic { message, fix, .. }) = self.refusal.take() {
+            return context.warn(lack::IO, message, format!("{fix} Or run Fathom with sudo, which needs no agent."));
+        }
         let message = format!("No agent was added, and the kernel's tracepoints could not be used ({}).", self.cause);
         context.warn(lack::IO, message, "Launch the program without --no-inject, or run Fathom with sudo.");
     }

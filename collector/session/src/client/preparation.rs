@@ -52,6 +52,7 @@ fn inject(command: &mut LaunchCommand, launch: &Launch, observer: &dyn Observer)
         LaunchSetup { analysis: launch.analysis, keeps_kernel_source: launch.keeps_kernel_source, agents: &files };
     if let Err(cause) = fathom_probes::prepare_launch(command, &setup) {
         observer.notify(Notice::Warning(&format!("the agent is left out: {cause}")));
+        command.injection.refusal = Some(cause.to_string());
     }
 }
 

@@ -26,7 +26,11 @@ fn evidence_of(analysis: Analysis) -> Evidence {
             evidence("metrics where name = 'cpu_ns' and value > 0", "the sample's CPU time was not counted")
         }
         Analysis::Threading => {
-            evidence("waits where kind = 'join'", "the sample's main thread was not seen waiting for the others")
+            // The static sample has no debug information, by which its wait would be known as a join.
+            evidence(
+                "waits where kind in ('join', 'futex')",
+                "the sample's main thread was not seen waiting for the others",
+            )
         }
         Analysis::Hpc => evidence("loops where kind <> 'none'", "the sample's loops were not decoded"),
         Analysis::Uarch => evidence("pipeline", "the sample's functions have no counts"),
