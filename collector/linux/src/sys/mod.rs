@@ -10,6 +10,7 @@ pub mod ptrace;
 pub mod ring;
 pub mod scheduling;
 pub mod signals;
+pub mod terminal;
 pub mod tracefs;
 
 use std::io;

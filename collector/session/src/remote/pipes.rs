@@ -12,7 +12,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use fathom_linux::signals;
+use fathom_linux::{signals, terminal};
 use rustix::event::PollFlags;
 
 use super::link::{Link, is_ready};
@@ -137,6 +137,11 @@ fn send_chunks(mut file: &File, state: &SourceState, credits: &Receiver<()>, sen
             return;
         }
         if !is_ready(&file, PollFlags::IN, POLL_INTERVAL) || state.is_closed.load(SeqCst) {
+            continue;
+        }
+        // What is typed is for the shell, until `fg`.
+        if terminal::is_in_background(file) {
+            std::thread::sleep(POLL_INTERVAL);
             continue;
         }
         let Ok(length @ 1..) = file.read(&mut chunk) else { return };
