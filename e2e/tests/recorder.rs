@@ -94,11 +94,15 @@ fn control_reaches_it_and_a_failed_launch_keeps_the_earlier_file() {
     recording.wait_for_output("Recording.");
     finish(&mut recorder(&bench, &["control", "last", "mark", "halfway"])).ok();
     finish(&mut recorder(&bench, &["control", "last", "stop"])).ok();
+    // A script copies the file as soon as `stop` returns.
+    finish(bench.command("cp").args(["run.fathom", "copy.fathom"])).ok();
     recording.wait().ok();
 
     assert_eq!(finish(&mut recorder(&bench, &["hotspots", "-o", "run.fathom", "--", "./absent"])).code, 1);
     bench.run(&["import", "run.fathom"]);
     assert_eq!(bench.number("select count(*) from marks where name = 'halfway'"), 1);
+    bench.run(&["import", "copy.fathom"]);
+    assert!(!bench.has_diagnostic("recovered"));
     wait_until("the scratch folders to go", || scratch_count(&bench) == 0);
 }
 

@@ -67,7 +67,7 @@ impl Commands {
         match self.command {
             Command::Control { run, order } => {
                 let (control, done) = order.into_control();
-                fathom_session::control(&find_live_run(&run)?, &control)?;
+                standalone::control_streamed(&find_live_run(&run)?, &control)?;
                 print_stderr(&format!("{done}.\n"));
             }
             Command::Relay => remote::relay(&SAMPLE, |options, scratch, observer| {

@@ -6,4 +6,4 @@ mod scratch;
 mod streaming;
 
 pub use scratch::{Scratch, live_runs};
-pub use streaming::{Sink, Streaming};
+pub use streaming::{Sink, Streaming, control_streamed};
