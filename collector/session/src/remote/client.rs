@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fathom_core::{Error, Result};
 use fathom_linux::proc;
-use fathom_linux::signals::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SignalSet};
+use fathom_linux::signals::{self, Disposition, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SignalSet};
 use fathom_schemas::daemon::{DebugSearch, Failure, Update};
 use fathom_schemas::manifest::{Manifest, Remote};
 use fathom_store::stream::{Arrival, Piece};
@@ -50,7 +50,8 @@ pub fn record(
 ) -> Result<Outcome> {
     results.ensure_writable()?;
     let Connection { ssh, link, incoming } = connect(destination)?;
-    SignalSet::of(&FORWARDED_SIGNALS).block();
+    let forwarded = signals_to_forward();
+    forwarded.block();
     link.send(Message::Record(request.options));
     let mut pipes = open_pipes(&link, request.runs_command).map_err(Error::system("pass input and output on"))?;
 
@@ -80,7 +81,10 @@ pub fn record(
         let builder = std::thread::Builder::new().stack_size(SYMBOLIZER_STACK_BYTES);
         let thread = builder.spawn_scoped(scope, receive).map_err(Error::system("start a thread"))?;
         while !thread.is_finished() {
-            pass_on_orders(&link, &controls, &callers);
+            if let Some(signal) = forwarded.wait(POLL_INTERVAL) {
+                link.send(Message::Signal(signal));
+            }
+            pass_on_commands(&link, &controls, &callers);
         }
         thread.join().unwrap_or_else(|_| Err(Error::refused("Fathom met a fault of its own", "Please report it.")))
     });
@@ -102,11 +106,15 @@ fn open_pipes(link: &Link, runs_command: bool) -> io::Result<Pipes> {
     Ok(pipes)
 }
 
-/// Waits a moment for a signal, and sends it and any commands to the relay.
-fn pass_on_orders(link: &Link, controls: &ControlQueue, callers: &Callers) {
-    if let Some(signal) = SignalSet::of(&FORWARDED_SIGNALS).wait(POLL_INTERVAL) {
-        link.send(Message::Signal(signal));
-    }
+/// Under `nohup`, a program here would inherit that SIGHUP is ignored. The one on the host cannot, so it gets none.
+fn signals_to_forward() -> SignalSet {
+    let on_hangup = signals::set_disposition(SIGHUP, Disposition::Ignored);
+    signals::set_disposition(SIGHUP, on_hangup);
+    let is_wanted = |signal: &i32| *signal != SIGHUP || on_hangup != Disposition::Ignored;
+    SignalSet::of(&Vec::from_iter(FORWARDED_SIGNALS.into_iter().filter(is_wanted)))
+}
+
+fn pass_on_commands(link: &Link, controls: &ControlQueue, callers: &Callers) {
     while let Some(message) = controls.next() {
         lock(callers).push_back(message.caller);
         link.send(Message::Control(message.control));
