@@ -10,7 +10,7 @@ use std::time::Duration;
 use fathom_core::{Error, Result};
 use fathom_linux::proc;
 use fathom_linux::signals::{self, Disposition, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SignalSet};
-use fathom_schemas::daemon::{DebugSearch, Failure, Update};
+use fathom_schemas::daemon::{Control, DebugSearch, Failure, Update};
 use fathom_schemas::manifest::{Manifest, Remote};
 use fathom_store::stream::{Arrival, Piece};
 use fathom_store::{RecorderLock, Results, Run};
@@ -64,8 +64,10 @@ pub fn record(
         observer,
         controls: controls.handle(),
         callers: &callers,
+        runs_command: request.runs_command,
         run: None,
         live: None,
+        store_error: None,
     };
     let ended = std::thread::scope(|scope| {
         let receive = || {
@@ -128,9 +130,12 @@ struct Receiver<'a> {
     observer: &'a dyn Observer,
     controls: RunHandle,
     callers: &'a Callers,
+    runs_command: bool,
     /// None until its first piece has come.
     run: Option<Run>,
     live: Option<LiveRun>,
+    /// Why the rest of the run is not stored.
+    store_error: Option<Error>,
 }
 
 /// What lasts while the run arrives.
@@ -141,7 +146,7 @@ struct LiveRun {
 }
 
 impl Receiver<'_> {
-    /// Returns the relay's last message. The outer error is the connection's, or this machine's.
+    /// Returns the relay's last message. The outer error is the connection's.
     fn receive_all(
         &mut self,
         mut incoming: Incoming,
@@ -151,7 +156,7 @@ impl Receiver<'_> {
             let (message, bytes) = incoming.next().map_err(|cause| connection_lost(&self.remote.host, &cause))?;
             match message {
                 Message::Pipe(stream, event) => pipes.take(stream, event, bytes),
-                Message::Run(piece) => self.take_piece(piece, &bytes)?,
+                Message::Run(piece) => self.store(piece, &bytes),
                 Message::Notice(notice) => self.notify(notice),
                 Message::Answer(answer) => {
                     if let Some(Some(caller)) = lock(self.callers).pop_front() {
@@ -162,6 +167,22 @@ impl Receiver<'_> {
                 _ => {}
             }
         }
+    }
+
+    /// A failure here, such as a full disk, costs the rest of the run. The program keeps its input, output and status.
+    fn store(&mut self, piece: Piece, bytes: &[u8]) {
+        if self.store_error.is_some() {
+            return;
+        }
+        let Err(error) = self.take_piece(piece, bytes) else { return };
+        if self.runs_command {
+            // With --kill, a stop would end the program.
+            let message = format!("the rest of the run is lost: {}", error.to_failure().cause);
+            self.observer.notify(Notice::Warning(&message));
+        } else {
+            self.controls.send(Control::Stop, None);
+        }
+        self.store_error = Some(error);
     }
 
     fn take_piece(&mut self, piece: Piece, bytes: &[u8]) -> Result<()> {
@@ -202,8 +223,11 @@ impl Receiver<'_> {
     }
 
     fn conclude(mut self, ended: Result<std::result::Result<Ending, Failure>>) -> Result<Outcome> {
-        let live = self.live.take();
+        let (live, store_error) = (self.live.take(), self.store_error.take());
         let Some(run) = self.run else {
+            if let Some(error) = store_error {
+                return Err(error);
+            }
             let no_run = Failure::new("the recorder sent no run", "Run `fathom doctor --ssh HOST`.");
             return Err(Error::Failed(ended?.map_or_else(|failure| failure, |_| no_run)));
         };
@@ -230,6 +254,9 @@ impl Receiver<'_> {
                 outcome.exit_code = Some(CONNECTION_LOST_STATUS);
                 outcome.errors.push(error);
             }
+        }
+        if let Some(error) = store_error {
+            outcome.errors.insert(0, error);
         }
         if let Some(live) = live {
             let cause =
