@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::Mutex;
-use std::time::Duration;
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use fathom_core::{Error, Result};
 use fathom_linux::proc;
@@ -25,6 +25,8 @@ use crate::control::{ControlQueue, ControlSocket, RunHandle};
 
 const FORWARDED_SIGNALS: [i32; 6] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2];
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// Once the connection is over, signals are ignored for this long, as they often come twice.
+const SIGNAL_GRACE: Duration = Duration::from_secs(3);
 /// What `ssh` exits with when its connection fails.
 const CONNECTION_LOST_STATUS: i32 = 255;
 
@@ -69,14 +71,18 @@ pub fn record(
         live: None,
         store_error: None,
     };
+    let disconnected_at: OnceLock<Instant> = OnceLock::new();
     let ended = std::thread::scope(|scope| {
         let receive = || {
             let ended = receiver.receive_all(incoming, &mut pipes);
             link.send(Message::Goodbye);
-            // Dropping it kills it.
             if ended.is_ok() {
                 ssh.wait();
+            } else {
+                // This kills it.
+                drop(ssh);
             }
+            let _ = disconnected_at.set(Instant::now());
             pipes.finish();
             receiver.conclude(ended)
         };
@@ -84,6 +90,11 @@ pub fn record(
         let thread = builder.spawn_scoped(scope, receive).map_err(Error::system("start a thread"))?;
         while !thread.is_finished() {
             if let Some(signal) = forwarded.wait(POLL_INTERVAL) {
+                if disconnected_at.get().is_some_and(|at| at.elapsed() >= SIGNAL_GRACE) {
+                    // No program takes it any more, and the reader of the output may never return.
+                    signals::unblock_all();
+                    signals::send(proc::own_pid(), signal);
+                }
                 link.send(Message::Signal(signal));
             }
             pass_on_commands(&link, &controls, &callers);
