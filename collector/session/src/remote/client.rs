@@ -21,7 +21,7 @@ use super::messages::{Ending, Message, RemoteNotice, Stream};
 use super::pipes::Pipes;
 use super::shell::{Connection, Destination, connect};
 use crate::client::{Notice, Observer, Outcome, outliving};
-use crate::control::{ControlQueue, ControlSocket, RunHandle};
+use crate::control::{ControlMessage, ControlQueue, ControlSocket, RunHandle};
 
 const FORWARDED_SIGNALS: [i32; 6] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2];
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -39,8 +39,8 @@ pub struct Request {
     pub debug_files: DebugSearch,
 }
 
-/// Those who wait for a command to take effect, oldest first.
-type Callers = Mutex<VecDeque<Option<crate::connection::Connection>>>;
+/// The commands that have no answer yet, oldest first.
+type Callers = Mutex<VecDeque<ControlMessage>>;
 
 /// Returns when the program has ended and the run is saved here, or the connection is lost. Call it before any other
 /// thread starts. An error means that there is no run.
@@ -101,9 +101,11 @@ pub fn record(
         }
         thread.join().unwrap_or_else(|_| Err(Error::refused("Fathom met a fault of its own", "Please report it.")))
     });
-    // A `stop` has its answer with the run's end.
-    for caller in lock(&callers).drain(..).flatten() {
-        let _ = caller.send(&Update::Done);
+    // A `stop` has its answer with the run's end. Any other command came too late.
+    for message in lock(&callers).drain(..) {
+        if let (Control::Stop, Some(caller)) = (message.control, message.caller) {
+            let _ = caller.send(&Update::Done);
+        }
     }
     ended
 }
@@ -129,8 +131,9 @@ fn signals_to_forward() -> SignalSet {
 
 fn pass_on_commands(link: &Link, controls: &ControlQueue, callers: &Callers) {
     while let Some(message) = controls.next() {
-        lock(callers).push_back(message.caller);
-        link.send(Message::Control(message.control));
+        let command = Message::Control(message.control.clone());
+        lock(callers).push_back(message);
+        link.send(command);
     }
 }
 
@@ -170,7 +173,7 @@ impl Receiver<'_> {
                 Message::Run(piece) => self.store(piece, &bytes),
                 Message::Notice(notice) => self.notify(notice),
                 Message::Answer(answer) => {
-                    if let Some(Some(caller)) = lock(self.callers).pop_front() {
+                    if let Some(caller) = lock(self.callers).pop_front().and_then(|message| message.caller) {
                         let _ = caller.send(&answer.map_or_else(Update::Failed, |()| Update::Done));
                     }
                 }
