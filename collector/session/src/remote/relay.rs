@@ -178,8 +178,11 @@ impl Observer for NoticeSender {
             Notice::Warning(message) => RemoteNotice::Warning(message.to_owned()),
             Notice::Recovering { .. } => return,
         };
-        // The client must have the run that the notice is about.
-        self.streaming.flush();
+        // The client must have the run that the notice is about. Progress follows `Attached`, and comes from the thread
+        // that takes Ctrl-C, which must not wait for a slow network's backlog.
+        if !matches!(notice, RemoteNotice::Progress { .. }) {
+            self.streaming.flush();
+        }
         self.link.send(Message::Notice(notice));
     }
 }
