@@ -116,9 +116,12 @@ impl Shell<'_> {
 
     fn enter(&mut self, folder: &str) -> Result<()> {
         let fix = "Check the working folder.";
-        // The shell begins in the home folder.
-        let relative = if folder == "~" { "." } else { folder.strip_prefix("~/").unwrap_or(folder) };
-        let script = format!("CDPATH= cd -- {} 2>/dev/null; echo {MARKER} $?", shell_line(&[relative]));
+        let word = match folder.strip_prefix("~/") {
+            Some(below_home) => format!("~/{}", shell_line(&[below_home])),
+            None if folder == "~" => folder.to_owned(),
+            None => shell_line(&[folder]),
+        };
+        let script = format!("CDPATH= cd -- {word} 2>/dev/null; echo {MARKER} $?");
         let step = Step { what: "change folders on", fix: fix.to_owned() };
         self.run(&script, &step)?;
         if self.answer(&step)? != "0" {
