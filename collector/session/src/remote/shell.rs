@@ -152,7 +152,9 @@ impl Shell<'_> {
                 let cause = format!("the recorder is of another release ({answer})");
                 return Err(Error::refused(cause, "Install `fathom` and its recorders from one archive."));
             }
-            let password = (destination.ask_password)(&prompt).ok_or_else(|| {
+            let password = (destination.ask_password)(&prompt);
+            self.fail_at_signal()?;
+            let password = password.ok_or_else(|| {
                 let fix = "Run the command in a terminal, connect as root, or give that user NOPASSWD in sudoers.";
                 Error::refused(format!("sudo on {host} wants a password, and there is no terminal to ask on"), fix)
             })?;
@@ -210,10 +212,17 @@ impl Shell<'_> {
     }
 
     fn wait_for(&self, pipe: &File, flags: PollFlags) -> Result<()> {
-        while !take_termination_signal() {
+        loop {
+            self.fail_at_signal()?;
             if is_ready(pipe, flags, SIGNAL_POLL_INTERVAL) {
                 return Ok(());
             }
+        }
+    }
+
+    fn fail_at_signal(&self) -> Result<()> {
+        if !take_termination_signal() {
+            return Ok(());
         }
         Err(Error::refused(format!("connecting to {} was interrupted", self.host), "Nothing was recorded."))
     }
