@@ -78,7 +78,8 @@ impl Record {
     }
 
     fn open_output(&self) -> io::Result<Writer> {
-        if self.output != Path::new("-") {
+        // By its path too, or a program's own output would end up inside the run.
+        if self.output != Path::new("-") && self.output != Path::new("/dev/stdout") {
             return Writer::create(&self.output);
         }
         if io::stdout().is_terminal() {
