@@ -22,7 +22,6 @@ impl SshFlags {
         Some(Destination {
             remote: Remote { host: self.ssh.clone()?, uses_sudo: self.sudo },
             folder: None,
-            variables: Vec::new(),
             recorder_for: &recorders::for_processor,
             ask_password: &|prompt| rpassword::prompt_password(prompt).ok(),
         })

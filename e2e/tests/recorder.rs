@@ -1,5 +1,7 @@
 //! `fathom-record` and its file.
 
+#![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;

@@ -1,7 +1,6 @@
 //! Records on this machine as the flags say.
 
 use anyhow::Result;
-use fathom_core::Pid;
 use fathom_linux::containers;
 use fathom_schemas::daemon::{Recording, Target};
 use fathom_schemas::manifest::{Diagnostic, Severity};
@@ -47,12 +46,7 @@ impl Options {
             let request = self.request(Target::System)?;
             return Ok(client::launch(results, &launch, |target| Recording { target, ..request }, observer)?);
         };
-        let mut request = self.request(target)?;
-        request.debug_files.root = match &request.target {
-            Target::Container(container) => containers::foreign_root(Pid(container.pid)),
-            Target::Pid(pid) => containers::foreign_root(Pid(*pid)),
-            _ => None,
-        };
+        let request = self.request(target)?;
         if command.is_empty() {
             return Ok(client::attach(results, request, recorder, &*observer)?);
         }

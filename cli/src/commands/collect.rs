@@ -94,10 +94,10 @@ impl Collect {
     }
 
     fn record_over_ssh(&self, results: &Results, destination: Destination, printer: &NoticePrinter) -> Result<Outcome> {
-        let destination =
-            Destination { folder: self.remote_dir.clone(), variables: self.remote_env.clone(), ..destination };
+        let destination = Destination { folder: self.remote_dir.clone(), ..destination };
         let request = remote::Request {
             options: serde_json::to_value(&self.options)?,
+            variables: self.remote_env.clone(),
             runs_command: !self.options.command.is_empty(),
             debug_files: debug_search_from_environment(&self.options.search_dir),
         };

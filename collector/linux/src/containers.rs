@@ -168,10 +168,12 @@ pub(crate) fn processes_of(container: &Container) -> Vec<Pid> {
     other_processes().map(|(pid, _)| pid).filter(is_inside).collect()
 }
 
-/// The folder in which a process's own paths begin, if it sees other files than this process does.
-pub fn foreign_root(pid: Pid) -> Option<String> {
-    let namespace = namespace_of(pid, "mnt")?;
-    (Some(namespace) != namespace_of(proc::own_pid(), "mnt")).then(|| format!("/proc/{pid}/root"))
+/// The folder in which the paths of these processes begin, if they all see the same files and this process sees others.
+pub(crate) fn shared_root(pids: &[Pid]) -> Option<String> {
+    let mut running = pids.iter().filter_map(|&pid| Some((pid, namespace_of(pid, "mnt")?)));
+    let (first, namespace) = running.next()?;
+    let is_shared = running.all(|(_, other)| other == namespace);
+    (is_shared && Some(namespace) != namespace_of(proc::own_pid(), "mnt")).then(|| format!("/proc/{first}/root"))
 }
 
 #[cfg(test)]

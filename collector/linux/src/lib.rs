@@ -26,5 +26,5 @@ pub mod unix_socket;
 pub mod usage;
 
 pub use sys::fork::detach;
-pub use sys::{allocator, clock, memory, scheduling, signals, terminal};
+pub use sys::{allocator, clock, environment, memory, scheduling, signals, terminal};
 pub use system::LinuxSystem;

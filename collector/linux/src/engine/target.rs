@@ -77,6 +77,16 @@ impl ResolvedTarget {
         ResolvedTarget { kind: TargetKind::Processes, pids, description, roots }
     }
 
+    /// The folder in which the paths of `target`, which this was resolved from, begin. None if that is `/`.
+    pub fn root(&self, target: &Target) -> Option<String> {
+        match target {
+            Target::Container(container) => containers::shared_root(&[Pid(container.pid)]),
+            // Its children may have sandboxes of their own.
+            Target::Pid(_) => containers::shared_root(self.pids.get(..1)?),
+            _ => containers::shared_root(&self.pids),
+        }
+    }
+
     /// The processes of a cgroup or of the system now. A process can join those without being forked by a member.
     pub fn members(&self) -> Vec<Pid> {
         match &self.kind {

@@ -3,6 +3,7 @@
 pub mod alarm;
 pub mod allocator;
 pub mod clock;
+pub mod environment;
 pub mod fork;
 pub mod memory;
 pub mod perf_event;

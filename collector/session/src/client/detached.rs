@@ -5,7 +5,8 @@ use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use fathom_core::{Error, Result};
+use fathom_core::{Error, Pid, Result};
+use fathom_linux::signals::{self, SIGTERM};
 use fathom_schemas::daemon::Failure;
 use fathom_store::{Results, Run};
 use tempfile::NamedTempFile;
@@ -91,6 +92,8 @@ fn wait_for_run(results: &Results, uuid: &str, child: &mut Child) -> Result<Opti
             return Ok(run);
         }
         if started_at.elapsed() >= START_TIMEOUT {
+            // It may still be connecting to a host, and must not begin unseen.
+            signals::send(Pid(child.id()), SIGTERM);
             return Err(Error::refused("the run has not begun in time", "Open the self-check"));
         }
         std::thread::sleep(POLL_INTERVAL);

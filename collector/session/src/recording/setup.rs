@@ -9,7 +9,7 @@ use fathom_finalize::Reserve;
 use fathom_linux::agents::AgentSocket;
 use fathom_linux::engine::{self, ResolvedTarget, StartedEngine, TargetKind};
 use fathom_linux::{LinuxSystem, clock, machine, scheduling};
-use fathom_schemas::daemon::{Injection, MAX_INTERVAL_NS, MIN_INTERVAL_NS, Recording, Target};
+use fathom_schemas::daemon::{DebugSearch, Injection, MAX_INTERVAL_NS, MIN_INTERVAL_NS, Recording, Target};
 use fathom_schemas::manifest::{self, Diagnostic, FORMAT_VERSION, Manifest, RecordedTarget, Sampling, Tally};
 use fathom_schemas::units::duration;
 use fathom_store::{Log, RecorderLock, Results, Run};
@@ -78,7 +78,8 @@ pub fn start(
 
     let manifest =
         Manifest { started_unix_ns: before_attach.unix_ns, ..manifest(request, &target, sampling, injection) };
-    let mut open = create_run(manifest, request, results, cache)?;
+    let debug_files = DebugSearch { root: target.root(&request.target), ..request.debug_files.clone() };
+    let mut open = create_run(manifest, request, debug_files, results, cache)?;
     let control_socket = ControlSocket::open(&open.run, controls.handle());
     if let Err(cause) = &control_socket {
         let message = format!("`fathom control` cannot reach this run: its folder takes no socket ({cause}).");
@@ -155,11 +156,17 @@ fn manifest(request: &Recording, target: &ResolvedTarget, sampling: Sampling, in
     }
 }
 
-fn create_run(manifest: Manifest, request: &Recording, results: &Results, cache: &Arc<Cache>) -> Result<OpenRun> {
+fn create_run(
+    manifest: Manifest,
+    request: &Recording,
+    debug_files: DebugSearch,
+    results: &Results,
+    cache: &Arc<Cache>,
+) -> Result<OpenRun> {
     let (run, lock) = results.create(&manifest)?;
     let log = Log::open(&run, request.debug_log);
     let reserve = Reserve::take(&run);
-    let symbolizer = Symbolizer::new(request.debug_files.clone(), cache.clone(), log.clone());
+    let symbolizer = Symbolizer::new(debug_files, cache.clone(), log.clone());
     let delay = if request.analysis.has_waits() { SYMBOLIZATION_DELAY_WITH_WAITS } else { Duration::ZERO };
     let writer = JournalWriter::start(&run, symbolizer, delay)?;
     log.info(format_args!(

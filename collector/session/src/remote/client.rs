@@ -33,6 +33,8 @@ const CONNECTION_LOST_STATUS: i32 = 255;
 pub struct Request {
     /// The options of `fathom-record`.
     pub options: serde_json::Value,
+    /// Each is `NAME=VALUE`, and is set there.
+    pub variables: Vec<String>,
     /// Whether there is a program or a load, which gets this process's standard input.
     pub runs_command: bool,
     /// Where this machine has debug files.
@@ -54,7 +56,7 @@ pub fn record(
     let Connection { ssh, link, incoming } = connect(destination)?;
     let forwarded = signals_to_forward();
     forwarded.block();
-    link.send(Message::Record(request.options));
+    link.send(Message::Record { options: request.options, variables: request.variables });
     let mut pipes = open_pipes(&link, request.runs_command).map_err(Error::system("pass input and output on"))?;
 
     let controls = ControlQueue::new();

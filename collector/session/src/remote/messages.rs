@@ -21,7 +21,11 @@ pub enum Message {
     Pipe(Stream, PipeEvent),
 
     /// The client's first message: record, with these options of `fathom-record`.
-    Record(serde_json::Value),
+    Record {
+        options: serde_json::Value,
+        /// Each is `NAME=VALUE`. On a command line, other users could read them.
+        variables: Vec<String>,
+    },
     /// Or else: record the self-check's sample in every way.
     Check,
     /// The client has received this signal.

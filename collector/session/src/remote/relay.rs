@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use fathom_core::{Error, Result};
 use fathom_linux::signals::{self, SIGINT, SIGQUIT};
-use fathom_linux::{detach, proc};
+use fathom_linux::{detach, environment, proc};
 use fathom_schemas::daemon::{Control, Failure};
 use fathom_store::Run;
 use fathom_store::stream::Mirror;
@@ -40,10 +40,16 @@ pub fn relay(
     let scratch = Scratch::create(Path::new("."))?;
     // The client's Ctrl-C goes to this group, and must not reach a sudo that would send it again.
     let _ = rustix::process::setpgid(None, None);
-    let (link, mut incoming) = take_connection().map_err(&cannot_start)?;
+    let (outgoing, mut incoming) = take_connection().map_err(&cannot_start)?;
+    let (job, _) = incoming.next().map_err(&cannot_start)?;
+    if let Message::Record { variables, .. } = &job {
+        for (name, value) in variables.iter().filter_map(|variable| variable.split_once('=')) {
+            environment::set_variable(name, value).map_err(&cannot_start)?;
+        }
+    }
+    let link = Link::start(outgoing).map_err(&cannot_start)?;
     let mut pipes = Pipes::new(link.clone());
     let outputs = replace_standard_streams(&mut pipes).map_err(&cannot_start)?;
-    let (job, _) = incoming.next().map_err(&cannot_start)?;
 
     let streaming = Streaming::start(&scratch.results, RunSender { link: link.clone(), mirror: None })?;
     let controls = start_answering(streaming.clone(), link.clone()).map_err(&cannot_start)?;
@@ -52,7 +58,7 @@ pub fn relay(
     let listener = signals::spawn_thread("fathom-listen", listen).map_err(&cannot_start)?;
 
     let ended = match job {
-        Message::Record(options) => {
+        Message::Record { options, .. } => {
             let observer = Arc::new(NoticeSender { link: link.clone(), streaming: streaming.clone() });
             record(options, &scratch, observer).map(|outcome| Ending {
                 errors: outcome.errors.iter().map(Error::to_failure).collect(),
@@ -74,11 +80,11 @@ pub fn relay(
 }
 
 /// Moves the connection to descriptors that no child inherits, and greets the client.
-fn take_connection() -> io::Result<(Link, Incoming)> {
+fn take_connection() -> io::Result<(File, Incoming)> {
     let incoming = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut outgoing = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     write!(outgoing, "\n{MARKER} {}\n", greeting())?;
-    Ok((Link::start(outgoing)?, Incoming(incoming)))
+    Ok((outgoing, Incoming(incoming)))
 }
 
 fn replace_standard_streams(pipes: &mut Pipes) -> io::Result<[Sending; 2]> {

@@ -49,8 +49,6 @@ pub struct Destination<'a> {
     pub remote: Remote,
     /// The working folder there. None for the home folder.
     pub folder: Option<String>,
-    /// Each is `NAME=VALUE`.
-    pub variables: Vec<String>,
     /// The contents of `fathom-record` for a processor, which is named as by `uname -m`.
     pub recorder_for: &'a dyn Fn(&str) -> Result<Vec<u8>>,
     /// Asks the user for sudo's password, with this prompt. None if there is no terminal.
@@ -137,9 +135,6 @@ impl Shell<'_> {
         if destination.remote.uses_sudo {
             script += &format!(" sudo -S -p '\n{MARKER} password\n' --");
             step.fix = format!("Check that `ssh -t {host} sudo true` works.");
-        }
-        if !destination.variables.is_empty() {
-            script += &format!(" env {}", shell_line(&destination.variables));
         }
         self.run(&format!(r#"{script} "$fathom_recorder" relay 2>&1"#), &step)?;
         let mut prompt = format!("Password for sudo on {host}: ");
