@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use fathom_schemas::stored::{Await, Module, Source, Wait};
 use fathom_schemas::waits::Call;
 use fathom_store::CodeTables;
-use fathom_symbols::source_archive;
+use fathom_symbols::{TargetFiles, source_archive};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::excerpt::excerpt;
@@ -71,7 +71,7 @@ impl HotSources {
     }
 
     /// Reads the hot files and then the callers' files, heaviest first, as far as the budget allows.
-    pub fn read(&self) -> Vec<Source> {
+    pub fn read(&self, target_files: &TargetFiles) -> Vec<Source> {
         let [innermost, on_stacks] = [&self.innermost, &self.on_stacks].map(|weights| {
             let mut files = weights.heaviest_first();
             files.retain(|(_, file)| is_hot(file.weight, self.total_weight));
@@ -84,7 +84,7 @@ impl HotSources {
         let mut archives = source_archive::Reader::default();
         let mut bytes_left = BUDGET_BYTES;
         for (path, file) in files.filter(|&(path, _)| seen.insert(path)) {
-            let Some(mut text) = file.origin.read_source(path, &mut archives) else { continue };
+            let Some(mut text) = file.origin.read_source(path, target_files, &mut archives) else { continue };
             let room = bytes_left.saturating_sub(RESERVED_BYTES).max(SHORT_EXCERPT_BYTES);
             if text.len() > room.min(WHOLE_FILE_BYTES) {
                 text = excerpt(&text, &self.ranked_lines(path), room.min(EXCERPT_BYTES));

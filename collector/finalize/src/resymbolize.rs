@@ -8,7 +8,7 @@ use fathom_schemas::manifest::{FORMAT_VERSION, Manifest};
 use fathom_schemas::rows::Row;
 use fathom_schemas::stored::{Frame, Location, Sample, Source, Total, module_kind};
 use fathom_store::{CodeTables, Log, Run, Snapshot, Staging};
-use fathom_symbols::Symbolizer;
+use fathom_symbols::{Symbolizer, TargetFiles};
 
 use crate::hot_code::with_new_lines;
 use crate::hot_sources::HotSources;
@@ -52,6 +52,18 @@ pub fn resymbolize(run: &Run, search: &DebugSearch) -> Result<Resymbolized> {
     run.write_manifest(&manifest)?;
     log.info(format_args!("named again: {} of {} addresses improved", outcome.improved, outcome.locations));
     Ok(outcome)
+}
+
+/// Completes a run from another machine with the debug files and source that this one has. One that was cut short is
+/// recovered first.
+pub fn complete_arrival(run: &Run, search: &DebugSearch) -> Result<()> {
+    recover(run, search)?;
+    // The run is whole without this.
+    if let Err(cause) = resymbolize(run, search) {
+        let is_debug = false;
+        Log::open(run, is_debug).warn(format_args!("this machine's debug files were not used: {cause}"));
+    }
+    Ok(())
 }
 
 /// Looks again for the files of modules that could not be read. The locations of those have file offsets, which become
@@ -125,7 +137,7 @@ fn old_and_new_sources(snapshot: &Snapshot, code: &CodeTables) -> Result<Vec<Sou
     hot.add_awaits(code, snapshot.awaits()?.into_iter());
 
     let mut sources: Vec<Source> = snapshot.published_rows()?;
-    for new in hot.read() {
+    for new in hot.read(&TargetFiles::default()) {
         if sources.iter().all(|old| old.file != new.file) {
             sources.push(new);
         }

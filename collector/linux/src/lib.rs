@@ -8,6 +8,7 @@
 pub mod agents;
 pub mod arch;
 pub mod capacity;
+pub mod containers;
 pub mod engine;
 pub mod launch;
 pub mod machine;
@@ -25,5 +26,5 @@ pub mod unix_socket;
 pub mod usage;
 
 pub use sys::fork::detach;
-pub use sys::{allocator, clock, memory, scheduling, signals};
+pub use sys::{allocator, clock, environment, memory, scheduling, signals, terminal};
 pub use system::LinuxSystem;

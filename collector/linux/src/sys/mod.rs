@@ -3,6 +3,7 @@
 pub mod alarm;
 pub mod allocator;
 pub mod clock;
+pub mod environment;
 pub mod fork;
 pub mod memory;
 pub mod perf_event;
@@ -10,6 +11,7 @@ pub mod ptrace;
 pub mod ring;
 pub mod scheduling;
 pub mod signals;
+pub mod terminal;
 pub mod tracefs;
 
 use std::io;

@@ -1,7 +1,7 @@
 //! What a run of the sample program must contain, and what it means if it does not.
 
-use fathom_linux::machine;
 use fathom_schemas::manifest::{Analysis, Engine, KernelTime, Manifest};
+use serde::{Deserialize, Serialize};
 
 use super::problem::{Problem, REPORT_IT};
 
@@ -26,7 +26,11 @@ fn evidence_of(analysis: Analysis) -> Evidence {
             evidence("metrics where name = 'cpu_ns' and value > 0", "the sample's CPU time was not counted")
         }
         Analysis::Threading => {
-            evidence("waits where kind = 'join'", "the sample's main thread was not seen waiting for the others")
+            // The static sample has no debug information, by which its wait would be known as a join.
+            evidence(
+                "waits where kind in ('join', 'futex')",
+                "the sample's main thread was not seen waiting for the others",
+            )
         }
         Analysis::Hpc => evidence("loops where kind <> 'none'", "the sample's loops were not decoded"),
         Analysis::Uarch => evidence("pipeline", "the sample's functions have no counts"),
@@ -61,11 +65,18 @@ pub fn parse_counts(answer: &str) -> Counts {
     Counts { samples: count("samples"), good_samples: count("named"), evidence_rows: count("own") }
 }
 
+/// What the sample's machine knows beside the run.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SampleReport {
+    /// Why the sample could not use OpenCL, which is all that it ever prints. Empty if it could, or did not try.
+    pub opencl_error: String,
+    pub is_attaching_restricted: bool,
+}
+
 /// What one run of the sample program showed.
 pub struct Observations {
     pub counts: Counts,
-    /// Why the sample could not use OpenCL, which is all that it ever prints. Empty if it could, or did not try.
-    pub opencl_error: String,
+    pub report: SampleReport,
     pub manifest: Manifest,
 }
 
@@ -85,8 +96,8 @@ impl Observations {
             let cause = format!("only {good_samples} of {samples} samples had the expected names and a whole stack");
             return Err(Problem::limited(cause, REPORT_IT));
         }
-        if !self.opencl_error.is_empty() {
-            let cause = format!("{}, so only DRM's engines can be watched", self.opencl_error);
+        if !self.report.opencl_error.is_empty() {
+            let cause = format!("{}, so only DRM's engines can be watched", self.report.opencl_error);
             return Err(Problem::limited(cause, "Install your GPU's OpenCL driver, or PoCL."));
         }
         if let Some(diagnostic) = self.manifest.tally.diagnostics.first() {
@@ -113,7 +124,7 @@ impl Observations {
                 "Run `sudo sysctl kernel.perf_event_paranoid=1`, or run Fathom with sudo.",
             ));
         }
-        if engine == Engine::Ptrace && machine::restricts_attaching() {
+        if engine == Engine::Ptrace && self.report.is_attaching_restricted {
             return Err(Problem::limited(
                 "Yama allows launching a program, but not attaching to a running one",
                 "Run `sudo sysctl kernel.yama.ptrace_scope=0`.",
