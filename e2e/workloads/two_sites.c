@@ -33,6 +33,8 @@ static void *hold(void *unused) {
     for (int ms = 200; ms >= 100; ms -= 100) {
         pthread_mutex_lock(&ledger);
         pthread_barrier_wait(&is_held);
+        // glibc makes the word 2 once another thread waits, however late that comes.
+        while (__atomic_load_n(&ledger.__data.__lock, __ATOMIC_RELAXED) != 2) usleep(1000);
         usleep(1000 * ms);
         pthread_mutex_unlock(&ledger);
         pthread_barrier_wait(&is_held);
