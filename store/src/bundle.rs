@@ -51,14 +51,6 @@ pub fn read(
     name: Option<String>,
     labels: &BTreeMap<String, String>,
 ) -> Result<std::result::Result<Run, String>> {
-    match unpack_draft(input, results)? {
-        Ok(draft) => adopt(draft, results, name, labels).map(Ok),
-        Err(problem) => Ok(Err(problem)),
-    }
-}
-
-/// Unpacks a bundle, and checks all of it. The inner error says what is wrong with it.
-pub(crate) fn unpack_draft(input: impl Read, results: &Results) -> Result<std::result::Result<Draft, String>> {
     let draft = results.draft()?;
     let checked = match unpack(input, &draft.run) {
         Ok(()) => check(&draft.run),
@@ -69,7 +61,10 @@ pub(crate) fn unpack_draft(input: impl Read, results: &Results) -> Result<std::r
             _ => Err(cause.to_string()),
         },
     };
-    Ok(checked.map(|()| draft))
+    match checked {
+        Ok(()) => adopt(draft, results, name, labels).map(Ok),
+        Err(problem) => Ok(Err(problem)),
+    }
 }
 
 /// Adds a run that was recorded elsewhere. It keeps its UUID and its name, unless they would hide another run's.

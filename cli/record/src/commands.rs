@@ -11,7 +11,7 @@ use fathom_record::control::Order;
 use fathom_record::messages::print_stderr;
 use fathom_record::{Options, Place, embedded, failure};
 use fathom_schemas::daemon::Failure;
-use fathom_session::client::RecorderChoice;
+use fathom_session::client::Finalizer;
 use fathom_session::install::SampleProgram;
 use fathom_session::{daemon, remote, standalone};
 use fathom_store::{Results, Run};
@@ -74,15 +74,17 @@ impl Commands {
                 let options: Options =
                     serde_json::from_value(options).map_err(|cause| Failure::without_fix(cause.to_string()))?;
                 options.check_events().map_err(Failure::without_fix)?;
-                options.record(&Place::of_scratch(scratch), observer).map_err(|error| failure::to_failure(&error))
+                options
+                    .record(&Place::standalone(&scratch.results, &scratch.lasting), observer)
+                    .map_err(|error| failure::to_failure(&error))
             })?,
             Command::Collect(options) => {
                 let results = &results?;
-                let place = Place { results, agents_in: results, recorder: RecorderChoice::Private };
+                let place = Place::standalone(results, results);
                 let outcome = options.record(&place, Arc::new(NoticePrinter { is_quiet: true }))?;
                 return Ok(ExitCode::from(outcome.status(print_errors(&outcome))));
             }
-            Command::Daemon { .. } => daemon::serve_one(&results?)?,
+            Command::Daemon { .. } => daemon::serve_one(&results?, Finalizer::SEALING)?,
         }
         Ok(ExitCode::SUCCESS)
     }

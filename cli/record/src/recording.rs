@@ -3,10 +3,11 @@
 use anyhow::Result;
 use fathom_linux::containers;
 use fathom_schemas::daemon::{Recording, Target};
-use fathom_schemas::manifest::{Diagnostic, Severity};
-use fathom_session::client::{self, Launch, LoadOptions, Outcome, RecorderChoice, SharedObserver};
-use fathom_session::standalone::Scratch;
-use fathom_store::{Results, Run, Snapshot};
+use fathom_schemas::manifest::{Diagnostic, Manifest, Severity};
+use fathom_session::client::{
+    self, Finalizer, Launch, LoadOptions, Outcome, RecorderChoice, RecorderSetup, SharedObserver,
+};
+use fathom_store::Results;
 
 use crate::{Options, embedded};
 
@@ -15,12 +16,14 @@ pub struct Place<'a> {
     pub results: &'a Results,
     /// Where the agents are kept.
     pub agents_in: &'a Results,
-    pub recorder: RecorderChoice,
+    pub recorder: RecorderSetup,
 }
 
 impl<'a> Place<'a> {
-    pub fn of_scratch(scratch: &'a Scratch) -> Place<'a> {
-        Place { results: &scratch.results, agents_in: &scratch.lasting, recorder: RecorderChoice::Private }
+    /// For `fathom-record`, whose runs are finalized elsewhere.
+    pub fn standalone(results: &'a Results, agents_in: &'a Results) -> Place<'a> {
+        let recorder = RecorderSetup { choice: RecorderChoice::Private, finalizer: Finalizer::SEALING };
+        Place { results, agents_in, recorder }
     }
 }
 
@@ -73,8 +76,8 @@ impl Options {
 }
 
 /// The diagnostics which say that the run lacks a part of what was asked for.
-pub fn error_diagnostics(run: &Run) -> Vec<Diagnostic> {
-    let mut diagnostics = Snapshot::glance(run).map(|manifest| manifest.tally.diagnostics).unwrap_or_default();
+pub fn error_diagnostics(manifest: Option<Manifest>) -> Vec<Diagnostic> {
+    let mut diagnostics = manifest.map(|manifest| manifest.tally.diagnostics).unwrap_or_default();
     diagnostics.retain(|diagnostic| diagnostic.severity == Severity::Error);
     diagnostics
 }

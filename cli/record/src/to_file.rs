@@ -58,7 +58,7 @@ impl Record {
         let streaming = Streaming::start(&scratch.results, writer)?;
 
         let printer = Arc::new(NoticePrinter { is_quiet: self.options.quiet });
-        let outcome = self.options.record(&Place::of_scratch(&scratch), printer)?;
+        let outcome = self.options.record(&Place::standalone(&scratch.results, &scratch.lasting), printer)?;
         let written = streaming
             .finish()
             .and_then(|mut writer| outcome.exit_code.map_or(Ok(()), |code| writer.write_exit_code(code)));
@@ -103,7 +103,7 @@ fn print_warnings(outcome: &Outcome) {
 
 /// Returns whether there were none.
 pub fn print_errors(outcome: &Outcome) -> bool {
-    let diagnostics = outcome.run.as_ref().map(error_diagnostics).unwrap_or_default();
+    let diagnostics = error_diagnostics(outcome.run.as_ref().and_then(|run| run.manifest().ok()));
     for error in &outcome.errors {
         print_warning(&error.to_string());
     }

@@ -19,11 +19,11 @@ fn bad_usage_says_what_to_do() {
 }
 
 #[test]
-fn it_has_no_query_engine_and_no_tls() {
+fn it_has_no_query_engine_no_parquet_and_no_tls() {
     let symbols = Command::new("nm").arg(RECORDER).output().unwrap().stdout;
     let symbols = String::from_utf8_lossy(&symbols);
     assert!(symbols.contains("fathom_session"));
-    for library in ["datafusion", "rustls", "ureq", "tokio"] {
+    for library in ["datafusion", "parquet", "rustls", "ureq", "tokio"] {
         assert!(!symbols.contains(&format!("_ZN{}{library}", library.len())), "{library}");
     }
 }

@@ -10,9 +10,9 @@ use fathom_record::{Options, Place, error_diagnostics};
 use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::Analysis;
 use fathom_schemas::units::{SECOND_NS, count};
-use fathom_session::client::{Notice, Observer, Outcome, RecorderChoice};
+use fathom_session::client::{Finalizer, Notice, Observer, Outcome, RecorderChoice, RecorderSetup};
 use fathom_session::remote::{self, Destination};
-use fathom_store::{Results, Run};
+use fathom_store::{Results, Run, Snapshot};
 use fathom_symbols::debug_search_from_environment;
 
 use crate::args::exit_with_usage_error;
@@ -89,7 +89,8 @@ impl Collect {
         if let Err(message) = self.options.check_events() {
             exit_with_usage_error(&message);
         }
-        let recorder = if self.no_daemon { RecorderChoice::Private } else { RecorderChoice::PreferDaemon };
+        let choice = if self.no_daemon { RecorderChoice::Private } else { RecorderChoice::PreferDaemon };
+        let recorder = RecorderSetup { choice, finalizer: Finalizer::PUBLISHING };
         self.options.record(&Place { results, agents_in: results, recorder }, printer)
     }
 
@@ -118,7 +119,7 @@ impl Collect {
             print_warning(&format!("{id}: {warning}"));
         }
         // These are printed under --quiet too, and last, as the run lacks a part of what was asked for.
-        let errors = outcome.run.as_ref().map(error_diagnostics).unwrap_or_default();
+        let errors = error_diagnostics(outcome.run.as_ref().and_then(|run| Snapshot::glance(run).ok()));
         for error in &errors {
             print_error(&format!("{id}: {} {}", error.message, error.fix));
         }

@@ -5,6 +5,7 @@ use clap::Subcommand;
 use fathom_schemas::row;
 use fathom_schemas::table::Table;
 use fathom_schemas::units::{bytes, counted};
+use fathom_session::client::Finalizer;
 use fathom_session::daemon;
 use fathom_store::Results;
 
@@ -29,7 +30,7 @@ pub enum Daemon {
 impl Daemon {
     pub fn run(self, results: &Results) -> Result<()> {
         match self {
-            Daemon::Run { private: true } => daemon::serve_one(results)?,
+            Daemon::Run { private: true } => daemon::serve_one(results, Finalizer::PUBLISHING)?,
             Daemon::Run { private: false } => daemon::serve(results)?,
             Daemon::Status(output) => print_status(results, output)?,
             Daemon::Stop => {

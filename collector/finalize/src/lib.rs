@@ -4,9 +4,12 @@
 //!
 //! Start at `publish`, which writes the tables. `recover` calls it for an abandoned run, and `resymbolize` rewrites the
 //! frames of a finished one. `hot_sources` and `hot_code` pick what is kept, by the sums in `weights`.
+//! A stand-alone recorder only seals its journal with those, as `finalizer` says.
 
 mod excerpt;
+mod finalizer;
 mod hot_code;
+mod hot_parts;
 mod hot_sources;
 mod opencl_sources;
 mod publish;
@@ -17,7 +20,8 @@ mod source_file;
 mod symbolize;
 mod weights;
 
-pub use publish::{publish, publish_with};
-pub use recover::{recover, recover_all};
+pub use finalizer::Finalizer;
+pub use publish::publish_with;
+pub use recover::{recover, recover_all, recover_locked};
 pub use resymbolize::{Resymbolized, complete_arrival, resymbolize};
 pub use run_files::{CONTROL_FILE, Reserve};

@@ -4,20 +4,17 @@ use std::fs;
 use std::sync::Arc;
 
 use fathom_core::Result;
-use fathom_linux::{allocator, clock, machine};
+use fathom_linux::{clock, machine};
 use fathom_schemas::manifest::{FORMAT_VERSION, Manifest, Status, Tally};
 use fathom_schemas::rows::{Row, TableDefinition};
-use fathom_schemas::stored::{Access, Allocation, Await, GpuOp, IoOp, Sample};
-use fathom_store::journal::Journal;
+use fathom_schemas::stored::{Access, Allocation, Await, Code, GpuOp, IoOp, Sample, Source};
+use fathom_store::journal::{Journal, Seal};
 use fathom_store::{Run, Staging};
 use fathom_symbols::Symbolizer;
 
-use crate::hot_code::HotCode;
-use crate::hot_sources::HotSources;
-use crate::opencl_sources::OpenClSources;
+use crate::hot_parts::HotParts;
 use crate::run_files::remove_recording_files;
-use crate::symbolize::{replace_symbolizer_diagnostics, symbolize_stored};
-use crate::weights::Weights;
+use crate::symbolize::replace_symbolizer_diagnostics;
 
 /// Writes the run's tables from its journal, publishes them, and deletes the journal unless it is damaged.
 /// The caller holds the run's lock.
@@ -33,8 +30,30 @@ pub fn publish_with(
     symbolizer: &mut Symbolizer,
     map_sample: impl Fn(Sample) -> Sample + Copy,
 ) -> Result<()> {
+    let journal = write_tables(run, &mut manifest, status, symbolizer, map_sample, None)?;
+    close_tally(&mut manifest, status, symbolizer);
+    conclude(run, manifest, status, &journal)
+}
+
+/// Like `publish`, for a journal that another machine has sealed.
+pub(crate) fn publish_sealed(run: &Run, mut manifest: Manifest, seal: Seal, symbolizer: &mut Symbolizer) -> Result<()> {
+    // The program may have ended after its recording.
+    manifest.tally = Tally { exit_code: manifest.tally.exit_code.or(seal.tally.exit_code), ..seal.tally };
+    let parts = Some((seal.sources, seal.code));
+    let journal = write_tables(run, &mut manifest, seal.status, symbolizer, |sample| sample, parts)?;
+    conclude(run, manifest, seal.status, &journal)
+}
+
+fn write_tables(
+    run: &Run,
+    manifest: &mut Manifest,
+    status: Status,
+    symbolizer: &mut Symbolizer,
+    map_sample: impl Fn(Sample) -> Sample + Copy,
+    sealed_parts: Option<(Vec<Source>, Vec<Code>)>,
+) -> Result<Arc<Journal>> {
     let staging = Staging::new(run)?;
-    let journal = Arc::new(write_dimensions(run, &staging, symbolizer, map_sample)?);
+    let journal = Arc::new(write_dimensions(run, &staging, symbolizer, map_sample, sealed_parts)?);
     write_table(&staging, journal.waits())?;
     write_table(&staging, journal.tasks())?;
     write_table(&staging, journal.counters())?;
@@ -46,22 +65,29 @@ pub fn publish_with(
         write_table(&staging, journal.traced::<IoOp>())?;
     }
     if status == Status::Recovered {
-        manifest.tally = Tally { is_paused: false, ..journal.tally_over(manifest.tally) };
+        manifest.tally = Tally { is_paused: false, ..journal.tally_over(std::mem::take(&mut manifest.tally)) };
     } else {
         manifest.tally.diagnostics.extend(journal.damage());
     }
-    write_samples(&staging, &journal, &manifest, map_sample)?;
+    write_samples(&staging, &journal, manifest, map_sample)?;
     staging.write_totals(manifest.sampling.default_event)?;
     staging.publish()?;
+    Ok(journal)
+}
 
-    // The journal may be an earlier release's.
-    manifest.format_version = FORMAT_VERSION;
+/// Adds what is known only when the symbolizer's work is done.
+pub(crate) fn close_tally(manifest: &mut Manifest, status: Status, symbolizer: &Symbolizer) {
     // A recovery is not the recorder's own cost.
     if status != Status::Recovered {
         manifest.tally.collector_cpu_ns += clock::thread_cpu_ns();
         manifest.tally.collector_peak_bytes = machine::peak_memory_bytes();
     }
-    replace_symbolizer_diagnostics(&mut manifest, symbolizer);
+    replace_symbolizer_diagnostics(manifest, symbolizer);
+}
+
+fn conclude(run: &Run, mut manifest: Manifest, status: Status, journal: &Journal) -> Result<()> {
+    // The journal may be an earlier release's.
+    manifest.format_version = FORMAT_VERSION;
     let is_damaged = journal.damage().is_some();
     manifest.status = if is_damaged { Status::Recovered } else { status };
     run.write_manifest(&manifest)?;
@@ -80,34 +106,17 @@ fn write_dimensions(
     staging: &Staging,
     symbolizer: &mut Symbolizer,
     map_sample: impl Fn(Sample) -> Sample + Copy,
+    sealed_parts: Option<(Vec<Source>, Vec<Code>)>,
 ) -> Result<Journal> {
     let mut modules = staging.table()?;
     let mut locations = staging.table()?;
     let mut frames = staging.table()?;
     let mut stacks = staging.table()?;
     let mut sites = staging.table()?;
-    let mut hot_sources = HotSources::default();
-    let mut hot_code = HotCode::default();
-    let mut opencl_sources = OpenClSources::default();
+    let mut hot_parts = HotParts::default();
     let (journal, tasks) = Journal::scan(run, |mut segment| {
-        // The last segment's names have left holes in the heap that this one's large arrays cannot use.
-        allocator::release_free_memory();
-        let missing_frames = symbolize_stored(&segment.code, segment.code.unsymbolized_locations(), symbolizer);
-        segment.code.frames.extend(missing_frames);
-        segment.code.fill_frames();
-        for program in segment.programs() {
-            opencl_sources.add(program);
-        }
-        opencl_sources.rename_files(&mut segment.code);
-
+        hot_parts.add(&mut segment, symbolizer, map_sample);
         let id_offsets = segment.id_offsets();
-        let weights = Weights::of(&segment.code, segment.samples().map(map_sample));
-        hot_sources.add_samples(&segment.code, &weights);
-        hot_sources.add_waits(&segment.code, segment.waits());
-        hot_sources.add_awaits(&segment.code, segment.awaits());
-        hot_code.add_samples(&segment.code, &weights, id_offsets.module);
-        drop(weights);
-
         let code = segment.code.shifted(id_offsets);
         sites.append(&code.sites)?;
         modules.append(&code.modules)?;
@@ -123,9 +132,9 @@ fn write_dimensions(
     staging.write(&tasks.processes)?;
     staging.write(&tasks.threads)?;
     staging.write(&tasks.marks)?;
-    staging
-        .write(&[hot_sources.read(symbolizer.debug_files().target_files()), opencl_sources.into_sources()].concat())?;
-    staging.write(&hot_code.read(symbolizer))?;
+    let (sources, code) = sealed_parts.unwrap_or_else(|| hot_parts.read(symbolizer));
+    staging.write(&sources)?;
+    staging.write(&code)?;
     Ok(journal)
 }
 

@@ -6,10 +6,11 @@ use fathom_core::Result;
 use fathom_linux::{clock, machine};
 use fathom_schemas::daemon::DebugSearch;
 use fathom_schemas::manifest::{Diagnostic, Manifest, Status};
+use fathom_store::journal::Seal;
 use fathom_store::{Log, Results, Run};
 use fathom_symbols::Symbolizer;
 
-use crate::publish;
+use crate::publish::{publish, publish_sealed};
 use crate::run_files::remove_reserve;
 
 /// Finalizes `run` if its recorder is gone, and returns whether it did.
@@ -18,6 +19,11 @@ pub fn recover(run: &Run, search: &DebugSearch) -> Result<bool> {
         return Ok(false);
     }
     let _lock = run.lock()?;
+    recover_locked(run, search)
+}
+
+/// The same for a caller that holds the run's lock. A journal that has arrived with its seal lacks nothing.
+pub fn recover_locked(run: &Run, search: &DebugSearch) -> Result<bool> {
     // Another process may have recovered it meanwhile.
     let mut manifest = run.manifest()?;
     if manifest.status != Status::Recording {
@@ -26,15 +32,18 @@ pub fn recover(run: &Run, search: &DebugSearch) -> Result<bool> {
     let is_debug = false;
     let log = Log::open(run, is_debug);
     remove_reserve(run);
+    let mut symbolizer = Symbolizer::new(search.clone(), Arc::default(), log.clone());
+    if !was_recorded_since_boot(&manifest) {
+        symbolizer.skip_kernel();
+    }
+    if let Some(seal) = Seal::read(run) {
+        return publish_sealed(run, manifest, seal, &mut symbolizer).map(|()| true);
+    }
     if manifest.tally.diagnostics.is_empty() {
         let message =
             "The recorder ended without finishing this run. Up to its last second may be missing, and all after it.";
         let fix = "Read the run's log for the cause, and record again if you need the rest.";
         manifest.tally.note(Diagnostic::warning("recovered", message, fix));
-    }
-    let mut symbolizer = Symbolizer::new(search.clone(), Arc::default(), log.clone());
-    if !was_recorded_since_boot(&manifest) {
-        symbolizer.skip_kernel();
     }
     publish(run, manifest, Status::Recovered, &mut symbolizer)?;
     log.warn("the recorder was gone; the run was recovered from its journal");

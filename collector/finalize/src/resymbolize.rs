@@ -54,8 +54,8 @@ pub fn resymbolize(run: &Run, search: &DebugSearch) -> Result<Resymbolized> {
     Ok(outcome)
 }
 
-/// Completes a run from another machine with the debug files and source that this one has. One that was cut short is
-/// recovered first.
+/// Completes a run from another machine with the debug files and source that this one has. It is finalized
+/// first, if it has not been.
 pub fn complete_arrival(run: &Run, search: &DebugSearch) -> Result<()> {
     recover(run, search)?;
     // The run is whole without this.

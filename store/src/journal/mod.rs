@@ -15,11 +15,13 @@ mod framing;
 mod part;
 mod placeholders;
 mod reader;
+mod seal;
 mod segment;
 mod traced;
 
 pub use commit::Commit;
 pub use reader::{Journal, Part};
+pub use seal::Seal;
 pub use segment::Segment;
 pub(crate) use segment::{numbers as segment_numbers, path_of as segment_path};
 pub use traced::Traced;

@@ -48,7 +48,7 @@ impl Writer {
         };
         let (mut has_grown, mut has_dropped_segment) = (false, false);
         mirror.send_news(&mut |piece, bytes| {
-            has_grown |= matches!(piece, Piece::Segment(_) | Piece::BundleEnd);
+            has_grown |= matches!(piece, Piece::Segment(_) | Piece::SealEnd);
             has_dropped_segment |= matches!(piece, Piece::DroppedSegment(_));
             frames::write(&mut self.out, &piece, bytes)
         })?;
@@ -94,7 +94,7 @@ fn keep_earlier_file(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Adds the file's run to `results`. If the file was cut, that run still has to be recovered from its journal.
+/// Adds the file's run to `results`. That run still has to be finalized.
 pub fn read(
     mut input: impl Read,
     results: &Results,
@@ -107,7 +107,7 @@ pub fn read(
     };
     let draft = results.draft()?;
     draft.run.write_manifest(&Arrival::parse_manifest(&manifest)?)?;
-    let mut arrival = Arrival::new(results, draft.run.clone())?;
+    let mut arrival = Arrival::new(draft.run.clone())?;
     let mut total_bytes = 0;
     let end = loop {
         let (piece, bytes) = match frames::read(&mut input) {
@@ -120,7 +120,7 @@ pub fn read(
         }
         arrival.take(piece, &bytes)?;
     };
-    if !arrival.is_published() {
+    if !arrival.is_sealed() {
         let message = if end.kind() == io::ErrorKind::UnexpectedEof {
             "The file ends before its recording did, as when the recorder is killed or a copy is cut short.".to_owned()
         } else {
@@ -129,6 +129,5 @@ pub fn read(
         let message = format!("{message} Up to a second before that may be missing, and all after it.");
         arrival.note_cut(message, "Copy the file again, or record again, if you need the rest.")?;
     }
-    drop(arrival);
     bundle::adopt(draft, results, name, labels)
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, Read};
 
 use fathom_schemas::manifest::{Manifest, Status};
 
 use super::Piece;
-use crate::journal::{segment_numbers, segment_path};
-use crate::{OutgoingRun, Run, bundle};
+use crate::Run;
+use crate::journal::{Seal, segment_numbers, segment_path};
 
 /// The most bytes in one piece. A cut loses the piece that it falls in.
 const PIECE_BYTES: usize = 256 << 10;
@@ -19,7 +19,7 @@ pub struct Mirror {
     /// Each file's position is how far it has been sent. An open file can still be read once it is deleted.
     log: Option<File>,
     segments: BTreeMap<u32, File>,
-    has_sent_bundle: bool,
+    has_sent_seal: bool,
 }
 
 /// Takes each piece with its bytes.
@@ -27,17 +27,17 @@ type Receiver<'a> = &'a mut dyn FnMut(Piece, &[u8]) -> io::Result<()>;
 
 impl Mirror {
     pub fn new(run: Run) -> Mirror {
-        Mirror { run, sent_manifest: None, log: None, segments: BTreeMap::new(), has_sent_bundle: false }
+        Mirror { run, sent_manifest: None, log: None, segments: BTreeMap::new(), has_sent_seal: false }
     }
 
     /// Sends all that the run has gained since the last call. Only `send` can make it fail: what cannot be read now,
     /// as when the run has been discarded, is left for the next call.
     pub fn send_news(&mut self, send: Receiver) -> io::Result<()> {
-        if self.has_sent_bundle {
+        if self.has_sent_seal {
             return Ok(());
         }
-        // Finalization writes the manifest before it deletes the journal. So if the manifest that is read after this
-        // listing is still a live run's, a missing segment is one that a flight recorder has dropped.
+        // It is opened first, so that what is read next is all that came before it.
+        let seal = File::open(Seal::path(&self.run));
         let Ok(numbers) = segment_numbers(&self.run) else { return Ok(()) };
         let Ok(manifest) = self.run.manifest() else { return Ok(()) };
         let is_live = manifest.status == Status::Recording;
@@ -63,23 +63,13 @@ impl Mirror {
             send_rest(log, Piece::Log, send)?;
         }
 
-        if !is_live {
-            return self.send_bundle(send);
-        }
         for (number, _) in self.segments.extract_if(.., |number, _| !numbers.contains(number)) {
             send(Piece::DroppedSegment(number), &[])?;
         }
-        Ok(())
-    }
-
-    fn send_bundle(&mut self, send: Receiver) -> io::Result<()> {
-        let Ok(outgoing) = OutgoingRun::of(&self.run) else { return Ok(()) };
-        self.has_sent_bundle = true;
-        self.segments.clear();
-        let mut pieces = BufWriter::with_capacity(PIECE_BYTES, BundlePieces(send));
-        bundle::write(&outgoing, &mut pieces)?;
-        let BundlePieces(send) = pieces.into_inner().map_err(io::IntoInnerError::into_error)?;
-        send(Piece::BundleEnd, &[])
+        let Ok(seal) = seal else { return Ok(()) };
+        self.has_sent_seal = true;
+        send_rest(&seal, Piece::Seal, send)?;
+        send(Piece::SealEnd, &[])
     }
 }
 
@@ -91,19 +81,5 @@ fn send_rest(file: &File, piece: Piece, send: Receiver) -> io::Result<()> {
             return Ok(());
         }
         send(piece, &bytes)?;
-    }
-}
-
-struct BundlePieces<'a>(Receiver<'a>);
-
-impl Write for BundlePieces<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let length = bytes.len().min(PIECE_BYTES);
-        self.0(Piece::Bundle, &bytes[..length])?;
-        Ok(length)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! A run as a stream, for a recorder that is on another machine: in `fathom-record`'s file, and over SSH.
 //!
-//! The stream has the journal as it grows, and then the finished run as a bundle. So it opens wherever it is cut: a
-//! stream without its bundle becomes a run that is recovered from its journal.
+//! The stream has the journal as it grows, and then the journal's `Seal`. So it opens wherever it is cut: a
+//! stream without its seal becomes a run that is recovered from its journal.
 //!
 //! A [`Mirror`] turns a live run's folder into [`Piece`]s, and an [`Arrival`] turns those into a folder again.
 //! `frames` has the bytes of each piece, and `file` those of a whole file.
@@ -30,9 +30,9 @@ pub enum Piece {
     DroppedSegment(u32),
     /// More of the log.
     Log,
-    /// More of the finished run's bundle.
-    Bundle,
-    BundleEnd,
+    /// More of the journal's seal, which follows all its commits.
+    Seal,
+    SealEnd,
     /// The status of a launched program, which may end long after its run.
     Exit(i32),
 }

@@ -6,16 +6,11 @@ use fathom_store::Results;
 
 use super::follow::{Follower, termination_signals};
 use super::{Notice, Observer, Outcome};
-use crate::daemon::{RecorderChoice, RecorderConnection};
+use crate::daemon::{RecorderConnection, RecorderSetup};
 
 /// Returns when the run is saved. SIGINT, SIGTERM and SIGHUP stop the recording, and do not reach the target.
-pub fn attach(
-    results: &Results,
-    request: Recording,
-    recorder: RecorderChoice,
-    observer: &dyn Observer,
-) -> Result<Outcome> {
-    let recorder = RecorderConnection::open(results, recorder)?;
+pub fn attach(results: &Results, request: Recording, setup: RecorderSetup, observer: &dyn Observer) -> Result<Outcome> {
+    let recorder = RecorderConnection::open(results, setup)?;
     termination_signals().block();
     let live_run = recorder.record(request)?;
     let run_id = live_run.id.clone();
@@ -23,5 +18,5 @@ pub fn attach(
     observer.notify(Notice::Attached { run: &run_id });
     let follower = Follower::start(live_run, |_| {})?;
     let saved = follower.wait_while_recording(&controls, observer);
-    Ok(Outcome::new(results, run_id, saved, None, observer))
+    Ok(Outcome::new(results, run_id, saved, None, setup.finalizer, observer))
 }

@@ -78,7 +78,7 @@ pub fn launch(
     }
 
     let saved = follower.wait_while_finalizing(&*observer);
-    Ok(Outcome::new(results, run_id, saved, Some(exit_code?), &*observer))
+    Ok(Outcome::new(results, run_id, saved, Some(exit_code?), launch.recorder.finalizer, &*observer))
 }
 
 /// The launched program over all its iterations. It is shared with the thread that follows the run.

@@ -86,7 +86,7 @@ pub fn attach_under_load(
 
     let saved = follower.wait_while_finalizing(&*observer);
     let load_status = Some(status?);
-    Ok(Outcome { load_status, ..Outcome::new(results, run_id, saved, None, &*observer) })
+    Ok(Outcome { load_status, ..Outcome::new(results, run_id, saved, None, options.recorder.finalizer, &*observer) })
 }
 
 /// What to do when the recording is over. The load still runs then if the target has ended, or after `--duration`.

@@ -23,12 +23,13 @@ use fathom_symbols::debug_search_from_environment;
 
 pub use attach::attach;
 pub use detached::start_detached;
+pub use fathom_finalize::Finalizer;
 pub(crate) use follow::{take_termination_signal, termination_signals};
 pub use launch::launch;
 pub use load::attach_under_load;
 pub use options::{Launch, LoadOptions};
 
-pub use crate::daemon::RecorderChoice;
+pub use crate::daemon::{RecorderChoice, RecorderSetup};
 
 /// Something that the user may want to be told. `run` is the run's id.
 #[derive(Clone, Copy, Debug)]
@@ -80,6 +81,7 @@ impl Outcome {
         run_id: String,
         saved: Result<()>,
         exit_code: Option<i32>,
+        finalizer: Finalizer,
         observer: &dyn Observer,
     ) -> Self {
         let mut outcome = Outcome { run_id, run: None, errors: Vec::new(), exit_code, load_status: None };
@@ -87,7 +89,7 @@ impl Outcome {
             outcome.errors.push(error);
         }
         observer.notify(Notice::Recovering { run: &outcome.run_id });
-        match complete_run(results, &outcome.run_id, exit_code) {
+        match complete_run(results, &outcome.run_id, exit_code, finalizer) {
             Ok(run) => outcome.run = Some(run),
             Err(error) => outcome.errors.push(error),
         }
@@ -96,10 +98,10 @@ impl Outcome {
 }
 
 /// Opens the run, and does what its recorder could not.
-fn complete_run(results: &Results, run_id: &str, exit_code: Option<i32>) -> Result<Run> {
+fn complete_run(results: &Results, run_id: &str, exit_code: Option<i32>, finalizer: Finalizer) -> Result<Run> {
     let run = results.find_or_open(run_id)?;
     // If this fails, the run still opens from its journal.
-    let _ = fathom_finalize::recover(&run, &debug_search_from_environment(&[]));
+    let _ = (finalizer.recover)(&run, &debug_search_from_environment(&[]));
     // The recording may have ended before the program did.
     if run.manifest()?.tally.exit_code != exit_code {
         let _ = run.amend(|manifest| manifest.tally.exit_code = exit_code);

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use fathom_schemas::manifest::Analysis;
 use fathom_store::Results;
 
-use crate::daemon::RecorderChoice;
+use crate::daemon::RecorderSetup;
 use crate::install::Agents;
 
 /// What to launch, and how.
@@ -24,7 +24,7 @@ pub struct Launch {
     pub agents: Agents,
     /// The folder to install them in. They must outlast the run, as the program may leave children behind.
     pub agents_in: Results,
-    pub recorder: RecorderChoice,
+    pub recorder: RecorderSetup,
 }
 
 /// What load to run during an attach, and how.
@@ -35,5 +35,5 @@ pub struct LoadOptions {
     pub iterations: u32,
     /// Whether to kill it and its descendants if the recording ends first.
     pub kills_at_end: bool,
-    pub recorder: RecorderChoice,
+    pub recorder: RecorderSetup,
 }

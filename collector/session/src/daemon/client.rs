@@ -9,6 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use fathom_core::{Error, Result};
+use fathom_finalize::Finalizer;
 use fathom_linux::machine;
 use fathom_schemas::daemon::{Control, Hello, Recording, Request, Update};
 use fathom_store::Results;
@@ -32,6 +33,13 @@ pub enum RecorderChoice {
     Private,
 }
 
+/// Who records a run, and how it is ended. A recorder's process is this binary again, and ends it the same way.
+#[derive(Clone, Copy)]
+pub struct RecorderSetup {
+    pub choice: RecorderChoice,
+    pub finalizer: Finalizer,
+}
+
 /// A connection to a recorder that is ready to record one run.
 pub struct RecorderConnection {
     connection: Connection,
@@ -45,14 +53,15 @@ enum RecorderKind {
     /// A thread of this process, which has not been started yet.
     Thread {
         results: Results,
+        finalizer: Finalizer,
         recorders_end: UnixStream,
     },
 }
 
 impl RecorderConnection {
-    pub fn open(results: &Results, choice: RecorderChoice) -> Result<RecorderConnection> {
+    pub fn open(results: &Results, setup: RecorderSetup) -> Result<RecorderConnection> {
         results.ensure_writable()?;
-        if choice == RecorderChoice::PreferDaemon
+        if setup.choice == RecorderChoice::PreferDaemon
             && let Some(daemon) = Self::to_daemon(results)
         {
             return Ok(daemon);
@@ -61,16 +70,16 @@ impl RecorderConnection {
     }
 
     /// Like `open`, except under Yama, which lets a process trace only its descendants. There this process records.
-    pub fn open_for_launch(results: &Results, choice: RecorderChoice) -> Result<RecorderConnection> {
+    pub fn open_for_launch(results: &Results, setup: RecorderSetup) -> Result<RecorderConnection> {
         if !machine::restricts_attaching() {
-            return Self::open(results, choice);
+            return Self::open(results, setup);
         }
         results.ensure_writable()?;
         let (clients_end, recorders_end) = UnixStream::pair().map_err(Error::system("start a recorder"))?;
         Ok(RecorderConnection {
             connection: Connection::new(clients_end),
             pid: std::process::id(),
-            kind: RecorderKind::Thread { results: results.clone(), recorders_end },
+            kind: RecorderKind::Thread { results: results.clone(), finalizer: setup.finalizer, recorders_end },
         })
     }
 
@@ -120,8 +129,8 @@ impl RecorderConnection {
         let mut private_recorder = None;
         match self.kind {
             // The thread starts only now, so that it inherits the signal mask that the launch has set.
-            RecorderKind::Thread { results, recorders_end } => {
-                record_in_process(results, request, Connection::new(recorders_end))
+            RecorderKind::Thread { results, finalizer, recorders_end } => {
+                record_in_process(results, finalizer, request, Connection::new(recorders_end))
                     .map_err(Error::system("start a recorder"))?;
             }
             RecorderKind::Daemon => _ = connection.send(&Request::Record(Box::new(request))),

@@ -11,7 +11,7 @@ use fathom_symbols::Stamp;
 
 use crate::private_folder;
 pub(crate) use client::{ControlSender, LiveRun, RecorderConnection};
-pub use client::{RecorderChoice, status, stop};
+pub use client::{RecorderChoice, RecorderSetup, status, stop};
 pub use server::{serve, serve_one};
 
 const SOCKET_FILE: &str = "socket";

@@ -11,6 +11,7 @@ use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use fathom_core::{Error, Result};
+use fathom_finalize::Finalizer;
 use fathom_linux::signals::{self, Disposition, SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SignalSet};
 use fathom_linux::{allocator, machine, proc};
 use fathom_schemas::daemon::{Control, Hello, Recording, Request, Update};
@@ -29,6 +30,7 @@ const WAKE: i32 = SIGUSR1;
 
 struct Daemon {
     results: Results,
+    finalizer: Finalizer,
     cache: Arc<Cache>,
     hello: Hello,
     /// Blocked in every thread. The main thread waits for them.
@@ -46,7 +48,7 @@ struct Daemon {
 
 impl Daemon {
     /// Also sets the process's signal mask and limits, so call it before any thread starts.
-    fn new(results: &Results) -> Arc<Daemon> {
+    fn new(results: &Results, finalizer: Finalizer) -> Arc<Daemon> {
         let hello = Hello {
             pid: std::process::id(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -62,6 +64,7 @@ impl Daemon {
         allocator::keep_lean();
         let daemon = Daemon {
             results: results.clone(),
+            finalizer,
             cache: Arc::default(),
             hello,
             signals,
@@ -110,7 +113,7 @@ impl Daemon {
         if self.is_shutting_down.load(SeqCst) {
             controls.handle().send(Control::Stop, None);
         }
-        record_for_client(request, &self.results, &self.cache, controls, connection)
+        record_for_client(request, &self.results, self.finalizer, &self.cache, controls, connection)
     }
 
     fn shut_down(&self) {
@@ -143,6 +146,7 @@ impl Daemon {
 fn record_for_client(
     request: &Recording,
     results: &Results,
+    finalizer: Finalizer,
     cache: &Arc<Cache>,
     controls: ControlQueue,
     mut connection: Connection,
@@ -157,7 +161,7 @@ fn record_for_client(
         from_client.send(Control::Stop, None);
     };
     thread::Builder::new().name("fathom-commands".into()).spawn(forward_controls).ok()?;
-    record(request, results, cache, controls, &|update| match update {
+    record(request, results, finalizer, cache, controls, &|update| match update {
         Update::Progress { .. } => replies.send_if_ready(&update),
         _ => _ = replies.send(&update),
     });
@@ -166,9 +170,14 @@ fn record_for_client(
 }
 
 /// Records one run on a thread of this process.
-pub(super) fn record_in_process(results: Results, request: Recording, client: Connection) -> std::io::Result<()> {
+pub(super) fn record_in_process(
+    results: Results,
+    finalizer: Finalizer,
+    request: Recording,
+    client: Connection,
+) -> std::io::Result<()> {
     let controls = ControlQueue::new();
-    let recording = move || record_for_client(&request, &results, &Arc::default(), controls, client);
+    let recording = move || record_for_client(&request, &results, finalizer, &Arc::default(), controls, client);
     thread::Builder::new().name("fathom-client".into()).spawn(recording).map(drop)
 }
 
@@ -180,7 +189,7 @@ pub fn serve(results: &Results) -> Result<()> {
     if lock_file.try_lock().is_err() {
         return Ok(());
     }
-    let daemon = Daemon::new(results);
+    let daemon = Daemon::new(results, Finalizer::PUBLISHING);
     let listener = Arc::new(Listener::bind(&folder, SOCKET_FILE).map_err(&failed)?);
     let accepting = thread::Builder::new().name("fathom-accept".into()).spawn({
         let daemon = daemon.clone();
@@ -209,9 +218,9 @@ pub fn serve(results: &Results) -> Result<()> {
 }
 
 /// Records one run for the client on standard input, which is a socket, then exits.
-pub fn serve_one(results: &Results) -> Result<()> {
+pub fn serve_one(results: &Results, finalizer: Finalizer) -> Result<()> {
     let socket = std::io::stdin().as_fd().try_clone_to_owned().map_err(Error::system("take the client's socket"))?;
-    let daemon = Daemon::new(results);
+    let daemon = Daemon::new(results, finalizer);
     daemon.spawn_client_thread(Connection::new(UnixStream::from(socket)));
     daemon.handle_signals_while(|| daemon.has_clients());
     std::mem::forget(daemon);

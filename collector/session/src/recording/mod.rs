@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::thread;
 
 use fathom_core::{Error, Result};
+use fathom_finalize::Finalizer;
 use fathom_linux::allocator;
 use fathom_schemas::daemon::{Control, Recording, Update};
 use fathom_schemas::manifest::{Diagnostic, Severity, Status};
@@ -24,6 +25,7 @@ use setup::{OpenRun, StartedRun};
 pub fn record(
     request: &Recording,
     results: &Results,
+    finalizer: Finalizer,
     cache: &Arc<Cache>,
     controls: ControlQueue,
     updates: &(dyn Fn(Update) + Sync),
@@ -39,7 +41,7 @@ pub fn record(
     let published = recorded.and_then(|(open, mut stopped)| {
         caller = stopped.caller.take();
         updates(Update::Finalizing);
-        on_own_thread("fathom-finalize", || publish(open, stopped, request, cache))
+        on_own_thread("fathom-finalize", || publish(open, stopped, request, finalizer, cache))
     });
     let last_update = match published {
         Ok(()) => Update::Published,
@@ -65,7 +67,13 @@ fn on_own_thread<T: Send>(name: &str, work: impl FnOnce() -> Result<T> + Send) -
     })
 }
 
-fn publish(open: OpenRun, stopped: Stopped, request: &Recording, cache: &Arc<Cache>) -> Result<()> {
+fn publish(
+    open: OpenRun,
+    stopped: Stopped,
+    request: &Recording,
+    finalizer: Finalizer,
+    cache: &Arc<Cache>,
+) -> Result<()> {
     let OpenRun { run, lock, mut manifest, log, writer, reserve } = open;
     let written = writer.finish();
     drop(reserve);
@@ -93,7 +101,7 @@ fn publish(open: OpenRun, stopped: Stopped, request: &Recording, cache: &Arc<Cac
     allocator::release_free_memory();
     let new_symbolizer = || Symbolizer::new(request.debug_files.clone(), cache.clone(), log.clone());
     let mut symbolizer = written.symbolizer.unwrap_or_else(new_symbolizer);
-    fathom_finalize::publish(&run, manifest, status, &mut symbolizer).map_err(|cause| {
+    (finalizer.finish)(&run, manifest, status, &mut symbolizer).map_err(|cause| {
         log.warn(format_args!("finalization failed: {cause}"));
         Error::Failed(cause.to_failure().with_advice("What was recorded is kept, and opens as it is"))
     })

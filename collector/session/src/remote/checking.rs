@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use fathom_core::{Error, Result};
+use fathom_schemas::daemon::DebugSearch;
 use fathom_schemas::manifest::{Analysis, Engine};
 use fathom_store::stream::{Arrival, Mirror};
 use fathom_store::{Results, Run};
@@ -61,9 +62,12 @@ fn receive_sample(
             (Message::Run(piece), Some(arrival)) => arrival.take(piece, &bytes)?,
             // Nothing else uses this folder, so the run needs no lock.
             (Message::Run(_), None) => {
-                arrival = Some(Arrival::new(results, results.create(&Arrival::parse_manifest(&bytes)?)?.0)?);
+                arrival = Some(Arrival::new(results.create(&Arrival::parse_manifest(&bytes)?)?.0)?);
             }
-            (Message::Checked(Ok(report)), Some(arrival)) => return Ok(Ok((arrival.run().clone(), report))),
+            (Message::Checked(Ok(report)), Some(arrival)) => {
+                fathom_finalize::recover(arrival.run(), &DebugSearch::default())?;
+                return Ok(Ok((arrival.run().clone(), report)));
+            }
             (Message::Checked(Ok(_)), None) => {
                 return Ok(Err(Error::refused("the sample's run did not arrive", "Try again.").into()));
             }

@@ -205,8 +205,10 @@ impl Receiver<'_> {
         let Some(run) = &self.run else { return self.begin_run(Arrival::parse_manifest(bytes)?) };
         let Some(live) = &mut self.live else { return Ok(()) };
         live.arrival.take(piece, bytes)?;
-        if live.arrival.is_published() {
+        if live.arrival.is_sealed() {
+            let published = fathom_finalize::recover_locked(run, self.debug_files);
             self.live = None;
+            published?;
             fathom_finalize::complete_arrival(run, self.debug_files)?;
         }
         Ok(())
@@ -216,7 +218,7 @@ impl Receiver<'_> {
         let (run, lock) = self.results.create(&Manifest { remote: Some(self.remote.clone()), ..manifest })?;
         self.run = Some(run.clone());
         let control_socket = ControlSocket::open(&run, self.controls.clone()).ok();
-        let arrival = Arrival::new(self.results, run)?;
+        let arrival = Arrival::new(run)?;
         self.live = Some(LiveRun { arrival, _control_socket: control_socket, _lock: lock });
         Ok(())
     }
