@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use fathom_symbols::{Bytes, ModuleAddress};
+use fathom_unwind::CallSite;
 
 use crate::{MappedFile, Module};
 
@@ -74,6 +75,13 @@ impl AddressSpace {
         let region = self.find(start)?;
         let binary = region.module.binary.as_ref()?;
         binary.bytes_from(region.module_address(start))?.slice(0, length)
+    }
+
+    /// The call that ends at `return_address`, from its file.
+    pub fn call_before(&self, return_address: u64) -> Option<CallSite> {
+        let in_call = return_address.checked_sub(1)?;
+        let region = self.find(in_call)?;
+        region.module.binary.as_ref()?.call_before(region.module_address(in_call) + 1)
     }
 
     /// The runtime address of the function that contains `address`.

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use fathom_unwind::{Registers, arch};
+use fathom_unwind::{Processor, Registers};
 
 use super::*;
 use crate::testing::{FakeSystem, mapping};
@@ -23,8 +23,7 @@ impl Calls {
 
 impl Probe for Calls {
     fn handle(&mut self, _: &Event, time: RunNs, context: &mut Context, stacks: &mut StackResolver) {
-        let mut registers = Registers::default();
-        registers.set(arch::PC, Some(0x1000));
+        let registers = Registers::at(Processor::HOST, 0x1000, 0);
         let stack = UserStack::Asleep { reports_mappings: false };
         stacks.resolve(&Sample::stack_only(Task::main_thread_of(PID), registers, stack), time, context);
         stacks.add_unreported_child(PID, Pid(11), time, context);

@@ -8,6 +8,7 @@ use std::io;
 use std::os::fd::AsFd;
 
 use fathom_core::{MonotonicNs, Sample, Task, Tid, UserStack};
+use fathom_unwind::Processor;
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 
 use crate::engine::{ResolvedTarget, TargetKind};
@@ -24,8 +25,6 @@ const MIN_RING_BYTES: usize = 1 << 20;
 const TOTAL_RING_BYTES: usize = 64 << 20;
 const STACKS_A_SECOND: u64 = 500;
 const STACK_COPY_BYTES: u32 = 32 << 10;
-/// The bits of the stack pointer and the program counter in `sample_regs_user`.
-const PLACE_MASK: u64 = 0b11 << 7;
 
 /// Where a thread goes on after its call.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -85,7 +84,7 @@ impl Tracepoint {
     /// The event for every call. Both tracepoints have the same fields, so one layout parses their ring.
     fn of_calls(self) -> perf_event_attr {
         let attributes = self.attributes(abi::PERF_SAMPLE_RAW | abi::PERF_SAMPLE_REGS_USER, 1);
-        perf_event_attr { sample_regs_user: PLACE_MASK, ..attributes }
+        perf_event_attr { sample_regs_user: arch::PERF_PLACE_MASK, ..attributes }
     }
 
     fn of_stacks(self) -> perf_event_attr {
@@ -251,7 +250,7 @@ fn decode_call(sample: &perf_records::Sample, enter: Tracepoint, exit: Tracepoin
 }
 
 fn decode_stack(sample: perf_records::Sample, task: Task) -> Option<SyscallEvent> {
-    let registers = arch::perf_registers(arch::PERF_REGISTER_MASK, &sample.registers)?;
+    let registers = arch::perf_registers(Processor::HOST, arch::PERF_REGISTER_MASK, &sample.registers)?;
     let stack = UserStack::Copied { bytes: sample.stack?, frame_pointer_chain: Vec::new() };
     Some(SyscallEvent::Stack(Box::new(Sample::stack_only(task, registers, stack))))
 }

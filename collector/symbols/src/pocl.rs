@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use fathom_unwind::arch;
 use object::{Object, ObjectSymbol};
 use similar::{Algorithm, DiffOp, capture_diff_slices_deadline};
 
@@ -80,7 +79,10 @@ impl Function {
     fn decode(binary: &Binary, symbol: &object::Symbol) -> Option<Function> {
         let start = ModuleAddress(symbol.address());
         let code = binary.bytes_from(start)?.slice(0, symbol.size())?;
-        let (addresses, mnemonics) = arch::operations(&code, start.0)
+        let (addresses, mnemonics) = binary
+            .processor
+            .operations(&code, start.0)
+            .into_iter()
             .map(|operation| (ModuleAddress(operation.address), operation.mnemonic))
             .unzip();
         Some(Function { start, addresses, mnemonics })

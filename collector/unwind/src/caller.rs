@@ -2,7 +2,6 @@
 
 #![expect(clippy::result_large_err, reason = "the registers of a success are as large")]
 
-use crate::arch::{self, FP};
 use crate::memory::RuleError;
 use crate::{Code, Cursor, Memory, Registers, ReturnSite, UnwindRule, WalkEnd};
 
@@ -19,18 +18,18 @@ pub fn find_caller(cursor: Cursor, rule: &UnwindRule, code: &mut impl Code, memo
         UnwindRule::Unknown => return caller_without_rule(cursor, code, memory),
         UnwindRule::Cfi(cfi) => cfi.apply(registers, memory),
         UnwindRule::FixedFrame { frame_bytes } => {
-            arch::caller_of_fixed_frame(registers, u64::from(*frame_bytes), memory)
+            registers.processor().caller_of_fixed_frame(registers, u64::from(*frame_bytes), memory)
         }
-        UnwindRule::SwitchesStack => match registers.get(FP) {
+        UnwindRule::SwitchesStack => match registers.fp() {
             None | Some(0) => Err(RuleError::Invalid),
-            Some(fp) => arch::caller_by_frame_pointer(fp, memory),
+            Some(fp) => registers.processor().caller_by_frame_pointer(fp, memory),
         },
     };
     match found {
         Ok(caller) if caller.pc() == 0 => caller_despite_null_return_address(cursor, code, memory),
         Ok(caller) => Ok(caller),
         Err(RuleError::Unreadable) => Err(WalkEnd::NeedsMemory(cursor)),
-        Err(RuleError::Invalid) if matches!(rule, UnwindRule::Cfi(_)) && registers.get(FP).is_none() => {
+        Err(RuleError::Invalid) if !matches!(rule, UnwindRule::SwitchesStack) && registers.fp().is_none() => {
             Err(WalkEnd::NeedsFramePointer(cursor))
         }
         Err(RuleError::Invalid) => Err(WalkEnd::Lost),
@@ -51,7 +50,7 @@ fn caller_without_rule(cursor: Cursor, code: &mut impl Code, memory: &mut impl M
         return outcome;
     }
     let registers = &cursor.registers;
-    let Some(fp) = registers.get(FP) else { return Err(WalkEnd::Lost) };
+    let Some(fp) = registers.fp() else { return Err(WalkEnd::Lost) };
     // The ABI marks a thread's first frame with a frame pointer of 0.
     if fp == 0 && !cursor.is_interrupted && !code.return_paths(registers.pc()).may_return {
         return Err(WalkEnd::Root);
@@ -59,7 +58,7 @@ fn caller_without_rule(cursor: Cursor, code: &mut impl Code, memory: &mut impl M
     if fp.wrapping_sub(registers.sp()) >= MAX_GUESSED_FRAME_BYTES {
         return Err(WalkEnd::Lost);
     }
-    match arch::caller_by_frame_pointer(fp, memory) {
+    match registers.processor().caller_by_frame_pointer(fp, memory) {
         Ok(caller) if caller.pc() != 0 && is_plausible(caller.pc(), code) => Ok(caller),
         Err(RuleError::Unreadable) => Err(WalkEnd::NeedsMemory(cursor)),
         _ => Err(WalkEnd::Lost),

@@ -2,9 +2,8 @@
 
 use gimli::{EndianSlice, EvaluationResult, Expression, LittleEndian, Value};
 
-use crate::arch::{FP, PC, SP};
-use crate::memory::RuleError;
-use crate::{Memory, Registers};
+use crate::memory::{RuleError, WORD_BYTES};
+use crate::{Memory, Processor, Registers};
 
 const MAX_EXPRESSION_STEPS: u32 = 256;
 
@@ -41,21 +40,47 @@ pub enum RegisterRule {
 }
 
 impl CfiRule {
-    pub fn uses_frame_pointer(&self) -> bool {
-        matches!(self.cfa, Cfa::RegisterAndOffset { register: FP, .. })
+    /// Whether the frame is in the chain of frame pointers.
+    pub fn uses_frame_pointer(&self, processor: Processor) -> bool {
+        matches!(self.cfa, Cfa::RegisterAndOffset { register, .. } if register == processor.fp())
+            || self.frame_record_offset(processor).is_some()
+    }
+
+    /// How far from the CFA an aarch64 function has saved the frame pointer with the link register above it. Its own
+    /// frame pointer then points there, though its CFA mostly counts from the stack pointer.
+    fn frame_record_offset(&self, processor: Processor) -> Option<i64> {
+        if processor != Processor::Aarch64 || self.is_signal_frame {
+            return None;
+        }
+        let saved_at = |wanted: u16| {
+            self.registers.iter().find_map(|(register, rule)| match rule {
+                RegisterRule::Offset(offset) if *register == wanted => Some(*offset),
+                _ => None,
+            })
+        };
+        let offset = saved_at(processor.fp())?;
+        (saved_at(processor.return_address_column())? == offset.wrapping_add(WORD_BYTES as i64)).then_some(offset)
+    }
+
+    /// The CFA of a frame whose stack pointer is not known, as after a step by the frame pointer on aarch64.
+    fn cfa_by_frame_record(&self, callee: &Registers) -> Option<u64> {
+        let fp = callee.fp().filter(|&fp| fp >= callee.sp())?;
+        Some(fp.wrapping_sub(self.frame_record_offset(callee.processor())? as u64))
     }
 
     /// The caller's registers.
     pub(crate) fn apply(&self, callee: &Registers, memory: &mut impl Memory) -> Result<Registers, RuleError> {
+        let processor = callee.processor();
         let cfa = match &self.cfa {
-            Cfa::RegisterAndOffset { register, offset } => {
-                callee.get(*register).ok_or(RuleError::Invalid)?.wrapping_add_signed(*offset)
-            }
+            Cfa::RegisterAndOffset { register, offset } => match callee.get(*register) {
+                Some(base) => base.wrapping_add_signed(*offset),
+                None => self.cfa_by_frame_record(callee).ok_or(RuleError::Invalid)?,
+            },
             Cfa::Expression(program) => evaluate(program, None, callee, memory)?,
         };
         let mut caller = *callee;
-        caller.set(SP, Some(cfa));
-        caller.set(PC, None);
+        caller.set_sp(cfa);
+        caller.set(processor.pc(), None);
         for &(register, ref rule) in &self.registers {
             match rule {
                 RegisterRule::Offset(offset) => {
@@ -73,8 +98,9 @@ impl CfiRule {
                 RegisterRule::Undefined => caller.set(register, None),
             }
         }
-        if caller.get(PC).is_none() {
-            return Err(RuleError::Invalid);
+        // On aarch64, only a signal frame has a rule for the program counter itself.
+        if caller.get(processor.pc()).is_none() {
+            caller.return_to(caller.get(processor.return_address_column()).ok_or(RuleError::Invalid)?);
         }
         Ok(caller)
     }
@@ -89,12 +115,13 @@ fn restore(
     callee: &Registers,
     memory: &mut impl Memory,
 ) -> Result<(), RuleError> {
+    let processor = callee.processor();
     // Compilers leave the rule in place after an epilogue has popped the register, which then has its value already.
-    if address < callee.sp() && register != PC {
+    if address < callee.sp() && register != processor.pc() {
         return Ok(());
     }
     let value = memory.word(address);
-    if value.is_none() && register == PC {
+    if value.is_none() && (register == processor.pc() || register == processor.return_address_column()) {
         return Err(RuleError::Unreadable);
     }
     caller.set(register, value);

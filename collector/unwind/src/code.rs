@@ -37,7 +37,7 @@ pub trait Code {
 #[derive(Debug)]
 pub enum UnwindRule {
     Cfi(CfiRule),
-    /// The return address lies this far above the stack pointer.
+    /// A frame as Go lays it out. An empty one is that of any function at its entry.
     FixedFrame {
         frame_bytes: u32,
     },

@@ -59,7 +59,7 @@ pub enum WalkEnd {
     Root,
     /// The last frame's caller is in memory that was not supplied.
     NeedsMemory(Cursor),
-    /// The last frame's caller is found through its frame pointer, which is not known.
+    /// The last frame's caller is found through its frame pointer or link register, which is not known.
     NeedsFramePointer(Cursor),
     /// The last frame seems to return to this address, where no code is known.
     Unmapped(u64),

@@ -4,9 +4,8 @@
 //! Dead frames leave return addresses behind too. So a candidate must lead to the thread's root, and one that follows
 //! a call of this very function is preferred.
 
-use crate::arch::{self, FP};
 use crate::memory::WORD_BYTES;
-use crate::{CallSite, Code, Cursor, Frame, Memory, WalkEnd, walk};
+use crate::{CallSite, Code, Cursor, Frame, Memory, Processor, WalkEnd, aarch64, walk};
 
 const MAX_SEARCHED_WORDS: u64 = 16 << 10;
 /// The search ends after this many candidates. Each caller up to the root is one too, so more would add little.
@@ -23,18 +22,31 @@ pub fn search_frame_pointer(
     memory: &mut impl Memory,
     frames: &mut Vec<Frame>,
 ) -> bool {
+    let processor = cursor.registers.processor();
+    // Only the innermost frame can lack a saved link register.
+    if processor == Processor::Aarch64
+        && cursor.is_interrupted
+        && let Some(callers) = aarch64::search_link_register(cursor, function_start, &call_before, code, memory)
+    {
+        frames.extend(callers);
+        return true;
+    }
     let mut best = None;
     let mut candidates = 0;
     for index in 1..MAX_SEARCHED_WORDS {
         let slot = cursor.registers.sp().wrapping_add(WORD_BYTES * index);
-        let Some(return_address) = memory.word(slot) else { break };
+        let Some(word) = memory.word(slot) else { break };
+        let return_address = processor.code_address(word);
         let Some(call) = call_before(return_address) else { continue };
 
         let mut guess = cursor;
-        guess.registers.set(FP, Some(arch::frame_pointer_for(slot)));
+        guess.registers.set_fp(Some(slot.wrapping_sub(WORD_BYTES)));
         let mut callers = Vec::new();
-        if walk(guess, code, memory, &mut callers) != WalkEnd::Root {
-            continue;
+        match walk(guess, code, memory, &mut callers) {
+            WalkEnd::Root => {}
+            // It is the link register that is missing.
+            WalkEnd::Lost if callers.is_empty() && processor == Processor::Aarch64 => break,
+            _ => continue,
         }
         if function_start.is_some() && call.target(return_address) == function_start {
             best = Some(callers);

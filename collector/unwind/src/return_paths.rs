@@ -6,9 +6,8 @@
 
 use std::rc::Rc;
 
-use crate::arch::{self, PC, SP};
 use crate::memory::RuleError;
-use crate::{Memory, Registers};
+use crate::{Memory, Processor, Registers, aarch64, x86_64};
 
 /// The paths that were found from one program counter out of its function.
 #[derive(Debug)]
@@ -24,8 +23,17 @@ impl ReturnPaths {
     pub const UNKNOWN: ReturnPaths = ReturnPaths { paths: Vec::new(), may_return: true };
 
     /// Finds the paths from `pc` to a return. `code` begins at the address `start`, and holds `pc`.
-    pub fn find(pc: u64, code: &[u8], start: u64, is_in_other_function: impl Fn(u64) -> bool) -> ReturnPaths {
-        arch::find_return_paths(pc, code, start, &is_in_other_function)
+    pub fn find(
+        processor: Processor,
+        pc: u64,
+        code: &[u8],
+        start: u64,
+        is_in_other_function: impl Fn(u64) -> bool,
+    ) -> ReturnPaths {
+        match processor {
+            Processor::X86_64 => x86_64::find_return_paths(pc, code, start, &is_in_other_function),
+            Processor::Aarch64 => aarch64::find_return_paths(pc, code, start, &is_in_other_function),
+        }
     }
 
     /// The caller's registers by each path that is no guess.
@@ -49,11 +57,12 @@ impl ReturnPath {
     /// The caller's registers.
     pub fn apply(&self, callee: &Registers, memory: &mut (impl Memory + ?Sized)) -> Result<Registers, RuleError> {
         let mut caller = *callee;
-        caller.set(PC, Some(self.return_address.evaluate(callee, memory)?));
-        caller.set(SP, Some(self.stack_pointer.evaluate(callee, memory)?));
+        let return_address = self.return_address.evaluate(callee, memory)?;
+        caller.set_sp(self.stack_pointer.evaluate(callee, memory)?);
         for (register, value) in &self.changed_registers {
             caller.set(*register, value.evaluate(callee, memory).ok());
         }
+        caller.return_to(return_address);
         Ok(caller)
     }
 }
@@ -67,12 +76,21 @@ pub(crate) struct Value {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Base {
+    Zero,
     Register(u16),
     Word(Rc<Value>),
     Opaque(u32),
 }
 
 impl Value {
+    pub fn constant(value: i64) -> Value {
+        Value { base: Base::Zero, offset: value }
+    }
+
+    pub fn as_constant(&self) -> Option<i64> {
+        (self.base == Base::Zero).then_some(self.offset)
+    }
+
     /// What a register held at the start.
     pub fn register(number: u16) -> Value {
         Value { base: Base::Register(number), offset: 0 }
@@ -95,7 +113,7 @@ impl Value {
     /// How many loads it takes to evaluate. None if it depends on an opaque value.
     pub fn load_depth(&self) -> Option<u8> {
         match &self.base {
-            Base::Register(_) => Some(0),
+            Base::Zero | Base::Register(_) => Some(0),
             Base::Word(address) => Some(address.load_depth()? + 1),
             Base::Opaque(_) => None,
         }
@@ -123,6 +141,7 @@ impl Value {
 
     fn evaluate(&self, registers: &Registers, memory: &mut (impl Memory + ?Sized)) -> Result<u64, RuleError> {
         let base = match &self.base {
+            Base::Zero => 0,
             Base::Register(register) => registers.get(*register).ok_or(RuleError::Invalid)?,
             Base::Word(address) => {
                 let address = address.evaluate(registers, memory)?;

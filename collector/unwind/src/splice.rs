@@ -10,9 +10,10 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::arch::{self, FP};
 use crate::memory::WORD_BYTES;
-use crate::{Code, Cursor, Frame, ManagedFrame, Memory, StackCopy, UnwindRule, WalkEnd, walk};
+use crate::{
+    Code, Cursor, Frame, ManagedFrame, Memory, Processor, StackCopy, UnwindRule, WalkEnd, aarch64, walk, x86_64,
+};
 
 /// How many of the outermost sampled return addresses are compared with live memory.
 const COMPARED_RETURN_ADDRESSES: usize = 4;
@@ -101,7 +102,7 @@ impl Splicer {
         if walk(sample.cursor, code, &mut CopyThenLive { copy: sample.copy, live }, frames) != WalkEnd::Root {
             return false;
         }
-        let returns_agree = return_addresses_agree(&frames[..sampled_frames], sample.copy, live);
+        let returns_agree = return_addresses_agree(&frames[..sampled_frames], sample, live);
         if !returns_agree && has_mismatched_call(&frames[sampled_frames - 1..], code) {
             // The thread has gone on to other work, which says nothing about this splice point.
             return false;
@@ -141,11 +142,21 @@ impl Splicer {
 }
 
 /// Whether the outermost return addresses that led to `sampled` frames are still on the live stack.
-fn return_addresses_agree(sampled: &[Frame], mut copy: StackCopy, live: &mut impl Memory) -> bool {
-    let callers = &sampled[1..];
-    let outermost = callers.iter().rev().take(COMPARED_RETURN_ADDRESSES);
-    let mut slots = outermost.map(|caller| arch::return_address_slot(caller.sp));
-    !callers.is_empty() && slots.all(|slot| copy.word(slot) == live.word(slot))
+fn return_addresses_agree(sampled: &[Frame], sample: &TruncatedStack, live: &mut impl Memory) -> bool {
+    let mut copy = sample.copy;
+    let mut has_compared = false;
+    for (callee, caller) in sampled.iter().zip(&sampled[1..]).rev().take(COMPARED_RETURN_ADDRESSES) {
+        let slot = match sample.cursor.registers.processor() {
+            Processor::X86_64 => Some(x86_64::return_address_slot(caller.sp)),
+            Processor::Aarch64 => aarch64::return_address_slot(callee, caller, &mut copy),
+        };
+        let Some(slot) = slot else { continue };
+        if copy.word(slot) != live.word(slot) {
+            return false;
+        }
+        has_compared = true;
+    }
+    has_compared
 }
 
 /// Whether one of the first callers in `frames` calls another function than the frame below it.
@@ -181,7 +192,7 @@ impl TruncatedStack<'_> {
         let address = self.cursor.address();
         // Where Go has changed stacks, only the frame pointer says from which.
         let switches_stack = matches!(code.rule_at(address).as_deref(), Some(UnwindRule::SwitchesStack));
-        let frame_pointer = if switches_stack { registers.get(FP) } else { None };
+        let frame_pointer = if switches_stack { registers.fp() } else { None };
         // All the calls that a function makes at one stack pointer have the same callers.
         let place = if self.cursor.is_interrupted { address } else { code.function_start(address).unwrap_or(address) };
         // In an interpreter, the address does not tell functions apart.

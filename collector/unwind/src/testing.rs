@@ -2,8 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::arch::{PC, SP};
-use crate::{Code, Cursor, Registers, ReturnPaths, ReturnSite, UnwindRule};
+use crate::{Code, Cursor, Processor, Registers, ReturnPaths, ReturnSite, UnwindRule};
 
 pub const ROOT: u64 = 0x9000;
 
@@ -34,8 +33,5 @@ pub fn stack(local: u64, callers: &[u64]) -> Vec<u8> {
 }
 
 pub fn cursor(pc: u64, sp: u64) -> Cursor {
-    let mut registers = Registers::default();
-    registers.set(PC, Some(pc));
-    registers.set(SP, Some(sp));
-    Cursor { registers, is_interrupted: true }
+    Cursor { registers: Registers::at(Processor::X86_64, pc, sp), is_interrupted: true }
 }

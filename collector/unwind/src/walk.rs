@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::caller::find_caller;
-use crate::{Code, Cursor, Frame, Memory, ReturnSite, UnwindRule, WalkEnd, arch};
+use crate::{Code, Cursor, Frame, Memory, Processor, ReturnSite, UnwindRule, WalkEnd, aarch64};
 
 pub const MAX_FRAMES: usize = 65_536;
 /// A walk that changes stacks more often than this is in a cycle.
@@ -33,7 +33,9 @@ fn walk_from_frameless_leaf(
         return false;
     }
     let frame_bytes = 0;
-    let Ok(registers) = arch::caller_of_fixed_frame(&leaf.registers, frame_bytes, memory) else { return false };
+    let Ok(registers) = leaf.registers.processor().caller_of_fixed_frame(&leaf.registers, frame_bytes, memory) else {
+        return false;
+    };
     if !matches!(code.return_site(registers.pc()), ReturnSite::AfterCall | ReturnSite::Unknown) {
         return false;
     }
@@ -66,7 +68,7 @@ fn append_callers(
             }
             None => find_caller(cursor, &rule, code, memory),
         };
-        let caller = match found {
+        let mut caller = match found {
             Ok(registers) => Cursor { registers, is_interrupted: is_signal_frame },
             Err(end) => return end,
         };
@@ -76,7 +78,9 @@ fn append_callers(
         } else if !is_further_up_the_stack(&caller, &cursor) {
             return WalkEnd::Lost;
         }
-        let Some(caller_rule) = rule_for(&caller, code) else { return WalkEnd::Unmapped(caller.address()) };
+        let Some(caller_rule) = rule_for(&caller, code).or_else(|| rule_in_narrower_space(&mut caller, code)) else {
+            return WalkEnd::Unmapped(caller.address());
+        };
         // No call precedes a fiber's first return address, so the byte before it is another function's.
         let is_fiber_root = matches!(*caller_rule, UnwindRule::FiberRoot);
         let address = if is_fiber_root { caller.registers.pc() } else { caller.address() };
@@ -87,8 +91,8 @@ fn append_callers(
     WalkEnd::Lost
 }
 
-/// Whether the caller's frame lies above the callee's. An interrupted frame may be empty: `vfork` keeps its return
-/// address in a register.
+/// Whether the caller's frame lies above the callee's. An interrupted frame may be empty, with its return address
+/// in a register.
 #[inline]
 fn is_further_up_the_stack(caller: &Cursor, callee: &Cursor) -> bool {
     let caller_sp = caller.registers.sp();
@@ -99,6 +103,19 @@ fn is_further_up_the_stack(caller: &Cursor, callee: &Cursor) -> bool {
 fn rule_for(cursor: &Cursor, code: &mut impl Code) -> Option<Rc<UnwindRule>> {
     let pc = cursor.registers.pc();
     if cursor.is_interrupted { code.rule_at(pc) } else { code.rule_for_caller(pc) }
+}
+
+/// Removes the longer signature that a return address has under a kernel with a smaller address space, if that leads
+/// to code. A recording does not say what size its kernel had.
+#[cold]
+fn rule_in_narrower_space(caller: &mut Cursor, code: &mut impl Code) -> Option<Rc<UnwindRule>> {
+    if caller.registers.processor() != Processor::Aarch64 || caller.is_interrupted {
+        return None;
+    }
+    let mut addresses = aarch64::narrower_addresses(caller.registers.pc());
+    let (address, rule) = addresses.find_map(|address| Some((address, code.rule_for_caller(address)?)))?;
+    caller.registers.set_pc(address);
+    Some(rule)
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ extern "C" fn on_load() {
         return;
     }
     sys::keeping_errno(python_hooks::install);
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     if !fathom_agent_trace::sandbox::may_be_filtered() {
         sys::keeping_errno(crate::cpp_operator_hooks::install);
     }

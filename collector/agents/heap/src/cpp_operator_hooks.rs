@@ -59,6 +59,7 @@ extern "C" fn after_new(block: usize, size: usize) -> usize {
 /// Calls the original operator, and then `after_new` with the block and its size. It is in assembly because
 /// `std::bad_alloc` is thrown through it, which a Rust frame does not allow.
 // SAFETY: it passes its arguments on in their registers, keeps the stack aligned, and describes its frame.
+#[cfg(target_arch = "x86_64")]
 #[unsafe(naked)]
 extern "C" fn new<const INDEX: usize>() {
     std::arch::naked_asm!(
@@ -70,6 +71,29 @@ extern "C" fn new<const INDEX: usize>() {
         ".cfi_adjust_cfa_offset -8",
         "mov rdi, rax",
         "jmp {after_new}",
+        ".cfi_endproc",
+        originals = sym ORIGINALS,
+        offset = const INDEX * size_of::<usize>(),
+        after_new = sym after_new,
+    )
+}
+
+// SAFETY: as for x86-64.
+#[cfg(target_arch = "aarch64")]
+#[unsafe(naked)]
+extern "C" fn new<const INDEX: usize>() {
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        "stp x0, x30, [sp, #-16]!",
+        ".cfi_adjust_cfa_offset 16",
+        ".cfi_offset x30, -8",
+        "adrp x16, {originals} + {offset}",
+        "ldr x16, [x16, :lo12:{originals} + {offset}]",
+        "blr x16",
+        "ldp x1, x30, [sp], #16",
+        ".cfi_adjust_cfa_offset -16",
+        ".cfi_restore x30",
+        "b {after_new}",
         ".cfi_endproc",
         originals = sym ORIGINALS,
         offset = const INDEX * size_of::<usize>(),

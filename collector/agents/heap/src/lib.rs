@@ -9,7 +9,7 @@
 #[allow(unsafe_code)]
 mod constructor;
 #[allow(unsafe_code)]
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod cpp_operator_hooks;
 mod early_heap;
 #[allow(unsafe_code)]

@@ -68,12 +68,28 @@ extern "C" fn realloc(old: Block, size: usize) -> Block {
 fn is_own_tls_vector(block: Block) -> bool {
     /// The thread points to the table's second entry.
     const ENTRY_BYTES: usize = 16;
-    if !cfg!(target_arch = "x86_64") {
-        return false;
-    }
+    tls_vector().wrapping_sub(ENTRY_BYTES) == block as usize
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn tls_vector() -> usize {
     // SAFETY: a thread's descriptor has that pointer as its second word.
-    let vector = unsafe { *(libc::pthread_self() as *const usize).add(1) };
-    vector.wrapping_sub(ENTRY_BYTES) == block as usize
+    unsafe { *(libc::pthread_self() as *const usize).add(1) }
+}
+
+#[cfg(target_arch = "aarch64")]
+#[inline(always)]
+fn tls_vector() -> usize {
+    let vector;
+    // SAFETY: the thread pointer points to that pointer.
+    unsafe { std::arch::asm!("mrs {0}, tpidr_el0", "ldr {0}, [{0}]", out(reg) vector, options(nostack, readonly)) };
+    vector
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+fn tls_vector() -> usize {
+    0
 }
 
 #[unsafe(no_mangle)]

@@ -57,7 +57,7 @@ pub fn address(symbol: &Symbol) -> Option<usize> {
 }
 
 /// The original function of this name, if it is one that we interpose.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub fn address_of(name: &std::ffi::CStr) -> Option<usize> {
     address(ALL.iter().find(|symbol| symbol.name == name)?)
 }

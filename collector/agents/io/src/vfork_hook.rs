@@ -10,7 +10,7 @@ static RETURN_ADDRESS: OnceLock<ThreadLocalWord> = OnceLock::new();
 
 /// Returns whether children can be told from their parents.
 pub fn set_up() -> bool {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     hook::VFORK.resolve();
     ThreadLocalWord::new().is_some_and(|word| RETURN_ADDRESS.set(word).is_ok())
 }
@@ -20,7 +20,7 @@ pub fn is_in_child() -> bool {
     RETURN_ADDRESS.get().is_some_and(|word| word.get() != 0)
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod hook {
     use fathom_agent_preload::Symbol;
 
@@ -28,7 +28,7 @@ mod hook {
 
     pub static VFORK: Symbol = Symbol::new(c"vfork");
 
-    /// It is returned in `rax` and `rdx`.
+    /// It is returned in two registers.
     #[repr(C)]
     struct Plan {
         original: usize,
@@ -58,6 +58,7 @@ mod hook {
 
     // SAFETY: the child overwrites the stack below its caller's frame, so nothing is kept there across the original. The
     // stack is aligned at each call, and only registers that a call may change are changed.
+    #[cfg(target_arch = "x86_64")]
     #[unsafe(naked)]
     #[unsafe(no_mangle)]
     extern "C" fn vfork() {
@@ -67,6 +68,22 @@ mod hook {
             "2:", "pop rcx", "call rax",
             "push rax", "push rax", "mov edi, eax", "call {after}",
             "mov [rsp + 8], rax", "pop rax", "ret",
+            before = sym before,
+            after = sym after,
+        )
+    }
+
+    // SAFETY: as for x86-64.
+    #[cfg(target_arch = "aarch64")]
+    #[unsafe(naked)]
+    #[unsafe(no_mangle)]
+    extern "C" fn vfork() {
+        std::arch::naked_asm!(
+            "str x30, [sp, #-16]!", "mov x0, x30", "bl {before}", "ldr x30, [sp], #16",
+            "mov x16, x0", "cbnz x1, 2f", "br x16",
+            "2:", "blr x16",
+            "str x0, [sp, #-16]!", "bl {after}",
+            "mov x30, x0", "ldr x0, [sp], #16", "ret",
             before = sym before,
             after = sym after,
         )

@@ -65,13 +65,13 @@ extern "C" fn execveat(folder: c_int, path: usize, arguments: usize, variables: 
 
 /// Rust cannot pass variadic arguments on. These hooks save the argument registers, call a `prepare_` function, and
 /// jump to the address that it returns.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod variadic {
     use super::{EXECL, EXECLE, EXECLP, Environment, before_exec, own_environment};
     use crate::Symbol;
 
-    const REGISTER_ARGUMENTS: usize = 6;
-    /// `rax` and the return address lie between the saved registers and the arguments on the stack.
+    const REGISTER_ARGUMENTS: usize = if cfg!(target_arch = "x86_64") { 6 } else { 8 };
+    /// The return address and one more word lie between the saved registers and the arguments on the stack.
     const GAP_WORDS: usize = 2;
 
     extern "C" fn fail() -> libc::c_int {
@@ -107,6 +107,7 @@ mod variadic {
         prepare(&EXECLE, argument(index + 1) as Environment)
     }
 
+    #[cfg(target_arch = "x86_64")]
     macro_rules! hooks {
         ($($name:ident => $prepare:ident),*) => {$(
             // SAFETY: seven pushes align the stack for the call, and every register with an argument is restored.
@@ -123,5 +124,26 @@ mod variadic {
             }
         )*};
     }
+
+    #[cfg(target_arch = "aarch64")]
+    macro_rules! hooks {
+        ($($name:ident => $prepare:ident),*) => {$(
+            // SAFETY: the stack stays aligned, and every register with an argument is restored.
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            extern "C" fn $name() {
+                std::arch::naked_asm!(
+                    "stp x0, x1, [sp, #-80]!", "stp x2, x3, [sp, #16]", "stp x4, x5, [sp, #32]",
+                    "stp x6, x7, [sp, #48]", "str x30, [sp, #72]",
+                    "mov x0, sp", "bl {}", "mov x16, x0",
+                    "ldr x30, [sp, #72]", "ldp x6, x7, [sp, #48]", "ldp x4, x5, [sp, #32]",
+                    "ldp x2, x3, [sp, #16]", "ldp x0, x1, [sp], #80",
+                    "br x16",
+                    sym $prepare,
+                )
+            }
+        )*};
+    }
+
     hooks!(execl => prepare_execl, execlp => prepare_execlp, execle => prepare_execle);
 }

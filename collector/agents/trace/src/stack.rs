@@ -7,13 +7,19 @@ use crate::{sys, syscall_gate};
 
 /// The DWARF numbers of the captured x86-64 registers: `rsp`, `rip`, and the callee-saved `rbx`, `rbp` and `r12` to
 /// `r15`.
+#[cfg(not(target_arch = "aarch64"))]
 pub const DWARF_NUMBERS: [u16; 8] = [7, 16, 3, 6, 12, 13, 14, 15];
+/// The DWARF numbers of the captured aarch64 registers: `sp`, `pc`, the callee-saved `x19` to `x29`, and the link
+/// register.
+#[cfg(target_arch = "aarch64")]
+pub const DWARF_NUMBERS: [u16; 14] = [31, 32, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30];
 
 const PAGE_BYTES: usize = 4096;
 const MAX_COPY_BYTES: usize = 128 << 10;
 /// The most that the main stack is taken to span. The kernel places no mapping within 128 MiB of its top.
 const MAX_MAIN_STACK_BYTES: usize = 64 << 20;
 /// How much of glibc's thread descriptor is searched for the stack's bounds. It has 2304 bytes or more on x86-64.
+/// On aarch64 it has 1792, and the thread's own variables follow it.
 const DESCRIPTOR_WORDS: usize = 240;
 /// The descriptor begins within this many bytes of the end of the stack's block.
 const MAX_DESCRIPTOR_BYTES: usize = 16 << 10;
@@ -115,7 +121,10 @@ impl Stack {
     /// copied.
     #[inline(always)]
     pub fn capture() -> Stack {
-        #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut, reason = "no stack is taken there"))]
+        #[cfg_attr(
+            not(any(target_arch = "x86_64", target_arch = "aarch64")),
+            expect(unused_mut, reason = "no stack is taken there")
+        )]
         let mut registers = [0u64; DWARF_NUMBERS.len()];
         // SAFETY: it stores eight words into the array, and changes only a register that it declares.
         #[cfg(target_arch = "x86_64")]
@@ -124,6 +133,16 @@ impl Stack {
                 "mov [rdi], rsp", "lea rax, [rip]", "mov [rdi + 8], rax", "mov [rdi + 16], rbx", "mov [rdi + 24], rbp",
                 "mov [rdi + 32], r12", "mov [rdi + 40], r13", "mov [rdi + 48], r14", "mov [rdi + 56], r15",
                 in("rdi") registers.as_mut_ptr(), out("rax") _, options(preserves_flags),
+            );
+        }
+        // SAFETY: it stores fourteen words into the array, and changes only registers that it declares.
+        #[cfg(target_arch = "aarch64")]
+        unsafe {
+            std::arch::asm!(
+                "mov x1, sp", "adr x2, .", "stp x1, x2, [x0]", "stp x19, x20, [x0, #16]", "stp x21, x22, [x0, #32]",
+                "stp x23, x24, [x0, #48]", "stp x25, x26, [x0, #64]", "stp x27, x28, [x0, #80]",
+                "stp x29, x30, [x0, #96]",
+                in("x0") registers.as_mut_ptr(), out("x1") _, out("x2") _, options(preserves_flags),
             );
         }
         let mut stack = Stack { registers, length: 0 };
@@ -144,13 +163,13 @@ impl Stack {
     }
 }
 
-#[cfg(all(test, target_arch = "x86_64"))]
+#[cfg(all(test, any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod tests {
     use super::*;
 
     #[test]
     fn a_threads_stack_is_found_in_its_descriptor() {
-        for size in [64 << 10, 8 << 20] {
+        for size in [256 << 10, 8 << 20] {
             let inspect = || (thread_stack().unwrap(), Stack::capture().pointer());
             let (stack, pointer) = std::thread::Builder::new().stack_size(size).spawn(inspect).unwrap().join().unwrap();
             assert!(stack.contains(&pointer) && stack.len() > size / 2, "{stack:x?} for {pointer:x}");

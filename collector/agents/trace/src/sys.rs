@@ -30,7 +30,18 @@ pub(crate) unsafe fn copy_unchecked(from: *const u8, to: *mut u8, length: usize)
             "rep movsb", inout("rsi") from => _, inout("rdi") to => _, inout("rcx") length => _,
             options(nostack, preserves_flags),
         );
-        #[cfg(not(target_arch = "x86_64"))]
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!(
+            "b 3f",
+            "2:", "ldp {a}, {b}, [{from}], #16", "stp {a}, {b}, [{to}], #16",
+            "3:", "subs {length}, {length}, #16", "b.hs 2b",
+            "adds {length}, {length}, #16", "b.eq 5f",
+            "4:", "ldrb {a:w}, [{from}], #1", "strb {a:w}, [{to}], #1", "subs {length}, {length}, #1", "b.ne 4b",
+            "5:",
+            from = inout(reg) from => _, to = inout(reg) to => _, length = inout(reg) length => _,
+            a = out(reg) _, b = out(reg) _, options(nostack),
+        );
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         std::ptr::copy_nonoverlapping(from, to, length);
     }
 }

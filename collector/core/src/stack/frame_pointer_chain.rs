@@ -3,7 +3,6 @@
 //! That chain is trusted only in a binary whose compiler always keeps frame pointers. There it also leads from one
 //! stack to another, where the program has switched stacks.
 
-use fathom_unwind::arch::FP;
 use fathom_unwind::{Code, Cursor, Frame, Memory, Registers, StackCopy, UnwindRule};
 
 use crate::AddressSpace;
@@ -27,8 +26,8 @@ pub fn find(
     if !binary.always_keeps_frame_pointers() {
         return None;
     }
-    let frame_pointer = cursor.registers.get(FP)?;
-    let followed = std::iter::successors(at_sample.get(FP), |&pointer| copy.word(pointer));
+    let frame_pointer = cursor.registers.fp()?;
+    let followed = std::iter::successors(at_sample.fp(), |&pointer| copy.word(pointer));
     let frames_passed = followed.take(chain.len()).position(|pointer| pointer == frame_pointer)?;
 
     let mut callers = ChainCallers { frames: Vec::new(), has_gap: false };
@@ -38,7 +37,7 @@ pub fn find(
         callers.frames.push(Frame::native(return_address.wrapping_sub(1), cursor.registers.sp()));
         match &*rule {
             UnwindRule::Root => return Some(callers),
-            UnwindRule::Cfi(rule) if !rule.uses_frame_pointer() => callers.has_gap = true,
+            UnwindRule::Cfi(rule) if !rule.uses_frame_pointer(at_sample.processor()) => callers.has_gap = true,
             _ => {}
         }
     }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use fathom_symbols::{Binary, ModuleAddress};
-use fathom_unwind::{Code, Cursor, ManagedStep, Memory, ReturnPaths, ReturnSite, UnwindRule, arch};
+use fathom_unwind::{Code, Cursor, ManagedStep, Memory, Processor, ReturnPaths, ReturnSite, UnwindRule};
 use rustc_hash::FxHashMap;
 
 use crate::{AddressSpace, ManagedCode, ModuleKey, MonotonicNs, Region, System, Tid};
@@ -73,7 +73,7 @@ impl<'a> ProcessCode<'a> {
             let start = pc.saturating_sub(GENERATED_REACH_BYTES).max(region.file.start);
             let end = pc.saturating_add(GENERATED_REACH_BYTES).min(region.file.end);
             let code = live.system.read_memory(live.tid, start, (end - start) as usize);
-            Rc::new(ReturnPaths::find(pc, &code, start, |_| false))
+            Rc::new(ReturnPaths::find(Processor::HOST, pc, &code, start, |_| false))
         });
         Some(return_paths.clone())
     }
@@ -108,10 +108,7 @@ impl Code for ProcessCode<'_> {
     }
 
     fn calls_other_function(&mut self, return_address: u64, pc: u64) -> bool {
-        let call = self
-            .space
-            .code_before(return_address, arch::MAX_CALL_BYTES)
-            .and_then(|code| arch::decode_call_at_end(&code));
+        let call = self.space.call_before(return_address);
         let Some(target) = call.and_then(|call| call.target(return_address)) else { return false };
         // A call into another module goes by way of a stub, so its target says nothing.
         let module_at = |address| self.space.find(address).map(|region| region.module.key);

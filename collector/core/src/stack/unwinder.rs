@@ -5,7 +5,7 @@
 use std::rc::Rc;
 
 use fathom_schemas::stored::StackState;
-use fathom_unwind::{Code, Cursor, Frame, Memory, Registers, StackCopy, WalkEnd, arch, search_frame_pointer, walk};
+use fathom_unwind::{Code, Cursor, Frame, Memory, Registers, StackCopy, WalkEnd, search_frame_pointer, walk};
 use fathom_unwind::{Splicer, TruncatedStack};
 
 use super::frame_pointer_chain::{self, ChainCallers};
@@ -174,14 +174,14 @@ impl Unwinder {
             UserStack::Copied { bytes, .. } => StackCopy { start: registers.sp(), bytes }.word(slot)?,
             _ => u64::from_ne_bytes(self.system.read_memory(tid, slot, 8).try_into().ok()?),
         };
-        registers.set(arch::PC, Some(return_address));
-        registers.set(arch::SP, Some(registers.sp() + frame.size));
+        registers.set_pc(return_address);
+        registers.set_sp(registers.sp() + frame.size);
         Some(registers)
     }
 }
 
 /// Unwinds a blocked thread, of which only the program counter and stack pointer are known. If a frame needs the frame
-/// pointer, that is searched for on the stack.
+/// pointer or the link register, that is searched for on the stack.
 fn unwind_sleeper(
     start: Cursor,
     space: &AddressSpace,
@@ -192,7 +192,7 @@ fn unwind_sleeper(
     let end = walk(start, code, memory, frames);
     let mut unwound = Unwound::of(end);
     if let WalkEnd::NeedsFramePointer(cursor) = end {
-        let call_before = |address| arch::decode_call_at_end(&space.code_before(address, arch::MAX_CALL_BYTES)?);
+        let call_before = |address| space.call_before(address);
         let function = space.function_start(cursor.address());
         if search_frame_pointer(cursor, function, call_before, code, memory, frames) {
             unwound.state = StackState::Joined;
@@ -246,7 +246,7 @@ fn registers_at_interrupt(mut registers: Registers, stack: &UserStack) -> Regist
     if let UserStack::Copied { frame_pointer_chain, .. } = stack
         && let Some(&pc) = frame_pointer_chain.first()
     {
-        registers.set(arch::PC, Some(pc));
+        registers.set_pc(pc);
     }
     registers
 }
@@ -298,9 +298,7 @@ mod tests {
 
     #[test]
     fn a_precise_sample_is_unwound_from_the_interrupt_and_keeps_its_own_address() {
-        let mut registers = Registers::default();
-        registers.set(arch::PC, Some(0x1000));
-        registers.set(arch::SP, Some(0x7000));
+        let registers = Registers::at(fathom_unwind::Processor::HOST, 0x1000, 0x7000);
         let stack = UserStack::Copied { bytes: Vec::new(), frame_pointer_chain: vec![0x1008] };
         assert_eq!(registers_at_interrupt(registers, &stack).pc(), 0x1008);
 

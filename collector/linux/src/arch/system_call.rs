@@ -7,6 +7,13 @@ pub struct SystemCall {
     pub arguments: [u64; 5],
 }
 
+/// The system call that a thread is blocked in, as far as a sample shows it.
+#[derive(Clone, Copy, Debug)]
+pub struct BlockedCall {
+    pub number: Option<i64>,
+    pub arguments: [u64; 4],
+}
+
 /// The system call that a stopped thread is returning from.
 #[derive(Clone, Copy, Debug)]
 pub struct ReturningCall {

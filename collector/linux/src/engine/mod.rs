@@ -49,7 +49,7 @@ pub fn start(request: &Recording, target: &ResolvedTarget) -> Result<StartedEngi
 fn check_can_sample(request: &Recording, target: &ResolvedTarget) -> Result<()> {
     if !arch::CAN_SAMPLE {
         return Err(Error::refused(
-            format!("Fathom samples on x86-64 only, and this machine is {}", std::env::consts::ARCH),
+            format!("Fathom samples on x86-64 and aarch64 only, and this machine is {}", std::env::consts::ARCH),
             "Record with `perf record -g`, and read that with `fathom import perf.data`.",
         ));
     }

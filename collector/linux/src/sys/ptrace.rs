@@ -6,7 +6,6 @@ use std::mem::MaybeUninit;
 use fathom_core::Tid;
 
 use super::check;
-use crate::arch::{GET_REGISTERS, SET_REGISTERS, StoppedRegisters};
 
 /// The state that a wait has found a tracee in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +18,16 @@ pub enum WaitStatus {
     GroupStop,
     /// It has stopped because of `interrupt`.
     Trap,
+}
+
+impl WaitStatus {
+    /// The signal that the tracee was about to get, or 0.
+    pub fn signal(self) -> i32 {
+        match self {
+            WaitStatus::Signal(signal) => signal,
+            _ => 0,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -63,18 +72,59 @@ pub fn write_words(tid: Tid, address: u64, words: &[u64]) -> io::Result<()> {
     Ok(())
 }
 
-pub fn registers(tid: Tid) -> io::Result<StoppedRegisters> {
+#[cfg(target_arch = "x86_64")]
+pub fn registers(tid: Tid) -> io::Result<libc::user_regs_struct> {
     let mut registers = MaybeUninit::zeroed();
-    // SAFETY: the request writes the one field of `StoppedRegisters`, for which zeros are valid too.
+    // SAFETY: the request writes one `user_regs_struct`, for which zeros are valid too.
     unsafe {
-        check(libc::ptrace(GET_REGISTERS, tid.0, 0usize, registers.as_mut_ptr()))?;
-        Ok(StoppedRegisters(registers.assume_init()))
+        check(libc::ptrace(libc::PTRACE_GETREGS, tid.0, 0usize, registers.as_mut_ptr()))?;
+        Ok(registers.assume_init())
     }
 }
 
-pub fn set_registers(tid: Tid, registers: &StoppedRegisters) -> io::Result<()> {
-    // SAFETY: the request reads the one field of `StoppedRegisters`.
-    check(unsafe { libc::ptrace(SET_REGISTERS, tid.0, 0usize, &raw const registers.0) }).map(drop)
+#[cfg(target_arch = "x86_64")]
+pub fn set_registers(tid: Tid, registers: &libc::user_regs_struct) -> io::Result<()> {
+    // SAFETY: the request reads one `user_regs_struct`.
+    check(unsafe { libc::ptrace(libc::PTRACE_SETREGS, tid.0, 0usize, std::ptr::from_ref(registers)) }).map(drop)
+}
+
+/// Reads the register set of this kind, such as `NT_PRSTATUS`. Returns how many bytes it has filled.
+#[cfg(target_arch = "aarch64")]
+pub fn register_set(tid: Tid, kind: usize, buffer: &mut [u8]) -> io::Result<usize> {
+    let mut vector = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    // SAFETY: the request writes within the buffer, and then to the vector's length.
+    check(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, tid.0, kind, &raw mut vector) })?;
+    Ok(vector.iov_len)
+}
+
+#[cfg(target_arch = "aarch64")]
+pub fn set_register_set(tid: Tid, kind: usize, bytes: &[u8]) -> io::Result<()> {
+    let mut vector = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+    // SAFETY: the request reads within the bytes, and writes only the vector's length.
+    check(unsafe { libc::ptrace(libc::PTRACE_SETREGSET, tid.0, kind, &raw mut vector) }).map(drop)
+}
+
+/// Reads a stopped thread's memory, even code that may only be executed.
+#[cfg(target_arch = "aarch64")]
+pub fn read_word(tid: Tid, address: u64) -> io::Result<u64> {
+    let mut word = 0u64;
+    // SAFETY: unlike the C library's function, the system call writes the one word to its last argument.
+    check(unsafe { libc::syscall(libc::SYS_ptrace, libc::PTRACE_PEEKTEXT, tid.0, address, &raw mut word) })?;
+    Ok(word)
+}
+
+/// Ends the signal mask that a call has set for its own duration, if any. The kernel reports the thread's own mask
+/// meanwhile, and setting that makes it the current one.
+#[cfg(target_arch = "aarch64")]
+pub fn restore_signal_mask(tid: Tid) -> io::Result<()> {
+    const GET_SIGNAL_MASK: libc::c_uint = 0x420a;
+    const SET_SIGNAL_MASK: libc::c_uint = 0x420b;
+    let mut mask = 0u64;
+    for request in [GET_SIGNAL_MASK, SET_SIGNAL_MASK] {
+        // SAFETY: the request writes or reads one mask of the size that it is given.
+        check(unsafe { libc::ptrace(request, tid.0, size_of_val(&mask), &raw mut mask) })?;
+    }
+    Ok(())
 }
 
 /// The next event of one of this thread's tracees. None if there is none yet.

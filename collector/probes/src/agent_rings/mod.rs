@@ -13,7 +13,7 @@ use fathom_agent_trace::{DWARF_NUMBERS, Record};
 use fathom_core::{Context, MonotonicNs, ResolvedStack, RunNs, Sample, SampleData, StackResolver, Task, UserStack};
 use fathom_linux::agents::{AgentSocket, Sent};
 use fathom_schemas::stored::StackState;
-use fathom_unwind::Registers;
+use fathom_unwind::{Processor, Registers};
 
 pub use preloading::{left_out_warning, preload};
 use reader::RingReader;
@@ -139,7 +139,7 @@ pub fn resolve_stack(
     stacks: &mut StackResolver,
 ) -> ResolvedStack {
     if let Some((values, bytes)) = record.stack.take() {
-        let mut registers = Registers::default();
+        let mut registers = Registers::new(Processor::HOST);
         for (number, value) in DWARF_NUMBERS.into_iter().zip(values) {
             registers.set(number, Some(value));
         }

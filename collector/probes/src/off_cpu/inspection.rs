@@ -4,7 +4,7 @@ use fathom_core::{Context, RunNs, Sample, StackResolver, Task, UserStack};
 use fathom_linux::proc;
 use fathom_schemas::manifest::WaitSource;
 use fathom_schemas::stored::StackState;
-use fathom_unwind::{Registers, arch};
+use fathom_unwind::{Processor, Registers};
 
 use super::budget::InspectionBudget;
 use super::objects::WaitObjects;
@@ -96,9 +96,7 @@ impl Inspector {
     ) -> Result<Option<Inspection>, Unreadable> {
         let began = context.now();
         let Some(sleeping) = SleepingThread::read(task)? else { return Ok(None) };
-        let mut registers = Registers::default();
-        registers.set(arch::SP, Some(sleeping.sp));
-        registers.set(arch::PC, Some(sleeping.pc));
+        let registers = Registers::at(Processor::HOST, sleeping.pc, sleeping.sp);
         let has_switches = self.source != WaitSource::Counters;
         let sample = Sample::stack_only(task, registers, UserStack::Asleep { reports_mappings: has_switches });
         let Some(stack) = stacks.resolve(&sample, began, context) else { return Ok(None) };

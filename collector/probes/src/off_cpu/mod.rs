@@ -213,13 +213,9 @@ impl OffCpu {
         }
         let Some(registers) = sample.registers else { return };
         let Some(stack) = stacks.resolve(sample, time, context) else { return };
-        let blocked_on = match arch::syscall_arguments(&registers) {
-            Some(arguments) => {
-                // The kernel has overwritten the call's number, but the code before the call may still show it.
-                let space = &context.tasks.process(sample.task).space;
-                let code = space.code_before(registers.pc(), arch::SYSCALL_PRELUDE_BYTES);
-                system_calls::interpret(code.and_then(|code| arch::syscall_number(&code)), arguments)
-            }
+        let prelude = context.tasks.process(sample.task).space.code_before(registers.pc(), arch::SYSCALL_PRELUDE_BYTES);
+        let blocked_on = match arch::syscall_at(&registers, prelude.as_deref()) {
+            Some(call) => system_calls::interpret(call.number, call.arguments),
             None => BlockedOn::Other(Call::Unknown),
         };
         let cause = self.objects.cause(blocked_on, sample, stack.id, context, stacks);

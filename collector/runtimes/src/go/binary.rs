@@ -4,9 +4,8 @@
 use std::ops::{Range, RangeInclusive};
 
 use fathom_symbols::{Binary, Bytes, ModuleAddress};
+use fathom_unwind::Processor;
 use object::{Object, ObjectSection};
-
-use crate::bytes::u32_at;
 
 /// The minor versions whose structures are known.
 const KNOWN_VERSIONS: RangeInclusive<u32> = 19..=26;
@@ -96,24 +95,14 @@ fn references(binary: &Binary, names: &[&str]) -> Vec<ModuleAddress> {
     let mut found = Vec::new();
     for function in binary.go().into_iter().flat_map(|table| table.functions_named(names)) {
         if let Some(code) = code_of(&function.range) {
-            found.extend(relative_operands(&code, function.range.start));
+            found.extend(relative_operands(binary.processor, &code, function.range.start));
         }
     }
     found
 }
 
-/// The addresses in x86-64's 64-bit `mov` and `lea` with an operand relative to the instruction pointer. It does not
-/// decode the other instructions, so a few may be spurious.
-fn relative_operands(code: &[u8], start: ModuleAddress) -> impl Iterator<Item = ModuleAddress> {
-    const INSTRUCTION_BYTES: usize = 7;
-    const MODE_AND_BASE: u8 = 0b1100_0111;
-    const RELATIVE: u8 = 0b0000_0101;
-    code.windows(INSTRUCTION_BYTES).enumerate().filter_map(move |(offset, instruction)| {
-        let [0x48 | 0x4c, 0x89 | 0x8b | 0x8d, operands, ..] = *instruction else { return None };
-        let displacement = i64::from(u32_at(instruction, 3)? as i32);
-        let next = start + (offset + INSTRUCTION_BYTES) as u64;
-        (operands & MODE_AND_BASE == RELATIVE).then_some(next + displacement as u64)
-    })
+fn relative_operands(processor: Processor, code: &[u8], start: ModuleAddress) -> impl Iterator<Item = ModuleAddress> {
+    processor.data_references(code, start.0).into_iter().map(ModuleAddress)
 }
 
 /// An append uses a slice's pointer, length and capacity. None unless exactly one variable is used so.
@@ -146,7 +135,7 @@ mod tests {
             let next = 0x4000 + code.len() as i32 + 7;
             code.extend([&[0x48][..], &opcode, &(target - next).to_le_bytes()].concat());
         }
-        let references = Vec::from_iter(relative_operands(&code, ModuleAddress(0x4000)));
+        let references = Vec::from_iter(relative_operands(Processor::X86_64, &code, ModuleAddress(0x4000)));
         assert_eq!(slice_among(&references), Some(ModuleAddress(0x1000)));
         assert_eq!(slice_among(&references[..3]), None);
     }
@@ -159,7 +148,7 @@ mod tests {
             code in prop::collection::vec(prop::sample::select(vec![0x48, 0x8d, 0x05, 0xff, 0x7f, 0x80]), 0..200),
             start in prop_oneof![Just(0), Just(u64::MAX), any::<u64>()],
         ) {
-            let references = Vec::from_iter(relative_operands(&code, ModuleAddress(start)));
+            let references = Vec::from_iter(relative_operands(Processor::X86_64, &code, ModuleAddress(start)));
             prop_assert!(references.len() <= code.len() / 3);
             prop_assert!(slice_among(&references).is_none_or(|slice| references.contains(&slice)));
         }

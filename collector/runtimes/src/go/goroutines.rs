@@ -7,7 +7,7 @@ use fathom_core::{AwaitedObject, Context, CoroutineState, ListLimit, Listing, Su
 use fathom_linux::memory;
 use fathom_schemas::waits::AwaitReason;
 use fathom_symbols::ModuleAddress;
-use fathom_unwind::UnwindRule;
+use fathom_unwind::{Processor, UnwindRule};
 use rustc_hash::FxHashMap;
 
 use super::binary::Scheduler;
@@ -66,7 +66,7 @@ struct Header {
 struct CallSite {
     /// None at a goroutine's root.
     frame_bytes: Option<usize>,
-    /// C has called back into Go there, so its callers are on another stack.
+    /// C has called back into Go there, so its callers are on another stack. Or a signal has interrupted it.
     switches_stack: bool,
     role: Role,
 }
@@ -75,7 +75,7 @@ struct Frame {
     /// Inside the call.
     address: ModuleAddress,
     role: Role,
-    /// The slot above its return address. The first argument came in a register, and is saved there across calls.
+    /// The first slot for arguments in its caller's frame. The first argument came in a register, and is saved there across calls.
     first_argument: Option<u64>,
     /// Where its caller's frame begins, from the stack pointer.
     end: usize,
@@ -192,9 +192,15 @@ impl Goroutines {
                 frames.push(Frame { address, role: site.role, first_argument: None, end: stack.len() });
                 return Some(Unwound { frames, is_cut: site.switches_stack });
             };
-            let caller_sp = sp + frame_bytes + WORD_BYTES;
-            frames.push(Frame { address, role: site.role, first_argument: u64_at(stack, caller_sp), end: caller_sp });
-            match u64_at(stack, sp + frame_bytes) {
+            let (return_slot, caller_sp) = match Processor::HOST {
+                Processor::X86_64 => (sp + frame_bytes, sp + frame_bytes + WORD_BYTES),
+                // A function that has made a call has a frame.
+                Processor::Aarch64 if frame_bytes == 0 => return None,
+                Processor::Aarch64 => (sp, sp + frame_bytes),
+            };
+            let first_argument = u64_at(stack, sp + frame_bytes + WORD_BYTES);
+            frames.push(Frame { address, role: site.role, first_argument, end: caller_sp });
+            match u64_at(stack, return_slot) {
                 Some(next) => return_address = next,
                 None if stack.len() as u64 == MAX_STACK_BYTES => break,
                 None => return None,
@@ -216,7 +222,7 @@ impl Goroutines {
             } else {
                 None
             },
-            switches_stack: matches!(rule, UnwindRule::SwitchesStack),
+            switches_stack: matches!(rule, UnwindRule::SwitchesStack | UnwindRule::Cfi(_)),
             role: Role::of(&table.function(address)?.name()?),
         };
         if self.call_sites.len() >= MAX_CACHED_SITES {

@@ -1,29 +1,21 @@
-//! Unwinds the frames of compiled methods and of HotSpot's stubs on x86-64. Neither needs a frame pointer.
+//! Unwinds the frames of compiled methods and of HotSpot's stubs. Neither needs a frame pointer.
 //!
 //! A complete frame has the size that its blob states. Elsewhere the caller is read from the instructions, as for any
 //! code without an unwind table. A caller is accepted only where a call returns.
 
 use std::rc::Rc;
 
-use fathom_unwind::arch::{self, FP};
-use fathom_unwind::{Cursor, Memory, Registers, ReturnPaths};
-use memchr::memmem;
+use fathom_unwind::{Cursor, Memory, Processor, Registers, ReturnPaths};
 
+use super::arch;
 use super::blob::{Blob, Nmethod, Reach};
-use super::frame::{Caller, Failure, JavaFrame, WORD_BYTES, slot};
-use super::interpreter::{R13, RAX};
+use super::frame::{Caller, Failure, JavaFrame, MAX_STUB_FRAME_BYTES, by_frame_pointer, slot};
 use super::vm::Vm;
 
 /// No epilogue is longer.
 const EPILOGUE_BYTES: u64 = 24;
 /// How much code is read before and after an address, to find any other way to a return.
 const FAR_BYTES: u64 = 16 << 10;
-// How these instructions begin.
-const POP_FP: u8 = 0x5d;
-const JUMP: u8 = 0xe9;
-const SUBTRACT_FROM_SP: [&[u8]; 2] = [b"\x48\x83\xec", b"\x48\x81\xec"];
-/// A stub's frame, or the arguments that an adapter copies, take less than this.
-const MAX_STUB_FRAME_BYTES: u64 = 4096;
 
 impl Vm {
     pub fn compiled_frame(
@@ -56,7 +48,8 @@ impl Vm {
         if cursor.is_interrupted {
             let entering_or_leaving = JavaFrame::EnteringOrLeaving { blob: blob.start, address };
             if pc < blob.frame_complete {
-                let caller = self.caller_in_prologue(blob, registers, stack);
+                let executed = self.memory.up_to(blob.code.start, (pc - blob.code.start) as usize);
+                let caller = arch::caller_in_prologue(&executed, blob.frame_bytes, registers, stack);
                 return Ok((entering_or_leaving, caller.and_then(|caller| self.first_that_calls(vec![caller]))));
             }
             let mut candidates = self.callers_by_instructions(blob, Reach::Epilogue, registers, stack);
@@ -82,28 +75,6 @@ impl Vm {
         Ok((JavaFrame::Compiled { blob: blob.start, address }, caller))
     }
 
-    /// A prologue may push the frame pointer and set it, and then subtracts the rest of the frame's size.
-    fn caller_in_prologue(
-        &self,
-        blob: &Blob,
-        registers: &Registers,
-        stack: &mut dyn Memory,
-    ) -> Result<Caller, Failure> {
-        let (sp, fp) = (registers.sp(), registers.get(FP));
-        let executed = self.memory.up_to(blob.code.start, (registers.pc() - blob.code.start) as usize);
-        let has_subtracted = SUBTRACT_FROM_SP.iter().any(|opcode| memmem::find(&executed, opcode).is_some());
-        let is_fp_set = fp.is_some_and(|fp| fp.wrapping_sub(sp) < blob.frame_bytes);
-        let caller = if has_subtracted {
-            Caller::above_frame(sp.wrapping_add(blob.frame_bytes), stack)?
-        } else if fp == Some(sp) || slot(stack, sp, 0).ok() == fp {
-            by_frame_pointer(sp, stack)?
-        } else {
-            return Caller::of_frameless(registers, stack);
-        };
-        // Its slot may not have been written yet.
-        Ok(if is_fp_set && (has_subtracted || fp == Some(sp)) { caller } else { Caller { fp, ..caller } })
-    }
-
     fn first_that_calls(&mut self, candidates: Vec<Caller>) -> Result<Caller, Failure> {
         candidates.into_iter().find(|caller| self.is_return_address(caller.pc)).ok_or(Failure::Lost)
     }
@@ -113,7 +84,7 @@ impl Vm {
         let (pc, sp) = (registers.pc(), registers.sp());
         if !cursor.is_interrupted {
             if pc == self.call_stub_return {
-                return by_frame_pointer(registers.get(FP).ok_or(Failure::Lost)?, stack);
+                return by_frame_pointer(registers.fp().ok_or(Failure::Lost)?, stack);
             }
             // A virtual thread's further frames are on the heap.
             if self.is_return_barrier(pc) {
@@ -127,7 +98,8 @@ impl Vm {
             }
         }
         if blob.is_adapter() && cursor.is_interrupted {
-            return self.first_that_calls(adapter_callers(registers, stack));
+            let executed = self.memory.up_to(pc.wrapping_sub(arch::ADAPTER_BYTES), arch::ADAPTER_BYTES as usize);
+            return self.first_that_calls(arch::adapter_callers(&executed, registers, stack));
         }
 
         let on_paths = self.callers_by_instructions(blob, Reach::Far, registers, stack);
@@ -137,8 +109,8 @@ impl Vm {
         {
             return Ok(caller);
         }
-        let frameless = Caller::of_frameless(registers, stack).ok().filter(|_| cursor.is_interrupted);
-        let near_frame_pointer = registers.get(FP).filter(|fp| fp.wrapping_sub(sp) < MAX_STUB_FRAME_BYTES);
+        let frameless = arch::caller_of_frameless(registers, stack).ok().filter(|_| cursor.is_interrupted);
+        let near_frame_pointer = registers.fp().filter(|fp| fp.wrapping_sub(sp) < MAX_STUB_FRAME_BYTES);
         let linked = near_frame_pointer.and_then(|fp| by_frame_pointer(fp, stack).ok());
         let complete =
             Caller::above_frame(sp.wrapping_add(blob.frame_bytes), stack).ok().filter(|_| blob.frame_bytes > 0);
@@ -155,8 +127,9 @@ impl Vm {
     }
 
     pub fn follows_call(&self, pc: u64) -> bool {
-        let before = self.memory.up_to(pc.wrapping_sub(arch::MAX_CALL_BYTES), arch::MAX_CALL_BYTES as usize);
-        arch::decode_call_at_end(&before).is_some()
+        let length = Processor::HOST.max_call_bytes();
+        let before = self.memory.up_to(pc.wrapping_sub(length), length as usize);
+        Processor::HOST.decode_call_at_end(&before).is_some()
     }
 
     /// The callers that the instructions from the program counter to a return lead to.
@@ -173,29 +146,12 @@ impl Vm {
             let start = pc.saturating_sub(before).max(blob.code.start);
             let end = pc.saturating_add(after).min(blob.code.end);
             let code = self.memory.up_to(start, end.saturating_sub(start) as usize);
-            // A method that throws drops its frame, and then jumps to a stub.
-            let may_throw = reach == Reach::Epilogue && matches!(code.first(), Some(&(POP_FP | JUMP)));
+            let may_throw = reach == Reach::Epilogue && arch::may_throw(&code);
             let is_tail_call = |target| may_throw && !blob.code.contains(&target);
-            Rc::new(ReturnPaths::find(pc, &code, start, is_tail_call))
+            Rc::new(ReturnPaths::find(Processor::HOST, pc, &code, start, is_tail_call))
         };
         let paths = blob.return_paths.borrow_mut().entry((pc, reach)).or_insert_with(find).clone();
         let callers = paths.certain_callers(registers, stack).into_iter();
-        callers.map(|caller| Caller { pc: caller.pc(), sp: caller.sp(), fp: caller.get(FP) }).collect()
+        callers.map(|caller| Caller { pc: caller.pc(), sp: caller.sp(), fp: caller.fp() }).collect()
     }
-}
-
-fn by_frame_pointer(fp: u64, stack: &mut dyn Memory) -> Result<Caller, Failure> {
-    Caller::above_frame(fp.wrapping_add(2 * WORD_BYTES), stack)
-}
-
-/// An adapter moves the return address by way of rax, and keeps the caller's stack pointer in r13.
-fn adapter_callers(registers: &Registers, stack: &mut dyn Memory) -> Vec<Caller> {
-    let sp = registers.sp();
-    let kept_sp = registers.get(R13).filter(|kept| kept.wrapping_sub(sp) < MAX_STUB_FRAME_BYTES);
-    let fp = registers.get(FP);
-    let on_stack =
-        slot(stack, sp, 0).ok().map(|pc| Caller { pc, sp: kept_sp.unwrap_or(sp.wrapping_add(WORD_BYTES)), fp });
-    let in_register = registers.get(RAX).map(|pc| Caller { pc, sp: kept_sp.unwrap_or(sp), fp });
-    // While rax has it, the top of the stack may be an old return address.
-    [in_register, on_stack].into_iter().flatten().collect()
 }

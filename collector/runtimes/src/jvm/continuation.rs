@@ -3,10 +3,10 @@
 //! When a virtual thread runs again, HotSpot copies back only its innermost frames. The last of those returns to a
 //! *barrier*, which fetches more. The others wait in a list of *chunks*, each a piece of stack in a heap object.
 
-use fathom_unwind::{MAX_FRAMES, Memory, StackCopy};
+use fathom_unwind::{MAX_FRAMES, Memory, Processor, StackCopy};
 
-use super::frame::{JavaFrame, WORD_BYTES, slot};
-use super::interpreter::{BYTECODE_SLOT, LOCALS_SLOT, METHOD_SLOT, SENDER_SP_SLOT};
+use super::arch::{self, BYTECODE_SLOT, LOCALS_SLOT};
+use super::frame::{JavaFrame, METHOD_SLOT, SENDER_SP_SLOT, WORD_BYTES, slot};
 use super::vm::Vm;
 
 // The words of the `ContinuationEntry` that lies on the carrier's stack, above the last frame's stack arguments.
@@ -18,8 +18,6 @@ const VIRTUAL_THREAD_FLAG: u32 = 1;
 const MAX_ARGUMENT_WORDS: u64 = 256;
 const MAX_CHUNKS: usize = 4096;
 const MAX_CHUNK_WORDS: u32 = 1 << 20;
-/// Generational ZGC keeps one of four bits from here up set, and the address above that bit.
-const ZGC_REMAP_SHIFT: u32 = 12;
 
 /// The offsets of the fields of `Continuation` and `StackChunk`, which the JVM lays out as it starts.
 struct Fields {
@@ -83,7 +81,7 @@ impl Vm {
         }
         let mut pointer = self.memory.pointer(object, field)?;
         if self.flags.generational_zgc {
-            pointer = pointer.checked_shr(ZGC_REMAP_SHIFT + (pointer >> ZGC_REMAP_SHIFT).trailing_zeros() + 1)?;
+            pointer = arch::uncolored(pointer)?;
         }
         Some(pointer).filter(|&pointer| pointer != 0)
     }
@@ -114,7 +112,7 @@ impl Vm {
             if frames.len() >= MAX_FRAMES {
                 return None;
             }
-            let pc = slot(stack, sp, -1).ok()?;
+            let pc = Processor::HOST.code_address(slot(stack, sp, -1).ok()?);
             let blob = self.blob(pc.wrapping_sub(1))?;
             let caller_sp;
             if blob.is_interpreter() {

@@ -1,9 +1,15 @@
 //! What the unwinding of a JVM's frame leaves for its naming, and the caller that it finds.
 
-use fathom_unwind::arch::{FP, PC, SP};
-use fathom_unwind::{ManagedFrame, Memory, Registers};
+use fathom_unwind::{ManagedFrame, Memory, Processor, Registers};
 
 pub const WORD_BYTES: u64 = 8;
+// The slots of an interpreted frame that every processor has alike, in words from its frame pointer.
+pub const SENDER_SP_SLOT: i64 = -1;
+pub const METHOD_SLOT: i64 = -3;
+/// A frame pointer that is further than this above the stack pointer is none.
+pub const MAX_FRAME_BYTES: u64 = 1 << 20;
+/// A stub's frame, or the arguments that an adapter copies, take less than this.
+pub const MAX_STUB_FRAME_BYTES: u64 = 4096;
 
 /// The kind is in these bits of `ManagedFrame::position`, which no address has.
 const KIND_SHIFT: u32 = 62;
@@ -67,6 +73,15 @@ pub enum Failure {
     Lost,
 }
 
+/// An interpreted frame as the stack and the registers have it.
+pub struct RawFrame {
+    /// The address of its `Method`. None if it is returning, and has dropped that.
+    pub method: Option<u64>,
+    /// The first of these that points into the method is its current bytecode.
+    pub bytecode: [Option<u64>; 2],
+    pub caller: Result<Caller, Failure>,
+}
+
 /// A frame's caller. Java code saves no register but the frame pointer for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Caller {
@@ -78,22 +93,22 @@ pub struct Caller {
 impl Caller {
     /// The caller whose stack pointer is `sp`, with its return address and its frame pointer saved just below that.
     pub fn above_frame(sp: u64, stack: &mut dyn Memory) -> Result<Caller, Failure> {
-        Ok(Caller { pc: slot(stack, sp, -1)?, sp, fp: Some(slot(stack, sp, -2)?) })
-    }
-
-    /// The caller of code that has pushed nothing.
-    pub fn of_frameless(registers: &Registers, stack: &mut dyn Memory) -> Result<Caller, Failure> {
-        let sp = registers.sp();
-        Ok(Caller { pc: slot(stack, sp, 0)?, sp: sp.wrapping_add(WORD_BYTES), fp: registers.get(FP) })
+        Ok(Caller { pc: Processor::HOST.code_address(slot(stack, sp, -1)?), sp, fp: Some(slot(stack, sp, -2)?) })
     }
 
     pub fn registers(self) -> Registers {
-        let mut registers = Registers::default();
-        registers.set(PC, Some(self.pc));
-        registers.set(SP, Some(self.sp));
-        registers.set(FP, self.fp);
+        let mut registers = Registers::at(Processor::HOST, self.pc, self.sp);
+        registers.set_fp(self.fp);
         registers
     }
+}
+
+pub fn by_frame_pointer(fp: u64, stack: &mut dyn Memory) -> Result<Caller, Failure> {
+    Caller::above_frame(fp.wrapping_add(2 * WORD_BYTES), stack)
+}
+
+pub fn value(registers: &Registers, register: u16) -> Result<u64, Failure> {
+    registers.get(register).ok_or(Failure::Lost)
 }
 
 /// The word that is `index` words from `base`.

@@ -2,8 +2,12 @@
 //! needs no flag and no agent.
 //!
 //! `process` follows one JVM from its start, and `tables` and `layout` say where things are in it. `vm` takes a step up
-//! the stack with `interpreter` or `compiled`, and `naming` turns the frames into methods and lines.
+//! the stack with `interpreter` or `compiled`, and `naming` turns the frames into methods and lines. Those two ask
+//! `arch`, which is this processor's file, about registers and instructions.
 
+#[cfg(any(target_arch = "aarch64", test))]
+#[cfg_attr(not(target_arch = "aarch64"), expect(dead_code, reason = "it is built there only for its tests"))]
+mod aarch64;
 mod blob;
 mod code_cache;
 mod compiled;
@@ -23,6 +27,8 @@ mod sources;
 mod streams;
 mod tables;
 mod vm;
+#[cfg(not(target_arch = "aarch64"))]
+mod x86_64;
 
 use fathom_core::{
     Context, ManagedCode, MonotonicNs, NativeStack, Pid, ProcessEnd, Region, Runtime, Sample, StackEntry, Task,
@@ -30,10 +36,14 @@ use fathom_core::{
 use rustc_hash::FxHashMap;
 
 use crate::registration::{Registration, Setup};
+#[cfg(target_arch = "aarch64")]
+use aarch64 as arch;
 use flags::DEBUG_NON_SAFEPOINTS;
 use library::{Library, Symbols};
 use memory::VmMemory;
 use process::Jvm;
+#[cfg(not(target_arch = "aarch64"))]
+use x86_64 as arch;
 
 pub const RUNTIME: Registration = Registration::new(start);
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fathom_agent_trace::DWARF_NUMBERS;
 use fathom_core::{CodeQuery, Context, ManagedCode, MonotonicNs, StackEntry};
-use fathom_unwind::{Cursor, ManagedFrame, ManagedStep, Memory, Registers, arch};
+use fathom_unwind::{Cursor, ManagedFrame, ManagedStep, Memory, Registers};
 
 /// The evaluator's frame has a few hundred bytes. A larger one is not its own.
 const MAX_FRAME_BYTES: u64 = 4096;
@@ -19,6 +19,7 @@ pub struct EvaluatorState {
 }
 
 #[derive(Default)]
+#[expect(clippy::large_enum_variant, reason = "a process has one, and a box would be made for each sample")]
 enum Progress {
     #[default]
     Searching,
@@ -64,7 +65,9 @@ fn read_state(registers: &Registers, frame_end: u64, stack: &mut dyn Memory) -> 
     if frame_end.checked_sub(registers.sp())? > MAX_FRAME_BYTES {
         return None;
     }
-    let callee_saved = DWARF_NUMBERS.into_iter().filter(|number| ![arch::PC, arch::SP].contains(number));
+    let processor = registers.processor();
+    let others = [processor.pc(), processor.sp(), processor.return_address_column()];
+    let callee_saved = DWARF_NUMBERS.into_iter().filter(|number| !others.contains(number));
     let in_registers = callee_saved.map(|number| registers.get(number));
     let in_frame = (registers.sp()..frame_end).step_by(8).map(|address| stack.word(address));
     let words = in_registers.chain(in_frame).collect::<Option<_>>()?;

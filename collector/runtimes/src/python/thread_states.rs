@@ -11,7 +11,7 @@ use crate::bytes::u64_at;
 /// Other threads change the lists meanwhile, so they may seem to have a loop.
 const MAX_LIST_STEPS: usize = 100_000;
 /// Where glibc, and two versions of musl, keep a thread's id in its `pthread_t`. The first is the highest.
-const TID_IN_PTHREAD: [usize; 3] = [720, 48, 56];
+const TID_IN_PTHREAD: [usize; 3] = if cfg!(target_arch = "aarch64") { [208, 32, 56] } else { [720, 48, 56] };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct ThreadState {

@@ -7,14 +7,13 @@ use std::sync::Arc;
 
 use fathom_core::{AddressSpace, CodeQuery, Context, ManagedCode, Module, Region, SourcePlace, StackEntry};
 use fathom_symbols::ModuleAddress;
-use fathom_unwind::arch::{CodeStyle, FP, FrameState};
-use fathom_unwind::{Cursor, ManagedFrame, ManagedStep, Memory};
+use fathom_unwind::{CodeStyle, Cursor, FrameState, ManagedFrame, ManagedStep, Memory, Processor};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::code::Body;
 use super::code_cache::{Clock, CodeCache, Found, MODULE, Witnesses};
 use super::heap::{Heap, Tagged};
-use super::layout::WORD;
+use super::layout::{IS_ARM, WORD, register};
 use super::positions::ENTRY_OFFSET;
 
 /// The frames that are of no unit. Units count from 1.
@@ -23,13 +22,9 @@ pub const WASM: ManagedFrame = ManagedFrame { function: 0, position: 1 };
 /// JavaScript that could not be read. It keeps its native name.
 pub const UNREAD: ManagedFrame = ManagedFrame { function: 0, position: 2 };
 
-// By their DWARF numbers.
-const CLOSURE_REGISTER: u16 = 5;
-const BYTECODE_REGISTER: u16 = 12;
-const BYTECODE_OFFSET_REGISTER: u16 = 9;
 /// A regular expression's code gets the expression as its ninth argument, which is this far above the frame pointer.
-const REGEXP_ARGUMENT: i64 = 4 * WORD as i64;
-/// Baseline code has a builtin build its frame, with a call at this offset at the latest.
+const REGEXP_ARGUMENT: i64 = if IS_ARM { 12 } else { 4 } * WORD as i64;
+/// On x86-64, baseline code has a builtin build its frame, with a call at this offset at the latest.
 const BASELINE_PROLOGUE_CALL: u64 = 15;
 /// Prologues and epilogues are shorter than this.
 const LOOKAHEAD_BYTES: u64 = 192;
@@ -84,7 +79,8 @@ impl FrameReader {
     fn step_in_builtin(&mut self, address: ModuleAddress, cursor: &Cursor, stack: &mut dyn Memory) -> ManagedStep {
         let build = &self.heap.build;
         let pc = if cursor.is_interrupted { address } else { address + 1 };
-        let find = || FrameState::find(pc.0, &build.builtins_code, build.builtins.start.0, CodeStyle::Stubs);
+        let find =
+            || FrameState::find(Processor::HOST, pc.0, &build.builtins_code, build.builtins.start.0, CodeStyle::Stubs);
         let mut state = *self.builtin_states.entry(pc).or_insert_with(find);
         // A jump into the middle of the interpreter looks like a tail call, but has no return address on the stack.
         if state != FrameState::Built
@@ -101,7 +97,7 @@ impl FrameReader {
         let mut state = FrameState::Built;
         if cursor.is_interrupted {
             let code = self.heap.bytes_up_to(address, LOOKAHEAD_BYTES);
-            state = FrameState::find(address, &code, address, CodeStyle::Functions);
+            state = FrameState::find(Processor::HOST, address, &code, address, CodeStyle::Functions);
         }
         let mut slots = slots_of(cursor, state, stack);
         let layout = &self.heap.layout().frame;
@@ -119,7 +115,7 @@ impl FrameReader {
             Found::Unit(unit) => {
                 let start = unit.machine_code.as_ref().map_or(0, |(header, _)| header.range.start);
                 let is_baseline = matches!(unit.body, Body::Baseline(..));
-                if is_baseline && cursor.is_interrupted && address - start <= BASELINE_PROLOGUE_CALL {
+                if is_baseline && !IS_ARM && cursor.is_interrupted && address - start <= BASELINE_PROLOGUE_CALL {
                     state = FrameState::Unbuilt { return_offset: 0 };
                 }
                 ManagedFrame { function: unit.id, position: address - start }
@@ -140,7 +136,7 @@ impl FrameReader {
         let feedback_slots = [layout.bytecode_offset - WORD as i64, layout.bytecode_offset];
         Witnesses {
             closure: slots.get(layout.closure),
-            closure_in_register: cursor.registers.get(CLOSURE_REGISTER).map(Tagged),
+            closure_in_register: cursor.registers.get(register::CLOSURE).map(Tagged),
             feedback_vectors: feedback_slots.map(|offset| slots.get(offset)),
             regexp: None,
         }
@@ -161,8 +157,8 @@ impl FrameReader {
         let since_entry = |offset: u32| offset.checked_sub(entry).filter(|&offset| offset < MAX_BYTECODE_OFFSET);
         let mut position = since_entry(slots.get(layout.frame.bytecode_offset)?.count()?)?;
         // A handler saves the offset in the frame only before a call.
-        if cursor.registers.get(BYTECODE_REGISTER) == Some(bytecode.0) {
-            let in_register = cursor.registers.get(BYTECODE_OFFSET_REGISTER).and_then(|value| value.try_into().ok());
+        if cursor.registers.get(register::BYTECODE) == Some(bytecode.0) {
+            let in_register = cursor.registers.get(register::BYTECODE_OFFSET).and_then(|value| value.try_into().ok());
             position = in_register.and_then(since_entry).unwrap_or(position);
         }
 
@@ -190,7 +186,7 @@ impl FrameReader {
 }
 
 fn slots_of<'a>(cursor: &Cursor, state: FrameState, stack: &'a mut dyn Memory) -> Slots<'a> {
-    let fp = cursor.registers.get(FP).filter(|_| state == FrameState::Built);
+    let fp = cursor.registers.fp().filter(|_| state == FrameState::Built);
     Slots { fp, sp: cursor.registers.sp(), stack }
 }
 

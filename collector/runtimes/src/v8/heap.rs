@@ -20,7 +20,7 @@ const ARRAY_ELEMENTS: u64 = 2 * WORD;
 const MAX_TABLE_BYTES: u64 = 8 << 20;
 /// V8 has a few hundred maps for its own objects.
 const MAX_KNOWN_MAPS: usize = 4096;
-const USER_ADDRESSES_END: u64 = 1 << 47;
+const USER_ADDRESSES_END: u64 = if cfg!(target_arch = "aarch64") { 1 << 48 } else { 1 << 47 };
 const WEAK_BIT: u64 = 2;
 
 /// The value of a field.

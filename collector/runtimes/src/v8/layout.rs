@@ -3,10 +3,22 @@
 //! V8 describes itself to debuggers with `v8dbg_` constants. Those leave out some fields, which are derived here from
 //! their neighbours. Every read checks the type of what it finds, so a wrong derivation fails and misleads nobody.
 
+use fathom_unwind::Processor;
 use rustc_hash::FxHashMap;
 
 /// The size of a pointer, and of a field. V8 with compressed pointers is refused.
 pub const WORD: u64 = 8;
+
+/// The registers that V8 keeps things in, by their DWARF numbers.
+pub mod register {
+    use super::IS_ARM;
+
+    pub const CLOSURE: u16 = if IS_ARM { 1 } else { 5 };
+    pub const BYTECODE: u16 = if IS_ARM { 20 } else { 12 };
+    pub const BYTECODE_OFFSET: u16 = if IS_ARM { 19 } else { 9 };
+}
+
+pub const IS_ARM: bool = matches!(Processor::HOST, Processor::Aarch64);
 
 /// The constants by name, without their prefix.
 pub struct Constants<'a>(pub FxHashMap<&'a str, i32>);
@@ -135,9 +147,10 @@ const EXPECTED: [(&str, i32); 22] = [
     ("class_ExternalString__resource", 16),
     ("class_FixedArrayBase__length", 8),
     ("class_FixedArray__data", 16),
-    ("JSFunctionRegister", 7),
-    ("InterpreterBytecodeArrayRegister", 12),
-    ("InterpreterBytecodeOffsetRegister", 9),
+    // V8 numbers rdi by its encoding.
+    ("JSFunctionRegister", if IS_ARM { register::CLOSURE as i32 } else { 7 }),
+    ("InterpreterBytecodeArrayRegister", register::BYTECODE as i32),
+    ("InterpreterBytecodeOffsetRegister", register::BYTECODE_OFFSET as i32),
 ];
 
 impl Layout {

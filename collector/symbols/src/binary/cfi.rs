@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use fathom_unwind::arch::{PC, REGISTER_COUNT};
-use fathom_unwind::{Cfa, CfiRule, RegisterRule, UnwindRule};
+use fathom_unwind::{Cfa, CfiRule, Processor, RegisterRule, UnwindRule};
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
-    LittleEndian, UnwindContext, UnwindExpression, UnwindSection,
+    LittleEndian, UnwindContext, UnwindExpression, UnwindSection, Vendor,
 };
 use object::elf::PT_GNU_EH_FRAME;
 use object::read::elf::ProgramHeader;
@@ -75,11 +74,17 @@ impl CfiTables {
         Some(ModuleAddress(fde.initial_address())..ModuleAddress(fde.end_address()))
     }
 
-    pub fn unwind_rule(&self, address: ModuleAddress) -> Option<UnwindRule> {
-        match self.fde_in_eh_frame(address) {
-            Some(fde) => self.rule_in(&self.eh_frame(), &fde, address),
-            None => self.rule_in(&self.debug_frame(), &self.fde_in_debug_frame(address)?, address),
+    pub fn unwind_rule(&self, processor: Processor, address: ModuleAddress) -> Option<UnwindRule> {
+        // aarch64's tables have an instruction of their own, which says that the return address is signed.
+        let vendor = if processor == Processor::Aarch64 { Vendor::AArch64 } else { Vendor::Default };
+        if let Some(fde) = self.fde_in_eh_frame(address) {
+            let mut section = self.eh_frame();
+            section.set_vendor(vendor);
+            return self.rule_in(processor, &section, &fde, address);
         }
+        let mut section = self.debug_frame();
+        section.set_vendor(vendor);
+        self.rule_in(processor, &section, &self.fde_in_debug_frame(address)?, address)
     }
 
     fn eh_frame(&self) -> EhFrame<Slice<'_>> {
@@ -105,14 +110,19 @@ impl CfiTables {
     /// Copies the row for `address` out of gimli's form, which borrows from the section.
     fn rule_in<'a>(
         &self,
+        processor: Processor,
         section: &impl UnwindSection<Slice<'a>>,
         fde: &Fde<'a>,
         address: ModuleAddress,
     ) -> Option<UnwindRule> {
         let mut context = UnwindContext::new();
         let row = fde.unwind_info_for_address(section, &self.bases, &mut context, address.0).ok()?;
-        if row.register(gimli::Register(PC))? == gimli::RegisterRule::Undefined {
-            return Some(UnwindRule::Root);
+        let column = fde.cie().return_address_register();
+        match row.register(column) {
+            Some(gimli::RegisterRule::Undefined) => return Some(UnwindRule::Root),
+            // Without a rule, it is still in the link register, if there is one.
+            None if processor == Processor::X86_64 => return None,
+            _ => {}
         }
         let program = |expression: &UnwindExpression<usize>| Some(Box::from(expression.get(section).ok()?.0.slice()));
         let cfa = match row.cfa() {
@@ -123,7 +133,7 @@ impl CfiTables {
         };
         let mut registers = Vec::new();
         for (gimli::Register(register), rule) in row.registers() {
-            if usize::from(*register) >= REGISTER_COUNT {
+            if usize::from(*register) >= processor.register_count() {
                 continue;
             }
             let rule = match rule {
@@ -136,6 +146,13 @@ impl CfiTables {
                 _ => RegisterRule::Undefined,
             };
             registers.push((*register, rule));
+        }
+        // Assembly may keep its return address in another register for all of a function.
+        if processor == Processor::Aarch64
+            && column.0 != processor.return_address_column()
+            && row.register(column).is_none()
+        {
+            registers.push((processor.return_address_column(), RegisterRule::Register(column.0)));
         }
         Some(UnwindRule::Cfi(CfiRule { cfa, registers, is_signal_frame: fde.is_signal_trampoline() }))
     }

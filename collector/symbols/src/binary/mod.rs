@@ -5,6 +5,7 @@ mod cfi;
 mod derived;
 mod go;
 mod image;
+mod signal_return;
 mod unwinding;
 
 use std::fmt::Display;
@@ -14,7 +15,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use object::{CompressionFormat, Object, ObjectSection, ObjectSegment, ObjectSymbol};
+use fathom_unwind::Processor;
+use object::{Architecture, CompressionFormat, Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
 use crate::{Bytes, MappedRange, ModuleAddress, Stamp, open_regular};
 pub use cache::BinaryCache;
@@ -30,6 +32,8 @@ const MAX_INFLATED_BYTES: u64 = 4 << 30;
 pub struct Binary {
     pub bytes: Bytes,
     pub build_id: Option<Vec<u8>>,
+    /// The code of any processor that the unwinder does not know is read as x86-64's, and is never walked.
+    pub processor: Processor,
     /// None for an image taken from memory.
     pub stamp: Option<Stamp>,
     /// Kept while the bytes are mapped, to notice when they are overwritten.
@@ -101,6 +105,7 @@ impl Binary {
         let build_id = elf.build_id().ok().flatten().filter(|id| id.len() >= 2);
         Ok(Binary {
             build_id: build_id.map(<[u8]>::to_vec),
+            processor: if elf.architecture() == Architecture::Aarch64 { Processor::Aarch64 } else { Processor::X86_64 },
             stamp: None,
             mapped_file: None,
             segments: elf.segments().map(Segment::of).collect(),

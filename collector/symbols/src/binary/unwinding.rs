@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use fathom_unwind::{CallSite, ReturnPaths, ReturnSite, UnwindRule, arch};
+use fathom_unwind::{CallSite, ReturnPaths, ReturnSite, UnwindRule, aarch64};
 use object::{Object, ObjectSymbol};
 
 use crate::{Binary, ModuleAddress};
@@ -19,8 +19,11 @@ const GREENLET_START: &str = "inner_bootstrap";
 impl Binary {
     /// How to find the caller of the code at `address`.
     pub fn unwind_rule(&self, address: ModuleAddress) -> UnwindRule {
+        if self.is_in_signal_return(address) {
+            return aarch64::signal_frame_rule();
+        }
         let from_go = self.go().and_then(|go| go.unwind_rule(address));
-        if let Some(rule) = from_go.or_else(|| self.cfi().unwind_rule(address)) {
+        if let Some(rule) = from_go.or_else(|| self.cfi().unwind_rule(self.processor, address)) {
             rule
         } else if self.is_plt_stub(address) {
             UnwindRule::FixedFrame { frame_bytes: 0 }
@@ -33,6 +36,9 @@ impl Binary {
 
     /// The rule for the frame that `return_address` leads back to, which may be the first frame of a fiber.
     pub fn unwind_rule_for_caller(&self, return_address: ModuleAddress, file_name: &str) -> UnwindRule {
+        if self.begins_signal_return(return_address) {
+            return aarch64::signal_frame_rule();
+        }
         let rule = self.unwind_rule(return_address - 1);
         let may_start_fiber = match &rule {
             UnwindRule::Cfi(cfi) => !cfi.is_signal_frame,
@@ -70,7 +76,7 @@ impl Binary {
                 None => self.is_plt_stub(address) || self.function_around(address).is_some(),
             }
         };
-        ReturnPaths::find(pc.0, &code, segment.address.0, is_in_other_function)
+        ReturnPaths::find(self.processor, pc.0, &code, segment.address.0, is_in_other_function)
     }
 
     /// The extent of the function around `address`, by its unwind entry. It needs no symbol.
@@ -97,9 +103,10 @@ impl Binary {
         elf.symbols().any(is_start_function) || !self.return_paths(return_address).may_return
     }
 
-    fn call_before(&self, return_address: ModuleAddress) -> Option<CallSite> {
-        let start = ModuleAddress(return_address.0.checked_sub(arch::MAX_CALL_BYTES)?);
-        arch::decode_call_at_end(&self.bytes_from(start)?.slice(0, arch::MAX_CALL_BYTES)?)
+    pub fn call_before(&self, return_address: ModuleAddress) -> Option<CallSite> {
+        let length = self.processor.max_call_bytes();
+        let start = ModuleAddress(return_address.0.checked_sub(length)?);
+        self.processor.decode_call_at_end(&self.bytes_from(start)?.slice(0, length)?)
     }
 
     /// Whether the function around `address` has an unwind entry, and surely jumps to no other function.
@@ -110,6 +117,6 @@ impl Binary {
             return false;
         }
         let code = self.bytes_from(function.start).and_then(|code| code.slice(0, size));
-        code.is_some_and(|code| !arch::may_jump_out(&code, function.start.0))
+        code.is_some_and(|code| !self.processor.may_jump_out(&code, function.start.0))
     }
 }

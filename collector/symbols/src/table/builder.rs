@@ -1,12 +1,14 @@
 //! Collects a binary's function symbols from every table that it has, and adds names for its PLT stubs.
 
-use fathom_unwind::arch;
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SectionKind, SymbolKind};
 use rustc_hash::FxHashMap;
 
 use super::{Symbol, SymbolTable, mini_debug_info};
 use crate::demangle::{is_mangled, leading_underscores, without_clone_suffix};
 use crate::{Binary, ModuleAddress};
+
+/// The stubs of `.plt.got` are this long, and all others a multiple of it.
+const PLT_ALIGNMENT: usize = 8;
 
 pub struct SymbolTableBuilder<'a> {
     binary: &'a Binary,
@@ -40,7 +42,7 @@ impl<'a> SymbolTableBuilder<'a> {
     pub fn add_jump_targets(&mut self) {
         let target_of = |symbol: &Symbol| {
             let code = self.binary.bytes_from(symbol.start)?;
-            let start = ModuleAddress(arch::jump_target(&code, symbol.start.0)?);
+            let start = ModuleAddress(self.binary.processor.jump_target(&code, symbol.start.0)?);
             let size = self.size_by_unwind_entry(start)?;
             Some(Symbol { start, size, name: symbol.name.clone(), source_file: None })
         };
@@ -80,7 +82,7 @@ impl<'a> SymbolTableBuilder<'a> {
                 current_file = self.add_source_file(symbol.name().unwrap_or_default());
             }
             let name = symbol.name_bytes().unwrap_or_default();
-            if name.is_empty() || !is_function(elf, &symbol) {
+            if name.is_empty() || is_mapping_symbol(name) || !is_function(elf, &symbol) {
                 continue;
             }
             let start = ModuleAddress(symbol.address());
@@ -147,7 +149,7 @@ impl<'a> SymbolTableBuilder<'a> {
         let Some(relocations) = elf.dynamic_relocations() else { return };
         let stubs = self.plt_stubs_by_slot();
         for (slot, relocation) in relocations {
-            let Some(&stub) = stubs.get(&slot) else { continue };
+            let Some(&(stub, size)) = stubs.get(&slot) else { continue };
             let target = match relocation.target() {
                 RelocationTarget::Symbol(index) => {
                     dynamic_symbols.symbol_by_index(index).and_then(|symbol| symbol.name()).ok()
@@ -157,21 +159,21 @@ impl<'a> SymbolTableBuilder<'a> {
             };
             if let Some(target) = target {
                 let name = format!("{target}@plt");
-                self.add(stub, arch::PLT_ENTRY_BYTES as u64, name.as_bytes(), None);
+                self.add(stub, size, name.as_bytes(), None);
             }
         }
     }
 
-    fn plt_stubs_by_slot(&self) -> FxHashMap<u64, ModuleAddress> {
+    /// The address and size of each stub.
+    fn plt_stubs_by_slot(&self) -> FxHashMap<u64, (ModuleAddress, u64)> {
         let mut stubs = FxHashMap::default();
         for section in self.binary.plt_sections() {
             let Some(code) = self.binary.bytes_from(section.start) else { continue };
             let section_bytes = code.len().min((section.end - section.start) as usize);
-            // The stubs of `.plt.got` are half as long as the others.
-            for offset in (0..section_bytes).step_by(arch::PLT_ENTRY_BYTES / 2) {
+            for offset in (0..section_bytes).step_by(PLT_ALIGNMENT) {
                 let stub = section.start + offset as u64;
-                if let Some(slot) = arch::plt_slot(&code[offset..], stub.0) {
-                    stubs.insert(slot, stub);
+                if let Some(found) = self.binary.processor.plt_stub(&code[offset..], stub.0) {
+                    stubs.insert(found.slot, (stub, found.bytes));
                 }
             }
         }
@@ -194,6 +196,11 @@ fn is_function<'data>(elf: &object::File<'data>, symbol: &impl ObjectSymbol<'dat
         }
         _ => false,
     }
+}
+
+/// Whether a symbol only marks where code or data begins, as `$x` and `$d` do on Arm.
+fn is_mapping_symbol(name: &[u8]) -> bool {
+    matches!(name, [b'$', b'x' | b'd'] | [b'$', b'x' | b'd', b'.', ..])
 }
 
 /// Drops a version such as `@GLIBC_2.2.5` or `@@V1`.

@@ -2,18 +2,12 @@
 
 use super::{FP, PC, SP};
 use crate::memory::{RuleError, WORD_BYTES};
-use crate::{Memory, Registers};
+use crate::{Memory, Processor, Registers};
 
 /// Where the return address into a caller is stored, given that caller's stack pointer.
 #[inline]
 pub fn return_address_slot(caller_sp: u64) -> u64 {
     caller_sp.wrapping_sub(WORD_BYTES)
-}
-
-/// The frame pointer of a function whose return address is stored at `return_address_slot`.
-#[inline]
-pub fn frame_pointer_for(return_address_slot: u64) -> u64 {
-    return_address_slot.wrapping_sub(WORD_BYTES)
 }
 
 /// The caller of a frame of known size. A frame that is not empty begins with the saved frame pointer, as in Go.
@@ -28,7 +22,7 @@ pub fn caller_of_fixed_frame(
     caller.set(PC, Some(return_address));
     caller.set(SP, Some(slot.wrapping_add(WORD_BYTES)));
     if frame_bytes > 0 {
-        caller.set(FP, memory.word(frame_pointer_for(slot)));
+        caller.set(FP, memory.word(slot.wrapping_sub(WORD_BYTES)));
     }
     Ok(caller)
 }
@@ -40,7 +34,7 @@ pub fn caller_by_frame_pointer(fp: u64, memory: &mut (impl Memory + ?Sized)) -> 
     }
     let slot = fp.wrapping_add(WORD_BYTES);
     let return_address = memory.word(slot).ok_or(RuleError::Unreadable)?;
-    let mut caller = Registers::default();
+    let mut caller = Registers::new(Processor::X86_64);
     caller.set(PC, Some(return_address));
     caller.set(FP, memory.word(fp));
     caller.set(SP, Some(slot.wrapping_add(WORD_BYTES)));

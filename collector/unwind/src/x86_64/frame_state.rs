@@ -1,89 +1,27 @@
-//! Tells whether code that keeps frame pointers has built its frame at some instruction.
-//!
-//! In a prologue, an epilogue or a stub without a frame, the frame pointer is still the caller's, and following it would
-//! skip that caller. The instructions ahead decide: code that goes on to tear a frame down has one, and code that goes
-//! on to build one or to leave has none.
+//! Searches x86-64 code for the instructions that tell whether a frame is built.
 
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashSet;
 
+use super::execution::MachineState;
 use super::instructions::decoder;
-use super::machine_state::MachineState;
-use super::{FP, PC, SP};
-use crate::memory::{RuleError, WORD_BYTES};
+use super::{FP, SP};
+use crate::frame_state::{FrameSearch, MAX_INSTRUCTIONS, TABLE_JUMP_DISTANCE};
+use crate::memory::WORD_BYTES;
 use crate::return_paths::Value;
-use crate::{Cursor, Memory, Registers, WalkEnd};
+use crate::{CodeStyle, FrameState};
 
-/// The most instructions that one search visits.
-const MAX_INSTRUCTIONS: usize = 2000;
-/// A jump through a table comes at most this many instructions after the table's address is taken.
-const TABLE_JUMP_DISTANCE: u32 = 4;
-
-/// Where a function's return address is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FrameState {
-    /// Next to where the frame pointer points.
-    Built,
-    /// This many bytes above the stack pointer. The frame pointer is the caller's.
-    Unbuilt { return_offset: u64 },
-    /// In this register, while the function rearranges the stack. The frame pointer is the caller's.
-    ReturnInRegister(u16),
-}
-
-/// What the code at hand may do without a frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CodeStyle {
-    /// Compiled functions: nothing but begin and return.
-    Functions,
-    /// A runtime's stubs: also make calls, and leave by an indirect jump.
-    Stubs,
-}
-
-impl FrameState {
-    /// The state at `pc`. `code` begins at the address `start`. It is `Built` where the instructions do not tell.
-    pub fn find(pc: u64, code: &[u8], start: u64, style: CodeStyle) -> FrameState {
-        let mut search = Search {
-            code,
-            start,
-            style,
-            pending: vec![Path { pc, state: MachineState::initial() }],
-            after_tables: Vec::new(),
-            visited: FxHashSet::default(),
-            instruction_info: InstructionInfoFactory::new(),
-        };
-        // A path past a call that never returns may seem to lack a frame, so any path that has one overrules it.
-        let mut unbuilt = None;
-        while let Some(path) = search.next_path(unbuilt.is_none()) {
-            match search.follow(path) {
-                Some(FrameState::Built) => return FrameState::Built,
-                found => unbuilt = unbuilt.or(found),
-            }
-        }
-        unbuilt.unwrap_or(FrameState::Built)
-    }
-
-    /// The registers of the caller of the frame at `cursor`, or why the walk ends with it.
-    #[expect(clippy::result_large_err, reason = "the registers of a success are as large")]
-    pub fn caller(self, cursor: &Cursor, stack: &mut dyn Memory) -> Result<Registers, WalkEnd> {
-        let mut caller = cursor.registers;
-        let sp = caller.sp();
-        match self {
-            FrameState::Built => {
-                let fp = caller.get(FP).filter(|&fp| fp >= sp).ok_or(WalkEnd::Lost)?;
-                caller = super::caller_by_frame_pointer(fp, stack).map_err(|error| match error {
-                    RuleError::Unreadable => WalkEnd::NeedsMemory(*cursor),
-                    RuleError::Invalid => WalkEnd::Lost,
-                })?;
-            }
-            FrameState::Unbuilt { return_offset } => {
-                let slot = sp.wrapping_add(return_offset);
-                caller.set(PC, Some(stack.word(slot).ok_or(WalkEnd::NeedsMemory(*cursor))?));
-                caller.set(SP, Some(slot.wrapping_add(WORD_BYTES)));
-            }
-            FrameState::ReturnInRegister(register) => caller.set(PC, Some(caller.get(register).ok_or(WalkEnd::Lost)?)),
-        }
-        Ok(caller)
-    }
+pub fn find_frame_state(pc: u64, code: &[u8], start: u64, style: CodeStyle) -> FrameState {
+    let mut search = Search {
+        code,
+        start,
+        style,
+        pending: vec![Path { pc, state: MachineState::initial() }],
+        after_tables: Vec::new(),
+        visited: FxHashSet::default(),
+        instruction_info: InstructionInfoFactory::new(),
+    };
+    search.run()
 }
 
 #[derive(Clone)]
@@ -103,7 +41,9 @@ struct Search<'a> {
     instruction_info: InstructionInfoFactory,
 }
 
-impl Search<'_> {
+impl FrameSearch for Search<'_> {
+    type Path = Path;
+
     fn next_path(&mut self, may_guess: bool) -> Option<Path> {
         match self.pending.pop() {
             None if may_guess => self.after_tables.pop(),
@@ -111,7 +51,6 @@ impl Search<'_> {
         }
     }
 
-    /// Follows a path to the first instruction that tells. None if it reaches none.
     fn follow(&mut self, mut path: Path) -> Option<FrameState> {
         let mut since_table_address = u32::MAX;
         while self.visited.len() < MAX_INSTRUCTIONS && self.visited.insert(path.pc) {
@@ -169,11 +108,7 @@ fn without_frame(state: &MachineState, offset: i64) -> Option<FrameState> {
     if *state.register(FP) != Value::register(FP) {
         return None;
     }
-    let return_address = state.load(state.register(SP).plus(offset))?;
-    if let Some(register) = return_address.as_register() {
-        return Some(FrameState::ReturnInRegister(register));
-    }
-    Some(FrameState::Unbuilt { return_offset: u64::try_from(return_address.as_word_above(SP)?).ok()? })
+    FrameState::without_frame(&state.load(state.register(SP).plus(offset))?, SP)
 }
 
 #[cfg(test)]
@@ -190,7 +125,7 @@ mod tests {
     fn a_function_has_its_frame_only_between_its_prologue_and_its_epilogue() {
         // push rbp; mov rbp, rsp; push rsi; mov rsp, rbp; pop rbp; pop r10; lea rsp, [rsp+rcx*8]; push r10; ret
         let code = b"\x55\x48\x89\xe5\x56\x48\x89\xec\x5d\x41\x5a\x48\x8d\x24\xcc\x41\x52\xc3";
-        let states = [0, 1, 4, 5, 8, 9, 11, 17].map(|pc| FrameState::find(pc, code, 0, CodeStyle::Functions));
+        let states = [0, 1, 4, 5, 8, 9, 11, 17].map(|pc| find_frame_state(pc, code, 0, CodeStyle::Functions));
         let built = FrameState::Built;
         let in_r10 = FrameState::ReturnInRegister(10);
         assert_eq!(states, [unbuilt(0), unbuilt(8), built, built, built, unbuilt(0), in_r10, unbuilt(0)]);
@@ -200,15 +135,15 @@ mod tests {
     fn only_a_stub_calls_and_jumps_away_without_a_frame() {
         // call next; pop rax; jmp rcx
         let code = b"\xe8\0\0\0\0\x58\xff\xe1";
-        assert_eq!(FrameState::find(0, code, 0, CodeStyle::Stubs), unbuilt(8));
-        assert_eq!(FrameState::find(0, code, 0, CodeStyle::Functions), FrameState::Built);
+        assert_eq!(find_frame_state(0, code, 0, CodeStyle::Stubs), unbuilt(8));
+        assert_eq!(find_frame_state(0, code, 0, CodeStyle::Functions), FrameState::Built);
     }
 
     #[test]
     fn a_jump_through_a_table_does_not_leave_the_function() {
         // lea r10, [rip]; jmp [r10+rax*8]; leave; ret
         let code = b"\x4c\x8d\x15\0\0\0\0\x41\xff\x24\xc2\xc9\xc3";
-        assert_eq!(FrameState::find(0, code, 0, CodeStyle::Stubs), FrameState::Built);
+        assert_eq!(find_frame_state(0, code, 0, CodeStyle::Stubs), FrameState::Built);
     }
 
     proptest! {
@@ -219,7 +154,7 @@ mod tests {
 
         #[test]
         fn no_bytes_put_the_return_address_below_the_stack_pointer(code in prop::collection::vec(any::<u8>(), 0..400)) {
-            if let FrameState::Unbuilt { return_offset } = FrameState::find(0, &code, 0, CodeStyle::Stubs) {
+            if let FrameState::Unbuilt { return_offset } = find_frame_state(0, &code, 0, CodeStyle::Stubs) {
                 prop_assert!(i64::try_from(return_offset).is_ok());
             }
         }

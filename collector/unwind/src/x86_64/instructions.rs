@@ -1,12 +1,12 @@
-//! Recognizes calls, jumps and PLT stubs in x86-64 machine code.
+//! Recognizes calls, jumps, PLT stubs and references to data in x86-64 machine code.
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
 
-use crate::CallSite;
+use crate::{CallSite, Operation, PltStub};
 
 /// The length of the longest call instruction.
 pub const MAX_CALL_BYTES: u64 = 7;
-pub const PLT_ENTRY_BYTES: usize = 16;
+const PLT_ENTRY_BYTES: u64 = 16;
 
 const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
 const BND_PREFIX: &[u8] = &[0xf2];
@@ -39,8 +39,12 @@ pub fn jump_target(code: &[u8], address: u64) -> Option<u64> {
     relative_target(code, address, JUMP_RELATIVE)
 }
 
+pub fn plt_stub(code: &[u8], address: u64) -> Option<PltStub> {
+    Some(PltStub { slot: plt_slot(code, address)?, bytes: PLT_ENTRY_BYTES })
+}
+
 /// The slot of the global offset table that the PLT stub at `address` jumps through.
-pub fn plt_slot(code: &[u8], address: u64) -> Option<u64> {
+fn plt_slot(code: &[u8], address: u64) -> Option<u64> {
     if let Some(slot) = relative_target(code, address, JUMP_THROUGH_SLOT) {
         return Some(slot);
     }
@@ -74,17 +78,25 @@ pub fn may_jump_out(code: &[u8], start: u64) -> bool {
     })
 }
 
-/// An instruction without its operands, for matching two compilations of the same source.
-pub struct Operation {
-    pub address: u64,
-    /// Equal for instructions with the same mnemonic.
-    pub mnemonic: u32,
-}
-
 /// The instructions of `code`, which begins at `address`, except those that only pad or move.
 pub fn operations(code: &[u8], address: u64) -> impl Iterator<Item = Operation> {
     decoder(code, address)
         .into_iter()
         .filter(|instruction| !matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Mov))
         .map(|instruction| Operation { address: instruction.ip(), mnemonic: instruction.mnemonic() as u32 })
+}
+
+/// The addresses in each 64-bit `mov` and `lea` with an operand relative to the instruction pointer. It does not decode
+/// the other instructions.
+pub fn data_references(code: &[u8], address: u64) -> Vec<u64> {
+    const INSTRUCTION_BYTES: usize = 7;
+    const MODE_AND_BASE: u8 = 0b1100_0111;
+    const RELATIVE: u8 = 0b0000_0101;
+    let reference = |(offset, instruction): (usize, &[u8])| {
+        let [0x48 | 0x4c, 0x89 | 0x8b | 0x8d, operands, ..] = *instruction else { return None };
+        let displacement = i32::from_le_bytes(*instruction.last_chunk()?);
+        let next = address.wrapping_add((offset + INSTRUCTION_BYTES) as u64);
+        (operands & MODE_AND_BASE == RELATIVE).then_some(next.wrapping_add_signed(displacement.into()))
+    };
+    code.windows(INSTRUCTION_BYTES).enumerate().filter_map(reference).collect()
 }

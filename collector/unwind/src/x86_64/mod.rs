@@ -1,15 +1,15 @@
-//! The registers, frames and instructions of x86-64. Another processor's folder provides the same names.
+//! The registers, frames and instructions of x86-64. `aarch64` mirrors it.
 
+mod execution;
 mod frame_layout;
 mod frame_state;
 mod instructions;
-mod machine_state;
 mod return_search;
 
-pub(crate) use frame_layout::{caller_by_frame_pointer, caller_of_fixed_frame, frame_pointer_for, return_address_slot};
-pub use frame_state::{CodeStyle, FrameState};
-pub use instructions::{
-    MAX_CALL_BYTES, Operation, PLT_ENTRY_BYTES, decode_call_at_end, jump_target, may_jump_out, operations, plt_slot,
+pub(crate) use frame_layout::{caller_by_frame_pointer, caller_of_fixed_frame, return_address_slot};
+pub(crate) use frame_state::find_frame_state;
+pub(crate) use instructions::{
+    MAX_CALL_BYTES, data_references, decode_call_at_end, jump_target, may_jump_out, operations, plt_stub,
 };
 pub(crate) use return_search::find_return_paths;
 
@@ -21,3 +21,4 @@ pub const FP: u16 = 6;
 pub const SP: u16 = 7;
 /// DWARF's return address column doubles as the program counter.
 pub const PC: u16 = 16;
+pub(crate) const RETURN_ADDRESS: u16 = PC;

@@ -1,195 +1,83 @@
 //! Follows the control flow of x86-64 code from a program counter to the returns of its function.
 
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic};
-use rustc_hash::FxHashSet;
 
 use super::SP;
+use super::execution::GENERAL_REGISTERS;
 use super::instructions::decoder;
-use super::machine_state::MachineState;
 use crate::ReturnPaths;
 use crate::memory::WORD_BYTES;
-use crate::return_paths::ReturnPath;
+use crate::path_search::{self, Certainty, PathSearch};
 
-/// The most instructions that one search visits. The largest unrolled kernels of OpenBLAS have about half as many.
-const MAX_INSTRUCTIONS: usize = 40_000;
-/// How many paths are collected if none of them is certain.
-const MAX_PATHS: usize = 3;
 const FUNCTION_ALIGNMENT: u64 = 16;
+
+type Search<'a> = PathSearch<'a, GENERAL_REGISTERS>;
+type Path = path_search::Path<GENERAL_REGISTERS>;
 
 /// Finds the paths from `pc` to a return, the most certain first. `code` begins at the address `start`.
 pub fn find_return_paths(pc: u64, code: &[u8], start: u64, is_in_other_function: &dyn Fn(u64) -> bool) -> ReturnPaths {
-    let mut search = Search {
-        code,
-        start,
-        is_in_other_function,
-        pending: PendingPaths::default(),
-        visited: FxHashSet::default(),
-        instruction_info: InstructionInfoFactory::new(),
-        found: ReturnPaths { paths: Vec::new(), may_return: false },
-    };
-    search.pending.push(Path { pc, state: MachineState::initial(), certainty: Certainty::Certain });
-    while let Some(path) = search.pending.pop() {
-        let wanted_paths = if path.certainty == Certainty::Certain { 1 } else { MAX_PATHS };
-        search.follow(path);
-        if search.visited.len() >= MAX_INSTRUCTIONS {
-            search.found.may_return = true;
-            break;
-        }
-        if search.found.paths.len() >= wanted_paths {
-            break;
-        }
-    }
-    search.found
+    let mut info = InstructionInfoFactory::new();
+    Search::new(code, start, is_in_other_function).run(pc, |search, path| follow(search, path, &mut info))
 }
 
-/// How sure it is that a path can be taken, from most to least.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Certainty {
-    Certain,
-    /// The callee might not return.
-    AfterCall,
-    Guess,
+fn decode(search: &Search, address: u64) -> Option<Instruction> {
+    let instruction = decoder(search.code_from(address)?, address).decode();
+    if instruction.is_invalid() { None } else { Some(instruction) }
 }
 
-/// A path through the code that has been followed as far as `pc`.
-#[derive(Clone)]
-struct Path {
-    pc: u64,
-    state: MachineState,
-    certainty: Certainty,
-}
-
-/// The paths that are still to be followed: the most certain first, and of those the newest.
-#[derive(Default)]
-struct PendingPaths {
-    certain: Vec<Path>,
-    after_call: Vec<Path>,
-    guesses: Vec<Path>,
-}
-
-impl PendingPaths {
-    fn push(&mut self, path: Path) {
-        match path.certainty {
-            Certainty::Certain => self.certain.push(path),
-            Certainty::AfterCall => self.after_call.push(path),
-            Certainty::Guess => self.guesses.push(path),
-        }
-    }
-
-    fn pop(&mut self) -> Option<Path> {
-        self.certain.pop().or_else(|| self.after_call.pop()).or_else(|| self.guesses.pop())
-    }
-}
-
-struct Search<'a> {
-    code: &'a [u8],
-    /// The address of `code`.
-    start: u64,
-    is_in_other_function: &'a dyn Fn(u64) -> bool,
-    pending: PendingPaths,
-    /// The addresses of the instructions that some path has reached.
-    visited: FxHashSet<u64>,
-    instruction_info: InstructionInfoFactory,
-    found: ReturnPaths,
-}
-
-impl Search<'_> {
-    /// Follows `path` until it ends, loses certainty, or reaches code that was visited before.
-    fn follow(&mut self, mut path: Path) {
-        while self.visited.len() < MAX_INSTRUCTIONS && self.visited.insert(path.pc) {
-            let Some(instruction) = self.decode(path.pc) else {
-                self.note_possible_return(&path);
-                return;
-            };
-            path.pc = instruction.next_ip();
-            match instruction.flow_control() {
-                _ if instruction.mnemonic() == Mnemonic::Hlt => return,
-                _ if instruction.mnemonic() == Mnemonic::Syscall => {}
-                FlowControl::Next | FlowControl::XbeginXabortXend => {
-                    path.state.execute(&instruction, &mut self.instruction_info);
+fn follow(search: &mut Search, mut path: Path, info: &mut InstructionInfoFactory) {
+    while search.visit(path.pc) {
+        let Some(instruction) = decode(search, path.pc) else { return search.note_possible_return(&path) };
+        path.pc = instruction.next_ip();
+        match instruction.flow_control() {
+            _ if instruction.mnemonic() == Mnemonic::Hlt => return,
+            _ if instruction.mnemonic() == Mnemonic::Syscall => {}
+            FlowControl::Next | FlowControl::XbeginXabortXend => path.state.execute(&instruction, info),
+            FlowControl::Return => return record_return(search, &path, instruction.stack_pointer_increment().into()),
+            FlowControl::UnconditionalBranch => {
+                path.pc = instruction.near_branch_target();
+                if (search.is_in_other_function)(path.pc) {
+                    return record_tail_call(search, &path);
                 }
-                FlowControl::Return => return self.record_return(&path, instruction.stack_pointer_increment().into()),
-                FlowControl::UnconditionalBranch => {
-                    path.pc = instruction.near_branch_target();
-                    if (self.is_in_other_function)(path.pc) {
-                        return self.record_tail_call(&path);
-                    }
-                }
-                FlowControl::ConditionalBranch => self.fork(&mut path, instruction.near_branch_target()),
-                // A jump through the global offset table.
-                FlowControl::IndirectBranch if instruction.is_ip_rel_memory_operand() => {
-                    return self.record_tail_call(&path);
-                }
-                // The cases of a jump table mostly follow its jump, with the same frame.
-                FlowControl::IndirectBranch => {
-                    self.note_possible_return(&path);
-                    return self.continue_later(path, Certainty::Guess);
-                }
-                FlowControl::Call | FlowControl::IndirectCall => {
-                    return self.continue_later(path, Certainty::AfterCall);
-                }
-                FlowControl::Interrupt | FlowControl::Exception => return,
             }
+            FlowControl::ConditionalBranch => search.fork(&mut path, instruction.near_branch_target()),
+            // A jump through the global offset table.
+            FlowControl::IndirectBranch if instruction.is_ip_rel_memory_operand() => {
+                return record_tail_call(search, &path);
+            }
+            // The cases of a jump table mostly follow its jump, with the same frame.
+            FlowControl::IndirectBranch => {
+                search.note_possible_return(&path);
+                return continue_later(search, path, Certainty::Guess);
+            }
+            FlowControl::Call | FlowControl::IndirectCall => return continue_later(search, path, Certainty::AfterCall),
+            FlowControl::Interrupt | FlowControl::Exception => return,
         }
     }
+}
 
-    fn decode(&self, address: u64) -> Option<Instruction> {
-        let offset = usize::try_from(address.checked_sub(self.start)?).ok()?;
-        let instruction = decoder(self.code.get(offset..)?, address).decode();
-        if instruction.is_invalid() { None } else { Some(instruction) }
+/// Queues the code after a call or an indirect jump, unless that is another function.
+fn continue_later(search: &mut Search, mut path: Path, certainty: Certainty) {
+    let before_padding = path.pc;
+    while let Some(padding) = decode(search, path.pc).filter(|next| next.mnemonic() == Mnemonic::Nop) {
+        path.pc = padding.next_ip();
     }
+    let is_branch_target = decode(search, path.pc).is_some_and(|next| next.mnemonic() == Mnemonic::Endbr64);
+    let is_aligned_by_padding = path.pc != before_padding && path.pc.is_multiple_of(FUNCTION_ALIGNMENT);
+    let may_start_function = is_branch_target || is_aligned_by_padding;
+    path.certainty = if may_start_function { Certainty::Guess } else { path.certainty.max(certainty) };
+    if !(search.is_in_other_function)(path.pc) {
+        search.queue(path);
+    }
+}
 
-    fn note_possible_return(&mut self, path: &Path) {
-        if path.certainty != Certainty::Guess {
-            self.found.may_return = true;
-        }
-    }
+/// Records a jump out of the function as a return. The function that is jumped to will pop the return address.
+fn record_tail_call(search: &mut Search, path: &Path) {
+    record_return(search, path, WORD_BYTES as i64);
+}
 
-    /// Takes the side of a conditional branch that leads further ahead, which is likelier to end soon.
-    fn fork(&mut self, path: &mut Path, target: u64) {
-        if (self.is_in_other_function)(target) {
-            self.note_possible_return(path);
-            return;
-        }
-        self.pending.push(Path { pc: target.min(path.pc), ..path.clone() });
-        path.pc = target.max(path.pc);
-    }
-
-    /// Queues the code after a call or an indirect jump, unless that is another function.
-    fn continue_later(&mut self, mut path: Path, certainty: Certainty) {
-        let before_padding = path.pc;
-        while let Some(padding) = self.decode(path.pc).filter(|next| next.mnemonic() == Mnemonic::Nop) {
-            path.pc = padding.next_ip();
-        }
-        let is_branch_target = self.decode(path.pc).is_some_and(|next| next.mnemonic() == Mnemonic::Endbr64);
-        let is_aligned_by_padding = path.pc != before_padding && path.pc.is_multiple_of(FUNCTION_ALIGNMENT);
-        let may_start_function = is_branch_target || is_aligned_by_padding;
-        path.certainty = if may_start_function { Certainty::Guess } else { path.certainty.max(certainty) };
-        if !(self.is_in_other_function)(path.pc) {
-            self.pending.push(path);
-        }
-    }
-
-    /// Records a jump out of the function as a return. The function that is jumped to will pop the return address.
-    fn record_tail_call(&mut self, path: &Path) {
-        self.record_return(path, WORD_BYTES as i64);
-    }
-
-    fn record_return(&mut self, path: &Path, popped_bytes: i64) {
-        self.note_possible_return(path);
-        let Some(return_address) = path.state.top_of_stack() else { return };
-        let stack_pointer = path.state.register(SP).plus(popped_bytes);
-        let is_duplicate = self.found.paths.iter().any(|known| known.return_address == return_address);
-        if is_duplicate || !return_address.can_be_evaluated() || !stack_pointer.can_be_evaluated() {
-            return;
-        }
-        self.found.paths.push(ReturnPath {
-            return_address,
-            stack_pointer,
-            changed_registers: path.state.changed_registers().filter(|(number, _)| *number != SP).collect(),
-            is_guess: path.certainty == Certainty::Guess,
-        });
-    }
+fn record_return(search: &mut Search, path: &Path, popped_bytes: i64) {
+    search.record_return(path, path.state.top_of_stack(), SP, popped_bytes);
 }
 
 #[cfg(test)]
@@ -197,20 +85,21 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::path_search::MAX_PATHS;
     use crate::x86_64::{FP, PC};
-    use crate::{Registers, StackCopy};
+    use crate::{Processor, Registers, StackCopy};
 
     const STACK: u64 = 0x7000;
     const RBX: u16 = 3;
 
     fn search(code: &[u8], pc: u64) -> ReturnPaths {
-        ReturnPaths::find(pc, code, 0, |_| false)
+        ReturnPaths::find(Processor::X86_64, pc, code, 0, |_| false)
     }
 
     /// The caller's pc, stack pointer and rbp. Each word of the stack holds its own address plus one.
     fn caller(code: &[u8], pc: u64, rbx: u64) -> [u64; 3] {
         let bytes: Vec<u8> = (0..0x400).flat_map(|index| (STACK + 8 * index + 1).to_ne_bytes()).collect();
-        let mut registers = Registers::default();
+        let mut registers = Registers::new(Processor::X86_64);
         for (register, value) in [(PC, pc), (SP, STACK), (FP, 5), (RBX, rbx)] {
             registers.set(register, Some(value));
         }

@@ -107,8 +107,8 @@ calls! {
     CloseRange = SYS_close_range Nothing,
     Chdir = SYS_chdir Path,
     Fchdir = SYS_fchdir Descriptor,
-    ; older:
     Sendfile = SYS_sendfile SecondDescriptor,
+    ; older:
     Open = SYS_open Path,
     Creat = SYS_creat Path,
     Stat = SYS_stat Path,

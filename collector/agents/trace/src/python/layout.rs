@@ -1,5 +1,5 @@
 //! The offsets of the fields that a stack is read from, with their values in release builds of CPython 3.8 to 3.12 for
-//! x86-64. Later versions state their own.
+//! x86-64 and aarch64. Later versions state their own.
 
 use std::ffi::CStr;
 

@@ -4,7 +4,7 @@ use fathom_core::{AddressSpace, OfflineUnwinder};
 use fathom_linux::arch;
 use fathom_linux::perf_records::Sample;
 use fathom_schemas::stored::StackState;
-use fathom_unwind::{Registers, UnwindRule};
+use fathom_unwind::{Processor, Registers, UnwindRule};
 
 use crate::perf_data::metadata::Metadata;
 
@@ -44,11 +44,12 @@ impl SampledStack {
 
 /// The sample's user registers. None for a processor that the unwinder does not know, and for code that is not mapped.
 fn registers_for_unwinding(sample: &Sample, space: &AddressSpace, metadata: &Metadata) -> Option<Registers> {
-    if sample.is_32_bit || metadata.machine.architecture != arch::NAME {
+    if sample.is_32_bit {
         return None;
     }
+    let processor = Processor::named(&metadata.machine.architecture)?;
     let mask = metadata.events[sample.event].layout.user_registers;
-    arch::perf_registers(mask, &sample.registers).filter(|registers| space.find(registers.pc()).is_some())
+    arch::perf_registers(processor, mask, &sample.registers).filter(|registers| space.find(registers.pc()).is_some())
 }
 
 /// The addresses of a call chain, with each return address moved back into its call. The first is a program counter.

@@ -59,7 +59,6 @@ pub fn scratch_address(stack_pointer: u64) -> u64 {
 }
 
 /// What the trampoline restores before it jumps back.
-#[derive(Default)]
 pub struct ProgramState {
     /// rdi, rsi, rdx, r10 and r8.
     pub arguments: [u64; 5],

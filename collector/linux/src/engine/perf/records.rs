@@ -5,6 +5,7 @@ use fathom_core::{
 };
 use fathom_schemas::manifest::Diagnostic;
 use fathom_symbols::MappedRange;
+use fathom_unwind::Processor;
 
 use crate::perf_records::{self, Content, Fields, Layout, Mapping};
 use crate::{arch, proc};
@@ -127,7 +128,7 @@ fn convert_sample(record: perf_records::Sample, task: Task, cpu: u32, layout: &L
         event: EventId::CPU_TIME,
         weight: record.period as i64,
         kernel_chain: record.chain.kernel,
-        registers: arch::perf_registers(layout.user_registers, &record.registers),
+        registers: arch::perf_registers(Processor::HOST, layout.user_registers, &record.registers),
         stack,
         data,
     }
@@ -191,7 +192,7 @@ mod tests {
         ) {
             let size = 8 * stack.len() as u64;
             let chain = [5, KERNEL_MARKER, 0xabc, USER_MARKER, u64::MAX, 42];
-            let bytes = bytes(1, &[&[0][..], &chain, &[2], &[5; 17], &[size], &stack, &[size - 8]].concat());
+            let bytes = bytes(1, &[&[0][..], &chain, &[2], &[5; arch::PERF_REGISTER_MASK.count_ones() as usize], &[size], &stack, &[size - 8]].concat());
             prop_assert_eq!(parse_sample(&bytes[..bytes.len() - missing], &layout(0)).is_some(), missing == 0);
             let sample = parse_sample(&bytes, &layout(0)).unwrap();
             prop_assert_eq!(&sample.kernel_chain, &[0xabc]);

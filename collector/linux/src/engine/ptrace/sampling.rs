@@ -12,7 +12,7 @@ use super::{Mode, NO_WAIT, PAGE_FAULTS_EVENT, PtraceEngine, SkippedTime, repair}
 use crate::arch::StoppedRegisters;
 use crate::clock;
 use crate::engine::attach::is_no_such_process;
-use crate::sys::ptrace::{self, WaitStatus};
+use crate::sys::ptrace::{WaitEvent, WaitStatus};
 
 /// How long the engine spins for a thread on another CPU to stop. Sleeping meanwhile would lengthen its stop by the
 /// engine's wake-up.
@@ -145,10 +145,10 @@ impl PtraceEngine {
         let request = self.processes.threads.get_mut(&tid).and_then(|thread| thread.stop_request.take());
         // Job control interrupts system calls without a tracer too, so that needs no repair.
         if stop.status != WaitStatus::GroupStop
-            && let Ok(registers) = ptrace::registers(tid)
+            && let Ok(registers) = StoppedRegisters::read(tid)
         {
             // The repair comes first: from then on the target is sound even if Fathom is killed.
-            self.repair_call(tid, registers, request.as_ref());
+            self.repair_call(stop, registers, request.as_ref());
             if self.mode == Mode::Overlay {
                 sink.handle(stopped_at, Event::StoppedByEngine(tid));
             }
@@ -162,13 +162,14 @@ impl PtraceEngine {
         self.tracer.release(stop);
     }
 
-    fn repair_call(&mut self, tid: Tid, registers: StoppedRegisters, request: Option<&StopRequest>) {
+    fn repair_call(&mut self, stop: WaitEvent, registers: StoppedRegisters, request: Option<&StopRequest>) {
+        let tid = stop.tid;
         // There is no request under this id if the thread has taken its process's id in an exec.
         let trampoline = match request {
             Some(request) => request.trampoline,
             None => repair::trampoline_address(tid).unwrap_or(0),
         };
-        if repair::repair(tid, registers, trampoline).is_err()
+        if repair::repair(tid, registers, stop.status.signal(), trampoline).is_err()
             && let Some(thread) = self.processes.threads.get_mut(&tid)
         {
             thread.had_failed_repair = true;

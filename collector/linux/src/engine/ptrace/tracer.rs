@@ -89,12 +89,8 @@ impl Tracer {
 
     /// Detaches, and passes on any signal that the thread was about to get.
     pub fn release(&mut self, stop: WaitEvent) {
-        let signal = match stop.status {
-            WaitStatus::Signal(signal) => signal,
-            _ => 0,
-        };
         // If this fails the thread has been killed, and the next wait reports its end.
-        if ptrace::detach(stop.tid, signal).is_ok() {
+        if ptrace::detach(stop.tid, stop.status.signal()).is_ok() {
             self.forget(stop.tid);
         }
     }

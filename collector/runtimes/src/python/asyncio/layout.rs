@@ -1,4 +1,4 @@
-//! The offsets that tasks and coroutines are read with, in CPython 3.8 to 3.15 for x86-64. Most follow an object's
+//! The offsets that tasks and coroutines are read with, in CPython 3.8 to 3.15 for 64 bits. Most follow an object's
 //! header, which is larger in a free-threaded build.
 
 use std::ops::RangeInclusive;

@@ -7,7 +7,7 @@ mod inlining;
 use std::ffi::CStr;
 use std::ops::Range;
 
-use fathom_unwind::UnwindRule;
+use fathom_unwind::{Processor, UnwindRule, aarch64};
 use object::{Object, ObjectSection};
 
 use crate::{Binary, Bytes, ModuleAddress};
@@ -21,6 +21,7 @@ const ENTRY_BYTES: usize = 8;
 
 /// Byte offsets in `pcHeader`.
 mod header {
+    pub const INSTRUCTION_ALIGNMENT: usize = 6;
     pub const POINTER_SIZE: usize = 7;
     pub const FUNCTION_COUNT: usize = 8;
     pub const TEXT_START: usize = 24;
@@ -53,6 +54,9 @@ const FLAG_SWITCHES_STACK: u8 = 2;
 #[derive(Debug)]
 pub struct GoTable {
     bytes: Bytes,
+    processor: Processor,
+    /// The tables of values count code in units of this many bytes.
+    code_unit: u64,
     text_start: ModuleAddress,
     function_count: usize,
     // Where each sub-table begins in `bytes`.
@@ -93,6 +97,8 @@ impl GoTable {
         };
         let bounded_field = |field| Some(u64_at(&bytes, field)? as usize).filter(|&value| value <= bytes.len());
         Some(GoTable {
+            processor: binary.processor,
+            code_unit: (*bytes.get(header::INSTRUCTION_ALIGNMENT)?).into(),
             text_start: ModuleAddress(text_start),
             function_count: bounded_field(header::FUNCTION_COUNT)?,
             names_at: bounded_field(header::NAMES)?,
@@ -147,6 +153,10 @@ impl GoTable {
             return Some(if enters_scheduler { UnwindRule::Root } else { UnwindRule::SwitchesStack });
         }
         let frame_bytes = function.value_at(func::PC_TO_FRAME_SIZE, address)?.try_into().ok()?;
+        let is_injected = || matches!(function.name().as_deref(), Some("runtime.asyncPreempt" | "runtime.sigpanic"));
+        if self.processor == Processor::Aarch64 && is_injected() {
+            return Some(aarch64::injected_call_rule(frame_bytes));
+        }
         Some(UnwindRule::FixedFrame { frame_bytes })
     }
 
@@ -177,7 +187,7 @@ impl GoFunction<'_> {
     }
 
     /// Looks `address` up in the PC-value table that `field` points to. That is a list of pairs: a change of the value,
-    /// and for how many bytes of code the new value holds.
+    /// and for how much code the new value holds.
     fn value_at(&self, field: usize, address: ModuleAddress) -> Option<i32> {
         let offset = self.field(field).filter(|&offset| offset != 0)?;
         let mut list = self.table.bytes.get(self.table.pc_values_at + offset..)?;
@@ -190,7 +200,7 @@ impl GoFunction<'_> {
                 return None;
             }
             value = value.wrapping_add(decode_zigzag(change));
-            holds_until = holds_until.checked_add(read_varint(&mut list)?.into())?;
+            holds_until = holds_until.checked_add(u64::from(read_varint(&mut list)?) * self.table.code_unit)?;
         }
         Some(value)
     }
@@ -205,7 +215,7 @@ fn table_address(elf: &object::File) -> Option<ModuleAddress> {
     elf.section_by_name(".go.buildinfo")?;
     let section = elf.section_by_name(".data.rel.ro")?;
     // The magic number, two bytes of padding, the instruction alignment and the pointer size.
-    let is_header = |word: &[u8]| matches!(word, [0xf0 | 0xf1, 0xff, 0xff, 0xff, 0, 0, 1, 8]);
+    let is_header = |word: &[u8]| matches!(word, [0xf0 | 0xf1, 0xff, 0xff, 0xff, 0, 0, 1 | 4, 8]);
     let index = section.data().ok()?.chunks(WORD_BYTES).position(is_header)?;
     Some(ModuleAddress(section.address()) + (WORD_BYTES * index) as u64)
 }

@@ -52,8 +52,9 @@ impl Tracee for StoppedThread {
     }
 }
 
-/// Repairs the call that the stopped thread is returning from, if it needs that. `trampoline` is its process's.
-pub fn repair(tid: Tid, registers: StoppedRegisters, trampoline: u64) -> Result<(), Unrepaired> {
+/// Repairs the call that the stopped thread is returning from, if it needs that. `signal` is the one that it has
+/// stopped for, or 0. `trampoline` is its process's.
+pub fn repair(tid: Tid, registers: StoppedRegisters, signal: i32, trampoline: u64) -> Result<(), Unrepaired> {
     let Some(ReturningCall { call, result }) = registers.returning_call() else { return Ok(()) };
     // A new program starts with every register cleared, so this comes before the check of how the call was made.
     if matches!(call.number, libc::SYS_execve | libc::SYS_execveat) && result == 0 {
@@ -68,16 +69,17 @@ pub fn repair(tid: Tid, registers: StoppedRegisters, trampoline: u64) -> Result<
         _ => false,
     };
     if needs_restart {
-        return restart(tid, registers);
+        return if registers.was_ended_by_signal(signal) { Ok(()) } else { restart(registers) };
     }
     if result <= 0 || !registers.is_native_call() {
         return Ok(());
     }
-    finish_short_transfer(tid, registers, trampoline)
+    finish_short_transfer(tid, registers, signal, trampoline)
 }
 
 /// Has the thread finish a call that has returned a positive count, if the stop has cut it short.
-fn finish_short_transfer(tid: Tid, mut registers: StoppedRegisters, trampoline: u64) -> Result<(), Unrepaired> {
+fn finish_short_transfer(tid: Tid, at_stop: StoppedRegisters, signal: i32, trampoline: u64) -> Result<(), Unrepaired> {
+    let mut registers = at_stop;
     // A long transfer can be cut again and again. Each time, work from the program's own call.
     if registers.general().pc() == trampoline + trampoline::AFTER_CALL {
         let frame = memory::words(tid, registers.general().sp(), trampoline::SAVED_WORDS);
@@ -87,15 +89,18 @@ fn finish_short_transfer(tid: Tid, mut registers: StoppedRegisters, trampoline: 
     let scratch = trampoline::scratch_address(registers.general().sp());
     match remainder_of(call, done as u64, scratch, &StoppedThread(tid)) {
         Remainder::Nothing => Ok(()),
-        Remainder::WholeCall => restart(tid, registers),
+        _ if at_stop.was_ended_by_signal(signal) => Ok(()),
+        Remainder::WholeCall => restart(registers),
         Remainder::Calls(continuation) => continue_with(tid, registers, trampoline, &continuation),
         Remainder::Unknown => Err(Unrepaired),
     }
 }
 
-fn restart(tid: Tid, mut registers: StoppedRegisters) -> Result<(), Unrepaired> {
-    registers.restart_call();
-    ptrace::set_registers(tid, &registers).map_err(|_| Unrepaired)
+fn restart(mut registers: StoppedRegisters) -> Result<(), Unrepaired> {
+    if !registers.restart_call() {
+        return Err(Unrepaired);
+    }
+    registers.write().map_err(|_| Unrepaired)
 }
 
 /// Sends the thread to the trampoline, to make the calls of `continuation`. The registers change last and all at once,
@@ -106,11 +111,11 @@ fn continue_with(
     trampoline: u64,
     continuation: &Continuation,
 ) -> Result<(), Unrepaired> {
+    let frame = registers.enter_trampoline(trampoline, continuation).ok_or(Unrepaired)?;
     let code = trampoline::code();
     if memory::words(tid, trampoline, code.len()).as_ref() != Some(&code) {
         ptrace::write_words(tid, trampoline, &code).map_err(|_| Unrepaired)?;
     }
-    let frame = registers.enter_trampoline(trampoline, continuation);
     ptrace::write_words(tid, registers.general().sp(), &frame).map_err(|_| Unrepaired)?;
-    ptrace::set_registers(tid, &registers).map_err(|_| Unrepaired)
+    registers.write().map_err(|_| Unrepaired)
 }

@@ -6,12 +6,7 @@ use super::{FP, SP};
 use crate::memory::WORD_BYTES;
 use crate::return_paths::Value;
 
-/// The most stores to memory that are remembered on one path.
-const MAX_STORES: usize = 64;
-/// The most nested loads in a tracked value. A realigned frame keeps the old stack pointer in a slot, and the saved
-/// registers are behind that.
-const MAX_LOAD_DEPTH: u8 = 3;
-const GENERAL_REGISTERS: usize = 16;
+pub const GENERAL_REGISTERS: usize = 16;
 /// The DWARF numbers of the registers, in the order of their encodings.
 const DWARF_NUMBERS: [u16; GENERAL_REGISTERS] = [0, 2, 1, 3, SP, FP, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
 
@@ -20,38 +15,9 @@ fn dwarf_number(register: Register) -> Option<u16> {
     register.is_gpr64().then(|| DWARF_NUMBERS[register.number()])
 }
 
-/// The registers and memory after some instructions, in terms of those before them.
-#[derive(Clone)]
-pub struct MachineState {
-    /// By DWARF number.
-    registers: [Value; GENERAL_REGISTERS],
-    stores: Vec<Store>,
-    /// How many opaque values there have been, which gives each its id.
-    opaque_values: u32,
-}
-
-#[derive(Clone)]
-struct Store {
-    address: Value,
-    value: Value,
-}
+pub type MachineState = crate::machine_state::MachineState<GENERAL_REGISTERS>;
 
 impl MachineState {
-    /// The state before any instruction.
-    pub fn initial() -> MachineState {
-        let registers = std::array::from_fn(|number| Value::register(number as u16));
-        MachineState { registers, stores: Vec::new(), opaque_values: 0 }
-    }
-
-    pub fn register(&self, number: u16) -> &Value {
-        &self.registers[usize::from(number)]
-    }
-
-    /// The registers that no longer have their initial values.
-    pub fn changed_registers(&self) -> impl Iterator<Item = (u16, Value)> {
-        (0..).zip(self.registers.iter().cloned()).filter(|(number, value)| *value != Value::register(*number))
-    }
-
     /// The word that the stack pointer points to. None if it is not tracked.
     pub fn top_of_stack(&self) -> Option<Value> {
         self.load(self.register(SP).clone())
@@ -100,42 +66,10 @@ impl MachineState {
         }
     }
 
-    fn known_or_opaque(&mut self, value: Option<Value>) -> Value {
-        value.unwrap_or_else(|| {
-            self.opaque_values += 1;
-            Value::opaque(self.opaque_values)
-        })
-    }
-
-    /// Sets a register. None stands for a value that is not tracked.
-    fn set(&mut self, register: u16, value: Option<Value>) {
-        self.registers[usize::from(register)] = self.known_or_opaque(value);
-    }
-
-    fn add(&mut self, register: u16, addend: i64) {
-        self.set(register, Some(self.register(register).plus(addend)));
-    }
-
     fn pop(&mut self, register: u16) {
         let value = self.top_of_stack();
         self.add(SP, WORD_BYTES as i64);
         self.set(register, value);
-    }
-
-    /// The word at `address`. None if it is not tracked.
-    pub fn load(&self, address: Value) -> Option<Value> {
-        if let Some(store) = self.stores.iter().rfind(|store| store.address == address) {
-            return Some(store.value.clone());
-        }
-        (address.load_depth()? < MAX_LOAD_DEPTH).then(|| Value::word_at(address))
-    }
-
-    fn store(&mut self, address: Value, value: Option<Value>) {
-        let value = self.known_or_opaque(value);
-        self.stores.retain(|store| store.address != address);
-        if self.stores.len() < MAX_STORES {
-            self.stores.push(Store { address, value });
-        }
     }
 
     /// The address of the memory operand, if it is a register plus a constant.
