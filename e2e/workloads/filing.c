@@ -160,7 +160,9 @@ static int delicate(void) {
     SHOW(openat(99, bad, O_TMPFILE, 0));
     SHOW(connect(ends[0], bad, 16));
     SHOW(syscall(SYS_statx, 0, NULL, 0, 0, NULL));
+#ifdef SYS_poll
     SHOW(syscall(SYS_poll, bad, 1, 0));
+#endif
     SHOW(fopen("absent", "r") != NULL);
     SHOW(open(".", O_RDONLY));
 

@@ -6,8 +6,19 @@
 
 #define FOR_A_WHILE for (long long end = thread_ns() + 500000000; thread_ns() < end;)
 
-// `bare` has no frame, `saving` uses rbp for data, and `aligning` moves its stack to a page of its own.
+// `bare` has no frame, `saving` uses the frame pointer for data, and `aligning` moves its stack to a page of its own.
 void bare(long), saving(long), aligning(long), chasing(long, void *);
+#ifdef __aarch64__
+// Here `saving` uses the link register for data too.
+__asm__(".text\n"
+        ".globl bare; .type bare, %function; bare: 1: subs x0, x0, #1; b.ne 1b; ret; .size bare, . - bare\n"
+        ".globl saving; .type saving, %function; saving: stp x29, x30, [sp, #-16]!; sub sp, sp, #80; mov x29, x0; mov x30, x0\n"
+        "1: subs x29, x29, #1; b.ne 1b; add sp, sp, #80; ldp x29, x30, [sp], #16; ret; .size saving, . - saving\n"
+        ".globl aligning; .type aligning, %function; aligning: str x19, [sp, #-16]!; mov x19, sp; sub x9, sp, #208; and sp, x9, #-4096\n"
+        "1: subs x0, x0, #1; b.ne 1b; mov sp, x19; ldr x19, [sp], #16; ret; .size aligning, . - aligning\n"
+        ".globl chasing; .type chasing, %function; chasing: str x29, [sp, #-16]!; mov x29, x1\n"
+        "1: subs x0, x0, #1; b.ne 1b; ldr x29, [sp], #16; ret; .size chasing, . - chasing\n");
+#else
 __asm__(".text\n"
         ".globl bare; .type bare, @function; bare: 1: dec %rdi; jnz 1b; ret; .size bare, . - bare\n"
         ".globl saving; .type saving, @function; saving: push %rbp; push %rbx; sub $72, %rsp; mov %rdi, %rbp\n"
@@ -16,12 +27,13 @@ __asm__(".text\n"
         "1: dec %rdi; jnz 1b; mov %rbx, %rsp; pop %rbx; ret; .size aligning, . - aligning\n"
         ".globl chasing; .type chasing, @function; chasing: push %rbp; mov %rsi, %rbp\n"
         "1: dec %rdi; jnz 1b; pop %rbp; ret; .size chasing, . - chasing\n");
+#endif
 
 OWN_FRAME void calls_bare(void) { bare(300000); }
 OWN_FRAME void calls_saving(void) { saving(300000); }
 OWN_FRAME void calls_aligning(void) { aligning(300000); }
 
-// The kernel follows rbp into this list, whose values are those of its own markers for a change of context.
+// The kernel follows the frame pointer into this list, whose values are those of its own markers for a change of context.
 OWN_FRAME void markers(void) {
     static long list[3][2] = {{(long)list[1], -1}, {(long)list[2], -128}, {0, -512}};
     FOR_A_WHILE chasing(300000, list);

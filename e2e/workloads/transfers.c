@@ -41,6 +41,20 @@ static long by_sendmsg(int fd) {
     return sendmsg(fd, &message, 0);
 }
 
+#ifdef __aarch64__
+// The compiler may keep values in the flags and in every register but x0 across a system call.
+OWN_FRAME static long by_bare_write(long fd) {
+    register long result __asm__("x0") = fd, count __asm__("x2") = BLOCK, fourth __asm__("x3") = 4, fifth __asm__("x4") = 5;
+    register long number __asm__("x8") = SYS_write, scratch __asm__("x16") = 16, were_equal __asm__("x9");
+    register char *buffer __asm__("x1") = pattern;
+    __asm__ volatile("cmp x3, x3; svc #0; cset x9, eq"
+                     : "+r"(result), "+r"(buffer), "+r"(count), "+r"(fourth), "+r"(fifth), "+r"(number), "+r"(scratch), "=&r"(were_equal)
+                     :
+                     : "cc", "memory");
+    int are_kept = buffer == pattern && count == BLOCK && fourth == 4 && fifth == 5 && number == SYS_write && scratch == 16;
+    return are_kept && were_equal ? result : -1;
+}
+#else
 // The compiler may keep values in every register but three across a system call, and data under the stack pointer.
 OWN_FRAME static long by_bare_write(long fd) {
     long result = SYS_write, first = fd, count = BLOCK, under;
@@ -52,6 +66,7 @@ OWN_FRAME static long by_bare_write(long fd) {
                      : "rcx", "r11", "memory");
     return first == fd && buffer == pattern && count == BLOCK && fourth == 4 && fifth == 5 && under == 77 ? result : -1;
 }
+#endif
 static long by_inline_write(int fd) { return by_bare_write(fd); }
 
 static long by_many_messages(int fd, char *block) {

@@ -37,7 +37,7 @@ fn state_of(folder: *const Folder) -> Option<Folder> {
 #[unsafe(no_mangle)]
 extern "C" fn opendir(path: usize) -> *const Folder {
     let begun = tracer::begin(Call::Openat, &[CWD, path], &OPENDIR);
-    let folder = call_at!(OPENDIR.address(), (path: usize) -> *const Folder).unwrap_or(std::ptr::null());
+    let folder = call_at!(OPENDIR.address(), (path: usize) -> *const Folder).unwrap_or_default();
     if let Some(begun) = &begun {
         // SAFETY: the call has just returned, and had this path.
         unsafe { tracer::end(begun, state_of(folder).map_or(-1, |state| state.descriptor.into())) };
