@@ -9,7 +9,8 @@ use crate::generated::Method;
 use crate::method_locations::in_generation;
 use crate::{CodeQuery, Context, LocationId, SourcePlace};
 
-/// Interpreted locations are numbered from here up, above the user-mode addresses.
+/// Interpreted locations are numbered from here up. That is above x86-64's user-mode addresses, and in the middle of
+/// aarch64's, far from where the kernel maps anything.
 const FIRST_INTERPRETED_ADDRESS: u64 = 1 << 47;
 
 const DEFAULT_MODULE: &str = "[jit]";

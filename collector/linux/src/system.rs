@@ -74,8 +74,8 @@ impl System for LinuxSystem {
     }
 
     fn trampoline_frame(&self, mapping: &MappedFile, pc: u64) -> Option<TrampolineFrame> {
-        let is_after_call = mapping.end.wrapping_sub(pc) == trampoline::CODE_FROM_VDSO_END - trampoline::AFTER_CALL;
-        if !is_after_call || !mapped_files::is_vdso(mapping) {
+        let offset = pc.wrapping_sub(mapping.end).wrapping_add(trampoline::CODE_FROM_VDSO_END);
+        if !trampoline::WITH_WHOLE_FRAME.contains(&offset) || !mapped_files::is_vdso(mapping) {
             return None;
         }
         Some(TrampolineFrame {

@@ -3,7 +3,7 @@
 #![expect(clippy::result_large_err, reason = "the registers of a success are as large")]
 
 use crate::memory::RuleError;
-use crate::{Code, Cursor, Memory, Registers, ReturnSite, UnwindRule, WalkEnd};
+use crate::{Code, Cursor, Memory, Processor, Registers, ReturnSite, UnwindRule, WalkEnd};
 
 /// A frame pointer register that points further than this above the stack pointer holds something else.
 const MAX_GUESSED_FRAME_BYTES: u64 = 1 << 20;
@@ -21,6 +21,8 @@ pub fn find_caller(cursor: Cursor, rule: &UnwindRule, code: &mut impl Code, memo
             registers.processor().caller_of_fixed_frame(registers, u64::from(*frame_bytes), memory)
         }
         UnwindRule::SwitchesStack => match registers.fp() {
+            // On aarch64, Go saves it just below the stack pointer, where a copy of the stack begins.
+            None if registers.processor() == Processor::Aarch64 => Err(RuleError::Unreadable),
             None | Some(0) => Err(RuleError::Invalid),
             Some(fp) => registers.processor().caller_by_frame_pointer(fp, memory),
         },

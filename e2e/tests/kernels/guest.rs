@@ -138,7 +138,9 @@ impl Guest {
         };
         let clock: &[&str] = if self.clock == Clock::Counted { &["-icount", "shift=1"] } else { &["-smp", "2"] };
         let mut qemu = Command::new(format!("qemu-system-{}", self.name()));
-        qemu.args(["-accel", "tcg", "-m", "1024", "-nodefaults", "-display", "none", "-no-reboot"]).args(machine).args(clock);
+        qemu.args(["-accel", "tcg", "-m", "1024", "-nodefaults", "-display", "none", "-no-reboot"])
+            .args(machine)
+            .args(clock);
         qemu.args(["-serial", "file:console", "-initrd", "root.cpio", "-kernel"]).arg(kernel);
         qemu.args(["-drive", "file=disk,format=raw,if=none,id=disk", "-device", "nvme,drive=disk,serial=out"]);
         qemu.args(["-append", &format!("console={serial_port} quiet panic=-1")]);

@@ -3,7 +3,7 @@
 //! That chain is trusted only in a binary whose compiler always keeps frame pointers. There it also leads from one
 //! stack to another, where the program has switched stacks.
 
-use fathom_unwind::{Code, Cursor, Frame, Memory, Registers, StackCopy, UnwindRule};
+use fathom_unwind::{Code, Cursor, Frame, Memory, Processor, Registers, StackCopy, UnwindRule};
 
 use crate::AddressSpace;
 
@@ -14,9 +14,11 @@ pub struct ChainCallers {
 }
 
 /// The callers of the frame at `cursor`. None unless the chain has passed through that frame and reaches the root.
+/// `walked` are the sample's frames up to that one.
 pub fn find(
     chain: &[u64],
     at_sample: &Registers,
+    walked: &[Frame],
     cursor: Cursor,
     mut copy: StackCopy,
     space: &AddressSpace,
@@ -26,9 +28,9 @@ pub fn find(
     if !binary.always_keeps_frame_pointers() {
         return None;
     }
-    let frame_pointer = cursor.registers.fp()?;
     let followed = std::iter::successors(at_sample.fp(), |&pointer| copy.word(pointer));
-    let frames_passed = followed.take(chain.len()).position(|pointer| pointer == frame_pointer)?;
+    let by_frame_pointer = followed.take(chain.len()).position(|pointer| Some(pointer) == cursor.registers.fp());
+    let frames_passed = by_frame_pointer.or_else(|| position_by_return_address(chain, walked, cursor))?;
 
     let mut callers = ChainCallers { frames: Vec::new(), has_gap: false };
     // The chain begins with the program counter; the rest are return addresses.
@@ -42,4 +44,14 @@ pub fn find(
         }
     }
     None
+}
+
+/// Where the chain has the return address into the frame at `cursor`. On aarch64, Go keeps the first link below the stack
+/// pointer, so the chain cannot be followed in the copy.
+fn position_by_return_address(chain: &[u64], walked: &[Frame], cursor: Cursor) -> Option<usize> {
+    if cursor.registers.processor() != Processor::Aarch64 || cursor.is_interrupted {
+        return None;
+    }
+    let recursions = walked.iter().skip(1).filter(|frame| frame.address == cursor.address()).count().checked_sub(1)?;
+    (1..chain.len()).filter(|&index| chain[index] == cursor.registers.pc()).nth(recursions)
 }

@@ -132,8 +132,15 @@ impl Unwinder {
                 let mut copy = StackCopy { start: sampled.sp(), bytes };
                 match walk(start, &mut code, &mut copy, frames) {
                     WalkEnd::NeedsMemory(cursor) => {
-                        let from_chain =
-                            frame_pointer_chain::find(frame_pointer_chain, &registers, cursor, copy, space, &mut code);
+                        let from_chain = frame_pointer_chain::find(
+                            frame_pointer_chain,
+                            &registers,
+                            frames,
+                            cursor,
+                            copy,
+                            space,
+                            &mut code,
+                        );
                         let rest = TruncatedStack { thread: tid.0, time_ns: time.0, copy, cursor };
                         let mut deep = DeepStack { splicer, memory: running_memory, system: &**system };
                         deep.complete(rest, from_chain, &mut code, frames)

@@ -49,11 +49,10 @@ pub fn caller_of_fixed_frame(
         return Ok(caller);
     }
     let sp = callee.get(SP).or(callee.fp().map(|fp| fp.wrapping_add(WORD_BYTES))).ok_or(RuleError::Invalid)?;
-    let caller_sp = sp.wrapping_add(frame_bytes);
     caller.return_to(memory.word(sp).ok_or(RuleError::Unreadable)?);
-    caller.set_sp(caller_sp);
-    // A sample has nothing from below its stack pointer.
-    caller.set_fp(memory.word(sp.wrapping_sub(WORD_BYTES)).or(Some(caller_sp.wrapping_sub(WORD_BYTES))));
+    caller.set_sp(sp.wrapping_add(frame_bytes));
+    // perf copies nothing from below the stack pointer, so the innermost frame may leave this unknown.
+    caller.set_fp(memory.word(sp.wrapping_sub(WORD_BYTES)));
     Ok(caller)
 }
 

@@ -4,12 +4,16 @@
 //! so the target is right however long the call blocks, and whether or not Fathom lives that long. They leave the
 //! flags alone, and lose only `x17`.
 
+use std::ops::RangeInclusive;
+
 use crate::arch::Continuation;
 
 /// The code lies this far before the end of the target's vDSO, in padding or section headers that no loader reads.
 pub const CODE_FROM_VDSO_END: u64 = 128;
 /// The offset in the code of a thread's program counter while the trampoline's call runs.
 pub const AFTER_CALL: u64 = 8;
+/// The offsets in the code at which a sample is given the program's own stack: all before the stack pointer rises.
+pub const WITH_WHOLE_FRAME: RangeInclusive<u64> = 0..=76;
 
 #[rustfmt::skip]
 const CODE: [u32; 22] = [

@@ -3,12 +3,16 @@
 //! They make the call for the rest, add the results up, restore the registers and jump back. No tracer takes part,
 //! so the target is right however long the call blocks, and whether or not Fathom lives that long.
 
+use std::ops::RangeInclusive;
+
 use crate::arch::Continuation;
 
 /// The code lies this far before the end of the target's vDSO, in padding or section headers that no loader reads.
 pub const CODE_FROM_VDSO_END: u64 = 128;
 /// The offset in the code of a thread's program counter while the trampoline's call runs.
 pub const AFTER_CALL: u64 = 2;
+/// The offsets in the code at which a sample is given the program's own stack.
+pub const WITH_WHOLE_FRAME: RangeInclusive<u64> = AFTER_CALL..=AFTER_CALL;
 
 #[rustfmt::skip]
 const CODE: &[&[u8]] = &[
