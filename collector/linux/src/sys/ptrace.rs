@@ -113,6 +113,31 @@ pub fn read_word(tid: Tid, address: u64) -> io::Result<u64> {
     Ok(word)
 }
 
+/// The arguments of a stopped thread's last system call. The kernel reports them only for a stop that its signal
+/// information says is seccomp's, so that information says so for a moment.
+#[cfg(target_arch = "aarch64")]
+pub fn last_call_arguments(tid: Tid) -> io::Result<[u64; 6]> {
+    // SAFETY: both are plain numbers, for which zeros are valid.
+    let (mut own, mut pretended, mut call): (libc::siginfo_t, libc::siginfo_t, libc::ptrace_syscall_info) =
+        unsafe { std::mem::zeroed() };
+    pretended.si_signo = libc::SIGTRAP;
+    pretended.si_code = libc::SIGTRAP | libc::PTRACE_EVENT_SECCOMP << 8;
+    // SAFETY: each request reads or writes one structure of the type or the size that it is given. The union's variant
+    // is the one that `op` names.
+    unsafe {
+        check(libc::ptrace(libc::PTRACE_GETSIGINFO, tid.0, 0usize, &raw mut own))?;
+        check(libc::ptrace(libc::PTRACE_SETSIGINFO, tid.0, 0usize, &raw const pretended))?;
+        let outcome = check(libc::ptrace(libc::PTRACE_GET_SYSCALL_INFO, tid.0, size_of_val(&call), &raw mut call));
+        check(libc::ptrace(libc::PTRACE_SETSIGINFO, tid.0, 0usize, &raw const own))?;
+        outcome?;
+        if call.op == libc::PTRACE_SYSCALL_INFO_SECCOMP {
+            Ok(call.u.seccomp.args)
+        } else {
+            Err(io::ErrorKind::Unsupported.into())
+        }
+    }
+}
+
 /// Ends the signal mask that a call has set for its own duration, if any. The kernel reports the thread's own mask
 /// meanwhile, and setting that makes it the current one.
 #[cfg(target_arch = "aarch64")]

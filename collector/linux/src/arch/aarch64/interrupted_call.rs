@@ -19,10 +19,17 @@ const PRELUDE_BYTES: u64 = 48;
 const MAX_SIGNAL_FRAME_BYTES: u64 = 16 << 10;
 const PAGE_BYTES: u64 = 4096;
 
-/// The first argument of the last call that the thread has made. The kernel keeps it, and shows it in `/proc` only while
-/// the thread has a call's number, so that is given back for a moment. If Fathom is killed meanwhile, the number has no
-/// effect.
-pub fn last_first_argument(tid: Tid, number: i64) -> Option<u64> {
+/// The first argument of the last call that the thread has made, which the kernel keeps apart from the registers.
+pub fn last_first_argument(tid: Tid, number: i64, result: u64) -> Option<u64> {
+    match ptrace::last_call_arguments(tid) {
+        Ok([first, ..]) => Some(first),
+        Err(_) => first_argument_from_proc(tid, number).filter(|&argument| argument != result),
+    }
+}
+
+/// For kernels before 5.3. `/proc` shows the argument only while the thread has a call's number, so that is given back for
+/// a moment, in which it has no other effect. Recent kernels then overwrite the argument with the result.
+fn first_argument_from_proc(tid: Tid, number: i64) -> Option<u64> {
     let set_number = |number: i32| ptrace::set_register_set(tid, NT_ARM_SYSTEM_CALL, &number.to_ne_bytes());
     set_number(number as i32).ok()?;
     let line = proc::read_small(&format!("/proc/{tid}/syscall"), &mut [0; 256]);

@@ -88,7 +88,7 @@ impl StoppedRegisters {
             StoppedRegisters { tid, words, is_64_bit, place, first_argument: None, repeats_call: false };
         let result = words[X0] as i64;
         if place == Place::AfterCall && (result > 0 || result == -i64::from(libc::EINTR)) {
-            registers.first_argument = interrupted_call::last_first_argument(tid, registers.number());
+            registers.first_argument = interrupted_call::last_first_argument(tid, registers.number(), words[X0]);
         }
         Ok(registers)
     }
