@@ -20,6 +20,11 @@ pub trait Code {
         None
     }
 
+    /// The slot of the global offset table that the code at `address` jumps through, if that is a PLT stub.
+    fn plt_slot(&mut self, _address: u64) -> Option<u64> {
+        None
+    }
+
     /// Whether the call before `return_address` names another function than the one around `pc`.
     fn calls_other_function(&mut self, _return_address: u64, _pc: u64) -> bool {
         false

@@ -18,7 +18,7 @@ const DISK_BYTES: u64 = 256 << 20;
 const INIT: &str = r#"#!/bin/busybox sh
 /bin/busybox mkdir -p /proc /sys /dev /tmp /out /etc /busybox
 /bin/busybox mount -t proc proc /proc
-/bin/busybox --install -s /busybox
+/bin/busybox --install -s /busybox && /busybox/ln -s busybox /bin/sh
 export PATH=/programs:/busybox:/usr/bin
 mount -t sysfs sys /sys; mount -t devtmpfs dev /dev; mkdir /dev/pts; mount -t devpts pts /dev/pts
 chmod 1777 /tmp /out; ip link set lo up

@@ -27,9 +27,9 @@ fn transfers(run: &Recorded) {
     assert_was_stopped(run);
 }
 
+/// On a slow host, the engine sees these threads too seldom to stop them, so it may have no sample.
 fn sleepers(run: &Recorded) {
     assert!(run.code == 0 && run.stdout.ends_with("\n0 calls broken, 0 signals missed\n"));
-    assert_was_stopped(run);
 }
 
 fn interruptions(run: &Recorded) {

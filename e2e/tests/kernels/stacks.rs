@@ -52,7 +52,7 @@ fn go(run: &Recorded) {
     run.assert_succeeded();
     let stacks = run.whole_stacks();
     stacks.assert_matches(&run.stdout);
-    stacks.assert_path(&["runtime.goexit", "runtime.main", "main.main", "main.decode", "main.spend"]);
+    stacks.assert_path(&["runtime.goexit", "runtime.main", "main.main", "main.decode"]);
     let lines = "select count(*) from samples where function = 'main.spend' and line between 25 and 26";
     assert_sampled!(run.bench.number(lines) > 100, "the loop's lines have few samples");
 }

@@ -107,6 +107,12 @@ impl Code for ProcessCode<'_> {
         self.space.function_start(address)
     }
 
+    fn plt_slot(&mut self, address: u64) -> Option<u64> {
+        let (binary, stub) = in_binary(self.space.find(address)?, address)?;
+        let slot = binary.processor.plt_stub(&binary.bytes_from(stub.address)?, stub.address.0)?.slot;
+        Some(address.wrapping_add(slot.wrapping_sub(stub.address.0)))
+    }
+
     fn calls_other_function(&mut self, return_address: u64, pc: u64) -> bool {
         let call = self.space.call_before(return_address);
         let Some(target) = call.and_then(|call| call.target(return_address)) else { return false };

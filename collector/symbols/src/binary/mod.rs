@@ -5,7 +5,7 @@ mod cfi;
 mod derived;
 mod go;
 mod image;
-mod signal_return;
+mod return_stubs;
 mod unwinding;
 
 use std::fmt::Display;

@@ -39,6 +39,9 @@ impl Binary {
         if self.begins_signal_return(return_address) {
             return aarch64::signal_frame_rule();
         }
+        if self.begins_fiber_return(return_address) {
+            return UnwindRule::FiberRoot;
+        }
         let rule = self.unwind_rule(return_address - 1);
         let may_start_fiber = match &rule {
             UnwindRule::Cfi(cfi) => !cfi.is_signal_frame,

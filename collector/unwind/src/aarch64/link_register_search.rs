@@ -27,7 +27,8 @@ pub fn search_link_register(
     for index in 0..MAX_SEARCHED_WORDS {
         let slot = cursor.registers.sp().wrapping_add(WORD_BYTES * index);
         let return_address = without_signature(memory.word(slot)?);
-        let Some(caller) = call_before(return_address).and_then(|call| call.target(return_address)) else { continue };
+        let Some(target) = call_before(return_address).and_then(|call| call.target(return_address)) else { continue };
+        let caller = code.plt_slot(target).and_then(|slot| memory.word(slot)).unwrap_or(target);
         for link in likely_links(caller, function_start, call_before, code).into_iter().take(MAX_TRIED_CALLS) {
             let mut guess = cursor;
             guess.registers.set(LR, Some(link));
