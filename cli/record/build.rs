@@ -19,7 +19,7 @@ fn main() -> Result<()> {
     let agents = ["fathom-agent", "fathom-agent-heap", "fathom-agent-io"];
     let built = NestedBuild::new(&root, &agents, "agent", &target)?.run()?;
     for library in ["libfathom_agent.so", "libfathom_heap.so", "libfathom_io.so"] {
-        fs::copy(built.join(library), out.join(library))?;
+        write_gzipped(&[built.join(library)], &out.join(format!("{library}.gz")))?;
     }
 
     let build_sample = |profile, flag: &str, name| {

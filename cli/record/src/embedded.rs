@@ -3,9 +3,9 @@
 use fathom_session::install::{Agents, SampleProgram};
 
 pub static AGENTS: Agents = Agents {
-    itt_opencl: include_bytes!(concat!(env!("OUT_DIR"), "/libfathom_agent.so")),
-    heap: include_bytes!(concat!(env!("OUT_DIR"), "/libfathom_heap.so")),
-    io: include_bytes!(concat!(env!("OUT_DIR"), "/libfathom_io.so")),
+    itt_opencl: include_bytes!(concat!(env!("OUT_DIR"), "/libfathom_agent.so.gz")),
+    heap: include_bytes!(concat!(env!("OUT_DIR"), "/libfathom_heap.so.gz")),
+    io: include_bytes!(concat!(env!("OUT_DIR"), "/libfathom_io.so.gz")),
 };
 
 pub static SAMPLE: SampleProgram = SampleProgram {

@@ -17,7 +17,7 @@ const SAMPLE_SOURCE_FOLDER: &str = "cli/sample/src";
 /// Where root keeps the preloaded agents if other users cannot reach the results folder.
 const PUBLIC_FOLDER: &str = "/var/cache/fathom";
 
-/// The contents of the shared libraries that targets load.
+/// The shared libraries that targets load, gzipped.
 #[derive(Clone, Copy)]
 pub struct Agents {
     /// Stands in for Intel's ITT and JIT collector, and is an OpenCL layer.
@@ -28,15 +28,15 @@ pub struct Agents {
 
 impl Agents {
     pub fn install_itt_opencl(&self, results: &Results) -> Result<PathBuf> {
-        install(&results.path().join(AGENT_FOLDER), ITT_OPENCL_AGENT, self.itt_opencl)
+        install(&results.path().join(AGENT_FOLDER), ITT_OPENCL_AGENT, &unpack(self.itt_opencl)?)
     }
 
     pub fn install_heap(&self, results: &Results) -> Result<PathBuf> {
-        install_preloaded(results, HEAP_AGENT, self.heap)
+        install_preloaded(results, HEAP_AGENT, &unpack(self.heap)?)
     }
 
     pub fn install_io(&self, results: &Results) -> Result<PathBuf> {
-        install_preloaded(results, IO_AGENT, self.io)
+        install_preloaded(results, IO_AGENT, &unpack(self.io)?)
     }
 }
 
@@ -79,10 +79,14 @@ impl SampleProgram {
         let folder = results.path().join(SAMPLE_FOLDER);
         // The source is written first, as a run leaves out a source file that is newer than its binary.
         install(&folder.join(SAMPLE_SOURCE_FOLDER), "matrix.rs", self.source)?;
-        let mut binary = Vec::new();
-        GzDecoder::new(gzipped).read_to_end(&mut binary).map_err(Error::system("unpack the sample"))?;
-        install(&folder, name, &binary)
+        install(&folder, name, &unpack(gzipped)?)
     }
+}
+
+fn unpack(gzipped: &[u8]) -> Result<Vec<u8>> {
+    let mut contents = Vec::new();
+    GzDecoder::new(gzipped).read_to_end(&mut contents).map_err(Error::system("unpack an embedded file"))?;
+    Ok(contents)
 }
 
 /// Writes a file unless it is current, and returns its path, which an upgrade does not change. It is replaced by a
