@@ -34,7 +34,7 @@ pub const TRANSFORM_KEYS: [(&str, TransformKind); 5] = [
 ];
 
 /// Each section's title, and its keys with their meanings.
-const HELP: [(&str, &[(&str, &str)]); 4] = [
+const HELP: [(&str, &[(&str, &str)]); 5] = [
     (
         "Anywhere",
         &[
@@ -79,8 +79,21 @@ const HELP: [(&str, &[(&str, &str)]); 4] = [
             ("0", "Show the whole run"),
             ("g", "Filter to the time on show"),
             ("z", "Zoom to the filtered range"),
+            ("Esc", "Clear the selected wait, or the range"),
+        ],
+    ),
+    (
+        "Tracks, with the keyboard on the timeline",
+        &[
             ("↑ ↓ ↵", "Choose a track, and filter to it"),
-            ("Esc", "Clear the range"),
+            ("← →", "Close and open a group"),
+            ("p", "Pin the track that ↑ ↓ have chosen, or unpin it"),
+            ("Del", "Hide it, or show it again"),
+            ("⇧ ↑ ↓", "Make it shorter or taller"),
+            ("- +", "The same for all tracks"),
+            ("< >", "The same for the whole timeline"),
+            ("l", "In a threading run, select its longest wait on show"),
+            ("T", "Find tracks; Tab goes on to their order"),
         ],
     ),
 ];
@@ -135,6 +148,7 @@ pub fn on_run_key(key: &str, navigation: Navigation) -> bool {
         "b" => navigation.show(Page::Compare, None),
         "/" => focus("#search"),
         "t" => focus(".timeline .canvas"),
+        "T" => focus("#find-tracks"),
         "v" => {
             if has_element(".view textarea") {
                 focus(".view textarea")

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::filter::TimeRange;
-use crate::label::Label;
+use crate::label::{CodeKind, Label};
 use crate::rows::{Row, from_ipc, tables, to_ipc};
 use crate::units::Unit;
 
@@ -49,6 +49,33 @@ impl<R: Row> Bulk<R> {
     }
 }
 
+impl Level {
+    /// `weights` are in the order of `CodeKind::ALL`.
+    pub fn new(value: f32, weights: [i64; 5]) -> Level {
+        // An imported difference has negative weights.
+        let weights = weights.map(|weight| weight.max(0) as f64);
+        let total: f64 = weights.iter().sum();
+        let mut bytes = [0; 4];
+        let mut sum = 0.0;
+        let mut given = 0;
+        // Rounding the running sum leaves no remainder that would pass for unknown code.
+        for (byte, weight) in bytes.iter_mut().zip(weights) {
+            sum += weight;
+            let edge = (255.0 * sum / total).round() as u8;
+            *byte = edge - given;
+            given = edge;
+        }
+        Level { value, kinds: u32::from_le_bytes(bytes) }
+    }
+
+    /// The share of each kind of code, in the order of `CodeKind::ALL`.
+    pub fn kind_shares(&self) -> [f32; CodeKind::ALL.len()] {
+        let [user, third_party, system, kernel] = self.kinds.to_le_bytes().map(f32::from);
+        let unknown = (255.0 - user - third_party - system - kernel).max(0.0);
+        [user, third_party, system, kernel, unknown].map(|part| part / 255.0)
+    }
+}
+
 tables! {
     /// A row of a tree or list. Trees come in pre-order.
     Node in "nodes" {
@@ -70,6 +97,8 @@ tables! {
     Level in "levels" {
         /// For CPU time, the number of CPUs that were busy.
         value: f32,
+        /// The 255ths of it in the user's, third-party, system and kernel code: a byte each, the lowest first.
+        kinds: u32,
     }
 
     /// A box of the flame chart, or a task on the timeline.

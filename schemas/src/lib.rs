@@ -32,6 +32,7 @@ pub mod stored;
 mod sync_object;
 pub mod table;
 pub mod text;
+pub mod track_state;
 pub mod units;
 pub mod view;
 pub mod waits;

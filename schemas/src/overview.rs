@@ -49,6 +49,8 @@ pub struct ThreadTrack {
     pub name: String,
     pub life: TimeRange,
     pub cpu_ns: i64,
+    /// In a threading run, its time on locks, in I/O and without a CPU, unless it only waited for work.
+    pub stalled_ns: i64,
 }
 
 /// A counter's value over time. Its id is its index in the overview.

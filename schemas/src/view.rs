@@ -10,6 +10,7 @@ use crate::filter::{Filter, FunctionName, MAX_TRANSFORMS, SampleFilter, Shape, T
 use crate::named::named_enums;
 use crate::provenance::RunLabel;
 use crate::sync_object::SyncObject;
+use crate::track_state::TrackState;
 use crate::what_if::Changes;
 
 pub const URL_VERSION: u32 = 1;
@@ -151,6 +152,7 @@ pub struct ViewState {
     pub is_sort_reversed: bool,
     pub tables: TableState,
     pub timeline: TimelineMode,
+    pub tracks: TrackState,
     /// The span that the timeline shows; None is the whole run.
     pub viewport: Option<TimeRange>,
     pub sql: String,
@@ -318,6 +320,7 @@ impl Query {
                 line: self.get("line")?,
             },
             timeline: self.get_or_default("timeline")?,
+            tracks: TrackState::from_query(self)?,
             viewport: self.get("viewport")?,
             sql: self.get_or_default("sql")?,
             sql_display: self.get_or_default("as")?,
@@ -360,6 +363,7 @@ impl ViewState {
             .with("order", &self.tables.orders)
             .with("line", self.tables.line)
             .with_choice("timeline", self.timeline, TimelineMode::name)
+            .with_tracks(&self.tracks)
             .with("viewport", self.viewport)
             .with_text("sql", &self.sql)
             .with_choice("as", self.sql_display, SqlDisplay::name)

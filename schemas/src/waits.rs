@@ -55,6 +55,18 @@ named_enums! {
         Runtime = "runtime" "It waits inside its runtime, as for the garbage collector",
     }
 
+    /// What a thread is doing, in the order in which the timeline stacks them.
+    ThreadState {
+        Running = "running" "Running",
+        Spinning = "spinning" "Spinning",
+        Preempted = "preempted" "Preempted",
+        Locked = "locked" "On a lock",
+        Io = "io" "I/O",
+        Polling = "polling" "In a poll",
+        Waiting = "waiting" "Other wait",
+        Idle = "idle" "Idle",
+    }
+
     /// Whether a wait's stack, kind and object were seen, taken from a similar wait, or are unknown. Its time is always
     /// measured.
     Evidence {
@@ -235,6 +247,8 @@ pub struct ThreadTimes {
     pub name: String,
     pub process: String,
     pub times: Times,
+    /// The same time, in the order of `ThreadState::ALL`.
+    pub by_state: [i64; ThreadState::ALL.len()],
     /// Its time on the critical path; None where wakers were not recorded.
     pub critical_ns: Option<i64>,
 }
@@ -356,6 +370,20 @@ pub struct WakeUp {
     pub delay: TimeRange,
 }
 
+/// One wait of a thread on the timeline.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TrackWait {
+    pub thread: u32,
+    /// Until the thread ran again.
+    pub range: TimeRange,
+    pub state: ThreadState,
+    /// What it waited on. Empty where that is not known.
+    pub object: String,
+    /// The thread of the run that ended it.
+    pub waker: Option<u32>,
+    pub woken_ns: i64,
+}
+
 /// The wake-ups and the critical path, which the timeline draws across its tracks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct WakeUpGraph {
@@ -378,15 +406,21 @@ tables! {
         locked: u8,
         /// Blocked on anything else.
         waiting: u8,
+        /// The part of `waiting` in a call on one descriptor or file.
+        io: u8,
+        /// The part of `waiting` in a wait for a set of descriptors.
+        polling: u8,
+        /// The part of `waiting` in which they only waited for work. The other parts leave it out.
+        idle: u8,
     }
 }
 
 impl State {
-    pub const LABELS: [&str; 5] = ["Running", "Spinning", "Preempted", "On a lock", "Other wait"];
-
-    /// In the order of `LABELS`.
-    pub fn shares(&self) -> [f32; 5] {
-        [self.running, self.spinning, self.preempted, self.locked, self.waiting].map(|part| f32::from(part) / 255.0)
+    /// In the order of `ThreadState::ALL`.
+    pub fn shares(&self) -> [f32; ThreadState::ALL.len()] {
+        let State { running, spinning, preempted, locked, waiting, io, polling, idle } = *self;
+        let other = waiting.saturating_sub(io).saturating_sub(polling).saturating_sub(idle);
+        [running, spinning, preempted, locked, io, polling, other, idle].map(|part| f32::from(part) / 255.0)
     }
 }
 

@@ -1,10 +1,36 @@
 //! Paints a scene onto a canvas, with every edge on a device pixel.
 
-use wasm_bindgen::JsCast;
+use wasm_bindgen::prelude::wasm_bindgen;
+use wasm_bindgen::{Clamped, JsCast, JsValue};
 use web_sys::{CanvasRenderingContext2d, HtmlCanvasElement};
 
 use crate::palette::Colour;
 use crate::scene::{FONT, Rect, Scene, Shape, VisibleArea};
+use crate::stacks::Stacks;
+
+#[wasm_bindgen]
+extern "C" {
+    type ImageData;
+
+    #[wasm_bindgen(constructor, catch)]
+    fn new(pixels: Clamped<&[u8]>, width: u32) -> Result<ImageData, JsValue>;
+
+    /// A 2D context, for the one call that takes pixels.
+    type PixelTarget;
+
+    #[wasm_bindgen(method, js_name = putImageData)]
+    fn put(this: &PixelTarget, image: &ImageData, x: f64, y: f64);
+}
+
+fn paint_stacks(context: &CanvasRenderingContext2d, stacks: &Stacks, ratio: f64) {
+    let Rect { x, y, width, height } = stacks.rect;
+    let [left, top, right, bottom] = [x, y, x + width, y + height].map(|edge| (edge * ratio).round());
+    let pixels = stacks.pixels((right - left) as usize, (bottom - top) as usize);
+    // An image of no pixels is refused.
+    if let Ok(image) = ImageData::new(Clamped(pixels.as_flattened()), (right - left) as u32) {
+        context.unchecked_ref::<PixelTarget>().put(&image, left, top);
+    }
+}
 
 /// Clears the canvas and draws the scene. `ratio` is device pixels to a CSS pixel. Returns None if the browser gives no
 /// canvas to draw on.
@@ -48,22 +74,7 @@ pub fn paint(canvas: &HtmlCanvasElement, scene: &Scene, area: VisibleArea, ratio
                 fill_with(*colour);
                 context.fill_text(text, snap(*x), snap(*y)).ok()?;
             }
-            Shape::Columns(rect, shares, colour) => {
-                fill_with(*colour);
-                let column_width = rect.width / shares.len() as f64;
-                let mut x = rect.x;
-                let height_of =
-                    |share: f32| if share > 0.0 { snap(f64::from(share) * rect.height).max(1.0) } else { 0.0 };
-                // Neighbours of one height are one rectangle.
-                for run in shares.chunk_by(|a, b| height_of(*a) == height_of(*b)) {
-                    let width = column_width * run.len() as f64;
-                    let height = height_of(run[0]);
-                    if height > 0.0 {
-                        fill(Rect::new(x, rect.y + rect.height - height, width, height));
-                    }
-                    x += width;
-                }
-            }
+            Shape::Stacks(stacks) => paint_stacks(&context, stacks, ratio),
             Shape::Outline(rect, colour) => {
                 context.set_stroke_style_str(&colour.css());
                 context.stroke_rect(snap(rect.x) + 0.75, snap(rect.y) + 0.75, rect.width - 1.5, rect.height - 1.5);

@@ -1,7 +1,10 @@
 //! The colours of the canvases, in light and dark. The page's own are in the frontend's style sheets.
+//!
+//! One colour has one meaning on a screen. `palette_tests` lists the colours that can meet.
 
 use fathom_schemas::api::{CodeKind, Label};
 use fathom_schemas::view::Colouring;
+use fathom_schemas::waits::ThreadState;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Colour {
@@ -42,22 +45,25 @@ pub struct Palette {
     /// Behind a thread's lifetime, and other quiet areas.
     pub faint: Colour,
     pub accent: Colour,
-    pub activity: Colour,
-    pub warning: Colour,
+    /// A counter's value, and a box on the timeline whose colour says nothing.
+    pub level: Colour,
     /// A box that the search matches.
     pub matched: Colour,
+    /// The busiest cell of the heat map.
     pub heat: Colour,
     /// In a differential flame graph, code that only the new side has.
     pub added: Colour,
     /// In a differential flame graph, code that only the base has.
     pub removed: Colour,
-    /// In the order of `State::LABELS`: running, spinning, preempted, on a lock, in another wait.
-    pub states: [Colour; 5],
+    /// In the order of `ThreadState::ALL`. That of running is for code of any kind.
+    pub states: [Colour; ThreadState::ALL.len()],
     /// The kinds of code, in the order of `CodeKind::ALL`.
-    kinds: [Colour; 5],
+    pub kinds: [Colour; CodeKind::ALL.len()],
+    /// For tasks and commands on the timeline. They only tell apart the names that those boxes carry.
+    pub(crate) boxes: [Colour; 4],
     /// In the order of `Execution::ALL`.
-    languages: [Colour; 3],
-    modules: [Colour; 9],
+    pub(crate) languages: [Colour; 3],
+    pub(crate) modules: [Colour; 9],
 }
 
 pub const LIGHT: Palette = Palette {
@@ -67,25 +73,34 @@ pub const LIGHT: Palette = Palette {
     line: rgb(0xe1e5ea),
     faint: rgb(0xf0f3f6),
     accent: rgb(0x1f6fc5),
-    activity: rgb(0x5b9bdb),
-    warning: rgb(0xc93c37),
-    matched: rgb(0xdca8f5),
-    heat: rgb(0xc8481b),
+    level: rgb(0xc9dcef),
+    matched: rgb(0xdd8ff5),
+    heat: rgb(0x22456e),
     added: rgb(0xf08c80),
     removed: rgb(0x7fb2e8),
-    states: [rgb(0x5b9bdb), rgb(0xa77bd6), rgb(0xf0b45a), rgb(0xe98a84), rgb(0xd9dee4)],
-    kinds: [rgb(0xf7c581), rgb(0x9fd8dc), rgb(0xb9c6ee), rgb(0xe4bcc8), rgb(0xd3d7dd)],
-    languages: [rgb(0xcfbba6), rgb(0xe3dd8e), rgb(0xf2b0ac)],
+    states: [
+        rgb(0x5f83a8),
+        rgb(0x8a55c9),
+        rgb(0x9db52c),
+        rgb(0xdc5148),
+        rgb(0x2f5fd0),
+        rgb(0x4f9e78),
+        rgb(0xe2dbbc),
+        rgb(0xe9edf1),
+    ],
+    kinds: [rgb(0xf7bd6e), rgb(0x8fd5da), rgb(0xaab8f2), rgb(0xeaaec6), rgb(0xc0c4ca)],
+    boxes: [rgb(0xa9dcae), rgb(0xe3dd78), rgb(0xceb59a), rgb(0xdac5f4)],
+    languages: [rgb(0xcdbca6), rgb(0xe1dd8a), rgb(0xf2b0ac)],
     modules: [
-        rgb(0xf7c581),
-        rgb(0xaecbea),
-        rgb(0xa3d6b8),
-        rgb(0xf2b0ac),
-        rgb(0xc8bdee),
-        rgb(0x9fd8dc),
-        rgb(0xdfd88c),
-        rgb(0xeab4d6),
-        rgb(0xcfbba6),
+        rgb(0xf8c481),
+        rgb(0xadc9e8),
+        rgb(0xa3d6b9),
+        rgb(0xf5afaa),
+        rgb(0xcab7f3),
+        rgb(0x92e0ea),
+        rgb(0xdcda89),
+        rgb(0xf0b3da),
+        rgb(0xcfbba5),
     ],
 };
 
@@ -96,25 +111,34 @@ pub const DARK: Palette = Palette {
     line: rgb(0x2b323c),
     faint: rgb(0x1f252d),
     accent: rgb(0x66aaf2),
-    activity: rgb(0x4a86c5),
-    warning: rgb(0xf0736d),
-    matched: rgb(0x82459f),
-    heat: rgb(0xffa45c),
+    level: rgb(0x27405c),
+    matched: rgb(0x9337b0),
+    heat: rgb(0xc2daf5),
     added: rgb(0xa8423b),
     removed: rgb(0x2f66a6),
-    states: [rgb(0x4a86c5), rgb(0x9168c4), rgb(0xb98330), rgb(0xb5534e), rgb(0x333b46)],
-    kinds: [rgb(0x8c5d20), rgb(0x25686e), rgb(0x40528c), rgb(0x7a4458), rgb(0x474e59)],
+    states: [
+        rgb(0x7d9fc3),
+        rgb(0xa97be0),
+        rgb(0xa3b845),
+        rgb(0xe2625a),
+        rgb(0x4f7fff),
+        rgb(0x4fae88),
+        rgb(0x404831),
+        rgb(0x262d37),
+    ],
+    kinds: [rgb(0x905d1a), rgb(0x1f6c73), rgb(0x44569c), rgb(0x84425e), rgb(0x565c66)],
+    boxes: [rgb(0x2c6338), rgb(0x66621a), rgb(0x644432), rgb(0x523a78)],
     languages: [rgb(0x64513f), rgb(0x6b6620), rgb(0x8a4340)],
     modules: [
-        rgb(0x8c5d20),
-        rgb(0x365a82),
+        rgb(0x8e5d20),
+        rgb(0x375a82),
         rgb(0x2f684b),
         rgb(0x8a4340),
         rgb(0x584a90),
-        rgb(0x25686e),
+        rgb(0x1e6b75),
         rgb(0x6b6620),
         rgb(0x80406a),
-        rgb(0x64513f),
+        rgb(0x645140),
     ],
 };
 
@@ -131,7 +155,19 @@ impl Palette {
         self.line.mixed(if new < base { self.removed } else { self.added }, strength)
     }
 
-    pub fn of_name(&self, name: &str) -> Colour {
+    pub fn of_state(&self, state: ThreadState) -> Colour {
+        self.states[state as usize]
+    }
+
+    pub fn of_box(&self, number: usize) -> Colour {
+        self.boxes[number % self.boxes.len()]
+    }
+
+    pub fn of_task(&self, name: &str) -> Colour {
+        self.of_box(hash(name))
+    }
+
+    fn of_name(&self, name: &str) -> Colour {
         self.modules[hash(name) % self.modules.len()]
     }
 }

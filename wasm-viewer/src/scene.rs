@@ -1,6 +1,7 @@
 //! What is to be drawn, in CSS pixels.
 
 use crate::palette::Colour;
+use crate::stacks::Stacks;
 
 /// The width of a character in the widest common face of `FONT`. It is monospaced, so what fits is known without a
 /// browser.
@@ -55,8 +56,7 @@ pub enum Shape {
         text: String,
         colour: Colour,
     },
-    /// Columns of equal width that rise from the bottom of the rectangle, each to a share of its height.
-    Columns(Rect, Vec<f32>, Colour),
+    Stacks(Stacks),
     Line(Vec<(f64, f64)>, Colour),
 }
 

@@ -1,72 +1,62 @@
-//! What a threading run adds to the timeline: the states of threads, wake-up arrows and the critical path.
+//! What a threading run draws across the tracks: the critical path, and a wait with the wake-up that ended it.
 
-use fathom_schemas::api::{ProcessTrack, TrackId};
-use fathom_schemas::waits::{State, WakeUpGraph};
+use fathom_schemas::filter::TimeRange;
+use fathom_schemas::waits::TrackWait;
 
 use crate::axis::Axis;
 use crate::palette::Palette;
 use crate::scene::{Rect, Scene, Shape, Strip};
-use crate::tracks::{TRACK_HEIGHT, Track};
 
-const ARROW_HEAD: f64 = 3.0;
-const PATH_THICKNESS: f64 = 2.5;
+const ARROW_HEAD: f64 = 4.0;
+const PATH_THICKNESS: f64 = 2.0;
 
-/// Stacks each bucket's states from the bottom up. `fade` is the share of the background in their colours.
-pub fn draw_states(scene: &mut Scene, buckets: &[State], rect: Rect, fade: f32, palette: &Palette) {
-    // The top state comes first and is drawn from the floor, so that each later one covers its lower part.
-    for (index, &colour) in palette.states.iter().enumerate().rev() {
-        let stacked_height = |bucket: &State| {
-            let shares = bucket.shares();
-            if shares[index] > 0.0 { shares[..=index].iter().sum::<f32>().min(1.0) } else { 0.0 }
-        };
-        let heights = buckets.iter().map(stacked_height).collect();
-        scene.push(Shape::Columns(rect, heights, colour.mixed(palette.background, fade)));
-    }
+/// Where a thread's row is. One that is scrolled out of sight has only the edge behind which it lies.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Place {
+    Shown(Strip),
+    Beyond(f64),
 }
 
-/// For each thread id, the row of its track. The only thread of a process is on that process's row.
-pub fn rows_of_threads(tracks: &[Track], processes: &[ProcessTrack]) -> Vec<Option<usize>> {
-    let mut rows = vec![None; processes.iter().map(|process| process.threads.len()).sum()];
-    let first_thread = |process: u32| Some(processes.get(process as usize)?.threads.first()?.id);
-    for (row, track) in tracks.iter().enumerate() {
-        let thread = match track.id {
-            TrackId::Thread(id) => Some(id),
-            TrackId::Tasks(_) => None,
-            _ => first_thread(track.process),
-        };
-        if let Some(slot) = thread.and_then(|id| rows.get_mut(id as usize)) {
-            *slot = Some(row);
+impl Place {
+    pub fn middle(self) -> f64 {
+        match self {
+            Place::Shown(strip) => strip.y + strip.height / 2.0,
+            Place::Beyond(edge) => edge,
         }
     }
-    rows
 }
 
-/// Wake-ups and the critical path, which are drawn across the tracks.
-pub struct WakeUpOverlay<'a> {
-    pub wake_ups: &'a WakeUpGraph,
-    /// For each thread id, the row of its track.
-    pub thread_rows: &'a [Option<usize>],
+pub struct Overlay<'a> {
+    pub axis: Axis,
+    pub place_of_thread: &'a dyn Fn(u32) -> Option<Place>,
 }
 
-impl WakeUpOverlay<'_> {
-    /// Underlines the critical path and draws the arrows. `top` is where the first track would be drawn.
-    pub fn draw(&self, scene: &mut Scene, axis: Axis, top: f64, palette: &Palette) {
-        let top_of = |thread: u32| {
-            let row = (*self.thread_rows.get(thread as usize)?)?;
-            Some(top + row as f64 * TRACK_HEIGHT)
-        };
-        for &(thread, range) in &self.wake_ups.critical_path {
-            let Some(y) = top_of(thread) else { continue };
-            let underline = Strip { y: y + TRACK_HEIGHT - PATH_THICKNESS, height: PATH_THICKNESS };
-            if let Some(rect) = axis.rect(range, underline) {
+impl Overlay<'_> {
+    /// Underlines each span on its thread's row.
+    pub fn draw_critical_path(&self, scene: &mut Scene, path: &[(u32, TimeRange)], palette: &Palette) {
+        for &(thread, range) in path {
+            let Some(Place::Shown(row)) = (self.place_of_thread)(thread) else { continue };
+            let underline = Strip { y: row.y + row.height - PATH_THICKNESS, height: PATH_THICKNESS };
+            if let Some(rect) = self.axis.rect(range, underline) {
                 scene.fill(rect, palette.text);
             }
         }
-        for wake_up in self.wake_ups.wake_ups.iter().filter(|wake_up| axis.view.contains(wake_up.delay.start_ns)) {
-            let (Some(waker_y), Some(woken_y)) = (top_of(wake_up.waker), top_of(wake_up.woken)) else { continue };
-            let from = (axis.x(wake_up.delay.start_ns), waker_y + TRACK_HEIGHT / 2.0);
-            let to = (axis.x(wake_up.delay.end_ns), woken_y + TRACK_HEIGHT / 2.0);
-            scene.push(Shape::Line(arrow(from, to), palette.text.with_alpha(0.6)));
+    }
+
+    /// Outlines the wait, and draws an arrow from its waker to where the thread ran again.
+    pub fn draw_wait(&self, scene: &mut Scene, wait: &TrackWait, palette: &Palette) {
+        let Some(woken) = (self.place_of_thread)(wait.thread) else { return };
+        if let Place::Shown(row) = woken
+            && let Some(rect) = self.axis.rect(wait.range, row)
+        {
+            scene.push(Shape::Outline(Rect { width: rect.width.max(3.0), ..rect }, palette.text));
+        }
+        let Some(waker) = wait.waker.and_then(self.place_of_thread) else { return };
+        if self.axis.view.contains(wait.woken_ns) {
+            let from = (self.axis.x(wait.woken_ns), waker.middle());
+            let to = (self.axis.x(wait.range.end_ns).min(self.axis.right()), woken.middle());
+            scene.fill(Rect::new(from.0 - 2.5, from.1 - 2.5, 5.0, 5.0), palette.text);
+            scene.push(Shape::Line(arrow(from, to), palette.text));
         }
     }
 }
@@ -82,37 +72,24 @@ fn arrow((from_x, from_y): (f64, f64), (to_x, to_y): (f64, f64)) -> Vec<(f64, f6
 
 #[cfg(test)]
 mod tests {
-    use fathom_schemas::filter::TimeRange;
-    use fathom_schemas::waits::WakeUp;
-
     use super::*;
-    use crate::buckets::TrackStates;
     use crate::palette::LIGHT;
-
-    const AXIS: Axis = Axis { view: TimeRange { start_ns: 0, end_ns: 100 }, left: 0.0, width: 100.0 };
-
-    #[test]
-    fn states_are_stacked_with_running_at_the_bottom() {
-        let mut states = TrackStates { tracks: vec![TrackId::Thread(0)], ..TrackStates::default() };
-        states.reply.header.span = AXIS.view;
-        states.reply.rows = vec![State { running: 51, locked: 204, ..State::default() }];
-        let (buckets, rect) = states.visible(TrackId::Thread(0), AXIS, Strip { y: 0.0, height: 10.0 }).unwrap();
-        let mut scene = Scene::default();
-        draw_states(&mut scene, buckets, rect, 0.0, &LIGHT);
-        let heights =
-            scene.shapes.iter().map(|shape| if let Shape::Columns(_, heights, _) = shape { heights[0] } else { -1.0 });
-        assert_eq!(heights.collect::<Vec<_>>(), [0.0, 1.0, 0.0, 0.0, 0.2]);
-    }
 
     #[test]
     fn an_arrow_runs_from_the_waker_to_where_the_woken_thread_starts() {
-        let wake_ups = vec![WakeUp { waker: 1, woken: 0, delay: TimeRange::between(20, 30) }];
-        let mut scene = Scene::default();
-        WakeUpOverlay {
-            wake_ups: &WakeUpGraph { wake_ups, ..WakeUpGraph::default() },
-            thread_rows: &[Some(2), Some(0)],
-        }
-        .draw(&mut scene, AXIS, 0.0, &LIGHT);
-        assert!(matches!(&scene.shapes[..], [Shape::Line(points, _)] if points[..2] == [(20.0, 8.0), (30.0, 40.0)]));
+        let axis = Axis { view: TimeRange::between(0, 100), left: 0.0, width: 100.0 };
+        let places = [Place::Shown(Strip { y: 30.0, height: 20.0 }), Place::Beyond(8.0)];
+        let overlay = Overlay { axis, place_of_thread: &|thread| Some(places[thread as usize]) };
+        let arrows = |waker| {
+            let wait = TrackWait { range: TimeRange::between(5, 30), waker, woken_ns: 20, ..TrackWait::default() };
+            let mut scene = Scene::default();
+            overlay.draw_wait(&mut scene, &wait, &LIGHT);
+            assert_eq!(scene.shapes[0], Shape::Outline(Rect::new(5.0, 30.0, 25.0, 20.0), LIGHT.text));
+            let ends =
+                |shape: &Shape| if let Shape::Line(points, _) = shape { Some([points[0], points[1]]) } else { None };
+            scene.shapes.iter().filter_map(ends).collect::<Vec<_>>()
+        };
+        assert_eq!(arrows(Some(1)), [[(20.0, 8.0), (30.0, 40.0)]]);
+        assert!(arrows(None).is_empty());
     }
 }

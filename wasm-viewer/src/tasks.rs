@@ -7,12 +7,32 @@ use fathom_schemas::filter::TimeRange;
 use fathom_schemas::text::{clip, printable};
 
 use crate::axis::Axis;
-use crate::palette::Palette;
+use crate::palette::{Colour, Palette};
 use crate::scene::{Rect, Scene, Shape, Strip, chars_in};
 
 /// With more spans than this in view, no lines from their threads are drawn, as they would hide the tracks.
 const MAX_ENQUEUE_LINES: usize = 100;
 const MIN_LABEL_CHARS: usize = 3;
+
+#[derive(Clone, Copy)]
+pub struct BoxStyle {
+    pub colour: Colour,
+    pub is_faded: bool,
+}
+
+/// A box with as much of its name as fits.
+pub fn draw_box(scene: &mut Scene, rect: Rect, name: &str, BoxStyle { colour, is_faded }: BoxStyle, palette: &Palette) {
+    let gap = if rect.width > 3.0 { 1.0 } else { 0.0 };
+    let colour = if is_faded { colour.mixed(palette.background, 0.7) } else { colour };
+    scene.fill(Rect { width: rect.width - gap, ..rect }, colour);
+
+    let max_chars = chars_in(rect.width - 6.0);
+    if max_chars >= MIN_LABEL_CHARS {
+        let text_colour = if is_faded { palette.muted } else { palette.text };
+        let middle = rect.y + rect.height / 2.0 + 0.5;
+        scene.text(rect.x + 3.0, middle, clip(&printable(&clip(name, max_chars + 1)), max_chars), text_colour);
+    }
+}
 
 /// The tasks of one track, out of a reply that has those of several.
 #[derive(Clone, Copy)]
@@ -38,28 +58,24 @@ impl<'a> TrackTasks<'a> {
         Some((self.label(span)?, span))
     }
 
-    /// Draws a box for each task. If the filter keeps the tasks of one name, the others are faded.
-    pub fn draw(self, scene: &mut Scene, axis: Axis, strip: Strip, kept_name: Option<&String>, palette: &Palette) {
+    /// Draws a box for each task. If the filter keeps the tasks of one name, the others are faded. Plain boxes all have
+    /// one colour.
+    pub fn draw(
+        self,
+        scene: &mut Scene,
+        axis: Axis,
+        strip: Strip,
+        kept_name: Option<&String>,
+        is_plain: bool,
+        palette: &Palette,
+    ) {
         for span in self.spans() {
             let Some(rect) = axis.rect(TimeRange::between(span.start_ns, span.end_ns), strip) else { continue };
             let Some(Label { name, .. }) = self.label(span) else { continue };
             let is_faded = kept_name.is_some_and(|kept| kept != name);
-
             // A box without a name stands for several short tasks.
-            let mut colour =
-                if name.is_empty() { palette.muted.mixed(palette.background, 0.4) } else { palette.of_name(name) };
-            if is_faded {
-                colour = colour.mixed(palette.background, 0.7);
-            }
-            let gap = if rect.width > 3.0 { 1.0 } else { 0.0 };
-            scene.fill(Rect { width: rect.width - gap, ..rect }, colour);
-
-            let max_chars = chars_in(rect.width - 6.0);
-            if max_chars >= MIN_LABEL_CHARS {
-                let text_colour = if is_faded { palette.muted } else { palette.text };
-                let middle = strip.y + strip.height / 2.0 + 0.5;
-                scene.text(rect.x + 3.0, middle, clip(&printable(name), max_chars), text_colour);
-            }
+            let colour = if is_plain || name.is_empty() { palette.level } else { palette.of_task(name) };
+            draw_box(scene, rect, name, BoxStyle { colour, is_faded }, palette);
         }
     }
 

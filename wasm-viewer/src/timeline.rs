@@ -9,23 +9,30 @@ use fathom_schemas::filter::{SampleFilter, TimeRange};
 use fathom_schemas::stored::mark_kind;
 use fathom_schemas::text::{clip, printable};
 use fathom_schemas::units::Unit;
-use fathom_schemas::waits::WakeUpGraph;
+use fathom_schemas::waits::{ThreadState, TrackWait};
 
+use crate::activity::Activity;
 use crate::axis::{Axis, RULER_HEIGHT};
 use crate::buckets::{TrackLevels, TrackStates};
+use crate::commands::LaneView;
+use crate::name_cell::{NameCell, Part};
 use crate::palette::{Colour, Palette};
+use crate::rows::{Content, Rows};
 use crate::scene::{CHAR_WIDTH, Rect, Scene, Shape, Strip, VisibleArea, chars_in};
-use crate::states::{WakeUpOverlay, draw_states};
+use crate::stacks::Stacks;
+use crate::states::{Overlay, Place};
 use crate::tasks::TrackTasks;
-use crate::tracks::{TRACK_HEIGHT, Track};
+use crate::tracks::Track;
 
 pub const HEADER_HEIGHT: f64 = RULER_HEIGHT + 28.0;
-const INDENT_WIDTH: f64 = 9.0;
-const MAX_INDENT: u32 = 8;
+/// Pinned rows stay in place while they take at most this share of the height. Beyond it they scroll with the others.
+const MAX_FIXED_SHARE: f64 = 0.7;
+/// The share of the background in the colours of a track that the filter leaves out.
+const FADE: f32 = 0.65;
 
-/// Where the tracks and the time axis lie.
+/// Where the rows and the time axis lie.
 pub struct Timeline<'a> {
-    pub tracks: &'a [Track],
+    pub rows: &'a Rows,
     pub view: TimeRange,
     pub area: VisibleArea,
 }
@@ -35,15 +42,22 @@ pub struct Contents<'a> {
     pub levels: Option<&'a TrackLevels>,
     /// In a threading run, the tracks of processes and threads show these in place of their levels.
     pub states: Option<&'a TrackStates>,
-    pub wake_ups: Option<&'a WakeUpGraph>,
+    /// Each span of the critical path, after its thread.
+    pub critical_path: &'a [(u32, TimeRange)],
+    /// The selected wait, and the one under the pointer.
+    pub waits: [Option<&'a TrackWait>; 2],
     pub tasks: Option<&'a Bulk<Span>>,
-    /// For each thread id, the row of its track.
-    pub thread_rows: &'a [Option<usize>],
     pub marks: &'a [MarkSpan],
     /// During a drag, its range is the one being dragged.
     pub filter: &'a SampleFilter,
+    /// Whether code has one colour for all kinds and names, as the view below gives those colours other meanings.
+    pub is_plain: bool,
+    /// Whether a search leaves samples out of the levels. They then do not tell what the threads ran.
+    pub are_levels_thinned: bool,
     /// The row that the keyboard is on.
     pub cursor: Option<usize>,
+    /// The row whose name the pointer is on.
+    pub hovered: Option<(usize, Part)>,
     pub header_title: &'a str,
     /// The machine's CPUs, if known.
     pub cpus: Option<u32>,
@@ -52,14 +66,16 @@ pub struct Contents<'a> {
 /// What is at a point of the timeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hit {
-    /// The track's row. None in the header.
+    /// None in the header, and below the last row.
     pub row: Option<usize>,
-    /// The time at that point. None over the tracks' names.
+    /// The time at that point. None over the rows' names.
     pub time_ns: Option<i64>,
+    /// The part of the row's name.
+    pub part: Option<Part>,
 }
 
-pub fn content_height(tracks: usize) -> f64 {
-    HEADER_HEIGHT + tracks as f64 * TRACK_HEIGHT + 2.0
+pub fn content_height(rows: &Rows) -> f64 {
+    HEADER_HEIGHT + rows.height() + 2.0
 }
 
 /// Whether the filter names the track's process or thread.
@@ -84,6 +100,10 @@ impl Contents<'_> {
         }
     }
 
+    fn plain_colour(&self, palette: &Palette) -> Option<Colour> {
+        self.is_plain.then(|| palette.of_state(ThreadState::Running))
+    }
+
     fn max_cpus(&self) -> u32 {
         self.cpus.unwrap_or(u32::MAX)
     }
@@ -95,33 +115,73 @@ impl Timeline<'_> {
         Axis { view: self.view, left, width: (self.area.width - left).max(1.0) }
     }
 
-    /// The rows that are on screen.
-    pub fn visible_rows(&self) -> Range<usize> {
-        let row_at = |y: f64| (((y + self.area.scroll) / TRACK_HEIGHT) as usize).min(self.tracks.len());
-        row_at(0.0)..row_at(self.area.height - HEADER_HEIGHT + TRACK_HEIGHT)
+    /// The rows that do not scroll, and the y at which the others come out from under them.
+    pub fn fixed_rows(&self) -> (Range<usize>, f64) {
+        let height = self.rows.all[..self.rows.pinned].last().map_or(0.0, |last| last.top + last.height);
+        if height <= MAX_FIXED_SHARE * (self.area.height - HEADER_HEIGHT) {
+            (0..self.rows.pinned, HEADER_HEIGHT + height)
+        } else {
+            (0..0, HEADER_HEIGHT)
+        }
+    }
+
+    /// Those of the other rows that are on screen.
+    pub fn scrolled_rows(&self) -> Range<usize> {
+        let row_at = |y: f64| self.rows.row_at(y - HEADER_HEIGHT + self.area.scroll.max(0.0));
+        let first = row_at(self.fixed_rows().1);
+        first..(row_at(self.area.height) + 1).clamp(first, self.rows.all.len())
+    }
+
+    fn strip_of(&self, row: usize) -> Strip {
+        let scroll = if self.fixed_rows().0.contains(&row) { 0.0 } else { self.area.scroll };
+        Strip { y: HEADER_HEIGHT + self.rows.all[row].top - scroll, height: self.rows.all[row].height }
+    }
+
+    pub fn place_of(&self, row: usize) -> Place {
+        let (fixed, fixed_bottom) = self.fixed_rows();
+        let strip = self.strip_of(row);
+        let top = if fixed.contains(&row) { strip.y } else { strip.y.max(fixed_bottom) };
+        match strip.y + strip.height - top {
+            ..=0.0 => Place::Beyond(fixed_bottom),
+            _ if top >= self.area.height => Place::Beyond(self.area.height),
+            height => Place::Shown(Strip { y: top, height }),
+        }
+    }
+
+    fn name_cell(&self, row: usize) -> NameCell<'_> {
+        let Strip { y, height } = self.strip_of(row);
+        let rect = Rect::new(0.0, y, self.axis().left, height);
+        NameCell { row: &self.rows.all[row], track: self.rows.track(row), title: self.rows.title(row), rect }
     }
 
     pub fn hit(&self, x: f64, y: f64) -> Hit {
-        let row = ((y - HEADER_HEIGHT + self.area.scroll) / TRACK_HEIGHT) as usize;
-        Hit {
-            row: (y >= HEADER_HEIGHT && row < self.tracks.len()).then_some(row),
-            time_ns: (x >= self.axis().left).then(|| self.axis().time_at(x)),
-        }
+        let scroll = if y < self.fixed_rows().1 { 0.0 } else { self.area.scroll };
+        let row = self.rows.row_at(y - HEADER_HEIGHT + scroll);
+        let row = (y >= HEADER_HEIGHT && row < self.rows.all.len()).then_some(row);
+        let time_ns = (x >= self.axis().left).then(|| self.axis().time_at(x));
+        let part = row.filter(|_| time_ns.is_none()).map(|row| self.name_cell(row).part_at(x, y));
+        Hit { row, time_ns, part }
     }
 
     pub fn draw(&self, contents: &Contents, palette: &Palette) -> Scene {
         let mut scene = Scene::default();
         let axis = self.axis();
-        for row in self.visible_rows() {
-            self.draw_track(&mut scene, row, contents, palette);
+        let (fixed, fixed_bottom) = self.fixed_rows();
+        for row in self.scrolled_rows() {
+            self.draw_row(&mut scene, row, contents, palette);
         }
-        self.draw_enqueue_lines(&mut scene, contents, palette);
-        if let Some(wake_ups) = contents.wake_ups {
-            let overlay = WakeUpOverlay { wake_ups, thread_rows: contents.thread_rows };
-            overlay.draw(&mut scene, axis, self.top_of(0), palette);
+        // The header and the fixed rows cover what is scrolled under them.
+        scene.fill(Rect::new(0.0, 0.0, self.area.width, fixed_bottom), palette.background);
+        for row in fixed {
+            self.draw_row(&mut scene, row, contents, palette);
         }
-        // The header covers the tracks that are scrolled under it.
+        if let Some(last_pinned) = self.rows.pinned.checked_sub(1)
+            && let Place::Shown(Strip { y, height }) = self.place_of(last_pinned)
+        {
+            scene.fill(Rect::new(0.0, y + height - 1.0, self.area.width, 1.0), palette.muted);
+        }
         self.draw_header(&mut scene, contents, palette);
+        self.draw_across_rows(&mut scene, contents, palette);
         for mark in contents.marks {
             draw_mark(&mut scene, &axis, mark, self.area.height, palette);
         }
@@ -131,86 +191,120 @@ impl Timeline<'_> {
         scene
     }
 
-    fn top_of(&self, row: usize) -> f64 {
-        HEADER_HEIGHT + row as f64 * TRACK_HEIGHT - self.area.scroll
+    fn draw_row(&self, scene: &mut Scene, row: usize, contents: &Contents, palette: &Palette) {
+        let axis = self.axis();
+        let cell = self.name_cell(row);
+        let strip = Strip { y: cell.rect.y + 1.0, height: cell.rect.height - 2.0 };
+        let filter = contents.filter;
+        let is_selected = cell.track.is_some_and(|track| is_selected(track, filter));
+        let has_selection = !filter.processes.is_empty() || !filter.threads.is_empty();
+        let is_faded = cell.row.is_hidden || (has_selection && !is_selected);
+
+        match (&cell.row.content, cell.track) {
+            (_, Some(track)) => self.draw_track(scene, track, strip, is_faded, contents, palette),
+            (Content::Fold { lives, .. }, _) => draw_lives(scene, lives, axis, strip, palette),
+            _ => {
+                let tracks = &self.rows.tracks;
+                let view = LaneView { tracks, axis, strip, is_plain: contents.is_plain, kept: &filter.processes };
+                view.draw(scene, self.rows.lane(row).unwrap_or_default(), palette);
+            }
+        }
+        if is_selected {
+            scene.fill(cell.rect, palette.accent.with_alpha(0.16));
+        }
+        let is_prominent = cell.track.is_some_and(Track::has_activity) && !is_faded;
+        let hovered = contents.hovered.filter(|&(hovered, _)| hovered == row).map(|(_, part)| part);
+        cell.draw(scene, hovered, if is_prominent { palette.text } else { palette.muted }, palette);
+        if contents.cursor == Some(row) {
+            scene.push(Shape::Outline(cell.rect, palette.accent));
+        }
     }
 
-    fn draw_track(&self, scene: &mut Scene, row: usize, contents: &Contents, palette: &Palette) {
-        let track = &self.tracks[row];
+    fn draw_track(
+        &self,
+        scene: &mut Scene,
+        track: &Track,
+        strip: Strip,
+        is_faded: bool,
+        contents: &Contents,
+        palette: &Palette,
+    ) {
         let axis = self.axis();
-        let name_cell = Rect::new(0.0, self.top_of(row), axis.left, TRACK_HEIGHT);
-        let strip = Strip { y: name_cell.y + 1.0, height: TRACK_HEIGHT - 2.0 };
-        let is_selected = is_selected(track, contents.filter);
-        let has_selection = !contents.filter.processes.is_empty() || !contents.filter.threads.is_empty();
-        let is_faded = has_selection && !is_selected;
-
-        if is_selected {
-            scene.fill(name_cell, palette.accent.with_alpha(0.16));
-        }
-        if let Some(lifetime) = axis.rect(track.life, strip) {
+        let lifetime = axis.rect(track.life, strip);
+        if let Some(lifetime) = lifetime {
             scene.fill(lifetime, palette.faint);
         }
-        match (track.id, contents.states) {
-            (TrackId::Tasks(index), _) => {
+        let activity = Activity { track: track.id, axis, strip };
+        let stacks = match (track.id, &track.counter, contents.states) {
+            (TrackId::Tasks(index), ..) => {
                 if let Some(reply) = contents.tasks {
-                    TrackTasks { reply, track: index }.draw(scene, axis, strip, contents.filter.task.as_ref(), palette);
+                    let kept_name = contents.filter.task.as_ref();
+                    TrackTasks { reply, track: index }.draw(scene, axis, strip, kept_name, contents.is_plain, palette);
                 }
+                None
             }
-            (TrackId::Counter(_), _) => {
-                let highest = track.counter.as_ref().map_or(1.0, |counter| counter.highest as f32);
-                let colour = palette.muted.mixed(palette.background, 0.35);
-                self.draw_levels(scene, contents, track.id, highest, strip, colour);
+            (_, Some(counter), _) => {
+                let highest = (counter.highest as f32).max(f32::MIN_POSITIVE);
+                contents.levels.and_then(|levels| activity.levels(levels, highest, Some(palette.level), palette))
             }
-            (_, Some(states)) => {
-                if let Some((buckets, rect)) = states.visible(track.id, axis, strip) {
-                    let fade = if is_faded { 0.65 } else { 0.0 };
-                    draw_states(scene, buckets, rect, fade, palette);
-                }
+            (_, _, Some(states)) => {
+                let levels = contents.levels.filter(|_| !contents.is_plain && !contents.are_levels_thinned);
+                activity.states(states, levels, palette)
             }
-            (_, None) => {
+            _ => contents.levels.and_then(|levels| {
                 let full_scale = contents.full_scale(track.id, track.threads.min(contents.max_cpus()));
-                let colour = if is_faded { palette.muted.mixed(palette.background, 0.6) } else { palette.activity };
-                self.draw_levels(scene, contents, track.id, full_scale, strip, colour);
+                activity.levels(levels, full_scale, contents.plain_colour(palette), palette)
+            }),
+        };
+        let Some(mut stacks) = stacks else { return };
+        if is_faded && track.has_activity() {
+            for colour in &mut stacks.colours {
+                *colour = colour.mixed(palette.faint, FADE);
             }
         }
-
-        let title_colour = if track.pid_or_tid.is_none() || is_faded { palette.muted } else { palette.text };
-        draw_name(scene, track, name_cell, title_colour, palette);
-        if contents.cursor == Some(row) {
-            scene.push(Shape::Outline(name_cell, palette.accent));
-        }
+        scene.push(Shape::Stacks(Stacks { backdrop: lifetime.map(|rect| (rect, palette.faint)), ..stacks }));
     }
 
-    fn draw_enqueue_lines(&self, scene: &mut Scene, contents: &Contents, palette: &Palette) {
-        let Some(reply) = contents.tasks else { return };
-        let middle_of = |row: usize| self.top_of(row) + TRACK_HEIGHT / 2.0;
-        let y_of_thread = |thread: u32| contents.thread_rows.get(thread as usize).copied().flatten().map(middle_of);
-        for row in self.visible_rows() {
-            if let TrackId::Tasks(track) = self.tracks[row].id {
+    /// The lines from threads to their GPU work, the critical path, and waits.
+    fn draw_across_rows(&self, scene: &mut Scene, contents: &Contents, palette: &Palette) {
+        let axis = self.axis();
+        let place_of_thread = |thread: u32| Some(self.place_of(self.rows.row_of_thread(thread)?));
+        for row in self.fixed_rows().0.chain(self.scrolled_rows()) {
+            if let (Some(reply), Some(&Track { id: TrackId::Tasks(track), .. })) =
+                (contents.tasks, self.rows.track(row))
+            {
+                let y_of_thread = |thread| place_of_thread(thread).map(Place::middle);
                 TrackTasks { reply, track }.draw_enqueue_lines(
                     scene,
-                    self.axis(),
-                    middle_of(row),
+                    axis,
+                    self.place_of(row).middle(),
                     y_of_thread,
                     palette,
                 );
             }
+        }
+        let overlay = Overlay { axis, place_of_thread: &place_of_thread };
+        overlay.draw_critical_path(scene, contents.critical_path, palette);
+        for wait in contents.waits.into_iter().flatten() {
+            overlay.draw_wait(scene, wait, palette);
         }
     }
 
     /// The ruler, and under it the level of all threads together.
     fn draw_header(&self, scene: &mut Scene, contents: &Contents, palette: &Palette) {
         let axis = self.axis();
-        scene.fill(Rect::new(0.0, 0.0, self.area.width, HEADER_HEIGHT), palette.background);
-        axis.draw(scene, HEADER_HEIGHT, palette);
+        axis.draw(scene, RULER_HEIGHT, palette);
 
         let full_scale = contents.full_scale(TrackId::All, contents.max_cpus());
         let strip = Strip { y: RULER_HEIGHT, height: HEADER_HEIGHT - RULER_HEIGHT - 2.0 };
-        let colour = palette.accent.mixed(palette.background, 0.15);
-        self.draw_levels(scene, contents, TrackId::All, full_scale, strip, colour);
+        let activity = Activity { track: TrackId::All, axis, strip };
+        let colour = contents.plain_colour(palette);
+        if let Some(stacks) = contents.levels.and_then(|levels| activity.levels(levels, full_scale, colour, palette)) {
+            scene.push(Shape::Stacks(stacks));
+        }
 
-        let middle = (RULER_HEIGHT + HEADER_HEIGHT) / 2.0;
-        scene.text(12.0, middle, contents.header_title, palette.text);
+        let middle = (RULER_HEIGHT + HEADER_HEIGHT) / 2.0 + 1.0;
+        scene.text(16.0, middle, contents.header_title, palette.text);
         if contents.levels.is_some_and(|levels| levels.reply.header.unit == Unit::Time) {
             let scale = match contents.cpus {
                 Some(cpus) => format!("0 to {full_scale:.0} of {cpus} CPUs"),
@@ -221,43 +315,30 @@ impl Timeline<'_> {
         scene.fill(Rect::new(0.0, HEADER_HEIGHT - 2.0, self.area.width, 1.0), palette.line);
         scene.fill(Rect::new(axis.left - 1.0, 0.0, 1.0, self.area.height), palette.line);
     }
-
-    fn draw_levels(
-        &self,
-        scene: &mut Scene,
-        contents: &Contents,
-        track: TrackId,
-        full_scale: f32,
-        strip: Strip,
-        colour: Colour,
-    ) {
-        let Some(levels) = contents.levels else { return };
-        let Some((buckets, rect)) = levels.visible(track, self.axis(), strip) else { return };
-        let heights = buckets.iter().map(|level| (level.value / full_scale).min(1.0)).collect();
-        scene.push(Shape::Columns(rect, heights, colour));
-    }
 }
 
-/// The track's title, and at the right of the cell its pid or tid, or the scale of a counter.
-fn draw_name(scene: &mut Scene, track: &Track, cell: Rect, title_colour: Colour, palette: &Palette) {
-    let note = match &track.counter {
-        Some(counter) => format!("to {}", counter.unit.text(counter.highest)),
-        None => track.pid_or_tid.map(|id| id.to_string()).unwrap_or_default(),
-    };
-    let x = 12.0 + f64::from(track.indent.min(MAX_INDENT)) * INDENT_WIDTH;
-    let middle = cell.y + cell.height / 2.0 + 0.5;
-    let max_chars = chars_in(cell.width - x - 14.0 - note.len() as f64 * CHAR_WIDTH);
-    scene.text(x, middle, clip(&printable(&track.title), max_chars), title_colour);
-    scene.text_ending_at(cell.width - 8.0, middle, note, palette.muted);
+/// A thin band over the times at which any track of a fold was alive. `lives` are in the order of their starts.
+fn draw_lives(scene: &mut Scene, lives: &[TimeRange], axis: Axis, strip: Strip, palette: &Palette) {
+    let band = Strip { y: strip.y + strip.height / 2.0 - 2.0, height: 4.0 };
+    let pixel_ns = (axis.view.length_ns() as f64 / axis.width) as i64;
+    let mut rest = lives.iter().peekable();
+    while let Some(&(mut joined)) = rest.next() {
+        while let Some(life) = rest.next_if(|life| life.start_ns <= joined.end_ns.saturating_add(pixel_ns)) {
+            joined.end_ns = joined.end_ns.max(life.end_ns);
+        }
+        if let Some(rect) = axis.rect(joined, band) {
+            scene.fill(rect, palette.line);
+        }
+    }
 }
 
 fn draw_mark(scene: &mut Scene, axis: &Axis, mark: &MarkSpan, height: f64, palette: &Palette) {
     let Some(rect) = axis.rect(mark.range, Strip { y: RULER_HEIGHT, height: height - RULER_HEIGHT }) else { return };
     let fill = match mark.kind.as_str() {
-        mark_kind::MARK => palette.heat,
-        mark_kind::PAUSED => palette.muted.with_alpha(0.2),
-        _ if rect.width > 4.0 => palette.warning.with_alpha(0.25),
-        _ => palette.warning.with_alpha(0.8),
+        mark_kind::MARK => palette.text,
+        // A pause and lost samples both mean that data is missing.
+        _ if rect.width > 4.0 => palette.muted.with_alpha(0.25),
+        _ => palette.muted.with_alpha(0.8),
     };
     scene.fill(rect, fill);
 
@@ -293,43 +374,39 @@ fn draw_range(scene: &mut Scene, axis: &Axis, range: TimeRange, height: f64, pal
 mod tests {
     use super::*;
     use crate::palette::LIGHT;
+    use crate::rows_tests::{overview, rows};
 
     #[test]
-    fn of_ten_thousand_tracks_only_those_on_screen_are_drawn_and_hit() {
-        let view = TimeRange::between(0, 800);
-        let track = |id| Track {
-            id: TrackId::Thread(id),
-            process: 0,
-            indent: 0,
-            title: format!("t{id}"),
-            pid_or_tid: Some(id),
-            detail: String::new(),
-            life: view,
-            threads: 1,
-            counter: None,
-        };
-        let tracks: Vec<_> = (0..10_000).map(track).collect();
-        let area =
-            VisibleArea { width: 1000.0, height: HEADER_HEIGHT + 2.0 * TRACK_HEIGHT, scroll: 5000.0 * TRACK_HEIGHT };
-        let timeline = Timeline { tracks: &tracks, view, area };
+    fn of_ten_thousand_tracks_only_those_on_screen_and_the_pinned_are_drawn_and_hit() {
+        let run = overview(&format!("- 0-1000 {} app", ["5"; 10_000].join(",")));
+        let rows = rows(&run, "pin=t9999&track-height=all.20");
+        let area = VisibleArea { width: 1000.0, height: HEADER_HEIGHT + 59.0, scroll: 5001.0 * 20.0 };
+        let timeline = Timeline { rows: &rows, view: TimeRange::between(0, 800), area };
         let contents = Contents {
             levels: None,
             states: None,
-            wake_ups: None,
+            critical_path: &[],
+            waits: [None; 2],
             tasks: None,
-            thread_rows: &[],
             marks: &[],
             filter: &SampleFilter::default(),
+            is_plain: false,
+            are_levels_thinned: false,
             cursor: None,
+            hovered: None,
             header_title: "",
             cpus: Some(2),
         };
         let scene = timeline.draw(&contents, &LIGHT);
         assert_eq!(
             scene.texts().into_iter().filter(|text| text.starts_with('t')).collect::<Vec<_>>(),
-            ["t5000", "t5001", "t5002"]
+            ["t5000", "t5001", "t9999"]
         );
-        assert_eq!(timeline.hit(600.0, HEADER_HEIGHT + 20.0), Hit { row: Some(5001), time_ns: Some(400) });
-        assert_eq!(timeline.hit(10.0, 10.0), Hit { row: None, time_ns: None });
+        let below_header = |x, y| timeline.hit(x, HEADER_HEIGHT + y);
+        assert_eq!(below_header(600.0, 30.0), Hit { row: Some(5002), time_ns: Some(400), part: None });
+        assert_eq!(below_header(50.0, 10.0), Hit { row: Some(0), time_ns: None, part: Some(Part::Title) });
+        let parts = [(130.0, 10.0), (170.0, 10.0), (170.0, 19.0)].map(|(x, y)| below_header(x, y).part);
+        assert_eq!(parts, [Part::Pin, Part::Hide, Part::Edge].map(Some));
+        assert_eq!(timeline.hit(10.0, 10.0), Hit { row: None, time_ns: None, part: None });
     }
 }

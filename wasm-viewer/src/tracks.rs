@@ -1,23 +1,30 @@
-//! The timeline's rows: counters, then processes as a tree, each above its frames and threads, and each thread above
-//! its tasks.
+//! The tracks that a run has, and which of them matter. `rows` puts them in order.
 
 use std::collections::BTreeMap;
 
 use fathom_schemas::api::{CounterTrack, Overview, ProcessTrack, TaskTrack, ThreadTrack, TrackId};
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::text::file_name;
+use fathom_schemas::manifest::Status;
 use fathom_schemas::units::Unit;
 
-pub const TRACK_HEIGHT: f64 = 16.0;
+use crate::commands::{CommandChart, command_title};
+
 /// A forked process that lives longer than this before its exec has done work of its own.
 const MAX_FORK_TO_EXEC_NS: i64 = 20_000_000;
+/// A track is idle if the run's most active thread is this many times as active.
+const IDLE_RATIO: i64 = 50;
+/// A process is short-lived if the run is this many times as long.
+const SHORT_PROCESS_RATIO: i64 = 3;
+/// The same for a thread.
+const SHORT_THREAD_RATIO: i64 = 50;
+/// A process with this many times the weight of each other one leads, however short its life.
+pub const LEADING_RATIO: i64 = 3;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Track {
     pub id: TrackId,
     /// The id of the process that it is, or belongs to. `u32::MAX` for a counter.
     pub process: u32,
-    pub indent: u32,
     pub title: String,
     /// None for tasks and counters.
     pub pid_or_tid: Option<u32>,
@@ -26,89 +33,190 @@ pub struct Track {
     pub life: TimeRange,
     /// How many threads it sums up.
     pub threads: u32,
+    /// Its CPU time. In an import or an exported page, the weight of that one's event.
+    pub weight: i64,
+    /// Whether it is idle or short-lived, and so belongs into a fold.
+    pub is_minor: bool,
+    /// The tracks of its tasks, as indexes of `Tracks::all`.
+    pub tasks: Vec<usize>,
     pub counter: Option<CounterTrack>,
 }
 
+/// A process's tracks, as indexes of `Tracks::all`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProcessGroup {
+    pub track: usize,
+    /// Empty if it has one thread, as the process's track is then that thread's too.
+    pub threads: Vec<usize>,
+    pub thread_ids: Vec<u32>,
+    /// Its depth in the tree of processes.
+    pub depth: u32,
+    pub has_children: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tracks {
+    pub all: Vec<Track>,
+    /// Each after its parent, in the order of their starts.
+    pub processes: Vec<ProcessGroup>,
+    pub counters: Vec<usize>,
+    pub chart: Option<CommandChart>,
+    pub is_live: bool,
+}
+
 impl Track {
-    fn of_counter(index: u32, counter: &CounterTrack, life: TimeRange) -> Track {
+    fn new(id: TrackId, process: u32, title: &str, life: TimeRange) -> Track {
         Track {
-            id: TrackId::Counter(index),
-            process: u32::MAX,
-            indent: 0,
-            title: counter.title.clone(),
+            id,
+            process,
+            title: title.to_owned(),
             pid_or_tid: None,
-            detail: counter.title.clone(),
+            detail: title.to_owned(),
             life,
             threads: 0,
-            counter: Some(counter.clone()),
+            weight: 0,
+            is_minor: false,
+            tasks: Vec::new(),
+            counter: None,
         }
     }
 
-    fn of_process(process: &ProcessTrack, indent: u32) -> Track {
-        let program_length = process.command.find(' ').unwrap_or(process.command.len());
-        let (program, arguments) = process.command.split_at(program_length);
-        Track {
-            id: TrackId::Process(process.id),
-            process: process.id,
-            indent,
-            title: format!("{}{arguments}", file_name(program)),
+    /// Whether it shows the activity of a process or thread.
+    pub fn has_activity(&self) -> bool {
+        matches!(self.id, TrackId::Process(_) | TrackId::Thread(_))
+    }
+}
+
+fn weight_of(process: &ProcessTrack) -> i64 {
+    process.threads.iter().map(|thread| thread.cpu_ns.saturating_abs()).fold(0, i64::saturating_add)
+}
+
+/// A thread that is stuck on a lock or in I/O is not idle.
+fn activity_of(thread: &ThreadTrack) -> i64 {
+    thread.cpu_ns.saturating_abs().saturating_add(thread.stalled_ns)
+}
+
+/// What makes a process or thread of this run idle or short-lived.
+struct Limits {
+    span_ns: i64,
+    idle_below: i64,
+    /// The process that outweighs all others.
+    leader: Option<u32>,
+}
+
+impl Limits {
+    fn of(overview: &Overview) -> Limits {
+        let threads = overview.processes.iter().flat_map(|process| &process.threads);
+        let heaviest = overview.processes.iter().max_by_key(|process| weight_of(process));
+        let leader = heaviest.filter(|heaviest| {
+            let limit = weight_of(heaviest) / LEADING_RATIO;
+            overview.processes.iter().all(|other| other.id == heaviest.id || weight_of(other) <= limit)
+        });
+        Limits {
+            span_ns: overview.span.length_ns(),
+            idle_below: threads.map(activity_of).max().map_or(0, |most| most / IDLE_RATIO + i64::from(most > 0)),
+            leader: leader.map(|process| process.id),
+        }
+    }
+
+    fn is_minor_process(&self, process: &ProcessTrack) -> bool {
+        let is_idle = process.threads.iter().map(activity_of).fold(0, i64::saturating_add) < self.idle_below;
+        self.leader != Some(process.id) && (is_idle || process.life.length_ns() < self.span_ns / SHORT_PROCESS_RATIO)
+    }
+
+    fn is_minor_thread(&self, thread: &ThreadTrack, process_weight: i64) -> bool {
+        let is_short = thread.life.length_ns() < self.span_ns / SHORT_THREAD_RATIO;
+        activity_of(thread) < self.idle_below || (is_short && thread.cpu_ns < process_weight / 10)
+    }
+}
+
+/// The indexes of the task tracks of each process, and of each of its threads.
+type TasksByOwner<'a> = BTreeMap<(u32, Option<u32>), Vec<(u32, &'a TaskTrack)>>;
+
+impl Tracks {
+    pub fn of(overview: &Overview) -> Tracks {
+        let mut tracks = Tracks { is_live: overview.manifest.status == Status::Recording, ..Tracks::default() };
+        for (index, counter) in (0..).zip(&overview.counter_tracks) {
+            // A run without samples has its CPU counter in the timeline's header.
+            if overview.manifest.analysis.has_samples() || counter.unit != Unit::Cpus {
+                let track = Track::new(TrackId::Counter(index), u32::MAX, &counter.title, overview.span);
+                let added = tracks.add(Track { counter: Some(counter.clone()), ..track });
+                tracks.counters.push(added);
+            }
+        }
+        let mut tasks = TasksByOwner::new();
+        for (index, track) in (0..).zip(&overview.task_tracks) {
+            tasks.entry((track.process, track.thread)).or_default().push((index, track));
+        }
+        let limits = Limits::of(overview);
+        for place in process_tree(&overview.processes) {
+            tracks.add_process(&place, &tasks, &limits);
+        }
+        tracks.chart = CommandChart::of(&tracks, overview.span);
+        tracks
+    }
+
+    fn add(&mut self, track: Track) -> usize {
+        self.all.push(track);
+        self.all.len() - 1
+    }
+
+    /// The target has marked its tasks on purpose, so their owner stays in sight.
+    fn add_tasks(&mut self, owner: usize, thread: Option<u32>, tasks: &TasksByOwner) {
+        let Track { process, life, .. } = self.all[owner];
+        for &(index, track) in tasks.get(&(process, thread)).into_iter().flatten() {
+            let added = self.add(Track::new(TrackId::Tasks(index), process, &track.title, life));
+            self.all[owner].tasks.push(added);
+            self.all[owner].is_minor = false;
+        }
+    }
+
+    fn add_process(&mut self, place: &TreePlace, tasks: &TasksByOwner, limits: &Limits) {
+        let process = place.process;
+        let weight = weight_of(process);
+        let title = command_title(if process.command.is_empty() { &process.name } else { &process.command });
+        let track = self.add(Track {
             pid_or_tid: Some(process.pid),
-            detail: process.command.clone(),
-            life: process.life,
+            detail: if process.command.is_empty() { title.clone() } else { process.command.clone() },
             threads: process.threads.len() as u32,
-            counter: None,
+            weight,
+            is_minor: limits.is_minor_process(process),
+            ..Track::new(TrackId::Process(process.id), process.id, &title, process.life)
+        });
+        self.add_tasks(track, None, tasks);
+        let mut threads = Vec::new();
+        for thread in &process.threads {
+            if process.threads.len() == 1 {
+                self.add_tasks(track, Some(thread.id), tasks);
+                break;
+            }
+            let added = self.add(Track {
+                pid_or_tid: Some(thread.tid),
+                threads: 1,
+                weight: thread.cpu_ns.saturating_abs(),
+                is_minor: limits.is_minor_thread(thread, weight),
+                ..Track::new(TrackId::Thread(thread.id), process.id, &thread.name, thread.life)
+            });
+            self.add_tasks(added, Some(thread.id), tasks);
+            if !self.all[added].tasks.is_empty() {
+                self.all[track].is_minor = false;
+            }
+            threads.push(added);
         }
-    }
-
-    fn of_thread(thread: &ThreadTrack, process: &Track) -> Track {
-        Track {
-            id: TrackId::Thread(thread.id),
-            process: process.process,
-            indent: process.indent + 1,
-            title: thread.name.clone(),
-            pid_or_tid: Some(thread.tid),
-            detail: thread.name.clone(),
-            life: thread.life,
-            threads: 1,
-            counter: None,
-        }
-    }
-
-    fn of_tasks(index: u32, tasks: &TaskTrack, owner: &Track) -> Track {
-        Track {
-            id: TrackId::Tasks(index),
-            indent: owner.indent + 1,
-            title: tasks.title.clone(),
-            pid_or_tid: None,
-            ..owner.clone()
-        }
+        let thread_ids = process.threads.iter().map(|thread| thread.id).collect();
+        let TreePlace { depth, has_children, .. } = *place;
+        self.processes.push(ProcessGroup { track, threads, thread_ids, depth, has_children });
     }
 }
 
-pub fn all_tracks(overview: &Overview) -> Vec<Track> {
-    let mut tracks = Vec::new();
-    for (index, counter) in (0..).zip(&overview.counter_tracks) {
-        // A run without samples has its CPU counter in the timeline's header.
-        if overview.manifest.analysis.has_samples() || counter.unit != Unit::Cpus {
-            tracks.push(Track::of_counter(index, counter, overview.span));
-        }
-    }
-    tracks.extend(process_tree(&overview.processes, &overview.task_tracks));
-    tracks
+struct TreePlace<'a> {
+    process: &'a ProcessTrack,
+    depth: u32,
+    has_children: bool,
 }
 
-/// The tracks of the processes, each under its parent. A process with one thread has a single row.
-fn process_tree(processes: &[ProcessTrack], task_tracks: &[TaskTrack]) -> Vec<Track> {
-    let mut tasks_by_owner = BTreeMap::<(u32, Option<u32>), Vec<u32>>::new();
-    for (index, tasks) in (0..).zip(task_tracks) {
-        tasks_by_owner.entry((tasks.process, tasks.thread)).or_default().push(index);
-    }
-    let push_tasks = |tracks: &mut Vec<Track>, owner: &Track, thread: Option<u32>| {
-        for &index in tasks_by_owner.get(&(owner.process, thread)).into_iter().flatten() {
-            tracks.push(Track::of_tasks(index, &task_tracks[index as usize], owner));
-        }
-    };
-
+/// The processes, each under its parent.
+fn process_tree(processes: &[ProcessTrack]) -> Vec<TreePlace<'_>> {
     // Both are filled in reverse, because the walk below takes from the end.
     let mut children = vec![Vec::new(); processes.len()];
     let mut pending = Vec::new();
@@ -119,63 +227,26 @@ fn process_tree(processes: &[ProcessTrack], task_tracks: &[TaskTrack]) -> Vec<Tr
         }
     }
 
-    let mut tracks = Vec::new();
-    while let Some((index, indent)) = pending.pop() {
+    let mut places = Vec::new();
+    while let Some((index, depth)) = pending.pop() {
         let process = &processes[index];
+        // The program after an exec has the same pid, and is not indented.
+        let is_exec = |child: usize| processes[child].pid == process.pid;
         for &child in &children[index] {
-            // The program after an exec has the same pid, and is not indented.
-            let is_exec = processes[child].pid == process.pid;
-            pending.push((child, if is_exec { indent } else { indent + 1 }));
+            pending.push((child, if is_exec(child) { depth } else { depth + 1 }));
         }
-        if only_forked_to_exec(process, &children[index], processes) {
-            continue;
-        }
-        let process_track = Track::of_process(process, indent);
-        tracks.push(process_track.clone());
-        push_tasks(&mut tracks, &process_track, None);
-        for thread in &process.threads {
-            if process.threads.len() > 1 {
-                let thread_track = Track::of_thread(thread, &process_track);
-                tracks.push(thread_track.clone());
-                push_tasks(&mut tracks, &thread_track, Some(thread.id));
-            } else {
-                push_tasks(&mut tracks, &process_track, Some(thread.id));
-            }
+        if !only_forked_to_exec(process, &children[index], processes) {
+            places.push(TreePlace { process, depth, has_children: !children[index].is_empty() });
         }
     }
-    tracks
+    places
 }
 
-/// Whether the process is a copy of its parent that at once executed another program. Such a one gets no row.
+/// Whether the process is a copy of its parent that at once executed another program. Such a one gets no track.
 fn only_forked_to_exec(process: &ProcessTrack, children: &[usize], processes: &[ProcessTrack]) -> bool {
     let parent = process.parent.and_then(|parent| processes.get(parent as usize));
     parent.is_some_and(|parent| parent.command == process.command)
         && !children.is_empty()
         && children.iter().all(|&child| processes[child].pid == process.pid)
         && process.life.length_ns() < MAX_FORK_TO_EXEC_NS
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_build_reads_as_a_tree_of_commands() {
-        let rows = [
-            (1, None, "/bin/make -j2", 1),
-            (2, Some(0), "/bin/make -j2", 1),
-            (3, Some(0), "/bin/make -j2", 1),
-            (2, Some(1), "cc a.c", 1),
-            (3, Some(2), "ld a.o", 2),
-        ];
-        let process = |(id, (pid, parent, command, threads)): (u32, (u32, Option<u32>, &str, usize))| {
-            let threads = vec![ThreadTrack { name: "worker".into(), ..ThreadTrack::default() }; threads];
-            ProcessTrack { id, pid, parent, command: command.into(), threads, ..ProcessTrack::default() }
-        };
-        let tasks = [TaskTrack { process: 3, thread: Some(0), title: "Tasks".into() }];
-        let found = process_tree(&(0..).zip(rows).map(process).collect::<Vec<_>>(), &tasks);
-        let lines: Vec<_> =
-            found.iter().map(|track| format!("{}{}", " ".repeat(track.indent as usize), track.title)).collect();
-        assert_eq!(lines, ["make -j2", " cc a.c", "  Tasks", " ld a.o", "  worker", "  worker"]);
-    }
 }

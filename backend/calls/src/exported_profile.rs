@@ -24,6 +24,8 @@ pub struct ExportedProfile {
     #[serde(rename = "lanes")]
     pub tracks: Vec<String>,
     pub levels: Vec<f32>,
+    /// For each level, its `Level::kinds`.
+    pub kinds: Vec<u32>,
     pub views: ExportedViews,
 }
 
@@ -125,11 +127,14 @@ impl LoadedExport {
 
     /// The timeline's values for these tracks. A track that was not exported has levels of 0.
     fn levels(&self, tracks: &[TrackId]) -> Bulk<Level> {
-        let ExportedProfile { overview, summary, tracks: exported, levels, .. } = &self.profile;
+        let ExportedProfile { overview, summary, tracks: exported, levels, kinds, .. } = &self.profile;
         let buckets = levels.len() / exported.len().max(1);
         let of_track = |track: &TrackId| {
             let first = exported.iter().position(|id| *id == track.to_string()).map(|index| index * buckets);
-            (0..buckets).map(move |bucket| Level { value: first.map_or(0.0, |first| levels[first + bucket]) })
+            (0..buckets).map(move |bucket| {
+                let Some(index) = first.map(|first| first + bucket) else { return Level::default() };
+                Level { value: levels[index], kinds: kinds.get(index).copied().unwrap_or(0) }
+            })
         };
         let header = BulkHeader { unit: summary.unit, span: overview.span, ..BulkHeader::default() };
         Bulk { header, rows: tracks.iter().flat_map(of_track).collect() }

@@ -55,12 +55,13 @@ fn tracks(overview: &Overview) -> Vec<TrackId> {
     tracks
 }
 
-fn timeline_levels(overview: &Overview, selection: &Selection) -> Result<Vec<f32>> {
+/// The values of the levels, and their kinds of code.
+fn timeline_levels(overview: &Overview, selection: &Selection) -> Result<(Vec<f32>, Vec<u32>)> {
     let is_shown = |thread| selection.keeps_thread(thread);
     let levels = timeline::levels_of_threads(selection, &tracks(overview), overview.span, BUCKETS, is_shown)?;
     // A hundredth of a CPU is precise enough, and compresses well.
     let round = |value: f32| if selection.event().is_time() { (value * 100.0).round() / 100.0 } else { value };
-    Ok(levels.rows.iter().map(|level| round(level.value)).collect())
+    Ok(levels.rows.iter().map(|level| (round(level.value), level.kinds)).unzip())
 }
 
 /// Removes what the page has no data for: other events, tasks, counters and waits.
@@ -106,7 +107,7 @@ fn exported_profile(export: &Export) -> Result<ExportedProfile> {
     let mut overview = analyses::overview(selection);
     overview.span = selection.range().and_then(|range| range.within(overview.span)).unwrap_or(overview.span);
     keep_heaviest_threads(&mut overview, selection);
-    let levels = timeline_levels(&overview, selection)?;
+    let (levels, kinds) = timeline_levels(&overview, selection)?;
     renumber_processes(&mut overview, selection);
     remove_unexported(&mut overview, selection);
     if !export.has_source {
@@ -122,7 +123,7 @@ fn exported_profile(export: &Export) -> Result<ExportedProfile> {
         summary.facts.push(("Left Out".to_owned(), "the lightest call paths, which count as their callers".to_owned()));
     }
     let track_ids = tracks(&overview).iter().map(TrackId::to_string).collect();
-    Ok(ExportedProfile { overview, summary, tracks: track_ids, levels, views: export.views.clone(), ..exported })
+    Ok(ExportedProfile { overview, summary, tracks: track_ids, levels, kinds, views: export.views.clone(), ..exported })
 }
 
 fn gzipped_json(profile: &ExportedProfile) -> io::Result<Vec<u8>> {

@@ -249,13 +249,13 @@ impl Samples {
         self.stack_of_index[point.stack_index]
     }
 
-    /// For each `Point::stack_index`, whether its stack passes.
-    pub(super) fn stack_index_mask(&self, is_kept: impl Fn(StackId) -> bool) -> Vec<bool> {
-        let mut mask = vec![false; self.stack_of_index.len()];
+    /// For each `Point::stack_index`, the value of its stack.
+    pub fn by_stack_index<T: Clone + Default>(&self, value_of: impl Fn(StackId) -> T) -> Vec<T> {
+        let mut values = vec![T::default(); self.stack_of_index.len()];
         for &IndexedStack { stack, index } in &self.stacks {
-            mask[index] = is_kept(stack);
+            values[index] = value_of(stack);
         }
-        mask
+        values
     }
 
     /// The samples in `range`, roughly in time order.

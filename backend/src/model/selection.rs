@@ -235,7 +235,7 @@ impl Selection {
     /// For each `Point::stack_index`, whether the shape keeps its stack.
     pub fn kept_stack_indexes(&self) -> Vec<bool> {
         let tree = self.dropping_tree();
-        self.samples.stack_index_mask(|stack| tree.is_none_or(|tree| tree.of_stack[stack] != DROPPED))
+        self.samples.by_stack_index(|stack| tree.is_none_or(|tree| tree.of_stack[stack] != DROPPED))
     }
 
     /// The frames of a kept stack, innermost first.

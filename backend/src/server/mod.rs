@@ -132,6 +132,7 @@ fn reading_routes() -> Router<Arc<App>> {
         .route("/api/locks", get(views::locks))
         .route("/api/waiters", get(views::waiters))
         .route("/api/states", get(views::states))
+        .route("/api/wait-at", get(views::wait_at))
         .route("/api/handovers", get(views::wake_up_graph))
         .route("/api/what-if", get(views::what_if))
         .route("/api/as-sql", get(views::as_sql))

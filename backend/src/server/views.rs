@@ -209,6 +209,14 @@ pub async fn states(request: ViewRequest) -> Result<Response> {
         .await
 }
 
+pub async fn wait_at(request: ViewRequest) -> Result<Response> {
+    request
+        .with_selection(|selection, request| {
+            json(threading::wait_at(selection, request.required("lane")?, request.viewport(selection))?)
+        })
+        .await
+}
+
 pub async fn wake_up_graph(request: ViewRequest) -> Result<Response> {
     request
         .with_selection(|selection, request| {

@@ -6,6 +6,7 @@ use fathom_schemas::filter::TimeRange;
 use fathom_schemas::stored::{Mark, Process};
 
 use crate::analyses::reporting::WeightByKey;
+use crate::analyses::threading;
 use crate::model::Selection;
 
 const MAX_MARKS: usize = 5000;
@@ -25,9 +26,11 @@ fn process_tracks(unfiltered: &Selection) -> Vec<ProcessTrack> {
         threads: Vec::new(),
     };
     let mut tracks: Vec<_> = profile.tasks.processes.iter().map(track).collect();
+    let stalled = threading::stalled_ns(unfiltered);
     for (thread, cpu_ns) in profile.tasks.threads.iter().zip(unfiltered.by_thread()) {
         let life = life(thread.start_ns, thread.end_ns);
-        let track = ThreadTrack { id: thread.id, tid: thread.tid, name: thread.name.clone(), life, cpu_ns };
+        let stalled_ns = stalled.as_ref().map_or(0, |stalled| stalled[thread.id as usize]);
+        let track = ThreadTrack { id: thread.id, tid: thread.tid, name: thread.name.clone(), life, cpu_ns, stalled_ns };
         tracks[thread.process as usize].threads.push(track);
     }
     tracks

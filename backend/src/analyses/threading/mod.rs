@@ -38,6 +38,7 @@ pub(crate) mod testing;
 mod timelines;
 mod times;
 mod usage;
+mod wait_at;
 mod window;
 
 pub(crate) use await_views::awaits_table;
@@ -48,8 +49,10 @@ pub use findings::{BLOCKED_LOOP, findings};
 pub use locks::{locks, waiters};
 pub(super) use quality::add_data_quality;
 pub(crate) use run::Threading;
+pub(super) use states::stalled_ns;
 pub use states::{states, wake_up_graph};
 pub(crate) use table::waits_table;
 pub use times::{concurrency, for_work_ns, threads};
 pub(super) use usage::WaitClass;
+pub use wait_at::wait_at;
 pub(super) use window::TimeWindow;

@@ -2,57 +2,97 @@
 
 use fathom_schemas::api::{Bulk, TrackId};
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::waits::{State, WaitKind, WakeUp, WakeUpGraph};
+use fathom_schemas::waits::{State, ThreadState, WaitKind, WakeUp, WakeUpGraph};
 
 use super::buckets::{Coverage, Grid};
 use super::critical_path::PathSegment;
 use super::run::Threading;
+use super::sites::WaitSite;
 use crate::model::{Selection, ThreadId};
 use crate::{Error, Result};
 
 const MAX_VALUES: usize = 1 << 19;
-/// The most wake-up arrows in a view. More would hide the tracks.
+/// The most wake-ups in a reply.
 const MAX_WAKE_UPS: usize = 60;
+
+/// The state of a thread that waits at this site.
+pub fn state_at(site: &WaitSite) -> ThreadState {
+    match site.kind {
+        WaitKind::Preempted => ThreadState::Preempted,
+        _ if site.is_for_work => ThreadState::Idle,
+        WaitKind::Mutex | WaitKind::RwLock => ThreadState::Locked,
+        WaitKind::Io => ThreadState::Io,
+        WaitKind::Poll => ThreadState::Polling,
+        _ => ThreadState::Waiting,
+    }
+}
+
+/// For each thread, its time on locks, in I/O and without a CPU. None in a run without waits.
+pub fn stalled_ns(selection: &Selection) -> Option<Vec<i64>> {
+    let threading = Threading::of(selection).ok()?;
+    let threads = &threading.threads;
+    let mut stalled_ns = vec![0; threads.lives.len()];
+    for wait in &threads.waits {
+        if matches!(state_at(threads.site_of(wait)), ThreadState::Preempted | ThreadState::Locked | ThreadState::Io) {
+            stalled_ns[wait.thread] += wait.duration_ns;
+        }
+    }
+    Some(stalled_ns)
+}
+
+/// The threads that a track sums up.
+pub fn threads_on(selection: &Selection, track: TrackId) -> impl Iterator<Item = ThreadId> {
+    let members = selection.profile.tasks.threads.iter().filter(move |thread| match track {
+        TrackId::All => true,
+        TrackId::Process(process) => thread.process == process,
+        TrackId::Thread(id) => thread.id == id,
+        TrackId::Tasks(_) | TrackId::Counter(_) => false,
+    });
+    members.map(|thread| ThreadId(thread.id))
+}
 
 fn track_states(threading: &Threading, members: impl Iterator<Item = ThreadId>, grid: Grid) -> Vec<State> {
     let threads = &threading.threads;
-    let [mut alive, mut spinning, mut preempted, mut locked, mut waiting] =
-        std::array::from_fn(|_| Coverage::new(grid));
+    let mut alive = Coverage::new(grid);
+    // Running is what the others leave, so its entry stays empty.
+    let mut by_state: [Coverage; ThreadState::ALL.len()] = std::array::from_fn(|_| Coverage::new(grid));
     // A sample just after the view stands for time inside it.
     let scanned = TimeRange { end_ns: grid.span.end_ns.saturating_add(threading.usage.grid.step_ns), ..grid.span };
     for thread in members {
         alive.add(threads.lives[thread]);
         for sample in threads.cpu_samples_in(thread, scanned) {
             if sample.activity.is_spin() {
-                spinning.add(sample.range());
+                by_state[ThreadState::Spinning as usize].add(sample.range());
             }
         }
         for wait in threads.waits_in(thread, grid.span) {
-            let blocked = match threads.site_of(wait).kind {
-                WaitKind::Preempted => &mut preempted,
-                WaitKind::Mutex | WaitKind::RwLock => &mut locked,
-                _ => &mut waiting,
-            };
-            blocked.add(TimeRange { end_ns: wait.woken_ns(), ..wait.range() });
-            preempted.add(TimeRange { start_ns: wait.woken_ns(), ..wait.range() });
+            let blocked = state_at(threads.site_of(wait));
+            by_state[blocked as usize].add(TimeRange { end_ns: wait.woken_ns(), ..wait.range() });
+            by_state[ThreadState::Preempted as usize].add(TimeRange { start_ns: wait.woken_ns(), ..wait.range() });
         }
     }
-    let [alive, spinning, preempted, locked, waiting] =
-        [alive, spinning, preempted, locked, waiting].map(|coverage| coverage.sums().collect::<Vec<_>>());
+    let alive: Vec<_> = alive.sums().collect();
+    let by_state = by_state.map(|coverage| coverage.sums().collect::<Vec<_>>());
     let state = |index: usize| {
+        let [_, spinning, preempted, locked, io, polling, other, idle] = by_state.each_ref().map(|sums| sums[index]);
+        let waiting = io + polling + other + idle;
         let bucket = grid.bucket(index);
         let usage = &threading.usage;
         let is_paused = usage.buckets[usage.grid.bucket_at(bucket.start_ns)].observed < 0.5;
-        let on_cpu =
-            if is_paused { 0 } else { (alive[index] - preempted[index] - locked[index] - waiting[index]).max(0) };
+        let on_cpu = if is_paused { 0 } else { (alive[index] - preempted - locked - waiting).max(0) };
         let in_255ths = |ns: i64| (255.0 * ns as f64 / alive[index].max(bucket.length_ns()) as f64).round() as u8;
-        let spinning_ns = spinning[index].min(on_cpu);
+        let spinning = spinning.min(on_cpu);
+        let [io, polling, other, idle] = [io, polling, other, idle].map(in_255ths);
         State {
-            running: in_255ths(on_cpu - spinning_ns),
-            spinning: in_255ths(spinning_ns),
-            preempted: in_255ths(preempted[index]),
-            locked: in_255ths(locked[index]),
-            waiting: in_255ths(waiting[index]),
+            running: in_255ths(on_cpu - spinning),
+            spinning: in_255ths(spinning),
+            preempted: in_255ths(preempted),
+            locked: in_255ths(locked),
+            // The sum of the rounded parts, so that rounding leaves no wait of another kind.
+            waiting: [io, polling, other, idle].into_iter().fold(0, u8::saturating_add),
+            io,
+            polling,
+            idle,
         }
     };
     (0..grid.count()).map(state).collect()
@@ -66,21 +106,13 @@ pub fn states(selection: &Selection, tracks: &[TrackId], span: TimeRange, bucket
     let threading = &*Threading::of(selection)?;
     let mut grid = Grid::over(span, buckets, 1);
     grid.span.end_ns = span.start_ns.saturating_add(grid.step_ns.saturating_mul(grid.count() as i64));
-    let rows = tracks.iter().flat_map(|track| {
-        let members = selection.profile.tasks.threads.iter().filter(|thread| match *track {
-            TrackId::All => true,
-            TrackId::Process(process) => thread.process == process,
-            TrackId::Thread(id) => thread.id == id,
-            TrackId::Tasks(_) | TrackId::Counter(_) => false,
-        });
-        track_states(threading, members.map(|thread| ThreadId(thread.id)), grid)
-    });
+    let rows = tracks.iter().flat_map(|&track| track_states(threading, threads_on(selection, track), grid));
     let mut bulk = selection.labels().bulk(0, rows.collect());
     bulk.header.span = grid.span;
     Ok(bulk)
 }
 
-/// Of the waits of the threads in `tracks`, the longest that ends in each stretch of `span`, so that arrows spread over
+/// Of the waits of the threads in `tracks`, the longest that ends in each stretch of `span`, so that they spread over
 /// the view.
 fn wake_ups(selection: &Selection, threading: &Threading, tracks: &[TrackId], span: TimeRange) -> Vec<WakeUp> {
     let stretches = Grid::over(span, MAX_WAKE_UPS, 1);
@@ -145,5 +177,15 @@ mod tests {
         let found = wake_up_graph(&selection, &tracks, span, 100).unwrap();
         assert_eq!(found.wake_ups, [WakeUp { waker: 0, woken: 1, delay: TimeRange::between(50_000_000, 50_000_000) }]);
         assert_eq!(found.critical_path.iter().map(|(thread, _)| *thread).collect::<Vec<_>>(), [0, 1]);
+    }
+
+    #[test]
+    fn io_a_poll_and_a_sleep_are_states_of_their_own() {
+        let selection = select("0: 0-10 io -; 10-20 poll -; 20-30 sleep -; 30-100 run work", "");
+        let rows = states(&selection, &[TrackId::Thread(0)], TimeRange::between(0, 29_999_999), 3).unwrap().rows;
+        let whole = |row: &State| row.shares().iter().position(|&share| share == 1.0).map(|at| ThreadState::ALL[at]);
+        let found: Vec<_> = rows.iter().filter_map(whole).collect();
+        assert_eq!(found, [ThreadState::Io, ThreadState::Polling, ThreadState::Waiting]);
+        assert_eq!(stalled_ns(&selection).unwrap()[0], 10_000_000);
     }
 }

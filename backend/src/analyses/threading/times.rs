@@ -2,13 +2,14 @@
 
 use fathom_schemas::api::Hotspot;
 use fathom_schemas::filter::SampleFilter;
-use fathom_schemas::waits::{Concurrency, ThreadTimes, Times, Top, WaitKind};
+use fathom_schemas::waits::{Concurrency, ThreadState, ThreadTimes, Times, Top, WaitKind};
 use rustc_hash::FxHashMap;
 
 use super::await_views;
 use super::classify::Activity;
 use super::critical_path::PathSegment;
 use super::run::Threading;
+use super::states::state_at;
 use super::window::TimeWindow;
 use crate::Result;
 use crate::model::{FunctionId, Selection};
@@ -68,6 +69,22 @@ pub fn for_work_ns(selection: &Selection) -> Result<i64> {
     Ok(times_by_thread(selection, &window).iter().map(|times| times.for_work_ns).sum())
 }
 
+/// Splits each thread's `times` by the states that the timeline shows.
+fn times_by_state(selection: &Selection, window: &TimeWindow, times: &[Times]) -> Vec<[i64; ThreadState::ALL.len()]> {
+    let mut by_thread = vec![[0; ThreadState::ALL.len()]; times.len()];
+    for (by_state, times) in by_thread.iter_mut().zip(times) {
+        by_state[ThreadState::Running as usize] = times.effective_ns + times.overhead_ns;
+        by_state[ThreadState::Spinning as usize] = times.spin_ns;
+    }
+    for (wait, cost) in window.waits() {
+        let site = window.threading.threads.site_of(wait);
+        if selection.keeps_wait(wait) && selection.keeps_stack(site.stack) {
+            by_thread[wait.thread][state_at(site) as usize] += cost.wait_ns;
+        }
+    }
+    by_thread
+}
+
 /// The `limit` threads with the most CPU time.
 pub fn threads(selection: &Selection, limit: usize) -> Result<Top<ThreadTimes>> {
     let tasks = &selection.profile.tasks;
@@ -77,7 +94,9 @@ pub fn threads(selection: &Selection, limit: usize) -> Result<Top<ThreadTimes>> 
     for segment in threading.critical_path().unwrap_or_default() {
         critical_ns[segment.thread] += window.observed_ns(segment.range);
     }
-    let mut threads: Vec<_> = tasks.threads.iter().zip(times_by_thread(selection, &window)).collect();
+    let times = times_by_thread(selection, &window);
+    let by_state = times_by_state(selection, &window, &times);
+    let mut threads: Vec<_> = tasks.threads.iter().zip(times).collect();
     threads.retain(|(_, times)| times.wall_ns() > 0);
     threads.sort_by_key(|(_, times)| -times.cpu_ns());
     let rows = threads.iter().take(limit).map(|&(thread, times)| ThreadTimes {
@@ -86,6 +105,7 @@ pub fn threads(selection: &Selection, limit: usize) -> Result<Top<ThreadTimes>> 
         name: thread.name.clone(),
         process: tasks.processes[thread.process as usize].name.clone(),
         times,
+        by_state: by_state[thread.id as usize],
         critical_ns: threading.has_wakers.then(|| critical_ns[thread.id as usize]),
     });
     Ok(Top { rows: rows.collect(), count: threads.len() as u32 })
@@ -170,6 +190,7 @@ mod tests {
     #[test]
     fn running_preempted_and_blocked_add_up_to_each_life() {
         let rows = threads(&select(RUN, ""), 9).unwrap().rows;
+        assert!(rows.iter().all(|row| row.by_state.iter().sum::<i64>() == row.times.wall_ns()));
         let parts = |times: Times| {
             [times.effective_ns, times.spin_ns, times.preempted_ns, times.sync_ns].map(|ns| ns / 1_000_000)
         };

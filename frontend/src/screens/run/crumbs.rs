@@ -7,7 +7,7 @@ use leptos::prelude::*;
 
 use crate::access;
 use crate::open_run::{OpenRun, range_text};
-use crate::screens::timeline::StateLegend;
+use crate::screens::timeline::KindLegend;
 
 const NAME_CHARS: usize = 36;
 
@@ -83,7 +83,7 @@ pub fn Crumbs(run: OpenRun) -> impl IntoView {
             <li><button class="quiet" title="Clear every filter (x)" on:click=clear>{whole}</button></li>
             {move || crumbs.get().into_iter().map(crumb_view).collect_view()}
             <Show when=move || crumbs.with(Vec::is_empty) && run.has_times()><li class="hint">{hint}</li></Show>
-            <Show when=move || run.has_waits()><StateLegend run /></Show>
+            <KindLegend run />
         </ol>
     }
 }

@@ -11,11 +11,11 @@ use fathom_schemas::units::seconds;
 use fathom_schemas::view::TimelineMode;
 use leptos::prelude::*;
 
-use super::search_field::SearchField;
 use crate::access::has_server;
 use crate::api::{self, Remote};
+use crate::focus::focus_view;
 use crate::open_run::OpenRun;
-use crate::widgets::{Menu, MenuItem, Segmented, Toggle};
+use crate::widgets::{Menu, MenuItem, SearchField, Segmented, Toggle};
 
 /// A menu lists the heaviest this many. The timeline has them all.
 const MAX_MENU_ITEMS: usize = 200;
@@ -190,7 +190,9 @@ pub fn FilterBar(run: OpenRun) -> impl IntoView {
     let timeline_modes = if has_server() { TimelineMode::ALL } else { &[TimelineMode::Tracks, TimelineMode::Hidden] };
     view! {
         <div class="bar filter" role="toolbar" aria-label="Filter">
-            <SearchField navigation />
+            <SearchField navigation id="search" label="Search" placeholder="Search functions  /"
+                title="Finds functions, modules and paths" text=|view| &view.filter.shape.search
+                set_text=|view, text| view.filter.shape.search = text on_enter=focus_view />
             <EventMenu run />
             {processes}
             {threads}

@@ -3,7 +3,6 @@
 mod crumbs;
 mod filter_bar;
 mod outliving;
-mod search_field;
 mod selection;
 mod sharing;
 mod tabs;
@@ -28,7 +27,7 @@ use super::sql::SqlScreen;
 use super::summary::SummaryView;
 use super::tables::{BottomUp, CallerCallee, TopDown};
 use super::threading::ThreadingView;
-use super::timeline::{TimelineKeys, TimelinePane};
+use super::timeline::{TimelineKeys, TimelinePane, is_plain};
 use super::what_if::WhatIfView;
 use crate::access;
 use crate::api::Refresher;
@@ -84,6 +83,7 @@ pub fn RunScreen(run: String) -> impl IntoView {
     let page = navigation.select(|view| view.page);
     let is_unreadable = Memo::new(move |_| run.overview.failure.with(Option::is_some));
     let analysis = Memo::new(move |_| run.analysis().unwrap_or_default());
+    let is_plain = Memo::new(move |_| is_plain(run));
     let has_times = Memo::new(move |_| run.has_times());
     let has_query = Memo::new(move |_| !matches!(page.get(), Page::Sql | Page::Log) && !is_unreadable.get());
     // A what-if is of the whole run.
@@ -121,7 +121,7 @@ pub fn RunScreen(run: String) -> impl IntoView {
     Effect::new(move || title_slot.set(document().get_element_by_id("run-title")));
     view! {
         {move || title_slot.get().map(|mount| view! { <Portal mount><RunTitle run /></Portal> })}
-        <section class="controls" aria-label="Run">
+        <section class="controls" class:plain=move || is_plain.get() aria-label="Run">
             <div class="bar tabs">
                 <Tabs run />
                 <span class="spacer"></span>

@@ -46,13 +46,14 @@ pub fn Tabs(run: OpenRun) -> impl IntoView {
     view! { <nav aria-label="Views">{move || pages.get().into_iter().map(tab).collect_view()}</nav> }
 }
 
-/// Makes the base the run on show. Processes and threads are numbered within a run, so a filter on them is dropped.
+/// Makes the base the run on show. Processes and threads are numbered within a run, so what names them is dropped.
 fn switch_to_base(view: &mut ViewState) {
     let baseline = std::mem::take(&mut view.baseline);
     view.filter.samples.range = baseline.range;
     if baseline.run.is_some() {
         view.run = baseline.run;
         view.viewport = None;
+        view.tracks = Default::default();
         view.filter.samples.processes.clear();
         view.filter.samples.threads.clear();
     }

@@ -2,8 +2,8 @@
 
 use fathom_schemas::text::printable;
 use fathom_schemas::units::{seconds, share};
-use fathom_schemas::waits::{ThreadTimes, Top};
-use fathom_wasm_viewer::palette::{Colour, Palette};
+use fathom_schemas::waits::{ThreadState, ThreadTimes, Top};
+use fathom_wasm_viewer::palette::Palette;
 use leptos::prelude::*;
 
 use crate::access;
@@ -16,7 +16,7 @@ const TIME_HEADINGS: [&str; 6] = ["Effective", "Spin", "Overhead", "Preempted", 
 
 /// A thread's times, with a stacked bar of them. A bar of `longest_ns` fills its cell.
 fn thread_row(thread: &ThreadTimes, longest_ns: i64, palette: &Palette, run: OpenRun) -> impl IntoView + use<> {
-    let ThreadTimes { id, times, .. } = *thread;
+    let ThreadTimes { id, times, by_state, .. } = *thread;
     let link = move || {
         run.navigation.link(|view| {
             view.filter.samples.threads = vec![id];
@@ -25,21 +25,17 @@ fn thread_row(thread: &ThreadTimes, longest_ns: i64, palette: &Palette, run: Ope
     };
     let action = if access::has_server() { "Keep only this" } else { "A" };
     let title = format!("{action} thread of {}", printable(&thread.process));
-    let [running, spinning, preempted, _, waiting] = palette.states;
-    let part = |ns: i64, colour: Colour| {
-        view! { <i style:width=format!("{:.2}%", 100.0 * share(ns, longest_ns)) style:background=colour.css()></i> }
+    let part = |(&state, ns): (&ThreadState, i64)| {
+        let width = format!("{:.2}%", 100.0 * share(ns, longest_ns));
+        let title = format!("{}: {}", state.label(), seconds(ns));
+        (ns > 0).then(|| view! { <i style:width=width style:background=palette.of_state(state).css() title=title></i> })
     };
     // A time that is printed as 0.000s is dimmed.
     let cell = |ns: i64| view! { <span class="number" class:dim={ns < 500_000}>{seconds(ns)}</span> };
     view! {
         <a class="row threads" href=move || access::has_server().then(link) title=title>
             <span class="name">{format!("{} ({})", printable(&thread.name), thread.tid)}</span>
-            <span class="parts">
-                {part(times.effective_ns + times.overhead_ns, running)}
-                {part(times.spin_ns, spinning)}
-                {part(times.preempted_ns, preempted)}
-                {part(times.sync_ns - times.for_work_ns, waiting)}
-            </span>
+            <span class="parts">{ThreadState::ALL.iter().zip(by_state).filter_map(part).collect_view()}</span>
             {[times.effective_ns, times.spin_ns, times.overhead_ns, times.preempted_ns, times.sync_ns, times.for_work_ns].map(cell)}
         </a>
     }

@@ -80,6 +80,11 @@ impl Drag {
         self.preview.set(None);
     }
 
+    /// Ends what has only been a click so far, with no effect. Returns whether there was one.
+    pub fn take_click(self) -> bool {
+        self.preview.get_untracked().is_none() && self.start.try_update_value(Option::take).flatten().is_some()
+    }
+
     /// The range to draw: that of the drag, or else the filter's.
     pub fn range(self) -> Option<TimeRange> {
         self.preview.get().or_else(|| self.navigation.with(|view| view.filter.samples.range))

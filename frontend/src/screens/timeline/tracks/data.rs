@@ -4,20 +4,21 @@ use fathom_schemas::api::{Bulk, Label, Span, TrackId};
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::rows::Row;
 use fathom_schemas::view::Query;
-use fathom_schemas::waits::WakeUpGraph;
+use fathom_schemas::waits::{TrackWait, WakeUpGraph};
 use fathom_wasm_viewer::buckets::{TrackBuckets, TrackLevels, TrackStates};
 use fathom_wasm_viewer::tasks::TrackTasks;
 use fathom_wasm_viewer::timeline::{Hit, Timeline};
 use leptos::prelude::*;
 
 use super::layout::TrackLayout;
+use super::waits::fetch_wait;
 use crate::api::{self, Outcome, Remote};
 use crate::browser::debounced;
 use crate::open_run::OpenRun;
 use crate::screens::timeline::levels::levels_query;
 use crate::screens::timeline::viewport::FETCH_DELAY;
 
-/// Tracks are fetched in blocks of this many, so that most scrolling asks for nothing.
+/// Tracks are fetched in blocks of this many, with one more at each end, so that a short scroll finds them there.
 const TRACK_BLOCK: usize = 8;
 const BUCKET_PIXELS: f64 = 2.0;
 
@@ -31,11 +32,13 @@ struct TrackRequest {
 
 impl TrackRequest {
     fn for_visible(timeline: &Timeline) -> TrackRequest {
-        let visible = timeline.visible_rows();
-        let first = visible.start / TRACK_BLOCK * TRACK_BLOCK;
-        let end = visible.end.next_multiple_of(TRACK_BLOCK).min(timeline.tracks.len());
+        let visible = timeline.scrolled_rows();
+        let (fixed, _) = timeline.fixed_rows();
+        let first = (visible.start / TRACK_BLOCK).saturating_sub(1) * TRACK_BLOCK;
+        let end = visible.end.next_multiple_of(TRACK_BLOCK) + TRACK_BLOCK;
+        let rows = fixed.clone().chain(first.max(fixed.end)..end);
         let mut tracks = vec![TrackId::All];
-        tracks.extend(timeline.tracks[first..end].iter().map(|track| track.id));
+        tracks.extend(rows.filter_map(|row| timeline.rows.track(row)).map(|track| track.id));
         TrackRequest { tracks, span: timeline.view, buckets: (timeline.axis().width / BUCKET_PIXELS) as usize }
     }
 
@@ -59,9 +62,10 @@ fn decode_buckets<R: Row>(bytes: &[u8], url: &str) -> Outcome<TrackBuckets<R>> {
 #[derive(Clone, Copy)]
 pub struct TrackData {
     pub levels: Remote<TrackLevels>,
-    /// Only a run with waits has states, and only one that saw wakers has wake-ups.
+    /// Only a run with waits has states, and only one that saw wakers has a critical path.
     pub states: Remote<TrackStates>,
-    pub wake_ups: Remote<WakeUpGraph>,
+    pub critical_path: Remote<WakeUpGraph>,
+    pub selected_wait: Remote<Option<TrackWait>>,
     pub tasks: Remote<Bulk<Span>>,
 }
 
@@ -72,9 +76,14 @@ impl TrackData {
             (request.buckets > 0 && run.overview.has_value()).then_some(request)
         });
         let levels_url = move || Some(request.get()?.url("timeline", levels_query(run)));
-        let threading_url = move |route, is_recorded: bool| {
-            let request = request.get()?.keeping(|track| *track != TrackId::All);
-            is_recorded.then(|| request.url(route, run.query()))
+        let states_url = move || {
+            let request = request.get()?.keeping(|track| matches!(track, TrackId::Process(_) | TrackId::Thread(_)));
+            run.has_waits().then(|| request.url("states", run.query()))
+        };
+        // With no tracks, the reply has no wake-ups.
+        let path_url = move || {
+            let request = request.get()?.keeping(|_| false);
+            run.has_wakers().then(|| request.url("handovers", run.query()))
         };
         let tasks_url = move || {
             let request = request.get()?.keeping(|track| matches!(track, TrackId::Tasks(_)));
@@ -82,8 +91,9 @@ impl TrackData {
         };
         TrackData {
             levels: Remote::new(levels_url, decode_buckets),
-            states: Remote::new(move || threading_url("states", run.has_waits()), decode_buckets),
-            wake_ups: Remote::json(move || threading_url("handovers", run.has_wakers())),
+            states: Remote::new(states_url, decode_buckets),
+            critical_path: Remote::json(path_url),
+            selected_wait: fetch_wait(run, move || run.navigation.with(|view| view.tracks.wait)),
             tasks: Remote::new(tasks_url, |bytes, _| api::bulk(bytes)),
         }
     }

@@ -1,19 +1,23 @@
-//! The tooltip of what is under the pointer: a track's name, a task, a counter, or a moment with its call stack.
+//! The tooltip of what is under the pointer: a name, a command, a task, a counter, or a moment with its stack.
 
 use std::time::Duration;
 
-use fathom_schemas::api::{CallStack, Overview, TrackId};
-use fathom_schemas::events::Derived;
+use fathom_schemas::api::{CallStack, CodeKind, Overview, TrackId};
+use fathom_schemas::events::{CPU_TIME, Derived};
 use fathom_schemas::filter::TimeRange;
 use fathom_schemas::text::{clip, printable, shorten};
-use fathom_schemas::units::{Unit, duration, percent};
-use fathom_schemas::waits::State;
+use fathom_schemas::track_state::{Fold, OnTrack};
+use fathom_schemas::units::{Unit, duration, percent, weight};
+use fathom_schemas::waits::{State, ThreadState, TrackWait};
 use fathom_wasm_viewer::axis::{Axis, time_label};
+use fathom_wasm_viewer::name_cell::Part;
 use fathom_wasm_viewer::timeline::Hit;
+use fathom_wasm_viewer::tracks::Track;
 use leptos::prelude::*;
 
 use super::data::TrackData;
 use super::layout::{HOVER_PIXELS, TrackLayout};
+use super::waits::{WaitPlace, fetch_wait, thread_title, wait_text};
 use crate::access;
 use crate::api::{self, Remote};
 use crate::browser::debounced;
@@ -25,6 +29,7 @@ use crate::widgets::{Tip, tooltip};
 const STACK_DELAY: Duration = Duration::from_millis(60);
 const MAX_FRAMES: usize = 12;
 const FRAME_CHARS: usize = 70;
+const COMMAND_CHARS: usize = 600;
 const TIME_PRECISION_NS: i64 = 100_000;
 
 #[derive(Clone, Copy)]
@@ -35,6 +40,7 @@ pub struct Hover {
     /// What the pointer is on. The tooltip follows it.
     pub hit: RwSignal<Option<Hit>>,
     stack: Remote<Option<CallStack>>,
+    pub wait: Remote<Option<TrackWait>>,
 }
 
 /// The request for a stack that was sampled near the hit. None where there can be none.
@@ -53,6 +59,23 @@ fn stack_url(run: OpenRun, layout: TrackLayout, hit: Hit) -> Option<String> {
     Some(api::url("stack-at", query.with("lane", [track.id]).with("viewport", [window])))
 }
 
+/// Where to look for the wait at the hit. A track of several threads has many at once, and gets none.
+fn wait_place(layout: TrackLayout, hit: Hit) -> Option<WaitPlace> {
+    let track = layout.track(hit).filter(|track| track.threads == 1)?;
+    let time_ns = hit.time_ns?;
+    let pixel_ns = (layout.hover_tolerance_ns() as f64 / HOVER_PIXELS) as i64 + 1;
+    Some(OnTrack { track: track.id, value: TimeRange::between((time_ns - pixel_ns).max(0), time_ns + pixel_ns) })
+}
+
+fn fold_meaning(fold: Fold) -> &'static str {
+    match fold {
+        Fold::Commands => "The processes that worked for a part of the run. A double click on one keeps only that.",
+        Fold::Processes => "Those that did next to nothing, or lived for less than a third of the run.",
+        Fold::Threads(_) | Fold::IdleThreads(_) => "Those that did next to nothing, or lived only for a moment.",
+        Fold::Hidden => "Their samples still count in every view.",
+    }
+}
+
 fn stack_lines(stack: &CallStack) -> Vec<String> {
     let mut lines: Vec<_> =
         stack.frames.iter().take(MAX_FRAMES).map(|frame| shorten(&printable(&frame.name), FRAME_CHARS)).collect();
@@ -60,11 +83,6 @@ fn stack_lines(stack: &CallStack) -> Vec<String> {
         lines.push(format!("… {} more", stack.frames.len() - MAX_FRAMES + stack.more_frames as usize));
     }
     lines
-}
-
-fn thread_title(overview: &Overview, id: u32) -> Option<String> {
-    let thread = overview.thread(id)?;
-    Some(format!("{} ({})", printable(&thread.name), thread.tid))
 }
 
 fn mark_near(overview: &Overview, axis: Axis, time_ns: i64) -> Option<String> {
@@ -80,33 +98,57 @@ impl Hover {
     pub fn new(run: OpenRun, layout: TrackLayout, data: TrackData) -> Hover {
         let hit = RwSignal::new(None::<Hit>);
         let resting_hit = debounced(STACK_DELAY, move || hit.get());
-        let stack = Remote::json(move || {
-            let resting = resting_hit.get()?;
-            if hit.get() == Some(resting) { stack_url(run, layout, resting) } else { None }
-        });
-        let hover = Hover { run, layout, data, hit, stack };
+        let resting_hit = Memo::new(move |_| resting_hit.get().filter(|&resting| hit.get() == Some(resting)));
+        let stack = Remote::json(move || stack_url(run, layout, resting_hit.get()?));
+        let wait = fetch_wait(run, move || wait_place(layout, resting_hit.get()?));
+        let hover = Hover { run, layout, data, hit, stack, wait };
         let tooltip = tooltip();
         Effect::new(move || tooltip.set(hit.get().and_then(|hit| hover.tip(hit))));
         hover
     }
 
+    /// A process or thread as a whole.
+    fn track_tip(self, track: &Track) -> Option<Tip> {
+        let mut tip = Tip::new(printable(&clip(&track.detail, COMMAND_CHARS)));
+        let kind = if matches!(track.id, TrackId::Thread(_)) { "Thread" } else { "Process" };
+        tip.add(kind, track.pid_or_tid?.to_string());
+        tip.add("From", time_label(track.life.start_ns, TIME_PRECISION_NS));
+        tip.add("Lived", duration(track.life.length_ns()));
+        let event = self.run.overview.and_then(|overview| overview.manifest.sampling.events.first().cloned());
+        if let Some(event) = event.filter(|_| track.weight > 0) {
+            let label = if event.name == CPU_TIME { "CPU time" } else { "Weight" };
+            tip.add(label, weight(track.weight, event.measure()));
+        }
+        Some(tip)
+    }
+
+    /// A lane of commands, or the head of a fold.
+    fn group_tip(self, hit: Hit, row: usize) -> Option<Tip> {
+        if hit.time_ns.is_some() {
+            return self.track_tip(&self.layout.command_at(hit)?);
+        }
+        self.layout.rows.with(|rows| {
+            let mut tip = Tip::new(rows.title(row));
+            tip.add("", fold_meaning(rows.all.get(row)?.fold?));
+            Some(tip)
+        })
+    }
+
     fn tip(self, hit: Hit) -> Option<Tip> {
         let track = self.layout.track(hit);
+        if let (Some(row), None) = (hit.row, &track) {
+            return self.group_tip(hit, row);
+        }
+        let Some(time_ns) = hit.time_ns else {
+            return self.track_tip(&track.filter(|_| hit.part == Some(Part::Title))?);
+        };
         let id = self.layout.track_id(hit);
         if matches!(id, TrackId::Tasks(_)) {
             return self.task_tip(hit);
         }
         let mut tip = match &track {
-            Some(track) => Tip::new(clip(&printable(&track.detail), 400)),
+            Some(track) => Tip::new(printable(&clip(&track.detail, 400))),
             None => Tip::new("All threads"),
-        };
-        let Some(time_ns) = hit.time_ns else {
-            // The pointer is on the track's name.
-            let track = track?;
-            let kind = if matches!(id, TrackId::Thread(_)) { "Thread" } else { "Process" };
-            tip.add(kind, track.pid_or_tid?.to_string());
-            tip.add("Lived", duration(track.life.length_ns()));
-            return Some(tip);
         };
         let overview = self.run.overview.value.get()?;
         tip.add("Time", time_label(time_ns, TIME_PRECISION_NS));
@@ -118,6 +160,12 @@ impl Hover {
             return Some(tip);
         }
         self.add_activity(&mut tip, id, time_ns);
+        if let Some(wait) = self.wait.and_then(Clone::clone) {
+            tip.add("This wait", wait_text(&wait));
+            if let Some(waker) = wait.waker.and_then(|waker| thread_title(&overview, waker)) {
+                tip.add("Woken by", waker);
+            }
+        }
         if let Some(mark) = mark_near(&overview, self.layout.axis(), time_ns) {
             tip.add("Mark", mark);
         }
@@ -129,18 +177,22 @@ impl Hover {
         self.data.levels.and_then(|levels| Some(levels.at(track, time_ns)?.value))
     }
 
-    /// Adds the shares of the threads' states or, in a run without those, the number of busy CPUs.
+    /// Adds the shares of the threads' states or, in a run without those, the busy CPUs and their kinds of code.
     fn add_activity(self, tip: &mut Tip, track: TrackId, time_ns: i64) {
         if let Some(shares) = self.data.states.and_then(|states| states.at(track, time_ns).map(State::shares)) {
-            for (label, share) in State::LABELS.into_iter().zip(shares) {
-                if share > 0.0 {
-                    tip.add(label, percent(share.into()));
-                }
+            for (state, share) in ThreadState::ALL.iter().zip(shares).filter(|(_, share)| *share > 0.0) {
+                tip.add(state.label(), percent(share.into()));
             }
-        } else if self.data.levels.is_some_and(|levels| levels.reply.header.unit == Unit::Time)
-            && let Some(level) = self.level(track, time_ns)
-        {
-            tip.add("Busy CPUs", format!("{level:.2}"));
+            return;
+        }
+        let Some(level) = self.data.levels.and_then(|levels| levels.at(track, time_ns).cloned()) else { return };
+        if self.data.levels.is_some_and(|levels| levels.reply.header.unit == Unit::Time) {
+            tip.add("Busy CPUs", format!("{:.2}", level.value));
+        }
+        if level.value > 0.0 && self.run.analysis().is_some_and(|analysis| analysis.has_samples()) {
+            for (kind, share) in CodeKind::ALL.iter().zip(level.kind_shares()).filter(|(_, share)| *share > 0.0) {
+                tip.add(kind.label(), format!("{:.0}%", 100.0 * share));
+            }
         }
     }
 

@@ -1,18 +1,22 @@
-//! What the pointer and the keys do on the tracks: choose a range, keep some tracks, or open a task.
+//! What the pointer and the keys do on the tracks: choose a range, keep some tracks, select a wait, or open a task.
 
 use fathom_schemas::api::{ProcessTrack, TrackId};
 use fathom_schemas::events::DEVICE_TIME;
 use fathom_schemas::filter::{SampleFilter, TimeRange};
+use fathom_schemas::track_state::OnTrack;
 use fathom_schemas::view::{Page, ViewState};
-use fathom_wasm_viewer::timeline::{HEADER_HEIGHT, Hit};
-use fathom_wasm_viewer::tracks::TRACK_HEIGHT;
+use fathom_wasm_viewer::name_cell::Part;
+use fathom_wasm_viewer::timeline::Hit;
 use leptos::ev::{KeyboardEvent, MouseEvent, PointerEvent, WheelEvent};
 use leptos::prelude::*;
 
+use super::arranging::Arranger;
 use super::data::TrackData;
 use super::hover::Hover;
 use super::layout::TrackLayout;
-use crate::keys::has_modifier;
+use super::waits::{WaitPlace, place_of};
+use crate::browser::has_element;
+use crate::keys::{has_modifier, plain_key};
 use crate::navigation::switch_page;
 use crate::open_run::OpenRun;
 use crate::screens::timeline::drag::{Drag, DragEnd};
@@ -70,14 +74,17 @@ pub struct TrackInput {
     keys: TimelineKeys,
     tooltip: Tooltip,
     pub drag: Drag,
-    /// The row that the keyboard is on.
-    pub cursor: RwSignal<Option<usize>>,
+    pub arranger: Arranger,
+    /// The wait on which the button went down, if a thread of the run ended it.
+    pressed_wait: StoredValue<Option<WaitPlace>>,
 }
 
 impl TrackInput {
     pub fn new(run: OpenRun, layout: TrackLayout, data: TrackData, hover: Hover, keys: TimelineKeys) -> TrackInput {
         let drag = Drag::new(run.navigation);
-        TrackInput { run, layout, data, hover, keys, tooltip: tooltip(), drag, cursor: RwSignal::new(None) }
+        let arranger = Arranger::new(run.navigation, layout);
+        let pressed_wait = StoredValue::new(None);
+        TrackInput { run, layout, data, hover, keys, tooltip: tooltip(), drag, arranger, pressed_wait }
     }
 
     fn hit(self, point: Point) -> Hit {
@@ -89,27 +96,59 @@ impl TrackInput {
         DragEnd { point, time: TimeRange::between(time_ns, time_ns) }
     }
 
-    fn choose_track(self, hit: Hit, adds: bool) {
+    fn choose_track(self, track: TrackId, adds: bool) {
         let Some(overview) = self.run.overview.value.get_untracked() else { return };
-        let track = untrack(|| self.layout.track_id(hit));
         self.run.navigation.push(|view| toggle_track(&mut view.filter.samples, track, adds, &overview.processes));
+    }
+
+    fn selected_wait(self) -> Option<WaitPlace> {
+        untrack(|| self.run.navigation.with(|view| view.tracks.wait))
+    }
+
+    fn select_wait(self, place: Option<WaitPlace>) {
+        self.run.navigation.push(|view| view.tracks.wait = place);
     }
 
     pub fn on_pointer_down(self, event: &PointerEvent) {
         let point = self.layout.scroller.point(event);
         let is_on_scroll_bar = point.x >= self.layout.scroller.area.get_untracked().width;
-        if is_on_scroll_bar {
+        if is_on_scroll_bar || event.button() != 0 {
             return;
         }
         let hit = self.hit(point);
         if hit.time_ns.is_some() {
-            self.drag.begin(event, self.drag_end(point));
+            let hovered = untrack(|| self.hover.wait.and_then(Clone::clone));
+            self.pressed_wait.set_value(hovered.filter(|wait| wait.waker.is_some()).as_ref().and_then(place_of));
+            return self.drag.begin(event, self.drag_end(point));
+        }
+        let (Some(row), Some(part)) = (hit.row, hit.part) else { return };
+        match part {
+            Part::Title => self.choose_track(untrack(|| self.layout.track_id(hit)), has_modifier(event)),
+            Part::Fold => self.arranger.toggle_fold(row),
+            Part::Pin => self.arranger.toggle_pin(row),
+            Part::Hide => self.arranger.toggle_hidden(row),
+            Part::Edge => self.arranger.begin_resize(event, row),
+        }
+        // Another row may be under the pointer now.
+        self.hover.hit.set(Some(self.hit(point)));
+    }
+
+    /// A click selects a wait, or else clears the selected one, or else clears the range.
+    pub fn on_pointer_up(self) {
+        self.arranger.end_resize();
+        let pressed = self.pressed_wait.get_value();
+        let selected = self.selected_wait();
+        if (pressed.is_some() || selected.is_some()) && self.drag.take_click() {
+            self.select_wait(pressed.filter(|_| pressed != selected));
         } else {
-            self.choose_track(hit, has_modifier(event));
+            self.drag.end();
         }
     }
 
     pub fn on_pointer_move(self, event: &PointerEvent) {
+        if self.arranger.resize(event) {
+            return;
+        }
         let point = self.layout.scroller.point(event);
         let hit = self.hit(point);
         let is_dragging = self.drag.extend(self.drag_end(point));
@@ -123,9 +162,13 @@ impl TrackInput {
         self.keys.set_pointer(None);
     }
 
-    /// Handles a double click. On a task, it keeps the tasks of that name. On GPU work, it shows where that came from.
+    /// Handles a double click. On a command, it keeps that process, and on a task the tasks of that name. On GPU work,
+    /// it shows where that came from.
     pub fn on_double_click(self, event: &MouseEvent) {
         let hit = self.hit(self.layout.scroller.point(event));
+        if let Some(command) = untrack(|| self.layout.command_at(hit)) {
+            return self.choose_track(command.id, has_modifier(event));
+        }
         let Some((label, span)) = untrack(|| self.data.task_at(self.layout, hit)) else { return };
         // A box without a name stands for several short tasks.
         if label.name.is_empty() {
@@ -148,16 +191,17 @@ impl TrackInput {
     }
 
     pub fn on_key(self, event: &KeyboardEvent) {
-        let cursor = self.cursor.get_untracked();
-        let last_row = self.layout.tracks.with_untracked(Vec::len).saturating_sub(1);
-        let row = match event.key().as_str() {
-            "ArrowDown" => cursor.map_or(0, |row| (row + 1).min(last_row)),
-            "ArrowUp" => cursor.unwrap_or(0).saturating_sub(1),
-            "Enter" => return self.choose_track(Hit { row: cursor, time_ns: None }, event.shift_key()),
+        let Some(key) = plain_key(event).filter(|_| has_element(".timeline .canvas:focus")) else { return };
+        let hit = Hit { row: self.arranger.cursor.get_untracked(), time_ns: None, part: None };
+        match (key.as_str(), untrack(|| self.layout.track(hit))) {
+            ("Enter", Some(track)) => self.choose_track(track.id, event.shift_key()),
+            ("l", Some(track)) if untrack(|| self.run.has_waits()) => {
+                self.select_wait(Some(OnTrack { track: track.id, value: self.layout.viewport.shown.get_untracked() }));
+            }
+            ("Escape", _) if self.selected_wait().is_some() => self.select_wait(None),
+            _ if self.arranger.on_key(&key, event) => {}
             _ => return,
-        };
+        }
         event.prevent_default();
-        self.cursor.set(Some(row));
-        self.layout.scroller.reveal(row as f64 * TRACK_HEIGHT, HEADER_HEIGHT + (row + 1) as f64 * TRACK_HEIGHT);
     }
 }

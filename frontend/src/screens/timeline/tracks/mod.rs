@@ -1,59 +1,72 @@
-//! The timeline as a track for each process, thread, counter and row of tasks.
+//! The timeline as rows: a track for each process, thread, counter and row of tasks, and the chart of commands.
 
+mod arranging;
+mod controls;
 mod data;
 mod hover;
 mod input;
 mod layout;
+mod waits;
 
 use fathom_schemas::events::{self, CPU_TIME};
 use fathom_schemas::filter::SampleFilter;
-use fathom_wasm_viewer::states::rows_of_threads;
+use fathom_wasm_viewer::name_cell::Part;
 use fathom_wasm_viewer::timeline::{Contents, content_height};
-use fathom_wasm_viewer::tracks::TRACK_HEIGHT;
+use leptos::ev;
 use leptos::prelude::*;
 
+use super::legend::is_plain;
 use super::levels::sampled_event;
 use super::viewport::{TimelineKeys, Viewport};
 use crate::open_run::OpenRun;
 use crate::widgets::{Canvas, RequestStatus};
+use controls::{TrackControls, TrackList, describe};
 use data::TrackData;
 use hover::Hover;
 use input::TrackInput;
 use layout::TrackLayout;
-
-/// The pane grows by the height of at most this many counters.
-const MAX_EXTRA_ROWS: usize = 4;
+use waits::WaitNote;
 
 #[component]
 pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl IntoView {
+    let navigation = run.navigation;
     let layout = TrackLayout::new(run, viewport);
     let data = TrackData::fetch(run, layout);
     let hover = Hover::new(run, layout, data);
     let input = TrackInput::new(run, layout, data, hover, keys);
+    let arranger = input.arranger;
+    // A drag of the corner may end anywhere.
+    let listener = window_event_listener(ev::pointerup, move |_| arranger.keep_pane_height());
+    on_cleanup(move || listener.remove());
 
-    let filter = run.navigation.select(|view| view.filter.samples.clone());
+    let filter = navigation.select(|view| view.filter.samples.clone());
     let header_title = Memo::new(move |_| {
-        let event = run.navigation.with(|view| sampled_event(view).cloned()).or_else(|| run.default_event());
+        let event = navigation.with(|view| sampled_event(view).cloned()).or_else(|| run.default_event());
         events::title(event.as_deref().unwrap_or(CPU_TIME))
     });
-    let thread_rows = Memo::new(move |_| {
-        run.overview.with(|overview| rows_of_threads(&layout.tracks.read(), &overview.processes)).unwrap_or_default()
-    });
+    let is_plain = Memo::new(move |_| is_plain(run));
+    let are_levels_thinned = navigation.select(|view| fathom_calls::can_drop(&view.filter.shape));
+    // The pointer's other moves need no painting.
+    let hovered_name = Memo::new(move |_| hover.hit.get().and_then(|hit| hit.row.zip(hit.part)));
     let draw = move |_, palette| {
         let overview = run.overview.value.get();
         let levels = data.levels.value.get();
         let states = data.states.value.get();
-        let wake_ups = data.wake_ups.value.get();
+        let graph = data.critical_path.value.get();
+        let waits = [data.selected_wait, hover.wait].map(|wait| wait.and_then(Clone::clone));
         let tasks = data.tasks.value.get();
         let contents = Contents {
             levels: levels.as_deref(),
             states: states.as_deref(),
-            wake_ups: wake_ups.as_deref(),
+            critical_path: graph.as_ref().map_or(&[], |graph| &graph.critical_path),
+            waits: waits.each_ref().map(Option::as_ref),
             tasks: tasks.as_deref(),
-            thread_rows: &thread_rows.read(),
             marks: overview.as_ref().map_or(&[], |overview| &overview.marks),
             filter: &SampleFilter { range: input.drag.range(), ..filter.get() },
-            cursor: input.cursor.get(),
+            is_plain: is_plain.get(),
+            are_levels_thinned: are_levels_thinned.get(),
+            cursor: arranger.cursor.get(),
+            hovered: hovered_name.get(),
             header_title: &header_title.get(),
             cpus: overview.as_ref().map(|overview| overview.manifest.machine.logical_cpus).filter(|&cpus| {
                 // Any number of threads can be in I/O calls at once.
@@ -63,24 +76,39 @@ pub fn TrackPane(run: OpenRun, viewport: Viewport, keys: TimelineKeys) -> impl I
         layout.with(|timeline| timeline.draw(&contents, palette))
     };
 
-    let track_count = move || layout.tracks.with(Vec::len);
-    let counter_count = Memo::new(move |_| layout.tracks.read().iter().filter(|track| track.counter.is_some()).count());
-    let height = Signal::derive(move || content_height(track_count()));
-    let extra_height = move || format!("{}px", counter_count.get().min(MAX_EXTRA_ROWS) as f64 * TRACK_HEIGHT);
-    let label = Signal::derive(move || {
-        format!("Timeline with {} levels and {} tracks", counter_count.get(), track_count() - counter_count.get())
+    let height = Memo::new(move |_| layout.rows.with(content_height));
+    let pane_height = navigation.select(|view| view.tracks.pane_height.map(|pixels| format!("{pixels}px")));
+    let pointer = move || {
+        hovered_name.get().map(|(_, part)| if part == Part::Edge { "row-resize" } else { "pointer" }.to_owned())
+    };
+    let label = Memo::new(move |_| {
+        let tracks = layout.rows.with(|rows| rows.tracks.clone());
+        let counters = tracks.counters.len();
+        format!("Timeline with {counters} levels and {} tracks", tracks.all.len() - counters)
+    });
+    let at_cursor = move || layout.rows.with(|rows| describe(rows, arranger.cursor.get()?));
+    let finds_nothing = Memo::new(move |_| {
+        let has_rows = layout.rows.with(|rows| rows.all.len() > rows.pinned);
+        !has_rows && run.overview.has_value() && navigation.with(|view| !view.tracks.search.is_empty())
     });
     view! {
-        <section class="timeline" style=("--content", move || format!("{}px", height.get())) style=("--levels", extra_height)
+        <section class="timeline" style=("--content", move || format!("{}px", height.get()))
+            style:height=move || pane_height.get() style:cursor=pointer
             on:pointerdown=move |event| input.on_pointer_down(&event)
             on:pointermove=move |event| input.on_pointer_move(&event)
-            on:pointerup=move |_| input.drag.end()
+            on:pointerup=move |_| input.on_pointer_up()
+            on:pointercancel=move |_| arranger.end_resize()
             on:pointerleave=move |_| input.on_pointer_leave()
             on:dblclick=move |event| input.on_double_click(&event)
             on:wheel=move |event| input.on_wheel(&event)
             on:keydown=move |event| input.on_key(&event)
-            on:focusout=move |_| input.cursor.set(None)>
+            on:focusout=move |_| arranger.cursor.set(None)>
+            <TrackControls navigation layout />
             <Canvas scroller=layout.scroller label content_height=height draw />
+            <TrackList layout />
+            <p class="unseen" aria-live="polite">{at_cursor}</p>
+            <WaitNote run wait=data.selected_wait />
+            <Show when=move || finds_nothing.get()><p class="no-tracks">"No track has that in its name, command line or id."</p></Show>
             <RequestStatus of=data.levels />
         </section>
     }
