@@ -5,7 +5,6 @@ import { type Locator, type Page, expect } from "@playwright/test";
 import type { Fathom } from "./fathom.ts";
 
 const FLAME_ROW_PIXELS = 18;
-const TRACK_PIXELS = 16;
 
 export async function boxOf(locator: Locator): Promise<{ x: number; y: number; width: number; height: number }> {
   const box = await locator.boundingBox();
@@ -18,6 +17,8 @@ export async function boxOf(locator: Locator): Promise<{ x: number; y: number; w
 export class Viewer {
   readonly flame: Locator;
   readonly timeline: Locator;
+  /** The timeline's rows that are on screen. */
+  readonly tracks: Locator;
   readonly tooltip: Locator;
   readonly crumbs: Locator;
   readonly selected: Locator;
@@ -31,6 +32,7 @@ export class Viewer {
   ) {
     this.flame = page.getByRole("application", { name: /^Flame (graph|chart)/ });
     this.timeline = page.locator(".timeline .canvas");
+    this.tracks = page.getByLabel("Tracks on screen").getByRole("listitem");
     this.tooltip = page.getByRole("tooltip");
     this.crumbs = page.getByLabel("Breadcrumb");
     this.selected = page.getByLabel("Selected function");
@@ -88,13 +90,27 @@ export class Viewer {
     await this.page.evaluate(() => new Promise(requestAnimationFrame));
   }
 
-  /** Moves the pointer to a share of the time on show, `y` pixels down the timeline, not counting its levels. A negative share is over the names. */
+  /** Moves the pointer to a share of the time on show, `y` pixels down the timeline. */
   async pointAtTimeline(share: number, y = 56): Promise<void> {
     await expect(this.timeline).not.toHaveAttribute("aria-label", / 0 tracks/);
-    const levels = Number(/(\d+) levels/.exec((await this.timeline.getAttribute("aria-label")) ?? "")?.[1] ?? 0);
     const box = await boxOf(this.timeline);
     const left = Math.round(box.width * 0.2);
-    await this.page.mouse.move(box.x + left + share * (box.width - left), box.y + levels * TRACK_PIXELS + y, { steps: 3 });
+    await this.page.mouse.move(box.x + left + share * (box.width - left), box.y + y, { steps: 3 });
+  }
+
+  track(name: RegExp): Locator {
+    return this.tracks.filter({ hasText: name });
+  }
+
+  async pointAtTrack(name: RegExp, share: number): Promise<void> {
+    const row = await boxOf(this.track(name).first());
+    await this.pointAtTimeline(share, row.y + row.height / 2 - (await boxOf(this.timeline)).y);
+  }
+
+  /** Clicks a row's name, `x` pixels from its cell's left end or, if that is negative, from its right end. */
+  async clickName(name: RegExp, x = 60): Promise<void> {
+    const row = await boxOf(this.track(name).first());
+    await this.page.mouse.click(row.x + (x < 0 ? row.width : 0) + x, row.y + row.height / 2);
   }
 
   async dragTimeline(from: number, to: number): Promise<void> {

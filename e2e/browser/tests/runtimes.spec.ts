@@ -30,7 +30,7 @@ test("a task is a box on the timeline, a filter and a group", async ({ page, vie
   await expect(viewer.row("parse")).toBeVisible();
   const share = fathom.number("tasks", "select (start_ns + duration_ns / 2.0) / elapsed_ns from tasks, runs");
   await expect(async () => {
-    await viewer.pointAtTimeline(share, 72);
+    await viewer.pointAtTrack(/^Tasks/, share);
     await expect(viewer.tooltip).toContainText(/parse.*Domainapp/, { timeout: 500 });
   }).toPass();
   await page.mouse.down({ clickCount: 2 });

@@ -120,6 +120,10 @@ test("the exported page works from disk with no network, and has only the contro
   await viewer.show("Flame Graph");
   const whole = await viewer.flameSeconds();
   expect(whole).toBeCloseTo(fathom.number("phases", `select sum(weight) / 1e9 from samples where time_ns >= ${from}`), 2);
+  await viewer.clickName(/^walker/, -63);
+  await expect(viewer.tracks.first()).toHaveText(/^walker.*pinned/);
+  await viewer.pointAtTrack(/^viewer/, 0.1);
+  await expect(viewer.tooltip).toContainText(/Busy CPUs/);
   await viewer.dragTimeline(0.2, 0.6);
   await expect.poll(() => viewer.state("viewport")).not.toBeNull();
   await page.getByRole("searchbox", { name: "Search" }).fill("descend");

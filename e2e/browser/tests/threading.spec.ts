@@ -49,11 +49,11 @@ test("a pool's spare workers are set aside, until a switch that the link keeps b
 
 test("the timeline tells a blocked thread's state and stack", async ({ page, viewer, fathom }) => {
   fathom.record("convoy", "threading", "teams", "convoy");
-  await viewer.open({ run: "convoy", view: "threading" });
+  await viewer.open({ run: "convoy", view: "threading", "track-order": "tree", "timeline-height": "420" });
   await expect(page.getByLabel("Thread states")).toContainText("On a lock");
-  // The process, its main thread, then a spare worker.
-  await viewer.pointAtTimeline(0.5, 88);
-  await expect(viewer.tooltip).toContainText(/Other wait100\.0%.*spare_worker/);
+  const spare = fathom.number("convoy", "select tid from waits where is_for_work order by duration_ns desc limit 1");
+  await viewer.pointAtTrack(new RegExp(`\\(${String(spare)}\\)$`), 0.5);
+  await expect(viewer.tooltip).toContainText(/Idle100\.0%.*spare_worker/);
 });
 
 test("a finding leads to the mutex that goroutines queue on, and that to the line", async ({ page, viewer, fathom }) => {

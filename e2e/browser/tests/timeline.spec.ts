@@ -1,14 +1,11 @@
 import { expect, test } from "../support/test.ts";
 
-/** The middle of the third track: the process, its main thread, then `walker`. */
-const WALKER_Y = 88;
-
 function lengthOf(range: string | null): number {
   const [start = 0, end = 0] = (range ?? "").split("-").map(Number);
   return end - start;
 }
 
-test("hovering shows the stack and the time of day, and a track's name filters to it", async ({ page, viewer, fathom }) => {
+test("hovering shows the stack and the time of day, and a track's name filters to it", async ({ viewer, fathom }) => {
   await viewer.open({ run: "phases", view: "bottom-up" });
   await expect(viewer.timeline).toHaveAttribute("aria-label", /^Timeline with [1-9] levels and 3 tracks$/);
   const middle = "select approx_median(time_ns) * 1.0 / max(elapsed_ns) from samples, runs where function = 'parse_input'";
@@ -18,9 +15,7 @@ test("hovering shows the stack and the time of day, and a track's name filters t
     await expect(viewer.tooltip).toContainText(/Clock\d\d:\d\d:\d\d\.\d{3}.*first_phase/, { timeout: 2000 });
   }).toPass();
 
-  await viewer.pointAtTimeline(-0.1, WALKER_Y);
-  await page.mouse.down();
-  await page.mouse.up();
+  await viewer.clickName(/^walker/);
   await expect(viewer.crumbs).toContainText("Thread walker");
   await expect(viewer.rows().first()).toContainText("descend");
 });

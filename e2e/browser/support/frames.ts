@@ -1,0 +1,53 @@
+// Times frames, for the benchmarks.
+
+import type { Locator } from "@playwright/test";
+
+const FRAMES = 240;
+
+export type Gesture = "pan" | "zoom" | "scroll" | "hover" | "resize";
+
+/** The main thread's time for each frame, from one step of the gesture on `canvas` until that has been painted. */
+export function frameTimes(canvas: Locator, gesture: Gesture): Promise<number[]> {
+  return canvas.evaluate(async (element, [gesture, frames]) => {
+    const box = element.getBoundingClientRect();
+    const place = { clientX: box.x + box.width * 0.6, clientY: box.y + 10, bubbles: true, cancelable: true };
+    // Each goes back and forth, so that it stays among the tracks and times whose data has come.
+    const sign = (frame: number, period: number): number => (frame % period < period / 2 ? 1 : -1);
+    const steps: Record<Gesture, (frame: number) => Event> = {
+      pan: (frame) => new WheelEvent("wheel", { ...place, deltaX: 8 * sign(frame, 120), shiftKey: true }),
+      zoom: (frame) => new WheelEvent("wheel", { ...place, deltaY: -8 * sign(frame, 60) }),
+      scroll: (frame) => {
+        element.scrollTop += 7 * sign(frame, 32);
+        return new Event("scroll");
+      },
+      // A third of the moves are over the names, where each repaints.
+      hover: (frame) => {
+        const clientX = box.x + box.width * (frame % 3 === 0 ? 0.05 : 0.3 + (frame % 60) / 100);
+        return new PointerEvent("pointermove", { ...place, clientX, clientY: box.y + 50 + ((frame * 13) % (box.height - 50)) });
+      },
+      // This arranges all rows anew, as pinning, hiding and folding do.
+      resize: (frame) => new KeyboardEvent("keydown", { ...place, key: frame % 2 === 0 ? "+" : "-" }),
+    };
+    const times: number[] = [];
+    // Browsers limit how fast a page may add to its history.
+    for (let frame = 0; frame < (gesture === "resize" ? frames / 4 : frames); frame++) {
+      await new Promise(requestAnimationFrame);
+      const began = performance.now();
+      element.dispatchEvent(steps[gesture](frame));
+      // A message that is posted during a frame arrives after its paint.
+      const { port1, port2 } = new MessageChannel();
+      await new Promise((resolve) => {
+        port1.onmessage = resolve;
+        port2.postMessage(null);
+      });
+      times.push(performance.now() - began);
+    }
+    return times;
+  }, [gesture, FRAMES] as const);
+}
+
+export function quantiles(times: number[]): string {
+  const sorted = [...times].sort((a, b) => a - b);
+  const at = (share: number): string => (sorted[Math.floor(share * sorted.length)] ?? NaN).toFixed(1);
+  return `${at(0.5)} ms, 95% under ${at(0.95)} ms`;
+}
