@@ -52,8 +52,8 @@ pub fn App() -> impl IntoView {
 
     let page = navigation.select(|view| view.page);
     Effect::new(move || {
-        screen.track();
-        page.track();
+        // A memo that is only tracked is first computed at the next change of the view, and then counts as changed.
+        let _ = (screen.get(), page.get());
         focus_new_view();
     });
 

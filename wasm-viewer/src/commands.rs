@@ -6,7 +6,7 @@ use fathom_schemas::text::file_name;
 
 use crate::axis::Axis;
 use crate::palette::Palette;
-use crate::scene::{Scene, Strip};
+use crate::scene::{Scene, Strip, chars_in};
 use crate::tasks::{BoxStyle, draw_box};
 use crate::tracks::{LEADING_RATIO, ProcessGroup, Track, Tracks};
 
@@ -32,6 +32,13 @@ pub fn command_title(command: &str) -> String {
         Some(subject) => format!("{} {}", file_name(program), file_name(subject)),
         None => format!("{}{arguments}", file_name(program)),
     }
+}
+
+/// Of a title that has only a program and its file, and does not fit, the file says more.
+fn fitting_part(title: &str, max_chars: usize) -> &str {
+    let is_file = |word: &&str| word.starts_with(char::is_alphabetic) && word.contains('.') && !word.contains(' ');
+    let file = title.split_once(' ').map(|(_, rest)| rest).filter(is_file);
+    file.filter(|_| title.len() > max_chars).unwrap_or(title)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -138,7 +145,7 @@ impl LaneView<'_> {
                 colour: if self.is_plain { palette.level } else { palette.of_box(slice.program) },
                 is_faded: !self.kept.is_empty() && !self.kept.contains(&track.process),
             };
-            draw_box(scene, rect, &track.title, style, palette);
+            draw_box(scene, rect, fitting_part(&track.title, chars_in(rect.width - 6.0)), style, palette);
         }
     }
 }
@@ -163,6 +170,9 @@ mod tests {
         ] {
             assert_eq!(command_title(command), title);
         }
+        let fitted =
+            [("cc1 opt.c", 9), ("cc1 opt.c", 8), ("sleep 0.1", 8)].map(|(title, room)| fitting_part(title, room));
+        assert_eq!(fitted, ["cc1 opt.c", "opt.c", "sleep 0.1"]);
     }
 
     proptest! {

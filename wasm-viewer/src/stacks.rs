@@ -33,7 +33,11 @@ impl Stacks {
         let mut filled = 0;
         let mut largest = (0.0, 0);
         for (layer, &colour) in self.colours.iter().enumerate() {
-            let share: f32 = shares[layer..].iter().step_by(layers).sum();
+            let share =
+                if shares.len() == layers { shares[layer] } else { shares[layer..].iter().step_by(layers).sum() };
+            if share <= 0.0 && layer + 1 != self.never_lost {
+                continue;
+            }
             sum += share;
             let top = ((sum * scale + 0.5) as usize).clamp(filled, column.len());
             column[filled..top].fill(pixel(colour));
@@ -51,7 +55,12 @@ impl Stacks {
 
     /// The rectangle as rows of RGBA pixels, from the top.
     pub fn pixels(&self, width: usize, height: usize) -> Vec<Pixel> {
-        let mut pixels = vec![Pixel::default(); width * height];
+        let mut empty_row = vec![Pixel::default(); width];
+        if let Some((rect, colour)) = self.backdrop {
+            let place = |x: f64| (((x - self.rect.x) / self.rect.width * width as f64).round() as usize).min(width);
+            empty_row[place(rect.x)..place(rect.x + rect.width)].fill(pixel(colour));
+        }
+        let mut pixels = empty_row.repeat(height);
         let layers = self.colours.len();
         let count = self.shares.len() / layers.max(1);
         if count == 0 || height == 0 {
@@ -66,10 +75,7 @@ impl Stacks {
                 let filled = self.stack(&self.shares[columns.start * layers..columns.end * layers], &mut column);
                 stacked = (columns, filled);
             }
-            let middle = self.rect.x + (x as f64 + 0.5) * self.rect.width / width as f64;
-            let backdrop = self.backdrop.filter(|(rect, _)| (rect.x..rect.x + rect.width).contains(&middle));
-            column[stacked.1..].fill(backdrop.map_or(Pixel::default(), |(_, colour)| pixel(colour)));
-            for (y, &colour) in column.iter().enumerate() {
+            for (y, &colour) in column[..stacked.1].iter().enumerate() {
                 pixels[(height - 1 - y) * width + x] = colour;
             }
         }

@@ -45,15 +45,22 @@ for (const [size, view] of [["its usual height", {}], ["500 pixels of 14-pixel t
       // Every thread has a row: none is folded.
       expect(await viewer.timeline.evaluate((pane) => pane.scrollHeight)).toBeGreaterThan(10_000 * 14);
 
+      // The main thread's own CPU time, which other programs on the machine do not add to.
+      const session = await page.context().newCDPSession(page);
+      await session.send("Performance.enable", { timeDomain: "threadTicks" });
+      const cpuMs = async (): Promise<number> => {
+        const { metrics } = await session.send("Performance.getMetrics");
+        return 1000 * (metrics.find(({ name }) => name === "TaskDuration")?.value ?? NaN);
+      };
       const figures: string[] = [];
       for (const gesture of ["pan", "zoom", "scroll", "hover", "resize"] as const) {
         await page.waitForTimeout(1000);
         await viewer.rest();
-        if (gesture === "resize") {
-          await viewer.timeline.focus();
-        }
-        figures.push(`${gesture} ${quantiles(await frameTimes(viewer.timeline, gesture))}`);
+        const before = await cpuMs();
+        const times = await frameTimes(viewer.timeline, gesture);
+        figures.push(`${gesture} ${quantiles(times)}, ${(((await cpuMs()) - before) / times.length).toFixed(1)} ms of CPU`);
       }
+      expect(page.url()).toMatch(/track-height=[pt]\d/);
       const jump = (): Promise<void> => viewer.timeline.evaluate((pane) => void (pane.scrollTop += 3000));
       figures.push(`a reply ${quantiles(await replyTimes(page, jump))}`);
       console.log(`${size}: ${figures.join("; ")}`);

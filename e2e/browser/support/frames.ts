@@ -13,6 +13,11 @@ export function frameTimes(canvas: Locator, gesture: Gesture): Promise<number[]>
     const place = { clientX: box.x + box.width * 0.6, clientY: box.y + 10, bubbles: true, cancelable: true };
     // Each goes back and forth, so that it stays among the tracks and times whose data has come.
     const sign = (frame: number, period: number): number => (frame % period < period / 2 ? 1 : -1);
+    const first = element.parentElement?.querySelector(".track-list li")?.getBoundingClientRect();
+    const edge = { ...place, clientX: box.x + 60, clientY: Math.floor(first?.bottom ?? 0) - 1 };
+    if (gesture === "resize") {
+      element.dispatchEvent(new PointerEvent("pointerdown", edge));
+    }
     const steps: Record<Gesture, (frame: number) => Event> = {
       pan: (frame) => new WheelEvent("wheel", { ...place, deltaX: 8 * sign(frame, 120), shiftKey: true }),
       zoom: (frame) => new WheelEvent("wheel", { ...place, deltaY: -8 * sign(frame, 60) }),
@@ -25,12 +30,11 @@ export function frameTimes(canvas: Locator, gesture: Gesture): Promise<number[]>
         const clientX = box.x + box.width * (frame % 3 === 0 ? 0.05 : 0.3 + (frame % 60) / 100);
         return new PointerEvent("pointermove", { ...place, clientX, clientY: box.y + 50 + ((frame * 13) % (box.height - 50)) });
       },
-      // This arranges all rows anew, as pinning, hiding and folding do.
-      resize: (frame) => new KeyboardEvent("keydown", { ...place, key: frame % 2 === 0 ? "+" : "-" }),
+      // A drag of the first track's edge. Each step arranges all rows anew.
+      resize: (frame) => new PointerEvent("pointermove", { ...place, clientY: edge.clientY + (frame % 30) }),
     };
     const times: number[] = [];
-    // Browsers limit how fast a page may add to its history.
-    for (let frame = 0; frame < (gesture === "resize" ? frames / 4 : frames); frame++) {
+    for (let frame = 0; frame < frames; frame++) {
       await new Promise(requestAnimationFrame);
       const began = performance.now();
       element.dispatchEvent(steps[gesture](frame));
@@ -42,6 +46,7 @@ export function frameTimes(canvas: Locator, gesture: Gesture): Promise<number[]>
       });
       times.push(performance.now() - began);
     }
+    element.dispatchEvent(new PointerEvent("pointerup", place));
     return times;
   }, [gesture, FRAMES] as const);
 }

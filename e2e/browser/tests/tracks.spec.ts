@@ -34,13 +34,11 @@ function colourOf(page: Page, legend: string, entry: string): Promise<string> {
 
 test("the busy process leads, and the idle and short ones are one row that opens", async ({ page, viewer, fathom }) => {
   recordShim(fathom);
-  await viewer.open({ run: "shim", view: "bottom-up" });
+  await viewer.open({ run: "shim", view: "bottom-up", "timeline-height": "480" });
   await expect(viewer.tracks.first()).toHaveText(/^awk BEGIN|^awk 'BEGIN/);
   await expect(viewer.track(/^sleep 0.02/)).toHaveCount(0);
-  await viewer.timeline.press("End");
   await viewer.clickName(/idle or short processes, closed/);
   await expect(viewer.track(/idle or short processes, open/)).toBeVisible();
-  await viewer.timeline.press("End");
   await expect(viewer.track(/^sleep/).first()).toBeVisible();
   await page.goBack();
   await expect(viewer.track(/idle or short processes, closed/)).toBeVisible();
@@ -73,7 +71,7 @@ test("the pointer pins, hides and resizes, the link keeps it, and Back undoes ea
   await page.mouse.down();
   await page.mouse.move(walker.x + 60, walker.y + walker.height + 29, { steps: 3 });
   await page.mouse.up();
-  await expect.poll(() => viewer.state("track-height")).not.toBeNull();
+  await expect(page).toHaveURL(/track-height=t\d/);
   const pane = await boxOf(page.locator(".timeline"));
   await page.mouse.move(pane.x + pane.width - 5, pane.y + pane.height - 5);
   await page.mouse.down();
@@ -98,7 +96,9 @@ test("the pointer pins, hides and resizes, the link keeps it, and Back undoes ea
 });
 
 test("the keys do the same, and a pinned track stays while the others scroll", async ({ page, viewer }) => {
-  await viewer.open({ run: "phases", view: "bottom-up", "track-height": "all.24" });
+  // This view changes nothing by itself, so the first key is also the first change, which must leave the focus alone.
+  await viewer.open({ run: "phases", view: "flame-graph", "track-height": "all.24", "timeline-height": "170" });
+  await expect(viewer.flame).toBeFocused();
   await expect(viewer.track(/^walker/)).toBeVisible();
   const press = async (...keys: string[]): Promise<void> => {
     for (const key of keys) {
@@ -107,6 +107,8 @@ test("the keys do the same, and a pinned track stays while the others scroll", a
   };
   await press("t", "ArrowDown", "ArrowLeft");
   await expect(viewer.tracks.first()).toHaveText(/^viewer.*closed/);
+  await page.evaluate(() => new Promise(requestAnimationFrame));
+  await expect(viewer.timeline).toBeFocused();
   await press("ArrowRight", "T");
   await page.keyboard.type("walk");
   await expect(viewer.tracks).toHaveText([/^viewer/, /^walker/]);
@@ -116,12 +118,15 @@ test("the keys do the same, and a pinned track stays while the others scroll", a
   await page.getByLabel("Find tracks").fill("");
   await expect(viewer.track(/^CPU/)).toBeVisible();
 
-  await press("Enter", "<", "End", "Delete");
+  await press("Enter", "<");
+  await expect(viewer.timeline.locator("canvas")).toHaveCSS("height", "122px");
+  await press("End", "Delete");
   await expect(viewer.tracks.last()).toHaveText("1 hidden track, closed");
-  await press("<", "End");
   await expect.poll(() => viewer.timeline.evaluate((pane) => pane.scrollTop)).toBeGreaterThan(0);
   await expect(viewer.tracks.first()).toHaveText(/^walker.*pinned/);
-  await press("Enter", "End", "Delete");
+  await press("Enter");
+  await expect(viewer.track(/^1 hidden track, open/)).toBeVisible();
+  await press("End", "Delete");
   await expect.poll(() => viewer.state("hide")).toBeNull();
   await press("Home", "Enter");
   await expect(viewer.crumbs).toContainText("Thread walker");
@@ -144,12 +149,12 @@ test("a parallel build is a chart of its commands", async ({ page, viewer, fatho
 });
 
 test("activity has the colours of the kinds of code, unless the view below gives those other meanings", async ({ page, viewer }) => {
-  await viewer.open({ run: "phases", view: "flame-graph" });
+  await viewer.open({ run: "phases", view: "top-down" });
   const yours = await colourOf(page, "Kinds of code", "Your code");
+  await viewer.show("Flame Graph");
   expect(await colourOf(page, "Legend", "Your code")).toBe(yours);
   await expect.poll(() => isPainted(viewer, yours)).toBe(true);
   await page.getByLabel("Colours").selectOption("module");
-  await expect(page.getByLabel("Kinds of code")).toHaveCount(0);
   await expect.poll(() => isPainted(viewer, yours)).toBe(false);
 });
 
@@ -164,7 +169,6 @@ test("a wake-up is drawn only for the wait under the pointer and the selected on
   const waiter = new RegExp(`\\(${String(longest("tid"))}\\)$`);
   const locked = await colourOf(page, "Thread states", "On a lock");
   await expect.poll(() => isPainted(viewer, locked)).toBe(true);
-  await page.waitForLoadState("networkidle");
   const picture = (): Promise<string> => viewer.timeline.locator("canvas").evaluate((canvas: HTMLCanvasElement) => canvas.toDataURL());
 
   await viewer.pointAtTrack(waiter, 0.3);

@@ -56,6 +56,11 @@ impl Tooltip {
         self.pointer.set((event.client_x(), event.client_y()));
     }
 
+    /// As `follow`, but at `y` in the window, so that it does not cover what is above that.
+    pub fn follow_at(self, event: &MouseEvent, y: i32) {
+        self.pointer.set((event.client_x(), y));
+    }
+
     pub fn set(self, tip: Option<Tip>) {
         if self.tip.with_untracked(|shown| *shown != tip) {
             self.tip.set(tip);

@@ -43,8 +43,9 @@ fn kind_entries() -> impl IntoView {
 #[component]
 pub fn KindLegend(run: OpenRun) -> impl IntoView {
     let shows_kinds = shows_kinds(run);
+    let has_own_legend = run.navigation.select(|view| matches!(view.page, Page::FlameGraph | Page::FlameChart));
     view! {
-        <Show when=move || shows_kinds.get() && !run.has_waits()>
+        <Show when=move || shows_kinds.get() && !run.has_waits() && !has_own_legend.get()>
             <li class="legend" aria-label="Kinds of code">{kind_entries()}</li>
         </Show>
     }

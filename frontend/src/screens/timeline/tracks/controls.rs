@@ -30,8 +30,7 @@ pub fn TrackControls(navigation: Navigation, layout: TrackLayout) -> impl IntoVi
     // Another search or order is another list, which is read from its start.
     let list = navigation.select(|view| (view.tracks.order, view.tracks.search.clone()));
     Effect::new(move || {
-        list.track();
-        layout.scroller.scroll_to(0.0);
+        list.with(|_| layout.scroller.scroll_to(0.0));
     });
     view! {
         <div class="track-controls" role="group" aria-label="Arrangement" style:width=move || width.get()>

@@ -28,6 +28,8 @@ use crate::widgets::{Tip, tooltip};
 /// How long the pointer must rest before the stack under it is fetched.
 const STACK_DELAY: Duration = Duration::from_millis(60);
 const MAX_FRAMES: usize = 12;
+/// A wait takes room of its own.
+const MAX_FRAMES_OF_WAIT: usize = 8;
 const FRAME_CHARS: usize = 70;
 const COMMAND_CHARS: usize = 600;
 const TIME_PRECISION_NS: i64 = 100_000;
@@ -76,11 +78,11 @@ fn fold_meaning(fold: Fold) -> &'static str {
     }
 }
 
-fn stack_lines(stack: &CallStack) -> Vec<String> {
+fn stack_lines(stack: &CallStack, limit: usize) -> Vec<String> {
     let mut lines: Vec<_> =
-        stack.frames.iter().take(MAX_FRAMES).map(|frame| shorten(&printable(&frame.name), FRAME_CHARS)).collect();
-    if stack.frames.len() > MAX_FRAMES {
-        lines.push(format!("… {} more", stack.frames.len() - MAX_FRAMES + stack.more_frames as usize));
+        stack.frames.iter().take(limit).map(|frame| shorten(&printable(&frame.name), FRAME_CHARS)).collect();
+    if stack.frames.len() > limit {
+        lines.push(format!("… {} more", stack.frames.len() - limit + stack.more_frames as usize));
     }
     lines
 }
@@ -169,7 +171,8 @@ impl Hover {
         if let Some(mark) = mark_near(&overview, self.layout.axis(), time_ns) {
             tip.add("Mark", mark);
         }
-        tip.stack = self.stack.and_then(|stack| stack.as_ref().map(stack_lines)).unwrap_or_default();
+        let limit = if self.run.has_wakers() { MAX_FRAMES_OF_WAIT } else { MAX_FRAMES };
+        tip.stack = self.stack.and_then(|stack| Some(stack_lines(stack.as_ref()?, limit))).unwrap_or_default();
         Some(tip)
     }
 

@@ -23,6 +23,9 @@ use crate::screens::timeline::drag::{Drag, DragEnd};
 use crate::screens::timeline::viewport::TimelineKeys;
 use crate::widgets::{Point, Tooltip, tooltip};
 
+/// About that of a wait with its stack.
+const TOOLTIP_HEIGHT: f64 = 350.0;
+
 /// Keeps only this track, or with `adds` takes it into or out of those that are kept.
 /// Choosing the only kept track again keeps all.
 fn toggle_track(filter: &mut SampleFilter, track: TrackId, adds: bool, processes: &[ProcessTrack]) {
@@ -145,6 +148,17 @@ impl TrackInput {
         }
     }
 
+    /// Where there can be an arrow between the tracks, the tooltip is under them, if the window has room there.
+    fn place_tooltip(self, event: &PointerEvent, point: Point, hit: Hit) {
+        let bottom = f64::from(event.client_y()) - point.y + self.layout.scroller.area.get_untracked().height;
+        let window_height = window().inner_height().ok().and_then(|height| height.as_f64()).unwrap_or(0.0);
+        if hit.time_ns.is_some() && untrack(|| self.run.has_wakers()) && bottom + TOOLTIP_HEIGHT < window_height {
+            self.tooltip.follow_at(event, bottom as i32 - 10);
+        } else {
+            self.tooltip.follow(event);
+        }
+    }
+
     pub fn on_pointer_move(self, event: &PointerEvent) {
         if self.arranger.resize(event) {
             return;
@@ -152,7 +166,7 @@ impl TrackInput {
         let point = self.layout.scroller.point(event);
         let hit = self.hit(point);
         let is_dragging = self.drag.extend(self.drag_end(point));
-        self.tooltip.follow(event);
+        self.place_tooltip(event, point, hit);
         self.hover.hit.set(if is_dragging { None } else { Some(hit) });
         self.keys.set_pointer(hit.time_ns);
     }
