@@ -89,7 +89,8 @@ impl HeatMap {
         }
         for (shade, cells) in by_shade.into_iter().enumerate() {
             let strength = shade as f32 / SHADES as f32;
-            let heat = palette.faint.mixed(palette.heat, strength);
+            // What a range leaves out fades, as it does on the tracks.
+            let heat = palette.faint.mixed(palette.heat, if range.is_some() { 0.35 * strength } else { strength });
             let accent = palette.faint.mixed(palette.accent, 0.25 + 0.75 * strength);
             for rect in cells.outside {
                 scene.fill(rect, heat);

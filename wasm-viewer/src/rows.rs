@@ -294,22 +294,24 @@ impl Rows {
         builder.push_hidden();
 
         let Builder { rows: all, folded, .. } = builder;
-        let major = tracks.all.iter().filter(|track| track.has_activity() && !track.is_minor).count();
-        let roomy_height = if major <= FEW_TRACKS { TALL_ACTIVITY_HEIGHT } else { ACTIVITY_HEIGHT };
-        let activity_height = state.height_of(TrackId::All).unwrap_or(roomy_height).clamp(MIN_HEIGHT, MAX_HEIGHT);
-        let mut rows = Rows { tracks, all, pinned, activity_height, thread_rows: Vec::new() };
+        let mut rows = Rows { tracks, all, pinned, activity_height: 0, thread_rows: Vec::new() };
         rows.set_heights(state);
         rows.thread_rows = rows.find_thread_rows(&folded);
         rows
     }
 
-    fn set_heights(&mut self, state: &TrackState) {
+    /// Takes the heights of `state`, and keeps the order.
+    pub fn set_heights(&mut self, state: &TrackState) {
+        let mut major = self.tracks.all.iter().filter(|track| track.has_activity() && !track.is_minor);
+        let roomy_height = if major.nth(FEW_TRACKS).is_none() { TALL_ACTIVITY_HEIGHT } else { ACTIVITY_HEIGHT };
+        let chosen_height = state.height_of(TrackId::All);
+        self.activity_height = chosen_height.unwrap_or(roomy_height).clamp(MIN_HEIGHT, MAX_HEIGHT);
         let mut top = 0.0;
         for row in &mut self.all {
             let height = match row.content {
                 Content::Track(index) => {
                     let track = &self.tracks.all[index];
-                    let activity_height = match state.height_of(TrackId::All) {
+                    let activity_height = match chosen_height {
                         None if track.is_minor => ACTIVITY_HEIGHT,
                         _ => self.activity_height,
                     };

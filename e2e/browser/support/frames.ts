@@ -30,7 +30,7 @@ export function frameTimes(canvas: Locator, gesture: Gesture): Promise<number[]>
         const clientX = box.x + box.width * (frame % 3 === 0 ? 0.05 : 0.3 + (frame % 60) / 100);
         return new PointerEvent("pointermove", { ...place, clientX, clientY: box.y + 50 + ((frame * 13) % (box.height - 50)) });
       },
-      // A drag of the first track's edge. Each step arranges all rows anew.
+      // A drag of the first track's edge. Each step moves all rows below it.
       resize: (frame) => new PointerEvent("pointermove", { ...place, clientY: edge.clientY + (frame % 30) }),
     };
     const times: number[] = [];

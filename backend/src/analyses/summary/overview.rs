@@ -7,10 +7,19 @@ use fathom_schemas::stored::{Mark, Process};
 
 use crate::analyses::reporting::WeightByKey;
 use crate::analyses::threading;
-use crate::model::Selection;
+use crate::model::{Profile, Selection};
 
 const MAX_MARKS: usize = 5000;
 const MAX_TASK_NAMES: usize = 200;
+
+/// For each thread, its time in the calls that the I/O analysis has recorded.
+fn time_in_io_ns(profile: &Profile) -> Vec<i64> {
+    let mut by_thread = vec![0; profile.tasks.threads.len()];
+    for op in &profile.io_ops {
+        by_thread[op.thread as usize] += op.duration_ns;
+    }
+    by_thread
+}
 
 fn process_tracks(unfiltered: &Selection) -> Vec<ProcessTrack> {
     let profile = &unfiltered.profile;
@@ -26,10 +35,10 @@ fn process_tracks(unfiltered: &Selection) -> Vec<ProcessTrack> {
         threads: Vec::new(),
     };
     let mut tracks: Vec<_> = profile.tasks.processes.iter().map(track).collect();
-    let stalled = threading::stalled_ns(unfiltered);
+    let stalled = threading::stalled_ns(unfiltered).unwrap_or_else(|| time_in_io_ns(profile));
     for (thread, cpu_ns) in profile.tasks.threads.iter().zip(unfiltered.by_thread()) {
         let life = life(thread.start_ns, thread.end_ns);
-        let stalled_ns = stalled.as_ref().map_or(0, |stalled| stalled[thread.id as usize]);
+        let stalled_ns = stalled[thread.id as usize];
         let track = ThreadTrack { id: thread.id, tid: thread.tid, name: thread.name.clone(), life, cpu_ns, stalled_ns };
         tracks[thread.process as usize].threads.push(track);
     }

@@ -45,8 +45,8 @@ pub struct Hover {
     pub wait: Remote<Option<TrackWait>>,
 }
 
-/// The request for a stack that was sampled near the hit. None where there can be none.
-fn stack_url(run: OpenRun, layout: TrackLayout, hit: Hit) -> Option<String> {
+/// The request for a stack that was sampled near the hit. In a wait, it is that wait's. None where there can be none.
+fn stack_url(run: OpenRun, layout: TrackLayout, hit: Hit, wait: Option<TimeRange>) -> Option<String> {
     let track = layout.track(hit)?;
     if track.counter.is_some() || !access::has_server() {
         return None;
@@ -55,6 +55,7 @@ fn stack_url(run: OpenRun, layout: TrackLayout, hit: Hit) -> Option<String> {
     let interval_ns = run.overview.with(|overview| overview.manifest.sampling.interval_ns)?;
     let tolerance_ns = layout.hover_tolerance_ns().max(interval_ns);
     let window = TimeRange::between((time_ns - tolerance_ns).max(0), time_ns + tolerance_ns);
+    let window = wait.and_then(|wait| wait.within(window)).unwrap_or(window);
     // With wall time, a thread that waits has a stack too.
     let query = levels_query(run).with("event", run.has_waits().then_some(Derived::WallTime.name()));
     let query = query.with("waits-for-work", run.has_waits().then_some(true));
@@ -101,8 +102,14 @@ impl Hover {
         let hit = RwSignal::new(None::<Hit>);
         let resting_hit = debounced(STACK_DELAY, move || hit.get());
         let resting_hit = Memo::new(move |_| resting_hit.get().filter(|&resting| hit.get() == Some(resting)));
-        let stack = Remote::json(move || stack_url(run, layout, resting_hit.get()?));
-        let wait = fetch_wait(run, move || wait_place(layout, resting_hit.get()?));
+        let place = Memo::new(move |_| wait_place(layout, resting_hit.get()?).filter(|_| run.has_waits()));
+        let wait = fetch_wait(run, move || place.get());
+        let stack = Remote::json(move || {
+            if place.get().is_some() && !wait.is_current() {
+                return None;
+            }
+            stack_url(run, layout, resting_hit.get()?, wait.and_then(|wait| Some(wait.as_ref()?.range)))
+        });
         let hover = Hover { run, layout, data, hit, stack, wait };
         let tooltip = tooltip();
         Effect::new(move || tooltip.set(hit.get().and_then(|hit| hover.tip(hit))));

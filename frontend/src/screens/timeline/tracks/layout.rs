@@ -38,15 +38,20 @@ impl TrackLayout {
             processes.chain(view.filter.samples.threads.iter().map(|&id| TrackId::Thread(id))).collect::<Vec<_>>()
         });
         let dragged_height = RwSignal::new(None::<OnTrack<u32>>);
-        let arrange = move |_: Option<&Rows>| {
-            let mut state = state.get();
+        // The inputs are compared already, and are much smaller than the rows.
+        let is_changed = |_: Option<&Rows>, _: Option<&Rows>| true;
+        let arranged =
+            Memo::new_with_compare(move |_| Rows::new(tracks.get(), &state.read(), &kept.read()), is_changed);
+        let resize = move |_: Option<&Rows>| {
+            let mut rows = arranged.get();
             if let Some(OnTrack { track, value }) = dragged_height.get() {
+                let mut state = state.get();
                 state.set_height(track, value);
+                rows.set_heights(&state);
             }
-            Rows::new(tracks.get(), &state, &kept.read())
+            rows
         };
-        // Its inputs are compared already, and are much smaller.
-        let rows = Memo::new_with_compare(arrange, |_, _| true);
+        let rows = Memo::new_with_compare(resize, is_changed);
         TrackLayout { rows, viewport, scroller: Scroller::new(), dragged_height }
     }
 
