@@ -52,7 +52,7 @@ pub fn App() -> impl IntoView {
 
     let page = navigation.select(|view| view.page);
     Effect::new(move || {
-        // A memo that is only tracked is first computed at the next change of the view, and then counts as changed.
+        // A memo that is only tracked, and never read, would count the first change of the view as its own.
         let _ = (screen.get(), page.get());
         focus_new_view();
     });

@@ -1,4 +1,4 @@
-//! How the user has arranged the timeline's tracks, and that as keys of a link.
+//! How the user has arranged the timeline's tracks.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -6,7 +6,6 @@ use std::str::FromStr;
 use crate::filter::TimeRange;
 use crate::named::named_enums;
 use crate::overview::TrackId;
-use crate::view::Query;
 
 named_enums! {
     TrackOrder {
@@ -137,56 +136,5 @@ impl TrackState {
     pub fn set_height(&mut self, track: TrackId, pixels: u32) {
         self.heights.retain(|height| height.track != track && track != TrackId::All);
         self.heights.push(OnTrack { track, value: pixels });
-    }
-
-    pub(crate) fn from_query(query: &Query) -> Result<TrackState, String> {
-        Ok(TrackState {
-            order: query.get("track-order")?.unwrap_or_default(),
-            search: query.get("track-search")?.unwrap_or_default(),
-            pinned: query.all("pin")?,
-            hidden: query.all("hide")?,
-            toggled: query.all("track-group")?,
-            heights: query.all("track-height")?,
-            pane_height: query.get("timeline-height")?,
-            wait: query.get("wait")?,
-        })
-    }
-}
-
-impl Query {
-    pub(crate) fn with_tracks(self, tracks: &TrackState) -> Query {
-        self.with("track-order", (tracks.order != TrackOrder::default()).then(|| tracks.order.name()))
-            .with("track-search", Some(&tracks.search).filter(|search| !search.is_empty()))
-            .with("pin", &tracks.pinned)
-            .with("hide", &tracks.hidden)
-            .with("track-group", &tracks.toggled)
-            .with("track-height", &tracks.heights)
-            .with("timeline-height", tracks.pane_height)
-            .with("wait", tracks.wait)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::view::ViewState;
-
-    #[test]
-    fn an_arrangement_survives_its_link_and_a_wrong_one_names_its_key() {
-        let tracks = TrackState {
-            order: TrackOrder::Name,
-            search: "a&b %20".into(),
-            pinned: vec![TrackId::Thread(4), TrackId::Counter(0)],
-            hidden: vec![TrackId::Process(2)],
-            toggled: vec![Fold::Commands, Fold::Processes, Fold::Threads(1), Fold::IdleThreads(2), Fold::Hidden],
-            heights: vec![OnTrack { track: TrackId::All, value: 40 }],
-            pane_height: Some(300),
-            wait: Some(OnTrack { track: TrackId::Thread(4), value: TimeRange::between(5, 9) }),
-        };
-        let view = ViewState { tracks, ..ViewState::default() };
-        assert_eq!(Query::parse(&view.query().to_string()).view(), Ok(view));
-        for key in ["pin", "track-group", "track-height", "wait"] {
-            assert!(Query::parse(&format!("{key}=t1.x")).view().unwrap_err().contains(key));
-        }
     }
 }

@@ -10,7 +10,7 @@ use crate::filter::{Filter, FunctionName, MAX_TRANSFORMS, SampleFilter, Shape, T
 use crate::named::named_enums;
 use crate::provenance::RunLabel;
 use crate::sync_object::SyncObject;
-use crate::track_state::TrackState;
+use crate::track_state::{TrackOrder, TrackState};
 use crate::what_if::Changes;
 
 pub const URL_VERSION: u32 = 1;
@@ -257,6 +257,30 @@ impl Query {
         self.with("faster", &changes.faster).with("without-lock", &changes.removed_locks)
     }
 
+    fn with_tracks(self, tracks: &TrackState) -> Query {
+        self.with_choice("track-order", tracks.order, TrackOrder::name)
+            .with_text("track-search", &tracks.search)
+            .with("pin", &tracks.pinned)
+            .with("hide", &tracks.hidden)
+            .with("track-group", &tracks.toggled)
+            .with("track-height", &tracks.heights)
+            .with("timeline-height", tracks.pane_height)
+            .with("wait", tracks.wait)
+    }
+
+    fn tracks(&self) -> Result<TrackState, String> {
+        Ok(TrackState {
+            order: self.get("track-order")?.unwrap_or_default(),
+            search: self.get("track-search")?.unwrap_or_default(),
+            pinned: self.all("pin")?,
+            hidden: self.all("hide")?,
+            toggled: self.all("track-group")?,
+            heights: self.all("track-height")?,
+            pane_height: self.get("timeline-height")?,
+            wait: self.get("wait")?,
+        })
+    }
+
     pub fn shape(&self) -> Result<Shape, String> {
         let transforms = self.all("transform")?;
         if transforms.len() > MAX_TRANSFORMS {
@@ -320,7 +344,7 @@ impl Query {
                 line: self.get("line")?,
             },
             timeline: self.get_or_default("timeline")?,
-            tracks: TrackState::from_query(self)?,
+            tracks: self.tracks()?,
             viewport: self.get("viewport")?,
             sql: self.get_or_default("sql")?,
             sql_display: self.get_or_default("as")?,
@@ -377,6 +401,8 @@ mod tests {
 
     use super::*;
     use crate::filter::{StackMode, Transform, TransformKind};
+    use crate::overview::TrackId;
+    use crate::track_state::{Fold, OnTrack};
     use crate::what_if::Speedup;
     use crate::work::Work;
 
@@ -413,6 +439,25 @@ mod tests {
                 ..ViewState::of_run("r", page)
             };
             prop_assert_eq!(Query::parse(&view.query().to_string()).view(), Ok(view));
+        }
+    }
+
+    #[test]
+    fn an_arrangement_survives_its_link_and_a_wrong_one_names_its_key() {
+        let tracks = TrackState {
+            order: TrackOrder::Name,
+            search: "a&b %20".into(),
+            pinned: vec![TrackId::Thread(4), TrackId::Counter(0)],
+            hidden: vec![TrackId::Process(2)],
+            toggled: vec![Fold::Commands, Fold::Processes, Fold::Threads(1), Fold::IdleThreads(2), Fold::Hidden],
+            heights: vec![OnTrack { track: TrackId::All, value: 40 }],
+            pane_height: Some(300),
+            wait: Some(OnTrack { track: TrackId::Thread(4), value: TimeRange::between(5, 9) }),
+        };
+        let view = ViewState { tracks, ..ViewState::default() };
+        assert_eq!(Query::parse(&view.query().to_string()).view(), Ok(view));
+        for key in ["pin", "track-group", "track-height", "wait"] {
+            assert!(Query::parse(&format!("{key}=t1.x")).view().unwrap_err().contains(key));
         }
     }
 

@@ -6,8 +6,7 @@ use fathom_schemas::waits::ThreadState;
 use crate::axis::Axis;
 use crate::buckets::{TrackLevels, TrackStates};
 use crate::palette::{Colour, Palette};
-use crate::scene::Strip;
-use crate::stacks::Stacks;
+use crate::scene::{Stacks, Strip};
 
 const KINDS: usize = CodeKind::ALL.len();
 

@@ -2,9 +2,9 @@
 
 use fathom_calls::CompactSort;
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::text::file_name;
 
 use crate::axis::Axis;
+use crate::command_title::fitting_part;
 use crate::palette::Palette;
 use crate::scene::{Scene, Strip, chars_in};
 use crate::tasks::{BoxStyle, draw_box};
@@ -14,32 +14,6 @@ use crate::tracks::{LEADING_RATIO, ProcessGroup, Track, Tracks};
 const MAX_LANES: usize = 256;
 /// A run has a chart if its short-lived processes have this share of its weight.
 const MIN_SHARE: f64 = 0.1;
-const SOURCE_ENDINGS: [&str; 14] = ["c", "cc", "cpp", "cxx", "C", "m", "mm", "S", "cu", "f", "f90", "rs", "go", "ml"];
-
-/// The program's name and its arguments. A compiler's are mostly flags, so the file that it works on comes first.
-pub fn command_title(command: &str) -> String {
-    let (program, arguments) = command.split_at(command.find(' ').unwrap_or(command.len()));
-    let words = || arguments.split(' ');
-    let after = |flag: &str| words().skip_while(|word| *word != flag).nth(1);
-    let is_source = |word: &&str| {
-        let ending = word.rsplit_once('.').filter(|(stem, _)| !stem.is_empty() && !stem.starts_with('-'));
-        ending.is_some_and(|(_, ending)| SOURCE_ENDINGS.contains(&ending))
-    };
-    // Other programs have a `-o` too, as `ssh` has, but its value is no path.
-    let output = || after("-o").filter(|word| word.contains(['.', '/']) && !word.contains('='));
-    let subject = after("--crate-name").or_else(|| words().find(is_source)).or_else(output);
-    match subject.filter(|_| arguments.contains(" -")) {
-        Some(subject) => format!("{} {}", file_name(program), file_name(subject)),
-        None => format!("{}{arguments}", file_name(program)),
-    }
-}
-
-/// Of a title that has only a program and its file, and does not fit, the file says more.
-fn fitting_part(title: &str, max_chars: usize) -> &str {
-    let is_file = |word: &&str| word.starts_with(char::is_alphabetic) && word.contains('.') && !word.contains(' ');
-    let file = title.split_once(' ').map(|(_, rest)| rest).filter(is_file);
-    file.filter(|_| title.len() > max_chars).unwrap_or(title)
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Slice {
@@ -80,10 +54,10 @@ fn pack(mut slices: Vec<Slice>) -> Vec<Vec<Slice>> {
 
 impl CommandChart {
     /// None unless short-lived processes did much of the run's work.
-    pub fn of(tracks: &Tracks, span: TimeRange) -> Option<CommandChart> {
+    pub fn of(tracks: &Tracks) -> Option<CommandChart> {
         let is_command = |group: &&ProcessGroup| {
             let track = &tracks.all[group.track];
-            track.life.length_ns() < span.length_ns() / 10 * 9 && !only_waits(group, track)
+            track.life.length_ns() < tracks.span.length_ns() / 10 * 9 && !only_waits(group, track)
         };
         let mut commands: Vec<usize> = tracks.processes.iter().filter(is_command).map(|group| group.track).collect();
         commands.compact_sort_by_key(|&track| -tracks.all[track].weight);
@@ -156,24 +130,6 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-
-    #[test]
-    fn a_compilers_title_has_its_file_and_any_other_its_arguments() {
-        for (command, title) in [
-            ("/lib/gcc/cc1 -quiet -D A lib/opt.c -dumpbase-ext .c -o /tmp/x.s", "cc1 opt.c"),
-            ("as --64 -o lib/opt.o /tmp/x.s", "as opt.o"),
-            ("rustc --crate-name serde src/lib.rs", "rustc serde"),
-            ("/bin/make -j2", "make -j2"),
-            ("cp a.c b.c", "cp a.c b.c"),
-            ("ssh -o ProxyJump=a.b host", "ssh -o ProxyJump=a.b host"),
-            ("postgres: walwriter", "postgres: walwriter"),
-        ] {
-            assert_eq!(command_title(command), title);
-        }
-        let fitted =
-            [("cc1 opt.c", 9), ("cc1 opt.c", 8), ("sleep 0.1", 8)].map(|(title, room)| fitting_part(title, room));
-        assert_eq!(fitted, ["cc1 opt.c", "opt.c", "sleep 0.1"]);
-    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..ProptestConfig::default() })]

@@ -9,6 +9,7 @@ mod activity;
 pub mod axis;
 pub mod buckets;
 pub mod chart;
+mod command_title;
 pub mod commands;
 pub mod differential;
 pub mod flame;
@@ -24,7 +25,7 @@ pub mod rows;
 #[cfg(test)]
 mod rows_tests;
 pub mod scene;
-pub mod stacks;
+mod stacks;
 pub mod states;
 pub mod table_tree;
 pub mod tasks;

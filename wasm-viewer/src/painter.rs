@@ -5,8 +5,7 @@ use wasm_bindgen::{Clamped, JsCast, JsValue};
 use web_sys::{CanvasRenderingContext2d, HtmlCanvasElement};
 
 use crate::palette::Colour;
-use crate::scene::{FONT, Rect, Scene, Shape, VisibleArea};
-use crate::stacks::Stacks;
+use crate::scene::{FONT, Rect, Scene, Shape, Stacks, VisibleArea};
 
 #[wasm_bindgen]
 extern "C" {

@@ -12,7 +12,7 @@ use fathom_schemas::filter::TimeRange;
 use fathom_schemas::track_state::{Fold, TrackOrder, TrackState};
 use fathom_schemas::units::{count, counted};
 
-use crate::commands::Slice;
+use crate::commands::{CommandChart, Slice};
 use crate::tracks::{ProcessGroup, Track, Tracks};
 
 pub const MIN_HEIGHT: u32 = 14;
@@ -51,6 +51,7 @@ pub struct Row {
 #[derive(Clone, Debug, Default)]
 pub struct Rows {
     pub tracks: Arc<Tracks>,
+    chart: Option<Arc<CommandChart>>,
     pub all: Vec<Row>,
     /// How many of the first rows are pinned.
     pub pinned: usize,
@@ -227,7 +228,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn push_unpinned(&mut self) {
+    fn push_unpinned(&mut self, chart: Option<&CommandChart>) {
         let tracks = self.tracks;
         let order = self.state.order;
         // A snapshot's counters are all that it has to show.
@@ -237,7 +238,7 @@ impl<'a> Builder<'a> {
         }
         let groups = tracks.processes.iter().filter(|group| !self.is_hidden(group.track)).collect();
         let (major, minor) = self.split_minor(groups, |group| group.track);
-        let mut chart = tracks.chart.as_ref().filter(|_| order != TrackOrder::Tree && self.search.is_empty());
+        let mut chart = chart.filter(|_| order != TrackOrder::Tree && self.search.is_empty());
         for group in major {
             let weight = self.track(group.track).weight;
             if let Some(chart) = chart.take_if(|chart| order == TrackOrder::Name || chart.weight > weight) {
@@ -290,11 +291,12 @@ impl Rows {
             builder.push(Content::Track(index), None, 0);
         }
         let pinned = builder.rows.len();
-        builder.push_unpinned();
+        let chart = CommandChart::of(&tracks).map(Arc::new);
+        builder.push_unpinned(chart.as_deref());
         builder.push_hidden();
 
         let Builder { rows: all, folded, .. } = builder;
-        let mut rows = Rows { tracks, all, pinned, activity_height: 0, thread_rows: Vec::new() };
+        let mut rows = Rows { tracks, chart, all, pinned, activity_height: 0, thread_rows: Vec::new() };
         rows.set_heights(state);
         rows.thread_rows = rows.find_thread_rows(&folded);
         rows
@@ -370,7 +372,7 @@ impl Rows {
 
     pub fn lane(&self, row: usize) -> Option<&[Slice]> {
         let Content::Lane { lane, .. } = self.all.get(row)?.content else { return None };
-        Some(self.tracks.chart.as_ref()?.lanes.get(lane)?)
+        Some(self.chart.as_ref()?.lanes.get(lane)?)
     }
 
     pub fn title(&self, row: usize) -> &str {

@@ -1,7 +1,6 @@
 //! What is to be drawn, in CSS pixels.
 
 use crate::palette::Colour;
-use crate::stacks::Stacks;
 
 /// The width of a character in the widest common face of `FONT`. It is monospaced, so what fits is known without a
 /// browser.
@@ -43,6 +42,20 @@ impl Rect {
         let end = (self.x + self.width).min(right);
         (end > x).then_some(Rect { x, width: end - x, ..self })
     }
+}
+
+/// Columns of equal width that rise from the bottom of the rectangle. They replace what is under it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stacks {
+    pub rect: Rect,
+    /// The layers, from the bottom up.
+    pub colours: Vec<Colour>,
+    /// Each layer's share of the height in the first column, then in the second, and so on.
+    pub shares: Vec<f32>,
+    /// This many of the lowest layers get one pixel between them, however little they have.
+    pub never_lost: usize,
+    /// What is above the layers, in the columns that this rectangle reaches. Elsewhere that is transparent.
+    pub backdrop: Option<(Rect, Colour)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,23 +1,9 @@
 //! Columns of stacked colours. They are painted as pixels, as a screen of tracks would take 30,000 rectangles.
 
 use crate::palette::Colour;
-use crate::scene::Rect;
+use crate::scene::Stacks;
 
 type Pixel = [u8; 4];
-
-/// Columns of equal width that rise from the bottom of the rectangle. They replace what is under it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Stacks {
-    pub rect: Rect,
-    /// The layers, from the bottom up.
-    pub colours: Vec<Colour>,
-    /// Each layer's share of the height in the first column, then in the second, and so on.
-    pub shares: Vec<f32>,
-    /// This many of the lowest layers get one pixel between them, however little they have.
-    pub never_lost: usize,
-    /// What is above the layers, in the columns that this rectangle reaches. Elsewhere that is transparent.
-    pub backdrop: Option<(Rect, Colour)>,
-}
 
 fn pixel(colour: Colour) -> Pixel {
     let [_, red, green, blue] = colour.rgb.to_be_bytes();
@@ -86,6 +72,7 @@ impl Stacks {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::scene::Rect;
 
     /// Each row of pixels, with the number of its layer from 1, 9 for the backdrop, and 0 for nothing.
     fn picture(shares: &[f32], width: usize) -> Vec<String> {

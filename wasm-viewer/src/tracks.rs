@@ -7,7 +7,7 @@ use fathom_schemas::filter::TimeRange;
 use fathom_schemas::manifest::Status;
 use fathom_schemas::units::Unit;
 
-use crate::commands::{CommandChart, command_title};
+use crate::command_title::command_title;
 
 /// A forked process that lives longer than this before its exec has done work of its own.
 const MAX_FORK_TO_EXEC_NS: i64 = 20_000_000;
@@ -60,7 +60,7 @@ pub struct Tracks {
     /// Each after its parent, in the order of their starts.
     pub processes: Vec<ProcessGroup>,
     pub counters: Vec<usize>,
-    pub chart: Option<CommandChart>,
+    pub span: TimeRange,
     pub is_live: bool,
 }
 
@@ -135,7 +135,8 @@ type TasksByOwner<'a> = BTreeMap<(u32, Option<u32>), Vec<(u32, &'a TaskTrack)>>;
 
 impl Tracks {
     pub fn of(overview: &Overview) -> Tracks {
-        let mut tracks = Tracks { is_live: overview.manifest.status == Status::Recording, ..Tracks::default() };
+        let is_live = overview.manifest.status == Status::Recording;
+        let mut tracks = Tracks { span: overview.span, is_live, ..Tracks::default() };
         for (index, counter) in (0..).zip(&overview.counter_tracks) {
             // A run without samples has its CPU counter in the timeline's header.
             if overview.manifest.analysis.has_samples() || counter.unit != Unit::Cpus {
@@ -152,7 +153,6 @@ impl Tracks {
         for place in process_tree(&overview.processes) {
             tracks.add_process(&place, &tasks, &limits);
         }
-        tracks.chart = CommandChart::of(&tracks, overview.span);
         tracks
     }
 
