@@ -44,6 +44,20 @@ impl Rect {
     }
 }
 
+/// Columns of equal width that rise from the bottom of the rectangle. They replace what is under it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stacks {
+    pub rect: Rect,
+    /// The layers, from the bottom up.
+    pub colours: Vec<Colour>,
+    /// Each layer's share of the height in the first column, then in the second, and so on.
+    pub shares: Vec<f32>,
+    /// This many of the lowest layers get one pixel between them, however little they have.
+    pub never_lost: usize,
+    /// What is above the layers, in the columns that this rectangle reaches. Elsewhere that is transparent.
+    pub backdrop: Option<(Rect, Colour)>,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Shape {
     Fill(Rect, Colour),
@@ -55,8 +69,7 @@ pub enum Shape {
         text: String,
         colour: Colour,
     },
-    /// Columns of equal width that rise from the bottom of the rectangle, each to a share of its height.
-    Columns(Rect, Vec<f32>, Colour),
+    Stacks(Stacks),
     Line(Vec<(f64, f64)>, Colour),
 }
 
