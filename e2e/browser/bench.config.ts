@@ -1,4 +1,4 @@
 import { defineConfig } from "@playwright/test";
-import tests from "./playwright.config.ts";
+import tests, { chromium } from "./playwright.config.ts";
 
-export default defineConfig(tests, { testDir: "bench", timeout: 300_000 });
+export default defineConfig({ ...tests, testDir: "bench", timeout: 300_000, projects: [chromium] });

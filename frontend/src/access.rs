@@ -66,6 +66,11 @@ pub fn is_fixed(page: Page) -> bool {
     matches!(&*ACCESS, Access::Export { profile, .. } if profile.fixed_pages().contains(&page))
 }
 
+/// Whether that view stays as it was exported, whatever the filter.
+pub fn ignores_filter(page: Page) -> bool {
+    is_fixed(page) || (page == Page::Summary && !has_server())
+}
+
 /// The page to show in place of one that is not there.
 fn substitute(page: Page) -> Page {
     match &*ACCESS {

@@ -54,6 +54,7 @@ const HELP: [(&str, &[(&str, &str)]); 4] = [
     (
         "The selected function",
         &[
+            ("⇧ F10", "Open its menu, as the Menu key and a right click do"),
             ("f", "Focus: keep its stacks, with it as the root"),
             ("m", "Merge it into its callers"),
             ("d", "Drop the samples that have it"),
@@ -67,7 +68,8 @@ const HELP: [(&str, &[(&str, &str)]); 4] = [
             ("↑ ↓", "Move; pick a line in Source"),
             ("n p", "Pick the next or previous line with samples"),
             ("← →", "Close and open a row; move along a graph"),
-            ("↵", "Open a row's source; zoom into a box"),
+            ("↵", "Open a row's source; zoom into a box, or unfold it"),
+            ("Space", "Open or close a thread of the flame chart"),
             ("Esc", "Zoom out"),
         ],
     ),
@@ -86,7 +88,7 @@ const HELP: [(&str, &[(&str, &str)]); 4] = [
 ];
 
 /// The keys of `HELP` that do nothing in an exported page.
-const SERVER_KEYS: [&str; 7] = ["h", "b", "Ctrl ↵", "n p", "g", "z", "↑ ↓ ↵"];
+const SERVER_KEYS: [&str; 8] = ["Space", "h", "b", "Ctrl ↵", "n p", "g", "z", "↑ ↓ ↵"];
 
 fn target_element(event: &KeyboardEvent) -> Option<HtmlElement> {
     event.target()?.dyn_into().ok()
@@ -118,6 +120,10 @@ pub fn is_repeated(event: &MouseEvent) -> bool {
 fn numbered_page(key: &str) -> Option<Page> {
     let number: usize = key.parse().ok()?;
     NUMBERED_PAGES.get(number.checked_sub(1)?).copied()
+}
+
+pub fn key_of_page(page: Page) -> Option<String> {
+    NUMBERED_PAGES.iter().position(|&other| other == page).map(|index| (index + 1).to_string())
 }
 
 /// Handles the keys that work in every view of a run. Returns whether the key was one of them.

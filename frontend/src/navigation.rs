@@ -230,18 +230,21 @@ impl Navigation {
     /// Applies a transform to the selected function.
     pub fn transform(self, kind: TransformKind) {
         self.keep_selection();
-        self.push(|view| {
-            let Some(function) = view.function.clone() else { return };
-            if !matches!(kind, TransformKind::Focus | TransformKind::CollapseRecursion) {
-                view.function = None;
-            }
-            let transform = Transform { kind, function };
-            if view.filter.shape.transforms.last() != Some(&transform) {
-                view.filter.shape.transforms.push(transform);
-            }
-            view.zoom = None;
-        });
+        self.push(|view| add_transform(view, kind));
     }
+}
+
+/// Adds a transform of the selected function to the filter.
+pub fn add_transform(view: &mut ViewState, kind: TransformKind) {
+    let Some(function) = view.function.clone() else { return };
+    if !matches!(kind, TransformKind::Focus | TransformKind::CollapseRecursion) {
+        view.function = None;
+    }
+    let transform = Transform { kind, function };
+    if view.filter.shape.transforms.last() != Some(&transform) {
+        view.filter.shape.transforms.push(transform);
+    }
+    view.zoom = None;
 }
 
 /// Goes to another view of the same run. Each table has its own order and its own open rows.

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::bulk::{Bulk, BulkHeader, Level, Node, Span};
+pub use crate::bulk::{Bulk, BulkHeader, ChartThread, Level, Node, Span};
 pub use crate::collect_form::{CollectForm, TargetKind};
 pub use crate::label::{CallStack, CodeKind, Execution, Hotspot, Label};
 use crate::manifest::{Analysis, Diagnostic, Engine, Manifest, Status};
@@ -46,6 +46,9 @@ pub struct RunEntry {
     /// None if the run cannot be opened.
     pub facts: Option<RunFacts>,
     pub problem: Option<String>,
+    /// The pid of the launched program, if that has outlived the recording and is still running.
+    #[serde(default)]
+    pub running_pid: Option<u32>,
 }
 
 /// What a list shows of a manifest.

@@ -20,6 +20,22 @@ pub struct BulkHeader {
     pub title: String,
     /// For rows along time, the time that they cover.
     pub span: TimeRange,
+    /// The threads of a flame chart, heaviest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub threads: Vec<ChartThread>,
+    /// How many more threads have samples in a flame chart's span.
+    #[serde(default)]
+    pub more_threads: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ChartThread {
+    /// Its row in the run.
+    pub id: u32,
+    /// Its name and tid.
+    pub title: String,
+    /// The weight of all that the filter keeps of it.
+    pub weight: i64,
 }
 
 /// A reply of many rows. It is sent as the length of the header in 4 bytes, the header as JSON, and the rows as an
@@ -82,7 +98,7 @@ tables! {
         start_ns: i64,
         /// When the last of its samples was taken.
         end_ns: i64,
-        /// For GPU work, the thread that enqueued it.
+        /// A box's thread. For GPU work, the thread that enqueued it.
         thread: Option<u32>,
         /// When that thread enqueued it.
         queued_ns: Option<i64>,

@@ -13,6 +13,9 @@ use crate::sync_object::SyncObject;
 use crate::what_if::Changes;
 
 pub const URL_VERSION: u32 = 1;
+/// How many threads the flame chart shows unless the link says otherwise, and at most.
+pub const DEFAULT_CHART_THREADS: u32 = 8;
+pub const MAX_CHART_THREADS: u32 = 32;
 
 named_enums! {
     Page {
@@ -145,6 +148,10 @@ pub struct ViewState {
     /// The flame graph's zoom.
     pub zoom: Option<PathKey>,
     pub is_inverted: bool,
+    /// Whether the flame graph shows each frame of its trunk, which is otherwise folded into one row.
+    pub shows_trunk: bool,
+    /// How many threads the flame chart shows.
+    pub chart_threads: Option<u32>,
     pub colouring: Colouring,
     pub grouping: Grouping,
     pub sort: SortKey,
@@ -306,6 +313,8 @@ impl Query {
             changes: Changes { faster: self.all("faster")?, removed_locks: self.all("without-lock")? },
             zoom: self.get("zoom")?,
             is_inverted: self.get_or_default("inverted")?,
+            shows_trunk: self.get_or_default("trunk")?,
+            chart_threads: self.get("chart-threads")?,
             colouring: self.get_or_default("colour")?,
             grouping: self.get_or_default("group")?,
             sort: self.get_or_default("sort")?,
@@ -336,6 +345,10 @@ impl ViewState {
         ViewState { run: Some(run.to_owned()), page, ..ViewState::default() }
     }
 
+    pub fn chart_thread_limit(&self) -> u32 {
+        self.chart_threads.unwrap_or(DEFAULT_CHART_THREADS).clamp(1, MAX_CHART_THREADS)
+    }
+
     pub fn query(&self) -> Query {
         Query::default()
             .with("v", [URL_VERSION])
@@ -350,6 +363,8 @@ impl ViewState {
             .with_changes(&self.changes)
             .with("zoom", self.zoom)
             .with_flag("inverted", self.is_inverted)
+            .with_flag("trunk", self.shows_trunk)
+            .with("chart-threads", self.chart_threads)
             .with_choice("colour", self.colouring, Colouring::name)
             .with_choice("group", self.grouping, Grouping::name)
             .with_choice("sort", self.sort, SortKey::name)
@@ -403,6 +418,8 @@ mod tests {
                 changes: Changes { faster: vec![Speedup { function: format!("f{text}"), factor: 1.1 }], removed_locks: vec![text.clone()] },
                 zoom: Some(PathKey { depth: 50_000, hash }),
                 is_inverted: !flag,
+                shows_trunk: flag,
+                chart_threads: Some(3),
                 tables: TableState { opened: vec![text.clone()], closed: vec!["a1".into()], row: Some(text.clone()), orders: vec!["heap:file".into()], line: Some(9) },
                 viewport: range,
                 sql: text,

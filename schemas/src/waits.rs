@@ -320,7 +320,7 @@ impl Holder {
         let Holder::Found { function, file, line } = self else {
             return (*self == Holder::Hidden).then(|| "hidden: record as root".to_owned());
         };
-        let name = crate::text::shorten(function, limit);
+        let name = crate::text::shorten_function(function, limit);
         match (file, line) {
             (Some(file), Some(line)) => Some(format!("{name} ({}:{line})", crate::text::file_name(file))),
             _ => Some(name),

@@ -29,6 +29,12 @@ pub fn time_label(time_ns: i64, step_ns: i64) -> String {
 }
 
 impl Axis {
+    /// The axis of a pane that has a column of names at its left. The timeline and the flame chart both use it.
+    pub fn beside_names(view: TimeRange, pane_width: f64) -> Axis {
+        let left = (pane_width * 0.2).clamp(160.0, 380.0).round();
+        Axis { view, left, width: (pane_width - left).max(1.0) }
+    }
+
     pub fn x(&self, time_ns: i64) -> f64 {
         self.left + (time_ns as f64 - self.view.start_ns as f64) / self.view.length_ns() as f64 * self.width
     }

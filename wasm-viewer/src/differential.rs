@@ -37,6 +37,10 @@ pub fn flame(changes: &Bulk<Change>, shown: Shown) -> Flame {
     flame.compared =
         changes.rows.iter().map(|row| (row.key, ComparedWeights { base: row.base, new: row.new })).collect();
     flame.is_differential = shown == Shown::Both;
+    // Side by side, different trunks would put a function's two boxes into different rows.
+    if shown != Shown::Both {
+        flame.trunks.clear();
+    }
     // Each side is drawn on the scale of the heavier one.
     let zoomed = changes.rows.get(path_rows).unwrap_or(whole);
     flame.extent.end_ns = flame.extent.end_ns.max(zoomed.base).max(zoomed.new);
@@ -48,9 +52,9 @@ mod tests {
     use fathom_schemas::api::Label;
 
     use super::*;
+    use crate::axis::Axis;
     use crate::flame::ROW_HEIGHT;
     use crate::palette::LIGHT;
-    use crate::scene::VisibleArea;
 
     fn names_along(shown: Shown) -> Vec<String> {
         let rows = [(0, "", 100, 50), (1, "added", 0, 30), (1, "kept", 20, 20), (1, "removed", 80, 0)];
@@ -61,12 +65,7 @@ mod tests {
             .collect();
         let flame = flame(&Bulk { header: BulkHeader { labels, ..BulkHeader::default() }, rows }, shown);
         let name_at = |x| {
-            let place = flame.hit(
-                flame.extent,
-                VisibleArea { width: 100.0, height: 99.0, scroll: 0.0 },
-                x,
-                1.5 * ROW_HEIGHT,
-            )?;
+            let place = flame.hit(Axis { view: flame.extent, left: 0.0, width: 100.0 }, x, 1.5 * ROW_HEIGHT)?;
             Some(flame.label(flame.get(place)?)?.name.clone())
         };
         [10.0, 40.0, 90.0].map(|x| name_at(x).unwrap_or_default()).into()

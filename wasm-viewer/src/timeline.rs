@@ -91,8 +91,7 @@ impl Contents<'_> {
 
 impl Timeline<'_> {
     pub fn axis(&self) -> Axis {
-        let left = (self.area.width * 0.2).clamp(160.0, 380.0).round();
-        Axis { view: self.view, left, width: (self.area.width - left).max(1.0) }
+        Axis::beside_names(self.view, self.area.width)
     }
 
     /// The rows that are on screen.

@@ -200,11 +200,15 @@ impl SampleQueries {
         )
     }
 
-    fn flame_chart(&self) -> String {
+    fn flame_chart(&self, view: &ViewState) -> String {
         let SampleQueries { samples, full_condition, .. } = self;
+        let on_show = view.viewport.map_or_else(String::new, |span| {
+            format!("\n  and time_ns >= {} and time_ns < {}", span.start_ns, span.end_ns)
+        });
+        let threads = view.chart_thread_limit();
         format!(
-            "with kept as (\n  select * from {samples}\n  where {full_condition}\n), busiest as (\n  \
-             select thread_id from kept group by thread_id\n  order by sum(weight) desc, thread_id desc limit 1\n)\n\
+            "with kept as (\n  select * from {samples}\n  where {full_condition}{on_show}\n), busiest as (\n  \
+             select thread_id from kept group by thread_id\n  order by sum(weight) desc, thread_id desc limit {threads}\n)\n\
              select time_ns, thread, tid, stack_id, weight\nfrom kept join busiest using (thread_id)\norder by time_ns"
         )
     }
@@ -268,7 +272,7 @@ pub fn view_sql(profile: &Profile, view: &ViewState) -> Result<String> {
         // One side of a comparison by line. The other comparisons use another view's query for their sides.
         (Page::Compare, _) => queries.by_innermost_frame(&format!("{FUNCTION_COLUMNS}, file, line")),
         (Page::FlameGraph, _) => queries.flame_graph(),
-        (Page::FlameChart, _) => queries.flame_chart(),
+        (Page::FlameChart, _) => queries.flame_chart(view),
         (Page::TopDown, _) => queries.top_down(),
         (Page::CallerCallee, Some(function)) => queries.callers_and_callees(&function_condition(profile, function)),
         (Page::Source, Some(function)) => queries.source_lines(&function_condition(profile, function)),

@@ -43,14 +43,21 @@ pub(crate) fn map_runs<R: Sync, T: Send>(runs: &[R], work: impl Fn(&R) -> T + Sy
 
 /// Every run, oldest first. One that cannot be read has its problem in place of its manifest.
 pub fn list_runs(results: &Results) -> Result<Vec<RunEntry>> {
+    list_runs_with(results, |_| None)
+}
+
+/// As `list_runs`. `program_of` finds the running program of a run that was outlived.
+fn list_runs_with(results: &Results, program_of: impl Fn(&Run) -> Option<u32> + Sync) -> Result<Vec<RunEntry>> {
     let entry = |run: &Run| {
         let manifest = Snapshot::glance(run);
         if manifest.as_ref().is_err_and(fathom_store::Error::is_unknown_run) {
             return None;
         }
         let problem = manifest.as_ref().err().map(ToString::to_string);
+        let was_outlived = manifest.as_ref().is_ok_and(|manifest| manifest.tally.was_outlived);
+        let running_pid = if was_outlived { program_of(run) } else { None };
         let facts = manifest.ok().map(Into::into);
-        Some(RunEntry { id: run.id().to_owned(), size_bytes: run.size_bytes(), facts, problem })
+        Some(RunEntry { id: run.id().to_owned(), size_bytes: run.size_bytes(), facts, problem, running_pid })
     };
     Ok(map_runs(&results.runs()?, entry).into_iter().flatten().collect())
 }
@@ -136,7 +143,11 @@ impl RunCache {
     }
 
     /// Calls `prepare`, then lists every run. Callers that wait together share a list that was read after they called.
-    pub(crate) async fn list(&self, prepare: impl FnOnce() + Send + 'static) -> Result<Arc<[RunEntry]>> {
+    pub(crate) async fn list(
+        &self,
+        prepare: impl FnOnce() + Send + 'static,
+        program_of: impl Fn(&Run) -> Option<u32> + Send + Sync + 'static,
+    ) -> Result<Arc<[RunEntry]>> {
         let called_at = Instant::now();
         let mut last_list = self.last_list.lock().await;
         if let Some(list) = last_list.as_ref().filter(|list| list.began_at > called_at) {
@@ -146,7 +157,7 @@ impl RunCache {
         let results = self.results.clone();
         let read = move || {
             prepare();
-            list_runs(&results)
+            list_runs_with(&results, program_of)
         };
         let runs: Arc<[RunEntry]> = spawn_blocking(read).await??.into();
         *last_list = Some(RunList { began_at, runs: runs.clone() });
@@ -227,7 +238,7 @@ mod tests {
         static READINGS: AtomicUsize = AtomicUsize::new(0);
         let folder = tempfile::tempdir().unwrap();
         let cache = RunCache::new(Results::new(folder.path()), Detail::Totals);
-        let list = || cache.list(|| _ = READINGS.fetch_add(1, SeqCst));
+        let list = || cache.list(|| _ = READINGS.fetch_add(1, SeqCst), |_| None);
         let reading = cache.last_list.lock().await;
         let (lists, ()) =
             tokio::join!(biased; futures::future::join_all([list(), list(), list()]), async { drop(reading) });

@@ -27,14 +27,19 @@ const MAX_NOTE_CHARS: usize = 2000;
 
 pub async fn runs(ViewRequest { app, caller, is_redacted, .. }: ViewRequest) -> Result<Response> {
     let host = app.host.clone();
-    let runs = app.runs.list(move || host.recover()).await?;
+    let recover = move || host.recover();
+    let host = app.host.clone();
+    let runs = app.runs.list(recover, move |run| host.outliving_program(run)).await?;
     let is_shown = |run: &&RunEntry| match &caller {
         Caller::Guest(share) => run.facts.as_ref().is_some_and(|facts| share.runs.contains(&facts.uuid)),
         Caller::Owner => true,
     };
     let mut shown: Vec<RunEntry> = runs.iter().filter(is_shown).cloned().collect();
-    if is_redacted {
-        for entry in &mut shown {
+    for entry in &mut shown {
+        if caller.is_guest() {
+            entry.running_pid = None;
+        }
+        if is_redacted {
             entry.facts.redact();
         }
     }

@@ -149,7 +149,9 @@ pub async fn chart(request: ViewRequest) -> Result<Response> {
     request
         .cut_to_viewport()
         .with_selection(|selection, request| {
-            bulk(hotspots::flame_chart(selection, request.viewport(selection), request.buckets()?))
+            // A client that does not ask for more expects the boxes of one thread.
+            let threads = request.view.chart_threads.map_or(1, |_| request.view.chart_thread_limit());
+            bulk(hotspots::flame_chart(selection, request.viewport(selection), request.buckets()?, threads as usize))
         })
         .await
 }

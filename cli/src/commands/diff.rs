@@ -9,7 +9,7 @@ use fathom_backend::compare::{Sides, compare};
 use fathom_backend::model::{Detail, Profile};
 use fathom_schemas::compare::{Baseline, Comparison, Difference, Subject, Verdict};
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::text::{clip, printable, shorten};
+use fathom_schemas::text::{clip, printable, shorten_function};
 use fathom_schemas::units::percent;
 use fathom_schemas::work::Work;
 use fathom_store::Results;
@@ -212,7 +212,7 @@ impl Diff {
     /// The cells of one row. `quote` is applied to the names that come from a target.
     fn cells(&self, comparison: &Comparison, row: &Difference, quote: fn(&str) -> String) -> Vec<String> {
         let mut cells = vec![
-            quote(&shorten(&row.label.name, NAME_CHARS)),
+            quote(&shorten_function(&row.label.name, NAME_CHARS)),
             comparison.amount(row.base),
             comparison.amount(row.new),
             row.change_text(),

@@ -7,7 +7,7 @@ use fathom_schemas::manifest::{Diagnostic, KernelTime, Manifest, NO_SAMPLES_CODE
 use fathom_schemas::own_code::Branch;
 use fathom_schemas::row;
 use fathom_schemas::table::{Table, Value};
-use fathom_schemas::text::{printable, shorten};
+use fathom_schemas::text::{printable, shorten_function};
 use fathom_schemas::units::{count, percent, seconds, share, weight};
 use fathom_schemas::waits::{Band, Concurrency};
 
@@ -136,7 +136,7 @@ fn sampled_total_lines(summary: &Summary, manifest: &Manifest) -> Vec<String> {
 
 fn branch_table(summary: &Summary, branch: &Branch) -> String {
     let rows = branch.steps().map(|(depth, step)| {
-        let name = " ".repeat(depth) + &shorten(&step.label.name, NAME_CHARS);
+        let name = " ".repeat(depth) + &shorten_function(&step.label.name, NAME_CHARS);
         vec![name, step.place(), weight(step.total, summary.unit), percent(share(step.total, summary.total))]
     });
     columns(&["Function", "Line or Package", ">Total", ">Share"], rows)
@@ -149,7 +149,7 @@ fn top_hotspots(summary: &Summary) -> String {
     let mut rows = Vec::new();
     let mut others = summary.total;
     for hotspot in summary.hotspots.iter().take(TOP_ROWS) {
-        rows.push(row(shorten(&hotspot.label.name, NAME_CHARS), &hotspot.label.module, hotspot.own));
+        rows.push(row(shorten_function(&hotspot.label.name, NAME_CHARS), &hotspot.label.module, hotspot.own));
         others -= hotspot.own;
     }
     if others > 0 {

@@ -7,7 +7,7 @@ use fathom_backend::analyses::threading;
 use fathom_backend::model::Selection;
 use fathom_schemas::row;
 use fathom_schemas::table::Table;
-use fathom_schemas::text::{file_name, printable, shorten};
+use fathom_schemas::text::{file_name, printable, shorten, shorten_function};
 use fathom_schemas::units::{count, counted, duration, percent, seconds, share};
 use fathom_schemas::waits::{Band, Concurrency, Holder, Lock, Waiter};
 
@@ -79,7 +79,7 @@ pub fn sections(concurrency: &Concurrency, locks: &[Lock]) -> String {
     {
         let rows = path.iter().map(|function| {
             let waiting_ns = function.total - function.own;
-            vec![shorten(&function.label.name, NAME_CHARS), seconds(function.own), seconds(waiting_ns)]
+            vec![shorten_function(&function.label.name, NAME_CHARS), seconds(function.own), seconds(waiting_ns)]
         });
         text += &format!("\nCritical Path\n{}", columns(&["Function", ">Running", ">Waiting"], rows));
     }
@@ -95,7 +95,7 @@ fn lock_columns(locks: &[Lock]) -> String {
             seconds(cost.wait_ns),
             cost.known_count().map_or_else(|| "-".to_owned(), count),
             cost.waiters_text(),
-            shorten(function, NAME_CHARS) + if cost.is_for_work() { " (waits for work)" } else { "" },
+            shorten_function(function, NAME_CHARS) + if cost.is_for_work() { " (waits for work)" } else { "" },
             holder.text(NAME_CHARS).unwrap_or_default(),
         ]
     };
@@ -108,13 +108,13 @@ fn lock_columns(locks: &[Lock]) -> String {
 /// Describes the waits from one stack. The line ends with where they were, as `function at file:line < caller < its
 /// caller`.
 fn waiter_line(Waiter { function, line, cost, stack, .. }: &Waiter) -> String {
-    let mut location = shorten(&function.name, NAME_CHARS);
+    let mut location = shorten_function(&function.name, NAME_CHARS);
     if let (Some(file), Some(line)) = (&function.file, line) {
         location += &format!(" at {}:{line}", file_name(file));
     }
     let callers = stack.frames.iter().skip_while(|frame| frame.name != function.name).skip(1);
     for caller in callers.take(CALLERS_PER_WAITER) {
-        location += &format!(" < {}", shorten(&caller.name, NAME_CHARS));
+        location += &format!(" < {}", shorten_function(&caller.name, NAME_CHARS));
     }
     if cost.tasks.is_some() {
         return format!(

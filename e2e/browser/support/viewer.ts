@@ -5,6 +5,7 @@ import { type Locator, type Page, expect } from "@playwright/test";
 import type { Fathom } from "./fathom.ts";
 
 const FLAME_ROW_PIXELS = 18;
+const RULER_PIXELS = 20;
 const TRACK_PIXELS = 16;
 
 export async function boxOf(locator: Locator): Promise<{ x: number; y: number; width: number; height: number }> {
@@ -22,6 +23,8 @@ export class Viewer {
   readonly crumbs: Locator;
   readonly selected: Locator;
   readonly search: Locator;
+  /** The context menu of a function. */
+  readonly menu: Locator;
   /** The highlighted rows of the first table. */
   readonly cursor: Locator;
 
@@ -35,6 +38,7 @@ export class Viewer {
     this.crumbs = page.getByLabel("Breadcrumb");
     this.selected = page.getByLabel("Selected function");
     this.search = page.getByRole("searchbox", { name: "Search" });
+    this.menu = page.getByRole("menu");
     this.cursor = page.getByRole("grid").first().getByRole("row", { selected: true });
   }
 
@@ -82,10 +86,23 @@ export class Viewer {
     return names;
   }
 
+  /** In a chart, the share is of the time on show. A negative one is over the threads' names. */
   async pointAtFlame(share: number, row: number): Promise<void> {
-    const box = await boxOf(this.flame);
-    await this.page.mouse.move(box.x + share * box.width, box.y + (row + 0.5) * FLAME_ROW_PIXELS);
+    const box = await boxOf(this.flame.locator("canvas"));
+    const isChart = (await this.flame.getAttribute("aria-label"))?.startsWith("Flame chart");
+    const [left, top] = isChart ? [Math.round(box.width * 0.2), RULER_PIXELS] : [0, 0];
+    await this.page.mouse.move(Math.round(box.x + left + share * (box.width - left)), Math.round(box.y + top + (row + 0.5) * FLAME_ROW_PIXELS));
     await this.page.evaluate(() => new Promise(requestAnimationFrame));
+  }
+
+  async clickFlame(share: number, row: number, button: "left" | "right" = "left"): Promise<void> {
+    await this.pointAtFlame(share, row);
+    await this.page.mouse.down({ button });
+    await this.page.mouse.up({ button });
+  }
+
+  async choose(entry: string | RegExp): Promise<void> {
+    await this.menu.getByRole("menuitem", { name: entry, exact: true }).click();
   }
 
   /** Moves the pointer to a share of the time on show, `y` pixels down the timeline, not counting its levels. A negative share is over the names. */

@@ -99,6 +99,9 @@ test("every screen passes the accessibility check, and fits into 1024 pixels", a
     await check(name, "dialog h2");
     await page.keyboard.press("Escape");
   }
+  await viewer.cursor.click({ button: "right" });
+  await check("a function's menu", "[role=menu]");
+  await page.keyboard.press("Escape");
 
   // A real self-check takes many seconds, and views.spec.ts has one.
   const row = { analysis: "hotspots", engine: "perf", cause: "of a `setting`", fix: "Change it." };

@@ -1,4 +1,4 @@
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 
@@ -46,11 +46,13 @@ test("an exported page has its comparison, or its analysis's own view", async ({
   await expect(page.getByRole("alert")).toHaveCount(0);
 });
 
-test("a Firefox export has the lines of its frames", ({ fathom }) => {
+test("a Firefox export has the lines of its frames, and marks the main thread", ({ fathom }) => {
   const hottestLine = (run: string): number =>
     fathom.number(run, "select line from samples where function = 'parse_input' and file like '%/viewer.c' group by line order by count(*) desc");
   fathom.run("export", "phases", "--format", "firefox", "-o", "lines.json");
   fathom.run("import", "lines.json", "--name", "lines");
   expect(hottestLine("phases")).toBeGreaterThan(0);
   expect(hottestLine("lines")).toBe(hottestLine("phases"));
+  const { threads } = JSON.parse(readFileSync(join(fathom.folder, "lines.json"), "utf8")) as { threads: { name: string; isMainThread: boolean }[] };
+  expect(Object.fromEntries(threads.map(({ name, isMainThread }) => [name, isMainThread]))).toEqual({ viewer: true, walker: false });
 });

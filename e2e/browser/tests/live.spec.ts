@@ -56,6 +56,9 @@ test("a live run outlasts a cut and a restart, keeps its sort, and its program c
     const notice = page.getByRole("status").filter({ hasText: "still running" });
     const pid = /process (\d+)/.exec(await notice.innerText())?.[1] ?? "";
     expect(own.run("report", "last", "log")).toContain(`ready ${pid}`);
+    await page.getByRole("link", { name: "Runs" }).click();
+    await expect(page.getByText("still running")).toHaveAttribute("title", new RegExp(`process ${pid}\\.`));
+    await page.goBack();
     await notice.getByRole("button", { name: "End the program" }).click();
     await expect(notice).toHaveCount(0);
     await expect.poll(() => existsSync(`/proc/${pid}`)).toBe(false);
@@ -63,6 +66,7 @@ test("a live run outlasts a cut and a restart, keeps its sort, and its program c
 
     await page.getByRole("link", { name: "Runs" }).click();
     await page.getByRole("button", { name: /^Edit/ }).click();
+    await expect(page.getByText("still running")).toHaveCount(0);
     await page.getByLabel("Note").fill("half a no");
     await context.setOffline(true);
     await expect(outage).toBeVisible();

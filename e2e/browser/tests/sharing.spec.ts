@@ -25,6 +25,10 @@ test("a shared link opens the very view in a clean browser, read-only, until it 
     await expect(guest.row("parse_input")).toHaveCount(0);
     await expect(guest.page.getByRole("button", { name: "Share" })).toHaveCount(0);
     await expect(guest.page.getByRole("navigation", { name: "Fathom" }).getByRole("link")).toHaveText(["Runs", "SQL"]);
+    await guest.rows().first().click({ button: "right" });
+    await expect(guest.menu.getByRole("menuitem", { name: "Open source" })).toHaveAttribute("href", /share=/);
+    await expect(guest.menu.getByRole("menuitem", { name: /history/ })).toHaveCount(0);
+    await guest.page.keyboard.press("Escape");
     await guest.page.getByRole("button", { name: "Open as SQL" }).click();
     await expect(guest.page).toHaveURL(/view=sql/);
     await guest.page.reload();

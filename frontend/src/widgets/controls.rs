@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fathom_schemas::api::Label;
-use fathom_schemas::text::{printable, without_generics};
+use fathom_schemas::text::{printable, split_scope, without_generics};
 use fathom_schemas::units::{Unit, percent, share, weight};
 use leptos::prelude::*;
 use leptos::task::spawn_local;
@@ -83,10 +83,19 @@ pub fn CopyButton(label: &'static str, text: impl Fn() -> String + 'static) -> i
 }
 
 /// A function's name, shortened if it is long and whole on hover, behind a dot for its kind of code.
+/// The row that it is in has the function's context menu.
 pub fn function_name(label: &Label) -> impl IntoView + use<> {
     let whole = printable(&label.name).into_owned();
     let shown = if whole.len() > LONG_NAME_CHARS { without_generics(&whole).into_owned() } else { whole.clone() };
-    view! { <span class="name" data-kind=label.kind.map(|kind| kind.name()) title=whole>{shown}</span> }
+    let function = label.function().map(|function| function.to_string());
+    let text = match split_scope(&shown) {
+        (scope, rest) if function.is_some() && !scope.is_empty() => {
+            view! { <span class="scope"><bdo dir="ltr">{scope.to_owned()}</bdo></span><span>{rest.to_owned()}</span> }
+                .into_any()
+        }
+        _ => shown.clone().into_any(),
+    };
+    view! { <span class="name" data-kind=label.kind.map(|kind| kind.name()) data-function=function title=whole>{text}</span> }
 }
 
 /// A weight and its share of `total`, over a bar of that length. 0 and None are left empty.

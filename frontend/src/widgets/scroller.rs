@@ -15,6 +15,12 @@ pub struct Point {
     pub y: f64,
 }
 
+impl Point {
+    pub fn in_window(event: &MouseEvent) -> Point {
+        Point { x: event.client_x().into(), y: event.client_y().into() }
+    }
+}
+
 /// A scrolling element, with its visible area as a signal.
 #[derive(Clone, Copy)]
 pub struct Scroller {
@@ -72,7 +78,7 @@ impl Scroller {
 
     /// Where the event is, from the top left of the visible area.
     pub fn point(self, event: &MouseEvent) -> Point {
-        let mut point = Point { x: event.client_x().into(), y: event.client_y().into() };
+        let mut point = Point::in_window(event);
         if let Some(element) = self.element.get_untracked() {
             let bounds = element.get_bounding_client_rect();
             point.x -= bounds.x();

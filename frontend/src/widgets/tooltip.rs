@@ -10,7 +10,7 @@ pub struct Tip {
     title: String,
     /// Labels and values.
     facts: Vec<(&'static str, String)>,
-    /// The lines of a call stack, innermost first.
+    /// The lines of a call stack.
     pub stack: Vec<String>,
 }
 

@@ -4,7 +4,7 @@ use fathom_schemas::analysis_report::{Metric, Part, ReportRow, Section, Tone};
 use fathom_schemas::api::Finding;
 use fathom_schemas::listings::Listing;
 use fathom_schemas::table::Value;
-use fathom_schemas::text::{file_name, shorten};
+use fathom_schemas::text::{file_name, shorten_function};
 use fathom_schemas::units::Unit;
 
 const NAME_CHARS: usize = 70;
@@ -31,7 +31,7 @@ pub fn linked_finding(code: &str, text: impl Into<String>, link_text: &str, link
 
 /// A function with its place, such as `parse (lexer.c:12)`.
 pub fn describe_line(function: &str, file: Option<&str>, line: Option<i64>) -> String {
-    let function = shorten(function, NAME_CHARS);
+    let function = shorten_function(function, NAME_CHARS);
     match file.zip(line) {
         Some((file, line)) => format!("{function} ({}:{line})", file_name(file)),
         None => function,

@@ -53,6 +53,16 @@ fn indexes(table: &Columns, column: &str) -> serde_json::Result<Vec<usize>> {
     Vec::deserialize(table.get(column).unwrap_or(&Value::Null))
 }
 
+/// It is done here, as the crate that writes the profile would replace a main thread's name with its process's.
+fn mark_main_thread(thread: &mut Thread) -> serde_json::Result<()> {
+    let pid: String = member(thread, "pid")?;
+    let tid: String = member(thread, "tid")?;
+    // An id that is used again has a suffix, as in `12.1`.
+    let is_main = pid.split('.').next() == tid.split('.').next();
+    thread.insert("isMainThread".to_owned(), to_raw_value(&is_main)?);
+    Ok(())
+}
+
 impl<'a> Places<'a> {
     pub fn of(selection: &'a Selection) -> Places<'a> {
         // A stack whose weights cancel out has samples all the same.
@@ -115,6 +125,7 @@ impl<'a> Places<'a> {
         let mut document: Document = serde_json::from_str(profile)?;
         for thread in &mut document.threads {
             self.add_lines(thread)?;
+            mark_main_thread(thread)?;
         }
         serde_json::to_writer(out, &document)
     }

@@ -102,6 +102,7 @@ impl<'a> Converter<'a> {
             let process = &tasks.processes[process_id];
             let add_process = || self.output.add_process(&process.name, process.pid, timestamp(process.start_ns));
             let process = *self.processes.entry(process_id).or_insert_with(add_process);
+            // `write_with_lines` marks the main threads.
             let is_main = false;
             let handle = self.output.add_thread(process, thread.tid, timestamp(thread.start_ns), is_main);
             self.output.set_thread_name(handle, &thread.name);

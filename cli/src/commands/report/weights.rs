@@ -12,7 +12,7 @@ use fathom_schemas::events::title;
 use fathom_schemas::filter::FunctionName;
 use fathom_schemas::row;
 use fathom_schemas::table::{Table, Value};
-use fathom_schemas::text::{file_name, printable, shorten};
+use fathom_schemas::text::{file_name, printable, shorten_function};
 use fathom_schemas::units::{percent, share, weight};
 use fathom_schemas::view::Grouping;
 
@@ -89,7 +89,7 @@ impl WeightTable {
     fn functions(caption: Option<String>, nodes: &Bulk<Node>) -> WeightTable {
         let entries = entries_of(nodes, |node, label| Entry {
             values: row![label.plain_name(), &label.module, label.file.clone()],
-            cells: vec![shorten(&label.name, NAME_CHARS), label.module.clone()],
+            cells: vec![shorten_function(&label.name, NAME_CHARS), label.module.clone()],
             variant: label.variant.clone(),
             own: node.own,
             total: Some(node.total),
@@ -181,7 +181,7 @@ impl WeightTable {
             let indent = if depth > MAX_INDENT { format!("{depth:<MAX_INDENT$}") } else { " ".repeat(depth) };
             Entry {
                 values: row![node.depth - 1, label.plain_name(), &label.module],
-                cells: vec![indent + &shorten(&label.name, TREE_NAME_CHARS), label.module.clone()],
+                cells: vec![indent + &shorten_function(&label.name, TREE_NAME_CHARS), label.module.clone()],
                 variant: label.variant.clone(),
                 own: node.own,
                 total: Some(node.total),
@@ -216,7 +216,7 @@ impl WeightTable {
     /// The source lines of all functions, by their self weight.
     pub(super) fn lines(selection: &Selection) -> WeightTable {
         let entries = hotspots::lines(selection).into_iter().map(|(label, cost)| Entry {
-            cells: vec![file_and_line(cost.file.as_ref(), cost.line), shorten(&label.name, NAME_CHARS)],
+            cells: vec![file_and_line(cost.file.as_ref(), cost.line), shorten_function(&label.name, NAME_CHARS)],
             values: row![label.plain_name(), &label.module, cost.file, cost.line],
             variant: label.variant,
             own: cost.own,

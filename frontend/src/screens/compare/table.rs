@@ -139,6 +139,7 @@ impl Grid {
         let is_selected = move || (self.cursor.get() == Some(position)).to_string();
         let view = view! {
             <div class="row differences" role="row" aria-selected=is_selected data-verdict=row.verdict.name()
+                data-missing-in=(row.new == 0.0).then_some("new").or((row.base == 0.0).then_some("base"))
                 on:click=move |_| self.move_cursor(position) on:dblclick=move |_| self.open_source(position)>
                 <span class="tree" role="gridcell">{function_name(&row.label)}</span>
                 {amount(row.base)}

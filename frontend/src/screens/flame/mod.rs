@@ -1,18 +1,21 @@
 //! The flame graph and the flame chart.
 
+mod input;
+mod layout;
 mod legend;
 mod pane;
+mod tip;
 
 use fathom_schemas::text::printable;
-use fathom_schemas::view::{Page, Query, ViewState};
+use fathom_schemas::view::{DEFAULT_CHART_THREADS, MAX_CHART_THREADS, Page, Query, ViewState};
 use fathom_wasm_viewer::flame::Flame;
 use leptos::prelude::*;
 
-use super::timeline::{FETCH_DELAY, Viewport};
+use super::timeline::{FETCH_DELAY, TimelineKeys, Viewport};
 use crate::api::{self, Remote};
 use crate::browser::debounced;
 use crate::open_run::OpenRun;
-use crate::widgets::{Scroller, Segmented};
+use crate::widgets::{Menu, MenuItem, Scroller, Segmented, Toggle};
 use legend::Legend;
 pub use pane::FlamePane;
 
@@ -44,6 +47,9 @@ pub fn FlameTools(run: OpenRun, flame: Remote<Flame>) -> impl IntoView {
         })
     };
     let is_zoomed = move || flame.is_some_and(|flame| flame.header.path_rows > 0);
+    let has_trunk =
+        move || !navigation.with(|view| view.is_inverted) && flame.is_some_and(|flame| !flame.trunks.is_empty());
+    let is_folded = navigation.select(|view| !view.shows_trunk);
     // Only the graph of an SQL query has a title.
     let weight_column = move || {
         let column = flame.with(|flame| printable(&flame.header.title).into_owned()).filter(|name| !name.is_empty())?;
@@ -54,6 +60,10 @@ pub fn FlameTools(run: OpenRun, flame: Remote<Flame>) -> impl IntoView {
             <Segmented label="Direction" all=&[false, true]
                 text=|is_inverted| if is_inverted { "Inverted" } else { "From the roots" }
                 value=navigation.select(|view| view.is_inverted) choose=set_inverted />
+            <Show when=has_trunk>
+                <Toggle label="Fold common callers" is_on=is_folded
+                    set=move |is_on| navigation.push(|view| view.shows_trunk = !is_on) />
+            </Show>
             <Show when=is_zoomed>
                 <button on:click=move |_| navigation.push(|view| view.zoom = None)>"Reset zoom"</button>
             </Show>
@@ -77,25 +87,52 @@ pub fn FlameGraph(run: OpenRun, #[prop(optional)] query: Option<Signal<Query>>) 
     }
 }
 
+/// How many of the threads that have samples in the time on show are in the chart.
+fn threads_text(chart: &Flame) -> String {
+    match (chart.threads.len(), chart.header.more_threads as usize) {
+        (0, _) => String::new(),
+        (1, 0) => "1 thread ran in this time.".to_owned(),
+        (shown, 0) => format!("{shown} threads ran in this time. A click on a name opens or closes one."),
+        (shown, more) => {
+            format!("{shown} of the {} threads that ran in this time. Pick others in the timeline.", shown + more)
+        }
+    }
+}
+
 #[component]
-pub fn FlameChart(run: OpenRun) -> impl IntoView {
+pub fn FlameChart(run: OpenRun, keys: TimelineKeys) -> impl IntoView {
+    let navigation = run.navigation;
     let viewport = Viewport::of(run);
     let scroller = Scroller::new();
     let span_and_buckets = debounced(FETCH_DELAY, move || {
-        let span = run.navigation.with(|view| view.viewport);
+        let span = navigation.with(|view| view.viewport);
         (span, scroller.area.get().width as usize / CHART_BUCKET_PIXELS)
     });
+    let limit = navigation.select(ViewState::chart_thread_limit);
     let url = move || {
         let (span, buckets) = span_and_buckets.get();
-        (buckets > 0).then(|| api::url("chart", run.filtered().with("viewport", span).with("buckets", [buckets])))
+        let query = run.filtered().with("viewport", span).with("chart-threads", [limit.get()]);
+        (buckets > 0).then(|| api::url("chart", query.with("buckets", [buckets])))
     };
     let flame = Remote::new(url, |bytes, _| Ok(Flame::of_chart(&api::bulk(bytes)?)));
+    let limits = Signal::derive(move || {
+        let mut limits = vec![1, DEFAULT_CHART_THREADS, MAX_CHART_THREADS];
+        if !limits.contains(&limit.get()) {
+            limits.push(limit.get());
+        }
+        let text =
+            |limit| if limit == 1 { "The busiest thread".to_owned() } else { format!("The {limit} busiest threads") };
+        limits.into_iter().map(|limit| MenuItem::new(limit.to_string(), text(limit))).collect::<Vec<_>>()
+    });
+    let choose_limit = move |limit: String| {
+        navigation.push(|view| view.chart_threads = limit.parse().ok().filter(|&limit| limit != DEFAULT_CHART_THREADS))
+    };
     view! {
         <div class="bar tools">
-            <strong>{move || flame.with(|flame| printable(&flame.header.title).into_owned())}</strong>
-            <span class="hint">"The busiest thread that the filter keeps. Click a track's name for another."</span>
+            <Menu label="Threads" items=limits value=Signal::derive(move || limit.get().to_string()) choose=choose_limit />
+            <span class="hint">{move || flame.with(threads_text)}</span>
             <Legend run flame />
         </div>
-        <FlamePane run flame scroller viewport />
+        <FlamePane run flame scroller viewport keys />
     }
 }

@@ -37,7 +37,7 @@ use crate::focus::catch_lost_focus;
 use crate::keys::{on_run_key, plain_key};
 use crate::navigation::navigation;
 use crate::open_run::OpenRun;
-use crate::widgets::{Outage, Problem, RequestStatus};
+use crate::widgets::{FunctionMenu, Outage, Problem, RequestStatus};
 use crumbs::Crumbs;
 use filter_bar::FilterBar;
 use outliving::OutlivingProgram;
@@ -73,6 +73,7 @@ pub fn RunScreen(run: String) -> impl IntoView {
         refresh_while_live(run, refresher);
     }
 
+    let function_menu = FunctionMenu::provide();
     let timeline_keys = TimelineKeys::new();
     let listener = window_event_listener(ev::keydown, move |event| {
         if plain_key(&event).is_some_and(|key| timeline_keys.handle(&key) || on_run_key(&key, navigation)) {
@@ -100,7 +101,7 @@ pub fn RunScreen(run: String) -> impl IntoView {
         Page::TopDown => view! { <TopDown run /> }.into_any(),
         Page::CallerCallee => view! { <CallerCallee run /> }.into_any(),
         Page::FlameGraph => view! { <FlameGraph run /> }.into_any(),
-        Page::FlameChart => view! { <FlameChart run /> }.into_any(),
+        Page::FlameChart => view! { <FlameChart run keys=timeline_keys /> }.into_any(),
         Page::Source => view! { <SourceView run /> }.into_any(),
         Page::Compare => view! { <CompareView run /> }.into_any(),
         Page::Sql => view! { <SqlScreen run /> }.into_any(),
@@ -110,10 +111,8 @@ pub fn RunScreen(run: String) -> impl IntoView {
         catch_lost_focus();
         content()
     };
-    let ignores_filter = navigation.select(|view| {
-        let is_fixed = access::is_fixed(view.page) || (view.page == Page::Summary && !access::has_server());
-        is_fixed && view.filter != Filter::default()
-    });
+    let ignores_filter =
+        navigation.select(|view| access::ignores_filter(view.page) && view.filter != Filter::default());
     let problem = move |message| view! { <div on:click=move |_| run.problem.set(None)><Problem message /></div> };
 
     // The title goes into the app's top bar, which is in the document only after the first render.
@@ -138,7 +137,7 @@ pub fn RunScreen(run: String) -> impl IntoView {
             </Show>
             <Show when=move || ignores_filter.get()><p class="note">{AS_EXPORTED}</p></Show>
         </section>
-        <main class="view">{content}</main>
+        <main class="view">{content}{function_menu.view(run)}</main>
         <Show when=move || shows_filter.get() && analysis.get().has_samples()><SelectionBar navigation /></Show>
     }
 }

@@ -23,7 +23,7 @@ fn actions(function: &FunctionName, navigation: Navigation) -> AnyView {
         view! { <button class="quiet" on:click=move |_| navigation.show(Page::Source, None)>"Source "<kbd>"7"</kbd></button> }
     });
     view! {
-        <span class="name" title=name.clone()>{name.clone()}</span>
+        <span class="name" data-function=function.to_string() title=name.clone()>{name.clone()}</span>
         <span class="hint">{printable(&function.module).into_owned()}</span>
         <span class="spacer"></span>
         {transforms}

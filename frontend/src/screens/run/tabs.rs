@@ -10,6 +10,10 @@ use crate::{access, api};
 
 /// The views that have something to show of this run.
 fn available_pages(run: OpenRun) -> Vec<Page> {
+    // Which they are depends on the overview. Tabs that came before it would move under the pointer.
+    if !run.overview.has_value() && run.overview.failure.with(Option::is_none) {
+        return Vec::new();
+    }
     let analysis = run.analysis().unwrap_or_default();
     let mut pages = vec![Page::Summary];
     if analysis.has_report() {

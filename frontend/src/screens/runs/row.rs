@@ -115,18 +115,22 @@ fn unreadable_row(list: RunList, id: String, problem: &str) -> AnyView {
 }
 
 pub fn run_row(list: RunList, run: RunEntry) -> AnyView {
-    let RunEntry { id, size_bytes, facts, problem } = run;
+    let RunEntry { id, size_bytes, facts, problem, running_pid } = run;
     let Some(facts) = facts else { return unreadable_row(list, id, &problem.unwrap_or_default()) };
     let first_page = if facts.analysis.has_report() { Page::Analysis } else { Page::Summary };
     let command = printable(&facts.command).into_owned();
     let can_change = is_owner() && facts.status != Status::Recording;
     let actions = can_change.then(|| view! { {edit_button(list, id.clone())}{delete_button(list, id.clone())} });
+    let still_running = running_pid.map(|pid| {
+        let title = format!("Its program is still running, as process {pid}. Open the run to end it");
+        view! { <span class="badge" data-state="running" title=title>"still running"</span> }
+    });
     view! {
         <tr>
             <td class="pick">{pick_box(list, &id, facts.uuid.clone())}</td>
             <td><a href=href(&ViewState::of_run(&facts.uuid, first_page))>{id.clone()}</a></td>
             <td class="run-name" title=facts.name.clone()>{facts.name.clone()}</td>
-            <td><span class="badge" data-state=facts.status.name()>{facts.status.name()}</span></td>
+            <td><span class="badge" data-state=facts.status.name()>{facts.status.name()}</span>{still_running}</td>
             <td class="command"><code title=command.clone()>{command.clone()}</code>{provenance(&facts)}</td>
             <td>{facts.started_unix_ns.map(date_and_time)}</td>
             <td class="number">{facts.elapsed_ns.map(seconds)}</td>

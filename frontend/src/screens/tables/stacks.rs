@@ -2,23 +2,34 @@
 
 use fathom_schemas::api::{CallStacks, Label};
 use fathom_schemas::text::printable;
+use fathom_schemas::view::Page;
 use leptos::prelude::*;
 
+use crate::access;
 use crate::api::{self, Remote};
+use crate::navigation::{Navigation, switch_page};
 use crate::open_run::OpenRun;
 use crate::widgets::{RequestStatus, function_name, weight_cell};
 
-fn frame_view(label: &Label) -> impl IntoView + use<> {
-    view! { <li>{function_name(label)}<span class="dim">{printable(&label.module).into_owned()}</span></li> }
+fn frame_view(label: &Label, navigation: Navigation) -> impl IntoView + use<> {
+    let function = label.function();
+    let page = if access::has_page(Page::Source) { Page::Source } else { Page::CallerCallee };
+    let link = move || {
+        navigation.link(|view| {
+            switch_page(view, page);
+            view.function = function.clone();
+        })
+    };
+    view! { <li><a href=link>{function_name(label)}</a><span class="dim">{printable(&label.module).into_owned()}</span></li> }
 }
 
-fn stack_view(stacks: &CallStacks, index: usize) -> Option<impl IntoView + use<>> {
+fn stack_view(stacks: &CallStacks, index: usize, navigation: Navigation) -> Option<impl IntoView + use<>> {
     let stack = stacks.stacks.get(index)?;
     let more = (stack.more_frames > 0).then(|| format!("… {} more frames", stack.more_frames));
     Some(view! {
         {weight_cell(Some(stack.weight), stacks.total, stacks.unit)}
         <ol>
-            {stack.frames.iter().map(frame_view).collect_view()}
+            {stack.frames.iter().map(|label| frame_view(label, navigation)).collect_view()}
             {more.map(|text| view! { <li class="dim">{text}</li> })}
         </ol>
     })
@@ -53,7 +64,7 @@ pub fn StackPane(run: OpenRun) -> impl IntoView {
             </div>
             <section class="pane">
                 <div class="scroll" tabindex="0">
-                    {move || stacks.and_then(|stacks| stack_view(stacks, shown()))}
+                    {move || stacks.and_then(|stacks| stack_view(stacks, shown(), run.navigation))}
                     <Show when=move || selected.with(Option::is_none)><p class="notice">"Select a function."</p></Show>
                 </div>
                 <RequestStatus of=stacks empty=|stacks| stacks.stacks.is_empty().then_some("It has no time of its own here.") />

@@ -160,13 +160,19 @@ impl Grid {
                 self.activate(index);
             }
         };
+        let on_right_click = move |_| {
+            if self.cursor_selects() {
+                self.move_cursor(index);
+            }
+        };
         let toggle = move |_| {
             if can_open {
                 self.rows.set_open(index, !is_open);
             }
         };
         let view = view! {
-            <div class="row functions" role="row" aria-selected=is_selected on:click=on_click on:dblclick=on_double_click>
+            <div class="row functions" role="row" aria-selected=is_selected on:click=on_click on:dblclick=on_double_click
+                on:contextmenu=on_right_click>
                 <span class="tree" role="gridcell" aria-expanded=can_open.then(|| is_open.to_string())
                     style:padding-left=format!("{}px", depth.min(MAX_INDENT) * INDENT_PIXELS)>
                     <span class="twisty" on:click=toggle on:dblclick=|event| event.stop_propagation()></span>

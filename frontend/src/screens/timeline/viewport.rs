@@ -47,7 +47,15 @@ impl Viewport {
         self.show(zoomed(self.shown.get_untracked(), self.whole.get_untracked(), anchor_ns, factor));
     }
 
-    fn pan(self, share: f64) {
+    /// The viewport that shows `span` with a margin. None is the whole run.
+    pub fn around(self, span: TimeRange) -> Option<TimeRange> {
+        let whole = self.whole.get_untracked();
+        let span = span.within(whole)?;
+        Some(zoomed(span, whole, span.start_ns.midpoint(span.end_ns), 1.1)).filter(|&span| span != whole)
+    }
+
+    /// Moves by a share of the span on show.
+    pub fn pan(self, share: f64) {
         self.show(panned(self.shown.get_untracked(), self.whole.get_untracked(), share));
     }
 

@@ -2,7 +2,7 @@
 
 use fathom_schemas::api::{CodeKind, Finding, Label};
 use fathom_schemas::own_code::{Branch, BranchStep};
-use fathom_schemas::text::shorten;
+use fathom_schemas::text::shorten_function;
 use fathom_schemas::units::{percent, share};
 use fathom_schemas::view::{Grouping, Page, ViewState};
 
@@ -18,7 +18,7 @@ const CALLS_SHARE: f64 = 0.2;
 const NOTABLE_DIFFERENCE: f64 = 0.02;
 
 fn name(label: &Label) -> String {
-    shorten(&label.name, NAME_CHARS)
+    shorten_function(&label.name, NAME_CHARS)
 }
 
 /// A function's name, with its package unless it is the user's.

@@ -3,7 +3,7 @@
 //! A worker is a thread that does a notable part of the work.
 
 use fathom_schemas::api::{CodeKind, Finding};
-use fathom_schemas::text::shorten;
+use fathom_schemas::text::{shorten, shorten_function};
 use fathom_schemas::units::{percent, seconds, share};
 use fathom_schemas::view::{Page, ViewState};
 use fathom_schemas::waits::Concurrency;
@@ -71,7 +71,7 @@ impl<'a> Context<'a> {
                 return self.name_on_stack(function, stack);
             }
         }
-        shorten(&profile.label(function).name, NAME_CHARS)
+        shorten_function(&profile.label(function).name, NAME_CHARS)
     }
 
     /// Its name, or for want of one its module with the nearest named frame of `stack`: `app's call of read`.
@@ -93,10 +93,10 @@ impl<'a> Context<'a> {
         match nearest.filter(|_| !profile.functions.get(function).is_named) {
             Some((is_called, other)) => {
                 let relation = if is_called { "call of" } else { "code under" };
-                let name = shorten(&profile.label(other).name, NAME_CHARS);
+                let name = shorten_function(&profile.label(other).name, NAME_CHARS);
                 format!("{}'s {relation} {name}", shorten(&label.module, NAME_CHARS))
             }
-            None => shorten(&label.name, NAME_CHARS),
+            None => shorten_function(&label.name, NAME_CHARS),
         }
     }
 
