@@ -52,8 +52,8 @@ pub fn App() -> impl IntoView {
 
     let page = navigation.select(|view| view.page);
     Effect::new(move || {
-        screen.track();
-        page.track();
+        // A memo that is only tracked, and never read, would count the first change of the view as its own.
+        let _ = (screen.get(), page.get());
         focus_new_view();
     });
 

@@ -13,10 +13,10 @@ pub fn focus_view() {
     let _ = target.focus();
 }
 
-/// Moves the keyboard to a view that is about to be drawn, unless the user is typing or in a dialog.
+/// Moves the keyboard to a view that is about to be drawn, unless the user is typing, or in a dialog or a menu.
 pub fn focus_new_view() {
     request_animation_frame(|| {
-        if !has_element("dialog[open], :is(input:not([type=checkbox]), textarea):focus") {
+        if !has_element("dialog[open], [role=menu], :is(input:not([type=checkbox]), textarea):focus") {
             focus_view();
         }
     });

@@ -39,7 +39,7 @@ test.beforeEach(({ page }) => page.addInitScript(keepPaintedTexts));
 test("the graph opens with its trunk folded, and cut names keep their method", async ({ page, viewer, fathom }) => {
   const trunk = ["main", "boot", "serve", "accept", "read", "route", "dispatch"].map((method) => `com.shop.Server.${method}`);
   const checkout = "com.shop.checkout.payment.providers.international.adapters.CardGateway.authorize";
-  const stacks = [`${trunk.join(";")};com.shop.Cart.total 920`, `${trunk.join(";")};${checkout} 80`];
+  const stacks = [`${trunk.join(";")};com.shop.Cart.total 840`, `${trunk.join(";")};com.shop.Cart.update 80`, `${trunk.join(";")};${checkout} 80`];
   writeFileSync(join(fathom.folder, "shop.folded"), stacks.join("\n") + "\n");
   fathom.run("import", "shop.folded", "--name", "shop");
   await viewer.open({ run: "shop", view: "flame-graph" });
@@ -83,7 +83,10 @@ test("the chart has the timeline's axis, pans with it, and shows several threads
   await expect.poll(threads).toEqual(["▸ viewer", "▾ walker"]);
   await page.getByLabel("Threads", { exact: true }).selectOption("The busiest thread");
   await expect.poll(threads).toEqual(["▸ viewer"]);
-  await page.goBack();
+  await page.getByLabel("Threads", { exact: true }).selectOption("The 8 busiest threads");
+  await expect.poll(threads).toHaveLength(2);
+  await page.getByRole("button", { name: "Close all" }).click();
+  await expect.poll(threads).toEqual(["▸ viewer", "▸ walker"]);
 
   // The keys zoom around the pointer, so at the left edge the start stays.
   await viewer.flame.focus();

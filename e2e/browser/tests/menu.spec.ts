@@ -39,6 +39,10 @@ test("the menu works from the keyboard, gives the focus back, and stays on scree
   await viewer.open({ run: "phases", view: "flame-graph", transform: "focus:viewer/walker" });
   await viewer.flameSeconds();
   await expect(viewer.flame).toBeFocused();
+  await viewer.clickFlame(0.5, 2, "right");
+  await page.evaluate(() => new Promise(requestAnimationFrame));
+  await expect(entry("Open source")).toBeFocused();
+  await page.keyboard.press("Escape");
   await page.keyboard.press("ArrowDown");
   await page.keyboard.press("Shift+F10");
   await expect(viewer.menu).toHaveAccessibleName("walker");
@@ -86,6 +90,11 @@ test("each kind of table has the menu, and its entries keep the row's event", as
 
   fathom.record("convoy", "threading", "teams", "convoy");
   await viewer.open({ run: "convoy", view: "threading", lock: "mutex:ledger_lock" });
+  await page.getByLabel("Locks").getByRole("link", { name: /^ledger_lock/ }).click(right);
+  await expect(viewer.menu).toHaveAccessibleName("take_ledger");
+  await viewer.choose("Open source");
+  await expect(viewer.rows("Source").filter({ hasText: "pthread_mutex_lock(&ledger_lock)" }).first()).toBeVisible();
+  await page.goBack();
   await page.getByLabel("Waiters").locator(".name").first().click(right);
   await expect(viewer.menu.getByRole("menuitem", { name: "Show callers and callees" })).toHaveAttribute("href", /event=wait_time.*object=mutex/);
   await viewer.choose("What if it were twice as fast?");

@@ -81,7 +81,12 @@ impl Flame {
 
     fn text_of(&self, flame_box: &FlameBox, max_chars: usize) -> String {
         match (self.label(flame_box), self.trunk(flame_box)) {
-            (Some(label), _) => shorten_function(&printable(&label.name), max_chars),
+            (Some(label), _) => {
+                // Parameters are long, and their beginning seldom tells overloads apart.
+                let has_parameters = label.name[label.plain_name().len()..].starts_with('(');
+                let drops_parameters = has_parameters && label.name.chars().count() > max_chars;
+                shorten_function(&printable(if drops_parameters { label.plain_name() } else { &label.name }), max_chars)
+            }
             (None, Some(trunk)) => self.trunk_text(trunk, max_chars),
             (None, None) => "all".to_owned(),
         }

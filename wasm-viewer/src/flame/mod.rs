@@ -127,6 +127,10 @@ impl Flame {
         self.header.labels.get(flame_box.label? as usize)
     }
 
+    fn is_own(&self, flame_box: &FlameBox) -> bool {
+        self.label(flame_box).is_some_and(Label::is_own)
+    }
+
     /// The frames that a box stands for, if it is a folded trunk.
     pub fn trunk(&self, flame_box: &FlameBox) -> Option<&Trunk> {
         self.trunks.get(flame_box.trunk? as usize)
@@ -234,6 +238,16 @@ mod tests {
             [(990.0, 2.0), (490.0, 3.0), (510.0, 3.0)].map(|(x, row)| name_at(&flame, x, row)),
             [Some("b"), Some("c"), None]
         );
+    }
+
+    #[test]
+    fn an_overload_that_does_not_fit_is_shown_without_its_parameters() {
+        let mut flame = flame(0, &[(1, "com.shop.Cart.add(com.shop.Item, int)", 15)]);
+        flame.header.labels[0].variant = Some("(com.shop.Item, int)".into());
+        let scheme = Scheme { palette: &LIGHT, colouring: Colouring::Kind, modules: &[] };
+        let mut scene = Scene::default();
+        flame.draw(&mut scene, axis(&flame), AREA, 0.0, &Style { scheme, search: "", selected: None, cursor: None });
+        assert_eq!(scene.texts(), ["all", "com.shop.Cart.add"]);
     }
 
     #[test]

@@ -69,6 +69,14 @@ impl Flame {
         }
     }
 
+    /// The busiest thread that runs the user's code, or else the busiest. A runtime's compiler is often busier.
+    pub fn lead_thread(&self) -> Option<u32> {
+        let runs_own_code = |section: &&ThreadSection| {
+            self.rows[section.rows.clone()].iter().flatten().any(|flame_box| self.is_own(flame_box))
+        };
+        self.threads.iter().find(runs_own_code).or(self.threads.first()).map(|section| section.thread.id)
+    }
+
     /// The thread that is `y` pixels down the content.
     pub fn thread_at(&self, y: f64) -> Option<&ThreadSection> {
         self.threads.iter().find(|section| (0.0..section.strip.height).contains(&(y - section.strip.y)))
@@ -114,12 +122,23 @@ impl Flame {
 
 #[cfg(test)]
 mod tests {
-    use fathom_schemas::api::BulkHeader;
+    use fathom_schemas::api::{BulkHeader, CodeKind, Label};
     use fathom_schemas::filter::TimeRange;
 
     use super::*;
     use crate::axis::Axis;
     use crate::flame::Move;
+
+    #[test]
+    fn the_lead_thread_is_the_first_with_the_users_code() {
+        let threads = [7, 3].map(|id| ChartThread { id, ..ChartThread::default() }).into();
+        let labels =
+            [CodeKind::System, CodeKind::User].map(|kind| Label { kind: Some(kind), ..Label::default() }).into();
+        let rows =
+            [(7, 0), (3, 1)].map(|(id, label)| Span { thread: Some(id), depth: 1, label, ..Span::default() }).into();
+        let chart = Flame::of_chart(&Bulk { header: BulkHeader { threads, labels, ..BulkHeader::default() }, rows });
+        assert_eq!(chart.lead_thread(), Some(3));
+    }
 
     #[test]
     fn a_closed_thread_is_low_and_the_arrows_lead_from_thread_to_thread() {

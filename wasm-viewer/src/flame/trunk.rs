@@ -32,10 +32,6 @@ fn width(flame_box: &FlameBox) -> f64 {
 }
 
 impl Flame {
-    fn is_own(&self, flame_box: &FlameBox) -> bool {
-        self.label(flame_box).is_some_and(|label| label.is_own())
-    }
-
     /// The box, and each widest callee below it that has nearly all of its weight.
     fn chain_from(&self, row: usize, first: &FlameBox) -> Vec<FlameBox> {
         let mut chain = vec![*first];

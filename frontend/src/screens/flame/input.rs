@@ -8,6 +8,7 @@ use leptos::ev::{KeyboardEvent, MouseEvent, PointerEvent, WheelEvent};
 use leptos::prelude::*;
 
 use super::layout::Layout;
+use super::open_threads::set_thread_open;
 use super::tip::box_tip;
 use crate::keys::plain_key;
 use crate::navigation::Navigation;
@@ -174,7 +175,7 @@ impl Input {
         let toggled =
             self.layout.thread_at(point).filter(|section| !section.is_open || point.x < self.layout.axis().left);
         match (toggled, self.layout.box_at(point)) {
-            (Some(section), _) => self.layout.toggle_thread(&section),
+            (Some(section), _) => set_thread_open(self.navigation, section.thread.id, !section.is_open),
             (None, Some(position)) if self.layout.is_chart() => self.select(position),
             (None, Some(position)) => self.zoom_into(position),
             (None, None) => {}
@@ -222,7 +223,7 @@ impl Input {
             (Some("Enter"), Some(position)) => self.zoom_into(position),
             (Some(" "), Some(position)) => {
                 let Some(section) = self.layout.with(|flame| flame.thread_of(position).cloned()) else { return };
-                self.layout.toggle_thread(&section);
+                set_thread_open(self.navigation, section.thread.id, !section.is_open);
             }
             // Escape is left for the timeline too.
             (Some("Escape"), _) => return self.navigation.push(|view| view.zoom = None),

@@ -2,50 +2,19 @@
 
 use std::sync::Arc;
 
-use fathom_schemas::api::TrackId;
-use fathom_schemas::view::ViewState;
 use fathom_wasm_viewer::axis::{Axis, RULER_HEIGHT};
 use fathom_wasm_viewer::flame::{BoxPosition, Flame, ThreadSection};
 use leptos::prelude::*;
 
+use super::open_threads::OpenThreads;
 use crate::api::Remote;
 use crate::navigation::Navigation;
 use crate::screens::timeline::Viewport;
 use crate::widgets::{Point, Scroller};
 
-/// Which of a chart's threads are open.
-#[derive(Clone, PartialEq)]
-struct OpenThreads {
-    opened: Vec<String>,
-    closed: Vec<String>,
-    /// The threads that the filter names.
-    named: Vec<u32>,
-}
-
-impl OpenThreads {
-    fn of(view: &ViewState) -> OpenThreads {
-        OpenThreads {
-            opened: view.tables.opened.clone(),
-            closed: view.tables.closed.clone(),
-            named: view.filter.samples.threads.clone(),
-        }
-    }
-
-    /// The busiest starts open, and so do those that the user has picked.
-    fn starts_open(&self, chart: &Flame, id: u32) -> bool {
-        self.named.contains(&id) || chart.threads.first().is_some_and(|section| section.thread.id == id)
-    }
-
-    fn is_open(&self, chart: &Flame, id: u32) -> bool {
-        let row = TrackId::Thread(id).to_string();
-        self.opened.contains(&row) || (self.starts_open(chart, id) && !self.closed.contains(&row))
-    }
-}
-
 /// Its methods read signals, so an effect that calls one follows zooming, scrolling and resizing.
 #[derive(Clone, Copy)]
 pub struct Layout {
-    navigation: Navigation,
     /// The answer, with its trunks folded or its threads closed.
     pub flame: Memo<Option<Arc<Flame>>>,
     pub scroller: Scroller,
@@ -68,7 +37,8 @@ impl Layout {
             if viewport.is_some() {
                 let open_threads = open_threads.get();
                 let mut chart = Flame::clone(&answer);
-                chart.set_open_threads(|id| open_threads.is_open(&answer, id));
+                let lead = answer.lead_thread();
+                chart.set_open_threads(|id| open_threads.is_open(id, lead));
                 Some(Arc::new(chart))
             } else if !answer.trunks.is_empty() && folds_trunks.get() {
                 Some(Arc::new(answer.with_trunks_folded()))
@@ -76,7 +46,7 @@ impl Layout {
                 Some(answer)
             }
         };
-        Layout { navigation, flame: Memo::new_with_compare(arranged, |_, _| true), scroller, viewport }
+        Layout { flame: Memo::new_with_compare(arranged, |_, _| true), scroller, viewport }
     }
 
     pub fn with<T>(self, read: impl FnOnce(&Flame) -> Option<T>) -> Option<T> {
@@ -122,11 +92,5 @@ impl Layout {
         let (start, strip) = self.with(|flame| Some((flame.get(position)?.start, flame.strip(position.row)?)))?;
         let y = self.top() + strip.y + strip.height - self.scroller.area.get().scroll;
         Some(Point { x: bounds.x() + axis.x(start).max(axis.left), y: bounds.y() + y.clamp(0.0, bounds.height()) })
-    }
-
-    pub fn toggle_thread(self, section: &ThreadSection) {
-        let id = section.thread.id;
-        let starts_open = self.with(|chart| Some(self.navigation.with(OpenThreads::of).starts_open(chart, id)));
-        self.navigation.set_open(&TrackId::Thread(id).to_string(), !section.is_open, starts_open == Some(true));
     }
 }

@@ -3,6 +3,7 @@
 mod input;
 mod layout;
 mod legend;
+mod open_threads;
 mod pane;
 mod tip;
 
@@ -17,6 +18,7 @@ use crate::browser::debounced;
 use crate::open_run::OpenRun;
 use crate::widgets::{Menu, MenuItem, Scroller, Segmented, Toggle};
 use legend::Legend;
+use open_threads::AllThreadsButton;
 pub use pane::FlamePane;
 
 const CHART_BUCKET_PIXELS: usize = 2;
@@ -90,7 +92,7 @@ pub fn FlameGraph(run: OpenRun, #[prop(optional)] query: Option<Signal<Query>>) 
 /// How many of the threads that have samples in the time on show are in the chart.
 fn threads_text(chart: &Flame) -> String {
     match (chart.threads.len(), chart.header.more_threads as usize) {
-        (0, _) => String::new(),
+        (0, _) => "No thread ran in this time.".to_owned(),
         (1, 0) => "1 thread ran in this time.".to_owned(),
         (shown, 0) => format!("{shown} threads ran in this time. A click on a name opens or closes one."),
         (shown, more) => {
@@ -130,6 +132,7 @@ pub fn FlameChart(run: OpenRun, keys: TimelineKeys) -> impl IntoView {
     view! {
         <div class="bar tools">
             <Menu label="Threads" items=limits value=Signal::derive(move || limit.get().to_string()) choose=choose_limit />
+            <AllThreadsButton navigation chart=flame />
             <span class="hint">{move || flame.with(threads_text)}</span>
             <Legend run flame />
         </div>

@@ -44,7 +44,7 @@ fn accessible_label(layout: Layout) -> String {
 fn follow_view(run: OpenRun, layout: Layout, input: Input) {
     let arrangement = run.navigation.select(|view| (view.filter.clone(), view.shows_trunk));
     Effect::new(move || {
-        arrangement.track();
+        let _ = arrangement.get();
         input.cursor.set(None);
     });
     let zoomed = Memo::new(move |_| {
@@ -91,6 +91,13 @@ pub fn FlamePane(
     };
     let content_height =
         Signal::derive(move || layout.top() + layout.with(|flame| Some(flame.height())).unwrap_or(0.0));
+    // A chart that is panned across a pause keeps its ruler.
+    let may_be_empty = navigation.select(move |view| viewport.is_some() && view.viewport.is_some());
+    let status = move || {
+        let empty: fn(&Flame) -> _ =
+            if may_be_empty.get() { |_| None } else { |flame| (flame.header.total == 0).then_some(NO_SAMPLES) };
+        view! { <RequestStatus of=flame empty /> }
+    };
     view! {
         <section class="pane flame" class:chart=layout.is_chart()
             on:pointerdown=move |event| untrack(|| input.on_pointer_down(&event))
@@ -102,7 +109,7 @@ pub fn FlamePane(
             on:wheel=move |event| untrack(|| input.on_wheel(&event))
             on:keydown=move |event| untrack(|| input.on_key(&event))>
             <Canvas scroller label=Signal::derive(move || accessible_label(layout)) content_height draw />
-            <RequestStatus of=flame empty=|flame| (flame.header.total == 0).then_some(NO_SAMPLES) />
+            {status}
         </section>
     }
 }

@@ -2,7 +2,8 @@
 
 use fathom_schemas::api::Summary;
 use fathom_schemas::events::Derived;
-use fathom_schemas::text::{file_name, printable, shorten};
+use fathom_schemas::filter::FunctionName;
+use fathom_schemas::text::{file_name, printable, shorten_function};
 use fathom_schemas::units::{Unit, count, duration, percent, seconds, share};
 use fathom_schemas::view::Page;
 use fathom_schemas::waits::{Holder, Lock, SyncObject, Top, WaitCost, Waiter};
@@ -55,6 +56,19 @@ fn cost_cells(cost: WaitCost, all_idle_ns: i64) -> impl IntoView {
     }
 }
 
+/// The view of the function that waited longest on the lock, which the row's context menu is about.
+fn waiting_function_link(lock: &Lock, run: OpenRun) -> impl Fn() -> String + use<> {
+    let function = FunctionName { module: String::new(), name: lock.function.clone() };
+    let event = event_of(lock.cost);
+    let object = lock.object.clone();
+    move || {
+        run.navigation.link(|view| {
+            choose_event(view, event, Some(object.clone()));
+            view.function = (!function.name.is_empty()).then(|| function.clone());
+        })
+    }
+}
+
 fn lock_row(lock: &Lock, all_idle_ns: i64, run: OpenRun, is_open: bool) -> impl IntoView + use<> {
     let object = lock.object.clone();
     let name = printable(&lock.object.title()).into_owned();
@@ -65,7 +79,7 @@ fn lock_row(lock: &Lock, all_idle_ns: i64, run: OpenRun, is_open: bool) -> impl 
     // An object that has no name of its own is already called by its function.
     let is_named = lock.object.function().or(lock.object.name.strip_prefix("in ")) != Some(&lock.function);
     let function =
-        is_named.then(|| format!("in {}{}", shorten(&lock.function, FRAME_CHARS), holder.unwrap_or_default()));
+        is_named.then(|| format!("in {}{}", shorten_function(&lock.function, FRAME_CHARS), holder.unwrap_or_default()));
     let for_work = lock.cost.is_for_work().then(|| "waits for work".to_owned());
     let about = Vec::from_iter(for_work.into_iter().chain(function)).join(", ");
     let about = printable(&about).into_owned();
@@ -75,8 +89,9 @@ fn lock_row(lock: &Lock, all_idle_ns: i64, run: OpenRun, is_open: bool) -> impl 
             view.lock = (!is_open).then(|| object.clone());
         })
     };
+    let menu_link = waiting_function_link(lock, run);
     view! {
-        <a class="row locks" href=link aria-expanded=is_open.to_string()>
+        <a class="row locks" href=link data-menu-link=menu_link aria-expanded=is_open.to_string()>
             <span class="tree"><span class="twisty"></span><span class="name" title=name.clone()>{name.clone()}</span>
                 <small class="name" title=about.clone()>{about.clone()}</small></span>
             <span class="dim">{lock.object.kind.label()}</span>
@@ -117,7 +132,7 @@ fn waiter_rows(waiter: &Waiter, object: SyncObject, all_idle_ns: i64, run: OpenR
         })
     };
     let shown_frames = waiter.stack.frames.iter().take(SHOWN_FRAMES);
-    let mut frames: Vec<_> = shown_frames.map(|frame| shorten(&printable(&frame.name), FRAME_CHARS)).collect();
+    let mut frames: Vec<_> = shown_frames.map(|frame| shorten_function(&printable(&frame.name), FRAME_CHARS)).collect();
     if waiter.stack.frames.len() > SHOWN_FRAMES {
         frames.push("…".to_owned());
     }

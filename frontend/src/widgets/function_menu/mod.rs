@@ -1,6 +1,7 @@
 //! The context menu of a function, wherever a run's views name one.
 //!
-//! A canvas opens it itself. A table needs only `function_name` in its row, or a link to a function in a `tr`.
+//! A canvas opens it itself. A table needs only `function_name` in its row, or a link to a function in a `tr`. Any
+//! other row can give such a link as its `data-menu-link`.
 
 mod entries;
 mod popup;
@@ -59,11 +60,13 @@ fn within(element: &Element, selector: &str) -> Option<Element> {
 /// The row that an element is in, and its function.
 fn target_at(element: &Element) -> Option<(Element, MenuTarget)> {
     let row = element.closest(".row, tr, li").ok()?.or_else(|| element.closest(NAMED).ok()?)?;
-    let link = within(&row, "a[href^='?']").and_then(|link| Query::parse(&link.get_attribute("href")?).view().ok());
+    let menu_link = row.get_attribute("data-menu-link");
+    let is_of_link = menu_link.is_some() || row.tag_name() == "TR";
+    let href = menu_link.or_else(|| within(&row, "a[href^='?']")?.get_attribute("href"));
+    let link = href.and_then(|href| Query::parse(&href).view().ok());
     let function: FunctionName = match within(&row, NAMED) {
         Some(named) => named.get_attribute("data-function")?.parse().ok()?,
-        None if row.tag_name() == "TR" => link.as_ref()?.function.clone()?,
-        None => return None,
+        None => link.as_ref().filter(|_| is_of_link)?.function.clone()?,
     };
     let missing_in = row.get_attribute("data-missing-in");
     let target = MenuTarget {
