@@ -7,12 +7,14 @@ use fathom_schemas::api::Label;
 use fathom_schemas::filter::FunctionName;
 use fathom_schemas::text::{clip, printable, shorten_function};
 
+use super::thumbnail::Thumbnail;
 use super::{BoxPosition, Flame, FlameBox, ROW_HEIGHT, Trunk};
 use crate::axis::Axis;
 use crate::palette::{Colour, Scheme};
 use crate::scene::{Rect, Scene, Shape, VisibleArea, chars_in};
 
 const MIN_BOX_WIDTH: f64 = 0.4;
+const THIN_CURSOR_HEIGHT: f64 = 6.0;
 const MIN_LABEL_CHARS: usize = 3;
 const TRUNK_NAME_CHARS: usize = 28;
 const LEGEND_ENTRIES: usize = 7;
@@ -31,24 +33,33 @@ impl Flame {
         let palette = style.scheme.palette;
         let mut colours = BoxColours::new(self, style);
         let scale = axis.width / axis.view.length_ns().max(1) as f64;
+        let mut thumbnail = Thumbnail::default();
         // These come last, so that no neighbour covers them.
         let mut outlines = Vec::new();
         for (row, (boxes, strip)) in self.rows.iter().zip(&self.strips).enumerate() {
             let y = top + strip.y - area.scroll;
-            // Of a closed thread's rows within one pixel, only the last is drawn.
-            let covers_pixel = y.floor() < (y + strip.height).floor();
-            if y + strip.height <= top || y >= area.height || !covers_pixel {
+            if y + strip.height <= top || y >= area.height {
                 continue;
             }
-            let is_thin = strip.height < ROW_HEIGHT;
-            let height = if is_thin { strip.height } else { ROW_HEIGHT - 1.0 };
-            let is_above_zoom = row < self.header.path_rows as usize;
-            for (index, flame_box) in boxes.iter().enumerate() {
+            let rect_of = |flame_box: &FlameBox, y, height| {
                 let x = axis.left + (flame_box.start - axis.view.start_ns) as f64 * scale;
                 let width = (flame_box.end - flame_box.start) as f64 * scale;
-                let Some(mut rect) = Rect::new(x, y, width, height).clipped(axis.left, axis.right()) else {
-                    continue;
-                };
+                Rect::new(x, y, width, height).clipped(axis.left, axis.right())
+            };
+            if strip.height < ROW_HEIGHT {
+                if let Some(band) = Thumbnail::band(*strip) {
+                    let y = top + band.y - area.scroll;
+                    let fill = |flame_box| Some((rect_of(flame_box, y, band.height)?, colours.unshaded(flame_box)));
+                    thumbnail.add_row(boxes.iter().filter_map(fill));
+                }
+                let cursor = style.cursor.filter(|cursor| cursor.row == row).and_then(|cursor| boxes.get(cursor.index));
+                let outline = cursor.and_then(|flame_box| rect_of(flame_box, y, THIN_CURSOR_HEIGHT));
+                outlines.extend(outline.map(|rect| Shape::Outline(rect, palette.text)));
+                continue;
+            }
+            let is_above_zoom = row < self.header.path_rows as usize;
+            for (index, flame_box) in boxes.iter().enumerate() {
+                let Some(mut rect) = rect_of(flame_box, y, ROW_HEIGHT - 1.0) else { continue };
                 if rect.width < MIN_BOX_WIDTH {
                     continue;
                 }
@@ -59,17 +70,18 @@ impl Flame {
                 scene.fill(rect, if is_above_zoom { colour.mixed(palette.background, 0.55) } else { colour });
 
                 let max_chars = chars_in(rect.width - 7.0);
-                if max_chars >= MIN_LABEL_CHARS && !is_thin {
+                if max_chars >= MIN_LABEL_CHARS {
                     let text_colour = if is_above_zoom { palette.muted } else { palette.text };
                     scene.text(rect.x + 4.0, y + ROW_HEIGHT / 2.0, self.text_of(flame_box, max_chars), text_colour);
                 }
                 if style.cursor == Some(BoxPosition { row, index }) {
-                    outlines.push(Shape::Outline(Rect { height: height.max(4.0), ..rect }, palette.text));
-                } else if rect.width >= 3.0 && !is_thin && self.has_selected(flame_box, style) {
+                    outlines.push(Shape::Outline(rect, palette.text));
+                } else if rect.width >= 3.0 && self.has_selected(flame_box, style) {
                     outlines.push(Shape::Outline(rect, palette.accent));
                 }
             }
         }
+        thumbnail.draw(scene);
         scene.shapes.extend(outlines);
         self.draw_threads(scene, axis.left, area, top, palette);
     }
@@ -151,6 +163,7 @@ struct BoxColours<'a> {
     style: &'a Style<'a>,
     search: Search,
     by_label: Vec<Option<Colour>>,
+    unshaded_by_label: Vec<Option<Colour>>,
 }
 
 impl<'a> BoxColours<'a> {
@@ -161,6 +174,7 @@ impl<'a> BoxColours<'a> {
             style,
             search: Search::new(style.search, labels.iter()),
             by_label: vec![None; labels.len()],
+            unshaded_by_label: vec![None; labels.len()],
         }
     }
 
@@ -178,6 +192,16 @@ impl<'a> BoxColours<'a> {
             return palette.of_change(weights.base, weights.new);
         }
         colour
+    }
+
+    /// The legend's colour, which neighbours are likely to share.
+    fn unshaded(&mut self, flame_box: &FlameBox) -> Colour {
+        let scheme = &self.style.scheme;
+        let Some((id, label)) = flame_box.label.zip(self.flame.label(flame_box)) else { return scheme.palette.line };
+        *self.unshaded_by_label[id as usize].get_or_insert_with(|| {
+            let is_match = !self.style.search.is_empty() && self.search.matches(label);
+            if is_match { scheme.palette.matched } else { scheme.legend_entry(label).1 }
+        })
     }
 
     fn of_label(&mut self, id: usize) -> Option<Colour> {

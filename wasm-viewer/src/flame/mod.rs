@@ -3,6 +3,7 @@
 
 mod drawing;
 mod threads;
+mod thumbnail;
 mod trunk;
 
 use std::collections::BTreeMap;

@@ -12,7 +12,7 @@ use crate::scene::{Rect, Scene, Strip, VisibleArea, chars_in};
 
 /// A closed thread's stacks are squeezed into this height, which is also the least of an open one.
 const CLOSED_HEIGHT: f64 = 2.0 * ROW_HEIGHT;
-const MAX_CLOSED_ROW_HEIGHT: f64 = 4.0;
+const MAX_CLOSED_ROW_HEIGHT: f64 = 3.0;
 const GAP: f64 = 6.0;
 const NAME_LEFT: f64 = 12.0;
 
