@@ -37,12 +37,12 @@ test("a run goes from its summary to a range, the graphs, a table, the source an
   const link = page.url();
 
   await page.getByRole("button", { name: "Open as SQL" }).click();
-  await expect(viewer.rows("Answer").first()).toContainText("viewer.c");
+  await expect(page.getByRole("grid", { name: "Answer" })).toContainText("viewer.c");
   await page.getByLabel("Query").fill("select 6 * 7 as answer");
   await page.keyboard.press("Control+Enter");
   await expect(viewer.rows("Answer")).toHaveText(["42"]);
   await page.goBack();
-  await expect(viewer.rows("Answer").first()).toContainText("viewer.c");
+  await expect(page.getByRole("grid", { name: "Answer" })).toContainText("viewer.c");
 
   await page.goto(link);
   await expect(hottest).toBeInViewport();

@@ -71,7 +71,6 @@ test("the chart has the timeline's axis, pans with it, and shows several threads
     }).toPass();
   };
   const threads = async (): Promise<string[]> => Object.keys(await painted(viewer.flame)).flatMap((text) => /^[▸▾] \w+/.exec(text) ?? []);
-  await page.setViewportSize({ width: 1280, height: 1400 });
   await viewer.open({ run: "phases", view: "flame-chart" });
   await expect.poll(threads).toEqual(["▾ viewer", "▸ walker"]);
   await expectSameAxis();

@@ -73,7 +73,7 @@ test("each kind of table has the menu, and its entries keep the row's event", as
   await viewer.choose("Show its history over runs");
   await expect.poll(() => [viewer.state("view"), viewer.state("function")]).toEqual(["history", "viewer/main"]);
 
-  await viewer.open({ run: "phases", base: "phases", view: "compare" });
+  await viewer.open({ run: "phases", base: "phases", view: "compare", sort: "self" });
   await viewer.row("parse_input").click(right);
   await viewer.choose("Open source in the base");
   await expect(viewer.rows("Source").filter({ hasText: "The hottest line" })).toBeVisible();
@@ -93,14 +93,10 @@ test("each kind of table has the menu, and its entries keep the row's event", as
   await page.getByLabel("Locks").getByRole("link", { name: /^ledger_lock/ }).click(right);
   await expect(viewer.menu).toHaveAccessibleName("take_ledger");
   await viewer.choose("Open source");
-  await expect(viewer.rows("Source").filter({ hasText: "pthread_mutex_lock(&ledger_lock)" }).first()).toBeVisible();
+  await expect(viewer.rows("Source").filter({ hasText: "The contended line" })).toBeVisible();
   await page.goBack();
   await page.getByLabel("Waiters").locator(".name").first().click(right);
   await expect(viewer.menu.getByRole("menuitem", { name: "Show callers and callees" })).toHaveAttribute("href", /event=wait_time.*object=mutex/);
-  await viewer.choose("What if it were twice as fast?");
-  await expect.poll(() => viewer.state("view")).toBe("what-if");
-  expect(viewer.state("faster")).toMatch(/.=2$/);
-  await viewer.rest();
 });
 
 test("an exported page offers only what it can do", async ({ page, viewer, fathom }) => {

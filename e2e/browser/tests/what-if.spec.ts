@@ -25,6 +25,11 @@ test("changes are picked from the ranking or by name, and stay in the link", asy
   await page.getByRole("button", { name: "Undo <b>absent" }).click();
   await page.getByRole("button", { name: "Open as SQL" }).click();
   await expect(page).toHaveURL(/sql=.*what_if.*inside/);
+
+  await viewer.open({ run: "gated", view: "bottom-up", search: "inside" });
+  await viewer.row("inside").click({ button: "right" });
+  await viewer.choose("What if it were twice as fast?");
+  await expect(page.getByLabel("Factor of inside")).toHaveValue("2");
 });
 
 test("a run without wakers says why it has no prediction", async ({ page, viewer, fathom }) => {

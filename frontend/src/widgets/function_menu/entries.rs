@@ -1,6 +1,7 @@
 //! What a function's menu offers, which is only what can work on this page.
 
 use fathom_schemas::filter::{MAX_TRANSFORMS, TransformKind};
+use fathom_schemas::manifest::Status;
 use fathom_schemas::text::{clip, printable};
 use fathom_schemas::view::{Page, ViewState};
 use fathom_schemas::what_if::{MAX_CHANGES, RANKED_FACTOR, Speedup};
@@ -112,7 +113,8 @@ fn what_if(target: &MenuTarget, current: &ViewState) -> Option<Entry> {
 
 fn others(target: &MenuTarget, current: &ViewState, run: OpenRun) -> Vec<Entry> {
     let mut entries = Vec::new();
-    if access::has_server() && run.has_waits() && !target.is_missing_in_new {
+    let is_finished = run.overview.is_some_and(|overview| overview.manifest.status != Status::Recording);
+    if access::has_server() && run.has_wakers() && is_finished && !target.is_missing_in_new {
         entries.extend(what_if(target, current));
     }
     if access::has_page(Page::History) {
