@@ -29,24 +29,30 @@ struct Buckets {
     count: usize,
 }
 
-/// For each of the threads, its last kept sample in each bucket that has one.
-fn last_samples(selection: &Selection, threads: &[ThreadId], buckets: Buckets) -> Vec<Vec<Point>> {
+/// For each of the threads, one kept sample of each bucket that has any. It is the last, unless a wait that is longer
+/// than the bucket ends there.
+fn chosen_samples(selection: &Selection, threads: &[ThreadId], buckets: Buckets) -> Vec<Vec<Point>> {
     let kept_stacks = selection.kept_stack_indexes();
     let mut first_slots = vec![None; selection.profile.tasks.threads.len()];
     for (index, &thread) in threads.iter().enumerate() {
         first_slots[thread] = Some(index * buckets.count);
     }
-    let keep_last = move |slots: &mut Vec<Option<Point>>, point: Point| {
+    let is_time = selection.event().is_time();
+    let choose = move |earlier: Point, later: Point| {
+        if is_time && earlier.weight > later.weight.max(buckets.length_ns) { earlier } else { later }
+    };
+    let keep = move |slots: &mut Vec<Option<Point>>, point: Point| {
         if let Some(first_slot) = first_slots[point.thread]
             && kept_stacks[point.stack_index]
         {
-            slots[first_slot + ((point.time_ns - buckets.start_ns) / buckets.length_ns) as usize] = Some(point);
+            let slot = &mut slots[first_slot + ((point.time_ns - buckets.start_ns) / buckets.length_ns) as usize];
+            *slot = Some(slot.map_or(point, |earlier| choose(earlier, point)));
         }
     };
-    let parts = selection.samples.fold(Some(buckets.kept), || vec![None; threads.len() * buckets.count], keep_last);
+    let parts = selection.samples.fold(Some(buckets.kept), || vec![None; threads.len() * buckets.count], keep);
     let of_thread = |index: usize| {
         let slots = index * buckets.count..(index + 1) * buckets.count;
-        slots.filter_map(|slot| parts.iter().rev().find_map(|part| part[slot])).collect()
+        slots.filter_map(|slot| parts.iter().filter_map(|part| part[slot]).reduce(choose)).collect()
     };
     (0..threads.len()).map(of_thread).collect()
 }
@@ -105,7 +111,7 @@ pub fn flame_chart(selection: &Selection, span: TimeRange, buckets: usize, max_t
     let mut labels = selection.labels();
     let mut rows = Vec::new();
     let mut shown = Vec::new();
-    for (&id, points) in threads.iter().zip(last_samples(selection, &threads, buckets)) {
+    for (&id, points) in threads.iter().zip(chosen_samples(selection, &threads, buckets)) {
         if rows.len() >= MAX_BOXES {
             break;
         }
@@ -146,6 +152,14 @@ mod tests {
             (chart.header.title.as_str(), chart.header.more_threads, boxes),
             ("worker0 (10)", 1, vec![("main", -2, 4), ("a", -2, 2), ("b", 2, 4)])
         );
+    }
+
+    #[test]
+    fn a_long_wait_is_not_hidden_by_the_short_sample_after_it() {
+        let selection = select("wait 90000000\nidle 1\nwork 1000", "");
+        let chart = flame_chart(&selection, TimeRange::between(0, 5_000_000), 1, 1);
+        let names = Vec::from_iter(chart.header.labels.iter().map(|label| label.name.as_str()));
+        assert_eq!(names, ["wait"]);
     }
 
     #[test]
