@@ -4,8 +4,9 @@
 //! Dead frames leave return addresses behind too. So a candidate must lead to the thread's root, and one that follows
 //! a call of this very function is preferred.
 
+use crate::link_register_search::search_link_register;
 use crate::memory::WORD_BYTES;
-use crate::{CallSite, Code, Cursor, Frame, Memory, Processor, WalkEnd, aarch64, walk};
+use crate::{CallSite, Code, Cursor, Frame, Memory, Processor, WalkEnd, walk};
 
 const MAX_SEARCHED_WORDS: u64 = 16 << 10;
 /// The search ends after this many candidates. Each caller up to the root is one too, so more would add little.
@@ -26,7 +27,7 @@ pub fn search_frame_pointer(
     // Only the innermost frame can lack a saved link register.
     if processor == Processor::Aarch64
         && cursor.is_interrupted
-        && let Some(callers) = aarch64::search_link_register(cursor, function_start, &call_before, code, memory)
+        && let Some(callers) = search_link_register(cursor, function_start, &call_before, code, memory)
     {
         frames.extend(callers);
         return true;

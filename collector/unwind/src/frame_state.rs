@@ -6,7 +6,7 @@
 
 use crate::memory::{RuleError, WORD_BYTES};
 use crate::return_paths::Value;
-use crate::{Cursor, Memory, Processor, Registers, WalkEnd, aarch64, x86_64};
+use crate::{Cursor, Memory, Processor, Registers, WalkEnd};
 
 /// The most instructions that one search visits.
 pub(crate) const MAX_INSTRUCTIONS: usize = 2000;
@@ -57,14 +57,6 @@ pub(crate) trait FrameSearch {
 }
 
 impl FrameState {
-    /// The state at `pc`. `code` begins at the address `start`. It is `Built` where the instructions do not tell.
-    pub fn find(processor: Processor, pc: u64, code: &[u8], start: u64, style: CodeStyle) -> FrameState {
-        match processor {
-            Processor::X86_64 => x86_64::find_frame_state(pc, code, start, style),
-            Processor::Aarch64 => aarch64::find_frame_state(pc, code, start, style),
-        }
-    }
-
     /// The state of code without a frame that has this return address. `sp` is the stack pointer's number.
     pub(crate) fn without_frame(return_address: &Value, sp: u16) -> Option<FrameState> {
         if let Some(register) = return_address.as_register() {

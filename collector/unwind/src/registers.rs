@@ -1,8 +1,8 @@
 //! The registers of a frame.
 
-use crate::{Processor, aarch64};
+use crate::Processor;
 
-const MAX_REGISTERS: usize = aarch64::REGISTER_COUNT;
+const MAX_REGISTERS: usize = Processor::Aarch64.register_count();
 
 /// A thread's general registers by DWARF number. Unwinding may lose some, which then read as None.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@
 use std::rc::Rc;
 
 use crate::memory::RuleError;
-use crate::{Memory, Processor, Registers, aarch64, x86_64};
+use crate::{Memory, Registers};
 
 /// The paths that were found from one program counter out of its function.
 #[derive(Debug)]
@@ -21,20 +21,6 @@ pub struct ReturnPaths {
 impl ReturnPaths {
     /// For code that cannot be read.
     pub const UNKNOWN: ReturnPaths = ReturnPaths { paths: Vec::new(), may_return: true };
-
-    /// Finds the paths from `pc` to a return. `code` begins at the address `start`, and holds `pc`.
-    pub fn find(
-        processor: Processor,
-        pc: u64,
-        code: &[u8],
-        start: u64,
-        is_in_other_function: impl Fn(u64) -> bool,
-    ) -> ReturnPaths {
-        match processor {
-            Processor::X86_64 => x86_64::find_return_paths(pc, code, start, &is_in_other_function),
-            Processor::Aarch64 => aarch64::find_return_paths(pc, code, start, &is_in_other_function),
-        }
-    }
 
     /// The caller's registers by each path that is no guess.
     pub fn certain_callers(&self, callee: &Registers, memory: &mut (impl Memory + ?Sized)) -> Vec<Registers> {

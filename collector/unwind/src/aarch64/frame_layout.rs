@@ -7,19 +7,12 @@ use super::{FP, LR, PC, SP};
 use crate::memory::{RuleError, WORD_BYTES};
 use crate::{Cfa, CfiRule, Frame, Memory, Processor, RegisterRule, Registers, UnwindRule};
 
-/// Linux gives a program addresses of at most this many bits, unless it asks for more.
-const ADDRESS_BITS: u32 = 48;
-/// What a kernel can be built with instead. A signature has all the bits above them.
+/// The sizes of addresses that a kernel can be built with, other than 48. A signature has all the bits above them.
 const NARROWER_ADDRESS_BITS: [u32; 3] = [47, 42, 39];
 /// The offset of `x0` in the kernel's `rt_sigframe`. The other registers follow in the order of their DWARF numbers.
 pub const SIGNAL_FRAME_REGISTERS: u64 = 312;
 /// Go makes this much room for the link register when it has a signal's handler inject a call.
 const INJECTED_BYTES: i64 = 16;
-
-#[inline]
-pub fn without_signature(return_address: u64) -> u64 {
-    return_address & ((1 << ADDRESS_BITS) - 1)
-}
 
 /// What a signed return address may be, under the kernels that have a smaller address space.
 pub fn narrower_addresses(return_address: u64) -> impl Iterator<Item = u64> {
@@ -29,8 +22,9 @@ pub fn narrower_addresses(return_address: u64) -> impl Iterator<Item = u64> {
 /// Where `callee` has saved its return address into `caller`. None if that is still in the link register.
 pub fn return_address_slot(callee: &Frame, caller: &Frame, memory: &mut impl Memory) -> Option<u64> {
     let return_address = caller.address.wrapping_add(1);
-    let is_saved =
-        |word| without_signature(word) == return_address || narrower_addresses(word).any(|a| a == return_address);
+    let is_saved = |word| {
+        Processor::Aarch64.code_address(word) == return_address || narrower_addresses(word).any(|a| a == return_address)
+    };
     let slots = (callee.sp..caller.sp).step_by(WORD_BYTES as usize);
     let mut words = slots.map_while(|slot| Some((slot, memory.word(slot)?)));
     words.find(|&(_, word)| is_saved(word)).map(|(slot, _)| slot)

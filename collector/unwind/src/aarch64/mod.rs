@@ -8,32 +8,31 @@ mod execution;
 mod frame_layout;
 mod frame_state;
 mod instructions;
-mod link_register_search;
 mod return_search;
 mod syscall_site;
 
 pub use decoder::{Access, INSTRUCTION_BYTES, Instruction, decode_all};
 pub use frame_layout::{SIGNAL_FRAME_REGISTERS, injected_call_rule, signal_frame_rule};
 pub(crate) use frame_layout::{
-    caller_by_frame_pointer, caller_of_fixed_frame, narrower_addresses, return_address_slot, without_signature,
+    caller_by_frame_pointer, caller_of_fixed_frame, narrower_addresses, return_address_slot,
 };
 pub(crate) use frame_state::find_frame_state;
 pub use instructions::SIGNAL_RETURN_CODE;
 pub(crate) use instructions::{
     MAX_CALL_BYTES, data_references, decode_call_at_end, jump_target, may_jump_out, operations, plt_stub,
 };
-pub(crate) use link_register_search::search_link_register;
 pub(crate) use return_search::find_return_paths;
 pub use syscall_site::{ArgumentCopy, copy_of_first_argument, is_scratch_register_free};
 
+use crate::Processor;
+
 /// Unwinding tracks the registers with DWARF numbers below this. `x0` to `x30` have their own numbers.
-pub const REGISTER_COUNT: usize = 33;
-pub const FP: u16 = 29;
+pub const REGISTER_COUNT: usize = Processor::Aarch64.register_count();
+pub const FP: u16 = Processor::Aarch64.fp();
 /// The link register.
-pub const LR: u16 = 30;
-pub const SP: u16 = 31;
-pub const PC: u16 = 32;
-pub(crate) const RETURN_ADDRESS: u16 = LR;
+pub const LR: u16 = Processor::Aarch64.return_address_column();
+pub const SP: u16 = Processor::Aarch64.sp();
+pub const PC: u16 = Processor::Aarch64.pc();
 /// The two registers that a linker's stub may change between any call and its callee.
 pub const IP0: u16 = 16;
 pub const IP1: u16 = 17;

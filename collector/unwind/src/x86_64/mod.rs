@@ -13,12 +13,13 @@ pub(crate) use instructions::{
 };
 pub(crate) use return_search::find_return_paths;
 
+use crate::Processor;
+
 /// Unwinding tracks the registers with DWARF numbers below this.
-pub const REGISTER_COUNT: usize = 17;
+pub const REGISTER_COUNT: usize = Processor::X86_64.register_count();
 /// The DWARF number of the frame pointer, rbp.
-pub const FP: u16 = 6;
+pub const FP: u16 = Processor::X86_64.fp();
 /// The DWARF number of the stack pointer, rsp.
-pub const SP: u16 = 7;
+pub const SP: u16 = Processor::X86_64.sp();
 /// DWARF's return address column doubles as the program counter.
-pub const PC: u16 = 16;
-pub(crate) const RETURN_ADDRESS: u16 = PC;
+pub const PC: u16 = Processor::X86_64.pc();

@@ -1,10 +1,10 @@
-//! Finds the link register of a thread that sleeps in a function that has not saved it.
+//! Finds the link register of an aarch64 thread that sleeps in a function that has not saved it.
 //!
 //! The caller is then nowhere on the stack, but its own return address is, and the call before that names it. Each of
 //! the caller's calls is tried as the link register. One counts only if the caller's unwind rule there leads to that
 //! very return address, and on to the thread's root.
 
-use super::{INSTRUCTION_BYTES, LR, without_signature};
+use crate::aarch64::{INSTRUCTION_BYTES, LR};
 use crate::memory::WORD_BYTES;
 use crate::{CallSite, Code, Cursor, Frame, Memory, WalkEnd, walk};
 
@@ -26,7 +26,7 @@ pub fn search_link_register(
     let mut candidates = 0;
     for index in 0..MAX_SEARCHED_WORDS {
         let slot = cursor.registers.sp().wrapping_add(WORD_BYTES * index);
-        let return_address = without_signature(memory.word(slot)?);
+        let return_address = cursor.registers.processor().code_address(memory.word(slot)?);
         let Some(target) = call_before(return_address).and_then(|call| call.target(return_address)) else { continue };
         let caller = code.plt_slot(target).and_then(|slot| memory.word(slot)).unwrap_or(target);
         for link in likely_links(caller, function_start, call_before, code).into_iter().take(MAX_TRIED_CALLS) {
