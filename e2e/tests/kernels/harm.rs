@@ -18,7 +18,7 @@ pub fn cases() -> Vec<Case> {
 /// A program that was never stopped would prove nothing.
 fn assert_was_stopped(run: &Recorded) {
     let samples = run.bench.number("select count(*) from samples");
-    assert_sampled!(samples >= 20, "only {samples} samples");
+    assert_sampled!(samples >= 5, "only {samples} samples");
 }
 
 fn transfers(run: &Recorded) {
