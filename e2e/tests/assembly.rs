@@ -38,7 +38,6 @@ fn assert_as_binutils(bench: &Bench, tools: &str, program: &str, view: &SourceVi
             Some((address, symbol)) if symbol == view.function.name => {
                 assert_eq!(row.jumps_to.map(|index| addresses[index]), Some(address), "{text}: {row:?}");
             }
-            Some((_, symbol)) if symbol.ends_with("@plt") && !tools.is_empty() => {}
             other => assert_eq!((row.callee.as_deref(), row.jumps_to), (other.map(|(_, name)| name), None), "{text}"),
         }
     }

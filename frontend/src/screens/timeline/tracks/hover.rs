@@ -5,7 +5,7 @@ use std::time::Duration;
 use fathom_schemas::api::{CallStack, CodeKind, Overview, TrackId};
 use fathom_schemas::events::{CPU_TIME, Derived};
 use fathom_schemas::filter::TimeRange;
-use fathom_schemas::text::{clip, printable, shorten};
+use fathom_schemas::text::{clip, printable, shorten, shorten_function};
 use fathom_schemas::track_state::{Fold, OnTrack};
 use fathom_schemas::units::{Unit, duration, percent, weight};
 use fathom_schemas::waits::{State, ThreadState, TrackWait};
@@ -81,7 +81,7 @@ fn fold_meaning(fold: Fold) -> &'static str {
 
 fn stack_lines(stack: &CallStack, limit: usize) -> Vec<String> {
     let mut lines: Vec<_> =
-        stack.frames.iter().take(limit).map(|frame| shorten(&printable(&frame.name), FRAME_CHARS)).collect();
+        stack.frames.iter().take(limit).map(|frame| shorten_function(&printable(&frame.name), FRAME_CHARS)).collect();
     if stack.frames.len() > limit {
         lines.push(format!("… {} more", stack.frames.len() - limit + stack.more_frames as usize));
     }
