@@ -119,6 +119,12 @@ test("a row opens the source of either side, and Source goes from one to the oth
   await side("Base").click();
   await expect(page.getByText("The base has no samples of this function.")).toBeVisible();
   await expect.poll(() => viewer.state("base-source")).toBeNull();
+
+  await viewer.open({ run: "after", base: "before", view: "compare", by: "line" });
+  await viewer.rows().filter({ hasText: "The line that varies" }).click({ button: "right" });
+  for (const name of ["Open source", "Open source in the base"]) {
+    await expect(viewer.menu.getByRole("menuitem", { name, exact: true })).toHaveAttribute("href", /[?&]line=7(&|$)/);
+  }
 });
 
 test("a picked line is found on the other side after an edit has moved it", async ({ page, viewer, fathom }) => {

@@ -168,10 +168,12 @@ impl Grid {
             view! { <span class="weight" role="gridcell" on:dblclick=open><i style=width></i><b>{comparison.amount(value)}</b></span> }
         };
         let location = printable(if row.detail.is_empty() { &row.label.module } else { &row.detail }).into_owned();
+        let [base_line, new_line] = row.lines.map(|line| line.map(|line| line.to_string()));
         let is_selected = move || (self.cursor.get() == Some(position)).to_string();
         let view = view! {
             <div class="row differences" role="row" aria-selected=is_selected data-verdict=row.verdict.name()
                 data-missing-in=(row.new == 0.0).then_some("new").or((row.base == 0.0).then_some("base"))
+                data-base-line=base_line data-new-line=new_line
                 on:click=move |_| self.move_cursor(position) on:dblclick=move |_| self.open_source(position, false)>
                 <span class="tree" role="gridcell">{function_name(&row.label)}</span>
                 {amount(row.base, true)}

@@ -125,6 +125,8 @@ impl Input {
             linked_view: None,
             is_missing_in_base: compared.is_some_and(|weights| weights.base == 0),
             is_missing_in_new: compared.is_some_and(|weights| weights.new == 0),
+            base_line: None,
+            new_line: None,
             more_entries: self.call_entries(position, &flame_box).unwrap_or_default(),
         };
         self.menu.open(target, at);

@@ -44,6 +44,9 @@ fn on_page(target: &MenuTarget, current: &ViewState, page: Page) -> ViewState {
     if page == Page::FlameGraph {
         view.zoom = None;
     }
+    if page == Page::Source && current.page == Page::Compare {
+        view.tables.line = target.new_line;
+    }
     view
 }
 
@@ -60,7 +63,8 @@ fn views(target: &MenuTarget, current: &ViewState) -> Vec<Entry> {
     let entry = |(page, text)| Entry { key: key_of_page(page), ..Entry::showing(text, on_page(target, current, page)) };
     let mut entries = if target.is_missing_in_new { Vec::new() } else { offered.map(entry).collect() };
     if current.page == Page::Compare && access::has_page(Page::Source) && !target.is_missing_in_base {
-        let view = ViewState { shows_base_source: true, ..on_page(target, current, Page::Source) };
+        let mut view = ViewState { shows_base_source: true, ..on_page(target, current, Page::Source) };
+        view.tables.line = target.base_line;
         entries.insert(entries.len().min(1), Entry::showing("Open source in the base", view));
     }
     entries

@@ -33,6 +33,9 @@ pub struct MenuTarget {
     /// In a comparison, whether a side lacks the function.
     pub is_missing_in_base: bool,
     pub is_missing_in_new: bool,
+    /// In a comparison by line, the row's line on each side.
+    pub base_line: Option<u32>,
+    pub new_line: Option<u32>,
     /// What only the place that opens the menu offers.
     pub more_entries: Vec<Entry>,
 }
@@ -69,11 +72,14 @@ fn target_at(element: &Element) -> Option<(Element, MenuTarget)> {
         None => link.as_ref().filter(|_| is_of_link)?.function.clone()?,
     };
     let missing_in = row.get_attribute("data-missing-in");
+    let line_in = |attribute: &str| row.get_attribute(attribute).and_then(|line| line.parse::<u32>().ok());
     let target = MenuTarget {
         linked_view: link.filter(|view| view.function.as_ref() == Some(&function)),
         function,
         is_missing_in_base: missing_in.as_deref() == Some("base"),
         is_missing_in_new: missing_in.as_deref() == Some("new"),
+        base_line: line_in("data-base-line"),
+        new_line: line_in("data-new-line"),
         more_entries: Vec::new(),
     };
     Some((row, target))
