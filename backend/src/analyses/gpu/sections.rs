@@ -2,6 +2,7 @@
 
 use fathom_schemas::analysis_report::{ReportRow, Section};
 use fathom_schemas::events::{CPU_TIME, DEVICE_TIME};
+use fathom_schemas::filter::{FunctionName, MAX_TRANSFORMS, Shape, Transform, TransformKind};
 use fathom_schemas::listings::Listing;
 use fathom_schemas::manifest::Analysis;
 use fathom_schemas::measured::lack;
@@ -13,6 +14,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analyses::reporting::{Measured, Scope, SourceLine, WeightByKey, main_line, ranked};
 use crate::model::{Origin, StackId};
+
+/// The module of the frames that name operations.
+const OPERATIONS_MODULE: &str = "[gpu]";
 
 pub fn check_traced(scope: &Scope) -> Measured<()> {
     if scope.manifest.analysis != Analysis::Gpu {
@@ -49,6 +53,21 @@ impl<'a> OpTotals<'a> {
     }
 }
 
+/// Keeps the operation `name`, and not the others of `names`. A search for `scale` also finds `scale_rows`, so that is
+/// dropped.
+fn keep_only(shape: &mut Shape, name: &str, names: &FxHashSet<&str>) {
+    name.clone_into(&mut shape.search);
+    let searched = name.to_lowercase();
+    let mut also_found: Vec<&str> = names.iter().copied().collect();
+    also_found.retain(|&other| other != name && other.to_lowercase().contains(searched.as_str()));
+    also_found.sort_unstable();
+    also_found.truncate(MAX_TRANSFORMS.saturating_sub(shape.transforms.len()));
+    for other in also_found {
+        let function = FunctionName { module: OPERATIONS_MODULE.to_owned(), name: other.to_owned() };
+        shape.transforms.push(Transform { kind: TransformKind::Drop, function });
+    }
+}
+
 /// A row for each name among the kept operations that pass. `more_cells` makes the cells after the four common ones.
 fn rows_by_name(
     scope: &Scope,
@@ -70,9 +89,9 @@ fn rows_by_name(
     }
     let link = |name: &str, line: SourceLine| {
         let mut view = scope.view_of_call(line, Some(DEVICE_TIME));
-        // Where a helper enqueues several operations, a search leaves only this one's time on its line.
-        if names_by_line.get(&line).is_some_and(|names| names.len() > 1) {
-            name.clone_into(&mut view.filter.shape.search);
+        // Where a helper enqueues several operations, the filter leaves only this one's time on its line.
+        if let Some(names) = names_by_line.get(&line).filter(|names| names.len() > 1) {
+            keep_only(&mut view.filter.shape, name, names);
         }
         view.query().to_string()
     };
@@ -147,4 +166,19 @@ fn kernel_line_rows(scope: &Scope) -> Measured<Vec<ReportRow>> {
 
 pub fn kernel_lines_section(scope: &Scope) -> Section {
     scope.section(Listing::KernelLines, kernel_line_rows(scope))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kernel_is_kept_without_those_whose_names_contain_its_own() {
+        let names: FxHashSet<&str> = ["scale", "scale_rows", "reScale", "halve"].into_iter().collect();
+        let mut shape = Shape::default();
+        keep_only(&mut shape, "scale", &names);
+        let dropped: Vec<&str> = shape.transforms.iter().map(|transform| transform.function.name.as_str()).collect();
+        assert_eq!(shape.search, "scale");
+        assert_eq!(dropped, ["reScale", "scale_rows"]);
+    }
 }
