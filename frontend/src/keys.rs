@@ -54,7 +54,7 @@ const HELP: [(&str, &[(&str, &str)]); 5] = [
     (
         "The selected function",
         &[
-            ("⇧ F10", "Open its menu, as the Menu key and a right click do"),
+            ("Shift F10", "Open its menu, as the Menu key and a right click do"),
             ("f", "Focus: keep its stacks, with it as the root"),
             ("m", "Merge it into its callers"),
             ("d", "Drop the samples that have it"),
