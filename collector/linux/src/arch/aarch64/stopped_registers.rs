@@ -63,6 +63,13 @@ fn is_svc_at(tid: Tid, address: u64) -> bool {
         == Some(Instruction::SystemCall)
 }
 
+/// The trampoline comes back through the scratch register. Without a PLT stub on the way, that still has the same
+/// address at the next call from that place. So the total in the trampoline's dead frame must be the result too.
+fn has_just_left_trampoline(tid: Tid, words: &[u64; WORDS]) -> bool {
+    let total_address = words[SP].wrapping_sub(trampoline::FRAME_BYTES);
+    words[SCRATCH] == words[PC] && ptrace::read_word(tid, total_address).ok() == Some(words[X0])
+}
+
 impl StoppedRegisters {
     pub fn read(tid: Tid) -> io::Result<StoppedRegisters> {
         let mut bytes = [0; 8 * WORDS];
@@ -78,8 +85,7 @@ impl StoppedRegisters {
             Place::AfterExec
         } else if is_svc_at(tid, pc) {
             Place::BeforeCall
-        } else if is_svc_at(tid, pc.wrapping_sub(INSTRUCTION_BYTES)) && words[SCRATCH] != pc {
-            // The trampoline comes back through its scratch register.
+        } else if is_svc_at(tid, pc.wrapping_sub(INSTRUCTION_BYTES)) && !has_just_left_trampoline(tid, &words) {
             Place::AfterCall
         } else {
             Place::Outside
