@@ -7,6 +7,7 @@
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::rc::Rc;
+use std::sync::atomic::{Ordering, fence};
 
 use fathom_agent_journal::{self as layout, Entry, Event, header};
 use fathom_core::generated::TimedChange;
@@ -210,6 +211,8 @@ impl Journal {
     }
 
     fn bytes(&self, offset: usize, length: usize) -> Option<Vec<u8>> {
+        // A copy must be no older than the marks in the one before it. On Arm, a system call does not order loads.
+        fence(Ordering::Acquire);
         let mut bytes = vec![0; length];
         self.file.read_exact_at(&mut bytes, self.base + offset as u64).ok()?;
         Some(bytes)
