@@ -92,7 +92,7 @@ const HELP: [(&str, &[(&str, &str)]); 5] = [
             ("← →", "Close and open a group"),
             ("p", "Pin the track that ↑ ↓ have chosen, or unpin it"),
             ("Del", "Hide it, or show it again"),
-            ("⇧ ↑ ↓", "Make it shorter or taller"),
+            ("Shift ↑ ↓", "Make it shorter or taller"),
             ("- +", "The same for all tracks"),
             ("< >", "The same for the whole timeline"),
             ("l", "In a threading run, select its longest wait on show"),
