@@ -64,7 +64,8 @@ fn io(run: &Recorded) {
         run.bench.number(&format!("select sum(bytes) from io_ops where file like '%/{file}' and kind = '{kind}'"))
     };
     let found = [moved("first.bin", "write"), moved("second.bin", "write"), moved("stream.txt", "read")];
-    assert_eq!(found, [3, 80, 100_000]);
+    // The guest's `head`, which writes 20 more to the second, is static and loads no agent.
+    assert_eq!(found, [3, 60, 100_000]);
     let readers = "select distinct function from io_ops where file like '%stream.txt' and kind = 'read'";
     assert_eq!(run.bench.texts(readers), ["through_streams"]);
 }
