@@ -9,6 +9,7 @@ pub mod bundle;
 mod dimensions;
 mod error;
 mod format;
+pub mod frames;
 mod hidden_names;
 pub mod journal;
 mod log;

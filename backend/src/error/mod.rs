@@ -13,7 +13,7 @@ pub enum Error {
     /// What was asked for is wrong, or beyond a limit. The message says what to ask instead.
     #[error("{0}")]
     Request(String),
-    /// The filter leaves nothing of what was asked for.
+    /// The run or the filter has nothing of what was asked for. The viewer says so calmly.
     #[error("{0}")]
     Empty(String),
     #[error("this link does not share that run, or the run has been deleted. Ask its owner for another link")]

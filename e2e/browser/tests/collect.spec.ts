@@ -81,7 +81,7 @@ test("a launch on a host fills in live, and its program can be ended from here",
   const fathom = new Fathom();
   try {
     // A local shell stands in for the host. scripts/test-hosts has the tests with a real sshd.
-    process.env.FATHOM_SSH = `env XDG_CACHE_HOME=${fathom.folder} TMPDIR=${fathom.folder} sh -c 'exec sh'`;
+    process.env.FATHOM_SSH = `env --default-signal XDG_CACHE_HOME=${fathom.folder} TMPDIR=${fathom.folder} sh -c 'exec sh'`;
     await fathom.serve();
     delete process.env.FATHOM_SSH;
     fathom.build("viewer");

@@ -35,5 +35,6 @@ test("changes are picked from the ranking or by name, and stay in the link", asy
 test("a run without wakers says why it has no prediction", async ({ page, viewer, fathom }) => {
   fathom.run("collect", "threading", "--engine", "ptrace", "--name", "no-wakers", "--", fathom.build("changes"), "prepare");
   await viewer.open({ run: "no-wakers", view: "what-if" });
-  await expect(page.getByRole("alert")).toContainText(/cannot see who woke whom\. Record it again as root/);
+  await expect(page.locator(".notice")).toContainText(/cannot see who woke whom\. Record it again as root/);
+  await expect(page.getByRole("alert")).toHaveCount(0);
 });

@@ -8,8 +8,7 @@ use fathom_schemas::manifest::{Status, Tally};
 use fathom_schemas::rows::{Row, from_ipc, to_ipc};
 use fathom_schemas::stored::{Code, Source};
 
-use crate::stream::frames;
-use crate::{Error, Result, Run};
+use crate::{Error, Result, Run, frames};
 
 /// Its file has a frame with the status and the tally, and then one for each row.
 pub struct Seal {

@@ -6,8 +6,8 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::{Arrival, Mirror, Piece, frames};
-use crate::{Error, PendingFile, Result, Results, Run, bundle};
+use super::{Arrival, Mirror, Piece};
+use crate::{Error, PendingFile, Result, Results, Run, bundle, frames};
 
 pub const MAGIC: &[u8] = b"fathom-recording 1\n";
 

@@ -4,11 +4,10 @@
 //! stream without its seal becomes a run that is recovered from its journal.
 //!
 //! A [`Mirror`] turns a live run's folder into [`Piece`]s, and an [`Arrival`] turns those into a folder again.
-//! `frames` has the bytes of each piece, and `file` those of a whole file.
+//! Each piece is a frame, and `file` has the bytes of a whole file.
 
 mod arrival;
 pub mod file;
-pub mod frames;
 mod mirror;
 #[cfg(test)]
 mod tests;

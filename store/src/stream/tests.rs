@@ -4,9 +4,9 @@ use fathom_schemas::manifest::{FORMAT_VERSION, Manifest, Tally};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{Piece, file, frames};
+use super::{Piece, file};
 use crate::journal::{Commit, Segment};
-use crate::{Error, Results, Run, Snapshot};
+use crate::{Error, Results, Run, Snapshot, frames};
 
 fn live_run(results: &Results) -> Run {
     results.create(&Manifest { format_version: FORMAT_VERSION, ..Manifest::default() }).unwrap().0

@@ -50,10 +50,14 @@ fn answer(profile: &Profile, threading: Arc<Threading>, changes: &Changes) -> st
     Ok(WhatIf { elapsed_ns, cpu_ns, predictions, notes: predictor.notes.clone() })
 }
 
-/// The prediction for `changes`, or without any the ranking. A run that cannot be replayed is an `Error::Request`.
+/// The prediction for `changes`, or without any the ranking. A run that cannot be replayed is an `Error::Empty`.
 pub async fn what_if(profile: &Arc<Profile>, changes: &Changes) -> Result<WhatIf> {
-    trust::check_manifest(profile)?;
+    trust::check_manifest(profile).map_err(Error::Empty)?;
     let threading = Threading::load(profile).await?.ok_or_else(|| Error::fault("a run with wakers has no waits"))?;
     let (profile, changes) = (profile.clone(), changes.clone());
-    Ok(spawn_blocking(move || answer(&profile, threading, &changes)).await??)
+    let replay = move || -> Result<WhatIf> {
+        trust::check_waits(&profile, &threading).map_err(Error::Empty)?;
+        Ok(answer(&profile, threading, &changes)?)
+    };
+    spawn_blocking(replay).await?
 }

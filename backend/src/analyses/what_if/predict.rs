@@ -53,7 +53,6 @@ fn is_removable(object: &SyncObject) -> bool {
 
 impl Predictor {
     pub fn new(profile: &Profile, threading: Arc<Threading>) -> Result<Predictor, String> {
-        trust::check_waits(profile, &threading)?;
         let model = Model::new(input::recording(profile, &threading)).ok_or(CONTRADICTORY)?;
         let mut by_stack = FxHashMap::default();
         for sample in &threading.threads.cpu_samples {

@@ -26,7 +26,7 @@ pub async fn what_if_table(profile: Arc<Profile>, scan: Scan) -> Result<Batches>
     let answer = match what_if(&profile, &scan.changes).await {
         Ok(answer) => answer,
         // One run that has no prediction does not fail a query over many.
-        Err(Error::Request(reason)) => {
+        Err(Error::Request(reason) | Error::Empty(reason)) => {
             return Ok(scan.single_batch(1, |name| Some(if name == "notes" { texts([&*reason]) } else { nulls() })));
         }
         Err(error) => return Err(error),

@@ -7,7 +7,8 @@ use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Duration;
 
 use fathom_linux::signals;
-use fathom_store::stream::{Mirror, frames};
+use fathom_store::frames;
+use fathom_store::stream::Mirror;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::messages::Message;
