@@ -48,6 +48,8 @@ fn its_file_has_the_shares_the_status_and_the_source_and_nothing_else_is_left() 
         bench.run(&["import", "run.fathom"]);
         assert_eq!(status(&bench), "complete");
         assert_eq!(bench.last_run().manifest().unwrap().tally.exit_code, Some(7));
+        // Loops are found in the machine code, which has come with the run.
+        assert!(bench.number("select count(*) from loops where function = 'heavy'") > 0);
         bench.stacks_of("far").assert_path(&["_start", "main", "outer", "light"]);
         bench.stacks_of("far").assert_matches(&recorded.stdout);
     });
