@@ -30,6 +30,9 @@ fn main() -> Result<()> {
     // With relative paths, its source is found beside it on any machine.
     build_sample("sample", &format!("--remap-path-prefix={}=.", root.canonicalize()?.display()), "sample.gz")?;
 
+    // The self-check needs only its names, and the recorder has no room for the rest.
+    build_sample("agent", "", "small-sample.gz")?;
+
     if !has_static_libc()? {
         println!("cargo::warning=libc.a is missing, so fathom-record is not static. Install glibc-static, and clean");
         return Ok(fs::write(out.join("static-sample.gz"), [])?);

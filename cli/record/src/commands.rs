@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use fathom_record::control::Order;
 use fathom_record::messages::print_stderr;
-use fathom_record::{Options, Place, embedded, failure};
+use fathom_record::{Options, Place, failure};
 use fathom_schemas::daemon::Failure;
 use fathom_session::client::Finalizer;
 use fathom_session::install::SampleProgram;
@@ -20,7 +20,8 @@ use crate::to_file::{NoticePrinter, print_errors};
 
 static SAMPLE: SampleProgram = SampleProgram {
     gzipped_static_binary: include_bytes!(concat!(env!("OUT_DIR"), "/static-sample.gz")),
-    ..embedded::SAMPLE
+    gzipped_binary: include_bytes!(concat!(env!("OUT_DIR"), "/small-sample.gz")),
+    source: &[],
 };
 
 pub fn is_first_word(word: &OsStr) -> bool {

@@ -26,7 +26,7 @@ fn evidence_of(analysis: Analysis) -> Evidence {
             evidence("metrics where name = 'cpu_ns' and value > 0", "the sample's CPU time was not counted")
         }
         Analysis::Threading => {
-            // The static sample has no debug information, by which its wait would be known as a join.
+            // The recorder's sample has no debug information, by which its wait would be known as a join.
             evidence(
                 "waits where kind in ('join', 'futex')",
                 "the sample's main thread was not seen waiting for the others",
