@@ -84,7 +84,8 @@ fn counts_are_those_of_strace() {
     }
     let bench = Bench::new().analysing("io");
     let command = ["tar", "-C", "/usr/include", "-cf", "headers.tar", "linux"];
-    bench.tool(&[&["strace", "-c", "-U", "name,calls", "-o", "counts"], &command[..]].concat());
+    // It runs in the same environment as the recorded one, whose loader therefore opens as many files.
+    finish(bench.command("strace").args(["-c", "-U", "name,calls", "-o", "counts"]).args(command)).ok();
     let counts = std::fs::read_to_string(bench.path("counts")).unwrap();
     bench.collect(&[&["--"], &command[..]].concat());
     for call in ["read", "write", "openat", "close", "getdents64"] {

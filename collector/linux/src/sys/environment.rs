@@ -1,12 +1,10 @@
 //! Changes this process's own environment.
 
-use std::io;
-
-use crate::proc;
+use std::{fs, io};
 
 /// Sets a variable, which fails if the process has started a thread.
 pub fn set_variable(name: &str, value: &str) -> io::Result<()> {
-    if proc::tids(proc::own_pid()).len() != 1 {
+    if fs::read_dir("/proc/self/task")?.count() != 1 {
         return Err(io::Error::other("a thread could be reading the environment"));
     }
     if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
